@@ -1,0 +1,224 @@
+//! Turns what nodes measured and what Slurm says into the entries that reports add up.
+//!
+//! Slurm's start, end and suspended time replace the node's, so GPU-seconds equal sacct's.
+//! Measurements stay on the day on which they were taken.
+
+use std::collections::BTreeMap;
+
+use gpuacct_record::{Fraction, JobFacts, Segment, portion};
+
+use crate::gather::slurm_span;
+use crate::hostlist;
+use crate::period::Window;
+use crate::usage::Usage;
+
+/// Slurm counts whole seconds and the prolog runs a little later. More than this is a real gap.
+const EDGE_TOLERANCE_MS: u64 = 5_000;
+/// Midnight in every time zone is a multiple of this.
+const QUARTER_HOUR_MS: i64 = 900_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub span: Window,
+    pub node: Option<String>,
+    /// None for GPUs that no node reported.
+    pub gpu_number: Option<u32>,
+    pub gpu_type: Option<String>,
+    pub usage: Usage,
+}
+
+/// A piece of the allocation: a segment, or a gap that has the GPUs of a neighbouring one.
+struct Piece<'a> {
+    span: Window,
+    segment: &'a Segment,
+    is_gap: bool,
+    suspended_ms: u64,
+}
+
+impl Piece<'_> {
+    fn node_suspended_ms(&self) -> u64 {
+        if self.is_gap { 0 } else { self.segment.suspended_ms }
+    }
+
+    fn running_ms(&self) -> u64 {
+        self.span.length_ms() - self.suspended_ms
+    }
+}
+
+fn node_span(segment: &Segment) -> Window {
+    Window { start_ms: segment.start_ms, end_ms: segment.end_ms }
+}
+
+/// Whether a gap can join its neighbour without moving measurements to another day.
+fn is_negligible(gap: Window) -> bool {
+    gap.length_ms() == 0
+        || gap.length_ms() <= EDGE_TOLERANCE_MS
+            && (gap.start_ms - 1) / QUARTER_HOUR_MS == gap.end_ms / QUARTER_HOUR_MS
+}
+
+/// Covers `whole` exactly, with the segments and the gaps between them.
+fn tile(segments: &[Segment], whole: Window) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    let mut cursor_ms = whole.start_ms;
+    for (position, segment) in segments.iter().enumerate() {
+        let mut push = |span, is_gap| pieces.push(Piece { span, segment, is_gap, suspended_ms: 0 });
+        let start_ms = segment.start_ms.clamp(cursor_ms, whole.end_ms);
+        let mut span = Window { start_ms, end_ms: segment.end_ms.clamp(start_ms, whole.end_ms) };
+        let before = Window { start_ms: cursor_ms, end_ms: start_ms };
+        if is_negligible(before) {
+            span = span.hull(before);
+        } else {
+            push(before, true);
+        }
+        if position + 1 == segments.len() {
+            let after = Window { start_ms: span.end_ms, end_ms: whole.end_ms };
+            if is_negligible(after) {
+                span = span.hull(after);
+            } else {
+                push(after, true);
+            }
+        }
+        push(span, false);
+        cursor_ms = span.end_ms;
+    }
+    pieces
+}
+
+/// Puts suspended time where the node saw it, and spreads the rest evenly.
+fn place_suspension(pieces: &mut [Piece], total_ms: u64) {
+    let mut left_ms = total_ms;
+    for piece in pieces.iter_mut() {
+        piece.suspended_ms = piece.node_suspended_ms().min(piece.span.length_ms()).min(left_ms);
+        left_ms -= piece.suspended_ms;
+    }
+    let mut room_ms: u64 = pieces.iter().map(Piece::running_ms).sum();
+    for piece in pieces {
+        let running_ms = piece.running_ms();
+        let share_ms = portion(left_ms, running_ms, room_ms).min(running_ms);
+        piece.suspended_ms += share_ms;
+        left_ms -= share_ms;
+        room_ms -= running_ms;
+    }
+}
+
+/// Takes back the suspended time that the node mistook for idleness.
+fn without_idle(mut usage: Usage, suspended_ms: u64) -> Usage {
+    let idle_ms = suspended_ms.min(usage.idle_ms);
+    usage.idle_ms -= idle_ms;
+    usage.util_ms -= idle_ms;
+    for time_ms in [&mut usage.expected_ms, &mut usage.measured_ms, &mut usage.energy_ms] {
+        *time_ms = time_ms.saturating_sub(idle_ms);
+    }
+    usage
+}
+
+/// The entries of one stay, one for each GPU and piece of time. `segments` are in order.
+pub fn settle_stay(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry> {
+    let Some(seen) = segments.iter().map(node_span).reduce(Window::hull) else { return vec![] };
+    let start_ms = facts.map_or(seen.start_ms, |facts| facts.start_s * 1000);
+    let end_ms = facts.and_then(|facts| facts.end_s).map_or(seen.end_ms, |end_s| end_s * 1000);
+    let whole = Window { start_ms, end_ms: end_ms.max(start_ms) };
+
+    let mut pieces = tile(segments, whole);
+    let suspended_ms = (facts.and_then(|facts| facts.suspended_s).map(|s| s * 1000))
+        .unwrap_or_else(|| segments.iter().map(|segment| segment.suspended_ms).sum());
+    place_suspension(&mut pieces, suspended_ms);
+
+    // A node whose clock is merely offset has a gap at one end and an excess at the other.
+    let seen_ms = segments.iter().map(|segment| node_span(segment).length_ms()).sum();
+    let mut unseen_ms = whole.length_ms().saturating_sub(seen_ms);
+    if unseen_ms <= EDGE_TOLERANCE_MS {
+        unseen_ms = 0;
+    }
+
+    let mut entries = Vec::new();
+    for piece in &pieces {
+        let segment = piece.segment;
+        let missed_ms = if piece.is_gap { piece.running_ms().min(unseen_ms) } else { 0 };
+        unseen_ms -= missed_ms;
+        for gpu in &segment.gpus {
+            let mut usage = if piece.is_gap {
+                Usage::unmeasured(gpu.share.scale(missed_ms))
+            } else {
+                let held_ms = node_span(segment).length_ms() - segment.suspended_ms;
+                let unnoticed_ms = piece.suspended_ms.saturating_sub(segment.suspended_ms);
+                let usage = Usage::of_gpu(&gpu.metrics, gpu.share, held_ms);
+                without_idle(usage, gpu.share.scale(unnoticed_ms))
+            };
+            usage.allocated_ms = gpu.share.scale(piece.running_ms());
+            usage.idle_ms = usage.idle_ms.min(usage.allocated_ms);
+            entries.push(Entry {
+                span: piece.span,
+                node: Some(segment.stay.node.clone()),
+                gpu_number: Some(gpu.number),
+                gpu_type: gpu.gpu_type.clone(),
+                usage,
+            });
+        }
+    }
+    entries
+}
+
+/// A GPU that a node did report.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reported {
+    pub node: String,
+    pub number: u32,
+    pub gpu_type: Option<String>,
+    pub share_ppm: u64,
+}
+
+pub fn ppm(amount: Fraction) -> u64 {
+    amount.scale(1_000_000)
+}
+
+/// Unmeasured entries for the GPUs that Slurm allocated and no node reported, spread evenly over
+/// the silent nodes.
+pub fn settle_unreported(facts: &JobFacts, reported: &[Reported]) -> Vec<Entry> {
+    let mut reported_ppm: BTreeMap<&Option<String>, u64> = BTreeMap::new();
+    for gpu in reported {
+        *reported_ppm.entry(&gpu.gpu_type).or_default() += gpu.share_ppm;
+    }
+    let allocated_ppm: u64 = facts.gpus.iter().map(|count| ppm(count.amount)).sum();
+    let mut missing_ppm = allocated_ppm.saturating_sub(reported_ppm.values().sum());
+    // Shares such as thirds do not add up to the last millionth.
+    if missing_ppm <= reported.len() as u64 {
+        return vec![];
+    }
+
+    let nodes = silent_nodes(facts, reported);
+    let span = slurm_span(facts);
+    let running_ms = span.length_ms().saturating_sub(facts.suspended_s.unwrap_or(0) * 1000);
+    let mut entries = Vec::new();
+    for count in &facts.gpus {
+        let seen_ppm = reported_ppm.get(&count.gpu_type).copied().unwrap_or(0);
+        let type_ppm = ppm(count.amount).saturating_sub(seen_ppm).min(missing_ppm);
+        if type_ppm == 0 {
+            continue;
+        }
+        missing_ppm -= type_ppm;
+        let gpu_ms = portion(running_ms, type_ppm, 1_000_000);
+        let up_to = |position: usize| portion(gpu_ms, position as u64, nodes.len() as u64);
+        entries.extend(nodes.iter().enumerate().map(|(position, node)| Entry {
+            span,
+            node: node.clone(),
+            gpu_number: None,
+            gpu_type: count.gpu_type.clone(),
+            usage: Usage::unmeasured(up_to(position + 1) - up_to(position)),
+        }));
+    }
+    entries
+}
+
+/// Never empty: an unknown node stands in where the list does not tell.
+fn silent_nodes(facts: &JobFacts, reported: &[Reported]) -> Vec<Option<String>> {
+    let mut nodes = hostlist::expand(facts.node_list.as_deref().unwrap_or("")).unwrap_or_default();
+    if nodes.len() > 1 {
+        let heard: std::collections::HashSet<_> = reported.iter().map(|gpu| &gpu.node).collect();
+        nodes.retain(|node| !heard.contains(node));
+    }
+    if nodes.is_empty() { vec![None] } else { nodes.into_iter().map(Some).collect() }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,192 @@
+//! Windows of time, and the site's days and months. The only module that knows about time zones.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+use serde::{Deserialize, Serialize};
+use time::{Date, OffsetDateTime, PrimitiveDateTime, UtcOffset};
+
+/// Half-open, in milliseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub start_ms: i64,
+    pub end_ms: i64,
+}
+
+impl Window {
+    /// From 1970 to 2200, which holds every time that a record may carry.
+    pub const ALL_TIME: Self = Self { start_ms: 0, end_ms: 7_258_118_400_000 };
+
+    pub fn length_ms(self) -> u64 {
+        (self.end_ms - self.start_ms).try_into().unwrap_or(0)
+    }
+
+    /// Negative for the distance between windows that lie apart.
+    pub fn overlap_ms(self, other: Self) -> i64 {
+        self.end_ms.min(other.end_ms) - self.start_ms.max(other.start_ms)
+    }
+
+    /// Whether any of this span, or its instant if it has no length, lies in `window`.
+    pub fn touches(self, window: Self) -> bool {
+        (window.start_ms..window.end_ms).contains(&self.start_ms) || self.overlap_ms(window) > 0
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self { start_ms: self.start_ms.min(other.start_ms), end_ms: self.end_ms.max(other.end_ms) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Zone(TimeZone);
+
+impl From<TimeZone> for Zone {
+    fn from(zone: TimeZone) -> Self {
+        Self(zone)
+    }
+}
+
+impl Zone {
+    pub const UTC: Self = Self(TimeZone::UTC);
+
+    pub fn name(&self) -> &str {
+        self.0.iana_name().unwrap_or("local time")
+    }
+
+    /// To the second.
+    pub fn local(&self, time_ms: i64) -> OffsetDateTime {
+        let time_s = time_ms.clamp(0, Window::ALL_TIME.end_ms) / 1000;
+        let offset = self.0.to_offset(Timestamp::constant(time_s, 0));
+        let offset = UtcOffset::from_whole_seconds(offset.seconds()).unwrap_or(UtcOffset::UTC);
+        (OffsetDateTime::UNIX_EPOCH + time::Duration::seconds(time_s)).to_offset(offset)
+    }
+
+    /// A clock time that happens twice means the first; one that is skipped moves forward.
+    pub fn instant_ms(&self, local: PrimitiveDateTime) -> i64 {
+        let year = local.year().clamp(1, 9000) as i16;
+        let (hour, minute, second) = local.as_hms();
+        civil::Date::new(year, local.month() as i8, local.day() as i8)
+            .and_then(|date| {
+                self.0.to_timestamp(date.at(hour as i8, minute as i8, second as i8, 0))
+            })
+            .map_or(Window::ALL_TIME.end_ms, |instant| instant.as_millisecond())
+    }
+
+    pub fn day_start_ms(&self, day: Date) -> i64 {
+        self.instant_ms(day.midnight())
+    }
+
+    /// The first midnight after `time_ms`.
+    pub fn next_midnight_ms(&self, time_ms: i64) -> i64 {
+        // Where clocks go back across midnight, the next day has begun once already.
+        std::iter::successors(self.local(time_ms).date().next_day(), |day| day.next_day())
+            .take(3)
+            .map(|day| self.day_start_ms(day))
+            .find(|&midnight_ms| midnight_ms > time_ms)
+            .unwrap_or(i64::MAX)
+    }
+
+    pub fn month_window(&self, month: Month) -> Window {
+        Window {
+            start_ms: self.day_start_ms(month.first_day),
+            end_ms: self.day_start_ms(month.next().first_day),
+        }
+    }
+}
+
+/// A calendar month, written `YYYY-MM`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Month {
+    first_day: Date,
+}
+
+impl Month {
+    pub fn of(day: Date) -> Self {
+        Self { first_day: day.replace_day(1).unwrap_or(day) }
+    }
+
+    pub fn next(self) -> Self {
+        Self::of(self.first_day.saturating_add(time::Duration::days(31)))
+    }
+
+    pub fn previous(self) -> Self {
+        Self::of(self.first_day.saturating_sub(time::Duration::DAY))
+    }
+}
+
+impl FromStr for Month {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (year, month) = text.split_once('-')?;
+            let year = year.parse().ok().filter(|year| (1970..2200).contains(year))?;
+            Date::from_calendar_date(year, month.parse::<u8>().ok()?.try_into().ok()?, 1).ok()
+        };
+        parse().map(Self::of).ok_or_else(|| "write a month as YYYY-MM, such as 2026-03".into())
+    }
+}
+
+impl fmt::Display for Month {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:02}", self.first_day.year(), self.first_day.month() as u8)
+    }
+}
+
+impl TryFrom<String> for Month {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Month> for String {
+    fn from(month: Month) -> Self {
+        month.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use time::macros::{date, datetime};
+
+    use super::*;
+
+    const HOUR_MS: u64 = 3_600_000;
+
+    fn zone(rule: &str) -> Zone {
+        TimeZone::posix(rule).unwrap().into()
+    }
+
+    #[test]
+    fn months_gain_and_lose_the_daylight_saving_hour() {
+        let oslo = zone("CET-1CEST,M3.5.0,M10.5.0/3");
+        let hours = |month: &str| oslo.month_window(month.parse().unwrap()).length_ms() / HOUR_MS;
+        assert_eq!([hours("2026-03"), hours("2026-10"), hours("2026-12")], [743, 745, 744]);
+    }
+
+    #[test]
+    fn a_day_whose_midnight_is_skipped_starts_at_one() {
+        let havana = zone("CST5CDT,M3.2.0/0,M11.1.0/1");
+        let evening_ms = havana.instant_ms(datetime!(2026-03-07 22:00));
+        let start = havana.local(havana.next_midnight_ms(evening_ms));
+        assert_eq!((start.date(), start.hour()), (date!(2026 - 03 - 08), 1));
+    }
+
+    #[test]
+    fn midnight_itself_belongs_to_the_new_day() {
+        assert_eq!(Zone::UTC.next_midnight_ms(86_399_999), 86_400_000);
+        assert_eq!(Zone::UTC.next_midnight_ms(86_400_000), 172_800_000);
+    }
+
+    #[test]
+    fn months_parse_and_step_across_the_year() {
+        let january: Month = "2027-01".parse().unwrap();
+        assert_eq!(january.previous().to_string(), "2026-12");
+        assert_eq!(january.previous().next(), january);
+        assert!(["2026-13", "26-01", "2026", "march"].iter().all(|m| m.parse::<Month>().is_err()));
+    }
+}

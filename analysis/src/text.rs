@@ -1,0 +1,116 @@
+//! Figures and users' text, made fit for a terminal.
+
+use std::borrow::Cow;
+
+use unicode_width::UnicodeWidthChar;
+
+pub const UNKNOWN: &str = "-";
+
+/// Replaces whatever could move the cursor, start an escape sequence or reorder a line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let harmful = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if text.contains(harmful) { text.replace(harmful, "?").into() } else { text.into() }
+}
+
+pub fn width(text: &str) -> usize {
+    text.chars().filter_map(UnicodeWidthChar::width).sum()
+}
+
+/// Printable text of at most `columns`, ending in `+` if cut, as in sacct.
+pub fn fit(text: &str, columns: usize) -> String {
+    let text = printable(text);
+    if width(&text) <= columns {
+        return text.into_owned();
+    }
+    let mut used = 0;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used < columns
+    };
+    text.chars().take_while(fits).chain(['+']).collect()
+}
+
+/// Breaks at spaces into lines of at most `columns`.
+pub fn wrap(text: &str, columns: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split_whitespace().map(|word| fit(word, columns)) {
+        match lines.last_mut() {
+            Some(line) if width(line) + 1 + width(&word) <= columns => *line += &format!(" {word}"),
+            _ => lines.push(word),
+        }
+    }
+    lines
+}
+
+/// `[D-]HH:MM:SS`, as Slurm writes it.
+pub fn duration(seconds: f64) -> String {
+    let total = seconds.round() as u64;
+    let clock = format!("{:02}:{:02}:{:02}", total / 3600 % 24, total / 60 % 60, total % 60);
+    match total / 86_400 {
+        0 => clock,
+        days => format!("{days}-{clock}"),
+    }
+}
+
+pub fn bytes(bytes: f64) -> String {
+    match bytes / f64::from(1 << 20) {
+        mib if mib < 1023.5 => format!("{mib:.0} MiB"),
+        mib if mib < 1024.0 * 1024.0 => format!("{:.1} GiB", mib / 1024.0),
+        mib => format!("{:.1} TiB", mib / 1024.0 / 1024.0),
+    }
+}
+
+pub fn energy(joules: f64) -> String {
+    match joules / 3600.0 {
+        wh if wh < 1e3 => format!("{} Wh", amount(wh)),
+        wh if wh < 1e6 => format!("{} kWh", amount(wh / 1e3)),
+        wh => format!("{} MWh", amount(wh / 1e6)),
+    }
+}
+
+/// Two decimals, and more for a small value, so that it does not read as zero.
+pub fn amount(value: f64) -> String {
+    let decimals =
+        if value > 0.0 && value < 0.1 { (1.0 - value.log10().floor()).min(6.0) } else { 2.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
+pub fn percent(percent: f64) -> String {
+    format!("{percent:.1}%")
+}
+
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn or_unknown<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| UNKNOWN.to_owned(), format)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_bidi_overrides_are_defused() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), "a?[2J???é");
+    }
+
+    #[test]
+    fn wide_characters_count_double() {
+        assert_eq!(fit("訓練ジョブ", 6), "訓練+");
+        assert_eq!(fit("short", 5), "short");
+    }
+
+    #[test]
+    fn figures_pick_their_unit() {
+        assert_eq!(duration(90_061.0), "1-01:01:01");
+        assert_eq!(bytes(3.0 * f64::from(1 << 29)), "1.5 GiB");
+        assert_eq!(energy(7.2e6), "2.00 kWh");
+        assert_eq!([amount(0.0), amount(0.00042), amount(12.345_1)], ["0.00", "0.00042", "12.35"]);
+    }
+}

@@ -1,0 +1,181 @@
+//! The quantities that every report adds up, and the figures derived from them.
+
+use gpuacct_record::{Fraction, Metrics, portion};
+use serde::{Deserialize, Serialize};
+
+use crate::period::Window;
+
+/// Times are GPU-milliseconds: a quarter of a card for 4 ms counts 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// By Slurm's clock once that is known.
+    pub allocated_ms: u64,
+    /// Allocated time by the node's clock: the denominator of coverage.
+    pub expected_ms: u64,
+    pub measured_ms: u64,
+    /// Time with known utilisation: the denominator of efficiency.
+    pub util_ms: u64,
+    pub busy_ms: u64,
+    pub idle_ms: u64,
+    /// Time with known energy.
+    pub energy_ms: u64,
+    pub energy_mj: Option<u64>,
+    pub energy_estimated_mj: u64,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+pub fn percent(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| (100.0 * part as f64 / whole as f64).min(100.0))
+}
+
+impl Usage {
+    /// A GPU that was held for `held_ms` by the node's clock.
+    pub fn of_gpu(metrics: &Metrics, share: Fraction, held_ms: u64) -> Self {
+        let time = |ms: Option<u64>| share.scale(ms.unwrap_or(0));
+        let expected_ms = share.scale(held_ms);
+        let util_ms = time(metrics.util_ms);
+        let busy_ms = time(metrics.busy_ms).min(util_ms);
+        Self {
+            allocated_ms: expected_ms,
+            expected_ms,
+            measured_ms: time(metrics.measured_ms).min(expected_ms),
+            util_ms,
+            busy_ms,
+            idle_ms: util_ms - busy_ms,
+            energy_ms: time(metrics.energy_ms).min(expected_ms),
+            energy_mj: metrics.energy_mj,
+            energy_estimated_mj: metrics.energy_estimated_mj.unwrap_or(0),
+            peak_memory_bytes: metrics.peak_memory_bytes,
+        }
+    }
+
+    pub fn unmeasured(allocated_ms: u64) -> Self {
+        Self { allocated_ms, expected_ms: allocated_ms, ..Self::default() }
+    }
+
+    /// The part of this usage, spread evenly over `span`, that falls in `window`.
+    /// A span without length belongs to the window that holds its instant.
+    pub fn clip(self, span: Window, window: Window) -> Option<Self> {
+        if !span.touches(window) {
+            return None;
+        }
+        if window.start_ms <= span.start_ms && span.end_ms <= window.end_ms {
+            return Some(self);
+        }
+        let offset =
+            |time_ms: i64| time_ms.clamp(span.start_ms, span.end_ms).abs_diff(span.start_ms);
+        let (from, to, whole) = (offset(window.start_ms), offset(window.end_ms), span.length_ms());
+        let cut = |sum: u64, _| portion(sum, to, whole) - portion(sum, from, whole);
+        Some(self.combine(self, cut))
+    }
+
+    fn combine(self, other: Self, f: impl Fn(u64, u64) -> u64) -> Self {
+        let energy_known = self.energy_mj.is_some() || other.energy_mj.is_some();
+        Self {
+            allocated_ms: f(self.allocated_ms, other.allocated_ms),
+            expected_ms: f(self.expected_ms, other.expected_ms),
+            measured_ms: f(self.measured_ms, other.measured_ms),
+            util_ms: f(self.util_ms, other.util_ms),
+            busy_ms: f(self.busy_ms, other.busy_ms),
+            idle_ms: f(self.idle_ms, other.idle_ms),
+            energy_ms: f(self.energy_ms, other.energy_ms),
+            energy_mj: energy_known
+                .then(|| f(self.energy_mj.unwrap_or(0), other.energy_mj.unwrap_or(0))),
+            energy_estimated_mj: f(self.energy_estimated_mj, other.energy_estimated_mj),
+            peak_memory_bytes: self.peak_memory_bytes.max(other.peak_memory_bytes),
+        }
+    }
+
+    pub fn gpu_seconds(&self) -> f64 {
+        self.allocated_ms as f64 / 1e3
+    }
+
+    pub fn idle_gpu_seconds(&self) -> Option<f64> {
+        (self.util_ms > 0).then(|| self.idle_ms as f64 / 1e3)
+    }
+
+    pub fn energy_joules(&self) -> Option<f64> {
+        self.energy_mj.map(|mj| mj as f64 / 1e3)
+    }
+
+    pub fn efficiency_percent(&self) -> Option<f64> {
+        percent(self.busy_ms, self.util_ms)
+    }
+
+    pub fn coverage_percent(&self) -> Option<f64> {
+        percent(self.measured_ms, self.expected_ms)
+    }
+
+    /// Allocated time whose energy is unknown.
+    pub fn energy_missing_ms(&self) -> u64 {
+        self.expected_ms.saturating_sub(self.energy_ms)
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        *self = self.combine(other, u64::saturating_add);
+    }
+}
+
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |total, part| total.combine(part, u64::saturating_add))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn measured(busy_ms: u64, ms: u64) -> Usage {
+        let (busy_ms, known) = (Some(busy_ms), Some(ms));
+        let metrics = Metrics { busy_ms, util_ms: known, measured_ms: known, ..Default::default() };
+        Usage::of_gpu(&metrics, Fraction::ONE, ms)
+    }
+
+    #[test]
+    fn efficiency_is_weighted_by_time_and_never_a_mean_of_means() {
+        let total: Usage = [measured(100, 100), measured(0, 900)].into_iter().sum();
+        assert_eq!(total.efficiency_percent(), Some(10.0));
+    }
+
+    #[test]
+    fn four_busy_gpus_are_100_percent_not_400() {
+        let total: Usage = [measured(990, 1000); 4].into_iter().sum();
+        assert_eq!(total.efficiency_percent(), Some(99.0));
+    }
+
+    #[test]
+    fn unmeasured_time_lowers_coverage_and_is_not_idle() {
+        let unknown = Usage::unmeasured(1000);
+        assert_eq!((unknown.idle_gpu_seconds(), unknown.energy_joules()), (None, None));
+        let total: Usage = [unknown, measured(1000, 1000)].into_iter().sum();
+        assert_eq!(total.efficiency_percent(), Some(100.0));
+        assert_eq!(total.coverage_percent(), Some(50.0));
+        assert_eq!(total.idle_gpu_seconds(), Some(0.0));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_split_of_a_period_adds_up_to_the_whole(
+            start_ms in 0..100i64,
+            length_ms in 0..100i64,
+            energy_mj in 0..1u64 << 40,
+            mut edges in prop::collection::vec(0..200i64, 0..8),
+        ) {
+            let usage = Usage { energy_mj: Some(energy_mj), ..measured(333, 1001) };
+            let span = Window { start_ms, end_ms: start_ms + length_ms };
+            edges.extend([0, 201]);
+            edges.sort();
+            let parts = edges
+                .windows(2)
+                .filter_map(|pair| usage.clip(span, Window { start_ms: pair[0], end_ms: pair[1] }));
+            prop_assert_eq!(parts.sum::<Usage>(), usage);
+        }
+    }
+}

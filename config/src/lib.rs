@@ -1,0 +1,151 @@
+//! The site's one TOML file, parsed and checked once.
+//!
+//! [`Config::load`] is strict, for the reporter. [`Config::load_for_node`] forgives whatever a
+//! node does not need, so that a typo under `[billing]` never stops the measuring.
+
+#![forbid(unsafe_code)]
+
+mod billing;
+mod parse;
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use gpuacct_analysis::period::Zone;
+use serde::Deserialize;
+
+pub use billing::Billing;
+
+pub const DEFAULT_PATH: &str = "/etc/gpuacct/gpuacct.toml";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub database: PathBuf,
+    #[serde(rename = "timezone", deserialize_with = "named_zone")]
+    named_zone: Option<Zone>,
+    pub sampler: Sampler,
+    pub collector: Collector,
+    pub billing: Billing,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sampler {
+    state_dir: PathBuf,
+    pub nvml_library: PathBuf,
+    /// Whether GPU batch jobs end their output with a few lines of summary.
+    pub job_summary: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Collector {
+    pub url: Option<String>,
+    pub listen: String,
+    pub munge_socket: Option<PathBuf>,
+    pub private: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            database: "/var/lib/gpuacct/gpuacct.db".into(),
+            named_zone: None,
+            sampler: Sampler::default(),
+            collector: Collector::default(),
+            billing: Billing::default(),
+        }
+    }
+}
+
+impl Default for Sampler {
+    fn default() -> Self {
+        Self {
+            state_dir: "/var/lib/gpuacct/%n".into(),
+            nvml_library: "libnvidia-ml.so.1".into(),
+            job_summary: true,
+        }
+    }
+}
+
+impl Default for Collector {
+    fn default() -> Self {
+        Self { url: None, listen: "127.0.0.1:6840".into(), munge_socket: None, private: true }
+    }
+}
+
+impl Sampler {
+    pub fn state_dir(&self, node: &str) -> PathBuf {
+        self.state_dir.to_string_lossy().replace("%n", node).into()
+    }
+}
+
+fn named_zone<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Zone>, D::Error> {
+    let name = String::deserialize(input)?;
+    let zone = jiff::tz::TimeZone::get(&name).map_err(|_| {
+        serde::de::Error::custom(format!(
+            "unknown time zone `{name}`; use a name from /usr/share/zoneinfo, such as Europe/Oslo"
+        ))
+    })?;
+    Ok(Some(zone.into()))
+}
+
+/// Never quotes the file, which root may be reading on a user's behalf.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read the config file {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{}, line {line}: {message}", path.display())]
+    Invalid { path: PathBuf, line: usize, message: String },
+}
+
+/// `--config`, else `$GPUACCT_CONFIG`, else the default if that file exists.
+pub fn locate(flag: Option<&Path>) -> Option<PathBuf> {
+    let variable = || std::env::var_os("GPUACCT_CONFIG").filter(|path| !path.is_empty());
+    // An unreadable default must be reported, not replaced by built-in values.
+    let default = || Some(PathBuf::from(DEFAULT_PATH)).filter(|p| p.try_exists().unwrap_or(true));
+    flag.map(Path::to_owned).or_else(|| variable().map(PathBuf::from)).or_else(default)
+}
+
+impl Config {
+    /// With no file, every key has its default.
+    pub fn load(path: Option<&Path>) -> Result<Self, Error> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let config = parse::strict(&read(path)?).map_err(|problem| problem.in_file(path))?;
+        Ok(config.relative_to(path))
+    }
+
+    /// Also returns what was wrong with the keys that it left out.
+    pub fn load_for_node(path: Option<&Path>) -> Result<(Self, Vec<Error>), Error> {
+        let Some(path) = path else { return Ok((Self::default(), vec![])) };
+        let (config, skipped) = parse::lenient(&read(path)?).map_err(|p| p.in_file(path))?;
+        Ok((config.relative_to(path), skipped.into_iter().map(|p| p.in_file(path)).collect()))
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.named_zone.clone().unwrap_or_else(|| jiff::tz::TimeZone::system().into())
+    }
+
+    /// Hooks, daemons and users all run in different directories.
+    fn relative_to(mut self, file: &Path) -> Self {
+        let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
+        for path in [&mut self.database, &mut self.sampler.state_dir] {
+            *path = file.with_file_name("").join(&path);
+        }
+        self
+    }
+}
+
+fn read(path: &Path) -> Result<String, Error> {
+    let read = || {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+        }
+        Ok(gpuacct_analysis::decode::text(&bytes).0)
+    };
+    read().map_err(|cause| Error::Read { path: path.to_owned(), cause })
+}

@@ -1,0 +1,167 @@
+//! Text to [`Config`], strictly or leniently, with the line of whatever is wrong.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use crate::{Config, Error};
+
+/// The tables that a node reads, besides the keys above the first table.
+const NODE_TABLES: [&str; 2] = ["sampler", "collector"];
+/// With a wrong value for one of these, a node would not know where to measure or write.
+const VITAL_KEYS: [&str; 7] =
+    ["database", "sampler", "state_dir", "nvml_library", "collector", "url", "munge_socket"];
+
+#[derive(Debug)]
+pub struct Problem {
+    line: usize,
+    message: String,
+}
+
+impl Problem {
+    fn new(text: &str, error: &toml::de::Error) -> Self {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
+        let message = error.message().replace("unknown field", "unknown key").replace('\n', "; ");
+        Self { line: before.matches('\n').count() + 1, message }
+    }
+
+    pub fn in_file(self, path: &Path) -> Error {
+        Error::Invalid { path: path.to_owned(), line: self.line, message: self.message }
+    }
+}
+
+pub fn strict(text: &str) -> Result<Config, Problem> {
+    toml::from_str(text).map_err(|error| Problem::new(text, &error))
+}
+
+pub fn lenient(whole_text: &str) -> Result<(Config, Vec<Problem>), Problem> {
+    let first_problem = match strict(whole_text) {
+        Ok(config) => return Ok((config, vec![])),
+        Err(problem) => problem,
+    };
+    let text = node_tables_only(whole_text);
+    let mut table = DeTable::parse(&text).map_err(|error| Problem::new(&text, &error))?;
+    let mut skipped = vec![first_problem];
+    loop {
+        let error = match Config::deserialize(Deserializer::from(table.clone())) {
+            Ok(config) => return Ok((config, skipped)),
+            Err(error) => error,
+        };
+        let problem = Problem::new(&text, &error);
+        if !error.span().is_some_and(|span| remove_entry(table.get_mut(), span.start)) {
+            return Err(problem);
+        }
+        if skipped.iter().all(|known| known.line != problem.line) {
+            skipped.push(problem);
+        }
+    }
+}
+
+/// Blanks the other tables, so that even their syntax does not matter and line numbers hold.
+fn node_tables_only(text: &str) -> String {
+    let mut wanted = true;
+    let keep = |line| {
+        if let Some(header) = str::trim_start(line).strip_prefix('[') {
+            let name =
+                header.trim_start_matches(['[', ' ', '"']).split(['.', ']', ' ', '"']).next();
+            wanted = name.is_some_and(|name| NODE_TABLES.contains(&name));
+        }
+        if wanted { line } else { "" }
+    };
+    text.lines().map(keep).collect::<Vec<_>>().join("\n")
+}
+
+/// Removes the entry at `offset`, unless a node cannot do without it.
+fn remove_entry(table: &mut DeTable, offset: usize) -> bool {
+    let culprit = table.iter().find(|(key, value)| {
+        !VITAL_KEYS.contains(&key.get_ref().as_ref())
+            && (key.span().contains(&offset) || value.span().contains(&offset))
+    });
+    if let Some(key) = culprit.map(|(key, _)| key.clone()) {
+        return table.remove(&key).is_some();
+    }
+    table.iter_mut().any(|(_, value)| match value.get_mut() {
+        DeValue::Table(inner) => remove_entry(inner, offset),
+        _ => false,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FULL: &str = r#"
+database = "/data/gpuacct.db"
+timezone = "UTC"
+
+[sampler]
+state_dir = "/state/%n"
+
+[billing]
+currency = "EUR"
+
+[[billing.rate]]
+gpu_type = "A100"
+from = 2026-01-01
+per_gpu_hour = "1.20"
+per_kwh = 0.25
+"#;
+
+    fn lines(problems: &[Problem]) -> Vec<usize> {
+        problems.iter().map(|problem| problem.line).collect()
+    }
+
+    #[test]
+    fn a_full_file_reads_with_either_line_ending() {
+        for text in [FULL.to_owned(), FULL.replace('\n', "\r\n")] {
+            let config = strict(&text).unwrap();
+            assert_eq!(config.sampler.state_dir("n1"), Path::new("/state/n1"));
+            let rate = &config.billing.rates[0];
+            assert_eq!(format!("{} {}", rate.per_gpu_hour, rate.per_kwh), "1.20 0.25");
+        }
+    }
+
+    #[test]
+    fn the_reporter_names_the_line_of_each_mistake() {
+        for (right, wrong, line, advice) in [
+            ("currency", "curency", 9, "unknown key `curency`"),
+            ("\"1.20\"", "\"1,20\"", 14, "decimal point"),
+            ("\"1.20\"", "\"-1\"", 14, "from 0"),
+            ("2026-01-01", "\"01/02/2026\"", 13, "YYYY-MM-DD"),
+            ("\"UTC\"", "\"Mars/Olympus\"", 3, "unknown time zone"),
+        ] {
+            let problem = strict(&FULL.replace(right, wrong)).unwrap_err();
+            assert!(problem.line == line && problem.message.contains(advice), "{problem:?}");
+        }
+    }
+
+    #[test]
+    fn two_rates_for_one_day_are_refused() {
+        let text = format!("{FULL}[[billing.rate]]\ngpu_type='a100'\nfrom=2026-01-01\nper_kwh=1");
+        assert!(strict(&text).unwrap_err().message.contains("rate number 2 repeats"));
+    }
+
+    #[test]
+    fn a_node_survives_broken_syntax_in_a_table_that_it_does_not_read() {
+        let (config, skipped) = lenient(&FULL.replace("\"1.20\"", "1,20")).unwrap();
+        assert_eq!(config.database, Path::new("/data/gpuacct.db"));
+        assert_eq!(lines(&skipped), [14]);
+    }
+
+    #[test]
+    fn a_node_warns_of_a_newer_releases_keys_and_keeps_the_rest() {
+        let text = FULL.replace("[sampler]", "shiny = 1\n[sampler]\nnewer = [1,\n2]");
+        let (config, skipped) = lenient(&text.replace("UTC", "Nowhere")).unwrap();
+        assert_eq!(config.sampler.state_dir("n1"), Path::new("/state/n1"));
+        let mut lines = lines(&skipped);
+        lines.sort();
+        assert_eq!(lines, [3, 5, 7]);
+    }
+
+    #[test]
+    fn a_node_does_not_guess_where_to_write() {
+        assert_eq!(lenient(&FULL.replace("\"/state/%n\"", "7")).unwrap_err().line, 6);
+        assert_eq!(lenient("database = /no/quotes").unwrap_err().line, 1);
+    }
+}

@@ -1,0 +1,139 @@
+//! Slurm's own word on one run of a job.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Fraction;
+
+/// Keyed by cluster, job id and start time: ids wrap, and a requeued job starts again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobFacts {
+    pub cluster: String,
+    pub job_id: u32,
+    pub start_s: i64,
+    pub source: Source,
+    /// When Slurm said this. A run without an end lasted at least until then.
+    pub observed_ms: i64,
+    pub restart_count: Option<u32>,
+    pub name: Option<String>,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub qos: Option<String>,
+    pub wckey: Option<String>,
+    pub array: Option<Member>,
+    pub het: Option<Member>,
+    pub submit_s: Option<i64>,
+    pub eligible_s: Option<i64>,
+    pub end_s: Option<i64>,
+    pub suspended_s: Option<u64>,
+    pub time_limit_s: Option<u64>,
+    /// The final state, such as `TIMEOUT`; none while the job runs or completes.
+    pub state: Option<String>,
+    pub exit_code: Option<ExitCode>,
+    pub node_list: Option<String>,
+    pub cpus: Option<u32>,
+    pub host_memory_bytes: Option<u64>,
+    /// Over all nodes; empty if Slurm did not say.
+    pub gpus: Vec<GpuCount>,
+}
+
+/// Later variants overrule earlier ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    #[default]
+    Squeue,
+    Sacct,
+}
+
+/// A task of an array, or a component of a heterogeneous job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub leader_id: u32,
+    pub index: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuCount {
+    pub gpu_type: Option<String>,
+    pub amount: Fraction,
+}
+
+/// Written `STATUS:SIGNAL`, as Slurm does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExitCode {
+    pub status: u8,
+    pub signal: u8,
+}
+
+impl ExitCode {
+    pub fn from_wait_status(word: u32) -> Self {
+        match (word & 0x7f) as u8 {
+            0 => Self { status: (word >> 8) as u8, signal: 0 },
+            signal => Self { status: 0, signal },
+        }
+    }
+}
+
+impl FromStr for ExitCode {
+    type Err = std::num::ParseIntError;
+
+    /// Takes `STATUS:SIGNAL`, or the raw wait status that older releases print.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once(':') {
+            Some((status, signal)) => Ok(Self { status: status.parse()?, signal: signal.parse()? }),
+            None => text.parse().map(Self::from_wait_status),
+        }
+    }
+}
+
+impl fmt::Display for ExitCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.status, self.signal)
+    }
+}
+
+impl JobFacts {
+    /// Joins two reports of one run. The better one wins; the other fills its blanks.
+    pub fn merge(self, other: Self) -> Self {
+        let rank = |f: &Self| (f.state.is_some(), f.end_s.is_some(), f.source, f.observed_ms);
+        let (mut best, rest) =
+            if rank(&other) > rank(&self) { (other, self) } else { (self, other) };
+        macro_rules! fill {
+            ($($field:ident),*) => { $(best.$field = best.$field.or(rest.$field);)* };
+        }
+        fill!(restart_count, name, uid, user, account, partition, qos, wckey, array, het);
+        fill!(submit_s, eligible_s, end_s, suspended_s, time_limit_s, exit_code, node_list);
+        fill!(cpus, host_memory_bytes);
+        if best.gpus.is_empty() {
+            best.gpus = rest.gpus;
+        }
+        best
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_final_report_beats_a_later_one_of_the_running_job() {
+        let running = JobFacts { observed_ms: 9, name: Some("train".into()), ..Default::default() };
+        let ended = JobFacts { end_s: Some(5), state: Some("FAILED".into()), ..Default::default() };
+        let merged = running.clone().merge(ended.clone());
+        assert_eq!(merged, ended.merge(running));
+        assert_eq!(merged.state.as_deref(), Some("FAILED"));
+        assert_eq!(merged.name.as_deref(), Some("train"));
+    }
+
+    #[test]
+    fn exit_codes_read_in_both_of_slurms_forms() {
+        assert_eq!("768".parse(), Ok(ExitCode { status: 3, signal: 0 }));
+        assert_eq!("15".parse(), Ok(ExitCode { status: 0, signal: 15 }));
+        assert_eq!("3:0".parse::<ExitCode>().unwrap().to_string(), "3:0");
+    }
+}

@@ -1,0 +1,48 @@
+//! What nodes report, and how it is written down.
+//!
+//! These types are a stored format: spool files of every release must decode in every later one.
+//! A field may be added if it has a default; none may be removed or change its meaning.
+
+#![forbid(unsafe_code)]
+
+mod device;
+pub mod envelope;
+mod fraction;
+mod job;
+mod limits;
+mod metrics;
+mod segment;
+mod timeline;
+
+use serde::{Deserialize, Serialize};
+
+pub use device::{Device, InventoryItem, NodeReport};
+pub use fraction::{Fraction, portion};
+pub use job::{ExitCode, GpuCount, JobFacts, Member, Source};
+pub use limits::Implausible;
+pub use metrics::Metrics;
+pub use segment::{
+    EnergyMethod, GpuSegment, HostUsage, IdleStretches, Segment, Status, Stay, Xid, XidClass,
+};
+pub use timeline::{Point, Timeline};
+
+const FORMAT: envelope::Format = envelope::Format { name: "gpuacct-record", version: 1 };
+
+/// The unit that is spooled, sent and ingested. Ingesting one twice changes nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Segment(Segment),
+    Job(JobFacts),
+    Node(NodeReport),
+}
+
+impl Record {
+    pub fn encode(&self) -> Vec<u8> {
+        FORMAT.seal(self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, envelope::Error> {
+        FORMAT.open(bytes)
+    }
+}

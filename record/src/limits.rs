@@ -1,0 +1,94 @@
+//! Bounds that every record must keep, so that arithmetic on stored values cannot overflow.
+
+use crate::{Device, Fraction, JobFacts, NodeReport, Record, Segment};
+
+/// The start of the year 2200.
+const MAX_TIME_S: i64 = 7_258_118_400;
+const MAX_QUANTITY: u64 = 1 << 60;
+const MAX_GPUS_PER_NODE: usize = 1024;
+const MAX_GPUS_PER_JOB: f64 = 1e6;
+const MAX_NAME_BYTES: usize = 256;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("its {0} is out of range")]
+pub struct Implausible(pub &'static str);
+
+fn require(holds: bool, what: &'static str) -> Result<(), Implausible> {
+    if holds { Ok(()) } else { Err(Implausible(what)) }
+}
+
+fn is_time_s(time_s: i64) -> bool {
+    (0..MAX_TIME_S).contains(&time_s)
+}
+
+fn is_time_ms(time_ms: i64) -> bool {
+    is_time_s(time_ms.div_euclid(1000))
+}
+
+fn is_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+}
+
+fn is_share(share: Fraction) -> bool {
+    (1..=share.of).contains(&share.parts)
+}
+
+fn are_quantities(values: impl IntoIterator<Item = Option<u64>>) -> bool {
+    values.into_iter().flatten().all(|value| value <= MAX_QUANTITY)
+}
+
+impl Record {
+    pub fn check(&self) -> Result<(), Implausible> {
+        match self {
+            Self::Segment(segment) => check_segment(segment),
+            Self::Job(facts) => check_facts(facts),
+            Self::Node(report) => check_node(report),
+        }
+    }
+}
+
+fn check_segment(segment: &Segment) -> Result<(), Implausible> {
+    let Segment { stay, start_ms, end_ms, host, gpus, .. } = segment;
+    require(is_name(&stay.cluster) && is_name(&stay.node), "cluster or node name")?;
+    require([stay.seen_ms, *start_ms, *end_ms].into_iter().all(is_time_ms), "time")?;
+    require(stay.slurm_start_s.is_none_or(is_time_s), "time")?;
+    require(start_ms <= end_ms && segment.suspended_ms <= end_ms.abs_diff(*start_ms), "duration")?;
+    require(are_quantities([host.cpu_ms, host.peak_memory_bytes]), "host usage")?;
+    require(gpus.len() <= MAX_GPUS_PER_NODE, "number of GPUs")?;
+    require(gpus.is_sorted_by(|a, b| a.number < b.number), "order of GPUs")?;
+    for gpu in gpus {
+        require(is_share(gpu.share), "GPU share")?;
+        require(are_quantities(gpu.metrics.values()), "measurement")?;
+        let idle = gpu.idle.unwrap_or_default();
+        let idle_ms = [idle.leading_ms, idle.trailing_ms, idle.longest_ms].map(Some);
+        require(are_quantities(idle_ms), "idle time")?;
+        gpu.device.iter().try_for_each(check_device)?;
+    }
+    Ok(())
+}
+
+fn check_facts(facts: &JobFacts) -> Result<(), Implausible> {
+    require(is_name(&facts.cluster), "cluster name")?;
+    let times_s = [Some(facts.start_s), facts.end_s, facts.submit_s, facts.eligible_s];
+    require(times_s.into_iter().flatten().all(is_time_s) && is_time_ms(facts.observed_ms), "time")?;
+    require(facts.end_s.is_none_or(|end_s| end_s >= facts.start_s), "end time")?;
+    let mut durations_s = [facts.suspended_s, facts.time_limit_s].into_iter().flatten();
+    require(durations_s.all(|duration_s| duration_s < MAX_TIME_S.unsigned_abs()), "duration")?;
+    require(are_quantities([facts.host_memory_bytes]), "memory size")?;
+    // A zero denominator makes the sum NaN or infinite, which fails this too.
+    let gpus: f64 = facts.gpus.iter().map(|count| count.amount.as_f64()).sum();
+    require(gpus <= MAX_GPUS_PER_JOB, "number of GPUs")
+}
+
+fn check_node(report: &NodeReport) -> Result<(), Implausible> {
+    require(is_name(&report.cluster) && is_name(&report.node), "cluster or node name")?;
+    require(is_time_ms(report.observed_ms), "time")?;
+    require(report.gpus.len() <= MAX_GPUS_PER_NODE, "number of GPUs")?;
+    report.gpus.iter().try_for_each(|item| check_device(&item.device))
+}
+
+fn check_device(device: &Device) -> Result<(), Implausible> {
+    require(is_name(&device.uuid), "GPU UUID")?;
+    require(device.card_fraction.is_none_or(is_share), "MIG fraction")?;
+    require(are_quantities([device.memory_bytes]), "memory size")
+}

@@ -1,0 +1,159 @@
+//! What one node measured of one job during one day.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Device, ExitCode, Fraction, Metrics, Timeline};
+
+/// One run of a job on one node, keyed by cluster, job id, node and `seen_ms`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stay {
+    pub cluster: String,
+    pub job_id: u32,
+    pub node: String,
+    /// When the node first heard of the job, by its own clock.
+    pub seen_ms: i64,
+    pub restart_count: Option<u32>,
+    pub slurm_start_s: Option<i64>,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub node_list: Option<String>,
+}
+
+/// A stay is cut into segments at the site's midnight. The open one is sent again as it grows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    pub stay: Stay,
+    pub index: u32,
+    /// Rises with every record of the stay; the highest copy of a segment counts.
+    pub revision: u32,
+    pub start_ms: i64,
+    pub end_ms: i64,
+    pub suspended_ms: u64,
+    pub status: Status,
+    pub exit_code: Option<ExitCode>,
+    /// Since the stay began.
+    pub host: HostUsage,
+    /// Why something could not be measured.
+    pub problem: Option<String>,
+    pub gpus: Vec<GpuSegment>,
+}
+
+/// The state of the stay at the segment's end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Running,
+    Suspended,
+    /// Slurm told the node that the job had ended.
+    Ended,
+    /// The end was never seen, as after a reboot. The stay stops at its last sign of life.
+    Lost,
+}
+
+impl Status {
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Ended | Self::Lost)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostUsage {
+    pub cpu_ms: Option<u64>,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuSegment {
+    /// Slurm's number for the GPU on this node.
+    pub number: u32,
+    pub gpu_type: Option<String>,
+    /// One, unless the job holds shards or an MPS share.
+    pub share: Fraction,
+    /// None if the number could not be resolved to a card.
+    pub device: Option<Device>,
+    /// Of this segment alone, as are `xids`. The fields below them cover the stay so far.
+    pub metrics: Metrics,
+    pub xids: Vec<Xid>,
+    pub energy_method: Option<EnergyMethod>,
+    pub idle: Option<IdleStretches>,
+    /// The card fell off the bus.
+    pub lost: bool,
+    pub timeline: Option<Timeline>,
+}
+
+impl GpuSegment {
+    pub fn unmeasured(number: u32, gpu_type: Option<String>, share: Fraction) -> Self {
+        Self {
+            number,
+            gpu_type,
+            share,
+            device: None,
+            metrics: Metrics::default(),
+            xids: Vec::new(),
+            energy_method: None,
+            idle: None,
+            lost: false,
+            timeline: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EnergyMethod {
+    Counter,
+    /// Sampled power, integrated.
+    Power,
+    /// The counter, with integrated power where it failed.
+    Mixed,
+}
+
+impl EnergyMethod {
+    pub fn and(self, other: Self) -> Self {
+        if self == other { self } else { Self::Mixed }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Counter => "counter",
+            Self::Power => "power",
+            Self::Mixed => "mixed",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdleStretches {
+    pub leading_ms: u64,
+    pub trailing_ms: u64,
+    pub longest_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Xid {
+    pub at_ms: i64,
+    pub code: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum XidClass {
+    Application,
+    Hardware,
+    Unclassified,
+}
+
+impl Xid {
+    pub fn class(self) -> XidClass {
+        match self.code {
+            13 | 31 | 43 | 45 | 68 | 109 => XidClass::Application,
+            // Memory; bus and links; firmware; a changed recovery action.
+            48 | 63 | 64 | 92 | 94 | 95 | 140 | 171 | 172 => XidClass::Hardware,
+            74 | 79 | 121 | 144..=150 | 61 | 62 | 119 | 120 | 154 => XidClass::Hardware,
+            _ => XidClass::Unclassified,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A small picture of one GPU over a whole stay. It is for looking at; no bill depends on it.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+const CODEC: u8 = 1;
+const UNKNOWN: u8 = u8::MAX;
+const CHANNELS: usize = 8;
+
+/// One step of a timeline. Values are at most 254.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Point {
+    pub busy_percent: Option<u8>,
+    pub sm_percent: Option<u8>,
+    pub peak_busy_percent: Option<u8>,
+    /// Of the device's memory.
+    pub peak_memory_percent: Option<u8>,
+    /// Of the power limit.
+    pub peak_power_percent: Option<u8>,
+    pub peak_temperature_c: Option<u8>,
+    /// PCIe and NVLink together: `6 × log2(1 + bytes per second)`.
+    pub peak_traffic_log: Option<u8>,
+    /// [`Self::POWER_CAP`], [`Self::THERMAL`] and [`Self::POWER_BRAKE`].
+    pub throttle_bits: Option<u8>,
+}
+
+impl Point {
+    pub const POWER_CAP: u8 = 1;
+    pub const THERMAL: u8 = 2;
+    pub const POWER_BRAKE: u8 = 4;
+
+    /// Joins two steps of equal length: means are averaged and peaks are kept.
+    pub fn join(self, other: Self) -> Self {
+        let both = |a: Option<u8>, b: Option<u8>, f: fn(u8, u8) -> u8| {
+            a.zip(b).map(|(a, b)| f(a, b)).or(a).or(b)
+        };
+        let mean = |a, b| ((f32::from(a) + f32::from(b)) / 2.0).round_ties_even() as u8;
+        Self {
+            busy_percent: both(self.busy_percent, other.busy_percent, mean),
+            sm_percent: both(self.sm_percent, other.sm_percent, mean),
+            peak_busy_percent: self.peak_busy_percent.max(other.peak_busy_percent),
+            peak_memory_percent: self.peak_memory_percent.max(other.peak_memory_percent),
+            peak_power_percent: self.peak_power_percent.max(other.peak_power_percent),
+            peak_temperature_c: self.peak_temperature_c.max(other.peak_temperature_c),
+            peak_traffic_log: self.peak_traffic_log.max(other.peak_traffic_log),
+            throttle_bits: both(self.throttle_bits, other.throttle_bits, |a, b| a | b),
+        }
+    }
+
+    /// In stored order.
+    fn channels(&mut self) -> [&mut Option<u8>; CHANNELS] {
+        [
+            &mut self.busy_percent,
+            &mut self.sm_percent,
+            &mut self.peak_busy_percent,
+            &mut self.peak_memory_percent,
+            &mut self.peak_power_percent,
+            &mut self.peak_temperature_c,
+            &mut self.peak_traffic_log,
+            &mut self.throttle_bits,
+        ]
+    }
+}
+
+/// Equal steps from the stay's start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Timeline {
+    pub step_s: u32,
+    pub points: Vec<Point>,
+}
+
+impl Timeline {
+    pub const MAX_POINTS: usize = 120;
+
+    /// Codec, step (u32, little-endian), length, a bit for each channel that never changes, and
+    /// then the channels: one byte if constant, else one a point.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let points = &self.points[..self.points.len().min(Self::MAX_POINTS)];
+        let (mut constant_bits, mut body) = (0, Vec::new());
+        for channel in 0..CHANNELS {
+            let value = |mut point: Point| point.channels()[channel].unwrap_or(UNKNOWN);
+            let mut values: Vec<u8> = points.iter().copied().map(value).collect();
+            if values.len() > 1 && values.iter().all(|&value| value == values[0]) {
+                constant_bits |= 1 << channel;
+                values.truncate(1);
+            }
+            body.extend(values);
+        }
+        let shape = [points.len() as u8, constant_bits];
+        [&[CODEC][..], &self.step_s.to_le_bytes(), &shape, &body].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (&[CODEC, a, b, c, d, length, constant_bits], mut body) = bytes.split_first_chunk()?
+        else {
+            return None;
+        };
+        let mut points = vec![Point::default(); length.into()];
+        for channel in 0..CHANNELS {
+            let stored = if constant_bits & (1 << channel) == 0 { points.len() } else { 1 };
+            for (point, &value) in points.iter_mut().zip(body.split_off(..stored)?.iter().cycle()) {
+                *point.channels()[channel] = (value != UNKNOWN).then_some(value);
+            }
+        }
+        Some(Self { step_s: u32::from_le_bytes([a, b, c, d]), points })
+    }
+}
+
+impl Serialize for Timeline {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(self.to_bytes()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Timeline {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = STANDARD.decode(String::deserialize(deserializer)?).ok();
+        bytes
+            .and_then(|bytes| Self::from_bytes(&bytes))
+            .ok_or_else(|| serde::de::Error::custom("unreadable timeline"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn noisy(length: usize) -> Timeline {
+        let point = |i: usize| {
+            let mut point = Point::default();
+            for (channel, value) in point.channels().into_iter().enumerate() {
+                *value = (i % 7 != channel).then_some((i + channel) as u8);
+            }
+            point
+        };
+        Timeline { step_s: 40, points: (0..length).map(point).collect() }
+    }
+
+    #[test]
+    fn every_length_round_trips_within_a_kilobyte() {
+        for length in 0..=Timeline::MAX_POINTS {
+            let bytes = noisy(length).to_bytes();
+            assert!(bytes.len() < 1000);
+            assert_eq!(Timeline::from_bytes(&bytes), Some(noisy(length)));
+        }
+    }
+
+    #[test]
+    fn a_flat_line_takes_a_few_bytes() {
+        let point = Point { busy_percent: Some(0), ..Default::default() };
+        let flat = Timeline { step_s: 5, points: vec![point; 100] };
+        assert_eq!(flat.to_bytes().len(), 15);
+        assert_eq!(Timeline::from_bytes(&flat.to_bytes()), Some(flat));
+    }
+
+    #[test]
+    fn a_truncated_timeline_is_refused() {
+        let bytes = noisy(9).to_bytes();
+        assert!((0..bytes.len()).all(|end| Timeline::from_bytes(&bytes[..end]).is_none()));
+    }
+}
