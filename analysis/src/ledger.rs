@@ -6,10 +6,12 @@
 use std::collections::BTreeMap;
 
 use gpuacct_record::{Fraction, JobFacts, Segment, portion};
+use serde::{Deserialize, Serialize};
 
 use crate::gather::slurm_span;
 use crate::hostlist;
 use crate::period::Window;
+use crate::tres::is_mig_type;
 use crate::usage::Usage;
 
 /// Slurm counts whole seconds and the prolog runs a little later. More than this is a real gap.
@@ -17,13 +19,14 @@ const EDGE_TOLERANCE_MS: u64 = 5_000;
 /// Midnight in every time zone is a multiple of this.
 const QUARTER_HOUR_MS: i64 = 900_000;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub span: Window,
     pub node: Option<String>,
     /// None for GPUs that no node reported.
     pub gpu_number: Option<u32>,
     pub gpu_type: Option<String>,
+    pub is_mig: bool,
     pub usage: Usage,
 }
 
@@ -112,8 +115,8 @@ fn without_idle(mut usage: Usage, suspended_ms: u64) -> Usage {
     usage
 }
 
-/// The entries of one stay, one for each GPU and piece of time. `segments` are in order.
-pub fn settle_stay(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry> {
+/// The entries of one node in one run, one for each GPU and piece of time. `segments` are in order.
+pub fn settle_node(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry> {
     let Some(seen) = segments.iter().map(node_span).reduce(Window::hull) else { return vec![] };
     let start_ms = facts.map_or(seen.start_ms, |facts| facts.start_s * 1000);
     let end_ms = facts.and_then(|facts| facts.end_s).map_or(seen.end_ms, |end_s| end_s * 1000);
@@ -152,6 +155,10 @@ pub fn settle_stay(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry>
                 node: Some(segment.stay.node.clone()),
                 gpu_number: Some(gpu.number),
                 gpu_type: gpu.gpu_type.clone(),
+                is_mig: gpu.device.as_ref().map_or_else(
+                    || gpu.gpu_type.as_deref().is_some_and(is_mig_type),
+                    |device| device.card_uuid.is_some(),
+                ),
                 usage,
             });
         }
@@ -204,6 +211,7 @@ pub fn settle_unreported(facts: &JobFacts, reported: &[Reported]) -> Vec<Entry> 
             node: node.clone(),
             gpu_number: None,
             gpu_type: count.gpu_type.clone(),
+            is_mig: count.gpu_type.as_deref().is_some_and(is_mig_type),
             usage: Usage::unmeasured(up_to(position + 1) - up_to(position)),
         }));
     }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod bill;
 pub mod decode;
 pub mod gather;
 pub mod hostlist;
@@ -9,6 +10,7 @@ pub mod job_id;
 pub mod ledger;
 pub mod period;
 pub mod price;
+pub mod run;
 pub mod text;
 pub mod tres;
 pub mod usage;

@@ -87,6 +87,13 @@ impl Zone {
             .unwrap_or(i64::MAX)
     }
 
+    /// The day that holds `time_ms`.
+    pub fn day_window(&self, time_ms: i64) -> Window {
+        let end_ms = self.next_midnight_ms(time_ms);
+        let day = self.local(end_ms).date().saturating_sub(time::Duration::DAY);
+        Window { start_ms: self.day_start_ms(day).min(time_ms), end_ms }
+    }
+
     pub fn month_window(&self, month: Month) -> Window {
         Window {
             start_ms: self.day_start_ms(month.first_day),

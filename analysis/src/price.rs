@@ -28,22 +28,17 @@ impl Rate {
     }
 }
 
-/// Whether a GRES type names a MIG profile, as `1g.10gb` and `a100_3g.40gb` do.
-pub fn is_mig_type(gpu_type: &str) -> bool {
-    gpu_type.match_indices("g.").any(|(at, _)| {
-        let size = &gpu_type[at + 2..];
-        gpu_type[..at].ends_with(|c: char| c.is_ascii_digit())
-            && size.starts_with(|c: char| c.is_ascii_digit())
-            && size.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with("gb")
-    })
-}
-
 /// The rate in force on `day`: the latest one for the type, else the latest for any whole card.
-pub fn rate_on<'a>(rates: &'a [Rate], gpu_type: Option<&str>, day: Date) -> Option<&'a Rate> {
+pub fn rate_on<'a>(
+    rates: &'a [Rate],
+    gpu_type: Option<&str>,
+    is_mig: bool,
+    day: Date,
+) -> Option<&'a Rate> {
     let applies = |rate: &&Rate| match (&rate.gpu_type, gpu_type) {
         (Some(wanted), Some(actual)) => wanted.eq_ignore_ascii_case(actual),
         (Some(_), None) => false,
-        (None, actual) => !actual.is_some_and(is_mig_type),
+        (None, _) => !is_mig,
     };
     (rates.iter().filter(applies).filter(|rate| rate.from.is_none_or(|from| from <= day)))
         .max_by_key(|rate| (rate.gpu_type.is_some(), rate.from))
@@ -78,7 +73,9 @@ mod tests {
             rate(Some("a100"), date!(2026 - 02 - 01), 120),
             rate(None, date!(2026 - 01 - 01), 50),
         ];
-        let on = |gpu_type, day| rate_on(&rates, Some(gpu_type), day);
+        let on = |gpu_type, day| {
+            rate_on(&rates, Some(gpu_type), crate::tres::is_mig_type(gpu_type), day)
+        };
         assert_eq!(on("A100", date!(2026 - 05 - 31)), Some(&rates[1]));
         assert_eq!(on("a100", date!(2026 - 06 - 01)), Some(&rates[0]));
         assert_eq!(on("t4", date!(2026 - 06 - 01)), Some(&rates[2]));

@@ -5,15 +5,18 @@ use std::borrow::Cow;
 use unicode_width::UnicodeWidthChar;
 
 pub const UNKNOWN: &str = "-";
+/// Anything less is pointed out. It is the least that prints as 100.0%.
+pub const FULL_COVERAGE_PERCENT: f64 = 99.95;
 
 /// Replaces whatever could move the cursor, start an escape sequence or reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let harmful = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if text.contains(harmful) { text.replace(harmful, "?").into() } else { text.into() }
+    if text.contains(is_harmful) { text.replace(is_harmful, "?").into() } else { text.into() }
+}
+
+pub fn is_harmful(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub fn width(text: &str) -> usize {
@@ -85,6 +88,11 @@ pub fn percent(percent: f64) -> String {
 
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `1 GPU`, `4 GPUs` or `0.25 GPU`.
+pub fn gpus(amount: f64) -> String {
+    format!("{} GPU{}", (amount * 1e3).round() / 1e3, if amount > 1.0 { "s" } else { "" })
 }
 
 pub fn or_unknown<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {

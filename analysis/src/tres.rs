@@ -38,6 +38,16 @@ pub fn counts(list: &str, name: &str) -> Vec<GpuCount> {
         .collect()
 }
 
+/// Whether a GRES type names a MIG profile, as `1g.10gb` and `a100_3g.40gb` do.
+pub fn is_mig_type(gpu_type: &str) -> bool {
+    gpu_type.match_indices("g.").any(|(at, _)| {
+        let size = &gpu_type[at + 2..];
+        gpu_type[..at].ends_with(|c: char| c.is_ascii_digit())
+            && size.starts_with(|c: char| c.is_ascii_digit())
+            && size.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with("gb")
+    })
+}
+
 /// The value of `key` in a list such as `cpu=4,mem=16G`.
 pub fn value<'a>(list: &'a str, key: &str) -> Option<&'a str> {
     list.split(',').find_map(|item| item.trim().strip_prefix(key)?.strip_prefix('='))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::period::Window;
 
 /// Times are GPU-milliseconds: a quarter of a card for 4 ms counts 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Usage {
     /// By Slurm's clock once that is known.
     pub allocated_ms: u64,

@@ -5,6 +5,7 @@ use crate::{Device, Fraction, JobFacts, NodeReport, Record, Segment};
 /// The start of the year 2200.
 const MAX_TIME_S: i64 = 7_258_118_400;
 const MAX_QUANTITY: u64 = 1 << 60;
+const MAX_ENERGY_MJ: u64 = 1 << 46;
 const MAX_GPUS_PER_NODE: usize = 1024;
 const MAX_GPUS_PER_JOB: f64 = 1e6;
 const MAX_NAME_BYTES: usize = 256;
@@ -59,6 +60,10 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
     for gpu in gpus {
         require(is_share(gpu.share), "GPU share")?;
         require(are_quantities(gpu.metrics.values()), "measurement")?;
+        let energy_mj = gpu.metrics.energy_mj.max(gpu.metrics.energy_estimated_mj);
+        require(energy_mj <= Some(MAX_ENERGY_MJ), "energy")?;
+        let times_ms = [gpu.metrics.util_ms, gpu.metrics.busy_ms].into_iter().flatten();
+        require(times_ms.max() < Some(MAX_TIME_S.unsigned_abs() * 1000), "measured time")?;
         let idle = gpu.idle.unwrap_or_default();
         let idle_ms = [idle.leading_ms, idle.trailing_ms, idle.longest_ms].map(Some);
         require(are_quantities(idle_ms), "idle time")?;

@@ -30,7 +30,7 @@ fn total(entries: &[Entry]) -> Usage {
 
 #[test]
 fn slurms_whole_seconds_replace_the_nodes_clock_without_hurting_coverage() {
-    let entries = settle_stay(&[segment(100_700, 160_200, 0)], Some(&facts(100, 160)));
+    let entries = settle_node(&[segment(100_700, 160_200, 0)], Some(&facts(100, 160)));
     assert_eq!(entries.len(), 1);
     assert_eq!(total(&entries).gpu_seconds(), 60.0);
     assert_eq!(total(&entries).coverage_percent(), Some(100.0));
@@ -38,28 +38,28 @@ fn slurms_whole_seconds_replace_the_nodes_clock_without_hurting_coverage() {
 
 #[test]
 fn a_job_of_no_whole_second_keeps_its_energy() {
-    let usage = total(&settle_stay(&[segment(100_100, 100_900, 400)], Some(&facts(100, 100))));
+    let usage = total(&settle_node(&[segment(100_100, 100_900, 400)], Some(&facts(100, 100))));
     assert_eq!((usage.allocated_ms, usage.energy_mj), (0, Some(80_000)));
     assert_eq!(usage.efficiency_percent(), Some(50.0));
 }
 
 #[test]
 fn time_after_a_nodes_death_is_allocated_but_unmeasured() {
-    let usage = total(&settle_stay(&[segment(100_000, 150_000, 0)], Some(&facts(100, 300))));
+    let usage = total(&settle_node(&[segment(100_000, 150_000, 0)], Some(&facts(100, 300))));
     assert_eq!((usage.gpu_seconds(), usage.coverage_percent()), (200.0, Some(25.0)));
     assert_eq!(usage.idle_gpu_seconds(), Some(50.0));
 }
 
 #[test]
 fn an_offset_node_clock_costs_no_coverage() {
-    let usage = total(&settle_stay(&[segment(160_000, 760_000, 0)], Some(&facts(100, 700))));
+    let usage = total(&settle_node(&[segment(160_000, 760_000, 0)], Some(&facts(100, 700))));
     assert_eq!((usage.gpu_seconds(), usage.coverage_percent()), (600.0, Some(100.0)));
 }
 
 #[test]
 fn energy_stays_on_the_day_that_it_was_measured() {
     let entries =
-        settle_stay(&[segment(DAY_MS + 200, DAY_MS + 9_200, 0)], Some(&facts(86_399, 86_409)));
+        settle_node(&[segment(DAY_MS + 200, DAY_MS + 9_200, 0)], Some(&facts(86_399, 86_409)));
     let first_day = Window { start_ms: 0, end_ms: DAY_MS };
     let usage: Usage = entries.iter().filter_map(|e| e.usage.clip(e.span, first_day)).sum();
     assert_eq!((usage.allocated_ms, usage.energy_mj), (1000, None));
@@ -68,7 +68,7 @@ fn energy_stays_on_the_day_that_it_was_measured() {
 #[test]
 fn suspended_time_is_neither_allocated_nor_idle() {
     let facts = JobFacts { suspended_s: Some(40), ..facts(100, 200) };
-    let usage = total(&settle_stay(&[segment(100_000, 200_000, 60_000)], Some(&facts)));
+    let usage = total(&settle_node(&[segment(100_000, 200_000, 60_000)], Some(&facts)));
     assert_eq!((usage.gpu_seconds(), usage.idle_gpu_seconds()), (60.0, Some(0.0)));
     assert_eq!((usage.efficiency_percent(), usage.coverage_percent()), (Some(100.0), Some(100.0)));
 }
@@ -78,7 +78,7 @@ fn suspended_time_comes_off_the_day_that_the_node_saw_it() {
     let mut second = segment(DAY_MS, DAY_MS + 50_000, 0);
     second.suspended_ms = 30_000;
     let facts = JobFacts { suspended_s: Some(30), ..facts(86_300, 86_450) };
-    let entries = settle_stay(&[segment(DAY_MS - 100_000, DAY_MS, 0), second], Some(&facts));
+    let entries = settle_node(&[segment(DAY_MS - 100_000, DAY_MS, 0), second], Some(&facts));
     let allocated: Vec<_> = entries.iter().map(|entry| entry.usage.allocated_ms).collect();
     assert_eq!(allocated, [100_000, 20_000]);
 }
@@ -118,9 +118,9 @@ proptest! {
         let suspended_s = length_s * suspended_percent / 100;
         let facts =
             JobFacts { suspended_s: Some(suspended_s), ..facts(start_s, start_s + length_s as i64) };
-        let usage = total(&settle_stay(&segments, Some(&facts)));
+        let usage = total(&settle_node(&segments, Some(&facts)));
         prop_assert_eq!(usage.allocated_ms, (length_s - suspended_s) * 1000);
-        prop_assert_eq!(usage.energy_mj, total(&settle_stay(&segments, None)).energy_mj);
+        prop_assert_eq!(usage.energy_mj, total(&settle_node(&segments, None)).energy_mj);
         prop_assert!(usage.measured_ms <= usage.expected_ms && usage.idle_ms <= usage.allocated_ms);
     }
 }

@@ -1,0 +1,143 @@
+//! One run of a job, as reports show it.
+
+use std::collections::BTreeSet;
+
+use gpuacct_record::{GpuSegment, HostUsage, JobFacts, Metrics, Segment, Status};
+use serde::{Deserialize, Serialize};
+
+use crate::job_id::JobId;
+use crate::ledger::{self, Entry};
+use crate::period::Window;
+use crate::usage::Usage;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunSummary {
+    /// Slurm's word, with its blanks filled from what the nodes knew.
+    pub job: JobFacts,
+    /// Up to the latest data, if the run has not ended.
+    pub span: Window,
+    pub status: Status,
+    /// Clipped to the window asked for. None if no GPU of the run is known.
+    pub usage: Option<Usage>,
+}
+
+impl RunSummary {
+    pub fn id(&self) -> JobId {
+        JobId::new(self.job.job_id, self.job.array, self.job.het)
+    }
+
+    /// Counts from 1.
+    pub fn attempt(&self) -> Option<u32> {
+        self.job.restart_count.map(|restarts| restarts.saturating_add(1))
+    }
+
+    /// Unknown for a run that is over, until Slurm has said how it ended.
+    pub fn state(&self) -> Option<&str> {
+        self.job.state.as_deref().or(match self.status {
+            Status::Running => Some("RUNNING"),
+            Status::Suspended => Some("SUSPENDED"),
+            Status::Ended | Status::Lost => None,
+        })
+    }
+
+    pub fn end_ms(&self) -> Option<i64> {
+        self.status.is_over().then_some(self.span.end_ms)
+    }
+
+    /// Without suspended time, like sacct's `Elapsed`.
+    pub fn elapsed_seconds(&self) -> f64 {
+        let suspended_ms = self.job.suspended_s.unwrap_or(0) * 1000;
+        self.span.length_ms().saturating_sub(suspended_ms) as f64 / 1e3
+    }
+
+    /// From when the job could first have started.
+    pub fn queue_wait_seconds(&self) -> Option<u64> {
+        let ready_s = self.job.eligible_s.or(self.job.submit_s)?;
+        (self.job.start_s - ready_s).try_into().ok()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunDetail {
+    pub summary: RunSummary,
+    pub nodes: Vec<NodeDetail>,
+    /// GPUs that Slurm allocated and no node reported.
+    pub unreported: Vec<Entry>,
+}
+
+impl RunDetail {
+    pub fn gpus(&self) -> impl Iterator<Item = &GpuDetail> {
+        self.nodes.iter().flat_map(|node| &node.gpus)
+    }
+
+    /// Of all its GPUs together.
+    pub fn metrics(&self) -> Metrics {
+        let mut total = Metrics::default();
+        self.gpus().for_each(|gpu| total.absorb(&gpu.whole.metrics));
+        total
+    }
+
+    pub fn unreported_nodes(&self) -> Vec<&str> {
+        let nodes: BTreeSet<_> = self.unreported.iter().filter_map(|e| e.node.as_deref()).collect();
+        nodes.into_iter().collect()
+    }
+
+    /// Summed over the nodes, and unknown unless every node knows it.
+    pub fn host(&self) -> HostUsage {
+        let complete = !self.nodes.is_empty() && self.unreported.is_empty();
+        let sum = |part: fn(&HostUsage) -> Option<u64>| {
+            let add = |sum: u64, node: &NodeDetail| Some(sum.saturating_add(part(&node.host)?));
+            self.nodes.iter().try_fold(0, add).filter(|_| complete)
+        };
+        HostUsage { cpu_ms: sum(|h| h.cpu_ms), peak_memory_bytes: sum(|h| h.peak_memory_bytes) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeDetail {
+    pub node: String,
+    pub status: Status,
+    pub host: HostUsage,
+    pub problem: Option<String>,
+    pub gpus: Vec<GpuDetail>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuDetail {
+    pub node: String,
+    /// All its segments as one.
+    pub whole: GpuSegment,
+    pub usage: Usage,
+}
+
+impl NodeDetail {
+    /// From one node's segments of a run, in order.
+    pub fn new(segments: &[Segment], facts: Option<&JobFacts>) -> Option<Self> {
+        let last = segments.last()?;
+        let entries = ledger::settle_node(segments, facts);
+        let mut gpus: Vec<GpuDetail> = Vec::new();
+        for part in segments.iter().flat_map(|segment| &segment.gpus) {
+            let mut whole = part.clone();
+            if let Some(known) = gpus.iter_mut().find(|gpu| gpu.whole.number == part.number) {
+                whole.metrics.absorb(&known.whole.metrics);
+                whole.xids.splice(..0, known.whole.xids.drain(..));
+                known.whole = whole;
+            } else {
+                let own = entries.iter().filter(|entry| entry.gpu_number == Some(part.number));
+                gpus.push(GpuDetail {
+                    node: last.stay.node.clone(),
+                    whole,
+                    usage: own.map(|entry| entry.usage).sum(),
+                });
+            }
+        }
+        gpus.sort_by_key(|gpu| gpu.whole.number);
+        Some(Self {
+            node: last.stay.node.clone(),
+            status: last.status,
+            host: last.host,
+            problem: last.problem.clone(),
+            gpus,
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! The commands and the flags that they all share.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{chargeback, job, jobs, report, run, underused};
+
+/// Per-job GPU accounting for Slurm
+#[derive(Parser)]
+#[command(name = "gpuacct", version, after_help = EXAMPLES)]
+pub struct Cli {
+    /// The config file [default: $GPUACCT_CONFIG, else /etc/gpuacct/gpuacct.toml]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
+    pub config: Option<PathBuf>,
+
+    /// Read this database, whatever the config says
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
+    pub db: Option<PathBuf>,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  gpuacct job 123
+  gpuacct jobs -S now-7days
+  gpuacct report -a --by account,gpu-type -S 2026-03-01 -E 2026-04-01
+  gpuacct chargeback -a --month 2026-03 > march.csv
+  gpuacct run -- python train.py";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// How did this job use its GPUs?
+    Job(job::Options),
+    /// The same, a line a job
+    Jobs(jobs::Options),
+    /// Who used what, and how well?
+    Report(report::Options),
+    /// Where is the waste?
+    Underused(underused::Options),
+    /// Who pays what? Prints CSV unless told otherwise
+    Chargeback(chargeback::Options),
+    /// Measure one command, without Slurm or root
+    Run(run::Options),
+}

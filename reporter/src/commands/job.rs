@@ -1,0 +1,41 @@
+//! `gpuacct job`: everything about some jobs.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use gpuacct_analysis::job_id::JobId;
+use gpuacct_store::query::JobDetails;
+
+use crate::filters::Clusters;
+use crate::job::Presentation;
+use crate::source::Source;
+use crate::{note, output};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Such as 123, 123_4, 123+1, 123.batch or slurm-123.out
+    #[arg(required = true, value_delimiter = ',', value_name = "ID")]
+    ids: Vec<JobId>,
+    #[command(flatten)]
+    clusters: Clusters,
+    #[command(flatten)]
+    presentation: Presentation,
+}
+
+pub fn run(options: &Options, source: &Source) -> Result<ExitCode> {
+    let mut ids = Vec::new();
+    options.ids.iter().for_each(|id| ids.extend((!ids.contains(id)).then_some(*id)));
+    let found = source.ask(JobDetails { ids: ids.clone(), clusters: options.clusters.names() })?;
+
+    let missing: Vec<_> = ids.iter().zip(&found).filter(|(_, runs)| runs.is_empty()).collect();
+    if missing.len() < ids.len() {
+        options.presentation.show(&found, source, &mut output::stdout())?;
+    }
+    for (id, _) in &missing {
+        note(format_args!(
+            "job {id} was not found: it may have had no GPUs, may not have started, or its record \
+             may not have arrived yet"
+        ));
+    }
+    Ok(if missing.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

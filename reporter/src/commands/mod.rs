@@ -1,0 +1,44 @@
+//! One module a command.
+
+pub mod chargeback;
+pub mod job;
+pub mod jobs;
+pub mod report;
+pub mod run;
+pub mod underused;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use gpuacct_config::Config;
+use gpuacct_store::query::{Filter, Group};
+
+use crate::cli::{Cli, Command};
+use crate::output::{self, Footer};
+use crate::source::Source;
+use crate::{fields, filters};
+
+pub fn run(cli: Cli) -> Result<ExitCode> {
+    let config_path = gpuacct_config::locate(cli.config.as_deref());
+    let source = Source::new(Config::load(config_path.as_deref())?, cli.db);
+    match cli.command {
+        Command::Job(options) => return job::run(&options, &source),
+        Command::Run(options) => return run::run(&options, config_path.as_deref(), &source),
+        Command::Jobs(options) => jobs::run(&options, &source)?,
+        Command::Report(options) => report::run(&options, &source)?,
+        Command::Underused(options) => underused::run(&options, &source)?,
+        Command::Chargeback(options) => chargeback::run(&options, &source)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The total, and which jobs it is the total of. `what` names the rows, as in "GPU jobs".
+fn footer(total: &Group, what: &str, filter: &Filter, source: &Source) -> Footer {
+    let scope = filters::describe(filter, source.zone());
+    Footer {
+        total: output::cells(&fields::group(), total),
+        extra: Vec::new(),
+        caption: vec![format!("{what} {scope}")],
+        if_empty: Some(format!("no {what} {scope}")),
+    }
+}

@@ -1,0 +1,153 @@
+//! `gpuacct run`: measures one command. The sampler program does the measuring, and its records go
+//! through a database in memory, so that the figures are those that a job would get.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, ExitCode, ExitStatus, Stdio};
+
+use anyhow::{Context, Result, bail};
+use gpuacct_analysis::job_id::JobId;
+use gpuacct_analysis::run::RunDetail;
+use gpuacct_record::{self as record, Record};
+use gpuacct_store::Store;
+use gpuacct_store::query::{JobDetails, Question, Viewer};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use crate::job::Presentation;
+use crate::source::Source;
+use crate::{filters, note};
+
+const SAMPLER: &str = "gpuacct-sampler";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The summary goes to stderr. JSON and CSV go to stdout, after the command's own output."
+)]
+pub struct Options {
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    presentation: Presentation,
+}
+
+pub fn run(options: &Options, config_path: Option<&Path>, source: &Source) -> Result<ExitCode> {
+    options.presentation.check(source)?;
+    let sampler = Sampler::start(config_path)
+        .inspect_err(|error| note(format_args!("the command runs unmeasured: {error:#}")));
+    let program = &options.command[0];
+    let mut child = match Command::new(program).args(&options.command[1..]).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            note(format_args!("cannot run {}: {error}", program.display()));
+            return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
+                127
+            } else {
+                126
+            }));
+        }
+    };
+    let status = wait_passing_signals(&mut child)?;
+
+    if let Ok(sampler) = sampler {
+        let shown = sampler.finish().and_then(|records| {
+            let run = summarise(&records, &options.command, status, source)?;
+            options.presentation.show(&[vec![run]], source, &mut anstream::stderr())
+        });
+        // The command's status matters more than ours.
+        shown.unwrap_or_else(|error| note(format_args!("there is no summary: {error:#}")));
+    }
+    if status.signal() == Some(SIGINT) {
+        // A shell stops its loop only for a child that died of the interrupt.
+        signal_hook::low_level::emulate_default_handler(SIGINT)?;
+    }
+    Ok(ExitCode::from(
+        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+    ))
+}
+
+fn wait_passing_signals(child: &mut Child) -> io::Result<ExitStatus> {
+    // Only now, so that the command inherits what nohup and the like have ignored.
+    let wanted = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted)?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        // What the terminal sends (a positive code) has reached the command already.
+        for info in signals.wait().filter(|info| info.si_signo != SIGCHLD && info.si_code <= 0) {
+            if let Some(signal) = Signal::from_named_raw(info.si_signo) {
+                let _ = kill_process(Pid::from_child(child), signal);
+            }
+        }
+    }
+}
+
+struct Sampler {
+    process: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Sampler {
+    /// Returns once the first reading has been taken.
+    fn start(config_path: Option<&Path>) -> Result<Self> {
+        let beside = std::env::current_exe().ok().map(|path| path.with_file_name(SAMPLER));
+        let program = beside.filter(|path| path.exists()).unwrap_or(PathBuf::from(SAMPLER));
+        let mut process = Command::new(program)
+            .arg("measure")
+            .args(config_path.into_iter().flat_map(|path| [Path::new("--config"), path]))
+            // Out of reach of Ctrl-C, which is meant for the command.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .with_context(|| {
+                format!("cannot run {SAMPLER}; install it beside gpuacct or on the PATH")
+            })?;
+        let mut output = BufReader::new(process.stdout.take().context("it has no output")?);
+        if output.read_line(&mut String::new())? == 0 {
+            bail!("{}", String::from_utf8_lossy(&process.wait_with_output()?.stderr).trim());
+        }
+        Ok(Self { process, output })
+    }
+
+    fn finish(mut self) -> Result<Vec<Record>> {
+        drop(self.process.stdin.take());
+        let mut text = String::new();
+        self.output.read_to_string(&mut text)?;
+        // A record is a header line and a line of JSON.
+        let lines: Vec<&str> = text.lines().collect();
+        Ok(lines
+            .chunks(2)
+            .map(|pair| Record::decode(pair.join("\n").as_bytes()))
+            .collect::<Result<_, _>>()?)
+    }
+}
+
+fn summarise(
+    records: &[Record],
+    command: &[OsString],
+    status: ExitStatus,
+    source: &Source,
+) -> Result<RunDetail> {
+    let mut store = Store::in_memory()?;
+    store.ingest(records)?;
+    let question = JobDetails { ids: vec![JobId::Plain(0)], clusters: vec![] };
+    let reply = store.answer(&source.site, &Viewer::Admin, &question.into_request())?;
+    let runs = JobDetails::answer_in(reply).unwrap_or_default();
+    let mut run = runs.into_iter().flatten().next().context("the sampler ended early")?;
+
+    let job = &mut run.summary.job;
+    job.name = Some(command.join(" ".as_ref()).to_string_lossy().into_owned());
+    job.user = filters::caller().name;
+    job.node_list = run.nodes.first().map(|node| node.node.clone());
+    job.state = Some(if status.success() { "COMPLETED" } else { "FAILED" }.into());
+    job.exit_code = Some(record::ExitCode::from_wait_status(status.into_raw().cast_unsigned()));
+    Ok(run)
+}

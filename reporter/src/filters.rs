@@ -1,0 +1,183 @@
+//! sacct's filter flags.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use gpuacct_analysis::hostlist;
+use gpuacct_analysis::job_id::JobId;
+use gpuacct_analysis::period::{Window, Zone};
+use gpuacct_store::query::{Filter, Person};
+
+use crate::output::clock_time;
+use crate::source::Source;
+use crate::{UsageError, timespec};
+
+const STATES: [(&str, &str); 13] = [
+    ("BF", "BOOT_FAIL"),
+    ("CA", "CANCELLED"),
+    ("CD", "COMPLETED"),
+    ("DL", "DEADLINE"),
+    ("F", "FAILED"),
+    ("NF", "NODE_FAIL"),
+    ("OOM", "OUT_OF_MEMORY"),
+    ("PR", "PREEMPTED"),
+    ("R", "RUNNING"),
+    ("RQ", "REQUEUED"),
+    ("RS", "RESIZING"),
+    ("S", "SUSPENDED"),
+    ("TO", "TIMEOUT"),
+];
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub struct When {
+    /// Count from this time, such as 2026-03-01, 09:00 or now-7days [default: midnight]
+    #[arg(short = 'S', long, alias = "start", value_name = "TIME")]
+    starttime: Option<String>,
+    /// Count up to this time, which is itself left out [default: now]
+    #[arg(short = 'E', long, alias = "end", value_name = "TIME")]
+    endtime: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Which {
+    /// These users, by name or uid [default: you; for root, everyone]
+    #[arg(short, long, aliases = ["users", "uid"], value_delimiter = ',', value_name = "LIST")]
+    user: Vec<String>,
+    /// Every user
+    #[arg(short, long, conflicts_with = "user")]
+    allusers: bool,
+    /// These accounts
+    #[arg(short = 'A', long, alias = "account", value_delimiter = ',', value_name = "LIST")]
+    accounts: Vec<String>,
+    /// These partitions
+    #[arg(short = 'r', long, value_delimiter = ',', value_name = "LIST")]
+    partition: Vec<String>,
+    /// These QOS
+    #[arg(short, long, value_delimiter = ',', value_name = "LIST")]
+    qos: Vec<String>,
+    #[command(flatten)]
+    clusters: Clusters,
+    /// These states, such as COMPLETED or CD
+    #[arg(short, long, value_delimiter = ',', value_name = "LIST", value_parser = state)]
+    state: Vec<String>,
+    /// Jobs that ran on any of these nodes, such as gpu[01-04]
+    #[arg(short = 'N', long, value_name = "LIST")]
+    nodelist: Option<String>,
+    /// These jobs, of any user and any time
+    #[arg(short, long, value_delimiter = ',', value_name = "LIST")]
+    jobs: Vec<JobId>,
+    /// Jobs with these names
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    name: Vec<String>,
+    /// sacct's -X, -D, -T and -L describe what gpuacct always does.
+    #[arg(short = 'X', short_aliases = ['D', 'T', 'L'], hide = true, action = clap::ArgAction::Count)]
+    _implied: u8,
+}
+
+#[derive(Args)]
+pub struct Clusters {
+    /// These clusters [default: all]
+    #[arg(short = 'M', long, alias = "cluster", value_delimiter = ',', value_name = "LIST")]
+    clusters: Vec<String>,
+}
+
+impl Clusters {
+    pub fn names(&self) -> Vec<String> {
+        if self.clusters == ["all"] { vec![] } else { self.clusters.clone() }
+    }
+}
+
+fn state(text: &str) -> Result<String, String> {
+    let is_it =
+        |(code, name): &&(&str, &str)| [code, name].iter().any(|s| s.eq_ignore_ascii_case(text));
+    let known = || format!("the states are {}", STATES.map(|(_, name)| name).join(", "));
+    STATES.iter().find(is_it).map(|(_, name)| name.to_string()).ok_or_else(known)
+}
+
+pub fn caller() -> Person {
+    let name = uzers::get_current_username().map(|name| name.to_string_lossy().into_owned());
+    Person { uid: uzers::get_current_uid(), name }
+}
+
+impl When {
+    pub fn window(&self, default_start_ms: i64, source: &Source) -> Result<Window> {
+        let parse = |flag, text: &Option<String>, default_ms| {
+            let Some(text) = text else { return Ok(default_ms) };
+            let time_ms = timespec::parse(text, source.now_ms, source.zone()).ok_or_else(|| {
+                UsageError(format!("{flag} `{text}` is not a time; write {}", timespec::FORMS))
+            })?;
+            anyhow::Ok(time_ms.clamp(0, Window::ALL_TIME.end_ms))
+        };
+        let start_ms = parse("-S", &self.starttime, default_start_ms)?;
+        let end_ms = parse("-E", &self.endtime, Window::ALL_TIME.end_ms)?;
+        if end_ms <= start_ms {
+            let (start, end) =
+                (clock_time(start_ms, source.zone()), clock_time(end_ms, source.zone()));
+            bail!(UsageError(format!(
+                "the window from {start} to {end} is empty; give an earlier -S"
+            )));
+        }
+        Ok(Window { start_ms, end_ms })
+    }
+
+    pub fn filter(&self, which: &Which, source: &Source) -> Result<Filter> {
+        let today_ms = source.zone().day_window(source.now_ms).start_ms;
+        which.filter(self.window(if which.jobs.is_empty() { today_ms } else { 0 }, source)?)
+    }
+}
+
+impl Which {
+    pub fn filter(&self, window: Window) -> Result<Filter> {
+        let is_open = self.allusers || !self.user.is_empty() || !self.jobs.is_empty();
+        let nodes = hostlist::expand(self.nodelist.as_deref().unwrap_or(""))
+            .map_err(|error| UsageError(format!("-N is not a list of nodes: {error}")))?;
+        Ok(Filter {
+            window,
+            owner: (!is_open && uzers::get_current_uid() != 0).then(caller),
+            users: self.user.clone(),
+            accounts: self.accounts.clone(),
+            partitions: self.partition.clone(),
+            qos: self.qos.clone(),
+            clusters: self.clusters.names(),
+            states: self.state.clone(),
+            nodes,
+            job_ids: self.jobs.clone(),
+            names: self.name.clone(),
+        })
+    }
+}
+
+/// The window and the filters, in words.
+pub fn describe(filter: &Filter, zone: &Zone) -> String {
+    let Window { start_ms, end_ms } = filter.window;
+    let end =
+        if end_ms == Window::ALL_TIME.end_ms { "now".into() } else { clock_time(end_ms, zone) };
+    let mut parts = vec![match start_ms {
+        0 => format!("up to {end}"),
+        _ => format!("from {} to {end} ({})", clock_time(start_ms, zone), zone.name()),
+    }];
+    if let Some(Person { uid, name }) = &filter.owner {
+        parts.push(format!(
+            "user {} only (-a is for everyone)",
+            name.clone().unwrap_or(uid.to_string())
+        ));
+    }
+    let job_ids = filter.job_ids.iter().map(JobId::to_string).collect();
+    for (noun, values) in [
+        ("user", &filter.users),
+        ("account", &filter.accounts),
+        ("partition", &filter.partitions),
+        ("QOS", &filter.qos),
+        ("cluster", &filter.clusters),
+        ("state", &filter.states),
+        ("node", &filter.nodes),
+        ("job", &job_ids),
+        ("name", &filter.names),
+    ] {
+        if !values.is_empty() {
+            parts.push(format!("{noun} {}", gpuacct_analysis::text::fit(&values.join(","), 60)));
+        }
+    }
+    parts.join(", ")
+}

@@ -1,0 +1,226 @@
+//! The fields of a run in full, and of each of its GPUs.
+
+use gpuacct_analysis::run::{GpuDetail, RunDetail};
+use gpuacct_analysis::usage::percent;
+use gpuacct_record::{Device, Fraction, GpuSegment, IdleStretches, Metrics, Point, Timeline};
+use serde_json::{Value, json};
+
+use crate::fields;
+use crate::output::{Cell, Field, Unit, field};
+
+/// No rule judges jobs yet, so the list is empty.
+pub fn findings<T: 'static>() -> Field<T> {
+    Field::nested("findings", |_| json!([]))
+}
+
+pub fn run() -> Vec<Field<RunDetail>> {
+    type F = Field<RunDetail>;
+    let mut fields: Vec<F> =
+        fields::run().into_iter().map(|f| f.within(|run: &RunDetail| Some(&run.summary))).collect();
+    let gpu_fields = gpu();
+    fields.extend([
+        F::new("sm_activity_percent", "SM activity", |run| {
+            Unit::Percent.of(sm_activity_percent(&run.metrics()))
+        }),
+        F::new("cpus", "AllocCPUS", |run| Unit::Whole.of_whole(run.summary.job.cpus)),
+        F::new("cpu_seconds", "TotalCPU", |run| seconds(run.host().cpu_ms)),
+        F::new("host_memory_bytes", "ReqMem", |run| {
+            Unit::Bytes.of_whole(run.summary.job.host_memory_bytes)
+        }),
+        F::new("peak_host_memory_bytes", "MaxRSS", |run| {
+            Unit::Bytes.of_whole(run.host().peak_memory_bytes)
+        }),
+        F::nested("gpus", move |run| {
+            run.gpus().map(|gpu| field::object(&gpu_fields, gpu)).collect()
+        }),
+        F::nested("unreported_nodes", |run| run.unreported_nodes().into()),
+        F::nested("notes", |run| super::notes::of(run).into()),
+        findings(),
+    ]);
+    fields
+}
+
+pub fn sm_activity_percent(metrics: &Metrics) -> Option<f64> {
+    percent(metrics.sm_active_ms?, metrics.gpm_ms?)
+}
+
+fn seconds(ms: Option<u64>) -> Cell {
+    Unit::Seconds.of(ms.map(|ms| ms as f64 / 1e3))
+}
+
+/// Zero over zero is not finite, and so becomes unknown.
+fn mean(sum: Option<u64>, ms: Option<u64>) -> Option<f64> {
+    Some(sum? as f64 / ms? as f64)
+}
+
+pub fn gpu() -> Vec<Field<GpuDetail>> {
+    type F = Field<GpuDetail>;
+    let mut fields = vec![
+        F::new("node", "Node", |gpu| gpu.node.clone()),
+        F::new("number", "GPU", |gpu| Unit::Whole.of_whole(Some(gpu.whole.number))),
+        F::new("gpu_type", "Type", |gpu| gpu.whole.gpu_type.clone()),
+    ];
+    fields.extend(
+        device().into_iter().map(|f| f.within(|gpu: &GpuDetail| gpu.whole.device.as_ref())),
+    );
+    fields.extend(fields::usage_of(|gpu: &GpuDetail| Some(&gpu.usage)));
+    fields.extend(stay().into_iter().map(|f| f.within(|gpu: &GpuDetail| Some(&gpu.whole))));
+    fields.extend(idle().into_iter().map(|f| f.within(|gpu: &GpuDetail| gpu.whole.idle.as_ref())));
+    fields.extend(
+        metrics().into_iter().map(|f| f.within(|gpu: &GpuDetail| Some(&gpu.whole.metrics))),
+    );
+    fields
+}
+
+fn device() -> Vec<Field<Device>> {
+    type F = Field<Device>;
+    let whole = |value: Option<u32>| Unit::Whole.of_whole(value);
+    vec![
+        F::new("uuid", "UUID", |d| d.uuid.clone()),
+        F::new("card_uuid", "MIG instance of", |d| d.card_uuid.clone()),
+        F::new("model", "Model", |d| d.model.clone()),
+        F::new("driver", "Driver", |d| d.driver.clone()),
+        F::new("vbios", "VBIOS", |d| d.vbios.clone()),
+        F::new("memory_total_bytes", "Usable memory", |d| Unit::Bytes.of_whole(d.memory_bytes)),
+        F::new("power_limit_watts", "Power limit, W", move |d| {
+            whole(d.power_limit_mw.map(|mw| mw / 1000))
+        }),
+        F::new("slowdown_temperature_celsius", "Slows down at, C", move |d| {
+            whole(d.slowdown_temperature_c)
+        }),
+        F::new("shutdown_temperature_celsius", "Shuts down at, C", move |d| {
+            whole(d.shutdown_temperature_c)
+        }),
+        F::new("memory_limit_temperature_celsius", "Memory's limit, C", move |d| {
+            whole(d.max_memory_temperature_c)
+        }),
+        F::new("max_sm_clock_mhz", "Top SM clock, MHz", move |d| whole(d.max_sm_clock_mhz)),
+    ]
+}
+
+fn stay() -> Vec<Field<GpuSegment>> {
+    type F = Field<GpuSegment>;
+    let xid = |xid: &gpuacct_record::Xid| json!({"time": xid.at_ms / 1000, "code": xid.code, "class": xid.class()});
+    vec![
+        F::new("share", "Share", |gpu| Unit::Amount.of(gpu.share.as_f64())),
+        F::new("shared", "Card is shared", |gpu| Cell::Flag(is_shared(gpu))),
+        F::new("energy_method", "Energy from", |gpu| gpu.energy_method.map(|method| method.name())),
+        F::new("lost", "Lost", |gpu| Cell::Flag(gpu.lost)),
+        F::nested("xids", move |gpu| gpu.xids.iter().map(xid).collect()),
+        F::nested("timeline", |gpu| gpu.timeline.as_ref().map_or(Value::Null, timeline)),
+    ]
+}
+
+pub fn is_shared(gpu: &GpuSegment) -> bool {
+    gpu.share != Fraction::ONE
+        || gpu.device.as_ref().is_some_and(|device| device.card_uuid.is_some())
+}
+
+fn idle() -> Vec<Field<IdleStretches>> {
+    type F = Field<IdleStretches>;
+    vec![
+        F::new("leading_idle_seconds", "Idle at the start", |idle| seconds(Some(idle.leading_ms))),
+        F::new("trailing_idle_seconds", "Idle at the end", |idle| seconds(Some(idle.trailing_ms))),
+        F::new("longest_idle_seconds", "Longest idle", |idle| seconds(Some(idle.longest_ms))),
+    ]
+}
+
+fn metrics() -> Vec<Field<Metrics>> {
+    type F = Field<Metrics>;
+    let share = |part, ms| Unit::Percent.of(mean(part, ms).map(|fraction| 100.0 * fraction));
+    let rate = |bytes, ms| Unit::BytesPerSecond.of(mean(bytes, ms).map(|per_ms| 1e3 * per_ms));
+    let thousandths = |value: Option<u64>| value.map(|value| value as f64 / 1e3);
+    vec![
+        F::new("idle_with_memory_seconds", "Idle with memory held", |m| {
+            seconds(m.idle_with_memory_ms)
+        }),
+        F::new("sm_activity_percent", "SM", |m| Unit::Percent.of(sm_activity_percent(m))),
+        F::new("sm_occupancy_percent", "SM occupancy", move |m| share(m.sm_occupied_ms, m.gpm_ms)),
+        F::new("tensor_activity_percent", "Tensor activity", move |m| {
+            share(m.tensor_active_ms, m.gpm_ms)
+        }),
+        F::new("memory_bandwidth_percent", "Memory bandwidth", move |m| {
+            share(m.dram_active_ms, m.gpm_ms)
+        }),
+        F::new("memory_busy_percent", "Memory busy", move |m| {
+            share(m.memory_busy_ms, m.memory_util_ms)
+        }),
+        F::new("pcie_tx_bytes", "PCIe sent", |m| Unit::Bytes.of_whole(m.pcie_tx_bytes)),
+        F::new("pcie_rx_bytes", "PCIe received", |m| Unit::Bytes.of_whole(m.pcie_rx_bytes)),
+        F::new("pcie_tx_bytes_per_second", "PCIe sending", move |m| {
+            rate(m.pcie_tx_bytes, m.pcie_ms)
+        }),
+        F::new("pcie_rx_bytes_per_second", "PCIe receiving", move |m| {
+            rate(m.pcie_rx_bytes, m.pcie_ms)
+        }),
+        F::new("nvlink_tx_bytes", "NVLink sent", |m| Unit::Bytes.of_whole(m.nvlink_tx_bytes)),
+        F::new("nvlink_rx_bytes", "NVLink received", |m| Unit::Bytes.of_whole(m.nvlink_rx_bytes)),
+        F::new("nvlink_tx_bytes_per_second", "NVLink sending", move |m| {
+            rate(m.nvlink_tx_bytes, m.nvlink_ms)
+        }),
+        F::new("nvlink_rx_bytes_per_second", "NVLink receiving", move |m| {
+            rate(m.nvlink_rx_bytes, m.nvlink_ms)
+        }),
+        F::new("mean_power_watts", "Mean W", |m| Unit::Rounded.of(mean(m.energy_mj, m.energy_ms))),
+        F::new("peak_power_watts", "Peak W", move |m| {
+            Unit::Rounded.of(thousandths(m.peak_power_mw))
+        }),
+        F::new("integrated_power_joules", "Energy by power", move |m| {
+            Unit::Joules.of(thousandths(m.power_integral_mj))
+        }),
+        F::new("energy_disagrees", "Counter and power differ", |m| {
+            super::notes::energy_disagrees(m).map(Cell::Flag)
+        }),
+        F::new("mean_temperature_celsius", "Mean C", |m| {
+            Unit::Rounded.of(mean(m.temperature_sum_c_ms, m.temperature_ms))
+        }),
+        F::new("peak_temperature_celsius", "Peak C", |m| {
+            Unit::Whole.of_whole(m.peak_temperature_c)
+        }),
+        F::new("peak_memory_temperature_celsius", "Memory's peak C", |m| {
+            Unit::Whole.of_whole(m.peak_memory_temperature_c)
+        }),
+        F::new("mean_sm_clock_mhz", "Mean SM clock, MHz", |m| {
+            Unit::Rounded.of(mean(m.sm_clock_kilocycles, m.sm_clock_ms))
+        }),
+        F::new("throttled_power_cap_seconds", "Power-capped", |m| {
+            seconds(m.throttled_power_cap_ms)
+        }),
+        F::new("throttled_sw_thermal_seconds", "Slowed by heat (software)", |m| {
+            seconds(m.throttled_sw_thermal_ms)
+        }),
+        F::new("throttled_hw_thermal_seconds", "Slowed by heat (hardware)", |m| {
+            seconds(m.throttled_hw_thermal_ms)
+        }),
+        F::new("throttled_power_brake_seconds", "Power brake", |m| {
+            seconds(m.throttled_power_brake_ms)
+        }),
+        F::new("ecc_corrected_errors", "Corrected ECC errors", |m| {
+            Unit::Whole.of_whole(m.ecc_corrected_errors)
+        }),
+        F::new("ecc_uncorrected_errors", "Uncorrected ECC errors", |m| {
+            Unit::Whole.of_whole(m.ecc_uncorrected_errors)
+        }),
+        F::new("pcie_replays", "PCIe replays", |m| Unit::Whole.of_whole(m.pcie_replays)),
+        F::new("nvlink_errors", "NVLink errors", |m| Unit::Whole.of_whole(m.nvlink_errors)),
+    ]
+}
+
+fn timeline(timeline: &Timeline) -> Value {
+    let channel =
+        |value: fn(&Point) -> Option<u8>| timeline.points.iter().map(value).collect::<Value>();
+    let traffic = |point: &Point| {
+        point.peak_traffic_log.map(|log| (f64::from(log) / 6.0).exp2().round() - 1.0)
+    };
+    json!({
+        "step_seconds": timeline.step_s,
+        "gpu_util_percent": channel(|point| point.busy_percent),
+        "sm_activity_percent": channel(|point| point.sm_percent),
+        "peak_gpu_util_percent": channel(|point| point.peak_busy_percent),
+        "peak_memory_percent": channel(|point| point.peak_memory_percent),
+        "peak_power_percent": channel(|point| point.peak_power_percent),
+        "peak_temperature_celsius": channel(|point| point.peak_temperature_c),
+        "peak_traffic_bytes_per_second": timeline.points.iter().map(traffic).collect::<Value>(),
+        "throttled": timeline.points.iter().map(|point| point.throttle_bits.map(|bits| bits != 0)).collect::<Value>(),
+    })
+}

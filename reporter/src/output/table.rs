@@ -1,0 +1,82 @@
+//! Columns padded with spaces. Styles are stripped unless the output is a colour terminal.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use gpuacct_analysis::period::Zone;
+use gpuacct_analysis::text;
+
+use super::{Cell, Unit};
+
+pub const BOLD: Style = Style::new().bold();
+
+/// The limits that users know from reportseff.
+pub fn score_style(percent: f64) -> Style {
+    match percent {
+        ..20.0 => AnsiColor::Red.on_default(),
+        80.0.. => AnsiColor::Green.on_default(),
+        _ => Style::new(),
+    }
+}
+
+pub struct Table {
+    widths: Vec<usize>,
+    right_aligned: Vec<bool>,
+    rows: Vec<Vec<(String, Style)>>,
+    /// Longer text is cut short.
+    max_text_columns: Option<usize>,
+}
+
+impl Table {
+    pub fn new(columns: usize, max_text_columns: Option<usize>) -> Self {
+        Self {
+            widths: vec![0; columns],
+            right_aligned: vec![false; columns],
+            rows: vec![],
+            max_text_columns,
+        }
+    }
+
+    pub fn header<'a>(&mut self, titles: impl IntoIterator<Item = &'a str>) {
+        self.push(titles.into_iter().map(|title| (title.to_owned(), BOLD)).collect());
+    }
+
+    pub fn row(&mut self, cells: &[Cell], style: Style, zone: &Zone) {
+        let mut row = Vec::new();
+        for (cell, right_aligned) in cells.iter().zip(&mut self.right_aligned) {
+            *right_aligned |= cell.is_quantity();
+            row.push(match cell {
+                Cell::Text(words) if let Some(most) = self.max_text_columns => {
+                    (text::fit(words, most), style)
+                }
+                Cell::Number(percent, Unit::Score) if style.is_plain() => {
+                    (cell.for_people(zone), score_style(*percent))
+                }
+                _ => (cell.for_people(zone), style),
+            });
+        }
+        self.push(row);
+    }
+
+    fn push(&mut self, row: Vec<(String, Style)>) {
+        for ((words, _), width) in row.iter().zip(&mut self.widths) {
+            *width = text::width(words).max(*width);
+        }
+        self.rows.push(row);
+    }
+
+    pub fn write(&self, out: &mut dyn Write, indent: &str) -> io::Result<()> {
+        for row in &self.rows {
+            let mut line = indent.to_owned();
+            for (((words, style), width), &right) in
+                row.iter().zip(&self.widths).zip(&self.right_aligned)
+            {
+                let gap = " ".repeat(width - text::width(words));
+                let (before, after) = if right { (&*gap, "") } else { ("", &*gap) };
+                line += &format!("{before}{style}{words}{style:#}{after}  ");
+            }
+            writeln!(out, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! Slurm's number → its GRES row → device file → minor → UUID. What does not resolve is unmeasured.
+
+use gpuacct_record::{Device, Fraction};
+use serde::{Deserialize, Serialize};
+
+use crate::measure::{Binding, Card, Instance};
+use crate::slurm::gres::{Files, Row, Table};
+
+pub const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resource {
+    Gpu,
+    Shard,
+    Mps,
+}
+
+impl Resource {
+    pub const SHARES: [(Self, &str); 2] = [(Self::Shard, "shard"), (Self::Mps, "mps")];
+
+    pub fn named(name: &str) -> Option<Self> {
+        let mut all = [(Self::Gpu, "gpu")].into_iter().chain(Self::SHARES);
+        all.find(|(_, known)| *known == name).map(|(resource, _)| resource)
+    }
+
+    pub fn rows(self, table: &Table) -> &[Row] {
+        match self {
+            Self::Gpu => &table.gpus,
+            Self::Shard => &table.shards,
+            Self::Mps => &table.mps,
+        }
+    }
+}
+
+/// `count` of a resource, on the device at position `number` of that resource's rows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub resource: Resource,
+    pub number: u32,
+    pub count: u32,
+    /// Where Slurm itself knows the device by UUID.
+    pub uuid: Option<String>,
+}
+
+impl Claim {
+    pub fn whole(number: u32) -> Self {
+        Self { resource: Resource::Gpu, number, count: 1, uuid: None }
+    }
+
+    /// From the prolog's `SLURM_JOB_GPUS` and `CUDA_VISIBLE_DEVICES`, which list the same GPUs.
+    pub fn from_prolog(job_gpus: &str, visible: &str) -> Vec<Self> {
+        let is_uuid = |text: &&str| text.starts_with("GPU-") || text.starts_with("MIG-");
+        let (items, visible): (Vec<_>, Vec<_>) =
+            (job_gpus.split(',').collect(), visible.split(',').collect());
+        let claim = |(position, item): (usize, &&str)| {
+            let beside = visible.get(position).filter(|_| visible.len() == items.len());
+            let uuid = [Some(item), beside].into_iter().flatten().copied().find(is_uuid);
+            let number = item.parse().ok().or(uuid.map(|_| position as u32))?;
+            Some(Self { uuid: uuid.map(Into::into), ..Self::whole(number) })
+        };
+        items.iter().enumerate().filter_map(claim).collect()
+    }
+}
+
+/// What is known of the node's hardware.
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    pub table: Option<&'a Table>,
+    pub cards: &'a [Card],
+    /// The text of [`MIG_MINORS`].
+    pub mig_minors: &'a str,
+}
+
+type Found<'a> = (&'a Device, Option<&'a Instance>);
+
+impl<'a> Layout<'a> {
+    /// None for a share whose size is unknown.
+    pub fn bind(&self, claim: &Claim) -> Option<Binding> {
+        let row =
+            self.table.and_then(|table| claim.resource.rows(table).get(claim.number as usize));
+        let by_uuid = claim.uuid.as_ref().and_then(|uuid| self.by_uuid(uuid));
+        let found = by_uuid.or_else(|| self.by_files(&row?.files));
+        let share = match (claim.resource, row.map(|row| row.count)) {
+            (Resource::Gpu, _) => Fraction::ONE,
+            (_, Some(of)) if claim.count == of => Fraction::ONE,
+            (_, Some(of)) if (1..of).contains(&claim.count) => Fraction { parts: claim.count, of },
+            _ => return None,
+        };
+        // A share goes by the number and type of the GPU that it is part of.
+        let mut gpus = (0..).zip(self.table.map_or(&[][..], |table| &table.gpus));
+        let gpu = match claim.resource {
+            Resource::Gpu => row.map(|row| (claim.number, row)),
+            _ => gpus.find(|(_, gpu)| Some(&gpu.files) == row.map(|row| &row.files)),
+        };
+        let named_by_slurm = gpu.and_then(|(_, row)| row.gpu_type.clone());
+        Some(Binding {
+            number: gpu.map_or(claim.number, |(number, _)| number),
+            gpu_type: named_by_slurm.or_else(|| type_of(found?.0)),
+            share,
+            device: found.map(|(device, _)| device.clone()),
+            gpu_instance_id: found.and_then(|(_, instance)| Some(instance?.gpu_instance_id)),
+        })
+    }
+
+    /// Every card, and every MIG instance.
+    pub fn devices(&self) -> impl Iterator<Item = Found<'a>> + use<'a> {
+        self.cards.iter().flat_map(|card| {
+            let instances =
+                card.instances.iter().map(|instance| (&instance.device, Some(instance)));
+            std::iter::once((&card.device, None)).chain(instances)
+        })
+    }
+
+    /// Also takes the older `MIG-<card's UUID>/<GPU instance>/<compute instance>`.
+    pub fn by_uuid(&self, uuid: &str) -> Option<Found<'a>> {
+        let old_form = |device: &Device, instance: &Instance| {
+            let Instance { gpu_instance_id, compute_instance_id, .. } = instance;
+            Some(format!(
+                "MIG-{}/{gpu_instance_id}/{compute_instance_id}",
+                device.card_uuid.as_ref()?
+            ))
+        };
+        self.devices().find(|&(device, instance)| {
+            device.uuid == uuid
+                || instance.and_then(|i| old_form(device, i)).as_deref() == Some(uuid)
+        })
+    }
+
+    fn by_files(&self, files: &Files) -> Option<Found<'a>> {
+        let minor = files.minor?;
+        let mut on_card = self.devices().filter(|(device, _)| device.minor == Some(minor));
+        on_card.find(|(_, instance)| match instance {
+            None => files.caps.is_empty(),
+            Some(instance) => {
+                self.cap_of(minor, instance).is_some_and(|cap| files.caps.contains(&cap))
+            }
+        })
+    }
+
+    /// The N of the compute instance's `/dev/nvidia-caps/nvidia-capN`.
+    fn cap_of(&self, minor: u32, instance: &Instance) -> Option<u32> {
+        let Instance { gpu_instance_id: gi, compute_instance_id: ci, .. } = instance;
+        if self.mig_minors.is_empty() {
+            // Containers can hide the file. This is how the driver fills it.
+            return Some(3 + 135 * minor + 9 * gi + 1 + ci);
+        }
+        let key = format!("gpu{minor}/gi{gi}/ci{ci}/access");
+        self.mig_minors.lines().find_map(|line| line.strip_prefix(&key)?.trim().parse().ok())
+    }
+}
+
+/// A short type for an untyped GRES: `NVIDIA A100-SXM4-80GB` is `a100`.
+pub fn type_of(device: &Device) -> Option<String> {
+    let model = device.model.as_ref()?.to_ascii_lowercase();
+    let (card, profile) = model.split_once(" mig ").map_or((&*model, None), |(c, p)| (c, Some(p)));
+    let is_brand = |word: &&str| ["", "nvidia", "tesla", "geforce"].contains(word);
+    let is_variant = |word: &&str| {
+        ["sxm", "pcie", "hbm", "generation"].iter().any(|start| word.starts_with(start))
+            || word.strip_suffix("gb").is_some_and(|size| size.parse::<u32>().is_ok())
+    };
+    let words =
+        card.split([' ', '-']).filter(|word| !is_brand(word)).take_while(|w| !is_variant(w));
+    let slices = device.card_fraction.map(|fraction| format!("{}g", fraction.parts));
+    let name = words.chain(profile.or(slices.as_deref())).collect::<Vec<_>>().join("_");
+    (!name.is_empty()).then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn card(minor: u32) -> Card {
+        let device =
+            Device { uuid: format!("GPU-{minor}"), minor: Some(minor), ..Device::default() };
+        Card { device, instances: vec![] }
+    }
+
+    fn row(minor: u32, count: u32, caps: &[u32]) -> Row {
+        Row { gpu_type: None, count, files: Files { minor: Some(minor), caps: caps.to_vec() } }
+    }
+
+    fn uuid(layout: Layout, claim: &Claim) -> Option<String> {
+        Some(layout.bind(claim)?.device?.uuid)
+    }
+
+    #[test]
+    fn a_number_is_a_row_and_never_a_minor_or_an_nvml_index() {
+        let table = Table { gpus: vec![row(2, 1, &[]), row(9, 1, &[])], ..Table::default() };
+        let layout =
+            Layout { table: Some(&table), cards: &[card(1), card(0), card(2)], mig_minors: "" };
+        assert_eq!(uuid(layout, &Claim::whole(0)).as_deref(), Some("GPU-2"));
+        assert_eq!(uuid(layout, &Claim::whole(1)), None, "no card has that minor");
+        assert_eq!(uuid(Layout { table: None, ..layout }, &Claim::whole(0)), None);
+    }
+
+    #[test]
+    fn a_uuid_from_the_prolog_needs_no_table() {
+        let claims = Claim::from_prolog("0,3", "GPU-1,GPU-0");
+        let layout = Layout { table: None, cards: &[card(0), card(1)], mig_minors: "" };
+        assert_eq!((claims[1].number, uuid(layout, &claims[1]).as_deref()), (3, Some("GPU-0")));
+    }
+
+    #[test]
+    fn a_shard_is_a_fraction_of_the_gpu_with_its_file() {
+        let gpus = vec![row(0, 1, &[]), row(1, 1, &[])];
+        let table = Table { gpus, shards: vec![row(1, 8, &[])], mps: vec![] };
+        let layout = Layout { table: Some(&table), cards: &[card(0), card(1)], mig_minors: "" };
+        let claim = Claim { resource: Resource::Shard, count: 3, ..Claim::whole(0) };
+        let binding = layout.bind(&claim).unwrap();
+        assert_eq!((binding.number, binding.share), (1, Fraction { parts: 3, of: 8 }));
+    }
+
+    #[test]
+    fn a_mig_instance_is_found_by_the_drivers_list_of_caps() {
+        let mut parent = card(0);
+        let device =
+            Device { uuid: "MIG-a".into(), card_uuid: Some("GPU-0".into()), ..card(0).device };
+        parent.instances.push(Instance { device, gpu_instance_id: 2, compute_instance_id: 0 });
+        let table = Table { gpus: vec![row(0, 1, &[500, 501])], ..Table::default() };
+        let mig_minors = "gpu0/gi2/access 500\ngpu0/gi2/ci0/access 501\n";
+        let layout = Layout { table: Some(&table), cards: &[parent], mig_minors };
+        assert_eq!(uuid(layout, &Claim::whole(0)).as_deref(), Some("MIG-a"));
+        assert_eq!(uuid(Layout { mig_minors: "", ..layout }, &Claim::whole(0)), None);
+        assert_eq!(layout.by_uuid("MIG-GPU-0/2/0").unwrap().0.uuid, "MIG-a");
+    }
+
+    #[test]
+    fn types_are_made_from_models() {
+        for (model, expected) in [
+            ("NVIDIA A100-SXM4-80GB", "a100"),
+            ("NVIDIA H100 80GB HBM3", "h100"),
+            ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", "h100_1g.10gb"),
+            ("Tesla V100S-PCIE-32GB", "v100s"),
+            ("NVIDIA GeForce RTX 3090", "rtx_3090"),
+        ] {
+            let device = Device { model: Some(model.into()), ..Device::default() };
+            assert_eq!(type_of(&device).as_deref(), Some(expected));
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Durations come from the boot clock, which never steps. The wall clock only labels them.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub wall_ms: i64,
+    pub boot_ms: i64,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let boot = clock_gettime(ClockId::Boottime);
+        Self {
+            wall_ms: wall.as_millis() as i64,
+            boot_ms: boot.tv_sec * 1000 + boot.tv_nsec / 1_000_000,
+        }
+    }
+
+    /// Changes only when the wall clock is stepped.
+    pub fn boot_time_ms(self) -> i64 {
+        self.wall_ms - self.boot_ms
+    }
+}

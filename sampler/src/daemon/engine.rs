@@ -1,0 +1,512 @@
+//! The daemon's state. [`Engine::handle`] only takes note of a message; [`Engine::advance`] then
+//! does, in a fixed order, whatever has become due.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::{fs, thread};
+
+use anyhow::Result;
+use gpuacct_analysis::period::Zone;
+use gpuacct_config::Config;
+use gpuacct_record::{NodeReport, Record};
+
+use super::Message;
+use super::checkpoint::Checkpoint;
+use super::hardware::Hardware;
+use super::inquiry::{self, Inquiry};
+use super::job::{Job, Key, Stage};
+use super::server::{self, Caller};
+use crate::clock::Moment;
+use crate::event::{Event, Kind, Reply};
+use crate::logger::{self, Complaint};
+use crate::measure::TICK_MS;
+use crate::nvml::Options;
+use crate::slurm::Slurm;
+use crate::spool::Spool;
+use crate::state_dir::StateDir;
+use crate::{deliver, host, summary, trust};
+
+/// A thread that is stuck in the kernel can outlive its process, so this is not done often.
+const REPLACE_EVERY_MS: i64 = 3_600_000;
+/// A hook is answered this long before it would give up.
+const REPLY_MARGIN_MS: i64 = 100;
+
+/// A hook, and what it is waiting for.
+struct Waiter {
+    caller: Caller,
+    job: Option<Key>,
+    kind: Kind,
+    until_ms: i64,
+}
+
+pub struct Engine {
+    node: String,
+    config: Config,
+    config_path: Option<PathBuf>,
+    zone: Zone,
+    saved: Checkpoint,
+    hardware: Hardware,
+    spool: Arc<Spool>,
+    messages: Sender<Message>,
+    delivery: Sender<()>,
+    waiters: Vec<Waiter>,
+    /// Inbox files that can go once their events are checkpointed.
+    handled_files: Vec<String>,
+    tick_ms: i64,
+    unsaved: bool,
+    inventory_due: bool,
+    /// A job has ended while NVML was stuck.
+    nvml_is_suspect: bool,
+    disk: Complaint,
+}
+
+impl Engine {
+    pub fn resume(
+        node: String,
+        config: Config,
+        config_path: Option<PathBuf>,
+        state: Arc<StateDir>,
+        messages: Sender<Message>,
+    ) -> Self {
+        let now_ms = Moment::now().boot_ms;
+        let mut saved = Checkpoint::load(&state);
+        let boot_id = host::boot_id();
+        if saved.boot_id != boot_id {
+            for job in &mut saved.jobs {
+                job.abandon(now_ms);
+                job.inquiry.node_rebooted(now_ms);
+            }
+            (saved.boot_id, saved.baselines, saved.replaced_ms) =
+                (boot_id, Default::default(), None);
+        }
+        if saved.slurm.conf.is_none() {
+            saved.slurm = Slurm::around(None);
+        }
+        let spool = Arc::new(Spool::new(state));
+        let mut engine = Self {
+            node,
+            zone: config.zone(),
+            config,
+            delivery: deliver::start(spool.clone(), config_path.clone()),
+            config_path,
+            saved,
+            hardware: Hardware::new(messages.clone()),
+            spool,
+            messages,
+            waiters: Vec::new(),
+            handled_files: Vec::new(),
+            tick_ms: now_ms,
+            unsaved: true,
+            inventory_due: true,
+            nvml_is_suspect: false,
+            disk: Complaint::default(),
+        };
+        engine.doubt_unanchored_jobs(now_ms);
+        engine
+    }
+
+    pub fn slurm(&self) -> &Slurm {
+        &self.saved.slurm
+    }
+
+    pub fn handle(&mut self, message: Message) {
+        let now_ms = Moment::now().boot_ms;
+        match message {
+            Message::Hook(event, caller) => {
+                // Events from before this one may be waiting.
+                self.read_inbox(now_ms);
+                let job = self.note(&event, now_ms);
+                let until_ms = event.deadline_ms - REPLY_MARGIN_MS;
+                self.waiters.extend(caller.map(|caller| Waiter {
+                    caller,
+                    job,
+                    kind: event.kind,
+                    until_ms,
+                }));
+            }
+            Message::Attached(session) => {
+                self.hardware.attached(session, now_ms);
+                self.nvml_is_suspect = false;
+            }
+            Message::Table(table, slurmds) => self.hardware.table_loaded(table, slurmds, now_ms),
+            Message::Answer(key, answer) => {
+                if let Some(job) = self.saved.jobs.iter_mut().find(|job| job.key() == key) {
+                    job.hear(answer, self.hardware.table(), now_ms, &mut self.saved.outbox);
+                }
+            }
+            Message::Stop => {}
+        }
+    }
+
+    fn read_inbox(&mut self, now_ms: i64) {
+        for (name, event) in server::read_inbox(&self.spool.state) {
+            if !self.handled_files.contains(&name) {
+                // Its times and process ids are from before the reboot.
+                if event.boot_id == self.saved.boot_id {
+                    self.note(&event, now_ms);
+                }
+                self.handled_files.push(name);
+                self.unsaved = true;
+            }
+        }
+    }
+
+    /// Returns the job that the event is about.
+    fn note(&mut self, event: &Event, now_ms: i64) -> Option<Key> {
+        self.saved.slurm.clone_from(&event.slurm);
+        let stay = &event.stay;
+        let is_earlier = |job: &Job| job.key().0 == stay.job_id && job.meter.seen_by(event.at);
+        let mut open = self.saved.jobs.iter().position(|job| is_earlier(job) && job.is_open());
+
+        let new_claims = match &event.kind {
+            Kind::Prolog { .. }
+                if self.saved.jobs.iter().any(|job| job.key() == (stay.job_id, stay.seen_ms)) =>
+            {
+                None
+            }
+            Kind::Prolog { claims } => Some(Some(claims.clone())),
+            Kind::StepStart { may_be_new: true, .. }
+                if open.is_none_or(|at| self.saved.jobs[at].stage != Stage::Running) =>
+            {
+                Some(None)
+            }
+            _ => None,
+        };
+        if let Some(claims) = new_claims {
+            // The same id again is a new run, so the old one's epilog never came.
+            open.into_iter().for_each(|at| self.saved.jobs[at].abandon(now_ms));
+            self.admit(Job::new(stay.clone(), claims, event.at, &self.zone), now_ms);
+            open = Some(self.saved.jobs.len() - 1);
+        }
+
+        let Some(job) = open.map(|at| &mut self.saved.jobs[at]) else {
+            if matches!(event.kind, Kind::Epilog { .. }) && !self.saved.jobs.iter().any(is_earlier)
+            {
+                self.note_unseen_job(event, now_ms);
+            }
+            return None;
+        };
+        match event.kind {
+            Kind::StepStart { step: Some(step), is_anchor, .. } => {
+                job.step_started(step, is_anchor);
+                self.unsaved |= is_anchor;
+            }
+            Kind::StepEnd { step: Some(step), .. } => job.step_ended(step),
+            Kind::Epilog { exit_code } => job.end(event.at.boot_ms, exit_code, now_ms),
+            Kind::ExternEnd => job.end(event.at.boot_ms, None, now_ms),
+            _ => {}
+        }
+        self.unsaved |= !job.is_open();
+        Some(job.key())
+    }
+
+    fn admit(&mut self, mut job: Job, now_ms: i64) {
+        if let Ok((config, _)) = trust::load_config(self.config_path.as_deref()) {
+            (self.zone, self.config) = (config.zone(), config);
+        }
+        self.watch_slurmd(now_ms);
+        self.hardware.forget_failures();
+        job.inquiry = Inquiry::open(&job.meter.stay, now_ms);
+        self.saved.jobs.push(job);
+        self.unsaved = true;
+    }
+
+    /// An epilog without a prolog: nothing was measured, but Slurm can still say what was held.
+    fn note_unseen_job(&mut self, event: &Event, now_ms: i64) {
+        let mut job = Job::new(event.stay.clone(), None, event.at, &self.zone);
+        // The epilog of a requeued run has the next run's count.
+        job.meter.stay.restart_count = None;
+        job.claims_are_final = true;
+        job.end(event.at.boot_ms, None, now_ms);
+        self.admit(job, now_ms);
+    }
+
+    fn watch_slurmd(&mut self, now_ms: i64) {
+        if self.hardware.notice_slurmd_restart() {
+            self.inventory_due = true;
+            self.doubt_unanchored_jobs(now_ms);
+        }
+    }
+
+    /// An epilog may have been missed, and these jobs have no process that would show it.
+    fn doubt_unanchored_jobs(&mut self, now_ms: i64) {
+        let doubtful = self.saved.jobs.iter_mut().filter(|job| job.is_open() && !job.has_anchor());
+        doubtful.for_each(|job| job.inquiry.ask_by(now_ms));
+    }
+
+    /// Returns when it should be called again, on the boot clock.
+    pub fn advance(&mut self) -> i64 {
+        let now_ms = Moment::now().boot_ms;
+        let is_midnight =
+            |job: &Job| job.stage == Stage::Running && now_ms > job.meter.midnight_ms();
+        let is_tick = now_ms >= self.tick_ms || self.saved.jobs.iter().any(is_midnight);
+        if is_tick {
+            self.tick_ms = now_ms + TICK_MS;
+            self.read_inbox(now_ms);
+            self.watch_slurmd(now_ms);
+            for job in self.saved.jobs.iter_mut().filter(|job| job.stage == Stage::Running) {
+                job.check_steps(now_ms);
+                job.read_host();
+                let has_anchor = job.has_anchor();
+                job.inquiry.keep_up(has_anchor, now_ms);
+            }
+        }
+        self.prepare(now_ms);
+        let is_preparing = self.hardware.is_preparing(now_ms);
+        self.bind(is_preparing, now_ms);
+        self.read_cards(is_tick);
+
+        let now_ms = Moment::now().boot_ms;
+        self.report(is_tick, is_preparing, now_ms);
+        self.release();
+        let draft = (self.unsaved || !self.saved.outbox.is_empty())
+            .then(|| self.saved.draft(&self.spool.state));
+        self.answer_hooks(is_preparing, now_ms);
+        self.ask_slurm(now_ms);
+        if let Some(draft) = draft {
+            self.persist(draft.and_then(|draft| draft.commit()));
+        }
+
+        let jobs = self.saved.jobs.iter().map(Job::wake_ms);
+        let wake_ms = jobs
+            .chain(self.waiters.iter().map(|waiter| waiter.until_ms))
+            .fold(self.tick_ms, i64::min);
+        // What is due but must wait for the hardware is woken by its message.
+        if is_preparing { wake_ms.max(now_ms + 20) } else { wake_ms }
+    }
+
+    fn prepare(&mut self, now_ms: i64) {
+        if self.inventory_due || self.saved.jobs.iter().any(|job| job.stage != Stage::Closed) {
+            self.hardware.want_table(&self.saved.slurm, &self.node, now_ms);
+        }
+        if self.inventory_due || self.saved.jobs.iter().any(Job::needs_nvml) {
+            self.hardware.want_session(&self.config.sampler.nvml_library, now_ms);
+        }
+    }
+
+    fn bind(&mut self, is_preparing: bool, now_ms: i64) {
+        if self.hardware.awaits_table(now_ms) {
+            return;
+        }
+        let is_due = |job: &Job| {
+            job.stage != Stage::Closed
+                && (job.needs_binding || job.is_open() && job.has_unresolved_gpus())
+        };
+        for at in 0..self.saved.jobs.len() {
+            let job = &mut self.saved.jobs[at];
+            if job.stage != Stage::Closed && job.needs_detail(self.hardware.table()) {
+                job.inquiry.hurry(now_ms);
+            }
+            if !is_due(job) {
+                continue;
+            }
+            self.hardware.with_layout(|layout| job.bind(layout));
+            let is_final = !is_preparing || !job.is_open();
+            let problem = (is_final && job.has_unresolved_gpus()).then(|| self.hardware.trouble());
+            if let Some(why) = problem.as_ref().filter(|_| job.meter.problem.is_none()) {
+                log::warn!("job {} has GPUs that are not measured: {why}", job.key().0);
+            }
+            job.meter.problem = problem;
+            self.doubt_rivals(at, now_ms);
+        }
+    }
+
+    /// Slurm gives a GPU to one job at a time, so an earlier holder has probably gone.
+    fn doubt_rivals(&mut self, at: usize, now_ms: i64) {
+        let (earlier, rest) = self.saved.jobs.split_at_mut(at);
+        let is_rival =
+            |job: &&mut Job| job.stage == Stage::Running && job.meter.collides_with(&rest[0].meter);
+        earlier.iter_mut().filter(is_rival).for_each(|job| job.inquiry.hurry(now_ms));
+    }
+
+    fn read_cards(&mut self, is_tick: bool) {
+        let at = Moment::now();
+        let Checkpoint { jobs, baselines, .. } = &mut self.saved;
+        let waits_for = |job: &Job, is_kind: fn(&Kind) -> bool| {
+            self.waiters.iter().any(|waiter| waiter.job == Some(job.key()) && is_kind(&waiter.kind))
+        };
+        let wants_summary = |kind: &Kind| matches!(kind, Kind::StepEnd { wants_summary: true, .. });
+        let is_due = |job: &Job| {
+            job.needs_first_reading()
+                || job.needs_last_reading()
+                || job.stage == Stage::Running && (is_tick || waits_for(job, wants_summary))
+        };
+        let due: Vec<bool> = jobs.iter().map(is_due).collect();
+
+        if let Some(session) = self.hardware.session() {
+            let readings = session.read(at, |uuid| {
+                let holders = || jobs.iter().zip(&due).filter(|(job, _)| job.holds(uuid));
+                let gpus =
+                    holders().flat_map(|(job, _)| &job.meter.gpus).filter(|gpu| gpu.is_on(uuid));
+                holders().any(|(_, &is_due)| is_due).then(|| Options {
+                    per_process: holders().count() > 1
+                        || gpus.clone().any(|gpu| gpu.provisional || !gpu.binding.is_whole_card()),
+                    job_starts: holders().any(|(job, _)| job.needs_first_reading()),
+                    unhurried: is_tick && self.waiters.is_empty(),
+                })
+            });
+            let were_holders: Vec<bool> = jobs.iter().map(Job::needs_nvml).collect();
+            for (job, _) in jobs.iter_mut().zip(&due).filter(|(_, is_due)| **is_due) {
+                if job.needs_first_reading()
+                    && waits_for(job, |kind| matches!(kind, Kind::Prolog { .. }))
+                {
+                    job.meter.begin_at(at.boot_ms, &self.zone);
+                }
+                job.check_suspension(at.boot_ms);
+                job.before_last_reading(at.boot_ms);
+            }
+            let holders = jobs.iter_mut().zip(were_holders).filter(|(_, was_holder)| *was_holder);
+            let mut meters: Vec<_> = holders.map(|(job, _)| &mut job.meter).collect();
+            for (card, reading) in &readings {
+                baselines.credit(card, reading, &mut meters, &self.zone);
+            }
+            for (uuid, xid) in session.take_xids() {
+                meters.iter_mut().for_each(|meter| meter.note_xid(&uuid, xid));
+            }
+            session.rest(|uuid| jobs.iter().any(|job| job.holds(uuid)));
+        }
+        baselines.retain(|uuid| jobs.iter().any(|job| job.holds(uuid)));
+        for (job, _) in
+            jobs.iter_mut().zip(due).filter(|(job, is_due)| *is_due && job.stage == Stage::Running)
+        {
+            job.meter.advance(at.boot_ms, &self.zone);
+        }
+    }
+
+    fn report(&mut self, is_tick: bool, is_preparing: bool, now_ms: i64) {
+        let Checkpoint { jobs, outbox, slurm, .. } = &mut self.saved;
+        for job in jobs.iter_mut() {
+            let is_held = self.waiters.iter().any(|waiter| waiter.job == Some(job.key()));
+            let is_starting = job.needs_binding || is_preparing && is_held;
+            if job.stage != Stage::Running || !is_starting && (is_tick || !job.meter.has_reported())
+            {
+                let awaits_detail = job.needs_binding || job.needs_detail(self.hardware.table());
+                let was_stage = job.stage;
+                job.report(awaits_detail, now_ms, &self.zone, outbox);
+                self.nvml_is_suspect |= job.stage != was_stage && !job.claims.is_empty();
+            }
+        }
+        let before = jobs.len();
+        jobs.retain(|job| !job.is_finished());
+        self.unsaved |= jobs.len() != before;
+
+        if self.inventory_due && !is_preparing {
+            self.inventory_due = false;
+            let from_jobs =
+                jobs.iter().map(|job| job.meter.stay.cluster.clone()).find(|c| !c.is_empty());
+            if let Some((cluster, gpus)) =
+                from_jobs.or_else(|| slurm.cluster_name()).zip(self.hardware.inventory())
+            {
+                let (node, observed_ms) = (self.node.clone(), Moment::now().wall_ms);
+                outbox.push(Record::Node(NodeReport { cluster, node, observed_ms, gpus }));
+            }
+        }
+    }
+
+    /// Before the epilog is answered, so that the site's own epilog can reset the cards.
+    fn release(&mut self) {
+        if self.is_in_use() || self.hardware.release() {
+            self.nvml_is_suspect = false;
+        }
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.saved.jobs.iter().any(Job::needs_nvml) || self.inventory_due && !self.nvml_is_suspect
+    }
+
+    /// Only a new process gets rid of a thread that is stuck in NVML.
+    pub fn must_be_replaced(&mut self) -> bool {
+        let now_ms = Moment::now().boot_ms;
+        let is_allowed = self.saved.replaced_ms.is_none_or(|ms| now_ms - ms >= REPLACE_EVERY_MS);
+        let is_due =
+            self.nvml_is_suspect && is_allowed && self.waiters.is_empty() && !self.disk.is_raised();
+        if is_due {
+            log::warn!("a call into NVML has not returned, so a new sampler takes over");
+            self.saved.replaced_ms = Some(now_ms);
+        }
+        is_due
+    }
+
+    fn answer_hooks(&mut self, is_preparing: bool, now_ms: i64) {
+        let jobs = &self.saved.jobs;
+        let job_of = |waiter: &Waiter| jobs.iter().find(|job| Some(job.key()) == waiter.job);
+        let must_wait = |waiter: &Waiter| match waiter.kind {
+            Kind::Prolog { .. } => is_preparing,
+            _ => is_preparing && job_of(waiter).is_some_and(Job::needs_last_reading),
+        };
+        for waiter in
+            self.waiters.extract_if(.., |waiter| now_ms >= waiter.until_ms || !must_wait(waiter))
+        {
+            let mut reply = Reply::default();
+            match (&waiter.kind, job_of(&waiter)) {
+                (Kind::StepEnd { wants_summary: true, .. }, Some(job))
+                    if self.config.sampler.job_summary =>
+                {
+                    reply.summary = summary::lines(&job.meter, &job.typed_id().to_string());
+                }
+                (Kind::StepStart { .. } | Kind::StepEnd { .. }, _) => {}
+                _ => reply.notices = logger::take_notices(),
+            }
+            waiter.caller.reply(&reply);
+        }
+    }
+
+    fn ask_slurm(&mut self, now_ms: i64) {
+        if self.hardware.awaits_table(now_ms) {
+            return;
+        }
+        let table = self.hardware.table();
+        for job in &mut self.saved.jobs {
+            if !job.had_prolog && table.is_some_and(|table| table.gpus.is_empty()) {
+                // A node without GPUs has nothing to ask about.
+                (job.claims_are_final, job.inquiry) = (true, Inquiry::default());
+            }
+            if job.inquiry.claim(now_ms) {
+                let (key, prolog_gpus) =
+                    (job.key(), job.needs_detail(table).then_some(job.claims.len()));
+                let (slurm, node, messages) =
+                    (self.saved.slurm.clone(), self.node.clone(), self.messages.clone());
+                thread::spawn(move || {
+                    drop(messages.send(Message::Answer(
+                        key,
+                        inquiry::ask(&slurm, key.0, &node, prolog_gpus),
+                    )));
+                });
+            }
+        }
+    }
+
+    /// With a full disk, everything stays in memory and is tried again at each tick.
+    fn persist(&mut self, checkpointed: std::io::Result<()>) {
+        let state = &self.spool.state;
+        self.unsaved = checkpointed.is_err();
+        if checkpointed.is_ok() {
+            self.handled_files.drain(..).for_each(|name| drop(fs::remove_file(state.path(&name))));
+        }
+        let mut result = checkpointed.and_then(|()| state.sync(""));
+        if !self.saved.outbox.is_empty() {
+            result = self.spool.take_in(&mut self.saved.outbox).and(result);
+            let _ = self.delivery.send(());
+            // So that an idle node's checkpoint does not keep old records.
+            self.unsaved |= self.saved.jobs.is_empty();
+        }
+        match result {
+            Ok(()) => self.disk.clear(),
+            Err(error) => self.disk.raise(format!(
+                "records wait in memory, since {} cannot be written: {error}",
+                state.shown("").display()
+            )),
+        }
+    }
+
+    /// Takes a last reading, so that the next sampler has little to bridge.
+    pub fn stop(&mut self) -> Result<()> {
+        self.read_cards(true);
+        let checkpointed = self.saved.draft(&self.spool.state).and_then(|draft| draft.commit());
+        self.persist(checkpointed);
+        log::info!("stopping");
+        anyhow::ensure!(!self.disk.is_raised(), "the last checkpoint could not be written");
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! The two things that are slow to get: an NVML session, and slurmd's GRES table.
+
+use std::path::Path;
+use std::sync::mpsc::Sender;
+use std::thread;
+
+use anyhow::Result;
+use gpuacct_record::InventoryItem;
+
+use super::Message;
+use crate::bind::{self, Claim, Layout};
+use crate::host::Process;
+use crate::nvml::Session;
+use crate::slurm::{Slurm, gres};
+
+/// Without persistence mode, starting NVML takes seconds. After this, nothing waits for it.
+const PATIENCE_MS: i64 = 10_000;
+const RETRY_MS: i64 = 60_000;
+
+/// Times are on the boot clock.
+#[derive(Default)]
+enum Slot<T> {
+    #[default]
+    Empty,
+    Loading {
+        since_ms: i64,
+    },
+    Ready(T),
+    Failed {
+        at_ms: i64,
+        why: String,
+    },
+}
+
+impl<T> Slot<T> {
+    /// Whether the caller should start loading.
+    fn claim(&mut self, now_ms: i64) -> bool {
+        let is_due = match self {
+            Self::Empty => true,
+            Self::Failed { at_ms, .. } => now_ms - *at_ms >= RETRY_MS,
+            Self::Loading { .. } | Self::Ready(_) => false,
+        };
+        if is_due {
+            *self = Self::Loading { since_ms: now_ms };
+        }
+        is_due
+    }
+
+    fn fill(&mut self, result: Result<T>, now_ms: i64) {
+        *self = result
+            .map_or_else(|e| Self::Failed { at_ms: now_ms, why: format!("{e:#}") }, Self::Ready);
+    }
+
+    fn forget_failure(&mut self) {
+        if matches!(self, Self::Failed { .. }) {
+            *self = Self::Empty;
+        }
+    }
+
+    fn is_awaited(&self, now_ms: i64) -> bool {
+        matches!(self, Self::Loading { since_ms } if now_ms - since_ms < PATIENCE_MS)
+    }
+
+    fn trouble(&self, what: &str) -> Option<String> {
+        match self {
+            Self::Failed { why, .. } => Some(why.clone()),
+            Self::Loading { .. } => Some(format!("{what} has not answered")),
+            Self::Empty | Self::Ready(_) => None,
+        }
+    }
+}
+
+pub struct Hardware {
+    messages: Sender<Message>,
+    session: Slot<Session>,
+    table: Slot<gres::Table>,
+    slurmds: Vec<Process>,
+}
+
+impl Hardware {
+    pub fn new(messages: Sender<Message>) -> Self {
+        Self { messages, session: Slot::Empty, table: Slot::Empty, slurmds: Vec::new() }
+    }
+
+    pub fn want_session(&mut self, library: &Path, now_ms: i64) {
+        if self.session.claim(now_ms) {
+            let (library, messages) = (library.to_owned(), self.messages.clone());
+            thread::spawn(move || {
+                drop(messages.send(Message::Attached(Session::attach(&library))))
+            });
+        }
+    }
+
+    pub fn want_table(&mut self, slurm: &Slurm, node: &str, now_ms: i64) {
+        if self.table.claim(now_ms) {
+            let (slurm, node, messages) = (slurm.clone(), node.to_owned(), self.messages.clone());
+            thread::spawn(move || {
+                let table = slurm.gres_table(&node);
+                drop(messages.send(Message::Table(table, Process::slurmds())));
+            });
+        }
+    }
+
+    pub fn attached(&mut self, session: Result<Session>, now_ms: i64) {
+        self.session.fill(session, now_ms);
+    }
+
+    pub fn table_loaded(&mut self, table: Result<gres::Table>, slurmds: Vec<Process>, now_ms: i64) {
+        self.table.fill(table, now_ms);
+        self.slurmds = slurmds;
+    }
+
+    /// A new job deserves a new try.
+    pub fn forget_failures(&mut self) {
+        self.session.forget_failure();
+        self.table.forget_failure();
+        if self.slurmds.is_empty() && matches!(self.table, Slot::Ready(_)) {
+            self.table = Slot::Empty;
+        }
+    }
+
+    /// slurmd numbers its GPUs when it starts, so the table holds for as long as it lives,
+    /// whatever happens to gres.conf meanwhile.
+    pub fn notice_slurmd_restart(&mut self) -> bool {
+        let restarted = self.slurmds.iter().any(|slurmd| !slurmd.is_alive());
+        if restarted {
+            self.slurmds.clear();
+            self.table = Slot::Empty;
+            self.session().map(Session::identify);
+        }
+        restarted
+    }
+
+    pub fn awaits_table(&self, now_ms: i64) -> bool {
+        self.table.is_awaited(now_ms)
+    }
+
+    pub fn is_preparing(&self, now_ms: i64) -> bool {
+        self.session.is_awaited(now_ms) || self.awaits_table(now_ms)
+    }
+
+    pub fn session(&mut self) -> Option<&mut Session> {
+        if let Slot::Ready(session) = &mut self.session { Some(session) } else { None }
+    }
+
+    pub fn table(&self) -> Option<&gres::Table> {
+        if let Slot::Ready(table) = &self.table { Some(table) } else { None }
+    }
+
+    /// Why a GPU might not resolve.
+    pub fn trouble(&self) -> String {
+        (self.session.trouble("NVML").or_else(|| self.table.trouble("slurmd -G"))).unwrap_or_else(
+            || "no card that answers has its device file; compare gres.conf with nvidia-smi".into(),
+        )
+    }
+
+    pub fn with_layout<T>(&mut self, look: impl FnOnce(Layout) -> T) -> T {
+        let cards = self.session().map(Session::cards).unwrap_or_default();
+        let has_mig = cards.iter().any(|card| !card.instances.is_empty());
+        let mig_minors = has_mig.then(|| std::fs::read_to_string(bind::MIG_MINORS).ok()).flatten();
+        look(Layout {
+            table: self.table(),
+            cards: &cards,
+            mig_minors: &mig_minors.unwrap_or_default(),
+        })
+    }
+
+    /// None without a driver.
+    pub fn inventory(&mut self) -> Option<Vec<InventoryItem>> {
+        self.session()?;
+        Some(self.with_layout(|layout| {
+            let count = layout.table.map_or(0, |table| table.gpus.len() as u32);
+            let managed: Vec<_> =
+                (0..count).filter_map(|n| layout.bind(&Claim::whole(n))).collect();
+            let item = |(device, _)| {
+                let binding =
+                    managed.iter().find(|binding| binding.device.as_ref() == Some(device));
+                InventoryItem {
+                    number: binding.map(|binding| binding.number),
+                    gpu_type: binding.map_or_else(|| bind::type_of(device), |b| b.gpu_type.clone()),
+                    device: device.clone(),
+                }
+            };
+            layout.devices().map(item).collect()
+        }))
+    }
+
+    /// Lets go of NVML, since an attached client blocks GPU resets. False if a call is stuck.
+    pub fn release(&mut self) -> bool {
+        if matches!(self.session, Slot::Loading { .. })
+            || self.session().is_some_and(Session::is_stuck)
+        {
+            return false;
+        }
+        match std::mem::take(&mut self.session) {
+            Slot::Ready(session) => session.detach(),
+            _ => true,
+        }
+    }
+}

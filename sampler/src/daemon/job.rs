@@ -1,0 +1,290 @@
+//! One job on this node, from its first hook until Slurm has said how it ended.
+
+use std::path::Path;
+
+use gpuacct_analysis::job_id::JobId;
+use gpuacct_analysis::period::Zone;
+use gpuacct_record::{ExitCode, JobFacts, Record, Status, Stay};
+use serde::{Deserialize, Serialize};
+
+use super::inquiry::Inquiry;
+use crate::bind::{Claim, Layout};
+use crate::clock::Moment;
+use crate::host::{CGROUP_ROOT, HostMeter, Process};
+use crate::measure::{GpuMeter, StayMeter, TICK_MS};
+use crate::slurm::gres::Table;
+use crate::spool::Outbox;
+
+const SNAPSHOT_MS: i64 = 30_000;
+/// How long a job that seems over waits for its epilog, for a last reading, or for Slurm's word
+/// on what it held.
+const GRACE_MS: i64 = 10_000;
+/// A last reading that comes sooner than this after the end marks the end itself.
+const PROMPT_MS: i64 = 1_000;
+
+/// The job id, and when it was first seen.
+pub type Key = (u32, i64);
+
+/// Times are on the boot clock.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub meter: StayMeter,
+    pub stage: Stage,
+    pub claims: Vec<Claim>,
+    pub had_prolog: bool,
+    /// Slurm has nothing to add to `claims`.
+    pub claims_are_final: bool,
+    pub needs_binding: bool,
+    pub inquiry: Inquiry,
+    /// The latest that Slurm has said.
+    pub facts: Option<JobFacts>,
+    steps: Vec<Step>,
+    host: HostMeter,
+    looked_suspended: bool,
+    snapshot_due_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Running,
+    /// It seems over, but an epilog may still come.
+    Fading {
+        status: Status,
+        until_ms: i64,
+    },
+    /// Slurm has ended it.
+    Ending {
+        needs_reading: bool,
+        until_ms: i64,
+    },
+    /// Its last segment has gone out.
+    Closed,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Step {
+    process: Process,
+    is_anchor: bool,
+    tasks_ended: bool,
+}
+
+impl Job {
+    /// `claims` are the prolog's, if there was one.
+    pub fn new(stay: Stay, claims: Option<Vec<Claim>>, at: Moment, zone: &Zone) -> Self {
+        Self {
+            meter: StayMeter::new(stay, at, zone),
+            stage: Stage::Running,
+            had_prolog: claims.is_some(),
+            claims: claims.unwrap_or_default(),
+            claims_are_final: false,
+            needs_binding: true,
+            inquiry: Inquiry::default(),
+            facts: None,
+            steps: Vec::new(),
+            host: HostMeter::default(),
+            looked_suspended: false,
+            snapshot_due_ms: at.boot_ms,
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        (self.meter.stay.job_id, self.meter.stay.seen_ms)
+    }
+
+    pub fn typed_id(&self) -> JobId {
+        let (array, het) =
+            self.facts.as_ref().map_or((None, None), |facts| (facts.array, facts.het));
+        JobId::new(self.meter.stay.job_id, array, het)
+    }
+
+    /// Whether hooks with its id are still about this run.
+    pub fn is_open(&self) -> bool {
+        matches!(self.stage, Stage::Running | Stage::Fading { .. })
+    }
+
+    pub fn needs_last_reading(&self) -> bool {
+        matches!(self.stage, Stage::Ending { needs_reading: true, .. })
+    }
+
+    pub fn needs_first_reading(&self) -> bool {
+        let is_new = |gpu: &GpuMeter| gpu.since_ms.is_none() && gpu.binding.device.is_some();
+        self.stage == Stage::Running && self.meter.gpus.iter().any(is_new)
+    }
+
+    pub fn needs_nvml(&self) -> bool {
+        !self.claims.is_empty() && (self.is_open() || self.needs_last_reading())
+    }
+
+    pub fn holds(&self, card_uuid: &str) -> bool {
+        self.needs_nvml() && self.meter.gpus.iter().any(|gpu| gpu.is_on(card_uuid))
+    }
+
+    /// Whether the prolog alone cannot tell what the job holds here.
+    pub fn needs_detail(&self, table: Option<&Table>) -> bool {
+        let is_ambiguous = |table: &Table| table.has_shares() || table.has_several_types();
+        !self.claims_are_final && (!self.had_prolog || table.is_none_or(is_ambiguous))
+    }
+
+    pub fn has_unresolved_gpus(&self) -> bool {
+        self.meter.gpus.iter().any(|gpu| gpu.binding.device.is_none())
+    }
+
+    /// A GPU that is already being measured keeps its meter.
+    pub fn bind(&mut self, layout: Layout) {
+        self.needs_binding = false;
+        let provisional = !self.claims_are_final && layout.table.is_none_or(Table::has_shares);
+        let mut old = std::mem::take(&mut self.meter.gpus);
+        for binding in self.claims.iter().filter_map(|claim| layout.bind(claim)) {
+            let is_same = |gpu: &GpuMeter| match (&gpu.binding.device, &binding.device) {
+                (Some(known), Some(found)) => known.uuid == found.uuid,
+                (known, _) => known.is_some() && gpu.binding.number == binding.number,
+            };
+            let mut gpu = match old.iter().position(is_same) {
+                Some(position) => old.swap_remove(position),
+                None => GpuMeter::new(binding.clone()),
+            };
+            (gpu.binding.number, gpu.binding.share) = (binding.number, binding.share);
+            // Once it has been credited, a missing table does not make it doubtful again.
+            gpu.provisional = provisional && gpu.total.measured_ms.is_none();
+            self.meter.gpus.push(gpu);
+        }
+        self.meter.gpus.sort_by_key(|gpu| gpu.binding.number);
+        self.meter.gpus.dedup_by_key(|gpu| gpu.binding.number);
+    }
+
+    pub fn step_started(&mut self, process: Process, is_anchor: bool) {
+        if self.steps.iter().all(|step| step.process != process) {
+            self.steps.push(Step { process, is_anchor, tasks_ended: false });
+        }
+    }
+
+    pub fn step_ended(&mut self, process: Process) {
+        self.step_started(process, false);
+        self.read_host();
+        self.steps
+            .iter_mut()
+            .filter(|step| step.process == process)
+            .for_each(|s| s.tasks_ended = true);
+    }
+
+    pub fn has_anchor(&self) -> bool {
+        self.steps.iter().any(|step| step.is_anchor)
+    }
+
+    pub fn read_host(&mut self) {
+        for step in &self.steps {
+            if !self.host.is_placed() {
+                self.host.place(&step.process.step_cgroups());
+            }
+        }
+        self.meter.host = self.host.read(Path::new(CGROUP_ROOT));
+    }
+
+    /// Notices an end that no hook announced.
+    pub fn check_steps(&mut self, now_ms: i64) {
+        let gone: Vec<Step> = self.steps.extract_if(.., |step| !step.process.is_alive()).collect();
+        if gone.iter().any(|step| step.is_anchor) {
+            let ended = gone.iter().any(|step| step.is_anchor && step.tasks_ended);
+            self.fade(if ended { Status::Ended } else { Status::Lost }, now_ms);
+        }
+    }
+
+    /// No hook tells of a suspension, and users can stop their own processes, so only Slurm's
+    /// word starts one. An interval counts as suspended only if it was so at both ends.
+    pub fn check_suspension(&mut self, now_ms: i64) {
+        let looks_suspended = self.steps.iter().any(|step| step.process.tasks_look_suspended());
+        if !looks_suspended {
+            self.meter.set_suspended(false);
+        } else if !self.looked_suspended {
+            self.inquiry.ask_by(now_ms);
+        }
+        self.looked_suspended = looks_suspended;
+    }
+
+    pub fn confirm_suspension(&mut self) {
+        self.meter.set_suspended(self.looked_suspended);
+    }
+
+    /// Stops the job at its last sign of life.
+    pub fn fade(&mut self, status: Status, now_ms: i64) {
+        if self.stage == Stage::Running {
+            self.meter.end_ms = Some(self.meter.alive_ms);
+            self.stage = Stage::Fading { status, until_ms: now_ms + GRACE_MS };
+        }
+    }
+
+    /// For a job that is certainly over, and whose end was missed.
+    pub fn abandon(&mut self, now_ms: i64) {
+        self.fade(Status::Lost, now_ms);
+        if let Stage::Fading { until_ms, .. } | Stage::Ending { until_ms, .. } = &mut self.stage {
+            *until_ms = now_ms;
+        }
+    }
+
+    pub fn end(&mut self, at_ms: i64, exit_code: Option<ExitCode>, now_ms: i64) {
+        self.meter.end_ms = Some(at_ms.max(self.meter.alive_ms));
+        self.meter.exit_code = exit_code;
+        // Much later, the cards' counters hold too much that is not this job's.
+        let needs_reading =
+            now_ms - at_ms < GRACE_MS && self.meter.gpus.iter().any(|gpu| gpu.since_ms.is_some());
+        self.stage = Stage::Ending { needs_reading, until_ms: now_ms + GRACE_MS };
+    }
+
+    pub fn before_last_reading(&mut self, at_ms: i64) {
+        if let Stage::Ending { needs_reading, .. } = &mut self.stage {
+            *needs_reading = false;
+            self.meter.end_ms =
+                self.meter.end_ms.map(|end| if at_ms - end < PROMPT_MS { at_ms } else { end });
+        }
+    }
+
+    /// Sends out what is due: a snapshot, a finished day, or the last segment.
+    pub fn report(&mut self, awaits_detail: bool, now_ms: i64, zone: &Zone, outbox: &mut Outbox) {
+        let status = match self.stage {
+            Stage::Running if now_ms < self.snapshot_due_ms && !self.meter.has_complete_day() => {
+                return;
+            }
+            Stage::Running if self.meter.is_suspended() => Status::Suspended,
+            Stage::Running => Status::Running,
+            Stage::Fading { status, until_ms } if now_ms >= until_ms => status,
+            Stage::Ending { needs_reading, until_ms }
+                if now_ms >= until_ms || !(needs_reading || awaits_detail) =>
+            {
+                Status::Ended
+            }
+            _ => return,
+        };
+        if status.is_over() {
+            self.meter.advance(now_ms, zone);
+            self.stage = Stage::Closed;
+            self.inquiry.job_closed(now_ms);
+        } else if self.meter.has_complete_day() {
+            // So that silent nodes, too, are counted up to midnight.
+            self.inquiry.refresh(now_ms);
+        }
+        // A young job changes quickly, and has the most to lose in a crash.
+        let age_ms = now_ms - self.meter.start_ms;
+        self.snapshot_due_ms = now_ms + (age_ms / 4).clamp(1, SNAPSHOT_MS - TICK_MS / 2);
+        if !self.claims.is_empty() {
+            self.meter
+                .take_segments(status)
+                .into_iter()
+                .for_each(|s| outbox.push(Record::Segment(s)));
+        }
+    }
+
+    /// When it next needs attention, apart from ticks.
+    pub fn wake_ms(&self) -> i64 {
+        let own_ms = match self.stage {
+            Stage::Running => self.meter.midnight_ms().saturating_add(1),
+            Stage::Fading { until_ms, .. } | Stage::Ending { until_ms, .. } => until_ms,
+            Stage::Closed => i64::MAX,
+        };
+        own_ms.min(self.inquiry.wake_ms())
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.stage == Stage::Closed && self.inquiry.is_idle()
+    }
+}

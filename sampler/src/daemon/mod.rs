@@ -1,0 +1,122 @@
+//! The node's one sampler process.
+//!
+//! One thread owns all state. Whatever can block (NVML, Slurm, the database) runs elsewhere and
+//! reports back as a [`Message`].
+
+mod checkpoint;
+mod engine;
+mod hardware;
+mod inquiry;
+mod job;
+mod server;
+
+use std::io;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::clock::Moment;
+use crate::event::Event;
+use crate::host::{self, Process};
+use crate::nvml::Session;
+use crate::slurm::{Slurm, gres};
+use crate::state_dir::{LOCK, StateDir};
+use crate::{logger, trust};
+use engine::Engine;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// This node's name in Slurm [default: the short host name]
+    #[arg(long)]
+    node: Option<String>,
+    /// Leave the caller's session, and log to sampler.log in the state_dir
+    #[arg(long)]
+    detach: bool,
+}
+
+enum Message {
+    Hook(Box<Event>, Option<server::Caller>),
+    Attached(Result<Session>),
+    /// With the slurmd processes for which the table holds.
+    Table(Result<gres::Table>, Vec<Process>),
+    Answer(job::Key, Result<Box<inquiry::Answer>>),
+    Stop,
+}
+
+/// Starts a detached daemon, which exits at once if the node already has one.
+pub(crate) fn spawn(node: &str, config: Option<&Path>, slurm: &Slurm) -> io::Result<Child> {
+    let mut command = Command::new(program()?);
+    command.args(["daemon", "--detach", "--node", node]);
+    command.args(config.into_iter().flat_map(|path| [Path::new("--config"), path]));
+    command.env_clear().envs(slurm.conf.iter().map(|conf| ("SLURM_CONF", conf)));
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}
+
+/// The file that is at this program's path now, which after an upgrade is a new one.
+fn program() -> io::Result<String> {
+    let path = std::env::current_exe()?.to_string_lossy().into_owned();
+    Ok(path.trim_end_matches(" (deleted)").to_owned())
+}
+
+pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
+    if options.detach {
+        let _ = rustix::process::setsid();
+        // slurmd's children inherit its immunity to the OOM killer.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "0");
+    }
+    let config_path = config_path.map(std::path::absolute).transpose()?;
+    let (config, skipped) = trust::load_config(config_path.as_deref())?;
+    let node = options.node.clone().unwrap_or_else(host::short_name);
+    let state = Arc::new(StateDir::open(&config.sampler.state_dir(&node))?);
+    std::env::set_current_dir("/")?;
+
+    let lock = StateDir::options().write(true).create(true).open(state.path(LOCK))?;
+    if lock.try_lock().is_err() {
+        bail!("a sampler is already running in {}", state.shown("").display());
+    }
+    logger::start(options.detach.then(|| state.clone()));
+    log::info!("gpuacct-sampler {} starts on {node}", env!("CARGO_PKG_VERSION"));
+    skipped.iter().for_each(|problem| log::info!("measuring all the same: {problem}"));
+
+    let (sender, messages) = mpsc::channel();
+    forward_signals(sender.clone())?;
+    let mut engine =
+        Engine::resume(node.clone(), config, config_path.clone(), state.clone(), sender.clone());
+    server::listen(&state, sender).inspect_err(|error| log::error!("{error:#}"))?;
+
+    loop {
+        let wake_ms = engine.advance();
+        if state.is_gone() || engine.must_be_replaced() {
+            break;
+        }
+        let wait = Duration::from_millis((wake_ms - Moment::now().boot_ms).try_into().unwrap_or(0));
+        match messages.recv_timeout(wait) {
+            Ok(Message::Stop) => return engine.stop(),
+            Ok(message) => engine.handle(message),
+            Err(_) => {}
+        }
+    }
+    // A thread that is stuck in the driver would keep the lock even after the process exits.
+    engine.stop()?;
+    lock.unlock()?;
+    if options.detach && !state.is_gone() {
+        spawn(&node, config_path.as_deref(), engine.slurm())?;
+    }
+    // Exit handlers would call into the driver.
+    signal_hook::low_level::exit(1)
+}
+
+fn forward_signals(messages: mpsc::Sender<Message>) -> Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP])
+        .context("cannot catch signals")?;
+    std::thread::spawn(move || {
+        for _ in signals.forever().filter(|&signal| signal != SIGHUP) {
+            let _ = messages.send(Message::Stop);
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! Where events come in: a socket that only root can use, and the inbox.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Message;
+use crate::event::{Event, Reply};
+use crate::state_dir::{INBOX, SOCKET, StateDir};
+use crate::trust;
+
+const MAX_EVENT_BYTES: u64 = 1 << 20;
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// A hook that is waiting for its reply.
+pub struct Caller(UnixStream);
+
+impl Caller {
+    pub fn reply(mut self, reply: &Reply) {
+        let line = serde_json::to_string(reply).unwrap_or_default() + "\n";
+        // A hook that has given up has left its event in the inbox, which is harmless.
+        let _ = self.0.write_all(line.as_bytes());
+    }
+}
+
+pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
+    let _ = fs::remove_file(state.path(SOCKET));
+    let listener = UnixListener::bind(state.path(SOCKET))
+        .with_context(|| format!("cannot listen on {}", state.shown(SOCKET).display()))?;
+    thread::spawn(move || {
+        for stream in listener.incoming() {
+            match stream.map_err(Into::into).and_then(receive) {
+                Ok(message) => drop(messages.send(message)),
+                Err(error) => {
+                    log::info!("a request was refused: {error:#}");
+                    thread::sleep(Duration::from_millis(10));
+                }
+            }
+        }
+    });
+    Ok(())
+}
+
+fn receive(stream: UnixStream) -> Result<Message> {
+    let uid = rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw();
+    ensure!(trust::is_ours(uid), "it came from uid {uid}");
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    let mut line = String::new();
+    BufReader::new((&stream).take(MAX_EVENT_BYTES)).read_line(&mut line)?;
+    Ok(Message::Hook(serde_json::from_str(&line)?, Some(Caller(stream))))
+}
+
+/// Oldest first, with their file names. The caller removes them once they are checkpointed.
+pub fn read_inbox(state: &StateDir) -> Vec<(String, Event)> {
+    let read = |name: String| match serde_json::from_slice(&state.read(&name).ok()?) {
+        Ok(event) => Some((name, event)),
+        Err(error) => {
+            state.set_aside(&name, &error.to_string());
+            None
+        }
+    };
+    state.list(INBOX).unwrap_or_default().into_iter().filter_map(read).collect()
+}

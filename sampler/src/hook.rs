@@ -1,0 +1,157 @@
+//! The short-lived process that the plugin runs. It turns Slurm's environment into an event, hands
+//! that to the daemon, and starts the daemon if it is missing.
+//!
+//! What it prints goes to slurmd's log, but for lines that start with `> `, which are the user's.
+
+use std::env;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Child;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use gpuacct_record::Stay;
+
+use crate::bind::Claim;
+use crate::clock::Moment;
+use crate::event::{Event, Kind, Reply};
+use crate::host::{self, Process};
+use crate::slurm::Slurm;
+use crate::state_dir::{INBOX, LOG, SOCKET, StateDir};
+use crate::{daemon, trust};
+
+#[derive(clap::Args)]
+pub struct Options {
+    hook: Hook,
+    #[arg(long)]
+    job: u32,
+    #[arg(long, default_value_t = 1750)]
+    timeout_ms: u32,
+    #[arg(long)]
+    summary: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Hook {
+    Prolog,
+    ExternStart,
+    BatchStart,
+    StepStart,
+    StepEnd,
+    ExternEnd,
+    Epilog,
+}
+
+pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
+    let Some(event) = event(options, config_path) else { return Ok(()) };
+    let job_id = options.job;
+    let context = || format!("job {job_id} may go unmeasured");
+    let (config, skipped) = trust::load_config(config_path).with_context(context)?;
+    if options.hook == Hook::Prolog {
+        skipped.iter().for_each(|problem| println!("measuring all the same: {problem}"));
+    }
+    let state =
+        StateDir::open(&config.sampler.state_dir(&event.stay.node)).with_context(context)?;
+
+    // A daemon started from inside a step would be in the job's cgroups.
+    let is_vital =
+        !matches!(event.kind, Kind::StepEnd { .. } | Kind::StepStart { may_be_new: false, .. });
+    let reply = match hand_over(&event, &state, is_vital) {
+        Ok(reply) => reply,
+        Err(_) if !is_vital => return Ok(()),
+        Err(error) => {
+            let name = format!("{INBOX}/{}-{job_id}", event.at.wall_ms);
+            state
+                .draft(&name, &serde_json::to_vec(&event)?)
+                .and_then(|d| d.commit())
+                .with_context(context)?;
+            let log = state.shown(LOG);
+            bail!(
+                "job {job_id} waits in the inbox for the sampler ({error}); see {}",
+                log.display()
+            );
+        }
+    };
+    reply.notices.iter().for_each(|line| println!("{line}"));
+    reply.summary.iter().for_each(|line| println!("> {line}"));
+    Ok(())
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn parsed<T: std::str::FromStr>(name: &str) -> Option<T> {
+    variable(name)?.parse().ok()
+}
+
+/// None if this hook has nothing to tell.
+fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
+    let at = Moment::now();
+    let step = Process::parent_of_this();
+    let slurm = Slurm::around(step);
+    let start = |is_anchor, may_be_new| Kind::StepStart { step, is_anchor, may_be_new };
+    let kind = match options.hook {
+        Hook::Prolog => {
+            let visible = variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+            Kind::Prolog { claims: Claim::from_prolog(&variable("SLURM_JOB_GPUS")?, &visible) }
+        }
+        Hook::ExternStart => start(true, slurm.may_skip_prologs()),
+        Hook::BatchStart => start(true, true),
+        Hook::StepStart => start(false, false),
+        Hook::StepEnd => Kind::StepEnd { step, wants_summary: options.summary },
+        Hook::ExternEnd => slurm.may_skip_prologs().then_some(Kind::ExternEnd)?,
+        Hook::Epilog => Kind::Epilog { exit_code: parsed("SLURM_JOB_EXIT_CODE2") },
+    };
+    let stay = Stay {
+        cluster: variable("SLURM_CLUSTER_NAME").unwrap_or_default(),
+        job_id: options.job,
+        node: variable("SLURMD_NODENAME").unwrap_or_else(host::short_name),
+        seen_ms: at.wall_ms,
+        restart_count: parsed("SLURM_JOB_RESTART_COUNT"),
+        slurm_start_s: parsed("SLURM_JOB_START_TIME").filter(|&start_s| start_s > 0),
+        uid: parsed("SLURM_JOB_UID"),
+        user: variable("SLURM_JOB_USER"),
+        account: variable("SLURM_JOB_ACCOUNT"),
+        partition: variable("SLURM_JOB_PARTITION"),
+        node_list: variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST")),
+    };
+    let deadline_ms = at.boot_ms + i64::from(options.timeout_ms);
+    let config = config.map(Path::to_owned);
+    Some(Event { at, boot_id: host::boot_id(), deadline_ms, config, slurm, stay, kind })
+}
+
+/// Tries again if the daemon dies in the middle.
+fn hand_over(event: &Event, state: &StateDir, may_start: bool) -> io::Result<Reply> {
+    const MAX_STARTS: u32 = 5;
+    let (mut started, mut starts): (Option<Child>, _) = (None, 0);
+    loop {
+        let error = match exchange(event, state) {
+            Ok(reply) => return Ok(reply),
+            Err(error) => error,
+        };
+        if !may_start || Moment::now().boot_ms >= event.deadline_ms {
+            return Err(error);
+        }
+        let is_starting =
+            started.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)));
+        if !is_starting && starts < MAX_STARTS {
+            started = Some(daemon::spawn(&event.stay.node, event.config.as_deref(), &event.slurm)?);
+            starts += 1;
+        }
+        std::thread::sleep(Duration::from_millis(starts.pow(2).into()));
+    }
+}
+
+fn exchange(event: &Event, state: &StateDir) -> io::Result<Reply> {
+    let mut stream = UnixStream::connect(state.path(SOCKET))?;
+    let left_ms = (event.deadline_ms - Moment::now().boot_ms).max(1);
+    stream.set_read_timeout(Some(Duration::from_millis(left_ms.unsigned_abs())))?;
+    stream.write_all(&[serde_json::to_vec(event)?, vec![b'\n']].concat())?;
+    let mut line = String::new();
+    BufReader::new(stream)
+        .read_line(&mut line)
+        .map_err(|_| io::Error::other("it did not answer"))?;
+    Ok(serde_json::from_str(&line)?)
+}

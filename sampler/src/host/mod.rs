@@ -1,0 +1,18 @@
+//! What the kernel says about a job's processes.
+
+mod cgroup;
+mod process;
+
+pub use cgroup::{CGROUP_ROOT, HostMeter};
+pub use process::{Owners, Process};
+
+/// Changes at every reboot, after which boot-clock times and process ids mean nothing.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// Slurm's default name for this node.
+pub fn short_name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,151 @@
+//! Processes, and the jobs that they belong to.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::cgroup::{self, CGROUP_ROOT, Membership};
+
+/// A process id together with its start time, since ids are reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pid: u32,
+    start_ticks: u64,
+}
+
+struct Stat {
+    state: char,
+    parent: u32,
+    start_ticks: u64,
+}
+
+fn read(pid: u32, file: &str) -> Option<String> {
+    let bytes = fs::read(format!("/proc/{pid}/{file}")).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn stat(pid: u32) -> Option<Stat> {
+    // The command's name comes before these, and can hold anything.
+    let text = read(pid, "stat")?;
+    let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
+    Some(Stat {
+        state: fields.first()?.chars().next()?,
+        parent: fields.get(1)?.parse().ok()?,
+        start_ticks: fields.get(19)?.parse().ok()?,
+    })
+}
+
+fn membership(pid: u32) -> Vec<Membership> {
+    cgroup::parse_membership(&read(pid, "cgroup").unwrap_or_default())
+}
+
+impl Process {
+    pub fn find(pid: u32) -> Option<Self> {
+        stat(pid).map(|stat| Self { pid, start_ticks: stat.start_ticks })
+    }
+
+    pub fn parent_of_this() -> Option<Self> {
+        Self::find(std::os::unix::process::parent_id())
+    }
+
+    pub fn slurmds() -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        (entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+            .filter(|&pid| {
+                read(pid, "comm").is_some_and(|name| name == "slurmd\n") && is_roots(pid)
+            })
+            .filter_map(Self::find)
+            .collect()
+    }
+
+    pub fn program(self) -> Option<std::path::PathBuf> {
+        fs::read_link(format!("/proc/{}/exe", self.pid)).ok()
+    }
+
+    pub fn is_alive(self) -> bool {
+        stat(self.pid).is_some_and(|stat| stat.start_ticks == self.start_ticks && stat.state != 'Z')
+    }
+
+    fn children(self) -> Vec<u32> {
+        let list = read(self.pid, &format!("task/{}/children", self.pid)).unwrap_or_default();
+        list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// For a slurmstepd: the cgroups that it and its first task are in.
+    pub fn step_cgroups(self) -> Vec<Membership> {
+        self.children().into_iter().take(1).chain([self.pid]).flat_map(membership).collect()
+    }
+
+    /// For a slurmstepd: whether its first task is stopped or frozen. Users can cause that too.
+    pub fn tasks_look_suspended(self) -> bool {
+        self.children().first().is_some_and(|&task| {
+            stat(task).is_some_and(|stat| stat.state == 'T')
+                || cgroup::is_frozen(Path::new(CGROUP_ROOT), &membership(task))
+        })
+    }
+}
+
+/// Finds the job of a process, and remembers it a while: the driver names processes that have
+/// just ended.
+#[derive(Default)]
+pub struct Owners(HashMap<u32, (Option<u32>, Instant)>);
+
+impl Owners {
+    const MEMORY: Duration = Duration::from_secs(10);
+
+    pub fn of(&mut self, pid: u32) -> Option<u32> {
+        if let Some((job_id, _)) = self.0.get(&pid).filter(|(_, at)| at.elapsed() < Self::MEMORY) {
+            return *job_id;
+        }
+        let job_id = job_by_cgroup(pid).or_else(|| job_by_ancestry(pid));
+        let job_id = job_id.or_else(|| self.0.get(&pid).filter(|_| stat(pid).is_none())?.0);
+        self.0.retain(|_, (_, at)| at.elapsed() < 2 * Self::MEMORY);
+        self.0.insert(pid, (job_id, Instant::now()));
+        job_id
+    }
+}
+
+/// From Slurm 26.05 the cgroup is not named by job id, but its step's slurmstepd is in it.
+fn job_by_cgroup(pid: u32) -> Option<u32> {
+    membership(pid).iter().find_map(|membership| {
+        let (job, step) = membership.job_and_step()?;
+        let by_name = job.rsplit('/').next()?.strip_prefix("job_").and_then(|id| id.parse().ok());
+        by_name.or_else(|| {
+            let members =
+                fs::read_to_string(format!("{CGROUP_ROOT}{job}/{}/slurm/cgroup.procs", step?));
+            members.ok()?.lines().find_map(|pid| job_of_slurmstepd(pid.parse().ok()?))
+        })
+    })
+}
+
+fn job_by_ancestry(pid: u32) -> Option<u32> {
+    let parent = |&pid: &u32| stat(pid).map(|stat| stat.parent).filter(|&parent| parent > 1);
+    std::iter::successors(parent(&pid), parent).take(64).find_map(job_of_slurmstepd)
+}
+
+/// Anyone can take slurmstepd's title, so the process must be root's.
+fn job_of_slurmstepd(pid: u32) -> Option<u32> {
+    let title = read(pid, "cmdline")?;
+    let job_id = title.strip_prefix("slurmstepd: [")?.split('.').next()?.parse().ok()?;
+    is_roots(pid).then_some(job_id)
+}
+
+/// By real uid, which running a setuid program does not change.
+fn is_roots(pid: u32) -> bool {
+    read(pid, "status").is_some_and(|status| status.lines().any(|l| l.starts_with("Uid:\t0\t")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_pid_is_not_the_same_process() {
+        let this = Process::find(std::process::id()).unwrap();
+        assert!(this.is_alive());
+        assert!(!Process { start_ticks: this.start_ticks + 1, ..this }.is_alive());
+    }
+}

@@ -1,0 +1,48 @@
+//! The command line of `gpuacct-sampler`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use gpuacct_sampler::{daemon, hook, standalone};
+
+/// Measures the GPUs of each Slurm job on this node. The SPANK plugin starts it as needed.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The config file [default: $GPUACCT_CONFIG, else /etc/gpuacct/gpuacct.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run this node's sampler until it gets SIGTERM
+    Daemon(daemon::Options),
+    /// Pass an event from the plugin to the sampler
+    #[command(hide = true)]
+    Hook(hook::Options),
+    /// Measure for `gpuacct run`, until standard input is closed
+    #[command(hide = true)]
+    Measure,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let config = gpuacct_config::locate(cli.config.as_deref());
+    let result = match cli.command {
+        Command::Daemon(options) => daemon::run(&options, config.as_deref()),
+        Command::Hook(options) => hook::run(&options, config.as_deref()),
+        Command::Measure => standalone::run(config.as_deref()),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

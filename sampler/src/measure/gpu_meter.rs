@@ -1,0 +1,132 @@
+//! One GPU of one job, over the whole stay.
+
+use gpuacct_record::{Device, EnergyMethod, Fraction, GpuSegment, IdleStretches, Metrics, Xid};
+use serde::{Deserialize, Serialize};
+
+use super::interval::Interval;
+use super::timeline::{TimelineBuilder, point_of};
+
+/// What one of Slurm's GPU numbers stands for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub number: u32,
+    pub gpu_type: Option<String>,
+    pub share: Fraction,
+    /// None if it could not be resolved, and is then never guessed.
+    pub device: Option<Device>,
+    pub gpu_instance_id: Option<u32>,
+}
+
+impl Binding {
+    pub fn card_uuid(&self) -> Option<&str> {
+        self.device.as_ref().map(|device| device.card_uuid.as_deref().unwrap_or(&device.uuid))
+    }
+
+    /// How much of the card the device is.
+    pub fn device_fraction(&self) -> Fraction {
+        self.device.as_ref().and_then(|device| device.card_fraction).unwrap_or(Fraction::ONE)
+    }
+
+    pub fn is_whole_card(&self) -> bool {
+        self.share == Fraction::ONE && self.gpu_instance_id.is_none()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuMeter {
+    pub binding: Binding,
+    /// Slurm has not yet said whether the job holds all of it or a share.
+    pub provisional: bool,
+    /// When its first reading was taken, on the boot clock.
+    pub since_ms: Option<i64>,
+    pub total: Metrics,
+    energy_method: Option<EnergyMethod>,
+    idle: IdleTracker,
+    lost: bool,
+    timeline: TimelineBuilder,
+}
+
+impl GpuMeter {
+    pub fn new(binding: Binding) -> Self {
+        Self {
+            binding,
+            provisional: false,
+            since_ms: None,
+            total: Metrics::default(),
+            energy_method: None,
+            idle: IdleTracker::default(),
+            lost: false,
+            timeline: TimelineBuilder::default(),
+        }
+    }
+
+    pub fn is_on(&self, card_uuid: &str) -> bool {
+        self.binding.card_uuid() == Some(card_uuid)
+    }
+
+    pub fn held_at(&self, boot_ms: i64) -> bool {
+        !self.provisional && self.since_ms.is_some_and(|since_ms| since_ms <= boot_ms)
+    }
+
+    /// Follows everything that spans segments. `stay_start_ms` is on the boot clock.
+    pub(super) fn observe(&mut self, interval: &Interval, stay_start_ms: i64) {
+        self.lost |= interval.lost;
+        if interval.length_ms() == 0 {
+            return;
+        }
+        if let Some(method) = interval.energy_method {
+            self.energy_method = Some(self.energy_method.map_or(method, |known| known.and(method)));
+        }
+        self.idle.observe(interval);
+        if let Some(device) = self.binding.device.as_ref().filter(|_| interval.watched) {
+            let offset = |boot_ms: i64| (boot_ms - stay_start_ms).try_into().unwrap_or(0);
+            let point = point_of(interval, device);
+            self.timeline.add(offset(interval.start_ms), offset(interval.end_ms), point);
+        }
+    }
+
+    pub(super) fn segment(&self, metrics: Metrics, xids: Vec<Xid>) -> GpuSegment {
+        let Binding { number, gpu_type, share, device, .. } = self.binding.clone();
+        GpuSegment {
+            number,
+            gpu_type,
+            share,
+            device,
+            metrics,
+            xids,
+            energy_method: self.energy_method,
+            idle: self.idle.stretches,
+            lost: self.lost,
+            timeline: self.timeline.timeline(),
+        }
+    }
+}
+
+/// Unknown time is not idle, so it ends a stretch just as work does.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct IdleTracker {
+    stretches: Option<IdleStretches>,
+    past_start: bool,
+}
+
+impl IdleTracker {
+    fn observe(&mut self, interval: &Interval) {
+        let Some(activity) = interval.activity else {
+            self.past_start = true;
+            self.stretches = self.stretches.map(|known| IdleStretches { trailing_ms: 0, ..known });
+            return;
+        };
+        let stretches = self.stretches.get_or_insert_default();
+        let edges_ms = activity.idle_edges_ms;
+        stretches.trailing_ms += edges_ms.map_or(activity.util_ms, |(before_ms, _)| before_ms);
+        if !self.past_start {
+            stretches.leading_ms = stretches.trailing_ms;
+        }
+        stretches.longest_ms = stretches.longest_ms.max(stretches.trailing_ms);
+        if let Some((_, after_ms)) = edges_ms {
+            self.past_start = true;
+            stretches.trailing_ms = after_ms;
+            stretches.longest_ms = stretches.longest_ms.max(after_ms);
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! What happened on a card between two readings. Every value is range-checked here: an absurd
+//! one becomes a gap, never a figure.
+
+use gpuacct_record::{Device, EnergyMethod, Metrics};
+use serde::{Deserialize, Serialize};
+
+use super::activity::{Activity, Span, checked_percent};
+use super::reading::{Counters, Glance, Gpm, Reading, RingSample, Traffic};
+use crate::clock::Moment;
+
+/// Past this, the ring has overflowed and gauges say nothing about the time between.
+const MAX_WATCHED_MS: u64 = 15_000;
+/// The driver samples utilisation at least once a second.
+const MAX_RING_STEP_US: u64 = 1_500_000;
+const CLOCK_STEP_MS: u64 = 500;
+/// A bare CUDA context is larger; an unused card shows less.
+const MEMORY_HELD_BYTES: u64 = 128 << 20;
+const MAX_MEMORY_BYTES: u64 = 1 << 44;
+const MAX_BYTES_PER_S: f64 = 1e13;
+const MAX_NEW_ERRORS: u64 = 1 << 31;
+
+const SW_POWER_CAP_BIT: u64 = 0x4;
+const SW_THERMAL_BIT: u64 = 0x20;
+const HW_THERMAL_BIT: u64 = 0x40;
+const POWER_BRAKE_BIT: u64 = 0x80;
+
+/// What the next interval needs of a reading.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Baseline {
+    at: Moment,
+    counters: Counters,
+    /// None in a baseline from a checkpoint: nobody was watching after it.
+    #[serde(skip)]
+    watch: Option<Watch>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Watch {
+    power_mw: Option<u64>,
+    newest_sample_us: Option<u64>,
+    pcie: Option<Traffic>,
+    /// The card has given a utilisation before, so a missing one is a gap.
+    offers_util: bool,
+}
+
+impl Baseline {
+    pub fn after(before: Option<&Self>, reading: &Reading) -> Self {
+        let before = before.and_then(|baseline| baseline.watch);
+        let watch = Watch {
+            power_mw: reading.glances.last().and_then(|glance| glance.power_mw),
+            newest_sample_us: current_samples(reading).last().map(|sample| sample.wall_us),
+            pcie: reading.pcie.or(before.and_then(|watch| watch.pcie)),
+            offers_util: before.is_some_and(|watch| watch.offers_util) || offers_util(reading),
+        };
+        Self { at: reading.at, counters: reading.counters, watch: Some(watch) }
+    }
+}
+
+/// Times are on the boot clock.
+#[derive(Clone, Debug, Default)]
+pub struct Interval {
+    pub start_ms: i64,
+    pub end_ms: i64,
+    /// False across a gap in sampling, where only counters tell anything.
+    pub watched: bool,
+    pub lost: bool,
+    pub metrics: Metrics,
+    pub activity: Option<Activity>,
+    pub energy_method: Option<EnergyMethod>,
+}
+
+impl Interval {
+    pub fn length_ms(&self) -> u64 {
+        (self.end_ms - self.start_ms).try_into().unwrap_or(0)
+    }
+
+    /// Each glance, with the time since the one before it.
+    pub fn weigh<'a>(
+        &self,
+        glances: &'a [Glance],
+    ) -> impl Iterator<Item = (u64, &'a Glance)> + use<'a> {
+        let end_ms = self.end_ms.max(self.start_ms);
+        glances.iter().scan(self.start_ms, move |previous_ms, glance| {
+            let at_ms = glance.boot_ms.clamp(*previous_ms, end_ms);
+            Some((at_ms.abs_diff(std::mem::replace(previous_ms, at_ms)), glance))
+        })
+    }
+
+    pub fn activity_by(
+        &self,
+        glances: &[Glance],
+        percent: impl Fn(&Glance) -> Option<u32>,
+    ) -> Option<Activity> {
+        let span = |(length, glance)| Span { length, percent: percent(glance).map(f64::from) };
+        Activity::from_spans(self.weigh(glances).map(span), self.length_ms())
+    }
+
+    /// Sets everything that follows from utilisation and memory.
+    pub fn set_use(
+        &mut self,
+        activity: Option<Activity>,
+        glances: &[Glance],
+        device: Option<&Device>,
+        memory_bytes: impl Fn(&Glance) -> Option<u64>,
+    ) {
+        // What the driver reserves is not in the capacity, and old drivers count it as used.
+        let capacity = device.and_then(|device| device.memory_bytes);
+        let limit = capacity.map_or(MAX_MEMORY_BYTES, |bytes| bytes + bytes / 10);
+        let used = |glance| memory_bytes(glance).filter(|&bytes| bytes <= limit);
+        let holding = self.weigh(glances).filter(|(_, g)| used(g) >= Some(MEMORY_HELD_BYTES));
+        let held_ms: u64 = holding.map(|(ms, _)| ms).sum();
+
+        let metrics = &mut self.metrics;
+        self.activity = activity;
+        metrics.util_ms = activity.map(|activity| activity.util_ms);
+        metrics.busy_ms = activity.map(|activity| activity.busy_ms);
+        metrics.peak_memory_bytes = glances.iter().filter_map(used).max();
+        metrics.idle_with_memory_ms = (activity.filter(|_| metrics.peak_memory_bytes.is_some()))
+            .map(|activity| held_ms.min(activity.util_ms).saturating_sub(activity.busy_ms));
+    }
+
+    pub fn set_gpm(&mut self, gpm: &Gpm) {
+        let length_ms = self.length_ms();
+        let percents = [
+            gpm.sm_active_percent,
+            gpm.sm_occupied_percent,
+            gpm.tensor_active_percent,
+            gpm.dram_active_percent,
+        ];
+        // The four share a denominator, so one bad value voids them all.
+        let valid = percents.iter().flatten().all(|&percent| checked_percent(percent).is_some());
+        let active_ms = percents.map(|percent| {
+            Some((percent.filter(|_| valid)? / 100.0 * length_ms as f64).round() as u64)
+        });
+        let m = &mut self.metrics;
+        m.gpm_ms = active_ms.iter().any(Option::is_some).then_some(length_ms);
+        [m.sm_active_ms, m.sm_occupied_ms, m.tensor_active_ms, m.dram_active_ms] = active_ms;
+    }
+}
+
+pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval {
+    let (start_ms, end_ms) = (before.at.boot_ms, reading.at.boot_ms);
+    let mut interval = Interval { start_ms, end_ms, lost: reading.lost, ..Interval::default() };
+    let max_power_mw =
+        card.power_limit_mw.map_or(5_000_000, |limit| 2 * u64::from(limit) + 100_000);
+    if let Some(watch) = before.watch.filter(|_| interval.length_ms() <= MAX_WATCHED_MS) {
+        interval.watched = true;
+        let activity = ring_activity(before, &watch, reading, interval.length_ms())
+            .or_else(|| interval.activity_by(&reading.glances, |glance| glance.busy_percent));
+        interval.set_use(activity, &reading.glances, Some(card), |glance| glance.memory_bytes);
+        interval.set_gpm(&reading.gpm);
+        add_power(&mut interval, watch.power_mw, &reading.glances, max_power_mw);
+        add_gauges(&mut interval, reading, watch.pcie);
+    }
+    add_energy(&mut interval, before.counters.energy_mj, reading.counters.energy_mj, max_power_mw);
+    add_counters(&mut interval, &before.counters, reading);
+
+    let answers = interval.metrics.energy_mj.or(interval.metrics.peak_memory_bytes).is_some();
+    interval.metrics.measured_ms = match before.watch {
+        Some(watch) if watch.offers_util || offers_util(reading) => interval.metrics.util_ms,
+        _ => (interval.watched && answers).then(|| interval.length_ms()),
+    };
+    interval
+}
+
+fn offers_util(reading: &Reading) -> bool {
+    !reading.ring.is_empty() || reading.glances.iter().any(|glance| glance.busy_percent.is_some())
+}
+
+/// In order, without samples from the future. Empty if the ring's clock is not ours.
+fn current_samples(reading: &Reading) -> Vec<RingSample> {
+    let now_us = reading.at.wall_ms.unsigned_abs() * 1000;
+    let mut samples = reading.ring.clone();
+    samples.retain(|sample| sample.wall_us <= now_us + MAX_RING_STEP_US);
+    samples.sort_by_key(|sample| sample.wall_us);
+    if samples.last().is_some_and(|newest| newest.wall_us + MAX_RING_STEP_US < now_us) {
+        samples.clear();
+    }
+    samples
+}
+
+/// Each sample counts once, in the interval during which it appeared, so no burst is missed.
+fn ring_activity(
+    before: &Baseline,
+    watch: &Watch,
+    reading: &Reading,
+    length_ms: u64,
+) -> Option<Activity> {
+    if reading.at.boot_time_ms().abs_diff(before.at.boot_time_ms()) > CLOCK_STEP_MS {
+        return None;
+    }
+    let mut previous_us = watch.newest_sample_us.unwrap_or(before.at.wall_ms.unsigned_abs() * 1000);
+    let mut spans = Vec::new();
+    for sample in current_samples(reading) {
+        if let Some(length @ 1..) = sample.wall_us.checked_sub(previous_us) {
+            let percent = (length <= MAX_RING_STEP_US).then_some(sample.percent.into());
+            spans.push(Span { length, percent });
+            previous_us = sample.wall_us;
+        }
+    }
+    Activity::from_spans(spans, length_ms)
+}
+
+/// By the trapezoid rule.
+fn add_power(interval: &mut Interval, before_mw: Option<u64>, glances: &[Glance], max_mw: u64) {
+    let checked = |power_mw: Option<u64>| power_mw.filter(|&mw| mw <= max_mw);
+    let (mut previous_mw, mut known_ms, mut doubled_uj) = (checked(before_mw), None, 0);
+    for (length_ms, glance) in interval.weigh(glances) {
+        let power_mw = checked(glance.power_mw);
+        if let Some((from_mw, to_mw)) = previous_mw.zip(power_mw) {
+            *known_ms.get_or_insert(0) += length_ms;
+            doubled_uj += (from_mw + to_mw) * length_ms;
+        }
+        interval.metrics.peak_power_mw = interval.metrics.peak_power_mw.max(power_mw);
+        previous_mw = power_mw;
+    }
+    interval.metrics.power_ms = known_ms;
+    interval.metrics.power_integral_mj = known_ms.map(|_| (doubled_uj + 1000) / 2000);
+}
+
+fn rise(before: Option<u64>, after: Option<u64>) -> Option<u64> {
+    after?.checked_sub(before?)
+}
+
+/// From the counter, unless it is missing, was reset, leapt or stands still under load.
+fn add_energy(interval: &mut Interval, before_mj: Option<u64>, after_mj: Option<u64>, max_mw: u64) {
+    let length_ms = interval.length_ms();
+    let metrics = &mut interval.metrics;
+    let is_frozen = |mj| mj == 0 && length_ms >= 2_000 && metrics.power_integral_mj > Some(0);
+    let counted = rise(before_mj, after_mj)
+        .filter(|&mj| mj <= max_mw.saturating_mul(length_ms + 1000) / 1000 && !is_frozen(mj));
+    (interval.energy_method, metrics.energy_mj, metrics.energy_ms) = match counted {
+        Some(mj) => (Some(EnergyMethod::Counter), Some(mj), Some(length_ms)),
+        None => (
+            metrics.power_ms.map(|_| EnergyMethod::Power),
+            metrics.power_integral_mj,
+            metrics.power_ms,
+        ),
+    };
+    if !interval.watched {
+        metrics.energy_estimated_mj = metrics.energy_mj;
+    }
+}
+
+/// Its length, and the bytes sent and received.
+fn traffic(rate: Option<Traffic>, length_ms: u64) -> Option<[u64; 3]> {
+    let bytes = |per_s: f64| {
+        (0.0..=MAX_BYTES_PER_S).contains(&per_s).then(|| (per_s * length_ms as f64 / 1e3) as u64)
+    };
+    Some([length_ms, bytes(rate?.tx_bytes_per_s)?, bytes(rate?.rx_bytes_per_s)?])
+}
+
+fn spread(values: Option<[u64; 3]>) -> [Option<u64>; 3] {
+    values.map_or([None; 3], |values| values.map(Some))
+}
+
+/// A gauge stands for the whole interval that it ends.
+fn add_gauges(interval: &mut Interval, reading: &Reading, earlier_pcie: Option<Traffic>) {
+    let length_ms = interval.length_ms();
+    let memory = interval.activity_by(&reading.glances, |glance| glance.memory_busy_percent);
+    let m = &mut interval.metrics;
+    m.memory_util_ms = memory.map(|memory| memory.util_ms);
+    m.memory_busy_ms = memory.map(|memory| memory.busy_ms);
+
+    let celsius = |value: Option<u64>| value.filter(|c| (1..=150).contains(c));
+    m.peak_temperature_c = celsius(reading.temperature_c);
+    m.peak_memory_temperature_c = celsius(reading.memory_temperature_c);
+    m.temperature_sum_c_ms = m.peak_temperature_c.map(|c| c * length_ms);
+    m.temperature_ms = m.peak_temperature_c.map(|_| length_ms);
+    m.sm_clock_kilocycles =
+        reading.sm_clock_mhz.filter(|&mhz| mhz <= 10_000).map(|mhz| mhz * length_ms);
+    m.sm_clock_ms = m.sm_clock_kilocycles.map(|_| length_ms);
+
+    let pcie = reading.gpm.pcie.or(reading.pcie).or(earlier_pcie.filter(|_| !reading.lost));
+    [m.pcie_ms, m.pcie_tx_bytes, m.pcie_rx_bytes] = spread(traffic(pcie, length_ms));
+    [m.nvlink_ms, m.nvlink_tx_bytes, m.nvlink_rx_bytes] =
+        spread(traffic(reading.gpm.nvlink, length_ms));
+}
+
+fn add_counters(interval: &mut Interval, before: &Counters, reading: &Reading) {
+    let (after, length_ms) = (&reading.counters, interval.length_ms());
+    let bits = reading.throttle_bits.filter(|&bits| interval.watched && bits < 1 << 16);
+    let m = &mut interval.metrics;
+
+    let throttled_ms = |counter: fn(&Counters) -> Option<u64>, bit: u64| {
+        let ms = |counters| counter(counters).map(|ns| ns / 1_000_000);
+        let counted = rise(ms(before), ms(after)).filter(|&ms| ms <= length_ms + 1000);
+        counted.or(bits.map(|bits| if bits & bit == 0 { 0 } else { length_ms }))
+    };
+    m.throttled_power_cap_ms = throttled_ms(|c| c.power_cap_ns, SW_POWER_CAP_BIT);
+    m.throttled_sw_thermal_ms = throttled_ms(|c| c.sw_thermal_ns, SW_THERMAL_BIT);
+    m.throttled_hw_thermal_ms = throttled_ms(|c| c.hw_thermal_ns, HW_THERMAL_BIT);
+    m.throttled_power_brake_ms = throttled_ms(|c| c.power_brake_ns, POWER_BRAKE_BIT);
+
+    // After a reset, all that the counter holds is new.
+    let errors = |counter: fn(&Counters) -> Option<u64>| {
+        let sane = |counters| counter(counters).filter(|&count| count < MAX_NEW_ERRORS);
+        let (before, after) = sane(before).zip(sane(after))?;
+        Some(after.checked_sub(before).unwrap_or(after))
+    };
+    m.ecc_corrected_errors = errors(|c| c.ecc_corrected);
+    m.ecc_uncorrected_errors = errors(|c| c.ecc_uncorrected);
+    m.pcie_replays = errors(|c| c.pcie_replays);
+    m.nvlink_errors = errors(|c| c.nvlink_errors);
+
+    let max_bytes = MAX_BYTES_PER_S * (length_ms + 1000) as f64 / 1e3;
+    let bytes = |before, after| rise(before, after).filter(|&bytes| bytes as f64 <= max_bytes);
+    let sent = bytes(before.nvlink_tx_bytes, after.nvlink_tx_bytes);
+    if let Some((tx, rx)) = sent.zip(bytes(before.nvlink_rx_bytes, after.nvlink_rx_bytes)) {
+        [m.nvlink_ms, m.nvlink_tx_bytes, m.nvlink_rx_bytes] = spread(Some([length_ms, tx, rx]));
+    }
+}

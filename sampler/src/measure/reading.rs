@@ -1,0 +1,113 @@
+//! What NVML said, unchecked. `None` is a call that is unsupported, missing or failed.
+
+use gpuacct_record::Device;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Moment;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Card {
+    pub device: Device,
+    pub instances: Vec<Instance>,
+}
+
+/// A MIG instance.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instance {
+    pub device: Device,
+    pub gpu_instance_id: u32,
+    pub compute_instance_id: u32,
+}
+
+/// Taken every tick, and at the edges of jobs.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    pub at: Moment,
+    pub lost: bool,
+    pub counters: Counters,
+    /// Since the previous reading. The last one was taken at `at`.
+    pub glances: Vec<Glance>,
+    /// The driver's whole utilisation history.
+    pub ring: Vec<RingSample>,
+    /// Since the previous reading.
+    pub gpm: Gpm,
+    pub temperature_c: Option<u64>,
+    pub memory_temperature_c: Option<u64>,
+    pub sm_clock_mhz: Option<u64>,
+    pub throttle_bits: Option<u64>,
+    /// A spot rate, for cards without GPM.
+    pub pcie: Option<Traffic>,
+    pub instances: Vec<InstanceReading>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct InstanceReading {
+    pub uuid: String,
+    pub gpm: Gpm,
+}
+
+/// They only rise, until the driver resets them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counters {
+    pub energy_mj: Option<u64>,
+    pub power_cap_ns: Option<u64>,
+    pub sw_thermal_ns: Option<u64>,
+    pub hw_thermal_ns: Option<u64>,
+    pub power_brake_ns: Option<u64>,
+    pub ecc_corrected: Option<u64>,
+    pub ecc_uncorrected: Option<u64>,
+    pub pcie_replays: Option<u64>,
+    pub nvlink_errors: Option<u64>,
+    pub nvlink_tx_bytes: Option<u64>,
+    pub nvlink_rx_bytes: Option<u64>,
+}
+
+/// The job that a process belongs to, if any.
+pub type Owner = Option<u32>;
+
+/// The few gauges that are read every second.
+#[derive(Clone, Debug, Default)]
+pub struct Glance {
+    pub boot_ms: i64,
+    pub power_mw: Option<u64>,
+    pub busy_percent: Option<u32>,
+    pub memory_busy_percent: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    /// In the order of [`Reading::instances`].
+    pub instance_memory_bytes: Vec<Option<u64>>,
+    /// These two are read only on a shared card.
+    pub process_memory_bytes: Option<Vec<(Owner, Option<u64>)>>,
+    pub process_busy_percent: Option<Vec<(Owner, u32)>>,
+}
+
+/// Covers the time since the sample before it.
+#[derive(Clone, Copy, Debug)]
+pub struct RingSample {
+    pub wall_us: u64,
+    pub percent: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gpm {
+    pub busy_percent: Option<f64>,
+    pub sm_active_percent: Option<f64>,
+    pub sm_occupied_percent: Option<f64>,
+    pub tensor_active_percent: Option<f64>,
+    pub dram_active_percent: Option<f64>,
+    pub pcie: Option<Traffic>,
+    pub nvlink: Option<Traffic>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    pub tx_bytes_per_s: f64,
+    pub rx_bytes_per_s: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct XidEvent {
+    pub boot_ms: i64,
+    pub code: u32,
+    /// None if it concerns the whole card.
+    pub gpu_instance_id: Option<u32>,
+}

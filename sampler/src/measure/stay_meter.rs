@@ -1,0 +1,218 @@
+//! One job on this node: adds intervals up into segments, cut at the site's midnight.
+//!
+//! Its times are the wall clock at the start plus the boot clock since, so a stepped clock
+//! changes no duration.
+
+use std::collections::BTreeMap;
+
+use gpuacct_analysis::period::Zone;
+use gpuacct_analysis::usage::Usage;
+use gpuacct_record::{ExitCode, HostUsage, Metrics, Segment, Status, Stay, Xid};
+use serde::{Deserialize, Serialize};
+
+use super::gpu_meter::GpuMeter;
+use super::interval::Interval;
+use super::reading::XidEvent;
+use crate::clock::Moment;
+
+/// A failing card can repeat an Xid without end.
+const MAX_XIDS_PER_CODE: usize = 8;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StayMeter {
+    pub stay: Stay,
+    /// In order of their numbers.
+    pub gpus: Vec<GpuMeter>,
+    pub host: HostUsage,
+    pub exit_code: Option<ExitCode>,
+    pub problem: Option<String>,
+    /// These three are on the boot clock. Nothing after `end_ms` is credited.
+    pub start_ms: i64,
+    pub alive_ms: i64,
+    pub end_ms: Option<i64>,
+    suspended: bool,
+    suspended_ms: u64,
+    boot_time_ms: i64,
+    revision: u32,
+    /// Never empty. All but the last are complete, and wait to be taken.
+    days: Vec<Day>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Day {
+    index: u32,
+    /// On the boot clock. The end is the coming midnight.
+    start_ms: i64,
+    end_ms: i64,
+    suspended_ms: u64,
+    gpus: BTreeMap<u32, (Metrics, Vec<Xid>)>,
+}
+
+impl Day {
+    fn new(index: u32, start_ms: i64, boot_time_ms: i64, zone: &Zone) -> Self {
+        let end_ms = zone.next_midnight_ms(start_ms + boot_time_ms).saturating_sub(boot_time_ms);
+        Self { index, start_ms, end_ms, suspended_ms: 0, gpus: BTreeMap::new() }
+    }
+}
+
+impl StayMeter {
+    pub fn new(stay: Stay, start: Moment, zone: &Zone) -> Self {
+        Self {
+            stay,
+            gpus: Vec::new(),
+            host: HostUsage::default(),
+            exit_code: None,
+            problem: None,
+            start_ms: start.boot_ms,
+            alive_ms: start.boot_ms,
+            end_ms: None,
+            suspended: false,
+            suspended_ms: 0,
+            boot_time_ms: start.boot_time_ms(),
+            revision: 0,
+            days: vec![Day::new(0, start.boot_ms, start.boot_time_ms(), zone)],
+        }
+    }
+
+    /// For a job that was held back until `boot_ms`, and so has done nothing yet.
+    pub fn begin_at(&mut self, boot_ms: i64, zone: &Zone) {
+        if !self.has_reported() && self.end_ms.is_none() {
+            (self.start_ms, self.alive_ms) = (boot_ms, boot_ms);
+            self.days = vec![Day::new(0, boot_ms, self.boot_time_ms, zone)];
+        }
+    }
+
+    /// Notes that the job still held its GPUs at `boot_ms`.
+    pub fn advance(&mut self, boot_ms: i64, zone: &Zone) {
+        let (from_ms, to_ms) = (self.alive_ms, self.end_ms.map_or(boot_ms, |end| end.min(boot_ms)));
+        self.alive_ms = from_ms.max(to_ms);
+        while let Some(last) = self.days.last().filter(|last| last.end_ms < self.alive_ms) {
+            self.days.push(Day::new(last.index + 1, last.end_ms, self.boot_time_ms, zone));
+        }
+        for day in self.days.iter_mut().filter(|_| self.suspended) {
+            let ms = (to_ms.min(day.end_ms) - from_ms.max(day.start_ms)).try_into().unwrap_or(0);
+            day.suspended_ms += ms;
+            self.suspended_ms += ms;
+        }
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.suspended
+    }
+
+    /// Takes effect from the last reading.
+    pub fn set_suspended(&mut self, suspended: bool) {
+        self.suspended = suspended;
+    }
+
+    pub fn wall_ms(&self, boot_ms: i64) -> i64 {
+        boot_ms + self.boot_time_ms
+    }
+
+    /// Whether the node knew of the job at that moment.
+    pub fn seen_by(&self, at: Moment) -> bool {
+        self.stay.seen_ms - self.boot_time_ms <= at.boot_ms
+    }
+
+    pub fn has_reported(&self) -> bool {
+        self.revision > 0
+    }
+
+    /// Whether together they would hold more than the whole of some GPU.
+    pub fn collides_with(&self, other: &Self) -> bool {
+        let mut pairs = self.gpus.iter().flat_map(|a| other.gpus.iter().map(move |b| (a, b)));
+        pairs.any(|(a, b)| {
+            !(a.provisional || b.provisional)
+                && a.binding.number == b.binding.number
+                && a.binding.share.as_f64() + b.binding.share.as_f64() > 1.001
+        })
+    }
+
+    pub fn midnight_ms(&self) -> i64 {
+        self.days.last().map_or(i64::MAX, |day| day.end_ms)
+    }
+
+    pub(super) fn credit(&mut self, gpu: usize, interval: &Interval, zone: &Zone) {
+        self.advance(interval.end_ms, zone);
+        let (start_ms, end_ms) = (interval.start_ms, interval.end_ms.min(self.alive_ms));
+        if self.suspended || end_ms < start_ms || end_ms == start_ms && interval.length_ms() > 0 {
+            return;
+        }
+        let gpu = &mut self.gpus[gpu];
+        gpu.observe(interval, self.start_ms);
+
+        let offset = |boot_ms: i64| boot_ms.clamp(start_ms, end_ms).abs_diff(start_ms);
+        let last = self.days.len() - 1;
+        for (position, day) in self.days.iter_mut().enumerate() {
+            // A card that hung over midnight answers after that day has gone out.
+            let from = if position == 0 { 0 } else { offset(day.start_ms) };
+            let part = match (offset(day.end_ms), interval.length_ms()) {
+                (_, 0) if position == last => interval.metrics.clone(),
+                (to, whole) if to > from => interval.metrics.slice(from, to, whole),
+                _ => continue,
+            };
+            gpu.total.absorb(&part);
+            day.gpus.entry(gpu.binding.number).or_default().0.absorb(&part);
+        }
+    }
+
+    pub fn note_xid(&mut self, card_uuid: &str, event: XidEvent) {
+        let xid = Xid { at_ms: event.boot_ms + self.boot_time_ms, code: event.code };
+        let in_time =
+            event.boot_ms >= self.start_ms && self.end_ms.is_none_or(|end| event.boot_ms <= end);
+        let Some(day) = self.days.last_mut().filter(|_| in_time) else { return };
+        for gpu in self.gpus.iter().filter(|gpu| gpu.is_on(card_uuid)) {
+            let instances = gpu.binding.gpu_instance_id.zip(event.gpu_instance_id);
+            let xids = &mut day.gpus.entry(gpu.binding.number).or_default().1;
+            if instances.is_none_or(|(own, hit)| own == hit)
+                && xids.iter().filter(|known| known.code == xid.code).count() < MAX_XIDS_PER_CODE
+            {
+                xids.push(xid);
+            }
+        }
+    }
+
+    pub fn has_complete_day(&self) -> bool {
+        self.days.len() > 1
+    }
+
+    /// The days that are complete, and then the current one as it stands, with `status`.
+    pub fn take_segments(&mut self, status: Status) -> Vec<Segment> {
+        let mut segments = Vec::new();
+        for (position, day) in self.days.iter().enumerate() {
+            // Follows the clock, so that a sampler resuming from an old checkpoint still overtakes.
+            let age_s = self.alive_ms.abs_diff(self.start_ms) / 1000;
+            self.revision = (self.revision + 1).max(age_s as u32);
+            let is_current = position + 1 == self.days.len();
+            let gpus = self.gpus.iter().filter(|gpu| !gpu.provisional).map(|gpu| {
+                let (metrics, xids) =
+                    day.gpus.get(&gpu.binding.number).cloned().unwrap_or_default();
+                gpu.segment(metrics, xids)
+            });
+            segments.push(Segment {
+                stay: self.stay.clone(),
+                index: day.index,
+                revision: self.revision,
+                start_ms: day.start_ms + self.boot_time_ms,
+                end_ms: day.end_ms.min(self.alive_ms) + self.boot_time_ms,
+                suspended_ms: day.suspended_ms,
+                status: if is_current { status } else { Status::Running },
+                exit_code: self.exit_code,
+                host: self.host,
+                problem: self.problem.clone(),
+                gpus: gpus.collect(),
+            });
+        }
+        self.days.drain(..self.days.len() - 1);
+        segments
+    }
+
+    /// Without suspended time.
+    pub fn held_ms(&self) -> u64 {
+        self.alive_ms.abs_diff(self.start_ms).saturating_sub(self.suspended_ms)
+    }
+
+    pub fn usage_of(&self, gpu: &GpuMeter) -> Usage {
+        Usage::of_gpu(&gpu.total, gpu.binding.share, self.held_ms())
+    }
+}

@@ -1,0 +1,59 @@
+//! What a card and its MIG instances are.
+
+use gpuacct_record::{Device, Fraction};
+use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureThreshold};
+
+use super::raw;
+use crate::measure::Instance;
+
+type Handle<'nvml> = nvml_wrapper::Device<'nvml>;
+
+/// None without a UUID, which is the only identity that a card has.
+pub fn card(handle: &Handle) -> Option<Device> {
+    let threshold =
+        |kind| handle.temperature_threshold(kind).ok().filter(|c| (30..=150).contains(c));
+    Some(Device {
+        uuid: handle.uuid().ok().filter(|uuid| !uuid.is_empty())?,
+        card_uuid: None,
+        card_fraction: None,
+        minor: handle.minor_number().ok(),
+        model: handle.name().ok(),
+        driver: handle.nvml().sys_driver_version().ok(),
+        vbios: handle.vbios_version().ok(),
+        memory_bytes: capacity_bytes(handle),
+        power_limit_mw: handle.enforced_power_limit().ok().filter(|mw| (1..5_000_000).contains(mw)),
+        slowdown_temperature_c: threshold(TemperatureThreshold::Slowdown),
+        shutdown_temperature_c: threshold(TemperatureThreshold::Shutdown),
+        max_memory_temperature_c: threshold(TemperatureThreshold::MemoryMax),
+        max_sm_clock_mhz: handle.max_clock_info(Clock::SM).ok(),
+    })
+}
+
+fn capacity_bytes(handle: &Handle) -> Option<u64> {
+    raw::memory(handle).map(|memory| memory.capacity_bytes).filter(|b| (1..1 << 44).contains(b))
+}
+
+pub fn instances<'nvml>(handle: &Handle<'nvml>, card: &Device) -> Vec<(Instance, Handle<'nvml>)> {
+    let enabled = handle.mig_mode().is_ok_and(|mode| mode.current == 1);
+    let slices = if enabled { handle.mig_device_count().unwrap_or(0) } else { 0 };
+    let describe = |index| {
+        // Indices can have gaps.
+        let instance = handle.mig_device_by_index(index).ok()?;
+        let (gpu_instance_id, compute_instance_id) = raw::instance_ids(&instance)?;
+        let parts = instance.attributes().ok().map(|found| found.compute_instance_slice_count);
+        let device = Device {
+            uuid: instance.uuid().ok()?,
+            card_uuid: Some(card.uuid.clone()),
+            // Every instance has at least one slice.
+            card_fraction: Some(Fraction {
+                parts: parts.unwrap_or(1).clamp(1, slices),
+                of: slices,
+            }),
+            model: instance.name().ok().or(card.model.clone()),
+            memory_bytes: capacity_bytes(&instance),
+            ..card.clone()
+        };
+        Some((Instance { device, gpu_instance_id, compute_instance_id }, instance))
+    };
+    (0..slices).filter_map(describe).collect()
+}

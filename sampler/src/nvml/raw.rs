@@ -1,0 +1,170 @@
+//! The calls that nvml-wrapper lacks or gets wrong: field scopes and value types, MIG ids, the
+//! old memory call, the newer throttle bits, and events that keep their instance.
+
+use std::mem::zeroed;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper_sys::bindings::{
+    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlFieldValue_t, nvmlMemory_t, nvmlReturn_t,
+};
+
+const SUCCESS: nvmlReturn_t = 0;
+const XID_EVENTS: u64 = 0x8;
+
+/// Tells which card an event came from. It is compared, and never followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(usize);
+
+impl Handle {
+    pub fn of(device: &Device) -> Self {
+        Self(pointer(device) as usize)
+    }
+}
+
+fn pointer(device: &Device) -> nvmlDevice_t {
+    // SAFETY: the handle is used only while `device` keeps NVML initialised.
+    unsafe { device.handle() }
+}
+
+/// Calls an NVML function of the form `f(device, *out)`.
+///
+/// # Safety
+/// `T` must be valid when zeroed.
+unsafe fn get<T, E>(
+    device: &Device,
+    function: &Result<unsafe extern "C" fn(nvmlDevice_t, *mut T) -> nvmlReturn_t, E>,
+) -> Option<T> {
+    // SAFETY: the caller vouches for zeroes, the handle is live, and `value` is valid to write.
+    unsafe {
+        let mut value = zeroed();
+        (function.as_ref().ok()?(pointer(device), &raw mut value) == SUCCESS).then_some(value)
+    }
+}
+
+pub struct Memory {
+    pub capacity_bytes: u64,
+    pub used_bytes: u64,
+}
+
+pub fn memory(device: &Device) -> Option<Memory> {
+    match device.memory_info() {
+        Ok(v2) => Some(Memory {
+            capacity_bytes: v2.total.saturating_sub(v2.reserved),
+            used_bytes: v2.used,
+        }),
+        // Drivers before 510 have only the old call, and reserve nothing that it would count.
+        Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => {
+            // SAFETY: the structure is three integers.
+            let v1: nvmlMemory_t =
+                unsafe { get(device, &device.nvml().lib().nvmlDeviceGetMemoryInfo) }?;
+            Some(Memory { capacity_bytes: v1.total, used_bytes: v1.used })
+        }
+        Err(_) => None,
+    }
+}
+
+pub fn clock_event_reasons(device: &Device) -> Option<u64> {
+    let library = device.nvml().lib();
+    [
+        &library.nvmlDeviceGetCurrentClocksEventReasons,
+        &library.nvmlDeviceGetCurrentClocksThrottleReasons,
+    ]
+    .into_iter()
+    // SAFETY: the value is an integer.
+    .find_map(|function| unsafe { get(device, function) })
+}
+
+/// The GPU instance and compute instance of a MIG device.
+pub fn instance_ids(device: &Device) -> Option<(u32, u32)> {
+    let library = device.nvml().lib();
+    // SAFETY: the values are integers.
+    unsafe {
+        get(device, &library.nvmlDeviceGetGpuInstanceId)
+            .zip(get(device, &library.nvmlDeviceGetComputeInstanceId))
+    }
+}
+
+/// Reads fields, each given by id and scope. A negative value is none.
+pub fn fields<const N: usize>(device: &Device, wanted: [(u32, u32); N]) -> [Option<u64>; N] {
+    let Ok(function) = &device.nvml().lib().nvmlDeviceGetFieldValues else { return [None; N] };
+    let mut fields = wanted.map(|(id, scope)| {
+        // SAFETY: the structure holds only numbers.
+        let empty: nvmlFieldValue_t = unsafe { zeroed() };
+        // Not success, in case the library leaves an entry alone.
+        nvmlFieldValue_t { fieldId: id, scopeId: scope, nvmlReturn: nvmlReturn_t::MAX, ..empty }
+    });
+    // SAFETY: the handle is live, and the array has `N` entries.
+    if unsafe { function(pointer(device), N as i32, fields.as_mut_ptr()) } != SUCCESS {
+        return [None; N];
+    }
+    fields.map(|field| {
+        // SAFETY: the type tag names the member, and any bits are a valid number.
+        let value = unsafe {
+            match field.valueType {
+                0 => Some(field.value.dVal).filter(|&v| v >= 0.0).map(|v| v as u64),
+                1 => Some(field.value.uiVal.into()),
+                2 | 3 => Some(field.value.ullVal),
+                4 => field.value.sllVal.try_into().ok(),
+                5 => field.value.siVal.try_into().ok(),
+                6 => Some(field.value.usVal.into()),
+                _ => None,
+            }
+        };
+        value.filter(|_| field.nvmlReturn == SUCCESS)
+    })
+}
+
+/// One event set for all cards. A card that fails to register does not spoil it for the others.
+pub struct XidSet {
+    nvml: Arc<Nvml>,
+    set: nvmlEventSet_t,
+}
+
+// SAFETY: NVML's calls are thread-safe.
+unsafe impl Send for XidSet {}
+// SAFETY: as above.
+unsafe impl Sync for XidSet {}
+
+impl XidSet {
+    pub fn new(nvml: Arc<Nvml>) -> Option<Self> {
+        let mut set = std::ptr::null_mut();
+        // SAFETY: `set` is valid to write.
+        let status = unsafe { nvml.lib().nvmlEventSetCreate.as_ref().ok()?(&raw mut set) };
+        (status == SUCCESS).then(|| Self { nvml, set })
+    }
+
+    pub fn register(&self, device: &Device) {
+        if let Ok(register) = &self.nvml.lib().nvmlDeviceRegisterEvents {
+            // SAFETY: the handle and the set are live.
+            unsafe { register(pointer(device), XID_EVENTS, self.set) };
+        }
+    }
+
+    /// The card, the Xid, and the GPU instance if it concerns only one.
+    pub fn wait(&self, timeout: Duration) -> Option<(Handle, u32, Option<u32>)> {
+        let wait = self.nvml.lib().nvmlEventSetWait_v2.as_ref().ok()?;
+        // SAFETY: the structure is valid when zeroed and valid to write, and the set is live.
+        let (status, event) = unsafe {
+            let mut event: nvmlEventData_t = zeroed();
+            (wait(self.set, &raw mut event, timeout.as_millis() as u32), event)
+        };
+        let instance = Some(event.gpuInstanceId).filter(|&id| id != u32::MAX);
+        (status == SUCCESS && event.eventType == XID_EVENTS).then_some((
+            Handle(event.device as usize),
+            event.eventData.try_into().ok()?,
+            instance,
+        ))
+    }
+}
+
+impl Drop for XidSet {
+    fn drop(&mut self) {
+        if let Ok(free) = &self.nvml.lib().nvmlEventSetFree {
+            // SAFETY: the set is live, and nothing uses it after this.
+            unsafe { free(self.set) };
+        }
+    }
+}

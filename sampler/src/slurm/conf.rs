@@ -1,0 +1,52 @@
+//! Looks a setting up in slurm.conf, which saves asking slurmctld from every node.
+
+use std::path::Path;
+
+const MAX_DEPTH: usize = 8;
+
+/// The value in lower case. The outer `None` means that some file could not be read.
+pub fn setting(conf: &Path, key: &str) -> Option<Option<String>> {
+    let mut words = Vec::new();
+    read_words(conf, MAX_DEPTH, &mut words)?;
+    Some(last_value(&words, key).map(str::to_ascii_lowercase))
+}
+
+fn last_value<'a>(words: &'a [String], key: &str) -> Option<&'a str> {
+    let mut pairs = words.iter().filter_map(|word| word.split_once('='));
+    pairs
+        .rfind(|(name, _)| name.eq_ignore_ascii_case(key))
+        .map(|(_, value)| value.trim_matches('"'))
+}
+
+fn read_words(path: &Path, depth: usize, words: &mut Vec<String>) -> Option<()> {
+    let text = String::from_utf8_lossy(&std::fs::read(path).ok()?).replace("\\\n", "");
+    for line in text.lines().filter_map(|line| line.split('#').next()) {
+        let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+        match line.split_once(char::is_whitespace) {
+            Some((first, file)) if first.eq_ignore_ascii_case("include") => {
+                let file =
+                    file.trim().replace("%c", last_value(words, "ClusterName").unwrap_or(""));
+                read_words(&path.with_file_name("").join(file), depth.checked_sub(1)?, words)?;
+            }
+            _ => words.extend(line.split_whitespace().map(str::to_owned)),
+        }
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn includes_comments_and_case_are_followed() {
+        let dir = tempfile::tempdir().unwrap();
+        let conf = dir.path().join("slurm.conf");
+        std::fs::write(&conf, "clustername = lab\n#PrologFlags=X11\nInclude %c.conf\n").unwrap();
+        assert_eq!(setting(&conf, "PrologFlags"), None, "the included file is missing");
+        std::fs::write(dir.path().join("lab.conf"), "PrologFlags=Contain,RunInJob # new\n")
+            .unwrap();
+        assert_eq!(setting(&conf, "PrologFlags"), Some(Some("contain,runinjob".into())));
+        assert_eq!(setting(&conf, "Epilog"), Some(None));
+    }
+}

@@ -1,0 +1,119 @@
+//! The node's GRES list, from `slurmd -G`. A GPU's number is its position in that list: not the
+//! `Index=` that is printed, not the device's minor, and not NVML's index.
+
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use gpuacct_analysis::hostlist;
+
+const NVIDIA_MAJOR: u32 = 195;
+
+/// The device files of one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Files {
+    pub minor: Option<u32>,
+    /// The numbers of a MIG instance's `nvidia-cap` files.
+    pub caps: Vec<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub gpu_type: Option<String>,
+    pub count: u32,
+    pub files: Files,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Table {
+    pub gpus: Vec<Row>,
+    pub shards: Vec<Row>,
+    pub mps: Vec<Row>,
+}
+
+fn number_after(path: &str, prefix: &str) -> Option<u32> {
+    path.rsplit('/').next()?.strip_prefix(prefix)?.parse().ok()
+}
+
+/// The file's own minor, since it can be a link or have any name.
+pub fn minor_of(path: &str) -> Option<u32> {
+    let device = std::fs::metadata(path).ok().filter(|found| found.file_type().is_char_device());
+    match device.map(|found| found.rdev()) {
+        Some(rdev) if rustix::fs::major(rdev) == NVIDIA_MAJOR => Some(rustix::fs::minor(rdev)),
+        _ => number_after(path, "nvidia"),
+    }
+}
+
+impl Table {
+    pub fn parse(output: &str, minor_of: impl Fn(&str) -> Option<u32>) -> Self {
+        let mut table = Self::default();
+        for line in output.lines().filter_map(|line| line.find("Gres Name=").map(|at| &line[at..]))
+        {
+            let field = |key| line.split_whitespace().find_map(|word| word.strip_prefix(key));
+            let rows = match field("Name=") {
+                Some("gpu") => &mut table.gpus,
+                Some("shard") => &mut table.shards,
+                Some("mps") => &mut table.mps,
+                _ => continue,
+            };
+            let Some(paths) = field("File=").and_then(|list| hostlist::expand(list).ok()) else {
+                continue;
+            };
+            let gpu_type = field("Type=").filter(|&name| name != "(null)").map(str::to_owned);
+            let count: u32 = field("Count=").and_then(|count| count.parse().ok()).unwrap_or(0);
+            // Several files are several GPUs, or the parts of one.
+            let is_one_gpu = count == 1 || paths.iter().any(|path| path.contains("nvidia-cap"));
+            let groups: Vec<_> =
+                paths.chunks(if is_one_gpu { paths.len().max(1) } else { 1 }).collect();
+            rows.extend(groups.iter().map(|paths| Row {
+                gpu_type: gpu_type.clone(),
+                count: count / groups.len() as u32,
+                files: Files {
+                    minor: paths.iter().find_map(|path| minor_of(path)),
+                    caps:
+                        paths.iter().filter_map(|path| number_after(path, "nvidia-cap")).collect(),
+                },
+            }));
+        }
+        table
+    }
+
+    pub fn has_shares(&self) -> bool {
+        self.shards.iter().chain(&self.mps).any(|row| row.count > 0)
+    }
+
+    /// The prolog then names only one of a job's types.
+    pub fn has_several_types(&self) -> bool {
+        self.gpus.windows(2).any(|pair| pair[0].gpu_type != pair[1].gpu_type)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(output: &str) -> Table {
+        Table::parse(output, |path| number_after(path, "nvidia"))
+    }
+
+    #[test]
+    fn rows_count_in_order_whatever_index_they_print() {
+        let table = parse(
+            "slurmd: Gres Name=mps Type=b Count=0 Index=3 ID=7 File=/dev/nvidia3 (null)\n\
+             slurmd: Gres Name=gpu Type=b Count=1 Index=3 ID=7 File=/dev/nvidia3 (null)\n\
+             slurmd: Gres Name=nic Type=(null) Count=1 Index=0 ID=9 File=/dev/uverbs0\n\
+             [2026-01-01T00:00:00] Gres Name=gpu Type=(null) Count=2 ID=7 File=/dev/nvidia[0-1]",
+        );
+        let minors: Vec<_> = table.gpus.iter().map(|row| row.files.minor).collect();
+        assert_eq!(minors, [Some(3), Some(0), Some(1)]);
+        assert!(table.has_several_types() && !table.has_shares());
+    }
+
+    #[test]
+    fn a_mig_instance_is_one_row_of_three_files() {
+        let table = parse(
+            "Gres Name=gpu Type=h100_1g.10gb Count=1 Index=13 ID=7 \
+             File=/dev/nvidia1,/dev/nvidia-caps/nvidia-cap147,/dev/nvidia-caps/nvidia-cap148",
+        );
+        assert_eq!(table.gpus.len(), 1);
+        assert_eq!(table.gpus[0].files, Files { minor: Some(1), caps: vec![147, 148] });
+    }
+}

@@ -1,0 +1,93 @@
+//! Asks Slurm, as root and with deadlines. Only JSON and delimited fields are read: the text of
+//! `scontrol show job` can be forged with a job name.
+
+mod command;
+mod conf;
+mod detail;
+pub mod gres;
+pub mod queue;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::bind::Claim;
+use crate::host::Process;
+
+const USUAL_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
+const USUAL_CONFS: [&str; 3] =
+    ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"];
+
+/// Where this node's Slurm is. Hooks have no `PATH`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slurm {
+    pub conf: Option<PathBuf>,
+    sbin: Option<PathBuf>,
+}
+
+impl Slurm {
+    /// From this process's environment, and from the slurmstepd that ran it if there is one.
+    pub fn around(slurmstepd: Option<Process>) -> Self {
+        let program = slurmstepd.and_then(Process::program);
+        Self {
+            conf: env::var_os("SLURM_CONF").map(PathBuf::from),
+            sbin: program.as_deref().and_then(Path::parent).map(Path::to_owned),
+        }
+    }
+
+    fn program(&self, name: &str) -> PathBuf {
+        let own = self.sbin.iter().flat_map(|sbin| [sbin.clone(), sbin.with_file_name("bin")]);
+        let mut places = own.chain(USUAL_DIRS.map(PathBuf::from)).map(|dir| dir.join(name));
+        places.find(|place| place.is_file()).unwrap_or_else(|| name.into())
+    }
+
+    fn setting(&self, key: &str) -> Option<Option<String>> {
+        let usual = || USUAL_CONFS.map(PathBuf::from).into_iter().find(|path| path.is_file());
+        conf::setting(&self.conf.clone().or_else(usual)?, key)
+    }
+
+    /// Under `PrologFlags=RunInJob` no SPANK prolog or epilog runs. True if it cannot be told.
+    pub fn may_skip_prologs(&self) -> bool {
+        self.setting("PrologFlags")
+            .is_none_or(|flags| flags.is_some_and(|f| f.contains("runinjob")))
+    }
+
+    pub fn cluster_name(&self) -> Option<String> {
+        self.setting("ClusterName")?
+    }
+
+    pub fn gres_table(&self, node: &str) -> Result<gres::Table> {
+        let output =
+            command::run(self, "slurmd", &["-G", "-N", node], &[], 60)?.require_success()?;
+        Ok(gres::Table::parse(&(output.stderr + &output.stdout), gres::minor_of))
+    }
+
+    /// None if slurmctld has forgotten the job.
+    pub fn job(&self, job_id: u32) -> Result<Option<queue::Row>> {
+        let delimiter = queue::random_delimiter()?;
+        let environment = [
+            // Not an argument, which users could read in time to put the delimiter in a job name.
+            ("SQUEUE_FORMAT2", &*queue::format(&delimiter)),
+            ("SLURM_TIME_FORMAT", "%s"),
+        ];
+        let words = ["--noheader", "--states=all", "--local", "--jobs", &job_id.to_string()];
+        let output = command::run(self, "squeue", &words, &environment, 10)?;
+        if output.stderr.contains("Invalid job id") {
+            return Ok(None);
+        }
+        let observed_ms = crate::clock::Moment::now().wall_ms;
+        queue::parse(&output.require_success()?.stdout, &delimiter, job_id, observed_ms)
+    }
+
+    /// What the job holds on `node`. None once it has ended, when Slurm drops the detail.
+    pub fn claims(&self, job_id: u32, node: &str) -> Result<Option<Vec<Claim>>> {
+        let ask = |program, words| command::run(self, program, words, &[], 20)?.require_success();
+        let id = job_id.to_string();
+        let (one_job, every_job) = (["--json", "show", "job", &id], ["--json", "--jobs", &id]);
+        // 22.05 has only the second, and there it lists every job.
+        let output = ask("scontrol", &one_job).or_else(|_| ask("squeue", &every_job))?;
+        detail::parse(&output.stdout, job_id, node)
+    }
+}

@@ -1,0 +1,121 @@
+//! Measures this machine's visible GPUs for `gpuacct run`, without Slurm or root.
+//!
+//! Prints `ready` once the first reading is taken, and the records once standard input closes.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use gpuacct_config::Config;
+use gpuacct_record::{Fraction, Record, Status, Stay};
+
+use crate::bind::{self, Layout};
+use crate::clock::Moment;
+use crate::host;
+use crate::measure::{Baselines, Binding, Card, GpuMeter, StayMeter, TICK_MS};
+use crate::nvml::{Options, Session};
+
+const ATTACH_PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn run(config_path: Option<&Path>) -> Result<()> {
+    let (config, _) = Config::load_for_node(config_path)?;
+    let zone = config.zone();
+    let (attached, session) = mpsc::channel();
+    thread::spawn(move || drop(attached.send(Session::attach(&config.sampler.nvml_library))));
+    let mut session =
+        session.recv_timeout(ATTACH_PATIENCE).context("NVML did not start in 30 s")??;
+
+    let visible = env::var("CUDA_VISIBLE_DEVICES").ok();
+    let by_bus = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
+    let cards = session.cards();
+    // With a card missing from the list, positions in it mean nothing.
+    let indices_hold = session.is_complete() && (by_bus || are_alike(&cards));
+    let (bindings, problem) = choose(&cards, visible.as_deref(), indices_hold);
+    ensure!(!bindings.is_empty(), "no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+
+    let mut at = Moment::now();
+    let stay = Stay {
+        cluster: "local".into(),
+        node: host::short_name(),
+        seen_ms: at.wall_ms,
+        ..Stay::default()
+    };
+    let mut meter = StayMeter::new(stay, at, &zone);
+    meter.gpus = bindings.into_iter().map(GpuMeter::new).collect();
+    meter.problem = problem;
+    let mut baselines = Baselines::default();
+    let mut read = |meter: &mut StayMeter, at: Moment, options: Options| {
+        let is_held = |uuid: &str| meter.gpus.iter().any(|gpu| gpu.is_on(uuid));
+        for (card, reading) in session.read(at, |uuid| is_held(uuid).then_some(options)) {
+            baselines.credit(&card, &reading, &mut [meter], &zone);
+        }
+        session.take_xids().into_iter().for_each(|(uuid, xid)| meter.note_xid(&uuid, xid));
+        meter.advance(at.boot_ms, &zone);
+    };
+
+    read(&mut meter, at, Options { job_starts: true, ..Options::default() });
+    let mut output = io::stdout().lock();
+    writeln!(output, "ready")?;
+    let (running, ended) = mpsc::channel::<()>();
+    thread::spawn(move || drop((io::stdin().read(&mut [0]), running)));
+    loop {
+        let wait = ended.recv_timeout(Duration::from_millis(TICK_MS.unsigned_abs()));
+        let is_over = wait == Err(mpsc::RecvTimeoutError::Disconnected);
+        at = Moment::now();
+        read(&mut meter, at, Options { unhurried: !is_over, ..Options::default() });
+        if is_over {
+            break;
+        }
+    }
+    for segment in meter.take_segments(Status::Ended) {
+        output.write_all(&Record::Segment(segment).encode())?;
+    }
+    output.flush()?;
+    // Letting go of NVML could hang, and exiting does it anyway.
+    signal_hook::low_level::exit(0)
+}
+
+/// CUDA numbers the fastest card first, which among equals is NVML's order.
+fn are_alike(cards: &[Card]) -> bool {
+    cards.windows(2).all(|pair| pair[0].device.model == pair[1].device.model)
+}
+
+/// The GPUs that the command can use, and a note if that could not be told.
+fn choose(
+    cards: &[Card],
+    visible: Option<&str>,
+    indices_hold: bool,
+) -> (Vec<Binding>, Option<String>) {
+    let layout = Layout { table: None, cards, mig_minors: "" };
+    let is_split =
+        |uuid: &str| cards.iter().any(|c| c.device.uuid == uuid && !c.instances.is_empty());
+    let usable = || layout.devices().filter(|(device, _)| !is_split(&device.uuid));
+    let items = || visible.into_iter().flat_map(|list| list.split(',')).map(str::trim);
+
+    let is_unclear = items().any(|item| item.parse::<usize>().is_ok())
+        && (!indices_hold || cards.iter().any(|card| !card.instances.is_empty()));
+    let find = |item: &str| match item.parse::<usize>() {
+        Ok(index) => cards.get(index).map(|card| (&card.device, None)),
+        Err(_) => layout.by_uuid(item).or_else(|| {
+            usable().find(|(device, _)| item.len() > "GPU-".len() && device.uuid.starts_with(item))
+        }),
+    };
+    // As in CUDA, the list ends at the first entry that names no GPU.
+    let named: Vec<_> = items().map_while(find).map(|(device, _)| &device.uuid).collect();
+    let is_chosen = |uuid: &String| visible.is_none() || is_unclear || named.contains(&uuid);
+
+    let bindings = (0..).zip(usable()).filter(|(_, (device, _))| is_chosen(&device.uuid));
+    let bindings = bindings.map(|(number, (device, instance))| Binding {
+        number,
+        gpu_type: bind::type_of(device),
+        share: Fraction::ONE,
+        device: Some(device.clone()),
+        gpu_instance_id: instance.map(|instance| instance.gpu_instance_id),
+    });
+    let note = "every GPU was measured, since CUDA's numbers need not be NVML's here; \
+                name GPUs by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID";
+    (bindings.collect(), is_unclear.then(|| note.into()))
+}

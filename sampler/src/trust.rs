@@ -1,0 +1,54 @@
+//! The sampler runs as root, so it follows no path that a user controls.
+
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use gpuacct_config::Config;
+
+const MAX_LINKS: usize = 16;
+
+pub fn is_ours(uid: u32) -> bool {
+    uid == 0 || uid == rustix::process::geteuid().as_raw()
+}
+
+/// Refuses a file or directory that anyone but root could have written.
+pub fn check_owner(path: &Path, found: &Metadata) -> Result<()> {
+    let open_to_others = found.mode() & 0o002 != 0 || found.mode() & 0o020 != 0 && found.gid() != 0;
+    ensure!(
+        is_ours(found.uid()) && !open_to_others,
+        "{0} can be changed by users other than root; run `chown root {0}; chmod go-w {0}`",
+        path.display()
+    );
+    Ok(())
+}
+
+/// Refuses a path that leads through somebody else's symbolic link.
+pub fn check_links(path: &Path) -> Result<()> {
+    let mut pending = vec![path.to_owned()];
+    for _ in 0..MAX_LINKS {
+        let Some(path) = pending.pop() else { return Ok(()) };
+        for place in path.ancestors() {
+            let Some(link) = fs::symlink_metadata(place).ok().filter(Metadata::is_symlink) else {
+                continue;
+            };
+            ensure!(
+                is_ours(link.uid()),
+                "{} is a symbolic link that root does not own; remove it, or use another path",
+                place.display()
+            );
+            pending.push(place.with_file_name(fs::read_link(place)?));
+        }
+    }
+    bail!("{} leads through too many symbolic links; use a direct path", path.display())
+}
+
+/// The config names a library to load, so whoever can write it can act as root.
+pub fn load_config(path: Option<&Path>) -> Result<(Config, Vec<gpuacct_config::Error>)> {
+    if let Some((path, found)) = path.and_then(|path| Some((path, fs::metadata(path).ok()?))) {
+        check_links(path)?;
+        check_owner(path, &found)?;
+    }
+    Ok(Config::load_for_node(path)?)
+}

@@ -1,0 +1,47 @@
+//! The words after the plugin's path in `plugstack.conf`.
+
+use std::time::Duration;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Arguments {
+    pub sampler: String,
+    pub config: Option<String>,
+    pub timeout: Duration,
+    /// Words that were not understood. They are logged, and stop nothing.
+    pub ignored: Vec<String>,
+}
+
+impl Arguments {
+    pub fn parse(words: &[String]) -> Self {
+        let mut arguments = Self {
+            sampler: "/usr/bin/gpuacct-sampler".into(),
+            config: None,
+            timeout: Duration::from_secs(2),
+            ignored: Vec::new(),
+        };
+        for word in words {
+            match word.split_once('=') {
+                Some(("sampler", path)) => arguments.sampler = path.into(),
+                Some(("config", path)) => arguments.config = Some(path.into()),
+                Some(("timeout_ms", ms)) if let Ok(ms @ 100..=30_000) = ms.parse() => {
+                    arguments.timeout = Duration::from_millis(ms);
+                }
+                _ => arguments.ignored.push(word.clone()),
+            }
+        }
+        arguments
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_word_costs_only_itself() {
+        let words = ["sampler=/opt/s", "timeout_ms=0", "confg=/x"].map(String::from);
+        let arguments = Arguments::parse(&words);
+        assert_eq!((arguments.sampler.as_str(), arguments.timeout.as_secs()), ("/opt/s", 2));
+        assert_eq!(arguments.ignored, ["timeout_ms=0", "confg=/x"]);
+    }
+}

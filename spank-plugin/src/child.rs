@@ -1,0 +1,177 @@
+//! Runs a program from inside Slurm's processes, where descriptors 0 to 2 may be closed, others
+//! leak, and signals are blocked. A job hangs if its prolog's descriptors are kept open.
+
+use std::ffi::{CString, c_char, c_int, c_short};
+use std::io::{self, PipeReader, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+use std::{fs, ptr, thread};
+
+const MAX_OUTPUT_BYTES: usize = 8192;
+
+pub struct Child {
+    pid: libc::pid_t,
+    output: PipeReader,
+}
+
+impl Child {
+    /// The program leads its own process group. Its stdout and stderr share one pipe.
+    pub fn spawn(program: &str, words: &[String], environment: &[String]) -> io::Result<Self> {
+        let c_strings = |texts: &[String]| -> Result<Vec<_>, _> {
+            texts.iter().map(|text| CString::new(text.as_str())).collect()
+        };
+        let words = c_strings(&[&[program.to_owned()], words].concat())?;
+        // A clone is never below descriptor 3.
+        let (output, input) = io::pipe().and_then(|(r, w)| Ok((r.try_clone()?, w.try_clone()?)))?;
+        let pid = posix_spawn(&words, &c_strings(environment)?, input.as_raw_fd())?;
+        Ok(Self { pid, output })
+    }
+
+    /// Returns what it printed. At the deadline it is killed, with all that it started.
+    pub fn finish(mut self, deadline: Instant) -> io::Result<String> {
+        let output = self.read_until(deadline);
+        match self.wait_until(deadline) {
+            Some(status) if status != 0 && output.is_empty() => {
+                let status: std::process::ExitStatus =
+                    std::os::unix::process::ExitStatusExt::from_raw(status);
+                Err(io::Error::other(status.to_string()))
+            }
+            Some(_) => Ok(String::from_utf8_lossy(&output).into_owned()),
+            None => {
+                // SAFETY: the child is not yet reaped, so the group is still its own.
+                unsafe { libc::kill(-self.pid, libc::SIGKILL) };
+                self.wait_until(Instant::now() + Duration::from_millis(50));
+                Err(io::Error::new(io::ErrorKind::TimedOut, "it did not finish in time"))
+            }
+        }
+    }
+
+    fn read_until(&mut self, deadline: Instant) -> Vec<u8> {
+        let (mut output, mut chunk) = (Vec::new(), [0; 1024]);
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            let mut pipe =
+                libc::pollfd { fd: self.output.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+            // SAFETY: it points to one valid `pollfd`.
+            if unsafe { libc::poll(&raw mut pipe, 1, left.as_millis() as c_int + 1) } <= 0 {
+                continue;
+            }
+            match self.output.read(&mut chunk) {
+                Ok(length @ 1..) if output.len() < MAX_OUTPUT_BYTES => {
+                    output.extend(&chunk[..length])
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                _ => break,
+            }
+        }
+        output
+    }
+
+    /// The wait status, or none if it is still running.
+    fn wait_until(&self, deadline: Instant) -> Option<c_int> {
+        let mut pause = Duration::from_micros(50);
+        loop {
+            let mut status = 0;
+            // SAFETY: `status` is valid to write. An error means that Slurm has reaped the child.
+            if unsafe { libc::waitpid(self.pid, &raw mut status, libc::WNOHANG) } != 0 {
+                return Some(status);
+            }
+            thread::sleep(pause.min(deadline.checked_duration_since(Instant::now())?));
+            pause *= 2;
+        }
+    }
+}
+
+fn open_descriptors() -> io::Result<Vec<c_int>> {
+    let number = |entry: io::Result<fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
+    Ok(fs::read_dir("/proc/self/fd")?.filter_map(number).filter(|&fd| fd > 2).collect())
+}
+
+/// Not `fork`, which would copy slurmstepd and run its fork handlers.
+fn posix_spawn(
+    words: &[CString],
+    environment: &[CString],
+    output: c_int,
+) -> io::Result<libc::pid_t> {
+    let pointers = |strings: &[CString]| -> Vec<*mut c_char> {
+        strings.iter().map(|s| s.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect()
+    };
+    let (argv, envp, inherited) = (pointers(words), pointers(environment), open_descriptors()?);
+    let flags =
+        libc::POSIX_SPAWN_SETPGROUP | libc::POSIX_SPAWN_SETSIGMASK | libc::POSIX_SPAWN_SETSIGDEF;
+    let mut actions = MaybeUninit::uninit();
+    let mut attributes = MaybeUninit::uninit();
+    let mut signals = MaybeUninit::uninit();
+    let (actions, attributes, signals) =
+        (actions.as_mut_ptr(), attributes.as_mut_ptr(), signals.as_mut_ptr());
+    let mut pid = 0;
+    // SAFETY: each structure is initialised before use and destroyed after it. `argv` and `envp`
+    // end in null, and point into strings that outlive the call.
+    let error = unsafe {
+        libc::posix_spawn_file_actions_init(actions);
+        libc::posix_spawn_file_actions_addopen(
+            actions,
+            0,
+            c"/dev/null".as_ptr(),
+            libc::O_RDONLY,
+            0,
+        );
+        libc::posix_spawn_file_actions_adddup2(actions, output, 1);
+        libc::posix_spawn_file_actions_adddup2(actions, output, 2);
+        for fd in inherited {
+            libc::posix_spawn_file_actions_addclose(actions, fd);
+        }
+        libc::posix_spawnattr_init(attributes);
+        libc::posix_spawnattr_setflags(attributes, flags as c_short);
+        libc::sigemptyset(signals);
+        libc::posix_spawnattr_setsigmask(attributes, signals);
+        libc::sigfillset(signals);
+        libc::posix_spawnattr_setsigdefault(attributes, signals);
+        let error = libc::posix_spawn(
+            &raw mut pid,
+            argv[0],
+            actions,
+            attributes,
+            argv.as_ptr(),
+            envp.as_ptr(),
+        );
+        libc::posix_spawnattr_destroy(attributes);
+        libc::posix_spawn_file_actions_destroy(actions);
+        error
+    };
+    if error == 0 { Ok(pid) } else { Err(io::Error::from_raw_os_error(error)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str, patience: Duration) -> io::Result<String> {
+        let words = ["-c", script].map(String::from);
+        Child::spawn("/bin/sh", &words, &["A=1".into()])?.finish(Instant::now() + patience)
+    }
+
+    const LONG: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn the_child_gets_only_what_it_is_given() {
+        let file = fs::File::open("/dev/null").unwrap();
+        // SAFETY: it copies a descriptor that is open.
+        let leaked = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_DUPFD, 100) };
+        let script = format!("echo $A$HOME; test -e /proc/self/fd/{leaked} || echo closed >&2");
+        assert_eq!(shell(&script, LONG).unwrap(), "1\nclosed\n");
+    }
+
+    #[test]
+    fn a_child_that_hangs_is_given_up_on() {
+        let error = shell("exec /bin/sleep 600", Duration::from_millis(20)).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+    }
+
+    #[test]
+    fn a_silent_crash_and_a_missing_program_are_errors() {
+        assert!(shell("kill -SEGV $$", LONG).unwrap_err().to_string().contains("SIGSEGV"));
+        let missing = Child::spawn("/no/such/program", &[], &[]).err().unwrap();
+        assert_eq!(missing.kind(), io::ErrorKind::NotFound);
+    }
+}

@@ -1,0 +1,128 @@
+//! What each hook tells the sampler.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, io};
+
+use crate::arguments::Arguments;
+use crate::child::Child;
+use crate::spank::{self, Spank, Step};
+
+/// Set by slurmd in this process's own environment. The job's environment is never read.
+const TRUSTED_VARIABLES: [&str; 15] = [
+    "SLURM_CONF",
+    "SLURMD_NODENAME",
+    "SLURM_CLUSTER_NAME",
+    "SLURM_JOB_UID",
+    "SLURM_JOB_USER",
+    "SLURM_JOB_ACCOUNT",
+    "SLURM_JOB_PARTITION",
+    "SLURM_JOB_RESTART_COUNT",
+    "SLURM_JOB_START_TIME",
+    "SLURM_JOB_EXIT_CODE2",
+    "SLURM_JOB_NODELIST",
+    "SLURM_NODELIST",
+    "SLURM_JOB_GPUS",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+];
+
+/// Marks the sampler's lines that are meant for the job's output. The rest are for the log.
+const FOR_USER: &str = "> ";
+
+/// The extern step's announcement, which nothing waits for.
+static ANNOUNCEMENT: Mutex<Option<Child>> = Mutex::new(None);
+static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
+
+pub fn prolog(spank: &Spank, words: &[String]) {
+    if env::var_os("SLURM_JOB_GPUS").is_some() {
+        let arguments = Arguments::parse(words);
+        for word in &arguments.ignored {
+            spank::log_error(&format!(
+                "ignoring `{word}` in plugstack.conf; the arguments are sampler=PATH, \
+                 config=PATH and timeout_ms=100..30000"
+            ));
+        }
+        tell(spank, &arguments, &["prolog"], spank::log_error);
+    }
+}
+
+pub fn epilog(spank: &Spank, words: &[String]) {
+    if env::var_os("SLURM_JOB_GPUS").is_some() {
+        tell(spank, &Arguments::parse(words), &["epilog"], spank::log_error);
+    }
+}
+
+/// A step starts here, before slurmstepd joins the job's cgroups, so a sampler that this starts
+/// sees every GPU and outlives the job.
+pub fn init(spank: &Spank, words: &[String]) {
+    spank.register_option();
+    let Some(step) = spank.step() else { return };
+    let arguments = Arguments::parse(words);
+    if step == Step::Extern {
+        // Under RunInJob this is the only sign of a job, and nothing here tells whether it has GPUs.
+        if let Ok(mut announcement) = ANNOUNCEMENT.lock() {
+            *announcement = start(spank, &arguments, &["extern-start"]).ok();
+        }
+    } else if may_have_gpus(spank) {
+        let event = if step == Step::Batch { "batch-start" } else { "step-start" };
+        tell(spank, &arguments, &[event], spank::log_verbose);
+    }
+}
+
+/// The last moment at which the step's cgroups exist and its output is open.
+pub fn task_exit(spank: &Spank, words: &[String]) {
+    let ended = TASKS_ENDED.fetch_add(1, Ordering::Relaxed) + 1;
+    if spank.local_task_count() == Some(ended) && may_have_gpus(spank) {
+        let summary = spank.step() == Some(Step::Batch) && !spank::is_quiet();
+        let event: &[&str] = if summary { &["step-end", "--summary"] } else { &["step-end"] };
+        // An error would land in the job's output.
+        tell(spank, &Arguments::parse(words), event, spank::log_verbose);
+    }
+}
+
+pub fn exit(spank: &Spank, words: &[String]) {
+    if spank.step() != Some(Step::Extern) {
+        return;
+    }
+    let arguments = Arguments::parse(words);
+    if let Some(announcement) = ANNOUNCEMENT.lock().ok().and_then(|mut child| child.take()) {
+        let _ = announcement.finish(Instant::now() + arguments.timeout);
+    }
+    tell(spank, &arguments, &["extern-end"], spank::log_error);
+}
+
+/// Slurm sets one of these for a step with GPUs. Forging one only makes the sampler look.
+fn may_have_gpus(spank: &Spank) -> bool {
+    [c"SLURM_JOB_GPUS", c"SLURM_STEP_GPUS"].into_iter().any(|name| spank.job_has_variable(name))
+}
+
+fn start(spank: &Spank, arguments: &Arguments, event: &[&str]) -> io::Result<Child> {
+    let job_id = spank.job_id().ok_or_else(|| io::Error::other("Slurm gave no job id"))?;
+    // The sampler gives up a little sooner, so that it can say why.
+    let patience = arguments.timeout - (arguments.timeout / 4).min(Duration::from_millis(250));
+    let mut words = vec!["hook".to_owned()];
+    words.extend(event.iter().map(|word| word.to_string()));
+    words.extend([format!("--job={job_id}"), format!("--timeout-ms={}", patience.as_millis())]);
+    words.extend(arguments.config.iter().map(|path| format!("--config={path}")));
+    let variable = |name| Some(format!("{name}={}", env::var(name).ok()?));
+    let environment: Vec<String> = TRUSTED_VARIABLES.into_iter().filter_map(variable).collect();
+    Child::spawn(&arguments.sampler, &words, &environment)
+}
+
+fn tell(spank: &Spank, arguments: &Arguments, event: &[&str], log: fn(&str)) {
+    let deadline = Instant::now() + arguments.timeout;
+    match start(spank, arguments, event).and_then(|child| child.finish(deadline)) {
+        Ok(output) => {
+            for line in output.lines() {
+                line.strip_prefix(FOR_USER).map_or_else(|| log(line), spank::tell_user);
+            }
+        }
+        Err(error) => log(&format!(
+            "job {} may go unmeasured: the sampler {} failed: {error}; check sampler= in plugstack.conf",
+            spank.job_id().unwrap_or(0),
+            arguments.sampler
+        )),
+    }
+}

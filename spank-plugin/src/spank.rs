@@ -1,0 +1,124 @@
+//! Safe calls into Slurm.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+#[allow(non_camel_case_types, non_upper_case_globals, dead_code)]
+pub mod sys {
+    include!(concat!(env!("OUT_DIR"), "/spank.rs"));
+}
+
+const BATCH_STEP_ID: u32 = 0xffff_fffb;
+const EXTERN_STEP_ID: u32 = 0xffff_fffc;
+
+static QUIET: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Batch,
+    Extern,
+    Other,
+}
+
+pub struct Spank(sys::spank_t);
+
+impl Spank {
+    /// # Safety
+    /// `handle` must stay valid for as long as the result lives.
+    pub unsafe fn new(handle: sys::spank_t) -> Self {
+        Self(handle)
+    }
+
+    /// Only for items of type `uint32_t`.
+    fn number(&self, item: sys::spank_item_t) -> Option<u32> {
+        let mut value = 0u32;
+        // SAFETY: the handle is valid, and these items write one `uint32_t`.
+        let status = unsafe { sys::spank_get_item(self.0, item, &raw mut value) };
+        (status == 0).then_some(value)
+    }
+
+    pub fn job_id(&self) -> Option<u32> {
+        self.number(sys::S_JOB_ID)
+    }
+
+    pub fn local_task_count(&self) -> Option<u32> {
+        self.number(sys::S_JOB_LOCAL_TASK_COUNT)
+    }
+
+    /// None outside a step's slurmstepd.
+    pub fn step(&self) -> Option<Step> {
+        if context() != sys::S_CTX_REMOTE {
+            return None;
+        }
+        Some(match self.number(sys::S_JOB_STEPID)? {
+            BATCH_STEP_ID => Step::Batch,
+            EXTERN_STEP_ID => Step::Extern,
+            _ => Step::Other,
+        })
+    }
+
+    /// Users can forge the job's environment, so only a variable's presence is offered.
+    pub fn job_has_variable(&self, name: &CStr) -> bool {
+        let mut buffer: [c_char; 1] = [0];
+        // SAFETY: the handle is valid, and Slurm writes at most the given length.
+        let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), buffer.as_mut_ptr(), 1) };
+        status == 0 || status == sys::ESPANK_NOSPACE
+    }
+
+    pub fn register_option(&self) {
+        if matches!(context(), sys::S_CTX_SLURMD | sys::S_CTX_JOB_SCRIPT) {
+            return;
+        }
+        let mut option = sys::spank_option {
+            name: c"gpuacct".as_ptr().cast_mut(),
+            arginfo: c"quiet".as_ptr().cast_mut(),
+            usage: c"Leave the GPU summary out of the job's output".as_ptr().cast_mut(),
+            has_arg: 1,
+            val: 0,
+            cb: Some(on_option),
+        };
+        // SAFETY: Slurm copies the option and does not write to its strings.
+        unsafe { sys::spank_option_register(self.0, &raw mut option) };
+    }
+}
+
+fn context() -> sys::spank_context_t {
+    // SAFETY: it takes no arguments and reads a global.
+    unsafe { sys::spank_context() }
+}
+
+/// A wrong value is refused where it is typed, and never on the node.
+unsafe extern "C" fn on_option(_: c_int, value: *const c_char, remote: c_int) -> c_int {
+    // SAFETY: Slurm passes null or a C string.
+    let quiet = !value.is_null() && unsafe { CStr::from_ptr(value) } == c"quiet";
+    QUIET.store(quiet, Ordering::Relaxed);
+    if quiet || remote != 0 {
+        return 0;
+    }
+    log_error("the only value of --gpuacct is `quiet`, which leaves out the summary");
+    -1
+}
+
+pub fn is_quiet() -> bool {
+    QUIET.load(Ordering::Relaxed)
+}
+
+fn log(logger: unsafe extern "C" fn(*const c_char, ...), line: &str) {
+    if let Ok(line) = CString::new(line.replace(char::is_control, " ")) {
+        // SAFETY: the format takes exactly the one C string that follows it.
+        unsafe { logger(c"gpuacct: %s".as_ptr(), line.as_ptr()) };
+    }
+}
+
+pub fn log_error(line: &str) {
+    log(sys::slurm_error, line);
+}
+
+pub fn log_verbose(line: &str) {
+    log(sys::slurm_verbose, line);
+}
+
+/// In a batch step this lands in the job's stderr file.
+pub fn tell_user(line: &str) {
+    log(sys::slurm_spank_log, line);
+}

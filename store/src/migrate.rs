@@ -1,0 +1,47 @@
+//! Brings a database to this release's format. A released migration is never edited.
+
+use std::path::Path;
+
+use rusqlite::{Connection, TransactionBehavior};
+
+use crate::{Error, Result};
+
+/// "GPUA".
+pub const APP_ID: u32 = 0x4750_5541;
+
+const MIGRATIONS: &[&str] =
+    &[include_str!("../../sql/001_tables.sql"), include_str!("../../sql/002_views.sql")];
+const CURRENT: u32 = MIGRATIONS.len() as u32;
+
+fn version(connection: &Connection, path: &Path) -> Result<u32> {
+    let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    refuse_newer(version, path).map(|()| version)
+}
+
+pub fn refuse_newer(version: u32, path: &Path) -> Result<()> {
+    if version > CURRENT { Err(Error::Newer { path: path.to_owned(), version }) } else { Ok(()) }
+}
+
+pub fn require_current(connection: &Connection, path: &Path) -> Result<()> {
+    match version(connection, path)? {
+        CURRENT => Ok(()),
+        0 => Err(Error::Missing(path.to_owned())),
+        _ => Err(Error::Older(path.to_owned())),
+    }
+}
+
+pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
+    match version(connection, path)? {
+        CURRENT => return Ok(()),
+        0 => connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?,
+        _ => {}
+    }
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Read again, since another writer may have got the lock first.
+    for migration in &MIGRATIONS[version(&transaction, path)? as usize..] {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "application_id", APP_ID)?;
+    transaction.pragma_update(None, "user_version", CURRENT)?;
+    Ok(transaction.commit()?)
+}

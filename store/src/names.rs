@@ -1,0 +1,134 @@
+//! The ids that stand for repeated names and devices.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Deref;
+
+use gpuacct_record::Device;
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
+
+use crate::columns::{from_json, to_json};
+
+pub type LabelId = i64;
+
+/// A connection and the names looked up on it. It lives for one transaction, since ids handed
+/// out by a transaction that is rolled back are void.
+pub struct Db<'a> {
+    connection: &'a Connection,
+    ids: RefCell<HashMap<String, LabelId>>,
+    texts: RefCell<HashMap<LabelId, String>>,
+    device_ids: RefCell<HashMap<Device, i64>>,
+    devices: RefCell<HashMap<i64, Device>>,
+}
+
+impl Deref for Db<'_> {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.connection
+    }
+}
+
+impl<'a> Db<'a> {
+    pub fn new(connection: &'a Connection) -> Self {
+        Self {
+            connection,
+            ids: RefCell::default(),
+            texts: RefCell::default(),
+            device_ids: RefCell::default(),
+            devices: RefCell::default(),
+        }
+    }
+
+    pub fn run(&self, sql: &str, params: impl rusqlite::Params) -> Result<usize> {
+        self.prepare_cached(sql)?.execute(params)
+    }
+
+    pub fn first<T>(
+        &self,
+        sql: &str,
+        params: impl rusqlite::Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.prepare_cached(sql)?.query_row(params, read).optional()
+    }
+
+    pub fn all<T>(
+        &self,
+        sql: &str,
+        params: impl rusqlite::Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.prepare_cached(sql)?.query_map(params, read)?.collect()
+    }
+
+    fn find_or_insert(
+        &self,
+        (select, key): (&str, impl rusqlite::Params),
+        (insert, values): (&str, impl rusqlite::Params),
+    ) -> Result<i64> {
+        match self.first(select, key, |row| row.get(0))? {
+            Some(id) => Ok(id),
+            None => self.prepare_cached(insert)?.insert(values),
+        }
+    }
+
+    pub fn label(&self, text: &str) -> Result<LabelId> {
+        if let Some(&id) = self.ids.borrow().get(text) {
+            return Ok(id);
+        }
+        let id = self.find_or_insert(
+            ("SELECT id FROM label WHERE text = ?", [text]),
+            ("INSERT INTO label (text) VALUES (?)", [text]),
+        )?;
+        self.ids.borrow_mut().insert(text.to_owned(), id);
+        Ok(id)
+    }
+
+    pub fn maybe_label(&self, text: &Option<String>) -> Result<Option<LabelId>> {
+        text.as_deref().map(|text| self.label(text)).transpose()
+    }
+
+    pub fn text(&self, id: LabelId) -> Result<String> {
+        if let Some(text) = self.texts.borrow().get(&id) {
+            return Ok(text.clone());
+        }
+        let mut select = self.prepare_cached("SELECT text FROM label WHERE id = ?")?;
+        let text: String = select.query_row([id], |row| row.get(0))?;
+        self.texts.borrow_mut().insert(id, text.clone());
+        Ok(text)
+    }
+
+    pub fn maybe_text(&self, id: Option<LabelId>) -> Result<Option<String>> {
+        id.map(|id| self.text(id)).transpose()
+    }
+
+    pub fn device_id(&self, device: &Device) -> Result<i64> {
+        if let Some(&id) = self.device_ids.borrow().get(device) {
+            return Ok(id);
+        }
+        let Device { uuid, card_uuid, model, driver, memory_bytes, power_limit_mw, .. } = device;
+        let description = to_json(device)?;
+        let id = self.find_or_insert(
+            ("SELECT id FROM device WHERE uuid = ? AND description = ?", [uuid, &description]),
+            (
+                "INSERT INTO device
+                     (uuid, description, card_uuid, model, driver, memory_bytes, power_limit_mw)
+                 VALUES (?, ?, ?, ?, ?, ?, ?)",
+                params![uuid, description, card_uuid, model, driver, memory_bytes, power_limit_mw],
+            ),
+        )?;
+        self.device_ids.borrow_mut().insert(device.clone(), id);
+        Ok(id)
+    }
+
+    pub fn device(&self, id: i64) -> Result<Device> {
+        if let Some(device) = self.devices.borrow().get(&id) {
+            return Ok(device.clone());
+        }
+        let mut select = self.prepare_cached("SELECT description FROM device WHERE id = ?")?;
+        let device: Device = select.query_row([id], |row| from_json(&row.get::<_, String>(0)?))?;
+        self.devices.borrow_mut().insert(id, device.clone());
+        Ok(device)
+    }
+}

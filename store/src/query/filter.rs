@@ -1,0 +1,169 @@
+//! Which runs a question is about, and which its asker may see.
+
+use gpuacct_analysis::job_id::JobId;
+use gpuacct_analysis::period::Window;
+use rusqlite::types::Value;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Person {
+    pub uid: u32,
+    /// Finds runs that were stored without a uid.
+    pub name: Option<String>,
+}
+
+/// Decided by whoever holds the database, never by the request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Viewer {
+    Admin,
+    /// Sees their own runs, and those of the accounts that they coordinate.
+    User {
+        person: Person,
+        accounts: Vec<String>,
+    },
+}
+
+/// An empty list allows anything.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    pub window: Window,
+    pub owner: Option<Person>,
+    /// Names or uids.
+    pub users: Vec<String>,
+    pub accounts: Vec<String>,
+    pub partitions: Vec<String>,
+    pub qos: Vec<String>,
+    pub clusters: Vec<String>,
+    pub states: Vec<String>,
+    /// As in sacct, these select whole jobs.
+    pub nodes: Vec<String>,
+    pub job_ids: Vec<JobId>,
+    pub names: Vec<String>,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self {
+            window: Window::ALL_TIME,
+            owner: None,
+            users: vec![],
+            accounts: vec![],
+            partitions: vec![],
+            qos: vec![],
+            clusters: vec![],
+            states: vec![],
+            nodes: vec![],
+            job_ids: vec![],
+            names: vec![],
+        }
+    }
+}
+
+/// A condition on the `run` table. Users' text only ever goes into `values`.
+#[derive(Default)]
+pub struct Condition {
+    clauses: Vec<String>,
+    pub values: Vec<Value>,
+}
+
+impl Condition {
+    /// All of the filter but its window.
+    pub fn new(filter: &Filter, viewer: &Viewer) -> Self {
+        let mut condition = Self::default();
+        condition.restrict_to(viewer);
+        condition.apply(filter);
+        condition
+    }
+
+    pub fn sql(&self) -> String {
+        self.clauses.iter().fold("1".to_owned(), |sql, clause| format!("{sql} AND ({clause})"))
+    }
+
+    fn restrict_to(&mut self, viewer: &Viewer) {
+        if let Viewer::User { person, accounts } = viewer {
+            let clause =
+                format!("{} OR run.account IN {}", self.owns(person), self.labels(accounts));
+            self.clauses.push(clause);
+        }
+    }
+
+    fn apply(&mut self, filter: &Filter) {
+        let mut clauses = Vec::from_iter(filter.owner.as_ref().map(|owner| self.owns(owner)));
+        for (column, texts) in [
+            ("account", &filter.accounts),
+            ("partition", &filter.partitions),
+            ("qos", &filter.qos),
+            ("cluster", &filter.clusters),
+        ] {
+            if !texts.is_empty() {
+                clauses.push(format!("run.{column} IN {}", self.labels(texts)));
+            }
+        }
+        if !filter.users.is_empty() {
+            let uids: Vec<u32> = filter.users.iter().filter_map(|user| user.parse().ok()).collect();
+            let (names, uids) = (self.labels(&filter.users), self.list(&uids));
+            clauses.push(format!("run.user IN {names} OR run.uid IN {uids}"));
+        }
+        if !filter.states.is_empty() {
+            let (over, live) = (self.labels(&filter.states), self.list(&filter.states));
+            let name = "CASE run.status WHEN 1 THEN 'RUNNING' WHEN 2 THEN 'SUSPENDED' END";
+            clauses.push(format!("run.state IN {over} OR {name} IN {live}"));
+        }
+        if !filter.nodes.is_empty() {
+            let nodes = self.labels(&filter.nodes);
+            clauses.push(format!(
+                "EXISTS (SELECT 1 FROM ledger AS l WHERE l.run = run.id AND l.node IN {nodes})"
+            ));
+        }
+        if !filter.names.is_empty() {
+            clauses.push(format!("run.name IN {}", self.list(&filter.names)));
+        }
+        if !filter.job_ids.is_empty() {
+            clauses.push(self.is_one_of(&filter.job_ids));
+        }
+        self.clauses.extend(clauses);
+    }
+
+    fn is_one_of(&mut self, ids: &[JobId]) -> String {
+        let (mut plain, mut leaders, mut members) = (vec![], vec![], vec![]);
+        for id in ids {
+            match id {
+                JobId::Plain(id) => plain.push(*id),
+                JobId::ArrayTask(member) | JobId::HetComponent(member) => {
+                    leaders.push(member.leader_id);
+                    members.push(id.to_string());
+                }
+            }
+        }
+        let (plain, leaders, members) =
+            (self.list(&plain), self.list(&leaders), self.list(&members));
+        let leader = "coalesce(array_job_id, het_job_id)";
+        let member =
+            "coalesce(array_job_id || '_' || array_task_id, het_job_id || '+' || het_offset)";
+        format!(
+            "run.id IN (SELECT id FROM run WHERE job_id IN {plain}
+                 UNION SELECT id FROM run WHERE {leader} IN {plain}
+                 UNION SELECT id FROM run WHERE {leader} IN {leaders} AND {member} IN {members})"
+        )
+    }
+
+    fn owns(&mut self, person: &Person) -> String {
+        let (uid, name) = (self.bind(person.uid), self.labels(person.name.as_slice()));
+        format!("(run.uid = {uid} OR run.uid IS NULL AND run.user IN {name})")
+    }
+
+    pub fn bind(&mut self, value: impl Into<Value>) -> String {
+        self.values.push(value.into());
+        format!("?{}", self.values.len())
+    }
+
+    fn list<T: Clone + Into<serde_json::Value>>(&mut self, items: &[T]) -> String {
+        let json = serde_json::Value::from(items).to_string();
+        format!("(SELECT value FROM json_each({}))", self.bind(json))
+    }
+
+    fn labels(&mut self, texts: &[String]) -> String {
+        format!("(SELECT id FROM label WHERE text IN {})", self.list(texts))
+    }
+}

@@ -1,0 +1,164 @@
+//! Typed questions and their answers. A local file and a collector answer through this one path.
+
+mod filter;
+mod groups;
+mod jobs;
+mod scan;
+
+use gpuacct_analysis::bill::Line;
+use gpuacct_analysis::job_id::JobId;
+use gpuacct_analysis::period::{Month, Zone};
+use gpuacct_analysis::price::Rate;
+use gpuacct_analysis::run::{RunDetail, RunSummary};
+use gpuacct_analysis::usage::Usage;
+use serde::{Deserialize, Serialize};
+
+pub use filter::{Filter, Person, Viewer};
+pub use groups::Key;
+pub use scan::Cursor;
+
+use crate::names::Db;
+use crate::{Result, Store};
+
+/// What the site's configuration adds to the stored quantities.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub zone: Zone,
+    pub rates: Vec<Rate>,
+    pub currency: Option<String>,
+}
+
+/// Everything that an answer depends on, besides the question.
+struct Context<'a> {
+    db: Db<'a>,
+    site: &'a Site,
+    viewer: &'a Viewer,
+}
+
+/// Declares each question once: its request variant, its answer's type and who computes it.
+macro_rules! questions {
+    ($($question:ident -> $answer:ty = $function:path;)*) => {
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Request { $($question($question),)* }
+
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Reply { $($question($answer),)* }
+
+        $(impl Question for $question {
+            type Answer = $answer;
+
+            fn into_request(self) -> Request {
+                Request::$question(self)
+            }
+
+            fn answer_in(reply: Reply) -> Option<$answer> {
+                match reply { Reply::$question(answer) => Some(answer), _ => None }
+            }
+        })*
+
+        fn dispatch(context: &Context, request: &Request) -> Result<Reply> {
+            match request {
+                $(Request::$question(q) => $function(context, q).map(Reply::$question),)*
+            }
+        }
+    };
+}
+
+pub trait Question {
+    type Answer;
+
+    fn into_request(self) -> Request;
+    fn answer_in(reply: Reply) -> Option<Self::Answer>;
+}
+
+questions! {
+    JobDetails -> Vec<Vec<RunDetail>> = jobs::details;
+    JobList -> Page = jobs::list;
+    Underused -> Ranking = jobs::underused;
+    Report -> Groups = groups::report;
+    Chargeback -> Statement = groups::chargeback;
+}
+
+/// Answered with the runs of each id, oldest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobDetails {
+    pub ids: Vec<JobId>,
+    pub clusters: Vec<String>,
+}
+
+/// Runs in the order that they started, a page at a time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobList {
+    pub filter: Filter,
+    pub after: Option<Cursor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    pub runs: Vec<RunSummary>,
+    pub next: Option<Cursor>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Underused {
+    pub filter: Filter,
+    pub limit: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranking {
+    pub worst: Vec<RunSummary>,
+    /// Of all the runs that qualified, listed or not.
+    pub total: Group,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub filter: Filter,
+    pub by: Vec<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Groups {
+    pub groups: Vec<Group>,
+    pub total: Group,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// A value for each key asked for.
+    pub keys: Vec<Option<String>>,
+    pub runs: u64,
+    pub usage: Usage,
+}
+
+impl Group {
+    /// Adds one run.
+    pub fn add(&mut self, usage: Usage) {
+        self.runs += 1;
+        self.usage += usage;
+    }
+}
+
+/// The filter's window is replaced by the month.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chargeback {
+    pub filter: Filter,
+    pub month: Month,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub lines: Vec<Line>,
+    pub currency: Option<String>,
+}
+
+impl Store {
+    /// Answers from one snapshot of the database, with only what `viewer` may see.
+    pub fn answer(&self, site: &Site, viewer: &Viewer, request: &Request) -> Result<Reply> {
+        let snapshot = self.connection.unchecked_transaction()?;
+        dispatch(&Context { db: Db::new(&snapshot), site, viewer }, request)
+    }
+}

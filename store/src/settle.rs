@@ -1,0 +1,124 @@
+//! Brings the runs and the ledger of one job id up to date with its stays and Slurm's facts.
+
+use std::collections::{BTreeSet, HashSet};
+
+use gpuacct_analysis::gather::gather;
+use gpuacct_analysis::ledger::{Entry, settle_node, settle_unreported};
+use gpuacct_record::{JobFacts, Segment};
+use rusqlite::Result;
+
+use crate::ledger::{self, NOBODY};
+use crate::names::{Db, LabelId};
+use crate::runs::{self, RunRow};
+use crate::stays::{self, StayRow};
+
+/// What a batch of records brought for one job id.
+#[derive(Default)]
+pub struct News {
+    pub stays: HashSet<i64>,
+    pub facts: Vec<JobFacts>,
+}
+
+/// A run that Slurm has described.
+struct Described {
+    run: Option<i64>,
+    facts: JobFacts,
+    changed: bool,
+}
+
+pub fn settle(db: &Db, cluster: LabelId, job_id: u32, news: News) -> Result<()> {
+    let old_runs = runs::of_job(db, cluster, job_id)?;
+    let described = merge_facts(&old_runs, news.facts);
+    let stays = stays::of_job(db, cluster, job_id)?;
+    let sightings: Vec<_> = stays.iter().map(|row| row.sighting.clone()).collect();
+    let facts: Vec<_> = described.iter().map(|run| run.facts.clone()).collect();
+
+    let is_described = |id: &i64| described.iter().any(|run| run.run == Some(*id));
+    let mut spare: BTreeSet<i64> =
+        old_runs.iter().filter_map(|run| run.id).filter(|id| !is_described(id)).collect();
+    for gathered in gather(&sightings, &facts) {
+        let mut members = gathered.stays;
+        members.sort_unstable();
+        let members: Vec<&StayRow> = members.into_iter().map(|i| &stays[i]).collect();
+        let described = gathered.facts.map(|i| &described[i]);
+        let id = (described.and_then(|run| run.run))
+            .or_else(|| members.iter().find_map(|row| spare.take(&row.run?)));
+
+        // A node's rows are stale if it has news, or if it joined or left the run.
+        let is_member: HashSet<i64> = members.iter().map(|row| row.id).collect();
+        let all_stale = described.is_some_and(|run| run.changed);
+        let stale = stays.iter().filter(|row| {
+            let was_member = id.is_some() && row.run == id;
+            match is_member.contains(&row.id) {
+                true => all_stale || !was_member || news.stays.contains(&row.id),
+                false => was_member,
+            }
+        });
+        let stale_nodes: BTreeSet<LabelId> = stale.map(|row| row.node).collect();
+        if all_stale || !stale_nodes.is_empty() {
+            write_run(db, id, described.map(|run| &run.facts), &members, &stale_nodes)?;
+        }
+    }
+    for id in spare {
+        db.run("DELETE FROM run WHERE id = ?", [id])?;
+    }
+    Ok(())
+}
+
+fn merge_facts(old_runs: &[RunRow], news: Vec<JobFacts>) -> Vec<Described> {
+    let known = |run: &RunRow| Some(Described { run: run.id, facts: run.facts()?, changed: false });
+    let mut described: Vec<Described> = old_runs.iter().filter_map(known).collect();
+    for facts in news {
+        if let Some(known) = described.iter_mut().find(|run| run.facts.start_s == facts.start_s) {
+            let merged = known.facts.clone().merge(facts);
+            known.changed |= merged != known.facts;
+            known.facts = merged;
+        } else {
+            described.push(Described { run: None, facts, changed: true });
+        }
+    }
+    described
+}
+
+fn write_run(
+    db: &Db,
+    id: Option<i64>,
+    facts: Option<&JobFacts>,
+    stays: &[&StayRow],
+    stale_nodes: &BTreeSet<LabelId>,
+) -> Result<()> {
+    let Some(run) = RunRow::new(id, facts, stays) else { return Ok(()) };
+    let id = run.save(db)?;
+    for row in stays.iter().filter(|row| row.run != Some(id)) {
+        db.run("UPDATE stay SET run = ? WHERE id = ?", [id, row.id])?;
+    }
+    for &node in stale_nodes {
+        let segments = node_segments(stays, node, |row| row.segments(db))?;
+        ledger::replace(db, id, node, &settle_node(&segments, facts))?;
+    }
+    ledger::replace(db, id, NOBODY, &unreported(db, facts, stays)?)
+}
+
+/// A node has several stays in one run if it lost the job and then found it again.
+pub fn node_segments(
+    stays: &[&StayRow],
+    node: LabelId,
+    load: impl Fn(&StayRow) -> Result<Vec<Segment>>,
+) -> Result<Vec<Segment>> {
+    let mut segments = Vec::new();
+    for row in stays.iter().filter(|row| row.node == node) {
+        segments.extend(load(row)?);
+    }
+    Ok(segments)
+}
+
+pub fn unreported(db: &Db, facts: Option<&JobFacts>, stays: &[&StayRow]) -> Result<Vec<Entry>> {
+    let Some(facts) = facts.filter(|facts| !facts.gpus.is_empty()) else { return Ok(vec![]) };
+    let mut reported = Vec::new();
+    for row in stays {
+        reported.extend(row.reported_gpus(db)?);
+    }
+    reported.sort();
+    reported.dedup_by(|a, b| (&a.node, a.number) == (&b.node, b.number));
+    Ok(settle_unreported(facts, &reported))
+}
