@@ -10,7 +10,7 @@ fn main() {
         .header_contents("wrapper.h", "#include <slurm/spank.h>")
         .clang_args(include)
         .allowlist_function("spank_(context|get_item|getenv|option_register)")
-        .allowlist_function("slurm_(error|verbose|spank_log)")
+        .allowlist_function("slurm_(error|verbose)")
         .prepend_enum_name(false)
         .generate()
         .expect(

@@ -1,6 +1,7 @@
 //! Safe calls into Slurm.
 
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[allow(non_camel_case_types, non_upper_case_globals, dead_code)]
@@ -118,7 +119,7 @@ pub fn log_verbose(line: &str) {
     log(sys::slurm_verbose, line);
 }
 
-/// In a batch step this lands in the job's stderr file.
+/// In a batch step this lands in the job's stderr file. Slurm's logger would copy it to slurmd's log.
 pub fn tell_user(line: &str) {
-    log(sys::slurm_spank_log, line);
+    let _ = io::stderr().write_all(format!("gpuacct: {line}\n").as_bytes());
 }

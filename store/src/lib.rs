@@ -12,6 +12,8 @@ pub mod query;
 mod runs;
 mod settle;
 mod stays;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::PathBuf;

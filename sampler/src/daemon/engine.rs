@@ -20,9 +20,10 @@ use super::server::{self, Caller};
 use crate::clock::Moment;
 use crate::event::{Event, Kind, Reply};
 use crate::logger::{self, Complaint};
-use crate::measure::TICK_MS;
+use crate::measure::{GpuMeter, TICK_MS};
 use crate::nvml::Options;
 use crate::slurm::Slurm;
+use crate::slurm::gres::Table;
 use crate::spool::Spool;
 use crate::state_dir::StateDir;
 use crate::{deliver, host, summary, trust};
@@ -253,8 +254,10 @@ impl Engine {
             }
         }
         self.prepare(now_ms);
+        self.bind(self.hardware.is_preparing(now_ms), now_ms);
+        // Binding can show that a job without a prolog needs NVML.
+        self.prepare(now_ms);
         let is_preparing = self.hardware.is_preparing(now_ms);
-        self.bind(is_preparing, now_ms);
         self.read_cards(is_tick);
 
         let now_ms = Moment::now().boot_ms;
@@ -303,7 +306,9 @@ impl Engine {
             }
             self.hardware.with_layout(|layout| job.bind(layout));
             let is_final = !is_preparing || !job.is_open();
-            let problem = (is_final && job.has_unresolved_gpus()).then(|| self.hardware.trouble());
+            let is_missed = |gpu: &GpuMeter| !gpu.provisional && gpu.binding.device.is_none();
+            let problem =
+                (is_final && job.meter.gpus.iter().any(is_missed)).then(|| self.hardware.trouble());
             if let Some(why) = problem.as_ref().filter(|_| job.meter.problem.is_none()) {
                 log::warn!("job {} has GPUs that are not measured: {why}", job.key().0);
             }
@@ -332,6 +337,7 @@ impl Engine {
                 || job.needs_last_reading()
                 || job.stage == Stage::Running && (is_tick || waits_for(job, wants_summary))
         };
+        let has_shares = self.hardware.table().is_none_or(Table::has_shares);
         let due: Vec<bool> = jobs.iter().map(is_due).collect();
 
         if let Some(session) = self.hardware.session() {
@@ -340,18 +346,19 @@ impl Engine {
                 let gpus =
                     holders().flat_map(|(job, _)| &job.meter.gpus).filter(|gpu| gpu.is_on(uuid));
                 holders().any(|(_, &is_due)| is_due).then(|| Options {
-                    per_process: holders().count() > 1
-                        || gpus.clone().any(|gpu| gpu.provisional || !gpu.binding.is_whole_card()),
+                    per_process: gpus.clone().filter(|gpu| !gpu.provisional).count() > 1
+                        || gpus.clone().any(|gpu| {
+                            gpu.provisional && has_shares || !gpu.binding.is_whole_card()
+                        }),
                     job_starts: holders().any(|(job, _)| job.needs_first_reading()),
                     unhurried: is_tick && self.waiters.is_empty(),
                 })
             });
             let were_holders: Vec<bool> = jobs.iter().map(Job::needs_nvml).collect();
             for (job, _) in jobs.iter_mut().zip(&due).filter(|(_, is_due)| **is_due) {
-                if job.needs_first_reading()
-                    && waits_for(job, |kind| matches!(kind, Kind::Prolog { .. }))
-                {
-                    job.meter.begin_at(at.boot_ms, &self.zone);
+                if job.needs_first_reading() {
+                    let is_held_back = waits_for(job, |kind| matches!(kind, Kind::Prolog { .. }));
+                    job.before_first_reading(at.boot_ms, is_held_back, &self.zone);
                 }
                 job.check_suspension(at.boot_ms);
                 job.before_last_reading(at.boot_ms);
@@ -433,6 +440,9 @@ impl Engine {
         let job_of = |waiter: &Waiter| jobs.iter().find(|job| Some(job.key()) == waiter.job);
         let must_wait = |waiter: &Waiter| match waiter.kind {
             Kind::Prolog { .. } => is_preparing,
+            Kind::StepStart { may_be_new: true, .. } => {
+                is_preparing && job_of(waiter).is_some_and(|job| !job.had_prolog)
+            }
             _ => is_preparing && job_of(waiter).is_some_and(Job::needs_last_reading),
         };
         for waiter in

@@ -19,7 +19,7 @@ const SNAPSHOT_MS: i64 = 30_000;
 /// How long a job that seems over waits for its epilog, for a last reading, or for Slurm's word
 /// on what it held.
 const GRACE_MS: i64 = 10_000;
-/// A last reading that comes sooner than this after the end marks the end itself.
+/// A reading that comes sooner than this after the start or end marks that edge itself.
 const PROMPT_MS: i64 = 1_000;
 
 /// The job id, and when it was first seen.
@@ -113,7 +113,8 @@ impl Job {
     }
 
     pub fn needs_nvml(&self) -> bool {
-        !self.claims.is_empty() && (self.is_open() || self.needs_last_reading())
+        let may_hold_gpus = !self.claims.is_empty() || !self.meter.gpus.is_empty();
+        may_hold_gpus && (self.is_open() || self.needs_last_reading())
     }
 
     pub fn holds(&self, card_uuid: &str) -> bool {
@@ -133,9 +134,22 @@ impl Job {
     /// A GPU that is already being measured keeps its meter.
     pub fn bind(&mut self, layout: Layout) {
         self.needs_binding = false;
-        let provisional = !self.claims_are_final && layout.table.is_none_or(Table::has_shares);
+        let may_be_share = !self.claims_are_final && layout.table.is_none_or(Table::has_shares);
+        let claimed = self.claims.iter().map(|claim| (claim.clone(), may_be_share));
+        // Until Slurm has said which they are, any GPU may be the job's, so each gets a first reading.
+        let is_unsure = |table: &&Table| {
+            !self.claims_are_final && (!self.had_prolog || table.has_several_types())
+        };
+        let candidates =
+            0..layout.table.filter(is_unsure).map_or(0, |table| table.gpus.len() as u32);
+        let unclaimed =
+            candidates.filter(|&number| self.claims.iter().all(|claim| claim.number != number));
+
         let mut old = std::mem::take(&mut self.meter.gpus);
-        for binding in self.claims.iter().filter_map(|claim| layout.bind(claim)) {
+        for (claim, provisional) in
+            claimed.chain(unclaimed.map(|number| (Claim::whole(number), true)))
+        {
+            let Some(binding) = layout.bind(&claim) else { continue };
             let is_same = |gpu: &GpuMeter| match (&gpu.binding.device, &binding.device) {
                 (Some(known), Some(found)) => known.uuid == found.uuid,
                 (known, _) => known.is_some() && gpu.binding.number == binding.number,
@@ -151,6 +165,14 @@ impl Job {
         }
         self.meter.gpus.sort_by_key(|gpu| gpu.binding.number);
         self.meter.gpus.dedup_by_key(|gpu| gpu.binding.number);
+    }
+
+    /// The stay begins with its first reading if the job was held back until then, or all but.
+    pub fn before_first_reading(&mut self, at_ms: i64, is_held_back: bool, zone: &Zone) {
+        let is_first = self.meter.gpus.iter().all(|gpu| gpu.since_ms.is_none());
+        if is_first && (is_held_back || at_ms - self.meter.start_ms < PROMPT_MS) {
+            self.meter.begin_at(at_ms, zone);
+        }
     }
 
     pub fn step_started(&mut self, process: Process, is_anchor: bool) {
@@ -258,6 +280,10 @@ impl Job {
         if status.is_over() {
             self.meter.advance(now_ms, zone);
             self.stage = Stage::Closed;
+            if self.meter.gpus.iter().any(|gpu| gpu.provisional) {
+                self.meter.problem =
+                    Some("Slurm did not say which GPUs or shares the job held".into());
+            }
             self.inquiry.job_closed(now_ms);
         } else if self.meter.has_complete_day() {
             // So that silent nodes, too, are counted up to midnight.

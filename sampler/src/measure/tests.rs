@@ -1,1 +1,206 @@
+use gpuacct_record::{
+    Device, EnergyMethod, Fraction, IdleStretches, Metrics, Segment, Status, Stay,
+};
+use proptest::prelude::*;
 
+use super::*;
+use crate::clock::Moment;
+
+const DAY_MS: i64 = 86_400_000;
+
+fn card() -> Card {
+    let device = Device {
+        uuid: "GPU-a".into(),
+        memory_bytes: Some(100 << 30),
+        power_limit_mw: Some(400_000),
+        ..Device::default()
+    };
+    Card { device, instances: vec![] }
+}
+
+fn moment(ms: i64) -> Moment {
+    Moment { wall_ms: ms, boot_ms: ms }
+}
+
+fn job(job_id: u32, share: Fraction, start_ms: i64) -> StayMeter {
+    let mut meter =
+        StayMeter::new(Stay { job_id, ..Stay::default() }, moment(start_ms), &Zone::UTC);
+    let device = Some(card().device);
+    meter.gpus.push(GpuMeter::new(Binding {
+        number: 0,
+        gpu_type: None,
+        share,
+        device,
+        gpu_instance_id: None,
+    }));
+    meter
+}
+
+/// A card that has always drawn 100 W.
+fn reading(at_ms: i64, busy_percent: u32) -> Reading {
+    let glance = Glance {
+        boot_ms: at_ms,
+        power_mw: Some(100_000),
+        busy_percent: Some(busy_percent),
+        memory_bytes: Some(1 << 30),
+        ..Glance::default()
+    };
+    let counters = Counters { energy_mj: Some(100 * at_ms as u64), ..Counters::default() };
+    Reading { at: moment(at_ms), counters, glances: vec![glance], ..Reading::default() }
+}
+
+/// One job with the whole card, from the first reading to the last.
+fn alone(readings: impl IntoIterator<Item = Reading>) -> Vec<Segment> {
+    let mut readings = readings.into_iter().peekable();
+    let mut meter = job(1, Fraction::ONE, readings.peek().unwrap().at.boot_ms);
+    let (card, mut baselines) = (card(), Baselines::default());
+    readings.for_each(|reading| baselines.credit(&card, &reading, &mut [&mut meter], &Zone::UTC));
+    meter.take_segments(Status::Ended)
+}
+
+fn total(segments: &[Segment]) -> Metrics {
+    let mut total = Metrics::default();
+    segments.iter().for_each(|segment| total.absorb(&segment.gpus[0].metrics));
+    total
+}
+
+#[test]
+fn a_burst_between_two_readings_is_found_in_the_ring() {
+    let with_ring = |at_ms: i64| {
+        let sample = |age: i64| {
+            let ms = at_ms - 200 * age;
+            RingSample { wall_us: ms as u64 * 1000, percent: if ms == 22_000 { 100 } else { 0 } }
+        };
+        Reading { ring: (0..71).map(sample).collect(), ..reading(at_ms, 0) }
+    };
+    let segments = alone([20_000, 25_000, 30_000].map(with_ring));
+    assert_eq!((total(&segments).busy_ms, total(&segments).util_ms), (Some(200), Some(10_000)));
+    let idle = IdleStretches { leading_ms: 1800, trailing_ms: 8000, longest_ms: 8000 };
+    assert_eq!(segments[0].gpus[0].idle, Some(idle));
+}
+
+#[test]
+fn a_ring_on_another_clock_gives_way_to_the_spot_reading() {
+    let ring =
+        vec![RingSample { wall_us: 5, percent: 0 }, RingSample { wall_us: u64::MAX, percent: 0 }];
+    let segments =
+        alone([20_000, 25_000].map(|ms| Reading { ring: ring.clone(), ..reading(ms, 80) }));
+    assert_eq!(total(&segments).busy_ms, Some(4000));
+}
+
+#[test]
+fn a_counter_that_resets_or_leaps_or_freezes_gives_way_to_power() {
+    for wrong_mj in [7, u64::MAX, 1_000_000] {
+        let mut readings = [5000, 10_000, 15_000].map(|ms| reading(ms, 50));
+        readings[2].counters.energy_mj = Some(wrong_mj);
+        let segments = alone(readings);
+        assert_eq!(total(&segments).energy_mj, Some(1_000_000), "{wrong_mj}");
+        assert_eq!(segments[0].gpus[0].energy_method, Some(EnergyMethod::Mixed));
+    }
+}
+
+#[test]
+fn a_gap_has_energy_but_neither_coverage_nor_idleness() {
+    let segments = alone([0, 5000, 65_000].map(|ms| reading(ms, 0)));
+    let metrics = total(&segments);
+    assert_eq!(
+        (metrics.energy_mj, metrics.energy_estimated_mj),
+        (Some(6_500_000), Some(6_000_000))
+    );
+    assert_eq!((metrics.measured_ms, metrics.util_ms), (Some(5000), Some(5000)));
+    assert_eq!(segments[0].gpus[0].idle.unwrap().trailing_ms, 0);
+}
+
+#[test]
+fn what_the_previous_job_left_in_memory_is_not_this_jobs_peak() {
+    let mut readings = [0, 5000].map(|ms| reading(ms, 0));
+    readings[0].glances[0].memory_bytes = Some(90 << 30);
+    assert_eq!(total(&alone(readings)).peak_memory_bytes, Some(1 << 30));
+}
+
+#[test]
+fn a_month_long_job_has_a_small_timeline_that_keeps_its_one_peak() {
+    let readings = (0..=30 * DAY_MS).step_by(15_000).map(|ms| {
+        let mut reading = reading(ms, if ms == 3 * DAY_MS { 100 } else { 10 });
+        reading.glances[0].memory_bytes = Some(if ms == 20 * DAY_MS { 97 << 30 } else { 1 << 30 });
+        reading
+    });
+    let segments = alone(readings);
+    assert_eq!((segments.len(), total(&segments).energy_mj), (30, Some(3000 * DAY_MS as u64)));
+    let timeline = segments[29].gpus[0].timeline.as_ref().unwrap();
+    assert!(timeline.to_bytes().len() < 1000);
+    let at_day = |day: u32| timeline.points[(day * 86_400 / timeline.step_s) as usize];
+    assert_eq!((at_day(3).peak_busy_percent, at_day(3).busy_percent), (Some(100), Some(10)));
+    assert_eq!(
+        (at_day(20).peak_memory_percent, at_day(10).peak_memory_percent),
+        (Some(97), Some(1))
+    );
+}
+
+/// Jobs 1, 2, … hold these eighths of a card for five seconds.
+fn shared(eighths: &[u32], processes: Option<Vec<(Owner, u32)>>, energy_mj: u64) -> Vec<Metrics> {
+    let mut meters: Vec<_> =
+        (1..).zip(eighths).map(|(id, &parts)| job(id, Fraction { parts, of: 8 }, 0)).collect();
+    let mut last = reading(5000, 90);
+    (last.counters.energy_mj, last.glances[0].process_busy_percent) = (Some(energy_mj), processes);
+    let mut baselines = Baselines::default();
+    for reading in [reading(0, 0), last] {
+        baselines.credit(&card(), &reading, &mut meters.iter_mut().collect::<Vec<_>>(), &Zone::UTC);
+    }
+    meters.into_iter().map(|meter| meter.gpus[0].total.clone()).collect()
+}
+
+#[test]
+fn where_the_driver_hides_who_is_busy_utilisation_is_unknown_and_energy_goes_by_fraction() {
+    // As under MPS, where the work can be the server's.
+    for processes in [None, Some(vec![(None, 90)])] {
+        let parts = shared(&[1, 3], processes, 8000);
+        let told: Vec<_> = parts.iter().map(|part| (part.busy_ms, part.energy_mj)).collect();
+        assert_eq!(told, [(None, Some(1000)), (None, Some(3000))]);
+    }
+}
+
+#[test]
+fn no_job_pays_for_a_strangers_process() {
+    let parts = shared(&[4, 4], Some(vec![(Some(1), 30), (Some(99), 60)]), 9000);
+    assert_eq!([parts[0].energy_mj, parts[1].energy_mj], [Some(3000), Some(0)]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        ..Default::default()
+    })]
+
+    #[test]
+    fn shares_add_up_to_the_card(
+        jobs in prop::collection::vec((1..=2u32, 1..=100u32), 2..=4),
+        energy_mj in 1..2_000_000u64,
+    ) {
+        let (eighths, busy): (Vec<u32>, Vec<u32>) = jobs.into_iter().unzip();
+        let sum = |parts: Vec<Metrics>| parts.iter().filter_map(|part| part.energy_mj).sum::<u64>();
+        let processes = (1..).map(Some).zip(busy).collect();
+        prop_assert_eq!(sum(shared(&eighths, Some(processes), energy_mj)), energy_mj);
+        let allocated = u64::from(eighths.iter().sum::<u32>());
+        prop_assert_eq!(sum(shared(&eighths, None, energy_mj)), energy_mj * allocated / 8);
+    }
+
+    #[test]
+    fn segments_tile_the_stay_and_conserve_its_energy(
+        steps_ms in prop::collection::vec(prop_oneof![0..15_000i64, 0..3 * DAY_MS], 1..12),
+        before_midnight_ms in 0..20_000i64,
+    ) {
+        let start_ms = DAY_MS - before_midnight_ms;
+        let times_ms = [0].iter().chain(&steps_ms).scan(start_ms, |at_ms, step_ms| {
+            *at_ms += step_ms;
+            Some(*at_ms)
+        });
+        let segments = alone(times_ms.map(|ms| reading(ms, 50)));
+        let length_ms: i64 = steps_ms.iter().sum();
+        prop_assert_eq!(segments[segments.len() - 1].end_ms, start_ms + length_ms);
+        prop_assert_eq!(total(&segments).energy_mj, Some(100 * length_ms as u64));
+        for pair in segments.windows(2) {
+            prop_assert!(pair[0].end_ms == pair[1].start_ms && pair[0].end_ms % DAY_MS == 0);
+        }
+    }
+}

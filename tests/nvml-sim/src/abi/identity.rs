@@ -1,0 +1,114 @@
+//! What the cards and their MIG instances are.
+
+use nvml_wrapper_sys::bindings::nvmlDeviceAttributes_t;
+
+use super::*;
+
+impl Gpu<'_> {
+    pub(super) fn slices(&self) -> Option<u32> {
+        self.instance.map(|instance| self.card.mig_slices[instance])
+    }
+
+    /// An instance gets eighths of the memory: one a slice, and from three slices one more.
+    pub(super) fn memory_eighths(&self) -> Option<u64> {
+        self.slices()
+            .map(|slices| if slices == 3 || slices == 7 { slices + 1 } else { slices }.into())
+    }
+}
+
+export! {
+    fn nvmlSystemGetDriverVersion(text: Out<c_char>, room: c_uint) {
+        with_driver(|driver| text.text(room, &driver.machine.driver))
+    }
+
+    fn nvmlDeviceGetCount_v2(count: Out<c_uint>) {
+        with_driver(|driver| count.set(driver.machine.cards.len() as c_uint))
+    }
+
+    fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: Out<Handle>) {
+        let found = Handle::new(index as usize, None);
+        found.look(|_| handle.set(found))
+    }
+
+    fn nvmlDeviceGetName(device: Handle, text: Out<c_char>, room: c_uint) {
+        device.look(|gpu| {
+            let size = gpu.slices().zip(gpu.memory_eighths());
+            let profile = size.map(|(slices, eighths)| format!(" MIG {slices}g.{}gb", 10 * eighths));
+            text.text(room, &format!("{}{}", gpu.profile().name, profile.unwrap_or_default()))
+        })
+    }
+
+    fn nvmlDeviceGetUUID(device: Handle, text: Out<c_char>, room: c_uint) {
+        device.look(|Gpu { card, instance, .. }| {
+            text.text(room, &instance.map_or(card.uuid.clone(), |at| card.instance_uuid(at)))
+        })
+    }
+
+    fn nvmlDeviceGetMinorNumber(device: Handle, minor: Out<c_uint>) {
+        device.card(|gpu| minor.set(gpu.card.minor))
+    }
+
+    fn nvmlDeviceGetVbiosVersion(device: Handle, text: Out<c_char>, room: c_uint) {
+        device.card(|_| text.text(room, "00.00.00.00.51"))
+    }
+
+    fn nvmlDeviceGetPersistenceMode(device: Handle, mode: Out<c_uint>) {
+        device.card(|_| mode.set(1))
+    }
+
+    fn nvmlDeviceGetEnforcedPowerLimit(device: Handle, mw: Out<c_uint>) {
+        device.card(|gpu| mw.set((gpu.profile().limit_watts * 1e3) as c_uint))
+    }
+
+    fn nvmlDeviceGetMaxClockInfo(device: Handle, _clock: c_uint, mhz: Out<c_uint>) {
+        device.card(|gpu| mhz.set(gpu.profile().clock_mhz))
+    }
+
+    fn nvmlDeviceGetTemperatureThreshold(device: Handle, kind: c_uint, celsius: Out<c_uint>) {
+        device.card(|gpu| match kind {
+            0 => celsius.set(gpu.profile().shutdown_c),
+            1 => celsius.set(gpu.profile().slowdown_c),
+            2 if gpu.profile().is_sxm => celsius.set(95),
+            _ => Err(NOT_SUPPORTED),
+        })
+    }
+
+    fn nvmlDeviceGetMigMode(device: Handle, current: Out<c_uint>, pending: Out<c_uint>) {
+        device.card(|gpu| {
+            require(gpu.profile().is_sxm)?;
+            let mode = c_uint::from(!gpu.card.mig_slices.is_empty());
+            current.set(mode).and(pending.set(mode))
+        })
+    }
+
+    fn nvmlDeviceGetMaxMigDeviceCount(device: Handle, count: Out<c_uint>) {
+        device.card(|gpu| count.set(if gpu.profile().is_sxm { 7 } else { 0 }))
+    }
+
+    fn nvmlDeviceGetMigDeviceHandleByIndex(device: Handle, index: c_uint, handle: Out<Handle>) {
+        device.card(|gpu| {
+            // As on real cards, the indices have gaps where there is room for them.
+            let gap = usize::from(gpu.card.mig_slices.len() < 7);
+            let instance = (0..gpu.card.mig_slices.len()).find(|&at| at + at.min(gap) == index as usize);
+            handle.set(Handle::new(device.index(), Some(instance.ok_or(NOT_FOUND)?)))
+        })
+    }
+
+    fn nvmlDeviceGetGpuInstanceId(device: Handle, id: Out<c_uint>) {
+        device.look(|gpu| id.set(gpu.instance.ok_or(NOT_SUPPORTED)? as c_uint + 1))
+    }
+
+    fn nvmlDeviceGetComputeInstanceId(device: Handle, id: Out<c_uint>) {
+        device.look(|gpu| require(gpu.instance.is_some()).and_then(|()| id.set(0)))
+    }
+
+    fn nvmlDeviceGetAttributes_v2(device: Handle, attributes: Out<nvmlDeviceAttributes_t>) {
+        device.look(|gpu| {
+            let (slices, mut attributes) = (gpu.slices().ok_or(NOT_SUPPORTED)?, attributes);
+            let attributes = attributes.get()?;
+            attributes.multiprocessorCount = 14 * slices;
+            (attributes.gpuInstanceSliceCount, attributes.computeInstanceSliceCount) = (slices, slices);
+            Ok(())
+        })
+    }
+}

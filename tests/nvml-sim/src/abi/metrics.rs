@@ -1,0 +1,208 @@
+//! Gauges, counters and the utilisation ring, each with the coarseness of the real one.
+
+use std::ffi::c_int;
+
+use nvml_wrapper_sys::bindings::{
+    nvmlFieldValue_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlSample_t, nvmlUtilization_t, nvmlValue_t,
+    nvmlViolationTime_t,
+};
+
+use super::*;
+use crate::machine::MIB;
+use crate::script::Load;
+use crate::{boot_time_us, now_us};
+
+const ENERGY_STEP_US: i64 = 100_000;
+const RING_STEP_US: i64 = 166_667;
+const RING_SAMPLES: i64 = 71;
+const LINKS: f64 = 12.0;
+/// What DCGM puts in a field that has no value.
+const BLANK: u64 = 0x7fff_ffff_ffff_fff0;
+
+fn last_step_us(step_us: i64) -> i64 {
+    now_us() / step_us * step_us
+}
+
+impl Gpu<'_> {
+    fn is_absurd(&self) -> bool {
+        self.script.suffers(self.card.minor, Fault::Absurd)
+    }
+
+    fn gauge(&self, value: f64) -> c_uint {
+        if self.is_absurd() { 0x7fff_fff0 } else { value.round() as c_uint }
+    }
+
+    fn counter(&self, value: f64) -> u64 {
+        if self.is_absurd() { BLANK } else { value.round() as u64 }
+    }
+
+    fn require_util(&self) -> Outcome {
+        require(self.card.mig_slices.is_empty())
+    }
+
+    fn energy_mj(&self) -> u64 {
+        let start_us = self.counter_start_us();
+        self.counter(1e3 * self.joules(start_us, last_step_us(ENERGY_STEP_US).max(start_us)))
+    }
+
+    fn counted(&self, per_second: impl Fn(&Load) -> f64) -> u64 {
+        self.counter(self.integral(self.counter_start_us(), now_us(), per_second))
+    }
+
+    fn throttled_ns(&self, bit: u64) -> u64 {
+        self.counted(|load| if load.work.throttle & bit == 0 { 0.0 } else { 1e9 })
+    }
+
+    /// Total, reserved and used.
+    fn memory(&self) -> (u64, u64, u64) {
+        let profile = self.profile();
+        let used = if self.is_absurd() { BLANK } else { self.memory_bytes(now_us()) };
+        match self.memory_eighths() {
+            Some(eighths) => (9984 * MIB * eighths, 0, used),
+            None => (profile.memory_mib * MIB, profile.reserved_mib * MIB, used),
+        }
+    }
+
+    fn field(&self, id: c_uint, scope: c_uint, has_new_ids: bool) -> Outcome<u64> {
+        let sxm = |value| require(self.profile().is_sxm).map(|()| value);
+        let links = if scope == c_uint::MAX { 1.0 } else { 1.0 / LINKS };
+        let nvlink_kib = |factor: f64| {
+            self.require_util()?;
+            sxm(self.counted(|load| load.work.nvlink_mib * 1024.0 * links * factor))
+        };
+        match (id, has_new_ids) {
+            (38, _) => sxm(self.errors()[3]),
+            (45 | 52 | 59, _) => sxm(0),
+            (74, _) => Ok(self.throttled_ns(0x4)),
+            (82, _) => sxm(self.gauge(self.celsius(now_us()) + 5.0).into()),
+            (83, _) => Ok(self.energy_mj()),
+            (138, _) => nvlink_kib(1.0),
+            (139, _) => nvlink_kib(2.0),
+            (269, true) | (251, false) => Ok(self.throttled_ns(0x20)),
+            (270, true) | (252, false) => Ok(self.throttled_ns(0x40)),
+            (271, true) | (253, false) => Ok(self.throttled_ns(0x80)),
+            _ => Err(NOT_SUPPORTED),
+        }
+    }
+}
+
+fn throttle_reasons(device: Handle, bits: Out<u64>) -> Outcome {
+    device.card(|gpu| {
+        bits.set(gpu.throttle_bits(now_us()) | u64::from(gpu.loads_at(now_us()).count() == 0))
+    })
+}
+
+export! {
+    fn nvmlDeviceGetTotalEnergyConsumption(device: Handle, mj: Out<u64>) {
+        device.card(|gpu| mj.set(gpu.energy_mj()))
+    }
+
+    fn nvmlDeviceGetPowerUsage(device: Handle, mw: Out<c_uint>) {
+        device.card(|gpu| mw.set(gpu.gauge(1e3 * gpu.watts(now_us()))))
+    }
+
+    fn nvmlDeviceGetUtilizationRates(device: Handle, rates: Out<nvmlUtilization_t>) {
+        device.card(|gpu| {
+            gpu.require_util()?;
+            let to_us = last_step_us(RING_STEP_US);
+            let from_us = to_us - RING_STEP_US;
+            let memory = gpu.gauge(gpu.mean(from_us, to_us, |work| work.dram));
+            rates.set(nvmlUtilization_t { gpu: gpu.gauge(gpu.busy_percent(from_us, to_us)), memory })
+        })
+    }
+
+    fn nvmlDeviceGetSamples(
+        device: Handle,
+        kind: c_uint,
+        after_us: u64,
+        value_type: Out<c_uint>,
+        count: Out<c_uint>,
+        samples: Out<nvmlSample_t>
+    ) {
+        device.card(|gpu| {
+            gpu.require_util().and(require(kind == 1)).and(value_type.set(1))?;
+            // To the millisecond, so that a sample keeps its time from call to call.
+            let (newest_us, boot_us) = (last_step_us(RING_STEP_US), boot_time_us() / 1000 * 1000);
+            let sample = |age| {
+                let to_us = newest_us - age * RING_STEP_US;
+                let sampleValue = nvmlValue_t { uiVal: gpu.gauge(gpu.busy_percent(to_us - RING_STEP_US, to_us)) };
+                nvmlSample_t { timeStamp: (to_us + boot_us) as u64, sampleValue }
+            };
+            let ring: Vec<_> = (0..RING_SAMPLES).rev().map(sample).filter(|s| s.timeStamp > after_us).collect();
+            match (ring.len(), samples.0.is_null()) {
+                (0, _) => Err(NOT_FOUND),
+                (_, true) => count.set(RING_SAMPLES as c_uint),
+                (_, false) => samples.fill(count, ring),
+            }
+        })
+    }
+
+    fn nvmlDeviceGetMemoryInfo_v2(device: Handle, memory: Out<nvmlMemory_v2_t>) {
+        device.look(|gpu| {
+            let ((total, reserved, used), mut memory) = (gpu.memory(), memory);
+            let version = Some(memory.get()?.version).filter(|&v| v == 0x0200_0028).ok_or(VERSION_MISMATCH)?;
+            memory.set(nvmlMemory_v2_t { version, total, reserved, used, free: (total - reserved).saturating_sub(used) })
+        })
+    }
+
+    fn nvmlDeviceGetMemoryInfo(device: Handle, memory: Out<nvmlMemory_t>) {
+        let is_before_510 = with_driver(|driver| Ok(driver.machine.driver.as_str() < "510"))?;
+        device.look(|gpu| {
+            let (total, reserved, used) = gpu.memory();
+            let (total, used) = if is_before_510 { (total - reserved, used) } else { (total, used + reserved) };
+            memory.set(nvmlMemory_t { total, used, free: total.saturating_sub(used) })
+        })
+    }
+
+    fn nvmlDeviceGetFieldValues(device: Handle, count: c_int, fields: Out<nvmlFieldValue_t>) {
+        let has_new_ids = with_driver(|driver| Ok(driver.machine.driver.as_str() >= "580.82"))?;
+        device.card(|gpu| {
+            for field in fields.slice(count as usize) {
+                let value = gpu.field(field.fieldId, field.scopeId, has_new_ids);
+                field.nvmlReturn = value.err().unwrap_or(SUCCESS);
+                (field.valueType, field.value) = (3, nvmlValue_t { ullVal: value.unwrap_or(BLANK) });
+            }
+            Ok(())
+        })
+    }
+
+    fn nvmlDeviceGetTemperature(device: Handle, _sensor: c_uint, celsius: Out<c_uint>) {
+        device.card(|gpu| celsius.set(gpu.gauge(gpu.celsius(now_us()))))
+    }
+
+    fn nvmlDeviceGetClockInfo(device: Handle, _clock: c_uint, mhz: Out<c_uint>) {
+        device.card(|gpu| {
+            let speed = if gpu.throttle_bits(now_us()) == 0 { 1.0 } else { 0.6 };
+            mhz.set(gpu.gauge(speed * f64::from(gpu.profile().clock_mhz)))
+        })
+    }
+
+    fn nvmlDeviceGetCurrentClocksEventReasons(device: Handle, bits: Out<u64>) { throttle_reasons(device, bits) }
+
+    fn nvmlDeviceGetCurrentClocksThrottleReasons(device: Handle, bits: Out<u64>) { throttle_reasons(device, bits) }
+
+    fn nvmlDeviceGetViolationStatus(device: Handle, policy: c_uint, time: Out<nvmlViolationTime_t>) {
+        device.card(|gpu| {
+            require(policy == 0)?;
+            let referenceTime = (now_us() + boot_time_us()) as u64;
+            time.set(nvmlViolationTime_t { referenceTime, violationTime: gpu.throttled_ns(0x4) })
+        })
+    }
+
+    fn nvmlDeviceGetPcieThroughput(device: Handle, is_received: c_uint, kib_per_s: Out<c_uint>) {
+        std::thread::sleep(Duration::from_millis(20));
+        let factor = f64::from(1024 << is_received);
+        device.card(|gpu| kib_per_s.set((factor * gpu.sum_at(now_us(), |work| work.pcie_mib)) as c_uint))
+    }
+
+    fn nvmlDeviceGetPcieReplayCounter(device: Handle, count: Out<c_uint>) {
+        device.card(|gpu| count.set(gpu.errors()[2] as c_uint))
+    }
+
+    fn nvmlDeviceGetTotalEccErrors(device: Handle, is_uncorrected: c_uint, _counter: c_uint, count: Out<u64>) {
+        device.card(|gpu| {
+            require(gpu.profile().has_ecc)?;
+            count.set(gpu.counter(gpu.errors()[is_uncorrected.min(1) as usize] as f64))
+        })
+    }
+}

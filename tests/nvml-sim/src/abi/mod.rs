@@ -1,0 +1,208 @@
+//! NVML's C interface. Every exported function trusts its caller's pointers, as NVML does.
+
+#![allow(non_snake_case)]
+
+/// Exports functions that return `Result<(), Status>` as C functions that return a status.
+macro_rules! export {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: $type),*) -> Status {
+            let call = || -> Outcome { supported(stringify!($name))?; $body };
+            call().err().unwrap_or(SUCCESS)
+        }
+    )*};
+}
+
+mod events;
+mod gpm;
+mod identity;
+mod metrics;
+mod processes;
+
+use std::ffi::{CStr, OsStr, c_char, c_uint};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::machine::{self, Machine};
+use crate::model::Gpu;
+use crate::script::{self, Event, Fault, Script};
+
+type Status = c_uint;
+type Outcome<T = ()> = Result<T, Status>;
+
+const SUCCESS: Status = 0;
+const UNINITIALIZED: Status = 1;
+const INVALID_ARGUMENT: Status = 2;
+const NOT_SUPPORTED: Status = 3;
+const NOT_FOUND: Status = 6;
+const INSUFFICIENT_SIZE: Status = 7;
+const DRIVER_NOT_LOADED: Status = 9;
+const TIMEOUT: Status = 10;
+const GPU_IS_LOST: Status = 15;
+const VERSION_MISMATCH: Status = 25;
+
+const POLL: Duration = Duration::from_millis(20);
+
+/// A pointer to a result, which the caller has made valid to read and write.
+#[repr(transparent)]
+struct Out<T>(*mut T);
+
+impl<T> Out<T> {
+    fn get(&mut self) -> Outcome<&mut T> {
+        // SAFETY: NVML's contract: it is null or valid.
+        unsafe { self.0.as_mut() }.ok_or(INVALID_ARGUMENT)
+    }
+
+    fn set(mut self, value: T) -> Outcome {
+        self.get().map(|place| *place = value)
+    }
+
+    fn slice<'a>(self, length: usize) -> &'a mut [T] {
+        if self.0.is_null() {
+            return &mut [];
+        }
+        // SAFETY: NVML's contract: it points to as many entries as the caller says.
+        unsafe { std::slice::from_raw_parts_mut(self.0, length) }
+    }
+
+    /// The usual two-step list: `count` says how much room there is, and then how much is needed.
+    fn fill(self, mut count: Out<c_uint>, items: Vec<T>) -> Outcome {
+        let room = self.slice(*count.get()? as usize);
+        count.set(items.len() as c_uint)?;
+        let room = room.get_mut(..items.len()).ok_or(INSUFFICIENT_SIZE)?;
+        room.iter_mut().zip(items).for_each(|(place, item)| *place = item);
+        Ok(())
+    }
+}
+
+impl Out<c_char> {
+    fn text(self, room: c_uint, text: &str) -> Outcome {
+        let mut room = room;
+        self.fill(Out(&raw mut room), text.bytes().chain([0]).map(|byte| byte as c_char).collect())
+    }
+}
+
+/// `(index + 1) × 256`, plus `instance + 1` for a MIG instance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+struct Handle(usize);
+
+impl Handle {
+    fn new(index: usize, instance: Option<usize>) -> Self {
+        Self((index + 1) * 256 + instance.map_or(0, |instance| instance + 1))
+    }
+
+    fn index(self) -> usize {
+        (self.0 / 256).wrapping_sub(1)
+    }
+
+    fn instance(self) -> Option<usize> {
+        (self.0 % 256).checked_sub(1)
+    }
+
+    /// Looks at the GPU, unless a fault is in the way.
+    fn look<T>(self, look: impl FnOnce(Gpu) -> Outcome<T>) -> Outcome<T> {
+        loop {
+            let guard = driver()?;
+            let Driver { machine, script, .. } = guard.as_ref().ok_or(UNINITIALIZED)?;
+            let card = machine.cards.get(self.index()).ok_or(INVALID_ARGUMENT)?;
+            if script.suffers(card.minor, Fault::Lost) {
+                return Err(GPU_IS_LOST);
+            }
+            if !script.suffers(card.minor, Fault::Hang) {
+                return look(Gpu { card, instance: self.instance(), script });
+            }
+            drop(guard);
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// For what a MIG instance does not have.
+    fn card<T>(self, look: impl FnOnce(Gpu) -> Outcome<T>) -> Outcome<T> {
+        self.look(|gpu| require(gpu.instance.is_none()).and_then(|()| look(gpu)))
+    }
+}
+
+fn require(is_supported: bool) -> Outcome {
+    if is_supported { Ok(()) } else { Err(NOT_SUPPORTED) }
+}
+
+struct Driver {
+    dir: PathBuf,
+    machine: Machine,
+    script: Script,
+    attachments: u32,
+}
+
+static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
+
+/// With the script read up to date.
+fn driver() -> Outcome<MutexGuard<'static, Option<Driver>>> {
+    let mut guard = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+    guard
+        .iter_mut()
+        .try_for_each(|driver| driver.script.catch_up())
+        .map_err(|_| DRIVER_NOT_LOADED)?;
+    Ok(guard)
+}
+
+fn with_driver<T>(look: impl FnOnce(&Driver) -> Outcome<T>) -> Outcome<T> {
+    look(driver()?.as_ref().ok_or(UNINITIALIZED)?)
+}
+
+fn supported(function: &str) -> Outcome {
+    let guard = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+    require(
+        guard.iter().flat_map(|driver| &driver.machine.unsupported).all(|name| name != function),
+    )
+}
+
+/// Hooks clear the environment, so the library's own path is the only way to be told anything.
+fn own_directory() -> Option<PathBuf> {
+    // SAFETY: the structure is valid when zeroed, and on success its name is a C string.
+    let path = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        let is_found = libc::dladdr(own_directory as *const _, &raw mut found) != 0;
+        is_found.then(|| CStr::from_ptr(found.dli_fname))?
+    };
+    Some(machine::directory(Path::new(OsStr::from_bytes(path.to_bytes())).parent()?))
+}
+
+fn note_client(dir: &Path, change: i32) {
+    let _ = script::append(dir, &[Event::Clients { pid: std::process::id(), change }]);
+}
+
+fn attach() -> Outcome {
+    let dir = own_directory().ok_or(DRIVER_NOT_LOADED)?;
+    let machine = Machine::load(&dir).map_err(|_| DRIVER_NOT_LOADED)?;
+    let mut script = Script::open(&dir).map_err(|_| DRIVER_NOT_LOADED)?;
+    while machine.cards.iter().any(|card| script.suffers(card.minor, Fault::HangInit)) {
+        std::thread::sleep(POLL);
+        script.catch_up().map_err(|_| DRIVER_NOT_LOADED)?;
+    }
+    note_client(&dir, 1);
+    driver()?.get_or_insert(Driver { dir, machine, script, attachments: 0 }).attachments += 1;
+    Ok(())
+}
+
+export! {
+    fn nvmlInit_v2() { attach() }
+
+    fn nvmlInitWithFlags(_flags: c_uint) { attach() }
+
+    fn nvmlShutdown() {
+        let mut guard = driver()?;
+        let driver = guard.as_mut().ok_or(UNINITIALIZED)?;
+        note_client(&driver.dir, -1);
+        driver.attachments -= 1;
+        guard.take_if(|driver| driver.attachments == 0);
+        Ok(())
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlErrorString(_status: Status) -> *const c_char {
+    c"simulated NVML error".as_ptr()
+}

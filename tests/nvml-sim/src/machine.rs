@@ -1,0 +1,136 @@
+//! The cards of a simulated machine, on profiles of real ones.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::script;
+
+pub const MIB: u64 = 1 << 20;
+const FILE: &str = "machine.json";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Model {
+    T4,
+    Rtx3090,
+    A100,
+    H100,
+}
+
+/// Figures that `nvidia-smi` has shown on such cards.
+pub struct Profile {
+    pub name: &'static str,
+    pub memory_mib: u64,
+    pub reserved_mib: u64,
+    pub idle_watts: f64,
+    pub limit_watts: f64,
+    pub slowdown_c: u32,
+    pub shutdown_c: u32,
+    pub clock_mhz: u32,
+    pub has_ecc: bool,
+    /// NVLink, MIG, and a sensor on the memory.
+    pub is_sxm: bool,
+    pub has_gpm: bool,
+}
+
+impl Model {
+    pub fn profile(self) -> Profile {
+        let (
+            name,
+            memory_mib,
+            reserved_mib,
+            idle_watts,
+            limit_watts,
+            slowdown_c,
+            shutdown_c,
+            clock_mhz,
+        ) = match self {
+            Self::T4 => ("Tesla T4", 15360, 388, 27.0, 70.0, 93, 96, 1590),
+            Self::Rtx3090 => ("NVIDIA GeForce RTX 3090", 24576, 316, 27.0, 350.0, 95, 98, 2100),
+            Self::A100 => ("NVIDIA A100-SXM4-80GB", 81920, 869, 67.0, 500.0, 89, 92, 1410),
+            Self::H100 => ("NVIDIA H100 80GB HBM3", 81559, 479, 70.0, 700.0, 89, 95, 1980),
+        };
+        Profile {
+            name,
+            memory_mib,
+            reserved_mib,
+            idle_watts,
+            limit_watts,
+            slowdown_c,
+            shutdown_c,
+            clock_mhz,
+            has_ecc: self != Self::Rtx3090,
+            is_sxm: matches!(self, Self::A100 | Self::H100),
+            has_gpm: self == Self::H100,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Card {
+    pub model: Model,
+    pub minor: u32,
+    pub uuid: String,
+    /// The slices of each MIG instance. Instance `n` has GPU instance id `n + 1`.
+    pub mig_slices: Vec<u32>,
+}
+
+impl Card {
+    pub fn instance_uuid(&self, instance: usize) -> String {
+        format!("MIG-{instance:04x}{}", &self.uuid["GPU-0000".len()..])
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Machine {
+    pub driver: String,
+    /// In NVML's order.
+    pub cards: Vec<Card>,
+    /// Functions that answer NOT_SUPPORTED.
+    pub unsupported: Vec<String>,
+}
+
+impl Machine {
+    /// `cards` are in NVML's order, each written `MODEL[:MINOR[:SLICES+SLICES..]]`.
+    pub fn new(name: &str, cards: &[String]) -> Result<Self, String> {
+        let tag =
+            name.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+        let card = |(index, text): (usize, &String)| {
+            let mut parts = text.split(':');
+            let model = clap::ValueEnum::from_str(parts.next()?, true).ok()?;
+            let minor = parts.next().map_or(Some(index as u32), |minor| minor.parse().ok())?;
+            let slices = parts.flat_map(|list| list.split('+')).map(|slices| slices.parse().ok());
+            let uuid = format!("GPU-{tag:08x}-5117-4000-8000-{minor:012x}");
+            Some(Card { model, minor, uuid, mig_slices: slices.collect::<Option<_>>()? })
+        };
+        let cards = cards.iter().enumerate().map(card).collect::<Option<_>>();
+        let cards =
+            cards.ok_or("write a card as MODEL[:MINOR[:SLICES+..]], such as h100:0:3+2+1")?;
+        Ok(Self { driver: "590.48.01".into(), cards, unsupported: vec![] })
+    }
+
+    /// Also starts an empty script, which any user's job may add to.
+    pub fn create(&self, dir: &Path) -> io::Result<()> {
+        fs::create_dir_all(dir)?;
+        fs::write(dir.join(FILE), serde_json::to_vec_pretty(self)?)?;
+        fs::write(dir.join(script::FILE), "")?;
+        fs::set_permissions(dir.join(script::FILE), fs::Permissions::from_mode(0o666))
+    }
+
+    pub fn load(dir: &Path) -> io::Result<Self> {
+        Ok(serde_json::from_slice(&fs::read(dir.join(FILE))?)?)
+    }
+
+    pub fn card(&self, minor: u32) -> Option<&Card> {
+        self.cards.iter().find(|card| card.minor == minor)
+    }
+}
+
+/// This host's directory under `base`.
+pub fn directory(base: &Path) -> PathBuf {
+    let own = base.join(&*rustix::system::uname().nodename().to_string_lossy());
+    if own.is_dir() { own } else { base.to_owned() }
+}

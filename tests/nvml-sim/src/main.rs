@@ -1,0 +1,151 @@
+//! `gpusim`: makes simulated machines, and stands in for GPU programs and for faults.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{env, fs, process, thread};
+
+use anyhow::{Context, Result, anyhow};
+use clap::{Args, Parser, Subcommand};
+use nvml_sim::machine::{self, Machine};
+use nvml_sim::script::{self, Event, Fault, Incident, Load, Work};
+use nvml_sim::{now_us, trace};
+
+#[derive(Parser)]
+struct Cli {
+    /// The directory that holds the simulated libnvidia-ml.so.1
+    #[arg(long, env = "GPUSIM_DIR")]
+    dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make a machine in the directory
+    Init {
+        /// In NVML's order, each MODEL[:MINOR[:SLICES+..]]; models are t4, rtx3090, a100 and h100
+        #[arg(value_delimiter = ',', required = true)]
+        cards: Vec<String>,
+        /// NVML functions that answer NOT_SUPPORTED
+        #[arg(long, value_delimiter = ',')]
+        unsupported: Vec<String>,
+        #[arg(long)]
+        driver: Option<String>,
+    },
+    /// Use GPUs for a while, as a program would
+    Load {
+        seconds: f64,
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        work: Work,
+    },
+    /// Play an nvidia-smi CSV log, in real time
+    Trace {
+        file: PathBuf,
+        /// What was given to --query-gpu, if the log has no header
+        #[arg(long)]
+        columns: Option<String>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Make something go wrong with a card
+    Fault {
+        minor: u32,
+        #[command(subcommand)]
+        fault: Fault,
+    },
+}
+
+#[derive(Args)]
+struct Target {
+    /// Device minors [default: Slurm's numbers for the job's GPUs]
+    #[arg(long, value_delimiter = ',')]
+    on: Vec<u32>,
+    /// A MIG instance, counted from 0
+    #[arg(long)]
+    instance: Option<usize>,
+}
+
+impl Target {
+    fn minors(&self) -> Result<Vec<u32>> {
+        if !self.on.is_empty() {
+            return Ok(self.on.clone());
+        }
+        let list =
+            env::var("SLURM_STEP_GPUS").or(env::var("SLURM_JOB_GPUS")).context("give --on")?;
+        Ok(list.split(',').map(str::parse).collect::<Result<_, _>>()?)
+    }
+}
+
+fn main() -> Result<()> {
+    let cli = Cli::parse();
+    let dir = machine::directory(&cli.dir);
+    let (target, phases) = match cli.command {
+        Command::Init { cards, unsupported, driver } => {
+            let name = cli.dir.file_name().unwrap_or_default().to_string_lossy();
+            let machine = Machine::new(&name, &cards).map_err(|error| anyhow!(error))?;
+            let driver = driver.unwrap_or(machine.driver.clone());
+            return Ok(Machine { unsupported, driver, ..machine }.create(&cli.dir)?);
+        }
+        Command::Fault { minor, fault } => {
+            let incident = Incident { minor, at_us: now_us(), fault };
+            return Ok(script::append(&dir, &[Event::Incident(incident)])?);
+        }
+        Command::Load { seconds, target, work } => (target, vec![((seconds * 1e6) as i64, work)]),
+        Command::Trace { file, columns, target } => {
+            let machine = Machine::load(&dir)?;
+            let idle_watts = machine
+                .card(target.minors()?[0])
+                .context("no such card")?
+                .model
+                .profile()
+                .idle_watts;
+            let samples = trace::parse(&fs::read_to_string(file)?, columns.as_deref())?;
+            (
+                target,
+                samples
+                    .windows(2)
+                    .map(|pair| phase_between(pair[0], pair[1], idle_watts))
+                    .collect(),
+            )
+        }
+    };
+
+    let (pid, instance, mut start_us) = (process::id(), target.instance, now_us());
+    let mut loads = Vec::new();
+    for (length_us, work) in phases {
+        let end_us = start_us + length_us;
+        let load = |minor| {
+            Event::Load(Load { minor, instance, pid, start_us, end_us, work: work.clone() })
+        };
+        loads.extend(target.minors()?.into_iter().map(load));
+        start_us = end_us;
+    }
+    let stopped = Arc::new(AtomicBool::new(false));
+    for signal in [signal_hook::consts::SIGTERM, signal_hook::consts::SIGINT] {
+        signal_hook::flag::register(signal, stopped.clone())?;
+    }
+    script::append(&dir, &loads)?;
+    while let Ok(left_us) = u64::try_from(start_us - now_us()) {
+        if stopped.load(Ordering::Relaxed) {
+            script::append(&dir, &[Event::Exit { pid, at_us: now_us() }])?;
+            process::exit(143);
+        }
+        thread::sleep(Duration::from_micros(left_us.min(50_000)));
+    }
+    Ok(())
+}
+
+/// The mean of its two ends, so that a played trace adds up by the trapezoid rule.
+fn phase_between(from: trace::Sample, to: trace::Sample, idle_watts: f64) -> (i64, Work) {
+    let work = Work {
+        busy: from.busy_percent.midpoint(to.busy_percent),
+        watts: Some(from.watts.midpoint(to.watts) - idle_watts),
+        memory_mib: to.memory_mib.unwrap_or(0),
+        ..Work::default()
+    };
+    ((to.offset_ms - from.offset_ms) * 1000, work)
+}

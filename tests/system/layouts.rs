@@ -1,0 +1,224 @@
+//! Every way that a site can cut up its GPUs.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn a_job_of_two_types_gets_both_and_its_name_forges_nothing() {
+    let cluster = cluster![
+        "--cards",
+        "t4:1,a100:2,t4:3,a100:0",
+        "--gres",
+        "gpu:big:2,gpu:small:2",
+        "--gres-conf",
+        "Name=gpu Type=small File=@DEV@/nvidia3",
+        "--gres-conf",
+        "Name=gpu Type=small File=@DEV@/nvidia1",
+        "--gres-conf",
+        "Name=gpu Type=big File=@DEV@/nvidia[0,2]",
+    ];
+    let name = "x\n     Nodes=n1 CPU_IDs=0 Mem=1 GRES=gpu:big:1(IDX:1)\n1|lab|COMPLETED|\u{1b}[2J";
+    let script = "gpusim load 4 --on 0 --busy 80 & gpusim load 4 --on 3 --busy 20; wait";
+    cluster
+        .run(
+            "alice",
+            "sbatch -w n1 --gres=gpu:big:1,gpu:small:1 -J \"$1\" --wrap \"$2\"",
+            &[name, script],
+        )
+        .ok();
+    let run = cluster.ended("1");
+    assert_eq!(column(&run["gpus"], "gpu_type"), json!(["big", "small"]));
+    cluster.assert_true(&run, 0, "n1", 0);
+    cluster.assert_true(&run, 1, "n1", 3);
+    assert_eq!(run["name"], name);
+}
+
+#[test]
+fn gres_conf_can_name_a_subset_of_the_cards_and_the_inventory_has_them_all() {
+    let cluster = cluster!["--gres", "gpu:2", "--gres-conf", "Name=gpu File=@DEV@/nvidia[2-3]"];
+    let run = cluster.ended(&cluster.sbatch(
+        "alice",
+        "-w n1 --gres=gpu:1",
+        "gpusim load 2 --on 2 --busy 60",
+    ));
+    cluster.assert_true(&run, 0, "n1", 2);
+    let inventory = "SELECT group_concat(coalesce(number, '-') || gpu_type, ' ' ORDER BY uuid) FROM gpus WHERE node = 'n1'";
+    assert_eq!(cluster.sql::<String>(inventory), "-a100 -a100 0a100 1a100");
+}
+
+#[test]
+fn a_uuid_in_the_prologs_cuda_visible_devices_names_the_card() {
+    // The device file would lead to another card.
+    let uuid = &nvml_sim::machine::Machine::new("n1", &["a100:3".into()]).unwrap().cards[0].uuid;
+    let fake = format!("a100|16|0-15|(null)|@DEV@/nvidia0|{uuid}|nvidia_gpu_env");
+    let cluster =
+        cluster!["--gres", "gpu:a100:1", "--gres-conf", "# detected", "--fake-gpu", &fake];
+    let job = cluster.sbatch(
+        "alice",
+        "-w n1 --gres=gpu:1",
+        "echo $CUDA_VISIBLE_DEVICES; gpusim load 2 --on 3 --busy 60",
+    );
+    let run = cluster.ended(&job);
+    assert!(cluster.output_of(&job).starts_with(uuid));
+    if std::env::var("GPUACCT_PROLOG_FLAGS").is_ok_and(|flags| flags.contains("RunInJob")) {
+        return skip("there is no prolog to name the card under RunInJob");
+    }
+    cluster.assert_true(&run, 0, "n1", 3);
+}
+
+/// A gres.conf line for GPU instance `gi` of a card.
+fn mig_line(gpu_type: &str, minor: u32, gi: u32) -> String {
+    let cap = 3 + 135 * minor + 9 * gi;
+    format!(
+        "Name=gpu Type={gpu_type} MultipleFiles=@DEV@/nvidia{minor},@DEV@/nvidia-cap{cap},@DEV@/nvidia-cap{}",
+        cap + 1
+    )
+}
+
+/// Starts a job for each of `jobs` (its GRES and its load), all at once, and returns their rows.
+fn side_by_side<const N: usize>(cluster: &Cluster, jobs: [(&str, &str); N]) -> [Value; N] {
+    let ids = jobs.map(|(gres, load)| {
+        let script = format!("touch ready$SLURM_JOB_ID; await go; gpusim load 12 {load}");
+        let job = cluster.sbatch("alice", &format!("-w n1 --gres={gres}"), &script);
+        cluster.await_file(&format!("ready{job}"));
+        job
+    });
+    cluster.open_gate("go");
+    ids.map(|job| cluster.ended(&job))
+}
+
+/// The efficiency of a job that did `busy_percent` for twelve seconds of its stay.
+fn diluted(cluster: &Cluster, run: &Value, busy_percent: f64) -> f64 {
+    busy_percent * 12.0 / cluster.truth(run, "n1", 0).seconds
+}
+
+#[test]
+fn mig_instances_are_measured_apart_beside_a_whole_card() {
+    let lines =
+        [mig_line("3g.40gb", 0, 1), mig_line("1g.10gb", 0, 2), mig_line("old_2g.20gb", 1, 1)];
+    let cluster = cluster![
+        "--cards",
+        "h100:2,a100:1:2,h100:0:3+1",
+        "--gres",
+        "gpu:3g.40gb:1,gpu:1g.10gb:1,gpu:old_2g.20gb:1,gpu:h100:1",
+        "--gres-conf",
+        &lines[0],
+        "--gres-conf",
+        &lines[1],
+        "--gres-conf",
+        &lines[2],
+        "--gres-conf",
+        "Name=gpu Type=h100 File=@DEV@/nvidia2",
+    ];
+    let [big, small, old, whole] = side_by_side(
+        &cluster,
+        [
+            ("gpu:3g.40gb:1", "--on 0 --instance 0 --busy 90 --memory-mib 30000"),
+            ("gpu:1g.10gb:1", "--on 0 --instance 1 --busy 30 --memory-mib 4000"),
+            ("gpu:old_2g.20gb:1", "--on 1 --instance 0 --busy 50 --memory-mib 9000"),
+            ("gpu:h100:1", "--on 2 --busy 70"),
+        ],
+    );
+    cluster.assert_true(&whole, 0, "n1", 2);
+    for (run, mib) in [(&big, 30_000.0), (&small, 4000.0), (&old, 9000.0)] {
+        assert!(run["gpus"][0]["uuid"].as_str().unwrap().starts_with("MIG-"), "{run:#}");
+        assert_near(&run["peak_memory_bytes"], mib * MIB, 0.0);
+        assert_eq!(
+            (&run["gpu_seconds"], &run["energy_estimated"]),
+            (&run["elapsed_seconds"], &json!(true))
+        );
+    }
+    assert_near(&big["gpu_util_percent"], diluted(&cluster, &big, 90.0), 2.0);
+    assert_near(&small["sm_activity_percent"], diluted(&cluster, &small, 27.0), 2.0);
+    // Activity times size: 3 × 90 against 1 × 30.
+    let (big_joules, small_joules) =
+        (number(&big["energy_joules"]), number(&small["energy_joules"]));
+    assert!((7.0..11.0).contains(&(big_joules / small_joules)), "{big_joules} and {small_joules}");
+
+    // Before Hopper, utilisation is unknown and energy goes by size.
+    assert!(old["gpu_util_percent"].is_null() && old["idle_gpu_seconds"].is_null(), "{old:#}");
+    let card = cluster.truth(&old, "n1", 1);
+    assert_near(&old["energy_joules"], card.joules * 2.0 / 7.0, card.counter_step_joules);
+    assert_says(&old["notes"].to_string(), "no utilisation for MIG instances before Hopper");
+}
+
+fn assert_card_is_shared(cluster: &Cluster, gres: [&str; 2]) {
+    let [small, big] = side_by_side(
+        cluster,
+        [
+            (gres[0], "--on 1 --busy 60 --memory-mib 3000"),
+            (gres[1], "--on 1 --busy 20 --memory-mib 8000"),
+        ],
+    );
+    for (run, share, busy_percent, mib) in
+        [(&small, 0.25, 60.0, 3000.0), (&big, 0.75, 20.0, 8000.0)]
+    {
+        assert_eq!(run["gpus"][0]["uuid"], cluster.truth(run, "n1", 1).uuid);
+        assert_near(&run["gpu_seconds"], share * number(&run["elapsed_seconds"]), 0.0);
+        assert_near(&run["gpu_util_percent"], diluted(cluster, run, busy_percent), 6.0);
+        assert_near(&run["peak_memory_bytes"], mib * MIB, 0.0);
+    }
+    // The card's energy, less the idle time in which part of it was unallocated.
+    let (card, sum) = (
+        cluster.truth(&small, "n1", 1),
+        number(&small["energy_joules"]) + number(&big["energy_joules"]),
+    );
+    let idle_joules = 67.0 * (card.seconds - 12.0);
+    assert_near(
+        &sum.into(),
+        card.joules - idle_joules / 2.0,
+        idle_joules / 2.0 + 2.0 * card.counter_step_joules,
+    );
+    assert_near(&(number(&small["energy_joules"]) / sum).into(), 0.75, 0.07);
+}
+
+#[test]
+fn shards_follow_their_own_processes_and_their_energy_adds_up() {
+    let cluster = cluster![
+        "--gres",
+        "gpu:2,shard:4",
+        "--gres-conf",
+        "Name=gpu File=@DEV@/nvidia[0-1]",
+        "--gres-conf",
+        "Name=shard Count=4 File=@DEV@/nvidia1",
+    ];
+    assert_card_is_shared(&cluster, ["shard:1", "shard:3"]);
+    let whole = cluster.ended(&cluster.sbatch(
+        "bob",
+        "-w n1 --gres=gpu:1",
+        "gpusim load 2 --on 0 --busy 50",
+    ));
+    cluster.assert_true(&whole, 0, "n1", 0);
+    assert_eq!(
+        (&whole["gpus"][0]["share"], &whole["energy_estimated"]),
+        (&json!(1.0), &json!(false))
+    );
+}
+
+#[test]
+fn mps_shares_do_too() {
+    let cluster = cluster![
+        "--gres",
+        "gpu:1,mps:100",
+        "--gres-conf",
+        "Name=gpu File=@DEV@/nvidia1",
+        "--gres-conf",
+        "Name=mps Count=100 File=@DEV@/nvidia1",
+    ];
+    assert_card_is_shared(&cluster, ["mps:25", "mps:75"]);
+}
+
+#[test]
+fn tasks_that_share_a_card_count_it_once_and_a_card_that_no_step_uses_counts_too() {
+    let cluster = cluster![];
+    let job = cluster.sbatch(
+        "alice",
+        "-w n1 -n4 --gres=gpu:2",
+        "srun -n4 --gres=gpu:1 gpusim load 3 --on 0 --busy 20",
+    );
+    let run = cluster.ended(&job);
+    cluster.assert_true(&run, 0, "n1", 0);
+    assert_near(&run["gpu_seconds"], 2.0 * number(&run["elapsed_seconds"]), 0.0);
+    assert_eq!(run["gpus"][1]["gpu_util_percent"], 0.0, "unused is zero, and not unknown");
+}

@@ -1,0 +1,18 @@
+//! The release binaries, used as their users use them. All GPUs are simulated.
+//!
+//! `scripts/test` builds what these need and runs them. Most spend their time waiting for jobs,
+//! so they are one program and run side by side.
+
+#[macro_use]
+mod support;
+
+mod basics;
+mod broken_setups;
+mod faults;
+mod layouts;
+mod lives;
+mod metrics;
+mod reporter;
+mod run_command;
+mod simulator;
+mod traces;

@@ -1,0 +1,79 @@
+//! Logs of real cards, against values worked out from them by the trapezoid rule.
+//!
+//! The logs are other people's and are not in this repository: `smi-training-5s.csv` is
+//! `gpu_log.csv` of beam11221/plato, and `smi-a100-squarewave.csv` is an A100 run of
+//! JimZeyuYang/GPU_Power_Benchmark. `GPUACCT_TEST_DATA` names the directory that holds them.
+
+use std::path::PathBuf;
+
+use gpuacct_analysis::period::Zone;
+use gpuacct_analysis::usage::Usage;
+use gpuacct_record::{Device, Fraction, Stay};
+use gpuacct_sampler::clock::Moment;
+use gpuacct_sampler::measure::{Baselines, Binding, Card, Glance, GpuMeter, Reading, StayMeter};
+use nvml_sim::trace::{self, Sample};
+
+use crate::support::*;
+
+pub fn outside_file(name: &str) -> Result<PathBuf, String> {
+    let path = std::env::var_os("GPUACCT_TEST_DATA").map(|dir| PathBuf::from(dir).join(name));
+    path.filter(|path| path.exists()).ok_or(format!("it needs {name} in $GPUACCT_TEST_DATA"))
+}
+
+/// Feeds a log to the sampler's own arithmetic, as a card without a counter or a ring.
+fn accumulate(samples: &[Sample]) -> Usage {
+    let card =
+        Card { device: Device { uuid: "GPU-log".into(), ..Device::default() }, instances: vec![] };
+    let device = Some(card.device.clone());
+    let mut meter = StayMeter::new(Stay::default(), Moment::default(), &Zone::UTC);
+    meter.gpus.push(GpuMeter::new(Binding {
+        number: 0,
+        gpu_type: None,
+        share: Fraction::ONE,
+        device,
+        gpu_instance_id: None,
+    }));
+    let glance = |sample: &Sample| Glance {
+        boot_ms: sample.offset_ms,
+        power_mw: Some((sample.watts * 1e3).round() as u64),
+        busy_percent: Some(sample.busy_percent as u32),
+        memory_bytes: sample.memory_mib.map(|mib| mib << 20),
+        ..Glance::default()
+    };
+    let mut baselines = Baselines::default();
+    let ticks = samples[1..].chunk_by(|a, b| a.offset_ms / 5000 == b.offset_ms / 5000);
+    for tick in [&samples[..1]].into_iter().chain(ticks) {
+        let at_ms = tick[tick.len() - 1].offset_ms;
+        let at = Moment { wall_ms: at_ms, boot_ms: at_ms };
+        let reading =
+            Reading { at, glances: tick.iter().map(glance).collect(), ..Reading::default() };
+        baselines.credit(&card, &reading, &mut [&mut meter], &Zone::UTC);
+    }
+    meter.usage_of(&meter.gpus[0])
+}
+
+#[test]
+fn a_mostly_idle_training_log_is_1_4_percent_and_not_24_6_or_98() {
+    let text = std::fs::read_to_string(need!(outside_file("smi-training-5s.csv"))).unwrap();
+    let columns = "timestamp,utilization.gpu,utilization.memory,memory.used,memory.total,temperature.gpu,power.draw";
+    let usage = accumulate(&trace::parse(&text, Some(columns)).unwrap());
+    assert_near(&usage.gpu_seconds().into(), 9637.0, 0.05);
+    assert_near(&usage.energy_joules().into(), 159_221.0, 0.1);
+    assert_near(&usage.efficiency_percent().into(), 1.43, 0.005);
+    assert_eq!(usage.peak_memory_bytes, Some(20_137 << 20));
+}
+
+#[test]
+fn a_pulsed_log_gives_its_values_through_the_arithmetic_and_in_real_time() {
+    let path = need!(outside_file("smi-a100-squarewave.csv"));
+    let samples = trace::parse(&std::fs::read_to_string(&path).unwrap(), None).unwrap();
+    let usage = accumulate(&samples);
+    assert_near(&usage.energy_joules().into(), 1308.8, 0.05);
+    assert_near(&usage.efficiency_percent().into(), 31.42, 0.05);
+
+    // The card idles at 67 W for the moments around the replay.
+    let run = Machine::new("a100").measure(&format!("gpusim trace {} --on 0", path.display()));
+    let (seconds, played_s) = (number(&run["gpu_seconds"]), usage.gpu_seconds());
+    assert_near(&run["energy_joules"], 1308.8 + 67.0 * (seconds - played_s), 20.0);
+    assert_near(&run["gpu_util_percent"], 31.42 * played_s / seconds, 1.0);
+}
