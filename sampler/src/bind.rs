@@ -39,13 +39,15 @@ pub struct Claim {
     pub resource: Resource,
     pub number: u32,
     pub count: u32,
+    /// How many the device has, where slurmctld says so. It can differ from gres.conf.
+    pub of: Option<u32>,
     /// Where Slurm itself knows the device by UUID.
     pub uuid: Option<String>,
 }
 
 impl Claim {
     pub fn whole(number: u32) -> Self {
-        Self { resource: Resource::Gpu, number, count: 1, uuid: None }
+        Self { resource: Resource::Gpu, number, count: 1, of: None, uuid: None }
     }
 
     /// From the prolog's `SLURM_JOB_GPUS` and `CUDA_VISIBLE_DEVICES`, which list the same GPUs.
@@ -81,7 +83,7 @@ impl<'a> Layout<'a> {
             self.table.and_then(|table| claim.resource.rows(table).get(claim.number as usize));
         let by_uuid = claim.uuid.as_ref().and_then(|uuid| self.by_uuid(uuid));
         let found = by_uuid.or_else(|| self.by_files(&row?.files));
-        let share = match (claim.resource, row.map(|row| row.count)) {
+        let share = match (claim.resource, claim.of.or(row.map(|row| row.count))) {
             (Resource::Gpu, _) => Fraction::ONE,
             (_, Some(of)) if claim.count == of => Fraction::ONE,
             (_, Some(of)) if (1..of).contains(&claim.count) => Fraction { parts: claim.count, of },

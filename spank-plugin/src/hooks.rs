@@ -95,7 +95,9 @@ pub fn exit(spank: &Spank, words: &[String]) {
 
 /// Slurm sets one of these for a step with GPUs. Forging one only makes the sampler look.
 fn may_have_gpus(spank: &Spank) -> bool {
-    [c"SLURM_JOB_GPUS", c"SLURM_STEP_GPUS"].into_iter().any(|name| spank.job_has_variable(name))
+    [c"SLURM_JOB_GPUS", c"SLURM_STEP_GPUS", c"SLURM_SHARDS_ON_NODE", c"CUDA_VISIBLE_DEVICES"]
+        .into_iter()
+        .any(|name| spank.job_has_variable(name))
 }
 
 fn start(spank: &Spank, arguments: &Arguments, event: &[&str]) -> io::Result<Child> {

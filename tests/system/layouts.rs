@@ -67,13 +67,11 @@ fn a_uuid_in_the_prologs_cuda_visible_devices_names_the_card() {
     cluster.assert_true(&run, 0, "n1", 3);
 }
 
-/// A gres.conf line for GPU instance `gi` of a card.
+/// What AutoDetect finds for GPU instance `gi` of a card, but without its UUID.
 fn mig_line(gpu_type: &str, minor: u32, gi: u32) -> String {
     let cap = 3 + 135 * minor + 9 * gi;
-    format!(
-        "Name=gpu Type={gpu_type} MultipleFiles=@DEV@/nvidia{minor},@DEV@/nvidia-cap{cap},@DEV@/nvidia-cap{}",
-        cap + 1
-    )
+    let files = format!("@DEV@/nvidia{minor},@DEV@/nvidia-cap{cap},@DEV@/nvidia-cap{}", cap + 1);
+    format!("{gpu_type}|16|0-15|(null)|{files}|(null)|nvidia_gpu_env")
 }
 
 /// Starts a job for each of `jobs` (its GRES and its load), all at once, and returns their rows.
@@ -103,13 +101,15 @@ fn mig_instances_are_measured_apart_beside_a_whole_card() {
         "--gres",
         "gpu:3g.40gb:1,gpu:1g.10gb:1,gpu:old_2g.20gb:1,gpu:h100:1",
         "--gres-conf",
+        "# detected",
+        "--fake-gpu",
         &lines[0],
-        "--gres-conf",
+        "--fake-gpu",
         &lines[1],
-        "--gres-conf",
+        "--fake-gpu",
         &lines[2],
-        "--gres-conf",
-        "Name=gpu Type=h100 File=@DEV@/nvidia2",
+        "--fake-gpu",
+        "h100|16|0-15|(null)|@DEV@/nvidia2|(null)|nvidia_gpu_env",
     ];
     let [big, small, old, whole] = side_by_side(
         &cluster,
@@ -158,6 +158,10 @@ fn assert_card_is_shared(cluster: &Cluster, gres: [&str; 2]) {
         assert_near(&run["gpu_seconds"], share * number(&run["elapsed_seconds"]), 0.0);
         assert_near(&run["gpu_util_percent"], diluted(cluster, run, busy_percent), 6.0);
         assert_near(&run["peak_memory_bytes"], mib * MIB, 0.0);
+        assert_says(
+            &cluster.output_of(run["job_id"].as_str().unwrap()),
+            &format!("held {share} GPU"),
+        );
     }
     // The card's energy, less the idle time in which part of it was unallocated.
     let (card, sum) = (
@@ -177,19 +181,19 @@ fn assert_card_is_shared(cluster: &Cluster, gres: [&str; 2]) {
 fn shards_follow_their_own_processes_and_their_energy_adds_up() {
     let cluster = cluster![
         "--gres",
-        "gpu:2,shard:4",
+        "gpu:1,shard:4",
         "--gres-conf",
-        "Name=gpu File=@DEV@/nvidia[0-1]",
+        "Name=gpu File=@DEV@/nvidia1",
         "--gres-conf",
-        "Name=shard Count=4 File=@DEV@/nvidia1",
+        "Name=shard Count=4",
     ];
     assert_card_is_shared(&cluster, ["shard:1", "shard:3"]);
     let whole = cluster.ended(&cluster.sbatch(
         "bob",
         "-w n1 --gres=gpu:1",
-        "gpusim load 2 --on 0 --busy 50",
+        "gpusim load 2 --on 1 --busy 50",
     ));
-    cluster.assert_true(&whole, 0, "n1", 0);
+    cluster.assert_true(&whole, 0, "n1", 1);
     assert_eq!(
         (&whole["gpus"][0]["share"], &whole["energy_estimated"]),
         (&json!(1.0), &json!(false))

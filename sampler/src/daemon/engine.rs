@@ -20,7 +20,7 @@ use super::server::{self, Caller};
 use crate::clock::Moment;
 use crate::event::{Event, Kind, Reply};
 use crate::logger::{self, Complaint};
-use crate::measure::{GpuMeter, TICK_MS};
+use crate::measure::TICK_MS;
 use crate::nvml::Options;
 use crate::slurm::Slurm;
 use crate::slurm::gres::Table;
@@ -57,8 +57,9 @@ pub struct Engine {
     tick_ms: i64,
     unsaved: bool,
     inventory_due: bool,
-    /// A job has ended while NVML was stuck.
-    nvml_is_suspect: bool,
+    /// Nothing needs NVML, but it cannot be let go of.
+    nvml_is_stuck: bool,
+    has_closed_a_job: bool,
     disk: Complaint,
 }
 
@@ -100,7 +101,8 @@ impl Engine {
             tick_ms: now_ms,
             unsaved: true,
             inventory_due: true,
-            nvml_is_suspect: false,
+            nvml_is_stuck: false,
+            has_closed_a_job: false,
             disk: Complaint::default(),
         };
         engine.doubt_unanchored_jobs(now_ms);
@@ -126,10 +128,7 @@ impl Engine {
                     until_ms,
                 }));
             }
-            Message::Attached(session) => {
-                self.hardware.attached(session, now_ms);
-                self.nvml_is_suspect = false;
-            }
+            Message::Attached(session) => self.hardware.attached(session, now_ms),
             Message::Table(table, slurmds) => self.hardware.table_loaded(table, slurmds, now_ms),
             Message::Answer(key, answer) => {
                 if let Some(job) = self.saved.jobs.iter_mut().find(|job| job.key() == key) {
@@ -262,7 +261,7 @@ impl Engine {
 
         let now_ms = Moment::now().boot_ms;
         self.report(is_tick, is_preparing, now_ms);
-        self.release();
+        self.release(is_preparing);
         let draft = (self.unsaved || !self.saved.outbox.is_empty())
             .then(|| self.saved.draft(&self.spool.state));
         self.answer_hooks(is_preparing, now_ms);
@@ -292,28 +291,24 @@ impl Engine {
         if self.hardware.awaits_table(now_ms) {
             return;
         }
-        let is_due = |job: &Job| {
-            job.stage != Stage::Closed
-                && (job.needs_binding || job.is_open() && job.has_unresolved_gpus())
-        };
         for at in 0..self.saved.jobs.len() {
             let job = &mut self.saved.jobs[at];
-            if job.stage != Stage::Closed && job.needs_detail(self.hardware.table()) {
-                job.inquiry.hurry(now_ms);
-            }
-            if !is_due(job) {
+            if job.stage == Stage::Closed {
                 continue;
             }
-            self.hardware.with_layout(|layout| job.bind(layout));
-            let is_final = !is_preparing || !job.is_open();
-            let is_missed = |gpu: &GpuMeter| !gpu.provisional && gpu.binding.device.is_none();
-            let problem =
-                (is_final && job.meter.gpus.iter().any(is_missed)).then(|| self.hardware.trouble());
-            if let Some(why) = problem.as_ref().filter(|_| job.meter.problem.is_none()) {
-                log::warn!("job {} has GPUs that are not measured: {why}", job.key().0);
+            if job.needs_detail(self.hardware.table()) {
+                job.inquiry.hurry(now_ms);
             }
-            job.meter.problem = problem;
-            self.doubt_rivals(at, now_ms);
+            let is_new = job.needs_binding;
+            if is_new || job.is_open() && job.has_unresolved_gpus() {
+                self.hardware.with_layout(|layout| job.bind(layout));
+            }
+            if !is_preparing || !job.is_open() {
+                job.note_problem(|| self.hardware.trouble());
+            }
+            if is_new {
+                self.doubt_rivals(at, now_ms);
+            }
         }
     }
 
@@ -389,9 +384,9 @@ impl Engine {
             if job.stage != Stage::Running || !is_starting && (is_tick || !job.meter.has_reported())
             {
                 let awaits_detail = job.needs_binding || job.needs_detail(self.hardware.table());
-                let was_stage = job.stage;
+
                 job.report(awaits_detail, now_ms, &self.zone, outbox);
-                self.nvml_is_suspect |= job.stage != was_stage && !job.claims.is_empty();
+                self.has_closed_a_job |= job.stage == Stage::Closed;
             }
         }
         let before = jobs.len();
@@ -412,22 +407,21 @@ impl Engine {
     }
 
     /// Before the epilog is answered, so that the site's own epilog can reset the cards.
-    fn release(&mut self) {
-        if self.is_in_use() || self.hardware.release() {
-            self.nvml_is_suspect = false;
-        }
+    fn release(&mut self, is_preparing: bool) {
+        let is_in_use = is_preparing || self.saved.jobs.iter().any(Job::needs_nvml);
+        self.nvml_is_stuck = !is_in_use && !self.hardware.release();
     }
 
-    fn is_in_use(&self) -> bool {
-        self.saved.jobs.iter().any(Job::needs_nvml) || self.inventory_due && !self.nvml_is_suspect
-    }
-
-    /// Only a new process gets rid of a thread that is stuck in NVML.
+    /// Only a new process gets rid of a thread that is stuck in NVML. One that has served no job
+    /// would just be followed by another like it.
     pub fn must_be_replaced(&mut self) -> bool {
         let now_ms = Moment::now().boot_ms;
         let is_allowed = self.saved.replaced_ms.is_none_or(|ms| now_ms - ms >= REPLACE_EVERY_MS);
-        let is_due =
-            self.nvml_is_suspect && is_allowed && self.waiters.is_empty() && !self.disk.is_raised();
+        let is_due = self.nvml_is_stuck
+            && self.has_closed_a_job
+            && is_allowed
+            && self.waiters.is_empty()
+            && !self.disk.is_raised();
         if is_due {
             log::warn!("a call into NVML has not returned, so a new sampler takes over");
             self.saved.replaced_ms = Some(now_ms);

@@ -167,6 +167,18 @@ impl Job {
         self.meter.gpus.dedup_by_key(|gpu| gpu.binding.number);
     }
 
+    /// Says once why some of its GPUs have no card.
+    pub fn note_problem(&mut self, cause: impl FnOnce() -> String) {
+        let is_missed = |gpu: &GpuMeter| !gpu.provisional && gpu.binding.device.is_none();
+        if !self.meter.gpus.iter().any(is_missed) {
+            self.meter.problem = None;
+        } else if self.meter.problem.is_none() {
+            let cause = cause();
+            log::warn!("job {} has GPUs that are not measured: {cause}", self.key().0);
+            self.meter.problem = Some(cause);
+        }
+    }
+
     /// The stay begins with its first reading if the job was held back until then, or all but.
     pub fn before_first_reading(&mut self, at_ms: i64, is_held_back: bool, zone: &Zone) {
         let is_first = self.meter.gpus.iter().all(|gpu| gpu.since_ms.is_none());
@@ -280,7 +292,8 @@ impl Job {
         if status.is_over() {
             self.meter.advance(now_ms, zone);
             self.stage = Stage::Closed;
-            if self.meter.gpus.iter().any(|gpu| gpu.provisional) {
+            let bound = self.meter.gpus.iter().filter(|gpu| !gpu.provisional).count();
+            if bound < self.claims.len().max(self.meter.gpus.len()) {
                 self.meter.problem =
                     Some("Slurm did not say which GPUs or shares the job held".into());
             }

@@ -43,16 +43,17 @@ fn claims(detail: &str) -> Option<Vec<Claim>> {
         let Some(resource) = Resource::named(gres.name).filter(|_| gres.count > 0) else {
             continue;
         };
-        let claim = |number, count| Claim { resource, number, count, uuid: None };
+        let claim = |number, count, of| Claim { resource, number, count, of, uuid: None };
         if let Some(ranges) = places.strip_prefix("IDX:") {
             let numbers = hostlist::numbers(ranges).ok()?;
             for number in &numbers {
-                claims.push(claim(number.parse().ok()?, gres.count / numbers.len() as u32));
+                claims.push(claim(number.parse().ok()?, gres.count / numbers.len() as u32, None));
             }
         } else {
             for (number, place) in (0..).zip(places.split(',')) {
-                let count = place.split_once('/')?.0.parse().ok()?;
-                claims.extend((count > 0).then(|| claim(number, count)));
+                let (count, of) = place.split_once('/')?;
+                let count = count.parse().ok()?;
+                claims.extend((count > 0).then(|| claim(number, count, of.parse().ok())));
             }
         }
     }

@@ -56,7 +56,7 @@ pub fn scratch_dir() -> tempfile::TempDir {
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(180);
+    let deadline = Instant::now() + Duration::from_secs(120);
     loop {
         if let Some(found) = probe() {
             return found;
