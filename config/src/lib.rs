@@ -8,6 +8,7 @@
 mod billing;
 mod parse;
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -42,10 +43,16 @@ pub struct Sampler {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Collector {
+    #[serde(deserialize_with = "url")]
     pub url: Option<String>,
     pub listen: String,
     pub munge_socket: Option<PathBuf>,
     pub private: bool,
+    /// The service user, by name or uid, as are the users below.
+    pub user: String,
+    pub admins: Vec<String>,
+    /// The accounts that each user coordinates.
+    pub coordinators: BTreeMap<String, Vec<String>>,
 }
 
 impl Default for Config {
@@ -72,7 +79,15 @@ impl Default for Sampler {
 
 impl Default for Collector {
     fn default() -> Self {
-        Self { url: None, listen: "127.0.0.1:6840".into(), munge_socket: None, private: true }
+        Self {
+            url: None,
+            listen: "127.0.0.1:6840".into(),
+            munge_socket: None,
+            private: true,
+            user: "gpuacct".into(),
+            admins: Vec::new(),
+            coordinators: BTreeMap::new(),
+        }
     }
 }
 
@@ -90,6 +105,14 @@ fn named_zone<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Zone>
         ))
     })?;
     Ok(Some(zone.into()))
+}
+
+fn url<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let url = String::deserialize(input)?;
+    match url.trim_end_matches('/').strip_prefix("http://") {
+        Some(place) if !place.contains(char::is_whitespace) => Ok(Some(format!("http://{place}"))),
+        _ => Err(serde::de::Error::custom("write the collector's URL as http://HOST:PORT")),
+    }
 }
 
 /// Never quotes the file, which root may be reading on a user's behalf.

@@ -45,4 +45,10 @@ impl Record {
     pub fn decode(bytes: &[u8]) -> Result<Self, envelope::Error> {
         FORMAT.open(bytes)
     }
+
+    /// Decodes records that follow one another. Each is two lines.
+    pub fn decode_all(bytes: &[u8]) -> Vec<Result<Self, envelope::Error>> {
+        let lines: Vec<&[u8]> = bytes.split_inclusive(|&byte| byte == b'\n').collect();
+        lines.chunks(2).map(|pair| Self::decode(&pair.concat())).collect()
+    }
 }

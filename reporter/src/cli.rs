@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{chargeback, job, jobs, report, run, underused};
+use crate::commands::{chargeback, db, job, jobs, report, run, underused};
 
 /// Per-job GPU accounting for Slurm
 #[derive(Parser)]
@@ -44,4 +44,13 @@ pub enum Command {
     Chargeback(chargeback::Options),
     /// Measure one command, without Slurm or root
     Run(run::Options),
+    /// Run the collector, which takes a cluster's records and answers its users
+    Serve {
+        /// Listen on this address, whatever the config says
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: Option<String>,
+    },
+    /// Back the database up, check it or prune it
+    #[command(subcommand)]
+    Db(db::Command),
 }

@@ -1,22 +1,26 @@
-//! Where answers come from.
+//! Where answers come from and changes go: the collector if there is one, and else the file.
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use gpuacct_analysis::period::Zone;
+use gpuacct_collector::Client;
 use gpuacct_config::Config;
-use gpuacct_store::Store;
+use gpuacct_store::change::{Change, Outcome};
 use gpuacct_store::query::{Question, Site, Viewer};
+use gpuacct_store::{Access, Store};
 
 pub struct Source {
     pub config: Config,
     pub site: Site,
     pub now_ms: i64,
+    client: OnceCell<Option<Client>>,
 }
 
 impl Source {
-    /// `database` overrides the config.
+    /// `database` overrides the config, and its collector.
     pub fn new(mut config: Config, database: Option<PathBuf>) -> Self {
         if let Some(path) = database {
             (config.database, config.collector.url) = (path, None);
@@ -24,19 +28,63 @@ impl Source {
         let billing = config.billing.clone();
         let site = Site { zone: config.zone(), rates: billing.rates, currency: billing.currency };
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { config, site, now_ms: now.as_millis() as i64 }
+        Self { config, site, now_ms: now.as_millis() as i64, client: OnceCell::new() }
     }
 
     pub fn zone(&self) -> &Zone {
         &self.site.zone
     }
 
+    /// Made on first use, since not every command needs the collector.
+    fn client(&self) -> Result<Option<&Client>> {
+        if self.client.get().is_none() {
+            let client = Client::new(&self.config.collector)?;
+            client.iter().try_for_each(Client::ping)?;
+            let _ = self.client.set(client);
+        }
+        Ok(self.client.get().and_then(Option::as_ref))
+    }
+
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
         let request = question.into_request();
-        // Whoever can read the file can see everything in it anyway.
-        let reply = Store::read(&self.config.database, |store| {
-            store.answer(&self.site, &Viewer::Admin, &request)
-        })?;
+        let reply = match self.client()? {
+            Some(client) => client.ask(&request)?,
+            // Whoever can read the file can see everything in it anyway.
+            None => Store::read(&self.config.database, |store| {
+                store.answer(&self.site, &Viewer::Everything, &request)
+            })?,
+        };
         Q::answer_in(reply).context("the answer is to another question")
+    }
+
+    pub fn writer(&self) -> Result<Writer<'_>> {
+        Ok(match self.client()? {
+            Some(client) => Writer::Collector(client),
+            None => Writer::File(
+                Store::open_for_writing(&self.config.database, Access::Everyone)?,
+                &self.site,
+            ),
+        })
+    }
+}
+
+pub enum Writer<'a> {
+    Collector(&'a Client),
+    File(Store, &'a Site),
+}
+
+impl Writer<'_> {
+    pub fn apply(&mut self, change: &Change) -> Result<Outcome> {
+        match self {
+            Self::Collector(client) => client.change(change),
+            Self::File(store, site) => Ok(store.apply(site, change)?),
+        }
+    }
+
+    pub fn close(self) -> Result<()> {
+        match self {
+            Self::Collector(_) => Ok(()),
+            Self::File(store, _) => Ok(store.close()?),
+        }
     }
 }

@@ -1,12 +1,14 @@
-//! The thread that empties the spool into the database, and keeps trying until it has.
+//! The thread that empties the spool into the database or the collector, and keeps trying until it has.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
+use gpuacct_collector::Client;
+use gpuacct_collector::protocol::Verdict;
 use gpuacct_config::Config;
 use gpuacct_record::{Record, envelope};
 use gpuacct_store::{Access, Store};
@@ -76,8 +78,9 @@ fn drain(spool: &Spool, config: &Config) -> Result<()> {
         }
         for (file, verdict) in batch.iter().zip(commit(config, &batch)?) {
             match verdict {
-                Ok(()) => spool.remove(&file.name, &file.bytes)?,
-                Err(reason) => spool.state.set_aside(&file.name, &reason),
+                Verdict::Stored => spool.remove(&file.name, &file.bytes)?,
+                Verdict::Rejected(reason) => spool.state.set_aside(&file.name, &reason),
+                Verdict::Later(reason) => held_back = Some(anyhow!(reason)),
             }
         }
     }
@@ -98,14 +101,15 @@ fn load(spool: &Spool, name: &str) -> Result<Option<Spooled>> {
     }
 }
 
-fn commit(config: &Config, batch: &[Spooled]) -> Result<Vec<Result<(), String>>> {
-    if config.collector.url.is_some() {
-        bail!(io::Error::other("this release has no collector; remove `url` under [collector]"));
+fn commit(config: &Config, batch: &[Spooled]) -> Result<Vec<Verdict>> {
+    let records = batch.iter().map(|file| &file.record);
+    if let Some(client) = Client::new(&config.collector)? {
+        return client.ingest(records);
     }
     trust::check_links(&config.database)?;
     let mut store = Store::open_for_writing(&config.database, Access::Everyone)?;
-    let verdicts = store.ingest(batch.iter().map(|file| &file.record))?;
+    let verdicts = store.ingest(records)?;
     // The commit stands even if this tidying fails.
     let _ = store.close();
-    Ok(verdicts.into_iter().map(|verdict| verdict.map_err(|why| why.to_string())).collect())
+    Ok(verdicts.into_iter().map(Verdict::from).collect())
 }

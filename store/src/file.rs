@@ -29,9 +29,10 @@ const NETWORK_FILE_SYSTEMS: [(u32, &str); 12] = [
     (0x6573_5546, "a FUSE file system"),
 ];
 
-/// Who may read a file that a writer creates.
+/// Who may read the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    /// If this writer creates it. An existing file keeps its mode.
     Everyone,
     Owner,
 }
@@ -46,6 +47,10 @@ impl Store {
         // Asked outright, since SQLite would quietly fall back to reading.
         File::options().write(true).open(path).map_err(io_error)?;
 
+        if access == Access::Owner {
+            make_private(path).map_err(io_error)?;
+        }
+
         let mut connection = Connection::open_with_flags(uri(path, ""), flags(true))?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         // Leaves the -wal and -shm files in place: readers need them and may not create them.
@@ -58,6 +63,11 @@ impl Store {
              PRAGMA cache_size = -65536; SELECT count(*) FROM sqlite_schema;",
         )?;
         Ok(Self::new(connection))
+    }
+
+    /// A further connection, for reading only, in a process that has the file open already.
+    pub fn reader(&self) -> Result<Self> {
+        Self::open_for_reading(Path::new(self.connection.path().unwrap_or_default()), "")
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -111,7 +121,7 @@ fn flags(write: bool) -> OpenFlags {
 }
 
 /// Escapes every byte, so that no character of a file name reads as an option.
-fn uri(path: &Path, options: &str) -> String {
+pub(crate) fn uri(path: &Path, options: &str) -> String {
     let escaped: String = path.as_os_str().as_bytes().iter().map(|b| format!("%{b:02x}")).collect();
     format!("file:{escaped}{options}")
 }
@@ -149,6 +159,15 @@ fn create_if_missing(path: &Path, access: Access) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         Err(error) => Err(error),
     }
+}
+
+fn make_private(path: &Path) -> io::Result<()> {
+    let path = fs::canonicalize(path)?;
+    let mut files = ["", "-wal", "-shm"]
+        .map(|suffix| beside(&path, suffix))
+        .into_iter()
+        .filter(|file| file.exists());
+    files.try_for_each(|file| fs::set_permissions(file, Permissions::from_mode(0o600)))
 }
 
 /// Looks at the file before SQLite does, since merely opening another program's database can

@@ -2,20 +2,36 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_record::{Implausible, NodeReport, Record};
-use rusqlite::{TransactionBehavior, params};
+use gpuacct_record::{NodeReport, Record};
+use rusqlite::{ErrorCode, TransactionBehavior, params};
 
 use crate::names::{Db, LabelId};
 use crate::settle::{News, settle};
 use crate::{Result, Store, stays};
 
+/// For each record: that it is stored, or why it never can be.
+pub type Verdicts = Vec<std::result::Result<(), String>>;
+
 impl Store {
-    /// Commits the records in one transaction, and gives a verdict on each.
-    /// On an error nothing was stored, and the caller keeps its records.
+    /// Commits the records together, and gives a verdict on each.
+    /// On an error the caller keeps its records, and sends them again.
     pub fn ingest<'a>(
         &mut self,
         records: impl IntoIterator<Item = &'a Record>,
-    ) -> Result<Vec<std::result::Result<(), Implausible>>> {
+    ) -> Result<Verdicts> {
+        let records: Vec<&Record> = records.into_iter().collect();
+        match (self.ingest_together(&records), &records[..]) {
+            (Err(error), [_]) if is_records_fault(&error) => Ok(vec![Err(error.to_string())]),
+            // One record must not block the others.
+            (Err(error), [_, _, ..]) if is_records_fault(&error) => {
+                let (first, second) = records.split_at(records.len() / 2);
+                Ok([self.ingest(first.to_vec())?, self.ingest(second.to_vec())?].concat())
+            }
+            (outcome, _) => Ok(outcome?),
+        }
+    }
+
+    fn ingest_together(&mut self, records: &[&Record]) -> rusqlite::Result<Verdicts> {
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let db = Db::new(&transaction);
@@ -37,7 +53,7 @@ impl Store {
                 }
                 Record::Node(report) => save_inventory(&db, report)?,
             }
-            verdicts.push(verdict);
+            verdicts.push(verdict.map_err(|why| why.to_string()));
         }
         for ((cluster, job_id), news) in news {
             settle(&db, cluster, job_id, news)?;
@@ -45,6 +61,15 @@ impl Store {
         transaction.commit()?;
         Ok(verdicts)
     }
+}
+
+/// As against a full disk or a lock, which pass.
+fn is_records_fault(error: &rusqlite::Error) -> bool {
+    matches!(error, rusqlite::Error::ToSqlConversionFailure(_))
+        || matches!(
+            error.sqlite_error_code(),
+            Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig)
+        )
 }
 
 fn save_inventory(db: &Db, report: &NodeReport) -> rusqlite::Result<()> {

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod backup;
+pub mod change;
 mod columns;
 mod file;
 mod ingest;
@@ -21,6 +23,7 @@ use std::path::PathBuf;
 use rusqlite::Connection;
 
 pub use file::Access;
+pub use ingest::Verdicts;
 
 #[derive(Debug)]
 pub struct Store {

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::{Error, Result};
+use crate::file::beside;
+use crate::{Error, Result, backup};
 
 /// "GPUA".
 pub const APP_ID: u32 = 0x4750_5541;
@@ -30,11 +31,12 @@ pub fn require_current(connection: &Connection, path: &Path) -> Result<()> {
     }
 }
 
+/// An existing database is copied first, and is left as it was if that fails.
 pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     match version(connection, path)? {
         CURRENT => return Ok(()),
         0 => connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?,
-        _ => {}
+        old => backup::copy(connection, &beside(path, &format!(".format{old}.backup")))?,
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Read again, since another writer may have got the lock first.
@@ -44,4 +46,32 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     transaction.pragma_update(None, "application_id", APP_ID)?;
     transaction.pragma_update(None, "user_version", CURRENT)?;
     Ok(transaction.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Access, Store};
+
+    #[test]
+    fn an_older_database_is_backed_up_and_then_upgraded_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("old.db");
+        let setup = format!(
+            "PRAGMA application_id = {APP_ID}; PRAGMA user_version = 1; INSERT INTO label VALUES (1, 'kept')"
+        );
+        Connection::open(&path)
+            .unwrap()
+            .execute_batch(&format!("{} {setup}", MIGRATIONS[0]))
+            .unwrap();
+        assert!(matches!(Store::read(&path, |_| Ok(())), Err(Error::Older(_))));
+
+        Store::open_for_writing(&path, Access::Everyone).unwrap().close().unwrap();
+        for (name, expected) in [("old.db", CURRENT), ("old.db.format1.backup", 1)] {
+            let file = Connection::open(dir.path().join(name)).unwrap();
+            let label: String =
+                file.query_row("SELECT text FROM label", [], |row| row.get(0)).unwrap();
+            assert_eq!((version(&file, &path).unwrap(), label.as_str()), (expected, "kept"));
+        }
+    }
 }

@@ -4,6 +4,7 @@ use gpuacct_record::*;
 use rusqlite::types::Value;
 
 use crate::Store;
+use crate::query::{Check, Question, Site, Viewer};
 
 /// Everything that the views show, without the row ids.
 fn dump(store: &Store) -> Vec<String> {
@@ -148,11 +149,33 @@ fn any_order_and_any_repetition_give_the_same_database() {
 }
 
 #[test]
-fn an_implausible_record_is_refused_and_blocks_no_other() {
-    let good = JobFacts { cluster: "lab".into(), job_id: 1, start_s: 100, ..JobFacts::default() };
-    let bad = JobFacts { job_id: 2, start_s: i64::MAX, ..good.clone() };
+fn a_record_that_cannot_be_stored_blocks_no_other() {
     let mut store = Store::in_memory().unwrap();
-    let verdicts = store.ingest(&[bad, good].map(Record::Job)).unwrap();
-    assert_eq!(verdicts, [Err(Implausible("time")), Ok(())]);
-    assert_eq!(dump(&store).len(), 1);
+    let trap = "CREATE TRIGGER trap BEFORE INSERT ON run WHEN new.job_id = 3 BEGIN SELECT RAISE(ABORT, 'no'); END";
+    store.connection.execute_batch(trap).unwrap();
+    let job = |(job_id, start_s)| {
+        Record::Job(JobFacts { cluster: "lab".into(), job_id, start_s, ..JobFacts::default() })
+    };
+    let verdicts = store.ingest(&[(1, i64::MAX), (2, 100), (3, 100), (4, 100)].map(job)).unwrap();
+    assert_eq!(
+        verdicts,
+        [Err("its time is out of range".into()), Ok(()), Err("no".into()), Ok(())]
+    );
+    assert_eq!(dump(&store).len(), 2);
+}
+
+fn site() -> Site {
+    Site { zone: gpuacct_analysis::period::Zone::UTC, rates: vec![], currency: None }
+}
+
+#[test]
+fn a_query_stops_at_its_deadline_and_spoils_no_later_one() {
+    let mut store = Store::in_memory().unwrap();
+    store.ingest(&history(&mut fastrand::Rng::with_seed(1))).unwrap();
+    let (request, now) = (Check {}.into_request(), std::time::Instant::now());
+    let late = store.answer_by(now, &site(), &Viewer::Everything, &request);
+    assert!(late.unwrap_err().to_string().contains("took too long"));
+    let health =
+        Check::answer_in(store.answer(&site(), &Viewer::Everything, &request).unwrap()).unwrap();
+    assert!(health.runs > 0 && health.problems.is_empty(), "{health:?}");
 }

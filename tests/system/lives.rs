@@ -49,8 +49,8 @@ fn a_requeued_job_keeps_each_attempt_and_their_sum() {
         cluster.await_file(&format!("ran{attempt}"));
         cluster.sh("root", &format!("scontrol requeue {job}"));
         cluster.await_state(&job, "PENDING");
-        // Released at once, Slurm often skips the second prolog.
-        cluster.sh("root", &format!("scontrol update job={job} StartTime=now"));
+        // Released this soon, Slurm often skips the second prolog. Sooner, it fails the job.
+        cluster.sh("root", &format!("scontrol update job={job} StartTime=now+2"));
     }
     let runs = cluster.ended_runs(&job, 3);
     assert_eq!(fields(&runs, "attempt"), json!([1, 2, 3]));

@@ -8,6 +8,7 @@ mod support;
 
 mod basics;
 mod broken_setups;
+mod collector;
 mod faults;
 mod layouts;
 mod lives;

@@ -33,8 +33,8 @@ pub fn run(options: &Options, source: &Source) -> Result<ExitCode> {
     }
     for (id, _) in &missing {
         note(format_args!(
-            "job {id} was not found: it may have had no GPUs, may not have started, or its record \
-             may not have arrived yet"
+            "job {id} was not found: it may have had no GPUs, may not have started, may be \
+             private to another user, or its record may not have arrived yet"
         ));
     }
     Ok(if missing.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,6 +1,7 @@
 //! One module a command.
 
 pub mod chargeback;
+pub mod db;
 pub mod job;
 pub mod jobs;
 pub mod report;
@@ -24,6 +25,12 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Job(options) => return job::run(&options, &source),
         Command::Run(options) => return run::run(&options, config_path.as_deref(), &source),
+        Command::Serve { listen } => {
+            let Source { mut config, site, .. } = source;
+            config.collector.listen = listen.unwrap_or(config.collector.listen);
+            gpuacct_collector::server::run(&config, site)?;
+        }
+        Command::Db(command) => db::run(&command, &source)?,
         Command::Jobs(options) => jobs::run(&options, &source)?,
         Command::Report(options) => report::run(&options, &source)?,
         Command::Underused(options) => underused::run(&options, &source)?,

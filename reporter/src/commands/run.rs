@@ -119,14 +119,9 @@ impl Sampler {
 
     fn finish(mut self) -> Result<Vec<Record>> {
         drop(self.process.stdin.take());
-        let mut text = String::new();
-        self.output.read_to_string(&mut text)?;
-        // A record is a header line and a line of JSON.
-        let lines: Vec<&str> = text.lines().collect();
-        Ok(lines
-            .chunks(2)
-            .map(|pair| Record::decode(pair.join("\n").as_bytes()))
-            .collect::<Result<_, _>>()?)
+        let mut bytes = Vec::new();
+        self.output.read_to_end(&mut bytes)?;
+        Ok(Record::decode_all(&bytes).into_iter().collect::<Result<_, _>>()?)
     }
 }
 
@@ -139,7 +134,7 @@ fn summarise(
     let mut store = Store::in_memory()?;
     store.ingest(records)?;
     let question = JobDetails { ids: vec![JobId::Plain(0)], clusters: vec![] };
-    let reply = store.answer(&source.site, &Viewer::Admin, &question.into_request())?;
+    let reply = store.answer(&source.site, &Viewer::Everything, &question.into_request())?;
     let runs = JobDetails::answer_in(reply).unwrap_or_default();
     let mut run = runs.into_iter().flatten().next().context("the sampler ended early")?;
 

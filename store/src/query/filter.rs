@@ -15,7 +15,7 @@ pub struct Person {
 /// Decided by whoever holds the database, never by the request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Viewer {
-    Admin,
+    Everything,
     /// Sees their own runs, and those of the accounts that they coordinate.
     User {
         person: Person,

@@ -9,7 +9,7 @@ use gpuacct_analysis::usage::Usage;
 use serde::{Deserialize, Serialize};
 
 use super::scan::{ScannedRun, scan};
-use super::{Chargeback, Context, Filter, Group, Groups, Report, Statement};
+use super::{Chargeback, Context, Filter, Group, Groups, Report, Statement, within_limit};
 use crate::ledger::LedgerRow;
 use crate::{Error, Result};
 
@@ -95,12 +95,16 @@ fn sum_by<K: Eq + std::hash::Hash>(
                 }
             }
         }
+        within_limit(sums.len())?;
         Ok(ControlFlow::Continue(()))
     })?;
     Ok((sums, total))
 }
 
 pub(super) fn report(context: &Context, Report { filter, by }: &Report) -> Result<Groups> {
+    if (1..by.len()).any(|at| by[..at].contains(&by[at])) {
+        return Err(Error::Request("a report can have each key only once".into()));
+    }
     let unit = [Key::Day, Key::Month].into_iter().find(|unit| by.contains(unit));
     let (sums, total) = sum_by(context, filter, unit, |run, row, period| {
         let id = |key: &Key| match key {

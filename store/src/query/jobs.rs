@@ -8,7 +8,7 @@ use gpuacct_analysis::run::{NodeDetail, RunDetail};
 use gpuacct_analysis::usage::Usage;
 
 use super::scan::scan;
-use super::{Context, Filter, Group, JobDetails, JobList, Page, Ranking, Underused};
+use super::{Context, Filter, Group, JobDetails, JobList, Page, Ranking, Underused, within_limit};
 use crate::names::Db;
 use crate::settle::{node_segments, unreported};
 use crate::{Result, runs, stays};
@@ -16,11 +16,14 @@ use crate::{Result, runs, stays};
 const PAGE_RUNS: usize = 5_000;
 
 pub(super) fn details(context: &Context, question: &JobDetails) -> Result<Vec<Vec<RunDetail>>> {
+    let mut rows = question.ids.len();
     let of_id = |&id| {
         let clusters = question.clusters.clone();
         let filter = Filter { job_ids: vec![id], clusters, ..Filter::default() };
         let mut runs = Vec::new();
         scan(context, &filter, None, |run| {
+            rows += 1;
+            within_limit(rows)?;
             runs.push(detail(&context.db, run.at.run, run.usage_in(filter.window))?);
             Ok(ControlFlow::Continue(()))
         })?;
@@ -59,6 +62,7 @@ pub(super) fn list(context: &Context, question: &JobList) -> Result<Page> {
 }
 
 pub(super) fn underused(context: &Context, question: &Underused) -> Result<Ranking> {
+    within_limit(question.limit)?;
     let mut total = Group::default();
     let mut worst = BinaryHeap::new();
     scan(context, &question.filter, None, |run| {

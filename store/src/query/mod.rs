@@ -4,6 +4,9 @@ mod filter;
 mod groups;
 mod jobs;
 mod scan;
+mod upkeep;
+
+use std::time::Instant;
 
 use gpuacct_analysis::bill::Line;
 use gpuacct_analysis::job_id::JobId;
@@ -17,8 +20,12 @@ pub use filter::{Filter, Person, Viewer};
 pub use groups::Key;
 pub use scan::Cursor;
 
+use crate::change::Prunable;
 use crate::names::Db;
-use crate::{Result, Store};
+use crate::{Error, Result, Store};
+
+/// The most rows that one answer may hold, since it is built in memory.
+const MAX_ROWS: usize = 500_000;
 
 /// What the site's configuration adds to the stored quantities.
 #[derive(Clone, Debug)]
@@ -79,6 +86,24 @@ questions! {
     Underused -> Ranking = jobs::underused;
     Report -> Groups = groups::report;
     Chargeback -> Statement = groups::chargeback;
+    Check -> Health = upkeep::check;
+    PruneCount -> u64 = upkeep::prune_count;
+}
+
+impl Request {
+    /// These look at the whole database, whoever asks.
+    pub fn needs_admin(&self) -> bool {
+        matches!(self, Self::Check(_) | Self::PruneCount(_))
+    }
+}
+
+fn within_limit(rows: usize) -> Result<()> {
+    match rows {
+        ..=MAX_ROWS => Ok(()),
+        _ => Err(Error::Request(format!(
+            "the answer would have over {MAX_ROWS} rows; ask for less at a time"
+        ))),
+    }
 }
 
 /// Answered with the runs of each id, oldest first.
@@ -155,7 +180,47 @@ pub struct Statement {
     pub currency: Option<String>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    pub runs: u64,
+    pub problems: Vec<String>,
+}
+
+/// How much a prune would remove.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PruneCount {
+    pub what: Prunable,
+    pub before_ms: i64,
+}
+
 impl Store {
+    /// [`Self::answer`], unless the deadline comes first. A long read keeps the log from shrinking.
+    pub fn answer_by(
+        &mut self,
+        deadline: Instant,
+        site: &Site,
+        viewer: &Viewer,
+        request: &Request,
+    ) -> Result<Reply> {
+        let is_late = move || Instant::now() >= deadline;
+        self.connection.progress_handler(1_000, Some(is_late))?;
+        let reply = self.answer(site, viewer, request);
+        self.connection.progress_handler(0, None::<fn() -> bool>)?;
+        if !self.connection.is_autocommit() {
+            // The deadline can interrupt the snapshot's own end.
+            self.connection.execute_batch("ROLLBACK")?;
+        }
+        match reply {
+            Err(Error::Sqlite(_)) if is_late() => {
+                Err(Error::Request("the query took too long; ask for a shorter window".into()))
+            }
+            reply => reply,
+        }
+    }
+
     /// Answers from one snapshot of the database, with only what `viewer` may see.
     pub fn answer(&self, site: &Site, viewer: &Viewer, request: &Request) -> Result<Reply> {
         let snapshot = self.connection.unchecked_transaction()?;

@@ -6,11 +6,12 @@ use std::ops::ControlFlow;
 
 use gpuacct_analysis::period::Window;
 use gpuacct_analysis::usage::Usage;
-use rusqlite::{Result, params_from_iter};
+use rusqlite::params_from_iter;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Condition;
 use super::{Context, Filter};
+use crate::Result;
 use crate::columns::Columns;
 use crate::ledger::{self, LedgerRow};
 use crate::names::LabelId;

@@ -120,9 +120,10 @@ impl Cluster {
         log.lines().filter_map(|line| Some(line.split_once("gpuacct: ")?.1.to_owned())).collect()
     }
 
-    /// Runs on the host, which is quicker than entering the cluster.
+    /// Reads the file from the host, which is quicker than entering the cluster.
     pub fn gpuacct(&self, words: &str) -> Ran {
         let mut command = Command::new(self.path("bin/gpuacct"));
+        command.arg("--db").arg(self.path("data/gpuacct.db"));
         Ran::of(command.arg("--config").arg(self.path("etc/gpuacct.toml")).args(words.split(' ')))
     }
 

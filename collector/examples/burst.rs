@@ -1,0 +1,86 @@
+//! Many nodes finish at once: each sender is a thread with its own connection and credential.
+//!
+//! `scripts/bench-collector` runs this against a collector on loopback.
+
+use std::sync::Barrier;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use gpuacct_collector::Client;
+use gpuacct_collector::protocol::Verdict;
+use gpuacct_config::Config;
+use gpuacct_record::{
+    Device, Fraction, GpuSegment, Metrics, Point, Record, Segment, Status, Stay, Timeline,
+};
+
+const SENDERS: u32 = 2_000;
+const RECORDS_EACH: u32 = 5;
+const GPUS: u32 = 3;
+
+/// A finished job of ten minutes, with every metric and a full timeline for each GPU.
+fn record(node: u32, job_id: u32) -> Record {
+    let start_ms = 1_780_000_000_000 + i64::from(job_id);
+    let point = |step: u32| {
+        let value = Some(((step * 37 + job_id) % 100) as u8);
+        Point {
+            busy_percent: value,
+            sm_percent: value,
+            peak_busy_percent: value,
+            peak_power_percent: value,
+            ..Point::default()
+        }
+    };
+    let gpu = |number| GpuSegment {
+        device: Some(Device {
+            uuid: format!("GPU-{node:032}-{number}"),
+            model: Some("H100".into()),
+            ..Device::default()
+        }),
+        metrics: Metrics::try_from_fn(|| Ok::<_, ()>(Some(600_000))).unwrap_or_default(),
+        timeline: Some(Timeline { step_s: 5, points: (0..120).map(point).collect() }),
+        ..GpuSegment::unmeasured(number, Some("h100".into()), Fraction::ONE)
+    };
+    let (node, user) = (format!("n{node}"), Some(format!("user{}", job_id % 200)));
+    let stay =
+        Stay { cluster: "bench".into(), job_id, node, seen_ms: start_ms, user, ..Stay::default() };
+    let (end_ms, gpus) = (start_ms + 600_000, (0..GPUS).map(gpu).collect());
+    Record::Segment(Segment {
+        stay,
+        revision: 1,
+        start_ms,
+        end_ms,
+        status: Status::Ended,
+        gpus,
+        ..Segment::default()
+    })
+}
+
+fn main() -> Result<()> {
+    let config = Config::load(gpuacct_config::locate(None).as_deref())?;
+    let client = Client::new(&config.collector)?.context("the config names no collector")?;
+    let ready = Barrier::new(SENDERS as usize);
+    let send = |node| -> Result<(Instant, Instant)> {
+        let records: Vec<_> =
+            (0..RECORDS_EACH).map(|i| record(node, node * RECORDS_EACH + i + 1)).collect();
+        ready.wait();
+        let started = Instant::now();
+        ensure!(client.ingest(&records)?.iter().all(|verdict| *verdict == Verdict::Stored));
+        Ok((started, Instant::now()))
+    };
+    let times: Vec<_> = thread::scope(|scope| {
+        let senders: Vec<_> = (0..SENDERS).map(|node| scope.spawn(move || send(node))).collect();
+        senders
+            .into_iter()
+            .map(|sender| sender.join().expect("a sender panicked"))
+            .collect::<Result<_>>()
+    })?;
+    let (first, last) =
+        (times.iter().map(|time| time.0).min(), times.iter().map(|time| time.1).max());
+    let took = first.zip(last).map_or(Duration::ZERO, |(first, last)| last - first);
+    println!(
+        "{} records from {SENDERS} senders, all acknowledged in {took:.2?}",
+        SENDERS * RECORDS_EACH
+    );
+    Ok(())
+}

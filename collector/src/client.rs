@@ -1,0 +1,141 @@
+//! Talks to a collector, and believes only replies that root or the service user has signed.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use gpuacct_config::Collector;
+use gpuacct_record::Record;
+use gpuacct_store::change::{Change, Outcome};
+use gpuacct_store::query::{Reply, Request};
+use serde::de::DeserializeOwned;
+
+use crate::protocol::{
+    self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, PING, Route, Verdict,
+};
+use crate::{Munge, is_service};
+
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// On top of the time that the collector allows itself.
+const TRANSFER_TIME: Duration = Duration::from_secs(45);
+
+pub struct Client {
+    url: String,
+    config: Collector,
+    munge: Munge,
+    agent: ureq::Agent,
+}
+
+impl Client {
+    /// None if the config names no collector.
+    pub fn new(config: &Collector) -> Result<Option<Self>> {
+        let Some(url) = config.url.clone() else { return Ok(None) };
+        let agent = (ureq::Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false))
+        .timeout_resolve(Some(CONNECT_TIME))
+        .timeout_connect(Some(CONNECT_TIME))
+        .input_buffer_size(16 << 10)
+        .output_buffer_size(16 << 10);
+        let munge = Munge::load(config.munge_socket.as_deref())?;
+        Ok(Some(Self { url, config: config.clone(), munge, agent: agent.build().into() }))
+    }
+
+    fn unreachable(&self, cause: ureq::Error) -> anyhow::Error {
+        anyhow!(
+            "the collector at {} does not answer ({cause}); check that `gpuacct serve` runs there",
+            self.url
+        )
+    }
+
+    /// Tells a collector that hangs from one that is working on a long query.
+    pub fn ping(&self) -> Result<()> {
+        let request = self
+            .agent
+            .get(format!("{}{PING}", self.url))
+            .config()
+            .timeout_global(Some(CONNECT_TIME));
+        request.build().call().map(drop).map_err(|cause| self.unreachable(cause))
+    }
+
+    /// A verdict on each record. It takes as many requests as the size limit calls for.
+    pub fn ingest<'a>(
+        &self,
+        records: impl IntoIterator<Item = &'a Record>,
+    ) -> Result<Vec<Verdict>> {
+        let mut encoded = records.into_iter().map(Record::encode).peekable();
+        let mut verdicts = Vec::new();
+        while let Some(mut body) = encoded.next() {
+            if body.len() > MAX_BODY_BYTES {
+                verdicts.push(Verdict::Rejected(
+                    "it is larger than the collector's limit of 4 MiB".into(),
+                ));
+                continue;
+            }
+            let mut count = 1;
+            while let Some(next) = encoded.next_if(|next| body.len() + next.len() <= MAX_BODY_BYTES)
+            {
+                body.extend(next);
+                count += 1;
+            }
+            let some: Vec<Verdict> = self.post(Route::Ingest, &body, Duration::ZERO)?;
+            ensure!(
+                some.len() == count,
+                "the collector answered for {} of {count} records",
+                some.len()
+            );
+            verdicts.extend(some);
+        }
+        Ok(verdicts)
+    }
+
+    pub fn ask(&self, request: &Request) -> Result<Reply> {
+        let time = if request.needs_admin() { protocol::ADMIN_TIME } else { protocol::QUERY_TIME };
+        self.post(Route::Query, &serde_json::to_vec(request)?, time)
+    }
+
+    pub fn change(&self, change: &Change) -> Result<Outcome> {
+        self.post(Route::Change, &serde_json::to_vec(change)?, protocol::ADMIN_TIME)
+    }
+
+    fn post<T: DeserializeOwned>(&self, route: Route, body: &[u8], time: Duration) -> Result<T> {
+        ensure!(
+            body.len() <= MAX_BODY_BYTES,
+            "the request is larger than the collector's limit of 4 MiB"
+        );
+        let credential = self.munge.encode(&route.claim(body))?;
+        let request = self
+            .agent
+            .post(format!("{}{}", self.url, route.path()))
+            .header(CREDENTIAL_HEADER, &credential);
+        // So that a refusal arrives before the body is sent, and is not lost to a broken pipe.
+        let request =
+            if body.len() > 16 << 10 { request.header("expect", "100-continue") } else { request };
+        let request = request.config().timeout_global(Some(time + TRANSFER_TIME)).build();
+        let mut response = request.send(body).map_err(|cause| self.unreachable(cause))?;
+        let reply =
+            response.body_mut().with_config().limit(MAX_REPLY_BYTES as u64 + 1).read_to_vec();
+        let reply = reply.map_err(|cause| self.unreachable(cause))?;
+
+        let text = || String::from_utf8_lossy(&reply[..reply.len().min(1000)]).trim().to_owned();
+        match response.status().as_u16() {
+            200 => {}
+            // The database's own answer, worded as it would be locally.
+            422 => bail!(text()),
+            status => {
+                bail!("the collector at {} refused the request ({status}): {}", self.url, text())
+            }
+        }
+        let distrust = || format!("the reply from {} is not the collector's", self.url);
+        let signature = response.headers().get(CREDENTIAL_HEADER).with_context(distrust)?;
+        let (uid, payload) = self.munge.decode(signature.as_bytes()).with_context(distrust)?;
+        ensure!(payload == protocol::receipt(credential.as_bytes(), &reply).as_bytes(), distrust());
+        ensure!(
+            is_service(uid, &self.config),
+            "{}: uid {uid} signed it, and is neither root nor `user` under [collector]",
+            distrust()
+        );
+        serde_json::from_slice(&reply)
+            .context("the collector's reply cannot be read; is it a much newer release?")
+    }
+}

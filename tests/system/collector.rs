@@ -1,0 +1,431 @@
+//! `gpuacct serve`: nothing lost, nothing doubled, and each user's jobs private.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use gpuacct_collector::protocol::{self, CREDENTIAL_HEADER, Route, Verdict};
+use gpuacct_collector::{Client, Munge};
+use gpuacct_config::Collector;
+use gpuacct_record::Record;
+use gpuacct_record::envelope::Format;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::support::records::Job;
+use crate::support::*;
+
+fn stop_collector(cluster: &Cluster, signal: &str) {
+    cluster.sh("root", &format!("pid=$(cat ../run/collector.pid); kill -{signal} $pid; while [ -e /proc/$pid ]; do sleep 0.05; done"));
+}
+
+/// A collector on this host's loopback, where the test itself can talk to it. It uses the
+/// cluster's munged and database.
+struct Server {
+    process: Child,
+    address: String,
+}
+
+impl Server {
+    fn start(cluster: &Cluster, address: &str) -> Self {
+        cluster.write(
+            "etc/host.toml",
+            &format!(
+                "database = '../data/gpuacct.db'\n[collector]\nmunge_socket = '{}'",
+                cluster.path("run/munge.sock").display()
+            ),
+        );
+        let mut command = Command::new("sh");
+        // Few descriptors, so that the limit on connections is within a test's reach.
+        command.args(["-c", "ulimit -n 200; exec $0 serve --config $1 --listen $2"]);
+        command.args([cluster.path("bin/gpuacct"), cluster.path("etc/host.toml")]).arg(address);
+        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let first = log.next().unwrap();
+        thread::spawn(move || log.for_each(drop));
+        Self { process, address: first.split_once("http://").expect(&first).1.into() }
+    }
+
+    /// Returns the whole response.
+    fn post(&self, route: Route, credential: &str, body: &[u8]) -> String {
+        let mut stream = self.begin(route, credential, body.len());
+        stream.write_all(body).unwrap();
+        response(&mut stream)
+    }
+
+    fn begin(&self, route: Route, credential: &str, length: usize) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let head = format!(
+            "POST {} HTTP/1.1\r\n{CREDENTIAL_HEADER}: {credential}\r\ncontent-length: {length}\r\n\r\n",
+            route.path()
+        );
+        stream.write_all(head.as_bytes()).unwrap();
+        stream
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+    }
+}
+
+fn response(stream: &mut TcpStream) -> String {
+    let mut bytes = Vec::new();
+    // A refusal can be followed by a reset.
+    let _ = stream.read_to_end(&mut bytes);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn client(cluster: &Cluster, address: &str) -> Client {
+    let (url, munge_socket) =
+        (Some(format!("http://{address}")), Some(cluster.path("run/munge.sock")));
+    Client::new(&Collector { url, munge_socket, ..Collector::default() }).unwrap().unwrap()
+}
+
+fn credential(cluster: &Cluster, user: &str, payload: &str) -> String {
+    cluster.run(user, "munge -S ../run/munge.sock -s \"$1\"", &[payload]).ok().trim().into()
+}
+
+fn records(job_id: u32) -> Vec<Record> {
+    Job::new(job_id, "alice", "physics", 0, 1).records()
+}
+
+#[test]
+fn jobs_that_end_during_an_outage_arrive_once() {
+    let cluster = cluster!["--collector"];
+    let mode = std::fs::metadata(cluster.path("data/gpuacct.db-wal")).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+    cluster.run("alice", "gpuacct --db ../data/gpuacct.db jobs", &[]).fails(1, "Permission denied");
+
+    stop_collector(&cluster, "TERM");
+    assert!(cluster.read("log/collector.log").ends_with("stopped\n"));
+    cluster
+        .run("alice", "gpuacct jobs", &[])
+        .fails(1, "the collector at http://127.0.0.1:6840 does not answer");
+    let jobs = ["-N2", "-w n1"].map(|nodes| {
+        let job = cluster.sbatch(
+            "alice",
+            &format!("{nodes} --gres=gpu:1"),
+            "srun gpusim load 2 --busy 80",
+        );
+        cluster.await_state(&job, "COMPLETED");
+        job
+    });
+    assert_says(&cluster.log_of("n1").concat(), "records wait in");
+    // The spool outlives the sampler.
+    cluster.kill_sampler("n1");
+    cluster.start_sampler("n1", "");
+
+    Ran::of(&mut cluster.script("start-collector")).ok();
+    cluster.assert_true(&cluster.ended(&jobs[0]), 1, "n2", 0);
+    cluster.assert_true(&cluster.ended(&jobs[1]), 0, "n1", 0);
+    assert_eq!(cluster.sh("alice", "gpuacct report -S now-1hour -P -n -o user,jobs"), "alice|2\n");
+
+    cluster.sh("root", "kill -STOP $(cat ../run/collector.pid)");
+    cluster.run("alice", "gpuacct jobs", &[]).fails(1, "does not answer (timeout");
+}
+
+#[test]
+fn sigkill_at_random_points_loses_and_doubles_nothing() {
+    const SENDERS: u32 = 4;
+    let cluster = cluster![];
+    let mut server = Server::start(&cluster, "127.0.0.1:0");
+    let (client, is_killing) = (client(&cluster, &server.address), AtomicBool::new(true));
+    let acknowledged: u32 = thread::scope(|scope| {
+        // Like a node, each sends a record until it is acknowledged, and then never again.
+        let send = |sender: u32| {
+            let mut count = 0;
+            while is_killing.load(Ordering::Relaxed) && count < 20_000 {
+                let records = records(1 + count * SENDERS + sender);
+                let verdicts = wait_for("an acknowledgement", || client.ingest(&records).ok());
+                assert_eq!(verdicts, [Verdict::Stored, Verdict::Stored]);
+                count += 1;
+            }
+            count
+        };
+        let senders: Vec<_> =
+            (0..SENDERS).map(|sender| scope.spawn(move || send(sender))).collect();
+        let (mut rng, address) = (fastrand::Rng::with_seed(1), server.address.clone());
+        for _ in 0..15 {
+            let target = cluster.sql::<i64>("SELECT count(*) FROM run") + rng.i64(1..10);
+            wait_until("more records", || cluster.sql::<i64>("SELECT count(*) FROM run") >= target);
+            let _ = (server.process.kill(), server.process.wait());
+            server = Server::start(&cluster, &address);
+        }
+        is_killing.store(false, Ordering::Relaxed);
+        senders.into_iter().map(|sender| sender.join().unwrap()).sum()
+    });
+    kill_process(Pid::from_child(&server.process), Signal::TERM).unwrap();
+    assert!(server.process.wait().unwrap().success());
+
+    let total = &cluster.gpuacct("report -a -S 2026-01-01 --json").json()["total"];
+    assert_eq!(
+        (&total["jobs"], &total["energy_joules"]),
+        (&json!(acknowledged), &json!(360e3 * f64::from(acknowledged)))
+    );
+    assert_eq!(cluster.gpuacct("db check").ok(), format!("ok: {acknowledged} runs checked\n"));
+}
+
+#[test]
+fn an_ordinary_user_a_replay_and_an_altered_body_are_refused() {
+    let cluster = cluster![];
+    let server = Server::start(&cluster, "127.0.0.1:0");
+    let body = |job_id| records(job_id)[0].encode();
+    let signed =
+        |user, route: Route, job_id| credential(&cluster, user, &route.claim(&body(job_id)));
+    let good = signed("root", Route::Ingest, 1);
+    for (credential, job_id, answer) in [
+        (signed("alice", Route::Ingest, 2), 2, "uid 61001 may not send records"),
+        (signed("root", Route::Ingest, 3), 4, "made for another request"),
+        (signed("root", Route::Query, 5), 5, "made for another request"),
+        ("MUNGE:forged:".into(), 6, "401 Unauthorized"),
+        (good.clone(), 1, "[\"stored\"]"),
+        (good, 1, "Replayed credential"),
+    ] {
+        assert_says(&server.post(Route::Ingest, &credential, &body(job_id)), answer);
+    }
+    assert_eq!(cluster.sql::<String>("SELECT group_concat(job_id) FROM run"), "1");
+}
+
+#[test]
+fn a_node_believes_only_an_acknowledgement_that_the_collector_signed_for_its_request() {
+    let cluster = cluster![];
+    let impostor = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = client(&cluster, &impostor.local_addr().unwrap().to_string());
+    let body = "[\"stored\"]";
+    for (signer, is_for_this_request, is_believed) in
+        [("", true, false), ("alice", true, false), ("root", false, false), ("root", true, true)]
+    {
+        let outcome = thread::scope(|scope| {
+            let sending = scope.spawn(|| client.ingest(&records(1)[..1]));
+            let (mut stream, _) = impostor.accept().unwrap();
+            let mut lines =
+                BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
+            let sent = lines
+                .find_map(|line| Some(line.strip_prefix(CREDENTIAL_HEADER)?[2..].to_owned()))
+                .unwrap();
+            lines.find(|line| line.starts_with('{'));
+            let receipt = protocol::receipt(
+                if is_for_this_request { sent.as_bytes() } else { b"other" },
+                body.as_bytes(),
+            );
+            let signature = if signer.is_empty() {
+                String::new()
+            } else {
+                format!("{CREDENTIAL_HEADER}: {}\r\n", credential(&cluster, signer, &receipt))
+            };
+            write!(stream, "HTTP/1.1 200 OK\r\n{signature}connection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+            sending.join().unwrap()
+        });
+        match outcome {
+            Ok(verdicts) => assert!(is_believed && verdicts == [Verdict::Stored]),
+            Err(error) => assert!(
+                !is_believed && error.to_string().contains("is not the collector's"),
+                "{error:#}"
+            ),
+        }
+    }
+}
+
+#[test]
+fn bad_and_newer_records_block_no_others() {
+    let cluster = cluster!["--collector"];
+    let mut newer_field = serde_json::to_value(&records(1)[0]).unwrap();
+    newer_field["segment"]["added_later"] = json!(7);
+    let sealed =
+        |version, value: &serde_json::Value| Format { name: "gpuacct-record", version }.seal(value);
+    let implausible =
+        Job::new(2, "alice", "physics", 0, 1).with(|job| job.facts.cluster.clear()).records()[1]
+            .encode();
+
+    // On a node: what is refused is set aside with its reason.
+    cluster.sh("root", "mkdir -p ../nodes/n1; mkdir -m 700 ../nodes/n1/spool");
+    for (name, bytes) in [("1", &implausible), ("2", &sealed(1, &newer_field))] {
+        std::fs::write(cluster.path(&format!("nodes/n1/spool/{name}")), bytes).unwrap();
+    }
+    cluster.start_sampler("n1", "");
+    cluster.rows_when("1", |_| true);
+    let why = wait_for("a reason", || {
+        cluster.files_in("nodes/n1/rejected").into_iter().find(|name| name.ends_with(".why"))
+    });
+    wait_until("the reason", || {
+        cluster.read(&format!("nodes/n1/rejected/{why}")) == "its cluster name is out of range\n"
+    });
+
+    // From a newer node: what cannot be read yet is neither stored nor refused.
+    stop_collector(&cluster, "TERM");
+    let server = Server::start(&cluster, "127.0.0.1:0");
+    let body = [sealed(2, &json!({})), sealed(1, &json!({"new_kind": {}})), records(3)[0].encode()]
+        .concat();
+    let reply = server.post(
+        Route::Ingest,
+        &credential(&cluster, "root", &Route::Ingest.claim(&body)),
+        &body,
+    );
+    let verdicts: Vec<Verdict> =
+        serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap();
+    assert!(
+        matches!(verdicts[..], [Verdict::Later(_), Verdict::Later(_), Verdict::Stored]),
+        "{verdicts:?}"
+    );
+}
+
+#[test]
+fn limits_are_refused_and_slow_clients_do_not_stall_ingest() {
+    let cluster = cluster![];
+    let server = Server::start(&cluster, "127.0.0.1:0");
+    let munge = Munge::load(Some(&cluster.path("run/munge.sock"))).unwrap();
+    let huge = response(&mut server.begin(Route::Ingest, &munge.encode("").unwrap(), 1 << 30));
+    assert_says(&huge, "413 Payload Too Large");
+
+    // One user starts more queries than their share, and never finishes sending them.
+    let mut stalled: Vec<_> = (0..9)
+        .map(|_| server.begin(Route::Query, &credential(&cluster, "alice", ""), 100))
+        .collect();
+    // More connections than the collector can hold say nothing at all.
+    let mut silent: Vec<_> =
+        (0..300).map(|_| TcpStream::connect(&server.address).unwrap()).collect();
+    assert_eq!(
+        client(&cluster, &server.address).ingest(&records(1)).unwrap(),
+        [Verdict::Stored, Verdict::Stored]
+    );
+
+    let mut statuses: Vec<String> =
+        stalled.iter_mut().map(|stream| response(stream)[9..12].to_owned()).collect();
+    statuses.sort();
+    assert_eq!(statuses.join(" "), "408 408 408 408 408 408 408 408 429");
+    assert!(
+        silent.iter_mut().all(|stream| !response(stream).contains("200")),
+        "each has been closed"
+    );
+}
+
+/// alice has job 1 in physics, bob 2 in physics and 3 in biology, and a namesake of job 1 on another cluster.
+fn with_history(cluster: &Cluster) {
+    let job = |job_id, user, uid, account| {
+        Job::new(job_id, user, account, job_id.into(), 1).with(|job| job.facts.uid = uid)
+    };
+    let jobs = [
+        job(1, "alice", Some(61001), "physics"),
+        job(2, "bob", Some(61002), "physics"),
+        job(3, "bob", None, "biology").with(|job| job.gpu_type = "secret"),
+        job(1, "bob", Some(61002), "biology").with(|job| job.facts.cluster = "far".into()),
+    ];
+    cluster.sh("root", "mkdir -p ../nodes/n1; mkdir -m 700 ../nodes/n1/spool");
+    for (position, record) in jobs.iter().flat_map(Job::records).enumerate() {
+        std::fs::write(cluster.path(&format!("nodes/n1/spool/{position}")), record.encode())
+            .unwrap();
+    }
+    cluster.start_sampler("n1", "");
+    wait_until("the spool to empty", || cluster.files_in("nodes/n1/spool").is_empty());
+}
+
+const QUESTIONS: [&str; 9] = [
+    "job 1 2 3",
+    "job 1 2 3 --json",
+    "jobs -a -S 2026-03-01",
+    "jobs -j 1,2,3 --csv",
+    "jobs -u bob,61002 -S 2026-03-01 --json",
+    "report -a -S 2026-03-01 --by user,gpu-type,cluster --json",
+    "underused -a -S 2026-03-01 --limit 1",
+    "chargeback -a --month 2026-03",
+    "chargeback -A physics,biology -a --month 2026-03 --json",
+];
+
+const RATES: &str = "[[billing.rate]]\ngpu_type = 'a100'\nper_gpu_hour = '1'";
+
+fn answers(cluster: &Cluster, user: &str, flags: &str) -> Vec<String> {
+    QUESTIONS
+        .map(|words| format!("{:?}", cluster.run(user, &format!("gpuacct {flags} {words}"), &[])))
+        .into()
+}
+
+#[test]
+fn the_collector_answers_exactly_as_the_file_does() {
+    let cluster = cluster!["--collector", "--toml", RATES];
+    with_history(&cluster);
+    assert_eq!(answers(&cluster, "root", ""), answers(&cluster, "root", "--db ../data/gpuacct.db"));
+    let users = |clusters| {
+        cluster.sh("root", &format!("gpuacct job 1 {clusters} -n -o cluster,user -P | sort"))
+    };
+    assert_eq!([users(""), users("-M far")], ["far|bob\nlab|alice\n", "far|bob\n"]);
+}
+
+#[test]
+fn a_user_cannot_tell_whether_others_jobs_exist() {
+    let cluster = cluster![
+        "--collector",
+        "--toml",
+        "admins = ['bob']\n[collector.coordinators]\ncarol = ['physics']",
+        "--toml",
+        RATES
+    ];
+    with_history(&cluster);
+    let seen_by = |user| {
+        cluster
+            .sh(user, "gpuacct jobs -a -S 2026-03-01 -n -P -o cluster,job_id | sort | tr '\\n' ' '")
+    };
+    assert_eq!(
+        ["alice", "carol", "bob"].map(seen_by),
+        ["lab|1 ", "lab|1 lab|2 ", "far|1 lab|1 lab|2 lab|3 "]
+    );
+    for words in ["db check", "db prune --jobs 1d", "db prune --jobs 1d --dry-run"] {
+        cluster.run("carol", &format!("gpuacct {words}"), &[]).fails(1, "this needs an admin");
+    }
+
+    // A client's own config decides nothing.
+    cluster.write(
+        "work/own.toml",
+        &cluster
+            .read("etc/gpuacct.toml")
+            .replace("admins = ['bob']", "admins = ['alice']\nprivate = false"),
+    );
+    let among_others = answers(&cluster, "alice", "--config own.toml");
+    stop_collector(&cluster, "TERM");
+    let before = cluster.edit("etc/gpuacct.toml", "admins", "private = false\nadmins");
+    Ran::of(&mut cluster.script("start-collector")).ok();
+    assert_eq!(seen_by("alice"), seen_by("bob"));
+    cluster.run("alice", "gpuacct db prune --jobs 1d", &[]).fails(1, "this needs an admin");
+
+    // Every byte that alice got is what she would get if she were the only user.
+    stop_collector(&cluster, "TERM");
+    cluster.write("etc/gpuacct.toml", &before);
+    cluster.sh("gpuacct", "sqlite3 ../data/gpuacct.db 'PRAGMA foreign_keys = ON; DELETE FROM run WHERE uid IS NOT 61001;
+        DELETE FROM stay WHERE run NOT IN (SELECT id FROM run)'");
+    Ran::of(&mut cluster.script("start-collector")).ok();
+    assert_eq!(among_others, answers(&cluster, "alice", ""));
+}
+
+#[test]
+fn backup_check_and_prune_work_while_serving() {
+    let cluster = cluster!["--collector"];
+    with_history(&cluster);
+    let job = cluster.sbatch("alice", "-w n2 --gres=gpu:1 -J recent", "touch started; await go");
+    cluster.rows_when(&job, |rows| rows.iter().any(|row| row["gpus"][0]["timeline"].is_object()));
+    let db = |words: &str| cluster.run("root", &format!("gpuacct db {words}"), &[]);
+
+    db("backup copy.db").ok();
+    db("backup copy.db").fails(1, "exists");
+    assert_eq!(cluster.sh("root", "gpuacct --db copy.db db check"), "ok: 5 runs checked\n");
+    assert!(db("prune --jobs 30d --dry-run").ok().starts_with("would remove 4 runs"));
+    assert!(db("prune --jobs 30d").ok().starts_with("removed 4 runs"));
+    assert!(
+        db("prune --jobs 0d --timelines 0d").ok().starts_with("removed 0 runs"),
+        "a running job stays"
+    );
+
+    cluster.open_gate("go");
+    let mut run = cluster.ended(&job);
+    assert!(db("prune --timelines 0d").ok().starts_with("removed 1 timeline"));
+    run["gpus"][0]["timeline"].take();
+    assert_eq!(cluster.ended(&job), run);
+    assert_eq!(db("check").ok(), "ok: 1 run checked\n");
+
+    let broken = cluster.run("root", "sqlite3 copy.db 'UPDATE ledger SET busy_ms = 1 WHERE run = 2'; gpuacct --db copy.db db check", &[]);
+    assert_says(&broken.stdout, "differ from its records");
+    broken.fails(1, "damaged");
+}
