@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_record::{Fraction, JobFacts, Segment, portion};
+use gpuacct_record::{Fraction, JobFacts, Segment, Status, portion};
 use serde::{Deserialize, Serialize};
 
 use crate::gather::slurm_span;
@@ -115,11 +115,35 @@ fn without_idle(mut usage: Usage, suspended_ms: u64) -> Usage {
     usage
 }
 
+/// Whether the job gave the node up, or lost it, and ran on without it.
+fn was_released(node: &str, seen: Window, facts: &JobFacts) -> bool {
+    let is_absent = |nodes: Vec<String>| !nodes.is_empty() && nodes.iter().all(|name| name != node);
+    facts.end_s.is_some_and(|end_s| end_s * 1000 > seen.end_ms + EDGE_TOLERANCE_MS as i64)
+        && facts
+            .node_list
+            .as_deref()
+            .is_some_and(|list| hostlist::expand(list).is_ok_and(is_absent))
+}
+
+/// Takes back what a node went on measuring after an end that it never heard of.
+fn without_overrun(usage: Usage, overrun_ms: u64) -> Usage {
+    let kept_ms = usage.expected_ms.saturating_sub(overrun_ms);
+    let energy_mj = usage.energy_mj.map(|mj| portion(mj, kept_ms, usage.expected_ms));
+    Usage {
+        energy_mj,
+        energy_estimated_mj: energy_mj.unwrap_or(0),
+        ..without_idle(usage, overrun_ms)
+    }
+}
+
 /// The entries of one node in one run, one for each GPU and piece of time. `segments` are in order.
 pub fn settle_node(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry> {
     let Some(seen) = segments.iter().map(node_span).reduce(Window::hull) else { return vec![] };
     let start_ms = facts.map_or(seen.start_ms, |facts| facts.start_s * 1000);
-    let end_ms = facts.and_then(|facts| facts.end_s).map_or(seen.end_ms, |end_s| end_s * 1000);
+    let slurm_end_s = facts
+        .filter(|facts| !was_released(&segments[0].stay.node, seen, facts))
+        .and_then(|f| f.end_s);
+    let end_ms = slurm_end_s.map_or(seen.end_ms, |end_s| end_s * 1000);
     let whole = Window { start_ms, end_ms: end_ms.max(start_ms) };
 
     let mut pieces = tile(segments, whole);
@@ -128,11 +152,15 @@ pub fn settle_node(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry>
     place_suspension(&mut pieces, suspended_ms);
 
     // A node whose clock is merely offset has a gap at one end and an excess at the other.
-    let seen_ms = segments.iter().map(|segment| node_span(segment).length_ms()).sum();
+    let seen_ms: u64 = segments.iter().map(|segment| node_span(segment).length_ms()).sum();
     let mut unseen_ms = whole.length_ms().saturating_sub(seen_ms);
     if unseen_ms <= EDGE_TOLERANCE_MS {
         unseen_ms = 0;
     }
+
+    let is_lost = segments.last().is_some_and(|last| last.status == Status::Lost);
+    let excess_ms = Some(seen_ms.saturating_sub(whole.length_ms()))
+        .filter(|&ms| is_lost && ms > EDGE_TOLERANCE_MS);
 
     let mut entries = Vec::new();
     for piece in &pieces {
@@ -146,7 +174,13 @@ pub fn settle_node(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry>
                 let held_ms = node_span(segment).length_ms() - segment.suspended_ms;
                 let unnoticed_ms = piece.suspended_ms.saturating_sub(segment.suspended_ms);
                 let usage = Usage::of_gpu(&gpu.metrics, gpu.share, held_ms);
-                without_idle(usage, gpu.share.scale(unnoticed_ms))
+                let usage = without_idle(usage, gpu.share.scale(unnoticed_ms));
+                let after =
+                    Window { start_ms: whole.end_ms.max(segment.start_ms), end_ms: segment.end_ms };
+                match after.length_ms().min(excess_ms.unwrap_or(0)) {
+                    0 => usage,
+                    overrun_ms => without_overrun(usage, gpu.share.scale(overrun_ms)),
+                }
             };
             usage.allocated_ms = gpu.share.scale(piece.running_ms());
             usage.idle_ms = usage.idle_ms.min(usage.allocated_ms);

@@ -29,6 +29,9 @@ pub struct Config {
     pub sampler: Sampler,
     pub collector: Collector,
     pub billing: Billing,
+    /// A key that was left out may have said where records go, so they must wait.
+    #[serde(skip)]
+    pub destination_is_unclear: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -63,6 +66,7 @@ impl Default for Config {
             sampler: Sampler::default(),
             collector: Collector::default(),
             billing: Billing::default(),
+            destination_is_unclear: false,
         }
     }
 }

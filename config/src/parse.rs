@@ -40,12 +40,15 @@ pub fn lenient(whole_text: &str) -> Result<(Config, Vec<Problem>), Problem> {
         Ok(config) => return Ok((config, vec![])),
         Err(problem) => problem,
     };
-    let text = node_tables_only(whole_text);
+    let text = only_tables(whole_text, |name| NODE_TABLES.contains(&name));
     let mut table = DeTable::parse(&text).map_err(|error| Problem::new(&text, &error))?;
     let mut skipped = vec![first_problem];
     loop {
         let error = match Config::deserialize(Deserializer::from(table.clone())) {
-            Ok(config) => return Ok((config, skipped)),
+            Ok(mut config) => {
+                config.destination_is_unclear = hides_destination(whole_text, &config);
+                return Ok((config, skipped));
+            }
             Err(error) => error,
         };
         let problem = Problem::new(&text, &error);
@@ -58,14 +61,25 @@ pub fn lenient(whole_text: &str) -> Result<(Config, Vec<Problem>), Problem> {
     }
 }
 
+/// Whether a misspelt key or table seems meant to name the collector or the database.
+fn hides_destination(text: &str, config: &Config) -> bool {
+    let text =
+        only_tables(text, |name| !name.starts_with("billing") && !name.starts_with("findings"));
+    let has = |value: &str| {
+        text.lines().any(|line| line.split('#').next().is_some_and(|line| line.contains(value)))
+    };
+    config.collector.url.is_none()
+        && (has("http://") || has(".db") && !has(&config.database.to_string_lossy()))
+}
+
 /// Blanks the other tables, so that even their syntax does not matter and line numbers hold.
-fn node_tables_only(text: &str) -> String {
+fn only_tables(text: &str, is_wanted: impl Fn(&str) -> bool) -> String {
     let mut wanted = true;
     let keep = |line| {
         if let Some(header) = str::trim_start(line).strip_prefix('[') {
             let name =
                 header.trim_start_matches(['[', ' ', '"']).split(['.', ']', ' ', '"']).next();
-            wanted = name.is_some_and(|name| NODE_TABLES.contains(&name));
+            wanted = name.is_some_and(&is_wanted);
         }
         if wanted { line } else { "" }
     };
@@ -163,5 +177,11 @@ per_kwh = 0.25
     fn a_node_does_not_guess_where_to_write() {
         assert_eq!(lenient(&FULL.replace("\"/state/%n\"", "7")).unwrap_err().line, 6);
         assert_eq!(lenient("database = /no/quotes").unwrap_err().line, 1);
+        let is_unclear = |text: &str| lenient(text).unwrap().0.destination_is_unclear;
+        let typos =
+            ["[colector]\nurl = 'http://a'", "[collector]\nuri = 'http://a'", "databse = '/a.db'"];
+        assert!(
+            typos.into_iter().all(is_unclear) && !is_unclear(&FULL.replace("currency", "curency"))
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use gpuacct_collector::Client;
 use gpuacct_collector::protocol::Verdict;
 use gpuacct_config::Config;
@@ -102,6 +102,10 @@ fn load(spool: &Spool, name: &str) -> Result<Option<Spooled>> {
 }
 
 fn commit(config: &Config, batch: &[Spooled]) -> Result<Vec<Verdict>> {
+    ensure!(
+        !config.destination_is_unclear,
+        "a misspelt key in the config may name where they should go; mend it"
+    );
     let records = batch.iter().map(|file| &file.record);
     if let Some(client) = Client::new(&config.collector)? {
         return client.ingest(records);

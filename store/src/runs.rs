@@ -35,8 +35,8 @@ macro_rules! borrowable {
 pub struct RunRow {
     /// None until it is saved.
     pub id: Option<i64>,
-    span: Window,
-    status: Status,
+    pub span: Window,
+    pub status: Status,
     described_by_slurm: bool,
     borrowed: u8,
     job: JobFacts,
@@ -69,6 +69,13 @@ impl RunRow {
         }
         let status = status(&job, stays);
         Some(Self { id, span, status, described_by_slurm: facts.is_some(), borrowed, job })
+    }
+
+    /// A later run has this id, so this one is over even if its node is dead and cannot say so.
+    pub fn supersede(&mut self) {
+        if !self.status.is_over() {
+            self.status = Status::Lost;
+        }
     }
 
     /// What Slurm itself said, and no more.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use gpuacct_analysis::gather::gather;
+use gpuacct_analysis::gather::{Run, gather};
 use gpuacct_analysis::ledger::{Entry, settle_node, settle_unreported};
 use gpuacct_record::{JobFacts, Segment};
 use rusqlite::Result;
@@ -36,7 +36,13 @@ pub fn settle(db: &Db, cluster: LabelId, job_id: u32, news: News) -> Result<()> 
     let is_described = |id: &i64| described.iter().any(|run| run.run == Some(*id));
     let mut spare: BTreeSet<i64> =
         old_runs.iter().filter_map(|run| run.id).filter(|id| !is_described(id)).collect();
-    for gathered in gather(&sightings, &facts) {
+    let gathered = gather(&sightings, &facts);
+    let start_ms = |run: &Run| match run.facts {
+        Some(i) => Some(facts[i].start_s * 1000),
+        None => run.stays.iter().map(|&i| sightings[i].span.start_ms).min(),
+    };
+    let latest_ms = gathered.iter().filter_map(start_ms).max();
+    for gathered in gathered {
         let mut members = gathered.stays;
         members.sort_unstable();
         let members: Vec<&StayRow> = members.into_iter().map(|i| &stays[i]).collect();
@@ -55,8 +61,14 @@ pub fn settle(db: &Db, cluster: LabelId, job_id: u32, news: News) -> Result<()> 
             }
         });
         let stale_nodes: BTreeSet<LabelId> = stale.map(|row| row.node).collect();
-        if all_stale || !stale_nodes.is_empty() {
-            write_run(db, id, described.map(|run| &run.facts), &members, &stale_nodes)?;
+        let facts = described.map(|run| &run.facts);
+        let Some(mut run) = RunRow::new(id, facts, &members) else { continue };
+        if Some(run.span.start_ms) < latest_ms {
+            run.supersede();
+        }
+        let has_new_status = old_runs.iter().any(|old| old.id == id && old.status != run.status);
+        if all_stale || has_new_status || !stale_nodes.is_empty() {
+            write_run(db, &run, facts, &members, &stale_nodes)?;
         }
     }
     for id in spare {
@@ -82,12 +94,11 @@ fn merge_facts(old_runs: &[RunRow], news: Vec<JobFacts>) -> Vec<Described> {
 
 fn write_run(
     db: &Db,
-    id: Option<i64>,
+    run: &RunRow,
     facts: Option<&JobFacts>,
     stays: &[&StayRow],
     stale_nodes: &BTreeSet<LabelId>,
 ) -> Result<()> {
-    let Some(run) = RunRow::new(id, facts, stays) else { return Ok(()) };
     let id = run.save(db)?;
     for row in stays.iter().filter(|row| row.run != Some(id)) {
         db.run("UPDATE stay SET run = ? WHERE id = ?", [id, row.id])?;

@@ -164,6 +164,29 @@ fn a_record_that_cannot_be_stored_blocks_no_other() {
     assert_eq!(dump(&store).len(), 2);
 }
 
+#[test]
+fn an_attempt_on_a_dead_node_is_over_once_the_next_has_begun() {
+    let attempt = |restarts: u32| {
+        let start_s = 1000 * i64::from(restarts + 1);
+        Record::Job(JobFacts {
+            cluster: "lab".into(),
+            job_id: 1,
+            start_s,
+            restart_count: Some(restarts),
+            ..JobFacts::default()
+        })
+    };
+    let mut store = Store::in_memory().unwrap();
+    for restarts in [0, 1] {
+        store.ingest(&[attempt(restarts)]).unwrap();
+    }
+    let sql = "SELECT group_concat(coalesce(state, 'unknown') ORDER BY attempt) FROM runs";
+    assert_eq!(
+        store.connection.query_row(sql, [], |row| row.get(0)),
+        Ok("unknown,RUNNING".to_owned())
+    );
+}
+
 fn site() -> Site {
     Site { zone: gpuacct_analysis::period::Zone::UTC, rates: vec![], currency: None }
 }

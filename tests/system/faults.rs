@@ -124,6 +124,50 @@ fn runs_are_closed_when_their_epilog_never_comes() {
 }
 
 #[test]
+fn a_job_that_ends_while_slurmd_is_away_is_closed_when_it_returns() {
+    let cluster = cluster![];
+    cluster.sh("bob", "salloc -w n1 --gres=gpu:1 --no-shell");
+    cluster.measured("1");
+    Ran::of(cluster.script("stop-slurmd").arg("n1")).ok();
+    let_run(&cluster, "1", 6);
+    cluster.sh("root", "scancel 1; scontrol update node=n1 state=down reason=test");
+    cluster.await_state("1", "CANCELLED");
+    let elapsed_s = number(&cluster.measured("1")["elapsed_seconds"]);
+    cluster.rows_when("1", |rows| number(&rows[0]["elapsed_seconds"]) > elapsed_s + 12.0);
+    Ran::of(cluster.script("start-slurmd").arg("n1")).ok();
+    let run = cluster.ended("1");
+    assert_near(&run["energy_joules"], 67.0 * number(&run["gpu_seconds"]), 100.0);
+}
+
+#[test]
+fn a_failed_question_for_the_jobs_gpus_is_asked_again() {
+    let cluster = cluster![
+        "--gres",
+        "gpu:a:1,gpu:b:1",
+        "--gres-conf",
+        "Name=gpu Type=a File=@DEV@/nvidia0",
+        "--gres-conf",
+        "Name=gpu Type=b File=@DEV@/nvidia1",
+    ];
+    cluster.sh("root", r#"for name in squeue scontrol; do
+        cp $(command -v $name) real-$name
+        printf '#!/bin/sh\n[ "$1" != --json -o -e %s/mended ] && exec %s/real-%s "$@"\n' $PWD $PWD $name >$name
+        chmod +x $name; mount --bind $name $(command -v $name)
+    done"#);
+    cluster.start_sampler("n1", "");
+    let job = cluster.sbatch("alice", "-w n1 --gres=gpu:a:1,gpu:b:1", "await go");
+    wait_until("the failure", || {
+        cluster.read("log/sampler-n1.log").contains("measured only in part")
+    });
+    cluster.open_gate("mended");
+    cluster.rows_when(&job, |rows| {
+        rows[0]["gpus"][1]["gpu_util_percent"].is_number()
+            && rows[0]["gpus"][0]["gpu_util_percent"].is_number()
+    });
+    assert_eq!(column(&finish(&cluster, &job)["gpus"], "gpu_type"), json!(["a", "b"]));
+}
+
+#[test]
 fn a_card_that_hangs_for_ever_costs_only_its_own_readings() {
     let cluster = cluster![];
     let job = steady_job(&cluster, 2);

@@ -51,6 +51,23 @@ fn time_after_a_nodes_death_is_allocated_but_unmeasured() {
 }
 
 #[test]
+fn a_node_that_the_job_gave_up_is_counted_only_until_then() {
+    let mut released = segment(100_000, 105_000, 0);
+    released.stay.node = "n2".into();
+    let facts = JobFacts { node_list: Some("n1".into()), ..facts(100, 130) };
+    let usage = total(&settle_node(&[released], Some(&facts)));
+    assert_eq!((usage.gpu_seconds(), usage.coverage_percent()), (5.0, Some(100.0)));
+}
+
+#[test]
+fn what_was_measured_after_an_unheard_end_is_taken_back_as_an_estimate() {
+    let lost = Segment { status: Status::Lost, ..segment(100_000, 200_000, 10_000) };
+    let usage = total(&settle_node(&[lost], Some(&facts(100, 120))));
+    assert_eq!((usage.energy_mj, usage.energy_estimated_mj), (Some(2_000_000), 2_000_000));
+    assert_eq!(usage.efficiency_percent(), Some(50.0));
+}
+
+#[test]
 fn an_offset_node_clock_costs_no_coverage() {
     let usage = total(&settle_node(&[segment(160_000, 760_000, 0)], Some(&facts(100, 700))));
     assert_eq!((usage.gpu_seconds(), usage.coverage_percent()), (600.0, Some(100.0)));

@@ -141,11 +141,14 @@ impl Engine {
 
     fn read_inbox(&mut self, now_ms: i64) {
         for (name, event) in server::read_inbox(&self.spool.state) {
-            if !self.handled_files.contains(&name) {
-                // Its times and process ids are from before the reboot.
-                if event.boot_id == self.saved.boot_id {
-                    self.note(&event, now_ms);
-                }
+            if event.boot_id != self.saved.boot_id {
+                let why = format!(
+                    "the node rebooted before job {} was handled; `gpuacct reconcile` will add it",
+                    event.stay.job_id
+                );
+                self.spool.state.set_aside(&name, &why);
+            } else if !self.handled_files.contains(&name) {
+                self.note(&event, now_ms);
                 self.handled_files.push(name);
                 self.unsaved = true;
             }

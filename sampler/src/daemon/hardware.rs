@@ -114,15 +114,14 @@ impl Hardware {
     pub fn forget_failures(&mut self) {
         self.session.forget_failure();
         self.table.forget_failure();
-        if self.slurmds.is_empty() && matches!(self.table, Slot::Ready(_)) {
-            self.table = Slot::Empty;
-        }
     }
 
     /// slurmd numbers its GPUs when it starts, so the table holds for as long as it lives,
-    /// whatever happens to gres.conf meanwhile.
+    /// whatever happens to gres.conf meanwhile. True when it has gone, and when it is back.
     pub fn notice_slurmd_restart(&mut self) -> bool {
-        let restarted = self.slurmds.iter().any(|slurmd| !slurmd.is_alive());
+        let was_away = self.slurmds.is_empty() && matches!(self.table, Slot::Ready(_));
+        let restarted = self.slurmds.iter().any(|slurmd| !slurmd.is_alive())
+            || was_away && !Process::slurmds().is_empty();
         if restarted {
             self.slurmds.clear();
             self.table = Slot::Empty;

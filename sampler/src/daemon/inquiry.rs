@@ -20,6 +20,7 @@ use crate::spool::Outbox;
 const REPORTING_NODES: usize = 2;
 const FIRST_RETRY_MS: i64 = 100;
 const LAST_RETRY_MS: i64 = 60_000;
+const MAX_DETAIL_FAILURES: u32 = 10;
 const REFRESH_MS: i64 = 3_600_000;
 /// slurmctld forgets a job five minutes after its end, by default.
 const GIVE_UP_MS: i64 = 900_000;
@@ -36,6 +37,8 @@ pub struct Inquiry {
     asked_ms: i64,
     retry_ms: i64,
     give_up_ms: Option<i64>,
+    /// How many times in a row the question for the GPUs' detail has failed.
+    detail_failures: u32,
     #[serde(skip)]
     in_flight: bool,
     /// Something happened that the answer on its way may not know of.
@@ -45,7 +48,7 @@ pub struct Inquiry {
 
 pub struct Answer {
     row: Option<Row>,
-    claims: Option<Vec<Claim>>,
+    detail: Result<Option<Vec<Claim>>>,
 }
 
 fn is_reporting_node(node: &str, nodes: &[String]) -> bool {
@@ -110,6 +113,10 @@ impl Inquiry {
         is_due
     }
 
+    pub fn retries_detail(&self) -> bool {
+        (1..MAX_DETAIL_FAILURES).contains(&self.detail_failures)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.due_ms.is_none() && !self.in_flight
     }
@@ -133,13 +140,9 @@ pub fn ask(
         matches!(row.phase, Phase::Running | Phase::Suspended)
             && prolog_gpus.is_some_and(|count| !row.holds_exactly(count))
     };
-    // Without the detail, the row's counts still settle most cases.
-    let detail = row.as_ref().is_some_and(is_wanted).then(|| slurm.claims(job_id, node));
-    let claims = detail.transpose().unwrap_or_else(|error| {
-        log::warn!("job {job_id} may be measured only in part: {error:#}");
-        None
-    });
-    Ok(Box::new(Answer { row, claims: claims.flatten() }))
+    let detail =
+        if row.as_ref().is_some_and(is_wanted) { slurm.claims(job_id, node) } else { Ok(None) };
+    Ok(Box::new(Answer { row, detail }))
 }
 
 impl Job {
@@ -152,7 +155,7 @@ impl Job {
     ) {
         self.inquiry.in_flight = false;
         let ask_again = std::mem::take(&mut self.inquiry.ask_again);
-        let Answer { row, claims } = match answer {
+        let Answer { row, detail } = match answer {
             Ok(answer) => *answer,
             Err(error) => {
                 if self.inquiry.retry_ms == 0 {
@@ -167,7 +170,7 @@ impl Job {
         self.inquiry.due_ms = ask_again.then_some(now_ms);
         match row {
             Some(row) if self.is_described_by(&row) => {
-                self.hear_of_this_run(row, claims, table, now_ms, outbox)
+                self.hear_of_this_run(row, detail, table, now_ms, outbox)
             }
             // A requeue shows while this node's epilog is still to come.
             Some(row) if row.phase == Phase::Completing && self.stage != Stage::Closed => {
@@ -204,7 +207,7 @@ impl Job {
     fn hear_of_this_run(
         &mut self,
         row: Row,
-        claims: Option<Vec<Claim>>,
+        detail: Result<Option<Vec<Claim>>>,
         table: Option<&Table>,
         now_ms: i64,
         outbox: &mut Outbox,
@@ -214,7 +217,13 @@ impl Job {
             return self.inquiry.retry(now_ms);
         }
         if self.needs_detail(table) {
-            self.settle_claims(&row, claims);
+            if let Some(error) = detail.as_ref().err().filter(|_| self.inquiry.detail_failures == 0)
+            {
+                log::warn!("job {} may be measured only in part: {error:#}", self.key().0);
+            }
+            self.inquiry.detail_failures =
+                if detail.is_ok() { 0 } else { self.inquiry.detail_failures + 1 };
+            self.settle_claims(&row, detail.ok().flatten());
         }
         let is_early_node = is_reporting_node(&self.meter.stay.node, &row.nodes);
         let facts = self.facts_from(row, table);
@@ -231,7 +240,9 @@ impl Job {
                 (self.inquiry.reports, self.inquiry.due_ms) = (false, None);
                 self.fade(Status::Lost, now_ms);
             }
-            (_, Stage::Closed) => self.inquiry.retry(now_ms),
+            (_, stage) if stage == Stage::Closed || self.inquiry.retries_detail() => {
+                self.inquiry.retry(now_ms)
+            }
             _ => {
                 if phase == Phase::Suspended {
                     self.confirm_suspension();

@@ -124,7 +124,8 @@ impl Job {
     /// Whether the prolog alone cannot tell what the job holds here.
     pub fn needs_detail(&self, table: Option<&Table>) -> bool {
         let is_ambiguous = |table: &Table| table.has_shares() || table.has_several_types();
-        !self.claims_are_final && (!self.had_prolog || table.is_none_or(is_ambiguous))
+        (!self.claims_are_final || self.inquiry.retries_detail())
+            && (!self.had_prolog || table.is_none_or(is_ambiguous))
     }
 
     pub fn has_unresolved_gpus(&self) -> bool {
@@ -165,6 +166,9 @@ impl Job {
         }
         self.meter.gpus.sort_by_key(|gpu| gpu.binding.number);
         self.meter.gpus.dedup_by_key(|gpu| gpu.binding.number);
+        if !self.claims.is_empty() && self.meter.gpus.iter().any(|gpu| gpu.since_ms.is_none()) {
+            self.snapshot_due_ms = self.meter.start_ms;
+        }
     }
 
     /// Says once why some of its GPUs have no card.
@@ -305,11 +309,9 @@ impl Job {
         // A young job changes quickly, and has the most to lose in a crash.
         let age_ms = now_ms - self.meter.start_ms;
         self.snapshot_due_ms = now_ms + (age_ms / 4).clamp(1, SNAPSHOT_MS - TICK_MS / 2);
+        let segments = self.meter.take_segments(status);
         if !self.claims.is_empty() {
-            self.meter
-                .take_segments(status)
-                .into_iter()
-                .for_each(|s| outbox.push(Record::Segment(s)));
+            segments.into_iter().for_each(|segment| outbox.push(Record::Segment(segment)));
         }
     }
 

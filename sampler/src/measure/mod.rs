@@ -62,7 +62,9 @@ impl Baselines {
                 stays[s].credit(g, &part, zone);
             }
         }
-        for gpu in stays.iter_mut().flat_map(|stay| &mut stay.gpus).filter(|gpu| gpu.is_on(uuid)) {
+        // A card that hung can answer with a reading from before a job began.
+        let begun = stays.iter_mut().filter(|stay| stay.start_ms <= reading.at.boot_ms);
+        for gpu in begun.flat_map(|stay| &mut stay.gpus).filter(|gpu| gpu.is_on(uuid)) {
             gpu.since_ms.get_or_insert(reading.at.boot_ms);
         }
     }

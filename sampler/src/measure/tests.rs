@@ -119,6 +119,15 @@ fn what_the_previous_job_left_in_memory_is_not_this_jobs_peak() {
 }
 
 #[test]
+fn a_late_answer_from_before_the_job_is_not_its_first_reading() {
+    let (mut meter, mut baselines) = (job(1, Fraction::ONE, 9000), Baselines::default());
+    for ms in [1000, 10_000, 15_000] {
+        baselines.credit(&card(), &reading(ms, 50), &mut [&mut meter], &Zone::UTC);
+    }
+    assert_eq!(meter.gpus[0].total.energy_mj, Some(500_000));
+}
+
+#[test]
 fn a_month_long_job_has_a_small_timeline_that_keeps_its_one_peak() {
     let readings = (0..=30 * DAY_MS).step_by(15_000).map(|ms| {
         let mut reading = reading(ms, if ms == 3 * DAY_MS { 100 } else { 10 });
