@@ -178,10 +178,11 @@ CREATE TABLE run (
     exit_code INTEGER,
     cpus INTEGER,
     host_memory_bytes INTEGER,
-    name TEXT
+    name TEXT,
+    summary TEXT -- JSON: what another tool measured
 );
 CREATE INDEX run_by_job ON run (job_id);
-CREATE INDEX run_by_leader ON run (coalesce(array_job_id, het_job_id))
+CREATE INDEX run_by_leader ON run (coalesce(array_job_id, het_job_id), start_ms)
     WHERE coalesce(array_job_id, het_job_id) IS NOT NULL;
 -- A window holds the runs that start in it or the day before, and the few longer ones.
 CREATE INDEX run_by_start ON run (start_ms);

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_record::{Fraction, JobFacts, Segment, Status, portion};
+use gpuacct_record::{Fraction, JobFacts, Segment, Status, Summary, portion};
 use serde::{Deserialize, Serialize};
 
 use crate::gather::slurm_span;
@@ -229,6 +229,7 @@ pub fn settle_unreported(facts: &JobFacts, reported: &[Reported]) -> Vec<Entry> 
 
     let nodes = silent_nodes(facts, reported);
     let span = slurm_span(facts);
+    let summary = facts.summary.filter(|_| reported.is_empty()).unwrap_or_default();
     let running_ms = span.length_ms().saturating_sub(facts.suspended_s.unwrap_or(0) * 1000);
     let mut entries = Vec::new();
     for count in &facts.gpus {
@@ -246,10 +247,26 @@ pub fn settle_unreported(facts: &JobFacts, reported: &[Reported]) -> Vec<Entry> 
             gpu_number: None,
             gpu_type: count.gpu_type.clone(),
             is_mig: count.gpu_type.as_deref().is_some_and(is_mig_type),
-            usage: Usage::unmeasured(up_to(position + 1) - up_to(position)),
+            usage: summarised(up_to(position + 1) - up_to(position), summary, allocated_ppm),
         }));
     }
     entries
+}
+
+/// Unmeasured, but for what another tool's summary says of the job's GPUs.
+fn summarised(gpu_ms: u64, summary: Summary, allocated_ppm: u64) -> Usage {
+    let util_ms =
+        portion(gpu_ms, ppm(Fraction::whole(summary.rated_gpus)).min(allocated_ppm), allocated_ppm);
+    let busy_ms = portion(util_ms, summary.mean_busy_ppm.into(), 1_000_000);
+    let (idle_ms, peak_memory_bytes) = (util_ms - busy_ms, summary.peak_memory_bytes);
+    Usage {
+        measured_ms: util_ms,
+        util_ms,
+        busy_ms,
+        idle_ms,
+        peak_memory_bytes,
+        ..Usage::unmeasured(gpu_ms)
+    }
 }
 
 /// Never empty: an unknown node stands in where the list does not tell.

@@ -4,13 +4,18 @@
 
 pub mod bill;
 pub mod decode;
+#[cfg(test)]
+mod fuzz;
 pub mod gather;
 pub mod hostlist;
 pub mod job_id;
 pub mod ledger;
+pub mod mapping;
 pub mod period;
 pub mod price;
 pub mod run;
+pub mod sacct;
+pub mod state;
 pub mod text;
 pub mod tres;
 pub mod usage;

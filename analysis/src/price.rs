@@ -1,6 +1,7 @@
 //! Dated rates, and what usage costs at them.
 
 use rust_decimal::{Decimal, RoundingStrategy};
+use serde::{Deserialize, Serialize};
 use time::Date;
 
 use crate::usage::Usage;
@@ -8,47 +9,81 @@ use crate::usage::Usage;
 const MS_PER_HOUR: u64 = 3_600_000;
 const MJ_PER_KWH: u64 = 3_600_000_000;
 
+/// Each condition that is none allows anything, but a MIG instance needs a rate for its type.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rate {
-    /// None: every whole card that has no rate of its own.
     pub gpu_type: Option<String>,
-    /// None: since always.
+    pub partition: Option<String>,
+    pub qos: Option<String>,
     pub from: Option<Date>,
     pub per_gpu_hour: Decimal,
     pub per_kwh: Decimal,
 }
 
-impl Rate {
-    /// Not rounded.
-    pub fn cost(&self, usage: &Usage) -> Decimal {
-        // Over one denominator, so that an exact half cent is not lost to two divisions.
-        let time = Decimal::from(usage.allocated_ms) * Decimal::from(MJ_PER_KWH / MS_PER_HOUR);
-        let energy = Decimal::from(usage.energy_mj.unwrap_or(0));
-        (time * self.per_gpu_hour + energy * self.per_kwh) / Decimal::from(MJ_PER_KWH)
+/// An exact amount of money. It is kept multiplied by the millijoules in a kWh, so that adding
+/// costs up needs no division and loses nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cost(pub Decimal);
+
+impl Cost {
+    /// To the cent, halves away from zero.
+    pub fn rounded(self) -> Decimal {
+        let exact = self.0 / Decimal::from(MJ_PER_KWH);
+        let mut cents = exact.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero);
+        cents.rescale(2);
+        cents
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
+    /// Unknown if either is.
+    pub fn sum(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+        Some(a?.plus(b?))
     }
 }
 
-/// The rate in force on `day`: the latest one for the type, else the latest for any whole card.
-pub fn rate_on<'a>(
-    rates: &'a [Rate],
-    gpu_type: Option<&str>,
-    is_mig: bool,
-    day: Date,
-) -> Option<&'a Rate> {
-    let applies = |rate: &&Rate| match (&rate.gpu_type, gpu_type) {
-        (Some(wanted), Some(actual)) => wanted.eq_ignore_ascii_case(actual),
-        (Some(_), None) => false,
-        (None, _) => !is_mig,
-    };
-    (rates.iter().filter(applies).filter(|rate| rate.from.is_none_or(|from| from <= day)))
-        .max_by_key(|rate| (rate.gpu_type.is_some(), rate.from))
+impl Rate {
+    pub fn cost(&self, usage: &Usage) -> Cost {
+        let time = Decimal::from(usage.allocated_ms) * Decimal::from(MJ_PER_KWH / MS_PER_HOUR);
+        let energy = Decimal::from(usage.energy_mj.unwrap_or(0));
+        Cost(time.saturating_mul(self.per_gpu_hour)).plus(Cost(energy.saturating_mul(self.per_kwh)))
+    }
 }
 
-/// To the cent, halves away from zero.
-pub fn round_money(amount: Decimal) -> Decimal {
-    let mut rounded = amount.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero);
-    rounded.rescale(2);
-    rounded
+/// What decides the rate.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Purchase<'a> {
+    pub gpu_type: Option<&'a str>,
+    pub is_mig: bool,
+    pub partition: Option<&'a str>,
+    pub qos: Option<&'a str>,
+}
+
+/// Of the rates that apply on `day`, one for the QOS goes before one for the partition, and that
+/// before one for the type. Among equals, the latest counts.
+pub fn rate_on<'a>(rates: &'a [Rate], purchase: Purchase, day: Date) -> Option<&'a Rate> {
+    let allows = |wanted: &Option<String>, actual: Option<&str>| {
+        wanted
+            .as_ref()
+            .is_none_or(|wanted| actual.is_some_and(|actual| wanted.eq_ignore_ascii_case(actual)))
+    };
+    let applies = |rate: &&Rate| {
+        allows(&rate.gpu_type, purchase.gpu_type)
+            && allows(&rate.partition, purchase.partition)
+            && allows(&rate.qos, purchase.qos)
+            && (rate.gpu_type.is_some() || !purchase.is_mig)
+            && rate.from.is_none_or(|from| from <= day)
+    };
+    let rank = |rate: &&Rate| {
+        (rate.qos.is_some(), rate.partition.is_some(), rate.gpu_type.is_some(), rate.from)
+    };
+    rates.iter().filter(applies).max_by_key(rank)
 }
 
 #[cfg(test)]
@@ -57,37 +92,41 @@ mod tests {
 
     use super::*;
 
-    fn rate(gpu_type: Option<&str>, from: Date, cents: i64) -> Rate {
-        Rate {
-            gpu_type: gpu_type.map(Into::into),
-            from: Some(from),
-            per_gpu_hour: Decimal::new(cents, 2),
-            per_kwh: Decimal::new(25, 2),
-        }
+    fn rate(gpu_type: Option<&str>, from: Date) -> Rate {
+        Rate { gpu_type: gpu_type.map(Into::into), from: Some(from), ..Rate::default() }
     }
 
     #[test]
-    fn the_latest_rate_for_the_type_applies() {
+    fn the_most_specific_and_then_the_latest_rate_applies() {
         let rates = [
-            rate(Some("a100"), date!(2026 - 06 - 01), 100),
-            rate(Some("a100"), date!(2026 - 02 - 01), 120),
-            rate(None, date!(2026 - 01 - 01), 50),
+            rate(Some("a100"), date!(2026 - 06 - 01)),
+            rate(Some("a100"), date!(2026 - 02 - 01)),
+            rate(None, date!(2026 - 01 - 01)),
+            Rate { partition: Some("debug".into()), ..rate(None, date!(2026 - 01 - 01)) },
+            Rate { qos: Some("low".into()), ..rate(None, date!(2026 - 01 - 01)) },
         ];
-        let on = |gpu_type, day| {
-            rate_on(&rates, Some(gpu_type), crate::tres::is_mig_type(gpu_type), day)
+        let on = |purchase, day| {
+            rates.iter().position(|rate| Some(rate) == rate_on(&rates, purchase, day))
         };
-        assert_eq!(on("A100", date!(2026 - 05 - 31)), Some(&rates[1]));
-        assert_eq!(on("a100", date!(2026 - 06 - 01)), Some(&rates[0]));
-        assert_eq!(on("t4", date!(2026 - 06 - 01)), Some(&rates[2]));
-        assert_eq!(on("t4", date!(2025 - 12 - 31)), None);
-        assert_eq!(on("a100_1g.10gb", date!(2026 - 06 - 01)), None, "MIG needs its own rate");
+        let (a100, june) =
+            (Purchase { gpu_type: Some("A100"), ..Purchase::default() }, date!(2026 - 06 - 01));
+        assert_eq!([on(a100, june), on(a100, date!(2026 - 05 - 31))], [Some(0), Some(1)]);
+        assert_eq!(
+            [on(a100, date!(2026 - 01 - 31)), on(a100, date!(2025 - 12 - 31))],
+            [Some(2), None]
+        );
+        let debug = Purchase { partition: Some("debug"), ..a100 };
+        assert_eq!(
+            [on(debug, june), on(Purchase { qos: Some("low"), ..debug }, june)],
+            [Some(3), Some(4)]
+        );
+        assert_eq!(on(Purchase { gpu_type: Some("1g.10gb"), is_mig: true, ..debug }, june), None);
     }
 
     #[test]
-    fn half_a_cent_rounds_up() {
-        let usage =
-            Usage { allocated_ms: 1_800_000, energy_mj: Some(7_200_000_000), ..Usage::default() };
-        let cost = rate(None, date!(2026 - 01 - 01), 101).cost(&usage);
-        assert_eq!(round_money(cost).to_string(), "1.01");
+    fn thirds_of_a_half_cent_add_up_and_round_up() {
+        let rate = Rate { per_gpu_hour: Decimal::new(101, 2), ..Rate::default() };
+        let third = rate.cost(&Usage::unmeasured(600_000));
+        assert_eq!(third.plus(third).plus(third).rounded().to_string(), "0.51");
     }
 }

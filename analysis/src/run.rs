@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::job_id::JobId;
 use crate::ledger::{self, Entry};
 use crate::period::Window;
+use crate::price::Cost;
 use crate::usage::Usage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub struct RunSummary {
     pub status: Status,
     /// Clipped to the window asked for. None if no GPU of the run is known.
     pub usage: Option<Usage>,
+    /// None unless all of the usage has a rate.
+    pub cost: Option<Cost>,
 }
 
 impl RunSummary {

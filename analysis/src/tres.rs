@@ -48,6 +48,18 @@ pub fn is_mig_type(gpu_type: &str) -> bool {
     })
 }
 
+/// Whether `text` is empty or a list of `NAME=VALUE`, with a whole number for every GPU count.
+pub fn is_list(text: &str) -> bool {
+    let is_item = |item: &str| match item.split_once('=') {
+        Some((name, count)) if name == "gres/gpu" || name.starts_with("gres/gpu:") => {
+            count.parse::<u32>().is_ok()
+        }
+        Some((name, _)) => !name.is_empty() && !name.contains(char::is_whitespace),
+        None => false,
+    };
+    text.is_empty() || text.split(',').all(|item| is_item(item.trim()))
+}
+
 /// The value of `key` in a list such as `cpu=4,mem=16G`.
 pub fn value<'a>(list: &'a str, key: &str) -> Option<&'a str> {
     list.split(',').find_map(|item| item.trim().strip_prefix(key)?.strip_prefix('='))

@@ -7,6 +7,7 @@
 
 mod billing;
 mod parse;
+pub mod slurm;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -101,14 +102,17 @@ impl Sampler {
     }
 }
 
-fn named_zone<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Zone>, D::Error> {
-    let name = String::deserialize(input)?;
-    let zone = jiff::tz::TimeZone::get(&name).map_err(|_| {
-        serde::de::Error::custom(format!(
+pub fn zone_named(name: &str) -> Result<Zone, String> {
+    let advice = |_| {
+        format!(
             "unknown time zone `{name}`; use a name from /usr/share/zoneinfo, such as Europe/Oslo"
-        ))
-    })?;
-    Ok(Some(zone.into()))
+        )
+    };
+    jiff::tz::TimeZone::get(name).map(Zone::from).map_err(advice)
+}
+
+fn named_zone<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Zone>, D::Error> {
+    zone_named(&String::deserialize(input)?).map(Some).map_err(serde::de::Error::custom)
 }
 
 fn url<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
@@ -122,7 +126,7 @@ fn url<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>, D::
 /// Never quotes the file, which root may be reading on a user's behalf.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read the config file {}: {cause}", path.display())]
+    #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
     #[error("{}, line {line}: {message}", path.display())]
     Invalid { path: PathBuf, line: usize, message: String },
@@ -140,14 +144,14 @@ impl Config {
     /// With no file, every key has its default.
     pub fn load(path: Option<&Path>) -> Result<Self, Error> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let config = parse::strict(&read(path)?).map_err(|problem| problem.in_file(path))?;
+        let config = parse::strict(&read_text(path)?).map_err(|problem| problem.in_file(path))?;
         Ok(config.relative_to(path))
     }
 
     /// Also returns what was wrong with the keys that it left out.
     pub fn load_for_node(path: Option<&Path>) -> Result<(Self, Vec<Error>), Error> {
         let Some(path) = path else { return Ok((Self::default(), vec![])) };
-        let (config, skipped) = parse::lenient(&read(path)?).map_err(|p| p.in_file(path))?;
+        let (config, skipped) = parse::lenient(&read_text(path)?).map_err(|p| p.in_file(path))?;
         Ok((config.relative_to(path), skipped.into_iter().map(|p| p.in_file(path)).collect()))
     }
 
@@ -158,21 +162,31 @@ impl Config {
     /// Hooks, daemons and users all run in different directories.
     fn relative_to(mut self, file: &Path) -> Self {
         let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
-        for path in [&mut self.database, &mut self.sampler.state_dir] {
+        for path in [&mut self.database, &mut self.sampler.state_dir]
+            .into_iter()
+            .chain(&mut self.billing.mapping)
+        {
             *path = file.with_file_name("").join(&path);
         }
         self
     }
 }
 
-fn read(path: &Path) -> Result<String, Error> {
+fn read_text(path: &Path) -> Result<String, Error> {
+    read(path, MAX_FILE_BYTES).map(|bytes| gpuacct_analysis::decode::text(&bytes))
+}
+
+fn read(path: &Path, limit_bytes: u64) -> Result<Vec<u8>, Error> {
     let read = || {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+        std::fs::File::open(path)?.take(limit_bytes + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > limit_bytes {
+            return Err(io::Error::other(format!(
+                "it is larger than the limit of {} MiB",
+                limit_bytes >> 20
+            )));
         }
-        Ok(gpuacct_analysis::decode::text(&bytes).0)
+        Ok(bytes)
     };
     read().map_err(|cause| Error::Read { path: path.to_owned(), cause })
 }

@@ -39,6 +39,16 @@ pub struct JobFacts {
     pub host_memory_bytes: Option<u64>,
     /// Over all nodes; empty if Slurm did not say.
     pub gpus: Vec<GpuCount>,
+    /// What another tool measured. It counts only if no node has reported the run.
+    pub summary: Option<Summary>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    /// How many of the job's GPUs the mean is over.
+    pub rated_gpus: u32,
+    pub mean_busy_ppm: u32,
+    pub peak_memory_bytes: Option<u64>,
 }
 
 /// Later variants overrule earlier ones.
@@ -55,6 +65,13 @@ pub enum Source {
 pub struct Member {
     pub leader_id: u32,
     pub index: u32,
+}
+
+impl Member {
+    /// A job id for an array task whose own is unknown: above Slurm's, and distinct within its array.
+    pub fn stand_in_id(self) -> u32 {
+        0xf000_0000 | self.leader_id.wrapping_mul(0x9e37_79b9).wrapping_add(self.index)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,9 +115,15 @@ impl fmt::Display for ExitCode {
 }
 
 impl JobFacts {
+    pub fn has_stand_in_id(&self) -> bool {
+        self.array.is_some_and(|task| task.stand_in_id() == self.job_id)
+    }
+
     /// Joins two reports of one run. The better one wins; the other fills its blanks.
     pub fn merge(self, other: Self) -> Self {
-        let rank = |f: &Self| (f.state.is_some(), f.end_s.is_some(), f.source, f.observed_ms);
+        // Of a run that has ended, sacct knows best. Of any other, the latest word counts.
+        let rank =
+            |f: &Self| (f.end_s.map(|_| f.source), f.state.is_some(), f.observed_ms, f.source);
         let (mut best, rest) =
             if rank(&other) > rank(&self) { (other, self) } else { (self, other) };
         macro_rules! fill {
@@ -108,7 +131,7 @@ impl JobFacts {
         }
         fill!(restart_count, name, uid, user, account, partition, qos, wckey, array, het);
         fill!(submit_s, eligible_s, end_s, suspended_s, time_limit_s, exit_code, node_list);
-        fill!(cpus, host_memory_bytes);
+        fill!(state, cpus, host_memory_bytes, summary);
         if best.gpus.is_empty() {
             best.gpus = rest.gpus;
         }

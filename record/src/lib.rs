@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use device::{Device, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
-pub use job::{ExitCode, GpuCount, JobFacts, Member, Source};
+pub use job::{ExitCode, GpuCount, JobFacts, Member, Source, Summary};
 pub use limits::Implausible;
 pub use metrics::Metrics;
 pub use segment::{

@@ -42,7 +42,7 @@ impl Record {
     pub fn check(&self) -> Result<(), Implausible> {
         match self {
             Self::Segment(segment) => check_segment(segment),
-            Self::Job(facts) => check_facts(facts),
+            Self::Job(facts) => require(is_name(&facts.cluster), "cluster name").and(facts.check()),
             Self::Node(report) => check_node(report),
         }
     }
@@ -72,14 +72,22 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
     Ok(())
 }
 
+impl JobFacts {
+    /// All but the cluster's name, which a dump may leave to be filled in.
+    pub fn check(&self) -> Result<(), Implausible> {
+        check_facts(self)
+    }
+}
+
 fn check_facts(facts: &JobFacts) -> Result<(), Implausible> {
-    require(is_name(&facts.cluster), "cluster name")?;
     let times_s = [Some(facts.start_s), facts.end_s, facts.submit_s, facts.eligible_s];
     require(times_s.into_iter().flatten().all(is_time_s) && is_time_ms(facts.observed_ms), "time")?;
     require(facts.end_s.is_none_or(|end_s| end_s >= facts.start_s), "end time")?;
     let mut durations_s = [facts.suspended_s, facts.time_limit_s].into_iter().flatten();
     require(durations_s.all(|duration_s| duration_s < MAX_TIME_S.unsigned_abs()), "duration")?;
-    require(are_quantities([facts.host_memory_bytes]), "memory size")?;
+    let summary = facts.summary.unwrap_or_default();
+    require(are_quantities([facts.host_memory_bytes, summary.peak_memory_bytes]), "memory size")?;
+    require(summary.mean_busy_ppm <= 1_000_000, "utilisation")?;
     // A zero denominator makes the sum NaN or infinite, which fails this too.
     let gpus: f64 = facts.gpus.iter().map(|count| count.amount.as_f64()).sum();
     require(gpus <= MAX_GPUS_PER_JOB, "number of GPUs")

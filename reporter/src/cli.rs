@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{chargeback, db, job, jobs, report, run, underused};
+use crate::commands::{chargeback, db, import, job, jobs, reconcile, report, run, underused};
 
 /// Per-job GPU accounting for Slurm
 #[derive(Parser)]
@@ -44,6 +44,10 @@ pub enum Command {
     Chargeback(chargeback::Options),
     /// Measure one command, without Slurm or root
     Run(run::Options),
+    /// Add a site's history, from a dump of sacct
+    Import(import::Options),
+    /// Bring the stored jobs into line with sacct, and print what differed
+    Reconcile(reconcile::Options),
     /// Run the collector, which takes a cluster's records and answers its users
     Serve {
         /// Listen on this address, whatever the config says

@@ -1,10 +1,12 @@
 //! The fields that several commands share. Their names are a promise to users' scripts.
 
+use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_analysis::usage::Usage;
 use gpuacct_store::query::Group;
 
 use crate::output::{Cell, Field, Unit};
+use crate::source::Source;
 
 const SECONDS_PER_HOUR: f64 = 3600.0;
 const JOULES_PER_KWH: f64 = 3.6e6;
@@ -40,18 +42,45 @@ pub fn usage_of<T: 'static>(part: fn(&T) -> Option<&Usage>) -> impl Iterator<Ite
     usage().into_iter().map(move |field| field.within(part))
 }
 
-pub fn group() -> Vec<Field<Group>> {
-    let jobs = Field::new("jobs", "Jobs", |group: &Group| Unit::Whole.of_whole(Some(group.runs)));
-    [jobs].into_iter().chain(usage_of(|group: &Group| Some(&group.usage))).collect()
+/// Money and CO2e, of rows that have a cost and a usage.
+fn footprint<T: 'static>(
+    source: &Source,
+    parts: fn(&T) -> (Option<Cost>, Option<&Usage>),
+) -> [Field<T>; 3] {
+    let (currency, per_joule) =
+        (source.site.billing.currency.clone(), source.site.billing.gco2e_per_joule());
+    [
+        Field::new("cost", "Cost", move |row| parts(row).0.map(|cost| Cell::Money(cost.rounded()))),
+        Field::new("currency", "Currency", move |_| currency.clone()),
+        Field::new("co2e_kg", "CO2e, kg", move |row| {
+            Some(Unit::Amount.of(parts(row).1?.energy_joules()? * per_joule? / 1e3))
+        }),
+    ]
+}
+
+/// Those of [`footprint`] that the site has figures for.
+pub fn priced(source: &Source) -> impl Iterator<Item = &'static str> {
+    let billing = &source.site.billing;
+    [(!billing.rates.is_empty()).then_some("cost"), billing.gco2e_per_joule().map(|_| "co2e_kg")]
+        .into_iter()
+        .flatten()
+}
+
+pub fn group(source: &Source) -> Vec<Field<Group>> {
+    let mut fields =
+        vec![Field::new("jobs", "Jobs", |group: &Group| Unit::Whole.of_whole(Some(group.runs)))];
+    fields.extend(usage_of(|group: &Group| Some(&group.usage)));
+    fields.extend(footprint(source, |group: &Group| (group.cost, Some(&group.usage))));
+    fields
 }
 
 pub fn total_of<'a>(runs: impl IntoIterator<Item = &'a RunSummary>) -> Group {
     let mut total = Group::default();
-    runs.into_iter().for_each(|run| total.add(run.usage.unwrap_or_default()));
+    runs.into_iter().for_each(|run| total.add(run.usage.unwrap_or_default(), run.cost));
     total
 }
 
-pub fn run() -> Vec<Field<RunSummary>> {
+pub fn run(source: &Source) -> Vec<Field<RunSummary>> {
     type F = Field<RunSummary>;
     let mut fields = vec![
         F::new("job_id", "JobID", |run| run.id().to_string()),
@@ -70,7 +99,9 @@ pub fn run() -> Vec<Field<RunSummary>> {
         F::new("partition", "Partition", |run| run.job.partition.clone()),
         F::new("qos", "QOS", |run| run.job.qos.clone()),
         F::new("nodes", "NodeList", |run| run.job.node_list.clone()),
-        F::new("job_id_raw", "JobIDRaw", |run| Unit::Whole.of_whole(Some(run.job.job_id))),
+        F::new("job_id_raw", "JobIDRaw", |run| {
+            Unit::Whole.of_whole((!run.job.has_stand_in_id()).then_some(run.job.job_id))
+        }),
         F::new("exit_code", "ExitCode", |run| run.job.exit_code.map(|code| code.to_string())),
         F::new("time_limit_seconds", "Timelimit", |run| {
             Unit::Seconds.of_whole(run.job.time_limit_s)
@@ -80,5 +111,6 @@ pub fn run() -> Vec<Field<RunSummary>> {
             Unit::Seconds.of_whole(run.queue_wait_seconds())
         }),
     ]);
+    fields.extend(footprint(source, |run: &RunSummary| (run.cost, run.usage.as_ref())));
     fields
 }

@@ -11,22 +11,6 @@ use crate::output::clock_time;
 use crate::source::Source;
 use crate::{UsageError, timespec};
 
-const STATES: [(&str, &str); 13] = [
-    ("BF", "BOOT_FAIL"),
-    ("CA", "CANCELLED"),
-    ("CD", "COMPLETED"),
-    ("DL", "DEADLINE"),
-    ("F", "FAILED"),
-    ("NF", "NODE_FAIL"),
-    ("OOM", "OUT_OF_MEMORY"),
-    ("PR", "PREEMPTED"),
-    ("R", "RUNNING"),
-    ("RQ", "REQUEUED"),
-    ("RS", "RESIZING"),
-    ("S", "SUSPENDED"),
-    ("TO", "TIMEOUT"),
-];
-
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct When {
@@ -40,7 +24,7 @@ pub struct When {
 
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
-pub struct Which {
+pub struct Whose {
     /// These users, by name or uid [default: you; for root, everyone]
     #[arg(short, long, aliases = ["users", "uid"], value_delimiter = ',', value_name = "LIST")]
     user: Vec<String>,
@@ -58,8 +42,15 @@ pub struct Which {
     qos: Vec<String>,
     #[command(flatten)]
     clusters: Clusters,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Which {
+    #[command(flatten)]
+    whose: Whose,
     /// These states, such as COMPLETED or CD
-    #[arg(short, long, value_delimiter = ',', value_name = "LIST", value_parser = state)]
+    #[arg(short, long, value_delimiter = ',', value_name = "LIST", value_parser = gpuacct_analysis::state::named)]
     state: Vec<String>,
     /// Jobs that ran on any of these nodes, such as gpu[01-04]
     #[arg(short = 'N', long, value_name = "LIST")]
@@ -83,16 +74,13 @@ pub struct Clusters {
 }
 
 impl Clusters {
+    pub fn as_typed(&self) -> Option<String> {
+        (!self.clusters.is_empty()).then(|| self.clusters.join(","))
+    }
+
     pub fn names(&self) -> Vec<String> {
         if self.clusters == ["all"] { vec![] } else { self.clusters.clone() }
     }
-}
-
-fn state(text: &str) -> Result<String, String> {
-    let is_it =
-        |(code, name): &&(&str, &str)| [code, name].iter().any(|s| s.eq_ignore_ascii_case(text));
-    let known = || format!("the states are {}", STATES.map(|(_, name)| name).join(", "));
-    STATES.iter().find(is_it).map(|(_, name)| name.to_string()).ok_or_else(known)
 }
 
 pub fn caller() -> Person {
@@ -127,23 +115,34 @@ impl When {
     }
 }
 
-impl Which {
-    pub fn filter(&self, window: Window) -> Result<Filter> {
-        let is_open = self.allusers || !self.user.is_empty() || !self.jobs.is_empty();
-        let nodes = hostlist::expand(self.nodelist.as_deref().unwrap_or(""))
-            .map_err(|error| UsageError(format!("-N is not a list of nodes: {error}")))?;
-        Ok(Filter {
+impl Whose {
+    pub fn filter(&self, window: Window) -> Filter {
+        let is_open = self.allusers || !self.user.is_empty() || uzers::get_current_uid() == 0;
+        Filter {
             window,
-            owner: (!is_open && uzers::get_current_uid() != 0).then(caller),
+            owner: (!is_open).then(caller),
             users: self.user.clone(),
             accounts: self.accounts.clone(),
             partitions: self.partition.clone(),
             qos: self.qos.clone(),
             clusters: self.clusters.names(),
+            ..Filter::default()
+        }
+    }
+}
+
+impl Which {
+    fn filter(&self, window: Window) -> Result<Filter> {
+        let nodes = hostlist::expand(self.nodelist.as_deref().unwrap_or(""))
+            .map_err(|error| UsageError(format!("-N is not a list of nodes: {error}")))?;
+        let whose = self.whose.filter(window);
+        Ok(Filter {
+            owner: whose.owner.clone().filter(|_| self.jobs.is_empty()),
             states: self.state.clone(),
             nodes,
             job_ids: self.jobs.clone(),
             names: self.name.clone(),
+            ..whose
         })
     }
 }

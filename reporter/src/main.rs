@@ -7,6 +7,7 @@ mod commands;
 mod fields;
 mod filters;
 mod job;
+mod loader;
 mod output;
 mod source;
 mod timespec;

@@ -6,10 +6,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use gpuacct_analysis::period::Zone;
+use gpuacct_analysis::run::RunSummary;
 use gpuacct_collector::Client;
 use gpuacct_config::Config;
 use gpuacct_store::change::{Change, Outcome};
-use gpuacct_store::query::{Question, Site, Viewer};
+use gpuacct_store::query::{Filter, JobList, Question, Site, Viewer};
 use gpuacct_store::{Access, Store};
 
 pub struct Source {
@@ -25,8 +26,7 @@ impl Source {
         if let Some(path) = database {
             (config.database, config.collector.url) = (path, None);
         }
-        let billing = config.billing.clone();
-        let site = Site { zone: config.zone(), rates: billing.rates, currency: billing.currency };
+        let site = Site { zone: config.zone(), billing: config.billing.clone() };
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self { config, site, now_ms: now.as_millis() as i64, client: OnceCell::new() }
     }
@@ -57,6 +57,35 @@ impl Source {
         Q::answer_in(reply).context("the answer is to another question")
     }
 
+    /// In the order that they started, with only a page in memory at a time.
+    pub fn each_run(
+        &self,
+        filter: &Filter,
+        mut visit: impl FnMut(RunSummary) -> Result<()>,
+    ) -> Result<()> {
+        let mut after = None;
+        loop {
+            let page = self.ask(JobList { filter: filter.clone(), after })?;
+            page.runs.into_iter().try_for_each(&mut visit)?;
+            after = page.next;
+            if after.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn has_database(&self) -> bool {
+        self.config.collector.url.is_some()
+            || self.config.database.metadata().is_ok_and(|file| file.len() > 0)
+    }
+
+    /// For a change that must not create a database at a mistyped path.
+    pub fn require_database(&self) -> Result<()> {
+        let missing = || gpuacct_store::Error::Missing(self.config.database.clone());
+        Ok(self.has_database().then_some(()).ok_or_else(missing)?)
+    }
+
+    /// Creates the file if there is none.
     pub fn writer(&self) -> Result<Writer<'_>> {
         Ok(match self.client()? {
             Some(client) => Writer::Collector(client),

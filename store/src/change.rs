@@ -1,11 +1,14 @@
 //! What admins can change, besides records. Each change is one short transaction, so that ingest
 //! goes on between them.
 
+use gpuacct_analysis::period::Month;
+use gpuacct_record::JobFacts;
 use rusqlite::{TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
 
+use crate::import::import;
 use crate::names::Db;
-use crate::query::Site;
+use crate::query::{Site, close};
 use crate::{Result, Store};
 
 const PRUNE_BATCH: usize = 2_000;
@@ -15,7 +18,20 @@ const PRUNE_BATCH: usize = 2_000;
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     /// Removes a batch of what ended before `before_ms`. Repeat it until nothing is left.
-    Prune { what: Prunable, before_ms: i64 },
+    Prune {
+        what: Prunable,
+        before_ms: i64,
+    },
+    /// Rows of sacct.
+    Import {
+        rows: Vec<JobFacts>,
+        wants_differences: bool,
+        dry_run: bool,
+    },
+    Close {
+        month: Month,
+        now_ms: i64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +46,23 @@ pub enum Prunable {
 pub struct Outcome {
     /// How many things were changed.
     pub count: u64,
+    /// The rest is about imported rows.
+    pub added: u64,
+    pub unchanged: u64,
+    pub without_gpus: u64,
+    /// By position in the batch, with the reason.
+    pub refused: Vec<(usize, String)>,
+    pub differences: Vec<Difference>,
+}
+
+/// Where a stored run and sacct disagreed. Times are Unix seconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    pub cluster: String,
+    pub job_id: String,
+    pub field: String,
+    pub stored: Option<String>,
+    pub sacct: Option<String>,
 }
 
 impl Prunable {
@@ -48,14 +81,22 @@ impl Prunable {
 }
 
 impl Store {
-    pub fn apply(&mut self, _site: &Site, change: &Change) -> Result<Outcome> {
+    pub fn apply(&mut self, site: &Site, change: &Change) -> Result<Outcome> {
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let db = Db::new(&transaction);
         let outcome = match *change {
             Change::Prune { what, before_ms } => prune(&db, what, before_ms)?,
+            Change::Import { ref rows, wants_differences, .. } => {
+                import(&db, rows, wants_differences)?
+            }
+            Change::Close { month, now_ms } => {
+                Outcome { count: close(db, site, month, now_ms)?.into(), ..Outcome::default() }
+            }
         };
-        transaction.commit()?;
+        if !matches!(change, Change::Import { dry_run: true, .. }) {
+            transaction.commit()?;
+        }
         Ok(outcome)
     }
 }
@@ -73,7 +114,11 @@ fn prune(db: &Db, what: Prunable, before_ms: i64) -> Result<Outcome> {
     for id in &ids {
         deletes.iter().try_for_each(|delete| db.run(delete, [id]).map(drop))?;
     }
+    if what == Prunable::Jobs && !ids.is_empty() {
+        // Or the missing jobs would come back as refunds.
+        db.run("UPDATE statement SET is_final = 1 WHERE start_ms < ?", [before_ms])?;
+    }
     // Gives the space back. The pragma frees a page for each row that is asked for.
     db.all("PRAGMA incremental_vacuum", [], |_| Ok(()))?;
-    Ok(Outcome { count: ids.len() as u64 })
+    Ok(Outcome { count: ids.len() as u64, ..Outcome::default() })
 }

@@ -6,7 +6,7 @@ use gpuacct_record::{NodeReport, Record};
 use rusqlite::{ErrorCode, TransactionBehavior, params};
 
 use crate::names::{Db, LabelId};
-use crate::settle::{News, settle};
+use crate::settle::{News, place_array_task, settle};
 use crate::{Result, Store, stays};
 
 /// For each record: that it is stored, or why it never can be.
@@ -48,8 +48,9 @@ impl Store {
                     }
                 }
                 Record::Job(facts) => {
-                    let job = (db.label(&facts.cluster)?, facts.job_id);
-                    news.entry(job).or_default().facts.push(facts.clone());
+                    let cluster = db.label(&facts.cluster)?;
+                    let facts = place_array_task(&db, cluster, facts.clone())?;
+                    news.entry((cluster, facts.job_id)).or_default().facts.push(facts);
                 }
                 Record::Node(report) => save_inventory(&db, report)?,
             }

@@ -6,6 +6,7 @@ mod backup;
 pub mod change;
 mod columns;
 mod file;
+mod import;
 mod ingest;
 mod ledger;
 mod migrate;
@@ -13,6 +14,7 @@ mod names;
 pub mod query;
 mod runs;
 mod settle;
+mod statements;
 mod stays;
 #[cfg(test)]
 mod tests;

@@ -10,8 +10,11 @@ use crate::{Error, Result, backup};
 /// "GPUA".
 pub const APP_ID: u32 = 0x4750_5541;
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("../../sql/001_tables.sql"), include_str!("../../sql/002_views.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../sql/001_tables.sql"),
+    include_str!("../../sql/002_views.sql"),
+    include_str!("../../sql/003_statements.sql"),
+];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 
 fn version(connection: &Connection, path: &Path) -> Result<u32> {

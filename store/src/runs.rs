@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::period::Window;
+use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_analysis::usage::Usage;
 use gpuacct_record::{JobFacts, Member, Status};
@@ -16,7 +17,7 @@ use crate::stays::StayRow;
 pub const COLUMNS: &str = "id, start_ms, end_ms, status, source, borrowed, job_id, cluster,
     observed_ms, slurm_end_s, suspended_s, submit_s, eligible_s, time_limit_s, restart_count,
     array_job_id, array_task_id, het_job_id, het_offset, uid, user, account, partition, qos, wckey,
-    state, node_list, gpus, exit_code, cpus, host_memory_bytes, name";
+    state, node_list, gpus, exit_code, cpus, host_memory_bytes, name, summary";
 
 /// Applies `$action` to each field that a stay can supply, with its bit in `borrowed`.
 macro_rules! borrowable {
@@ -96,8 +97,8 @@ impl RunRow {
         (&self.job.cluster, self.job.job_id)
     }
 
-    pub fn into_summary(self, usage: Option<Usage>) -> RunSummary {
-        RunSummary { job: self.job, span: self.span, status: self.status, usage }
+    pub fn into_summary(self, usage: Option<Usage>, cost: Option<Cost>) -> RunSummary {
+        RunSummary { job: self.job, span: self.span, status: self.status, usage, cost }
     }
 
     /// Returns the row's id.
@@ -146,6 +147,7 @@ impl RunRow {
             job.cpus,
             job.host_memory_bytes,
             job.name,
+            job.summary.as_ref().map(to_json).transpose()?,
         ];
         db.run(if self.id.is_some() { &UPDATE } else { &INSERT }, values)?;
         Ok(self.id.unwrap_or_else(|| db.last_insert_rowid()))
@@ -187,6 +189,7 @@ impl RunRow {
             cpus: row.take()?,
             host_memory_bytes: row.take()?,
             name: row.take()?,
+            summary: row.take::<Option<String>>()?.map(|json| from_json(&json)).transpose()?,
         };
         Ok(Self { id, span, status, described_by_slurm: source.is_some(), borrowed, job })
     }

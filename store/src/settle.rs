@@ -77,6 +77,24 @@ pub fn settle(db: &Db, cluster: LabelId, job_id: u32, news: News) -> Result<()> 
     Ok(())
 }
 
+/// Keeps an array task from being stored twice, once under its own id and once under a stand-in.
+pub fn place_array_task(db: &Db, cluster: LabelId, mut facts: JobFacts) -> Result<JobFacts> {
+    const SAME_TASK: &str = "FROM run WHERE coalesce(array_job_id, het_job_id) = ? AND start_ms = ? AND array_task_id = ? AND cluster = ?";
+    let Some(task) = facts.array else { return Ok(facts) };
+    let key = rusqlite::params![task.leader_id, facts.start_s * 1000, task.index, cluster];
+    match db.first(&format!("SELECT id, job_id {SAME_TASK}"), key, |row| row.try_into())? {
+        Some((_, job_id)) if facts.has_stand_in_id() => facts.job_id = job_id,
+        Some((run, job_id)) if job_id == task.stand_in_id() => {
+            let stand_in =
+                runs::by_id(db, run)?.facts().map(|old| JobFacts { job_id: facts.job_id, ..old });
+            db.run("DELETE FROM run WHERE id = ?", [run])?;
+            facts = stand_in.into_iter().fold(facts, JobFacts::merge);
+        }
+        _ => {}
+    }
+    Ok(facts)
+}
+
 fn merge_facts(old_runs: &[RunRow], news: Vec<JobFacts>) -> Vec<Described> {
     let known = |run: &RunRow| Some(Described { run: run.id, facts: run.facts()?, changed: false });
     let mut described: Vec<Described> = old_runs.iter().filter_map(known).collect();

@@ -324,7 +324,7 @@ fn with_history(cluster: &Cluster) {
     wait_until("the spool to empty", || cluster.files_in("nodes/n1/spool").is_empty());
 }
 
-const QUESTIONS: [&str; 9] = [
+const QUESTIONS: [&str; 10] = [
     "job 1 2 3",
     "job 1 2 3 --json",
     "jobs -a -S 2026-03-01",
@@ -333,6 +333,7 @@ const QUESTIONS: [&str; 9] = [
     "report -a -S 2026-03-01 --by user,gpu-type,cluster --json",
     "underused -a -S 2026-03-01 --limit 1",
     "chargeback -a --month 2026-03",
+    "chargeback -a --month 2026-03 --detail --by user",
     "chargeback -A physics,biology -a --month 2026-03 --json",
 ];
 
@@ -373,7 +374,12 @@ fn a_user_cannot_tell_whether_others_jobs_exist() {
         ["alice", "carol", "bob"].map(seen_by),
         ["lab|1 ", "lab|1 lab|2 ", "far|1 lab|1 lab|2 lab|3 "]
     );
-    for words in ["db check", "db prune --jobs 1d", "db prune --jobs 1d --dry-run"] {
+    for words in [
+        "chargeback --month 2026-03 --close",
+        "db check",
+        "db prune --jobs 1d",
+        "db prune --jobs 1d --dry-run",
+    ] {
         cluster.run("carol", &format!("gpuacct {words}"), &[]).fails(1, "this needs an admin");
     }
 
@@ -398,6 +404,22 @@ fn a_user_cannot_tell_whether_others_jobs_exist() {
         DELETE FROM stay WHERE run NOT IN (SELECT id FROM run)'");
     Ran::of(&mut cluster.script("start-collector")).ok();
     assert_eq!(among_others, answers(&cluster, "alice", ""));
+}
+
+#[test]
+fn a_closed_month_is_as_private_as_an_open_one() {
+    let cluster =
+        cluster!["--collector", "--toml", "[collector.coordinators]\ncarol = ['physics']"];
+    with_history(&cluster);
+    let statements = || {
+        ["alice", "bob", "carol"].map(|user| {
+            cluster.sh(user, "gpuacct chargeback -a --month 2026-03 --detail -n -P -o job_id")
+        })
+    };
+    let open = statements();
+    assert_eq!(open, ["1\n", "1\n3\n2\n", "1\n2\n"]);
+    cluster.sh("root", "gpuacct chargeback --month 2026-03 --close");
+    assert_eq!(statements(), open);
 }
 
 #[test]

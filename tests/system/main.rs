@@ -7,9 +7,11 @@
 mod support;
 
 mod basics;
+mod billing;
 mod broken_setups;
 mod collector;
 mod faults;
+mod history;
 mod layouts;
 mod lives;
 mod metrics;

@@ -91,7 +91,7 @@ fn unknown_is_null_or_empty_or_a_dash_and_never_idle() {
 fn chargeback_prices_a_month_in_the_sites_zone() {
     let site = history();
     let unpriced = site.sh("gpuacct chargeback -a --month 2026-03");
-    assert_says(&unpriced.stdout, "2026-03,physics,t4,2,0.2,,\n");
+    assert_says(&unpriced.stdout, "2026-03,physics,t4,2,0.2,,,0,\n");
     unpriced.fails(0, "no rates are configured");
 
     let a100 = "timezone = 'Europe/Oslo'\n[billing]\ncurrency = 'EUR'\n\
@@ -104,8 +104,8 @@ fn chargeback_prices_a_month_in_the_sites_zone() {
     let march = site.sh("gpuacct chargeback -a --month 2026-03");
     assert_eq!(
         march.stdout,
-        "period,account,gpu_type,gpu_hours,energy_kwh,amount,currency\n\
-         2026-03,bio,a100,13,0.8,15.80,EUR\n2026-03,physics,a100,40,4,49.00,EUR\n"
+        "period,account,gpu_type,gpu_hours,energy_kwh,amount,currency,unmeasured_gpu_hours,corrects\n\
+         2026-03,bio,a100,13,0.8,15.80,EUR,5,\n2026-03,physics,a100,40,4,49.00,EUR,0,\n"
     );
     march.fails(0, "energy was not measured for 5.00 GPU-hours");
     assert_eq!(

@@ -1,77 +1,219 @@
 //! `gpuacct chargeback`: a month's statement.
 
-use anyhow::Result;
-use gpuacct_analysis::bill::Line;
-use gpuacct_analysis::period::Month;
+use anyhow::{Result, bail};
+use gpuacct_analysis::bill::{By, Line, RunName};
+use gpuacct_analysis::period::{Month, Zone};
 use gpuacct_analysis::text;
-use gpuacct_store::query::Chargeback;
+use gpuacct_store::change::Change;
+use gpuacct_store::query::{Chargeback, Filter, Statement};
 
-use crate::filters::{self, Which};
-use crate::output::{self, Cell, Field, Footer, Format, Output, Sheet};
+use super::focus;
+use crate::filters::{self, Whose};
+use crate::output::{self, Cell, Field, Footer, Format, Output, Sheet, Unit};
 use crate::source::Source;
-use crate::{fields, note};
+use crate::{UsageError, fields, note};
+
+const MS_PER_HOUR: f64 = 3.6e6;
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "With --format focus, it writes the columns of the FinOps FOCUS 1.2 specification."
+)]
 pub struct Options {
     /// The month, in the site's time zone [default: last month]
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
+    /// A line for each of these, and for each GPU type
+    #[arg(long, value_delimiter = ',', default_value = "account", value_name = "KEYS")]
+    by: Vec<Payer>,
+    /// A line for each job
+    #[arg(long)]
+    detail: bool,
+    /// Freeze the whole month for good, and then print it. Later changes become corrections
+    #[arg(long)]
+    close: bool,
     #[command(flatten)]
-    which: Which,
+    whose: Whose,
     #[command(flatten)]
     output: Output,
 }
 
-const COLUMNS: [&str; 7] =
-    ["period", "account", "gpu_type", "gpu_hours", "energy_kwh", "amount", "currency"];
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+enum Payer {
+    Department,
+    #[value(aliases = ["cost_centre", "cost-center", "cost_center"])]
+    CostCentre,
+    Project,
+    Account,
+    User,
+}
+
+impl Payer {
+    /// With its field's name and title.
+    fn key(self) -> (By, &'static str, &'static str) {
+        match self {
+            Self::Department => (By::Department, "department", "Department"),
+            Self::CostCentre => (By::CostCentre, "cost_centre", "Cost centre"),
+            Self::Project => (By::Project, "project", "Project"),
+            Self::Account => (By::Account, "account", "Account"),
+            Self::User => (By::User, "user", "User"),
+        }
+    }
+}
 
 pub fn run(options: &Options, source: &Source) -> Result<()> {
-    let zone = source.zone();
-    let month = options.month.unwrap_or(Month::of(zone.local(source.now_ms).date()).previous());
-    let filter = options.which.filter(zone.month_window(month))?;
-    let statement = source.ask(Chargeback { filter: filter.clone(), month })?;
+    let month =
+        options.month.unwrap_or(Month::of(source.zone().local(source.now_ms).date()).previous());
+    let filter = options.whose.filter(source.zone().month_window(month));
+    let mut payers = options.by.clone();
+    payers.sort();
+    payers.dedup();
+    if options.close {
+        close(month, &filter, source)?;
+    }
+    let by = payers.iter().map(|payer| payer.key().0).collect();
+    let statement =
+        source.ask(Chargeback { filter: filter.clone(), month, by, in_detail: options.detail })?;
 
-    let currency = statement.currency.clone();
-    let mut fields = vec![
-        Field::new("period", "Period", move |_: &Line| month.to_string()),
-        Field::new("account", "Account", |line: &Line| line.account.clone()),
-        Field::new("gpu_type", "GPU type", |line: &Line| line.gpu_type.clone()),
-        Field::new("amount", "Amount", |line: &Line| line.amount.map(Cell::Money)),
-        Field::new("currency", "Currency", move |_: &Line| currency.clone()),
-    ];
-    fields.extend(fields::usage_of(|line: &Line| Some(&line.usage)));
-    // A spreadsheet gets the statement's own columns; JSON gets the usual quantities too.
-    let position = |field: &Field<Line>| COLUMNS.iter().position(|&name| name == field.name);
-    let is_json = options.output.asked_format() == Some(Format::Json);
-    fields.iter_mut().for_each(|field| field.is_usual = is_json || position(field).is_some());
-    fields.sort_by_key(|field| position(field).unwrap_or(usize::MAX));
+    let mut total = Line::default();
+    statement.lines.iter().for_each(|line| total.billed.add(&line.billed));
+    if statement.lines.is_empty() && !source.site.billing.rates.is_empty() {
+        total.billed.amount = Some(rust_decimal::Decimal::new(0, 2));
+    }
+    let scope = filters::describe(&filter, source.zone());
+    explain(&statement, &total, filter.owner.as_ref().map(|_| &*scope));
+    if options.output.is_focus() {
+        return focus::write(&statement, month, &options.output);
+    }
 
-    let lines = &statement.lines;
-    let total = Line {
-        usage: lines.iter().map(|line| line.usage).sum(),
-        amount: lines.iter().map(|line| line.amount).sum(),
-        ..Line::default()
+    let mut fields = headings(month, &payers, options.detail);
+    let sums = quantities(&statement, options.output.asked_format() == Some(Format::Json));
+    let footer = Footer {
+        total: output::cells(&sums, &total)
+            .into_iter()
+            .filter(|(name, _)| *name != "corrects")
+            .collect(),
+        extra: vec![("unmapped_accounts", statement.unmapped_accounts.clone().into())],
+        if_empty: Some(format!("no GPU jobs {scope}")),
+        ..Footer::default()
     };
-    let scope = filters::describe(&filter, zone);
-    if filter.owner.is_some() && !lines.is_empty() {
+    fields.extend(sums);
+    let in_table: Vec<_> =
+        fields.iter().filter(|field| field.is_usual).map(|field| field.name).collect();
+    // In UTC, so that a closed month stays the same if the site's zone changes.
+    let sheet = Sheet {
+        fields: &fields,
+        in_table: &in_table,
+        default_format: Format::Csv,
+        zone: &Zone::UTC,
+    };
+    Ok(options.output.open(sheet)?.write_all(&statement.lines, footer)?)
+}
+
+fn close(month: Month, filter: &Filter, source: &Source) -> Result<()> {
+    if *filter
+        != (Filter { window: filter.window, owner: filter.owner.clone(), ..Filter::default() })
+    {
+        bail!(UsageError("--close is for the whole month; leave the filters out".into()));
+    }
+    source.require_database()?;
+    let mut writer = source.writer()?;
+    let was_open = writer.apply(&Change::Close { month, now_ms: source.now_ms })?.count > 0;
+    note(format_args!("{month} {}", if was_open { "is now closed" } else { "was closed already" }));
+    writer.close()
+}
+
+fn explain(statement: &Statement, total: &Line, own_jobs: Option<&str>) {
+    let hours = |ms: f64| text::amount(ms / MS_PER_HOUR);
+    if let Some(scope) = own_jobs.filter(|_| !statement.lines.is_empty()) {
         note(format_args!("this statement covers jobs {scope}"));
     }
-    if total.amount.is_none() {
+    if total.billed.amount.is_none() {
         note(
             "no rates are configured, so only quantities are given; add [[billing.rate]] to the config",
         );
     }
-    if total.usage.energy_missing_ms() >= 1000 {
-        let hours = text::amount(total.usage.energy_missing_ms() as f64 / 3.6e6);
+    if total.billed.unmeasured_ms >= 1000 {
+        let hours = hours(total.billed.unmeasured_ms as f64);
         note(format_args!(
             "energy was not measured for {hours} GPU-hours, and is not billed for them"
         ));
     }
+    if statement.exempt_ms > 0 {
+        note(format_args!(
+            "{} GPU-hours of jobs in exempt states are left out",
+            hours(statement.exempt_ms as f64)
+        ));
+    }
+    if !statement.unmapped_accounts.is_empty() {
+        let names: Vec<_> = statement
+            .unmapped_accounts
+            .iter()
+            .map(|name| name.as_deref().unwrap_or("(no account)"))
+            .collect();
+        note(format_args!(
+            "these accounts are billed, but are not in the mapping: {}",
+            names.join(", ")
+        ));
+    }
+}
 
-    let mut total = output::cells(&fields, &total);
-    total.retain(|(name, _)| !COLUMNS[..3].contains(name));
-    let footer =
-        Footer { total, if_empty: Some(format!("no GPU jobs {scope}")), ..Footer::default() };
-    let sheet = Sheet { fields: &fields, in_table: &COLUMNS, default_format: Format::Csv, zone };
-    Ok(options.output.open(sheet)?.write_all(lines, footer)?)
+fn headings(month: Month, payers: &[Payer], in_detail: bool) -> Vec<Field<Line>> {
+    let mut fields = vec![Field::new("period", "Period", move |_: &Line| month.to_string())];
+    for (at, (_, name, title)) in payers.iter().map(|payer| payer.key()).enumerate() {
+        fields.push(Field::new(name, title, move |line: &Line| line.heading.keys.get(at)?.clone()));
+    }
+    let of_run = [
+        Field::new("job_id", "JobID", |run: &RunName| run.job_id.clone()),
+        Field::new("cluster", "Cluster", |run: &RunName| run.cluster.clone()),
+        Field::new("start", "Start (UTC)", |run: &RunName| Cell::Time(run.start_s * 1000)),
+        Field::new("account", "Account", |run: &RunName| run.account.clone()),
+        Field::new("user", "User", |run: &RunName| run.user.clone()),
+    ];
+    for field in of_run.into_iter().filter(|_| in_detail) {
+        if fields.iter().all(|known| known.name != field.name) {
+            fields.push(field.within(|line: &Line| line.heading.run.as_ref()));
+        }
+    }
+    fields.push(Field::new("gpu_type", "GPU type", |line: &Line| line.heading.gpu_type.clone()));
+    fields
+}
+
+pub fn gpu_hours(line: &Line) -> Cell {
+    Unit::Amount.of(line.billed.gpu_ms as f64 / MS_PER_HOUR)
+}
+
+pub fn energy_kwh(line: &Line) -> Cell {
+    Unit::Amount.of(line.billed.energy_mj.map(|mj| mj as f64 / 3.6e9))
+}
+
+/// A spreadsheet gets the statement's own columns, and JSON the usual quantities too.
+fn quantities(statement: &Statement, is_json: bool) -> Vec<Field<Line>> {
+    type F = Field<Line>;
+    let currency = statement.currency.clone();
+    let mut fields = vec![
+        F::new("gpu_hours", "GPU-hours", gpu_hours),
+        F::new("energy_kwh", "kWh", energy_kwh),
+        F::new("amount", "Amount", |line| line.billed.amount.map(Cell::Money)),
+        F::new("currency", "Currency", move |_| currency.clone()),
+        F::new("unmeasured_gpu_hours", "No energy, GPU-h", |line| {
+            Unit::Amount.of(line.billed.unmeasured_ms as f64 / MS_PER_HOUR)
+        }),
+        F::new("corrects", "Corrects", |line| line.heading.corrects.map(|month| month.to_string())),
+    ];
+    let signed = [
+        F::new("gpu_seconds", "GPU-seconds", |line| {
+            Unit::Amount.of(line.billed.gpu_ms as f64 / 1e3)
+        }),
+        F::new("energy_joules", "Joules", |line| {
+            Unit::Amount.of(line.billed.energy_mj.map(|mj| mj as f64 / 1e3))
+        }),
+    ];
+    for field in signed.into_iter().chain(fields::usage_of(|line: &Line| Some(&line.billed.usage)))
+    {
+        if fields.iter().all(|known| known.name != field.name) {
+            fields.push(if is_json { field } else { field.on_request() });
+        }
+    }
+    fields
 }

@@ -1,7 +1,7 @@
 //! `gpuacct jobs`: a line a run.
 
 use anyhow::Result;
-use gpuacct_store::query::{Group, JobList};
+use gpuacct_store::query::Group;
 
 use crate::fields;
 use crate::filters::{When, Which};
@@ -37,7 +37,7 @@ const IN_TABLE: [&str; 11] = [
 
 pub fn run(options: &Options, source: &Source) -> Result<()> {
     let filter = options.when.filter(&options.which, source)?;
-    let fields = fields::run();
+    let fields = fields::run(source);
     let sheet = Sheet {
         fields: &fields,
         in_table: &IN_TABLE,
@@ -46,22 +46,16 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     };
     let mut writer = options.output.open(sheet)?;
 
-    let (mut total, mut unsorted, mut after) = (Group::default(), Vec::new(), None);
-    loop {
-        let page = source.ask(JobList { filter: filter.clone(), after })?;
-        for run in page.runs {
-            total.add(run.usage.unwrap_or_default());
-            if options.sort.is_empty() {
-                writer.row(&run)?;
-            } else {
-                unsorted.push(run);
-            }
+    let (mut total, mut unsorted) = (Group::default(), Vec::new());
+    source.each_run(&filter, |run| {
+        total.add(run.usage.unwrap_or_default(), run.cost);
+        if options.sort.is_empty() {
+            writer.row(&run)?
+        } else {
+            unsorted.push(run)
         }
-        after = page.next;
-        if after.is_none() {
-            break;
-        }
-    }
+        Ok(())
+    })?;
     field::sort(&mut unsorted, &fields, &options.sort)?;
     Ok(writer.write_all(&unsorted, super::footer(&total, "GPU jobs", &filter, source))?)
 }

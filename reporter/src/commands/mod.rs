@@ -2,8 +2,11 @@
 
 pub mod chargeback;
 pub mod db;
+mod focus;
+pub mod import;
 pub mod job;
 pub mod jobs;
+pub mod reconcile;
 pub mod report;
 pub mod run;
 pub mod underused;
@@ -30,6 +33,8 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
             config.collector.listen = listen.unwrap_or(config.collector.listen);
             gpuacct_collector::server::run(&config, site)?;
         }
+        Command::Import(options) => import::run(&options, &source)?,
+        Command::Reconcile(options) => reconcile::run(&options, &source)?,
         Command::Db(command) => db::run(&command, &source)?,
         Command::Jobs(options) => jobs::run(&options, &source)?,
         Command::Report(options) => report::run(&options, &source)?,
@@ -43,7 +48,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
 fn footer(total: &Group, what: &str, filter: &Filter, source: &Source) -> Footer {
     let scope = filters::describe(filter, source.zone());
     Footer {
-        total: output::cells(&fields::group(), total),
+        total: output::cells(&fields::group(source), total),
         extra: Vec::new(),
         caption: vec![format!("{what} {scope}")],
         if_empty: Some(format!("no {what} {scope}")),

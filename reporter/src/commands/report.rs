@@ -10,9 +10,11 @@ use crate::output::{Field, Format, Output, Sheet, field};
 use crate::source::Source;
 
 /// Each key, with its word after `--by`, its field's name and its title.
-const KEYS: [(Key, &str, &str, &str); 10] = [
+const KEYS: [(Key, &str, &str, &str); 12] = [
     (Key::User, "user", "user", "User"),
     (Key::Project, "project", "project", "Project"),
+    (Key::Department, "department", "department", "Department"),
+    (Key::CostCentre, "cost-centre", "cost_centre", "Cost centre"),
     (Key::Account, "account", "account", "Account"),
     (Key::Partition, "partition", "partition", "Partition"),
     (Key::Qos, "qos", "qos", "QOS"),
@@ -67,8 +69,10 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     let key_field = |(at, &(_, _, name, title))| {
         Field::new(name, title, move |g: &Group| g.keys.get::<usize>(at)?.clone())
     };
-    let fields: Vec<_> = keys.iter().enumerate().map(key_field).chain(fields::group()).collect();
-    let in_table: Vec<_> = keys.iter().map(|key| key.2).chain(IN_TABLE).collect();
+    let fields: Vec<_> =
+        keys.iter().enumerate().map(key_field).chain(fields::group(source)).collect();
+    let in_table: Vec<_> =
+        keys.iter().map(|key| key.2).chain(IN_TABLE).chain(fields::priced(source)).collect();
     let sheet = Sheet {
         fields: &fields,
         in_table: &in_table,

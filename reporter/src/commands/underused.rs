@@ -36,7 +36,7 @@ const IN_TABLE: [&str; 10] = [
 
 pub fn run(options: &Options, source: &Source) -> Result<()> {
     let filter = options.when.filter(&options.which, source)?;
-    let mut fields = fields::run();
+    let mut fields = fields::run(source);
     fields.push(job::fields::findings());
     let sheet = Sheet {
         fields: &fields,

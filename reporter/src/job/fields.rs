@@ -7,16 +7,19 @@ use serde_json::{Value, json};
 
 use crate::fields;
 use crate::output::{Cell, Field, Unit, field};
+use crate::source::Source;
 
 /// No rule judges jobs yet, so the list is empty.
 pub fn findings<T: 'static>() -> Field<T> {
     Field::nested("findings", |_| json!([]))
 }
 
-pub fn run() -> Vec<Field<RunDetail>> {
+pub fn run(source: &Source) -> Vec<Field<RunDetail>> {
     type F = Field<RunDetail>;
-    let mut fields: Vec<F> =
-        fields::run().into_iter().map(|f| f.within(|run: &RunDetail| Some(&run.summary))).collect();
+    let mut fields: Vec<F> = fields::run(source)
+        .into_iter()
+        .map(|f| f.within(|run: &RunDetail| Some(&run.summary)))
+        .collect();
     let gpu_fields = gpu();
     fields.extend([
         F::new("sm_activity_percent", "SM activity", |run| {

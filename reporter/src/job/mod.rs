@@ -50,7 +50,7 @@ impl Presentation {
 
     /// Finds mistakes in the flags before there is anything to show.
     pub fn check(&self, source: &Source) -> Result<()> {
-        self.writer(&fields::run(), source).map(drop)
+        self.writer(&fields::run(source), source).map(drop)
     }
 
     /// `found` has the runs of each id. Pages go to `page_out`, and other formats to stdout.
@@ -73,14 +73,14 @@ impl Presentation {
         };
         let runs: Vec<&RunDetail> = found.iter().flatten().filter(is_new).collect();
 
-        let fields = fields::run();
+        let fields = fields::run(source);
         let mut writer = self.writer(&fields, source)?;
         runs.iter().try_for_each(|run| writer.row(run))?;
         let total = crate::fields::total_of(runs.iter().map(|run| &run.summary));
         let arrays: Vec<_> =
             found.iter().filter_map(|runs| array::Array::of(runs)).map(|a| a.json()).collect();
         Ok(writer.finish(Footer {
-            total: output::cells(&crate::fields::group(), &total),
+            total: output::cells(&crate::fields::group(source), &total),
             extra: vec![("arrays", arrays.into())],
             ..Footer::default()
         })?)

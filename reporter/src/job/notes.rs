@@ -37,8 +37,12 @@ pub fn of(run: &RunDetail) -> Vec<String> {
             Some((_, places)) => places.push(place),
             None => notes.push((note, vec![place])),
         };
+    let silence = match run.summary.job.summary.filter(|_| run.nodes.is_empty()) {
+        Some(_) => "not measured by gpuacct; the figures are from jobstats' summary",
+        None => "has not reported, so its GPU time counts as unmeasured",
+    };
     for node in run.unreported_nodes() {
-        add(node.into(), "has not reported, so its GPU time counts as unmeasured".into());
+        add(node.into(), silence.into());
     }
     for node in &run.nodes {
         node.problem.iter().for_each(|problem| add(node.node.clone(), problem.clone()));

@@ -3,10 +3,12 @@
 use std::io::{Result, Write};
 
 use anstyle::Style;
+use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_analysis::text::{self, or_unknown};
 use gpuacct_analysis::usage::{Usage, percent};
 use gpuacct_record::ExitCode;
+use gpuacct_store::query::Group;
 
 use super::array::Array;
 use super::{fields, notes};
@@ -37,7 +39,7 @@ impl<'a> Page<'a> {
         if array.is_none() || self.verbose {
             runs.iter().try_for_each(|run| self.run(run))?;
         }
-        let total = crate::fields::total_of(runs.iter().map(|run| &run.summary)).usage;
+        let total = crate::fields::total_of(runs.iter().map(|run| &run.summary));
         let jobs: Vec<_> = runs.iter().map(|run| &run.summary.job).collect();
         let is_one_job = jobs.windows(2).all(|pair| {
             let is_requeue =
@@ -119,10 +121,13 @@ impl<'a> Page<'a> {
         };
         match run.gpus().filter_map(memory).max() {
             Some((used, capacity)) => self.memory("GPU memory", used, capacity)?,
+            None if let Some(used) = usage.peak_memory_bytes => {
+                self.memory("GPU memory", used, None)?
+            }
             None => self.line("GPU memory", "not measured")?,
         }
         self.host(run)?;
-        self.energy_and_coverage(usage)?;
+        self.energy_and_coverage(usage, summary.cost)?;
         self.gpus(run)?;
 
         let notes = notes::of(run);
@@ -195,12 +200,22 @@ impl<'a> Page<'a> {
             .map_or(Ok(()), |used| self.memory("Host memory", used, job.host_memory_bytes))
     }
 
-    fn energy_and_coverage(&mut self, usage: &Usage) -> Result<()> {
+    fn energy_and_coverage(&mut self, usage: &Usage, cost: Option<Cost>) -> Result<()> {
         let energy = usage.energy_joules().map_or("not measured".into(), text::energy);
         self.line(
             "Energy",
             &(energy + if usage.energy_estimated_mj > 0 { " (estimate)" } else { "" }),
         )?;
+        let billing = &self.source.site.billing;
+        if let Some((joules, per_joule)) = usage.energy_joules().zip(billing.gco2e_per_joule()) {
+            self.line("CO2e", &format!("{} kg", text::amount(joules * per_joule / 1e3)))?;
+        }
+        if let Some(cost) = cost {
+            self.line(
+                "Cost",
+                &format!("{} {}", cost.rounded(), billing.currency.as_deref().unwrap_or("")),
+            )?;
+        }
         match usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT) {
             Some(percent) => self.line(
                 "Coverage",
@@ -210,11 +225,11 @@ impl<'a> Page<'a> {
         }
     }
 
-    fn totals(&mut self, total: &Usage) -> Result<()> {
+    fn totals(&mut self, Group { usage: total, cost, .. }: &Group) -> Result<()> {
         self.line("GPUs", &gpu_hours(total))?;
         self.efficiency(total)?;
         total.peak_memory_bytes.map_or(Ok(()), |used| self.memory("GPU memory", used, None))?;
-        self.energy_and_coverage(total)
+        self.energy_and_coverage(total, *cost)
     }
 
     fn gpus(&mut self, run: &RunDetail) -> Result<()> {
@@ -265,7 +280,7 @@ impl<'a> Page<'a> {
         Ok(())
     }
 
-    fn array(&mut self, array: &Array, total: &Usage) -> Result<()> {
+    fn array(&mut self, array: &Array, total: &Group) -> Result<()> {
         let (first, zone) = (array.tasks[0].run, self.source.zone());
         let title = format!("Array {}  {}", array.id, first.job.name.as_deref().unwrap_or(""));
         self.heading(&title, &text::count(array.tasks.len(), "task"))?;

@@ -74,8 +74,9 @@ pub fn clock_time(time_ms: i64, zone: &Zone) -> String {
 }
 
 /// Six decimals hide the noise of binary fractions and lose nothing that was measured.
+/// Adding zero turns a negative zero into a plain one.
 fn rounded(value: f64) -> f64 {
-    if value.abs() < 1e9 { (value * 1e6).round() / 1e6 } else { value }
+    if value.abs() < 1e9 { (value * 1e6).round() / 1e6 + 0.0 } else { value }
 }
 
 impl Cell {

@@ -19,7 +19,7 @@ use table::{BOLD, Table};
 const JSON_SCHEMA: u32 = 1;
 const MAX_TEXT_COLUMNS: usize = 24;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct Output {
     /// Print one JSON object, in base units
@@ -40,6 +40,20 @@ pub struct Output {
     /// Print these fields; start with + to add to the usual ones
     #[arg(short = 'o', long, value_delimiter = ',', value_name = "FIELDS")]
     format: Vec<String>,
+    /// Separate CSV fields with this: , or ; or tab [default: , but ; with a decimal comma]
+    #[arg(long, alias = "delimiter", value_name = "CHAR", value_parser = separator)]
+    separator: Option<u8>,
+    /// The decimal mark in CSV
+    #[arg(long, alias = "decimal", value_name = "CHAR", default_value = ".", value_parser = [".", ","])]
+    decimal_mark: String,
+}
+
+fn separator(text: &str) -> Result<u8, &'static str> {
+    match text {
+        "," | ";" | "|" | "\t" => Ok(text.as_bytes()[0]),
+        "tab" | "\\t" => Ok(b'\t'),
+        _ => Err("the separator is one of , ; | or tab"),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +70,23 @@ impl Output {
         let flags =
             [(self.json, Format::Json), (self.csv, Format::Csv), (self.parsable2, Format::Pipes)];
         flags.into_iter().chain([(self.table, Format::Table)]).find(|(set, _)| *set).map(|(_, f)| f)
+    }
+
+    pub fn is_focus(&self) -> bool {
+        matches!(&self.format[..], [only] if only.eq_ignore_ascii_case("focus"))
+    }
+
+    /// With all fields, in the one form that the specification allows.
+    pub fn for_focus(&self) -> Result<Self> {
+        let is_plain = self.decimal_mark == "."
+            && self.asked_format().is_none_or(|format| format == Format::Csv);
+        anyhow::ensure!(
+            is_plain,
+            crate::UsageError(
+                "FOCUS is CSV with a decimal point; leave the other output flags out".into()
+            )
+        );
+        Ok(Self { format: vec![], ..self.clone() })
     }
 
     pub fn names_fields(&self) -> bool {
@@ -88,7 +119,19 @@ impl Output {
         }
         let table = Table::new(fields.len(), (!self.names_fields()).then_some(MAX_TEXT_COLUMNS));
         let (zone, has_header) = (sheet.zone, !self.noheader);
-        Ok(Writer { format, fields, has_header, zone, table, rows: 0, out: stdout() })
+        let has_comma = self.decimal_mark == ",";
+        let separator = self.separator.unwrap_or(if has_comma { b';' } else { b',' });
+        Ok(Writer {
+            format,
+            separator,
+            has_comma,
+            fields,
+            has_header,
+            zone,
+            table,
+            rows: 0,
+            out: stdout(),
+        })
     }
 }
 
@@ -126,6 +169,9 @@ pub fn cells<T>(fields: &[Field<T>], row: &T) -> Vec<(&'static str, Cell)> {
 /// Writes nothing before the first row, so that a failed question leaves stdout empty.
 pub struct Writer<'a, T> {
     format: Format,
+    separator: u8,
+    /// As the decimal mark.
+    has_comma: bool,
     fields: Vec<&'a Field<T>>,
     has_header: bool,
     zone: &'a Zone,
@@ -153,7 +199,10 @@ impl<T> Writer<'_, T> {
             let values: Vec<_> = values.iter().map(|value| value.replace('|', "¦")).collect();
             return writeln!(self.out, "{}", values.join("|"));
         }
-        let mut line = csv::WriterBuilder::new().buffer_capacity(512).from_writer(Vec::new());
+        let mut line = csv::WriterBuilder::new()
+            .delimiter(self.separator)
+            .buffer_capacity(512)
+            .from_writer(Vec::new());
         line.write_record(values)?;
         self.out.write_all(&line.into_inner().map_err(|error| error.into_error())?)
     }
@@ -167,7 +216,11 @@ impl<T> Writer<'_, T> {
         match self.format {
             Format::Table => self.table.row(&cells, Style::new(), self.zone),
             Format::Csv | Format::Pipes => {
-                self.delimited(cells.iter().map(|cell| cell.for_csv(self.zone)).collect())?;
+                let value = |cell: &Cell| match cell.for_csv(self.zone) {
+                    number if self.has_comma && cell.is_quantity() => number.replace('.', ","),
+                    value => value,
+                };
+                self.delimited(cells.iter().map(value).collect())?;
             }
             Format::Json => {
                 let members = self.fields.iter().map(|field| field.name).zip(cells);

@@ -2,7 +2,6 @@
 //! `scontrol show job` can be forged with a job name.
 
 mod command;
-mod conf;
 mod detail;
 pub mod gres;
 pub mod queue;
@@ -17,8 +16,6 @@ use crate::bind::Claim;
 use crate::host::Process;
 
 const USUAL_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
-const USUAL_CONFS: [&str; 3] =
-    ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"];
 
 /// Where this node's Slurm is. Hooks have no `PATH`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,19 +40,14 @@ impl Slurm {
         places.find(|place| place.is_file()).unwrap_or_else(|| name.into())
     }
 
-    fn setting(&self, key: &str) -> Option<Option<String>> {
-        let usual = || USUAL_CONFS.map(PathBuf::from).into_iter().find(|path| path.is_file());
-        conf::setting(&self.conf.clone().or_else(usual)?, key)
-    }
-
     /// Under `PrologFlags=RunInJob` no SPANK prolog or epilog runs. True if it cannot be told.
     pub fn may_skip_prologs(&self) -> bool {
-        self.setting("PrologFlags")
+        gpuacct_config::slurm::setting(self.conf.as_deref(), "PrologFlags")
             .is_none_or(|flags| flags.is_some_and(|f| f.contains("runinjob")))
     }
 
     pub fn cluster_name(&self) -> Option<String> {
-        self.setting("ClusterName")?
+        gpuacct_config::slurm::cluster_name(self.conf.as_deref())
     }
 
     pub fn gres_table(&self, node: &str) -> Result<gres::Table> {

@@ -154,6 +154,7 @@ impl Row {
             cpus: tres::value(allocated, "cpu").and_then(|cpus| cpus.parse().ok()),
             host_memory_bytes: tres::value(allocated, "mem").and_then(tres::memory_bytes),
             gpus: Vec::new(),
+            summary: None,
         };
         let mut row = Self {
             phase,

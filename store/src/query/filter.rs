@@ -1,5 +1,6 @@
 //! Which runs a question is about, and which its asker may see.
 
+use gpuacct_analysis::bill::Item;
 use gpuacct_analysis::job_id::JobId;
 use gpuacct_analysis::period::Window;
 use rusqlite::types::Value;
@@ -57,6 +58,35 @@ impl Default for Filter {
             job_ids: vec![],
             names: vec![],
         }
+    }
+}
+
+impl Person {
+    fn owns(&self, item: &Item) -> bool {
+        item.uid.map_or(self.name.is_some() && item.user == self.name, |uid| uid == self.uid)
+    }
+}
+
+impl Filter {
+    /// What [`Condition`] does for runs, for the items of a closed month.
+    pub(super) fn admits(&self, viewer: &Viewer, item: &Item) -> bool {
+        let lists =
+            |names: &[String], name: Option<&String>| name.is_some_and(|name| names.contains(name));
+        let allows = |names: &[String], name| names.is_empty() || lists(names, name);
+        let is_visible = match viewer {
+            Viewer::Everything => true,
+            Viewer::User { person, accounts } => {
+                person.owns(item) || lists(accounts, item.key.account.as_ref())
+            }
+        };
+        is_visible
+            && self.owner.as_ref().is_none_or(|owner| owner.owns(item))
+            && (allows(&self.users, item.user.as_ref())
+                || lists(&self.users, item.uid.map(|uid| uid.to_string()).as_ref()))
+            && allows(&self.accounts, item.key.account.as_ref())
+            && allows(&self.partitions, item.partition.as_ref())
+            && allows(&self.qos, item.qos.as_ref())
+            && allows(&self.clusters, Some(&item.key.cluster))
     }
 }
 

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::bill::{self, Charge};
+use gpuacct_analysis::mapping::{Mapping, Payer};
 use gpuacct_analysis::period::{Month, Window, Zone};
+use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::usage::Usage;
 use serde::{Deserialize, Serialize};
 
+use super::pricer::Pricer;
 use super::scan::{ScannedRun, scan};
-use super::{Chargeback, Context, Filter, Group, Groups, Report, Statement, within_limit};
-use crate::ledger::LedgerRow;
+use super::{Context, Group, Groups, Report, within_limit};
+use crate::names::{Db, LabelId};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +20,8 @@ use crate::{Error, Result};
 pub enum Key {
     User,
     Project,
+    Department,
+    CostCentre,
     Account,
     Partition,
     Qos,
@@ -28,19 +32,48 @@ pub enum Key {
     Month,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Sum {
-    runs: u64,
     last_run: i64,
-    usage: Usage,
+    group: Group,
 }
 
 impl Sum {
     /// A run's rows arrive together, so counting runs needs no set.
-    fn add(&mut self, run: &ScannedRun, usage: Usage) {
-        self.runs += u64::from(self.last_run != run.at.run);
-        self.last_run = run.at.run;
-        self.usage += usage;
+    fn add(&mut self, run: &ScannedRun, usage: Usage, cost: Option<Cost>) {
+        self.group.add(usage, cost);
+        self.group.runs -=
+            u64::from(std::mem::replace(&mut self.last_run, run.at.run) == run.at.run);
+    }
+}
+
+/// Numbers the names that the site's mapping gives, so that they group like labels.
+#[derive(Default)]
+struct Payers {
+    mapping: Mapping,
+    by_labels: HashMap<[Option<LabelId>; 3], [Option<i64>; 3]>,
+    numbers: HashMap<String, i64>,
+    names: Vec<String>,
+}
+
+impl Payers {
+    /// Project, department and cost centre.
+    fn of(&mut self, db: &Db, run: &ScannedRun) -> Result<[Option<i64>; 3]> {
+        let labels = [run.account, run.user, run.wckey];
+        if !self.by_labels.contains_key(&labels) {
+            let [account, user, wckey] = labels.map(|id| db.maybe_text(id));
+            let Payer { project, department, cost_centre, .. } =
+                self.mapping.payer(account?.as_deref(), user?.as_deref(), wckey?.as_deref());
+            let numbers = [project, department, cost_centre].map(|name| {
+                let new = |name: &String| {
+                    self.names.push(name.clone());
+                    self.names.len() as i64 - 1
+                };
+                Some(*self.numbers.entry(name?).or_insert_with_key(new))
+            });
+            self.by_labels.insert(labels, numbers);
+        }
+        Ok(self.by_labels[&labels])
     }
 }
 
@@ -52,6 +85,16 @@ struct Calendar<'a> {
 }
 
 impl Calendar<'_> {
+    /// Each period that `span` may touch within `window`, with the part of the window that is in it.
+    fn parts(&mut self, span: Window, window: Window) -> impl Iterator<Item = (Window, Window)> {
+        let mut next_ms = Some(span.start_ms.max(window.start_ms));
+        std::iter::from_fn(move || {
+            let (start_ms, period) = (next_ms?, self.period_of(next_ms?));
+            next_ms = Some(period.end_ms).filter(|&end_ms| end_ms < span.end_ms.min(window.end_ms));
+            Some((period, Window { start_ms, end_ms: period.end_ms.min(window.end_ms) }))
+        })
+    }
+
     fn period_of(&mut self, time_ms: i64) -> Window {
         if !(self.last.start_ms..self.last.end_ms).contains(&time_ms) {
             self.last = match self.unit {
@@ -67,89 +110,66 @@ impl Calendar<'_> {
     }
 }
 
-/// Adds up each ledger row's part of each `unit` (a day or a month) under the key that
-/// `key_of` gives it. Also returns the total.
-fn sum_by<K: Eq + std::hash::Hash>(
-    context: &Context,
-    filter: &Filter,
-    unit: Option<Key>,
-    key_of: impl Fn(&ScannedRun, &LedgerRow, Window) -> K,
-) -> Result<(HashMap<K, Sum>, Sum)> {
-    let window = filter.window;
-    let mut calendar =
-        Calendar { zone: &context.site.zone, unit, last: Window { start_ms: 0, end_ms: 0 } };
-    let (mut sums, mut total) = (HashMap::<K, Sum>::new(), Sum::default());
-    scan(context, filter, None, |run| {
-        for row in &run.rows {
-            let mut from_ms = row.span.start_ms.max(window.start_ms);
-            loop {
-                let period = calendar.period_of(from_ms);
-                let part = Window { start_ms: from_ms, end_ms: period.end_ms.min(window.end_ms) };
-                if let Some(usage) = row.usage.clip(row.span, part) {
-                    sums.entry(key_of(run, row, period)).or_default().add(run, usage);
-                    total.add(run, usage);
-                }
-                from_ms = period.end_ms;
-                if from_ms >= row.span.end_ms.min(window.end_ms) {
-                    break;
-                }
-            }
-        }
-        within_limit(sums.len())?;
-        Ok(ControlFlow::Continue(()))
-    })?;
-    Ok((sums, total))
-}
-
 pub(super) fn report(context: &Context, Report { filter, by }: &Report) -> Result<Groups> {
     if (1..by.len()).any(|at| by[..at].contains(&by[at])) {
         return Err(Error::Request("a report can have each key only once".into()));
     }
+    let (Context { db, site, .. }, window) = (context, filter.window);
+    let is_mapped =
+        by.iter().any(|key| matches!(key, Key::Project | Key::Department | Key::CostCentre));
+    let mut payers = Payers {
+        mapping: if is_mapped { site.mapping()? } else { Mapping::default() },
+        ..Payers::default()
+    };
     let unit = [Key::Day, Key::Month].into_iter().find(|unit| by.contains(unit));
-    let (sums, total) = sum_by(context, filter, unit, |run, row, period| {
-        let id = |key: &Key| match key {
-            Key::User => run.user,
-            Key::Project | Key::Account => run.account,
-            Key::Partition => run.partition,
-            Key::Qos => run.qos,
-            Key::Cluster => Some(run.cluster),
-            Key::Node => row.node,
-            Key::GpuType => row.gpu_type,
-            Key::Day | Key::Month => Some(period.start_ms),
-        };
-        by.iter().map(id).collect::<Vec<_>>()
+    let mut calendar = Calendar { zone: &site.zone, unit, last: Window { start_ms: 0, end_ms: 0 } };
+    let (mut sums, mut total, mut pricer) =
+        (HashMap::<Vec<_>, Sum>::new(), Sum::default(), Pricer::new(context));
+
+    scan(context, filter, None, |run| {
+        let [project, department, cost_centre] =
+            if is_mapped { payers.of(db, run)? } else { [None; 3] };
+        for row in &run.rows {
+            for (period, part) in calendar.parts(row.span, window) {
+                let Some(usage) = row.usage.clip(row.span, part) else { continue };
+                let id = |key: &Key| match key {
+                    Key::User => run.user,
+                    Key::Project => project,
+                    Key::Department => department,
+                    Key::CostCentre => cost_centre,
+                    Key::Account => run.account,
+                    Key::Partition => run.partition,
+                    Key::Qos => run.qos,
+                    Key::Cluster => Some(run.cluster),
+                    Key::Node => row.node,
+                    Key::GpuType => row.gpu_type,
+                    Key::Day | Key::Month => Some(period.start_ms),
+                };
+                let cost = pricer.cost(run, row, part)?;
+                sums.entry(by.iter().map(id).collect()).or_default().add(run, usage, cost);
+                total.add(run, usage, cost);
+            }
+            within_limit(sums.len())?;
+        }
+        Ok(ControlFlow::Continue(()))
     })?;
 
-    let day = |start_ms| context.site.zone.local(start_ms).date();
+    let day = |start_ms| site.zone.local(start_ms).date();
     let name = |(key, id): (&Key, Option<i64>)| match key {
         Key::Day => Ok(id.map(|start_ms| day(start_ms).to_string())),
         Key::Month => Ok(id.map(|start_ms| Month::of(day(start_ms)).to_string())),
-        _ => context.db.maybe_text(id),
+        Key::Project | Key::Department | Key::CostCentre => {
+            Ok(id.map(|at| payers.names[at as usize].clone()))
+        }
+        _ => db.maybe_text(id),
     };
     let mut groups = Vec::new();
-    for (ids, Sum { runs, usage, .. }) in sums {
-        let keys = by.iter().zip(ids).map(name).collect::<rusqlite::Result<_>>()?;
-        groups.push(Group { keys, runs, usage });
+    for (ids, sum) in sums {
+        groups.push(Group {
+            keys: by.iter().zip(ids).map(name).collect::<rusqlite::Result<_>>()?,
+            ..sum.group
+        });
     }
     groups.sort_by(|a, b| a.keys.cmp(&b.keys));
-    Ok(Groups { groups, total: Group { keys: vec![], runs: total.runs, usage: total.usage } })
-}
-
-pub(super) fn chargeback(context: &Context, question: &Chargeback) -> Result<Statement> {
-    let Context { db, site, .. } = context;
-    let filter =
-        Filter { window: site.zone.month_window(question.month), ..question.filter.clone() };
-    // Rates change only at midnight.
-    let (sums, _) = sum_by(context, &filter, Some(Key::Day), |run, row, day| {
-        (run.account, row.gpu_type, row.is_mig, day.start_ms)
-    })?;
-    let mut charges = Vec::new();
-    for ((account, gpu_type, is_mig, day_ms), sum) in sums {
-        let (account, gpu_type) = (db.maybe_text(account)?, db.maybe_text(gpu_type)?);
-        let day = site.zone.local(day_ms).date();
-        charges.push(Charge { account, gpu_type, is_mig, day, usage: sum.usage });
-    }
-    let lines =
-        bill::lines(charges, &site.rates).map_err(|error| Error::Request(error.to_string()))?;
-    Ok(Statement { lines, currency: site.currency.clone() })
+    Ok(Groups { groups, total: total.group })
 }

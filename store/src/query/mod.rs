@@ -1,21 +1,27 @@
 //! Typed questions and their answers. A local file and a collector answer through this one path.
 
+mod billing;
 mod filter;
 mod groups;
 mod jobs;
+mod pricer;
 mod scan;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use gpuacct_analysis::bill::Line;
+use gpuacct_analysis::bill::{By, Line};
 use gpuacct_analysis::job_id::JobId;
-use gpuacct_analysis::period::{Month, Zone};
-use gpuacct_analysis::price::Rate;
+use gpuacct_analysis::mapping::Mapping;
+use gpuacct_analysis::period::{Month, Window, Zone};
+use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_analysis::usage::Usage;
+use gpuacct_config::Billing;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use billing::close;
 pub use filter::{Filter, Person, Viewer};
 pub use groups::Key;
 pub use scan::Cursor;
@@ -31,8 +37,18 @@ const MAX_ROWS: usize = 500_000;
 #[derive(Clone, Debug)]
 pub struct Site {
     pub zone: Zone,
-    pub rates: Vec<Rate>,
-    pub currency: Option<String>,
+    pub billing: Billing,
+}
+
+impl Site {
+    fn mapping(&self) -> Result<Mapping> {
+        self.billing.mapping().map_err(|error| Error::Request(error.to_string()))
+    }
+
+    /// Changes whenever the same usage could cost something else.
+    pub(crate) fn tariff(&self) -> String {
+        format!("{} {:?} {:?}", self.zone.name(), self.billing.rates, self.billing.exempt_states)
+    }
 }
 
 /// Everything that an answer depends on, besides the question.
@@ -85,7 +101,8 @@ questions! {
     JobList -> Page = jobs::list;
     Underused -> Ranking = jobs::underused;
     Report -> Groups = groups::report;
-    Chargeback -> Statement = groups::chargeback;
+    Chargeback -> Statement = billing::chargeback;
+    ClusterNames -> Vec<String> = upkeep::cluster_names;
     Check -> Health = upkeep::check;
     PruneCount -> u64 = upkeep::prune_count;
 }
@@ -93,7 +110,7 @@ questions! {
 impl Request {
     /// These look at the whole database, whoever asks.
     pub fn needs_admin(&self) -> bool {
-        matches!(self, Self::Check(_) | Self::PruneCount(_))
+        matches!(self, Self::Check(_) | Self::PruneCount(_) | Self::ClusterNames(_))
     }
 }
 
@@ -157,28 +174,42 @@ pub struct Group {
     pub keys: Vec<Option<String>>,
     pub runs: u64,
     pub usage: Usage,
+    /// None unless all of the usage has a rate.
+    pub cost: Option<Cost>,
 }
 
 impl Group {
     /// Adds one run.
-    pub fn add(&mut self, usage: Usage) {
+    pub fn add(&mut self, usage: Usage, cost: Option<Cost>) {
+        self.cost = if self.runs == 0 { cost } else { Cost::sum(self.cost, cost) };
         self.runs += 1;
         self.usage += usage;
     }
 }
 
-/// The filter's window is replaced by the month.
+/// Of the filter, only what says whose jobs they are is used.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chargeback {
     pub filter: Filter,
     pub month: Month,
+    pub by: Vec<By>,
+    pub in_detail: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
     pub lines: Vec<Line>,
     pub currency: Option<String>,
+    pub provider: String,
+    /// Of the month, and of those that it corrects.
+    pub windows: BTreeMap<Month, Window>,
+    pub unmapped_accounts: Vec<Option<String>>,
+    /// GPU time that is left out for its jobs' state. Not kept for a closed month.
+    pub exempt_ms: u64,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterNames {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {}

@@ -34,6 +34,8 @@ pub struct ScannedRun {
     pub account: Option<LabelId>,
     pub partition: Option<LabelId>,
     pub qos: Option<LabelId>,
+    pub wckey: Option<LabelId>,
+    pub state: Option<LabelId>,
     /// All of them, not clipped to the window.
     pub rows: Vec<LedgerRow>,
 }
@@ -67,7 +69,8 @@ pub fn scan(
     for tier in [long_runs, recent_runs] {
         // The unary plus keeps SQLite from choosing an index by these terms.
         let sql = format!(
-            "SELECT run.start_ms, run.id, run.end_ms, cluster, user, account, partition, qos, {}
+            "SELECT run.start_ms, run.id, run.end_ms, cluster, user, account, partition, qos,
+                 wckey, state, {}
              FROM run LEFT JOIN ledger ON ledger.run = run.id
              WHERE {tier} AND +run.end_ms >= {from} AND {}
                  AND (+run.start_ms, +run.id) > ({after_start}, {after_run})
@@ -95,7 +98,7 @@ fn stream(
         let mut row = Columns::new(row);
         let at = Cursor { start_ms: row.take()?, run: row.take()? };
         if at == run.at {
-            row.skip(6);
+            row.skip(8);
         } else {
             if in_window && visit(&run)?.is_break() {
                 return Ok(ControlFlow::Break(()));
@@ -109,6 +112,8 @@ fn stream(
                 account: row.take()?,
                 partition: row.take()?,
                 qos: row.take()?,
+                wckey: row.take()?,
+                state: row.take()?,
                 rows: run.rows,
             };
         }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use gpuacct_analysis::ledger::settle_node;
 
-use super::{Check, Context, Health, PruneCount};
+use super::{Check, ClusterNames, Context, Health, PruneCount};
 use crate::columns::Columns;
 use crate::ledger::{self, LedgerRow};
 use crate::names::Db;
@@ -18,6 +18,11 @@ const MAX_PROBLEMS: usize = 100;
 pub(super) fn prune_count(context: &Context, question: &PruneCount) -> Result<u64> {
     let sql = format!("SELECT count(*) FROM ({})", question.what.select());
     Ok(context.db.query_row(&sql, [question.before_ms], |row| row.get(0))?)
+}
+
+pub(super) fn cluster_names(context: &Context, _: &ClusterNames) -> Result<Vec<String>> {
+    let sql = "SELECT text FROM label WHERE id IN (SELECT cluster FROM run UNION SELECT cluster FROM inventory)";
+    Ok(context.db.all(sql, [], |row| row.get(0))?)
 }
 
 pub(super) fn check(Context { db, .. }: &Context, _: &Check) -> Result<Health> {

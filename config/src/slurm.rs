@@ -1,14 +1,26 @@
 //! Looks a setting up in slurm.conf, which saves asking slurmctld from every node.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const MAX_DEPTH: usize = 8;
+const USUAL_CONFS: [&str; 3] =
+    ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"];
 
-/// The value in lower case. The outer `None` means that some file could not be read.
-pub fn setting(conf: &Path, key: &str) -> Option<Option<String>> {
+/// The value in lower case, from `conf`, `$SLURM_CONF` or the usual place. The outer `None`
+/// means that some file could not be read.
+pub fn setting(conf: Option<&Path>, key: &str) -> Option<Option<String>> {
+    let usual = || USUAL_CONFS.map(PathBuf::from).into_iter().find(|path| path.is_file());
+    let conf = conf
+        .map(Path::to_owned)
+        .or(std::env::var_os("SLURM_CONF").map(PathBuf::from))
+        .or_else(usual)?;
     let mut words = Vec::new();
-    read_words(conf, MAX_DEPTH, &mut words)?;
+    read_words(&conf, MAX_DEPTH, &mut words)?;
     Some(last_value(&words, key).map(str::to_ascii_lowercase))
+}
+
+pub fn cluster_name(conf: Option<&Path>) -> Option<String> {
+    setting(conf, "ClusterName")?
 }
 
 fn last_value<'a>(words: &'a [String], key: &str) -> Option<&'a str> {
@@ -43,10 +55,10 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let conf = dir.path().join("slurm.conf");
         std::fs::write(&conf, "clustername = lab\n#PrologFlags=X11\nInclude %c.conf\n").unwrap();
-        assert_eq!(setting(&conf, "PrologFlags"), None, "the included file is missing");
+        assert_eq!(setting(Some(&conf), "PrologFlags"), None, "the included file is missing");
         std::fs::write(dir.path().join("lab.conf"), "PrologFlags=Contain,RunInJob # new\n")
             .unwrap();
-        assert_eq!(setting(&conf, "PrologFlags"), Some(Some("contain,runinjob".into())));
-        assert_eq!(setting(&conf, "Epilog"), Some(None));
+        assert_eq!(setting(Some(&conf), "PrologFlags"), Some(Some("contain,runinjob".into())));
+        assert_eq!(setting(Some(&conf), "Epilog"), Some(None));
     }
 }

@@ -1,0 +1,86 @@
+//! Seeded mutation of the files that users bring. `GPUACCT_FUZZ_ROUNDS` sets how long it goes on.
+
+use crate::ledger::settle_unreported;
+use crate::mapping::{self, Mapping};
+use crate::period::Zone;
+use crate::sacct::{self, Entry};
+
+const PIECES: [&[u8]; 22] = [
+    b"|",
+    b"\n",
+    b"\r",
+    b"\"",
+    b",",
+    b";",
+    b"\0",
+    b"\xff\xfe",
+    b"\xc3",
+    "é".as_bytes(),
+    b"-",
+    b"_",
+    b"[",
+    b"=",
+    b"4294967295",
+    b"99999999999999999999",
+    b"-9999-01-01T00:00:00",
+    b"9999-12-31T23:59:59",
+    b"4294967295-4294967295:4294967295:1",
+    b"gres/gpu:x=4294967295,",
+    b"JobName|",
+    b"{\"set\":true}",
+];
+
+fn mutants(seeds: &[&[u8]]) -> impl Iterator<Item = Vec<u8>> {
+    let rounds =
+        std::env::var("GPUACCT_FUZZ_ROUNDS").map_or(5_000, |rounds| rounds.parse().unwrap());
+    (0..rounds).map(|round| {
+        let mut rng = fastrand::Rng::with_seed(round);
+        let mut bytes = seeds[rng.usize(..seeds.len())].to_vec();
+        for _ in 0..rng.usize(1..6) {
+            let (at, from) = (rng.usize(..=bytes.len()), rng.usize(..=bytes.len()));
+            let span = |at: usize, length: usize| at..bytes.len().min(at + length);
+            // Often a whole value is replaced, which gets further than a broken one.
+            let value = bytes[at..].iter().take_while(|byte| !b"|,\n".contains(byte)).count();
+            let (place, new) = match rng.u8(..5) {
+                0 => (span(at, 1), vec![rng.u8(..)]),
+                1 => (span(at, rng.usize(..30)), vec![]),
+                2 => (span(at, 0), bytes[span(from, rng.usize(..60))].to_vec()),
+                3 => (span(at, 0), PIECES[rng.usize(..PIECES.len())].to_vec()),
+                _ => (span(at, value), PIECES[rng.usize(..PIECES.len())].to_vec()),
+            };
+            bytes.splice(place, new);
+        }
+        bytes
+    })
+}
+
+#[test]
+fn no_dump_panics_and_every_run_read_can_be_stored() {
+    let summary = sacct::tests::js1(br#"{"nodes":{"n1":{"gpu_utilization":{"0":50}}}}"#);
+    let other = format!(
+        "JobID|Submit|Start|Elapsed|Suspended|Timelimit|NodeList|AllocTRES|AdminComment|JobName\n\
+         1_2|1772323100|2026-03-01T00:00:00+01:00|1-00:00:01|00:00:05|10:00|n[1-3]|gres/gpu=3|{summary}|x\n"
+    );
+    for bytes in
+        mutants(&[sacct::tests::TEXT.as_bytes(), sacct::tests::JSON.as_bytes(), other.as_bytes()])
+    {
+        for (_, entry) in sacct::tests::entries_in(Zone::UTC, &bytes).unwrap_or_default() {
+            let Entry::Run(facts, _) = entry else { continue };
+            for usage in settle_unreported(&facts, &[]).into_iter().map(|entry| entry.usage) {
+                let is_ordered =
+                    [usage.busy_ms, usage.util_ms, usage.allocated_ms, i64::MAX as u64].is_sorted();
+                assert!(is_ordered, "{}", bytes.escape_ascii());
+            }
+        }
+    }
+}
+
+#[test]
+fn no_mapping_panics_and_every_error_names_a_line_of_it() {
+    for bytes in mutants(&[mapping::tests::CLEAN.as_bytes()]) {
+        if let Err(error) = Mapping::parse(&bytes) {
+            let lines = 1 + bytes.iter().filter(|byte| b"\r\n".contains(byte)).count();
+            assert!((1..=lines).contains(&error.line), "{error}: {}", bytes.escape_ascii());
+        }
+    }
+}

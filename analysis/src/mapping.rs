@@ -1,0 +1,270 @@
+//! Finance's table of who pays for each account, read as people really save it.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{decode, text};
+
+/// A title and notes may come first.
+const MAX_LINES_BEFORE_HEADER: usize = 50;
+
+/// What a row applies to, and then what it gives.
+const COLUMNS: [&[&str]; 6] = [
+    &["account", "slurmaccount", "accountname"],
+    &["user", "username"],
+    &["wckey"],
+    &["project"],
+    &["department", "dept"],
+    &["costcentre", "costcenter"],
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payer {
+    /// The account, unless the mapping says otherwise.
+    pub project: Option<String>,
+    pub department: Option<String>,
+    pub cost_centre: Option<String>,
+    /// The site has a mapping, and no row of it applies.
+    pub is_unmapped: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct Error {
+    pub line: usize,
+    pub cause: String,
+}
+
+/// Account, user and wckey, in lower case; empty for any.
+type Selector = [String; 3];
+
+/// The default is a site without a mapping.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Mapping(Option<HashMap<Selector, [String; 3]>>);
+
+struct Header {
+    line: usize,
+    delimiter: u8,
+    cells: Vec<String>,
+    /// Where each of [`COLUMNS`] is.
+    places: [Option<usize>; 6],
+}
+
+fn rows(text: &str, delimiter: u8) -> csv::StringRecordsIntoIter<&[u8]> {
+    csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
+        .into_records()
+}
+
+/// Without spaces, and without the quoting that keeps a spreadsheet from dropping leading zeros.
+fn clean(cell: &str) -> String {
+    let cell = cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}' || c == '\u{feff}');
+    let quoted =
+        cell.strip_prefix('=').unwrap_or(cell).strip_prefix('"').and_then(|c| c.strip_suffix('"'));
+    quoted
+        .or(cell.strip_prefix('\'').map(|c| c.strip_suffix('\'').unwrap_or(c)))
+        .unwrap_or(cell)
+        .trim()
+        .to_owned()
+}
+
+impl Header {
+    fn find(text: &str) -> Result<Self, Error> {
+        let lines = (1..).zip(text.lines()).take(MAX_LINES_BEFORE_HEADER);
+        let mut tries =
+            lines.flat_map(|(line, text)| [b',', b';', b'\t', b'|'].map(|d| (line, text, d)));
+        let cause =
+            "there is no header with `account` and one of `project`, `department` or `cost centre`";
+        tries.find_map(Self::read).unwrap_or(Err(Error { line: 1, cause: cause.into() }))
+    }
+
+    fn read((line, text, delimiter): (usize, &str, u8)) -> Option<Result<Self, Error>> {
+        let cells: Vec<String> = rows(text, delimiter).next()?.ok()?.iter().map(clean).collect();
+        let plain: Vec<_> = cells
+            .iter()
+            .map(|c| c.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase())
+            .collect();
+        let matches = COLUMNS.map(|names| {
+            (0..cells.len()).filter(|&at| names.contains(&&*plain[at])).collect::<Vec<_>>()
+        });
+        if matches[0].is_empty() || matches[3..].iter().all(Vec::is_empty) {
+            return None;
+        }
+        Some(match matches.iter().find(|places| places.len() > 1) {
+            Some(places) => Err(Error {
+                line,
+                cause: format!("two columns mean `{}`; remove one", cells[places[0]]),
+            }),
+            None => Ok(Self {
+                line,
+                delimiter,
+                cells,
+                places: matches.map(|places| places.first().copied()),
+            }),
+        })
+    }
+}
+
+impl Mapping {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        let text = decode::text(bytes).replace("\r\n", "\n").replace('\r', "\n");
+        let header = Header::find(&text)?;
+        let body = text.splitn(header.line + 1, '\n').nth(header.line).unwrap_or("");
+        let (mut entries, mut first_lines) = (HashMap::new(), HashMap::new());
+        for row in rows(body, header.delimiter) {
+            let row = row.map_err(|error| Error { line: header.line, cause: error.to_string() })?;
+            // The reader's position is before any blank lines that it skipped.
+            let (before, offset) =
+                row.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
+            let line = header.line
+                + before
+                + body.as_bytes()[offset..].iter().take_while(|&&byte| byte == b'\n').count();
+            let refuse = |cause: String| Err(Error { line, cause });
+
+            let cells: Vec<String> = row.iter().map(clean).collect();
+            let [account, user, wckey, gives @ ..] = header
+                .places
+                .map(|at| at.and_then(|at| cells.get(at).cloned()).unwrap_or_default());
+            if cells.iter().all(String::is_empty)
+                || cells == header.cells
+                || cells[0].starts_with('#') && gives.iter().all(String::is_empty)
+            {
+                continue;
+            }
+            if row.iter().any(|cell| {
+                cell.contains('\n')
+                    && cell.contains(char::from(header.delimiter))
+                    && cell.matches('\n').count() > 1
+            }) || [&account, &user, &wckey]
+                .into_iter()
+                .chain(&gives)
+                .any(|cell| cell.contains('\n'))
+            {
+                return refuse(
+                    "a cell runs over several lines; is a closing quote missing?".into(),
+                );
+            }
+            if cells.iter().skip(header.cells.len()).any(|cell| !cell.is_empty()) {
+                return refuse("it has more cells than the header; put quotes around text that holds the separator".into());
+            }
+            if account.is_empty() {
+                return refuse(
+                    "the account is empty; write it on every row, also under merged cells".into(),
+                );
+            }
+            if gives.iter().all(String::is_empty) {
+                return refuse(format!(
+                    "`{}` gets no project, department or cost centre; fill one in, or remove the row",
+                    text::fit(&account, 40)
+                ));
+            }
+            let selector = [account, user, wckey]
+                .map(|cell| if cell == "*" { String::new() } else { cell.to_lowercase() });
+            if selector[0].is_empty() {
+                return refuse("`*` is not an account; give each account a row".into());
+            }
+            let first_line = *first_lines.entry(selector.clone()).or_insert(line);
+            if entries
+                .insert(selector.clone(), gives.clone())
+                .is_some_and(|earlier| earlier != gives)
+            {
+                return refuse(format!(
+                    "`{}` is mapped differently on line {first_line}; keep one of them",
+                    text::fit(&selector[0], 40)
+                ));
+            }
+        }
+        Ok(Self(Some(entries)))
+    }
+
+    /// A row with a wckey goes before one with a user, and that before the account's own. An
+    /// empty cell is filled from the next row that applies.
+    pub fn payer(&self, account: Option<&str>, user: Option<&str>, wckey: Option<&str>) -> Payer {
+        let mut rows = Vec::new();
+        if let Some(entries) = &self.0 {
+            for (user, wckey) in [(user, wckey), (None, wckey), (user, None), (None, None)] {
+                rows.extend(
+                    entries
+                        .get(&[account, user, wckey].map(|name| name.unwrap_or("").to_lowercase())),
+                );
+            }
+        }
+        let cell =
+            |at: usize| rows.iter().map(|row| &row[at]).find(|cell| !cell.is_empty()).cloned();
+        Payer {
+            project: cell(0).or(account.map(Into::into)),
+            department: cell(1),
+            cost_centre: cell(2),
+            is_unmapped: self.0.is_some() && rows.is_empty(),
+        }
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub const CLEAN: &str = "account,user,wckey,project,department,cost centre\n\
+        physics,,,Tøkamak,Science,0042\nphysics,bob,,Guest,,\nphysics,,eu,\"Grant, EU\",,77\n";
+
+    #[test]
+    fn rows_apply_from_the_most_specific() {
+        let mapping = Mapping::parse(CLEAN.as_bytes()).unwrap();
+        let told = |account, user, wckey| {
+            let payer = mapping.payer(Some(account), Some(user), wckey);
+            [payer.project, payer.department, payer.cost_centre]
+                .map(Option::unwrap_or_default)
+                .join("/")
+        };
+        assert_eq!(told("Physics", "alice", None), "Tøkamak/Science/0042");
+        assert_eq!(told("physics", "bob", None), "Guest/Science/0042");
+        assert_eq!(told("physics", "bob", Some("eu")), "Grant, EU/Science/77");
+        assert_eq!(told("other", "bob", None), "other//");
+        assert!(mapping.payer(Some("other"), None, None).is_unmapped);
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let messy = "sep=;\r\nAccounts, 2026;;\r\n;;;\r\n\r\nCost Center; ACCOUNT ;Notes;User;WCKey;Project;Dept;\r\n\
+            =\"0042\";physics\u{a0};\"two\r\nlines\";*;;Tøkamak;Science;\r\n;;;;;;\r\n;Physics;;bob;;Guest\r\n77;physics;;;eu;Grant, EU;;\r\n";
+        let utf16 = |bom: &str| {
+            format!("{bom}{}", messy.replace(';', "\t"))
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect()
+        };
+        let windows_1252 = messy.chars().map(|c| c as u8).collect();
+        let saved: [Vec<u8>; 5] = [
+            format!("\u{feff}{messy}").into(),
+            windows_1252,
+            utf16("\u{feff}"),
+            utf16(""),
+            CLEAN.replace('\n', "\r").into(),
+        ];
+        for bytes in saved {
+            assert_eq!(Mapping::parse(&bytes), Mapping::parse(CLEAN.as_bytes()));
+        }
+    }
+
+    #[test]
+    fn what_is_ambiguous_gets_its_line_and_cause() {
+        for (added, cause) in [
+            ("\nPHYSICS,,,Other", "mapped differently on line 2"),
+            ("\n,carol,,Merged", "the account is empty"),
+            ("\nbio,,,Cells, Tissues,Science,1", "more cells than the header"),
+            ("\nbio,,,\"Open\nchem,,,X\n", "closing quote"),
+            ("\nTotal: 3 accounts", "gets no project"),
+        ] {
+            let error = Mapping::parse(format!("{CLEAN}{added}").as_bytes()).unwrap_err();
+            assert!(error.line == 6 && error.cause.contains(cause), "{error}");
+        }
+        assert!(
+            Mapping::parse(b"account,project,Project").unwrap_err().cause.contains("two columns")
+        );
+        assert!(Mapping::parse(b"physics,Tokamak").unwrap_err().cause.contains("no header"));
+    }
+}

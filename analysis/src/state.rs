@@ -1,0 +1,25 @@
+//! The states that a run can be in, with sacct's short codes.
+
+const STATES: [(&str, &str); 13] = [
+    ("BF", "BOOT_FAIL"),
+    ("CA", "CANCELLED"),
+    ("CD", "COMPLETED"),
+    ("DL", "DEADLINE"),
+    ("F", "FAILED"),
+    ("NF", "NODE_FAIL"),
+    ("OOM", "OUT_OF_MEMORY"),
+    ("PR", "PREEMPTED"),
+    ("R", "RUNNING"),
+    ("RQ", "REQUEUED"),
+    ("RS", "RESIZING"),
+    ("S", "SUSPENDED"),
+    ("TO", "TIMEOUT"),
+];
+
+/// The full name, from a name or a code in any case.
+pub fn named(text: &str) -> Result<String, String> {
+    let is_it =
+        |(code, name): &&(&str, &str)| [code, name].iter().any(|s| s.eq_ignore_ascii_case(text));
+    let known = || format!("the states are {}", STATES.map(|(_, name)| name).join(", "));
+    STATES.iter().find(is_it).map(|(_, name)| name.to_string()).ok_or_else(known)
+}

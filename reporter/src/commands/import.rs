@@ -1,0 +1,134 @@
+//! `gpuacct import`: a site's history, from a dump of sacct.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use gpuacct_analysis::sacct;
+use gpuacct_analysis::text::count;
+use gpuacct_store::query::ClusterNames;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::loader::{Loader, Tally};
+use crate::source::Source;
+use crate::{UsageError, note};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The output of sacct -P, -p or --json, which may be gzipped; - for standard input
+    file: PathBuf,
+    /// What was given to sacct -o, if the file has no header
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    fields: Vec<String>,
+    /// What separates the fields [default: found from the header, else |]
+    #[arg(long, allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    delimiter: Option<String>,
+    /// The cluster of rows that name none
+    #[arg(short = 'M', long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    cluster: Option<String>,
+    /// The zone in which sacct wrote its times [default: the site's]
+    #[arg(long, value_name = "NAME")]
+    timezone: Option<String>,
+}
+
+pub fn run(options: &Options, source: &Source) -> Result<()> {
+    let zone = options
+        .timezone
+        .as_deref()
+        .map(gpuacct_config::zone_named)
+        .transpose()
+        .map_err(UsageError)?;
+    let zone = zone.unwrap_or(source.zone().clone());
+    let format = sacct::Options {
+        fields: options.fields.clone(),
+        delimiter: options.delimiter.clone(),
+        zone,
+    };
+    let name = options.file.display();
+    let (input, progress) = open(options).with_context(|| format!("cannot read {name}"))?;
+    let loader = Loader {
+        source,
+        default_cluster: &|| {
+            options.cluster.clone().map_or_else(|| progress.suspend(|| only_cluster(source)), Ok)
+        },
+        observed_ms: None,
+        dry_run: false,
+        complain: &|line| progress.suspend(|| note(line)),
+    };
+    let (tally, outcome) = loader.load(input, &format);
+    progress.finish_and_clear();
+
+    if outcome.is_ok() || tally.added + tally.updated + tally.unchanged > 0 {
+        writeln!(io::stdout(), "{}", summary(&tally))?;
+    }
+    outcome.with_context(|| format!("cannot import {name}"))?;
+    if tally.bad > 0 {
+        bail!(
+            "{} left out, as listed; mend them and import again, which repeats nothing",
+            count(tally.bad as usize, "bad row")
+        );
+    }
+    Ok(())
+}
+
+fn open(options: &Options) -> io::Result<(impl BufRead + use<>, ProgressBar)> {
+    let (raw, length): (Box<dyn Read>, _) = if options.file.as_os_str() == "-" {
+        (Box::new(io::stdin()), None)
+    } else {
+        let file = File::open(&options.file)?;
+        let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
+        (Box::new(file), length)
+    };
+    // It draws only on a terminal.
+    let template = if length.is_some() {
+        "{wide_bar} {percent}%, {eta} left"
+    } else {
+        "{spinner} {bytes} read"
+    };
+    let progress = length
+        .map_or_else(ProgressBar::no_length, ProgressBar::new)
+        .with_style(ProgressStyle::with_template(template).map_err(io::Error::other)?);
+    let mut raw = BufReader::new(progress.wrap_read(raw));
+    let is_packed = raw.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+    let unpacked: Box<dyn Read> =
+        if is_packed { Box::new(flate2::bufread::MultiGzDecoder::new(raw)) } else { Box::new(raw) };
+    let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(unpacked);
+    Ok((BufReader::with_capacity(1 << 16, decoded), progress))
+}
+
+/// Under a wrong name, runs that nodes also report would count twice.
+fn only_cluster(source: &Source) -> Result<String> {
+    let known = if source.has_database() { source.ask(ClusterNames {})? } else { vec![] };
+    let name = match &known[..] {
+        [] => gpuacct_config::slurm::cluster_name(None).unwrap_or("cluster".into()),
+        [only] => only.clone(),
+        _ => bail!("the file names no cluster, and the database has several; give -M"),
+    };
+    note(format_args!(
+        "the file names no cluster, so its jobs go under `{name}`; -M would name another"
+    ));
+    Ok(name)
+}
+
+fn summary(tally: &Tally) -> String {
+    let others = [
+        (tally.without_gpus, "without whole GPUs"),
+        (tally.never_started, "never started"),
+        (tally.steps, "steps"),
+        (tally.continuations, "lines taken as the rest of a name"),
+    ];
+    let others: Vec<_> = others
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect();
+    if others.is_empty() {
+        tally.runs()
+    } else {
+        format!("{}; besides, {}", tally.runs(), others.join(", "))
+    }
+}

@@ -1,0 +1,132 @@
+//! Takes sacct's rows in. They add Slurm's word to runs, and never touch a measurement.
+
+use gpuacct_analysis::gather::slurm_span;
+use gpuacct_analysis::run::RunSummary;
+use gpuacct_record::JobFacts;
+use rusqlite::Result;
+
+use crate::change::{Difference, Outcome};
+use crate::names::{Db, LabelId};
+use crate::runs::{self, RunRow};
+use crate::settle::{News, place_array_task, settle};
+
+const QUARTER_HOUR_S: i64 = 900;
+/// The widest that two time zones can be apart.
+const MAX_ZONE_GAP_S: i64 = 26 * 3600;
+
+pub fn import(db: &Db, rows: &[JobFacts], wants_differences: bool) -> Result<Outcome> {
+    let mut outcome = Outcome::default();
+    for (position, facts) in rows.iter().enumerate() {
+        if let Err(why) = gpuacct_record::Record::Job(facts.clone()).check() {
+            outcome.refused.push((position, why.to_string()));
+            continue;
+        }
+        let cluster = db.label(&facts.cluster)?;
+        let facts = place_array_task(db, cluster, facts.clone())?;
+        let known = runs::of_job(db, cluster, facts.job_id)?;
+        let same_run = |run: &&RunRow| match run.facts() {
+            Some(stored) => stored.start_s == facts.start_s,
+            None => run.span.overlap_ms(slurm_span(&facts)) > -2000,
+        };
+        let same_run = known.iter().find(same_run);
+        let stored = same_run.and_then(RunRow::facts);
+        if same_run.is_none() && facts.gpus.is_empty() {
+            outcome.without_gpus += 1;
+        } else if let Some(hours) =
+            known.iter().find_map(|run| zone_gap_hours(&run.facts()?, &facts))
+        {
+            outcome.refused.push((
+                position,
+                format!("this run is stored {hours} h apart from here; is the time zone right?"),
+            ));
+        } else if stored.is_some_and(|stored| adds_nothing(stored, &facts)) {
+            outcome.unchanged += 1;
+        } else {
+            let before =
+                same_run.filter(|_| wants_differences).map(|run| describe(db, run)).transpose()?;
+            let (job_id, start_s) = (facts.job_id, facts.start_s);
+            settle(db, cluster, job_id, News { facts: vec![facts], ..News::default() })?;
+            *if same_run.is_some() { &mut outcome.count } else { &mut outcome.added } += 1;
+            if wants_differences {
+                outcome.differences.extend(differences(db, cluster, job_id, start_s, before)?);
+            }
+        }
+    }
+    Ok(outcome)
+}
+
+fn adds_nothing(stored: JobFacts, facts: &JobFacts) -> bool {
+    let merged = stored.clone().merge(facts.clone());
+    let observed_ms = if stored.end_s.is_some() { stored.observed_ms } else { merged.observed_ms };
+    stored == JobFacts { observed_ms, ..merged }
+}
+
+/// A dump that is read in the wrong zone would otherwise double every run that is already known.
+fn zone_gap_hours(stored: &JobFacts, facts: &JobFacts) -> Option<f64> {
+    let gap_s = (facts.start_s - stored.start_s).abs();
+    let since_start =
+        |job: &JobFacts| Some((job.end_s? - job.start_s, job.submit_s.map(|s| job.start_s - s)));
+    let ((length_s, wait_s), (other_length_s, other_wait_s)) =
+        (since_start(stored)?, since_start(facts)?);
+    // Attempts of a requeued job can be just as alike, but never have the same final state.
+    let is_twin = length_s == other_length_s
+        && wait_s.zip(other_wait_s).is_none_or(|(a, b)| a == b)
+        && stored.user == facts.user
+        && stored.state == facts.state
+        && !matches!(
+            facts.state.as_deref(),
+            Some("REQUEUED" | "PREEMPTED" | "NODE_FAIL" | "RESIZING")
+        );
+    (is_twin && (1..=MAX_ZONE_GAP_S).contains(&gap_s) && gap_s % QUARTER_HOUR_S == 0)
+        .then_some(gap_s as f64 / 3600.0)
+}
+
+/// The run, and its GPU-milliseconds.
+fn describe(db: &Db, run: &RunRow) -> Result<(RunSummary, Option<u64>)> {
+    let gpu_ms =
+        db.first("SELECT sum(allocated_ms) FROM ledger WHERE run = ?", [run.id], |row| row.get(0))?;
+    Ok((run.clone().into_summary(None, None), gpu_ms.flatten()))
+}
+
+fn differences(
+    db: &Db,
+    cluster: LabelId,
+    job_id: u32,
+    start_s: i64,
+    before: Option<(RunSummary, Option<u64>)>,
+) -> Result<Vec<Difference>> {
+    let runs = runs::of_job(db, cluster, job_id)?;
+    let Some(run) =
+        runs.iter().find(|run| run.facts().is_some_and(|facts| facts.start_s == start_s))
+    else {
+        return Ok(vec![]);
+    };
+    let after = describe(db, run)?;
+    let values = |(run, gpu_ms): &(RunSummary, Option<u64>)| {
+        let seconds = |ms: i64| (ms as f64 / 1e3).to_string();
+        [
+            ("state", run.state().map(str::to_owned)),
+            ("start", Some(seconds(run.span.start_ms))),
+            ("end", run.end_ms().map(seconds)),
+            ("gpu_seconds", gpu_ms.map(|ms| seconds(ms as i64))),
+            ("user", run.job.user.clone()),
+            ("account", run.job.account.clone()),
+            ("partition", run.job.partition.clone()),
+            ("qos", run.job.qos.clone()),
+        ]
+    };
+    let difference = |field: &str, stored, sacct| Difference {
+        cluster: after.0.job.cluster.clone(),
+        job_id: after.0.id().to_string(),
+        field: field.into(),
+        stored,
+        sacct,
+    };
+    Ok(match before {
+        None => vec![difference("run", None, Some("no node reported it".into()))],
+        Some(before) => (values(&before).into_iter().zip(values(&after)))
+            .filter(|(stored, sacct)| stored != sacct)
+            .map(|((field, stored), (_, sacct))| difference(field, stored, sacct))
+            .collect(),
+    })
+}

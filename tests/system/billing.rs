@@ -1,0 +1,163 @@
+//! `gpuacct chargeback`, on a made-up history.
+
+use serde_json::json;
+
+use crate::support::records::{Job, Site};
+use crate::support::*;
+
+const TARIFF: &str = "timezone = 'UTC'\n[billing]\ncurrency = 'EUR'\nmapping = 'map.csv'\n\
+    [[billing.rate]]\nper_gpu_hour = '1.00'\nper_kwh = '0.10'\n";
+
+fn priced(jobs: &[Job]) -> Site {
+    let site = Site::new(jobs);
+    site.configure(TARIFF);
+    map(&site, "account;project;department;cost centre\nphysics;Tokamak;Science;0042\n");
+    site
+}
+
+fn map(site: &Site, csv: &str) {
+    std::fs::write(site.path("map.csv"), csv).unwrap();
+}
+
+/// The rows for a month, without the header.
+#[track_caller]
+fn bill(site: &Site, month: u32, flags: &str) -> String {
+    site.sh(&format!("gpuacct chargeback -a -n --month 2026-{month:02} {flags}")).ok()
+}
+
+#[test]
+fn a_job_is_split_at_month_and_rate_boundaries_in_the_sites_zone() {
+    // From 28 March 00:00 UTC for five days: over the short day, a new rate and the month's end.
+    let site =
+        priced(
+            &[Job::new(1, "alice", "physics", 27 * 24, 120).with(|job| job.busy_percent = None)],
+        );
+    site.configure(
+        &(TARIFF.replace("UTC", "Europe/Oslo")
+            + "[[billing.rate]]\nfrom = 2026-03-30\nper_gpu_hour = 10"),
+    );
+    // 23 + 23 hours at 1, and then 48 at 10.
+    assert_eq!(
+        bill(&site, 3, "-o gpu_hours,amount,energy_kwh,unmeasured_gpu_hours"),
+        "94,526.00,,94\n"
+    );
+    assert_eq!(bill(&site, 4, "-o gpu_hours,amount"), "26,260.00\n");
+    assert_eq!(site.sh("gpuacct job 1 --json").json()["rows"][0]["cost"], "786.00");
+}
+
+#[test]
+fn attempts_are_all_billed_but_suspended_time_and_exempt_states_are_not() {
+    let job = |id, start_h, state: &str| {
+        Job::new(id, "alice", "physics", start_h, 2)
+            .with(|job| (job.busy_percent, job.facts.state) = (None, Some(state.into())))
+    };
+    let site = priced(&[
+        job(1, 0, "REQUEUED"),
+        job(1, 3, "COMPLETED")
+            .with(|job| (job.facts.restart_count, job.facts.suspended_s) = (Some(1), Some(1800))),
+        job(2, 6, "NODE_FAIL"),
+        job(3, 9, "COMPLETED").with(|job| job.facts.qos = Some("urgent".into())),
+    ]);
+    site.configure(
+        &(TARIFF.replace("mapping", "exempt_states = ['nf']\nmapping")
+            + "[[billing.rate]]\nqos = 'urgent'\nper_gpu_hour = 5"),
+    );
+    assert_eq!(
+        bill(&site, 3, "--detail -o job_id,gpu_hours,amount"),
+        "1,2,2.00\n1,1.5,1.50\n3,2,10.00\n"
+    );
+    site.sh("gpuacct chargeback -a --month 2026-03")
+        .fails(0, "2.00 GPU-hours of jobs in exempt states");
+    assert_eq!(site.sh("gpuacct report -a -S 2026-03-01 --json").json()["total"]["cost"], "13.50");
+}
+
+#[test]
+fn every_grouping_and_the_detail_add_up_to_one_total() {
+    let job = |id: u32| {
+        Job::new(
+            id,
+            ["alice", "bob"][id as usize % 2],
+            ["physics", "physics", "bio"][id as usize % 3],
+            id.into(),
+            1,
+        )
+    };
+    let site = priced(&Vec::from_iter((1..=30).map(job)));
+    site.configure(&TARIFF.replace("1.00", "0.3333"));
+    for flags in ["", "--by user", "--by project", "--by department,cost-centre", "--detail"] {
+        let statement =
+            site.sh(&format!("gpuacct chargeback -a --month 2026-03 --json {flags}")).json();
+        let cents = |row: &serde_json::Value| {
+            row["amount"].as_str().unwrap().replace('.', "").parse::<i64>().unwrap()
+        };
+        let sum: i64 = statement["rows"].as_array().unwrap().iter().map(cents).sum();
+        assert_eq!((sum, &statement["total"]["amount"]), (687 + 343, &json!("10.30")), "{flags}");
+        assert_eq!(statement["unmapped_accounts"], json!(["bio"]));
+    }
+    assert_eq!(
+        bill(&site, 3, "--by cost-centre --decimal-mark ,"),
+        "2026-03;;a100;10;1;3,43;EUR;0;\n2026-03;0042;a100;20;2;6,87;EUR;0;\n"
+    );
+    site.sh("gpuacct chargeback -a --month 2026-03").fails(0, "not in the mapping: bio");
+    assert_eq!(site.sh("gpuacct report -a -S 2026-03-01 --by project,department -P -n -o project,department,jobs").ok(), "Tokamak|Science|20\nbio||10\n");
+    map(&site, "account,project\nphysics,A\nPhysics,B\n");
+    site.sh("gpuacct chargeback -a --month 2026-03")
+        .fails(1, "map.csv, line 3: `physics` is mapped differently on line 2");
+}
+
+#[test]
+fn a_closed_month_never_changes_and_later_changes_are_corrections() {
+    let site = priced(&[Job::new(1, "alice", "physics", 0, 10)]);
+    let march = || {
+        ["", "--detail --json", "--by department --table", "--format focus"]
+            .map(|flags| bill(&site, 3, flags))
+    };
+    let open = march();
+    site.sh("gpuacct chargeback --month 2026-03 --close -A bio").fails(2, "whole month");
+    site.sh("gpuacct chargeback --month 2199-01 --close").fails(1, "is not over");
+    assert_eq!(bill(&site, 3, "--close"), open[0]);
+    assert_eq!(bill(&site, 4, ""), "");
+
+    // A late record, a cheaper rate and a new mapping.
+    site.add(&[Job::new(2, "bob", "physics", 5, 2), Job::new(3, "bob", "physics", 800, 1)]);
+    site.configure(&TARIFF.replace("1.00", "0.50"));
+    map(&site, "account,department\nphysics,Arts\n");
+    assert_eq!(march(), open);
+    let columns = "--by department -o corrects,department,gpu_hours,amount";
+    let april = ",Arts,1,0.51\n2026-03,Arts,2,1.02\n2026-03,Science,0,-5.00\n";
+    assert_eq!([bill(&site, 4, columns), bill(&site, 5, columns)], [april, ""]);
+    assert_says(
+        &bill(&site, 4, "--format focus"),
+        "2026-05-01T00:00:00Z,2026-04-01T00:00:00Z,Usage,Correction,\"GPU time and energy, a100\",2026-04-01T00:00:00Z,2026-03-01T00:00:00Z,-3.98",
+    );
+
+    // A correction is billed once. The next change to March goes on to May.
+    bill(&site, 4, "--close");
+    assert_eq!([bill(&site, 4, columns), bill(&site, 5, columns)], [april, ""]);
+    site.add(&[Job::new(4, "bob", "bio", 7, 4)]);
+    assert_eq!(bill(&site, 5, columns), "2026-03,,4,2.04\n");
+    bill(&site, 5, "--close");
+
+    // Neither pruning nor a new zone and currency touches a closed month, or refunds it.
+    site.sh("gpuacct db prune --jobs 1d").ok();
+    site.configure(&TARIFF.replace("UTC", "Asia/Tokyo").replace("EUR", "JPY"));
+    assert_eq!((march(), bill(&site, 6, "")), (open, String::new()));
+    assert_eq!(bill(&site, 3, "-A bio"), "");
+}
+
+#[test]
+fn focus_has_the_mandatory_columns_and_co2e_needs_both_figures() {
+    let site = priced(&[Job::new(1, "alice", "physics", 0, 10)]);
+    let focus = site.sh("gpuacct chargeback -a --month 2026-03 --format focus").ok();
+    let header = focus.lines().next().unwrap().split(',');
+    assert_eq!(header.filter(|name| !name.starts_with("x_")).count(), 21);
+    assert_says(
+        &focus,
+        "\n10.10,physics,physics,EUR,2026-04-01T00:00:00Z,2026-03-01T00:00:00Z,Usage,,",
+    );
+
+    assert!(site.sh("gpuacct job 1 --json").json()["rows"][0]["co2e_kg"].is_null());
+    site.configure(&TARIFF.replace("mapping", "pue = 1.2\ngrid_gco2e_per_kwh = 250\nmapping"));
+    assert_eq!(site.sh("gpuacct report -a -S 2026-03-01 --json").json()["total"]["co2e_kg"], 0.3);
+    assert_says(&site.sh("gpuacct job 1").ok(), "CO2e          0.30 kg\n  Cost          10.10 EUR");
+}
