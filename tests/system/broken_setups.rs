@@ -32,7 +32,7 @@ fn a_broken_config() {
 
     cluster.write("etc/gpuacct.toml", &format!("{good}[billing]\ncurency = EUR\n"));
     assert_each_hook_says(&complaints(&cluster), "measuring all the same");
-    cluster.gpuacct("job 2").fails(1, "line 7");
+    cluster.gpuacct("job 2").fails(1, "line 8");
     cluster.write("etc/gpuacct.toml", &good);
     cluster.assert_true(&cluster.ended("2"), 0, "n1", 0);
 }

@@ -155,7 +155,9 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
         cluster.sh("root", &format!("sacct -a -X -D -n -P -S now-1hour -o {format}"))
     };
     wait_until("slurmdbd", || {
-        cluster.sh("root", "squeue -h").is_empty() && !sacct("End").contains("Unknown")
+        let ends = sacct("End,AllocTRES");
+        ends.lines().filter(|line| line.contains("gres/gpu")).count() >= 10
+            && !ends.contains("Unknown")
     });
     let mut slurms: Vec<(String, u64)> = Vec::new();
     for line in
@@ -202,10 +204,11 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
         ours
     );
 
-    // slurmdbd adds usage up by whole hours, so it is told to do the current one too.
+    // slurmdbd and sreport know only hours that are over, so both are told that this one is.
     let hours = "$(date -d '-1 hour' +%FT%H:00:00) $(date -d '+2 hours' +%FT%H:00:00)";
     let sreport = cluster.sh("root", &format!(
         "set -- {hours}; sacctmgr -i rollup $1 $2 >/dev/null
+         FAKETIME=+3h LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketime.so.1) \
          sreport -n -P -t seconds -T gres/gpu cluster AccountUtilizationByUser start=$1 end=$2 format=Used | head -1"
     ));
     assert_eq!(sreport.trim(), slurms.iter().map(|(_, seconds)| seconds).sum::<u64>().to_string());

@@ -1,6 +1,8 @@
 //! Splits a row of text into its columns. sacct escapes nothing, so a delimiter inside a job name
 //! can be told only by which reading leaves sense in the other columns.
 
+use std::cmp::Ordering;
+
 use super::row::{Field, Row};
 use crate::text;
 
@@ -141,7 +143,10 @@ impl Layout {
                     .into(),
             ),
             Search { found: Some(row), .. } => Split::Whole(Box::new(row)),
-            Search { unfinished: Some(column), .. } => Split::Unfinished(column),
+            // With a cell for each column, it is a bad row and not half of one.
+            Search { unfinished: Some(column), .. } if starts.len() != self.columns.len() + 1 => {
+                Split::Unfinished(column)
+            }
             _ => Split::Bad(self.fault(text)),
         }
     }
@@ -202,7 +207,8 @@ impl<'a> Search<'a, '_> {
                 (column, cell) = (column + 1, cell + 1);
                 continue;
             }
-            for last in cell..count {
+            // It can take only the cells that the later columns leave over.
+            for last in cell..=(count + column).saturating_sub(columns.len()).max(cell) {
                 field.into_iter().for_each(|field| row.0[field as usize] = self.cells(cell, last));
                 // A row with a cell for each column is read as it stands, if it can be.
                 if self.found.is_some() && count == columns.len() {
@@ -221,7 +227,15 @@ impl<'a> Search<'a, '_> {
                 row.0[Field::AdminComment as usize] = "";
                 row
             };
-            self.is_ambiguous |= unnamed(*self.found.get_or_insert(row)) != unnamed(row);
+            match self.found.map(|found| (row.oddities().cmp(&found.oddities()), found)) {
+                None | Some((Ordering::Less, _)) => {
+                    (self.found, self.is_ambiguous) = (Some(row), false)
+                }
+                Some((Ordering::Equal, found)) => {
+                    self.is_ambiguous |= unnamed(found) != unnamed(row)
+                }
+                Some((Ordering::Greater, _)) => {}
+            }
         }
     }
 }

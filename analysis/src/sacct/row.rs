@@ -145,6 +145,19 @@ impl Row<'_> {
         time(self.get(field)).map_or(vec![], |time| time.candidates(zone))
     }
 
+    /// How many values are unlike what sacct prints for a job. The true reading of a row has the
+    /// fewest, so forged text can at most make it ambiguous.
+    pub fn oddities(&self) -> usize {
+        let is_odd_limit = |text: &str| {
+            !text.is_empty()
+                && text.parse::<u32>().is_err()
+                && !text.starts_with(char::is_uppercase)
+        };
+        usize::from(tres::duration_s(self.get(Field::Suspended)).is_none())
+            + usize::from(self.get(Field::Uid).parse::<u32>().is_err())
+            + usize::from(is_odd_limit(self.get(Field::TimelimitRaw)))
+    }
+
     pub fn entry(&self, zone: &Zone) -> Entry {
         let ids = [Field::JobId, Field::JobIdRaw].map(|field| self.get(field));
         if ids.iter().any(|id| id.contains('.')) {

@@ -36,6 +36,14 @@ fn facts(entry: &Entry) -> &JobFacts {
     facts
 }
 
+#[test]
+fn pipes_in_a_submit_line_do_not_spill_into_later_free_columns() {
+    let header =
+        "JobID|Start|ElapsedRaw|AllocTRES|SubmitLine|Suspended|SystemComment|UID|User|WorkDir";
+    let rows = entries(&format!("{header}\n{ROW}|sbatch --wrap a || b|00:00:00||7|al|/home\n"));
+    assert_eq!((facts(&rows[0]).uid, facts(&rows[0]).user.as_deref()), (Some(7), Some("al")));
+}
+
 const SHORT: &str = "JobID|Start|ElapsedRaw|AllocTRES";
 const ROW: &str = "1|1772323200|5|gres/gpu=1";
 
@@ -56,7 +64,7 @@ fn every_kind_of_row_is_told_apart() {
 fn trailing_delimiters_crlf_and_json_read_alike() {
     let trailing =
         TEXT.replace("|\n", "||\n").replace("Comment\n", "Comment|\n").replace("x|y\n", "x|y|\n");
-    for text in [trailing, TEXT.replace('\n', "\r\n"), format!("Dump of March\n\n{TEXT}")] {
+    for text in [trailing, TEXT.replace('\n', "\r\n"), format!("Dump of March\n\n{TEXT}|||\n")] {
         assert_eq!(entries(&text), entries(TEXT));
     }
     let from_json = entries(&format!("{JSON}\n{JSON}"));
@@ -121,6 +129,8 @@ fn a_file_without_the_needed_columns_says_how_to_make_one() {
     for (text, cause) in [
         ("JobID|Start|End\n", "no column for AllocTRES"),
         (ROW, "give --fields"),
+        (&TEXT.replace('|', ","), "inside values"),
+        (&TEXT.replace('\n', "\r"), "bare CR"),
         ("{}", "missing field `jobs`"),
     ] {
         assert!(

@@ -95,9 +95,16 @@ fn find_layout(
 pub fn read(input: impl BufRead, options: &Options, sink: Sink) -> io::Result<()> {
     let mut lines = Lines { input, number: 0, put_back: None };
     let Some((layout, header)) = find_layout(&mut lines, options)? else { return Ok(()) };
+    if [",", ":", "="].contains(&&*layout.delimiter) || header.contains('\r') {
+        return Err(invalid(format!(
+            "its delimiter also stands inside values, or its lines end in a bare CR; {ADVICE}"
+        )));
+    }
     while let Some(mut text) = lines.next()? {
         let first_line = lines.number;
-        if text.trim().is_empty() || text.eq_ignore_ascii_case(&header) {
+        if text.split(&layout.delimiter).all(|cell| cell.trim().is_empty())
+            || text.eq_ignore_ascii_case(&header)
+        {
             continue;
         }
         let mut line_count = 1;

@@ -75,11 +75,19 @@ pub struct Hardware {
     session: Slot<Session>,
     table: Slot<gres::Table>,
     slurmds: Vec<Process>,
+    /// How many there were before one went. A host can run several.
+    slurmds_before: usize,
 }
 
 impl Hardware {
     pub fn new(messages: Sender<Message>) -> Self {
-        Self { messages, session: Slot::Empty, table: Slot::Empty, slurmds: Vec::new() }
+        Self {
+            messages,
+            session: Slot::Empty,
+            table: Slot::Empty,
+            slurmds: Vec::new(),
+            slurmds_before: 0,
+        }
     }
 
     pub fn want_session(&mut self, library: &Path, now_ms: i64) {
@@ -119,10 +127,12 @@ impl Hardware {
     /// slurmd numbers its GPUs when it starts, so the table holds for as long as it lives,
     /// whatever happens to gres.conf meanwhile. True when it has gone, and when it is back.
     pub fn notice_slurmd_restart(&mut self) -> bool {
-        let was_away = self.slurmds.is_empty() && matches!(self.table, Slot::Ready(_));
-        let restarted = self.slurmds.iter().any(|slurmd| !slurmd.is_alive())
-            || was_away && !Process::slurmds().is_empty();
+        let count = self.slurmds.len();
+        let is_away = count < self.slurmds_before.max(1) && matches!(self.table, Slot::Ready(_));
+        let has_gone = self.slurmds.iter().any(|slurmd| !slurmd.is_alive());
+        let restarted = has_gone || is_away && Process::slurmds().len() > count;
         if restarted {
+            self.slurmds_before = if has_gone { count } else { 0 };
             self.slurmds.clear();
             self.table = Slot::Empty;
             self.session().map(Session::identify);
