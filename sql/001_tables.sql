@@ -33,6 +33,18 @@ CREATE TABLE inventory (
     PRIMARY KEY (cluster, node, uuid)
 ) WITHOUT ROWID;
 
+CREATE INDEX inventory_by_type ON inventory (cluster, gpu_type, last_seen_ms) WHERE number IS NOT NULL;
+
+-- The last that a collector heard from each node.
+CREATE TABLE pulse (
+    cluster INTEGER NOT NULL REFERENCES label,
+    node INTEGER NOT NULL REFERENCES label,
+    at_ms INTEGER NOT NULL,
+    spooled INTEGER NOT NULL,
+    rejected INTEGER NOT NULL,
+    PRIMARY KEY (cluster, node)
+) WITHOUT ROWID;
+
 -- One run of a job on one node, as of the latest record from there.
 CREATE TABLE stay (
     id INTEGER PRIMARY KEY,
@@ -89,6 +101,8 @@ CREATE TABLE gpu_segment (
     util_ms INTEGER,
     busy_ms INTEGER,
     idle_with_memory_ms INTEGER,
+    stalled_ms INTEGER,
+    busy_drops INTEGER,
     energy_ms INTEGER,
     energy_mj INTEGER,
     energy_estimated_mj INTEGER,
@@ -145,6 +159,27 @@ CREATE TABLE timeline (
     UNIQUE (stay, number)
 );
 
+-- The latest readings of the GPUs of running jobs.
+CREATE TABLE gauge (
+    stay INTEGER NOT NULL REFERENCES stay ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    busy_percent INTEGER,
+    memory_bytes INTEGER,
+    power_mw INTEGER,
+    temperature_c INTEGER,
+    PRIMARY KEY (stay, number)
+) WITHOUT ROWID;
+
+-- Work done, by the job's own word.
+CREATE TABLE progress (
+    stay INTEGER NOT NULL REFERENCES stay ON DELETE CASCADE,
+    unit TEXT NOT NULL,
+    rank INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    at_ms INTEGER NOT NULL,
+    PRIMARY KEY (stay, unit, rank)
+) WITHOUT ROWID;
+
 -- One run of a job: Slurm's word on it, and the stays that were gathered under it.
 CREATE TABLE run (
     id INTEGER PRIMARY KEY,
@@ -179,7 +214,12 @@ CREATE TABLE run (
     cpus INTEGER,
     host_memory_bytes INTEGER,
     name TEXT,
-    summary TEXT -- JSON: what another tool measured
+    summary TEXT, -- JSON: what another tool measured
+    is_open INTEGER NOT NULL, -- it runs, or some node has more to say of it
+    -- The verdict on a run that is not open, by the rules in `setting`.
+    findings INTEGER NOT NULL, -- the bits of gpuacct_analysis::findings::Ids
+    wasted BLOB, -- a varint of GPU-milliseconds for each cause of waste among them
+    rank_ms INTEGER -- the greater of its idle and its wasted time, if it wasted any
 );
 CREATE INDEX run_by_job ON run (job_id);
 CREATE INDEX run_by_leader ON run (coalesce(array_job_id, het_job_id), start_ms)
@@ -187,6 +227,9 @@ CREATE INDEX run_by_leader ON run (coalesce(array_job_id, het_job_id), start_ms)
 -- A window holds the runs that start in it or the day before, and the few longer ones.
 CREATE INDEX run_by_start ON run (start_ms);
 CREATE INDEX long_run_by_end ON run (end_ms, start_ms) WHERE end_ms - start_ms > 86400000;
+
+CREATE INDEX open_run ON run (start_ms) WHERE is_open;
+CREATE INDEX wasteful_run ON run (rank_ms, start_ms, end_ms) WHERE rank_ms >= 3600000;
 
 -- What reports add up. Derived from segments and runs; times are GPU-milliseconds.
 CREATE TABLE ledger (
@@ -209,4 +252,24 @@ CREATE TABLE ledger (
     energy_estimated_mj INTEGER NOT NULL,
     peak_memory_bytes INTEGER,
     PRIMARY KEY (run, reporter, position)
+) WITHOUT ROWID;
+
+-- Sums over whole days and months. Any row can be deleted: a report then reads the ledger.
+CREATE TABLE rollup (
+    sheet INTEGER NOT NULL,
+    end_ms INTEGER NOT NULL,
+    start_ms INTEGER NOT NULL,
+    cells BLOB NOT NULL,
+    UNIQUE (sheet, end_ms, start_ms)
+);
+
+CREATE TABLE setting (
+    name TEXT PRIMARY KEY,
+    value NOT NULL
+) WITHOUT ROWID;
+
+-- The messages that `gpuacct notify` has sent.
+CREATE TABLE notice (
+    key TEXT PRIMARY KEY,
+    sent_ms INTEGER NOT NULL
 ) WITHOUT ROWID;

@@ -207,16 +207,16 @@ mod tests {
             let (mut rounder, mut by_user) = (Rounder::default(), Lines::new(&[By::User], false));
             for &(ms, user) in &jobs {
                 let usage = Usage::unmeasured(ms);
-                let billed = Billed::new(usage, Some(rate.cost(&usage)));
+                let billed = Billed::new(usage, Some(rate.cost(ms, 0)));
                 let mut item = Item { user: Some(user.to_string()), billed, ..Item::default() };
                 item.billed.amount = rounder.amount_of(&item);
-                let error = item.billed.amount.unwrap() - rate.cost(&usage).rounded();
+                let error = item.billed.amount.unwrap() - rate.cost(ms, 0).rounded();
                 prop_assert!(error.abs() <= Decimal::new(1, 2));
                 by_user.add(item);
             }
             let total: Option<Decimal> = by_user.finish().0.iter().map(|line| line.billed.amount).sum();
-            let whole = Usage::unmeasured(jobs.iter().map(|job| job.0).sum());
-            prop_assert_eq!(total, Some(rate.cost(&whole).rounded()));
+            let whole_ms = jobs.iter().map(|job| job.0).sum();
+            prop_assert_eq!(total, Some(rate.cost(whole_ms, 0).rounded()));
         }
     }
 }

@@ -4,15 +4,19 @@
 
 pub mod bill;
 pub mod decode;
+pub mod findings;
+pub mod fleet;
 #[cfg(test)]
 mod fuzz;
 pub mod gather;
 pub mod hostlist;
 pub mod job_id;
 pub mod ledger;
+pub mod length;
 pub mod mapping;
 pub mod period;
 pub mod price;
+pub mod progress;
 pub mod run;
 pub mod sacct;
 pub mod state;

@@ -33,6 +33,12 @@ impl Window {
         (window.start_ms..window.end_ms).contains(&self.start_ms) || self.overlap_ms(window) > 0
     }
 
+    /// The part that lies in `bounds`, which has no length if there is none.
+    pub fn clamp(self, bounds: Self) -> Self {
+        let within = |time_ms: i64| time_ms.min(bounds.end_ms).max(bounds.start_ms);
+        Self { start_ms: within(self.start_ms), end_ms: within(self.end_ms) }
+    }
+
     pub fn hull(self, other: Self) -> Self {
         Self { start_ms: self.start_ms.min(other.start_ms), end_ms: self.end_ms.max(other.end_ms) }
     }
@@ -92,6 +98,11 @@ impl Zone {
         let end_ms = self.next_midnight_ms(time_ms);
         let day = self.local(end_ms).date().saturating_sub(time::Duration::DAY);
         Window { start_ms: self.day_start_ms(day).min(time_ms), end_ms }
+    }
+
+    /// The month that holds `time_ms`.
+    pub fn month_around(&self, time_ms: i64) -> Window {
+        self.month_window(Month::of(self.local(self.day_window(time_ms).start_ms).date()))
     }
 
     pub fn month_window(&self, month: Month) -> Window {

@@ -4,8 +4,6 @@ use rust_decimal::{Decimal, RoundingStrategy};
 use serde::{Deserialize, Serialize};
 use time::Date;
 
-use crate::usage::Usage;
-
 const MS_PER_HOUR: u64 = 3_600_000;
 const MJ_PER_KWH: u64 = 3_600_000_000;
 
@@ -42,6 +40,15 @@ impl Cost {
         Self(self.0.saturating_sub(other.0))
     }
 
+    pub fn portion(self, part: u64, whole: u64) -> Self {
+        let share = Decimal::from(part).checked_div(whole.into()).unwrap_or_default();
+        Self(self.0.saturating_mul(share))
+    }
+
+    pub fn as_f64(self) -> f64 {
+        f64::try_from(self.0).unwrap_or(f64::NAN) / MJ_PER_KWH as f64
+    }
+
     /// Unknown if either is.
     pub fn sum(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         Some(a?.plus(b?))
@@ -49,9 +56,9 @@ impl Cost {
 }
 
 impl Rate {
-    pub fn cost(&self, usage: &Usage) -> Cost {
-        let time = Decimal::from(usage.allocated_ms) * Decimal::from(MJ_PER_KWH / MS_PER_HOUR);
-        let energy = Decimal::from(usage.energy_mj.unwrap_or(0));
+    pub fn cost(&self, gpu_ms: u64, energy_mj: u64) -> Cost {
+        let time = Decimal::from(gpu_ms) * Decimal::from(MJ_PER_KWH / MS_PER_HOUR);
+        let energy = Decimal::from(energy_mj);
         Cost(time.saturating_mul(self.per_gpu_hour)).plus(Cost(energy.saturating_mul(self.per_kwh)))
     }
 }
@@ -126,7 +133,7 @@ mod tests {
     #[test]
     fn thirds_of_a_half_cent_add_up_and_round_up() {
         let rate = Rate { per_gpu_hour: Decimal::new(101, 2), ..Rate::default() };
-        let third = rate.cost(&Usage::unmeasured(600_000));
+        let third = rate.cost(600_000, 0);
         assert_eq!(third.plus(third).plus(third).rounded().to_string(), "0.51");
     }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use gpuacct_record::{GpuSegment, HostUsage, JobFacts, Metrics, Segment, Status};
+use gpuacct_record::{GpuSegment, HostUsage, JobFacts, Metrics, Progress, Segment, Status};
 use serde::{Deserialize, Serialize};
 
+use crate::findings::Finding;
 use crate::job_id::JobId;
 use crate::ledger::{self, Entry};
 use crate::period::Window;
 use crate::price::Cost;
-use crate::usage::Usage;
+use crate::usage::{Usage, percent};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSummary {
@@ -66,6 +67,8 @@ pub struct RunDetail {
     pub nodes: Vec<NodeDetail>,
     /// GPUs that Slurm allocated and no node reported.
     pub unreported: Vec<Entry>,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
 }
 
 impl RunDetail {
@@ -85,9 +88,29 @@ impl RunDetail {
         nodes.into_iter().collect()
     }
 
+    /// Whether every node of the job is here.
+    pub fn is_complete(&self) -> bool {
+        let listed = self
+            .summary
+            .job
+            .node_list
+            .as_deref()
+            .and_then(|list| crate::hostlist::expand(list).ok());
+        // Without Slurm's count of GPUs, a silent node shows only in the list.
+        let lacks_nodes = self.summary.job.gpus.is_empty()
+            && listed.is_some_and(|nodes| nodes.len() > self.nodes.len());
+        !self.nodes.is_empty() && self.unreported.is_empty() && !lacks_nodes
+    }
+
+    /// Of the CPUs that it was given.
+    pub fn cpu_percent(&self) -> Option<f64> {
+        let elapsed_ms = (self.summary.elapsed_seconds() * 1e3) as u64;
+        percent(self.host().cpu_ms?, elapsed_ms.saturating_mul(self.summary.job.cpus?.into()))
+    }
+
     /// Summed over the nodes, and unknown unless every node knows it.
     pub fn host(&self) -> HostUsage {
-        let complete = !self.nodes.is_empty() && self.unreported.is_empty();
+        let complete = self.is_complete();
         let sum = |part: fn(&HostUsage) -> Option<u64>| {
             let add = |sum: u64, node: &NodeDetail| Some(sum.saturating_add(part(&node.host)?));
             self.nodes.iter().try_fold(0, add).filter(|_| complete)
@@ -103,6 +126,10 @@ pub struct NodeDetail {
     pub host: HostUsage,
     pub problem: Option<String>,
     pub gpus: Vec<GpuDetail>,
+    #[serde(default)]
+    pub progress: Vec<Progress>,
+    /// The times of its first and latest data.
+    pub span: Window,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,6 +138,22 @@ pub struct GpuDetail {
     /// All its segments as one.
     pub whole: GpuSegment,
     pub usage: Usage,
+}
+
+impl GpuDetail {
+    pub fn place(&self) -> String {
+        format!("{} GPU {}", self.node, self.whole.number)
+    }
+
+    pub fn peak_memory_bytes(&self) -> Option<u64> {
+        self.usage.peak_memory_bytes
+    }
+
+    /// Its idle time as a length of time, whatever its share of the card.
+    pub fn idle_ms_on_its_clock(&self) -> u64 {
+        let share = self.whole.share;
+        gpuacct_record::portion(self.usage.idle_ms, share.of.into(), share.parts.into())
+    }
 }
 
 impl NodeDetail {
@@ -140,6 +183,8 @@ impl NodeDetail {
             status: last.status,
             host: last.host,
             problem: last.problem.clone(),
+            progress: last.progress.clone(),
+            span: Window { start_ms: segments[0].start_ms, end_ms: last.end_ms },
             gpus,
         })
     }

@@ -99,6 +99,33 @@ pub fn or_unknown<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> Stri
     value.map_or_else(|| UNKNOWN.to_owned(), format)
 }
 
+/// The first few, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(4) {
+        Some((named, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", named.join(", "), rest.len())
+        }
+        _ => names.join(", "),
+    }
+}
+
+/// Three figures, with k, M, G or T for a large value.
+pub fn quantity(value: f64) -> String {
+    let steps = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e4, "k")];
+    let (scaled, suffix) = match steps.into_iter().find(|(least, _)| value >= *least) {
+        Some((_, "k")) => (value / 1e3, "k"),
+        Some((size, suffix)) => (value / size, suffix),
+        None => (value, ""),
+    };
+    let decimals =
+        if scaled.fract() == 0.0 { 0.0 } else { (2.0 - scaled.log10().floor()).clamp(0.0, 12.0) };
+    format!("{scaled:.*}{suffix}", decimals as usize)
+}
+
+pub fn gpu_hours(gpu_ms: u64) -> String {
+    format!("{} GPU-hours", amount(gpu_ms as f64 / 3.6e6))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -69,6 +69,12 @@ impl Usage {
         Some(self.combine(self, cut))
     }
 
+    /// For a MIG instance as a part of its card. Its energy is its own already.
+    pub fn with_times_scaled(self, fraction: Fraction) -> Self {
+        let Self { energy_mj, energy_estimated_mj, .. } = self;
+        Self { energy_mj, energy_estimated_mj, ..self.combine(self, |sum, _| fraction.scale(sum)) }
+    }
+
     fn combine(self, other: Self, f: impl Fn(u64, u64) -> u64) -> Self {
         let energy_known = self.energy_mj.is_some() || other.energy_mj.is_some();
         Self {

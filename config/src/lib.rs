@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod billing;
+mod notify;
 mod parse;
 pub mod slurm;
 
@@ -13,10 +14,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use gpuacct_analysis::findings::Rules;
 use gpuacct_analysis::period::Zone;
 use serde::Deserialize;
 
 pub use billing::Billing;
+pub use notify::Notify;
 
 pub const DEFAULT_PATH: &str = "/etc/gpuacct/gpuacct.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -30,6 +33,8 @@ pub struct Config {
     pub sampler: Sampler,
     pub collector: Collector,
     pub billing: Billing,
+    pub findings: Rules,
+    pub notify: Notify,
     /// A key that was left out may have said where records go, so they must wait.
     #[serde(skip)]
     pub destination_is_unclear: bool,
@@ -67,6 +72,8 @@ impl Default for Config {
             sampler: Sampler::default(),
             collector: Collector::default(),
             billing: Billing::default(),
+            findings: Rules::default(),
+            notify: Notify::default(),
             destination_is_unclear: false,
         }
     }

@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
+use gpuacct_analysis::findings::Rules;
 use serde::Deserialize;
-use toml::de::{DeTable, DeValue, Deserializer};
+use toml::de::{DeTable, DeValue, Deserializer, ValueDeserializer};
 
 use crate::{Config, Error};
 
 /// The tables that a node reads, besides the keys above the first table.
 const NODE_TABLES: [&str; 2] = ["sampler", "collector"];
+/// A node reads this one too if it can, and otherwise goes by the defaults.
+const FINDINGS: &str = "findings";
 /// With a wrong value for one of these, a node would not know where to measure or write.
 const VITAL_KEYS: [&str; 7] =
     ["database", "sampler", "state_dir", "nvml_library", "collector", "url", "munge_socket"];
@@ -47,6 +50,7 @@ pub fn lenient(whole_text: &str) -> Result<(Config, Vec<Problem>), Problem> {
         let error = match Config::deserialize(Deserializer::from(table.clone())) {
             Ok(mut config) => {
                 config.destination_is_unclear = hides_destination(whole_text, &config);
+                config.findings = findings_alone(whole_text).unwrap_or_default();
                 return Ok((config, skipped));
             }
             Err(error) => error,
@@ -61,10 +65,17 @@ pub fn lenient(whole_text: &str) -> Result<(Config, Vec<Problem>), Problem> {
     }
 }
 
+fn findings_alone(text: &str) -> Option<Rules> {
+    let text = only_tables(text, |name| name == FINDINGS);
+    let mut table = DeTable::parse(&text).ok()?;
+    Rules::deserialize(ValueDeserializer::from(table.get_mut().remove(FINDINGS)?)).ok()
+}
+
 /// Whether a misspelt key or table seems meant to name the collector or the database.
 fn hides_destination(text: &str, config: &Config) -> bool {
-    let text =
-        only_tables(text, |name| !name.starts_with("billing") && !name.starts_with("findings"));
+    let text = only_tables(text, |name| {
+        !["billing", FINDINGS, "notify"].iter().any(|known| name.starts_with(known))
+    });
     let has = |value: &str| {
         text.lines().any(|line| line.split('#').next().is_some_and(|line| line.contains(value)))
     };

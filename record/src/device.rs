@@ -42,3 +42,15 @@ pub struct InventoryItem {
     pub gpu_type: Option<String>,
     pub device: Device,
 }
+
+/// A node's word that it is alive. It is sent straight to a collector, and never spooled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub cluster: String,
+    pub node: String,
+    pub at_ms: i64,
+    /// Records that wait in its spool.
+    pub spooled: u32,
+    /// Files that it has set aside.
+    pub rejected: u32,
+}

@@ -11,18 +11,21 @@ mod fraction;
 mod job;
 mod limits;
 mod metrics;
+mod progress;
 mod segment;
 mod timeline;
 
 use serde::{Deserialize, Serialize};
 
-pub use device::{Device, InventoryItem, NodeReport};
+pub use device::{Device, InventoryItem, NodeReport, Pulse};
 pub use fraction::{Fraction, portion};
 pub use job::{ExitCode, GpuCount, JobFacts, Member, Source, Summary};
 pub use limits::Implausible;
 pub use metrics::Metrics;
+pub use progress::{Progress, Receipt, Telling};
 pub use segment::{
-    EnergyMethod, GpuSegment, HostUsage, IdleStretches, Segment, Status, Stay, Xid, XidClass,
+    EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, Segment, Status, Stay, Xid,
+    XidClass,
 };
 pub use timeline::{Point, Timeline};
 
@@ -35,6 +38,7 @@ pub enum Record {
     Segment(Segment),
     Job(JobFacts),
     Node(NodeReport),
+    Pulse(Pulse),
 }
 
 impl Record {

@@ -1,6 +1,6 @@
 //! Bounds that every record must keep, so that arithmetic on stored values cannot overflow.
 
-use crate::{Device, Fraction, JobFacts, NodeReport, Record, Segment};
+use crate::{Device, Fraction, JobFacts, NodeReport, Progress, Record, Segment};
 
 /// The start of the year 2200.
 const MAX_TIME_S: i64 = 7_258_118_400;
@@ -44,6 +44,10 @@ impl Record {
             Self::Segment(segment) => check_segment(segment),
             Self::Job(facts) => require(is_name(&facts.cluster), "cluster name").and(facts.check()),
             Self::Node(report) => check_node(report),
+            Self::Pulse(pulse) => {
+                require(is_name(&pulse.cluster) && is_name(&pulse.node), "cluster or node name")
+                    .and(require(is_time_ms(pulse.at_ms), "time"))
+            }
         }
     }
 }
@@ -57,7 +61,16 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
     require(are_quantities([host.cpu_ms, host.peak_memory_bytes]), "host usage")?;
     require(gpus.len() <= MAX_GPUS_PER_NODE, "number of GPUs")?;
     require(gpus.is_sorted_by(|a, b| a.number < b.number), "order of GPUs")?;
+    let is_sound = |p: &Progress| {
+        Progress::is_unit(&p.unit) && p.count <= Progress::MAX_COUNT && is_time_ms(p.at_ms)
+    };
+    let progress = &segment.progress;
+    require(progress.len() <= Progress::MAX_COUNTERS && progress.iter().all(is_sound), "progress")?;
     for gpu in gpus {
+        require(
+            are_quantities([gpu.gauges.and_then(|gauges| gauges.memory_bytes)]),
+            "memory size",
+        )?;
         require(is_share(gpu.share), "GPU share")?;
         require(are_quantities(gpu.metrics.values()), "measurement")?;
         let energy_mj = gpu.metrics.energy_mj.max(gpu.metrics.energy_estimated_mj);

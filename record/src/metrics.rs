@@ -62,6 +62,10 @@ metrics! {
         /// Time with a kernel running, out of `util_ms`.
         busy_ms,
         idle_with_memory_ms,
+        /// Time fully busy at near-idle power and with no traffic, as in a deadlock.
+        stalled_ms,
+        /// How many times the GPU went from busy to all but idle.
+        busy_drops,
         energy_ms,
         energy_mj,
         /// The part of `energy_mj` that is a share of a card, or bridges a gap.
@@ -104,6 +108,50 @@ metrics! {
         peak_power_mw,
         peak_temperature_c,
         peak_memory_temperature_c,
+    }
+}
+
+fn mean(sum: Option<u64>, ms: Option<u64>) -> Option<f64> {
+    Some(sum? as f64 / ms.filter(|&ms| ms > 0)? as f64)
+}
+
+fn per_second(sent: Option<u64>, received: Option<u64>, ms: Option<u64>) -> Option<f64> {
+    Some(1e3 * (mean(sent, ms)? + mean(received, ms)?))
+}
+
+impl Metrics {
+    pub fn sm_activity_percent(&self) -> Option<f64> {
+        mean(self.sm_active_ms, self.gpm_ms).map(|share| (100.0 * share).min(100.0))
+    }
+
+    pub fn mean_power_watts(&self) -> Option<f64> {
+        mean(self.energy_mj, self.energy_ms)
+    }
+
+    pub fn mean_sm_clock_mhz(&self) -> Option<f64> {
+        mean(self.sm_clock_kilocycles, self.sm_clock_ms)
+    }
+
+    pub fn mean_temperature_c(&self) -> Option<f64> {
+        mean(self.temperature_sum_c_ms, self.temperature_ms)
+    }
+
+    /// Both directions together.
+    pub fn pcie_bytes_per_s(&self) -> Option<f64> {
+        per_second(self.pcie_tx_bytes, self.pcie_rx_bytes, self.pcie_ms)
+    }
+
+    pub fn nvlink_bytes_per_s(&self) -> Option<f64> {
+        per_second(self.nvlink_tx_bytes, self.nvlink_rx_bytes, self.nvlink_ms)
+    }
+
+    /// The two reasons can hold at once, so the longer is taken and not their sum.
+    pub fn throttled_thermal_ms(&self) -> Option<u64> {
+        self.throttled_sw_thermal_ms.max(self.throttled_hw_thermal_ms)
+    }
+
+    pub fn throttled_power_ms(&self) -> Option<u64> {
+        self.throttled_power_cap_ms.max(self.throttled_power_brake_ms)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, ExitCode, Fraction, Metrics, Timeline};
+use crate::{Device, ExitCode, Fraction, Metrics, Progress, Timeline};
 
 /// One run of a job on one node, keyed by cluster, job id, node and `seen_ms`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +38,18 @@ pub struct Segment {
     /// Why something could not be measured.
     pub problem: Option<String>,
     pub gpus: Vec<GpuSegment>,
+    /// Since the stay began.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub progress: Vec<Progress>,
+}
+
+/// A GPU in the last few seconds before a record of a running job was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gauges {
+    pub busy_percent: Option<u8>,
+    pub memory_bytes: Option<u64>,
+    pub power_mw: Option<u32>,
+    pub temperature_c: Option<u8>,
 }
 
 /// The state of the stay at the segment's end.
@@ -82,6 +94,8 @@ pub struct GpuSegment {
     /// The card fell off the bus.
     pub lost: bool,
     pub timeline: Option<Timeline>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gauges: Option<Gauges>,
 }
 
 impl GpuSegment {
@@ -97,7 +111,15 @@ impl GpuSegment {
             idle: None,
             lost: false,
             timeline: None,
+            gauges: None,
         }
+    }
+
+    /// Lost, an uncorrectable ECC error, or a hardware Xid.
+    pub fn has_fault(&self) -> bool {
+        self.lost
+            || self.metrics.ecc_uncorrected_errors > Some(0)
+            || self.xids.iter().any(|xid| xid.class() == XidClass::Hardware)
     }
 }
 

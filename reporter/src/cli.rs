@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{chargeback, db, import, job, jobs, reconcile, report, run, underused};
+use crate::commands::{
+    chargeback, db, fleet, import, job, jobs, notify, progress, reconcile, report, run, underused,
+};
 
 /// Per-job GPU accounting for Slurm
 #[derive(Parser)]
@@ -38,10 +40,16 @@ pub enum Command {
     Jobs(jobs::Options),
     /// Who used what, and how well?
     Report(report::Options),
-    /// Where is the waste?
+    /// Where is the waste, and why?
     Underused(underused::Options),
     /// Who pays what? Prints CSV unless told otherwise
     Chargeback(chargeback::Options),
+    /// How are the cards doing?
+    Fleet(fleet::Options),
+    /// Tell, from inside a job, how much work it has done
+    Progress(progress::Options),
+    /// Write to users about idle jobs and to admins about faults. For cron
+    Notify(notify::Options),
     /// Measure one command, without Slurm or root
     Run(run::Options),
     /// Add a site's history, from a dump of sacct
@@ -54,7 +62,7 @@ pub enum Command {
         #[arg(long, value_name = "HOST:PORT")]
         listen: Option<String>,
     },
-    /// Back the database up, check it or prune it
+    /// Back the database up, check it, prune it or rebuild its rollups
     #[command(subcommand)]
     Db(db::Command),
 }

@@ -29,7 +29,7 @@ pub struct Whose {
     #[arg(short, long, aliases = ["users", "uid"], value_delimiter = ',', value_name = "LIST")]
     user: Vec<String>,
     /// Every user
-    #[arg(short, long, conflicts_with = "user")]
+    #[arg(short, long)]
     allusers: bool,
     /// These accounts
     #[arg(short = 'A', long, alias = "account", value_delimiter = ',', value_name = "LIST")]
@@ -113,6 +113,12 @@ impl When {
         let today_ms = source.zone().day_window(source.now_ms).start_ms;
         which.filter(self.window(if which.jobs.is_empty() { today_ms } else { 0 }, source)?)
     }
+
+    /// For views of the cards: the last 30 days and everyone's jobs, unless told otherwise.
+    pub fn fleet_filter(&self, which: &Which, source: &Source) -> Result<Filter> {
+        let start_ms = source.zone().day_window(source.now_ms - 30 * 86_400_000).start_ms;
+        Ok(Filter { owner: None, ..which.filter(self.window(start_ms, source)?)? })
+    }
 }
 
 impl Whose {
@@ -132,7 +138,7 @@ impl Whose {
 }
 
 impl Which {
-    fn filter(&self, window: Window) -> Result<Filter> {
+    pub fn filter(&self, window: Window) -> Result<Filter> {
         let nodes = hostlist::expand(self.nodelist.as_deref().unwrap_or(""))
             .map_err(|error| UsageError(format!("-N is not a list of nodes: {error}")))?;
         let whose = self.whose.filter(window);

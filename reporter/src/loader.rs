@@ -73,7 +73,13 @@ impl Loader<'_> {
         let read = sacct::read(input, options, &mut |place, entry| {
             load.take(place, entry).map_err(|error| io::Error::other(format!("{error:#}")))
         });
-        let flushed = load.flush().and_then(|()| load.writer.take().map_or(Ok(()), Writer::close));
+        let flushed = load.flush().and_then(|()| {
+            let Some(mut writer) = load.writer.take() else { return Ok(()) };
+            if !self.dry_run {
+                writer.tidy(self.source.now_ms, false)?;
+            }
+            writer.close()
+        });
         (load.tally, read.map_err(|error| anyhow!("{error}")).and(flushed))
     }
 }

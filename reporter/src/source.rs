@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use gpuacct_analysis::period::Zone;
+use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_collector::Client;
 use gpuacct_config::Config;
@@ -26,13 +27,21 @@ impl Source {
         if let Some(path) = database {
             (config.database, config.collector.url) = (path, None);
         }
-        let site = Site { zone: config.zone(), billing: config.billing.clone() };
+        let site = Site::new(&config);
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self { config, site, now_ms: now.as_millis() as i64, client: OnceCell::new() }
     }
 
     pub fn zone(&self) -> &Zone {
         &self.site.zone
+    }
+
+    pub fn currency(&self) -> &str {
+        self.site.billing.currency.as_deref().unwrap_or("")
+    }
+
+    pub fn money(&self, cost: Cost) -> String {
+        format!("{} {}", cost.rounded(), self.currency()).trim_end().into()
     }
 
     /// Made on first use, since not every command needs the collector.
@@ -108,6 +117,13 @@ impl Writer<'_> {
             Self::Collector(client) => client.change(change),
             Self::File(store, site) => Ok(store.apply(site, change)?),
         }
+    }
+
+    /// Brings verdicts and rollups up to date, and with `afresh` makes them all anew.
+    pub fn tidy(&mut self, now_ms: i64, mut afresh: bool) -> Result<()> {
+        while self.apply(&Change::Tidy { now_ms, afresh: std::mem::take(&mut afresh) })?.count > 0 {
+        }
+        Ok(())
     }
 
     pub fn close(self) -> Result<()> {

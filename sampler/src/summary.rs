@@ -1,20 +1,51 @@
 //! The few lines that end a batch job's output. They hold only what this node knows.
 
+use gpuacct_analysis::findings::{self, Rules};
 use gpuacct_analysis::hostlist;
+use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_analysis::text::{self, or_unknown};
 use gpuacct_analysis::usage::Usage;
+use gpuacct_record::{JobFacts, Status};
 
 use crate::measure::StayMeter;
 
+const MAX_FINDINGS: usize = 3;
+
+/// The run as far as this node knows it. `facts` are the latest that Slurm has said.
+fn own_part(meter: &StayMeter, facts: Option<&JobFacts>) -> RunDetail {
+    let (node, stay) = (meter.detail(), meter.stay.clone());
+    let from_prolog = JobFacts {
+        user: stay.user,
+        account: stay.account,
+        partition: stay.partition,
+        node_list: stay.node_list,
+        ..JobFacts::default()
+    };
+    let mut job = facts.cloned().unwrap_or_default().merge(from_prolog);
+    job.suspended_s = Some((node.span.length_ms() - meter.held_ms()) / 1000);
+    let usage = Some(node.gpus.iter().map(|gpu| gpu.usage).sum());
+    if job.node_list.as_deref().is_some_and(|list| list != stay.node) {
+        // So that the other nodes are missed, and nothing is said of the job as a whole.
+        job.gpus.clear();
+    }
+    let summary = RunSummary { job, span: node.span, status: Status::Ended, usage, cost: None };
+    RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![] }
+}
+
 /// `job_id` is as the user would type it.
-pub fn lines(meter: &StayMeter, job_id: &str) -> Vec<String> {
-    let gpus: Vec<_> = meter.gpus.iter().filter(|gpu| !gpu.provisional).collect();
-    if gpus.is_empty() {
+pub fn lines(
+    meter: &StayMeter,
+    facts: Option<&JobFacts>,
+    job_id: &str,
+    rules: &Rules,
+) -> Vec<String> {
+    let run = own_part(meter, facts);
+    let usages: Vec<Usage> = run.gpus().map(|gpu| gpu.usage).collect();
+    if usages.is_empty() {
         return vec![];
     }
-    let usages: Vec<Usage> = gpus.iter().map(|gpu| meter.usage_of(gpu)).collect();
     let total: Usage = usages.iter().copied().sum();
-    let amount: f64 = gpus.iter().map(|gpu| gpu.binding.share.as_f64()).sum();
+    let amount: f64 = run.gpus().map(|gpu| gpu.whole.share.as_f64()).sum();
     let held = text::duration(meter.held_ms() as f64 / 1e3);
     let mut lines = vec![format!("job {job_id} held {} for {held}", text::gpus(amount))];
 
@@ -43,6 +74,12 @@ pub fn lines(meter: &StayMeter, job_id: &str) -> Vec<String> {
         );
     }
 
+    for finding in findings::judge(&run, rules, &[]).into_iter().take(MAX_FINDINGS) {
+        let next = finding.sbatch.map_or(String::new(), |flags| format!(" (#SBATCH {flags})"));
+        let url = finding.url.map_or(String::new(), |url| format!(" See {url}"));
+        let words = format!("{}: {} {}{next}{url}", finding.id, finding.message, finding.advice);
+        lines.push(text::printable(&words).into());
+    }
     let nodes = hostlist::expand(meter.stay.node_list.as_deref().unwrap_or("")).unwrap_or_default();
     lines.push(match nodes.len() {
         0 | 1 => format!("for more, run: gpuacct job {job_id}"),

@@ -1,7 +1,7 @@
 //! What admins can change, besides records. Each change is one short transaction, so that ingest
 //! goes on between them.
 
-use gpuacct_analysis::period::Month;
+use gpuacct_analysis::period::{Month, Window};
 use gpuacct_record::JobFacts;
 use rusqlite::{TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::import::import;
 use crate::names::Db;
 use crate::query::{Site, close};
-use crate::{Result, Store};
+use crate::rollup::{self, Basis};
+use crate::{Result, Store, runs, settle, tidy, verdicts};
 
 const PRUNE_BATCH: usize = 2_000;
 
@@ -32,6 +33,21 @@ pub enum Change {
         month: Month,
         now_ms: i64,
     },
+    /// Brings a little more of the verdicts and rollups up to date. Repeat it until it counts
+    /// nothing. With `afresh`, it first throws them all away.
+    Tidy {
+        now_ms: i64,
+        afresh: bool,
+    },
+    /// Notes that a message is about to be sent. It counts nothing if it has been before.
+    Claim {
+        key: String,
+        now_ms: i64,
+    },
+    /// The message could not be sent after all.
+    Release {
+        key: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +69,12 @@ pub struct Outcome {
     /// By position in the batch, with the reason.
     pub refused: Vec<(usize, String)>,
     pub differences: Vec<Difference>,
+}
+
+impl From<bool> for Outcome {
+    fn from(has_changed: bool) -> Self {
+        Self { count: has_changed.into(), ..Self::default() }
+    }
 }
 
 /// Where a stored run and sacct disagreed. Times are Unix seconds.
@@ -88,12 +110,20 @@ impl Store {
         let outcome = match *change {
             Change::Prune { what, before_ms } => prune(&db, what, before_ms)?,
             Change::Import { ref rows, wants_differences, .. } => {
+                verdicts::adopt(&db, &site.rules)?;
                 import(&db, rows, wants_differences)?
             }
-            Change::Close { month, now_ms } => {
-                Outcome { count: close(db, site, month, now_ms)?.into(), ..Outcome::default() }
+            Change::Close { month, now_ms } => close(&db, site, month, now_ms)?.into(),
+            Change::Tidy { now_ms, afresh } => tidy::step(&db, site, now_ms, afresh)?.into(),
+            Change::Claim { ref key, now_ms } => {
+                (db.run("INSERT OR IGNORE INTO notice VALUES (?, ?)", params![key, now_ms])? > 0)
+                    .into()
+            }
+            Change::Release { ref key } => {
+                (db.run("DELETE FROM notice WHERE key = ?", [key])? > 0).into()
             }
         };
+        rollup::drop_stale(&db)?;
         if !matches!(change, Change::Import { dry_run: true, .. }) {
             transaction.commit()?;
         }
@@ -104,15 +134,19 @@ impl Store {
 fn prune(db: &Db, what: Prunable, before_ms: i64) -> Result<Outcome> {
     let select = format!("{} LIMIT ?2", what.select());
     let ids: Vec<i64> = db.all(&select, params![before_ms, PRUNE_BATCH], |row| row.get(0))?;
-    let deletes: &[&str] = match what {
-        Prunable::Timelines => &["DELETE FROM timeline WHERE rowid = ?1"],
-        Prunable::Jobs => &[
-            "DELETE FROM stay WHERE job_id = (SELECT job_id FROM run WHERE id = ?1) AND run = ?1",
-            "DELETE FROM run WHERE id = ?1",
-        ],
-    };
-    for id in &ids {
-        deletes.iter().try_for_each(|delete| db.run(delete, [id]).map(drop))?;
+    for &id in &ids {
+        if what == Prunable::Timelines {
+            db.run("DELETE FROM timeline WHERE rowid = ?", [id])?;
+            continue;
+        }
+        let run = runs::by_id(db, id)?;
+        let sql = "DELETE FROM stay WHERE job_id = ? AND run = ? RETURNING seen_ms, end_ms";
+        for (start_ms, end_ms) in
+            db.all(sql, params![run.cluster_and_job_id().1, id], |row| row.try_into())?
+        {
+            db.stale.borrow_mut().push((Basis::Segments, Window { start_ms, end_ms }));
+        }
+        settle::delete(db, &run)?;
     }
     if what == Prunable::Jobs && !ids.is_empty() {
         // Or the missing jobs would come back as refunds.

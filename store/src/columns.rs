@@ -20,6 +20,12 @@ impl<'a> Columns<'a> {
         self.row.get(self.position - 1)
     }
 
+    /// Empty for NULL.
+    pub fn take_blob(&mut self) -> Result<&'a [u8]> {
+        self.position += 1;
+        Ok(self.row.get_ref(self.position - 1)?.as_blob_or_null()?.unwrap_or_default())
+    }
+
     pub fn skip(&mut self, count: usize) {
         self.position += count;
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_record::{NodeReport, Record};
-use rusqlite::{ErrorCode, TransactionBehavior, params};
+use gpuacct_record::Record;
+use rusqlite::{ErrorCode, TransactionBehavior};
 
 use crate::names::{Db, LabelId};
 use crate::settle::{News, place_array_task, settle};
-use crate::{Result, Store, stays};
+use crate::{Result, Store, inventory, rollup, stays};
 
 /// For each record: that it is stored, or why it never can be.
 pub type Verdicts = Vec<std::result::Result<(), String>>;
@@ -52,13 +52,15 @@ impl Store {
                     let facts = place_array_task(&db, cluster, facts.clone())?;
                     news.entry((cluster, facts.job_id)).or_default().facts.push(facts);
                 }
-                Record::Node(report) => save_inventory(&db, report)?,
+                Record::Node(report) => inventory::save(&db, report)?,
+                Record::Pulse(pulse) => inventory::save_pulse(&db, pulse)?,
             }
             verdicts.push(verdict.map_err(|why| why.to_string()));
         }
         for ((cluster, job_id), news) in news {
             settle(&db, cluster, job_id, news)?;
         }
+        rollup::drop_stale(&db)?;
         transaction.commit()?;
         Ok(verdicts)
     }
@@ -71,30 +73,4 @@ fn is_records_fault(error: &rusqlite::Error) -> bool {
             error.sqlite_error_code(),
             Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig)
         )
-}
-
-fn save_inventory(db: &Db, report: &NodeReport) -> rusqlite::Result<()> {
-    for item in &report.gpus {
-        db.run(
-            "INSERT INTO inventory
-                 (cluster, node, uuid, first_seen_ms, last_seen_ms, number, gpu_type, device)
-             VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7)
-             ON CONFLICT DO UPDATE SET
-                 first_seen_ms = min(first_seen_ms, ?4),
-                 last_seen_ms = max(last_seen_ms, ?4),
-                 number = iif(?4 > last_seen_ms, ?5, number),
-                 gpu_type = iif(?4 > last_seen_ms, ?6, gpu_type),
-                 device = iif(?4 > last_seen_ms, ?7, device)",
-            params![
-                db.label(&report.cluster)?,
-                db.label(&report.node)?,
-                item.device.uuid,
-                report.observed_ms,
-                item.number,
-                db.maybe_label(&item.gpu_type)?,
-                db.device_id(&item.device)?,
-            ],
-        )?;
-    }
-    Ok(())
 }

@@ -66,15 +66,18 @@ pub fn condense(db: &Db, entries: &[Entry]) -> Result<Vec<LedgerRow>> {
     Ok(rows)
 }
 
-/// Replaces what one node has contributed to a run.
-pub fn replace(db: &Db, run: i64, reporter: LabelId, entries: &[Entry]) -> Result<()> {
+/// Removes what one node has contributed to a run.
+pub fn remove(db: &Db, run: i64, reporter: LabelId) -> Result<()> {
+    db.run("DELETE FROM ledger WHERE run = ? AND reporter = ?", [run, reporter]).map(drop)
+}
+
+pub fn add(db: &Db, run: i64, reporter: LabelId, entries: &[Entry]) -> Result<()> {
     static INSERT: LazyLock<String> = LazyLock::new(|| {
         let (columns, values) = (COLUMNS.replace("ledger.", ""), placeholders(COLUMNS));
         format!(
             "INSERT INTO ledger (run, reporter, position, {columns}) VALUES (?, ?, ?, {values})"
         )
     });
-    db.run("DELETE FROM ledger WHERE run = ? AND reporter = ?", [run, reporter])?;
     for (position, row) in condense(db, entries)?.into_iter().enumerate() {
         let LedgerRow { span, node, gpu_type, is_mig, usage } = row;
         let values = params![

@@ -5,19 +5,26 @@
 mod backup;
 pub mod change;
 mod columns;
+mod detail;
 mod file;
 mod import;
 mod ingest;
+mod inventory;
 mod ledger;
 mod migrate;
 mod names;
 pub mod query;
+mod rollup;
+#[cfg(test)]
+mod rollup_tests;
 mod runs;
 mod settle;
 mod statements;
 mod stays;
 #[cfg(test)]
 mod tests;
+mod tidy;
+mod verdicts;
 
 use std::io;
 use std::path::PathBuf;

@@ -1,13 +1,16 @@
 //! The ids that stand for repeated names and devices.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;
 
+use foldhash::HashMap;
+use gpuacct_analysis::findings::Rules;
+use gpuacct_analysis::period::Window;
 use gpuacct_record::Device;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use crate::columns::{from_json, to_json};
+use crate::rollup::Basis;
 
 pub type LabelId = i64;
 
@@ -19,6 +22,10 @@ pub struct Db<'a> {
     texts: RefCell<HashMap<LabelId, String>>,
     device_ids: RefCell<HashMap<Device, i64>>,
     devices: RefCell<HashMap<i64, Device>>,
+    /// The rules by which stored runs are judged.
+    pub rules: OnceCell<Rules>,
+    /// What [`crate::rollup::drop_stale`] must deal with before the commit.
+    pub stale: RefCell<Vec<(Basis, Window)>>,
 }
 
 impl Deref for Db<'_> {
@@ -37,6 +44,8 @@ impl<'a> Db<'a> {
             texts: RefCell::default(),
             device_ids: RefCell::default(),
             devices: RefCell::default(),
+            rules: OnceCell::new(),
+            stale: RefCell::default(),
         }
     }
 
@@ -85,6 +94,11 @@ impl<'a> Db<'a> {
         Ok(id)
     }
 
+    /// For readers, who cannot add one.
+    pub fn find_label(&self, text: &str) -> Result<Option<LabelId>> {
+        self.first("SELECT id FROM label WHERE text = ?", [text], |row| row.get(0))
+    }
+
     pub fn maybe_label(&self, text: &Option<String>) -> Result<Option<LabelId>> {
         text.as_deref().map(|text| self.label(text)).transpose()
     }
@@ -129,6 +143,7 @@ impl<'a> Db<'a> {
         let mut select = self.prepare_cached("SELECT description FROM device WHERE id = ?")?;
         let device: Device = select.query_row([id], |row| from_json(&row.get::<_, String>(0)?))?;
         self.devices.borrow_mut().insert(id, device.clone());
+        self.device_ids.borrow_mut().insert(device.clone(), id);
         Ok(device)
     }
 }

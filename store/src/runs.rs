@@ -13,11 +13,12 @@ use rusqlite::{Result, Row, params};
 use crate::columns::{Code, Columns, from_json, placeholders, to_json};
 use crate::names::{Db, LabelId};
 use crate::stays::StayRow;
+use crate::verdicts::Stored;
 
 pub const COLUMNS: &str = "id, start_ms, end_ms, status, source, borrowed, job_id, cluster,
     observed_ms, slurm_end_s, suspended_s, submit_s, eligible_s, time_limit_s, restart_count,
     array_job_id, array_task_id, het_job_id, het_offset, uid, user, account, partition, qos, wckey,
-    state, node_list, gpus, exit_code, cpus, host_memory_bytes, name, summary";
+    state, node_list, gpus, exit_code, cpus, host_memory_bytes, name, summary, is_open, findings, wasted, rank_ms";
 
 /// Applies `$action` to each field that a stay can supply, with its bit in `borrowed`.
 macro_rules! borrowable {
@@ -38,6 +39,7 @@ pub struct RunRow {
     pub id: Option<i64>,
     pub span: Window,
     pub status: Status,
+    pub is_open: bool,
     described_by_slurm: bool,
     borrowed: u8,
     job: JobFacts,
@@ -69,13 +71,14 @@ impl RunRow {
             borrowable!(fill);
         }
         let status = status(&job, stays);
-        Some(Self { id, span, status, described_by_slurm: facts.is_some(), borrowed, job })
+        let is_open = !status.is_over() || stays.iter().any(|row| !row.sighting.status.is_over());
+        Some(Self { id, span, status, is_open, described_by_slurm: facts.is_some(), borrowed, job })
     }
 
     /// A later run has this id, so this one is over even if its node is dead and cannot say so.
     pub fn supersede(&mut self) {
         if !self.status.is_over() {
-            self.status = Status::Lost;
+            (self.status, self.is_open) = (Status::Lost, false);
         }
     }
 
@@ -93,6 +96,10 @@ impl RunRow {
         Some(facts)
     }
 
+    pub fn has_summary(&self) -> bool {
+        self.job.summary.is_some()
+    }
+
     pub fn cluster_and_job_id(&self) -> (&str, u32) {
         (&self.job.cluster, self.job.job_id)
     }
@@ -102,7 +109,7 @@ impl RunRow {
     }
 
     /// Returns the row's id.
-    pub fn save(&self, db: &Db) -> Result<i64> {
+    pub fn save(&self, db: &Db, verdict: &Stored) -> Result<i64> {
         static INSERT: LazyLock<String> = LazyLock::new(|| {
             format!("INSERT INTO run ({COLUMNS}) VALUES ({})", placeholders(COLUMNS))
         });
@@ -148,6 +155,10 @@ impl RunRow {
             job.host_memory_bytes,
             job.name,
             job.summary.as_ref().map(to_json).transpose()?,
+            self.is_open,
+            verdict.findings,
+            verdict.wasted,
+            verdict.rank_ms,
         ];
         db.run(if self.id.is_some() { &UPDATE } else { &INSERT }, values)?;
         Ok(self.id.unwrap_or_else(|| db.last_insert_rowid()))
@@ -191,7 +202,15 @@ impl RunRow {
             name: row.take()?,
             summary: row.take::<Option<String>>()?.map(|json| from_json(&json)).transpose()?,
         };
-        Ok(Self { id, span, status, described_by_slurm: source.is_some(), borrowed, job })
+        Ok(Self {
+            id,
+            span,
+            status,
+            is_open: row.take()?,
+            described_by_slurm: source.is_some(),
+            borrowed,
+            job,
+        })
     }
 }
 

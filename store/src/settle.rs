@@ -11,6 +11,7 @@ use crate::ledger::{self, NOBODY};
 use crate::names::{Db, LabelId};
 use crate::runs::{self, RunRow};
 use crate::stays::{self, StayRow};
+use crate::{rollup, verdicts};
 
 /// What a batch of records brought for one job id.
 #[derive(Default)]
@@ -66,15 +67,20 @@ pub fn settle(db: &Db, cluster: LabelId, job_id: u32, news: News) -> Result<()> 
         if Some(run.span.start_ms) < latest_ms {
             run.supersede();
         }
-        let has_new_status = old_runs.iter().any(|old| old.id == id && old.status != run.status);
+        let old = old_runs.iter().find(|old| old.id == id);
+        let has_new_status = old.is_some_and(|old| old.status != run.status);
         if all_stale || has_new_status || !stale_nodes.is_empty() {
+            old.into_iter().chain([&run]).for_each(|run| rollup::note_change(db, run));
             write_run(db, &run, facts, &members, &stale_nodes)?;
         }
     }
-    for id in spare {
-        db.run("DELETE FROM run WHERE id = ?", [id])?;
-    }
-    Ok(())
+    let mut gone = old_runs.iter().filter(|run| run.id.is_some_and(|id| spare.contains(&id)));
+    gone.try_for_each(|run| delete(db, run))
+}
+
+pub fn delete(db: &Db, run: &RunRow) -> Result<()> {
+    rollup::note_change(db, run);
+    db.run("DELETE FROM run WHERE id = ?", [run.id]).map(drop)
 }
 
 /// Keeps an array task from being stored twice, once under its own id and once under a stand-in.
@@ -85,9 +91,9 @@ pub fn place_array_task(db: &Db, cluster: LabelId, mut facts: JobFacts) -> Resul
     match db.first(&format!("SELECT id, job_id {SAME_TASK}"), key, |row| row.try_into())? {
         Some((_, job_id)) if facts.has_stand_in_id() => facts.job_id = job_id,
         Some((run, job_id)) if job_id == task.stand_in_id() => {
-            let stand_in =
-                runs::by_id(db, run)?.facts().map(|old| JobFacts { job_id: facts.job_id, ..old });
-            db.run("DELETE FROM run WHERE id = ?", [run])?;
+            let run = runs::by_id(db, run)?;
+            let stand_in = run.facts().map(|old| JobFacts { job_id: facts.job_id, ..old });
+            delete(db, &run)?;
             facts = stand_in.into_iter().fold(facts, JobFacts::merge);
         }
         _ => {}
@@ -117,15 +123,20 @@ fn write_run(
     stays: &[&StayRow],
     stale_nodes: &BTreeSet<LabelId>,
 ) -> Result<()> {
-    let id = run.save(db)?;
+    let unreported = unreported(db, facts, stays)?;
+    let id = run.save(db, &verdicts::stored(db, run, stays, &unreported)?)?;
     for row in stays.iter().filter(|row| row.run != Some(id)) {
         db.run("UPDATE stay SET run = ? WHERE id = ?", [id, row.id])?;
     }
     for &node in stale_nodes {
         let segments = node_segments(stays, node, |row| row.segments(db))?;
-        ledger::replace(db, id, node, &settle_node(&segments, facts))?;
+        ledger::remove(db, id, node)?;
+        ledger::add(db, id, node, &settle_node(&segments, facts))?;
     }
-    ledger::replace(db, id, NOBODY, &unreported(db, facts, stays)?)
+    if run.id.is_some() {
+        ledger::remove(db, id, NOBODY)?;
+    }
+    ledger::add(db, id, NOBODY, &unreported)
 }
 
 /// A node has several stays in one run if it lost the job and then found it again.

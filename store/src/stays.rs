@@ -1,4 +1,4 @@
-//! The rows that hold what nodes measured: stays, segments, Xids and timelines.
+//! The rows that hold what nodes measured: stays, their segments, and what hangs off those.
 
 use std::sync::LazyLock;
 
@@ -6,12 +6,14 @@ use gpuacct_analysis::gather::Sighting;
 use gpuacct_analysis::ledger::{Reported, ppm};
 use gpuacct_analysis::period::Window;
 use gpuacct_record::{
-    ExitCode, Fraction, GpuSegment, HostUsage, IdleStretches, Metrics, Segment, Stay, Timeline, Xid,
+    ExitCode, Fraction, Gauges, GpuSegment, HostUsage, IdleStretches, Metrics, Progress, Segment,
+    Stay, Timeline, Xid,
 };
 use rusqlite::{Result, Row, ToSql, params, params_from_iter};
 
 use crate::columns::{Code, Columns, placeholders};
 use crate::names::{Db, LabelId};
+use crate::rollup::Basis;
 
 /// What the latest record of a stay decides.
 const LATEST: &str = "revision, last_segment, end_ms, status, restart_count, slurm_start_s, uid,
@@ -53,19 +55,49 @@ pub fn save(db: &Db, segment: &Segment) -> Result<Option<i64>> {
          VALUES (?, ?, ?, ?, ?, ?)",
         params![id, index, revision, start_ms, end_ms - start_ms, suspended_ms],
     )?;
+    db.stale.borrow_mut().push((Basis::Segments, Window { start_ms: *start_ms, end_ms: *end_ms }));
     if is_latest {
-        db.run("DELETE FROM timeline WHERE stay = ?", [id])?;
+        save_extras(db, id, segment)?;
     }
     for gpu in &segment.gpus {
         save_gpu(db, id, *index, gpu)?;
-        if is_latest && let Some(timeline) = &gpu.timeline {
+    }
+    Ok(Some(id))
+}
+
+/// What only the latest record of a stay tells.
+fn save_extras(db: &Db, stay: i64, segment: &Segment) -> Result<()> {
+    db.run("DELETE FROM timeline WHERE stay = ?", [stay])?;
+    db.run("DELETE FROM gauge WHERE stay = ?", [stay])?;
+    db.run("DELETE FROM progress WHERE stay = ?", [stay])?;
+    for gpu in &segment.gpus {
+        if let Some(timeline) = &gpu.timeline {
             db.run(
-                "INSERT INTO timeline (stay, number, points) VALUES (?, ?, ?)",
-                params![id, gpu.number, timeline.to_bytes()],
+                "INSERT INTO timeline VALUES (?, ?, ?)",
+                params![stay, gpu.number, timeline.to_bytes()],
+            )?;
+        }
+        if let Some(now) = gpu.gauges.filter(|_| !segment.status.is_over()) {
+            db.run(
+                "INSERT INTO gauge VALUES (?, ?, ?, ?, ?, ?)",
+                params![
+                    stay,
+                    gpu.number,
+                    now.busy_percent,
+                    now.memory_bytes,
+                    now.power_mw,
+                    now.temperature_c
+                ],
             )?;
         }
     }
-    Ok(Some(id))
+    for Progress { unit, rank, count, at_ms } in &segment.progress {
+        db.run(
+            "INSERT OR REPLACE INTO progress VALUES (?, ?, ?, ?, ?)",
+            params![stay, unit, rank, count, at_ms],
+        )?;
+    }
+    Ok(())
 }
 
 /// Also tells whether this is the latest record of the stay so far.
@@ -205,21 +237,48 @@ impl StayRow {
                 host: self.host,
                 problem: self.problem.clone(),
                 gpus: std::iter::from_fn(next_own).collect(),
+                progress: Vec::new(),
             })
         })
     }
 
-    /// With every Xid and the timelines put on the last segment.
-    pub fn full_segments(&self, db: &Db) -> Result<Vec<Segment>> {
+    pub fn segments_with_xids(&self, db: &Db) -> Result<Vec<Segment>> {
         let mut segments = self.segments(db)?;
-        for gpu in segments.last_mut().into_iter().flat_map(|last| &mut last.gpus) {
-            let key = params![self.id, gpu.number];
-            let sql = "SELECT at_ms, code FROM xid WHERE stay = ? AND number = ? ORDER BY at_ms";
-            gpu.xids = db.all(sql, key, |row| Ok(Xid { at_ms: row.get(0)?, code: row.get(1)? }))?;
-            let sql = "SELECT points FROM timeline WHERE stay = ? AND number = ?";
-            let points: Option<Vec<u8>> = db.first(sql, key, |row| row.get(0))?;
-            gpu.timeline = points.and_then(|points| Timeline::from_bytes(&points));
+        let sql = "SELECT position, number, at_ms, code FROM xid WHERE stay = ?";
+        for (index, number, at_ms, code) in
+            db.all(sql, [self.id], |row| <(u32, _, _, _)>::try_from(row))?
+        {
+            let segment = segments.iter_mut().find(|segment| segment.index == index);
+            gpu_in(segment, number).into_iter().for_each(|gpu| gpu.xids.push(Xid { at_ms, code }));
         }
+        Ok(segments)
+    }
+
+    /// With the timelines, gauges and progress put on the last segment.
+    pub fn full_segments(&self, db: &Db) -> Result<Vec<Segment>> {
+        let mut segments = self.segments_with_xids(db)?;
+        let Some(last) = segments.last_mut() else { return Ok(segments) };
+        let sql = "SELECT number, points FROM timeline WHERE stay = ?";
+        for (number, points) in db.all(sql, [self.id], |row| <(u32, Vec<u8>)>::try_from(row))? {
+            gpu_in(Some(last), number)
+                .into_iter()
+                .for_each(|gpu| gpu.timeline = Timeline::from_bytes(&points));
+        }
+        let sql = "SELECT number, busy_percent, memory_bytes, power_mw, temperature_c FROM gauge WHERE stay = ?";
+        for (number, busy_percent, memory_bytes, power_mw, temperature_c) in
+            db.all(sql, [self.id], |row| row.try_into())?
+        {
+            let gauges = Some(Gauges { busy_percent, memory_bytes, power_mw, temperature_c });
+            gpu_in(Some(last), number).into_iter().for_each(|gpu| gpu.gauges = gauges);
+        }
+        last.progress = db.all(
+            "SELECT unit, rank, count, at_ms FROM progress WHERE stay = ?",
+            [self.id],
+            |row| {
+                let (unit, rank, count, at_ms) = row.try_into()?;
+                Ok(Progress { unit, rank, count, at_ms })
+            },
+        )?;
         Ok(segments)
     }
 
@@ -232,6 +291,10 @@ impl StayRow {
             Ok(Reported { node, number, gpu_type, share_ppm: ppm(Fraction { parts, of }) })
         })
     }
+}
+
+fn gpu_in(segment: Option<&mut Segment>, number: u32) -> Option<&mut GpuSegment> {
+    segment?.gpus.iter_mut().find(|gpu| gpu.number == number)
 }
 
 fn read_gpu(db: &Db, row: &Row) -> Result<(u32, GpuSegment)> {
@@ -253,6 +316,7 @@ fn read_gpu(db: &Db, row: &Row) -> Result<(u32, GpuSegment)> {
         metrics: Metrics::try_from_fn(|| row.take())?,
         xids: Vec::new(),
         timeline: None,
+        gauges: None,
     };
     Ok((position, gpu))
 }

@@ -188,7 +188,11 @@ fn an_attempt_on_a_dead_node_is_over_once_the_next_has_begun() {
 }
 
 fn site() -> Site {
-    Site { zone: gpuacct_analysis::period::Zone::UTC, billing: Default::default() }
+    Site {
+        zone: gpuacct_analysis::period::Zone::UTC,
+        billing: Default::default(),
+        rules: Default::default(),
+    }
 }
 
 #[test]

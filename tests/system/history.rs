@@ -119,6 +119,7 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
     let cluster = cluster!["--dbd", "--collector", "--toml", "admins = ['carol']"];
     let plugstack = cluster.edit("etc/plugstack.conf", "optional", "# optional");
     cluster.sh("bob", "srun -N2 --gres=gpu:1 sleep 2");
+    cluster.await_state("1", "COMPLETED");
     cluster.write("etc/plugstack.conf", &plugstack);
 
     let awkward = "a|b\nc";

@@ -82,6 +82,7 @@ fn unknown_is_null_or_empty_or_a_dash_and_never_idle() {
     };
     assert_eq!([row("--csv"), row("--table")], ["4,,\n", "4  -  -\n"]);
     assert_says(&row("--json"), r#"{"job_id":"4","energy_joules":null,"gpu_util_percent":null}"#);
+    site.configure("timezone = 'UTC'\n[findings]\nlow_utilization_percent = 100");
     let ranked = site.sh(&format!("gpuacct underused {MARCH} --json")).json();
     assert_eq!(column(&ranked["rows"], "job_id"), json!(["1", "3", "2"]));
     assert_eq!(column(&ranked["rows"], "idle_gpu_seconds"), json!([14_400.0, 14_400.0, 7200.0]));

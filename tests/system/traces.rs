@@ -49,7 +49,7 @@ fn accumulate(samples: &[Sample]) -> Usage {
             Reading { at, glances: tick.iter().map(glance).collect(), ..Reading::default() };
         baselines.credit(&card, &reading, &mut [&mut meter], &Zone::UTC);
     }
-    meter.usage_of(&meter.gpus[0])
+    meter.detail().gpus[0].usage
 }
 
 #[test]

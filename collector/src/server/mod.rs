@@ -12,7 +12,7 @@ mod writer;
 use std::io::Write;
 use std::net::ToSocketAddrs;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_config::Config;
@@ -26,6 +26,7 @@ use handler::Service;
 
 const MUNGE_THREADS: usize = 4;
 const BACKLOG: u32 = 4096;
+const TIDY_EVERY: Duration = Duration::from_secs(10);
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 
 /// Returns after SIGTERM or SIGINT, with everything that was acknowledged committed.
@@ -54,9 +55,11 @@ pub fn run(config: &Config, site: Site) -> Result<()> {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         log(format_args!("serving {} on http://{}", config.database.display(), listener.local_addr()?));
         let mut connections = connections::Connections::new(service.clone());
+        let mut tidying = tokio::time::interval(TIDY_EVERY);
         let outcome = loop {
             tokio::select! {
                 accepted = listener.accept() => connections.admit(accepted).await,
+                _ = tidying.tick() => service.writer.tidy(),
                 _ = terminate.recv() => break Ok(()),
                 _ = interrupt.recv() => break Ok(()),
                 () = service.writer.died() => break Err(anyhow::anyhow!("the database's writer has died")),
@@ -79,6 +82,10 @@ fn listen(address: &str) -> Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     Ok(socket.listen(BACKLOG)?)
+}
+
+fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
 
 /// To stderr, and at most 20 lines a second, since clients cause most of them.

@@ -16,6 +16,8 @@ type Delivery = (Vec<Record>, oneshot::Sender<Result<Verdicts>>);
 enum Work {
     Ingest(Delivery),
     Change(Change, oneshot::Sender<Result<Outcome>>),
+    /// Time to see whether rollups are missing.
+    Tidy,
     Stop,
 }
 
@@ -46,19 +48,31 @@ impl Writer {
         self.0.closed().await;
     }
 
+    pub fn tidy(&self) {
+        let _ = self.0.send(Work::Tidy);
+    }
+
     pub fn stop(&self) {
         let _ = self.0.send(Work::Stop);
     }
 }
 
 fn write(mut store: Store, site: &Site, mut queue: mpsc::UnboundedReceiver<Work>) -> Result<()> {
-    let (mut group, mut is_stopping) = (Vec::new(), false);
-    while !is_stopping && queue.blocking_recv_many(&mut group, MAX_GROUP_REQUESTS) > 0 {
+    let (mut group, mut is_stopping, mut is_untidy) = (Vec::new(), false, false);
+    while !is_stopping {
+        // Only while nobody waits.
+        while is_untidy && queue.is_empty() {
+            is_untidy = tidy(&mut store, site);
+        }
+        if queue.blocking_recv_many(&mut group, MAX_GROUP_REQUESTS) == 0 {
+            break;
+        }
         let (mut deliveries, mut changes) = (Vec::new(), Vec::new());
         for work in group.drain(..) {
             match work {
                 Work::Ingest(delivery) => deliveries.push(delivery),
                 Work::Change(change, done) => changes.push((change, done)),
+                Work::Tidy => is_untidy = true,
                 Work::Stop => is_stopping = true,
             }
         }
@@ -70,7 +84,18 @@ fn write(mut store: Store, site: &Site, mut queue: mpsc::UnboundedReceiver<Work>
     store.close()
 }
 
+/// Returns whether more is left to do.
+fn tidy(store: &mut Store, site: &Site) -> bool {
+    let outcome = store.apply(site, &Change::Tidy { now_ms: super::now_ms(), afresh: false });
+    outcome
+        .inspect_err(|error| super::log(format_args!("{error}")))
+        .is_ok_and(|outcome| outcome.count > 0)
+}
+
 fn commit(store: &mut Store, deliveries: Vec<Delivery>) {
+    if deliveries.is_empty() {
+        return;
+    }
     let records = deliveries.iter().flat_map(|(records, _)| records);
     match store.ingest(records) {
         Ok(verdicts) => {

@@ -20,6 +20,8 @@ pub enum Command {
     Check,
     /// Remove old timelines or old jobs, for good
     Prune(Prune),
+    /// Judge every job and make every rollup again. No record changes
+    Rebuild,
 }
 
 #[derive(clap::Args)]
@@ -69,6 +71,13 @@ pub fn run(command: &Command, source: &Source) -> Result<()> {
             }
             writeln!(out, "ok: {} checked", text::count(health.runs as usize, "run"))?;
         }
+        Command::Rebuild => {
+            source.require_database()?;
+            let mut writer = source.writer()?;
+            writer.tidy(source.now_ms, true)?;
+            writer.close()?;
+            writeln!(out, "the verdicts and rollups are rebuilt")?;
+        }
         Command::Prune(options) => prune(options, source, &mut out)?,
     }
     Ok(out.flush()?)
@@ -88,6 +97,7 @@ fn prune(options: &Prune, source: &Source, out: &mut dyn Write) -> Result<()> {
             while let removed @ 1.. = writer.apply(&Change::Prune { what, before_ms })?.count {
                 count += removed;
             }
+            writer.tidy(source.now_ms, false)?;
             writer.close()?;
         }
         let verb = if options.dry_run { "would remove" } else { "removed" };

@@ -2,10 +2,13 @@
 
 pub mod chargeback;
 pub mod db;
+pub mod fleet;
 mod focus;
 pub mod import;
 pub mod job;
 pub mod jobs;
+pub mod notify;
+pub mod progress;
 pub mod reconcile;
 pub mod report;
 pub mod run;
@@ -24,6 +27,11 @@ use crate::{fields, filters};
 
 pub fn run(cli: Cli) -> Result<ExitCode> {
     let config_path = gpuacct_config::locate(cli.config.as_deref());
+    if let Command::Progress(options) = &cli.command {
+        // Like a node, it must not fail a job over a typo in a table that it does not read.
+        progress::run(options, &Config::load_for_node(config_path.as_deref())?.0)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let source = Source::new(Config::load(config_path.as_deref())?, cli.db);
     match cli.command {
         Command::Job(options) => return job::run(&options, &source),
@@ -35,6 +43,9 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         }
         Command::Import(options) => import::run(&options, &source)?,
         Command::Reconcile(options) => reconcile::run(&options, &source)?,
+        Command::Fleet(options) => fleet::run(&options, &source)?,
+        Command::Notify(options) => notify::run(&options, &source)?,
+        Command::Progress(_) => {}
         Command::Db(command) => db::run(&command, &source)?,
         Command::Jobs(options) => jobs::run(&options, &source)?,
         Command::Report(options) => report::run(&options, &source)?,

@@ -1,18 +1,34 @@
-//! `gpuacct underused`: runs ranked by idle GPU-hours.
+//! `gpuacct underused`: the runs that wasted GPU time, and why.
 
 use anyhow::Result;
-use gpuacct_store::query::Underused;
+use gpuacct_analysis::findings::{Id, Ids};
+use gpuacct_store::query::{Filter, Group, Key, Rank, Selection, Underused, Wasteful};
 
 use crate::filters::{When, Which};
-use crate::output::{Format, Output, Sheet};
+use crate::output::{self, Field, Footer, Format, Output, Sheet, Unit, field};
 use crate::source::Source;
-use crate::{fields, job};
+use crate::{fields, findings, keys};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// List at most this many jobs
-    #[arg(long, default_value_t = 20, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    /// List at most this many jobs, or groups
+    #[arg(long, alias = "top", default_value_t = 20, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     limit: u32,
+    /// Add the waste up by these keys, such as user or project
+    #[arg(long, value_delimiter = ',', value_name = "KEYS", value_parser = keys::parser())]
+    by: Vec<Key>,
+    /// Put the most idle GPU-hours first, or the most wasted money
+    #[arg(long, alias = "sort", default_value = "hours", value_name = "WHAT")]
+    rank: Ranking,
+    /// Only jobs with any of these findings, such as never-used,idle-tail
+    #[arg(long, value_delimiter = ',', value_name = "LIST", value_parser = cause)]
+    cause: Vec<Id>,
+    /// Only jobs with an efficiency below this
+    #[arg(long, alias = "threshold", value_name = "PERCENT", value_parser = amount)]
+    below: Option<f64>,
+    /// Only jobs that wasted at least this many GPU-hours
+    #[arg(long, default_value = "0", value_name = "HOURS", value_parser = amount)]
+    min_hours: f64,
     #[command(flatten)]
     when: When,
     #[command(flatten)]
@@ -21,37 +37,122 @@ pub struct Options {
     output: Output,
 }
 
-const IN_TABLE: [&str; 10] = [
-    "job_id",
-    "name",
-    "user",
-    "account",
-    "state",
-    "idle_gpu_hours",
-    "gpu_hours",
-    "gpu_util_percent",
-    "peak_memory_bytes",
-    "coverage_percent",
-];
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Ranking {
+    #[value(alias = "idle")]
+    Hours,
+    #[value(alias = "cost")]
+    Money,
+}
+
+fn cause(text: &str) -> Result<Id, String> {
+    text.parse().ok().filter(|id: &Id| id.is_waste()).ok_or_else(|| {
+        let names: Vec<_> = Ids::waste().iter().map(Id::name).collect();
+        format!("the causes of waste are {}", names.join(", "))
+    })
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse::<f64>().ok();
+    number.filter(|number| (0.0..1e12).contains(number)).ok_or("write a number, 0 or more")
+}
 
 pub fn run(options: &Options, source: &Source) -> Result<()> {
     let filter = options.when.filter(&options.which, source)?;
-    let mut fields = fields::run(source);
-    fields.push(job::fields::findings());
-    let sheet = Sheet {
-        fields: &fields,
-        in_table: &IN_TABLE,
-        default_format: Format::Table,
-        zone: source.zone(),
+    let by = keys::without_repeats(&options.by);
+    let causes = if options.cause.is_empty() {
+        Ids::waste()
+    } else {
+        options.cause.iter().copied().collect()
     };
-    let writer = options.output.open(sheet)?;
+    let rank = match options.rank {
+        Ranking::Hours => Rank::Time,
+        Ranking::Money if source.site.billing.rates.is_empty() => {
+            anyhow::bail!("ranking by money needs rates; add [[billing.rate]] to the config")
+        }
+        Ranking::Money => Rank::Money,
+    };
+    let limit = options.limit as usize;
+    let question = Underused {
+        filter: filter.clone(),
+        selection: Selection {
+            causes,
+            below_percent: options.below,
+            min_wasted_ms: (options.min_hours * 3.6e6) as u64,
+        },
+        limit: if by.is_empty() { limit } else { 0 },
+        by: by.clone(),
+        rank,
+    };
+    let cost = (!source.site.billing.rates.is_empty()).then_some("wasted_cost");
+    let figures = ["gpu_util_percent", "idle_gpu_hours", "wasted_gpu_hours"]
+        .into_iter()
+        .chain(cost)
+        .chain(["cause"]);
+    let (default_format, zone) = (Format::Table, source.zone());
 
-    let ranking =
-        source.ask(Underused { filter: filter.clone(), limit: options.limit as usize })?;
-    let mut footer = super::footer(&ranking.total, "jobs with idle GPU time", &filter, source);
-    let (listed, all) = (ranking.worst.len(), ranking.total.runs);
-    if (listed as u64) < all {
+    if by.is_empty() {
+        let fields = run_fields(source);
+        let in_table: Vec<_> =
+            ["job_id", "name", "user", "account", "state"].into_iter().chain(figures).collect();
+        let writer = options.output.open(Sheet {
+            fields: &fields,
+            in_table: &in_table,
+            default_format,
+            zone,
+        })?;
+        let answer = source.ask(question)?;
+        let footer = footer(
+            &answer.sums.total,
+            answer.worst.len() as u64,
+            answer.sums.total.runs,
+            &filter,
+            source,
+        );
+        return Ok(writer.write_all(&answer.worst, footer)?);
+    }
+    let mut fields = keys::fields(&by);
+    let in_table: Vec<_> =
+        fields.iter().map(|field| field.name).chain(["jobs"]).chain(figures).collect();
+    fields.extend(fields::group(source).into_iter().chain(findings::waste_fields()));
+    let writer = options.output.open(Sheet {
+        fields: &fields,
+        in_table: &in_table,
+        default_format,
+        zone,
+    })?;
+    let mut sums = source.ask(question)?.sums;
+    let score =
+        |group: &Group| (group.wasted_cost().filter(|_| rank == Rank::Money), group.rank_ms());
+    sums.groups.sort_by_key(|group| std::cmp::Reverse(score(group)));
+    let all = sums.groups.len() as u64;
+    sums.groups.truncate(limit);
+    field::sort(&mut sums.groups, &fields, &keys::periods(&by).collect::<Vec<_>>())?;
+    Ok(writer.write_all(
+        &sums.groups,
+        footer(&sums.total, sums.groups.len() as u64, all, &filter, source),
+    )?)
+}
+
+fn run_fields(source: &Source) -> Vec<Field<Wasteful>> {
+    let of_run =
+        fields::run(source).into_iter().map(|field| field.within(|row: &Wasteful| Some(&row.run)));
+    let of_waste = findings::waste_fields()
+        .into_iter()
+        .map(|field| field.within(|row: &Wasteful| Some(&row.part)));
+    of_run.chain(of_waste).chain([findings::field(|row: &Wasteful| &row.findings)]).collect()
+}
+
+fn footer(total: &Group, listed: u64, all: u64, filter: &Filter, source: &Source) -> Footer {
+    let mut footer = super::footer(total, "jobs with a finding of waste", filter, source);
+    footer.total.extend(output::cells(&findings::waste_fields(), total));
+    footer.total.push(("wasted_gpus", Unit::Amount.of(total.wasted_gpus())));
+    if listed < all {
         footer.caption.push(format!("The worst {listed} are listed; the total is of all {all}."));
     }
-    Ok(writer.write_all(&ranking.worst, footer)?)
+    let words = |loss: &gpuacct_store::query::Loss| {
+        format!("{}: {}", loss.id, findings::time_and_money(loss.gpu_ms, loss.cost, source))
+    };
+    footer.caption.extend(total.causes().iter().map(words).chain(findings::in_gpus(total, source)));
+    footer
 }

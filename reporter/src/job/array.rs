@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpuacct_analysis::findings::Id;
 use gpuacct_analysis::job_id::JobId;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_analysis::usage::Usage;
@@ -21,6 +22,8 @@ pub struct Task<'a> {
 pub struct Array<'a> {
     pub id: JobId,
     pub tasks: Vec<Task<'a>>,
+    /// How many of the runs have each.
+    pub findings: BTreeMap<Id, usize>,
 }
 
 impl<'a> Array<'a> {
@@ -38,7 +41,11 @@ impl<'a> Array<'a> {
             task.usage += run.usage.unwrap_or_default();
         }
         let id = JobId::Plain(first.array?.leader_id);
-        (tasks.len() > 1).then(|| Self { id, tasks: tasks.into_values().collect() })
+        let mut findings = BTreeMap::new();
+        runs.iter()
+            .flat_map(|run| &run.findings)
+            .for_each(|found| *findings.entry(found.id).or_default() += 1);
+        (tasks.len() > 1).then(|| Self { id, tasks: tasks.into_values().collect(), findings })
     }
 
     /// The least, median and greatest value over the tasks that have one.

@@ -1,18 +1,13 @@
 //! The fields of a run in full, and of each of its GPUs.
 
+use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
-use gpuacct_analysis::usage::percent;
 use gpuacct_record::{Device, Fraction, GpuSegment, IdleStretches, Metrics, Point, Timeline};
 use serde_json::{Value, json};
 
 use crate::fields;
 use crate::output::{Cell, Field, Unit, field};
 use crate::source::Source;
-
-/// No rule judges jobs yet, so the list is empty.
-pub fn findings<T: 'static>() -> Field<T> {
-    Field::nested("findings", |_| json!([]))
-}
 
 pub fn run(source: &Source) -> Vec<Field<RunDetail>> {
     type F = Field<RunDetail>;
@@ -23,7 +18,7 @@ pub fn run(source: &Source) -> Vec<Field<RunDetail>> {
     let gpu_fields = gpu();
     fields.extend([
         F::new("sm_activity_percent", "SM activity", |run| {
-            Unit::Percent.of(sm_activity_percent(&run.metrics()))
+            Unit::Percent.of(run.metrics().sm_activity_percent())
         }),
         F::new("cpus", "AllocCPUS", |run| Unit::Whole.of_whole(run.summary.job.cpus)),
         F::new("cpu_seconds", "TotalCPU", |run| seconds(run.host().cpu_ms)),
@@ -38,13 +33,22 @@ pub fn run(source: &Source) -> Vec<Field<RunDetail>> {
         }),
         F::nested("unreported_nodes", |run| run.unreported_nodes().into()),
         F::nested("notes", |run| super::notes::of(run).into()),
-        findings(),
+        crate::findings::field(|run: &RunDetail| &run.findings),
+        F::nested("progress", |run| progress::outputs(run).iter().map(output).collect()),
     ]);
     fields
 }
 
-pub fn sm_activity_percent(metrics: &Metrics) -> Option<f64> {
-    percent(metrics.sm_active_ms?, metrics.gpm_ms?)
+fn output(output: &progress::Output) -> Value {
+    let rank = |rank: &progress::Rank| json!({"node": rank.node, "rank": rank.rank, "count": rank.count, "per_second": Unit::Amount.of(rank.per_second).into_json()});
+    json!({
+        "unit": output.unit,
+        "count": Unit::Whole.of(output.count).into_json(),
+        "per_second": output.per_second,
+        "per_kwh": output.per_kwh,
+        "cost_per_unit": output.cost_per_unit,
+        "ranks": output.ranks.iter().map(rank).collect::<Value>(),
+    })
 }
 
 fn seconds(ms: Option<u64>) -> Cell {
@@ -137,7 +141,9 @@ fn metrics() -> Vec<Field<Metrics>> {
         F::new("idle_with_memory_seconds", "Idle with memory held", |m| {
             seconds(m.idle_with_memory_ms)
         }),
-        F::new("sm_activity_percent", "SM", |m| Unit::Percent.of(sm_activity_percent(m))),
+        F::new("stalled_seconds", "Busy at near-idle power", |m| seconds(m.stalled_ms)),
+        F::new("busy_drops", "Drops from busy to idle", |m| Unit::Whole.of_whole(m.busy_drops)),
+        F::new("sm_activity_percent", "SM", |m| Unit::Percent.of(m.sm_activity_percent())),
         F::new("sm_occupancy_percent", "SM occupancy", move |m| share(m.sm_occupied_ms, m.gpm_ms)),
         F::new("tensor_activity_percent", "Tensor activity", move |m| {
             share(m.tensor_active_ms, m.gpm_ms)
@@ -164,7 +170,7 @@ fn metrics() -> Vec<Field<Metrics>> {
         F::new("nvlink_rx_bytes_per_second", "NVLink receiving", move |m| {
             rate(m.nvlink_rx_bytes, m.nvlink_ms)
         }),
-        F::new("mean_power_watts", "Mean W", |m| Unit::Rounded.of(mean(m.energy_mj, m.energy_ms))),
+        F::new("mean_power_watts", "Mean W", |m| Unit::Rounded.of(m.mean_power_watts())),
         F::new("peak_power_watts", "Peak W", move |m| {
             Unit::Rounded.of(thousandths(m.peak_power_mw))
         }),
@@ -174,9 +180,7 @@ fn metrics() -> Vec<Field<Metrics>> {
         F::new("energy_disagrees", "Counter and power differ", |m| {
             super::notes::energy_disagrees(m).map(Cell::Flag)
         }),
-        F::new("mean_temperature_celsius", "Mean C", |m| {
-            Unit::Rounded.of(mean(m.temperature_sum_c_ms, m.temperature_ms))
-        }),
+        F::new("mean_temperature_celsius", "Mean C", |m| Unit::Rounded.of(m.mean_temperature_c())),
         F::new("peak_temperature_celsius", "Peak C", |m| {
             Unit::Whole.of_whole(m.peak_temperature_c)
         }),
@@ -184,7 +188,7 @@ fn metrics() -> Vec<Field<Metrics>> {
             Unit::Whole.of_whole(m.peak_memory_temperature_c)
         }),
         F::new("mean_sm_clock_mhz", "Mean SM clock, MHz", |m| {
-            Unit::Rounded.of(mean(m.sm_clock_kilocycles, m.sm_clock_ms))
+            Unit::Rounded.of(m.mean_sm_clock_mhz())
         }),
         F::new("throttled_power_cap_seconds", "Power-capped", |m| {
             seconds(m.throttled_power_cap_ms)

@@ -6,8 +6,6 @@ use gpuacct_record::{EnergyMethod, Metrics, Status, XidClass};
 
 use super::fields::is_shared;
 
-const MAX_NAMED: usize = 4;
-
 /// Whether the counter and integrated power differ by more than a fifth. Unknown over less than
 /// five seconds, where the sensors' own steps are that large.
 pub fn energy_disagrees(metrics: &Metrics) -> Option<bool> {
@@ -18,15 +16,6 @@ pub fn energy_disagrees(metrics: &Metrics) -> Option<bool> {
     // After a long gap the two cover different times.
     let is_comparable = metrics.power_ms? >= metrics.energy_ms? / 20 * 19;
     is_comparable.then(|| (counted - sampled).abs() > 0.2 * counted.max(sampled))
-}
-
-fn some_of(names: &[String]) -> String {
-    match names.split_at_checked(MAX_NAMED) {
-        Some((named, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", named.join(", "), rest.len())
-        }
-        _ => names.join(", "),
-    }
 }
 
 pub fn of(run: &RunDetail) -> Vec<String> {
@@ -55,16 +44,16 @@ pub fn of(run: &RunDetail) -> Vec<String> {
     }
     for gpu in run.gpus() {
         for note in of_gpu(gpu) {
-            add(format!("{} GPU {}", gpu.node, gpu.whole.number), note);
+            add(gpu.place(), note);
         }
     }
-    notes.into_iter().map(|(note, places)| format!("{}: {note}", some_of(&places))).collect()
+    notes.into_iter().map(|(note, places)| format!("{}: {note}", text::some_of(&places))).collect()
 }
 
 fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail) -> Vec<String> {
     let metrics = &gpu.metrics;
     let is_mig = gpu.device.as_ref().is_some_and(|device| device.card_uuid.is_some());
-    let thermal_ms = metrics.throttled_sw_thermal_ms.max(metrics.throttled_hw_thermal_ms);
+    let thermal_ms = metrics.throttled_thermal_ms();
     let facts = [
         (gpu.lost, "was lost during the job; tell the admins"),
         (

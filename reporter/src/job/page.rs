@@ -2,8 +2,10 @@
 
 use std::io::{Result, Write};
 
-use anstyle::Style;
+use anstyle::{AnsiColor, Style};
+use gpuacct_analysis::findings::{Finding, Severity};
 use gpuacct_analysis::price::Cost;
+use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_analysis::text::{self, or_unknown};
 use gpuacct_analysis::usage::{Usage, percent};
@@ -106,6 +108,7 @@ impl<'a> Page<'a> {
     fn run(&mut self, run: &RunDetail) -> Result<()> {
         let summary = &run.summary;
         self.heading(&title(summary), &status(summary))?;
+        self.progress(run)?;
         self.who_and_where(summary)?;
         self.times(summary)?;
         let Some(usage) = &summary.usage else {
@@ -113,7 +116,7 @@ impl<'a> Page<'a> {
         };
         self.line("GPUs", &format!("{}{}", hardware(run), gpu_hours(usage)))?;
         self.efficiency(usage)?;
-        if let Some(percent) = fields::sm_activity_percent(&run.metrics()) {
+        if let Some(percent) = run.metrics().sm_activity_percent() {
             self.bar("SM activity", percent, Style::new(), "")?;
         }
         let memory = |gpu: &GpuDetail| {
@@ -130,10 +133,49 @@ impl<'a> Page<'a> {
         self.energy_and_coverage(usage, summary.cost)?;
         self.gpus(run)?;
 
+        self.findings(&run.findings)?;
         let notes = notes::of(run);
         for (position, note) in notes.iter().enumerate() {
             let lines = text::wrap(note, WIDTH - 4).join("\n    ");
             writeln!(self.out, "{}  * {lines}", if position == 0 { "\n" } else { "" })?;
+        }
+        Ok(())
+    }
+
+    fn progress(&mut self, run: &RunDetail) -> Result<()> {
+        for output in progress::outputs(run) {
+            for (label, words) in super::work_done(&output, self.source) {
+                self.line(label, &words)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn findings(&mut self, findings: &[Finding]) -> Result<()> {
+        for finding in findings {
+            let style = match finding.severity {
+                Severity::Severe => BOLD.fg_color(Some(AnsiColor::Red.into())),
+                Severity::Warning => BOLD.fg_color(Some(AnsiColor::Yellow.into())),
+                Severity::Note => BOLD,
+            };
+            let (severity, stake) =
+                (finding.severity.name(), crate::findings::stake(finding, self.source));
+            let stake = stake.map_or(String::new(), |stake| format!(": {stake}"));
+            let rest =
+                text::fit(&format!("({severity}){stake}"), WIDTH - 3 - finding.id.name().len());
+            writeln!(self.out, "\n  {style}{}{style:#} {rest}", finding.id)?;
+            let advice = format!("For {}: {}", finding.actor.name(), finding.advice);
+            for line in [&finding.message, &advice]
+                .into_iter()
+                .flat_map(|words| text::wrap(words, WIDTH - 4))
+            {
+                writeln!(self.out, "    {line}")?;
+            }
+            // Whole, however long, so that they can be copied.
+            let sbatch = finding.sbatch.iter().map(|flags| format!("#SBATCH {flags}"));
+            for line in sbatch.chain(finding.url.clone()) {
+                writeln!(self.out, "      {}", text::printable(&line))?;
+            }
         }
         Ok(())
     }
@@ -186,7 +228,7 @@ impl<'a> Page<'a> {
         if let Some(cpu_ms) = host.cpu_ms {
             let used = text::duration(cpu_ms as f64 / 1e3);
             let cpus = job.cpus.unwrap_or(0);
-            match percent(cpu_ms, (run.summary.elapsed_seconds() * 1e3) as u64 * u64::from(cpus)) {
+            match run.cpu_percent() {
                 Some(percent) => self.bar(
                     "CPU",
                     percent,
@@ -211,10 +253,7 @@ impl<'a> Page<'a> {
             self.line("CO2e", &format!("{} kg", text::amount(joules * per_joule / 1e3)))?;
         }
         if let Some(cost) = cost {
-            self.line(
-                "Cost",
-                &format!("{} {}", cost.rounded(), billing.currency.as_deref().unwrap_or("")),
-            )?;
+            self.line("Cost", &self.source.money(cost))?;
         }
         match usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT) {
             Some(percent) => self.line(
@@ -291,7 +330,9 @@ impl<'a> Page<'a> {
             array.states().iter().map(|(state, count)| format!("{count} {state}")).collect();
         self.line("Tasks", &states.join(", "))?;
         self.totals(total)?;
-
+        let findings: Vec<_> =
+            array.findings.iter().map(|(id, count)| format!("{id} in {count}")).collect();
+        self.line("Findings", &findings.join(", "))?;
         let mut spread = Table::new(4, None);
         spread.header(["Per task", "Least", "Median", "Most"]);
         for (title, _, cells) in array.spreads() {
@@ -337,7 +378,7 @@ fn status(run: &RunSummary) -> String {
 }
 
 fn gpu_hours(usage: &Usage) -> String {
-    format!("{} GPU-hours", text::amount(usage.gpu_seconds() / 3600.0))
+    text::gpu_hours(usage.allocated_ms)
 }
 
 /// Such as `2 x NVIDIA A100-SXM4-80GB, `.

@@ -8,6 +8,7 @@ mod engine;
 mod hardware;
 mod inquiry;
 mod job;
+mod progress;
 mod server;
 
 use std::io;
@@ -40,6 +41,7 @@ pub struct Options {
 
 enum Message {
     Hook(Box<Event>, Option<server::Caller>),
+    Progress(gpuacct_record::Telling, progress::Teller),
     Attached(Result<Session>),
     /// With the slurmd processes for which the table holds.
     Table(Result<gres::Table>, Vec<Process>),
@@ -86,6 +88,9 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     forward_signals(sender.clone())?;
     let mut engine =
         Engine::resume(node.clone(), config, config_path.clone(), state.clone(), sender.clone());
+    if let Err(error) = progress::listen(&state, sender.clone()) {
+        log::warn!("jobs cannot tell of their progress: {error}");
+    }
     server::listen(&state, sender).inspect_err(|error| log::error!("{error:#}"))?;
 
     loop {

@@ -3,6 +3,9 @@
 /// Less than this is the driver's own housekeeping.
 const IDLE_BELOW_PERCENT: f64 = 1.0;
 
+/// A fall from above the first to below the second is a drop.
+const DROP_PERCENT: (f64, f64) = (50.0, 10.0);
+
 /// A utilisation that held for some time. The unit of time does not matter.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
@@ -15,6 +18,9 @@ pub struct Activity {
     pub util_ms: u64,
     pub busy_ms: u64,
     pub peak_percent: f64,
+    pub drops: u64,
+    /// Whether it was first seen all but idle, and last seen busy. None if it was never either.
+    pub ends: Option<(bool, bool)>,
     /// The idle time before the first work and after the last; none if there was no work.
     pub idle_edges_ms: Option<(u64, u64)>,
 }
@@ -28,6 +34,7 @@ impl Activity {
     pub fn from_spans(spans: impl IntoIterator<Item = Span>, length_ms: u64) -> Option<Self> {
         let (mut total, mut known, mut busy, mut peak_percent) = (0.0, 0.0, 0.0, 0.0f64);
         let mut work: Option<(f64, f64)> = None;
+        let (mut drops, mut ends) = (0, None::<(bool, bool)>);
         for Span { length, percent } in spans.into_iter().filter(|span| span.length > 0) {
             let start = total;
             total += length as f64;
@@ -35,6 +42,11 @@ impl Activity {
             known += length as f64;
             busy += length as f64 * percent / 100.0;
             peak_percent = peak_percent.max(percent);
+            let (is_high, is_low) = (percent >= DROP_PERCENT.0, percent < DROP_PERCENT.1);
+            if is_high || is_low {
+                drops += u64::from(is_low && ends.is_some_and(|(_, was_high)| was_high));
+                ends = Some((ends.map_or(is_low, |(began_low, _)| began_low), is_high));
+            }
             if percent >= IDLE_BELOW_PERCENT {
                 work = Some((work.map_or(start, |(first, _)| first), total));
             }
@@ -44,6 +56,8 @@ impl Activity {
             util_ms: ms(known),
             busy_ms: ms(busy),
             peak_percent,
+            drops,
+            ends,
             idle_edges_ms: work.map(|(first, last)| (ms(first), ms(total - last))),
         })
     }

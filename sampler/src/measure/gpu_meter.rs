@@ -1,6 +1,8 @@
 //! One GPU of one job, over the whole stay.
 
-use gpuacct_record::{Device, EnergyMethod, Fraction, GpuSegment, IdleStretches, Metrics, Xid};
+use gpuacct_record::{
+    Device, EnergyMethod, Fraction, Gauges, GpuSegment, IdleStretches, Metrics, Xid,
+};
 use serde::{Deserialize, Serialize};
 
 use super::interval::Interval;
@@ -44,6 +46,9 @@ pub struct GpuMeter {
     idle: IdleTracker,
     lost: bool,
     timeline: TimelineBuilder,
+    was_busy: bool,
+    #[serde(skip)]
+    gauges: Option<(i64, Gauges)>,
 }
 
 impl GpuMeter {
@@ -57,6 +62,8 @@ impl GpuMeter {
             idle: IdleTracker::default(),
             lost: false,
             timeline: TimelineBuilder::default(),
+            was_busy: false,
+            gauges: None,
         }
     }
 
@@ -66,6 +73,17 @@ impl GpuMeter {
 
     pub fn held_at(&self, boot_ms: i64) -> bool {
         !self.provisional && self.since_ms.is_some_and(|since_ms| since_ms <= boot_ms)
+    }
+
+    /// Adds the drop that lies between the last interval and this one, if there is one.
+    pub(super) fn metrics_of(&mut self, interval: &Interval) -> Metrics {
+        let mut metrics = interval.metrics.clone();
+        if let Some((begins_low, ends_high)) = interval.activity.and_then(|activity| activity.ends)
+        {
+            let has_dropped = std::mem::replace(&mut self.was_busy, ends_high) && begins_low;
+            metrics.busy_drops = metrics.busy_drops.map(|drops| drops + u64::from(has_dropped));
+        }
+        metrics
     }
 
     /// Follows everything that spans segments. `stay_start_ms` is on the boot clock.
@@ -78,6 +96,7 @@ impl GpuMeter {
             self.energy_method = Some(self.energy_method.map_or(method, |known| known.and(method)));
         }
         self.idle.observe(interval);
+        self.gauges = interval.watched.then(|| (interval.end_ms, gauges_of(interval)));
         if let Some(device) = self.binding.device.as_ref().filter(|_| interval.watched) {
             let offset = |boot_ms: i64| (boot_ms - stay_start_ms).try_into().unwrap_or(0);
             let point = point_of(interval, device);
@@ -85,7 +104,7 @@ impl GpuMeter {
         }
     }
 
-    pub(super) fn segment(&self, metrics: Metrics, xids: Vec<Xid>) -> GpuSegment {
+    pub(super) fn segment(&self, metrics: Metrics, xids: Vec<Xid>, now_ms: i64) -> GpuSegment {
         let Binding { number, gpu_type, share, device, .. } = self.binding.clone();
         GpuSegment {
             number,
@@ -98,7 +117,21 @@ impl GpuMeter {
             idle: self.idle.stretches,
             lost: self.lost,
             timeline: self.timeline.timeline(),
+            // A card that hangs, or a job that is suspended, has no current figures.
+            gauges: self
+                .gauges
+                .filter(|(at_ms, _)| now_ms - at_ms <= 2 * super::TICK_MS)
+                .map(|(_, gauges)| gauges),
         }
+    }
+}
+
+fn gauges_of(interval: &Interval) -> Gauges {
+    Gauges {
+        busy_percent: interval.activity.map(|activity| activity.mean_percent().round() as u8),
+        memory_bytes: interval.memory_bytes,
+        power_mw: interval.metrics.mean_power_watts().map(|watts| (watts * 1e3) as u32),
+        temperature_c: interval.metrics.peak_temperature_c.map(|celsius| celsius as u8),
     }
 }
 

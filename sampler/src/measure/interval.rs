@@ -1,6 +1,7 @@
 //! What happened on a card between two readings. Every value is range-checked here: an absurd
 //! one becomes a gap, never a figure.
 
+use gpuacct_analysis::usage::percent;
 use gpuacct_record::{Device, EnergyMethod, Metrics};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,9 @@ const MAX_RING_STEP_US: u64 = 1_500_000;
 const CLOCK_STEP_MS: u64 = 500;
 /// A bare CUDA context is larger; an unused card shows less.
 const MEMORY_HELD_BYTES: u64 = 128 << 20;
+/// Small cards idle at well over a third of their limit, and large ones at a tenth.
+const NEAR_IDLE_MW: u64 = 10_000;
+const NEAR_IDLE_PERCENT: u64 = 28;
 const MAX_MEMORY_BYTES: u64 = 1 << 44;
 const MAX_BYTES_PER_S: f64 = 1e13;
 const MAX_NEW_ERRORS: u64 = 1 << 31;
@@ -67,6 +71,8 @@ pub struct Interval {
     pub metrics: Metrics,
     pub activity: Option<Activity>,
     pub energy_method: Option<EnergyMethod>,
+    /// At its end.
+    pub memory_bytes: Option<u64>,
 }
 
 impl Interval {
@@ -112,6 +118,8 @@ impl Interval {
 
         let metrics = &mut self.metrics;
         self.activity = activity;
+        self.memory_bytes = glances.last().and_then(used);
+        metrics.busy_drops = activity.map(|activity| activity.drops);
         metrics.util_ms = activity.map(|activity| activity.util_ms);
         metrics.busy_ms = activity.map(|activity| activity.busy_ms);
         metrics.peak_memory_bytes = glances.iter().filter_map(used).max();
@@ -155,12 +163,25 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
     add_energy(&mut interval, before.counters.energy_mj, reading.counters.energy_mj, max_power_mw);
     add_counters(&mut interval, &before.counters, reading);
 
+    interval.metrics.stalled_ms = stalled_ms(&interval.metrics, card);
     let answers = interval.metrics.energy_mj.or(interval.metrics.peak_memory_bytes).is_some();
     interval.metrics.measured_ms = match before.watch {
         Some(watch) if watch.offers_util || offers_util(reading) => interval.metrics.util_ms,
         _ => (interval.watched && answers).then(|| interval.length_ms()),
     };
     interval
+}
+
+/// A kernel that spins on a flag keeps the card busy, and does nothing else.
+fn stalled_ms(m: &Metrics, card: &Device) -> Option<u64> {
+    let near_idle_mw = NEAR_IDLE_MW + u64::from(card.power_limit_mw?) * NEAR_IDLE_PERCENT / 100;
+    let memory = m.dram_active_ms.zip(m.gpm_ms).or(m.memory_busy_ms.zip(m.memory_util_ms))?;
+    let traffic = m.pcie_bytes_per_s().unwrap_or(0.0) + m.nvlink_bytes_per_s().unwrap_or(0.0);
+    let is_stalled = percent(m.busy_ms?, m.util_ms?)? >= 95.0
+        && m.mean_power_watts()? * 1e3 <= near_idle_mw as f64
+        && percent(memory.0, memory.1)? < 2.0
+        && traffic < 1e9;
+    if is_stalled { m.busy_ms } else { Some(0) }
 }
 
 fn offers_util(reading: &Reading) -> bool {

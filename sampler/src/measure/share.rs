@@ -62,6 +62,7 @@ fn weights(
 /// The card's condition holds for everyone on it. Its use is replaced by the holder's own.
 fn own_part(card: &Interval, reading: &Reading, holder: &Holder) -> Interval {
     let metrics = Metrics {
+        stalled_ms: None,
         memory_util_ms: None,
         memory_busy_ms: None,
         pcie_ms: None,

@@ -5,9 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::period::Zone;
+use gpuacct_analysis::period::{Window, Zone};
+use gpuacct_analysis::run::{GpuDetail, NodeDetail};
 use gpuacct_analysis::usage::Usage;
-use gpuacct_record::{ExitCode, HostUsage, Metrics, Segment, Status, Stay, Xid};
+use gpuacct_record::{ExitCode, HostUsage, Metrics, Progress, Segment, Status, Stay, Xid};
 use serde::{Deserialize, Serialize};
 
 use super::gpu_meter::GpuMeter;
@@ -26,6 +27,7 @@ pub struct StayMeter {
     pub host: HostUsage,
     pub exit_code: Option<ExitCode>,
     pub problem: Option<String>,
+    pub progress: Vec<Progress>,
     /// These three are on the boot clock. Nothing after `end_ms` is credited.
     pub start_ms: i64,
     pub alive_ms: i64,
@@ -63,6 +65,7 @@ impl StayMeter {
             host: HostUsage::default(),
             exit_code: None,
             problem: None,
+            progress: Vec::new(),
             start_ms: start.boot_ms,
             alive_ms: start.boot_ms,
             end_ms: None,
@@ -140,6 +143,7 @@ impl StayMeter {
         }
         let gpu = &mut self.gpus[gpu];
         gpu.observe(interval, self.start_ms);
+        let metrics = gpu.metrics_of(interval);
 
         let offset = |boot_ms: i64| boot_ms.clamp(start_ms, end_ms).abs_diff(start_ms);
         let last = self.days.len() - 1;
@@ -147,8 +151,8 @@ impl StayMeter {
             // A card that hung over midnight answers after that day has gone out.
             let from = if position == 0 { 0 } else { offset(day.start_ms) };
             let part = match (offset(day.end_ms), interval.length_ms()) {
-                (_, 0) if position == last => interval.metrics.clone(),
-                (to, whole) if to > from => interval.metrics.slice(from, to, whole),
+                (_, 0) if position == last => metrics.clone(),
+                (to, whole) if to > from => metrics.slice(from, to, whole),
                 _ => continue,
             };
             gpu.total.absorb(&part);
@@ -187,7 +191,7 @@ impl StayMeter {
             let gpus = self.gpus.iter().filter(|gpu| !gpu.provisional).map(|gpu| {
                 let (metrics, xids) =
                     day.gpus.get(&gpu.binding.number).cloned().unwrap_or_default();
-                gpu.segment(metrics, xids)
+                gpu.segment(metrics, xids, self.alive_ms)
             });
             segments.push(Segment {
                 stay: self.stay.clone(),
@@ -201,6 +205,7 @@ impl StayMeter {
                 host: self.host,
                 problem: self.problem.clone(),
                 gpus: gpus.collect(),
+                progress: self.progress.clone(),
             });
         }
         self.days.drain(..self.days.len() - 1);
@@ -212,7 +217,34 @@ impl StayMeter {
         self.alive_ms.abs_diff(self.start_ms).saturating_sub(self.suspended_ms)
     }
 
-    pub fn usage_of(&self, gpu: &GpuMeter) -> Usage {
-        Usage::of_gpu(&gpu.total, gpu.binding.share, self.held_ms())
+    /// The whole stay so far, with only its last day's Xids.
+    pub fn detail(&self) -> NodeDetail {
+        let xids = |number| {
+            self.days
+                .iter()
+                .filter_map(move |day| day.gpus.get(&number))
+                .flat_map(|(_, xids)| xids.clone())
+        };
+        let detail = |gpu: &GpuMeter| GpuDetail {
+            node: self.stay.node.clone(),
+            whole: gpu.segment(
+                gpu.total.clone(),
+                xids(gpu.binding.number).collect(),
+                self.alive_ms,
+            ),
+            usage: Usage::of_gpu(&gpu.total, gpu.binding.share, self.held_ms()),
+        };
+        NodeDetail {
+            node: self.stay.node.clone(),
+            status: Status::Ended,
+            host: self.host,
+            problem: self.problem.clone(),
+            gpus: self.gpus.iter().filter(|gpu| !gpu.provisional).map(detail).collect(),
+            progress: self.progress.clone(),
+            span: Window {
+                start_ms: self.wall_ms(self.start_ms),
+                end_ms: self.wall_ms(self.alive_ms),
+            },
+        }
     }
 }

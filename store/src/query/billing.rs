@@ -7,8 +7,9 @@ use gpuacct_analysis::bill::{Billed, Item, ItemKey, Lines, Rounder};
 use gpuacct_analysis::mapping::Mapping;
 use gpuacct_analysis::period::{Month, Window};
 
+use super::cells::Dims;
 use super::pricer::Pricer;
-use super::scan::scan;
+use super::scan::{Scope, scan};
 use super::{Chargeback, Context, Filter, Site, Statement, Viewer, within_limit};
 use crate::names::Db;
 use crate::statements::{self, Closed};
@@ -18,7 +19,7 @@ type Sink<'a> = &'a mut dyn FnMut(Item) -> Result<()>;
 
 pub(super) fn chargeback(context: &Context, question: &Chargeback) -> Result<Statement> {
     let Chargeback { filter, month, by, in_detail } = question;
-    let Context { db, site, viewer } = context;
+    let Context { db, site, viewer, .. } = context;
     let filter =
         &Filter { states: vec![], nodes: vec![], job_ids: vec![], names: vec![], ..filter.clone() };
     let mut lines = Lines::new(&by[..by.len().min(5)], *in_detail);
@@ -56,9 +57,9 @@ pub(super) fn chargeback(context: &Context, question: &Chargeback) -> Result<Sta
 }
 
 /// Returns whether it was open until now.
-pub(crate) fn close(db: Db, site: &Site, month: Month, now_ms: i64) -> Result<bool> {
-    let context = Context { db, site, viewer: &Viewer::Everything };
-    let (db, closed) = (&context.db, statements::all(&context.db)?);
+pub(crate) fn close(db: &Db, site: &Site, month: Month, now_ms: i64) -> Result<bool> {
+    let context = Context::new(db, site, &Viewer::Everything);
+    let closed = statements::all(db)?;
     let terms = Closed::now(site, month, &closed);
     if closed.contains_key(&month) {
         return Ok(false);
@@ -113,7 +114,7 @@ fn corrections(
     sink: Sink,
 ) -> Result<()> {
     let (mut billed, mut rounder) = (BTreeMap::<ItemKey, Item>::new(), Rounder::default());
-    statements::read(&context.db, "usage_period", month, &mut |item| {
+    statements::read(context.db, "usage_period", month, &mut |item| {
         if filter.admits(context.viewer, &item) {
             // So that the month and its corrections together are rounded only once.
             rounder.amount_of(&item);
@@ -146,19 +147,23 @@ fn corrections(
 /// An item for each run and GPU type in the filter's window, priced but not rounded.
 fn usage_items(context: &Context, filter: &Filter, mapping: &Mapping, sink: Sink) -> Result<u64> {
     let (mut pricer, mut exempt_ms) = (Pricer::new(context), 0);
-    scan(context, filter, None, |run| {
-        if pricer.is_exempt(run)? {
+    scan(context, filter, Scope::default(), |run| {
+        let Some((first, _)) = run.rows.first() else { return Ok(ControlFlow::Continue(())) };
+        if pricer.is_exempt(&Dims::of(run, first, false))? {
             exempt_ms += run.usage_in(filter.window).unwrap_or_default().allocated_ms;
             return Ok(ControlFlow::Continue(()));
         }
         let mut by_type: BTreeMap<Option<String>, Billed> = BTreeMap::new();
-        for row in &run.rows {
+        for row in run.ledger() {
             if let Some(usage) = row.usage.clip(row.span, filter.window) {
-                let billed = Billed::new(usage, pricer.charge(run, row, filter.window)?);
+                let billed = Billed::new(
+                    usage,
+                    pricer.charge(&Dims::of(run, row, false), row, filter.window)?,
+                );
                 by_type.entry(context.db.maybe_text(row.gpu_type)?).or_default().add(&billed);
             }
         }
-        let summary = runs::by_id(&context.db, run.at.run)?.into_summary(None, None);
+        let summary = runs::by_id(context.db, run.at.run)?.into_summary(None, None);
         let job = &summary.job;
         for (gpu_type, billed) in by_type {
             let (cluster, account) = (job.cluster.clone(), job.account.clone());

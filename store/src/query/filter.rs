@@ -6,6 +6,9 @@ use gpuacct_analysis::period::Window;
 use rusqlite::types::Value;
 use serde::{Deserialize, Serialize};
 
+use super::cells::{Dim, Dims};
+use crate::names::Db;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Person {
     pub uid: u32,
@@ -87,6 +90,70 @@ impl Filter {
             && allows(&self.partitions, item.partition.as_ref())
             && allows(&self.qos, item.qos.as_ref())
             && allows(&self.clusters, Some(&item.key.cluster))
+    }
+}
+
+/// What [`Condition`] does for runs, for the cells of rollups.
+pub struct Sieve(Vec<Clause>);
+
+/// It holds if any of its tests does.
+struct Clause {
+    values: Vec<(Dim, Vec<u32>)>,
+    /// The user's name, for runs without a uid.
+    name_alone: Option<u32>,
+}
+
+impl Sieve {
+    /// None for a filter that only single runs can be tested against.
+    pub(super) fn new(db: &Db, filter: &Filter, viewer: &Viewer) -> rusqlite::Result<Option<Self>> {
+        if !(filter.nodes.is_empty() && filter.job_ids.is_empty() && filter.names.is_empty()) {
+            return Ok(None);
+        }
+        let labels = |texts: &[String]| -> rusqlite::Result<Vec<u32>> {
+            let found = texts.iter().filter_map(|text| db.find_label(text).transpose());
+            found.map(|id| Ok(id? as u32)).collect()
+        };
+        let owned_by = |person: &Person| {
+            let name_alone = labels(person.name.as_slice())?.pop();
+            Ok::<_, rusqlite::Error>(Clause {
+                values: vec![(Dim::Uid, vec![person.uid.wrapping_add(1)])],
+                name_alone,
+            })
+        };
+        let mut clauses = Vec::from_iter(filter.owner.as_ref().map(owned_by).transpose()?);
+        if let Viewer::User { person, accounts } = viewer {
+            let mut clause = owned_by(person)?;
+            clause.values.push((Dim::Account, labels(accounts)?));
+            clauses.push(clause);
+        }
+        for (dim, texts) in [
+            (Dim::User, &filter.users),
+            (Dim::Account, &filter.accounts),
+            (Dim::Partition, &filter.partitions),
+            (Dim::Qos, &filter.qos),
+            (Dim::Cluster, &filter.clusters),
+            (Dim::State, &filter.states),
+        ] {
+            if !texts.is_empty() {
+                let uids = texts.iter().filter_map(|text| text.parse::<u32>().ok()?.checked_add(1));
+                let by_uid = (dim == Dim::User).then(|| (Dim::Uid, uids.collect()));
+                let values = [(dim, labels(texts)?)].into_iter().chain(by_uid).collect();
+                clauses.push(Clause { values, name_alone: None });
+            }
+        }
+        Ok(Some(Self(clauses)))
+    }
+
+    /// A sheet with uids has users' names too.
+    pub(super) fn dims(&self) -> impl Iterator<Item = Dim> {
+        self.0.iter().flat_map(|clause| &clause.values).map(|(dim, _)| *dim)
+    }
+
+    pub(super) fn admits(&self, dims: &Dims) -> bool {
+        self.0.iter().all(|Clause { values, name_alone }| {
+            values.iter().any(|(dim, values)| values.contains(&dims.get(*dim)))
+                || dims.uid().is_none() && *name_alone == Some(dims.get(Dim::User))
+        })
     }
 }
 

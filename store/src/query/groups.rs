@@ -1,17 +1,15 @@
 //! Answers that add usage up by keys.
 
-use std::collections::HashMap;
-use std::ops::ControlFlow;
-
+use foldhash::HashMap;
 use gpuacct_analysis::mapping::{Mapping, Payer};
-use gpuacct_analysis::period::{Month, Window, Zone};
+use gpuacct_analysis::period::{Month, Window};
 use gpuacct_analysis::price::Cost;
-use gpuacct_analysis::usage::Usage;
 use serde::{Deserialize, Serialize};
 
+use super::cells::{Dim, Dims, Grain, Tally};
 use super::pricer::Pricer;
-use super::scan::{ScannedRun, scan};
-use super::{Context, Group, Groups, Report, within_limit};
+use super::totals::Totals;
+use super::{Context, Filter, Group, Groups, Loss, Report, Selection, within_limit};
 use crate::names::{Db, LabelId};
 use crate::{Error, Result};
 
@@ -32,18 +30,21 @@ pub enum Key {
     Month,
 }
 
-#[derive(Default)]
-struct Sum {
-    last_run: i64,
-    group: Group,
-}
+const PAYER_DIMS: [Dim; 3] = [Dim::Account, Dim::User, Dim::Wckey];
 
-impl Sum {
-    /// A run's rows arrive together, so counting runs needs no set.
-    fn add(&mut self, run: &ScannedRun, usage: Usage, cost: Option<Cost>) {
-        self.group.add(usage, cost);
-        self.group.runs -=
-            u64::from(std::mem::replace(&mut self.last_run, run.at.run) == run.at.run);
+impl Key {
+    fn dims(self) -> &'static [Dim] {
+        match self {
+            Self::User => &[Dim::User],
+            Self::Project | Self::Department | Self::CostCentre => &PAYER_DIMS,
+            Self::Account => &[Dim::Account],
+            Self::Partition => &[Dim::Partition],
+            Self::Qos => &[Dim::Qos],
+            Self::Node => &[Dim::Node],
+            Self::GpuType => &[Dim::GpuType],
+            Self::Cluster => &[Dim::Cluster],
+            Self::Day | Self::Month => &[],
+        }
     }
 }
 
@@ -58,8 +59,8 @@ struct Payers {
 
 impl Payers {
     /// Project, department and cost centre.
-    fn of(&mut self, db: &Db, run: &ScannedRun) -> Result<[Option<i64>; 3]> {
-        let labels = [run.account, run.user, run.wckey];
+    fn of(&mut self, db: &Db, dims: &Dims) -> Result<[Option<i64>; 3]> {
+        let labels = PAYER_DIMS.map(|dim| dims.label(dim));
         if !self.by_labels.contains_key(&labels) {
             let [account, user, wckey] = labels.map(|id| db.maybe_text(id));
             let Payer { project, department, cost_centre, .. } =
@@ -77,82 +78,77 @@ impl Payers {
     }
 }
 
-/// Cuts time into the periods that are grouped by.
-struct Calendar<'a> {
-    zone: &'a Zone,
-    unit: Option<Key>,
-    last: Window,
-}
-
-impl Calendar<'_> {
-    /// Each period that `span` may touch within `window`, with the part of the window that is in it.
-    fn parts(&mut self, span: Window, window: Window) -> impl Iterator<Item = (Window, Window)> {
-        let mut next_ms = Some(span.start_ms.max(window.start_ms));
-        std::iter::from_fn(move || {
-            let (start_ms, period) = (next_ms?, self.period_of(next_ms?));
-            next_ms = Some(period.end_ms).filter(|&end_ms| end_ms < span.end_ms.min(window.end_ms));
-            Some((period, Window { start_ms, end_ms: period.end_ms.min(window.end_ms) }))
-        })
+/// What one cell adds to a group.
+pub(super) fn priced(
+    pricer: &mut Pricer,
+    dims: &Dims,
+    tally: &Tally,
+    time_ms: i64,
+) -> Result<Group> {
+    let mut losses = Vec::new();
+    let stakes = tally.waste.iter().flat_map(|waste| &waste.stakes);
+    for (id, &(gpu_ms, energy_mj)) in dims.causes().iter().zip(stakes) {
+        losses.push(Loss { id, gpu_ms, cost: pricer.cost(dims, gpu_ms, energy_mj, time_ms)? });
     }
-
-    fn period_of(&mut self, time_ms: i64) -> Window {
-        if !(self.last.start_ms..self.last.end_ms).contains(&time_ms) {
-            self.last = match self.unit {
-                Some(Key::Day) => self.zone.day_window(time_ms),
-                Some(_) => {
-                    let day = self.zone.local(self.zone.day_window(time_ms).start_ms).date();
-                    self.zone.month_window(Month::of(day))
-                }
-                None => Window { start_ms: i64::MIN, end_ms: i64::MAX },
-            };
-        }
-        self.last
-    }
+    let cost =
+        pricer.cost(dims, tally.usage.allocated_ms, tally.usage.energy_mj.unwrap_or(0), time_ms)?;
+    let span = tally.waste.as_ref().map(|waste| waste.span);
+    Ok(Group { usage: tally.usage, cost, losses, span, ..Group::default() })
 }
 
 pub(super) fn report(context: &Context, Report { filter, by }: &Report) -> Result<Groups> {
+    sum(context, filter, by, None)
+}
+
+pub(super) fn sum(
+    context: &Context,
+    filter: &Filter,
+    by: &[Key],
+    selection: Option<&Selection>,
+) -> Result<Groups> {
     if (1..by.len()).any(|at| by[..at].contains(&by[at])) {
         return Err(Error::Request("a report can have each key only once".into()));
     }
-    let (Context { db, site, .. }, window) = (context, filter.window);
-    let is_mapped =
-        by.iter().any(|key| matches!(key, Key::Project | Key::Department | Key::CostCentre));
-    let mut payers = Payers {
-        mapping: if is_mapped { site.mapping()? } else { Mapping::default() },
-        ..Payers::default()
+    let Context { db, site, .. } = context;
+    let is_mapped = by.iter().any(|key| key.dims() == PAYER_DIMS);
+    let mapping = if is_mapped { site.mapping()? } else { Mapping::default() };
+    let (mut payers, mut pricer) = (Payers { mapping, ..Payers::default() }, Pricer::new(context));
+    let dims = by.iter().flat_map(|key| key.dims()).copied().chain(pricer.dims());
+    let mut totals = Totals::new(context, filter, selection, dims)?;
+    let Some(window) = totals.window()? else { return Ok(Groups::default()) };
+    let grain = Grain { by_type: by.contains(&Key::GpuType), by_node: by.contains(&Key::Node) };
+    let period_around = |time_ms| match (by.contains(&Key::Day), by.contains(&Key::Month)) {
+        (true, _) => site.zone.day_window(time_ms),
+        (_, true) => site.zone.month_around(time_ms),
+        _ => window,
     };
-    let unit = [Key::Day, Key::Month].into_iter().find(|unit| by.contains(unit));
-    let mut calendar = Calendar { zone: &site.zone, unit, last: Window { start_ms: 0, end_ms: 0 } };
-    let (mut sums, mut total, mut pricer) =
-        (HashMap::<Vec<_>, Sum>::new(), Sum::default(), Pricer::new(context));
 
-    scan(context, filter, None, |run| {
-        let [project, department, cost_centre] =
-            if is_mapped { payers.of(db, run)? } else { [None; 3] };
-        for row in &run.rows {
-            for (period, part) in calendar.parts(row.span, window) {
-                let Some(usage) = row.usage.clip(row.span, part) else { continue };
-                let id = |key: &Key| match key {
-                    Key::User => run.user,
-                    Key::Project => project,
-                    Key::Department => department,
-                    Key::CostCentre => cost_centre,
-                    Key::Account => run.account,
-                    Key::Partition => run.partition,
-                    Key::Qos => run.qos,
-                    Key::Cluster => Some(run.cluster),
-                    Key::Node => row.node,
-                    Key::GpuType => row.gpu_type,
-                    Key::Day | Key::Month => Some(period.start_ms),
-                };
-                let cost = pricer.cost(run, row, part)?;
-                sums.entry(by.iter().map(id).collect()).or_default().add(run, usage, cost);
-                total.add(run, usage, cost);
-            }
-            within_limit(sums.len())?;
+    let empty = Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() };
+    let (mut sums, mut total) = (HashMap::<Vec<_>, Group>::default(), empty.clone());
+    let mut start_ms = window.start_ms;
+    while start_ms < window.end_ms {
+        // Each piece lies in one period and has one set of rates.
+        let period = period_around(start_ms);
+        let end_ms = period.end_ms.min(window.end_ms).min(pricer.next_change_ms(start_ms));
+        for (dims, tally) in totals.of(Window { start_ms, end_ms })? {
+            let [project, department, cost_centre] =
+                if is_mapped { payers.of(db, &dims)? } else { [None; 3] };
+            let id = |key: &Key| match key {
+                Key::Project => project,
+                Key::Department => department,
+                Key::CostCentre => cost_centre,
+                Key::Day | Key::Month => Some(period.start_ms),
+                _ => dims.label(key.dims()[0]),
+            };
+            let mut part = priced(&mut pricer, &dims, &tally, start_ms)?;
+            part.runs = tally.runs(Grain::default(), start_ms == window.start_ms);
+            total.absorb(&part);
+            part.runs = tally.runs(grain, start_ms == period.start_ms.max(window.start_ms));
+            sums.entry(by.iter().map(id).collect()).or_insert_with(|| empty.clone()).absorb(&part);
         }
-        Ok(ControlFlow::Continue(()))
-    })?;
+        within_limit(sums.len())?;
+        start_ms = end_ms;
+    }
 
     let day = |start_ms| site.zone.local(start_ms).date();
     let name = |(key, id): (&Key, Option<i64>)| match key {
@@ -163,13 +159,13 @@ pub(super) fn report(context: &Context, Report { filter, by }: &Report) -> Resul
         }
         _ => db.maybe_text(id),
     };
-    let mut groups = Vec::new();
-    for (ids, sum) in sums {
+    let mut groups = Vec::with_capacity(sums.len());
+    for (ids, group) in sums.into_iter().filter(|(_, group)| group.runs > 0) {
         groups.push(Group {
             keys: by.iter().zip(ids).map(name).collect::<rusqlite::Result<_>>()?,
-            ..sum.group
+            ..group
         });
     }
-    groups.sort_by(|a, b| a.keys.cmp(&b.keys));
-    Ok(Groups { groups, total: total.group })
+    groups.sort_unstable_by(|a, b| a.keys.cmp(&b.keys));
+    Ok(Groups { total: if groups.is_empty() { Group::default() } else { total }, groups })
 }

@@ -1,92 +1,86 @@
 //! Answers that list runs.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::price::Cost;
-use gpuacct_analysis::run::{NodeDetail, RunDetail};
-use gpuacct_analysis::usage::Usage;
+use gpuacct_analysis::findings::{self, Id};
+use gpuacct_analysis::period::Window;
+use gpuacct_analysis::run::RunDetail;
 
 use super::pricer::Pricer;
-use super::scan::scan;
-use super::{Context, Filter, Group, JobDetails, JobList, Page, Ranking, Underused, within_limit};
-use crate::names::Db;
-use crate::settle::{node_segments, unreported};
-use crate::{Result, runs, stays};
+use super::scan::{Among, ScannedRun, Scope, scan};
+use super::{Context, Faulty, Filter, JobDetails, JobList, Page, Running, within_limit};
+use crate::stays::StayRow;
+use crate::{Result, detail, inventory, runs};
 
 const PAGE_RUNS: usize = 5_000;
 
+/// All of a run, whatever the window.
+pub(super) fn in_full(
+    context: &Context,
+    pricer: &mut Pricer,
+    run: &ScannedRun,
+) -> Result<RunDetail> {
+    let Context { db, site, .. } = context;
+    let mut whole = detail::load(db, runs::by_id(db, run.at.run)?, StayRow::full_segments)?;
+    whole.summary.cost = pricer.run_cost(run, Window::ALL_TIME)?;
+    whole.findings = findings::judge(&whole, &site.rules, &inventory::offers(db, run.cluster)?);
+    Ok(whole)
+}
+
+fn those(
+    context: &Context,
+    filter: &Filter,
+    scope: Scope,
+    is_wanted: impl Fn(&ScannedRun) -> bool,
+) -> Result<Vec<RunDetail>> {
+    let (mut runs, mut pricer) = (Vec::new(), Pricer::new(context));
+    scan(context, filter, scope, |run| {
+        if is_wanted(run) {
+            runs.push(in_full(context, &mut pricer, run)?);
+        }
+        within_limit(runs.len()).map(ControlFlow::Continue)
+    })?;
+    Ok(runs)
+}
+
 pub(super) fn details(context: &Context, question: &JobDetails) -> Result<Vec<Vec<RunDetail>>> {
-    let (mut rows, mut pricer) = (question.ids.len(), Pricer::new(context));
+    let mut rows = question.ids.len();
     let of_id = |&id| {
-        let clusters = question.clusters.clone();
-        let filter = Filter { job_ids: vec![id], clusters, ..Filter::default() };
-        let mut runs = Vec::new();
-        scan(context, &filter, None, |run| {
-            rows += 1;
-            within_limit(rows)?;
-            let (usage, cost) = (run.usage_in(filter.window), pricer.run_cost(run, filter.window)?);
-            runs.push(detail(&context.db, run.at.run, usage, cost)?);
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(runs)
+        let filter =
+            Filter { job_ids: vec![id], clusters: question.clusters.clone(), ..Filter::default() };
+        let runs = those(context, &filter, Scope::default(), |_| true)?;
+        rows += runs.len();
+        within_limit(rows).map(|()| runs)
     };
     question.ids.iter().map(of_id).collect()
 }
 
-fn detail(
-    db: &Db,
-    id: i64,
-    usage: Option<Usage>,
-    cost: Option<Cost>,
-) -> rusqlite::Result<RunDetail> {
-    let run = runs::by_id(db, id)?;
-    let facts = run.facts();
-    let (cluster, job_id) = run.cluster_and_job_id();
-    let all_stays = stays::of_job(db, db.label(cluster)?, job_id)?;
-    let stays: Vec<_> = all_stays.iter().filter(|row| row.run == Some(id)).collect();
+pub(super) fn running(context: &Context, Running { filter }: &Running) -> Result<Vec<RunDetail>> {
+    let mut runs =
+        those(context, filter, Scope { among: Among::Open, ..Scope::default() }, |_| true)?;
+    runs.retain(|run| !run.summary.status.is_over());
+    // They would be most of the reply.
+    runs.iter_mut()
+        .flat_map(|run| &mut run.nodes)
+        .flat_map(|node| &mut node.gpus)
+        .for_each(|gpu| gpu.whole.timeline = None);
+    Ok(runs)
+}
 
-    let by_name: BTreeSet<_> =
-        stays.iter().map(|row| (&row.sighting.stay.node, row.node)).collect();
-    let mut nodes = Vec::new();
-    for (_, node) in by_name {
-        let segments = node_segments(&stays, node, |row| row.full_segments(db))?;
-        nodes.extend(NodeDetail::new(&segments, facts.as_ref()));
-    }
-    let unreported = unreported(db, facts.as_ref(), &stays)?;
-    Ok(RunDetail { summary: run.into_summary(usage, cost), nodes, unreported })
+pub(super) fn faulty(context: &Context, Faulty { filter }: &Faulty) -> Result<Vec<RunDetail>> {
+    those(context, filter, Scope { is_judged: true, ..Scope::default() }, |run| {
+        run.verdict.ids.has(Id::HardwareFault)
+    })
 }
 
 pub(super) fn list(context: &Context, question: &JobList) -> Result<Page> {
     let (mut page, mut pricer) = (Page { runs: Vec::new(), next: None }, Pricer::new(context));
-    scan(context, &question.filter, question.after, |run| {
+    scan(context, &question.filter, Scope { after: question.after, ..Scope::default() }, |run| {
         let window = question.filter.window;
         let (usage, cost) = (run.usage_in(window), pricer.run_cost(run, window)?);
-        page.runs.push(runs::by_id(&context.db, run.at.run)?.into_summary(usage, cost));
+        page.runs.push(runs::by_id(context.db, run.at.run)?.into_summary(usage, cost));
         page.next = (page.runs.len() == PAGE_RUNS).then_some(run.at);
         Ok(if page.next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
     Ok(page)
-}
-
-pub(super) fn underused(context: &Context, question: &Underused) -> Result<Ranking> {
-    within_limit(question.limit)?;
-    let mut total = Group::default();
-    let (mut worst, mut pricer) = (BinaryHeap::new(), Pricer::new(context));
-    scan(context, &question.filter, None, |run| {
-        if let Some(usage) = run.usage_in(question.filter.window).filter(|u| u.idle_ms > 0) {
-            let cost = pricer.run_cost(run, question.filter.window)?;
-            total.add(usage, cost);
-            worst.push((Reverse(usage.idle_ms), run.at.start_ms, run.at.run, usage, cost));
-            if worst.len() > question.limit {
-                worst.pop();
-            }
-        }
-        Ok(ControlFlow::Continue(()))
-    })?;
-    let summary =
-        |(_, _, id, usage, cost)| Ok(runs::by_id(&context.db, id)?.into_summary(Some(usage), cost));
-    let worst = worst.into_sorted_vec().into_iter().map(summary).collect::<Result<_>>()?;
-    Ok(Ranking { worst, total })
 }

@@ -1,34 +1,43 @@
 //! Typed questions and their answers. A local file and a collector answer through this one path.
 
 mod billing;
+mod cards;
+mod cells;
 mod filter;
+mod fleet;
 mod groups;
 mod jobs;
 mod pricer;
+mod questions;
 mod scan;
+mod totals;
 mod upkeep;
+mod waste;
 
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use gpuacct_analysis::bill::{By, Line};
-use gpuacct_analysis::job_id::JobId;
+use gpuacct_analysis::findings::Rules;
+use gpuacct_analysis::fleet::Fleet;
 use gpuacct_analysis::mapping::Mapping;
-use gpuacct_analysis::period::{Month, Window, Zone};
-use gpuacct_analysis::price::Cost;
-use gpuacct_analysis::run::{RunDetail, RunSummary};
-use gpuacct_analysis::usage::Usage;
-use gpuacct_config::Billing;
+use gpuacct_analysis::period::{Window, Zone};
+use gpuacct_analysis::run::RunDetail;
+use gpuacct_config::{Billing, Config};
+use gpuacct_record::Pulse;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use billing::close;
 pub use filter::{Filter, Person, Viewer};
 pub use groups::Key;
+pub use questions::*;
 pub use scan::Cursor;
+pub(crate) use scan::extent;
+pub use waste::{Rank, Selection};
 
-use crate::change::Prunable;
 use crate::names::Db;
-use crate::{Error, Result, Store};
+use crate::rollup::{self, Sheet};
+use crate::{Error, Result, Store, verdicts};
 
 /// The most rows that one answer may hold, since it is built in memory.
 const MAX_ROWS: usize = 500_000;
@@ -38,9 +47,18 @@ const MAX_ROWS: usize = 500_000;
 pub struct Site {
     pub zone: Zone,
     pub billing: Billing,
+    pub rules: Rules,
 }
 
 impl Site {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            zone: config.zone(),
+            billing: config.billing.clone(),
+            rules: config.findings.clone(),
+        }
+    }
+
     fn mapping(&self) -> Result<Mapping> {
         self.billing.mapping().map_err(|error| Error::Request(error.to_string()))
     }
@@ -53,9 +71,45 @@ impl Site {
 
 /// Everything that an answer depends on, besides the question.
 struct Context<'a> {
-    db: Db<'a>,
+    db: &'a Db<'a>,
     site: &'a Site,
     viewer: &'a Viewer,
+    has_current_verdicts: OnceCell<bool>,
+}
+
+impl<'a> Context<'a> {
+    fn new(db: &'a Db<'a>, site: &'a Site, viewer: &'a Viewer) -> Self {
+        Self { db, site, viewer, has_current_verdicts: OnceCell::new() }
+    }
+
+    fn has_current_verdicts(&self) -> Result<bool> {
+        if let Some(&known) = self.has_current_verdicts.get() {
+            return Ok(known);
+        }
+        let found = verdicts::are_current(self.db, &self.site.rules)?;
+        Ok(*self.has_current_verdicts.get_or_init(|| found))
+    }
+}
+
+/// The packed cells of one rollup. With `reuses`, it is added up from the rollups within it.
+pub(crate) fn roll_up(
+    db: &Db,
+    site: &Site,
+    sheet: Sheet,
+    window: Window,
+    reuses: bool,
+) -> Result<Vec<u8>> {
+    let context = Context::new(db, site, &Viewer::Everything);
+    // The sheet of waste holds the stored verdicts, whatever this site's rules are.
+    let _ = context.has_current_verdicts.set(true);
+    match sheet {
+        Sheet::Cards => Ok(rollup::pack(cards::loads(
+            &context,
+            &Filter { window, ..Filter::default() },
+            reuses,
+        )?)?),
+        _ => totals::roll_up(&context, sheet, window, reuses),
+    }
 }
 
 /// Declares each question once: its request variant, its answer's type and who computes it.
@@ -99,10 +153,15 @@ pub trait Question {
 questions! {
     JobDetails -> Vec<Vec<RunDetail>> = jobs::details;
     JobList -> Page = jobs::list;
-    Underused -> Ranking = jobs::underused;
+    Running -> Vec<RunDetail> = jobs::running;
+    Faulty -> Vec<RunDetail> = jobs::faulty;
+    Underused -> Ranking = waste::underused;
+    Cards -> Fleet = fleet::fleet;
     Report -> Groups = groups::report;
     Chargeback -> Statement = billing::chargeback;
     ClusterNames -> Vec<String> = upkeep::cluster_names;
+    Pulses -> Vec<Pulse> = upkeep::pulses;
+    Notices -> BTreeSet<String> = upkeep::unsent;
     Check -> Health = upkeep::check;
     PruneCount -> u64 = upkeep::prune_count;
 }
@@ -110,7 +169,14 @@ questions! {
 impl Request {
     /// These look at the whole database, whoever asks.
     pub fn needs_admin(&self) -> bool {
-        matches!(self, Self::Check(_) | Self::PruneCount(_) | Self::ClusterNames(_))
+        matches!(
+            self,
+            Self::Check(_)
+                | Self::PruneCount(_)
+                | Self::ClusterNames(_)
+                | Self::Pulses(_)
+                | Self::Notices(_)
+        )
     }
 }
 
@@ -121,110 +187,6 @@ fn within_limit(rows: usize) -> Result<()> {
             "the answer would have over {MAX_ROWS} rows; ask for less at a time"
         ))),
     }
-}
-
-/// Answered with the runs of each id, oldest first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobDetails {
-    pub ids: Vec<JobId>,
-    pub clusters: Vec<String>,
-}
-
-/// Runs in the order that they started, a page at a time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobList {
-    pub filter: Filter,
-    pub after: Option<Cursor>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Page {
-    pub runs: Vec<RunSummary>,
-    pub next: Option<Cursor>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Underused {
-    pub filter: Filter,
-    pub limit: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ranking {
-    pub worst: Vec<RunSummary>,
-    /// Of all the runs that qualified, listed or not.
-    pub total: Group,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report {
-    pub filter: Filter,
-    pub by: Vec<Key>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Groups {
-    pub groups: Vec<Group>,
-    pub total: Group,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Group {
-    /// A value for each key asked for.
-    pub keys: Vec<Option<String>>,
-    pub runs: u64,
-    pub usage: Usage,
-    /// None unless all of the usage has a rate.
-    pub cost: Option<Cost>,
-}
-
-impl Group {
-    /// Adds one run.
-    pub fn add(&mut self, usage: Usage, cost: Option<Cost>) {
-        self.cost = if self.runs == 0 { cost } else { Cost::sum(self.cost, cost) };
-        self.runs += 1;
-        self.usage += usage;
-    }
-}
-
-/// Of the filter, only what says whose jobs they are is used.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Chargeback {
-    pub filter: Filter,
-    pub month: Month,
-    pub by: Vec<By>,
-    pub in_detail: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Statement {
-    pub lines: Vec<Line>,
-    pub currency: Option<String>,
-    pub provider: String,
-    /// Of the month, and of those that it corrects.
-    pub windows: BTreeMap<Month, Window>,
-    pub unmapped_accounts: Vec<Option<String>>,
-    /// GPU time that is left out for its jobs' state. Not kept for a closed month.
-    pub exempt_ms: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ClusterNames {}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Check {}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Health {
-    pub runs: u64,
-    pub problems: Vec<String>,
-}
-
-/// How much a prune would remove.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PruneCount {
-    pub what: Prunable,
-    pub before_ms: i64,
 }
 
 impl Store {
@@ -255,6 +217,6 @@ impl Store {
     /// Answers from one snapshot of the database, with only what `viewer` may see.
     pub fn answer(&self, site: &Site, viewer: &Viewer, request: &Request) -> Result<Reply> {
         let snapshot = self.connection.unchecked_transaction()?;
-        dispatch(&Context { db: Db::new(&snapshot), site, viewer }, request)
+        dispatch(&Context::new(&Db::new(&snapshot), site, viewer), request)
     }
 }

@@ -1,25 +1,29 @@
-//! Prices ledger rows, splitting them where a rate changes.
+//! Finds the rate of a cell, and prices it.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use gpuacct_analysis::period::Window;
 use gpuacct_analysis::price::{Cost, Purchase, Rate, rate_on};
 
 use super::Context;
+use super::cells::{Dim, Dims};
 use super::scan::ScannedRun;
 use crate::ledger::LedgerRow;
-use crate::names::LabelId;
 use crate::{Error, Result};
 
-/// GPU type, partition, QOS, whether it is MIG, and how many rate changes have passed.
-type RateKey = ([Option<LabelId>; 3], bool, usize);
+#[derive(Clone, Copy)]
+enum Price<'a> {
+    Exempt,
+    At(&'a Rate),
+    Missing,
+}
 
 pub struct Pricer<'a> {
     context: &'a Context<'a>,
     /// In order.
     changes_ms: Vec<i64>,
-    rates: HashMap<RateKey, Option<&'a Rate>>,
-    exempt: HashMap<Option<LabelId>, bool>,
+    mask: Dims,
+    /// Also by how many rate changes have passed.
+    prices: HashMap<(Dims, usize), Price<'a>>,
 }
 
 impl<'a> Pricer<'a> {
@@ -28,106 +32,138 @@ impl<'a> Pricer<'a> {
         let mut changes_ms: Vec<i64> =
             days.map(|day| context.site.zone.day_start_ms(day)).collect();
         changes_ms.sort_unstable();
-        Self { context, changes_ms, rates: HashMap::new(), exempt: HashMap::new() }
+        let mut pricer =
+            Self { context, changes_ms, mask: Dims::default(), prices: HashMap::default() };
+        pricer.mask = Dims::mask(pricer.dims());
+        pricer
     }
 
-    pub fn is_exempt(&mut self, run: &ScannedRun) -> Result<bool> {
-        if !self.exempt.contains_key(&run.state) {
-            let state = self.context.db.maybe_text(run.state)?;
-            self.exempt.insert(
-                run.state,
-                state.is_some_and(|s| self.context.site.billing.exempt_states.contains(&s)),
-            );
+    pub fn has_rates(&self) -> bool {
+        !self.context.site.billing.rates.is_empty()
+    }
+
+    /// Those on which a price depends at this site.
+    pub fn dims(&self) -> Vec<Dim> {
+        let billing = &self.context.site.billing;
+        let matter = [
+            (Dim::GpuType, self.has_rates()),
+            (Dim::IsMig, self.has_rates()),
+            (Dim::Partition, billing.rates.iter().any(|rate| rate.partition.is_some())),
+            (Dim::Qos, billing.rates.iter().any(|rate| rate.qos.is_some())),
+            (Dim::State, !billing.exempt_states.is_empty()),
+        ];
+        matter.into_iter().filter(|(_, matters)| *matters).map(|(dim, _)| dim).collect()
+    }
+
+    fn changes_by(&self, time_ms: i64) -> usize {
+        self.changes_ms.partition_point(|&change_ms| change_ms <= time_ms)
+    }
+
+    pub fn next_change_ms(&self, time_ms: i64) -> i64 {
+        self.changes_ms.get(self.changes_by(time_ms)).copied().unwrap_or(i64::MAX)
+    }
+
+    /// Cuts `window` where rates change.
+    pub fn pieces(&self, window: Window) -> Vec<Window> {
+        let piece = |start_ms| Window {
+            start_ms,
+            end_ms: self.next_change_ms(start_ms).min(window.end_ms),
+        };
+        let next = |last: &Window| (last.end_ms < window.end_ms).then(|| piece(last.end_ms));
+        std::iter::successors(Some(piece(window.start_ms)), next).collect()
+    }
+
+    fn price(&mut self, dims: &Dims, time_ms: i64) -> Result<Price<'a>> {
+        let key = (dims.keep(self.mask), self.changes_by(time_ms));
+        if let Some(&price) = self.prices.get(&key) {
+            return Ok(price);
         }
-        Ok(self.exempt[&run.state])
-    }
-
-    /// For a bill: usage without a rate is an error. None at a site with no rates at all.
-    pub fn charge(
-        &mut self,
-        run: &ScannedRun,
-        row: &LedgerRow,
-        window: Window,
-    ) -> Result<Option<Cost>> {
         let Context { db, site, .. } = self.context;
-        if site.billing.rates.is_empty() {
-            return Ok(None);
-        }
-        self.try_price(run, row, window)?.map(Some).or_else(|time_ms| {
-            let gpu_type = db.maybe_text(row.gpu_type)?.unwrap_or("(unknown)".into());
-            let day = site.zone.local(time_ms).date();
-            Err(Error::Request(format!("no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier")))
-        })
+        let text = |dim| db.maybe_text(key.0.label(dim));
+        let (gpu_type, partition, qos) =
+            (text(Dim::GpuType)?, text(Dim::Partition)?, text(Dim::Qos)?);
+        let purchase = Purchase {
+            gpu_type: gpu_type.as_deref(),
+            is_mig: dims.get(Dim::IsMig) != 0,
+            partition: partition.as_deref(),
+            qos: qos.as_deref(),
+        };
+        let price = match text(Dim::State)? {
+            Some(state) if site.billing.exempt_states.contains(&state) => Price::Exempt,
+            _ => rate_on(&site.billing.rates, purchase, site.zone.local(time_ms).date())
+                .map_or(Price::Missing, Price::At),
+        };
+        Ok(*self.prices.entry(key).or_insert(price))
+    }
+
+    pub fn is_exempt(&mut self, dims: &Dims) -> Result<bool> {
+        Ok(matches!(self.price(dims, 0)?, Price::Exempt))
     }
 
     /// For a report: without a rate the cost is unknown.
     pub fn cost(
         &mut self,
-        run: &ScannedRun,
-        row: &LedgerRow,
-        window: Window,
+        dims: &Dims,
+        gpu_ms: u64,
+        energy_mj: u64,
+        time_ms: i64,
     ) -> Result<Option<Cost>> {
-        if self.context.site.billing.rates.is_empty() {
+        if !self.has_rates() {
             return Ok(None);
         }
-        Ok(if self.is_exempt(run)? {
-            Some(Cost::default())
-        } else {
-            self.try_price(run, row, window)?.ok()
+        Ok(match self.price(dims, time_ms)? {
+            Price::At(rate) => Some(rate.cost(gpu_ms, energy_mj)),
+            Price::Missing if gpu_ms > 0 || energy_mj > 0 => None,
+            Price::Missing | Price::Exempt => Some(Cost::default()),
         })
     }
 
-    pub fn run_cost(&mut self, run: &ScannedRun, window: Window) -> Result<Option<Cost>> {
-        let mut total = (!run.rows.is_empty()).then(Cost::default);
-        for row in &run.rows {
-            total = Cost::sum(total, self.cost(run, row, window)?);
-        }
-        Ok(total)
-    }
-
     /// The inner error is the first moment that has no rate.
-    fn try_price(
+    fn row_cost(
         &mut self,
-        run: &ScannedRun,
+        dims: &Dims,
         row: &LedgerRow,
         window: Window,
     ) -> Result<std::result::Result<Cost, i64>> {
-        let (mut from_ms, mut total) = (row.span.start_ms.max(window.start_ms), Cost::default());
+        let (mut start_ms, mut total) = (row.span.start_ms.max(window.start_ms), Cost::default());
         loop {
-            let passed = self.changes_ms.partition_point(|&change_ms| change_ms <= from_ms);
-            let end_ms = self
-                .changes_ms
-                .get(passed)
-                .map_or(window.end_ms, |&next_ms| next_ms.min(window.end_ms));
-            if let Some(usage) = row.usage.clip(row.span, Window { start_ms: from_ms, end_ms }) {
-                let Some(rate) = self
-                    .rate(([row.gpu_type, run.partition, run.qos], row.is_mig, passed), from_ms)?
-                else {
-                    return Ok(Err(from_ms));
-                };
-                total = total.plus(rate.cost(&usage));
+            let end_ms = self.next_change_ms(start_ms).min(window.end_ms);
+            if let Some(usage) = row.usage.clip(row.span, Window { start_ms, end_ms }) {
+                match self.cost(dims, usage.allocated_ms, usage.energy_mj.unwrap_or(0), start_ms)? {
+                    Some(cost) => total = total.plus(cost),
+                    None => return Ok(Err(start_ms)),
+                }
             }
-            from_ms = end_ms;
-            if from_ms >= row.span.end_ms.min(window.end_ms) {
+            start_ms = end_ms;
+            if start_ms >= row.span.end_ms.min(window.end_ms) {
                 return Ok(Ok(total));
             }
         }
     }
 
-    fn rate(&mut self, key: RateKey, time_ms: i64) -> Result<Option<&'a Rate>> {
-        let Context { db, site, .. } = self.context;
-        if let Some(&rate) = self.rates.get(&key) {
-            return Ok(rate);
+    pub fn run_cost(&mut self, run: &ScannedRun, window: Window) -> Result<Option<Cost>> {
+        if !self.has_rates() || run.rows.is_empty() {
+            return Ok(None);
         }
-        let [gpu_type, partition, qos] = key.0.map(|id| db.maybe_text(id));
-        let (gpu_type, partition, qos) = (gpu_type?, partition?, qos?);
-        let purchase = Purchase {
-            gpu_type: gpu_type.as_deref(),
-            is_mig: key.1,
-            partition: partition.as_deref(),
-            qos: qos.as_deref(),
-        };
-        let rate = rate_on(&site.billing.rates, purchase, site.zone.local(time_ms).date());
-        Ok(*self.rates.entry(key).or_insert(rate))
+        let mut total = Some(Cost::default());
+        for row in run.ledger() {
+            total = Cost::sum(total, self.row_cost(&Dims::of(run, row, false), row, window)?.ok());
+        }
+        Ok(total)
+    }
+
+    /// For a bill: usage without a rate is an error. None at a site with no rates at all.
+    pub fn charge(&mut self, dims: &Dims, row: &LedgerRow, window: Window) -> Result<Option<Cost>> {
+        if !self.has_rates() {
+            return Ok(None);
+        }
+        let Context { db, site, .. } = self.context;
+        self.row_cost(dims, row, window)?.map(Some).or_else(|time_ms| {
+            let gpu_type = db.maybe_text(row.gpu_type)?.unwrap_or("(unknown)".into());
+            let day = site.zone.local(time_ms).date();
+            Err(Error::Request(format!(
+                "no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier"
+            )))
+        })
     }
 }

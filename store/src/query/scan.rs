@@ -4,76 +4,148 @@
 
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::period::Window;
+use gpuacct_analysis::findings::Verdict;
+use gpuacct_analysis::period::{Window, Zone};
 use gpuacct_analysis::usage::Usage;
 use rusqlite::params_from_iter;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Condition;
 use super::{Context, Filter};
-use crate::Result;
 use crate::columns::Columns;
-use crate::ledger::{self, LedgerRow};
-use crate::names::LabelId;
+use crate::ledger::{self, LedgerRow, NOBODY};
+use crate::names::{Db, LabelId};
+use crate::stays::StayRow;
+use crate::{Result, detail, runs, verdicts};
 
 /// Runs longer than this are in the index `long_run_by_end`.
 const DAY_MS: i64 = 86_400_000;
+const RUN_COLUMNS: &str =
+    "run.end_ms, cluster, job_id, uid, user, account, partition, qos, wckey, state,
+    run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, findings, wasted";
+const RUN_COLUMN_COUNT: usize = 14;
 
 /// A place in the order of runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor {
     pub start_ms: i64,
     pub run: i64,
 }
 
-#[derive(Default)]
+/// Narrows a scan further than its filter does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scope {
+    pub after: Option<Cursor>,
+    pub among: Among,
+    /// Fills in each run's verdict, and skips the runs that have none.
+    pub is_judged: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Among {
+    #[default]
+    All,
+    Open,
+    Finished,
+    One(i64),
+}
+
+#[derive(Clone, Default)]
 pub struct ScannedRun {
     pub at: Cursor,
     pub cluster: LabelId,
+    pub job_id: u32,
+    pub uid: Option<u32>,
     pub user: Option<LabelId>,
     pub account: Option<LabelId>,
     pub partition: Option<LabelId>,
     pub qos: Option<LabelId>,
     pub wckey: Option<LabelId>,
     pub state: Option<LabelId>,
-    /// All of them, not clipped to the window.
-    pub rows: Vec<LedgerRow>,
+    pub wait_s: Option<u64>,
+    pub is_open: bool,
+    pub verdict: Verdict,
+    /// All of them, not clipped to the window, each with whether a node reported it.
+    pub rows: Vec<(LedgerRow, bool)>,
 }
 
 impl ScannedRun {
+    pub fn ledger(&self) -> impl Iterator<Item = &LedgerRow> + Clone {
+        self.rows.iter().map(|(row, _)| row)
+    }
+
     pub fn usage_in(&self, window: Window) -> Option<Usage> {
-        let parts = self.rows.iter().filter_map(|row| row.usage.clip(row.span, window));
+        let parts = self.ledger().filter_map(|row| row.usage.clip(row.span, window));
         (!self.rows.is_empty()).then(|| parts.sum())
     }
+}
+
+/// The whole months that hold every run. None if there is no run.
+pub(crate) fn extent(db: &Db, zone: &Zone) -> Result<Option<Window>> {
+    let sql = format!(
+        "SELECT (SELECT min(start_ms) FROM run), (SELECT max(start_ms) FROM run) + {DAY_MS},
+            (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {DAY_MS})"
+    );
+    let (first_ms, last_ms, longest_ms): (Option<i64>, Option<i64>, Option<i64>) =
+        db.prepare_cached(&sql)?.query_row([], |row| row.try_into())?;
+    let ends = first_ms.zip(last_ms.max(longest_ms));
+    Ok(ends.map(|(first_ms, last_ms)| zone.month_around(first_ms).hull(zone.month_around(last_ms))))
 }
 
 pub fn scan(
     context: &Context,
     filter: &Filter,
-    after: Option<Cursor>,
+    scope: Scope,
     mut visit: impl FnMut(&ScannedRun) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let mut condition = Condition::new(filter, context.viewer);
-    let after = after.unwrap_or(Cursor { start_ms: -1, run: 0 });
+    let after = scope.after.unwrap_or(Cursor { start_ms: -1, run: 0 });
     let (from_ms, to_ms) = (filter.window.start_ms, filter.window.end_ms);
     let recent_ms = from_ms.saturating_sub(DAY_MS);
-    let [from, to, recent, first, after_start, after_run] =
-        [from_ms, to_ms, recent_ms, recent_ms.max(after.start_ms), after.start_ms, after.run]
+    let one = if let Among::One(id) = scope.among { id } else { 0 };
+    let [one, recent, first, from, to, after_start, after_run] =
+        [one, recent_ms, recent_ms.max(after.start_ms), from_ms, to_ms, after.start_ms, after.run]
             .map(|value| condition.bind(value));
+    let tiers = match scope.among {
+        Among::One(_) => vec![format!("run.id = {one}")],
+        Among::Open => vec!["run.id IN (SELECT id FROM run WHERE is_open)".into()],
+        _ if !filter.job_ids.is_empty() => vec!["1".into()],
+        Among::All | Among::Finished => vec![
+            format!(
+                "run.id IN (SELECT id FROM run WHERE end_ms - start_ms > {DAY_MS} AND end_ms >= {from} AND start_ms < {recent})"
+            ),
+            format!("run.start_ms >= {first} AND run.start_ms < {to}"),
+        ],
+    };
+    let trusts_verdicts = scope.is_judged && context.has_current_verdicts()?;
+    let only = [
+        (scope.among == Among::Finished, "AND NOT is_open"),
+        (trusts_verdicts, "AND (findings > 0 OR is_open)"),
+    ];
+    let only: String = only.map(|(is_so, clause)| if is_so { clause } else { "" }).join(" ");
 
-    let long_runs = format!(
-        "run.id IN (SELECT id FROM run WHERE end_ms - start_ms > {DAY_MS}
-                    AND end_ms >= {from} AND start_ms < {recent})"
-    );
-    let recent_runs = format!("run.start_ms >= {first} AND run.start_ms < {to}");
-    for tier in [long_runs, recent_runs] {
+    let mut visit = |run: &mut ScannedRun| {
+        if scope.is_judged && (run.is_open || !trusts_verdicts) {
+            let whole = detail::load(
+                context.db,
+                runs::by_id(context.db, run.at.run)?,
+                StayRow::segments_with_xids,
+            )?;
+            run.verdict = Verdict::of(&whole, &context.site.rules);
+        }
+        if scope.is_judged && run.verdict.ids.0 == 0 {
+            Ok(ControlFlow::Continue(()))
+        } else {
+            visit(run)
+        }
+    };
+    for tier in tiers {
         // The unary plus keeps SQLite from choosing an index by these terms.
         let sql = format!(
-            "SELECT run.start_ms, run.id, run.end_ms, cluster, user, account, partition, qos,
-                 wckey, state, {}
+            "SELECT run.start_ms, run.id, {RUN_COLUMNS}, reporter, {}
              FROM run LEFT JOIN ledger ON ledger.run = run.id
-             WHERE {tier} AND +run.end_ms >= {from} AND {}
-                 AND (+run.start_ms, +run.id) > ({after_start}, {after_run})
+             WHERE {tier} AND +run.end_ms >= {from} AND +run.start_ms < {to} {only} AND {}
+                AND (+run.start_ms, +run.id) > ({after_start}, {after_run})
              ORDER BY run.start_ms, run.id",
             ledger::COLUMNS,
             condition.sql()
@@ -90,7 +162,7 @@ pub fn scan(
 fn stream(
     mut rows: rusqlite::Rows,
     window: Window,
-    visit: &mut impl FnMut(&ScannedRun) -> Result<ControlFlow<()>>,
+    visit: &mut impl FnMut(&mut ScannedRun) -> Result<ControlFlow<()>>,
 ) -> Result<ControlFlow<()>> {
     let mut run = ScannedRun::default();
     let mut in_window = false;
@@ -98,9 +170,9 @@ fn stream(
         let mut row = Columns::new(row);
         let at = Cursor { start_ms: row.take()?, run: row.take()? };
         if at == run.at {
-            row.skip(8);
+            row.skip(RUN_COLUMN_COUNT);
         } else {
-            if in_window && visit(&run)?.is_break() {
+            if in_window && visit(&mut run)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
             in_window = Window { start_ms: at.start_ms, end_ms: row.take()? }.touches(window);
@@ -108,20 +180,27 @@ fn stream(
             run = ScannedRun {
                 at,
                 cluster: row.take()?,
+                job_id: row.take()?,
+                uid: row.take()?,
                 user: row.take()?,
                 account: row.take()?,
                 partition: row.take()?,
                 qos: row.take()?,
                 wckey: row.take()?,
                 state: row.take()?,
+                wait_s: row.take::<Option<i64>>()?.and_then(|wait_s| wait_s.try_into().ok()),
+                is_open: row.take()?,
+                verdict: run.verdict,
                 rows: run.rows,
             };
+            verdicts::unpack(row.take()?, row.take_blob()?, &mut run.verdict);
         }
+        let is_reported = row.take::<Option<LabelId>>()? != Some(NOBODY);
         if let Some(entry) = LedgerRow::read(&mut row)? {
             // The epilog can carry a last measurement over the window's start.
             in_window |= entry.span.touches(window);
-            run.rows.push(entry);
+            run.rows.push((entry, is_reported));
         }
     }
-    if in_window { visit(&run) } else { Ok(ControlFlow::Continue(())) }
+    if in_window { visit(&mut run) } else { Ok(ControlFlow::Continue(())) }
 }

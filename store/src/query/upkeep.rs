@@ -4,14 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use gpuacct_analysis::ledger::settle_node;
+use gpuacct_analysis::period::Window;
+use gpuacct_record::Pulse;
 
-use super::{Check, ClusterNames, Context, Health, PruneCount};
+use super::{Check, ClusterNames, Context, Health, Notices, PruneCount, Pulses};
 use crate::columns::Columns;
 use crate::ledger::{self, LedgerRow};
 use crate::names::Db;
+use crate::rollup::{self, Part, Sheet};
 use crate::runs::{self, RunRow};
 use crate::settle::{node_segments, unreported};
-use crate::{Result, stays};
+use crate::verdicts::{self, Stored};
+use crate::{Result, detail, inventory};
 
 const MAX_PROBLEMS: usize = 100;
 
@@ -25,7 +29,20 @@ pub(super) fn cluster_names(context: &Context, _: &ClusterNames) -> Result<Vec<S
     Ok(context.db.all(sql, [], |row| row.get(0))?)
 }
 
-pub(super) fn check(Context { db, .. }: &Context, _: &Check) -> Result<Health> {
+pub(super) fn unsent(context: &Context, Notices { keys }: &Notices) -> Result<BTreeSet<String>> {
+    let sql = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT key FROM notice)";
+    Ok(context
+        .db
+        .all(sql, [crate::columns::to_json(keys)?], |row| row.get(0))?
+        .into_iter()
+        .collect())
+}
+
+pub(super) fn pulses(context: &Context, _: &Pulses) -> Result<Vec<Pulse>> {
+    Ok(inventory::pulses(context.db)?)
+}
+
+pub(super) fn check(context @ Context { db, .. }: &Context, _: &Check) -> Result<Health> {
     let text = |row: &rusqlite::Row| row.get::<_, String>(0);
     let mut problems =
         db.all("SELECT * FROM pragma_integrity_check WHERE integrity_check != 'ok'", [], text)?;
@@ -41,17 +58,49 @@ pub(super) fn check(Context { db, .. }: &Context, _: &Check) -> Result<Health> {
     }
 
     let mut select = db.prepare(&format!("SELECT {} FROM run", runs::COLUMNS))?;
-    let mut count = 0;
+    let (mut count, is_judged) = (0, context.has_current_verdicts()?);
     for run in select.query_map([], |row| RunRow::read(db, row))? {
         let run = run?;
         count += 1;
-        if problems.len() < MAX_PROBLEMS && !has_true_ledger(db, &run)? {
+        if problems.len() < MAX_PROBLEMS
+            && !(has_true_ledger(db, &run)? && (!is_judged || has_true_verdict(db, &run)?))
+        {
             let (cluster, job_id) = run.cluster_and_job_id();
             problems
                 .push(format!("the totals of job {job_id} on {cluster} differ from its records"));
         }
     }
+    problems.extend(false_rollups(context)?.into_iter().take(MAX_PROBLEMS));
     Ok(Health { runs: count, problems })
+}
+
+fn has_true_verdict(db: &Db, run: &RunRow) -> rusqlite::Result<bool> {
+    let stored =
+        db.first("SELECT findings, wasted, rank_ms FROM run WHERE id = ?", [run.id], |row| {
+            let (findings, wasted, rank_ms) = row.try_into()?;
+            Ok(Stored { findings, wasted, rank_ms })
+        })?;
+    Ok(stored == Some(verdicts::again(db, run.clone())?))
+}
+
+/// Works each rollup out again from the ledger alone.
+fn false_rollups(Context { db, site, .. }: &Context) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    for sheet in Sheet::ALL {
+        for Part { window, row } in
+            rollup::within(db, sheet, Window { start_ms: i64::MIN, end_ms: i64::MAX })?
+        {
+            let stored: Option<Vec<u8>> =
+                db.first("SELECT cells FROM rollup WHERE rowid = ?", [row], |row| row.get(0))?;
+            if stored != Some(super::roll_up(db, site, sheet, window, false)?) {
+                let day = site.zone.local(window.start_ms).date();
+                problems.push(format!(
+                    "a rollup from {day} differs from the ledger; run `gpuacct db rebuild`"
+                ));
+            }
+        }
+    }
+    Ok(problems)
 }
 
 /// Works the run's ledger out again from its segments and facts.
@@ -59,10 +108,8 @@ fn has_true_ledger(db: &Db, run: &RunRow) -> rusqlite::Result<bool> {
     static SELECT: LazyLock<String> = LazyLock::new(|| {
         format!("SELECT {} FROM ledger WHERE run = ? ORDER BY reporter, position", ledger::COLUMNS)
     });
-    let ((cluster, job_id), facts) = (run.cluster_and_job_id(), run.facts());
-    let all_stays = stays::of_job(db, db.label(cluster)?, job_id)?;
-    let stays: Vec<_> = all_stays.iter().filter(|row| row.run == run.id).collect();
-
+    let (own, facts) = (detail::stays_of(db, run)?, run.facts());
+    let stays: Vec<_> = own.iter().collect();
     let mut expected = ledger::condense(db, &unreported(db, facts.as_ref(), &stays)?)?;
     for node in stays.iter().map(|row| row.node).collect::<BTreeSet<_>>() {
         let segments = node_segments(&stays, node, |row| row.segments(db))?;

@@ -115,10 +115,13 @@ impl Site {
     }
 
     pub fn add(&self, jobs: &[Job]) {
+        self.ingest(&jobs.iter().flat_map(Job::records).collect::<Vec<_>>());
+    }
+
+    pub fn ingest(&self, records: &[Record]) {
         let mut store =
             Store::open_for_writing(&self.path("gpuacct.db"), Access::Everyone).unwrap();
-        let records: Vec<_> = jobs.iter().flat_map(Job::records).collect();
-        assert!(store.ingest(&records).unwrap().iter().all(Result::is_ok));
+        assert!(store.ingest(records).unwrap().iter().all(Result::is_ok));
         store.close().unwrap();
     }
 

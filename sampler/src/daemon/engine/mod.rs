@@ -1,6 +1,9 @@
 //! The daemon's state. [`Engine::handle`] only takes note of a message; [`Engine::advance`] then
 //! does, in a fixed order, whatever has become due.
 
+mod cards;
+mod events;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -16,22 +19,19 @@ use super::checkpoint::Checkpoint;
 use super::hardware::Hardware;
 use super::inquiry::{self, Inquiry};
 use super::job::{Job, Key, Stage};
-use super::server::{self, Caller};
+use super::server::Caller;
 use crate::clock::Moment;
-use crate::event::{Event, Kind, Reply};
+use crate::deliver::Nudge;
+use crate::event::{Kind, Reply};
 use crate::logger::{self, Complaint};
 use crate::measure::TICK_MS;
-use crate::nvml::Options;
 use crate::slurm::Slurm;
-use crate::slurm::gres::Table;
 use crate::spool::Spool;
 use crate::state_dir::StateDir;
-use crate::{deliver, host, summary, trust};
+use crate::{deliver, host, summary};
 
 /// A thread that is stuck in the kernel can outlive its process, so this is not done often.
 const REPLACE_EVERY_MS: i64 = 3_600_000;
-/// A hook is answered this long before it would give up.
-const REPLY_MARGIN_MS: i64 = 100;
 
 /// A hook, and what it is waiting for.
 struct Waiter {
@@ -50,7 +50,7 @@ pub struct Engine {
     hardware: Hardware,
     spool: Arc<Spool>,
     messages: Sender<Message>,
-    delivery: Sender<()>,
+    delivery: Sender<Nudge>,
     waiters: Vec<Waiter>,
     /// Inbox files that can go once their events are checkpointed.
     handled_files: Vec<String>,
@@ -87,10 +87,10 @@ impl Engine {
         }
         let spool = Arc::new(Spool::new(state));
         let mut engine = Self {
-            node,
             zone: config.zone(),
             config,
-            delivery: deliver::start(spool.clone(), config_path.clone()),
+            delivery: deliver::start(spool.clone(), config_path.clone(), node.clone()),
+            node,
             config_path,
             saved,
             hardware: Hardware::new(messages.clone()),
@@ -111,131 +111,6 @@ impl Engine {
 
     pub fn slurm(&self) -> &Slurm {
         &self.saved.slurm
-    }
-
-    pub fn handle(&mut self, message: Message) {
-        let now_ms = Moment::now().boot_ms;
-        match message {
-            Message::Hook(event, caller) => {
-                // Events from before this one may be waiting.
-                self.read_inbox(now_ms);
-                let job = self.note(&event, now_ms);
-                let until_ms = event.deadline_ms - REPLY_MARGIN_MS;
-                self.waiters.extend(caller.map(|caller| Waiter {
-                    caller,
-                    job,
-                    kind: event.kind,
-                    until_ms,
-                }));
-            }
-            Message::Attached(session) => self.hardware.attached(session, now_ms),
-            Message::Table(table, slurmds) => self.hardware.table_loaded(table, slurmds, now_ms),
-            Message::Answer(key, answer) => {
-                if let Some(job) = self.saved.jobs.iter_mut().find(|job| job.key() == key) {
-                    job.hear(answer, self.hardware.table(), now_ms, &mut self.saved.outbox);
-                }
-            }
-            Message::Stop => {}
-        }
-    }
-
-    fn read_inbox(&mut self, now_ms: i64) {
-        for (name, event) in server::read_inbox(&self.spool.state) {
-            if event.boot_id != self.saved.boot_id {
-                let why = format!(
-                    "the node rebooted before job {} was handled; `gpuacct reconcile` will add it",
-                    event.stay.job_id
-                );
-                self.spool.state.set_aside(&name, &why);
-            } else if !self.handled_files.contains(&name) {
-                self.note(&event, now_ms);
-                self.handled_files.push(name);
-                self.unsaved = true;
-            }
-        }
-    }
-
-    /// Returns the job that the event is about.
-    fn note(&mut self, event: &Event, now_ms: i64) -> Option<Key> {
-        self.saved.slurm.clone_from(&event.slurm);
-        let stay = &event.stay;
-        let is_earlier = |job: &Job| job.key().0 == stay.job_id && job.meter.seen_by(event.at);
-        let mut open = self.saved.jobs.iter().position(|job| is_earlier(job) && job.is_open());
-
-        let new_claims = match &event.kind {
-            Kind::Prolog { .. }
-                if self.saved.jobs.iter().any(|job| job.key() == (stay.job_id, stay.seen_ms)) =>
-            {
-                None
-            }
-            Kind::Prolog { claims } => Some(Some(claims.clone())),
-            Kind::StepStart { may_be_new: true, .. }
-                if open.is_none_or(|at| self.saved.jobs[at].stage != Stage::Running) =>
-            {
-                Some(None)
-            }
-            _ => None,
-        };
-        if let Some(claims) = new_claims {
-            // The same id again is a new run, so the old one's epilog never came.
-            open.into_iter().for_each(|at| self.saved.jobs[at].abandon(now_ms));
-            self.admit(Job::new(stay.clone(), claims, event.at, &self.zone), now_ms);
-            open = Some(self.saved.jobs.len() - 1);
-        }
-
-        let Some(job) = open.map(|at| &mut self.saved.jobs[at]) else {
-            if matches!(event.kind, Kind::Epilog { .. }) && !self.saved.jobs.iter().any(is_earlier)
-            {
-                self.note_unseen_job(event, now_ms);
-            }
-            return None;
-        };
-        match event.kind {
-            Kind::StepStart { step: Some(step), is_anchor, .. } => {
-                job.step_started(step, is_anchor);
-                self.unsaved |= is_anchor;
-            }
-            Kind::StepEnd { step: Some(step), .. } => job.step_ended(step),
-            Kind::Epilog { exit_code } => job.end(event.at.boot_ms, exit_code, now_ms),
-            Kind::ExternEnd => job.end(event.at.boot_ms, None, now_ms),
-            _ => {}
-        }
-        self.unsaved |= !job.is_open();
-        Some(job.key())
-    }
-
-    fn admit(&mut self, mut job: Job, now_ms: i64) {
-        if let Ok((config, _)) = trust::load_config(self.config_path.as_deref()) {
-            (self.zone, self.config) = (config.zone(), config);
-        }
-        self.watch_slurmd(now_ms);
-        self.hardware.forget_failures();
-        job.inquiry = Inquiry::open(&job.meter.stay, now_ms);
-        self.saved.jobs.push(job);
-        self.unsaved = true;
-    }
-
-    /// An epilog without a prolog: nothing was measured, but Slurm can still say what was held.
-    fn note_unseen_job(&mut self, event: &Event, now_ms: i64) {
-        let mut job = Job::new(event.stay.clone(), None, event.at, &self.zone);
-        // The epilog of a requeued run has the next run's count.
-        job.meter.stay.restart_count = None;
-        job.claims_are_final = true;
-        job.end(event.at.boot_ms, None, now_ms);
-        self.admit(job, now_ms);
-    }
-
-    fn watch_slurmd(&mut self, now_ms: i64) {
-        if self.hardware.notice_slurmd_restart() {
-            self.inventory_due = true;
-            self.doubt_unanchored_jobs(now_ms);
-        }
-    }
-
-    /// An epilog may have been missed, and these jobs have no process that would show it.
-    fn doubt_unanchored_jobs(&mut self, now_ms: i64) {
-        let doubtful = self.saved.jobs.iter_mut().filter(|job| job.is_open() && !job.has_anchor());
-        doubtful.for_each(|job| job.inquiry.ask_by(now_ms));
     }
 
     /// Returns when it should be called again, on the boot clock.
@@ -281,104 +156,6 @@ impl Engine {
         if is_preparing { wake_ms.max(now_ms + 20) } else { wake_ms }
     }
 
-    fn prepare(&mut self, now_ms: i64) {
-        if self.inventory_due || self.saved.jobs.iter().any(|job| job.stage != Stage::Closed) {
-            self.hardware.want_table(&self.saved.slurm, &self.node, now_ms);
-        }
-        if self.inventory_due || self.saved.jobs.iter().any(Job::needs_nvml) {
-            self.hardware.want_session(&self.config.sampler.nvml_library, now_ms);
-        }
-    }
-
-    fn bind(&mut self, is_preparing: bool, now_ms: i64) {
-        if self.hardware.awaits_table(now_ms) {
-            return;
-        }
-        for at in 0..self.saved.jobs.len() {
-            let job = &mut self.saved.jobs[at];
-            if job.stage == Stage::Closed {
-                continue;
-            }
-            if job.needs_detail(self.hardware.table()) {
-                job.inquiry.hurry(now_ms);
-            }
-            let is_new = job.needs_binding;
-            if is_new || job.is_open() && job.has_unresolved_gpus() {
-                self.hardware.with_layout(|layout| job.bind(layout));
-            }
-            if !is_preparing || !job.is_open() {
-                job.note_problem(|| self.hardware.trouble());
-            }
-            if is_new {
-                self.doubt_rivals(at, now_ms);
-            }
-        }
-    }
-
-    /// Slurm gives a GPU to one job at a time, so an earlier holder has probably gone.
-    fn doubt_rivals(&mut self, at: usize, now_ms: i64) {
-        let (earlier, rest) = self.saved.jobs.split_at_mut(at);
-        let is_rival =
-            |job: &&mut Job| job.stage == Stage::Running && job.meter.collides_with(&rest[0].meter);
-        earlier.iter_mut().filter(is_rival).for_each(|job| job.inquiry.hurry(now_ms));
-    }
-
-    fn read_cards(&mut self, is_tick: bool) {
-        let at = Moment::now();
-        let Checkpoint { jobs, baselines, .. } = &mut self.saved;
-        let waits_for = |job: &Job, is_kind: fn(&Kind) -> bool| {
-            self.waiters.iter().any(|waiter| waiter.job == Some(job.key()) && is_kind(&waiter.kind))
-        };
-        let wants_summary = |kind: &Kind| matches!(kind, Kind::StepEnd { wants_summary: true, .. });
-        let is_due = |job: &Job| {
-            job.needs_first_reading()
-                || job.needs_last_reading()
-                || job.stage == Stage::Running && (is_tick || waits_for(job, wants_summary))
-        };
-        let has_shares = self.hardware.table().is_none_or(Table::has_shares);
-        let due: Vec<bool> = jobs.iter().map(is_due).collect();
-
-        if let Some(session) = self.hardware.session() {
-            let readings = session.read(at, |uuid| {
-                let holders = || jobs.iter().zip(&due).filter(|(job, _)| job.holds(uuid));
-                let gpus =
-                    holders().flat_map(|(job, _)| &job.meter.gpus).filter(|gpu| gpu.is_on(uuid));
-                holders().any(|(_, &is_due)| is_due).then(|| Options {
-                    per_process: gpus.clone().filter(|gpu| !gpu.provisional).count() > 1
-                        || gpus.clone().any(|gpu| {
-                            gpu.provisional && has_shares || !gpu.binding.is_whole_card()
-                        }),
-                    job_starts: holders().any(|(job, _)| job.needs_first_reading()),
-                    unhurried: is_tick && self.waiters.is_empty(),
-                })
-            });
-            let were_holders: Vec<bool> = jobs.iter().map(Job::needs_nvml).collect();
-            for (job, _) in jobs.iter_mut().zip(&due).filter(|(_, is_due)| **is_due) {
-                if job.needs_first_reading() {
-                    let is_held_back = waits_for(job, |kind| matches!(kind, Kind::Prolog { .. }));
-                    job.before_first_reading(at.boot_ms, is_held_back, &self.zone);
-                }
-                job.check_suspension(at.boot_ms);
-                job.before_last_reading(at.boot_ms);
-            }
-            let holders = jobs.iter_mut().zip(were_holders).filter(|(_, was_holder)| *was_holder);
-            let mut meters: Vec<_> = holders.map(|(job, _)| &mut job.meter).collect();
-            for (card, reading) in &readings {
-                baselines.credit(card, reading, &mut meters, &self.zone);
-            }
-            for (uuid, xid) in session.take_xids() {
-                meters.iter_mut().for_each(|meter| meter.note_xid(&uuid, xid));
-            }
-            session.rest(|uuid| jobs.iter().any(|job| job.holds(uuid)));
-        }
-        baselines.retain(|uuid| jobs.iter().any(|job| job.holds(uuid)));
-        for (job, _) in
-            jobs.iter_mut().zip(due).filter(|(job, is_due)| *is_due && job.stage == Stage::Running)
-        {
-            job.meter.advance(at.boot_ms, &self.zone);
-        }
-    }
-
     fn report(&mut self, is_tick: bool, is_preparing: bool, now_ms: i64) {
         let Checkpoint { jobs, outbox, slurm, .. } = &mut self.saved;
         for job in jobs.iter_mut() {
@@ -400,9 +177,9 @@ impl Engine {
             self.inventory_due = false;
             let from_jobs =
                 jobs.iter().map(|job| job.meter.stay.cluster.clone()).find(|c| !c.is_empty());
-            if let Some((cluster, gpus)) =
-                from_jobs.or_else(|| slurm.cluster_name()).zip(self.hardware.inventory())
-            {
+            let cluster = from_jobs.or_else(|| slurm.cluster_name());
+            cluster.iter().for_each(|name| drop(self.delivery.send(Nudge::Cluster(name.clone()))));
+            if let Some((cluster, gpus)) = cluster.zip(self.hardware.inventory()) {
                 let (node, observed_ms) = (self.node.clone(), Moment::now().wall_ms);
                 outbox.push(Record::Node(NodeReport { cluster, node, observed_ms, gpus }));
             }
@@ -450,7 +227,12 @@ impl Engine {
                 (Kind::StepEnd { wants_summary: true, .. }, Some(job))
                     if self.config.sampler.job_summary =>
                 {
-                    reply.summary = summary::lines(&job.meter, &job.typed_id().to_string());
+                    reply.summary = summary::lines(
+                        &job.meter,
+                        job.facts.as_ref(),
+                        &job.typed_id().to_string(),
+                        &self.config.findings,
+                    );
                 }
                 (Kind::StepStart { .. } | Kind::StepEnd { .. }, _) => {}
                 _ => reply.notices = logger::take_notices(),
@@ -494,7 +276,7 @@ impl Engine {
         let mut result = checkpointed.and_then(|()| state.sync(""));
         if !self.saved.outbox.is_empty() {
             result = self.spool.take_in(&mut self.saved.outbox).and(result);
-            let _ = self.delivery.send(());
+            let _ = self.delivery.send(Nudge::Spooled);
             // So that an idle node's checkpoint does not keep old records.
             self.unsaved |= self.saved.jobs.is_empty();
         }

@@ -1,0 +1,228 @@
+//! What held the working GPUs back, from reading their metrics against each other.
+
+use gpuacct_record::Metrics;
+
+use super::gpus::{Case, clock, details, metrics_of, seconds, usage_of};
+use super::idle::Work;
+use super::{Finding, Id, Severity};
+use crate::text::{self, or_unknown};
+use crate::usage::percent;
+
+const BUSY_PERCENT: f64 = 50.0;
+/// With SM activity below this, unused tensor cores are worth pointing out.
+const MIDDLING_SM_PERCENT: f64 = 50.0;
+/// Work that stops this often comes in batches; work that stops more rarely has phases.
+const MIN_DROPS: u64 = 4;
+const MAX_MS_PER_DROP: u64 = 600_000;
+
+/// Means over the time that is left in [`Work`].
+struct Signs {
+    busy_percent: f64,
+    sm_percent: Option<f64>,
+    tensor_percent: Option<f64>,
+    bandwidth_percent: Option<f64>,
+    pcie_bytes_per_s: Option<f64>,
+    nvlink_bytes_per_s: Option<f64>,
+}
+
+impl Signs {
+    fn new(work: &Work, m: &Metrics) -> Option<Self> {
+        // Nothing happened in the stretches that were taken out, so the rest holds it all.
+        let scale = usage_of(&work.gpus).util_ms as f64 / work.usage.util_ms as f64;
+        let is_known = m.gpm_ms >= m.util_ms.map(|ms| ms / 2);
+        let share = |ms: Option<u64>| {
+            Some((percent(ms.filter(|_| is_known)?, m.gpm_ms?)? * scale).min(100.0))
+        };
+        Some(Self {
+            busy_percent: work.usage.efficiency_percent()?,
+            sm_percent: share(m.sm_active_ms),
+            tensor_percent: share(m.tensor_active_ms),
+            bandwidth_percent: share(m.dram_active_ms),
+            pcie_bytes_per_s: m.pcie_bytes_per_s().map(|rate| rate * scale),
+            nvlink_bytes_per_s: m.nvlink_bytes_per_s().map(|rate| rate * scale),
+        })
+    }
+
+    fn back(&self, finding: Finding) -> Finding {
+        finding.with([
+            ("gpu_util_percent", Some(self.busy_percent)),
+            ("sm_activity_percent", self.sm_percent),
+            ("tensor_activity_percent", self.tensor_percent),
+            ("memory_bandwidth_percent", self.bandwidth_percent),
+            ("pcie_bytes_per_second", self.pcie_bytes_per_s),
+            ("nvlink_bytes_per_second", self.nvlink_bytes_per_s),
+        ])
+    }
+}
+
+fn is_below(value: Option<f64>, limit: f64) -> bool {
+    value.is_some_and(|value| value < limit)
+}
+
+/// At most one finding for the busy time, and the idle time under at most one.
+pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
+    let metrics = metrics_of(details(&work.gpus));
+    let Some(signs) = Signs::new(work, &metrics) else { return vec![] };
+    let of_busy = stuck(case, work, &metrics).or_else(|| busy_cause(case, work, &signs));
+    let is_explained = of_busy.as_ref().is_some_and(|finding| finding.id != Id::Shallow);
+    let input = (!is_explained).then(|| input_bound(case, work, &signs, &metrics)).flatten();
+    let mut low = low_utilization(case, work, &signs);
+    let input = input.map(|(mut input, is_sure)| {
+        match &mut low {
+            Some(low) if is_sure => low.gpu_ms = 0,
+            Some(_) => (input.gpu_ms, input.severity) = (0, Severity::Note),
+            None => {}
+        }
+        input
+    });
+    [of_busy, low, input].into_iter().flatten().collect()
+}
+
+fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
+    let longest_ms = details(&work.gpus).filter_map(|gpu| gpu.whole.metrics.stalled_ms).max()?;
+    let gpu_ms = metrics.stalled_ms?.min(work.usage.busy_ms);
+    let message = format!(
+        "For {}, a GPU read fully busy at near-idle power and with no memory traffic.",
+        clock(longest_ms)
+    );
+    let advice = "Look for a deadlock, such as a collective that waits for a dead rank. Set a timeout \
+                  for collectives, and cancel the job if its output has stopped.";
+    let finding = Finding::new(Id::PossiblyStuck, gpu_ms, message, advice).with([
+        ("stalled_seconds", seconds(longest_ms)),
+        ("gpu_util_percent", work.usage.efficiency_percent()),
+        ("mean_power_watts", metrics.mean_power_watts()),
+    ]);
+    case.is_long(longest_ms).then_some(Finding { severity: Severity::Severe, ..finding })
+}
+
+fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
+    let (rules, sm_percent) = (case.rules, signs.sm_percent?);
+    let sm_while_busy = 100.0 * sm_percent / signs.busy_percent;
+    let unused_ms = (work.usage.busy_ms as f64 * (1.0 - sm_while_busy / 100.0)) as u64;
+    let (busy, sm) = (text::percent(signs.busy_percent), text::percent(sm_percent));
+    let bandwidth = or_unknown(signs.bandwidth_percent, text::percent);
+    let has_low_sm = sm_percent < rules.low_sm_percent.0;
+    let links = [
+        ("NVLink", signs.nvlink_bytes_per_s, rules.heavy_nvlink_gb_per_second),
+        ("PCIe", signs.pcie_bytes_per_s, rules.heavy_pcie_gb_per_second),
+    ];
+    let heavy = links.into_iter().find(|&(_, rate, limit)| rate >= Some(f64::from(limit) * 1e9));
+
+    let finding = if has_low_sm
+        && signs.bandwidth_percent >= Some(rules.saturated_bandwidth_percent.0)
+    {
+        let finding = Finding::new(
+            Id::MemoryBound,
+            unused_ms,
+            format!("Memory bandwidth was at {bandwidth} while SM activity was {sm}."),
+            "Move less data for each operation: lower precision, fused kernels or larger batches.",
+        );
+        Finding { severity: Severity::Note, ..finding }
+    } else if let Some((link, rate, _)) = heavy
+        && has_low_sm
+        && is_below(signs.bandwidth_percent, rules.low_bandwidth_percent.0)
+    {
+        let rate = or_unknown(rate, text::bytes);
+        Finding::new(
+            Id::CommunicationBound,
+            unused_ms,
+            format!(
+                "Each GPU moved {rate}/s over {link}, with SM activity at {sm} and memory bandwidth at {bandwidth}."
+            ),
+            "Give each GPU more work between exchanges, overlap them with computing, or use fewer GPUs.",
+        )
+    } else if signs.busy_percent >= BUSY_PERCENT
+        && (sm_while_busy < rules.low_sm_percent.0
+            || sm_while_busy < MIDDLING_SM_PERCENT
+                && is_below(signs.tensor_percent, rules.low_tensor_percent.0))
+    {
+        let tensor = or_unknown(signs.tensor_percent, text::percent);
+        Finding::new(
+            Id::Shallow,
+            unused_ms,
+            format!(
+                "The GPUs read {busy} busy, but SM activity was {sm} and tensor activity {tensor}."
+            ),
+            "The kernels are too small for this card. Use larger batches or mixed precision, or run \
+             several tasks on one GPU.",
+        )
+    } else {
+        return None;
+    };
+    Some(signs.back(finding))
+}
+
+/// Also whether the signs point to the input, and do not merely allow it.
+fn input_bound(
+    case: &Case,
+    work: &Work,
+    signs: &Signs,
+    metrics: &Metrics,
+) -> Option<(Finding, bool)> {
+    let rules = case.rules;
+    if signs.busy_percent >= rules.input_bound_percent.0
+        || work.usage.busy_ms == 0
+        || rules.disabled.contains(&Id::InputBound)
+    {
+        return None;
+    }
+    let drops = metrics.busy_drops.map(|drops| drops / work.gpus.len() as u64);
+    let is_sawtooth = drops >= Some(MIN_DROPS.max(case.elapsed_ms() / MAX_MS_PER_DROP));
+    let cpu_percent = case.run.cpu_percent();
+    let is_saturated = cpu_percent >= Some(rules.saturated_cpu_percent.0);
+    let is_all_low = signs.busy_percent < rules.low_utilization_percent.0
+        && is_below(signs.sm_percent, rules.low_sm_percent.0)
+        && is_below(signs.bandwidth_percent, rules.low_bandwidth_percent.0);
+
+    let busy = text::percent(signs.busy_percent);
+    let mut message = match drops {
+        Some(drops) if is_sawtooth => {
+            format!("The GPUs ran dry {drops} times, and were busy {busy} of the time.")
+        }
+        _ if is_all_low => {
+            "Compute and memory bandwidth were both low, as when a GPU waits for data.".into()
+        }
+        _ if is_saturated => format!("The GPUs were busy {busy} of the time."),
+        _ => return None,
+    };
+    let mut advice =
+        "Feed the GPUs faster: more loader workers, prefetching, or data on a local disk.";
+    let mut sbatch = None;
+    if let Some(cpus) = case.run.summary.job.cpus.filter(|_| is_saturated) {
+        let used = or_unknown(cpu_percent, text::percent);
+        message += &format!(
+            " The job's {} saturated, at {used}.",
+            if cpus == 1 { "one CPU was".into() } else { format!("{cpus} CPUs were") }
+        );
+        advice =
+            "Ask for more CPUs and use them for loading data, or move preprocessing to the GPU.";
+        sbatch = Some(format!(
+            "--cpus-per-gpu={}",
+            (2 * cpus).div_ceil(case.run.gpus().count().max(1) as u32)
+        ));
+    }
+    let finding = Finding::new(Id::InputBound, work.usage.idle_ms, message, advice)
+        .with([("drops", drops.map(|drops| drops as f64)), ("cpu_percent", cpu_percent)]);
+    Some((Finding { sbatch, ..signs.back(finding) }, is_sawtooth || is_saturated))
+}
+
+fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
+    let (rules, busy_percent) = (case.rules, signs.busy_percent);
+    if busy_percent >= rules.low_utilization_percent.0 {
+        return None;
+    }
+    let which = match (case.is_whole, work.gpus.len() == case.rated.len()) {
+        (true, true) => "GPUs",
+        (true, false) => "working GPUs",
+        (false, _) => "measured GPUs",
+    };
+    let has_stretch = work.usage.util_ms < usage_of(&work.gpus).util_ms;
+    let time = if has_stretch { "the remaining time" } else { "the time" };
+    let message = format!("The {which} were busy {} of {time}.", text::percent(busy_percent));
+    let advice =
+        "Profile the program to see what the GPUs wait for, or run several such tasks on one GPU.";
+    let is_severe = busy_percent < rules.severe_utilization_percent.0;
+    let severity = if is_severe { Severity::Severe } else { Severity::Warning };
+    let finding = Finding::new(Id::LowUtilization, work.usage.idle_ms, message, advice);
+    Some(Finding { severity, ..finding }.with([("gpu_util_percent", Some(busy_percent))]))
+}

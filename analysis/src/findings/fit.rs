@@ -1,0 +1,149 @@
+//! Whether the job asked for the right size of GPU, and the right time.
+
+use gpuacct_record::Timeline;
+
+use super::gpus::{Case, clock, details, metrics_of, seconds, usage_of};
+use super::{Finding, Id, Offer, Severity};
+use crate::run::GpuDetail;
+use crate::text;
+use crate::usage::percent;
+
+/// A sampled peak can miss a short one, and the next run may need a little more.
+const MEMORY_HEADROOM: f64 = 1.25;
+/// What the backfill scheduler gives a job that has no limit.
+const UNLIMITED_S: u64 = 365 * 86_400;
+const TIME_HEADROOM: f64 = 1.5;
+
+pub fn find(case: &Case, offers: &[Offer]) -> impl Iterator<Item = Finding> {
+    [memory_risk(case), oversized(case, offers), time_limit(case)].into_iter().flatten()
+}
+
+fn capacity_bytes(gpu: &GpuDetail) -> Option<u64> {
+    gpu.whole.device.as_ref()?.memory_bytes
+}
+
+/// Whether the memory was at its peak from early on, as when a framework takes it all at once.
+fn is_flat(timeline: &Timeline) -> bool {
+    let used: Vec<u8> = timeline
+        .points
+        .iter()
+        .filter_map(|point| point.peak_memory_percent)
+        .filter(|&p| p > 5)
+        .collect();
+    let Some(&peak) = used.iter().max() else { return false };
+    used.iter().position(|&percent| percent + 1 >= peak).is_some_and(|at| at <= used.len() / 10)
+}
+
+fn memory_risk(case: &Case) -> Option<Finding> {
+    let fullness = |gpu| {
+        let (used, capacity) = (GpuDetail::peak_memory_bytes(gpu)?, capacity_bytes(gpu)?);
+        Some((percent(used, capacity)?, used as f64, capacity as f64, gpu))
+    };
+    let (share, used, capacity, gpu) =
+        case.run.gpus().filter_map(fullness).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let is_over = share > case.rules.memory_risk_percent.0;
+    if !is_over && share < case.rules.memory_watch_percent.0 {
+        return None;
+    }
+    let (used_text, capacity_text) = (text::bytes(used), text::bytes(capacity));
+    let mut message =
+        format!("GPU memory peaked at {used_text} of {capacity_text}, {}.", text::percent(share));
+    let is_flat = gpu.whole.timeline.as_ref().is_some_and(is_flat);
+    let advice = if is_flat {
+        message += " It was level from the start.";
+        "JAX, TensorFlow and vLLM take most of the memory at once, and then this means nothing. \
+         Otherwise, leave room before the input grows."
+    } else {
+        "A little more would run out of memory. Use smaller batches or a larger card, and look for a leak."
+    };
+    let severity = if is_over && !is_flat { Severity::Warning } else { Severity::Note };
+    let finding = Finding::new(Id::MemoryRisk, case.allocated_ms(), message, advice).with([
+        ("peak_memory_percent", Some(share)),
+        ("peak_memory_bytes", Some(used)),
+        ("memory_total_bytes", Some(capacity)),
+    ]);
+    Some(Finding { severity, places: vec![gpu.place()], ..finding })
+}
+
+fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
+    let worked: Vec<_> = case.rated.iter().copied().filter(|gpu| !gpu.never_worked()).collect();
+    let gpus: Vec<_> = details(&worked).collect();
+    if !case.is_whole || gpus.iter().any(|gpu| gpu.whole.share.of > 1) {
+        return None;
+    }
+    let own_bytes = gpus.iter().map(|gpu| capacity_bytes(gpu)).min()??;
+    let peak_bytes = gpus
+        .iter()
+        .map(|gpu| gpu.peak_memory_bytes())
+        .collect::<Option<Vec<_>>>()?
+        .into_iter()
+        .max()?;
+    // While it worked: a smaller card would not shorten the waiting at either end.
+    let edges_ms: u64 = gpus
+        .iter()
+        .filter_map(|gpu| gpu.whole.idle)
+        .map(|idle| idle.leading_ms + idle.trailing_ms)
+        .sum();
+    let (usage, metrics) = (usage_of(&worked), metrics_of(gpus.iter().copied()));
+    let work_ms = metrics
+        .sm_active_ms
+        .filter(|_| metrics.gpm_ms >= Some(usage.util_ms / 10 * 9))
+        .unwrap_or(usage.busy_ms);
+    let load_percent = percent(work_ms, usage.util_ms.saturating_sub(edges_ms))?;
+    let is_held_back = percent(metrics.dram_active_ms.unwrap_or(0), usage.util_ms)
+        > Some(case.rules.oversized_percent.0)
+        || metrics.stalled_ms.is_some_and(|ms| case.is_long(ms));
+    if load_percent > case.rules.oversized_percent.0 || is_held_back {
+        return None;
+    }
+    let fits = |offer: &&Offer| {
+        // A process cannot span MIG instances.
+        offer.fraction.is_none_or(|fraction| gpus.len() == 1 && load_percent <= 100.0 * fraction)
+            && offer.memory_bytes as f64 >= MEMORY_HEADROOM * peak_bytes as f64
+            && offer.memory_bytes <= own_bytes / 4 * 3
+            && gpus.iter().all(|gpu| gpu.whole.gpu_type.as_ref() != Some(&offer.gpu_type))
+    };
+    let offer =
+        offers.iter().filter(fits).min_by_key(|offer| (offer.memory_bytes, &offer.gpu_type))?;
+    let message = format!(
+        "It used {} of {} and {} of the compute, which fits this site's {} with {}.",
+        text::bytes(peak_bytes as f64),
+        text::bytes(own_bytes as f64),
+        text::percent(load_percent),
+        offer.gpu_type,
+        text::bytes(offer.memory_bytes as f64),
+    );
+    let advice = "Ask for the smaller GPU, which leaves the large ones to jobs that need them.";
+    let per_node = gpus.len().div_ceil(case.run.nodes.len());
+    let sbatch = Some(format!("--gres=gpu:{}:{per_node}", offer.gpu_type));
+    let finding = Finding::new(Id::Oversized, usage.allocated_ms, message, advice).with([
+        ("peak_memory_bytes", Some(peak_bytes as f64)),
+        ("memory_total_bytes", Some(own_bytes as f64)),
+        ("smaller_memory_bytes", Some(offer.memory_bytes as f64)),
+        ("compute_percent", Some(load_percent)),
+    ]);
+    Some(Finding { severity: Severity::Note, sbatch, ..finding })
+}
+
+/// Only for a run that completed: any other stopped before its work was done.
+fn time_limit(case: &Case) -> Option<Finding> {
+    let (job, elapsed_ms) = (&case.run.summary.job, case.elapsed_ms());
+    let limit_ms = job.time_limit_s.filter(|&limit_s| limit_s < UNLIMITED_S && job.state.as_deref() == Some("COMPLETED"))? * 1000;
+    let share = percent(elapsed_ms, limit_ms).filter(|&p| p < case.rules.time_limit_percent.0)?;
+    let enough_ms = ((elapsed_ms as f64 * TIME_HEADROOM) as u64).max(1).next_multiple_of(60_000);
+    let message = format!(
+        "It ran {} of the {} that it asked for, {}.",
+        clock(elapsed_ms),
+        clock(limit_ms),
+        text::percent(share)
+    );
+    let advice = "Ask for less time, so that the scheduler can fit the job in sooner.";
+    // Time that is asked for and not used is neither held nor billed.
+    let finding = Finding::new(Id::TimeLimit, 0, message, advice).with([
+        ("elapsed_seconds", seconds(elapsed_ms)),
+        ("time_limit_seconds", seconds(limit_ms)),
+        ("percent_of_limit", Some(share)),
+    ]);
+    let sbatch = Some(format!("--time={}", clock(enough_ms)));
+    (enough_ms < limit_ms).then_some(Finding { severity: Severity::Note, sbatch, ..finding })
+}

@@ -1,0 +1,122 @@
+//! A run as the rules see it.
+
+use std::collections::BTreeMap;
+
+use gpuacct_record::Metrics;
+
+use super::Rules;
+use crate::run::{GpuDetail, RunDetail};
+use crate::text;
+use crate::usage::{Usage, percent};
+
+/// Making a CUDA context shows as a blip of about this length.
+const BLIP_MS: u64 = 2_000;
+
+pub struct Case<'a> {
+    pub run: &'a RunDetail,
+    pub rules: &'a Rules,
+    /// Those whose utilisation is known for nearly all of the time.
+    pub rated: Vec<Rated<'a>>,
+    /// Whether they are all that the job held.
+    pub is_whole: bool,
+}
+
+/// One GPU; or all of a run's together, where only another tool's summary is known.
+#[derive(Clone, Copy)]
+pub struct Rated<'a> {
+    pub usage: Usage,
+    pub gpu: Option<&'a GpuDetail>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(run: &'a RunDetail, rules: &'a Rules) -> Self {
+        let measured = run.gpus().map(|gpu| Rated { usage: gpu.usage, gpu: Some(gpu) });
+        let summary = run.summary.usage.filter(|_| run.nodes.is_empty());
+        let mut rated: Vec<_> =
+            measured.chain(summary.map(|usage| Rated { usage, gpu: None })).collect();
+        let held = rated.len();
+        rated.retain(|Rated { usage, .. }| {
+            usage.util_ms > 0
+                && percent(usage.util_ms, usage.expected_ms) >= Some(rules.min_coverage_percent.0)
+        });
+        let is_whole = rated.len() == held && (run.nodes.is_empty() || run.is_complete());
+        Self { run, rules, rated, is_whole }
+    }
+
+    pub fn elapsed_ms(&self) -> u64 {
+        (self.run.summary.elapsed_seconds() * 1e3) as u64
+    }
+
+    pub fn allocated_ms(&self) -> u64 {
+        self.run.summary.usage.map_or(0, |usage| usage.allocated_ms)
+    }
+
+    pub fn is_judged(&self) -> bool {
+        self.elapsed_ms() >= self.rules.min_runtime.ms
+            && !self.rules.exempt.covers(&self.run.summary.job)
+    }
+
+    pub fn is_long(&self, stretch_ms: u64) -> bool {
+        let share = percent(stretch_ms, self.elapsed_ms());
+        stretch_ms > 0
+            && (stretch_ms >= self.rules.long_stretch.ms
+                || share >= Some(self.rules.long_stretch_percent.0))
+    }
+
+    /// Names a node in place of its GPUs if they are all among `gpus`.
+    pub fn places(&self, gpus: impl IntoIterator<Item = &'a GpuDetail>) -> Vec<String> {
+        let mut by_node: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
+        for gpu in gpus {
+            by_node.entry(&gpu.node).or_default().push(gpu.whole.number);
+        }
+        let mut places = Vec::new();
+        for node in &self.run.nodes {
+            let Some(numbers) = by_node.get(&*node.node) else { continue };
+            if numbers.len() == node.gpus.len() && self.run.nodes.len() > 1 {
+                places.push(node.node.clone());
+            } else {
+                places.extend(numbers.iter().map(|number| format!("{} GPU {number}", node.node)));
+            }
+        }
+        places
+    }
+
+    /// Slurm's own name for the job's type, as the middle of `--gres=gpu:TYPE:N`.
+    pub fn gres_type(&self) -> String {
+        match &self.run.summary.job.gpus[..] {
+            [only] => only.gpu_type.as_ref().map_or(String::new(), |name| format!("{name}:")),
+            _ => String::new(),
+        }
+    }
+}
+
+impl Rated<'_> {
+    pub fn never_worked(&self) -> bool {
+        let Usage { busy_ms, util_ms, .. } = self.usage;
+        let Some(GpuDetail { whole, .. }) = self.gpu else { return busy_ms == 0 };
+        busy_ms <= BLIP_MS.min(util_ms / 1000)
+            || whole.idle.is_some_and(|idle| Some(idle.leading_ms) >= whole.metrics.util_ms)
+    }
+}
+
+pub fn details<'a>(rated: &[Rated<'a>]) -> impl Iterator<Item = &'a GpuDetail> {
+    rated.iter().filter_map(|rated| rated.gpu)
+}
+
+pub fn usage_of(rated: &[Rated]) -> Usage {
+    rated.iter().map(|rated| rated.usage).sum()
+}
+
+pub fn metrics_of<'a>(gpus: impl IntoIterator<Item = &'a GpuDetail>) -> Metrics {
+    let mut total = Metrics::default();
+    gpus.into_iter().for_each(|gpu| total.absorb(&gpu.whole.metrics));
+    total
+}
+
+pub fn seconds(ms: u64) -> Option<f64> {
+    Some(ms as f64 / 1e3)
+}
+
+pub fn clock(ms: u64) -> String {
+    text::duration(ms as f64 / 1e3)
+}

@@ -1,0 +1,135 @@
+//! Cards that failed, or that slowed themselves down.
+
+use gpuacct_record::{Metrics, XidClass};
+
+use super::gpus::{Case, metrics_of, seconds};
+use super::{Actor, Finding, Id, Severity};
+use crate::run::GpuDetail;
+use crate::text::{self, or_unknown};
+use crate::usage::percent;
+
+pub fn fault(case: &Case) -> Option<Finding> {
+    let is_faulty = |gpu: &&GpuDetail| gpu.whole.has_fault();
+    let faulty: Vec<_> = case.run.gpus().filter(is_faulty).collect();
+    faulty.first()?;
+    let ecc_errors = metrics_of(faulty.iter().copied()).ecc_uncorrected_errors;
+    let lost = faulty.iter().filter(|gpu| gpu.whole.lost).count();
+    let xids = faulty.iter().flat_map(|gpu| &gpu.whole.xids);
+    let mut codes: Vec<u32> =
+        xids.filter(|x| x.class() == XidClass::Hardware).map(|x| x.code).collect();
+    let xid_count = codes.len();
+    codes.sort_unstable();
+    codes.dedup();
+
+    let mut signs = Vec::from_iter((lost > 0).then(|| "fell off the bus".to_owned()));
+    signs.extend(
+        ecc_errors.filter(|&n| n > 0).map(|n| text::count(n as usize, "uncorrectable ECC error")),
+    );
+    signs.extend(codes.iter().map(|code| format!("Xid {code}")));
+    let places: Vec<_> = faulty.iter().map(|gpu| gpu.place()).collect();
+    let message = format!("{}: {}.", text::some_of(&places), signs.join(", "));
+    let advice = "Drain the node and test the card. The job's results may be wrong, so it should be run again.";
+    let finding = Finding::new(Id::HardwareFault, case.allocated_ms(), message, advice).with([
+        ("ecc_uncorrected_errors", ecc_errors.map(|count| count as f64)),
+        ("hardware_xids", Some(xid_count as f64)),
+        ("lost_gpus", Some(lost as f64)),
+    ]);
+    Some(Finding { severity: Severity::Severe, actor: Actor::Platform, places, ..finding })
+}
+
+pub fn throttling(case: &Case) -> impl Iterator<Item = Finding> {
+    [thermal(case), power_capped(case)].into_iter().flatten()
+}
+
+struct Slowed<'a> {
+    worst: &'a GpuDetail,
+    worst_ms: u64,
+    worst_percent: f64,
+    places: Vec<String>,
+    gpu_ms: u64,
+}
+
+impl<'a> Slowed<'a> {
+    fn find(
+        case: &Case<'a>,
+        time_ms: fn(&Metrics) -> Option<u64>,
+        limit_percent: f64,
+    ) -> Option<Self> {
+        let slowed = |gpu: &'a GpuDetail| {
+            let ms = time_ms(&gpu.whole.metrics).filter(|&ms| ms > 0)?;
+            let share = percent(ms, gpu.whole.metrics.measured_ms?)?;
+            (share >= limit_percent).then_some((gpu, ms, share))
+        };
+        let all: Vec<_> = case.run.gpus().filter_map(slowed).collect();
+        let &(worst, worst_ms, worst_percent) = all.iter().max_by(|a, b| a.2.total_cmp(&b.2))?;
+        let gpu_ms =
+            all.iter().map(|&(gpu, ms, _)| gpu.whole.share.scale(ms).min(gpu.usage.allocated_ms));
+        let places = case.places(all.iter().map(|&(gpu, ..)| gpu));
+        Some(Self { worst, worst_ms, worst_percent, places, gpu_ms: gpu_ms.sum() })
+    }
+
+    fn finding(self, id: Id, actor: Actor, how: &str, detail: String, advice: &str) -> Finding {
+        let (places, share) = (text::some_of(&self.places), text::percent(self.worst_percent));
+        let message = format!("{places}: {how} for up to {share} of the time{detail}.");
+        Finding { actor, places: self.places, ..Finding::new(id, self.gpu_ms, message, advice) }
+            .with([
+                ("throttled_seconds", seconds(self.worst_ms)),
+                ("throttled_percent", Some(self.worst_percent)),
+            ])
+    }
+}
+
+fn thermal(case: &Case) -> Option<Finding> {
+    let slowed = Slowed::find(case, Metrics::throttled_thermal_ms, case.rules.thermal_percent.0)?;
+    let gpu = &slowed.worst.whole;
+    let peak_c = gpu.metrics.peak_temperature_c.map(|celsius| celsius as f64);
+    let limit_c =
+        gpu.device.as_ref().and_then(|device| device.slowdown_temperature_c).map(f64::from);
+    let detail = peak_c.map_or(String::new(), |peak_c| {
+        format!(
+            ", at up to {peak_c} C (this card's limit is {})",
+            or_unknown(limit_c, |c| format!("{c} C"))
+        )
+    });
+    let advice = "Check the airflow or coolant, and the inlet temperature.";
+    let finding = slowed.finding(Id::Thermal, Actor::Facilities, "slowed by heat", detail, advice);
+    Some(
+        finding.with([
+            ("peak_temperature_celsius", peak_c),
+            ("slowdown_temperature_celsius", limit_c),
+        ]),
+    )
+}
+
+fn power_capped(case: &Case) -> Option<Finding> {
+    let slowed =
+        Slowed::find(case, Metrics::throttled_power_ms, case.rules.power_capped_percent.0)?;
+    let gpu = &slowed.worst.whole;
+    let limit_w =
+        gpu.device.as_ref().and_then(|device| device.power_limit_mw).map(|mw| f64::from(mw / 1000));
+    let finding = if gpu.metrics.throttled_power_brake_ms > gpu.metrics.throttled_power_cap_ms {
+        let advice = "Check the node's power supplies and the rack's feed.";
+        slowed.finding(
+            Id::PowerCapped,
+            Actor::Facilities,
+            "held back by the power brake",
+            String::new(),
+            advice,
+        )
+    } else {
+        let detail = limit_w.map_or(String::new(), |watts| format!(", at {watts} W"));
+        let advice = "This is usual for heavy work. If the limit has been lowered, weigh that against the lost speed.";
+        let finding = slowed.finding(
+            Id::PowerCapped,
+            Actor::Platform,
+            "held at the power limit",
+            detail,
+            advice,
+        );
+        Finding { severity: Severity::Note, ..finding }
+    };
+    Some(finding.with([
+        ("power_limit_watts", limit_w),
+        ("mean_power_watts", gpu.metrics.mean_power_watts()),
+    ]))
+}

@@ -1,0 +1,147 @@
+//! GPUs that did nothing: ever, or for a long stretch at the start or the end.
+
+use std::collections::BTreeMap;
+
+use gpuacct_record::IdleStretches;
+
+use super::gpus::{Case, Rated, clock, details, seconds, usage_of};
+use super::{Finding, Id, Severity};
+use crate::text;
+use crate::usage::{Usage, percent};
+
+/// The GPUs that worked, without the idle time that has been accounted for.
+pub struct Work<'a> {
+    pub gpus: Vec<Rated<'a>>,
+    pub usage: Usage,
+}
+
+pub fn find<'a>(case: &Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<'a>> {
+    let (mut unused, used): (Vec<Rated>, Vec<Rated>) =
+        case.rated.iter().partition(|gpu| gpu.never_worked());
+    let (mut loaded, mut working): (Vec<Rated>, Vec<Rated>) =
+        used.iter().partition(|gpu| is_loaded(case, gpu));
+
+    if !used.is_empty() {
+        findings.extend((!unused.is_empty()).then(|| unused_gpus(case, &unused, &used)));
+    } else if unused.iter().any(|gpu| is_loaded(case, gpu)) {
+        loaded = unused;
+    } else if case.is_whole && !unused.is_empty() {
+        findings.push(never_used(&unused));
+    } else {
+        // The others may have worked, so all that can be said is that these did little.
+        working.append(&mut unused);
+    }
+    findings.extend((!loaded.is_empty()).then(|| idle_loaded(case, &loaded)));
+
+    let mut work = Work { usage: usage_of(&working), gpus: working };
+    if !used.is_empty() {
+        findings.extend(stretch(case, &mut work, Id::IdleStart, |idle| idle.leading_ms));
+        findings.extend(stretch(case, &mut work, Id::IdleTail, |idle| idle.trailing_ms));
+    }
+    (work.usage.util_ms > 0).then_some(work)
+}
+
+fn is_loaded(case: &Case, Rated { usage, gpu }: &Rated) -> bool {
+    let held = gpu.and_then(|gpu| {
+        percent(gpu.whole.metrics.idle_with_memory_ms?, gpu.whole.metrics.util_ms?)
+    });
+    usage.efficiency_percent() < Some(case.rules.near_zero_percent.0)
+        && usage.peak_memory_bytes >= Some(u64::from(case.rules.loaded_mib) << 20)
+        && (gpu.is_none() || held >= Some(50.0))
+}
+
+fn never_used(gpus: &[Rated]) -> Finding {
+    let usage = usage_of(gpus);
+    let finding = Finding::new(
+        Id::NeverUsed,
+        usage.idle_ms,
+        "No GPU of the job did any work.".into(),
+        "Check that the program is built with GPU support and finds a device. If it needs no GPU, \
+         leave out --gres and --gpus.",
+    );
+    Finding { severity: Severity::Severe, ..finding }.with([
+        ("gpu_util_percent", usage.efficiency_percent()),
+        ("idle_gpu_seconds", usage.idle_gpu_seconds()),
+        ("peak_memory_bytes", usage.peak_memory_bytes.map(|bytes| bytes as f64)),
+    ])
+}
+
+fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
+    let places = case.places(details(unused));
+    let held = unused.len() + used.len();
+    let message =
+        format!("{} of {held} GPUs never did any work: {}.", unused.len(), text::some_of(&places));
+    let mut used_by_node: BTreeMap<&str, usize> = BTreeMap::new();
+    details(used).for_each(|gpu| *used_by_node.entry(&gpu.node).or_default() += 1);
+    let sbatch = used_by_node.values().max().filter(|_| case.is_whole).map(|per_node| {
+        let gres = format!("--gres=gpu:{}{per_node}", case.gres_type());
+        match case.run.nodes.len() {
+            1 => gres,
+            _ => format!("--nodes={} {gres}", used_by_node.len()),
+        }
+    });
+    let advice = "Ask for only the GPUs that the program uses, or start a process for each GPU.";
+    let finding = Finding::new(Id::UnusedGpus, usage_of(unused).idle_ms, message, advice);
+    Finding { severity: Severity::Severe, places, sbatch, ..finding }
+        .with([("unused_gpus", Some(unused.len() as f64)), ("gpus", Some(held as f64))])
+}
+
+fn idle_loaded(case: &Case, gpus: &[Rated]) -> Finding {
+    let usage = usage_of(gpus);
+    let memory_bytes = usage.peak_memory_bytes.map(|bytes| bytes as f64);
+    let message = format!(
+        "Up to {} of GPU memory was held while the GPU was busy for {} of the time.",
+        text::or_unknown(memory_bytes, text::bytes),
+        text::or_unknown(usage.efficiency_percent(), text::percent),
+    );
+    let advice =
+        "End notebooks and servers that nobody is using, and run the GPU work as a batch job.";
+    let places = if gpus.len() < case.rated.len() { case.places(details(gpus)) } else { vec![] };
+    let finding = Finding::new(Id::IdleLoaded, usage.idle_ms, message, advice);
+    Finding { severity: Severity::Severe, places, ..finding }.with([
+        ("gpu_util_percent", usage.efficiency_percent()),
+        ("peak_memory_bytes", memory_bytes),
+    ])
+}
+
+/// A stretch in which every working GPU was idle. Its time is taken out of `work`.
+fn stretch(
+    case: &Case,
+    work: &mut Work,
+    id: Id,
+    length_ms: fn(IdleStretches) -> u64,
+) -> Option<Finding> {
+    let each_ms = work.gpus.iter().map(|rated| rated.gpu?.whole.idle.map(length_ms));
+    // An unknown one is the least.
+    let stretch_ms = each_ms.min()??.min(case.elapsed_ms());
+    // The node counts a suspension that it did not notice as idle; the usage does not.
+    let most_ms = details(&work.gpus).map(|gpu| gpu.idle_ms_on_its_clock()).min()?;
+    let stretch_ms = stretch_ms.min(most_ms);
+    if !case.is_long(stretch_ms) || case.rules.disabled.contains(&id) {
+        return None;
+    }
+    let gpu_ms: u64 = details(&work.gpus).map(|gpu| gpu.whole.share.scale(stretch_ms)).sum();
+    let gpu_ms = gpu_ms.min(work.usage.idle_ms);
+    work.usage.idle_ms -= gpu_ms;
+    work.usage.util_ms -= gpu_ms;
+
+    let share = percent(stretch_ms, case.elapsed_ms());
+    let (length, part) = (clock(stretch_ms), text::or_unknown(share, text::percent));
+    let (message, advice) = match id {
+        Id::IdleStart => (
+            format!("The GPUs waited {length} for their first work, {part} of the run."),
+            "Download, build and preprocess in a job without GPUs, and let this one follow it with \
+             --dependency=afterok.",
+        ),
+        _ if case.run.summary.end_ms().is_none() => (
+            format!("The GPUs have been idle for the last {length}, {part} of the run."),
+            "If the work is done, cancel the job.",
+        ),
+        _ => (
+            format!("The GPUs were held for {length} after their last work, {part} of the run."),
+            "Let the job end with its GPU work, and move what follows to a job without GPUs.",
+        ),
+    };
+    let finding = Finding::new(id, gpu_ms, message, advice);
+    Some(finding.with([("idle_seconds", seconds(stretch_ms)), ("percent_of_run", share)]))
+}

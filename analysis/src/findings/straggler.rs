@@ -1,0 +1,158 @@
+//! A GPU or node that is out of line with its peers.
+//!
+//! In lock-step work the slow one often reads as busy as the rest or busier, so its clock and its
+//! throttling count as much as its activity.
+
+use gpuacct_record::Metrics;
+
+use super::gpus::{Case, details, metrics_of};
+use super::{Actor, Finding, Id};
+use crate::run::GpuDetail;
+use crate::text;
+use crate::usage::percent;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sign {
+    Heat,
+    PowerCap,
+    Clock,
+    Busy,
+    Sm,
+    Temperature,
+    LinkErrors,
+}
+
+impl Sign {
+    /// The first five mark a straggler, and the rest only help to explain one.
+    const ALL: [Self; 7] = [
+        Self::Heat,
+        Self::PowerCap,
+        Self::Clock,
+        Self::Busy,
+        Self::Sm,
+        Self::Temperature,
+        Self::LinkErrors,
+    ];
+
+    fn of(self, m: &Metrics) -> Option<f64> {
+        match self {
+            Self::Heat => percent(m.throttled_thermal_ms()?, m.measured_ms?),
+            Self::PowerCap => percent(m.throttled_power_ms()?, m.measured_ms?),
+            Self::Clock => m.mean_sm_clock_mhz(),
+            Self::Busy => percent(m.busy_ms?, m.util_ms?),
+            Self::Sm => m.sm_activity_percent(),
+            Self::Temperature => m.peak_temperature_c.map(|celsius| celsius as f64),
+            Self::LinkErrors => {
+                Some(m.pcie_replays?.saturating_add(m.nvlink_errors.unwrap_or(0)) as f64)
+            }
+        }
+    }
+
+    fn is_apart(self, own: f64, usual: f64, gap_percent: f64) -> bool {
+        match self {
+            Self::Heat | Self::PowerCap => own - usual >= gap_percent,
+            Self::Clock => own <= usual * (1.0 - gap_percent / 200.0),
+            Self::Busy | Self::Sm => (own - usual).abs() >= gap_percent,
+            Self::Temperature => own - usual >= 10.0,
+            Self::LinkErrors => own >= 10.0 * usual.max(1.0),
+        }
+    }
+
+    /// Its name in the evidence, its words, and its unit.
+    fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Heat => ("throttled_thermal_percent", "slowed by heat", "% of the time"),
+            Self::PowerCap => ("throttled_power_percent", "power-capped", "% of the time"),
+            Self::Clock => ("mean_sm_clock_mhz", "SM clock", " MHz"),
+            Self::Busy => ("gpu_util_percent", "busy", "%"),
+            Self::Sm => ("sm_activity_percent", "SM activity", "%"),
+            Self::Temperature => ("peak_temperature_celsius", "peak temperature", " C"),
+            Self::LinkErrors => ("link_errors", "link errors", ""),
+        }
+    }
+
+    fn median(self, gpus: &[&GpuDetail]) -> Option<f64> {
+        let mut values: Vec<f64> =
+            gpus.iter().filter_map(|gpu| self.of(&gpu.whole.metrics)).collect();
+        values.sort_by(f64::total_cmp);
+        // Of two, the one that did more is taken as the usual one.
+        let is_good_when_high = matches!(self, Self::Clock | Self::Busy | Self::Sm);
+        values.get(values.len().checked_sub(usize::from(!is_good_when_high))? / 2).copied()
+    }
+}
+
+pub fn find(case: &Case) -> Option<Finding> {
+    let worked: Vec<_> = case.rated.iter().copied().filter(|gpu| !gpu.never_worked()).collect();
+    let gpus: Vec<&GpuDetail> = details(&worked).collect();
+    let kind = |gpu: &&GpuDetail| (gpu.whole.gpu_type.clone(), gpu.whole.share);
+    if gpus.windows(2).any(|pair| kind(&pair[0]) != kind(&pair[1])) {
+        return None;
+    }
+    let gap_percent = case.rules.straggler_gap_percent.0;
+    let usual: Vec<_> = Sign::ALL[..5].iter().filter_map(|s| Some((s, s.median(&gpus)?))).collect();
+    let (odd, peers): (Vec<&GpuDetail>, Vec<&GpuDetail>) = gpus.iter().partition(|gpu| {
+        let own = |sign: &Sign| sign.of(&gpu.whole.metrics);
+        usual
+            .iter()
+            .any(|&(s, usual)| own(s).is_some_and(|own| s.is_apart(own, usual, gap_percent)))
+    });
+    let places = case.places(odd.iter().copied());
+    // Where many differ, the job is uneven by design.
+    if odd.is_empty() || odd.len() > peers.len() || places.len() > 1 && 3 * odd.len() > peers.len()
+    {
+        return None;
+    }
+
+    let differs = |sign: Sign| {
+        let (own, usual) = (sign.median(&odd)?, sign.median(&peers)?);
+        sign.is_apart(own, usual, gap_percent).then_some((sign, own, usual))
+    };
+    let differences: Vec<_> = Sign::ALL.into_iter().filter_map(differs).collect();
+    let words = differences.iter().map(|(sign, own, usual)| {
+        let (_, words, unit) = sign.names();
+        format!("{words} {own:.0}{unit} against {usual:.0}")
+    });
+    let message = format!(
+        "{} {} out of line with the job's other {}: {}.",
+        text::some_of(&places),
+        if places.len() == 1 { "was" } else { "were" },
+        text::count(peers.len(), "GPU"),
+        words.collect::<Vec<_>>().join("; ")
+    );
+    let has = |wanted| differences.iter().any(|&(sign, ..)| sign == wanted);
+    let (actor, advice) = match differences.first()?.0 {
+        Sign::Heat => {
+            (Actor::Facilities, "Check the cooling there. Until then, keep jobs off that node.")
+        }
+        Sign::PowerCap | Sign::Clock => (
+            Actor::Platform,
+            "Compare the power limit and clock settings there with the other cards'.",
+        ),
+        _ if has(Sign::LinkErrors) => {
+            (Actor::Platform, "Check the PCIe and NVLink connections there.")
+        }
+        _ => (Actor::User, "Check that the work and the input are shared evenly among the ranks."),
+    };
+    let mut nodes: Vec<&str> = odd.iter().map(|gpu| &*gpu.node).collect();
+    nodes.dedup();
+    let sbatch = (actor != Actor::User).then(|| format!("--exclude={}", nodes.join(",")));
+
+    let gpu_ms = (case.allocated_ms() as f64 * lag(&odd, &peers)) as u64;
+    let mut finding =
+        Finding { actor, places, sbatch, ..Finding::new(Id::Straggler, gpu_ms, message, advice) };
+    for (sign, own, usual) in differences {
+        let name = sign.names().0;
+        finding = finding.with([(name, Some(own)), (&format!("peers_{name}"), Some(usual))]);
+    }
+    Some(finding)
+}
+
+/// The part of the job's time that is lost if all must keep step: the widest gap in clock or work.
+fn lag(odd: &[&GpuDetail], peers: &[&GpuDetail]) -> f64 {
+    let (odd, peers) = (metrics_of(odd.iter().copied()), metrics_of(peers.iter().copied()));
+    let gap = |sign: Sign| {
+        let (a, b) = (sign.of(&odd)?, sign.of(&peers)?);
+        Some(1.0 - a.min(b) / a.max(b))
+    };
+    [Sign::Clock, Sign::Busy, Sign::Sm].into_iter().filter_map(gap).fold(0.0, f64::max)
+}

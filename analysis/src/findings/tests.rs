@@ -1,0 +1,86 @@
+//! What the simulator cannot stage. The rest is in `tests/system/findings.rs`.
+
+use gpuacct_record::*;
+
+use super::*;
+use crate::period::Window;
+use crate::run::{NodeDetail, RunSummary};
+
+const HOUR_MS: u64 = 3_600_000;
+
+/// An hour on one GPU of the first node in `node_list`.
+fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
+    let known = Some(HOUR_MS);
+    let metrics =
+        Metrics { measured_ms: known, util_ms: known, busy_ms: Some(0), ..Metrics::default() };
+    let mut segment = Segment {
+        stay: Stay { node: "n1".into(), ..Stay::default() },
+        end_ms: HOUR_MS as i64,
+        gpus: vec![GpuSegment { metrics, ..GpuSegment::unmeasured(0, None, Fraction::ONE) }],
+        ..Segment::default()
+    };
+    change(&mut segment);
+    let node = NodeDetail::new(&[segment], None).unwrap();
+    let job = JobFacts { node_list: Some(node_list.into()), cpus: Some(4), ..JobFacts::default() };
+    let span = Window { start_ms: 0, end_ms: HOUR_MS as i64 };
+    let summary = RunSummary {
+        job,
+        span,
+        status: Status::Ended,
+        usage: Some(node.gpus[0].usage),
+        cost: None,
+    };
+    RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![] }
+}
+
+fn found(run: &RunDetail) -> Vec<(&'static str, u64)> {
+    judge(run, &Rules::default(), &[])
+        .iter()
+        .map(|finding| (finding.id.name(), finding.gpu_ms))
+        .collect()
+}
+
+#[test]
+fn nothing_is_said_of_time_or_nodes_that_were_not_measured() {
+    assert_eq!(found(&run("n1", |_| {})), [("never-used", HOUR_MS)]);
+    assert_eq!(found(&run("n[1-2]", |_| {})), [("low-utilization", HOUR_MS)]);
+    assert_eq!(found(&run("n1", |s| s.gpus[0].metrics.util_ms = Some(HOUR_MS / 2))), []);
+}
+
+#[test]
+fn saturated_cpus_explain_a_slow_gpu_and_take_its_idle_hours() {
+    let with_cpus = |busy_cpus: u64| {
+        run("n1", |segment| {
+            segment.gpus[0].metrics.busy_ms = Some(HOUR_MS / 5);
+            segment.host.cpu_ms = Some(busy_cpus * HOUR_MS);
+        })
+    };
+    assert_eq!(found(&with_cpus(3)), [("low-utilization", HOUR_MS / 5 * 4)]);
+    assert_eq!(found(&with_cpus(4)), [("input-bound", HOUR_MS / 5 * 4), ("low-utilization", 0)]);
+    let finding = judge(&with_cpus(4), &Rules::default(), &[]).remove(0);
+    assert!(finding.message.contains("4 CPUs were saturated"), "{}", finding.message);
+    assert_eq!(finding.sbatch.as_deref(), Some("--cpus-per-gpu=8"));
+}
+
+#[test]
+fn the_causes_share_the_idle_time_out_and_the_verdict_is_the_same() {
+    let run = run("n1", |segment| {
+        segment.gpus[0].metrics.busy_ms = Some(60_000);
+        segment.gpus[0].idle = Some(IdleStretches {
+            leading_ms: 1_200_000,
+            trailing_ms: 1_000_000,
+            longest_ms: 1_200_000,
+        });
+    });
+    let expected =
+        [("low-utilization", 1_340_000), ("idle-start", 1_200_000), ("idle-tail", 1_000_000)];
+    assert_eq!(found(&run), expected);
+    assert_eq!(Verdict::of(&run, &Rules::default()).wasted_ms, [1_200_000, 1_000_000, 1_340_000]);
+}
+
+#[test]
+fn a_fault_is_told_of_even_in_a_job_too_short_to_judge() {
+    let mut short = run("n1", |segment| segment.gpus[0].lost = true);
+    short.summary.span.end_ms = 1000;
+    assert_eq!(found(&short), [("hardware-fault", HOUR_MS)]);
+}

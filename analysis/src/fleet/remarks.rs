@@ -1,0 +1,139 @@
+//! What stands out in a fleet.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Card, Fleet, Pool, Step};
+use crate::findings::{Actor, Rules};
+use crate::text;
+use crate::usage::percent;
+
+const MANY_CORRECTED_ERRORS: u64 = 1_000;
+/// A node that gets less than a tenth of its peers' work is being passed over.
+const PASSED_OVER: f64 = 0.1;
+const NEAR_CAPACITY_PERCENT: f64 = 80.0;
+const MIN_TREND_STEPS: usize = 6;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Remark {
+    pub id: &'static str,
+    pub actor: Actor,
+    pub place: Option<String>,
+    pub message: String,
+}
+
+impl Fleet {
+    pub fn remarks(&self, rules: &Rules) -> Vec<Remark> {
+        let mut remarks: Vec<_> = self.cards.iter().filter_map(failing).collect();
+        remarks.extend(self.cards.iter().filter_map(|card| hot(card, rules)));
+        if self.is_whole {
+            remarks.extend(self.idle_nodes());
+            remarks.extend(self.trends());
+        }
+        remarks
+    }
+
+    fn idle_nodes(&self) -> Vec<Remark> {
+        let mut nodes: BTreeMap<_, Pool> = BTreeMap::new();
+        let mut clusters: BTreeMap<_, Pool> = BTreeMap::new();
+        for card in &self.cards {
+            let load = card.load();
+            nodes.entry((&card.cluster, &card.node)).or_default().add(card, &load);
+            clusters.entry(&card.cluster).or_default().add(card, &load);
+        }
+        let remark = |((cluster, node), pool): ((&String, &Option<String>), Pool)| {
+            let all = &clusters[cluster];
+            let own = percent(pool.load.usage.allocated_ms, pool.capacity_ms?)?;
+            let others_ms = all.load.usage.allocated_ms - pool.load.usage.allocated_ms;
+            let others = percent(others_ms, all.capacity_ms? - pool.capacity_ms?)?;
+            let (node, [own_text, others_text]) = (node.clone()?, [own, others].map(text::percent));
+            (own < PASSED_OVER * others).then(|| Remark {
+                id: "idle-node",
+                actor: Actor::Platform,
+                message: format!(
+                    "{node} was allocated {own_text} of the time, and the other nodes {others_text}. See whether it is drained, reserved or in no partition."
+                ),
+                place: Some(node),
+            })
+        };
+        nodes.into_iter().filter_map(remark).collect()
+    }
+
+    /// Compares the last third of the steps with the first.
+    fn trends(&self) -> Vec<Remark> {
+        let third = self.steps.len() / 3;
+        let (early, late) = (&self.steps[..third], &self.steps[self.steps.len() - third..]);
+        let Some((early, late)) = Step::sum(early).zip(Step::sum(late)) else { return vec![] };
+        if self.steps.len() < MIN_TREND_STEPS || late.window.length_ms() < 86_400_000 {
+            return vec![];
+        }
+        let remark = |id, message| Remark { id, actor: Actor::Platform, place: None, message };
+        let mut remarks = Vec::new();
+        if let Some((from, to)) = early.allocated_percent().zip(late.allocated_percent())
+            && to >= NEAR_CAPACITY_PERCENT
+        {
+            let [from_text, to_text] = [from, to].map(text::percent);
+            let course = if to - from >= 5.0 {
+                format!("rose from {from_text} to")
+            } else {
+                "stands at".into()
+            };
+            remarks.push(remark(
+                "near-capacity",
+                format!("Allocation {course} {to_text} of capacity. See `gpuacct underused` before buying more."),
+            ));
+        }
+        if let Some((from, to)) = early.mean_wait_s().zip(late.mean_wait_s())
+            && to >= 2.0 * from
+            && to - from >= 300.0
+        {
+            let [from, to] = [from, to].map(text::duration);
+            remarks.push(remark(
+                "waits-growing",
+                format!("The mean wait in the queue grew from {from} to {to}."),
+            ));
+        }
+        remarks
+    }
+}
+
+fn failing(card: &Card) -> Option<Remark> {
+    let errors = card.load().errors();
+    let counts = [
+        (errors.ecc_uncorrected, "uncorrectable ECC error"),
+        (errors.hardware_xids, "hardware Xid"),
+        (
+            errors.ecc_corrected.filter(|&count| count >= MANY_CORRECTED_ERRORS),
+            "corrected ECC error",
+        ),
+    ];
+    let word = |(count, noun): (Option<u64>, &str)| {
+        Some(text::count(count.filter(|&count| count > 0)? as usize, noun))
+    };
+    let lost = word((errors.lost, "job")).map(|jobs| format!("lost by {jobs}"));
+    let signs: Vec<_> = lost.into_iter().chain(counts.into_iter().filter_map(word)).collect();
+    (!signs.is_empty()).then(|| Remark {
+        id: "failing-card",
+        actor: Actor::Platform,
+        place: Some(card.place()),
+        message: format!("{}: {}. Drain and test it.", card.place(), signs.join(", ")),
+    })
+}
+
+fn hot(card: &Card, rules: &Rules) -> Option<Remark> {
+    let load = card.load();
+    let celsius = |value: Option<u64>| text::or_unknown(value, |c| format!("{c} C"));
+    card.is_hot(&load, rules).then(|| Remark {
+        id: "hot-card",
+        actor: Actor::Facilities,
+        place: Some(card.place()),
+        message: format!(
+            "{} reached {} (its limit is {}), and was slowed by heat for {} of its time in use. Check its cooling.",
+            card.place(),
+            celsius(load.peak_temperature_c),
+            celsius(card.slowdown_temperature_c.map(u64::from)),
+            text::or_unknown(load.thermal_percent(), text::percent),
+        ),
+    })
+}

@@ -1,0 +1,31 @@
+//! The `[notify]` table.
+
+use gpuacct_analysis::length::Length;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Notify {
+    /// A program and its arguments. It gets a whole message on its standard input.
+    pub command: Vec<String>,
+    pub from: Option<String>,
+    /// Users get their mail at `NAME@DOMAIN`, and without a domain at their bare name.
+    pub domain: Option<String>,
+    /// Addresses.
+    pub admins: Vec<String>,
+    pub idle_after: Length,
+    pub digest: bool,
+}
+
+impl Default for Notify {
+    fn default() -> Self {
+        Self {
+            command: ["/usr/sbin/sendmail", "-t", "-i"].map(Into::into).into(),
+            from: None,
+            domain: None,
+            admins: vec!["root".into()],
+            idle_after: Length::minutes(60),
+            digest: true,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! `gpuacct progress`: tells the node's sampler how much work a job has done.
+//!
+//! It runs inside jobs, so a sampler that is away or busy costs a warning and never the job.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Result, bail};
+use gpuacct_config::Config;
+use gpuacct_record::{Progress, Receipt, Telling};
+
+use crate::{UsageError, note};
+
+const PATIENCE: Duration = Duration::from_secs(1);
+const SEND_EVERY: Duration = Duration::from_secs(1);
+const MAX_LINE_BYTES: u64 = 4096;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gpuacct progress 120000 samples
+  python train.py | gpuacct progress - tokens")]
+pub struct Options {
+    /// The work done so far in this run, or - to read such counts from standard input, one a line
+    count: String,
+    /// A word, such as steps, tokens or samples
+    #[arg(value_parser = unit)]
+    unit: String,
+    /// Each count is further work, and not the total so far
+    #[arg(long)]
+    add: bool,
+    /// Whose count it is. The job's work is the sum over its ranks
+    #[arg(long, env = "SLURM_PROCID", default_value_t = 0)]
+    rank: u32,
+}
+
+fn unit(text: &str) -> Result<String, &'static str> {
+    Progress::is_unit(text)
+        .then(|| text.into())
+        .ok_or("a unit is a word of at most 24 bytes, such as tokens")
+}
+
+/// Also as programs print them, such as `1.5e6` or `1200.0`.
+fn count(text: &str) -> Option<u64> {
+    let count = text.trim().parse::<f64>().ok()?;
+    (0.0..=Progress::MAX_COUNT as f64).contains(&count).then_some(count.round() as u64)
+}
+
+pub fn run(options: &Options, config: &Config) -> Result<()> {
+    let single = match &*options.count {
+        "-" => None,
+        text => Some(count(text).ok_or_else(|| {
+            UsageError(format!("`{text}` is not a count; write a number from 0 to 2^53, or -"))
+        })?),
+    };
+    let job = env::var("SLURM_JOB_ID")
+        .ok()
+        .and_then(|id| id.parse().ok())
+        .zip(env::var("SLURMD_NODENAME").ok());
+    let Some((job_id, node)) = job else {
+        if single.is_none() {
+            io::copy(&mut io::stdin(), &mut io::sink())?;
+        }
+        bail!("this is not inside a Slurm job on its node; run it in a batch script or under srun");
+    };
+    let telling = Telling {
+        job_id,
+        unit: options.unit.clone(),
+        rank: options.rank,
+        count: 0,
+        adds: options.add,
+    };
+    let mut channel =
+        Channel { dir: config.sampler.state_dir(&node), telling, pending: single, trouble: None };
+    if single.is_none() {
+        channel.follow_input()?;
+    }
+    for _ in 0..5 {
+        channel.send()?;
+        if channel.pending.is_none() {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    note(format_args!("the last count was not recorded: {}", channel.trouble.unwrap_or_default()));
+    Ok(())
+}
+
+struct Channel {
+    dir: PathBuf,
+    telling: Telling,
+    /// What the sampler has yet to take.
+    pending: Option<u64>,
+    trouble: Option<String>,
+}
+
+impl Channel {
+    /// Reads to the end even after a refusal, since the job's program would die of a closed pipe.
+    fn follow_input(&mut self) -> Result<()> {
+        let (sender, counts) = mpsc::sync_channel(1024);
+        thread::spawn(move || read_counts(|count| sender.send(count).unwrap_or(())));
+        let (mut due, mut outcome) = (Instant::now(), Ok(()));
+        loop {
+            match counts.recv_timeout(SEND_EVERY) {
+                Ok(count) => {
+                    let before = self.pending.filter(|_| self.telling.adds).unwrap_or(0);
+                    self.pending = Some(before.saturating_add(count));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return outcome,
+            }
+            if outcome.is_ok() && Instant::now() >= due {
+                outcome = self.send();
+                due = Instant::now() + SEND_EVERY;
+            }
+        }
+    }
+
+    /// An error is a refusal. After any other failure the count stays pending.
+    fn send(&mut self) -> Result<()> {
+        let Some(count) = self.pending else { return Ok(()) };
+        match self.exchange(&Telling { count, ..self.telling.clone() }) {
+            Ok(Receipt::Taken) => self.pending = None,
+            Ok(Receipt::Refused(why)) => bail!(why),
+            Ok(Receipt::Busy) => {
+                self.trouble =
+                    Some("the sampler takes at most 50 counts a second from a user".into())
+            }
+            Err(error) => {
+                self.trouble =
+                    Some(format!("the sampler in {} does not answer ({error})", self.dir.display()))
+            }
+        }
+        Ok(())
+    }
+
+    fn exchange(&self, telling: &Telling) -> io::Result<Receipt> {
+        // Through the open directory, since a socket's own path may be only 107 bytes long.
+        let dir = File::open(&self.dir)?;
+        let mut stream =
+            UnixStream::connect(format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), Telling::SOCKET))?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        // A sampler that is busy answers without reading.
+        let _ = stream.write_all(&serde_json::to_vec(telling)?);
+        let mut line = String::new();
+        match BufReader::new(stream.take(1024)).read_line(&mut line) {
+            // It has the message and will get to it, so sending it again could add it twice.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(Receipt::Taken),
+            read => Ok(read.and_then(|_| Ok(serde_json::from_str(&line)?))?),
+        }
+    }
+}
+
+/// Any other line is passed on, so that a program's whole output can be piped in.
+fn read_counts(mut take: impl FnMut(u64)) {
+    let (mut input, mut line, mut is_line_start) = (io::stdin().lock(), Vec::new(), true);
+    while (&mut input)
+        .take(MAX_LINE_BYTES)
+        .read_until(b'\n', &mut line)
+        .is_ok_and(|length| length > 0)
+    {
+        match str::from_utf8(&line).ok().and_then(count).filter(|_| is_line_start) {
+            Some(count) => take(count),
+            None => drop(io::stdout().write_all(&line)),
+        }
+        is_line_start = line.ends_with(b"\n");
+        line.clear();
+    }
+    let _ = io::stdout().flush();
+}

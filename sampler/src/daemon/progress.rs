@@ -1,0 +1,78 @@
+//! The socket on which jobs tell of their progress. Any user can reach it, so it shares nothing
+//! with the hooks' socket, and takes little from each user.
+
+use std::collections::HashMap;
+use std::fs::{self, Permissions};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::mpsc::Sender;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gpuacct_record::{Receipt, Telling};
+
+use super::Message;
+use crate::state_dir::StateDir;
+
+const MAX_BYTES: u64 = 256;
+const PATIENCE: Duration = Duration::from_millis(200);
+/// Each message puts its user this far in debt, and a debt over the limit is refused: fifty
+/// messages a second, after a burst of five hundred.
+const COST: Duration = Duration::from_millis(20);
+const MAX_DEBT: Duration = Duration::from_secs(10);
+/// After each connection, so that all users together cannot keep the sampler busy.
+const PAUSE: Duration = Duration::from_millis(2);
+
+pub struct Teller {
+    pub uid: u32,
+    stream: UnixStream,
+}
+
+impl Teller {
+    /// Never blocks, since nothing has been written to the stream before.
+    pub fn reply(mut self, receipt: &Receipt) {
+        let _ = self
+            .stream
+            .write_all((serde_json::to_string(receipt).unwrap_or_default() + "\n").as_bytes());
+    }
+}
+
+pub fn listen(state: &StateDir, messages: Sender<Message>) -> io::Result<()> {
+    let path = state.path(Telling::SOCKET);
+    let _ = fs::remove_file(&path);
+    let listener = UnixListener::bind(&path)?;
+    fs::set_permissions(&path, Permissions::from_mode(0o666))?;
+    thread::spawn(move || {
+        let mut paid_at = HashMap::new();
+        for stream in listener.incoming() {
+            if let Some(message) = stream.ok().and_then(|stream| receive(stream, &mut paid_at)) {
+                let _ = messages.send(message);
+            }
+            thread::sleep(PAUSE);
+        }
+    });
+    Ok(())
+}
+
+/// `paid_at` says when each user's debt will have run out.
+fn receive(stream: UnixStream, paid_at: &mut HashMap<u32, Instant>) -> Option<Message> {
+    let uid = rustix::net::sockopt::socket_peercred(&stream).ok()?.uid.as_raw();
+    let (teller, now) = (Teller { uid, stream }, Instant::now());
+    paid_at.retain(|_, paid_at| *paid_at > now);
+    let paid_at = paid_at.entry(uid).or_insert(now);
+    if *paid_at > now + MAX_DEBT {
+        teller.reply(&Receipt::Busy);
+        return None;
+    }
+    // One read, so that a sender cannot hold the thread by sending a byte at a time.
+    teller.stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    let mut reader = BufReader::new((&teller.stream).take(MAX_BYTES));
+    let telling = reader.fill_buf().ok().and_then(|line| serde_json::from_slice(line).ok());
+    *paid_at += COST + 20 * now.elapsed();
+    match telling {
+        Some(telling) => return Some(Message::Progress(telling, teller)),
+        None => teller.reply(&Receipt::Busy),
+    }
+    None
+}

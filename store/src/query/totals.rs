@@ -1,0 +1,156 @@
+//! Fills cells for a stretch of time: from rollups where there are some, and else from the ledger.
+
+use std::ops::ControlFlow;
+
+use foldhash::HashMap;
+use gpuacct_analysis::period::Window;
+
+use super::cells::{Dim, Dims, Tally, contribute};
+use super::filter::Sieve;
+use super::scan::{Among, ScannedRun, Scope, extent, scan};
+use super::{Context, Filter, Selection, within_limit};
+use crate::Result;
+use crate::rollup::{self, Sheet};
+
+pub type Cells = HashMap<Dims, Tally>;
+
+fn mask_of(sheet: Sheet) -> Dims {
+    use Dim::*;
+    let own: &[Dim] = match sheet {
+        Sheet::Nodes => &[Node, IsReported],
+        Sheet::Waste => &[Uid, User, Account, Wckey, Causes],
+        Sheet::Owners | Sheet::Cards => &[Uid, User, Account, Wckey],
+    };
+    Dims::mask(
+        [Cluster, Partition, Qos, State, GpuType, IsMig].into_iter().chain(own.iter().copied()),
+    )
+}
+
+pub struct Totals<'a> {
+    context: &'a Context<'a>,
+    filter: &'a Filter,
+    /// With it, only the runs that wasted time count, and their waste is added up too.
+    selection: Option<&'a Selection>,
+    mask: Dims,
+    /// None if no sheet tells apart all that is asked for.
+    rollups: Option<(Sheet, Sieve)>,
+    among: Among,
+    /// Rollups leave them out. They are loaded when first needed.
+    open_runs: Option<Vec<ScannedRun>>,
+}
+
+impl<'a> Totals<'a> {
+    pub fn new(
+        context: &'a Context<'a>,
+        filter: &'a Filter,
+        selection: Option<&'a Selection>,
+        dims: impl IntoIterator<Item = Dim>,
+    ) -> Result<Self> {
+        let dims: Vec<Dim> = dims.into_iter().chain(selection.map(|_| Dim::Causes)).collect();
+        let sheets: &[Sheet] = match selection {
+            None => &[Sheet::Nodes, Sheet::Owners],
+            Some(selection)
+                if selection.is_by_cause_alone() && context.has_current_verdicts()? =>
+            {
+                &[Sheet::Waste]
+            }
+            Some(_) => &[],
+        };
+        let rollups = Sieve::new(context.db, filter, context.viewer)?.and_then(|sieve| {
+            let needed = Dims::mask(dims.iter().copied().chain(sieve.dims()));
+            Some((*sheets.iter().find(|&&sheet| needed.keep(mask_of(sheet)) == needed)?, sieve))
+        });
+        Ok(Self {
+            context,
+            filter,
+            selection,
+            mask: Dims::mask(dims),
+            rollups,
+            among: Among::All,
+            open_runs: None,
+        })
+    }
+
+    /// The filter's window, without the months before the first run and after the last.
+    pub fn window(&self) -> Result<Option<Window>> {
+        let extent = extent(self.context.db, &self.context.site.zone)?;
+        Ok(extent
+            .filter(|&extent| self.filter.window.overlap_ms(extent) > 0)
+            .map(|extent| self.filter.window.clamp(extent)))
+    }
+
+    pub fn of(&mut self, window: Window) -> Result<Cells> {
+        let mut cells = Cells::default();
+        let sheet = self.rollups.as_ref().map(|(sheet, _)| *sheet);
+        for part in rollup::cover(self.context.db, sheet, window)? {
+            let (mask, is_first) = (self.mask, part.window.start_ms == window.start_ms);
+            let with_waste = self.selection.is_some();
+            let mut add = |dims: Dims, tally| {
+                cells.entry(dims.keep(mask)).or_default().absorb(tally, is_first)
+            };
+            if let Some((row, (_, sieve))) = part.row.zip(self.rollups.as_ref()) {
+                rollup::read(self.context.db, row, |(dims, tally): (Dims, Tally)| {
+                    if sieve.admits(&dims)
+                        && self.selection.is_none_or(|s| dims.causes().meets(s.causes))
+                    {
+                        add(dims, tally);
+                    }
+                })?;
+                self.open_runs()?
+                    .iter()
+                    .for_each(|run| contribute(run, part.window, with_waste, &mut add));
+            } else {
+                self.each_run(part.window, self.among, |run| {
+                    contribute(run, part.window, with_waste, &mut add)
+                })?;
+            }
+            within_limit(cells.len())?;
+        }
+        Ok(cells)
+    }
+
+    fn each_run(
+        &self,
+        window: Window,
+        among: Among,
+        mut visit: impl FnMut(&ScannedRun),
+    ) -> Result<()> {
+        let scope = Scope { among, is_judged: self.selection.is_some(), after: None };
+        scan(self.context, &Filter { window, ..self.filter.clone() }, scope, |run| {
+            if self.selection.is_none_or(|selection| selection.admits(run, self.filter.window)) {
+                visit(run);
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    fn open_runs(&mut self) -> Result<&[ScannedRun]> {
+        if self.open_runs.is_none() {
+            let mut runs = Vec::new();
+            if self.among == Among::All {
+                self.each_run(self.filter.window, Among::Open, |run| runs.push(run.clone()))?;
+            }
+            self.open_runs = Some(runs);
+        }
+        Ok(self.open_runs.as_deref().unwrap_or_default())
+    }
+}
+
+/// The packed cells of one rollup. With `reuses`, it is added up from shorter ones.
+pub fn roll_up(context: &Context, sheet: Sheet, window: Window, reuses: bool) -> Result<Vec<u8>> {
+    let (filter, any_cause) = (Filter::default(), Selection::default());
+    let sieve = Sieve::new(context.db, &filter, context.viewer)?.filter(|_| reuses);
+    let mut totals = Totals {
+        context,
+        filter: &filter,
+        selection: (sheet == Sheet::Waste).then_some(&any_cause),
+        mask: mask_of(sheet),
+        rollups: sieve.map(|sieve| (sheet, sieve)),
+        among: Among::Finished,
+        open_runs: None,
+    };
+    let mut cells = totals.of(window)?;
+    // What only marks a run as under way in a later day says nothing of the whole.
+    cells.retain(|_, tally| *tally != Tally::default());
+    Ok(rollup::pack(cells)?)
+}

@@ -1,0 +1,204 @@
+//! Every answer is the same with rollups as without, whatever has happened since they were made.
+
+use gpuacct_analysis::period::{Window, Zone};
+use gpuacct_analysis::price::Rate;
+use gpuacct_record::*;
+
+use crate::Store;
+use crate::change::{Change, Prunable};
+use crate::query::*;
+
+const START_S: i64 = 1_772_323_200;
+const DAY_S: i64 = 86_400;
+const NOW_MS: i64 = (START_S + 70 * DAY_S) * 1000;
+
+fn pick(rng: &mut fastrand::Rng, names: &[&str]) -> Option<String> {
+    rng.choice(names).map(|&name| name.into())
+}
+
+/// A run on one or two nodes, in segments of any length. Some records come again, changed.
+fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
+    let start_s = START_S + rng.i64(0..65 * DAY_S);
+    let length_s =
+        [0, rng.i64(1..4000), rng.i64(1..2 * DAY_S), rng.i64(1..20 * DAY_S)][rng.usize(..4)];
+    let mut records = Vec::new();
+    for node in ["n1", "n2", "n3"].into_iter().skip(rng.usize(..3)).take(2) {
+        let stay = Stay {
+            cluster: "lab".into(),
+            job_id,
+            node: node.into(),
+            seen_ms: start_s * 1000,
+            ..Stay::default()
+        };
+        let (parts, gpu_type) = (rng.i64(1..4), pick(rng, &["a", "b"]));
+        for index in 0..parts {
+            let [start_ms, end_ms] =
+                [index, index + 1].map(|at| (start_s + length_s * at / parts) * 1000);
+            let known = Some(end_ms.abs_diff(start_ms));
+            let busy_ms = known.map(|ms| ms * [0, 7, 90][job_id as usize % 3] / 100);
+            let metrics = Metrics {
+                measured_ms: known,
+                util_ms: known,
+                busy_ms,
+                energy_mj: known.map(|ms| ms * rng.u64(50..400)),
+                throttled_power_cap_ms: busy_ms,
+                ecc_corrected_errors: Some(rng.u64(..9)),
+                peak_memory_bytes: Some(rng.u64(..1 << 30)),
+                ..Metrics::default()
+            };
+            let device = Some(Device { uuid: format!("GPU-{node}"), ..Device::default() });
+            let gpus = vec![GpuSegment {
+                metrics,
+                device,
+                ..GpuSegment::unmeasured(0, gpu_type.clone(), Fraction::ONE)
+            }];
+            let status = if index + 1 == parts { Status::Ended } else { Status::Running };
+            let (stay, index) = (stay.clone(), index as u32);
+            records.push(Record::Segment(Segment {
+                stay,
+                index,
+                revision: index + 1,
+                start_ms,
+                end_ms,
+                status,
+                gpus,
+                ..Segment::default()
+            }));
+        }
+    }
+    for (source, delay_s) in [(Source::Squeue, 0), (Source::Sacct, rng.i64(0..DAY_S))] {
+        records.push(Record::Job(JobFacts {
+            cluster: "lab".into(),
+            job_id,
+            start_s,
+            source,
+            end_s: Some(start_s + length_s + delay_s),
+            submit_s: Some(start_s - 60),
+            uid: rng.choice([None, Some(1), Some(2)]).unwrap(),
+            user: pick(rng, &["al", "bo"]),
+            account: pick(rng, &["x", "y"]),
+            state: pick(rng, &["COMPLETED", "NODE_FAIL"]),
+            gpus: vec![GpuCount { gpu_type: None, amount: Fraction::whole(2) }],
+            ..JobFacts::default()
+        }));
+    }
+    records.retain(|_| rng.u8(..100) >= 15);
+    records
+}
+
+fn site(rng: &mut fastrand::Rng) -> Site {
+    let zone = ["UTC", "Europe/Oslo", "America/St_Johns"][rng.usize(..3)];
+    let mut site = Site {
+        zone: gpuacct_config::zone_named(zone).unwrap(),
+        billing: Default::default(),
+        rules: Default::default(),
+    };
+    let change = Some(Zone::UTC.local((START_S + 20 * DAY_S) * 1000).date());
+    let rate = |from, price: i64| Rate {
+        from,
+        per_gpu_hour: price.into(),
+        per_kwh: 1.into(),
+        ..Rate::default()
+    };
+    site.billing.rates = vec![rate(None, 2), rate(change, 3)];
+    site.billing.exempt_states = vec!["NODE_FAIL".into()];
+    site.rules.low_utilization_percent.0 = [5.0, 25.0][rng.usize(..2)];
+    site
+}
+
+fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
+    let start_ms = (START_S + rng.i64(-5 * DAY_S..40 * DAY_S)) * 1000;
+    let windows = [
+        Window::ALL_TIME,
+        site.zone.month_around(start_ms),
+        Window { start_ms, end_ms: start_ms + rng.i64(1..NOW_MS - start_ms) },
+    ];
+    let mut filter = Filter { window: windows[rng.usize(..3)], ..Filter::default() };
+    match rng.u8(..8) {
+        0 => filter.users = vec!["al".into(), "2".into()],
+        1 => filter.states = vec!["NODE_FAIL".into(), "RUNNING".into()],
+        2 => filter.owner = Some(Person { uid: 2, name: Some("bo".into()) }),
+        _ => {}
+    }
+    let by = rng.choose_multiple(
+        [Key::User, Key::Project, Key::Node, Key::GpuType, Key::Day, Key::Month],
+        2,
+    );
+    let by = by[..rng.usize(..3)].to_vec();
+    let month = "2026-03".parse().unwrap();
+    vec![
+        Report { filter: filter.clone(), by: by.clone() }.into_request(),
+        Underused {
+            filter: filter.clone(),
+            by,
+            limit: 1,
+            rank: [Rank::Time, Rank::Money][rng.usize(..2)],
+            ..Underused::default()
+        }
+        .into_request(),
+        Cards { filter: filter.clone(), now_ms: NOW_MS, with_steps: rng.u8(..8) == 0 }
+            .into_request(),
+        Chargeback { filter, month, by: vec![gpuacct_analysis::bill::By::User], in_detail: false }
+            .into_request(),
+    ]
+}
+
+#[test]
+fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning() {
+    for seed in 0..4 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut records: Vec<Record> = (1..if seed == 0 { 300 } else { 40 })
+            .flat_map(|job_id| run(&mut rng, job_id))
+            .collect();
+        rng.shuffle(&mut records);
+        let (mut rolled, mut plain) = (Store::in_memory().unwrap(), Store::in_memory().unwrap());
+        let (most, late) = records.split_at(records.len() - 8);
+        let mut tidied = site(&mut rng);
+        for (round, batch) in [most].into_iter().chain(late.chunks(2)).enumerate() {
+            for store in [&mut rolled, &mut plain] {
+                store.ingest(batch).unwrap();
+                if round == 3 {
+                    let before_ms = (START_S + 10 * DAY_S) * 1000;
+                    store
+                        .apply(&tidied, &Change::Prune { what: Prunable::Jobs, before_ms })
+                        .unwrap();
+                }
+            }
+            if round % 2 == 0 {
+                tidied = site(&mut rng);
+                while rolled
+                    .apply(&tidied, &Change::Tidy { now_ms: NOW_MS, afresh: false })
+                    .unwrap()
+                    .count
+                    > 0
+                {}
+                let rollups: u32 = rolled
+                    .connection
+                    .query_row("SELECT count(*) FROM rollup", [], |row| row.get(0))
+                    .unwrap();
+                assert!(rollups > 200);
+            }
+            for _ in 0..4 {
+                let site = if rng.u8(..4) == 0 { site(&mut rng) } else { tidied.clone() };
+                let person = Person { uid: 1, name: Some("al".into()) };
+                let viewer = if rng.u8(..4) == 0 {
+                    Viewer::User { person, accounts: vec!["y".into()] }
+                } else {
+                    Viewer::Everything
+                };
+                for request in questions(&mut rng, &site) {
+                    let [a, b] = [&rolled, &plain]
+                        .map(|store| store.answer(&site, &viewer, &request).unwrap());
+                    assert!(a == b, "seed {seed}, round {round}: {request:?}\n{a:?}\n{b:?}");
+                }
+            }
+        }
+        let problems = |store: &Store| {
+            let reply = store.answer(&tidied, &Viewer::Everything, &Check {}.into_request());
+            Check::answer_in(reply.unwrap()).unwrap().problems
+        };
+        assert_eq!(problems(&rolled), [""; 0], "seed {seed}");
+        rolled.connection.execute("UPDATE rollup SET cells = x'' WHERE rowid = (SELECT rowid FROM rollup ORDER BY length(cells) DESC)", []).unwrap();
+        assert_eq!(problems(&rolled).len(), 1, "seed {seed}");
+    }
+}

@@ -1,0 +1,135 @@
+//! The verdict that is kept with each finished run, so that waste can be added up quickly.
+//!
+//! Writers judge by the rules that the database holds. A reader whose rules differ judges afresh.
+
+use gpuacct_analysis::findings::{self, Ids, Rules, Verdict};
+use gpuacct_analysis::ledger::Entry;
+use gpuacct_analysis::run::RunDetail;
+use rusqlite::types::FromSql;
+use rusqlite::{Result, ToSql, params};
+
+use crate::columns::{from_json, to_json};
+use crate::detail;
+use crate::names::Db;
+use crate::rollup::{self, Sheet};
+use crate::runs::{self, RunRow};
+use crate::stays::StayRow;
+
+const RULES: &str = "rules";
+/// The runs with ids up to this one have yet to be judged by those rules.
+const UNJUDGED: &str = "unjudged";
+const BATCH_RUNS: usize = 500;
+
+/// The columns of a run that hold its verdict.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Stored {
+    pub findings: u32,
+    pub wasted: Option<Vec<u8>>,
+    pub rank_ms: Option<u64>,
+}
+
+impl Stored {
+    fn of(run: &RunDetail, rules: &Rules) -> Self {
+        let Verdict { ids, wasted_ms } = Verdict::of(run, rules);
+        let idle_ms = run.summary.usage.map_or(0, |usage| usage.idle_ms);
+        let pack = |bytes, ms: &u64| postcard::to_extend(ms, bytes).unwrap_or_default();
+        let is_wasteful = !wasted_ms.is_empty();
+        Self {
+            findings: ids.0,
+            wasted: is_wasteful.then(|| wasted_ms.iter().fold(Vec::new(), pack)),
+            rank_ms: is_wasteful.then(|| idle_ms.max(wasted_ms.iter().sum())),
+        }
+    }
+}
+
+pub fn unpack(findings: u32, mut wasted: &[u8], into: &mut Verdict) {
+    into.ids = Ids(findings);
+    into.wasted_ms.clear();
+    while let Ok((ms, rest)) = postcard::take_from_bytes(wasted) {
+        into.wasted_ms.push(ms);
+        wasted = rest;
+    }
+}
+
+fn setting<T: FromSql>(db: &Db, name: &str) -> Result<Option<T>> {
+    db.first("SELECT value FROM setting WHERE name = ?", [name], |row| row.get(0))
+}
+
+fn set(db: &Db, name: &str, value: impl ToSql) -> Result<()> {
+    db.run("INSERT OR REPLACE INTO setting VALUES (?, ?)", params![name, value]).map(drop)
+}
+
+fn fingerprint(rules: &Rules) -> Result<String> {
+    to_json(&(findings::EDITION, rules))
+}
+
+/// Rules that this release cannot read are about to be replaced, so any will do meanwhile.
+fn stored_rules<'a>(db: &'a Db) -> Result<&'a Rules> {
+    if db.rules.get().is_none() {
+        let stored = setting::<String>(db, RULES)?.and_then(|json| from_json(&json).ok());
+        let _ = db.rules.set(stored.map(|(_, rules): (u32, Rules)| rules).unwrap_or_default());
+    }
+    Ok(db.rules.get_or_init(Rules::default))
+}
+
+fn unjudged(db: &Db) -> Result<i64> {
+    Ok(setting(db, UNJUDGED)?.unwrap_or(0))
+}
+
+fn holds(db: &Db, rules: &Rules) -> Result<bool> {
+    Ok(setting(db, RULES)? == Some(fingerprint(rules)?))
+}
+
+/// Whether every stored verdict is what `rules` would give.
+pub fn are_current(db: &Db, rules: &Rules) -> Result<bool> {
+    Ok(holds(db, rules)? && unjudged(db)? == 0)
+}
+
+/// Makes `rules` the database's own. It must come before anything is judged on `db`.
+pub fn adopt(db: &Db, rules: &Rules) -> Result<()> {
+    if holds(db, rules)? { Ok(()) } else { start_over(db, rules) }
+}
+
+pub fn start_over(db: &Db, rules: &Rules) -> Result<()> {
+    let last: Option<i64> = db.query_row("SELECT max(id) FROM run", [], |row| row.get(0))?;
+    set(db, RULES, fingerprint(rules)?)?;
+    set(db, UNJUDGED, last.unwrap_or(0))?;
+    rollup::clear(db, Sheet::Waste)
+}
+
+/// Judges some of the runs that wait for it, the newest first. False if none did.
+pub fn catch_up(db: &Db) -> Result<bool> {
+    let last = unjudged(db)?;
+    if last == 0 {
+        return Ok(false);
+    }
+    let sql = "SELECT id FROM run WHERE id <= ? ORDER BY id DESC LIMIT ?";
+    let ids: Vec<i64> = db.all(sql, params![last, BATCH_RUNS], |row| row.get(0))?;
+    for &id in &ids {
+        let Stored { findings, wasted, rank_ms } = again(db, runs::by_id(db, id)?)?;
+        db.run(
+            "UPDATE run SET (findings, wasted, rank_ms) = (?2, ?3, ?4)
+             WHERE id = ?1 AND (findings, wasted, rank_ms) IS NOT (?2, ?3, ?4)",
+            params![id, findings, wasted, rank_ms],
+        )?;
+    }
+    set(db, UNJUDGED, ids.last().map_or(0, |id| id - 1))?;
+    Ok(true)
+}
+
+/// What should be stored for a run that is stored already.
+pub fn again(db: &Db, run: RunRow) -> Result<Stored> {
+    if run.is_open {
+        return Ok(Stored::default());
+    }
+    Ok(Stored::of(&detail::load(db, run, StayRow::segments_with_xids)?, stored_rules(db)?))
+}
+
+pub fn stored(db: &Db, run: &RunRow, stays: &[&StayRow], unreported: &[Entry]) -> Result<Stored> {
+    if run.is_open || stays.is_empty() && !run.has_summary() {
+        return Ok(Stored::default());
+    }
+    let run =
+        detail::assemble(db, run.clone(), stays, unreported.to_vec(), StayRow::segments_with_xids)?;
+    Ok(Stored::of(&run, stored_rules(db)?))
+}

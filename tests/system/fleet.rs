@@ -1,0 +1,101 @@
+//! `gpuacct fleet`.
+
+use gpuacct_record::{Device, Fraction, InventoryItem, NodeReport, Record, Xid};
+use serde_json::json;
+
+use crate::support::records::{Job, MARCH_S, Site};
+use crate::support::*;
+
+fn inventory(node: &str, devices: Vec<(Option<u32>, Device)>) -> Record {
+    let item = |(number, device)| InventoryItem { number, gpu_type: Some("a100".into()), device };
+    let gpus = devices.into_iter().map(item).collect();
+    Record::Node(NodeReport {
+        cluster: "lab".into(),
+        node: node.into(),
+        observed_ms: MARCH_S * 1000,
+        gpus,
+    })
+}
+
+fn two_cards(node: &str) -> Record {
+    let card = |number| {
+        (
+            Some(number),
+            Device {
+                uuid: format!("GPU-{number}"),
+                slowdown_temperature_c: Some(89),
+                ..Device::default()
+            },
+        )
+    };
+    inventory(node, vec![card(0), card(1)])
+}
+
+#[test]
+fn the_hot_card_the_failing_card_and_the_node_without_work_are_pointed_out() {
+    let site = Site::new(&[]);
+    let mut records = Job::new(1, "alice", "physics", 0, 12).with(|job| job.gpus = 2).records();
+    let Record::Segment(segment) = &mut records[0] else { panic!() };
+    segment.gpus[0].metrics.throttled_sw_thermal_ms = Some(3 * 3_600_000);
+    segment.gpus[1].xids = [79, 13].map(|code| Xid { at_ms: segment.end_ms, code }).into();
+    records.extend(["n1", "n2"].map(two_cards));
+    site.ingest(&records);
+    site.add(&[Job::new(2, "bob", "physics", 12, 6).with(|job| job.busy_percent = None)]);
+
+    let day = "gpuacct fleet -S 2026-03-01 -E 2026-03-02";
+    for _ in ["from the ledger", "from rollups"] {
+        let fleet = site.sh(&format!("{day} --json")).json();
+        assert_eq!(
+            column(&fleet["remarks"], "id"),
+            json!(["failing-card", "hot-card", "idle-node"])
+        );
+        assert_eq!(column(&fleet["remarks"], "place"), json!(["n1 GPU 1", "n1 GPU 0", "n2"]));
+        assert_eq!(column(&fleet["rows"], "gpu_seconds"), json!([30.0 * 3600.0, 0.0]));
+        assert_eq!(column(&fleet["rows"], "gpu_util_percent"), json!([50.0, null]));
+        assert_eq!(
+            site.sh(&format!("{day} --by card -N n1 -P -n -o number,allocated_percent,throttled_thermal_percent,faults")).ok(),
+            "|||\n0|50|25|0\n1|50||1\n"
+        );
+        site.sh("gpuacct db rebuild && gpuacct db check").ok();
+    }
+}
+
+#[test]
+fn a_mig_instance_is_a_fraction_of_its_card() {
+    let site = Site::new(&[]);
+    let card = Device { uuid: "GPU-0".into(), ..Device::default() };
+    let slice = Device {
+        uuid: "MIG-0".into(),
+        card_uuid: Some("GPU-0".into()),
+        card_fraction: Some(Fraction { parts: 2, of: 7 }),
+        ..Device::default()
+    };
+    let mut records = Job::new(1, "alice", "physics", 0, 7).records();
+    let Record::Segment(segment) = &mut records[0] else { panic!() };
+    segment.gpus[0].device = Some(slice.clone());
+    records.push(inventory("n1", vec![(None, card), (Some(0), slice)]));
+    site.ingest(&records);
+    let fleet =
+        |by| site.sh(&format!("gpuacct fleet -S 2026-03-01 -E 2026-03-11 -P -n --by {by}")).ok();
+    assert_eq!(fleet("card -o uuid,capacity_gpu_hours,gpu_hours"), "GPU-0|240|2\n");
+    assert!(fleet("day -o gpu_hours").starts_with("2\n0\n"));
+}
+
+#[test]
+fn allocation_that_creeps_toward_capacity_and_growing_waits_are_pointed_out() {
+    let remarks = |hours: fn(i64) -> i64, wait_s: fn(i64) -> i64| {
+        let job = |day: i64| {
+            Job::new(day as u32 + 1, "alice", "physics", 24 * day, hours(day)).with(|job| {
+                (job.gpus, job.facts.submit_s) = (2, Some(job.facts.start_s - wait_s(day)))
+            })
+        };
+        let site = Site::new(&(0..12).map(job).collect::<Vec<_>>());
+        site.ingest(&[two_cards("n1")]);
+        column(&site.sh("gpuacct fleet -S 2026-03-01 -E 2026-03-13 --json").json()["remarks"], "id")
+    };
+    assert_eq!(
+        remarks(|day| 12 + day, |day| 60 + 300 * day),
+        json!(["near-capacity", "waits-growing"])
+    );
+    assert_eq!(remarks(|day| 6 + day, |day| 600 + day), json!([]));
+}
