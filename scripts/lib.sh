@@ -37,7 +37,7 @@ install_packages() {
         "${missing[@]}" >/dev/null || status=$?
     ((is_ours == 0)) || as_root rm $policy
     for name in "${missing[@]}"; do
-        case $name in slurmctld | slurmd | slurmdbd | munge | mariadb-server)
+        case $name in slurmctld | slurmd | slurmdbd | munge | mariadb-server | prometheus)
             as_root systemctl disable "${name%-server}" >/dev/null 2>&1 || true ;;
         esac
     done

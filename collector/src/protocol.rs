@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 pub const CREDENTIAL_HEADER: &str = "gpuacct-credential";
 /// Needs no credential, and says only that the collector is there.
 pub const PING: &str = "/v1/ping";
+/// Needs none either, and is there only if the site turns it on.
+pub const METRICS: &str = "/metrics";
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 pub const MAX_REPLY_BYTES: usize = 64 << 20;

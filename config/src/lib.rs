@@ -62,6 +62,9 @@ pub struct Collector {
     pub admins: Vec<String>,
     /// The accounts that each user coordinates.
     pub coordinators: BTreeMap<String, Vec<String>>,
+    /// Whether anyone who can reach the collector can read `/metrics`.
+    pub metrics: bool,
+    pub metrics_accounts: bool,
 }
 
 impl Default for Config {
@@ -99,6 +102,8 @@ impl Default for Collector {
             user: "gpuacct".into(),
             admins: Vec::new(),
             coordinators: BTreeMap::new(),
+            metrics: false,
+            metrics_accounts: false,
         }
     }
 }

@@ -30,6 +30,10 @@ impl Point {
     pub const THERMAL: u8 = 2;
     pub const POWER_BRAKE: u8 = 4;
 
+    pub fn peak_traffic_bytes_per_s(&self) -> Option<f64> {
+        self.peak_traffic_log.map(|log| (f64::from(log) / 6.0).exp2().round() - 1.0)
+    }
+
     /// Joins two steps of equal length: means are averaged and peaks are kept.
     pub fn join(self, other: Self) -> Self {
         let both = |a: Option<u8>, b: Option<u8>, f: fn(u8, u8) -> u8| {

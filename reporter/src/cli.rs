@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    chargeback, db, fleet, import, job, jobs, notify, progress, reconcile, report, run, underused,
+    chargeback, dashboard, db, fleet, import, job, jobs, notify, progress, reconcile, report, run,
+    top, underused,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -46,6 +47,10 @@ pub enum Command {
     Chargeback(chargeback::Options),
     /// How are the cards doing?
     Fleet(fleet::Options),
+    /// What are the GPUs of running jobs doing now?
+    Top(top::Options),
+    /// Write all of it to one page, to look at
+    Dashboard(dashboard::Options),
     /// Tell, from inside a job, how much work it has done
     Progress(progress::Options),
     /// Write to users about idle jobs and to admins about faults. For cron

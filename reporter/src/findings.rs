@@ -3,7 +3,7 @@
 use gpuacct_analysis::findings::Finding;
 use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::text;
-use gpuacct_store::query::{Group, Loss};
+use gpuacct_store::query::{Group, Loss, Wasteful};
 use serde_json::{Value, json};
 
 use crate::output::{Cell, Field, Unit};
@@ -75,4 +75,13 @@ pub fn in_gpus(total: &Group, source: &Source) -> Option<String> {
         time(span.start_ms),
         time(span.end_ms),
     ))
+}
+
+pub fn wasteful_fields(source: &Source) -> Vec<Field<Wasteful>> {
+    let of_run = crate::fields::run(source)
+        .into_iter()
+        .map(|field| field.within(|row: &Wasteful| Some(&row.run)));
+    let of_waste =
+        waste_fields().into_iter().map(|field| field.within(|row: &Wasteful| Some(&row.part)));
+    of_run.chain(of_waste).chain([field(|row: &Wasteful| &row.findings)]).collect()
 }

@@ -163,7 +163,7 @@ pub fn digest(
     source: &Source,
 ) -> Letter {
     let mut paragraphs = overview(used, waste, source);
-    for Wasteful { run, findings, part } in worst.iter().take(MAX_LISTED) {
+    for Wasteful { run, findings, part, .. } in worst.iter().take(MAX_LISTED) {
         let cause = part
             .causes()
             .first()

@@ -8,6 +8,7 @@ mod fields;
 mod filters;
 mod findings;
 mod fleet;
+mod html;
 mod job;
 mod keys;
 mod letters;

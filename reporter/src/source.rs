@@ -14,6 +14,10 @@ use gpuacct_store::change::{Change, Outcome};
 use gpuacct_store::query::{Filter, JobList, Question, Site, Viewer};
 use gpuacct_store::{Access, Store};
 
+pub fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}
+
 pub struct Source {
     pub config: Config,
     pub site: Site,
@@ -28,8 +32,7 @@ impl Source {
             (config.database, config.collector.url) = (path, None);
         }
         let site = Site::new(&config);
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { config, site, now_ms: now.as_millis() as i64, client: OnceCell::new() }
+        Self { config, site, now_ms: now_ms(), client: OnceCell::new() }
     }
 
     pub fn zone(&self) -> &Zone {

@@ -212,5 +212,10 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
          FAKETIME=+3h LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketime.so.1) \
          sreport -n -P -t seconds -T gres/gpu cluster AccountUtilizationByUser start=$1 end=$2 format=Used | head -1"
     ));
-    assert_eq!(sreport.trim(), slurms.iter().map(|(_, seconds)| seconds).sum::<u64>().to_string());
+    // Unlike sacct's Elapsed, it takes suspended time off for CPUs only.
+    let suspended_s = number(&cluster.ended(&suspended)["suspended_seconds"]) as u64;
+    assert_eq!(
+        sreport.trim(),
+        (slurms.iter().map(|(_, seconds)| seconds).sum::<u64>() + suspended_s).to_string()
+    );
 }

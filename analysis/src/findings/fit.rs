@@ -128,7 +128,10 @@ fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
 /// Only for a run that completed: any other stopped before its work was done.
 fn time_limit(case: &Case) -> Option<Finding> {
     let (job, elapsed_ms) = (&case.run.summary.job, case.elapsed_ms());
-    let limit_ms = job.time_limit_s.filter(|&limit_s| limit_s < UNLIMITED_S && job.state.as_deref() == Some("COMPLETED"))? * 1000;
+    let limit_ms = job
+        .time_limit_s
+        .filter(|&limit_s| limit_s < UNLIMITED_S && job.state.as_deref() == Some("COMPLETED"))?
+        * 1000;
     let share = percent(elapsed_ms, limit_ms).filter(|&p| p < case.rules.time_limit_percent.0)?;
     let enough_ms = ((elapsed_ms as f64 * TIME_HEADROOM) as u64).max(1).next_multiple_of(60_000);
     let message = format!(

@@ -14,10 +14,11 @@ use tokio::sync::Semaphore;
 use super::access::rights_of;
 use super::connections::Connection;
 use super::log;
+use super::metrics::{Exporter, Intake};
 use super::readers::Readers;
 use super::writer::Writer;
 use crate::protocol::{
-    self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, PING, Route, Verdict,
+    self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, METRICS, PING, Route, Verdict,
 };
 use crate::{Munge, is_service};
 
@@ -36,6 +37,8 @@ pub struct Service {
     readers: Readers,
     ingest_bytes: Semaphore,
     turns: Arc<Mutex<HashMap<u32, usize>>>,
+    exporter: Option<Arc<tokio::sync::Mutex<Exporter>>>,
+    intake: Arc<Intake>,
 }
 
 struct Refusal(StatusCode, String);
@@ -79,7 +82,13 @@ async fn blocking<T: Send + 'static>(
 }
 
 impl Service {
-    pub fn new(config: Collector, munge: Munge, writer: Writer, readers: Readers) -> Self {
+    pub fn new(
+        config: Collector,
+        munge: Munge,
+        writer: Writer,
+        readers: Readers,
+        exporter: Option<Exporter>,
+    ) -> Self {
         let named = uzers::get_user_by_name(&config.user).map(|user| user.uid());
         Self {
             service_uid: named
@@ -92,6 +101,8 @@ impl Service {
             readers,
             ingest_bytes: Semaphore::new(INGEST_BYTES),
             turns: Arc::default(),
+            exporter: exporter.map(|exporter| Arc::new(exporter.into())),
+            intake: Arc::default(),
         }
     }
 
@@ -119,6 +130,7 @@ impl Service {
         let route = match Route::ALL.into_iter().find(|route| route.path() == head.uri.path()) {
             Some(route) if head.method == Method::POST => route,
             None if head.uri.path() == PING => return Ok(Response::new(Full::from("gpuacct\n"))),
+            None if head.uri.path() == METRICS => return self.metrics(connection).await,
             _ => {
                 return refuse(
                     StatusCode::NOT_FOUND,
@@ -180,6 +192,31 @@ impl Service {
         response.or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
     }
 
+    /// One scrape at a time makes the page, and all scrapers together have one user's turns.
+    async fn metrics(&self, connection: &Connection) -> Result<Response<Full<Bytes>>, Refusal> {
+        let Some(exporter) = self.exporter.clone() else {
+            return refuse(
+                StatusCode::NOT_FOUND,
+                "metrics are off; set `metrics = true` under [collector]",
+            );
+        };
+        let _ = connection.turn.set(self.take_turn(u32::MAX)?);
+        let (mut exporter, intake) = (exporter.lock_owned().await, self.intake.clone());
+        let page = match exporter.kept() {
+            Some(page) => page,
+            None => {
+                self.readers
+                    .run(move |reader| exporter.make(reader, &intake, super::now_ms()))
+                    .await??
+            }
+        };
+        let response =
+            Response::builder().header("content-type", "text/plain; version=0.0.4; charset=utf-8");
+        response
+            .body(Full::from(page))
+            .or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
+    }
+
     fn take_turn(&self, uid: u32) -> Result<Turn, Refusal> {
         let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
         if turns.get(&uid) >= Some(&TURNS_PER_USER) || turns.values().sum::<usize>() >= TURNS_IN_ALL
@@ -213,6 +250,7 @@ impl Service {
         let mut stored = self.writer.ingest(records).await?.into_iter().map(Verdict::from);
         let verdicts: Vec<_> =
             verdicts.into_iter().filter_map(|verdict| verdict.or_else(|| stored.next())).collect();
+        verdicts.iter().for_each(|verdict| self.intake.count(verdict));
         for verdict in verdicts.iter().filter(|verdict| **verdict != Verdict::Stored) {
             log(format_args!("a record was not stored: {verdict:?}"));
         }

@@ -6,6 +6,7 @@
 mod access;
 mod connections;
 mod handler;
+mod metrics;
 mod readers;
 mod writer;
 
@@ -48,8 +49,16 @@ pub fn run(config: &Config, site: Site) -> Result<()> {
     let store = Store::open_for_writing(&config.database, Access::Owner)?;
     let site = Arc::new(site);
     let readers = readers::Readers::start(&store, &site)?;
+    // Before the first record, so that the counters miss none.
+    let names_accounts = collector.metrics_accounts;
+    let start = || {
+        runtime.block_on(
+            readers.run(move |reader| metrics::Exporter::start(reader, names_accounts, now_ms())),
+        )?
+    };
+    let exporter = collector.metrics.then(start).transpose()?;
     let (writer, writing) = writer::Writer::start(store, site);
-    let service = Arc::new(Service::new(collector.clone(), munge, writer, readers));
+    let service = Arc::new(Service::new(collector.clone(), munge, writer, readers, exporter));
 
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

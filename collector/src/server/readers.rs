@@ -4,9 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use gpuacct_store::query::{Reply, Request, Site, Viewer};
+use gpuacct_store::query::{Question, Reply, Request, Site, Viewer};
 use gpuacct_store::{Error, Result, Store};
 use tokio::sync::oneshot;
+
+use crate::protocol::QUERY_TIME;
 
 const THREADS: usize = 4;
 const NICENESS: i32 = 10;
@@ -22,6 +24,17 @@ pub struct Reader {
 }
 
 impl Reader {
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// The collector's own question.
+    pub fn ask<Q: Question>(&mut self, question: Q) -> Result<Q::Answer> {
+        let reply = self.answer(&Viewer::Everything, &question.into_request(), 10 * QUERY_TIME)?;
+        Q::answer_in(reply)
+            .ok_or_else(|| Error::Request("the answer is to another question".into()))
+    }
+
     /// `time` counts from when the request was queued.
     pub fn answer(&mut self, viewer: &Viewer, request: &Request, time: Duration) -> Result<Reply> {
         self.store.answer_by(self.asked + time, &self.site, viewer, request)

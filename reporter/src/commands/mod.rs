@@ -1,6 +1,7 @@
 //! One module a command.
 
 pub mod chargeback;
+pub mod dashboard;
 pub mod db;
 pub mod fleet;
 mod focus;
@@ -12,6 +13,7 @@ pub mod progress;
 pub mod reconcile;
 pub mod report;
 pub mod run;
+pub mod top;
 pub mod underused;
 
 use std::process::ExitCode;
@@ -46,6 +48,8 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Fleet(options) => fleet::run(&options, &source)?,
         Command::Notify(options) => notify::run(&options, &source)?,
         Command::Progress(_) => {}
+        Command::Top(options) => top::run(&options, &source)?,
+        Command::Dashboard(options) => dashboard::run(&options, &source)?,
         Command::Db(command) => db::run(&command, &source)?,
         Command::Jobs(options) => jobs::run(&options, &source)?,
         Command::Report(options) => report::run(&options, &source)?,

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_store::query::{Filter, Group, Key, Rank, Selection, Underused, Wasteful};
+use gpuacct_store::query::{Filter, Group, Key, Rank, Selection, Underused};
 
 use crate::filters::{When, Which};
-use crate::output::{self, Field, Footer, Format, Output, Sheet, Unit, field};
+use crate::output::{self, Footer, Format, Output, Sheet, Unit, field};
 use crate::source::Source;
 use crate::{fields, findings, keys};
 
@@ -92,7 +92,7 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     let (default_format, zone) = (Format::Table, source.zone());
 
     if by.is_empty() {
-        let fields = run_fields(source);
+        let fields = findings::wasteful_fields(source);
         let in_table: Vec<_> =
             ["job_id", "name", "user", "account", "state"].into_iter().chain(figures).collect();
         let writer = options.output.open(Sheet {
@@ -132,15 +132,6 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         &sums.groups,
         footer(&sums.total, sums.groups.len() as u64, all, &filter, source),
     )?)
-}
-
-fn run_fields(source: &Source) -> Vec<Field<Wasteful>> {
-    let of_run =
-        fields::run(source).into_iter().map(|field| field.within(|row: &Wasteful| Some(&row.run)));
-    let of_waste = findings::waste_fields()
-        .into_iter()
-        .map(|field| field.within(|row: &Wasteful| Some(&row.part)));
-    of_run.chain(of_waste).chain([findings::field(|row: &Wasteful| &row.findings)]).collect()
 }
 
 fn footer(total: &Group, listed: u64, all: u64, filter: &Filter, source: &Source) -> Footer {

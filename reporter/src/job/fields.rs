@@ -216,9 +216,6 @@ fn metrics() -> Vec<Field<Metrics>> {
 fn timeline(timeline: &Timeline) -> Value {
     let channel =
         |value: fn(&Point) -> Option<u8>| timeline.points.iter().map(value).collect::<Value>();
-    let traffic = |point: &Point| {
-        point.peak_traffic_log.map(|log| (f64::from(log) / 6.0).exp2().round() - 1.0)
-    };
     json!({
         "step_seconds": timeline.step_s,
         "gpu_util_percent": channel(|point| point.busy_percent),
@@ -227,7 +224,7 @@ fn timeline(timeline: &Timeline) -> Value {
         "peak_memory_percent": channel(|point| point.peak_memory_percent),
         "peak_power_percent": channel(|point| point.peak_power_percent),
         "peak_temperature_celsius": channel(|point| point.peak_temperature_c),
-        "peak_traffic_bytes_per_second": timeline.points.iter().map(traffic).collect::<Value>(),
+        "peak_traffic_bytes_per_second": timeline.points.iter().map(Point::peak_traffic_bytes_per_s).collect::<Value>(),
         "throttled": timeline.points.iter().map(|point| point.throttle_bits.map(|bits| bits != 0)).collect::<Value>(),
     })
 }

@@ -2,14 +2,17 @@
 
 mod array;
 pub mod fields;
-mod notes;
+pub mod notes;
+pub mod over_time;
 mod page;
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use gpuacct_analysis::run::RunDetail;
+use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_analysis::{progress, text};
+use gpuacct_record::ExitCode;
 
 use crate::output::{self, Field, Footer, Format, Output, Sheet, Writer};
 use crate::source::Source;
@@ -19,11 +22,14 @@ pub struct Presentation {
     /// Show every measurement of every GPU, and every task of an array
     #[arg(short, long)]
     verbose: bool,
+    /// Write a page with findings and timelines to this file, or to standard output with -
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["style", "format"])]
+    html: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
 }
 
-const IN_TABLE: [&str; 9] = [
+pub const IN_TABLE: [&str; 9] = [
     "job_id",
     "attempt",
     "name",
@@ -61,7 +67,10 @@ impl Presentation {
         source: &Source,
         page_out: &mut dyn Write,
     ) -> Result<()> {
-        if self.output.asked_format().is_none() && !self.output.names_fields() {
+        if self.html.is_none()
+            && self.output.asked_format().is_none()
+            && !self.output.names_fields()
+        {
             let mut page = page::Page::new(page_out, source, self.verbose);
             found.iter().try_for_each(|runs| page.job(runs))?;
             return Ok(page_out.flush()?);
@@ -73,6 +82,9 @@ impl Presentation {
             seen.insert((job.cluster.clone(), job.job_id, run.summary.span.start_ms))
         };
         let runs: Vec<&RunDetail> = found.iter().flatten().filter(is_new).collect();
+        if let Some(path) = &self.html {
+            return crate::html::job::write(runs.into_iter().cloned().collect(), path, source);
+        }
 
         let fields = fields::run(source);
         let mut writer = self.writer(&fields, source)?;
@@ -129,4 +141,25 @@ pub fn work_done(output: &progress::Output, source: &Source) -> Vec<(&'static st
         )
     }));
     lines
+}
+
+/// Job 0 is the command of `gpuacct run`.
+pub fn title(run: &RunSummary) -> String {
+    let name = run.job.name.as_deref().unwrap_or("");
+    match (run.job.job_id, run.attempt()) {
+        (0, _) => name.to_owned(),
+        (_, Some(attempt)) if attempt > 1 || run.state() == Some("REQUEUED") => {
+            format!("Job {}, attempt {attempt}  {name}", run.id())
+        }
+        _ => format!("Job {}  {name}", run.id()),
+    }
+}
+
+pub fn status(run: &RunSummary) -> String {
+    let state = run.state().unwrap_or("state unknown");
+    match run.job.exit_code {
+        Some(ExitCode { status, signal: 0 }) => format!("{state} (exit code {status})"),
+        Some(ExitCode { signal, .. }) => format!("{state} (signal {signal})"),
+        None => state.to_owned(),
+    }
 }

@@ -9,17 +9,17 @@ use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_analysis::text::{self, or_unknown};
 use gpuacct_analysis::usage::{Usage, percent};
-use gpuacct_record::ExitCode;
 use gpuacct_store::query::Group;
 
 use super::array::Array;
-use super::{fields, notes};
+use super::{fields, notes, over_time, status, title};
 use crate::output::table::{BOLD, Table, score_style};
 use crate::output::{Cell, Field, Unit, clock_time};
 use crate::source::Source;
 
 const WIDTH: usize = 80;
 const LABEL_WIDTH: usize = 14;
+const MAX_LISTED_GPUS: usize = 32;
 const BAR_WIDTH: usize = 25;
 
 pub struct Page<'a> {
@@ -293,17 +293,31 @@ impl<'a> Page<'a> {
         if columns.is_empty() {
             return Ok(());
         }
-        let mut table = Table::new(columns.len(), Some(15));
+        let mut table = Table::new(columns.len(), Some(14));
         table.header(columns.iter().map(|(_, title)| *title));
-        for gpu in run.gpus() {
+        let listed =
+            over_time::outliers(run, if self.verbose { usize::MAX } else { MAX_LISTED_GPUS });
+        for gpu in &listed {
             table.row(
                 &columns.iter().map(|(field, _)| field.of(gpu)).collect::<Vec<_>>(),
                 Style::new(),
                 zone,
             );
         }
+        if listed.iter().any(|gpu| gpu.whole.timeline.is_some()) {
+            let width = (WIDTH - 2).saturating_sub(table.width()).clamp(4, 30);
+            let title = if width < 14 { "Busy" } else { "Busy over time" };
+            table.add_column(title, listed.iter().map(|gpu| over_time::sparkline(run, gpu, width)));
+        }
         writeln!(self.out)?;
         table.write(self.out, "  ")?;
+        let all = run.gpus().count();
+        if listed.len() < all {
+            writeln!(
+                self.out,
+                "  Of {all} GPUs, these stand out most; the last is typical. -v lists all."
+            )?;
+        }
 
         for gpu in run.gpus().filter(|_| self.verbose) {
             writeln!(self.out)?;
@@ -353,27 +367,6 @@ impl<'a> Page<'a> {
         [spread, worst]
             .iter()
             .try_for_each(|table| writeln!(self.out).and_then(|()| table.write(self.out, "  ")))
-    }
-}
-
-/// Job 0 is the command of `gpuacct run`.
-fn title(run: &RunSummary) -> String {
-    let name = run.job.name.as_deref().unwrap_or("");
-    match (run.job.job_id, run.attempt()) {
-        (0, _) => name.to_owned(),
-        (_, Some(attempt)) if attempt > 1 || run.state() == Some("REQUEUED") => {
-            format!("Job {}, attempt {attempt}  {name}", run.id())
-        }
-        _ => format!("Job {}  {name}", run.id()),
-    }
-}
-
-fn status(run: &RunSummary) -> String {
-    let state = run.state().unwrap_or("state unknown");
-    match run.job.exit_code {
-        Some(ExitCode { status, signal: 0 }) => format!("{state} (exit code {status})"),
-        Some(ExitCode { signal, .. }) => format!("{state} (signal {signal})"),
-        None => state.to_owned(),
     }
 }
 

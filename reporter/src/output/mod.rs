@@ -255,7 +255,7 @@ impl<T> Writer<'_, T> {
     }
 
     fn finish_table(&mut self, footer: Footer) -> io::Result<()> {
-        if self.has_header {
+        if self.has_header && !footer.total.is_empty() {
             let total = |(position, field): (usize, &&Field<T>)| {
                 let known = footer.total.iter().find(|(name, _)| *name == field.name);
                 known.map_or(if position == 0 { "Total" } else { "" }.into(), |(_, cell)| {
@@ -272,6 +272,14 @@ impl<T> Writer<'_, T> {
             writeln!(self.out, "{line}")?;
         }
         Ok(())
+    }
+
+    /// The rows of a table as plain text, for a caller that puts them on the screen itself.
+    pub fn table_of(mut self, rows: &[T]) -> io::Result<String> {
+        rows.iter().try_for_each(|row| self.row(row))?;
+        let mut plain = anstream::StripStream::new(Vec::new());
+        self.table.write(&mut plain, "")?;
+        Ok(String::from_utf8_lossy(&plain.into_inner()).into())
     }
 
     pub fn write_all(mut self, rows: &[T], footer: Footer) -> io::Result<()> {

@@ -65,6 +65,22 @@ impl Table {
         self.rows.push(row);
     }
 
+    pub fn width(&self) -> usize {
+        self.widths.iter().map(|width| width + 2).sum()
+    }
+
+    /// A last column, whose text is never cut.
+    pub fn add_column(&mut self, title: &str, entries: impl IntoIterator<Item = String>) {
+        let column = [(title.to_owned(), BOLD)]
+            .into_iter()
+            .chain(entries.into_iter().map(|entry| (entry, Style::new())));
+        self.rows.iter_mut().zip(column).for_each(|(row, entry)| row.push(entry));
+        self.widths.push(
+            self.rows.iter().filter_map(|row| Some(text::width(&row.last()?.0))).max().unwrap_or(0),
+        );
+        self.right_aligned.push(false);
+    }
+
     pub fn write(&self, out: &mut dyn Write, indent: &str) -> io::Result<()> {
         for row in &self.rows {
             let mut line = indent.to_owned();

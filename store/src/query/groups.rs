@@ -78,6 +78,11 @@ impl Payers {
     }
 }
 
+/// It is read only if a key needs it, so that a broken file costs only those reports.
+pub(super) fn mapping_for(context: &Context, by: &[Key]) -> Result<Option<Mapping>> {
+    by.iter().any(|key| key.dims() == PAYER_DIMS).then(|| context.site.mapping()).transpose()
+}
+
 /// What one cell adds to a group.
 pub(super) fn priced(
     pricer: &mut Pricer,
@@ -110,8 +115,8 @@ pub(super) fn sum(
         return Err(Error::Request("a report can have each key only once".into()));
     }
     let Context { db, site, .. } = context;
-    let is_mapped = by.iter().any(|key| key.dims() == PAYER_DIMS);
-    let mapping = if is_mapped { site.mapping()? } else { Mapping::default() };
+    let mapping = mapping_for(context, by)?;
+    let (is_mapped, mapping) = (mapping.is_some(), mapping.unwrap_or_default());
     let (mut payers, mut pricer) = (Payers { mapping, ..Payers::default() }, Pricer::new(context));
     let dims = by.iter().flat_map(|key| key.dims()).copied().chain(pricer.dims());
     let mut totals = Totals::new(context, filter, selection, dims)?;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use gpuacct_analysis::bill::{By, Line};
 use gpuacct_analysis::findings::{Finding, Id};
 use gpuacct_analysis::job_id::JobId;
+use gpuacct_analysis::mapping::Payer;
 use gpuacct_analysis::period::{Month, Window};
 use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::RunSummary;
@@ -71,6 +72,8 @@ pub struct Wasteful {
     pub findings: Vec<Finding>,
     /// What lies in the window.
     pub part: Group,
+    /// Only if the question is by project, department or cost centre.
+    pub payer: Payer,
 }
 
 /// Of the filter, `nodes` chooses cards and not jobs.
@@ -115,7 +118,7 @@ pub struct Loss {
 }
 
 impl Group {
-    pub(super) fn absorb(&mut self, other: &Self) {
+    pub fn absorb(&mut self, other: &Self) {
         self.runs += other.runs;
         self.usage += other.usage;
         self.cost = Cost::sum(self.cost, other.cost);

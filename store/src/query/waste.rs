@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::Ids;
+use gpuacct_analysis::mapping::Mapping;
 use gpuacct_analysis::period::Window;
 use gpuacct_analysis::price::Cost;
 use serde::{Deserialize, Serialize};
 
 use super::cells::contribute;
-use super::groups::{priced, sum};
+use super::groups::{mapping_for, priced, sum};
 use super::jobs::in_full;
 use super::pricer::Pricer;
 use super::scan::{Among, Cursor, ScannedRun, Scope, scan};
@@ -147,12 +148,17 @@ pub(super) fn underused(context: &Context, question: &Underused) -> Result<Ranki
             board.consider(Among::Finished)?;
         }
     }
-    let mut worst = Vec::new();
+    let (mut worst, mapping) = (Vec::new(), mapping_for(context, by)?);
     for (run, part) in board.runs.into_values() {
         let whole = in_full(context, &mut board.pricer, &run)?;
         let mut summary = whole.summary;
         (summary.usage, summary.cost) = (Some(part.usage), part.cost);
-        worst.push(Wasteful { run: summary, findings: whole.findings, part });
+        let job = &summary.job;
+        let payer = |mapping: &Mapping| {
+            mapping.payer(job.account.as_deref(), job.user.as_deref(), job.wckey.as_deref())
+        };
+        let payer = mapping.as_ref().map(payer).unwrap_or_default();
+        worst.push(Wasteful { run: summary, findings: whole.findings, part, payer });
     }
     Ok(Ranking { worst, sums })
 }

@@ -14,6 +14,7 @@ macro_rules! cluster {
     ($($option:expr),* $(,)?) => { need!($crate::support::Cluster::start(&[$($option),*])) };
 }
 
+pub mod browser;
 mod cluster;
 mod machine;
 pub mod records;
@@ -34,6 +35,15 @@ pub fn skip(why: &str) {
     // Not eprintln, which the harness would hide.
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
+}
+
+/// An error says that it is missing. In CI it must not be.
+pub fn program(name: &str) -> Result<PathBuf, String> {
+    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap())
+        .map(|dir| dir.join(name))
+        .find(|path| path.exists());
+    assert!(found.is_some() || std::env::var_os("CI").is_none(), "in CI, {name} must be there");
+    found.ok_or(format!("it needs {name}"))
 }
 
 pub fn repository() -> &'static Path {

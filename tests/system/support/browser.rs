@@ -1,0 +1,115 @@
+//! A headless Chromium, driven through its debugging pipe.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::{program, scratch_dir, wait_until};
+
+pub struct Browser {
+    process: Child,
+    replies: BufReader<ChildStdout>,
+    session: Value,
+    calls: u64,
+    events: Vec<Value>,
+    _profile: tempfile::TempDir,
+}
+
+impl Browser {
+    pub fn open(page: &Path) -> Result<Self, String> {
+        let profile = scratch_dir();
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", "exec \"$@\" 3<&0 4>&1 </dev/null >/dev/null 2>&1", "sh"])
+            .arg(program("chromium")?);
+        command.args(["--headless", "--remote-debugging-pipe", "--disable-gpu", "--no-first-run"]);
+        command.args([
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+        ]);
+        command
+            .arg("--host-resolver-rules=MAP * ~NOTFOUND")
+            .arg(format!("--user-data-dir={}", profile.path().display()));
+        command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let replies = BufReader::new(process.stdout.take().unwrap());
+        let mut browser = Self {
+            process,
+            replies,
+            session: Value::Null,
+            calls: 0,
+            events: vec![],
+            _profile: profile,
+        };
+        let target =
+            browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].take();
+        browser.session = browser.call("Target.attachToTarget", json!({"targetId": target, "flatten": true}))["sessionId"].take();
+        for domain in ["Runtime", "Log", "Network"] {
+            browser.call(&format!("{domain}.enable"), json!({}));
+        }
+        browser.call("Page.navigate", json!({"url": format!("file://{}", page.display())}));
+        wait_until("the page to load", || {
+            browser.eval("location.protocol == 'file:' && document.readyState") == "complete"
+        });
+        Ok(browser)
+    }
+
+    fn call(&mut self, method: &str, params: Value) -> Value {
+        self.calls += 1;
+        let mut call = json!({"id": self.calls, "method": method, "params": params});
+        if !self.session.is_null() {
+            call["sessionId"] = self.session.clone();
+        }
+        write!(self.process.stdin.as_mut().unwrap(), "{call}\0").unwrap();
+        loop {
+            let mut bytes = Vec::new();
+            self.replies.read_until(0, &mut bytes).unwrap();
+            let mut message: Value =
+                serde_json::from_slice(bytes.strip_suffix(&[0]).expect("Chromium has died"))
+                    .unwrap();
+            if message["id"] == self.calls {
+                return message["result"].take();
+            }
+            self.events.push(message);
+        }
+    }
+
+    pub fn eval(&mut self, script: &str) -> Value {
+        self.call("Runtime.evaluate", json!({"expression": script, "returnByValue": true}))["result"]["value"].take()
+    }
+
+    /// Nothing was logged or thrown, nothing but the page was fetched, and it fits a phone.
+    #[track_caller]
+    pub fn assert_well_behaved(&mut self) {
+        self.call(
+            "Emulation.setDeviceMetricsOverride",
+            json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false}),
+        );
+        assert_eq!(self.eval("document.documentElement.scrollWidth <= innerWidth"), true);
+        let of = |methods: &[&str]| -> Vec<&Value> {
+            self.events
+                .iter()
+                .filter(|event| methods.iter().any(|m| event["method"] == *m))
+                .collect()
+        };
+        assert_eq!(
+            of(&["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"]),
+            [&Value::Null; 0]
+        );
+        let urls = of(&["Network.requestWillBeSent"])
+            .into_iter()
+            .filter_map(|event| event["params"]["request"]["url"].as_str());
+        assert_eq!(urls.filter(|url| !url.starts_with("data:")).count(), 1);
+    }
+}
+
+impl Drop for Browser {
+    /// It exits when its pipe closes.
+    fn drop(&mut self) {
+        drop(self.process.stdin.take());
+        let _ = self.process.wait();
+    }
+}
