@@ -2,6 +2,7 @@
 -- No table is STRICT: the sqlite3 of RHEL 8 and 9 could not open the file.
 
 -- Every name that repeats: clusters, nodes, users, accounts, GPU types and the like.
+-- Labels and devices are never deleted, so what refers to them needs no foreign key.
 CREATE TABLE label (
     id INTEGER PRIMARY KEY,
     text TEXT NOT NULL UNIQUE
@@ -22,14 +23,14 @@ CREATE INDEX device_by_uuid ON device (uuid);
 
 -- Each GPU that a node has ever listed in its inventory.
 CREATE TABLE inventory (
-    cluster INTEGER NOT NULL REFERENCES label,
-    node INTEGER NOT NULL REFERENCES label,
+    cluster INTEGER NOT NULL, -- label
+    node INTEGER NOT NULL, -- label
     uuid TEXT NOT NULL,
     first_seen_ms INTEGER NOT NULL,
     last_seen_ms INTEGER NOT NULL,
     number INTEGER,
-    gpu_type INTEGER REFERENCES label,
-    device INTEGER NOT NULL REFERENCES device,
+    gpu_type INTEGER, -- label
+    device INTEGER NOT NULL, -- device
     PRIMARY KEY (cluster, node, uuid)
 ) WITHOUT ROWID;
 
@@ -37,8 +38,8 @@ CREATE INDEX inventory_by_type ON inventory (cluster, gpu_type, last_seen_ms) WH
 
 -- The last that a collector heard from each node.
 CREATE TABLE pulse (
-    cluster INTEGER NOT NULL REFERENCES label,
-    node INTEGER NOT NULL REFERENCES label,
+    cluster INTEGER NOT NULL, -- label
+    node INTEGER NOT NULL, -- label
     at_ms INTEGER NOT NULL,
     spooled INTEGER NOT NULL,
     rejected INTEGER NOT NULL,
@@ -49,8 +50,8 @@ CREATE TABLE pulse (
 CREATE TABLE stay (
     id INTEGER PRIMARY KEY,
     job_id INTEGER NOT NULL,
-    cluster INTEGER NOT NULL REFERENCES label,
-    node INTEGER NOT NULL REFERENCES label,
+    cluster INTEGER NOT NULL, -- label
+    node INTEGER NOT NULL, -- label
     seen_ms INTEGER NOT NULL,
     run INTEGER,
     revision INTEGER NOT NULL,
@@ -60,14 +61,14 @@ CREATE TABLE stay (
     restart_count INTEGER,
     slurm_start_s INTEGER,
     uid INTEGER,
-    user INTEGER REFERENCES label,
-    account INTEGER REFERENCES label,
-    partition INTEGER REFERENCES label,
-    node_list INTEGER REFERENCES label,
+    user INTEGER, -- label
+    account INTEGER, -- label
+    partition INTEGER, -- label
+    node_list INTEGER, -- label
     exit_code INTEGER, -- status * 256 + signal
     cpu_ms INTEGER,
     peak_host_memory_bytes INTEGER,
-    problem INTEGER REFERENCES label,
+    problem INTEGER, -- label
     UNIQUE (job_id, cluster, node, seen_ms)
 );
 
@@ -86,10 +87,10 @@ CREATE TABLE gpu_segment (
     stay INTEGER NOT NULL,
     position INTEGER NOT NULL,
     number INTEGER NOT NULL,
-    gpu_type INTEGER REFERENCES label,
+    gpu_type INTEGER, -- label
     share_parts INTEGER NOT NULL,
     share_of INTEGER NOT NULL,
-    device INTEGER REFERENCES device,
+    device INTEGER, -- device
     -- These five cover the stay up to the end of this segment.
     energy_method INTEGER, -- 0 counter, 1 power, 2 mixed
     lost INTEGER NOT NULL,
@@ -184,7 +185,7 @@ CREATE TABLE progress (
 CREATE TABLE run (
     id INTEGER PRIMARY KEY,
     job_id INTEGER NOT NULL,
-    cluster INTEGER NOT NULL REFERENCES label,
+    cluster INTEGER NOT NULL, -- label
     start_ms INTEGER NOT NULL,
     end_ms INTEGER NOT NULL, -- of the latest data, while it runs
     status INTEGER NOT NULL, -- as in stay
@@ -202,14 +203,14 @@ CREATE TABLE run (
     het_job_id INTEGER,
     het_offset INTEGER,
     uid INTEGER,
-    user INTEGER REFERENCES label,
-    account INTEGER REFERENCES label,
-    partition INTEGER REFERENCES label,
-    qos INTEGER REFERENCES label,
-    wckey INTEGER REFERENCES label,
-    state INTEGER REFERENCES label,
-    node_list INTEGER REFERENCES label,
-    gpus INTEGER REFERENCES label, -- JSON
+    user INTEGER, -- label
+    account INTEGER, -- label
+    partition INTEGER, -- label
+    qos INTEGER, -- label
+    wckey INTEGER, -- label
+    state INTEGER, -- label
+    node_list INTEGER, -- label
+    gpus INTEGER, -- label: JSON
     exit_code INTEGER,
     cpus INTEGER,
     host_memory_bytes INTEGER,
@@ -238,8 +239,8 @@ CREATE TABLE ledger (
     position INTEGER NOT NULL,
     start_ms INTEGER NOT NULL,
     length_ms INTEGER NOT NULL,
-    node INTEGER REFERENCES label,
-    gpu_type INTEGER REFERENCES label,
+    node INTEGER, -- label
+    gpu_type INTEGER, -- label
     is_mig INTEGER NOT NULL,
     allocated_ms INTEGER NOT NULL,
     expected_ms INTEGER NOT NULL,

@@ -5,9 +5,7 @@ CREATE TABLE statement (
     end_ms INTEGER NOT NULL,
     currency TEXT,
     provider TEXT NOT NULL,
-    -- The rates at which it has been billed in full, corrections included. NULL once its usage
-    -- has changed since.
-    tariff TEXT,
+    tariff TEXT NOT NULL, -- the rates at which it has been billed, corrections included
     -- Some of its jobs have been pruned, so it can no longer be corrected.
     is_final INTEGER NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
@@ -17,17 +15,17 @@ CREATE INDEX statement_by_end ON statement (end_ms);
 CREATE TABLE statement_item (
     period TEXT NOT NULL REFERENCES statement,
     usage_period TEXT NOT NULL, -- an earlier one for a correction
-    batch INTEGER NOT NULL,
-    items BLOB NOT NULL, -- gzipped JSON: a list of gpuacct_analysis::bill::Item
-    UNIQUE (period, usage_period, batch)
+    grain INTEGER NOT NULL, -- 0 for each run; 1 and 2 for the same, added up by owner and by payer
+    first_start_s INTEGER NOT NULL,
+    last_start_s INTEGER NOT NULL,
+    items BLOB NOT NULL -- gzipped JSON: a list of gpuacct_analysis::bill::Item
 );
+CREATE INDEX item_by_period ON statement_item (period, grain);
+CREATE INDEX item_by_usage ON statement_item (usage_period, grain, first_start_s, last_start_s);
 
-CREATE TRIGGER usage_added AFTER INSERT ON ledger BEGIN
-    UPDATE statement SET tariff = NULL
-    WHERE end_ms > new.start_ms AND start_ms <= new.start_ms + new.length_ms AND tariff IS NOT NULL;
-END;
-
-CREATE TRIGGER usage_removed AFTER DELETE ON ledger BEGIN
-    UPDATE statement SET tariff = NULL
-    WHERE end_ms > old.start_ms AND start_ms <= old.start_ms + old.length_ms AND tariff IS NOT NULL;
-END;
+-- The starts of the runs that have changed since a month was last billed in full.
+CREATE TABLE restated (
+    period TEXT NOT NULL REFERENCES statement,
+    start_s INTEGER NOT NULL,
+    PRIMARY KEY (period, start_s)
+) WITHOUT ROWID;

@@ -3,7 +3,7 @@
 //! Money is rounded once for each account and GPU type. That amount is then shared among the
 //! items, so every way of grouping them adds up to the same total.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -62,7 +62,7 @@ impl Billed {
         Self {
             gpu_ms: signed(usage.allocated_ms),
             energy_mj: usage.energy_mj.map(signed),
-            unmeasured_ms: signed(usage.energy_missing_ms().min(usage.allocated_ms)),
+            unmeasured_ms: signed(usage.expected_ms) - signed(usage.energy_ms),
             cost,
             amount: None,
             usage,
@@ -94,17 +94,18 @@ impl Billed {
     }
 }
 
-/// Gives each item of a month what it adds to the rounded sum of its account and GPU type.
-#[derive(Default)]
-pub struct Rounder(HashMap<(Option<String>, Option<String>), Cost>);
+/// The exact cost so far of one account and GPU type.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RunningSum(Cost);
 
-impl Rounder {
-    pub fn amount_of(&mut self, item: &Item) -> Option<Decimal> {
-        let sum = self.0.entry((item.key.account.clone(), item.key.gpu_type.clone())).or_default();
-        let before = std::mem::replace(sum, sum.plus(item.billed.cost?));
-        let mut amount = sum.rounded() - before.rounded();
+impl RunningSum {
+    /// Returns what `cost` adds to the rounded sum.
+    pub fn add(&mut self, cost: Cost) -> Decimal {
+        let before = self.0;
+        self.0 = before.plus(cost);
+        let mut amount = self.0.rounded() - before.rounded();
         amount.rescale(2);
-        Some(amount)
+        amount
     }
 }
 
@@ -161,11 +162,14 @@ pub struct Lines<'a> {
     in_detail: bool,
     sums: BTreeMap<Heading, Billed>,
     unmapped: BTreeSet<Option<String>>,
+    after: Option<Heading>,
+    limit: usize,
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(by: &'a [By], in_detail: bool) -> Self {
-        Self { by, in_detail, sums: BTreeMap::new(), unmapped: BTreeSet::new() }
+    /// Keeps the first `limit` lines that come after `after`.
+    pub fn new(by: &'a [By], in_detail: bool, after: Option<Heading>, limit: usize) -> Self {
+        Self { by, in_detail, sums: BTreeMap::new(), unmapped: BTreeSet::new(), after, limit }
     }
 
     /// Returns how many lines there now are.
@@ -177,14 +181,26 @@ impl<'a> Lines<'a> {
         }
         let ItemKey { start_s, cluster, account, gpu_type, .. } = key;
         let run = self.in_detail.then_some(RunName { start_s, cluster, job_id, user, account });
-        self.sums.entry(Heading { corrects, keys, gpu_type, run }).or_default().add(&billed);
+        let heading = Heading { corrects, keys, gpu_type, run };
+        if self.after.as_ref().is_none_or(|after| heading > *after) {
+            self.sums.entry(heading).or_default().add(&billed);
+        }
+        // One more is kept, to show that there are more.
+        if self.sums.len() > self.limit.saturating_add(1) {
+            self.sums.pop_last();
+        }
         self.sums.len()
     }
 
-    /// Also the accounts that the site's mapping lacks.
-    pub fn finish(self) -> (Vec<Line>, Vec<Option<String>>) {
-        let lines = self.sums.into_iter().map(|(heading, billed)| Line { heading, billed });
-        (lines.collect(), self.unmapped.into_iter().collect())
+    /// Also the accounts that the site's mapping lacks, and whether lines were left out.
+    pub fn finish(self) -> (Vec<Line>, Vec<Option<String>>, bool) {
+        let has_more = self.sums.len() > self.limit;
+        let lines = self
+            .sums
+            .into_iter()
+            .take(self.limit)
+            .map(|(heading, billed)| Line { heading, billed });
+        (lines.collect(), self.unmapped.into_iter().collect(), has_more)
     }
 }
 
@@ -195,6 +211,26 @@ mod tests {
     use super::*;
     use crate::price::Rate;
 
+    #[test]
+    fn pages_hold_every_line_once_and_whole() {
+        let page = |after| {
+            let mut lines = Lines::new(&[By::User], false, after, 3);
+            for user in (0..40).map(|at| at * 7 % 8) {
+                let billed = Billed::new(Usage::unmeasured(1), None);
+                lines.add(Item { user: Some(user.to_string()), billed, ..Item::default() });
+            }
+            lines.finish()
+        };
+        let pages = std::iter::successors(Some(page(None)), |(lines, _, has_more)| {
+            has_more.then(|| page(Some(lines[2].heading.clone())))
+        });
+        let lines: Vec<_> = pages
+            .flat_map(|page| page.0)
+            .map(|line| (line.heading.keys, line.billed.gpu_ms))
+            .collect();
+        assert_eq!(lines, (0..8).map(|user| (vec![Some(user.to_string())], 5)).collect::<Vec<_>>());
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
@@ -204,12 +240,12 @@ mod tests {
             ten_thousandths in 0..50_000i64,
         ) {
             let rate = Rate { per_gpu_hour: Decimal::new(ten_thousandths, 4), ..Rate::default() };
-            let (mut rounder, mut by_user) = (Rounder::default(), Lines::new(&[By::User], false));
+            let (mut sum, mut by_user) = (RunningSum::default(), Lines::new(&[By::User], false, None, 9));
             for &(ms, user) in &jobs {
                 let usage = Usage::unmeasured(ms);
                 let billed = Billed::new(usage, Some(rate.cost(ms, 0)));
                 let mut item = Item { user: Some(user.to_string()), billed, ..Item::default() };
-                item.billed.amount = rounder.amount_of(&item);
+                item.billed.amount = Some(sum.add(rate.cost(ms, 0)));
                 let error = item.billed.amount.unwrap() - rate.cost(ms, 0).rounded();
                 prop_assert!(error.abs() <= Decimal::new(1, 2));
                 by_user.add(item);

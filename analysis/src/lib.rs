@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod bill;
+pub mod checkup;
 pub mod decode;
 pub mod findings;
 pub mod fleet;

@@ -10,7 +10,7 @@ use gpuacct_store::query::{Reply, Request};
 use serde::de::DeserializeOwned;
 
 use crate::protocol::{
-    self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, PING, Route, Verdict,
+    self, CLOCK_HEADER, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, PING, Route, Verdict,
 };
 use crate::{Munge, is_service};
 
@@ -48,14 +48,15 @@ impl Client {
         )
     }
 
-    /// Tells a collector that hangs from one that is working on a long query.
-    pub fn ping(&self) -> Result<()> {
+    /// Tells a collector that hangs from one that is working on a long query. Returns its clock.
+    pub fn ping(&self) -> Result<Option<i64>> {
         let request = self
             .agent
             .get(format!("{}{PING}", self.url))
             .config()
             .timeout_global(Some(CONNECT_TIME));
-        request.build().call().map(drop).map_err(|cause| self.unreachable(cause))
+        let response = request.build().call().map_err(|cause| self.unreachable(cause))?;
+        Ok(response.headers().get(CLOCK_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()))
     }
 
     /// A verdict on each record. It takes as many requests as the size limit calls for.

@@ -8,6 +8,8 @@ use sha2::{Digest, Sha256};
 
 /// Holds a MUNGE credential, in requests and in replies.
 pub const CREDENTIAL_HEADER: &str = "gpuacct-credential";
+/// In the reply to a ping: the collector's time, in Unix milliseconds.
+pub const CLOCK_HEADER: &str = "gpuacct-clock";
 /// Needs no credential, and says only that the collector is there.
 pub const PING: &str = "/v1/ping";
 /// Needs none either, and is there only if the site turns it on.

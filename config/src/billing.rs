@@ -47,6 +47,10 @@ impl Default for Billing {
 }
 
 impl Billing {
+    pub fn has_mapping(&self) -> bool {
+        self.mapping.is_some()
+    }
+
     /// Read afresh each time, so that finance's edits need no restart.
     pub fn mapping(&self) -> Result<Mapping, crate::Error> {
         let Some(path) = &self.mapping else { return Ok(Mapping::default()) };

@@ -9,6 +9,7 @@ mod billing;
 mod notify;
 mod parse;
 pub mod slurm;
+mod zone;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -20,6 +21,7 @@ use serde::Deserialize;
 
 pub use billing::Billing;
 pub use notify::Notify;
+pub use zone::zone_named;
 
 pub const DEFAULT_PATH: &str = "/etc/gpuacct/gpuacct.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -114,15 +116,6 @@ impl Sampler {
     }
 }
 
-pub fn zone_named(name: &str) -> Result<Zone, String> {
-    let advice = |_| {
-        format!(
-            "unknown time zone `{name}`; use a name from /usr/share/zoneinfo, such as Europe/Oslo"
-        )
-    };
-    jiff::tz::TimeZone::get(name).map(Zone::from).map_err(advice)
-}
-
 fn named_zone<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Zone>, D::Error> {
     zone_named(&String::deserialize(input)?).map(Some).map_err(serde::de::Error::custom)
 }
@@ -168,7 +161,7 @@ impl Config {
     }
 
     pub fn zone(&self) -> Zone {
-        self.named_zone.clone().unwrap_or_else(|| jiff::tz::TimeZone::system().into())
+        self.named_zone.clone().unwrap_or_else(zone::system)
     }
 
     /// Hooks, daemons and users all run in different directories.

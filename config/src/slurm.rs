@@ -6,17 +6,22 @@ const MAX_DEPTH: usize = 8;
 const USUAL_CONFS: [&str; 3] =
     ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"];
 
-/// The value in lower case, from `conf`, `$SLURM_CONF` or the usual place. The outer `None`
-/// means that some file could not be read.
-pub fn setting(conf: Option<&Path>, key: &str) -> Option<Option<String>> {
+/// `conf`, else `$SLURM_CONF`, else the usual place.
+pub fn conf_file(conf: Option<&Path>) -> Option<PathBuf> {
     let usual = || USUAL_CONFS.map(PathBuf::from).into_iter().find(|path| path.is_file());
-    let conf = conf
-        .map(Path::to_owned)
-        .or(std::env::var_os("SLURM_CONF").map(PathBuf::from))
-        .or_else(usual)?;
+    conf.map(Path::to_owned).or(std::env::var_os("SLURM_CONF").map(PathBuf::from)).or_else(usual)
+}
+
+/// The outer `None` means that some file could not be read.
+pub fn exact_setting(conf: Option<&Path>, key: &str) -> Option<Option<String>> {
     let mut words = Vec::new();
-    read_words(&conf, MAX_DEPTH, &mut words)?;
-    Some(last_value(&words, key).map(str::to_ascii_lowercase))
+    read_words(&conf_file(conf)?, MAX_DEPTH, &mut words)?;
+    Some(last_value(&words, key).map(Into::into))
+}
+
+/// The same in lower case.
+pub fn setting(conf: Option<&Path>, key: &str) -> Option<Option<String>> {
+    Some(exact_setting(conf, key)?.map(|value| value.to_ascii_lowercase()))
 }
 
 pub fn cluster_name(conf: Option<&Path>) -> Option<String> {

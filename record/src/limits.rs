@@ -42,7 +42,7 @@ impl Record {
     pub fn check(&self) -> Result<(), Implausible> {
         match self {
             Self::Segment(segment) => check_segment(segment),
-            Self::Job(facts) => require(is_name(&facts.cluster), "cluster name").and(facts.check()),
+            Self::Job(facts) => facts.check_with_cluster(),
             Self::Node(report) => check_node(report),
             Self::Pulse(pulse) => {
                 require(is_name(&pulse.cluster) && is_name(&pulse.node), "cluster or node name")
@@ -86,6 +86,10 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
 }
 
 impl JobFacts {
+    pub fn check_with_cluster(&self) -> Result<(), Implausible> {
+        require(is_name(&self.cluster), "cluster name").and(self.check())
+    }
+
     /// All but the cluster's name, which a dump may leave to be filled in.
     pub fn check(&self) -> Result<(), Implausible> {
         check_facts(self)

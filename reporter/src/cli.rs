@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    chargeback, dashboard, db, fleet, import, job, jobs, notify, progress, reconcile, report, run,
-    top, underused,
+    chargeback, dashboard, db, doctor, fleet, import, job, jobs, notify, progress, reconcile,
+    report, run, top, underused,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -70,4 +70,9 @@ pub enum Command {
     /// Back the database up, check it, prune it or rebuild its rollups
     #[command(subcommand)]
     Db(db::Command),
+    /// Check the installation on this host, and say how to mend it
+    Doctor(doctor::Options),
+    /// Write the man pages and shell completions into a directory
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
 }

@@ -1,6 +1,8 @@
 //! Feeds sacct's rows to the database in batches, for `import` and `reconcile`.
 
 use std::io::{self, BufRead};
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
 
 use anyhow::{Result, anyhow};
 use gpuacct_analysis::sacct::{self, Entry, Place};
@@ -11,7 +13,7 @@ use gpuacct_store::change::{Change, Difference};
 use crate::source::{Source, Writer};
 
 /// Small enough for the collector's limit on a request, and for ingest to go on in between.
-const BATCH_ROWS: usize = 2_000;
+const BATCH_ROWS: usize = 4_000;
 const BATCH_TEXT_BYTES: usize = 200_000;
 
 #[derive(Default)]
@@ -60,7 +62,11 @@ struct Load<'a> {
 
 impl Loader<'_> {
     /// What was read before an error stays in.
-    pub fn load(&self, input: impl BufRead, options: &sacct::Options) -> (Tally, Result<()>) {
+    pub fn load(
+        &self,
+        input: impl BufRead + Send,
+        options: &sacct::Options,
+    ) -> (Tally, Result<()>) {
         let mut load = Load {
             loader: self,
             writer: None,
@@ -70,8 +76,13 @@ impl Loader<'_> {
             text_bytes: 0,
             tally: Tally::default(),
         };
-        let read = sacct::read(input, options, &mut |place, entry| {
-            load.take(place, entry).map_err(|error| io::Error::other(format!("{error:#}")))
+        let (sender, chunks) = mpsc::sync_channel(8);
+        let read = thread::scope(|threads| {
+            let parser = threads.spawn(move || parse(input, options, &sender));
+            let taken =
+                chunks.into_iter().flatten().try_for_each(|(place, entry)| load.take(place, entry));
+            let parsed = parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            taken.and(parsed.map_err(|error| anyhow!("{error}")))
         });
         let flushed = load.flush().and_then(|()| {
             let Some(mut writer) = load.writer.take() else { return Ok(()) };
@@ -80,8 +91,33 @@ impl Loader<'_> {
             }
             writer.close()
         });
-        (load.tally, read.map_err(|error| anyhow!("{error}")).and(flushed))
+        (load.tally, read.and(flushed))
     }
+}
+
+/// On a thread of its own, since it takes about as long as storing does.
+fn parse(
+    input: impl BufRead,
+    options: &sacct::Options,
+    chunks: &SyncSender<Vec<(Place, Entry)>>,
+) -> io::Result<()> {
+    let send =
+        |chunk| chunks.send(chunk).map_err(|_| io::Error::other("the rows are no longer wanted"));
+    let (mut chunk, mut text_bytes) = (Vec::new(), 0);
+    let read = sacct::read(input, options, &mut |place, entry| {
+        text_bytes += if let Entry::Run(facts, _) = &entry { long_text_bytes(facts) } else { 0 };
+        chunk.push((place, entry));
+        if chunk.len() < BATCH_ROWS / 4 && text_bytes < BATCH_TEXT_BYTES {
+            return Ok(());
+        }
+        text_bytes = 0;
+        send(std::mem::take(&mut chunk))
+    });
+    send(chunk).and(read)
+}
+
+fn long_text_bytes(facts: &JobFacts) -> usize {
+    [&facts.name, &facts.node_list].into_iter().flatten().map(String::len).sum()
 }
 
 impl Load<'_> {
@@ -118,8 +154,7 @@ impl Load<'_> {
         if let Some(now_ms) = self.loader.observed_ms.filter(|_| facts.end_s.is_some()) {
             facts.observed_ms = now_ms;
         }
-        self.text_bytes +=
-            [&facts.name, &facts.node_list].into_iter().flatten().map(String::len).sum::<usize>();
+        self.text_bytes += long_text_bytes(&facts);
         self.places.push(place);
         self.rows.push(facts);
         if self.rows.len() >= BATCH_ROWS || self.text_bytes >= BATCH_TEXT_BYTES {

@@ -4,6 +4,7 @@
 
 mod cli;
 mod commands;
+mod doctor;
 mod fields;
 mod filters;
 mod findings;
@@ -22,6 +23,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+
+/// The C library's allocator makes an import's two threads wait for each other.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A mistake on the command line that clap cannot see. It exits with status 2.
 #[derive(Debug)]

@@ -51,7 +51,7 @@ impl Source {
     fn client(&self) -> Result<Option<&Client>> {
         if self.client.get().is_none() {
             let client = Client::new(&self.config.collector)?;
-            client.iter().try_for_each(Client::ping)?;
+            client.as_ref().map(Client::ping).transpose()?;
             let _ = self.client.set(client);
         }
         Ok(self.client.get().and_then(Option::as_ref))

@@ -179,7 +179,12 @@ mod tests {
     }
 
     fn row(minor: u32, count: u32, caps: &[u32]) -> Row {
-        Row { gpu_type: None, count, files: Files { minor: Some(minor), caps: caps.to_vec() } }
+        Row {
+            gpu_type: None,
+            path: String::new(),
+            count,
+            files: Files { minor: Some(minor), caps: caps.to_vec() },
+        }
     }
 
     fn uuid(layout: Layout, claim: &Claim) -> Option<String> {

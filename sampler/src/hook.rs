@@ -15,11 +15,12 @@ use gpuacct_record::Stay;
 
 use crate::bind::Claim;
 use crate::clock::Moment;
+use crate::daemon::launch::Launch;
 use crate::event::{Event, Kind, Reply};
 use crate::host::{self, Process};
 use crate::slurm::Slurm;
 use crate::state_dir::{INBOX, LOG, SOCKET, StateDir};
-use crate::{daemon, trust};
+use crate::trust;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -125,7 +126,7 @@ fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
 /// Tries again if the daemon dies in the middle.
 fn hand_over(event: &Event, state: &StateDir, may_start: bool) -> io::Result<Reply> {
     const MAX_STARTS: u32 = 5;
-    let (mut started, mut starts): (Option<Child>, _) = (None, 0);
+    let (mut started, mut starts, mut is_by_systemd): (Option<Child>, _, _) = (None, 0, false);
     loop {
         let error = match exchange(event, state) {
             Ok(reply) => return Ok(reply),
@@ -134,10 +135,19 @@ fn hand_over(event: &Event, state: &StateDir, may_start: bool) -> io::Result<Rep
         if !may_start || Moment::now().boot_ms >= event.deadline_ms {
             return Err(error);
         }
+        let status = started.as_mut().and_then(|child| child.try_wait().ok().flatten());
+        // A request that systemd has taken needs only time.
         let is_starting =
-            started.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)));
+            started.is_some() && status.is_none_or(|status| is_by_systemd && status.success());
         if !is_starting && starts < MAX_STARTS {
-            started = Some(daemon::spawn(&event.stay.node, event.config.as_deref(), &event.slurm)?);
+            let launch = Launch {
+                node: &event.stay.node,
+                config: event.config.as_deref(),
+                slurm: &event.slurm,
+            };
+            let asked = if starts == 0 { launch.by_systemd() } else { None };
+            is_by_systemd = asked.is_some();
+            started = Some(asked.map_or_else(|| launch.detached(), Ok)?);
             starts += 1;
         }
         std::thread::sleep(Duration::from_millis(starts.pow(2).into()));

@@ -4,6 +4,7 @@
 //! what the job holds, reads the cards, lets [`measure`] do the arithmetic, and spools the result.
 
 mod bind;
+pub mod checkup;
 pub mod clock;
 pub mod daemon;
 mod deliver;

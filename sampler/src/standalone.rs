@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use gpuacct_config::Config;
 use gpuacct_record::{Fraction, Record, Status, Stay};
 
@@ -23,10 +23,7 @@ const ATTACH_PATIENCE: Duration = Duration::from_secs(30);
 pub fn run(config_path: Option<&Path>) -> Result<()> {
     let (config, _) = Config::load_for_node(config_path)?;
     let zone = config.zone();
-    let (attached, session) = mpsc::channel();
-    thread::spawn(move || drop(attached.send(Session::attach(&config.sampler.nvml_library))));
-    let mut session =
-        session.recv_timeout(ATTACH_PATIENCE).context("NVML did not start in 30 s")??;
+    let mut session = Session::attach_within(&config.sampler.nvml_library, ATTACH_PATIENCE)?;
 
     let visible = env::var("CUDA_VISIBLE_DEVICES").ok();
     let by_bus = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");

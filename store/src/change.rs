@@ -106,7 +106,7 @@ impl Store {
     pub fn apply(&mut self, site: &Site, change: &Change) -> Result<Outcome> {
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let db = Db::new(&transaction);
+        let db = Db::new(&transaction, std::mem::take(&mut self.names));
         let outcome = match *change {
             Change::Prune { what, before_ms } => prune(&db, what, before_ms)?,
             Change::Import { ref rows, wants_differences, .. } => {
@@ -125,7 +125,9 @@ impl Store {
         };
         rollup::drop_stale(&db)?;
         if !matches!(change, Change::Import { dry_run: true, .. }) {
+            let names = db.into_names();
             transaction.commit()?;
+            self.names = names;
         }
         Ok(outcome)
     }

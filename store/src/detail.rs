@@ -1,6 +1,6 @@
 //! Puts a run together from its rows.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::{NodeDetail, RunDetail};
@@ -8,9 +8,9 @@ use gpuacct_analysis::usage::Usage;
 use gpuacct_record::Segment;
 use rusqlite::Result;
 
-use crate::names::Db;
+use crate::names::{Db, LabelId};
 use crate::runs::RunRow;
-use crate::settle::{node_segments, unreported};
+use crate::settle::unreported;
 use crate::stays::{self, StayRow};
 
 /// How much of each stay to load.
@@ -23,33 +23,45 @@ pub fn stays_of(db: &Db, run: &RunRow) -> Result<Vec<StayRow>> {
     Ok(stays)
 }
 
+/// The segments of the wanted nodes, in the order of their names. A node has several stays in one
+/// run if it lost the job and then found it again.
+pub fn by_node(
+    db: &Db,
+    stays: &[&StayRow],
+    is_wanted: impl Fn(&LabelId) -> bool,
+    depth: Depth,
+) -> Result<Vec<(LabelId, Vec<Segment>)>> {
+    let mut nodes: BTreeMap<&str, (LabelId, Vec<Segment>)> = BTreeMap::new();
+    for row in stays.iter().filter(|row| is_wanted(&row.node)) {
+        nodes
+            .entry(&row.sighting.stay.node)
+            .or_insert((row.node, vec![]))
+            .1
+            .extend(depth(row, db)?);
+    }
+    Ok(nodes.into_values().collect())
+}
+
 /// Without cost or findings.
 pub fn load(db: &Db, run: RunRow, depth: Depth) -> Result<RunDetail> {
     let stays = stays_of(db, &run)?;
     let stays: Vec<_> = stays.iter().collect();
     let unreported = unreported(db, run.facts().as_ref(), &stays)?;
-    assemble(db, run, &stays, unreported, depth)
+    Ok(assemble(run, &by_node(db, &stays, |_| true, depth)?, unreported))
 }
 
 pub fn assemble(
-    db: &Db,
     run: RunRow,
-    stays: &[&StayRow],
+    nodes: &[(LabelId, Vec<Segment>)],
     unreported: Vec<Entry>,
-    depth: Depth,
-) -> Result<RunDetail> {
-    let by_name: BTreeSet<_> =
-        stays.iter().map(|row| (&row.sighting.stay.node, row.node)).collect();
-    let facts = if stays.is_empty() { None } else { run.facts() };
-    let mut nodes = Vec::new();
-    for (_, node) in by_name {
-        nodes.extend(NodeDetail::new(
-            &node_segments(stays, node, |row| depth(row, db))?,
-            facts.as_ref(),
-        ));
-    }
+) -> RunDetail {
+    let facts = if nodes.is_empty() { None } else { run.facts() };
+    let nodes: Vec<_> = nodes
+        .iter()
+        .filter_map(|(_, segments)| NodeDetail::new(segments, facts.as_ref()))
+        .collect();
     let measured = nodes.iter().flat_map(|node| &node.gpus).map(|gpu| gpu.usage);
     let mut parts = measured.chain(unreported.iter().map(|entry| entry.usage)).peekable();
     let usage = parts.peek().is_some().then(|| parts.sum::<Usage>());
-    Ok(RunDetail { summary: run.into_summary(usage, None), nodes, unreported, findings: vec![] })
+    RunDetail { summary: run.into_summary(usage, None), nodes, unreported, findings: vec![] }
 }

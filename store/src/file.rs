@@ -10,6 +10,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
+use crate::names::Names;
 use crate::{Error, Result, Store, migrate};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -65,6 +66,11 @@ impl Store {
         Ok(Self::new(connection))
     }
 
+    /// Whether a writer would accept the file system that `path` is on.
+    pub fn check_place(path: &Path) -> Result<()> {
+        refuse_network_file_system(path)
+    }
+
     /// A further connection, for reading only, in a process that has the file open already.
     pub fn reader(&self) -> Result<Self> {
         Self::open_for_reading(Path::new(self.connection.path().unwrap_or_default()), "")
@@ -103,8 +109,10 @@ impl Store {
     }
 
     fn new(connection: Connection) -> Self {
+        // Or SQLite plans a statement again whenever a value that is bound to it changes.
+        let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true);
         connection.set_prepared_statement_cache_capacity(64);
-        Self { connection }
+        Self { connection, names: Names::default() }
     }
 
     /// Moves what it can from the log into the main file, without waiting for readers.

@@ -17,7 +17,7 @@ const MAX_ZONE_GAP_S: i64 = 26 * 3600;
 pub fn import(db: &Db, rows: &[JobFacts], wants_differences: bool) -> Result<Outcome> {
     let mut outcome = Outcome::default();
     for (position, facts) in rows.iter().enumerate() {
-        if let Err(why) = gpuacct_record::Record::Job(facts.clone()).check() {
+        if let Err(why) = facts.check_with_cluster() {
             outcome.refused.push((position, why.to_string()));
             continue;
         }
@@ -45,7 +45,7 @@ pub fn import(db: &Db, rows: &[JobFacts], wants_differences: bool) -> Result<Out
             let before =
                 same_run.filter(|_| wants_differences).map(|run| describe(db, run)).transpose()?;
             let (job_id, start_s) = (facts.job_id, facts.start_s);
-            settle(db, cluster, job_id, News { facts: vec![facts], ..News::default() })?;
+            settle(db, cluster, job_id, &known, News { facts: vec![facts], ..News::default() })?;
             *if same_run.is_some() { &mut outcome.count } else { &mut outcome.added } += 1;
             if wants_differences {
                 outcome.differences.extend(differences(db, cluster, job_id, start_s, before)?);

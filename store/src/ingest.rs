@@ -7,7 +7,7 @@ use rusqlite::{ErrorCode, TransactionBehavior};
 
 use crate::names::{Db, LabelId};
 use crate::settle::{News, place_array_task, settle};
-use crate::{Result, Store, inventory, rollup, stays};
+use crate::{Result, Store, inventory, rollup, runs, stays};
 
 /// For each record: that it is stored, or why it never can be.
 pub type Verdicts = Vec<std::result::Result<(), String>>;
@@ -34,7 +34,7 @@ impl Store {
     fn ingest_together(&mut self, records: &[&Record]) -> rusqlite::Result<Verdicts> {
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let db = Db::new(&transaction);
+        let db = Db::new(&transaction, std::mem::take(&mut self.names));
         let mut news: BTreeMap<(LabelId, u32), News> = BTreeMap::new();
         let mut verdicts = Vec::new();
         for record in records {
@@ -58,10 +58,12 @@ impl Store {
             verdicts.push(verdict.map_err(|why| why.to_string()));
         }
         for ((cluster, job_id), news) in news {
-            settle(&db, cluster, job_id, news)?;
+            settle(&db, cluster, job_id, &runs::of_job(&db, cluster, job_id)?, news)?;
         }
         rollup::drop_stale(&db)?;
+        let names = db.into_names();
         transaction.commit()?;
+        self.names = names;
         Ok(verdicts)
     }
 }

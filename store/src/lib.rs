@@ -37,6 +37,7 @@ pub use ingest::Verdicts;
 #[derive(Debug)]
 pub struct Store {
     connection: Connection,
+    names: names::Names,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -14,16 +14,26 @@ use crate::rollup::Basis;
 
 pub type LabelId = i64;
 
-/// A connection and the names looked up on it. It lives for one transaction, since ids handed
-/// out by a transaction that is rolled back are void.
-pub struct Db<'a> {
-    connection: &'a Connection,
+/// More than this many remembered names are forgotten between transactions.
+const MAX_KEPT: usize = 50_000;
+
+/// What has been looked up so far.
+#[derive(Debug, Default)]
+pub struct Names {
     ids: RefCell<HashMap<String, LabelId>>,
     texts: RefCell<HashMap<LabelId, String>>,
     device_ids: RefCell<HashMap<Device, i64>>,
     devices: RefCell<HashMap<i64, Device>>,
+}
+
+/// A connection during one transaction.
+pub struct Db<'a> {
+    connection: &'a Connection,
+    names: Names,
     /// The rules by which stored runs are judged.
     pub rules: OnceCell<Rules>,
+    /// When the last closed month ended.
+    pub closed_until_ms: OnceCell<i64>,
     /// What [`crate::rollup::drop_stale`] must deal with before the commit.
     pub stale: RefCell<Vec<(Basis, Window)>>,
 }
@@ -37,16 +47,23 @@ impl Deref for Db<'_> {
 }
 
 impl<'a> Db<'a> {
-    pub fn new(connection: &'a Connection) -> Self {
+    pub fn new(connection: &'a Connection, names: Names) -> Self {
         Self {
             connection,
-            ids: RefCell::default(),
-            texts: RefCell::default(),
-            device_ids: RefCell::default(),
-            devices: RefCell::default(),
+            names,
             rules: OnceCell::new(),
+            closed_until_ms: OnceCell::new(),
             stale: RefCell::default(),
         }
+    }
+
+    /// For the next transaction, but only once this one is committed: the ids that a transaction
+    /// handed out are void if it is rolled back.
+    pub fn into_names(self) -> Names {
+        let count = self.names.ids.borrow().len()
+            + self.names.texts.borrow().len()
+            + self.names.device_ids.borrow().len();
+        if count > MAX_KEPT { Names::default() } else { self.names }
     }
 
     pub fn run(&self, sql: &str, params: impl rusqlite::Params) -> Result<usize> {
@@ -83,14 +100,14 @@ impl<'a> Db<'a> {
     }
 
     pub fn label(&self, text: &str) -> Result<LabelId> {
-        if let Some(&id) = self.ids.borrow().get(text) {
+        if let Some(&id) = self.names.ids.borrow().get(text) {
             return Ok(id);
         }
         let id = self.find_or_insert(
             ("SELECT id FROM label WHERE text = ?", [text]),
             ("INSERT INTO label (text) VALUES (?)", [text]),
         )?;
-        self.ids.borrow_mut().insert(text.to_owned(), id);
+        self.names.ids.borrow_mut().insert(text.to_owned(), id);
         Ok(id)
     }
 
@@ -104,12 +121,12 @@ impl<'a> Db<'a> {
     }
 
     pub fn text(&self, id: LabelId) -> Result<String> {
-        if let Some(text) = self.texts.borrow().get(&id) {
+        if let Some(text) = self.names.texts.borrow().get(&id) {
             return Ok(text.clone());
         }
         let mut select = self.prepare_cached("SELECT text FROM label WHERE id = ?")?;
         let text: String = select.query_row([id], |row| row.get(0))?;
-        self.texts.borrow_mut().insert(id, text.clone());
+        self.names.texts.borrow_mut().insert(id, text.clone());
         Ok(text)
     }
 
@@ -118,7 +135,7 @@ impl<'a> Db<'a> {
     }
 
     pub fn device_id(&self, device: &Device) -> Result<i64> {
-        if let Some(&id) = self.device_ids.borrow().get(device) {
+        if let Some(&id) = self.names.device_ids.borrow().get(device) {
             return Ok(id);
         }
         let Device { uuid, card_uuid, model, driver, memory_bytes, power_limit_mw, .. } = device;
@@ -132,18 +149,18 @@ impl<'a> Db<'a> {
                 params![uuid, description, card_uuid, model, driver, memory_bytes, power_limit_mw],
             ),
         )?;
-        self.device_ids.borrow_mut().insert(device.clone(), id);
+        self.names.device_ids.borrow_mut().insert(device.clone(), id);
         Ok(id)
     }
 
     pub fn device(&self, id: i64) -> Result<Device> {
-        if let Some(device) = self.devices.borrow().get(&id) {
+        if let Some(device) = self.names.devices.borrow().get(&id) {
             return Ok(device.clone());
         }
         let mut select = self.prepare_cached("SELECT description FROM device WHERE id = ?")?;
         let device: Device = select.query_row([id], |row| from_json(&row.get::<_, String>(0)?))?;
-        self.devices.borrow_mut().insert(id, device.clone());
-        self.device_ids.borrow_mut().insert(device.clone(), id);
+        self.names.devices.borrow_mut().insert(id, device.clone());
+        self.names.device_ids.borrow_mut().insert(device.clone(), id);
         Ok(device)
     }
 }

@@ -11,7 +11,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::names::Db;
-use crate::runs::RunRow;
 
 /// The numbers are stored. A sheet whose cells change in form or meaning gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,11 +29,15 @@ pub enum Basis {
     Segments,
 }
 
-impl Sheet {
-    pub const ALL: [Self; 4] = [Self::Owners, Self::Nodes, Self::Waste, Self::Cards];
+impl Basis {
+    pub const ALL: [Self; 2] = [Self::Runs, Self::Segments];
 
-    fn basis(self) -> Basis {
-        if self == Self::Cards { Basis::Segments } else { Basis::Runs }
+    /// Their rollups are made together, and deleted together.
+    pub fn sheets(self) -> &'static [Sheet] {
+        match self {
+            Self::Runs => &[Sheet::Owners, Sheet::Nodes, Sheet::Waste],
+            Self::Segments => &[Sheet::Cards],
+        }
     }
 }
 
@@ -43,13 +46,6 @@ impl Sheet {
 pub struct Part {
     pub window: Window,
     pub row: Option<i64>,
-}
-
-/// For a run as it was before a change, and as it is after.
-pub fn note_change(db: &Db, run: &RunRow) {
-    if !run.is_open {
-        db.stale.borrow_mut().push((Basis::Runs, run.span));
-    }
 }
 
 pub fn drop_stale(db: &Db) -> Result<()> {
@@ -64,7 +60,7 @@ pub fn drop_stale(db: &Db) -> Result<()> {
         joins
     });
     for (basis, span) in stale {
-        for sheet in Sheet::ALL.into_iter().filter(|sheet| sheet.basis() == basis) {
+        for &sheet in basis.sheets() {
             let sql = "DELETE FROM rollup WHERE sheet = ? AND end_ms > ? AND start_ms <= ?";
             db.run(sql, [sheet as i64, span.start_ms, span.end_ms])?;
         }
@@ -72,14 +68,17 @@ pub fn drop_stale(db: &Db) -> Result<()> {
     Ok(())
 }
 
-pub fn clear(db: &Db, sheet: Sheet) -> Result<()> {
-    db.run("DELETE FROM rollup WHERE sheet = ?", [sheet as i64]).map(drop)
+pub fn clear(db: &Db, basis: Basis) -> Result<()> {
+    basis.sheets().iter().try_for_each(|&sheet| {
+        db.run("DELETE FROM rollup WHERE sheet = ?", [sheet as i64]).map(drop)
+    })
 }
 
-/// Those that lie wholly in `window`, by their start and then the longest first.
-pub fn within(db: &Db, sheet: Sheet, window: Window) -> Result<Vec<Part>> {
+/// By their start, and then the longest first.
+pub fn starting_in(db: &Db, sheet: Sheet, window: Window) -> Result<Vec<Part>> {
     let sql = "SELECT start_ms, end_ms, rowid FROM rollup
-        WHERE sheet = ?1 AND end_ms > ?2 AND end_ms <= ?3 AND start_ms >= ?2 ORDER BY start_ms, end_ms DESC";
+        WHERE sheet = ?1 AND end_ms > ?2 AND end_ms < ?3 + 32 * 86400000 AND start_ms >= ?2 AND start_ms < ?3
+        ORDER BY start_ms, end_ms DESC";
     db.all(sql, [sheet as i64, window.start_ms, window.end_ms], |row| {
         let (start_ms, end_ms, row) = row.try_into()?;
         Ok(Part { window: Window { start_ms, end_ms }, row })
@@ -92,8 +91,8 @@ pub fn cover(db: &Db, sheet: Option<Sheet>, window: Window) -> Result<Vec<Part>>
     let gap = |start_ms, end_ms| {
         (start_ms < end_ms).then_some(Part { window: Window { start_ms, end_ms }, row: None })
     };
-    for part in sheet.map_or(Ok(vec![]), |sheet| within(db, sheet, window))? {
-        if part.window.start_ms >= start_ms {
+    for part in sheet.map_or(Ok(vec![]), |sheet| starting_in(db, sheet, window))? {
+        if part.window.start_ms >= start_ms && part.window.end_ms <= window.end_ms {
             parts.extend(gap(start_ms, part.window.start_ms).into_iter().chain([part]));
             start_ms = part.window.end_ms;
         }

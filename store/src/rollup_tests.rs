@@ -138,8 +138,14 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
         .into_request(),
         Cards { filter: filter.clone(), now_ms: NOW_MS, with_steps: rng.u8(..8) == 0 }
             .into_request(),
-        Chargeback { filter, month, by: vec![gpuacct_analysis::bill::By::User], in_detail: false }
-            .into_request(),
+        Chargeback {
+            filter,
+            month,
+            by: vec![gpuacct_analysis::bill::By::User],
+            in_detail: rng.bool(),
+            after: None,
+        }
+        .into_request(),
     ]
 }
 

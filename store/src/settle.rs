@@ -4,14 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 
 use gpuacct_analysis::gather::{Run, gather};
 use gpuacct_analysis::ledger::{Entry, settle_node, settle_unreported};
-use gpuacct_record::{JobFacts, Segment};
+use gpuacct_record::JobFacts;
 use rusqlite::Result;
 
 use crate::ledger::{self, NOBODY};
 use crate::names::{Db, LabelId};
+use crate::rollup::Basis;
 use crate::runs::{self, RunRow};
 use crate::stays::{self, StayRow};
-use crate::{rollup, verdicts};
+use crate::{detail, statements, verdicts};
 
 /// What a batch of records brought for one job id.
 #[derive(Default)]
@@ -27,10 +28,18 @@ struct Described {
     changed: bool,
 }
 
-pub fn settle(db: &Db, cluster: LabelId, job_id: u32, news: News) -> Result<()> {
-    let old_runs = runs::of_job(db, cluster, job_id)?;
-    let described = merge_facts(&old_runs, news.facts);
-    let stays = stays::of_job(db, cluster, job_id)?;
+/// `old_runs` are all that the job id has.
+pub fn settle(
+    db: &Db,
+    cluster: LabelId,
+    job_id: u32,
+    old_runs: &[RunRow],
+    news: News,
+) -> Result<()> {
+    let described = merge_facts(old_runs, news.facts);
+    // Every stay that is not new belongs to a run.
+    let is_unseen = old_runs.is_empty() && news.stays.is_empty();
+    let stays = if is_unseen { vec![] } else { stays::of_job(db, cluster, job_id)? };
     let sightings: Vec<_> = stays.iter().map(|row| row.sighting.clone()).collect();
     let facts: Vec<_> = described.iter().map(|run| run.facts.clone()).collect();
 
@@ -70,7 +79,7 @@ pub fn settle(db: &Db, cluster: LabelId, job_id: u32, news: News) -> Result<()> 
         let old = old_runs.iter().find(|old| old.id == id);
         let has_new_status = old.is_some_and(|old| old.status != run.status);
         if all_stale || has_new_status || !stale_nodes.is_empty() {
-            old.into_iter().chain([&run]).for_each(|run| rollup::note_change(db, run));
+            old.into_iter().chain([&run]).try_for_each(|run| note_change(db, run))?;
             write_run(db, &run, facts, &members, &stale_nodes)?;
         }
     }
@@ -78,8 +87,16 @@ pub fn settle(db: &Db, cluster: LabelId, job_id: u32, news: News) -> Result<()> 
     gone.try_for_each(|run| delete(db, run))
 }
 
+/// For a run as it was before a change, and as it is after.
+fn note_change(db: &Db, run: &RunRow) -> Result<()> {
+    if !run.is_open {
+        db.stale.borrow_mut().push((Basis::Runs, run.span));
+    }
+    statements::restate(db, run.span)
+}
+
 pub fn delete(db: &Db, run: &RunRow) -> Result<()> {
-    rollup::note_change(db, run);
+    note_change(db, run)?;
     db.run("DELETE FROM run WHERE id = ?", [run.id]).map(drop)
 }
 
@@ -123,33 +140,21 @@ fn write_run(
     stays: &[&StayRow],
     stale_nodes: &BTreeSet<LabelId>,
 ) -> Result<()> {
+    // A verdict needs every node, and the ledger only those with news.
+    let is_needed = |node: &LabelId| !run.is_open || stale_nodes.contains(node);
+    let nodes = detail::by_node(db, stays, is_needed, StayRow::segments_with_xids)?;
     let unreported = unreported(db, facts, stays)?;
-    let id = run.save(db, &verdicts::stored(db, run, stays, &unreported)?)?;
+    let id = run.save(db, &verdicts::stored(db, run, &nodes, &unreported)?)?;
     for row in stays.iter().filter(|row| row.run != Some(id)) {
         db.run("UPDATE stay SET run = ? WHERE id = ?", [id, row.id])?;
     }
-    for &node in stale_nodes {
-        let segments = node_segments(stays, node, |row| row.segments(db))?;
-        ledger::remove(db, id, node)?;
-        ledger::add(db, id, node, &settle_node(&segments, facts))?;
-    }
     if run.id.is_some() {
-        ledger::remove(db, id, NOBODY)?;
+        stale_nodes.iter().chain([&NOBODY]).try_for_each(|&node| ledger::remove(db, id, node))?;
+    }
+    for (node, segments) in nodes.iter().filter(|(node, _)| stale_nodes.contains(node)) {
+        ledger::add(db, id, *node, &settle_node(segments, facts))?;
     }
     ledger::add(db, id, NOBODY, &unreported)
-}
-
-/// A node has several stays in one run if it lost the job and then found it again.
-pub fn node_segments(
-    stays: &[&StayRow],
-    node: LabelId,
-    load: impl Fn(&StayRow) -> Result<Vec<Segment>>,
-) -> Result<Vec<Segment>> {
-    let mut segments = Vec::new();
-    for row in stays.iter().filter(|row| row.node == node) {
-        segments.extend(load(row)?);
-    }
-    Ok(segments)
 }
 
 pub fn unreported(db: &Db, facts: Option<&JobFacts>, stays: &[&StayRow]) -> Result<Vec<Entry>> {

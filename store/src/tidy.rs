@@ -6,7 +6,7 @@ use gpuacct_analysis::period::{Window, Zone};
 
 use crate::names::Db;
 use crate::query::{self, Site};
-use crate::rollup::{self, Sheet};
+use crate::rollup::{self, Basis};
 use crate::{Result, verdicts};
 
 const STEP_TIME: Duration = Duration::from_millis(100);
@@ -33,12 +33,14 @@ pub fn step(db: &Db, site: &Site, now_ms: i64, afresh: bool) -> Result<bool> {
         .collect();
     // The latest are asked for most.
     while let Some(month) = months.pop() {
-        for sheet in Sheet::ALL {
-            for window in missing(db, &site.zone, sheet, month, now_ms)? {
+        for basis in Basis::ALL {
+            for window in missing(db, &site.zone, basis, month, now_ms)? {
                 if has_worked && started.elapsed() >= STEP_TIME {
                     return Ok(true);
                 }
-                rollup::save(db, sheet, window, &query::roll_up(db, site, sheet, window, true)?)?;
+                for (sheet, cells) in query::roll_up(db, site, basis, window, window == month)? {
+                    rollup::save(db, sheet, window, &cells)?;
+                }
                 has_worked = true;
             }
         }
@@ -52,24 +54,22 @@ fn periods(window: Window, around: impl Fn(i64) -> Window) -> impl Iterator<Item
 }
 
 /// The days of a month that are over and lack a rollup, and then the month itself.
-fn missing(db: &Db, zone: &Zone, sheet: Sheet, month: Window, now_ms: i64) -> Result<Vec<Window>> {
-    let known: Vec<Window> =
-        rollup::within(db, sheet, month)?.iter().map(|part| part.window).collect();
-    if known.contains(&month) {
+fn missing(db: &Db, zone: &Zone, basis: Basis, month: Window, now_ms: i64) -> Result<Vec<Window>> {
+    let mut known = Vec::new();
+    for &sheet in basis.sheets() {
+        known.extend(rollup::starting_in(db, sheet, month)?);
+    }
+    let is_whole = |window: &Window| {
+        known.iter().filter(|part| part.window == *window).count() == basis.sheets().len()
+    };
+    if is_whole(&month) {
         return Ok(vec![]);
     }
     let mut wanted: Vec<_> = periods(month, |ms| zone.day_window(ms)).chain([month]).collect();
-    // Any others that start in this month are from another time zone.
-    let sql = "SELECT start_ms, end_ms, rowid FROM rollup WHERE sheet = ?1 AND end_ms > ?2 AND start_ms >= ?2 AND start_ms < ?3";
-    for (start_ms, end_ms, row) in
-        db.all(sql, [sheet as i64, month.start_ms, month.end_ms], |row| {
-            <(i64, i64, i64)>::try_from(row)
-        })?
-    {
-        if !wanted.contains(&Window { start_ms, end_ms }) {
-            db.run("DELETE FROM rollup WHERE rowid = ?", [row])?;
-        }
+    // The others are from another time zone. A month's own would stand in for its days.
+    for part in known.iter().filter(|part| part.window == month || !wanted.contains(&part.window)) {
+        db.run("DELETE FROM rollup WHERE rowid = ?", [part.row])?;
     }
-    wanted.retain(|window| window.end_ms <= now_ms && !known.contains(window));
+    wanted.retain(|window| window.end_ms <= now_ms && !is_whole(window));
     Ok(wanted)
 }

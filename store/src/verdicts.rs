@@ -5,13 +5,14 @@
 use gpuacct_analysis::findings::{self, Ids, Rules, Verdict};
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_record::Segment;
 use rusqlite::types::FromSql;
 use rusqlite::{Result, ToSql, params};
 
 use crate::columns::{from_json, to_json};
 use crate::detail;
-use crate::names::Db;
-use crate::rollup::{self, Sheet};
+use crate::names::{Db, LabelId};
+use crate::rollup::{self, Basis};
 use crate::runs::{self, RunRow};
 use crate::stays::StayRow;
 
@@ -94,7 +95,7 @@ pub fn start_over(db: &Db, rules: &Rules) -> Result<()> {
     let last: Option<i64> = db.query_row("SELECT max(id) FROM run", [], |row| row.get(0))?;
     set(db, RULES, fingerprint(rules)?)?;
     set(db, UNJUDGED, last.unwrap_or(0))?;
-    rollup::clear(db, Sheet::Waste)
+    rollup::clear(db, Basis::Runs)
 }
 
 /// Judges some of the runs that wait for it, the newest first. False if none did.
@@ -125,11 +126,14 @@ pub fn again(db: &Db, run: RunRow) -> Result<Stored> {
     Ok(Stored::of(&detail::load(db, run, StayRow::segments_with_xids)?, stored_rules(db)?))
 }
 
-pub fn stored(db: &Db, run: &RunRow, stays: &[&StayRow], unreported: &[Entry]) -> Result<Stored> {
-    if run.is_open || stays.is_empty() && !run.has_summary() {
+pub fn stored(
+    db: &Db,
+    run: &RunRow,
+    nodes: &[(LabelId, Vec<Segment>)],
+    unreported: &[Entry],
+) -> Result<Stored> {
+    if run.is_open || nodes.is_empty() && !run.has_summary() {
         return Ok(Stored::default());
     }
-    let run =
-        detail::assemble(db, run.clone(), stays, unreported.to_vec(), StayRow::segments_with_xids)?;
-    Ok(Stored::of(&run, stored_rules(db)?))
+    Ok(Stored::of(&detail::assemble(run.clone(), nodes, unreported.to_vec()), stored_rules(db)?))
 }

@@ -116,7 +116,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         "{} {} out of line with the job's other {}: {}.",
         text::some_of(&places),
         if places.len() == 1 { "was" } else { "were" },
-        text::count(peers.len(), "GPU"),
+        if peers.len() == 1 { "GPU".into() } else { text::count(peers.len(), "GPU") },
         words.collect::<Vec<_>>().join("; ")
     );
     let has = |wanted| differences.iter().any(|&(sign, ..)| sign == wanted);

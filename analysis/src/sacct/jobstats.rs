@@ -18,8 +18,8 @@ pub fn read(comment: &str) -> Result<Option<Summary>, String> {
     };
     let packed =
         STANDARD_NO_PAD.decode(packed.trim_end_matches('=')).map_err(|_| "it is not base64")?;
-    let mut json = Vec::new();
-    let unpacked = flate2::read::GzDecoder::new(&packed[..])
+    let mut json = Vec::with_capacity(1024);
+    let unpacked = flate2::bufread::GzDecoder::new(&packed[..])
         .take(MAX_UNPACKED_BYTES + 1)
         .read_to_end(&mut json);
     if unpacked.map_err(|_| "it cannot be unpacked")? as u64 > MAX_UNPACKED_BYTES {

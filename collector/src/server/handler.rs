@@ -129,7 +129,11 @@ impl Service {
         let (head, body) = request.into_parts();
         let route = match Route::ALL.into_iter().find(|route| route.path() == head.uri.path()) {
             Some(route) if head.method == Method::POST => route,
-            None if head.uri.path() == PING => return Ok(Response::new(Full::from("gpuacct\n"))),
+            None if head.uri.path() == PING => {
+                let mut response = Response::new(Full::from("gpuacct\n"));
+                response.headers_mut().insert(protocol::CLOCK_HEADER, super::now_ms().into());
+                return Ok(response);
+            }
             None if head.uri.path() == METRICS => return self.metrics(connection).await,
             _ => {
                 return refuse(

@@ -72,42 +72,57 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         close(month, &filter, source)?;
     }
     let by = payers.iter().map(|payer| payer.key().0).collect();
-    let statement =
-        source.ask(Chargeback { filter: filter.clone(), month, by, in_detail: options.detail })?;
+    let mut question =
+        Chargeback { filter: filter.clone(), month, by, in_detail: options.detail, after: None };
+    let mut statement = source.ask(question.clone())?;
+    let (sums, is_focus) = (
+        quantities(&statement, options.output.asked_format() == Some(Format::Json)),
+        options.output.is_focus(),
+    );
+    let (fields, output) = match is_focus {
+        true => (focus::fields(&statement, month)?, options.output.for_focus()?),
+        false => (
+            headings(month, &payers, options.detail).into_iter().chain(sums.clone()).collect(),
+            options.output.clone(),
+        ),
+    };
+    let in_table: Vec<_> =
+        fields.iter().filter(|field| field.is_usual).map(|field| field.name).collect();
+    // In UTC, so that a closed month stays the same if the site's zone changes.
+    let zone = &Zone::UTC;
+    let mut writer = output.open(Sheet {
+        fields: &fields,
+        in_table: &in_table,
+        default_format: Format::Csv,
+        zone,
+    })?;
 
-    let mut total = Line::default();
-    statement.lines.iter().for_each(|line| total.billed.add(&line.billed));
-    if statement.lines.is_empty() && !source.site.billing.rates.is_empty() {
+    let (mut total, is_empty) = (Line::default(), statement.lines.is_empty());
+    loop {
+        for line in std::mem::take(&mut statement.lines) {
+            total.billed.add(&line.billed);
+            writer.row(&line)?;
+            question.after = Some(line.heading);
+        }
+        if !statement.has_more {
+            break;
+        }
+        statement = source.ask(question.clone())?;
+    }
+    if is_empty && !source.site.billing.rates.is_empty() {
         total.billed.amount = Some(rust_decimal::Decimal::new(0, 2));
     }
     let scope = filters::describe(&filter, source.zone());
-    explain(&statement, &total, filter.owner.as_ref().map(|_| &*scope));
-    if options.output.is_focus() {
-        return focus::write(&statement, month, &options.output);
-    }
-
-    let mut fields = headings(month, &payers, options.detail);
-    let sums = quantities(&statement, options.output.asked_format() == Some(Format::Json));
-    let footer = Footer {
+    explain(&statement, &total, filter.owner.as_ref().filter(|_| !is_empty).map(|_| &*scope));
+    Ok(writer.finish(Footer {
         total: output::cells(&sums, &total)
             .into_iter()
             .filter(|(name, _)| *name != "corrects")
             .collect(),
-        extra: vec![("unmapped_accounts", statement.unmapped_accounts.clone().into())],
+        extra: vec![("unmapped_accounts", statement.unmapped_accounts.into())],
         if_empty: Some(format!("no GPU jobs {scope}")),
         ..Footer::default()
-    };
-    fields.extend(sums);
-    let in_table: Vec<_> =
-        fields.iter().filter(|field| field.is_usual).map(|field| field.name).collect();
-    // In UTC, so that a closed month stays the same if the site's zone changes.
-    let sheet = Sheet {
-        fields: &fields,
-        in_table: &in_table,
-        default_format: Format::Csv,
-        zone: &Zone::UTC,
-    };
-    Ok(options.output.open(sheet)?.write_all(&statement.lines, footer)?)
+    })?)
 }
 
 fn close(month: Month, filter: &Filter, source: &Source) -> Result<()> {
@@ -125,7 +140,7 @@ fn close(month: Month, filter: &Filter, source: &Source) -> Result<()> {
 
 fn explain(statement: &Statement, total: &Line, own_jobs: Option<&str>) {
     let hours = |ms: f64| text::amount(ms / MS_PER_HOUR);
-    if let Some(scope) = own_jobs.filter(|_| !statement.lines.is_empty()) {
+    if let Some(scope) = own_jobs {
         note(format_args!("this statement covers jobs {scope}"));
     }
     if total.billed.amount.is_none() {

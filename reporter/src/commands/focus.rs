@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 use gpuacct_analysis::bill::Line;
-use gpuacct_analysis::period::{Month, Window, Zone};
+use gpuacct_analysis::period::{Month, Window};
 use gpuacct_store::query::Statement;
 
 use super::chargeback::{energy_kwh, gpu_hours};
-use crate::output::{Cell, Field, Footer, Format, Output, Sheet};
+use crate::output::{Cell, Field};
 
-pub fn write(statement: &Statement, month: Month, output: &Output) -> Result<()> {
+pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Line>>> {
     let is_priced = statement.currency.is_some()
         && statement.lines.iter().all(|line| line.billed.amount.is_some());
     ensure!(
@@ -45,7 +45,7 @@ pub fn write(statement: &Statement, month: Month, output: &Output) -> Result<()>
         )
     };
     let provider = || Cell::from(statement.provider.clone());
-    let fields = [
+    Ok(vec![
         cost("BilledCost"),
         payer("BillingAccountId"),
         payer("BillingAccountName"),
@@ -84,8 +84,5 @@ pub fn write(statement: &Statement, month: Month, output: &Output) -> Result<()>
         fixed("ServiceName", "GPU compute".into()),
         column("x_GpuType", Box::new(|line| line.heading.gpu_type.clone().into())),
         column("x_EnergyKwh", Box::new(energy_kwh)),
-    ];
-    let sheet =
-        Sheet { fields: &fields, in_table: &[], default_format: Format::Csv, zone: &Zone::UTC };
-    Ok(output.for_focus()?.open(sheet)?.write_all(&statement.lines, Footer::default())?)
+    ])
 }

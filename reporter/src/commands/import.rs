@@ -72,8 +72,8 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     Ok(())
 }
 
-fn open(options: &Options) -> io::Result<(impl BufRead + use<>, ProgressBar)> {
-    let (raw, length): (Box<dyn Read>, _) = if options.file.as_os_str() == "-" {
+fn open(options: &Options) -> io::Result<(impl BufRead + Send + use<>, ProgressBar)> {
+    let (raw, length): (Box<dyn Read + Send>, _) = if options.file.as_os_str() == "-" {
         (Box::new(io::stdin()), None)
     } else {
         let file = File::open(&options.file)?;
@@ -91,7 +91,7 @@ fn open(options: &Options) -> io::Result<(impl BufRead + use<>, ProgressBar)> {
         .with_style(ProgressStyle::with_template(template).map_err(io::Error::other)?);
     let mut raw = BufReader::new(progress.wrap_read(raw));
     let is_packed = raw.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    let unpacked: Box<dyn Read> =
+    let unpacked: Box<dyn Read + Send> =
         if is_packed { Box::new(flate2::bufread::MultiGzDecoder::new(raw)) } else { Box::new(raw) };
     let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)

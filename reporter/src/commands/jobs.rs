@@ -21,6 +21,9 @@ pub struct Options {
     output: Output,
 }
 
+/// They are all held in memory.
+const MAX_SORTED: usize = 80_000;
+
 const IN_TABLE: [&str; 11] = [
     "job_id",
     "name",
@@ -49,6 +52,10 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     let (mut total, mut unsorted) = (Group::default(), Vec::new());
     source.each_run(&filter, |run| {
         total.add(run.usage.unwrap_or_default(), run.cost);
+        anyhow::ensure!(
+            unsorted.len() < MAX_SORTED,
+            "--sort takes at most {MAX_SORTED} jobs; choose fewer, or sort the output of --csv"
+        );
         if options.sort.is_empty() {
             writer.row(&run)?
         } else {

@@ -3,11 +3,13 @@
 pub mod chargeback;
 pub mod dashboard;
 pub mod db;
+pub mod doctor;
 pub mod fleet;
 mod focus;
 pub mod import;
 pub mod job;
 pub mod jobs;
+mod manual;
 pub mod notify;
 pub mod progress;
 pub mod reconcile;
@@ -29,32 +31,33 @@ use crate::{fields, filters};
 
 pub fn run(cli: Cli) -> Result<ExitCode> {
     let config_path = gpuacct_config::locate(cli.config.as_deref());
-    if let Command::Progress(options) = &cli.command {
+    let config_path = config_path.as_deref();
+    let source = || Config::load(config_path).map(|config| Source::new(config, cli.db.clone()));
+    match &cli.command {
+        Command::Job(options) => return job::run(options, &source()?),
+        Command::Run(options) => return run::run(options, config_path, &source()?),
+        Command::Doctor(options) => return doctor::run(options, config_path, cli.db.clone()),
         // Like a node, it must not fail a job over a typo in a table that it does not read.
-        progress::run(options, &Config::load_for_node(config_path.as_deref())?.0)?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let source = Source::new(Config::load(config_path.as_deref())?, cli.db);
-    match cli.command {
-        Command::Job(options) => return job::run(&options, &source),
-        Command::Run(options) => return run::run(&options, config_path.as_deref(), &source),
+        Command::Progress(options) => {
+            progress::run(options, &Config::load_for_node(config_path)?.0)?
+        }
         Command::Serve { listen } => {
-            let Source { mut config, site, .. } = source;
-            config.collector.listen = listen.unwrap_or(config.collector.listen);
+            let Source { mut config, site, .. } = source()?;
+            config.collector.listen = listen.clone().unwrap_or(config.collector.listen);
             gpuacct_collector::server::run(&config, site)?;
         }
-        Command::Import(options) => import::run(&options, &source)?,
-        Command::Reconcile(options) => reconcile::run(&options, &source)?,
-        Command::Fleet(options) => fleet::run(&options, &source)?,
-        Command::Notify(options) => notify::run(&options, &source)?,
-        Command::Progress(_) => {}
-        Command::Top(options) => top::run(&options, &source)?,
-        Command::Dashboard(options) => dashboard::run(&options, &source)?,
-        Command::Db(command) => db::run(&command, &source)?,
-        Command::Jobs(options) => jobs::run(&options, &source)?,
-        Command::Report(options) => report::run(&options, &source)?,
-        Command::Underused(options) => underused::run(&options, &source)?,
-        Command::Chargeback(options) => chargeback::run(&options, &source)?,
+        Command::Jobs(options) => jobs::run(options, &source()?)?,
+        Command::Report(options) => report::run(options, &source()?)?,
+        Command::Underused(options) => underused::run(options, &source()?)?,
+        Command::Chargeback(options) => chargeback::run(options, &source()?)?,
+        Command::Fleet(options) => fleet::run(options, &source()?)?,
+        Command::Top(options) => top::run(options, &source()?)?,
+        Command::Dashboard(options) => dashboard::run(options, &source()?)?,
+        Command::Notify(options) => notify::run(options, &source()?)?,
+        Command::Import(options) => import::run(options, &source()?)?,
+        Command::Reconcile(options) => reconcile::run(options, &source()?)?,
+        Command::Db(command) => db::run(command, &source()?)?,
+        Command::Manual { directory } => manual::write(directory)?,
     }
     Ok(ExitCode::SUCCESS)
 }

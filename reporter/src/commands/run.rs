@@ -88,6 +88,12 @@ fn wait_passing_signals(child: &mut Child) -> io::Result<ExitStatus> {
     }
 }
 
+/// Beside this program, or else on the `PATH`.
+pub fn sampler_program() -> PathBuf {
+    let beside = std::env::current_exe().ok().map(|path| path.with_file_name(SAMPLER));
+    beside.filter(|path| path.exists()).unwrap_or(SAMPLER.into())
+}
+
 struct Sampler {
     process: Child,
     output: BufReader<ChildStdout>,
@@ -96,9 +102,7 @@ struct Sampler {
 impl Sampler {
     /// Returns once the first reading has been taken.
     fn start(config_path: Option<&Path>) -> Result<Self> {
-        let beside = std::env::current_exe().ok().map(|path| path.with_file_name(SAMPLER));
-        let program = beside.filter(|path| path.exists()).unwrap_or(PathBuf::from(SAMPLER));
-        let mut process = Command::new(program)
+        let mut process = Command::new(sampler_program())
             .arg("measure")
             .args(config_path.into_iter().flat_map(|path| [Path::new("--config"), path]))
             // Out of reach of Ctrl-C, which is meant for the command.

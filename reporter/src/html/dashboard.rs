@@ -8,6 +8,7 @@ use askama::Template;
 use gpuacct_analysis::findings::Rules;
 use gpuacct_analysis::fleet::{Card, Fleet, Pool, Remark, Step};
 use gpuacct_analysis::period::Zone;
+use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::text::{self, or_unknown};
 use gpuacct_analysis::usage::percent;
 use gpuacct_store::query::{Group, Groups, Key, Ranking, Wasteful};
@@ -84,7 +85,12 @@ pub fn write(facts: Facts, path: &Path, source: &Source) -> Result<()> {
         made: super::made(source),
         scope,
         figures: figures(&fleet, &used.total, &waste.sums.total, source),
-        waste_in_gpus: findings::in_gpus(&waste.sums.total, source),
+        waste_in_gpus: waste.sums.total.wasted_gpus().map(|gpus| {
+            format!(
+                "The waste amounts to {} GPUs doing nothing from the first such job to the last.",
+                super::amount(gpus)
+            )
+        }),
         remarks: callouts,
         more_remarks,
         nodes: by_node.map(|cards| cards.iter().map(|card| tile(card, rules)).collect()).collect(),
@@ -273,6 +279,16 @@ fn consumers(used: &Groups, waste: &Ranking, source: &Source) -> Vec<(&'static s
         }
         by_name.keys().find(|name| name.is_some())?;
         let mut rows: Vec<_> = by_name.into_values().collect();
+        // Who was measured and has no finding wasted nothing.
+        for row in rows
+            .iter_mut()
+            .filter(|row| row.used.as_ref().is_some_and(|used| used.usage.util_ms > 0))
+        {
+            row.waste.get_or_insert(Group {
+                cost: used.total.cost.map(|_| Cost::default()),
+                ..Group::default()
+            });
+        }
         rows.sort_by_key(|row| {
             std::cmp::Reverse(row.used.as_ref().map(|used| used.usage.allocated_ms))
         });

@@ -64,7 +64,7 @@ pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
             .map(|chart| chart.with_bands("capped", &throttled(by_power))),
         chart("Temperature, °C", heat, 1.0)
             .map(|chart| chart.with_bands("throttled", &throttled(by_heat))),
-        chart("Peak PCIe and NVLink traffic, GB/s", vec![("", Look::Area, traffic)], 1.0),
+        chart("Peak link traffic, GB/s", vec![("", Look::Area, traffic)], 1.0),
     ];
     charts.into_iter().flatten().collect()
 }

@@ -41,20 +41,39 @@ impl Table {
         };
         let columns: Vec<_> =
             chosen.filter_map(|field| Some((field, first_known(field)?.is_quantity()))).collect();
-        let entry = |cell: Cell, is_number: bool| {
+        let is_large = |cell: Cell| match cell {
+            Cell::Number(value, Unit::Amount) => value >= 1000.0,
+            Cell::Money(amount) => amount >= 1000.into(),
+            _ => false,
+        };
+        // A column with large amounts has no decimals in any row.
+        let are_whole: Vec<bool> = columns
+            .iter()
+            .map(|(field, _)| shown.iter().any(|row| is_large(field.of(row))))
+            .collect();
+        let entry = |cell: Cell, is_number: bool, is_whole: bool| {
             let (text, value) = match cell {
                 Cell::Number(
                     value,
                     Unit::Seconds | Unit::Bytes | Unit::BytesPerSecond | Unit::Joules,
                 ) => (cell.for_people(zone), Some(value.round())),
-                Cell::Number(value, Unit::Amount) => (super::amount(value), None),
+                Cell::Number(value, _) if is_whole => {
+                    (super::grouped(&format!("{value:.0}")), None)
+                }
+                Cell::Money(amount) if is_whole => {
+                    (super::grouped(&amount.round().to_string()), None)
+                }
                 _ if is_number => (super::grouped(&cell.for_people(zone)), None),
                 _ => (text::fit(&cell.for_people(zone), MAX_TEXT_COLUMNS), None),
             };
             Entry { text, is_text: !is_number, value }
         };
         let row = |row: &T| {
-            columns.iter().map(|&(field, is_number)| entry(field.of(row), is_number)).collect()
+            columns
+                .iter()
+                .zip(&are_whole)
+                .map(|(&(field, is_number), &is_whole)| entry(field.of(row), is_number, is_whole))
+                .collect()
         };
         Self {
             heads: columns.iter().map(|&(field, is_number)| (field.title, is_number)).collect(),

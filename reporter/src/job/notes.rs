@@ -1,5 +1,6 @@
 //! What a reader must know to trust a run's figures, and what went wrong with its hardware.
 
+use gpuacct_analysis::findings::Id;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_analysis::text;
 use gpuacct_record::{EnergyMethod, Metrics, Status, XidClass};
@@ -43,14 +44,15 @@ pub fn of(run: &RunDetail) -> Vec<String> {
         }
     }
     for gpu in run.gpus() {
-        for note in of_gpu(gpu) {
+        for note in of_gpu(gpu, run.findings.iter().any(|finding| finding.id == Id::Thermal)) {
             add(gpu.place(), note);
         }
     }
     notes.into_iter().map(|(note, places)| format!("{}: {note}", text::some_of(&places))).collect()
 }
 
-fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail) -> Vec<String> {
+/// With `is_heat_told`, a finding has said so already.
+fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail, is_heat_told: bool) -> Vec<String> {
     let metrics = &gpu.metrics;
     let is_mig = gpu.device.as_ref().is_some_and(|device| device.card_uuid.is_some());
     let thermal_ms = metrics.throttled_thermal_ms();
@@ -60,7 +62,7 @@ fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail) -> Vec<String> {
             metrics.ecc_uncorrected_errors > Some(0),
             "had uncorrectable ECC errors; check the results",
         ),
-        (thermal_ms >= Some(1000), "was slowed down by heat; see -v"),
+        (thermal_ms >= Some(1000) && !is_heat_told, "was slowed down by heat; see -v"),
         (
             is_shared(gpu),
             "part of a card: energy is an estimated share, and peak power, heat and errors are the whole card's",

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Cell;
 use crate::UsageError;
 
+#[derive(Clone)]
 pub struct Field<T> {
     /// In JSON, CSV, `-o` and `--sort`.
     pub name: &'static str,

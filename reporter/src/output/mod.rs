@@ -1,4 +1,4 @@
-//! Writes rows as a table, CSV, pipe-separated text or JSON. All but the table stream.
+//! Writes rows as a table, CSV, pipe-separated text or JSON. All of them stream.
 
 mod cell;
 pub mod field;
@@ -17,6 +17,8 @@ pub use field::Field;
 use table::{BOLD, Table};
 
 const JSON_SCHEMA: u32 = 1;
+/// A longer table is written a block at a time, so a later block's columns can be wider.
+const TABLE_BLOCK_ROWS: usize = 20_000;
 const MAX_TEXT_COLUMNS: usize = 24;
 
 #[derive(Clone, clap::Args)]
@@ -214,7 +216,12 @@ impl<T> Writer<'_, T> {
         self.rows += 1;
         let cells: Vec<Cell> = self.fields.iter().map(|field| field.of(row)).collect();
         match self.format {
-            Format::Table => self.table.row(&cells, Style::new(), self.zone),
+            Format::Table => {
+                self.table.row(&cells, Style::new(), self.zone);
+                if self.rows.is_multiple_of(TABLE_BLOCK_ROWS) {
+                    self.table.flush(&mut self.out)?;
+                }
+            }
             Format::Csv | Format::Pipes => {
                 let value = |cell: &Cell| match cell.for_csv(self.zone) {
                     number if self.has_comma && cell.is_quantity() => number.replace('.', ","),

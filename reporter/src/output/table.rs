@@ -81,6 +81,11 @@ impl Table {
         self.right_aligned.push(false);
     }
 
+    /// Writes the rows so far, and keeps only the widths.
+    pub fn flush(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        self.write(out, "").map(|()| self.rows.clear())
+    }
+
     pub fn write(&self, out: &mut dyn Write, indent: &str) -> io::Result<()> {
         for row in &self.rows {
             let mut line = indent.to_owned();

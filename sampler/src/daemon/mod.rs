@@ -8,30 +8,30 @@ mod engine;
 mod hardware;
 mod inquiry;
 mod job;
+pub(crate) mod launch;
 mod progress;
 mod server;
 
-use std::io;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::clock::Moment;
 use crate::event::Event;
-use crate::host::{self, Process};
+use crate::host::Process;
 use crate::nvml::Session;
 use crate::slurm::{Slurm, gres};
 use crate::state_dir::{LOCK, StateDir};
 use crate::{logger, trust};
 use engine::Engine;
+use launch::Launch;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// This node's name in Slurm [default: the short host name]
+    /// This node's name in Slurm [default: Slurm's name for this host]
     #[arg(long)]
     node: Option<String>,
     /// Leave the caller's session, and log to sampler.log in the state_dir
@@ -49,21 +49,6 @@ enum Message {
     Stop,
 }
 
-/// Starts a detached daemon, which exits at once if the node already has one.
-pub(crate) fn spawn(node: &str, config: Option<&Path>, slurm: &Slurm) -> io::Result<Child> {
-    let mut command = Command::new(program()?);
-    command.args(["daemon", "--detach", "--node", node]);
-    command.args(config.into_iter().flat_map(|path| [Path::new("--config"), path]));
-    command.env_clear().envs(slurm.conf.iter().map(|conf| ("SLURM_CONF", conf)));
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
-}
-
-/// The file that is at this program's path now, which after an upgrade is a new one.
-fn program() -> io::Result<String> {
-    let path = std::env::current_exe()?.to_string_lossy().into_owned();
-    Ok(path.trim_end_matches(" (deleted)").to_owned())
-}
-
 pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     if options.detach {
         let _ = rustix::process::setsid();
@@ -72,13 +57,17 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     }
     let config_path = config_path.map(std::path::absolute).transpose()?;
     let (config, skipped) = trust::load_config(config_path.as_deref())?;
-    let node = options.node.clone().unwrap_or_else(host::short_name);
+    let node = options.node.clone().unwrap_or_else(|| Slurm::around(None).node_name());
     let state = Arc::new(StateDir::open(&config.sampler.state_dir(&node))?);
     std::env::set_current_dir("/")?;
 
     let lock = StateDir::options().write(true).create(true).open(state.path(LOCK))?;
     if lock.try_lock().is_err() {
-        bail!("a sampler is already running in {}", state.shown("").display());
+        let busy = format!("a sampler is already running in {}", state.shown("").display());
+        // systemd would only start it again and again.
+        ensure!(std::env::var_os("INVOCATION_ID").is_some(), busy);
+        eprintln!("{busy}; this one waits to take over");
+        lock.lock()?;
     }
     logger::start(options.detach.then(|| state.clone()));
     log::info!("gpuacct-sampler {} starts on {node}", env!("CARGO_PKG_VERSION"));
@@ -109,7 +98,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     engine.stop()?;
     lock.unlock()?;
     if options.detach && !state.is_gone() {
-        spawn(&node, config_path.as_deref(), engine.slurm())?;
+        Launch { node: &node, config: config_path.as_deref(), slurm: engine.slurm() }.detached()?;
     }
     // Exit handlers would call into the driver.
     signal_hook::low_level::exit(1)

@@ -34,7 +34,8 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
     thread::spawn(move || {
         for stream in listener.incoming() {
             match stream.map_err(Into::into).and_then(receive) {
-                Ok(message) => drop(messages.send(message)),
+                Ok(None) => {}
+                Ok(Some(message)) => drop(messages.send(message)),
                 Err(error) => {
                     log::info!("a request was refused: {error:#}");
                     thread::sleep(Duration::from_millis(10));
@@ -45,14 +46,18 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
     Ok(())
 }
 
-fn receive(stream: UnixStream) -> Result<Message> {
+/// None for a caller that only wanted to know that the daemon is there.
+fn receive(stream: UnixStream) -> Result<Option<Message>> {
     let uid = rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw();
     ensure!(trust::is_ours(uid), "it came from uid {uid}");
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let mut line = String::new();
     BufReader::new((&stream).take(MAX_EVENT_BYTES)).read_line(&mut line)?;
-    Ok(Message::Hook(serde_json::from_str(&line)?, Some(Caller(stream))))
+    if line.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Message::Hook(serde_json::from_str(&line)?, Some(Caller(stream)))))
 }
 
 /// Oldest first, with their file names. The caller removes them once they are checkpointed.

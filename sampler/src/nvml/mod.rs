@@ -112,6 +112,14 @@ impl Session {
         Ok(session)
     }
 
+    pub fn attach_within(library: &Path, patience: Duration) -> Result<Self> {
+        let ((attached, session), library) = (mpsc::channel(), library.to_owned());
+        thread::spawn(move || drop(attached.send(Self::attach(&library))));
+        session
+            .recv_timeout(patience)
+            .map_err(|_| anyhow!("NVML did not start in {} s", patience.as_secs()))?
+    }
+
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
         self.threads.push(thread::Builder::new().name(name.into()).spawn(work)?);
         Ok(())

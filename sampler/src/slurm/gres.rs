@@ -20,6 +20,8 @@ pub struct Row {
     pub gpu_type: Option<String>,
     pub count: u32,
     pub files: Files,
+    /// For people.
+    pub path: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,6 +68,7 @@ impl Table {
             rows.extend(groups.iter().map(|paths| Row {
                 gpu_type: gpu_type.clone(),
                 count: count / groups.len() as u32,
+                path: paths.join(","),
                 files: Files {
                     minor: paths.iter().find_map(|path| minor_of(path)),
                     caps:

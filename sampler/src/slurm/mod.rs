@@ -50,6 +50,22 @@ impl Slurm {
         gpuacct_config::slurm::cluster_name(self.conf.as_deref())
     }
 
+    /// Slurm's name for this host, which is usually its short host name.
+    pub fn node_name(&self) -> String {
+        let (host, aliases) = (
+            crate::host::short_name(),
+            command::run(self, "scontrol", &["show", "aliases"], &[], 5),
+        );
+        let aliases = aliases
+            .and_then(command::Output::require_success)
+            .map(|output| output.stdout)
+            .unwrap_or_default();
+        match aliases.split_whitespace().collect::<Vec<_>>()[..] {
+            [only] => only.into(),
+            _ => host,
+        }
+    }
+
     pub fn gres_table(&self, node: &str) -> Result<gres::Table> {
         let output =
             command::run(self, "slurmd", &["-G", "-N", node], &[], 60)?.require_success()?;

@@ -3,54 +3,70 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::bill::{Billed, Item, ItemKey, Lines, Rounder};
+use foldhash::HashMap;
+use gpuacct_analysis::bill::{Billed, By, Item, ItemKey, Lines, RunningSum};
 use gpuacct_analysis::mapping::Mapping;
 use gpuacct_analysis::period::{Month, Window};
 
-use super::cells::Dims;
+use super::cells::{Dim, Dims};
+use super::corrections::corrections;
 use super::pricer::Pricer;
-use super::scan::{Scope, scan};
+use super::scan::{Among, Scope, scan};
+use super::totals::Totals;
 use super::{Chargeback, Context, Filter, Site, Statement, Viewer, within_limit};
 use crate::names::Db;
-use crate::statements::{self, Closed};
+use crate::statements::{self, Closed, Grain};
 use crate::{Error, Result, runs};
 
-type Sink<'a> = &'a mut dyn FnMut(Item) -> Result<()>;
+/// A statement in detail comes in pages of this many lines.
+const PAGE_LINES: usize = 50_000;
+/// Within an account and a GPU type, money is handed out user by user, and then job by job.
+const LOT_DIMS: [Dim; 4] = [Dim::Account, Dim::GpuType, Dim::User, Dim::Wckey];
+
+pub(super) type Sink<'a> = &'a mut dyn FnMut(Item) -> Result<()>;
 
 pub(super) fn chargeback(context: &Context, question: &Chargeback) -> Result<Statement> {
-    let Chargeback { filter, month, by, in_detail } = question;
+    let Chargeback { filter, month, by, in_detail, after } = question;
     let Context { db, site, viewer, .. } = context;
     let filter =
         &Filter { states: vec![], nodes: vec![], job_ids: vec![], names: vec![], ..filter.clone() };
-    let mut lines = Lines::new(&by[..by.len().min(5)], *in_detail);
+    let mut lines = Lines::new(
+        &by[..by.len().min(5)],
+        *in_detail,
+        after.clone(),
+        if *in_detail { PAGE_LINES } else { usize::MAX },
+    );
     let mut add = |item| within_limit(lines.add(item));
-
     let closed = statements::all(db)?;
+    let is_by_payer = !by.contains(&By::User) && **viewer == Viewer::Everything;
+    let of_accounts =
+        Filter { window: filter.window, accounts: filter.accounts.clone(), ..Filter::default() };
+    let grain = match in_detail {
+        true => Grain::Runs,
+        false if is_by_payer && *filter == of_accounts => Grain::Payers,
+        false => Grain::Owners,
+    };
     let (terms, exempt_ms) = match closed.get(month) {
         Some(terms) => {
-            statements::read(db, "period", *month, &mut |item| {
-                if filter.admits(viewer, &item) { add(item) } else { Ok(()) }
-            })?;
+            let mut add = |item| if filter.admits(viewer, &item) { add(item) } else { Ok(()) };
+            statements::issued_in(db, *month, grain, &mut add)?;
             (terms.clone(), 0)
         }
         None => (
             Closed::now(site, *month, &closed),
-            open_items(context, filter, *month, &closed, &mut add)?,
+            open_items(context, filter, *month, &closed, grain, &mut add)?,
         ),
     };
-    let (lines, unmapped_accounts) = lines.finish();
-    let windows =
-        closed.iter().map(|(month, terms)| (*month, terms.window)).chain([(*month, terms.window)]);
+    let (lines, unmapped_accounts, has_more) = lines.finish();
+    let mut windows: BTreeMap<_, _> =
+        closed.range(..month).map(|(month, terms)| (*month, terms.window)).collect();
+    windows.insert(*month, terms.window);
     Ok(Statement {
-        windows: windows
-            .filter(|(known, _)| {
-                known == month || lines.iter().any(|l| l.heading.corrects == Some(*known))
-            })
-            .collect(),
+        windows,
         lines,
+        has_more,
         unmapped_accounts,
         exempt_ms,
-
         currency: terms.currency,
         provider: terms.provider,
     })
@@ -58,8 +74,7 @@ pub(super) fn chargeback(context: &Context, question: &Chargeback) -> Result<Sta
 
 /// Returns whether it was open until now.
 pub(crate) fn close(db: &Db, site: &Site, month: Month, now_ms: i64) -> Result<bool> {
-    let context = Context::new(db, site, &Viewer::Everything);
-    let closed = statements::all(db)?;
+    let (context, closed) = (Context::new(db, site, &Viewer::Everything), statements::all(db)?);
     let terms = Closed::now(site, month, &closed);
     if closed.contains_key(&month) {
         return Ok(false);
@@ -67,7 +82,9 @@ pub(crate) fn close(db: &Db, site: &Site, month: Month, now_ms: i64) -> Result<b
         return Err(Error::Request(format!("{month} is not over, so it cannot be closed yet")));
     }
     let mut writer = statements::Writer::begin(db, month, &terms)?;
-    open_items(&context, &Filter::default(), month, &closed, &mut |item| writer.add(item))?;
+    open_items(&context, &Filter::default(), month, &closed, Grain::Runs, &mut |item| {
+        writer.add(item)
+    })?;
     writer.finish(corrected_in(month, &closed).map(|(month, _)| month), &site.tariff())?;
     Ok(true)
 }
@@ -87,87 +104,124 @@ fn open_items(
     filter: &Filter,
     month: Month,
     closed: &BTreeMap<Month, Closed>,
+    grain: Grain,
     sink: Sink,
 ) -> Result<u64> {
-    let (mapping, tariff) = (context.site.mapping()?, context.site.tariff());
+    let mapping = context.site.mapping()?;
     let within = |window: Window| Filter { window, ..filter.clone() };
-    let mut rounder = Rounder::default();
     let own = within(Closed::now(context.site, month, closed).window);
-    let exempt_ms = usage_items(context, &own, &mapping, &mut |mut item| {
-        item.billed.amount = rounder.amount_of(&item);
-        sink(item)
-    })?;
-    for (earlier, terms) in corrected_in(month, closed) {
-        if !terms.is_final && terms.tariff.as_ref() != Some(&tariff) {
-            corrections(context, &within(terms.window), earlier, &mapping, sink)?;
+    // Without a mapping, the payer is the account.
+    let tells_users = grain != Grain::Payers || context.site.billing.has_mapping();
+    let (lots, exempt_ms) =
+        lots(context, &own, &mapping, &LOT_DIMS[..if tells_users { 4 } else { 2 }])?;
+
+    let (mut starts, mut sum, mut last) = (HashMap::default(), RunningSum::default(), None);
+    for (dims, mut lot) in lots {
+        let place = Some(dims.keep(Dims::mask(LOT_DIMS[..2].iter().copied())));
+        if std::mem::replace(&mut last, place) != place {
+            sum = RunningSum::default();
         }
+        starts.insert(dims, sum);
+        lot.billed.amount = lot.billed.cost.map(|cost| sum.add(cost));
+        if grain != Grain::Runs {
+            sink(lot)?;
+        }
+    }
+    if grain == Grain::Runs {
+        let mask = Dims::mask(LOT_DIMS);
+        run_items(context, &own, Among::All, &mapping, &mut |dims, mut item| {
+            item.billed.amount =
+                item.billed.cost.map(|cost| starts.entry(dims.keep(mask)).or_default().add(cost));
+            sink(item)
+        })?;
+    }
+    for (earlier, terms) in corrected_in(month, closed).filter(|(_, terms)| !terms.is_final) {
+        let is_repriced = terms.tariff != context.site.tariff();
+        corrections(context, &within(terms.window), earlier, is_repriced, &mapping, sink)?;
     }
     Ok(exempt_ms)
 }
 
-/// What `month` would bill today, less all that has been billed for it.
-fn corrections(
+/// An item for each value of `dims`, priced but not rounded, in the order of their names. Also the
+/// GPU time that is exempt.
+fn lots(
     context: &Context,
     filter: &Filter,
-    month: Month,
     mapping: &Mapping,
-    sink: Sink,
-) -> Result<()> {
-    let (mut billed, mut rounder) = (BTreeMap::<ItemKey, Item>::new(), Rounder::default());
-    statements::read(context.db, "usage_period", month, &mut |item| {
-        if filter.admits(context.viewer, &item) {
-            // So that the month and its corrections together are rounded only once.
-            rounder.amount_of(&item);
-            billed
-                .entry(item.key.clone())
-                .and_modify(|known| known.billed.add(&item.billed))
-                .or_insert(item);
+    dims: &[Dim],
+) -> Result<(Vec<(Dims, Item)>, u64)> {
+    let (mut pricer, mask) = (Pricer::new(context), Dims::mask(dims.iter().copied()));
+    let mut totals = Totals::new(context, filter, None, dims.iter().copied().chain(pricer.dims()))?;
+    let (mut sums, mut exempt_ms) = (HashMap::<Dims, Billed>::default(), 0);
+    for piece in pricer.pieces(filter.window) {
+        for (dims, tally) in totals.of(piece)? {
+            let usage = tally.usage;
+            if pricer.is_exempt(&dims)? {
+                exempt_ms += usage.allocated_ms;
+                continue;
+            }
+            let cost = pricer.cost(
+                &dims,
+                usage.allocated_ms,
+                usage.energy_mj.unwrap_or(0),
+                piece.start_ms,
+            )?;
+            if cost.is_none() && pricer.has_rates() {
+                // This fails, and names the first day without a rate.
+                run_items(
+                    context,
+                    &Filter { window: piece, ..filter.clone() },
+                    Among::All,
+                    mapping,
+                    &mut |_, _| Ok(()),
+                )?;
+            }
+            sums.entry(dims.keep(mask)).or_default().add(&Billed::new(usage, cost));
         }
-        Ok(())
-    })?;
-    // A correction goes to whoever paid, even if the mapping has changed since.
-    let mut correct = |item: Item, change: Option<Billed>| {
-        let Some(billed) = change else { return Ok(()) };
-        let mut item = Item { corrects: Some(month), billed, ..item };
-        item.billed.amount = rounder.amount_of(&item);
-        sink(item)
-    };
-    usage_items(context, filter, mapping, &mut |now| {
-        let before = billed.remove(&now.key);
-        let change =
-            now.billed.beyond(&before.as_ref().map(|item| item.billed).unwrap_or_default());
-        correct(before.unwrap_or(now), change)
-    })?;
-    billed.into_values().try_for_each(|gone| {
-        let change = Billed::default().beyond(&gone.billed);
-        correct(gone, change)
-    })
+    }
+    let mut lots = Vec::with_capacity(sums.len());
+    for (dims, billed) in sums {
+        let [account, gpu_type, user, wckey] =
+            LOT_DIMS.map(|dim| context.db.maybe_text(dims.label(dim)));
+        let (key, user, wckey) = (
+            ItemKey { account: account?, gpu_type: gpu_type?, ..ItemKey::default() },
+            user?,
+            wckey?,
+        );
+        let payer = mapping.payer(key.account.as_deref(), user.as_deref(), wckey.as_deref());
+        lots.push((dims, Box::new(Item { key, user, payer, billed, ..Item::default() }), wckey));
+    }
+    lots.sort_unstable_by(|a, b| (&a.1.key, &a.1.user, &a.2).cmp(&(&b.1.key, &b.1.user, &b.2)));
+    Ok((lots.into_iter().map(|(dims, item, _)| (dims, *item)).collect(), exempt_ms))
 }
 
 /// An item for each run and GPU type in the filter's window, priced but not rounded.
-fn usage_items(context: &Context, filter: &Filter, mapping: &Mapping, sink: Sink) -> Result<u64> {
-    let (mut pricer, mut exempt_ms) = (Pricer::new(context), 0);
-    scan(context, filter, Scope::default(), |run| {
-        let Some((first, _)) = run.rows.first() else { return Ok(ControlFlow::Continue(())) };
-        if pricer.is_exempt(&Dims::of(run, first, false))? {
-            exempt_ms += run.usage_in(filter.window).unwrap_or_default().allocated_ms;
-            return Ok(ControlFlow::Continue(()));
-        }
-        let mut by_type: BTreeMap<Option<String>, Billed> = BTreeMap::new();
+pub(super) fn run_items(
+    context: &Context,
+    filter: &Filter,
+    among: Among,
+    mapping: &Mapping,
+    sink: &mut dyn FnMut(Dims, Item) -> Result<()>,
+) -> Result<()> {
+    let mut pricer = Pricer::new(context);
+    scan(context, filter, Scope { among, ..Scope::default() }, |run| {
+        let mut by_type: BTreeMap<Option<String>, (Dims, Billed)> = BTreeMap::new();
         for row in run.ledger() {
-            if let Some(usage) = row.usage.clip(row.span, filter.window) {
-                let billed = Billed::new(
-                    usage,
-                    pricer.charge(&Dims::of(run, row, false), row, filter.window)?,
-                );
-                by_type.entry(context.db.maybe_text(row.gpu_type)?).or_default().add(&billed);
+            let dims = Dims::of(run, row, false);
+            if let Some(usage) = row.usage.clip(row.span, filter.window)
+                && !pricer.is_exempt(&dims)?
+            {
+                let (_, sum) = by_type
+                    .entry(context.db.maybe_text(row.gpu_type)?)
+                    .or_insert((dims, Billed::default()));
+                sum.add(&Billed::new(usage, pricer.charge(&dims, row, filter.window)?));
             }
         }
         let summary = runs::by_id(context.db, run.at.run)?.into_summary(None, None);
         let job = &summary.job;
-        for (gpu_type, billed) in by_type {
+        for (gpu_type, (dims, billed)) in by_type {
             let (cluster, account) = (job.cluster.clone(), job.account.clone());
-            sink(Item {
+            let item = Item {
                 key: ItemKey {
                     start_s: job.start_s,
                     cluster,
@@ -187,9 +241,9 @@ fn usage_items(context: &Context, filter: &Filter, mapping: &Mapping, sink: Sink
                 ),
                 corrects: None,
                 billed,
-            })?;
+            };
+            sink(dims, item)?;
         }
         Ok(ControlFlow::Continue(()))
-    })?;
-    Ok(exempt_ms)
+    })
 }

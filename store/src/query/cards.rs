@@ -15,7 +15,7 @@ use crate::rollup::{self, Sheet};
 use crate::{Result, stays};
 
 /// How far outside its run, by Slurm's clock, a segment is looked for.
-const SLACK_MS: i64 = 86_400_000;
+const SLACK_MS: i64 = 2 * 3_600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Seat {
@@ -52,8 +52,10 @@ fn scan_segments(
     mut sink: impl FnMut((Seat, Load)),
 ) -> Result<()> {
     let db = context.db;
-    let around =
-        Window { start_ms: window.start_ms - SLACK_MS, end_ms: window.end_ms + SLACK_MS / 24 };
+    if db.first("SELECT 1 FROM stay", [], |_| Ok(()))?.is_none() {
+        return Ok(());
+    }
+    let around = Window { start_ms: window.start_ms - SLACK_MS, end_ms: window.end_ms + SLACK_MS };
     scan(context, &Filter { window: around, ..filter.clone() }, Scope::default(), |run| {
         let is_measured = run.rows.iter().any(|(_, is_reported)| *is_reported);
         let stays = if is_measured { stays::of_job(db, run.cluster, run.job_id)? } else { vec![] };

@@ -3,6 +3,7 @@
 mod billing;
 mod cards;
 mod cells;
+mod corrections;
 mod filter;
 mod fleet;
 mod groups;
@@ -22,6 +23,7 @@ use gpuacct_analysis::findings::Rules;
 use gpuacct_analysis::fleet::Fleet;
 use gpuacct_analysis::mapping::Mapping;
 use gpuacct_analysis::period::{Window, Zone};
+use gpuacct_analysis::price::Rate;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_config::{Billing, Config};
 use gpuacct_record::Pulse;
@@ -36,7 +38,7 @@ pub(crate) use scan::extent;
 pub use waste::{Rank, Selection};
 
 use crate::names::Db;
-use crate::rollup::{self, Sheet};
+use crate::rollup::{self, Basis, Sheet};
 use crate::{Error, Result, Store, verdicts};
 
 /// The most rows that one answer may hold, since it is built in memory.
@@ -65,7 +67,15 @@ impl Site {
 
     /// Changes whenever the same usage could cost something else.
     pub(crate) fn tariff(&self) -> String {
-        format!("{} {:?} {:?}", self.zone.name(), self.billing.rates, self.billing.exempt_states)
+        let rate = |rate: &Rate| {
+            let (from, prices) = (
+                rate.from.map(|day| day.to_string()),
+                [rate.per_gpu_hour, rate.per_kwh].map(|price| price.normalize()),
+            );
+            serde_json::json!([rate.gpu_type, rate.partition, rate.qos, from, prices])
+        };
+        let rates: Vec<_> = self.billing.rates.iter().map(rate).collect();
+        serde_json::json!([self.zone.name(), rates, self.billing.exempt_states]).to_string()
     }
 }
 
@@ -91,24 +101,27 @@ impl<'a> Context<'a> {
     }
 }
 
-/// The packed cells of one rollup. With `reuses`, it is added up from the rollups within it.
+/// The packed cells of `window`, for each sheet on that basis. With `merges`, they are added up
+/// from the rollups that fill it.
 pub(crate) fn roll_up(
     db: &Db,
     site: &Site,
-    sheet: Sheet,
+    basis: Basis,
     window: Window,
-    reuses: bool,
-) -> Result<Vec<u8>> {
-    let context = Context::new(db, site, &Viewer::Everything);
-    // The sheet of waste holds the stored verdicts, whatever this site's rules are.
-    let _ = context.has_current_verdicts.set(true);
-    match sheet {
-        Sheet::Cards => Ok(rollup::pack(cards::loads(
-            &context,
-            &Filter { window, ..Filter::default() },
-            reuses,
-        )?)?),
-        _ => totals::roll_up(&context, sheet, window, reuses),
+    merges: bool,
+) -> Result<Vec<(Sheet, Vec<u8>)>> {
+    let (context, filter) =
+        (Context::new(db, site, &Viewer::Everything), Filter { window, ..Filter::default() });
+    match basis {
+        Basis::Segments => {
+            Ok(vec![(Sheet::Cards, rollup::pack(cards::loads(&context, &filter, merges)?)?)])
+        }
+        Basis::Runs if merges => basis
+            .sheets()
+            .iter()
+            .map(|&sheet| Ok((sheet, totals::merge_sheet(db, sheet, window)?)))
+            .collect(),
+        Basis::Runs => totals::scan_sheets(&context, window),
     }
 }
 
@@ -217,6 +230,6 @@ impl Store {
     /// Answers from one snapshot of the database, with only what `viewer` may see.
     pub fn answer(&self, site: &Site, viewer: &Viewer, request: &Request) -> Result<Reply> {
         let snapshot = self.connection.unchecked_transaction()?;
-        dispatch(&Context::new(&Db::new(&snapshot), site, viewer), request)
+        dispatch(&Context::new(&Db::new(&snapshot, Default::default()), site, viewer), request)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::bill::{By, Line};
+use gpuacct_analysis::bill::{By, Heading, Line};
 use gpuacct_analysis::findings::{Finding, Id};
 use gpuacct_analysis::job_id::JobId;
 use gpuacct_analysis::mapping::Payer;
@@ -140,7 +140,11 @@ impl Group {
     }
 
     pub fn wasted_cost(&self) -> Option<Cost> {
-        self.losses.iter().map(|loss| loss.cost).reduce(Cost::sum)?
+        self.losses
+            .iter()
+            .map(|loss| loss.cost)
+            .reduce(Cost::sum)
+            .unwrap_or(self.cost.map(|_| Cost::default()))
     }
 
     pub fn rank_ms(&self) -> u64 {
@@ -177,14 +181,17 @@ pub struct Chargeback {
     pub month: Month,
     pub by: Vec<By>,
     pub in_detail: bool,
+    /// The last line of the page before.
+    pub after: Option<Heading>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
     pub lines: Vec<Line>,
+    pub has_more: bool,
     pub currency: Option<String>,
     pub provider: String,
-    /// Of the month, and of those that it corrects.
+    /// Of the month, and of the closed ones before it.
     pub windows: BTreeMap<Month, Window>,
     pub unmapped_accounts: Vec<Option<String>>,
     /// GPU time that is left out for its jobs' state. Not kept for a closed month.

@@ -48,6 +48,7 @@ pub enum Among {
     Open,
     Finished,
     One(i64),
+    Started(Window),
 }
 
 #[derive(Clone, Default)]
@@ -102,19 +103,25 @@ pub fn scan(
     let after = scope.after.unwrap_or(Cursor { start_ms: -1, run: 0 });
     let (from_ms, to_ms) = (filter.window.start_ms, filter.window.end_ms);
     let recent_ms = from_ms.saturating_sub(DAY_MS);
-    let one = if let Among::One(id) = scope.among { id } else { 0 };
-    let [one, recent, first, from, to, after_start, after_run] =
-        [one, recent_ms, recent_ms.max(after.start_ms), from_ms, to_ms, after.start_ms, after.run]
+    let (low, high) = match scope.among {
+        Among::One(id) => (id, id),
+        Among::Started(window) => (window.start_ms, window.end_ms),
+        _ => (recent_ms.max(after.start_ms), to_ms),
+    };
+    let [low, high, recent, from, to, after_start, after_run] =
+        [low, high, recent_ms, from_ms, to_ms, after.start_ms, after.run]
             .map(|value| condition.bind(value));
+    let started = format!("run.start_ms >= {low} AND run.start_ms < {high}");
     let tiers = match scope.among {
-        Among::One(_) => vec![format!("run.id = {one}")],
+        Among::One(_) => vec![format!("run.id = {low}")],
+        Among::Started(_) => vec![started],
         Among::Open => vec!["run.id IN (SELECT id FROM run WHERE is_open)".into()],
         _ if !filter.job_ids.is_empty() => vec!["1".into()],
         Among::All | Among::Finished => vec![
             format!(
                 "run.id IN (SELECT id FROM run WHERE end_ms - start_ms > {DAY_MS} AND end_ms >= {from} AND start_ms < {recent})"
             ),
-            format!("run.start_ms >= {first} AND run.start_ms < {to}"),
+            started,
         ],
     };
     let trusts_verdicts = scope.is_judged && context.has_current_verdicts()?;

@@ -9,8 +9,9 @@ use super::cells::{Dim, Dims, Tally, contribute};
 use super::filter::Sieve;
 use super::scan::{Among, ScannedRun, Scope, extent, scan};
 use super::{Context, Filter, Selection, within_limit};
-use crate::Result;
+use crate::names::Db;
 use crate::rollup::{self, Sheet};
+use crate::{Error, Result};
 
 pub type Cells = HashMap<Dims, Tally>;
 
@@ -34,7 +35,6 @@ pub struct Totals<'a> {
     mask: Dims,
     /// None if no sheet tells apart all that is asked for.
     rollups: Option<(Sheet, Sieve)>,
-    among: Among,
     /// Rollups leave them out. They are loaded when first needed.
     open_runs: Option<Vec<ScannedRun>>,
 }
@@ -60,15 +60,7 @@ impl<'a> Totals<'a> {
             let needed = Dims::mask(dims.iter().copied().chain(sieve.dims()));
             Some((*sheets.iter().find(|&&sheet| needed.keep(mask_of(sheet)) == needed)?, sieve))
         });
-        Ok(Self {
-            context,
-            filter,
-            selection,
-            mask: Dims::mask(dims),
-            rollups,
-            among: Among::All,
-            open_runs: None,
-        })
+        Ok(Self { context, filter, selection, mask: Dims::mask(dims), rollups, open_runs: None })
     }
 
     /// The filter's window, without the months before the first run and after the last.
@@ -100,7 +92,7 @@ impl<'a> Totals<'a> {
                     .iter()
                     .for_each(|run| contribute(run, part.window, with_waste, &mut add));
             } else {
-                self.each_run(part.window, self.among, |run| {
+                self.each_run(part.window, Among::All, |run| {
                     contribute(run, part.window, with_waste, &mut add)
                 })?;
             }
@@ -127,29 +119,47 @@ impl<'a> Totals<'a> {
     fn open_runs(&mut self) -> Result<&[ScannedRun]> {
         if self.open_runs.is_none() {
             let mut runs = Vec::new();
-            if self.among == Among::All {
-                self.each_run(self.filter.window, Among::Open, |run| runs.push(run.clone()))?;
-            }
+            self.each_run(self.filter.window, Among::Open, |run| runs.push(run.clone()))?;
             self.open_runs = Some(runs);
         }
         Ok(self.open_runs.as_deref().unwrap_or_default())
     }
 }
 
-/// The packed cells of one rollup. With `reuses`, it is added up from shorter ones.
-pub fn roll_up(context: &Context, sheet: Sheet, window: Window, reuses: bool) -> Result<Vec<u8>> {
-    let (filter, any_cause) = (Filter::default(), Selection::default());
-    let sieve = Sieve::new(context.db, &filter, context.viewer)?.filter(|_| reuses);
-    let mut totals = Totals {
-        context,
-        filter: &filter,
-        selection: (sheet == Sheet::Waste).then_some(&any_cause),
-        mask: mask_of(sheet),
-        rollups: sieve.map(|sieve| (sheet, sieve)),
-        among: Among::Finished,
-        open_runs: None,
+/// The packed cells of each sheet of runs, from one scan of the ledger and the stored verdicts.
+pub fn scan_sheets(context: &Context, window: Window) -> Result<Vec<(Sheet, Vec<u8>)>> {
+    let mut sheets = [Sheet::Owners, Sheet::Nodes, Sheet::Waste]
+        .map(|sheet| (sheet, mask_of(sheet), Cells::default()));
+    let add = |(_, mask, cells): &mut (Sheet, Dims, Cells), dims: Dims, tally| {
+        cells.entry(dims.keep(*mask)).or_default().absorb(tally, true)
     };
-    let mut cells = totals.of(window)?;
+    let scope = Scope { among: Among::Finished, ..Scope::default() };
+    scan(context, &Filter { window, ..Filter::default() }, scope, |run| {
+        let [owners, nodes, waste] = &mut sheets;
+        contribute(run, window, false, |dims, tally| {
+            add(owners, dims, tally.clone());
+            add(nodes, dims, tally);
+        });
+        if !run.verdict.wasted_ms.is_empty() {
+            contribute(run, window, true, |dims, tally| add(waste, dims, tally));
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    sheets.into_iter().map(|(sheet, _, cells)| Ok((sheet, rollup::pack(cells)?))).collect()
+}
+
+/// The same for one sheet, from the rollups that fill `window`.
+pub fn merge_sheet(db: &Db, sheet: Sheet, window: Window) -> Result<Vec<u8>> {
+    let mut cells = Cells::default();
+    for part in rollup::cover(db, Some(sheet), window)? {
+        let row = part
+            .row
+            .ok_or_else(|| Error::Request("a month was rolled up before its days".into()))?;
+        let is_first = part.window.start_ms == window.start_ms;
+        rollup::read(db, row, |(dims, tally)| {
+            cells.entry(dims).or_default().absorb(tally, is_first)
+        })?;
+    }
     // What only marks a run as under way in a later day says nothing of the whole.
     cells.retain(|_, tally| *tally != Tally::default());
     Ok(rollup::pack(cells)?)

@@ -11,9 +11,10 @@ use super::{Check, ClusterNames, Context, Health, Notices, PruneCount, Pulses};
 use crate::columns::Columns;
 use crate::ledger::{self, LedgerRow};
 use crate::names::Db;
-use crate::rollup::{self, Part, Sheet};
+use crate::rollup::{self, Basis, Part};
 use crate::runs::{self, RunRow};
-use crate::settle::{node_segments, unreported};
+use crate::settle::unreported;
+use crate::stays::StayRow;
 use crate::verdicts::{self, Stored};
 use crate::{Result, detail, inventory};
 
@@ -86,17 +87,19 @@ fn has_true_verdict(db: &Db, run: &RunRow) -> rusqlite::Result<bool> {
 /// Works each rollup out again from the ledger alone.
 fn false_rollups(Context { db, site, .. }: &Context) -> Result<Vec<String>> {
     let mut problems = Vec::new();
-    for sheet in Sheet::ALL {
-        for Part { window, row } in
-            rollup::within(db, sheet, Window { start_ms: i64::MIN, end_ms: i64::MAX })?
-        {
-            let stored: Option<Vec<u8>> =
-                db.first("SELECT cells FROM rollup WHERE rowid = ?", [row], |row| row.get(0))?;
-            if stored != Some(super::roll_up(db, site, sheet, window, false)?) {
-                let day = site.zone.local(window.start_ms).date();
-                problems.push(format!(
-                    "a rollup from {day} differs from the ledger; run `gpuacct db rebuild`"
-                ));
+    let sql = "SELECT cells FROM rollup WHERE sheet = ? AND start_ms = ? AND end_ms = ?";
+    for basis in Basis::ALL {
+        for Part { window, .. } in rollup::starting_in(db, basis.sheets()[0], Window::ALL_TIME)? {
+            for (sheet, cells) in super::roll_up(db, site, basis, window, false)? {
+                if db
+                    .first(sql, [sheet as i64, window.start_ms, window.end_ms], |row| row.get(0))?
+                    != Some(cells)
+                {
+                    let day = site.zone.local(window.start_ms).date();
+                    problems.push(format!(
+                        "a rollup from {day} differs from the ledger; run `gpuacct db rebuild`"
+                    ));
+                }
             }
         }
     }
@@ -111,8 +114,9 @@ fn has_true_ledger(db: &Db, run: &RunRow) -> rusqlite::Result<bool> {
     let (own, facts) = (detail::stays_of(db, run)?, run.facts());
     let stays: Vec<_> = own.iter().collect();
     let mut expected = ledger::condense(db, &unreported(db, facts.as_ref(), &stays)?)?;
-    for node in stays.iter().map(|row| row.node).collect::<BTreeSet<_>>() {
-        let segments = node_segments(&stays, node, |row| row.segments(db))?;
+    let mut nodes = detail::by_node(db, &stays, |_| true, StayRow::segments)?;
+    nodes.sort_by_key(|(node, _)| *node);
+    for (_, segments) in nodes {
         expected.extend(ledger::condense(db, &settle_node(&segments, facts.as_ref()))?);
     }
     let stored = db.all(&SELECT, [run.id], |row| LedgerRow::read(&mut Columns::new(row)))?;

@@ -1,8 +1,13 @@
 //! Xid events. A set hears only of what happens after a card is registered with it.
 
+use std::cell::OnceCell;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
 use std::time::Instant;
 
 use nvml_wrapper_sys::bindings::nvmlEventData_t;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::inotify;
 
 use super::*;
 
@@ -39,6 +44,25 @@ fn next_event(driver: &Driver, members: &mut [(Handle, usize)]) -> Option<nvmlEv
     None
 }
 
+thread_local! {
+    static CHANGES: OnceCell<Option<Rc<OwnedFd>>> = const { OnceCell::new() };
+}
+
+fn watch_script() -> Option<Rc<OwnedFd>> {
+    let script = with_driver(|driver| Ok(driver.dir.join(crate::script::FILE))).ok()?;
+    let watch =
+        inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok()?;
+    inotify::add_watch(&watch, script, inotify::WatchFlags::MODIFY).ok().map(|_| watch.into())
+}
+
+/// Sleeps in the kernel where it can, since polling would show as the sampler's CPU time.
+fn await_change(watch: Option<&OwnedFd>, timeout: Duration) {
+    let Some(watch) = watch else { return std::thread::sleep(POLL.min(timeout)) };
+    if poll(&mut [PollFd::new(watch, PollFlags::IN)], timeout.try_into().ok().as_ref()) == Ok(1) {
+        let _ = rustix::io::read(watch, &mut [0; 1024]);
+    }
+}
+
 export! {
     fn nvmlEventSetCreate(set: Out<*mut Set>) { set.set(Box::into_raw(Box::default())) }
 
@@ -56,10 +80,11 @@ export! {
     fn nvmlEventSetWait_v2(set: *const Set, event: Out<nvmlEventData_t>, timeout_ms: c_uint) {
         let deadline = Instant::now() + Duration::from_millis(timeout_ms.into());
         loop {
+            let changes = CHANGES.with(|watch| watch.get_or_init(watch_script).clone());
             if let Some(found) = with_driver(|driver| Ok(next_event(driver, &mut members(set)?)))? {
                 return event.set(found);
             }
-            std::thread::sleep(POLL.min(deadline.checked_duration_since(Instant::now()).ok_or(TIMEOUT)?));
+            await_change(changes.as_deref(), deadline.checked_duration_since(Instant::now()).ok_or(TIMEOUT)?);
         }
     }
 }

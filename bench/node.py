@@ -1,0 +1,171 @@
+"""What gpuacct costs a job and a node, under real Slurm on simulated GPUs: node.py DIRECTORY."""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from common import RELEASE, output, show
+
+HERE = Path(__file__).resolve().parent
+CLUSTER = HERE.parent / "scripts/cluster"
+JOBS = 15
+# After this the sampler has settled into sending each job every half minute.
+WARM_UP_S = 130
+WATCH_S = 120
+
+
+class Cluster:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        cards = [
+            "--cards",
+            ",".join(["a100"] * 8),
+            "--gres",
+            "gpu:8",
+            "--gres-conf",
+            "Name=gpu File=@DEV@/nvidia[0-7]",
+        ]
+        output([CLUSTER, "up", directory, "--nodes", "1", "--collector", *cards])
+
+    def sh(self, script: str) -> str:
+        return output([CLUSTER, "exec", self.directory, "sh", "-c", script])
+
+    def wait(self, script: str) -> None:
+        self.sh(f"until {script}; do sleep 0.2; done")
+
+    def sampler(self) -> int:
+        """Its process id as this process sees it."""
+        return int(output(["pgrep", "-f", f"^{self.directory}/bin/gpuacct-sampler daemon"]))
+
+
+def hook_times(cluster: Cluster) -> None:
+    log, stack = cluster.directory / "work/hooks", cluster.directory / "etc/plugstack.conf"
+    ours = stack.read_text()
+    for name in ["before", "after"]:
+        library = cluster.directory / f"bin/{name}.so"
+        output(
+            [
+                "cc",
+                "-shared",
+                "-fPIC",
+                "-O2",
+                f"-DNAME={name}",
+                f'-DLOG="{log}"',
+                "-o",
+                library,
+                HERE / "stopwatch.c",
+            ]
+        )
+
+    def between_stopwatches(line: str) -> None:
+        stack.write_text(
+            f"optional {cluster.directory}/bin/before.so\n{line}optional {cluster.directory}/bin/after.so\n"
+        )
+
+    def one_job(flags: str, prepare: Callable[[], object]) -> tuple[float, float]:
+        """Milliseconds in all the processes that start the job, and in those that end it."""
+        prepare()
+        job = cluster.sh(f"sbatch --parsable --hold {flags} --wrap 'sleep 0.5'").strip()
+        log.write_text("")
+        cluster.sh(f"scontrol release {job}; sleep 1.5")
+        cluster.wait(f'[ -z "$(squeue -h -j {job})" ]')
+        notes = {
+            tuple(words[:3]): words[3:] for words in map(str.split, log.read_text().splitlines())
+        }
+        spans = {
+            (pid, hook): (int(times[0]) - int(notes[pid, hook, "before"][1])) / 1e6
+            for (pid, hook, name), times in notes.items()
+            if name == "after"
+        }
+        ends = [
+            ms
+            for (pid, hook), ms in spans.items()
+            if hook == "task_exit" or (pid, "epilog") in spans
+        ]
+        return sum(spans.values()) - sum(ends), sum(ends)
+
+    def measure(what: str, flags: str, prepare: Callable[[], object] = lambda: None) -> None:
+        starts, ends = zip(*(one_job(flags, prepare) for _ in range(JOBS)), strict=True)
+        show(
+            what,
+            f"start {statistics.median(starts):.2f} ms (most {max(starts):.1f}), end {statistics.median(ends):.2f} ms",
+        )
+
+    between_stopwatches("")
+    measure("the stopwatch alone, which is part of each line below", "")
+    between_stopwatches(ours)
+    measure("hooks, a job without GPUs", "")
+    stop = "pkill -f '[s]ampler daemon'; while pgrep -f '[s]ampler daemon'; do sleep 0.1; done"
+    measure("hooks, a GPU job from cold", "--gres=gpu:1", lambda: cluster.sh(stop))
+    measure("hooks, a GPU job on an idle node", "--gres=gpu:1")
+    cluster.sh("sbatch --gres=gpu:1 --wrap 'sleep 900'")
+    measure("hooks, a GPU job beside another", "--gres=gpu:1")
+    cluster.sh("scancel --me")
+    stack.write_text(ours)
+
+
+def cpu_ns(pid: int) -> int:
+    return sum(
+        int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat")
+    )
+
+
+def memory_mb(pid: int, kind: str) -> float:
+    return (
+        int(re.findall(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+        * 1024
+        / 1e6
+    )
+
+
+def sampler_cost(cluster: Cluster) -> None:
+    cluster.sh(
+        "sbatch --array=1-8 --gres=gpu:1 --wrap 'gpusim load 900 --busy 80 --memory-mib 9000'"
+    )
+    cluster.wait('[ "$(squeue -h -t R | wc -l)" = 8 ]')
+    simulator = cluster.directory / "sim"
+    environment = os.environ | {"LD_LIBRARY_PATH": str(simulator)}
+    loop = subprocess.Popen(
+        [
+            "unshare",
+            "-u",
+            "sh",
+            "-c",
+            'hostname n1; exec "$@"',
+            "sh",
+            sys.executable,
+            HERE / "pynvml_loop.py",
+        ],
+        env=environment,
+    )
+    pids = {"the sampler": cluster.sampler(), "a pynvml loop": loop.pid}
+    time.sleep(WARM_UP_S)
+    before = {name: cpu_ns(pid) for name, pid in pids.items()}
+    time.sleep(WATCH_S)
+    for name, pid in pids.items():
+        share = 100 * (cpu_ns(pid) - before[name]) / 1e9 / WATCH_S
+        memory = (
+            f"{memory_mb(pid, 'VmRSS'):.1f} MB resident, {memory_mb(pid, 'RssAnon'):.1f} MB its own"
+        )
+        show(f"{name}, 8 GPUs, the simulator included", f"{share:.3f}% of a core, {memory}")
+    loop.kill()
+
+
+def main(directory: Path) -> None:
+    plugin = RELEASE / "libgpuacct_spank.so"
+    symbols = output(["nm", "-D", "--defined-only", "--format=just-symbols", plugin]).split()
+    show("the plugin", f"{plugin.stat().st_size // 1000} KB, exports {' '.join(symbols)}")
+    print(output([RELEASE / "examples/month"]), end="")
+    cluster = Cluster(directory / "cluster")
+    hook_times(cluster)
+    sampler_cost(cluster)
+    output([CLUSTER, "down", cluster.directory])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

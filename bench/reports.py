@@ -1,0 +1,143 @@
+"""Import, size and reports over a made-up year, beside DuckDB: reports.py DIRECTORY JOBS."""
+
+import csv
+import sqlite3
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+from common import HISTORY, Site, assert_equal, once, output, show, timed, write_dump
+
+MONTH = "-a -S 2025-03-01 -E 2025-04-01"
+YEAR = "-a -S 2025-01-01 -E 2026-01-01"
+WINDOWS_MS = {MONTH: (1740783600000, 1743458400000), YEAR: (1735686000000, 1767222000000)}
+# Making up measurements takes ten times as long as importing.
+MAX_MEASURED_JOBS = 1_000_000
+SUMS = ["allocated_ms", "util_ms", "busy_ms", "idle_ms", "measured_ms", "energy_mj"]
+
+
+def copy_to_duckdb(site: Site, path: Path) -> None:
+    """The ledger's rows, with their names joined in."""
+    rows = sqlite3.connect(f"file:{site.database}?mode=ro", uri=True).execute(
+        f"""SELECT l.start_ms, l.start_ms + length_ms, u.text, a.text, t.text, peak_memory_bytes, {", ".join(SUMS)}
+        FROM ledger AS l JOIN run ON run.id = l.run JOIN label AS u ON u.id = user
+        JOIN label AS a ON a.id = account JOIN label AS t ON t.id = gpu_type"""
+    )
+    text = path.with_suffix(".csv")
+    with text.open("w") as file:
+        csv.writer(file).writerows(rows)
+    with duckdb.connect(path) as db:
+        numbers = ", ".join(f"{name} BIGINT" for name in ["peak_memory_bytes", *SUMS])
+        db.execute(
+            f"CREATE TABLE ledger (a BIGINT, b BIGINT, user TEXT, account TEXT, gpu_type TEXT, {numbers})"
+        )
+        db.execute(f"COPY ledger FROM '{text}' (HEADER false)")
+    text.unlink()
+
+
+def ask_duckdb(path: Path, keys: str, window: str) -> tuple[dict[str, float], float]:
+    """GPU-seconds by the first key, and the time to open the file and answer. It neither counts
+    jobs nor prices them, as gpuacct does."""
+    start, end = WINDOWS_MS[window]
+    sums = ", ".join(f"sum({name} * part)" for name in SUMS)
+    query = f"""SELECT {keys}, {sums}, max(peak_memory_bytes) FROM (
+        SELECT *, (least(b, {end}) - greatest(a, {start})) / (b - a) AS part
+        FROM ledger WHERE b > {start} AND a < {end}) GROUP BY {keys}"""
+    seconds = []
+    for _ in range(5):
+        started = time.perf_counter()
+        with duckdb.connect(path, read_only=True, config={"threads": 1}) as db:
+            rows = db.execute(query).fetchall()
+        seconds.append(time.perf_counter() - started)
+    answer: dict[str, float] = {}
+    for row in rows:
+        answer[row[0]] = answer.get(row[0], 0) + row[keys.count(",") + 1] / 1e3
+    return answer, statistics.median(seconds)
+
+
+def race(site: Site) -> None:
+    path = site.database.with_suffix(".duckdb")
+    copy_to_duckdb(site, path)
+    for words, keys, window in [
+        (f"report {MONTH} --by account", "account", MONTH),
+        (f"report {MONTH} --by user", "user", MONTH),
+        ("chargeback -a --month 2025-03", "account, gpu_type", MONTH),
+        (f"report {YEAR} --by account", "account", YEAR),
+        (f"report {YEAR} --by user", "user", YEAR),
+    ]:
+        theirs, seconds = ask_duckdb(path, keys, window)
+        assert_equal(site.column(words, keys.split(",")[0], "gpu_seconds"), theirs, 0.5)
+        ours = timed(site.command(words))
+        show(words, f"{ours}   DuckDB {seconds * 1e3:.0f} ms, {seconds / ours.seconds:.1f}x")
+    path.unlink()
+
+
+def others(site: Site, jobs: int) -> None:
+    for words in [
+        f"job {jobs // 2}",
+        f"report {MONTH} --by project",
+        f"report {YEAR} --by project",
+        "report -a -S 2025-01-10T12:00 -E 2025-12-20T12:00 --by user",
+        *(
+            f"report {window} --by {by}"
+            for by in ["node", "day", "user,month", "user,node"]
+            for window in [MONTH, YEAR]
+        ),
+        f"underused {YEAR}",
+        f"underused {YEAR} --rank money",
+        f"underused {YEAR} --by user",
+        "chargeback -a --month 2025-03 --by user",
+        f"jobs {MONTH} --csv",
+        f"fleet {MONTH}",
+        "dashboard --month 2025-03 --html -",
+    ]:
+        try:
+            show(words, timed(site.command(words)))
+        except subprocess.CalledProcessError as error:
+            show(words, error.stderr.splitlines()[0])
+    show("chargeback --close", once(site.command("chargeback -a --month 2025-03 --close")))
+    for words in ["", " --by user", " --detail"]:
+        show(
+            f"chargeback, closed{words}",
+            timed(site.command(f"chargeback -a --month 2025-03{words}")),
+        )
+
+
+def main(directory: Path, jobs: int) -> None:
+    dump = directory / "dump"
+    write_dump(dump, jobs)
+    for name, summaries in [("plain", False), ("imported", True)][jobs > MAX_MEASURED_JOBS :]:
+        site, rows = Site(directory, name), dump
+        if not summaries:
+            rows = directory / "plain-dump"
+            with rows.open("w") as file:
+                subprocess.run(["cut", "-d|", "-f1-14,16", dump], stdout=file, check=True)
+        timing = once(site.command(f"import {rows}"))
+        size = site.database.stat().st_size // jobs
+        show(
+            f"import, {'with' if summaries else 'without'} jobstats' summaries",
+            f"{timing}   {jobs / timing.seconds:.0f} jobs/s, {size} bytes a job",
+        )
+        rows.unlink()
+        if jobs <= MAX_MEASURED_JOBS:
+            site.remove()
+    if jobs <= MAX_MEASURED_JOBS:
+        site = Site(directory, "measured")
+        output([HISTORY, str(jobs), "measured", site.config, "timelines"])
+        size = site.database.stat().st_size
+        query = "SELECT sum(pgsize) FROM dbstat WHERE name LIKE '%timeline%'"
+        timelines = int(output(["sqlite3", "-readonly", site.database, query]))
+        show(
+            "measured jobs",
+            f"{(size - timelines) // jobs} bytes a job, {size // jobs} with timelines",
+        )
+    race(site)
+    others(site, jobs)
+    site.remove()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

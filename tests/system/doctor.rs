@@ -1,0 +1,76 @@
+//! `gpuacct doctor` finds the usual mistakes, and says how to mend each.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn doctor(cluster: &Cluster, flags: &str) -> Ran {
+    cluster.run("root", &format!("unshare -u sh -c 'hostname n1; gpuacct doctor {flags}'"), &[])
+}
+
+/// With a file changed, it must fail with these words, and a fix.
+#[track_caller]
+fn assert_finds(cluster: &Cluster, (file, from, to): (&str, &str, &str), words: &str) {
+    let good = cluster.edit(file, from, to);
+    let ran = doctor(cluster, "--quiet");
+    cluster.write(file, &good);
+    assert_eq!(ran.status, Some(1), "{ran:#?}");
+    assert_says(&ran.stdout, words);
+    assert_eq!(
+        ran.stdout.lines().count(),
+        2 * ran.stdout.matches(" fix: ").count(),
+        "{}",
+        ran.stdout
+    );
+}
+
+#[test]
+fn a_sound_node_passes_and_shows_where_each_number_leads() {
+    let cluster = cluster!["--cards", "a100:2,h100:0,t4:3,a100:1"];
+    cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:1", "true"));
+    let found = doctor(&cluster, "--json").json();
+    let (machine, _) = cluster.simulator("n1");
+    let uuids: Value = (0..4).map(|minor| machine.card(minor).unwrap().uuid.clone()).collect();
+    assert_eq!(
+        (column(&found["gpus"], "uuid"), column(&found["gpus"], "number")),
+        (uuids, json!([0, 1, 2, 3]))
+    );
+    let page = doctor(&cluster, "").ok();
+    assert_says(
+        &page,
+        "1 x Tesla T4: utilisation, memory, energy counter, power, PCIe traffic, temperature, throttling, ECC errors; but no SM activity, NVLink traffic",
+    );
+    assert_says(&page, "dev/nvidia3");
+    assert!(!doctor(&cluster, "--quiet").ok().contains("PROBLEM"));
+    assert_says(&cluster.sh("alice", "gpuacct doctor"), "fix: run it as root");
+}
+
+#[test]
+fn each_usual_mistake_is_found() {
+    let cluster =
+        cluster!["--collector", "--toml", "[[billing.rate]]\ngpu_type = 'a100'\nper_gpu_hour = 1"];
+    doctor(&cluster, "").ok();
+    for (change, words) in [
+        (("etc/gpuacct.toml", "timezone", "timzone"), "line 2: unknown key `timzone`"),
+        (("etc/slurm.conf", "PrologFlags=", "#PrologFlags="), "fix: add PrologFlags=Alloc"),
+        (("etc/plugstack.conf", "optional", "#optional"), "does not load the plugin"),
+        (("etc/plugstack.conf", "optional", "required"), "it is not `optional`"),
+        (("etc/plugstack.conf", "libgpuacct_spank", "libgpuacct"), "does not exist"),
+        (("etc/plugstack.conf", "bin/gpuacct-sampler", "bin/none"), "bin/none failed"),
+        (("etc/gpuacct.toml", "libnvidia-ml.so.1", "none.so"), "fix: install the NVIDIA driver"),
+        (("etc/gres.conf", "nvidia[0-3]", "nvidia[1-4]"), "nvidia4, which is no card that answers"),
+        (("etc/gpuacct.toml", "munge.sock", "none.sock"), "fix: start munged"),
+        (("etc/gpuacct.toml", "'a100'", "'h100'"), "no rate covers GPU type a100"),
+        (("etc/gpuacct.toml", ":6840", ":6841"), "fix: check that `gpuacct serve` runs there"),
+    ] {
+        assert_finds(&cluster, change, words);
+    }
+    let skewed = "FAKETIME=+100 DONT_FAKE_MONOTONIC=1 LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketime.so.1) gpuacct doctor";
+    assert_says(&cluster.run("alice", skewed, &[]).stdout, " s from the collector's");
+
+    cluster.sh("root", "mkdir -p ../nodes/n1/rejected; touch ../nodes/n1/rejected/x");
+    cluster.edit("etc/gpuacct.toml", ":6840", ":6841");
+    assert_says(&doctor(&cluster, "--local").ok(), "1 file set aside");
+    cluster.fault("n1", "2 lost");
+    assert_eq!(doctor(&cluster, "--local").status, Some(1));
+}
