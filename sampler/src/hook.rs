@@ -145,7 +145,7 @@ fn hand_over(event: &Event, state: &StateDir, may_start: bool) -> io::Result<Rep
                 config: event.config.as_deref(),
                 slurm: &event.slurm,
             };
-            let asked = if starts == 0 { launch.by_systemd() } else { None };
+            let asked = if starts < 2 { launch.by_systemd(starts == 1) } else { None };
             is_by_systemd = asked.is_some();
             started = Some(asked.map_or_else(|| launch.detached(), Ok)?);
             starts += 1;

@@ -21,6 +21,7 @@ goes_on() { await holds "$1" ".elapsed_seconds > $(gpuacct job "$1" -P -n -o ela
 
 await systemctl is-active multi-user.target munge
 [[ $(stat -fc %T /sys/fs/cgroup) == cgroup2fs ]]
+ip address add 127.0.0.2/8 dev lo # with only 127.0.0.1, Slurm's getaddrinfo fails
 useradd alice
 mkdir -p /dev/fake /var/log/slurm
 for i in 0 1; do mknod -m 666 /dev/fake/nvidia$i c 61 $i; done
@@ -53,6 +54,8 @@ printf 'ConstrainRAMSpace=yes\nConstrainDevices=yes\n' >/etc/slurm/cgroup.conf
 
 # As the manual says to, and without PrologFlags at first.
 dpkg -i /test/*.deb
+await pgrep -x gpuacct-sampler
+[[ $(journalctl --no-pager) != *slurmstepd.scope* ]] # that is left to slurmd
 doctor=$(gpuacct doctor --node n1 || echo "status $?")
 echo "$doctor"
 [[ $doctor == *'fix: add PrologFlags=Alloc'*'status 1' ]]

@@ -28,13 +28,20 @@ impl Launch<'_> {
         self.spawn(self.with_options(&mut command))
     }
 
-    /// None where systemd does not run. The child only asks, and then exits.
-    pub fn by_systemd(&self) -> Option<Child> {
+    /// None where systemd does not run. The child only asks, and then exits. Making a unit fails
+    /// if it is there already, so a second try starts it by name.
+    pub fn by_systemd(&self, is_second_try: bool) -> Option<Child> {
         std::fs::read_to_string("/proc/1/comm").ok().filter(|name| name == "systemd\n")?;
         let is_usual = self.node == host::short_name()
             && self.config.is_none_or(|path| path == Path::new(gpuacct_config::DEFAULT_PATH));
+        let start = |unit: &str| {
+            self.spawn(Command::new("systemctl").args(["start", "--no-block", unit])).ok()
+        };
+        let own_unit = format!("gpuacct-sampler-{}", self.node);
         if is_usual && UNIT_DIRS.iter().any(|dir| Path::new(dir).join(UNIT).exists()) {
-            return self.spawn(Command::new("systemctl").args(["start", "--no-block", UNIT])).ok();
+            return start(UNIT);
+        } else if is_second_try {
+            return start(&own_unit);
         }
         let mut command = Command::new("systemd-run");
         command.args([
@@ -44,7 +51,7 @@ impl Launch<'_> {
             "--property=Restart=on-failure",
             "--property=RestartSec=1",
         ]);
-        command.arg(format!("--unit=gpuacct-sampler-{}", self.node));
+        command.arg(format!("--unit={own_unit}"));
         command.args(
             self.slurm.conf.iter().map(|conf| format!("--setenv=SLURM_CONF={}", conf.display())),
         );

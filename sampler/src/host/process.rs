@@ -65,6 +65,11 @@ impl Process {
         fs::read_link(format!("/proc/{}/exe", self.pid)).ok()
     }
 
+    pub fn age_ms(self, boot_ms: i64) -> i64 {
+        const TICK_MS: i64 = 10;
+        boot_ms - self.start_ticks as i64 * TICK_MS
+    }
+
     pub fn is_alive(self) -> bool {
         stat(self.pid).is_some_and(|stat| stat.start_ticks == self.start_ticks && stat.state != 'Z')
     }

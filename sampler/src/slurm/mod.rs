@@ -9,13 +9,15 @@ pub mod queue;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use gpuacct_config::slurm::conf_file;
 use serde::{Deserialize, Serialize};
 
 use crate::bind::Claim;
 use crate::host::Process;
 
 const USUAL_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
+const SLURMD_START_MS: i64 = 10_000;
 
 /// Where this node's Slurm is. Hooks have no `PATH`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +68,21 @@ impl Slurm {
         }
     }
 
+    /// Under cgroup v2, `slurmd -G` makes slurmstepd's systemd scope if there is none. A slurmd
+    /// that is making it at the same moment would die.
+    pub fn has_started(&self, boot_ms: i64) -> bool {
+        let is_settled = |slurmd: Process| slurmd.age_ms(boot_ms) >= SLURMD_START_MS;
+        conf_file(self.conf.as_deref()).is_some_and(|conf| conf.exists())
+            && Process::slurmds().into_iter().any(is_settled)
+    }
+
     pub fn gres_table(&self, node: &str) -> Result<gres::Table> {
+        // Without a file, it would fetch the config and rewrite the running slurmd's copy.
+        let conf =
+            conf_file(self.conf.as_deref()).context("no slurm.conf was found; set SLURM_CONF")?;
+        let slurm = Self { conf: Some(conf), ..self.clone() };
         let output =
-            command::run(self, "slurmd", &["-G", "-N", node], &[], 60)?.require_success()?;
+            command::run(&slurm, "slurmd", &["-G", "-N", node], &[], 60)?.require_success()?;
         Ok(gres::Table::parse(&(output.stderr + &output.stdout), gres::minor_of))
     }
 

@@ -56,6 +56,8 @@ pub struct Engine {
     handled_files: Vec<String>,
     tick_ms: i64,
     unsaved: bool,
+    /// Until slurmd has started, `slurmd -G` must not be run.
+    awaits_slurmd: bool,
     inventory_due: bool,
     /// Nothing needs NVML, but it cannot be let go of.
     nvml_is_stuck: bool,
@@ -100,7 +102,8 @@ impl Engine {
             handled_files: Vec::new(),
             tick_ms: now_ms,
             unsaved: true,
-            inventory_due: true,
+            awaits_slurmd: true,
+            inventory_due: false,
             nvml_is_stuck: false,
             has_closed_a_job: false,
             disk: Complaint::default(),
@@ -129,6 +132,9 @@ impl Engine {
                 let has_anchor = job.has_anchor();
                 job.inquiry.keep_up(has_anchor, now_ms);
             }
+        }
+        if self.awaits_slurmd && (self.has_open_jobs() || self.saved.slurm.has_started(now_ms)) {
+            (self.awaits_slurmd, self.inventory_due) = (false, true);
         }
         self.prepare(now_ms);
         self.bind(self.hardware.is_preparing(now_ms), now_ms);
