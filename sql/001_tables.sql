@@ -138,6 +138,7 @@ CREATE TABLE gpu_segment (
     peak_power_mw INTEGER,
     peak_temperature_c INTEGER,
     peak_memory_temperature_c INTEGER,
+    longest_stall_ms INTEGER,
     PRIMARY KEY (stay, position, number),
     FOREIGN KEY (stay, position) REFERENCES segment ON DELETE CASCADE
 ) WITHOUT ROWID;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use gpuacct_record::{GpuSegment, HostUsage, JobFacts, Metrics, Progress, Segment, Status};
+use gpuacct_record::{
+    GpuSegment, HostUsage, IdleStretches, JobFacts, Metrics, Progress, Segment, Status,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::findings::Finding;
@@ -149,10 +151,15 @@ impl GpuDetail {
         self.usage.peak_memory_bytes
     }
 
-    /// Its idle time as a length of time, whatever its share of the card.
-    pub fn idle_ms_on_its_clock(&self) -> u64 {
-        let share = self.whole.share;
-        gpuacct_record::portion(self.usage.idle_ms, share.of.into(), share.parts.into())
+    /// The node counts a suspension that it did not notice as idle. The usage does not, so it
+    /// bounds the stretches.
+    pub fn idle(&self) -> Option<IdleStretches> {
+        let (share, idle) = (self.whole.share, self.whole.idle?);
+        let most_ms =
+            gpuacct_record::portion(self.usage.idle_ms, share.of.into(), share.parts.into());
+        let [leading_ms, trailing_ms, longest_ms] =
+            [idle.leading_ms, idle.trailing_ms, idle.longest_ms].map(|ms| ms.min(most_ms));
+        Some(IdleStretches { leading_ms, trailing_ms, longest_ms })
     }
 }
 

@@ -108,6 +108,8 @@ metrics! {
         peak_power_mw,
         peak_temperature_c,
         peak_memory_temperature_c,
+        /// The longest unbroken part of `stalled_ms`, which may have begun in an earlier segment.
+        longest_stall_ms,
     }
 }
 

@@ -42,6 +42,9 @@ pub enum Receipt {
     Taken,
     /// It may be taken in a moment.
     Busy,
+    /// The job has no GPUs here, or too many counters. That is no reason for it to fail.
+    Ignored(String),
+    /// The job is someone else's.
     Refused(String),
 }
 

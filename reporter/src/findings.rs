@@ -1,9 +1,10 @@
 //! Findings and waste, as fields and in words.
 
 use gpuacct_analysis::findings::Finding;
+use gpuacct_analysis::period::Window;
 use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::text;
-use gpuacct_store::query::{Group, Loss, Wasteful};
+use gpuacct_store::query::{Group, Loss, Ranking, Wasteful};
 use serde_json::{Value, json};
 
 use crate::output::{Cell, Field, Unit};
@@ -64,9 +65,16 @@ pub fn waste_fields() -> Vec<Field<Group>> {
     ]
 }
 
+/// How many GPUs, idle for all of the time that comes with it, the waste amounts to.
+pub fn wasted_gpus(ranking: &Ranking, source: &Source) -> Option<(f64, Window)> {
+    let span = Window { end_ms: ranking.period.end_ms.min(source.now_ms), ..ranking.period };
+    let (total, length_ms) = (&ranking.sums.total, span.length_ms());
+    (total.runs > 0 && length_ms > 0).then(|| (total.wasted_ms() as f64 / length_ms as f64, span))
+}
+
 /// The answer to "do we need to buy more?". None without waste.
-pub fn in_gpus(total: &Group, source: &Source) -> Option<String> {
-    let (span, gpus) = (total.span?, total.wasted_gpus()?);
+pub fn in_gpus(ranking: &Ranking, source: &Source) -> Option<String> {
+    let (total, (gpus, span)) = (&ranking.sums.total, wasted_gpus(ranking, source)?);
     let time = |time_ms| crate::output::clock_time(time_ms, source.zone())[..16].to_owned();
     Some(format!(
         "The waste, {}, amounts to {} GPUs doing nothing from {} to {}.",

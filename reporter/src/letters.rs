@@ -5,7 +5,7 @@ use gpuacct_analysis::fleet::{Fleet, Pool};
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_analysis::text::{self, or_unknown};
 use gpuacct_config::Notify;
-use gpuacct_store::query::{Group, Wasteful};
+use gpuacct_store::query::{Group, Ranking, Wasteful};
 
 use crate::findings;
 use crate::source::Source;
@@ -185,12 +185,12 @@ pub fn digest(
 pub fn summary(
     week: &str,
     used: &Group,
-    waste: &Group,
+    waste: &Ranking,
     wasters: &[&Group],
     fleet: &Fleet,
     source: &Source,
 ) -> Letter {
-    let mut paragraphs = overview(used, Some(waste), source);
+    let mut paragraphs = overview(used, Some(&waste.sums.total), source);
     paragraphs.extend(findings::in_gpus(waste, source));
     let allocated = Pool::of(&fleet.cards).allocated_percent();
     paragraphs.extend(

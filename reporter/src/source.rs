@@ -102,7 +102,7 @@ impl Source {
         Ok(match self.client()? {
             Some(client) => Writer::Collector(client),
             None => Writer::File(
-                Store::open_for_writing(&self.config.database, Access::Everyone)?,
+                Box::new(Store::open_for_writing(&self.config.database, Access::Everyone)?),
                 &self.site,
             ),
         })
@@ -111,7 +111,7 @@ impl Source {
 
 pub enum Writer<'a> {
     Collector(&'a Client),
-    File(Store, &'a Site),
+    File(Box<Store>, &'a Site),
 }
 
 impl Writer<'_> {

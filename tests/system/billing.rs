@@ -146,6 +146,16 @@ fn a_closed_month_never_changes_and_later_changes_are_corrections() {
 }
 
 #[test]
+fn a_name_learnt_after_closing_is_no_correction_under_a_filter_either() {
+    let job = Job::new(1, "alice", "physics", 0, 10);
+    let site = priced(&[job.clone().with(|job| job.facts.qos = None)]);
+    bill(&site, 3, "--close");
+    site.add(&[job.with(|job| job.facts.observed_ms += 1)]);
+    assert_eq!(site.sh("gpuacct job 1 -P -n -o qos").ok(), "normal\n");
+    assert_eq!([bill(&site, 4, ""), bill(&site, 4, "--qos normal")], ["", ""]);
+}
+
+#[test]
 fn focus_has_the_mandatory_columns_and_co2e_needs_both_figures() {
     let site = priced(&[Job::new(1, "alice", "physics", 0, 10)]);
     let focus = site.sh("gpuacct chargeback -a --month 2026-03 --format focus").ok();

@@ -1,5 +1,6 @@
 //! Each finding has a scenario that raises it, and a near miss that does not.
 
+use gpuacct_record::{IdleStretches, Record};
 use serde_json::{Value, json};
 
 use crate::support::records::{Job, Site};
@@ -239,6 +240,9 @@ fn underused_ranks_filters_and_adds_up_without_counting_an_hour_twice() {
         );
         site.sh("gpuacct db rebuild && gpuacct db check").ok();
     }
+    site.add(&[job(6, "carol", 20, 1, None)]);
+    let total = site.sh("gpuacct underused -a -S 2026-03-01 --json").json()["total"].take();
+    assert_eq!(total["wasted_gpus"], 1.59, "the same waste, in twice as long");
     site.configure(&format!(
         "{rates}\n[findings]\nlow_utilization_percent = 75\nexempt.users = ['alice']"
     ));
@@ -246,4 +250,21 @@ fn underused_ranks_filters_and_adds_up_without_counting_an_hour_twice() {
     site.configure("[findings]\nmin_runtime = '11h'");
     assert_eq!(list(""), "");
     site.sh("gpuacct underused --cause thermal").fails(2, "the causes of waste are never-used");
+}
+
+#[test]
+fn an_idle_start_is_booked_when_it_happened() {
+    let mut records = Job::new(1, "alice", "physics", 12, 240).records();
+    let Record::Segment(segment) = &mut records[0] else { panic!() };
+    let wait_ms = 10 * 3_600_000;
+    segment.gpus[0].idle =
+        Some(IdleStretches { leading_ms: wait_ms, trailing_ms: 0, longest_ms: wait_ms });
+    let site = Site::new(&[]);
+    site.ingest(&records);
+    for _ in ["from the ledger", "from rollups"] {
+        let days =
+            "gpuacct underused -a -S 2026-03-01 -E 2026-03-04 --by day -P -n -o wasted_gpu_hours";
+        assert_eq!(site.sh(days).ok(), "10\n0\n0\n");
+        site.sh("gpuacct db rebuild && gpuacct db check").ok();
+    }
 }

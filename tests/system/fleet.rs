@@ -99,3 +99,19 @@ fn allocation_that_creeps_toward_capacity_and_growing_waits_are_pointed_out() {
     );
     assert_eq!(remarks(|day| 6 + day, |day| 600 + day), json!([]));
 }
+
+#[test]
+fn hours_on_nodes_without_an_inventory_fill_no_capacity() {
+    let measured = |day: i64| Job::new(day as u32 + 1, "alice", "physics", 24 * day, 12);
+    let elsewhere = Job::new(99, "bob", "physics", 0, 24 * 12).with(|job| {
+        (job.gpus, job.busy_percent, job.facts.node_list) = (64, None, Some("old1".into()));
+    });
+    let site = Site::new(&(0..12).map(measured).chain([elsewhere]).collect::<Vec<_>>());
+    site.ingest(&[two_cards("n1")]);
+    let fleet = "gpuacct fleet -S 2026-03-01 -E 2026-03-13";
+    assert_eq!(site.sh(&format!("{fleet} --json")).json()["remarks"], json!([]));
+    assert_eq!(
+        site.sh(&format!("{fleet} --by day -P -n -o allocated_percent")).ok(),
+        "25\n".repeat(12)
+    );
+}

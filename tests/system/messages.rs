@@ -35,6 +35,10 @@ fn progress_leads_the_summary_comes_only_from_the_owner_and_changes_no_bill() {
     assert!(page.lines().nth(1).unwrap().starts_with("  Throughput"), "{page}");
     assert_says(&page, "(rank 0 on n1)");
 
+    let pipe = "(echo hello; seq 200000) | gpuacct --config nope.toml progress - tokens";
+    let cpu_only = format!("srun -w n1 bash -eo pipefail -c 'gpuacct progress 1 steps; {pipe}'");
+    assert_eq!(cluster.run("alice", &cpu_only, &[]).ok(), "hello\n");
+
     cluster.kill_sampler("n1");
     cluster.run("alice", &forged, &[]).fails(0, "the last count was not recorded");
 }

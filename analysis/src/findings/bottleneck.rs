@@ -79,20 +79,24 @@ pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
 }
 
 fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
-    let longest_ms = details(&work.gpus).filter_map(|gpu| gpu.whole.metrics.stalled_ms).max()?;
+    let stalled_ms = details(&work.gpus).filter_map(|gpu| gpu.whole.metrics.stalled_ms).max()?;
     let gpu_ms = metrics.stalled_ms?.min(work.usage.busy_ms);
     let message = format!(
         "For {}, a GPU read fully busy at near-idle power and with no memory traffic.",
-        clock(longest_ms)
+        clock(stalled_ms)
     );
     let advice = "Look for a deadlock, such as a collective that waits for a dead rank. Set a timeout \
                   for collectives, and cancel the job if its output has stopped.";
     let finding = Finding::new(Id::PossiblyStuck, gpu_ms, message, advice).with([
-        ("stalled_seconds", seconds(longest_ms)),
+        ("stalled_seconds", seconds(stalled_ms)),
+        ("longest_stall_seconds", metrics.longest_stall_ms.and_then(seconds)),
         ("gpu_util_percent", work.usage.efficiency_percent()),
         ("mean_power_watts", metrics.mean_power_watts()),
     ]);
-    case.is_long(longest_ms).then_some(Finding { severity: Severity::Severe, ..finding })
+    // Ranks that spin at each checkpoint add up to hours in a healthy job of days.
+    let is_stuck =
+        metrics.longest_stall_ms.is_some_and(|ms| case.is_long(ms)) || case.is_much(stalled_ms);
+    is_stuck.then_some(Finding { severity: Severity::Severe, ..finding })
 }
 
 fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {

@@ -57,10 +57,13 @@ impl<'a> Case<'a> {
     }
 
     pub fn is_long(&self, stretch_ms: u64) -> bool {
-        let share = percent(stretch_ms, self.elapsed_ms());
-        stretch_ms > 0
-            && (stretch_ms >= self.rules.long_stretch.ms
-                || share >= Some(self.rules.long_stretch_percent.0))
+        self.is_much(stretch_ms) || stretch_ms >= self.rules.long_stretch.ms.max(1)
+    }
+
+    /// As a part of the run.
+    pub fn is_much(&self, time_ms: u64) -> bool {
+        time_ms > 0
+            && percent(time_ms, self.elapsed_ms()) >= Some(self.rules.long_stretch_percent.0)
     }
 
     /// Names a node in place of its GPUs if they are all among `gpus`.

@@ -111,12 +111,9 @@ fn stretch(
     id: Id,
     length_ms: fn(IdleStretches) -> u64,
 ) -> Option<Finding> {
-    let each_ms = work.gpus.iter().map(|rated| rated.gpu?.whole.idle.map(length_ms));
+    let each_ms = work.gpus.iter().map(|rated| rated.gpu?.idle().map(length_ms));
     // An unknown one is the least.
     let stretch_ms = each_ms.min()??.min(case.elapsed_ms());
-    // The node counts a suspension that it did not notice as idle; the usage does not.
-    let most_ms = details(&work.gpus).map(|gpu| gpu.idle_ms_on_its_clock()).min()?;
-    let stretch_ms = stretch_ms.min(most_ms);
     if !case.is_long(stretch_ms) || case.rules.disabled.contains(&id) {
         return None;
     }

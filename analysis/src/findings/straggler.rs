@@ -48,6 +48,12 @@ impl Sign {
         }
     }
 
+    /// An idle card clocks down by itself, so a clock tells nothing of one that had less work.
+    fn tells(self, own_busy: Option<f64>, usual_busy: Option<f64>) -> bool {
+        self != Self::Clock
+            || own_busy.zip(usual_busy).is_none_or(|(own, usual)| own >= usual - 5.0)
+    }
+
     fn is_apart(self, own: f64, usual: f64, gap_percent: f64) -> bool {
         match self {
             Self::Heat | Self::PowerCap => own - usual >= gap_percent,
@@ -90,10 +96,12 @@ pub fn find(case: &Case) -> Option<Finding> {
     }
     let gap_percent = case.rules.straggler_gap_percent.0;
     let usual: Vec<_> = Sign::ALL[..5].iter().filter_map(|s| Some((s, s.median(&gpus)?))).collect();
+    let usual_busy = Sign::Busy.median(&gpus);
     let (odd, peers): (Vec<&GpuDetail>, Vec<&GpuDetail>) = gpus.iter().partition(|gpu| {
         let own = |sign: &Sign| sign.of(&gpu.whole.metrics);
         usual
             .iter()
+            .filter(|(sign, _)| sign.tells(own(&Sign::Busy), usual_busy))
             .any(|&(s, usual)| own(s).is_some_and(|own| s.is_apart(own, usual, gap_percent)))
     });
     let places = case.places(odd.iter().copied());
@@ -105,7 +113,8 @@ pub fn find(case: &Case) -> Option<Finding> {
 
     let differs = |sign: Sign| {
         let (own, usual) = (sign.median(&odd)?, sign.median(&peers)?);
-        sign.is_apart(own, usual, gap_percent).then_some((sign, own, usual))
+        let tells = sign.tells(Sign::Busy.median(&odd), Sign::Busy.median(&peers));
+        (tells && sign.is_apart(own, usual, gap_percent)).then_some((sign, own, usual))
     };
     let differences: Vec<_> = Sign::ALL.into_iter().filter_map(differs).collect();
     let words = differences.iter().map(|(sign, own, usual)| {

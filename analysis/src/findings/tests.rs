@@ -84,3 +84,38 @@ fn a_fault_is_told_of_even_in_a_job_too_short_to_judge() {
     short.summary.span.end_ms = 1000;
     assert_eq!(found(&short), [("hardware-fault", HOUR_MS)]);
 }
+
+#[test]
+fn short_stalls_that_add_up_to_an_hour_of_a_week_are_no_deadlock() {
+    let week = |longest_stall_ms| {
+        let week_ms = 168 * HOUR_MS;
+        let mut run = run("n1", |segment| {
+            let m = &mut segment.gpus[0].metrics;
+            [m.measured_ms, m.util_ms, m.busy_ms] = [Some(week_ms); 3];
+            (m.stalled_ms, m.longest_stall_ms) = (Some(2 * HOUR_MS), Some(longest_stall_ms));
+            segment.end_ms = week_ms as i64;
+        });
+        run.summary.span.end_ms = week_ms as i64;
+        found(&run)
+    };
+    assert_eq!(week(45_000), []);
+    assert_eq!(week(HOUR_MS), [("possibly-stuck", 2 * HOUR_MS)]);
+}
+
+#[test]
+fn a_low_clock_is_the_platforms_matter_only_on_a_gpu_with_as_much_work() {
+    let actor = |busy_ms| {
+        let run = run("n1", |segment| {
+            let gpu = |number, busy_ms, mhz: u64| {
+                let mut gpu = GpuSegment { number, ..segment.gpus[0].clone() };
+                let m = &mut gpu.metrics;
+                (m.busy_ms, m.sm_clock_ms) = (Some(busy_ms), Some(HOUR_MS));
+                m.sm_clock_kilocycles = Some(mhz * HOUR_MS);
+                gpu
+            };
+            segment.gpus = vec![gpu(0, HOUR_MS, 1400), gpu(1, HOUR_MS, 1400), gpu(2, busy_ms, 800)];
+        });
+        judge(&run, &Rules::default(), &[]).remove(0).actor
+    };
+    assert_eq!([HOUR_MS, HOUR_MS / 2].map(actor), [Actor::Platform, Actor::User]);
+}

@@ -100,6 +100,8 @@ impl Pool {
 pub struct Step {
     pub window: Window,
     pub capacity_ms: Option<u64>,
+    /// The allocated time that is part of that capacity.
+    pub rated_ms: u64,
     pub usage: Usage,
     /// Of the runs that started, and whose wait is known.
     pub wait_s: u64,
@@ -108,7 +110,7 @@ pub struct Step {
 
 impl Step {
     pub fn allocated_percent(&self) -> Option<f64> {
-        percent(self.usage.allocated_ms, self.capacity_ms?)
+        percent(self.rated_ms, self.capacity_ms?)
     }
 
     pub fn mean_wait_s(&self) -> Option<f64> {
@@ -119,6 +121,7 @@ impl Step {
         steps.iter().cloned().reduce(|a, b| Self {
             window: a.window.hull(b.window),
             capacity_ms: plus(a.capacity_ms, b.capacity_ms),
+            rated_ms: a.rated_ms + b.rated_ms,
             usage: [a.usage, b.usage].into_iter().sum(),
             wait_s: a.wait_s + b.wait_s,
             waits: a.waits + b.waits,

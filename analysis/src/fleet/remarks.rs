@@ -44,8 +44,9 @@ impl Fleet {
         }
         let remark = |((cluster, node), pool): ((&String, &Option<String>), Pool)| {
             let all = &clusters[cluster];
+            // Time on cards that are not known may be this node's, and proves nothing of others.
             let own = percent(pool.load.usage.allocated_ms, pool.capacity_ms?)?;
-            let others_ms = all.load.usage.allocated_ms - pool.load.usage.allocated_ms;
+            let others_ms = all.rated_ms - pool.rated_ms;
             let others = percent(others_ms, all.capacity_ms? - pool.capacity_ms?)?;
             let (node, [own_text, others_text]) = (node.clone()?, [own, others].map(text::percent));
             (own < PASSED_OVER * others).then(|| Remark {

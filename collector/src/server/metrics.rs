@@ -17,7 +17,7 @@ use super::readers::Reader;
 use crate::protocol::Verdict;
 
 const DAY_MS: i64 = 86_400_000;
-/// Records of usage from before this long before the collector's start are not counted.
+/// Usage is counted if its record arrives within this time.
 const LATE_MS: i64 = 35 * DAY_MS;
 /// A page is kept this long, and twenty times as long as it took to make.
 const MIN_KEEP: Duration = Duration::from_secs(1);
@@ -53,6 +53,10 @@ impl Counter {
     fn follow(&mut self, total: u64) {
         self.shown += total.saturating_sub(self.mark);
         self.mark = self.mark.clamp(total, total.saturating_add(total / 100));
+    }
+
+    fn skip_to(&mut self, total: u64) {
+        self.mark = total;
     }
 }
 
@@ -99,6 +103,10 @@ fn family(
     }
 }
 
+fn counted_since_ms(reader: &Reader, now_ms: i64) -> i64 {
+    reader.site().zone.month_around(now_ms - LATE_MS).start_ms
+}
+
 impl Exporter {
     /// The counters start from zero now.
     pub fn start(reader: &mut Reader, names_accounts: bool, now_ms: i64) -> Result<Self> {
@@ -106,14 +114,25 @@ impl Exporter {
             .into_iter()
             .chain(names_accounts.then_some(Key::Account))
             .collect();
-        let since_ms = reader.site().zone.month_around(now_ms - LATE_MS).start_ms;
+        let since_ms = counted_since_ms(reader, now_ms);
         let mut exporter = Self { by, since_ms, counters: BTreeMap::new(), page: None };
-        exporter.follow(reader)?;
-        exporter.counters.values_mut().for_each(|counter| counter.shown = 0);
+        exporter.follow(reader, Counter::skip_to)?;
         Ok(exporter)
     }
 
-    fn follow(&mut self, reader: &mut Reader) -> Result<()> {
+    /// The oldest month is let go in time, so that pruning it takes nothing from the growth.
+    fn advance(&mut self, reader: &mut Reader, now_ms: i64) -> Result<()> {
+        self.follow(reader, Counter::follow)?;
+        let since_ms = counted_since_ms(reader, now_ms);
+        if since_ms > self.since_ms {
+            self.since_ms = since_ms;
+            self.counters.values_mut().for_each(|counter| counter.skip_to(0));
+            self.follow(reader, Counter::skip_to)?;
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, reader: &mut Reader, take: fn(&mut Counter, u64)) -> Result<()> {
         let filter = Filter {
             window: Window { start_ms: self.since_ms, ..Window::ALL_TIME },
             ..Filter::default()
@@ -123,7 +142,7 @@ impl Exporter {
                 labels(["cluster", "partition", "gpu_type", "account"].into_iter().zip(group.keys));
             for (at, (.., value)) in QUANTITIES.iter().enumerate() {
                 value(&group.usage).into_iter().for_each(|total| {
-                    self.counters.entry((at, labels.clone())).or_default().follow(total)
+                    take(self.counters.entry((at, labels.clone())).or_default(), total)
                 });
             }
         }
@@ -140,7 +159,7 @@ impl Exporter {
 
     pub fn make(&mut self, reader: &mut Reader, intake: &Intake, now_ms: i64) -> Result<Bytes> {
         let (started, mut page) = (Instant::now(), String::new());
-        self.follow(reader)?;
+        self.advance(reader, now_ms)?;
         for (at, (name, help, _)) in QUANTITIES.iter().enumerate() {
             let own = self.counters.iter().filter(|((quantity, _), _)| *quantity == at);
             family(

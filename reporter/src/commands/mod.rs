@@ -37,10 +37,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Job(options) => return job::run(options, &source()?),
         Command::Run(options) => return run::run(options, config_path, &source()?),
         Command::Doctor(options) => return doctor::run(options, config_path, cli.db.clone()),
-        // Like a node, it must not fail a job over a typo in a table that it does not read.
-        Command::Progress(options) => {
-            progress::run(options, &Config::load_for_node(config_path)?.0)?
-        }
+        Command::Progress(options) => progress::run(options, config_path)?,
         Command::Serve { listen } => {
             let Source { mut config, site, .. } = source()?;
             config.collector.listen = listen.clone().unwrap_or(config.collector.listen);

@@ -100,7 +100,7 @@ fn long_idle_ms(run: &RunDetail, source: &Source) -> Option<u64> {
     let is_watched = run.summary.status == Status::Running
         && run.is_complete()
         && run.nodes.iter().all(is_current);
-    let idle_ms = run.gpus().map(|gpu| gpu.whole.idle.map(|idle| idle.trailing_ms)).min()??;
+    let idle_ms = run.gpus().map(|gpu| gpu.idle().map(|idle| idle.trailing_ms)).min()??;
     (is_watched
         && idle_ms > 0
         && idle_ms >= source.config.notify.idle_after.ms
@@ -166,14 +166,7 @@ impl Week {
         let mut wasters: Vec<&Group> = waste.sums.groups.iter().collect();
         wasters.sort_by_key(|group| std::cmp::Reverse(group.wasted_ms()));
         let fleet = source.ask(Cards { filter, now_ms: source.now_ms, with_steps: true })?;
-        let summary = letters::summary(
-            &self.monday,
-            &used.total,
-            &waste.sums.total,
-            &wasters,
-            &fleet,
-            source,
-        );
+        let summary = letters::summary(&self.monday, &used.total, &waste, &wasters, &fleet, source);
         Ok(used.groups.iter().filter_map(digest).chain([summary]).collect())
     }
 }

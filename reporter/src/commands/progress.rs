@@ -1,12 +1,12 @@
 //! `gpuacct progress`: tells the node's sampler how much work a job has done.
 //!
-//! It runs inside jobs, so a sampler that is away or busy costs a warning and never the job.
+//! It runs inside jobs, so trouble with the config or the sampler costs a warning and never the job.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -14,6 +14,7 @@ use std::{env, thread};
 use anyhow::{Result, bail};
 use gpuacct_config::Config;
 use gpuacct_record::{Progress, Receipt, Telling};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
 use crate::{UsageError, note};
 
@@ -52,7 +53,7 @@ fn count(text: &str) -> Option<u64> {
     (0.0..=Progress::MAX_COUNT as f64).contains(&count).then_some(count.round() as u64)
 }
 
-pub fn run(options: &Options, config: &Config) -> Result<()> {
+pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     let single = match &*options.count {
         "-" => None,
         text => Some(count(text).ok_or_else(|| {
@@ -63,11 +64,18 @@ pub fn run(options: &Options, config: &Config) -> Result<()> {
         .ok()
         .and_then(|id| id.parse().ok())
         .zip(env::var("SLURMD_NODENAME").ok());
+    let pass_input_on = || single.is_none().then(|| read_counts(drop));
     let Some((job_id, node)) = job else {
-        if single.is_none() {
-            io::copy(&mut io::stdin(), &mut io::sink())?;
-        }
+        pass_input_on();
         bail!("this is not inside a Slurm job on its node; run it in a batch script or under srun");
+    };
+    let config = match Config::load_for_node(config_path) {
+        Ok((config, _)) => config,
+        Err(error) => {
+            note(format_args!("no count will be recorded: {error:#}"));
+            pass_input_on();
+            return Ok(());
+        }
     };
     let telling = Telling {
         job_id,
@@ -128,6 +136,7 @@ impl Channel {
         match self.exchange(&Telling { count, ..self.telling.clone() }) {
             Ok(Receipt::Taken) => self.pending = None,
             Ok(Receipt::Refused(why)) => bail!(why),
+            Ok(Receipt::Ignored(why)) => self.trouble = Some(why),
             Ok(Receipt::Busy) => {
                 self.trouble =
                     Some("the sampler takes at most 50 counts a second from a user".into())
@@ -143,8 +152,12 @@ impl Channel {
     fn exchange(&self, telling: &Telling) -> io::Result<Receipt> {
         // Through the open directory, since a socket's own path may be only 107 bytes long.
         let dir = File::open(&self.dir)?;
+        let path = format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), Telling::SOCKET);
         let mut stream =
-            UnixStream::connect(format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), Telling::SOCKET))?;
+            UnixStream::from(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
+        // This also bounds the wait for a sampler whose queue of connections is full.
+        stream.set_write_timeout(Some(PATIENCE))?;
+        net::connect(&stream, &SocketAddrUnix::new(path)?)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         // A sampler that is busy answers without reading.
         let _ = stream.write_all(&serde_json::to_vec(telling)?);

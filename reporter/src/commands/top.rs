@@ -106,7 +106,7 @@ fn row_fields(source: &Source) -> Vec<Field<Row>> {
         }),
         F::new("idle_seconds", "Idle for", |row| {
             row.gauges()?.busy_percent?;
-            Some(Unit::Seconds.of(row.current()?.whole.idle?.trailing_ms as f64 / 1e3))
+            Some(Unit::Seconds.of(row.current()?.idle()?.trailing_ms as f64 / 1e3))
         }),
         F::new("age_seconds", "Age, s", |row| Unit::Rounded.of(row.age_s)),
     ]);

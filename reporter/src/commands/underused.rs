@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_store::query::{Filter, Group, Key, Rank, Selection, Underused};
+use gpuacct_store::query::{Filter, Group, Key, Rank, Ranking, Selection, Underused};
 
 use crate::filters::{When, Which};
 use crate::output::{self, Footer, Format, Output, Sheet, Unit, field};
@@ -19,7 +19,7 @@ pub struct Options {
     by: Vec<Key>,
     /// Put the most idle GPU-hours first, or the most wasted money
     #[arg(long, alias = "sort", default_value = "hours", value_name = "WHAT")]
-    rank: Ranking,
+    rank: Order,
     /// Only jobs with any of these findings, such as never-used,idle-tail
     #[arg(long, value_delimiter = ',', value_name = "LIST", value_parser = cause)]
     cause: Vec<Id>,
@@ -38,7 +38,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Ranking {
+enum Order {
     #[value(alias = "idle")]
     Hours,
     #[value(alias = "cost")]
@@ -66,11 +66,11 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         options.cause.iter().copied().collect()
     };
     let rank = match options.rank {
-        Ranking::Hours => Rank::Time,
-        Ranking::Money if source.site.billing.rates.is_empty() => {
+        Order::Hours => Rank::Time,
+        Order::Money if source.site.billing.rates.is_empty() => {
             anyhow::bail!("ranking by money needs rates; add [[billing.rate]] to the config")
         }
-        Ranking::Money => Rank::Money,
+        Order::Money => Rank::Money,
     };
     let limit = options.limit as usize;
     let question = Underused {
@@ -102,13 +102,8 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
             zone,
         })?;
         let answer = source.ask(question)?;
-        let footer = footer(
-            &answer.sums.total,
-            answer.worst.len() as u64,
-            answer.sums.total.runs,
-            &filter,
-            source,
-        );
+        let footer =
+            footer(&answer, answer.worst.len() as u64, answer.sums.total.runs, &filter, source);
         return Ok(writer.write_all(&answer.worst, footer)?);
     }
     let mut fields = keys::fields(&by);
@@ -121,29 +116,32 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         default_format,
         zone,
     })?;
-    let mut sums = source.ask(question)?.sums;
+    let mut answer = source.ask(question)?;
+    let groups = &mut answer.sums.groups;
     let score =
         |group: &Group| (group.wasted_cost().filter(|_| rank == Rank::Money), group.rank_ms());
-    sums.groups.sort_by_key(|group| std::cmp::Reverse(score(group)));
-    let all = sums.groups.len() as u64;
-    sums.groups.truncate(limit);
-    field::sort(&mut sums.groups, &fields, &keys::periods(&by).collect::<Vec<_>>())?;
-    Ok(writer.write_all(
-        &sums.groups,
-        footer(&sums.total, sums.groups.len() as u64, all, &filter, source),
-    )?)
+    groups.sort_by_key(|group| std::cmp::Reverse(score(group)));
+    let all = groups.len() as u64;
+    groups.truncate(limit);
+    field::sort(groups, &fields, &keys::periods(&by).collect::<Vec<_>>())?;
+    let footer = footer(&answer, answer.sums.groups.len() as u64, all, &filter, source);
+    Ok(writer.write_all(&answer.sums.groups, footer)?)
 }
 
-fn footer(total: &Group, listed: u64, all: u64, filter: &Filter, source: &Source) -> Footer {
+fn footer(answer: &Ranking, listed: u64, all: u64, filter: &Filter, source: &Source) -> Footer {
+    let total = &answer.sums.total;
     let mut footer = super::footer(total, "jobs with a finding of waste", filter, source);
     footer.total.extend(output::cells(&findings::waste_fields(), total));
-    footer.total.push(("wasted_gpus", Unit::Amount.of(total.wasted_gpus())));
+    let wasted_gpus = findings::wasted_gpus(answer, source).map(|(gpus, _)| gpus);
+    footer.total.push(("wasted_gpus", Unit::Amount.of(wasted_gpus)));
     if listed < all {
         footer.caption.push(format!("The worst {listed} are listed; the total is of all {all}."));
     }
     let words = |loss: &gpuacct_store::query::Loss| {
         format!("{}: {}", loss.id, findings::time_and_money(loss.gpu_ms, loss.cost, source))
     };
-    footer.caption.extend(total.causes().iter().map(words).chain(findings::in_gpus(total, source)));
+    footer
+        .caption
+        .extend(total.causes().iter().map(words).chain(findings::in_gpus(answer, source)));
     footer
 }

@@ -85,9 +85,9 @@ pub fn write(facts: Facts, path: &Path, source: &Source) -> Result<()> {
         made: super::made(source),
         scope,
         figures: figures(&fleet, &used.total, &waste.sums.total, source),
-        waste_in_gpus: waste.sums.total.wasted_gpus().map(|gpus| {
+        waste_in_gpus: crate::findings::wasted_gpus(&waste, source).map(|(gpus, _)| {
             format!(
-                "The waste amounts to {} GPUs doing nothing from the first such job to the last.",
+                "The waste amounts to {} GPUs doing nothing all this time.",
                 super::amount(gpus)
             )
         }),

@@ -47,6 +47,8 @@ pub struct GpuMeter {
     lost: bool,
     timeline: TimelineBuilder,
     was_busy: bool,
+    /// For how long it has been stalled without a break.
+    stall_ms: u64,
     #[serde(skip)]
     gauges: Option<(i64, Gauges)>,
 }
@@ -63,6 +65,7 @@ impl GpuMeter {
             lost: false,
             timeline: TimelineBuilder::default(),
             was_busy: false,
+            stall_ms: 0,
             gauges: None,
         }
     }
@@ -75,13 +78,17 @@ impl GpuMeter {
         !self.provisional && self.since_ms.is_some_and(|since_ms| since_ms <= boot_ms)
     }
 
-    /// Adds the drop that lies between the last interval and this one, if there is one.
+    /// Adds what reaches back into the last interval: a drop, and a stall that goes on.
     pub(super) fn metrics_of(&mut self, interval: &Interval) -> Metrics {
         let mut metrics = interval.metrics.clone();
         if let Some((begins_low, ends_high)) = interval.activity.and_then(|activity| activity.ends)
         {
             let has_dropped = std::mem::replace(&mut self.was_busy, ends_high) && begins_low;
             metrics.busy_drops = metrics.busy_drops.map(|drops| drops + u64::from(has_dropped));
+        }
+        if let Some(stalled_ms) = metrics.stalled_ms {
+            self.stall_ms = if stalled_ms == 0 { 0 } else { self.stall_ms + stalled_ms };
+            metrics.longest_stall_ms = Some(self.stall_ms);
         }
         metrics
     }

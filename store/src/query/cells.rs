@@ -1,12 +1,12 @@
 //! Usage added up by whatever a question needs to tell apart.
 
-use gpuacct_analysis::findings::{Id, Ids, Verdict};
+use gpuacct_analysis::findings::Ids;
 use gpuacct_analysis::period::Window;
 use gpuacct_analysis::usage::Usage;
-use gpuacct_record::portion;
 use serde::{Deserialize, Serialize};
 
 use super::scan::ScannedRun;
+use super::spread::Spread;
 use crate::ledger::LedgerRow;
 use crate::names::LabelId;
 
@@ -117,14 +117,7 @@ pub struct Tally {
     /// Of the runs that began.
     pub wait_s: u64,
     pub waits: u64,
-    pub waste: Option<Box<Waste>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Waste {
-    /// From the first of the runs' time in this stretch to the last.
-    pub span: Window,
-    /// For each of the cell's causes: GPU time, and its share of the energy, which prices it.
+    /// For each of the cell's causes of waste: GPU time, and its share of the energy, which prices it.
     pub stakes: Vec<(u64, u64)>,
 }
 
@@ -144,14 +137,12 @@ impl Tally {
         self.usage += other.usage;
         self.wait_s += other.wait_s;
         self.waits += other.waits;
-        match (&mut self.waste, other.waste) {
-            (Some(own), Some(other)) => {
-                own.span = own.span.hull(other.span);
-                for (own, other) in own.stakes.iter_mut().zip(other.stakes) {
-                    *own = (own.0 + other.0, own.1 + other.1);
-                }
+        if self.stakes.is_empty() {
+            self.stakes = other.stakes;
+        } else {
+            for (own, other) in self.stakes.iter_mut().zip(other.stakes) {
+                *own = (own.0 + other.0, own.1 + other.1);
             }
-            (own, other) => *own = own.take().or(other),
         }
     }
 }
@@ -163,7 +154,7 @@ pub fn contribute(
     with_waste: bool,
     mut sink: impl FnMut(Dims, Tally),
 ) {
-    let whole = with_waste.then(|| run.ledger().map(|row| row.usage).sum::<Usage>());
+    let spreads = if with_waste { Spread::all_of(run) } else { Vec::new() };
     let hulls = (run.rows.len() > 1).then(|| hulls(run));
     for (at, (row, is_reported)) in run.rows.iter().enumerate() {
         let usage = row.usage.clip(row.span, window);
@@ -186,9 +177,9 @@ pub fn contribute(
         if let Some(wait_s) = run.wait_s.filter(|_| tally.begun[0] == 1) {
             (tally.wait_s, tally.waits) = (wait_s, 1);
         }
-        tally.waste = whole
-            .filter(|_| usage.is_some())
-            .map(|whole| waste(&run.verdict, &whole, row, window).into());
+        if usage.is_some() {
+            tally.stakes = spreads.iter().map(|spread| spread.stake(row, window)).collect();
+        }
         sink(Dims::of(run, row, *is_reported), tally);
     }
 }
@@ -206,20 +197,4 @@ fn hulls(run: &ScannedRun) -> Vec<[Option<Window>; 4]> {
         }
     }
     hulls
-}
-
-/// Each cause is spread over the run's rows as the time that it is part of is: idle, or busy.
-fn waste(verdict: &Verdict, whole: &Usage, row: &LedgerRow, window: Window) -> Waste {
-    let stake = |(id, &wasted_ms): (Id, &u64)| {
-        let basis_ms =
-            |usage: &Usage| if id.wastes_busy_time() { usage.busy_ms } else { usage.idle_ms };
-        let gpu_ms =
-            portion(wasted_ms, basis_ms(&row.usage), basis_ms(whole)).min(row.usage.allocated_ms);
-        let energy_mj = row.usage.energy_mj.map(|mj| portion(mj, gpu_ms, row.usage.allocated_ms));
-        let part =
-            Usage { allocated_ms: gpu_ms, energy_mj, ..Usage::default() }.clip(row.span, window);
-        part.map_or((0, 0), |part| (part.allocated_ms, part.energy_mj.unwrap_or(0)))
-    };
-    let stakes = verdict.causes().iter().zip(&verdict.wasted_ms).map(stake).collect();
-    Waste { span: row.span.clamp(window), stakes }
 }

@@ -9,7 +9,7 @@ use gpuacct_analysis::period::{Month, Window};
 
 use super::billing::{Sink, run_items};
 use super::scan::Among;
-use super::{Context, Filter};
+use super::{Context, Filter, Viewer};
 use crate::Result;
 use crate::statements::{self, Grain};
 
@@ -48,7 +48,7 @@ pub(super) fn corrections(
         let place = (item.key.account.clone(), item.key.gpu_type.clone());
         item.billed.cost.map(|cost| sums.entry(place).or_default().add(cost))
     };
-    let is_all = **viewer == super::Viewer::Everything
+    let is_all = **viewer == Viewer::Everything
         && *filter == Filter { window: filter.window, ..Filter::default() };
     statements::billed_for(
         db,
@@ -62,16 +62,25 @@ pub(super) fn corrections(
     )?;
     // A correction goes to whoever paid, even if the mapping has changed since.
     let mut correct = |item: Item, change: Option<Billed>| {
-        let Some(billed) = change else { return Ok(()) };
+        let Some(billed) = change.filter(|_| filter.admits(viewer, &item)) else { return Ok(()) };
         let mut item = Item { corrects: Some(month), billed, ..item };
         item.billed.amount = round(&item);
         sink(item)
     };
 
+    // A run's owner or QOS may have been learnt since it was billed, so only what is part of an
+    // item's key can narrow the comparison.
+    let everything = &Context::new(db, context.site, &Viewer::Everything);
+    let by_key = &Filter {
+        window: filter.window,
+        accounts: filter.accounts.clone(),
+        clusters: filter.clusters.clone(),
+        ..Filter::default()
+    };
     for starts_s in parts {
         let mut billed = BTreeMap::<ItemKey, Item>::new();
         statements::billed_for(db, month, Grain::Runs, Some(&starts_s), &mut |item| {
-            if filter.admits(viewer, &item) {
+            if by_key.admits(&Viewer::Everything, &item) {
                 billed
                     .entry(item.key.clone())
                     .and_modify(|known| known.billed.add(&item.billed))
@@ -82,7 +91,7 @@ pub(super) fn corrections(
         for range in starts_s {
             let among =
                 Among::Started(Window { start_ms: range.start * 1000, end_ms: range.end * 1000 });
-            run_items(context, filter, among, mapping, &mut |_, now| {
+            run_items(everything, by_key, among, mapping, &mut |_, now| {
                 let before = billed.remove(&now.key);
                 let change =
                     now.billed.beyond(&before.as_ref().map(|item| item.billed).unwrap_or_default());

@@ -156,12 +156,8 @@ pub(super) fn fleet(
     cards.sort_by(|a, b| {
         (&a.cluster, &a.node, a.number, &a.uuid).cmp(&(&b.cluster, &b.node, b.number, &b.uuid))
     });
-    let of_places = Filter {
-        window: filter.window,
-        clusters: filter.clusters.clone(),
-        partitions: filter.partitions.clone(),
-        ..Filter::default()
-    };
+    let of_places =
+        Filter { window: filter.window, clusters: filter.clusters.clone(), ..Filter::default() };
     Ok(Fleet {
         cards,
         steps,
@@ -191,20 +187,31 @@ fn steps(
         length_ms if length_ms < 400 * DAY_MS => site.zone.day_window(time_ms),
         _ => site.zone.month_around(time_ms),
     };
-    let dims =
-        [Dim::GpuType, Dim::IsMig].into_iter().chain((!nodes.is_empty()).then_some(Dim::Node));
+    let by_node: HashMap<_, Window> = (register.cards.iter())
+        .filter_map(|((cluster, node, ..), (_, there))| Some(((*cluster, *node), (*there)?)))
+        .collect();
+    let dims = [Dim::Cluster, Dim::Node, Dim::GpuType, Dim::IsMig, Dim::IsReported];
     let mut totals = Totals::new(context, filter, None, dims)?;
     let (mut steps, mut start_ms) = (Vec::new(), window.start_ms);
     while start_ms < window.end_ms {
         let window = Window { start_ms, end_ms: step_around(start_ms).end_ms.min(window.end_ms) };
         let capacity_ms = Some(listed.iter().map(|there| there.clamp(window).length_ms()).sum())
             .filter(|&ms| ms > 0);
-        let mut step = Step { window, capacity_ms, usage: Usage::default(), wait_s: 0, waits: 0 };
+        let mut step =
+            Step { window, capacity_ms, rated_ms: 0, usage: Usage::default(), wait_s: 0, waits: 0 };
         for (dims, tally) in totals.of(window)? {
             if nodes.is_empty()
                 || db.maybe_text(dims.label(Dim::Node))?.is_some_and(|node| nodes.contains(&node))
             {
-                step.usage += register.weigh(&dims, tally.usage);
+                let usage = register.weigh(&dims, tally.usage);
+                // What no node reported can be from before its cards were listed.
+                let is_rated = by_node
+                    .get(&(dims.get(Dim::Cluster).into(), dims.label(Dim::Node)))
+                    .is_some_and(|&there| {
+                        dims.get(Dim::IsReported) != 0 || window.clamp(there) == window
+                    });
+                step.rated_ms += if is_rated { usage.allocated_ms } else { 0 };
+                step.usage += usage;
                 (step.wait_s, step.waits) = (step.wait_s + tally.wait_s, step.waits + tally.waits);
             }
         }

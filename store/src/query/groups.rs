@@ -91,14 +91,12 @@ pub(super) fn priced(
     time_ms: i64,
 ) -> Result<Group> {
     let mut losses = Vec::new();
-    let stakes = tally.waste.iter().flat_map(|waste| &waste.stakes);
-    for (id, &(gpu_ms, energy_mj)) in dims.causes().iter().zip(stakes) {
+    for (id, &(gpu_ms, energy_mj)) in dims.causes().iter().zip(&tally.stakes) {
         losses.push(Loss { id, gpu_ms, cost: pricer.cost(dims, gpu_ms, energy_mj, time_ms)? });
     }
     let cost =
         pricer.cost(dims, tally.usage.allocated_ms, tally.usage.energy_mj.unwrap_or(0), time_ms)?;
-    let span = tally.waste.as_ref().map(|waste| waste.span);
-    Ok(Group { usage: tally.usage, cost, losses, span, ..Group::default() })
+    Ok(Group { usage: tally.usage, cost, losses, ..Group::default() })
 }
 
 pub(super) fn report(context: &Context, Report { filter, by }: &Report) -> Result<Groups> {

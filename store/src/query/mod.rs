@@ -11,6 +11,7 @@ mod jobs;
 mod pricer;
 mod questions;
 mod scan;
+mod spread;
 mod totals;
 mod upkeep;
 mod waste;

@@ -63,6 +63,8 @@ pub struct Ranking {
     pub worst: Vec<Wasteful>,
     /// Of all the runs that qualified, listed or not.
     pub sums: Groups,
+    /// The part of the window for which there is data.
+    pub period: Window,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,9 +106,8 @@ pub struct Group {
     pub usage: Usage,
     /// None unless all of the usage has a rate.
     pub cost: Option<Cost>,
-    /// These two are filled in only for waste. The causes are in their own order.
+    /// Filled in only for waste, in the causes' own order.
     pub losses: Vec<Loss>,
-    pub span: Option<Window>,
 }
 
 /// What one cause wasted.
@@ -122,7 +123,6 @@ impl Group {
         self.runs += other.runs;
         self.usage += other.usage;
         self.cost = Cost::sum(self.cost, other.cost);
-        self.span = self.span.into_iter().chain(other.span).reduce(Window::hull);
         for loss in &other.losses {
             match self.losses.binary_search_by_key(&loss.id, |known| known.id) {
                 Ok(at) => {
@@ -149,13 +149,6 @@ impl Group {
 
     pub fn rank_ms(&self) -> u64 {
         self.usage.idle_ms.max(self.wasted_ms())
-    }
-
-    /// How many GPUs, idle for all of `span`, the waste amounts to.
-    pub fn wasted_gpus(&self) -> Option<f64> {
-        Some(
-            self.wasted_ms() as f64 / self.span.map(Window::length_ms).filter(|&ms| ms > 0)? as f64,
-        )
     }
 
     /// The largest first.

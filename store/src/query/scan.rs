@@ -81,6 +81,20 @@ impl ScannedRun {
     }
 }
 
+/// From the first run's start to the latest data. None if there is no run.
+pub(super) fn first_to_last(db: &Db) -> Result<Option<Window>> {
+    let sql = format!(
+        "SELECT (SELECT min(start_ms) FROM run),
+            (SELECT max(end_ms) FROM run WHERE start_ms >= (SELECT max(start_ms) FROM run) - {DAY_MS}),
+            (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {DAY_MS})"
+    );
+    let (first_ms, recent_ms, longest_ms): (Option<i64>, Option<i64>, Option<i64>) =
+        db.prepare_cached(&sql)?.query_row([], |row| row.try_into())?;
+    Ok(first_ms
+        .zip(recent_ms.max(longest_ms))
+        .map(|(start_ms, end_ms)| Window { start_ms, end_ms }))
+}
+
 /// The whole months that hold every run. None if there is no run.
 pub(crate) fn extent(db: &Db, zone: &Zone) -> Result<Option<Window>> {
     let sql = format!(

@@ -14,8 +14,8 @@ use super::cells::contribute;
 use super::groups::{mapping_for, priced, sum};
 use super::jobs::in_full;
 use super::pricer::Pricer;
-use super::scan::{Among, Cursor, ScannedRun, Scope, scan};
-use super::{Context, Group, Ranking, Underused, Wasteful, within_limit};
+use super::scan::{Among, Cursor, ScannedRun, Scope, first_to_last, scan};
+use super::{Context, Group, Ranking, Underused, Viewer, Wasteful, within_limit};
 use crate::Result;
 
 /// Runs that rank lower than this are not in the index `wasteful_run`.
@@ -160,5 +160,12 @@ pub(super) fn underused(context: &Context, question: &Underused) -> Result<Ranki
         let payer = mapping.as_ref().map(payer).unwrap_or_default();
         worst.push(Wasteful { run: summary, findings: whole.findings, part, payer });
     }
-    Ok(Ranking { worst, sums })
+    Ok(Ranking { worst, sums, period: period(context, filter.window)? })
+}
+
+/// When others' runs began and ended is not for a user to learn, so a user's is the whole window.
+fn period(context: &Context, window: Window) -> Result<Window> {
+    let is_admin = *context.viewer == Viewer::Everything;
+    let known = is_admin.then(|| first_to_last(context.db)).transpose()?.flatten();
+    Ok(known.map_or(window, |known| window.clamp(known)))
 }

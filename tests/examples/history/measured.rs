@@ -55,6 +55,7 @@ fn metrics(job: &Job, ms: u64, busy_ms: u64, is_hot: bool, rng: &mut Rng) -> Met
         busy_ms: Some(busy_ms),
         idle_with_memory_ms: part(ms - busy_ms, busy.ceil()),
         stalled_ms: Some(0),
+        longest_stall_ms: Some(0),
         busy_drops: Some(u64::from(busy > 0.0)),
         energy_ms: known,
         energy_mj: part(ms, watts),

@@ -54,9 +54,10 @@ impl Engine {
                 let at_ms = meter.wall_ms(now_ms);
                 telling
                     .apply(&mut meter.progress, at_ms)
-                    .map_or_else(|why| Receipt::Refused(why.into()), |()| Receipt::Taken)
+                    .map_or_else(|why| Receipt::Ignored(why.into()), |()| Receipt::Taken)
             }
-            _ => Receipt::Refused(format!("job {job_id} is not a GPU job of yours on this node")),
+            Some(_) => Receipt::Refused(format!("job {job_id} is not a GPU job of yours")),
+            None => Receipt::Ignored(format!("job {job_id} is not being measured on this node")),
         }
     }
 

@@ -1,0 +1,62 @@
+//! When, within a run, each cause wasted its time.
+
+use gpuacct_analysis::findings::Id;
+use gpuacct_analysis::period::Window;
+use gpuacct_analysis::usage::Usage;
+use gpuacct_record::portion;
+
+use super::scan::ScannedRun;
+use crate::ledger::LedgerRow;
+
+/// A cause is spread over the ledger's rows as the time that it is part of is: the first or the
+/// last stretch, the busy time, or the idle time.
+pub struct Spread {
+    id: Id,
+    wasted_ms: u64,
+    during: Window,
+    whole_basis_ms: u64,
+}
+
+impl Spread {
+    /// In the order of the run's causes.
+    pub fn all_of(run: &ScannedRun) -> Vec<Self> {
+        let Some(life) = run.ledger().map(|row| row.span).reduce(Window::hull) else {
+            return vec![];
+        };
+        let allocated_ms = run.ledger().map(|row| row.usage.allocated_ms).sum();
+        let of_cause = |(id, &wasted_ms): (Id, &u64)| {
+            let stretch_ms =
+                portion(life.length_ms(), wasted_ms.min(allocated_ms), allocated_ms).max(1) as i64;
+            let during = match id {
+                Id::IdleStart => Window { end_ms: life.start_ms + stretch_ms, ..life },
+                Id::IdleTail => Window { start_ms: life.end_ms - stretch_ms, ..life },
+                _ => life,
+            };
+            let mut spread = Self { id, wasted_ms, during, whole_basis_ms: 0 };
+            spread.whole_basis_ms = run.ledger().map(|row| spread.basis_ms(row)).sum();
+            spread
+        };
+        run.verdict.causes().iter().zip(&run.verdict.wasted_ms).map(of_cause).collect()
+    }
+
+    fn basis_ms(&self, row: &LedgerRow) -> u64 {
+        match self.id {
+            Id::IdleStart | Id::IdleTail => {
+                row.usage.clip(row.span, self.during).map_or(0, |usage| usage.allocated_ms)
+            }
+            id if id.wastes_busy_time() => row.usage.busy_ms,
+            _ => row.usage.idle_ms,
+        }
+    }
+
+    /// The GPU time wasted in a row during `window`, and its share of the row's energy.
+    pub fn stake(&self, row: &LedgerRow, window: Window) -> (u64, u64) {
+        let Usage { allocated_ms, energy_mj, .. } = row.usage;
+        let gpu_ms =
+            portion(self.wasted_ms, self.basis_ms(row), self.whole_basis_ms).min(allocated_ms);
+        let energy_mj = energy_mj.map(|mj| portion(mj, gpu_ms, allocated_ms));
+        Usage { allocated_ms: gpu_ms, energy_mj, ..Usage::default() }
+            .clip(row.span.clamp(self.during), window)
+            .map_or((0, 0), |part| (part.allocated_ms, part.energy_mj.unwrap_or(0)))
+    }
+}
