@@ -77,7 +77,7 @@ holds "$job" ".cpu_seconds >= $cpu_s - 0.1 and .cpu_seconds < $cpu_s * 1.1 + 3"
 holds "$job" '.peak_host_memory_bytes / 1048576 | . > 300 and . < 340'
 ok "dd took $cpu_s s of CPU and 300 MiB; gpuacct says $(gpuacct job "$job" -P -n -o cpu_seconds,peak_host_memory_bytes)"
 
-job=$(submit 'gpusim load 3000 --busy 80 --watts 233')
+job=$(submit 'gpusim load 3000 --busy 80 --watts 233 & wait')
 await holds "$job" '.gpu_util_percent > 50'
 pid=$(sampler_pid)
 systemctl restart slurmd
@@ -95,11 +95,13 @@ pid=$(sampler_pid)
 dpkg -i /test/*.deb
 await is_new_sampler "$pid"
 goes_on "$job"
-scancel "$job"
-await holds "$job" '.state == "CANCELLED"'
+pkill -x gpusim
+await holds "$job" '.state == "COMPLETED"'
 gpuacct job "$job"
-holds "$job" '(.energy_joules / .gpu_seconds | . > 265 and . < 305) and .coverage_percent > 50'
-ok "an upgrade in the middle of a job loses no energy: $(gpuacct job "$job" -P -n -o gpu_seconds,energy_joules,coverage_percent) at 300 W"
+# The load's 233 W for as long as the simulator played it, and 67 W from prolog to epilog.
+load_s=$(jq -s '((map(.Exit // empty) | last.at_us) - (map(.Load // empty) | last.start_us)) / 1e6' /opt/sim/script.jsonl)
+holds "$job" "((.energy_joules - 233 * $load_s) / 67 - .elapsed_seconds | . > -2 and . < 8) and .coverage_percent > 50"
+ok "an upgrade in mid-job loses no energy: $(gpuacct job "$job" -P -n -o energy_joules) J, with $load_s s at 300 W"
 
 systemctl stop gpuacct-sampler
 job=$(submit 'gpusim load 5 --busy 50')
