@@ -19,6 +19,8 @@ pub enum Sheet {
     Nodes = 2,
     Waste = 3,
     Cards = 4,
+    /// Far smaller than `Owners`, and enough for most reports.
+    Payers = 5,
 }
 
 /// What a sheet is made from.
@@ -35,7 +37,7 @@ impl Basis {
     /// Their rollups are made together, and deleted together.
     pub fn sheets(self) -> &'static [Sheet] {
         match self {
-            Self::Runs => &[Sheet::Owners, Sheet::Nodes, Sheet::Waste],
+            Self::Runs => &[Sheet::Payers, Sheet::Owners, Sheet::Nodes, Sheet::Waste],
             Self::Segments => &[Sheet::Cards],
         }
     }

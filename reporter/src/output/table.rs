@@ -87,14 +87,21 @@ impl Table {
     }
 
     pub fn write(&self, out: &mut dyn Write, indent: &str) -> io::Result<()> {
+        let mut line = String::new();
+        let pad = |line: &mut String, columns| line.extend(std::iter::repeat_n(' ', columns));
         for row in &self.rows {
-            let mut line = indent.to_owned();
+            indent.clone_into(&mut line);
             for (((words, style), width), &right) in
                 row.iter().zip(&self.widths).zip(&self.right_aligned)
             {
-                let gap = " ".repeat(width - text::width(words));
-                let (before, after) = if right { (&*gap, "") } else { ("", &*gap) };
-                line += &format!("{before}{style}{words}{style:#}{after}  ");
+                let gap = width - text::width(words);
+                pad(&mut line, if right { gap } else { 0 });
+                if style.is_plain() {
+                    line += words;
+                } else {
+                    line += &format!("{style}{words}{style:#}");
+                }
+                pad(&mut line, if right { 2 } else { gap + 2 });
             }
             writeln!(out, "{}", line.trim_end())?;
         }

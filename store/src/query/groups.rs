@@ -127,12 +127,14 @@ pub(super) fn sum(
     };
 
     let empty = Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() };
-    let (mut sums, mut total) = (HashMap::<Vec<_>, Group>::default(), empty.clone());
+    let (mut groups, mut total) = (Vec::new(), empty.clone());
+    let mut positions = HashMap::<Box<[_]>, usize>::default();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
         // Each piece lies in one period and has one set of rates.
         let period = period_around(start_ms);
         let end_ms = period.end_ms.min(window.end_ms).min(pricer.next_change_ms(start_ms));
+        let end_ms = end_ms.min(start_ms + totals.piece_ms());
         for (dims, tally) in totals.of(Window { start_ms, end_ms })? {
             let [project, department, cost_centre] =
                 if is_mapped { payers.of(db, &dims)? } else { [None; 3] };
@@ -147,9 +149,13 @@ pub(super) fn sum(
             part.runs = tally.runs(Grain::default(), start_ms == window.start_ms);
             total.absorb(&part);
             part.runs = tally.runs(grain, start_ms == period.start_ms.max(window.start_ms));
-            sums.entry(by.iter().map(id).collect()).or_insert_with(|| empty.clone()).absorb(&part);
+            let at = *positions.entry(by.iter().map(id).collect()).or_insert_with(|| {
+                groups.push(empty.clone());
+                groups.len() - 1
+            });
+            groups[at].absorb(&part);
         }
-        within_limit(sums.len())?;
+        within_limit(groups.len())?;
         start_ms = end_ms;
     }
 
@@ -162,13 +168,10 @@ pub(super) fn sum(
         }
         _ => db.maybe_text(id),
     };
-    let mut groups = Vec::with_capacity(sums.len());
-    for (ids, group) in sums.into_iter().filter(|(_, group)| group.runs > 0) {
-        groups.push(Group {
-            keys: by.iter().zip(ids).map(name).collect::<rusqlite::Result<_>>()?,
-            ..group
-        });
+    for (ids, at) in positions {
+        groups[at].keys = by.iter().zip(ids).map(name).collect::<rusqlite::Result<_>>()?;
     }
+    groups.retain(|group| group.runs > 0);
     groups.sort_unstable_by(|a, b| a.keys.cmp(&b.keys));
     Ok(Groups { total: if groups.is_empty() { Group::default() } else { total }, groups })
 }

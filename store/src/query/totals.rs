@@ -18,13 +18,12 @@ pub type Cells = HashMap<Dims, Tally>;
 fn mask_of(sheet: Sheet) -> Dims {
     use Dim::*;
     let own: &[Dim] = match sheet {
-        Sheet::Nodes => &[Node, IsReported],
-        Sheet::Waste => &[Uid, User, Account, Wckey, Causes],
-        Sheet::Owners | Sheet::Cards => &[Uid, User, Account, Wckey],
+        Sheet::Payers => &[Uid, User, Account, Wckey],
+        Sheet::Owners | Sheet::Cards => &[Uid, User, Account, Wckey, Partition, Qos, State],
+        Sheet::Waste => &[Uid, User, Account, Wckey, Partition, Qos, State, Causes],
+        Sheet::Nodes => &[Node, IsReported, Partition, Qos, State],
     };
-    Dims::mask(
-        [Cluster, Partition, Qos, State, GpuType, IsMig].into_iter().chain(own.iter().copied()),
-    )
+    Dims::mask([Cluster, GpuType, IsMig].into_iter().chain(own.iter().copied()))
 }
 
 pub struct Totals<'a> {
@@ -48,7 +47,7 @@ impl<'a> Totals<'a> {
     ) -> Result<Self> {
         let dims: Vec<Dim> = dims.into_iter().chain(selection.map(|_| Dim::Causes)).collect();
         let sheets: &[Sheet] = match selection {
-            None => &[Sheet::Nodes, Sheet::Owners],
+            None => &[Sheet::Payers, Sheet::Nodes, Sheet::Owners],
             Some(selection)
                 if selection.is_by_cause_alone() && context.has_current_verdicts()? =>
             {
@@ -69,6 +68,11 @@ impl<'a> Totals<'a> {
         Ok(extent
             .filter(|&extent| self.filter.window.overlap_ms(extent) > 0)
             .map(|extent| self.filter.window.clamp(extent)))
+    }
+
+    /// Without rollups the cells are many, and best taken a few days at a time.
+    pub fn piece_ms(&self) -> i64 {
+        if self.rollups.is_some() { Window::ALL_TIME.end_ms } else { 7 * 86_400_000 }
     }
 
     pub fn of(&mut self, window: Window) -> Result<Cells> {
@@ -128,15 +132,16 @@ impl<'a> Totals<'a> {
 
 /// The packed cells of each sheet of runs, from one scan of the ledger and the stored verdicts.
 pub fn scan_sheets(context: &Context, window: Window) -> Result<Vec<(Sheet, Vec<u8>)>> {
-    let mut sheets = [Sheet::Owners, Sheet::Nodes, Sheet::Waste]
+    let mut sheets = [Sheet::Payers, Sheet::Owners, Sheet::Nodes, Sheet::Waste]
         .map(|sheet| (sheet, mask_of(sheet), Cells::default()));
     let add = |(_, mask, cells): &mut (Sheet, Dims, Cells), dims: Dims, tally| {
         cells.entry(dims.keep(*mask)).or_default().absorb(tally, true)
     };
     let scope = Scope { among: Among::Finished, ..Scope::default() };
     scan(context, &Filter { window, ..Filter::default() }, scope, |run| {
-        let [owners, nodes, waste] = &mut sheets;
+        let [payers, owners, nodes, waste] = &mut sheets;
         contribute(run, window, false, |dims, tally| {
+            add(payers, dims, tally.clone());
             add(owners, dims, tally.clone());
             add(nodes, dims, tally);
         });
