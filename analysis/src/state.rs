@@ -20,6 +20,12 @@ const STATES: [(&str, &str); 13] = [
 pub fn named(text: &str) -> Result<String, String> {
     let is_it =
         |(code, name): &&(&str, &str)| [code, name].iter().any(|s| s.eq_ignore_ascii_case(text));
-    let known = || format!("the states are {}", STATES.map(|(_, name)| name).join(", "));
+    let known = || {
+        format!(
+            "`{}` is no state; the states are {}",
+            crate::text::fit(text, 30),
+            STATES.map(|(_, name)| name).join(", ")
+        )
+    };
     STATES.iter().find(is_it).map(|(_, name)| name.to_string()).ok_or_else(known)
 }

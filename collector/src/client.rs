@@ -18,6 +18,12 @@ const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// On top of the time that the collector allows itself.
 const TRANSFER_TIME: Duration = Duration::from_secs(45);
 
+/// What a collector tells anyone, unsigned.
+pub struct Greeting {
+    pub clock_ms: Option<i64>,
+    pub has_stale_config: bool,
+}
+
 pub struct Client {
     url: String,
     config: Collector,
@@ -43,20 +49,24 @@ impl Client {
 
     fn unreachable(&self, cause: ureq::Error) -> anyhow::Error {
         anyhow!(
-            "the collector at {} does not answer ({cause}); check that `gpuacct serve` runs there",
+            "the collector at {} does not answer ({cause}); check that `gpuacct serve` runs there (gpuacct-collector.service), with that address and port in `listen`",
             self.url
         )
     }
 
-    /// Tells a collector that hangs from one that is working on a long query. Returns its clock.
-    pub fn ping(&self) -> Result<Option<i64>> {
+    /// Tells a collector that hangs from one that is working on a long query.
+    pub fn ping(&self) -> Result<Greeting> {
         let request = self
             .agent
             .get(format!("{}{PING}", self.url))
             .config()
             .timeout_global(Some(CONNECT_TIME));
         let response = request.build().call().map_err(|cause| self.unreachable(cause))?;
-        Ok(response.headers().get(CLOCK_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()))
+        let headers = response.headers();
+        Ok(Greeting {
+            clock_ms: headers.get(CLOCK_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()),
+            has_stale_config: headers.contains_key(protocol::STALE_HEADER),
+        })
     }
 
     /// A verdict on each record. It takes as many requests as the size limit calls for.

@@ -7,7 +7,7 @@ pub mod protocol;
 #[cfg(feature = "server")]
 pub mod server;
 
-pub use client::Client;
+pub use client::{Client, Greeting};
 pub use munge::Munge;
 
 use gpuacct_config::Collector;

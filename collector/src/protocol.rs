@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 pub const CREDENTIAL_HEADER: &str = "gpuacct-credential";
 /// In the reply to a ping: the collector's time, in Unix milliseconds.
 pub const CLOCK_HEADER: &str = "gpuacct-clock";
+/// In the same reply, if the collector's config file has changed since it started.
+pub const STALE_HEADER: &str = "gpuacct-stale-config";
 /// Needs no credential, and says only that the collector is there.
 pub const PING: &str = "/v1/ping";
 /// Needs none either, and is there only if the site turns it on.

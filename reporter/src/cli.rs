@@ -17,7 +17,7 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
     pub config: Option<PathBuf>,
 
-    /// Read this database, whatever the config says
+    /// Use this database, whatever the config says
     #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
     pub db: Option<PathBuf>,
 

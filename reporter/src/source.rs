@@ -18,6 +18,8 @@ pub fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
 
+pub const STALE_CONFIG: &str = "the collector still runs with its config file as it was before a change; restart the collector";
+
 pub struct Source {
     pub config: Config,
     pub site: Site,
@@ -51,10 +53,24 @@ impl Source {
     fn client(&self) -> Result<Option<&Client>> {
         if self.client.get().is_none() {
             let client = Client::new(&self.config.collector)?;
-            client.as_ref().map(Client::ping).transpose()?;
+            if has_stale_config(client.as_ref())? {
+                crate::note(STALE_CONFIG);
+            }
             let _ = self.client.set(client);
         }
         Ok(self.client.get().and_then(Option::as_ref))
+    }
+
+    /// For what cannot be undone.
+    pub fn require_current_config(&self) -> Result<()> {
+        let client = Client::new(&self.config.collector)?;
+        anyhow::ensure!(!has_stale_config(client.as_ref())?, STALE_CONFIG);
+        Ok(())
+    }
+
+    /// Only the collector knows for sure.
+    pub fn may_hide_jobs(&self) -> bool {
+        self.config.collector.url.is_some() && uzers::get_effective_uid() != 0
     }
 
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
@@ -107,6 +123,10 @@ impl Source {
             ),
         })
     }
+}
+
+fn has_stale_config(client: Option<&Client>) -> Result<bool> {
+    Ok(client.map(Client::ping).transpose()?.is_some_and(|greeting| greeting.has_stale_config))
 }
 
 pub enum Writer<'a> {

@@ -98,7 +98,7 @@ fn spool(checkup: &mut Checkup, path: &Path) {
 }
 
 fn hardware(checkup: &mut Checkup, config: &Config, slurm: &Slurm, node: &str) {
-    let fix = "check gres.conf, and give --node if Slurm has another name for this host";
+    let fix = "check gres.conf and that munged runs, and give --node if Slurm has another name for this host";
     let table = slurm
         .gres_table(node)
         .inspect_err(|error| checkup.fail("gpus", format!("for node {node}, {error:#}"), fix))

@@ -58,13 +58,22 @@ pub enum Error {
         "{path} is on {kind}, where SQLite's locks are unsafe; keep the database on a local disk, and run `gpuacct serve` there for other hosts"
     )]
     NetworkFileSystem { path: PathBuf, kind: &'static str },
-    #[error("cannot use the database {path}: {cause}")]
+    #[error("cannot use the database {path}: {cause}{}", advice_on(cause))]
     Io { path: PathBuf, cause: io::Error },
     #[error("database error: {0}")]
     Sqlite(rusqlite::Error),
     /// The request cannot be answered as it stands; the text says why.
     #[error("{0}")]
     Request(String),
+}
+
+fn advice_on(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "; its writer must own it and its directory, and the users of a collector need `url` under [collector]"
+        }
+        _ => "",
+    }
 }
 
 impl From<rusqlite::Error> for Error {

@@ -60,11 +60,20 @@ fn each_usual_mistake_is_found() {
         (("etc/gpuacct.toml", "libnvidia-ml.so.1", "none.so"), "fix: install the NVIDIA driver"),
         (("etc/gres.conf", "nvidia[0-3]", "nvidia[1-4]"), "nvidia4, which is no card that answers"),
         (("etc/gpuacct.toml", "munge.sock", "none.sock"), "fix: start munged"),
-        (("etc/gpuacct.toml", "'a100'", "'h100'"), "no rate covers GPU type a100"),
         (("etc/gpuacct.toml", ":6840", ":6841"), "fix: check that `gpuacct serve` runs there"),
     ] {
         assert_finds(&cluster, change, words);
     }
+    cluster.edit("etc/gpuacct.toml", "per_gpu_hour", "per_gpu_our");
+    assert_says(&doctor(&cluster, "--local").ok(), "unknown key `per_gpu_our`");
+    cluster.edit("etc/gpuacct.toml", "per_gpu_our", "per_gpu_hour");
+    let other =
+        "sed \"s/'a100'/'h100'/; s/^url/admins = ['alcie']\\n&/\" $GPUACCT_CONFIG >other.toml";
+    cluster.sh("root", other);
+    let finds = |words| doctor(&cluster, "--config other.toml").stdout.contains(words);
+    wait_until("the missing rate", || finds("no rate covers GPU type a100"));
+    assert!(finds("there is no user `alcie`"));
+
     let skewed = "FAKETIME=+100 DONT_FAKE_MONOTONIC=1 LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketime.so.1) gpuacct doctor";
     assert_says(&cluster.run("alice", skewed, &[]).stdout, " s from the collector's");
 
@@ -73,4 +82,27 @@ fn each_usual_mistake_is_found() {
     assert_says(&doctor(&cluster, "--local").ok(), "1 file set aside");
     cluster.fault("n1", "2 lost");
     assert_eq!(doctor(&cluster, "--local").status, Some(1));
+}
+
+#[test]
+fn daemons_that_have_not_been_restarted_are_found() {
+    let cluster = cluster!["--collector"];
+    let stack = cluster.edit("etc/plugstack.conf", "optional", "#optional");
+    let conf = cluster.edit("etc/slurm.conf", "PrologFlags=", "#PrologFlags=");
+    cluster.sh("root", "scontrol reconfigure");
+    for node in ["n1", "n2"] {
+        Ran::of(cluster.script("stop-slurmd").arg(node)).ok();
+        Ran::of(cluster.script("start-slurmd").arg(node)).ok();
+    }
+    cluster.write("etc/plugstack.conf", &stack);
+    cluster.write("etc/slurm.conf", &conf);
+    cluster.edit("etc/gpuacct.toml", "[collector]", "[collector]\nadmins = ['alice']");
+    wait_until("the collector", || {
+        doctor(&cluster, "").stdout.contains("fix: restart the collector")
+    });
+    let found = doctor(&cluster, "").stdout;
+    assert_says(&found, "the running slurmd has not loaded it");
+    assert_says(&found, "the running slurmctld has other PrologFlags");
+    cluster.run("root", "gpuacct jobs", &[]).fails(0, "restart the collector");
+    cluster.run("root", "gpuacct chargeback --close", &[]).fails(1, "restart the collector");
 }

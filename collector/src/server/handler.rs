@@ -1,6 +1,7 @@
 //! One request: who sent it, whether they may, and the signed reply.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -39,6 +40,7 @@ pub struct Service {
     turns: Arc<Mutex<HashMap<u32, usize>>>,
     exporter: Option<Arc<tokio::sync::Mutex<Exporter>>>,
     intake: Arc<Intake>,
+    has_stale_config: Arc<AtomicBool>,
 }
 
 struct Refusal(StatusCode, String);
@@ -88,6 +90,7 @@ impl Service {
         writer: Writer,
         readers: Readers,
         exporter: Option<Exporter>,
+        has_stale_config: Arc<AtomicBool>,
     ) -> Self {
         let named = uzers::get_user_by_name(&config.user).map(|user| user.uid());
         Self {
@@ -103,6 +106,7 @@ impl Service {
             turns: Arc::default(),
             exporter: exporter.map(|exporter| Arc::new(exporter.into())),
             intake: Arc::default(),
+            has_stale_config,
         }
     }
 
@@ -132,6 +136,9 @@ impl Service {
             None if head.uri.path() == PING => {
                 let mut response = Response::new(Full::from("gpuacct\n"));
                 response.headers_mut().insert(protocol::CLOCK_HEADER, super::now_ms().into());
+                if self.has_stale_config.load(Ordering::Relaxed) {
+                    response.headers_mut().insert(protocol::STALE_HEADER, 1.into());
+                }
                 return Ok(response);
             }
             None if head.uri.path() == METRICS => return self.metrics(connection).await,

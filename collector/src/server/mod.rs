@@ -8,10 +8,12 @@ mod connections;
 mod handler;
 mod metrics;
 mod readers;
+mod stale;
 mod writer;
 
 use std::io::Write;
 use std::net::ToSocketAddrs;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -31,7 +33,8 @@ const TIDY_EVERY: Duration = Duration::from_secs(10);
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 
 /// Returns after SIGTERM or SIGINT, with everything that was acknowledged committed.
-pub fn run(config: &Config, site: Site) -> Result<()> {
+pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()> {
+    let is_stale = stale::watch(config_path);
     let collector = &config.collector;
     ensure!(
         is_service(uzers::get_effective_uid(), collector),
@@ -58,7 +61,8 @@ pub fn run(config: &Config, site: Site) -> Result<()> {
     };
     let exporter = collector.metrics.then(start).transpose()?;
     let (writer, writing) = writer::Writer::start(store, site);
-    let service = Arc::new(Service::new(collector.clone(), munge, writer, readers, exporter));
+    let service =
+        Arc::new(Service::new(collector.clone(), munge, writer, readers, exporter, is_stale));
 
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -132,6 +132,7 @@ fn close(month: Month, filter: &Filter, source: &Source) -> Result<()> {
         bail!(UsageError("--close is for the whole month; leave the filters out".into()));
     }
     source.require_database()?;
+    source.require_current_config()?;
     let mut writer = source.writer()?;
     let was_open = writer.apply(&Change::Close { month, now_ms: source.now_ms })?.count > 0;
     note(format_args!("{month} {}", if was_open { "is now closed" } else { "was closed already" }));

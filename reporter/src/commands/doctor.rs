@@ -9,9 +9,8 @@ use anyhow::Result;
 use gpuacct_analysis::checkup::{Checkup, Grade};
 use gpuacct_analysis::period::Zone;
 use gpuacct_analysis::text;
-use gpuacct_config::Config;
 
-use crate::doctor::{self, site, slurm};
+use crate::doctor::{self, running, site, slurm};
 use crate::output::table::{BOLD, Table};
 use crate::output::{self, Unit};
 use crate::source::Source;
@@ -41,29 +40,14 @@ pub fn run(
     database: Option<PathBuf>,
 ) -> Result<ExitCode> {
     let mut checkup = Checkup::default();
-    let config = match Config::load(config_path) {
-        Ok(config) => {
-            checkup.ok(
-                "config",
-                config_path
-                    .map_or("there is no file, so every key has its default".into(), |path| {
-                        path.display().to_string()
-                    }),
-            );
-            Some(config)
-        }
-        Err(error) => {
-            checkup.fail(
-                "config",
-                error,
-                "mend that; the manual's Configuration page lists the keys",
-            );
-            Config::load_for_node(config_path).ok().map(|(config, _)| config)
-        }
-    };
-    let is_sound = checkup.checks.iter().all(|check| check.grade == Grade::Ok);
-    let is_node = options.node.is_some() || has_slurmd();
+    let config = doctor::config::check(&mut checkup, config_path, options.local);
+    let is_node = options.node.is_some() || running::has_slurmd();
+    let before = checkup.checks.len();
     let plugin = slurm::check(&mut checkup, is_node);
+    if plugin.is_some() && checkup.checks[before..].iter().all(|check| check.grade < Grade::Problem)
+    {
+        running::check(&mut checkup, options.local);
+    }
     if is_node {
         let usual =
             || Some(PathBuf::from(gpuacct_config::DEFAULT_PATH)).filter(|path| path.exists());
@@ -87,9 +71,10 @@ pub fn run(
         }
         doctor::node(&mut checkup, &sampler, options.node.as_deref(), own_config.as_deref());
     }
-    if let Some(source) = config.map(|config| Source::new(config, database)) {
+    if let Some((config, is_whole)) = config {
+        let source = Source::new(config, database);
         let can_ask = site::destination(&mut checkup, &source, options.local);
-        if is_sound && !options.local {
+        if is_whole && !options.local {
             site::rates(&mut checkup, &source, can_ask);
         }
     }
@@ -106,15 +91,6 @@ pub fn run(
     }
     out.flush()?;
     Ok(ExitCode::from(u8::from(checkup.checks.iter().any(|check| check.grade == Grade::Problem))))
-}
-
-/// Whether slurmd runs here, or is meant to.
-fn has_slurmd() -> bool {
-    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut names =
-        processes.filter_map(|entry| std::fs::read_to_string(entry.path().join("comm")).ok());
-    names.any(|name| name == "slurmd\n")
-        || Path::new("/etc/systemd/system/multi-user.target.wants/slurmd.service").exists()
 }
 
 fn print(checkup: &Checkup, is_quiet: bool, out: &mut dyn Write) -> std::io::Result<()> {

@@ -31,10 +31,11 @@ pub fn run(options: &Options, source: &Source) -> Result<ExitCode> {
     if missing.len() < ids.len() {
         options.presentation.show(&found, source, &mut output::stdout())?;
     }
+    let private = if source.may_hide_jobs() { " may be private to another user," } else { "" };
     for (id, _) in &missing {
         note(format_args!(
-            "job {id} was not found: it may have had no GPUs, may not have started, may be \
-             private to another user, or its record may not have arrived yet"
+            "job {id} was not found: it may have had no GPUs, may not have started,{private} or its \
+             record may not have arrived yet"
         ));
     }
     Ok(if missing.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -41,7 +41,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Serve { listen } => {
             let Source { mut config, site, .. } = source()?;
             config.collector.listen = listen.clone().unwrap_or(config.collector.listen);
-            gpuacct_collector::server::run(&config, site)?;
+            gpuacct_collector::server::run(&config, config_path, site)?;
         }
         Command::Jobs(options) => jobs::run(options, &source()?)?,
         Command::Report(options) => report::run(options, &source()?)?,
@@ -62,10 +62,12 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
 /// The total, and which jobs it is the total of. `what` names the rows, as in "GPU jobs".
 fn footer(total: &Group, what: &str, filter: &Filter, source: &Source) -> Footer {
     let scope = filters::describe(filter, source.zone());
+    let is_partial = filter.owner.is_none() && source.may_hide_jobs();
+    let private = if is_partial { "; other users' jobs may be private" } else { "" };
     Footer {
         total: output::cells(&fields::group(source), total),
         extra: Vec::new(),
         caption: vec![format!("{what} {scope}")],
-        if_empty: Some(format!("no {what} {scope}")),
+        if_empty: Some(format!("no {what} {scope}{private}")),
     }
 }

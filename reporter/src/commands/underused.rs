@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use gpuacct_analysis::findings::{Id, Ids};
+use gpuacct_analysis::text;
 use gpuacct_store::query::{Filter, Group, Key, Rank, Ranking, Selection, Underused};
 
 use crate::filters::{When, Which};
@@ -134,6 +135,10 @@ fn footer(answer: &Ranking, listed: u64, all: u64, filter: &Filter, source: &Sou
     footer.total.extend(output::cells(&findings::waste_fields(), total));
     let wasted_gpus = findings::wasted_gpus(answer, source).map(|(gpus, _)| gpus);
     footer.total.push(("wasted_gpus", Unit::Amount.of(wasted_gpus)));
+    let shortest = text::duration(source.site.rules.min_runtime.ms as f64 / 1e3);
+    footer.if_empty = footer
+        .if_empty
+        .map(|words| format!("{words}; jobs shorter than {shortest} are not judged"));
     if listed < all {
         footer.caption.push(format!("The worst {listed} are listed; the total is of all {all}."));
     }

@@ -1,5 +1,7 @@
 //! The checks of `gpuacct doctor`. None of them changes anything.
 
+pub mod config;
+pub mod running;
 pub mod site;
 pub mod slurm;
 

@@ -10,7 +10,7 @@ use gpuacct_collector::{Client, Munge};
 use gpuacct_store::Store;
 use gpuacct_store::query::{Filter, JobDetails, Key, Report};
 
-use crate::source::{Source, now_ms};
+use crate::source::{STALE_CONFIG, Source, now_ms};
 
 /// MUNGE gives up at five minutes.
 const MAX_SKEW_MS: i64 = 5_000;
@@ -48,9 +48,13 @@ pub fn destination(checkup: &mut Checkup, source: &Source, is_local: bool) -> bo
         own_clock(checkup);
         return false;
     }
-    match Client::new(collector).and_then(|client| client.map_or(Ok(None), |client| client.ping()))
-    {
-        Ok(their_ms) => {
+    match Client::new(collector).and_then(|client| client.as_ref().map(Client::ping).transpose()) {
+        Ok(Some(greeting)) if greeting.has_stale_config => {
+            checkup.fail_with("collector", STALE_CONFIG, "");
+            return false;
+        }
+        Ok(greeting) => {
+            let their_ms = greeting.and_then(|greeting| greeting.clock_ms);
             match their_ms.map(|ms| (ms - now_ms()).abs()).filter(|&skew_ms| skew_ms > MAX_SKEW_MS)
             {
                 Some(skew_ms) => checkup.fail(

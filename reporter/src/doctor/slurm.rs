@@ -56,10 +56,7 @@ pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
         );
         return None;
     };
-    // The last three imply Alloc.
-    match flags.filter(|flags| {
-        flags.split(',').any(|flag| ["alloc", "contain", "runinjob", "x11"].contains(&flag))
-    }) {
+    match flags.filter(|flags| implies_alloc(flags)) {
         Some(flags) => checkup.ok("prolog", format!("PrologFlags={flags}")),
         None => checkup.fail(
             "prolog",
@@ -86,6 +83,11 @@ pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
         &conf.with_file_name("").join(named.as_deref().unwrap_or("plugstack.conf")),
         is_node,
     )
+}
+
+/// Of PrologFlags in lower case.
+pub(super) fn implies_alloc(flags: &str) -> bool {
+    flags.split(',').any(|flag| ["alloc", "contain", "runinjob", "x11"].contains(&flag))
 }
 
 /// The lines that load a plugin, with those of included files.

@@ -9,12 +9,11 @@ use crate::nvml::Options;
 use crate::slurm::gres::Table;
 
 impl Engine {
-    pub(super) fn has_open_jobs(&self) -> bool {
-        self.saved.jobs.iter().any(|job| job.stage != Stage::Closed)
-    }
-
     pub(super) fn prepare(&mut self, now_ms: i64) {
-        if self.inventory_due || self.has_open_jobs() {
+        if self.awaits_slurmd {
+            return;
+        }
+        if self.inventory_due || self.saved.jobs.iter().any(|job| job.stage != Stage::Closed) {
             self.hardware.want_table(&self.saved.slurm, &self.node, now_ms);
         }
         if self.inventory_due || self.saved.jobs.iter().any(Job::needs_nvml) {

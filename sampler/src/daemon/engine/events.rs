@@ -79,6 +79,7 @@ impl Engine {
 
     /// Returns the job that the event is about.
     fn note(&mut self, event: &Event, now_ms: i64) -> Option<Key> {
+        self.awaits_slurmd = false;
         self.saved.slurm.clone_from(&event.slurm);
         let stay = &event.stay;
         let is_earlier = |job: &Job| job.key().0 == stay.job_id && job.meter.seen_by(event.at);

@@ -76,6 +76,7 @@ impl Engine {
         let now_ms = Moment::now().boot_ms;
         let mut saved = Checkpoint::load(&state);
         let boot_id = host::boot_id();
+        let awaits_slurmd = saved.boot_id != boot_id || saved.jobs.is_empty();
         if saved.boot_id != boot_id {
             for job in &mut saved.jobs {
                 job.abandon(now_ms);
@@ -102,8 +103,8 @@ impl Engine {
             handled_files: Vec::new(),
             tick_ms: now_ms,
             unsaved: true,
-            awaits_slurmd: true,
-            inventory_due: false,
+            awaits_slurmd,
+            inventory_due: true,
             nvml_is_stuck: false,
             has_closed_a_job: false,
             disk: Complaint::default(),
@@ -125,6 +126,7 @@ impl Engine {
         if is_tick {
             self.tick_ms = now_ms + TICK_MS;
             self.read_inbox(now_ms);
+            self.awaits_slurmd = self.awaits_slurmd && !self.saved.slurm.has_started(now_ms);
             self.watch_slurmd(now_ms);
             for job in self.saved.jobs.iter_mut().filter(|job| job.stage == Stage::Running) {
                 job.check_steps(now_ms);
@@ -132,9 +134,6 @@ impl Engine {
                 let has_anchor = job.has_anchor();
                 job.inquiry.keep_up(has_anchor, now_ms);
             }
-        }
-        if self.awaits_slurmd && (self.has_open_jobs() || self.saved.slurm.has_started(now_ms)) {
-            (self.awaits_slurmd, self.inventory_due) = (false, true);
         }
         self.prepare(now_ms);
         self.bind(self.hardware.is_preparing(now_ms), now_ms);
@@ -179,7 +178,7 @@ impl Engine {
         jobs.retain(|job| !job.is_finished());
         self.unsaved |= jobs.len() != before;
 
-        if self.inventory_due && !is_preparing {
+        if self.inventory_due && !is_preparing && !self.awaits_slurmd {
             self.inventory_due = false;
             let from_jobs =
                 jobs.iter().map(|job| job.meter.stay.cluster.clone()).find(|c| !c.is_empty());
