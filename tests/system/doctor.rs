@@ -97,12 +97,10 @@ fn daemons_that_have_not_been_restarted_are_found() {
     cluster.write("etc/plugstack.conf", &stack);
     cluster.write("etc/slurm.conf", &conf);
     cluster.edit("etc/gpuacct.toml", "[collector]", "[collector]\nadmins = ['alice']");
-    wait_until("the collector", || {
-        doctor(&cluster, "").stdout.contains("fix: restart the collector")
-    });
+    cluster.run("root", "gpuacct chargeback --close", &[]).fails(1, "restart the collector");
     let found = doctor(&cluster, "").stdout;
+    assert_says(&found, "fix: restart the collector");
     assert_says(&found, "the running slurmd has not loaded it");
     assert_says(&found, "the running slurmctld has other PrologFlags");
     cluster.run("root", "gpuacct jobs", &[]).fails(0, "restart the collector");
-    cluster.run("root", "gpuacct chargeback --close", &[]).fails(1, "restart the collector");
 }

@@ -1,7 +1,6 @@
 //! One request: who sent it, whether they may, and the signed reply.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use super::connections::Connection;
 use super::log;
 use super::metrics::{Exporter, Intake};
 use super::readers::Readers;
+use super::stale::ConfigWatch;
 use super::writer::Writer;
 use crate::protocol::{
     self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, METRICS, PING, Route, Verdict,
@@ -40,7 +40,7 @@ pub struct Service {
     turns: Arc<Mutex<HashMap<u32, usize>>>,
     exporter: Option<Arc<tokio::sync::Mutex<Exporter>>>,
     intake: Arc<Intake>,
-    has_stale_config: Arc<AtomicBool>,
+    config_watch: ConfigWatch,
 }
 
 struct Refusal(StatusCode, String);
@@ -90,7 +90,7 @@ impl Service {
         writer: Writer,
         readers: Readers,
         exporter: Option<Exporter>,
-        has_stale_config: Arc<AtomicBool>,
+        config_watch: ConfigWatch,
     ) -> Self {
         let named = uzers::get_user_by_name(&config.user).map(|user| user.uid());
         Self {
@@ -106,7 +106,7 @@ impl Service {
             turns: Arc::default(),
             exporter: exporter.map(|exporter| Arc::new(exporter.into())),
             intake: Arc::default(),
-            has_stale_config,
+            config_watch,
         }
     }
 
@@ -136,7 +136,7 @@ impl Service {
             None if head.uri.path() == PING => {
                 let mut response = Response::new(Full::from("gpuacct\n"));
                 response.headers_mut().insert(protocol::CLOCK_HEADER, super::now_ms().into());
-                if self.has_stale_config.load(Ordering::Relaxed) {
+                if self.config_watch.is_stale().await {
                     response.headers_mut().insert(protocol::STALE_HEADER, 1.into());
                 }
                 return Ok(response);

@@ -34,7 +34,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(3);
 
 /// Returns after SIGTERM or SIGINT, with everything that was acknowledged committed.
 pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()> {
-    let is_stale = stale::watch(config_path);
+    let watch = stale::ConfigWatch::start(config_path);
     let collector = &config.collector;
     ensure!(
         is_service(uzers::get_effective_uid(), collector),
@@ -62,7 +62,7 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
     let exporter = collector.metrics.then(start).transpose()?;
     let (writer, writing) = writer::Writer::start(store, site);
     let service =
-        Arc::new(Service::new(collector.clone(), munge, writer, readers, exporter, is_stale));
+        Arc::new(Service::new(collector.clone(), munge, writer, readers, exporter, watch));
 
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -1,24 +1,48 @@
-//! Notices that the config file is no longer the one that the collector runs with.
+//! Tells whether the config file is still the one that the collector runs with.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::mpsc::{self, SyncSender};
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+use tokio::sync::watch;
 
-/// On a thread of its own, since the file may be on a mount that hangs.
-pub fn watch(path: Option<&Path>) -> Arc<AtomicBool> {
-    let is_stale = Arc::new(AtomicBool::new(false));
-    if let Some(path) = path.map(Path::to_owned) {
-        let (at_start, is_stale) = (fs::read(&path).ok(), is_stale.clone());
+/// After this, what was last seen stands.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+struct Look {
+    began: Instant,
+    is_stale: bool,
+}
+
+/// Reads the file on a thread of its own, since it may be on a mount that hangs.
+pub struct ConfigWatch {
+    nudge: SyncSender<()>,
+    latest: watch::Receiver<Look>,
+}
+
+impl ConfigWatch {
+    pub fn start(path: Option<&Path>) -> Self {
+        let path = path.map(Path::to_owned);
+        let read = move || fs::read(path.as_ref()?).ok();
+        let at_start = read();
+        let (nudge, nudges) = mpsc::sync_channel(1);
+        let (looks, latest) = watch::channel(Look { began: Instant::now(), is_stale: false });
         thread::spawn(move || {
-            loop {
-                thread::sleep(LOOK_EVERY);
-                is_stale.store(fs::read(&path).ok() != at_start, Ordering::Relaxed);
+            for () in nudges {
+                let began = Instant::now();
+                looks.send_replace(Look { began, is_stale: read() != at_start });
             }
         });
+        Self { nudge, latest }
     }
-    is_stale
+
+    /// Looks afresh, since a script may change the rates and close a month straight after.
+    pub async fn is_stale(&self) -> bool {
+        let (asked, mut latest) = (Instant::now(), self.latest.clone());
+        // A nudge that is already waiting serves just as well.
+        let _ = self.nudge.try_send(());
+        let _ = tokio::time::timeout(PATIENCE, latest.wait_for(|look| look.began >= asked)).await;
+        self.latest.borrow().is_stale
+    }
 }
