@@ -13,6 +13,7 @@ mod limits;
 mod metrics;
 mod progress;
 mod segment;
+mod steps;
 mod timeline;
 
 use serde::{Deserialize, Serialize};

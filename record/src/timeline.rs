@@ -4,6 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::steps;
+
 const CODEC: u8 = 1;
 const UNKNOWN: u8 = u8::MAX;
 const CHANNELS: usize = 8;
@@ -77,33 +79,45 @@ pub struct Timeline {
 impl Timeline {
     pub const MAX_POINTS: usize = 120;
 
-    /// Codec, step (u32, little-endian), length, a bit for each channel that never changes, and
-    /// then the channels: one byte if constant, else one a point.
+    /// Codec, step (u32, little-endian), length, a bit for each channel that never changes, a bit
+    /// for each that is packed as in `steps.rs`, and then the channels: one byte if constant, else
+    /// packed or one byte a point, whichever is shorter.
     pub fn to_bytes(&self) -> Vec<u8> {
         let points = &self.points[..self.points.len().min(Self::MAX_POINTS)];
-        let (mut constant_bits, mut body) = (0, Vec::new());
+        let (mut constant_bits, mut packed_bits, mut body) = (0, 0, Vec::new());
         for channel in 0..CHANNELS {
             let value = |mut point: Point| point.channels()[channel].unwrap_or(UNKNOWN);
-            let mut values: Vec<u8> = points.iter().copied().map(value).collect();
+            let values: Vec<u8> = points.iter().copied().map(value).collect();
             if values.len() > 1 && values.iter().all(|&value| value == values[0]) {
                 constant_bits |= 1 << channel;
-                values.truncate(1);
+                body.push(values[0]);
+            } else if let packed = steps::pack(&values)
+                && packed.len() < values.len()
+            {
+                packed_bits |= 1 << channel;
+                body.extend(packed);
+            } else {
+                body.extend(values);
             }
-            body.extend(values);
         }
-        let shape = [points.len() as u8, constant_bits];
+        let shape = [points.len() as u8, constant_bits, packed_bits];
         [&[CODEC][..], &self.step_s.to_le_bytes(), &shape, &body].concat()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (&[CODEC, a, b, c, d, length, constant_bits], mut body) = bytes.split_first_chunk()?
+        let (&[CODEC, a, b, c, d, length, constant_bits, packed_bits], mut body) =
+            bytes.split_first_chunk()?
         else {
             return None;
         };
         let mut points = vec![Point::default(); length.into()];
         for channel in 0..CHANNELS {
-            let stored = if constant_bits & (1 << channel) == 0 { points.len() } else { 1 };
-            for (point, &value) in points.iter_mut().zip(body.split_off(..stored)?.iter().cycle()) {
+            let values = match [constant_bits, packed_bits].map(|bits| bits & (1 << channel) != 0) {
+                [true, _] => vec![*body.split_off_first()?; points.len()],
+                [_, true] => steps::unpack(&mut body, points.len())?,
+                _ => body.split_off(..points.len())?.to_vec(),
+            };
+            for (point, value) in points.iter_mut().zip(values) {
                 *point.channels()[channel] = (value != UNKNOWN).then_some(value);
             }
         }
@@ -134,7 +148,9 @@ mod tests {
         let point = |i: usize| {
             let mut point = Point::default();
             for (channel, value) in point.channels().into_iter().enumerate() {
-                *value = (i % 7 != channel).then_some((i + channel) as u8);
+                // Even channels creep, and odd ones jump.
+                let level = if channel % 2 == 0 { i + channel } else { i * 37 % 200 };
+                *value = (i % 23 != channel).then_some(level as u8);
             }
             point
         };
@@ -154,7 +170,7 @@ mod tests {
     fn a_flat_line_takes_a_few_bytes() {
         let point = Point { busy_percent: Some(0), ..Default::default() };
         let flat = Timeline { step_s: 5, points: vec![point; 100] };
-        assert_eq!(flat.to_bytes().len(), 15);
+        assert_eq!(flat.to_bytes().len(), 16);
         assert_eq!(Timeline::from_bytes(&flat.to_bytes()), Some(flat));
     }
 
