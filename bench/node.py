@@ -124,9 +124,9 @@ def memory_mb(pid: int, kind: str) -> float:
 
 
 def sampler_cost(cluster: Cluster) -> None:
-    cluster.sh(
-        "sbatch --array=1-8 --gres=gpu:1 --wrap 'gpusim load 900 --busy 80 --memory-mib 9000'"
-    )
+    # Real jobs do not start in step.
+    job = "sbatch --gres=gpu:1 --wrap 'gpusim load 900 --busy 80 --memory-mib 9000'"
+    cluster.sh(f"for _ in $(seq 8); do {job}; sleep 4; done")
     cluster.wait('[ "$(squeue -h -t R | wc -l)" = 8 ]')
     simulator = cluster.directory / "sim"
     environment = os.environ | {"LD_LIBRARY_PATH": str(simulator)}

@@ -11,7 +11,7 @@ use super::inquiry::Inquiry;
 use crate::bind::{Claim, Layout};
 use crate::clock::Moment;
 use crate::host::{CGROUP_ROOT, HostMeter, Process};
-use crate::measure::{GpuMeter, StayMeter, TICK_MS};
+use crate::measure::{GpuMeter, StayMeter};
 use crate::slurm::gres::Table;
 use crate::spool::Outbox;
 
@@ -306,9 +306,7 @@ impl Job {
             // So that silent nodes, too, are counted up to midnight.
             self.inquiry.refresh(now_ms);
         }
-        // A young job changes quickly, and has the most to lose in a crash.
-        let age_ms = now_ms - self.meter.start_ms;
-        self.snapshot_due_ms = now_ms + (age_ms / 4).clamp(1, SNAPSHOT_MS - TICK_MS / 2);
+        self.snapshot_due_ms = next_snapshot_ms(now_ms, now_ms - self.meter.start_ms);
         let segments = self.meter.take_segments(status);
         if !self.claims.is_empty() {
             segments.into_iter().for_each(|segment| outbox.push(Record::Segment(segment)));
@@ -327,5 +325,23 @@ impl Job {
 
     pub fn is_finished(&self) -> bool {
         self.stage == Stage::Closed && self.inquiry.is_idle()
+    }
+}
+
+/// A young job changes quickly, and has the most to lose in a crash. Older ones go out together,
+/// which takes one checkpoint and one request for the whole node.
+fn next_snapshot_ms(now_ms: i64, age_ms: i64) -> i64 {
+    let together_ms = (now_ms / SNAPSHOT_MS + 1) * SNAPSHOT_MS;
+    together_ms.min(now_ms + (age_ms / 4).max(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn older_jobs_share_a_snapshot_and_young_ones_come_sooner() {
+        assert_eq!(next_snapshot_ms(601_000, 200_000), next_snapshot_ms(617_000, 500_000));
+        assert_eq!(next_snapshot_ms(601_000, 8_000), 603_000);
     }
 }
