@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -109,10 +110,14 @@ def hook_times(cluster: Cluster) -> None:
     stack.write_text(ours)
 
 
-def cpu_ns(pid: int) -> int:
-    return sum(
-        int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat")
-    )
+def cpu_ns(pid: int) -> Counter[str]:
+    """By kind of thread."""
+    times: Counter[str] = Counter()
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        name = (task / "comm").read_text().strip()
+        kind = "main" if task.name == str(pid) else "NVML" if name in ["card", "xids"] else "other"
+        times[kind] += int((task / "schedstat").read_text().split()[0])
+    return times
 
 
 def memory_mb(pid: int, kind: str) -> float:
@@ -148,11 +153,16 @@ def sampler_cost(cluster: Cluster) -> None:
     before = {name: cpu_ns(pid) for name, pid in pids.items()}
     time.sleep(WATCH_S)
     for name, pid in pids.items():
-        share = 100 * (cpu_ns(pid) - before[name]) / 1e9 / WATCH_S
+        spent = cpu_ns(pid) - before[name]
+        share = 100 * spent.total() / 1e9 / WATCH_S
         memory = (
             f"{memory_mb(pid, 'VmRSS'):.1f} MB resident, {memory_mb(pid, 'RssAnon'):.1f} MB its own"
         )
         show(f"{name}, 8 GPUs, the simulator included", f"{share:.3f}% of a core, {memory}")
+        show(
+            "  by thread",
+            ", ".join(f"{kind} {ns / spent.total():.0%}" for kind, ns in spent.items()),
+        )
     loop.kill()
 
 

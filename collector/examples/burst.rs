@@ -1,6 +1,6 @@
 //! Many nodes finish at once: each sender is a thread with its own connection and credential.
 //!
-//! `scripts/bench-collector` runs this against a collector on loopback.
+//! `scripts/bench collector` runs this against a collector on loopback.
 
 use std::sync::Barrier;
 use std::thread;
