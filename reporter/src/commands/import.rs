@@ -116,15 +116,15 @@ fn only_cluster(source: &Source) -> Result<String> {
 
 fn summary(tally: &Tally) -> String {
     let others = [
-        (tally.without_gpus, "without whole GPUs"),
-        (tally.never_started, "never started"),
-        (tally.steps, "steps"),
-        (tally.continuations, "lines taken as the rest of a name"),
+        (tally.without_gpus, "job", " without whole GPUs"),
+        (tally.never_started, "job", " that never started"),
+        (tally.steps, "step", ""),
+        (tally.continuations, "line", " taken as the rest of a name"),
     ];
     let others: Vec<_> = others
         .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!("{count} {what}"))
+        .filter(|(number, ..)| *number > 0)
+        .map(|(number, noun, rest)| count(*number as usize, noun) + rest)
         .collect();
     if others.is_empty() {
         tally.runs()
