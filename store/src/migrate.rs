@@ -38,7 +38,10 @@ pub fn require_current(connection: &Connection, path: &Path) -> Result<()> {
 pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     match version(connection, path)? {
         CURRENT => return Ok(()),
-        0 => connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?,
+        // The id goes first: a file that a crash left without it would be refused as foreign.
+        0 => connection.execute_batch(&format!(
+            "PRAGMA application_id = {APP_ID}; PRAGMA auto_vacuum = INCREMENTAL; VACUUM"
+        ))?,
         old => backup::copy(connection, &beside(path, &format!(".format{old}.backup")))?,
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -46,7 +49,6 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     for migration in &MIGRATIONS[version(&transaction, path)? as usize..] {
         transaction.execute_batch(migration)?;
     }
-    transaction.pragma_update(None, "application_id", APP_ID)?;
     transaction.pragma_update(None, "user_version", CURRENT)?;
     Ok(transaction.commit()?)
 }
@@ -55,6 +57,21 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
 mod tests {
     use super::*;
     use crate::{Access, Store};
+
+    #[test]
+    fn a_database_whose_making_was_cut_short_is_finished_by_the_next_writer() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("new.db");
+        let mut on_full_disk = Connection::open(&path).unwrap();
+        on_full_disk.pragma_update(None, "max_page_count", 2).unwrap();
+        assert!(upgrade(&mut on_full_disk, &path).is_err());
+        drop(on_full_disk);
+        assert_ne!(path.metadata().unwrap().len(), 0);
+
+        let store = Store::open_for_writing(&path, Access::Everyone).unwrap();
+        let mode = store.connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0));
+        assert_eq!((version(&store.connection, &path).unwrap(), mode.unwrap()), (CURRENT, 2));
+    }
 
     #[test]
     fn an_older_database_is_backed_up_and_then_upgraded_whole() {
