@@ -97,8 +97,11 @@ fn posix_spawn(
         strings.iter().map(|s| s.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect()
     };
     let (argv, envp, inherited) = (pointers(words), pointers(environment), open_descriptors()?);
-    let flags =
-        libc::POSIX_SPAWN_SETPGROUP | libc::POSIX_SPAWN_SETSIGMASK | libc::POSIX_SPAWN_SETSIGDEF;
+    // The ids are reset because another thread of slurmstepd may be acting as the user just now.
+    let flags = libc::POSIX_SPAWN_SETPGROUP
+        | libc::POSIX_SPAWN_SETSIGMASK
+        | libc::POSIX_SPAWN_SETSIGDEF
+        | libc::POSIX_SPAWN_RESETIDS;
     let mut actions = MaybeUninit::uninit();
     let mut attributes = MaybeUninit::uninit();
     let mut signals = MaybeUninit::uninit();
@@ -160,6 +163,22 @@ mod tests {
         let leaked = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_DUPFD, 100) };
         let script = format!("echo $A$HOME; test -e /proc/self/fd/{leaked} || echo closed >&2");
         assert_eq!(shell(&script, LONG).unwrap(), "1\nclosed\n");
+    }
+
+    #[test]
+    fn the_child_is_root_while_slurm_acts_as_the_user() {
+        let act_as = |uid: libc::c_long| {
+            let unchanged: libc::c_long = -1;
+            // SAFETY: it takes no pointers. Unlike seteuid, it changes this thread alone.
+            unsafe { libc::syscall(libc::SYS_setresuid, unchanged, uid, unchanged) == 0 }
+        };
+        if !act_as(61001) {
+            let why = b"SKIPPED the_child_is_root_while_slurm_acts_as_the_user: it needs root\n";
+            return io::Write::write_all(&mut io::stderr(), why).unwrap();
+        }
+        let child = Child::spawn("/usr/bin/id", &["-u".into()], &[]);
+        assert!(act_as(0));
+        assert_eq!(child.unwrap().finish(Instant::now() + LONG).unwrap(), "0\n");
     }
 
     #[test]
