@@ -119,7 +119,7 @@ install_python() {
 # Runs the tests of the real binaries as root. They mostly wait, so many run at once.
 system_tests() {
     local program
-    program=$(cd "$REPO" && cargo test --locked --workspace --test system --no-run 2>&1 |
-        tee /dev/stderr | sed -n 's/^ *Executable .*(\(.*\))$/\1/p')
+    program=$(cd "$REPO" && cargo test --locked --workspace --test system --no-run --message-format json-render-diagnostics |
+        sed -n 's|.*"executable":"\([^"]*/system-[^"]*\)".*|\1|p')
     (cd "$REPO" && as_root "$program" --test-threads 10 "$@")
 }
