@@ -76,7 +76,7 @@ try:
     thermal = nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN
     wanted = [(nvlink, 0), (nvlink, 0xFFFFFFFF), thermal, nv.NVML_FI_DEV_MEMORY_TEMP]
     one, every, slowed, hot = (f.value.ullVal for f in nv.nvmlDeviceGetFieldValues(h100, wanted))
-    assert round(every / one) == 12 and slowed > 1.8e9 and hot == 76
+    assert round(every / one) == 18 and slowed > 1.8e9 and hot == 76
 
     nv.nvmlGpmSampleGet(h100, second)
     expected = {

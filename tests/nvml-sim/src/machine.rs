@@ -18,6 +18,7 @@ pub enum Model {
     Rtx3090,
     A100,
     H100,
+    B200,
 }
 
 /// Figures that `nvidia-smi` has shown on such cards.
@@ -52,6 +53,7 @@ impl Model {
             Self::Rtx3090 => ("NVIDIA GeForce RTX 3090", 24576, 316, 27.0, 350.0, 95, 98, 2100),
             Self::A100 => ("NVIDIA A100-SXM4-80GB", 81920, 869, 67.0, 500.0, 89, 92, 1410),
             Self::H100 => ("NVIDIA H100 80GB HBM3", 81559, 479, 70.0, 700.0, 89, 95, 1980),
+            Self::B200 => ("NVIDIA B200", 183_359, 728, 140.0, 1000.0, 89, 95, 1965),
         };
         Profile {
             name,
@@ -63,8 +65,8 @@ impl Model {
             shutdown_c,
             clock_mhz,
             has_ecc: self != Self::Rtx3090,
-            is_sxm: matches!(self, Self::A100 | Self::H100),
-            has_gpm: self == Self::H100,
+            is_sxm: matches!(self, Self::A100 | Self::H100 | Self::B200),
+            has_gpm: matches!(self, Self::H100 | Self::B200),
         }
     }
 }
@@ -91,6 +93,49 @@ pub struct Machine {
     pub cards: Vec<Card>,
     /// Functions that answer NOT_SUPPORTED.
     pub unsupported: Vec<String>,
+    #[serde(default)]
+    pub quirks: Quirks,
+}
+
+/// Ways in which real drivers are slow or odd. A client gets those in force when it attaches.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
+pub struct Quirks {
+    /// Persistence mode is off
+    #[arg(long)]
+    pub no_persistence: bool,
+    /// How long nvmlInit takes
+    #[arg(long, default_value_t = 0)]
+    pub init_ms: u64,
+    /// How long nvmlShutdown takes
+    #[arg(long, default_value_t = 0)]
+    pub shutdown_ms: u64,
+    /// How long a card takes to give its handle, one card at a time
+    #[arg(long, default_value_t = 0)]
+    pub wake_ms: u64,
+    /// How long the energy counter takes to read, one card at a time
+    #[arg(long, default_value_t = 0)]
+    pub read_ms: u64,
+    /// How long GPM calls and field values take, which makes an overlap likely
+    #[arg(long, default_value_t = 0)]
+    pub unsafe_call_ms: u64,
+    /// For how long after nvmlInit the cards read 100% busy, while they clear ECC memory
+    #[arg(long, default_value_t = 0)]
+    pub scrub_ms: i64,
+    /// The utilisation ring gets no samples while the card is idle
+    #[arg(long)]
+    pub ring_skips_idle: bool,
+    /// The ring's times count from boot
+    #[arg(long)]
+    pub ring_on_boot_clock: bool,
+    /// NVLink fields answer 0 when asked for all links at once
+    #[arg(long)]
+    pub no_link_sums: bool,
+    /// GPU memory is a NUMA node, as on GH200, and the kernel keeps this much page cache in it
+    #[arg(long)]
+    pub page_cache_mib: Option<u64>,
+    /// nvmlInit prints to stdout, as NVIDIA's stub library does
+    #[arg(long)]
+    pub prints: bool,
 }
 
 impl Machine {
@@ -109,15 +154,24 @@ impl Machine {
         let cards = cards.iter().enumerate().map(card).collect::<Option<_>>();
         let cards =
             cards.ok_or("write a card as MODEL[:MINOR[:SLICES+..]], such as h100:0:3+2+1")?;
-        Ok(Self { driver: "590.48.01".into(), cards, unsupported: vec![] })
+        Ok(Self {
+            driver: "590.48.01".into(),
+            cards,
+            unsupported: vec![],
+            quirks: Quirks::default(),
+        })
     }
 
     /// Also starts an empty script, which any user's job may add to.
     pub fn create(&self, dir: &Path) -> io::Result<()> {
         fs::create_dir_all(dir)?;
-        fs::write(dir.join(FILE), serde_json::to_vec_pretty(self)?)?;
+        self.save(dir)?;
         fs::write(dir.join(script::FILE), "")?;
         fs::set_permissions(dir.join(script::FILE), fs::Permissions::from_mode(0o666))
+    }
+
+    pub fn save(&self, dir: &Path) -> io::Result<()> {
+        fs::write(dir.join(FILE), serde_json::to_vec_pretty(self)?)
     }
 
     pub fn load(dir: &Path) -> io::Result<Self> {

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, fs, process, thread};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser, Subcommand};
-use nvml_sim::machine::{self, Machine};
-use nvml_sim::script::{self, Event, Fault, Incident, Load, Work};
+use nvml_sim::machine::{self, Machine, Quirks};
+use nvml_sim::script::{self, Event, Fault, Incident, Load, Script, Work};
 use nvml_sim::{now_us, trace};
 
 #[derive(Parser)]
@@ -25,7 +25,7 @@ struct Cli {
 enum Command {
     /// Make a machine in the directory
     Init {
-        /// In NVML's order, each MODEL[:MINOR[:SLICES+..]]; models are t4, rtx3090, a100 and h100
+        /// In NVML's order, each MODEL[:MINOR[:SLICES+..]]; models are t4, rtx3090, a100, h100 and b200
         #[arg(value_delimiter = ',', required = true)]
         cards: Vec<String>,
         /// NVML functions that answer NOT_SUPPORTED
@@ -33,7 +33,13 @@ enum Command {
         unsupported: Vec<String>,
         #[arg(long)]
         driver: Option<String>,
+        #[command(flatten)]
+        quirks: Quirks,
     },
+    /// Change the driver's quirks
+    Quirks(Quirks),
+    /// Reset a card, which fails while any process holds NVML, as `nvidia-smi -r` does
+    Reset { minor: u32 },
     /// Use GPUs for a while, as a program would
     Load {
         seconds: f64,
@@ -84,11 +90,21 @@ fn main() -> Result<()> {
     let cli = Cli::parse();
     let dir = machine::directory(&cli.dir);
     let (target, phases) = match cli.command {
-        Command::Init { cards, unsupported, driver } => {
+        Command::Init { cards, unsupported, driver, quirks } => {
             let name = cli.dir.file_name().unwrap_or_default().to_string_lossy();
             let machine = Machine::new(&name, &cards).map_err(|error| anyhow!(error))?;
             let driver = driver.unwrap_or(machine.driver.clone());
-            return Ok(Machine { unsupported, driver, ..machine }.create(&cli.dir)?);
+            return Ok(Machine { unsupported, driver, quirks, ..machine }.create(&cli.dir)?);
+        }
+        Command::Quirks(quirks) => {
+            return Ok(Machine { quirks, ..Machine::load(&dir)? }.save(&dir)?);
+        }
+        Command::Reset { minor } => {
+            let mut clients = Script::open(&dir)?.clients;
+            clients.retain(|pid| fs::exists(format!("/proc/{pid}")).unwrap_or(false));
+            ensure!(clients.is_empty(), "the card is in use by process {clients:?}");
+            let incident = Incident { minor, at_us: now_us(), fault: Fault::Reset };
+            return Ok(script::append(&dir, &[Event::Incident(incident)])?);
         }
         Command::Fault { minor, fault } => {
             let incident = Incident { minor, at_us: now_us(), fault };

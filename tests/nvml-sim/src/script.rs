@@ -29,6 +29,12 @@ pub struct Work {
     /// Memory bandwidth in percent
     #[arg(long, default_value_t = 0.0)]
     pub dram: f64,
+    /// Percent of the time with the video encoder running
+    #[arg(long, default_value_t = 0.0)]
+    pub encoder: f64,
+    /// Percent of the time with the video decoder running
+    #[arg(long, default_value_t = 0.0)]
+    pub decoder: f64,
     /// MiB/s sent; twice as much is received
     #[arg(long, default_value_t = 0.0)]
     pub pcie_mib: f64,

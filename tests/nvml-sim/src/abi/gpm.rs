@@ -22,10 +22,16 @@ struct Request {
     metrics: [nvmlGpmMetric_t; 0],
 }
 
+static GPM: Unsafe = Unsafe::new("GPM");
+
 fn take(device: Handle, sample: Out<Sample>) -> Outcome {
-    device.look(|gpu| {
-        require(gpu.profile().has_gpm && gpu.instance.is_none() == gpu.card.mig_slices.is_empty())?;
-        sample.set(Sample { device, at_us: now_us() })
+    GPM.run(|| {
+        device.look(|gpu| {
+            require(
+                gpu.profile().has_gpm && gpu.instance.is_none() == gpu.card.mig_slices.is_empty(),
+            )?;
+            sample.set(Sample { device, at_us: now_us() })
+        })
     })
 }
 
@@ -46,17 +52,18 @@ fn metric(id: c_uint) -> Option<fn(&Work) -> f64> {
 
 export! {
     fn nvmlGpmQueryDeviceSupport(device: Handle, support: Out<nvmlGpmSupport_t>) {
-        device.look(|gpu| support.set(nvmlGpmSupport_t { version: 1, isSupportedDevice: gpu.profile().has_gpm.into() }))
+        let answer = |gpu: Gpu| nvmlGpmSupport_t { version: 1, isSupportedDevice: gpu.profile().has_gpm.into() };
+        GPM.run(|| device.look(|gpu| support.set(answer(gpu))))
     }
 
     fn nvmlGpmSampleAlloc(sample: Out<*mut Sample>) {
-        sample.set(Box::into_raw(Box::new(Sample { device: Handle(0), at_us: 0 })))
+        GPM.run(|| sample.set(Box::into_raw(Box::new(Sample { device: Handle(0), at_us: 0 }))))
     }
 
     fn nvmlGpmSampleFree(sample: Out<Sample>) {
         // SAFETY: it came from nvmlGpmSampleAlloc, and the caller is done with it.
         drop(unsafe { Box::from_raw(sample.0) });
-        Ok(())
+        GPM.run(|| Ok(()))
     }
 
     fn nvmlGpmSampleGet(device: Handle, sample: Out<Sample>) { take(device, sample) }
@@ -73,7 +80,7 @@ export! {
         if request.version != 1 || first.device != second.device || second.at_us - first.at_us < 100_000 {
             return Err(INVALID_ARGUMENT);
         }
-        first.device.look(|gpu| {
+        GPM.run(|| first.device.look(|gpu| {
             let is_absurd = gpu.script.suffers(gpu.card.minor, Fault::Absurd);
             for entry in metrics.slice(request.count as usize) {
                 let value = metric(entry.metricId).map(|value| gpu.mean(first.at_us, second.at_us, value));
@@ -83,6 +90,6 @@ export! {
                 (entry.metricInfo.shortName, entry.metricInfo.longName, entry.metricInfo.unit) = (name, name, name);
             }
             Ok(())
-        })
+        }))
     }
 }

@@ -26,6 +26,7 @@ export! {
     }
 
     fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: Out<Handle>) {
+        take_turn(quirks()?.wake_ms);
         let found = Handle::new(index as usize, None);
         found.look(|_| handle.set(found))
     }
@@ -53,7 +54,17 @@ export! {
     }
 
     fn nvmlDeviceGetPersistenceMode(device: Handle, mode: Out<c_uint>) {
-        device.card(|_| mode.set(1))
+        let is_on = !quirks()?.no_persistence;
+        device.card(|_| mode.set(is_on.into()))
+    }
+
+    fn nvmlDeviceGetNumaNodeId(device: Handle, node: Out<c_uint>) {
+        require(quirks()?.page_cache_mib.is_some())?;
+        device.card(|gpu| node.set(1 + gpu.card.minor))
+    }
+
+    fn nvmlDeviceGetPowerManagementDefaultLimit(device: Handle, mw: Out<c_uint>) {
+        device.card(|gpu| mw.set((gpu.profile().limit_watts * 1e3) as c_uint))
     }
 
     fn nvmlDeviceGetEnforcedPowerLimit(device: Handle, mw: Out<c_uint>) {

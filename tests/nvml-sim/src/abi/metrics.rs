@@ -3,19 +3,20 @@
 use std::ffi::c_int;
 
 use nvml_wrapper_sys::bindings::{
-    nvmlFieldValue_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlSample_t, nvmlUtilization_t, nvmlValue_t,
-    nvmlViolationTime_t,
+    nvmlFieldValue_t, nvmlMarginTemperature_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlSample_t,
+    nvmlUtilization_t, nvmlValue_t, nvmlViolationTime_t,
 };
 
 use super::*;
-use crate::machine::MIB;
-use crate::script::Load;
+use crate::machine::{MIB, Model};
+use crate::script::{Load, Work};
 use crate::{boot_time_us, now_us};
 
 const ENERGY_STEP_US: i64 = 100_000;
 const RING_STEP_US: i64 = 166_667;
 const RING_SAMPLES: i64 = 71;
-const LINKS: f64 = 12.0;
+/// From Hopper on, temperatures are also given as margins below this.
+const MAX_WORKING_C: i64 = 87;
 /// What DCGM puts in a field that has no value.
 const BLANK: u64 = 0x7fff_ffff_ffff_fff0;
 
@@ -63,27 +64,86 @@ impl Gpu<'_> {
         }
     }
 
-    fn field(&self, id: c_uint, scope: c_uint, has_new_ids: bool) -> Outcome<u64> {
-        let sxm = |value| require(self.profile().is_sxm).map(|()| value);
-        let links = if scope == c_uint::MAX { 1.0 } else { 1.0 / LINKS };
-        let nvlink_kib = |factor: f64| {
-            self.require_util()?;
-            sxm(self.counted(|load| load.work.nvlink_mib * 1024.0 * links * factor))
+    /// Each generation counts traffic and errors in other fields. All errors are on link 1.
+    fn nvlink_field(&self, id: c_uint, scope: c_uint, machine: &Machine) -> Outcome<u64> {
+        let model = self.card.model;
+        let links = if model == Model::A100 { 12 } else { 18 };
+        let is_sum = scope == c_uint::MAX && matches!(id, 138 | 139);
+        require(self.profile().is_sxm)?;
+        if scope >= links && !is_sum {
+            return Err(INVALID_ARGUMENT);
+        }
+        let part =
+            if is_sum { f64::from(!machine.quirks.no_link_sums) } else { 1.0 / f64::from(links) };
+        let traffic = |per_mib: f64| {
+            self.require_util().map(|()| self.counted(|load| load.work.nvlink_mib * per_mib * part))
         };
-        match (id, has_new_ids) {
-            (38, _) => sxm(self.errors()[3]),
-            (45 | 52 | 59, _) => sxm(0),
-            (74, _) => Ok(self.throttled_ns(0x4)),
-            (82, _) => sxm(self.gauge(self.celsius(now_us()) + 5.0).into()),
-            (83, _) => Ok(self.energy_mj()),
-            (138, _) => nvlink_kib(1.0),
-            (139, _) => nvlink_kib(2.0),
-            (269, true) | (251, false) => Ok(self.throttled_ns(0x20)),
-            (270, true) | (252, false) => Ok(self.throttled_ns(0x40)),
-            (271, true) | (253, false) => Ok(self.throttled_ns(0x80)),
+        match (id, model) {
+            (91, _) => Ok(links.into()),
+            (138, Model::A100 | Model::H100) => traffic(1024.0),
+            (139, Model::A100 | Model::H100) => traffic(2048.0),
+            (202, Model::B200) => traffic(MIB as f64),
+            (204, Model::B200) => traffic(2.0 * MIB as f64),
+            (38, Model::A100) => Ok(self.errors()[3]),
+            (163, Model::H100) | (208, Model::B200) if scope == 1 => Ok(self.errors()[3]),
+            (45 | 52 | 59, Model::A100) | (161..=163, Model::H100) | (206..=215, Model::B200) => {
+                Ok(0)
+            }
             _ => Err(NOT_SUPPORTED),
         }
     }
+
+    fn field(&self, id: c_uint, scope: c_uint, machine: &Machine) -> Outcome<u64> {
+        let margin = |celsius: u32| {
+            require(self.profile().has_gpm).map(|()| (MAX_WORKING_C - i64::from(celsius)) as u64)
+        };
+        match (id, machine.driver.as_str() >= "580.82") {
+            (74, _) => Ok(self.throttled_ns(0x4)),
+            (82, _) => require(self.profile().is_sxm)
+                .map(|()| self.gauge(self.celsius(now_us()) + 5.0).into()),
+            (83, _) => Ok(self.energy_mj()),
+            (193, _) => margin(self.profile().shutdown_c),
+            (194, _) => margin(self.profile().slowdown_c),
+            (269, true) | (251, false) => Ok(self.throttled_ns(0x20)),
+            (270, true) | (252, false) => Ok(self.throttled_ns(0x40)),
+            (271, true) | (253, false) => Ok(self.throttled_ns(0x80)),
+            _ => self.nvlink_field(id, scope, machine),
+        }
+    }
+
+    /// What the driver shows as busy, which includes its own clearing of memory.
+    fn shown_busy(&self, to_us: i64, scrub_end_us: i64) -> c_uint {
+        self.gauge(if to_us < scrub_end_us {
+            100.0
+        } else {
+            self.busy_percent(to_us - RING_STEP_US, to_us)
+        })
+    }
+}
+
+/// Zero if the cards clear no memory.
+fn scrub_end_us() -> Outcome<i64> {
+    with_driver(|Driver { machine, attached_us, .. }| {
+        Ok(if machine.quirks.scrub_ms > 0 {
+            attached_us + 1000 * machine.quirks.scrub_ms
+        } else {
+            0
+        })
+    })
+}
+
+fn video(
+    device: Handle,
+    of: fn(&Work) -> f64,
+    percent: Out<c_uint>,
+    period_us: Out<c_uint>,
+) -> Outcome {
+    device.card(|gpu| {
+        gpu.require_util()?;
+        let to_us = last_step_us(RING_STEP_US);
+        percent.set(gpu.gauge(gpu.mean(to_us - RING_STEP_US, to_us, of)))?;
+        period_us.set(RING_STEP_US as c_uint)
+    })
 }
 
 fn throttle_reasons(device: Handle, bits: Out<u64>) -> Outcome {
@@ -94,7 +154,24 @@ fn throttle_reasons(device: Handle, bits: Out<u64>) -> Outcome {
 
 export! {
     fn nvmlDeviceGetTotalEnergyConsumption(device: Handle, mj: Out<u64>) {
+        take_turn(quirks()?.read_ms);
         device.card(|gpu| mj.set(gpu.energy_mj()))
+    }
+
+    fn nvmlDeviceGetEncoderUtilization(device: Handle, percent: Out<c_uint>, period_us: Out<c_uint>) {
+        video(device, |work| work.encoder, percent, period_us)
+    }
+
+    fn nvmlDeviceGetDecoderUtilization(device: Handle, percent: Out<c_uint>, period_us: Out<c_uint>) {
+        video(device, |work| work.decoder, percent, period_us)
+    }
+
+    fn nvmlDeviceGetMarginTemperature(device: Handle, margin: Out<nvmlMarginTemperature_t>) {
+        device.card(|gpu| {
+            require(gpu.profile().has_gpm)?;
+            let marginTemperature = MAX_WORKING_C as c_int - gpu.celsius(now_us()).round() as c_int;
+            margin.set(nvmlMarginTemperature_t { version: 0x0100_0008, marginTemperature })
+        })
     }
 
     fn nvmlDeviceGetPowerUsage(device: Handle, mw: Out<c_uint>) {
@@ -102,12 +179,13 @@ export! {
     }
 
     fn nvmlDeviceGetUtilizationRates(device: Handle, rates: Out<nvmlUtilization_t>) {
+        let scrub_end_us = scrub_end_us()?;
         device.card(|gpu| {
             gpu.require_util()?;
             let to_us = last_step_us(RING_STEP_US);
             let from_us = to_us - RING_STEP_US;
             let memory = gpu.gauge(gpu.mean(from_us, to_us, |work| work.dram));
-            rates.set(nvmlUtilization_t { gpu: gpu.gauge(gpu.busy_percent(from_us, to_us)), memory })
+            rates.set(nvmlUtilization_t { gpu: gpu.shown_busy(to_us, scrub_end_us), memory })
         })
     }
 
@@ -119,16 +197,19 @@ export! {
         count: Out<c_uint>,
         samples: Out<nvmlSample_t>
     ) {
+        let (quirks, scrub_end_us) = (quirks()?, scrub_end_us()?);
         device.card(|gpu| {
             gpu.require_util().and(require(kind == 1)).and(value_type.set(1))?;
             // To the millisecond, so that a sample keeps its time from call to call.
-            let (newest_us, boot_us) = (last_step_us(RING_STEP_US), boot_time_us() / 1000 * 1000);
+            let boot_us = if quirks.ring_on_boot_clock { 0 } else { boot_time_us() / 1000 * 1000 };
+            let newest_us = last_step_us(RING_STEP_US);
             let sample = |age| {
                 let to_us = newest_us - age * RING_STEP_US;
-                let sampleValue = nvmlValue_t { uiVal: gpu.gauge(gpu.busy_percent(to_us - RING_STEP_US, to_us)) };
-                nvmlSample_t { timeStamp: (to_us + boot_us) as u64, sampleValue }
+                let (timeStamp, uiVal) = ((to_us + boot_us) as u64, gpu.shown_busy(to_us, scrub_end_us));
+                let is_kept = timeStamp > after_us && (uiVal > 0 || !quirks.ring_skips_idle);
+                is_kept.then_some(nvmlSample_t { timeStamp, sampleValue: nvmlValue_t { uiVal } })
             };
-            let ring: Vec<_> = (0..RING_SAMPLES).rev().map(sample).filter(|s| s.timeStamp > after_us).collect();
+            let ring: Vec<_> = (0..RING_SAMPLES).rev().filter_map(sample).collect();
             match (ring.len(), samples.0.is_null()) {
                 (0, _) => Err(NOT_FOUND),
                 (_, true) => count.set(RING_SAMPLES as c_uint),
@@ -138,8 +219,10 @@ export! {
     }
 
     fn nvmlDeviceGetMemoryInfo_v2(device: Handle, memory: Out<nvmlMemory_v2_t>) {
+        let cache = quirks()?.page_cache_mib.unwrap_or(0) * MIB;
         device.look(|gpu| {
             let ((total, reserved, used), mut memory) = (gpu.memory(), memory);
+            let used = used + cache;
             let version = Some(memory.get()?.version).filter(|&v| v == 0x0200_0028).ok_or(VERSION_MISMATCH)?;
             memory.set(nvmlMemory_v2_t { version, total, reserved, used, free: (total - reserved).saturating_sub(used) })
         })
@@ -155,15 +238,18 @@ export! {
     }
 
     fn nvmlDeviceGetFieldValues(device: Handle, count: c_int, fields: Out<nvmlFieldValue_t>) {
-        let has_new_ids = with_driver(|driver| Ok(driver.machine.driver.as_str() >= "580.82"))?;
-        device.card(|gpu| {
+        static FIELD_VALUES: Unsafe = Unsafe::new("nvmlDeviceGetFieldValues");
+        let machine = with_driver(|driver| Ok(driver.machine.clone()))?;
+        FIELD_VALUES.run(|| device.card(|gpu| {
             for field in fields.slice(count as usize) {
-                let value = gpu.field(field.fieldId, field.scopeId, has_new_ids);
+                let value = gpu.field(field.fieldId, field.scopeId, &machine);
                 field.nvmlReturn = value.err().unwrap_or(SUCCESS);
-                (field.valueType, field.value) = (3, nvmlValue_t { ullVal: value.unwrap_or(BLANK) });
+                // The margins are signed.
+                let value_type = if matches!(field.fieldId, 193 | 194) { 4 } else { 3 };
+                (field.valueType, field.value) = (value_type, nvmlValue_t { ullVal: value.unwrap_or(BLANK) });
             }
             Ok(())
-        })
+        }))
     }
 
     fn nvmlDeviceGetTemperature(device: Handle, _sensor: c_uint, celsius: Out<c_uint>) {

@@ -22,10 +22,11 @@ mod processes;
 use std::ffi::{CStr, OsStr, c_char, c_uint};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::machine::{self, Machine};
+use crate::machine::{self, Machine, Quirks};
 use crate::model::Gpu;
 use crate::script::{self, Event, Fault, Script};
 
@@ -134,6 +135,7 @@ struct Driver {
     machine: Machine,
     script: Script,
     attachments: u32,
+    attached_us: i64,
 }
 
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
@@ -150,6 +152,45 @@ fn driver() -> Outcome<MutexGuard<'static, Option<Driver>>> {
 
 fn with_driver<T>(look: impl FnOnce(&Driver) -> Outcome<T>) -> Outcome<T> {
     look(driver()?.as_ref().ok_or(UNINITIALIZED)?)
+}
+
+fn quirks() -> Outcome<Quirks> {
+    with_driver(|driver| Ok(driver.machine.quirks.clone()))
+}
+
+/// Takes time inside the lock that the real driver has for all cards.
+fn take_turn(length_ms: u64) {
+    static TURN: Mutex<()> = Mutex::new(());
+    if length_ms > 0 {
+        let _turn = TURN.lock();
+        std::thread::sleep(Duration::from_millis(length_ms));
+    }
+}
+
+/// A family of functions that the real library cannot take from two threads at once.
+struct Unsafe {
+    name: &'static str,
+    is_entered: AtomicBool,
+}
+
+impl Unsafe {
+    const fn new(name: &'static str) -> Self {
+        Self { name, is_entered: AtomicBool::new(false) }
+    }
+
+    /// Aborts the process if another thread is inside.
+    fn run(&self, call: impl FnOnce() -> Outcome) -> Outcome {
+        if self.is_entered.swap(true, Ordering::SeqCst) {
+            eprintln!("simulated NVML: two threads are in {} at once", self.name);
+            std::process::abort();
+        }
+        std::thread::sleep(Duration::from_millis(
+            quirks().map_or(0, |quirks| quirks.unsafe_call_ms),
+        ));
+        let outcome = call();
+        self.is_entered.store(false, Ordering::SeqCst);
+        outcome
+    }
 }
 
 fn supported(function: &str) -> Outcome {
@@ -183,7 +224,12 @@ fn attach() -> Outcome {
         script.catch_up().map_err(|_| DRIVER_NOT_LOADED)?;
     }
     note_client(&dir, 1);
-    driver()?.get_or_insert(Driver { dir, machine, script, attachments: 0 }).attachments += 1;
+    std::thread::sleep(Duration::from_millis(machine.quirks.init_ms));
+    if machine.quirks.prints {
+        println!("WARNING: this is a simulated NVML.");
+    }
+    let fresh = Driver { dir, machine, script, attachments: 0, attached_us: crate::now_us() };
+    driver()?.get_or_insert(fresh).attachments += 1;
     Ok(())
 }
 
@@ -193,6 +239,7 @@ export! {
     fn nvmlInitWithFlags(_flags: c_uint) { attach() }
 
     fn nvmlShutdown() {
+        std::thread::sleep(Duration::from_millis(quirks()?.shutdown_ms));
         let mut guard = driver()?;
         let driver = guard.as_mut().ok_or(UNINITIALIZED)?;
         note_client(&driver.dir, -1);
