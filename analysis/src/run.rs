@@ -163,6 +163,18 @@ impl GpuDetail {
     }
 }
 
+/// Turns the percentages of a whole card that a node records into percentages of what was held.
+fn relate_to_share(gpu: &mut GpuSegment) {
+    let share = gpu.share;
+    let points = gpu.timeline.iter_mut().flat_map(|timeline| &mut timeline.points);
+    let percents = points.flat_map(|point| [&mut point.busy_percent, &mut point.peak_busy_percent]);
+    for percent in percents.chain(gpu.gauges.iter_mut().map(|now| &mut now.busy_percent)).flatten()
+    {
+        *percent = gpuacct_record::portion((*percent).into(), share.of.into(), share.parts.into())
+            .min(100) as u8;
+    }
+}
+
 impl NodeDetail {
     /// From one node's segments of a run, in order.
     pub fn new(segments: &[Segment], facts: Option<&JobFacts>) -> Option<Self> {
@@ -185,6 +197,7 @@ impl NodeDetail {
             }
         }
         gpus.sort_by_key(|gpu| gpu.whole.number);
+        gpus.iter_mut().for_each(|gpu| relate_to_share(&mut gpu.whole));
         Some(Self {
             node: last.stay.node.clone(),
             status: last.status,

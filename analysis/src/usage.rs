@@ -15,7 +15,9 @@ pub struct Usage {
     pub measured_ms: u64,
     /// Time with known utilisation: the denominator of efficiency.
     pub util_ms: u64,
+    /// It can exceed `util_ms` for a share, which may use more of its card than it holds.
     pub busy_ms: u64,
+    /// What was held and not used. A share that uses more than it holds has none.
     pub idle_ms: u64,
     /// Time with known energy.
     pub energy_ms: u64,
@@ -29,19 +31,22 @@ pub fn percent(part: u64, whole: u64) -> Option<f64> {
 }
 
 impl Usage {
-    /// A GPU that was held for `held_ms` by the node's clock.
+    /// A GPU, or a `share` of one, that was held for `held_ms` by the node's clock.
+    ///
+    /// Busy time is not scaled, since the node measures only the job's own. One of eight shards that
+    /// has the card for 1 s in 8 has used all of the one GPU-second that it held.
     pub fn of_gpu(metrics: &Metrics, share: Fraction, held_ms: u64) -> Self {
         let time = |ms: Option<u64>| share.scale(ms.unwrap_or(0));
         let expected_ms = share.scale(held_ms);
         let util_ms = time(metrics.util_ms);
-        let busy_ms = time(metrics.busy_ms).min(util_ms);
+        let busy_ms = metrics.busy_ms.min(metrics.util_ms).unwrap_or(0);
         Self {
             allocated_ms: expected_ms,
             expected_ms,
             measured_ms: time(metrics.measured_ms).min(expected_ms),
             util_ms,
             busy_ms,
-            idle_ms: util_ms - busy_ms,
+            idle_ms: util_ms.saturating_sub(busy_ms),
             energy_ms: time(metrics.energy_ms).min(expected_ms),
             energy_mj: metrics.energy_mj,
             energy_estimated_mj: metrics.energy_estimated_mj.unwrap_or(0),
@@ -152,6 +157,23 @@ mod tests {
     fn four_busy_gpus_are_100_percent_not_400() {
         let total: Usage = [measured(990, 1000); 4].into_iter().sum();
         assert_eq!(total.efficiency_percent(), Some(99.0));
+    }
+
+    #[test]
+    fn shards_add_up_to_their_card_and_each_is_judged_by_what_it_holds() {
+        let shard = |busy_ms| {
+            let metrics =
+                Metrics { busy_ms: Some(busy_ms), util_ms: Some(8000), ..Default::default() };
+            Usage::of_gpu(&metrics, Fraction { parts: 1, of: 8 }, 8000)
+        };
+        let card: Usage = [shard(1000); 8].into_iter().sum();
+        assert_eq!((card.busy_ms, card.idle_ms, card.efficiency_percent()), (8000, 0, Some(100.0)));
+        assert_eq!((shard(250).efficiency_percent(), shard(250).idle_ms), (Some(25.0), 750));
+        let greedy = shard(8000);
+        assert_eq!(
+            (greedy.busy_ms, greedy.idle_ms, greedy.efficiency_percent()),
+            (8000, 0, Some(100.0))
+        );
     }
 
     #[test]

@@ -49,6 +49,10 @@ pub struct Sampler {
     pub nvml_library: PathBuf,
     /// Whether GPU batch jobs end their output with a few lines of summary.
     pub job_summary: bool,
+    /// Whether the summary goes to any regular file, and not only to one that is plainly a log.
+    pub summary_in_any_file: bool,
+    /// Whether NVML is let go of during every Prolog and Epilog, even while other jobs run.
+    pub release_for_scripts: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -90,6 +94,8 @@ impl Default for Sampler {
             state_dir: "/var/lib/gpuacct/%n".into(),
             nvml_library: "libnvidia-ml.so.1".into(),
             job_summary: true,
+            summary_in_any_file: false,
+            release_for_scripts: false,
         }
     }
 }

@@ -25,8 +25,8 @@ pub use limits::Implausible;
 pub use metrics::Metrics;
 pub use progress::{Progress, Receipt, Telling};
 pub use segment::{
-    EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, Segment, Status, Stay, Xid,
-    XidClass,
+    BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, Segment, Status, Stay,
+    Xid, XidClass,
 };
 pub use timeline::{Point, Timeline};
 

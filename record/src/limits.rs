@@ -80,6 +80,8 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
         let idle = gpu.idle.unwrap_or_default();
         let idle_ms = [idle.leading_ms, idle.trailing_ms, idle.longest_ms].map(Some);
         require(are_quantities(idle_ms), "idle time")?;
+        let sources = gpu.busy_sources.unwrap_or_default();
+        require(are_quantities([Some(sources.spot_ms), sources.video_ms]), "measured time")?;
         gpu.device.iter().try_for_each(check_device)?;
     }
     Ok(())

@@ -59,7 +59,8 @@ metrics! {
         /// Time in which the GPU was watched: the numerator of coverage.
         measured_ms,
         util_ms,
-        /// Time with a kernel running, out of `util_ms`.
+        /// Time with a kernel or a video engine running, out of `util_ms`. For a job that holds
+        /// a share, it is the time for which that job's own work had the card.
         busy_ms,
         idle_with_memory_ms,
         /// Time fully busy at near-idle power and with no traffic, as in a deadlock.

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Device, ExitCode, Fraction, Metrics, Progress, Timeline};
 
+const NVLINK_XIDS: std::ops::RangeInclusive<u32> = 144..=150;
+const RECOVERY_ACTION_XID: u32 = 154;
+
 /// One run of a job on one node, keyed by cluster, job id, node and `seen_ms`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stay {
@@ -96,6 +99,17 @@ pub struct GpuSegment {
     pub timeline: Option<Timeline>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gauges: Option<Gauges>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busy_sources: Option<BusySources>,
+}
+
+/// Where a whole card's utilisation came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BusySources {
+    /// Time that is known from one reading a second, where the driver's own history had gaps.
+    pub spot_ms: u64,
+    /// Time with the video encoder or decoder running.
+    pub video_ms: Option<u64>,
 }
 
 impl GpuSegment {
@@ -112,14 +126,32 @@ impl GpuSegment {
             lost: false,
             timeline: None,
             gauges: None,
+            busy_sources: None,
         }
+    }
+
+    /// Whether it is part of a card: shards, an MPS share or a MIG instance.
+    pub fn is_shared(&self) -> bool {
+        self.share != Fraction::ONE
+            || self.device.as_ref().is_some_and(|device| device.card_uuid.is_some())
     }
 
     /// Lost, an uncorrectable ECC error, or a hardware Xid.
     pub fn has_fault(&self) -> bool {
         self.lost
             || self.metrics.ecc_uncorrected_errors > Some(0)
-            || self.xids.iter().any(|xid| xid.class() == XidClass::Hardware)
+            || self.hardware_xids().next().is_some()
+    }
+
+    /// The Xids that show a fault of the card.
+    ///
+    /// NVLink's have a harmless form and a fatal one, and the event does not say which it was. They
+    /// count if the driver also announced that the card needs a reset.
+    pub fn hardware_xids(&self) -> impl Iterator<Item = &Xid> {
+        let needs_recovery = self.xids.iter().any(|xid| xid.code == RECOVERY_ACTION_XID);
+        self.xids.iter().filter(move |xid| {
+            xid.class() == XidClass::Hardware || needs_recovery && NVLINK_XIDS.contains(&xid.code)
+        })
     }
 }
 
@@ -166,16 +198,45 @@ pub enum XidClass {
     Application,
     Hardware,
     Unclassified,
+    /// The driver reports something that it has dealt with, and that needs no action by itself.
+    Notice,
 }
 
 impl Xid {
     pub fn class(self) -> XidClass {
         match self.code {
             13 | 31 | 43 | 45 | 68 | 109 => XidClass::Application,
-            // Memory; bus and links; firmware; a changed recovery action.
-            48 | 63 | 64 | 92 | 94 | 95 | 140 | 171 | 172 => XidClass::Hardware,
-            74 | 79 | 121 | 144..=150 | 61 | 62 | 119 | 120 | 154 => XidClass::Hardware,
+            // Memory.
+            48 | 64 | 94 | 95 | 140 | 171 | 172 => XidClass::Hardware,
+            // The bus and links.
+            74 | 79 | 136 | 155 => XidClass::Hardware,
+            // Firmware, and others for which NVIDIA's remedy is a reset.
+            61 | 62 | 110 | 119 | 120 | 143 | 156 | 158 => XidClass::Hardware,
+            // A remapped row, many corrected errors, and a corrected error of the link to the CPU.
+            63 | 92 | 121 | RECOVERY_ACTION_XID => XidClass::Notice,
+            code if NVLINK_XIDS.contains(&code) => XidClass::Notice,
             _ => XidClass::Unclassified,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn has_fault(codes: &[u32]) -> bool {
+        let xids = codes.iter().map(|&code| Xid { at_ms: 0, code }).collect();
+        GpuSegment { xids, ..GpuSegment::unmeasured(0, None, Fraction::ONE) }.has_fault()
+    }
+
+    #[test]
+    fn only_xids_that_call_for_a_reset_are_faults() {
+        for code in [13, 63, 92, 121, 144, 150, 154] {
+            assert!(!has_fault(&[code]), "{code}");
+        }
+        for code in [48, 79, 110, 136, 143, 155, 156, 158] {
+            assert!(has_fault(&[code]), "{code}");
+        }
+        assert!(has_fault(&[149, 154]) && !has_fault(&[63, 154]));
     }
 }

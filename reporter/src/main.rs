@@ -15,6 +15,7 @@ mod keys;
 mod letters;
 mod loader;
 mod output;
+mod sluid;
 mod source;
 mod timespec;
 

@@ -129,6 +129,14 @@ impl<'a> Layout<'a> {
         })
     }
 
+    /// Slurm's number for the row whose device files are this device's.
+    pub fn number_of(&self, device: &Device) -> Option<u32> {
+        let leads_to_it = |row: &Row| {
+            self.by_files(&row.files).is_some_and(|(found, _)| found.uuid == device.uuid)
+        };
+        self.table?.gpus.iter().position(leads_to_it).map(|position| position as u32)
+    }
+
     fn by_files(&self, files: &Files) -> Option<Found<'a>> {
         let minor = files.minor?;
         let mut on_card = self.devices().filter(|(device, _)| device.minor == Some(minor));

@@ -23,6 +23,25 @@ pub struct Event {
     /// Outside the prolog and epilog, only the job id and node are known.
     pub stay: Stay,
     pub kind: Kind,
+    /// The PID namespace in which the hook saw its step. A job can have one of its own.
+    #[serde(default)]
+    pub pid_namespace: Option<u64>,
+    /// This node's position among the job's nodes, for an event that has no node list.
+    #[serde(default)]
+    pub node_position: Option<u32>,
+    /// The site's Prolog script, or its Epilog script, may run after this hook.
+    #[serde(default)]
+    pub precedes_script: bool,
+}
+
+impl Event {
+    /// The slurmstepd that the event names, for the daemon to correct.
+    pub fn step_mut(&mut self) -> Option<&mut Option<Process>> {
+        match &mut self.kind {
+            Kind::StepStart { step, .. } | Kind::StepEnd { step, .. } => Some(step),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +66,12 @@ pub enum Kind {
     },
     /// The end of a job that has no epilog.
     ExternEnd,
+    /// Asks for [`Reply::device_files`], from inside the job's device cgroup.
+    DeviceFiles,
+    /// Says, for each of those files, whether the kernel lets the job use it.
+    DeviceAccess {
+        allowed: Vec<(String, bool)>,
+    },
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,4 +80,7 @@ pub struct Reply {
     pub notices: Vec<String>,
     /// For the job's output.
     pub summary: Vec<String>,
+    /// One file for each of the node's GPUs.
+    #[serde(default)]
+    pub device_files: Vec<String>,
 }

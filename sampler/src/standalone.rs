@@ -8,7 +8,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use gpuacct_analysis::text;
 use gpuacct_config::Config;
 use gpuacct_record::{Fraction, Record, Status, Stay};
 
@@ -16,20 +17,24 @@ use crate::bind::{self, Layout};
 use crate::clock::Moment;
 use crate::host;
 use crate::measure::{Baselines, Binding, Card, GpuMeter, StayMeter, TICK_MS};
-use crate::nvml::{Options, Session};
+use crate::nvml::{self, Options, Patience, Session};
 
-const ATTACH_PATIENCE: Duration = Duration::from_secs(30);
+/// Without persistence mode, eight cards can take half a minute to wake.
+const ATTACH_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(config_path: Option<&Path>) -> Result<()> {
     let (config, _) = Config::load_for_node(config_path)?;
     let zone = config.zone();
-    let mut session = Session::attach_within(&config.sampler.nvml_library, ATTACH_PATIENCE)?;
+    let mut output = nvml::take_stdout()?;
+    let mut session = Session::attach_within(&config.sampler.nvml_library, ATTACH_PATIENCE)
+        .with_context(|| format!("NVML did not start in {} s", ATTACH_PATIENCE.as_secs()))??;
 
     let visible = env::var("CUDA_VISIBLE_DEVICES").ok();
     let by_bus = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
     let cards = session.cards();
     // With a card missing from the list, positions in it mean nothing.
-    let indices_hold = session.is_complete() && (by_bus || are_alike(&cards));
+    let missing = session.silent_cards() + session.failed_cards();
+    let indices_hold = missing == 0 && (by_bus || are_alike(&cards));
     let (bindings, problem) = choose(&cards, visible.as_deref(), indices_hold);
     ensure!(!bindings.is_empty(), "no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES");
 
@@ -42,11 +47,15 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
     };
     let mut meter = StayMeter::new(stay, at, &zone);
     meter.gpus = bindings.into_iter().map(GpuMeter::new).collect();
-    meter.problem = problem;
+    let unmeasured =
+        || format!("{} did not answer, and went unmeasured", text::count(missing, "card"));
+    meter.problem = (missing > 0).then(unmeasured).or(problem);
     let mut baselines = Baselines::default();
     let mut read = |meter: &mut StayMeter, at: Moment, options: Options| {
         let is_held = |uuid: &str| meter.gpus.iter().any(|gpu| gpu.is_on(uuid));
-        for (card, reading) in session.read(at, |uuid| is_held(uuid).then_some(options)) {
+        for (card, reading) in
+            session.read(at, Patience::LONG, |uuid| is_held(uuid).then_some(options))
+        {
             baselines.credit(&card, &reading, &mut [meter], &zone);
         }
         session.take_xids().into_iter().for_each(|(uuid, xid)| meter.note_xid(&uuid, xid));
@@ -54,13 +63,20 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
     };
 
     read(&mut meter, at, Options { job_starts: true, ..Options::default() });
-    let mut output = io::stdout().lock();
+    // The command has waited for the slowest card.
+    meter.begin_at(
+        meter.gpus.iter().filter_map(|gpu| gpu.since_ms).fold(at.boot_ms, i64::max),
+        &zone,
+    );
     writeln!(output, "ready")?;
-    let (running, ended) = mpsc::channel::<()>();
-    thread::spawn(move || drop((io::stdin().read(&mut [0]), running)));
+    let (running, ended) = mpsc::channel();
+    thread::spawn(move || {
+        let _ = io::stdin().read(&mut [0]);
+        running.send(Moment::now().boot_ms)
+    });
     loop {
-        let wait = ended.recv_timeout(Duration::from_millis(TICK_MS.unsigned_abs()));
-        let is_over = wait == Err(mpsc::RecvTimeoutError::Disconnected);
+        meter.end_ms = ended.recv_timeout(Duration::from_millis(TICK_MS.unsigned_abs())).ok();
+        let is_over = meter.end_ms.is_some();
         at = Moment::now();
         read(&mut meter, at, Options { unhurried: !is_over, ..Options::default() });
         if is_over {

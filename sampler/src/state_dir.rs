@@ -11,6 +11,8 @@ use rustix::fs::OFlags;
 
 use crate::trust;
 
+/// What lasts only as long as the process that made it.
+pub const RUN: &str = "run";
 pub const SOCKET: &str = "run/socket";
 pub const LOCK: &str = "run/lock";
 pub const LOG: &str = "sampler.log";
@@ -42,7 +44,7 @@ impl StateDir {
         }
         let state = Self { handle: File::open(path).with_context(failed)?, shown: path.to_owned() };
         trust::check_owner(path, &state.handle.metadata()?)?;
-        for name in ["run", INBOX, SPOOL, REJECTED] {
+        for name in [RUN, INBOX, SPOOL, REJECTED] {
             let dir = state.path(name);
             DirBuilder::new().recursive(true).mode(0o700).create(&dir).with_context(failed)?;
             trust::check_owner(&state.shown(name), &fs::symlink_metadata(&dir)?)?;

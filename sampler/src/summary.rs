@@ -47,10 +47,16 @@ pub fn lines(
     let total: Usage = usages.iter().copied().sum();
     let amount: f64 = run.gpus().map(|gpu| gpu.whole.share.as_f64()).sum();
     let held = text::duration(meter.held_ms() as f64 / 1e3);
-    let mut lines = vec![format!("job {job_id} held {} for {held}", text::gpus(amount))];
+    let nodes = hostlist::expand(meter.stay.node_list.as_deref().unwrap_or("")).unwrap_or_default();
+    let scope = match nodes.len() {
+        0 | 1 => String::new(),
+        count => format!(" on {}; these figures are one node's, of {count}", meter.stay.node),
+    };
+    let mut lines = vec![format!("job {job_id} held {} for {held}{scope}", text::gpus(amount))];
 
     if total.measured_ms == 0 && total.energy_mj.is_none() {
-        lines.push("its GPUs could not be measured".into());
+        let cause = meter.problem.as_ref().map_or(String::new(), |cause| format!(": {cause}"));
+        lines.push(text::printable(&format!("its GPUs could not be measured{cause}")).into());
     } else {
         lines.push(format!(
             "efficiency {}, peak GPU memory {}, energy {}{}",
@@ -80,13 +86,9 @@ pub fn lines(
         let words = format!("{}: {} {}{next}{url}", finding.id, finding.message, finding.advice);
         lines.push(text::printable(&words).into());
     }
-    let nodes = hostlist::expand(meter.stay.node_list.as_deref().unwrap_or("")).unwrap_or_default();
     lines.push(match nodes.len() {
         0 | 1 => format!("for more, run: gpuacct job {job_id}"),
-        count => format!(
-            "this covers this node only ({}); for all {count}, run: gpuacct job {job_id}",
-            meter.stay.node
-        ),
+        count => format!("for all {count} nodes, run: gpuacct job {job_id}"),
     });
     lines
 }

@@ -10,6 +10,15 @@ use std::{fs, ptr, thread};
 
 const MAX_OUTPUT_BYTES: usize = 8192;
 
+/// What a child gets as its standard input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stdin {
+    Null,
+    /// This process's stderr, which in a batch step is the job's. The child writes to it in our
+    /// place, so that a write that blocks can be given up on.
+    OurStderr,
+}
+
 pub struct Child {
     pid: libc::pid_t,
     output: PipeReader,
@@ -17,14 +26,19 @@ pub struct Child {
 
 impl Child {
     /// The program leads its own process group. Its stdout and stderr share one pipe.
-    pub fn spawn(program: &str, words: &[String], environment: &[String]) -> io::Result<Self> {
+    pub fn spawn(
+        program: &str,
+        words: &[String],
+        environment: &[String],
+        stdin: Stdin,
+    ) -> io::Result<Self> {
         let c_strings = |texts: &[String]| -> Result<Vec<_>, _> {
             texts.iter().map(|text| CString::new(text.as_str())).collect()
         };
         let words = c_strings(&[&[program.to_owned()], words].concat())?;
         // A clone is never below descriptor 3.
         let (output, input) = io::pipe().and_then(|(r, w)| Ok((r.try_clone()?, w.try_clone()?)))?;
-        let pid = posix_spawn(&words, &c_strings(environment)?, input.as_raw_fd())?;
+        let pid = posix_spawn(&words, &c_strings(environment)?, stdin, input.as_raw_fd())?;
         Ok(Self { pid, output })
     }
 
@@ -91,6 +105,7 @@ fn open_descriptors() -> io::Result<Vec<c_int>> {
 fn posix_spawn(
     words: &[CString],
     environment: &[CString],
+    stdin: Stdin,
     output: c_int,
 ) -> io::Result<libc::pid_t> {
     let pointers = |strings: &[CString]| -> Vec<*mut c_char> {
@@ -112,13 +127,16 @@ fn posix_spawn(
     // end in null, and point into strings that outlive the call.
     let error = unsafe {
         libc::posix_spawn_file_actions_init(actions);
-        libc::posix_spawn_file_actions_addopen(
-            actions,
-            0,
-            c"/dev/null".as_ptr(),
-            libc::O_RDONLY,
-            0,
-        );
+        match stdin {
+            Stdin::Null => libc::posix_spawn_file_actions_addopen(
+                actions,
+                0,
+                c"/dev/null".as_ptr(),
+                libc::O_RDONLY,
+                0,
+            ),
+            Stdin::OurStderr => libc::posix_spawn_file_actions_adddup2(actions, 2, 0),
+        };
         libc::posix_spawn_file_actions_adddup2(actions, output, 1);
         libc::posix_spawn_file_actions_adddup2(actions, output, 2);
         for fd in inherited {
@@ -151,7 +169,8 @@ mod tests {
 
     fn shell(script: &str, patience: Duration) -> io::Result<String> {
         let words = ["-c", script].map(String::from);
-        Child::spawn("/bin/sh", &words, &["A=1".into()])?.finish(Instant::now() + patience)
+        Child::spawn("/bin/sh", &words, &["A=1".into()], Stdin::Null)?
+            .finish(Instant::now() + patience)
     }
 
     const LONG: Duration = Duration::from_secs(60);
@@ -176,7 +195,7 @@ mod tests {
             let why = b"SKIPPED the_child_is_root_while_slurm_acts_as_the_user: it needs root\n";
             return io::Write::write_all(&mut io::stderr(), why).unwrap();
         }
-        let child = Child::spawn("/usr/bin/id", &["-u".into()], &[]);
+        let child = Child::spawn("/usr/bin/id", &["-u".into()], &[], Stdin::Null);
         assert!(act_as(0));
         assert_eq!(child.unwrap().finish(Instant::now() + LONG).unwrap(), "0\n");
     }
@@ -190,7 +209,7 @@ mod tests {
     #[test]
     fn a_silent_crash_and_a_missing_program_are_errors() {
         assert!(shell("kill -SEGV $$", LONG).unwrap_err().to_string().contains("SIGSEGV"));
-        let missing = Child::spawn("/no/such/program", &[], &[]).err().unwrap();
+        let missing = Child::spawn("/no/such/program", &[], &[], Stdin::Null).err().unwrap();
         assert_eq!(missing.kind(), io::ErrorKind::NotFound);
     }
 }

@@ -32,6 +32,7 @@ fn release_of_api(api: c_long) -> Option<u32> {
         43 => (25, 5),
         44 => (25, 11),
         45 => (26, 5),
+        46 => (26, 11),
         _ => return None,
     };
     Some(year << 16 | month << 8)
@@ -72,6 +73,8 @@ macro_rules! export {
 export! {
     slurm_spank_init => hooks::init,
     slurm_spank_job_prolog => hooks::prolog,
+    slurm_spank_task_init => hooks::task_init,
+    slurm_spank_task_post_fork => hooks::task_post_fork,
     slurm_spank_task_exit => hooks::task_exit,
     slurm_spank_exit => hooks::exit,
     slurm_spank_job_epilog => hooks::epilog,
@@ -84,6 +87,6 @@ mod tests {
     #[test]
     fn only_known_releases_are_claimed() {
         assert_eq!(release_of_api(38), Some(0x16_05_00));
-        assert_eq!([release_of_api(37), release_of_api(46)], [None, None]);
+        assert_eq!([release_of_api(37), release_of_api(47)], [None, None]);
     }
 }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use std::{env, io};
 
 use crate::arguments::Arguments;
-use crate::child::Child;
-use crate::spank::{self, Spank, Step};
+use crate::child::{Child, Stdin};
+use crate::spank::{self, Spank, Step, Wish};
+use crate::streams;
 
 /// Set by slurmd in this process's own environment. The job's environment is never read.
 const TRUSTED_VARIABLES: [&str; 15] = [
@@ -28,11 +29,11 @@ const TRUSTED_VARIABLES: [&str; 15] = [
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
 ];
 
-/// Marks the sampler's lines that are meant for the job's output. The rest are for the log.
-const FOR_USER: &str = "> ";
+/// Tells the sampler that its standard input is the job's stderr, for the summary.
+const OFFERS_OUTPUT: &str = "--output-on-stdin";
 
-/// The extern step's announcement, which nothing waits for.
-static ANNOUNCEMENT: Mutex<Option<Child>> = Mutex::new(None);
+/// The children that a job's start does not wait for.
+static UNAWAITED: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
 
 pub fn prolog(spank: &Spank, words: &[String]) {
@@ -62,24 +63,45 @@ pub fn init(spank: &Spank, words: &[String]) {
     let arguments = Arguments::parse(words);
     if step == Step::Extern {
         // Under RunInJob this is the only sign of a job, and nothing here tells whether it has GPUs.
-        if let Ok(mut announcement) = ANNOUNCEMENT.lock() {
-            *announcement = start(spank, &arguments, &["extern-start"]).ok();
-        }
+        let position = format!("--node-position={}", spank.node_position().unwrap_or(0));
+        announce(spank, &arguments, &["extern-start", &position]);
     } else if may_have_gpus(spank) {
+        if step == Step::Batch {
+            streams::prepare();
+        }
         let event = if step == Step::Batch { "batch-start" } else { "step-start" };
         tell(spank, &arguments, &[event], spank::log_verbose);
+    }
+}
+
+/// Runs in the task, as the user, just before the job's own program.
+pub fn task_init(_: &Spank, _: &[String]) {
+    streams::compare();
+}
+
+/// Here slurmstepd is in the job's device cgroup, so a child can ask the kernel which GPUs the job
+/// holds. Other steps than these two may have only some of them.
+pub fn task_post_fork(spank: &Spank, words: &[String]) {
+    let step = spank.step();
+    if step == Some(Step::Extern) || step == Some(Step::Batch) && may_have_gpus(spank) {
+        announce(spank, &Arguments::parse(words), &["devices"]);
     }
 }
 
 /// The last moment at which the step's cgroups exist and its output is open.
 pub fn task_exit(spank: &Spank, words: &[String]) {
     let ended = TASKS_ENDED.fetch_add(1, Ordering::Relaxed) + 1;
-    if spank.local_task_count() == Some(ended) && may_have_gpus(spank) {
-        let summary = spank.step() == Some(Step::Batch) && !spank::is_quiet();
-        let event: &[&str] = if summary { &["step-end", "--summary"] } else { &["step-end"] };
-        // An error would land in the job's output.
-        tell(spank, &Arguments::parse(words), event, spank::log_verbose);
+    if spank.local_task_count() != Some(ended) || !may_have_gpus(spank) {
+        return;
     }
+    let mut event = vec!["step-end"];
+    if spank.step() == Some(Step::Batch) && spank::wish() != Some(Wish::Quiet) {
+        event.push(OFFERS_OUTPUT);
+        event.extend((spank::wish() == Some(Wish::Summary)).then_some("--summary-wanted"));
+        event.extend(streams::is_stderr_separate().then_some("--separate-stderr"));
+    }
+    // An error would land in the job's output.
+    tell(spank, &Arguments::parse(words), &event, spank::log_verbose);
 }
 
 pub fn exit(spank: &Spank, words: &[String]) {
@@ -87,8 +109,9 @@ pub fn exit(spank: &Spank, words: &[String]) {
         return;
     }
     let arguments = Arguments::parse(words);
-    if let Some(announcement) = ANNOUNCEMENT.lock().ok().and_then(|mut child| child.take()) {
-        let _ = announcement.finish(Instant::now() + arguments.timeout);
+    let deadline = Instant::now() + arguments.timeout;
+    for child in UNAWAITED.lock().map(|mut children| children.split_off(0)).unwrap_or_default() {
+        let _ = child.finish(deadline);
     }
     tell(spank, &arguments, &["extern-end"], spank::log_error);
 }
@@ -110,17 +133,22 @@ fn start(spank: &Spank, arguments: &Arguments, event: &[&str]) -> io::Result<Chi
     words.extend(arguments.config.iter().map(|path| format!("--config={path}")));
     let variable = |name| Some(format!("{name}={}", env::var(name).ok()?));
     let environment: Vec<String> = TRUSTED_VARIABLES.into_iter().filter_map(variable).collect();
-    Child::spawn(&arguments.sampler, &words, &environment)
+    let stdin = if event.contains(&OFFERS_OUTPUT) { Stdin::OurStderr } else { Stdin::Null };
+    Child::spawn(&arguments.sampler, &words, &environment, stdin)
 }
 
+/// Tells the sampler, and does not wait.
+fn announce(spank: &Spank, arguments: &Arguments, event: &[&str]) {
+    if let Ok(mut children) = UNAWAITED.lock() {
+        children.extend(start(spank, arguments, event));
+    }
+}
+
+/// Tells the sampler, and logs what it prints.
 fn tell(spank: &Spank, arguments: &Arguments, event: &[&str], log: fn(&str)) {
     let deadline = Instant::now() + arguments.timeout;
     match start(spank, arguments, event).and_then(|child| child.finish(deadline)) {
-        Ok(output) => {
-            for line in output.lines() {
-                line.strip_prefix(FOR_USER).map_or_else(|| log(line), spank::tell_user);
-            }
-        }
+        Ok(output) => output.lines().for_each(log),
         Err(error) => log(&format!(
             "job {} may go unmeasured: the sampler {} failed: {error}; check sampler= in plugstack.conf",
             spank.job_id().unwrap_or(0),

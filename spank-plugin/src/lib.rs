@@ -13,3 +13,5 @@ mod guard;
 mod hooks;
 #[allow(unsafe_code)]
 mod spank;
+#[allow(unsafe_code)]
+mod streams;

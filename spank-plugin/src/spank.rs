@@ -1,8 +1,7 @@
 //! Safe calls into Slurm.
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 #[allow(non_camel_case_types, non_upper_case_globals, dead_code)]
 pub mod sys {
@@ -12,7 +11,15 @@ pub mod sys {
 const BATCH_STEP_ID: u32 = 0xffff_fffb;
 const EXTERN_STEP_ID: u32 = 0xffff_fffc;
 
-static QUIET: AtomicBool = AtomicBool::new(false);
+/// The value of `--gpuacct`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wish {
+    Quiet = 1,
+    Summary = 2,
+}
+
+/// A [`Wish`], or zero.
+static WISH: AtomicU8 = AtomicU8::new(0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -40,6 +47,11 @@ impl Spank {
 
     pub fn job_id(&self) -> Option<u32> {
         self.number(sys::S_JOB_ID)
+    }
+
+    /// This node's position among the step's nodes, from zero.
+    pub fn node_position(&self) -> Option<u32> {
+        self.number(sys::S_JOB_NODEID)
     }
 
     pub fn local_task_count(&self) -> Option<u32> {
@@ -72,8 +84,10 @@ impl Spank {
         }
         let mut option = sys::spank_option {
             name: c"gpuacct".as_ptr().cast_mut(),
-            arginfo: c"quiet".as_ptr().cast_mut(),
-            usage: c"Leave the GPU summary out of the job's output".as_ptr().cast_mut(),
+            arginfo: c"quiet|summary".as_ptr().cast_mut(),
+            usage: c"Leave the GPU summary out of the job's output, or write it to any file"
+                .as_ptr()
+                .cast_mut(),
             has_arg: 1,
             val: 0,
             cb: Some(on_option),
@@ -91,17 +105,26 @@ fn context() -> sys::spank_context_t {
 /// A wrong value is refused where it is typed, and never on the node.
 unsafe extern "C" fn on_option(_: c_int, value: *const c_char, remote: c_int) -> c_int {
     // SAFETY: Slurm passes null or a C string.
-    let quiet = !value.is_null() && unsafe { CStr::from_ptr(value) } == c"quiet";
-    QUIET.store(quiet, Ordering::Relaxed);
-    if quiet || remote != 0 {
+    let wish = match (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) }.to_bytes()) {
+        Some(b"quiet") => Some(Wish::Quiet),
+        Some(b"summary") => Some(Wish::Summary),
+        _ => None,
+    };
+    WISH.store(wish.map_or(0, |wish| wish as u8), Ordering::Relaxed);
+    if wish.is_some() || remote != 0 {
         return 0;
     }
-    log_error("the only value of --gpuacct is `quiet`, which leaves out the summary");
+    log_error(
+        "the values of --gpuacct are `quiet`, which leaves out the summary, and `summary`, \
+         which writes it whatever the output file is called",
+    );
     -1
 }
 
-pub fn is_quiet() -> bool {
-    QUIET.load(Ordering::Relaxed)
+pub fn wish() -> Option<Wish> {
+    [Wish::Quiet, Wish::Summary]
+        .into_iter()
+        .find(|&wish| wish as u8 == WISH.load(Ordering::Relaxed))
 }
 
 fn log(logger: unsafe extern "C" fn(*const c_char, ...), line: &str) {
@@ -117,9 +140,4 @@ pub fn log_error(line: &str) {
 
 pub fn log_verbose(line: &str) {
     log(sys::slurm_verbose, line);
-}
-
-/// In a batch step this lands in the job's stderr file. Slurm's logger would copy it to slurmd's log.
-pub fn tell_user(line: &str) {
-    let _ = io::stderr().write_all(format!("gpuacct: {line}\n").as_bytes());
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::file::beside;
-use crate::{Error, Result, backup};
+use crate::names::{Db, Names};
+use crate::{Error, Result, backup, settle};
 
 /// "GPUA".
 pub const APP_ID: u32 = 0x4750_5541;
@@ -14,6 +15,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../sql/001_tables.sql"),
     include_str!("../../sql/002_views.sql"),
     include_str!("../../sql/003_statements.sql"),
+    include_str!("../../sql/004_shares.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 
@@ -46,8 +48,12 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Read again, since another writer may have got the lock first.
-    for migration in &MIGRATIONS[version(&transaction, path)? as usize..] {
+    let old = version(&transaction, path)?;
+    for migration in &MIGRATIONS[old as usize..] {
         transaction.execute_batch(migration)?;
+    }
+    if old < 4 {
+        settle::rederive_shares(&Db::new(&transaction, Names::default()))?;
     }
     transaction.pragma_update(None, "user_version", CURRENT)?;
     Ok(transaction.commit()?)
@@ -71,6 +77,37 @@ mod tests {
         let store = Store::open_for_writing(&path, Access::Everyone).unwrap();
         let mode = store.connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0));
         assert_eq!((version(&store.connection, &path).unwrap(), mode.unwrap()), (CURRENT, 2));
+    }
+
+    #[test]
+    fn shards_stored_in_format_3_get_their_busy_time_back() {
+        use gpuacct_record::{Fraction, GpuSegment, Metrics, Record, Segment, Status, Stay};
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("old.db");
+        let metrics = Metrics { util_ms: Some(8000), busy_ms: Some(1000), ..Metrics::default() };
+        let segment = Segment {
+            stay: Stay { cluster: "lab".into(), node: "n1".into(), ..Stay::default() },
+            end_ms: 8000,
+            status: Status::Ended,
+            gpus: vec![GpuSegment {
+                metrics,
+                ..GpuSegment::unmeasured(0, None, Fraction { parts: 1, of: 8 })
+            }],
+            ..Segment::default()
+        };
+        let mut store = Store::open_for_writing(&path, Access::Everyone).unwrap();
+        store.ingest([&Record::Segment(segment)]).unwrap();
+        let as_format_3_had_it = "UPDATE ledger SET busy_ms = 125, idle_ms = 875;
+            ALTER TABLE gpu_segment DROP spot_util_ms; ALTER TABLE gpu_segment DROP video_busy_ms;
+            PRAGMA user_version = 3";
+        store.connection.execute_batch(as_format_3_had_it).unwrap();
+        store.close().unwrap();
+
+        let store = Store::open_for_writing(&path, Access::Everyone).unwrap();
+        let sql = "SELECT j.gpu_util_percent, g.gpu_util_percent, idle_gpu_seconds FROM jobs AS j, job_gpus AS g";
+        let found: (f64, f64, f64) =
+            store.connection.query_row(sql, [], |row| row.try_into()).unwrap();
+        assert_eq!(found, (100.0, 100.0, 0.0));
     }
 
     #[test]

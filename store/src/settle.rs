@@ -157,6 +157,20 @@ fn write_run(
     ledger::add(db, id, NOBODY, &unreported)
 }
 
+/// Derives the ledger again for every run that held shards or an MPS share.
+pub fn rederive_shares(db: &Db) -> Result<()> {
+    let sql = "SELECT DISTINCT run FROM gpu_segment JOIN stay ON stay.id = stay
+               WHERE share_parts != share_of AND run IS NOT NULL";
+    for id in db.all(sql, [], |row| row.get(0))? {
+        let run = runs::by_id(db, id)?;
+        let stays = detail::stays_of(db, &run)?;
+        let stays: Vec<_> = stays.iter().collect();
+        let nodes = stays.iter().map(|row| row.node).collect();
+        write_run(db, &run, run.facts().as_ref(), &stays, &nodes)?;
+    }
+    Ok(())
+}
+
 pub fn unreported(db: &Db, facts: Option<&JobFacts>, stays: &[&StayRow]) -> Result<Vec<Entry>> {
     let Some(facts) = facts.filter(|facts| !facts.gpus.is_empty()) else { return Ok(vec![]) };
     let mut reported = Vec::new();

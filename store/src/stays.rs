@@ -6,8 +6,8 @@ use gpuacct_analysis::gather::Sighting;
 use gpuacct_analysis::ledger::{Reported, ppm};
 use gpuacct_analysis::period::Window;
 use gpuacct_record::{
-    ExitCode, Fraction, Gauges, GpuSegment, HostUsage, IdleStretches, Metrics, Progress, Segment,
-    Stay, Timeline, Xid,
+    BusySources, ExitCode, Fraction, Gauges, GpuSegment, HostUsage, IdleStretches, Metrics,
+    Progress, Segment, Stay, Timeline, Xid,
 };
 use rusqlite::{Result, Row, ToSql, params, params_from_iter};
 
@@ -22,7 +22,7 @@ const LATEST: &str = "revision, last_segment, end_ms, status, restart_count, slu
 static GPU: LazyLock<String> = LazyLock::new(|| {
     format!(
         "position, number, gpu_type, share_parts, share_of, device, energy_method, lost,
-         leading_idle_ms, trailing_idle_ms, longest_idle_ms, {}",
+         leading_idle_ms, trailing_idle_ms, longest_idle_ms, spot_util_ms, video_busy_ms, {}",
         Metrics::NAMES.join(", ")
     )
 });
@@ -159,6 +159,8 @@ fn save_gpu(db: &Db, stay: i64, position: u32, gpu: &GpuSegment) -> Result<()> {
         gpu.idle.map(|idle| idle.leading_ms),
         gpu.idle.map(|idle| idle.trailing_ms),
         gpu.idle.map(|idle| idle.longest_ms),
+        gpu.busy_sources.map(|sources| sources.spot_ms),
+        gpu.busy_sources.and_then(|sources| sources.video_ms),
     ];
     let metrics = gpu.metrics.values();
     let values = identity.iter().copied().chain(metrics.iter().map(|value| value as &dyn ToSql));
@@ -311,6 +313,10 @@ fn read_gpu(db: &Db, row: &Row) -> Result<(u32, GpuSegment)> {
             (Some(leading_ms), Some(trailing_ms), Some(longest_ms)) => {
                 Some(IdleStretches { leading_ms, trailing_ms, longest_ms })
             }
+            _ => None,
+        },
+        busy_sources: match (row.take()?, row.take()?) {
+            (Some(spot_ms), video_ms) => Some(BusySources { spot_ms, video_ms }),
             _ => None,
         },
         metrics: Metrics::try_from_fn(|| row.take())?,

@@ -79,10 +79,10 @@ fn a_two_node_job_is_one_job_and_a_job_without_gpus_leaves_no_record() {
     assert_eq!(cluster.gpuacct("report -S now-1hour --json").json()["total"]["jobs"], 1);
     cluster.gpuacct(&format!("job {plain}")).fails(1, "may have had no GPUs");
     assert_eq!(cluster.output_of(&plain), "hello\n");
-    assert_says(
-        &cluster.output_of(&job),
-        &format!("this node only (n1); for all 2, run: gpuacct job {job}"),
-    );
+    let output = cluster.output_of(&job);
+    let first = output.lines().find(|line| line.starts_with("gpuacct: ")).unwrap();
+    assert_says(first, "on n1; these figures are one node's, of 2");
+    assert_says(&output, &format!("for all 2 nodes, run: gpuacct job {job}"));
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn the_summary_ends_the_output_unless_the_user_or_the_site_turns_it_off() {
     assert_eq!(output("--gpuacct=quiet"), "hi\n");
     assert_says(
         &cluster.run("alice", "sbatch --gpuacct=off --wrap true", &[]).stderr,
-        "the only value of --gpuacct",
+        "the values of --gpuacct",
     );
     cluster.edit("etc/gpuacct.toml", "[sampler]", "[sampler]\njob_summary = false");
     assert_eq!(output(""), "hi\n");

@@ -39,6 +39,7 @@ fn after_sigkill_the_counter_bridges_the_gap_and_coverage_shows_it() {
     assert!(truth.seconds >= number(&run["elapsed_seconds"]) - 1.5);
     assert_near(&run["energy_joules"], truth.joules, truth.counter_step_joules);
     assert_eq!(run["energy_estimated"], true);
+    assert_says(&run["notes"].to_string(), "readings are missing: the sampler was not running");
     assert!(number(&run["coverage_percent"]) < 100.0 * (1.0 - 6.0 / truth.seconds), "{run:#}");
     assert_near(&run["gpu_util_percent"], 50.0, 12.0);
 }
@@ -179,8 +180,12 @@ fn a_card_that_hangs_for_ever_costs_only_its_own_readings() {
     cluster.assert_true(&run, 0, "n1", 0);
     assert!(number(&run["gpus"][1]["coverage_percent"]) < 70.0, "{run:#}");
     assert_eq!(column(&run["gpus"][1]["xids"], "code"), json!([119]));
+    assert_says(&run["notes"].to_string(), "a card did not answer in time");
     assert!(
-        cluster.log_of("n1").iter().all(|line| !line.contains("in time")),
+        cluster
+            .log_of("n1")
+            .iter()
+            .all(|line| !line.contains("finish in time") && !line.contains("inbox")),
         "no hook ran into its deadline"
     );
 

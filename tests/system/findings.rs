@@ -98,6 +98,7 @@ fn uneven_full_hot_and_broken_gpus() {
         ("a100", "on 0 --busy 90 --celsius 90 --throttle 32", &["thermal"]),
         ("a100", "on 0 --busy 90 --celsius 86", &[]),
         ("a100", "on 0 --busy 90 --throttle 4", &["power-capped"]),
+        ("a100", "on 0 --busy 90 --dram 40 --watts 100 --throttle 4", &[]),
         ("a100", "gpusim load 1 --on 0 --busy 90 --throttle 4; on 0 --busy 90", &[]),
         ("a100", "gpusim fault 0 xid 79; on 0 --busy 90", &["hardware-fault"]),
         ("a100", "gpusim fault 0 errors 0 1 0 0; on 0 --busy 90", &["hardware-fault"]),

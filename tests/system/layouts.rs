@@ -129,10 +129,12 @@ fn mig_instances_are_measured_apart_beside_a_whole_card() {
     }
     assert_near(&big["gpu_util_percent"], diluted(&cluster, &big, 90.0), 2.0);
     assert_near(&small["sm_activity_percent"], diluted(&cluster, &small, 27.0), 2.0);
-    // Activity times size: 3 × 90 against 1 × 30.
-    let (big_joules, small_joules) =
-        (number(&big["energy_joules"]), number(&small["energy_joules"]));
-    assert!((7.0..11.0).contains(&(big_joules / small_joules)), "{big_joules} and {small_joules}");
+    // The card's idle power goes by size, and each instance pays for its own work.
+    for (run, slices, sm_percent) in [(&big, 3.0, 81.0), (&small, 1.0, 27.0)] {
+        let joules =
+            slices / 7.0 * (70.0 * cluster.truth(run, "n1", 0).seconds + 6.3 * sm_percent * 12.0);
+        assert_near(&run["energy_joules"], joules, joules / 20.0);
+    }
 
     // Before Hopper, utilisation is unknown and energy goes by size.
     assert!(old["gpu_util_percent"].is_null() && old["idle_gpu_seconds"].is_null(), "{old:#}");
@@ -154,25 +156,26 @@ fn assert_card_is_shared(cluster: &Cluster, gres: [&str; 2]) {
     {
         assert_eq!(run["gpus"][0]["uuid"], cluster.truth(run, "n1", 1).uuid);
         assert_near(&run["gpu_seconds"], share * number(&run["elapsed_seconds"]), 0.0);
-        assert_near(&run["gpu_util_percent"], diluted(cluster, run, busy_percent), 6.0);
+        // The small share uses more of the card than it holds.
+        assert_near(
+            &run["gpu_util_percent"],
+            (diluted(cluster, run, busy_percent) / share).min(100.0),
+            4.0,
+        );
+        let busy = format!(
+            "SELECT sum(busy_gpu_seconds) FROM usage WHERE job_id = {}",
+            run["job_id"].to_string().replace('"', "'")
+        );
+        assert_near(&cluster.sql::<f64>(&busy).into(), busy_percent * 0.12, 0.5);
+        let joules =
+            share * 67.0 * cluster.truth(run, "n1", 1).seconds + 4.33 * 0.9 * busy_percent * 12.0;
+        assert_near(&run["energy_joules"], joules, joules / 12.0);
         assert_near(&run["peak_memory_bytes"], mib * MIB, 0.0);
         assert_says(
             &cluster.output_of(run["job_id"].as_str().unwrap()),
             &format!("held {share} GPU"),
         );
     }
-    // The card's energy, less the idle time in which part of it was unallocated.
-    let (card, sum) = (
-        cluster.truth(&small, "n1", 1),
-        number(&small["energy_joules"]) + number(&big["energy_joules"]),
-    );
-    let idle_joules = 67.0 * (card.seconds - 12.0);
-    assert_near(
-        &sum.into(),
-        card.joules - idle_joules / 2.0,
-        idle_joules / 2.0 + 2.0 * card.counter_step_joules,
-    );
-    assert_near(&(number(&small["energy_joules"]) / sum).into(), 0.75, 0.07);
 }
 
 #[test]
@@ -196,6 +199,31 @@ fn shards_follow_their_own_processes_and_their_energy_adds_up() {
         (&whole["gpus"][0]["share"], &whole["energy_estimated"]),
         (&json!(1.0), &json!(false))
     );
+}
+
+#[test]
+fn eight_shards_that_keep_a_card_busy_add_up_to_it_in_every_report() {
+    let cluster = cluster![
+        "--gres",
+        "gpu:1,shard:8",
+        "--gres-conf",
+        "Name=gpu File=@DEV@/nvidia0",
+        "--gres-conf",
+        "Name=shard Count=8"
+    ];
+    let script = "touch ready$SLURM_ARRAY_TASK_ID; await go; gpusim load 20 --on 0 --busy 12.5";
+    let job = cluster.sbatch("alice", "-w n1 --gres=shard:1 --array=1-8", script);
+    (1..=8).for_each(|task| cluster.await_file(&format!("ready{task}")));
+    cluster.open_gate("go");
+    cluster.ended_runs(&job, 8);
+
+    assert_near(&cluster.sql::<f64>("SELECT sum(busy_gpu_seconds) FROM usage").into(), 20.0, 0.6);
+    let total = cluster.gpuacct("report -S now-1hour --json").json()["total"].take();
+    let measured_s: f64 = cluster.sql("SELECT sum(measured_gpu_seconds) FROM usage");
+    assert_near(&total["gpu_util_percent"], (2000.0 / measured_s).min(100.0), 3.0);
+    assert_near(&total["idle_gpu_seconds"], measured_s - 20.0, 0.8);
+    let fleet = cluster.gpuacct("fleet -S now-1hour --json").json();
+    assert_near(&fleet["total"]["busy_gpu_seconds"], 20.0, 0.6);
 }
 
 #[test]

@@ -63,7 +63,12 @@ fn is_below(value: Option<f64>, limit: f64) -> bool {
 pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
     let metrics = metrics_of(details(&work.gpus));
     let Some(signs) = Signs::new(work, &metrics) else { return vec![] };
-    let of_busy = stuck(case, work, &metrics).or_else(|| busy_cause(case, work, &signs));
+    // Video engines are busy without SMs, so low SM activity would prove nothing.
+    let video_ms: u64 =
+        details(&work.gpus).filter_map(|gpu| gpu.whole.busy_sources?.video_ms).sum();
+    let is_video = video_ms > work.usage.busy_ms / 2;
+    let of_busy = stuck(case, work, &metrics)
+        .or_else(|| busy_cause(case, work, &signs).filter(|_| !is_video));
     let is_explained = of_busy.as_ref().is_some_and(|finding| finding.id != Id::Shallow);
     let input = (!is_explained).then(|| input_bound(case, work, &signs, &metrics)).flatten();
     let mut low = low_utilization(case, work, &signs);
@@ -96,7 +101,10 @@ fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
     // Ranks that spin at each checkpoint add up to hours in a healthy job of days.
     let is_stuck =
         metrics.longest_stall_ms.is_some_and(|ms| case.is_long(ms)) || case.is_much(stalled_ms);
-    is_stuck.then_some(Finding { severity: Severity::Severe, ..finding })
+    // Without SM activity, work that stays in the cache looks the same.
+    let severity =
+        if metrics.sm_active_ms.is_some() { Severity::Severe } else { Severity::Warning };
+    is_stuck.then_some(Finding { severity, ..finding })
 }
 
 fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {

@@ -1,6 +1,6 @@
 //! Cards that failed, or that slowed themselves down.
 
-use gpuacct_record::{Metrics, XidClass};
+use gpuacct_record::GpuSegment;
 
 use super::gpus::{Case, metrics_of, seconds};
 use super::{Actor, Finding, Id, Severity};
@@ -8,15 +8,16 @@ use crate::run::GpuDetail;
 use crate::text::{self, or_unknown};
 use crate::usage::percent;
 
+const NEAR_LIMIT_PERCENT: u64 = 75;
+
 pub fn fault(case: &Case) -> Option<Finding> {
     let is_faulty = |gpu: &&GpuDetail| gpu.whole.has_fault();
     let faulty: Vec<_> = case.run.gpus().filter(is_faulty).collect();
     faulty.first()?;
     let ecc_errors = metrics_of(faulty.iter().copied()).ecc_uncorrected_errors;
     let lost = faulty.iter().filter(|gpu| gpu.whole.lost).count();
-    let xids = faulty.iter().flat_map(|gpu| &gpu.whole.xids);
     let mut codes: Vec<u32> =
-        xids.filter(|x| x.class() == XidClass::Hardware).map(|x| x.code).collect();
+        faulty.iter().flat_map(|gpu| gpu.whole.hardware_xids()).map(|xid| xid.code).collect();
     let xid_count = codes.len();
     codes.sort_unstable();
     codes.dedup();
@@ -52,11 +53,11 @@ struct Slowed<'a> {
 impl<'a> Slowed<'a> {
     fn find(
         case: &Case<'a>,
-        time_ms: fn(&Metrics) -> Option<u64>,
+        time_ms: fn(&GpuSegment) -> Option<u64>,
         limit_percent: f64,
     ) -> Option<Self> {
         let slowed = |gpu: &'a GpuDetail| {
-            let ms = time_ms(&gpu.whole.metrics).filter(|&ms| ms > 0)?;
+            let ms = time_ms(&gpu.whole).filter(|&ms| ms > 0)?;
             let share = percent(ms, gpu.whole.metrics.measured_ms?)?;
             (share >= limit_percent).then_some((gpu, ms, share))
         };
@@ -80,7 +81,8 @@ impl<'a> Slowed<'a> {
 }
 
 fn thermal(case: &Case) -> Option<Finding> {
-    let slowed = Slowed::find(case, Metrics::throttled_thermal_ms, case.rules.thermal_percent.0)?;
+    let slowed =
+        Slowed::find(case, |gpu| gpu.metrics.throttled_thermal_ms(), case.rules.thermal_percent.0)?;
     let gpu = &slowed.worst.whole;
     let peak_c = gpu.metrics.peak_temperature_c.map(|celsius| celsius as f64);
     let limit_c =
@@ -101,9 +103,24 @@ fn thermal(case: &Case) -> Option<Finding> {
     )
 }
 
+/// The driver's count of capped time also rises on a light load, so the card must have come near
+/// its limit. The power brake is a signal from the node, and acts at any load.
+fn power_limited_ms(gpu: &GpuSegment) -> Option<u64> {
+    let m = &gpu.metrics;
+    let limit_mw = gpu.device.as_ref().and_then(|device| device.power_limit_mw);
+    let is_near_limit = || {
+        let near_mw = u64::from(limit_mw?) * NEAR_LIMIT_PERCENT / 100;
+        // A card that was near the limit for so long has used at least this much.
+        let least_mj = near_mw.saturating_mul(m.throttled_power_cap_ms?) / 1000;
+        Some(m.peak_power_mw? >= near_mw && (gpu.is_shared() || m.energy_mj? >= least_mj))
+    };
+    m.throttled_power_cap_ms
+        .filter(|_| is_near_limit() == Some(true))
+        .max(m.throttled_power_brake_ms)
+}
+
 fn power_capped(case: &Case) -> Option<Finding> {
-    let slowed =
-        Slowed::find(case, Metrics::throttled_power_ms, case.rules.power_capped_percent.0)?;
+    let slowed = Slowed::find(case, power_limited_ms, case.rules.power_capped_percent.0)?;
     let gpu = &slowed.worst.whole;
     let limit_w =
         gpu.device.as_ref().and_then(|device| device.power_limit_mw).map(|mw| f64::from(mw / 1000));

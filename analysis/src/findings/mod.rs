@@ -25,7 +25,7 @@ use crate::run::RunDetail;
 use gpus::Case;
 
 /// Raise it with any change to what [`Verdict::of`] gives, so that stored runs are judged again.
-pub const EDITION: u32 = 1;
+pub const EDITION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {

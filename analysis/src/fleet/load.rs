@@ -1,6 +1,6 @@
 //! What jobs did to a card, in a form that adds up.
 
-use gpuacct_record::{Fraction, GpuSegment, Metrics, XidClass};
+use gpuacct_record::{Fraction, GpuSegment, Metrics};
 use serde::{Deserialize, Serialize};
 
 use crate::period::Window;
@@ -71,7 +71,8 @@ impl Load {
             parts: gpu.share.parts.saturating_mul(fraction.parts),
             of: gpu.share.of.saturating_mul(fraction.of),
         };
-        let usage = Usage::of_gpu(&gpu.metrics, share, held_ms).clip(span, window)?;
+        let usage = Usage::of_gpu(&gpu.metrics, gpu.share, held_ms).with_times_scaled(fraction);
+        let usage = usage.clip(span, window)?;
         let scale = |value: Option<u64>| value.map(|value| share.scale(value));
         let m = Metrics {
             temperature_ms: scale(gpu.metrics.temperature_ms),
@@ -90,8 +91,7 @@ impl Load {
             (window.start_ms..window.end_ms).contains(&time_ms.clamp(span.start_ms, last_ms))
         };
         let count = |count: Option<u64>| count.map(|count| if is_in(last_ms) { count } else { 0 });
-        let xids =
-            gpu.xids.iter().filter(|xid| xid.class() == XidClass::Hardware && is_in(xid.at_ms));
+        let xids = gpu.hardware_xids().filter(|xid| is_in(xid.at_ms));
         let errors = Errors {
             ecc_corrected: count(gpu.metrics.ecc_corrected_errors),
             ecc_uncorrected: count(gpu.metrics.ecc_uncorrected_errors),

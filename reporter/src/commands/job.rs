@@ -13,8 +13,8 @@ use crate::{note, output};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Such as 123, 123_4, 123+1, 123.batch or slurm-123.out
-    #[arg(required = true, value_delimiter = ',', value_name = "ID")]
+    /// Such as 123, 123_4, 123+1, 123.batch, slurm-123.out or a SLUID
+    #[arg(required = true, value_delimiter = ',', value_name = "ID", value_parser = crate::sluid::parse_job_id)]
     ids: Vec<JobId>,
     #[command(flatten)]
     clusters: Clusters,

@@ -77,7 +77,9 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         .envs([("TZ", "UTC"), ("SLURM_TIME_FORMAT", "%s")])
         .stdout(Stdio::piped())
         .spawn()
-        .context("cannot run sacct; run this on a host that has it")?;
+        .context(
+            "cannot run sacct; run this on a host that has it, with Slurm's commands on the PATH",
+        )?;
     let format = sacct::Options {
         fields: FIELDS.split(',').map(Into::into).collect(),
         delimiter: Some(delimiter),

@@ -38,7 +38,7 @@ pub fn check(checkup: &mut Checkup, is_local: bool) {
     let flags = config.as_deref().and_then(|config| {
         config.lines().find_map(|line| line.strip_prefix("PrologFlags")?.split('=').nth(1))
     });
-    if flags.is_some_and(|flags| !implies_alloc(&flags.trim().to_ascii_lowercase())) {
+    if flags.is_some_and(|flags| !implies_alloc(&flags.trim().to_ascii_lowercase(), None)) {
         checkup.fail(
             "prolog",
             "the running slurmctld has other PrologFlags",

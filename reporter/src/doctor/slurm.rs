@@ -9,6 +9,8 @@ use gpuacct_config::slurm;
 /// Those in the plugin's own table.
 const RELEASES: [&str; 8] =
     ["22.05", "23.02", "23.11", "24.05", "24.11", "25.05", "25.11", "26.05"];
+/// The plugin loads here too, since the SPANK source was unchanged before the release.
+const UNTESTED_RELEASE: &str = "26.11";
 const LINE: &str = "optional /usr/lib/gpuacct/libgpuacct_spank.so";
 const MAX_DEPTH: usize = 8;
 
@@ -33,13 +35,18 @@ pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
     };
     let version = super::ask(&["scontrol", "--version"])
         .and_then(|text| Some(text.split_whitespace().last()?.to_owned()));
-    match version {
+    match &version {
         Some(version) if RELEASES.iter().any(|release| version.starts_with(release)) => {
             checkup.ok("slurm", format!("release {version}"))
         }
+        Some(version) if version.starts_with(UNTESTED_RELEASE) => checkup.warn(
+            "slurm",
+            format!("release {version} loads the plugin, but gpuacct is untested on it"),
+            "try it on one node first",
+        ),
         Some(version) => checkup.fail(
             "slurm",
-            format!("release {version} will not load the plugin, which knows 22.05 to 26.05"),
+            format!("release {version} will not load the plugin, which knows 22.05 to {UNTESTED_RELEASE}"),
             "use a gpuacct that knows this Slurm",
         ),
         None => checkup.warn(
@@ -56,7 +63,7 @@ pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
         );
         return None;
     };
-    match flags.filter(|flags| implies_alloc(flags)) {
+    match flags.filter(|flags| implies_alloc(flags, version.as_deref())) {
         Some(flags) => checkup.ok("prolog", format!("PrologFlags={flags}")),
         None => checkup.fail(
             "prolog",
@@ -85,9 +92,13 @@ pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
     )
 }
 
-/// Of PrologFlags in lower case.
-pub(super) fn implies_alloc(flags: &str) -> bool {
-    flags.split(',').any(|flag| ["alloc", "contain", "runinjob", "x11"].contains(&flag))
+/// Whether PrologFlags, in lower case, turn Alloc on in this release of Slurm.
+pub(super) fn implies_alloc(flags: &str, version: Option<&str>) -> bool {
+    flags.split(',').any(|flag| match flag {
+        "alloc" | "contain" | "runinjob" | "x11" | "forcerequeueonfail" => true,
+        "deferbatch" => version >= Some("26.05"),
+        _ => false,
+    })
 }
 
 /// The lines that load a plugin, with those of included files.
@@ -170,4 +181,16 @@ fn plugstack(checkup: &mut Checkup, path: &Path, is_node: bool) -> Option<Argume
         checkup.ok("plugin", plugin.display());
     }
     Some(arguments)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_imply_alloc_as_slurm_has_it() {
+        assert!(implies_alloc("serial,forcerequeueonfail", None));
+        assert!(implies_alloc("deferbatch", Some("26.05.1")));
+        assert!(!implies_alloc("deferbatch,nohold", Some("24.11.5")));
+    }
 }

@@ -2,7 +2,7 @@
 
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
-use gpuacct_record::{Device, Fraction, GpuSegment, IdleStretches, Metrics, Point, Timeline};
+use gpuacct_record::{Device, GpuSegment, IdleStretches, Metrics, Point, Timeline};
 use serde_json::{Value, json};
 
 use crate::fields;
@@ -110,17 +110,18 @@ fn stay() -> Vec<Field<GpuSegment>> {
     let xid = |xid: &gpuacct_record::Xid| json!({"time": xid.at_ms / 1000, "code": xid.code, "class": xid.class()});
     vec![
         F::new("share", "Share", |gpu| Unit::Amount.of(gpu.share.as_f64())),
-        F::new("shared", "Card is shared", |gpu| Cell::Flag(is_shared(gpu))),
+        F::new("video_busy_seconds", "Video engines busy", |gpu| {
+            seconds(gpu.busy_sources.and_then(|sources| sources.video_ms))
+        }),
+        F::new("spot_sampled_seconds", "Read once a second", |gpu| {
+            seconds(gpu.busy_sources.map(|sources| sources.spot_ms))
+        }),
+        F::new("shared", "Card is shared", |gpu| Cell::Flag(gpu.is_shared())),
         F::new("energy_method", "Energy from", |gpu| gpu.energy_method.map(|method| method.name())),
         F::new("lost", "Lost", |gpu| Cell::Flag(gpu.lost)),
         F::nested("xids", move |gpu| gpu.xids.iter().map(xid).collect()),
         F::nested("timeline", |gpu| gpu.timeline.as_ref().map_or(Value::Null, timeline)),
     ]
-}
-
-pub fn is_shared(gpu: &GpuSegment) -> bool {
-    gpu.share != Fraction::ONE
-        || gpu.device.as_ref().is_some_and(|device| device.card_uuid.is_some())
 }
 
 fn idle() -> Vec<Field<IdleStretches>> {

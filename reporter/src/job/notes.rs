@@ -5,8 +5,6 @@ use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_analysis::text;
 use gpuacct_record::{EnergyMethod, Metrics, Status, XidClass};
 
-use super::fields::is_shared;
-
 /// Whether the counter and integrated power differ by more than a fifth. Unknown over less than
 /// five seconds, where the sensors' own steps are that large.
 pub fn energy_disagrees(metrics: &Metrics) -> Option<bool> {
@@ -29,7 +27,9 @@ pub fn of(run: &RunDetail) -> Vec<String> {
         };
     let silence = match run.summary.job.summary.filter(|_| run.nodes.is_empty()) {
         Some(_) => "not measured by gpuacct; the figures are from jobstats' summary",
-        None => "has not reported, so its GPU time counts as unmeasured",
+        None => {
+            "has not reported, so its GPU time counts as unmeasured; if the plugin failed, slurmd's log there says why"
+        }
     };
     for node in run.unreported_nodes() {
         add(node.into(), silence.into());
@@ -64,11 +64,11 @@ fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail, is_heat_told: bool) -
         ),
         (thermal_ms >= Some(1000) && !is_heat_told, "was slowed down by heat; see -v"),
         (
-            is_shared(gpu),
+            gpu.is_shared(),
             "part of a card: energy is an estimated share, and peak power, heat and errors are the whole card's",
         ),
         (
-            !is_shared(gpu) && usage.energy_estimated_mj > 0,
+            !gpu.is_shared() && usage.energy_estimated_mj > 0,
             "energy includes an estimate, bridged over a gap in sampling",
         ),
         (
@@ -92,6 +92,7 @@ fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail, is_heat_told: bool) -
         let meaning = match repeats[0].class() {
             XidClass::Application => "usually the application's fault",
             XidClass::Hardware => "a hardware fault; tell the admins",
+            XidClass::Notice => "a notice from the driver, which is no fault by itself",
             XidClass::Unclassified => "of unknown cause",
         };
         notes.push(format!(

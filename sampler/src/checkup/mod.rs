@@ -1,33 +1,39 @@
-//! The node's part of `gpuacct doctor`. It reads, and changes nothing.
+//! The node's part of `gpuacct doctor`. It changes nothing.
 
-use std::collections::BTreeMap;
+mod chains;
+mod metrics;
+
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use gpuacct_analysis::checkup::{Chain, Checkup};
+use gpuacct_analysis::checkup::Checkup;
 use gpuacct_analysis::text;
 use gpuacct_config::Config;
 
-use crate::bind::{self, Claim, Layout};
 use crate::clock::Moment;
-use crate::measure::{Card, Reading};
-use crate::nvml::{Options, Session};
-use crate::slurm::Slurm;
+use crate::nvml::{Options, Patience, Session};
 use crate::slurm::gres::Table;
-use crate::state_dir::{LOG, REJECTED, SOCKET, SPOOL, StateDir};
+use crate::slurm::{Slurm, TimedOut};
+use crate::state_dir::{LOG, REJECTED, RUN, SOCKET, SPOOL, StateDir};
 use crate::trust;
 
-const NVML_PATIENCE: Duration = Duration::from_secs(15);
+/// Eight cards can take half a minute to wake, and Slurm kills a health check after a whole one.
+const NVML_PATIENCE: Duration = Duration::from_secs(40);
+/// When no card has got anywhere for this long, one of them hangs.
+const HUNG_AFTER: Duration = Duration::from_secs(30);
+const PERSISTENCE_FIX: &str =
+    "turn persistence mode on: systemctl enable --now nvidia-persistenced";
 /// GPM needs two samples.
 const BETWEEN_READINGS: Duration = Duration::from_millis(250);
 /// Deliveries are tried every minute at least.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 
 pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
-    let (mut checkup, slurm) = (Checkup::default(), Slurm::around(None));
+    let (mut checkup, slurm) = (Checkup::default(), Slurm::of_this_host());
+    let mut output = crate::nvml::take_stdout()?;
     let node = node.unwrap_or_else(|| slurm.node_name());
     match trust::load_config(config_path) {
         Ok((config, _)) => {
@@ -38,7 +44,6 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
             checkup.fail_with("sampler", error, "mend the config, since the sampler cannot start")
         }
     }
-    let mut output = std::io::stdout();
     serde_json::to_writer(&output, &checkup)?;
     output.flush()?;
     // Letting go of NVML could hang, and exiting does it anyway.
@@ -97,16 +102,41 @@ fn spool(checkup: &mut Checkup, path: &Path) {
     }
 }
 
+/// None if `slurmd -G` failed.
+fn gres_table(checkup: &mut Checkup, config: &Config, slurm: &Slurm, node: &str) -> Option<Table> {
+    let own_dir = Some(config.sampler.state_dir(node))
+        .filter(|dir| dir.exists() && StateDir::open(dir).is_ok());
+    let scratch = own_dir.map_or_else(std::env::temp_dir, |dir| dir.join(RUN));
+    let complain = |error: &anyhow::Error| {
+        let message = format!("for node {node}, {error:#}");
+        if error.is::<TimedOut>() {
+            checkup.warn("gpus", message, PERSISTENCE_FIX);
+        } else {
+            let fix = "check gres.conf and that munged runs, and give --node if Slurm has another name for this host";
+            checkup.fail("gpus", message, fix);
+        }
+    };
+    slurm.gres_table(node, &scratch).inspect_err(complain).ok()
+}
+
+/// This may be a health check, so a driver that is only slow must not be a problem.
 fn hardware(checkup: &mut Checkup, config: &Config, slurm: &Slurm, node: &str) {
-    let fix = "check gres.conf and that munged runs, and give --node if Slurm has another name for this host";
-    let table = slurm
-        .gres_table(node)
-        .inspect_err(|error| checkup.fail("gpus", format!("for node {node}, {error:#}"), fix))
-        .ok();
-    let has_gpus = table.as_ref().is_none_or(|table| !table.gpus.is_empty());
-    let mut session = match Session::attach_within(&config.sampler.nvml_library, NVML_PATIENCE) {
+    let Some(attached) = Session::attach_within(&config.sampler.nvml_library, NVML_PATIENCE) else {
+        let message = format!(
+            "NVML has not started after {} s, so the cards were not checked",
+            NVML_PATIENCE.as_secs()
+        );
+        return checkup.warn(
+            "driver",
+            message,
+            format!("check that nvidia-smi works, and {PERSISTENCE_FIX}"),
+        );
+    };
+    // Only now, since slurmd -G may start the driver too, and is quick while this holds it.
+    let table = gres_table(checkup, config, slurm, node);
+    let mut session = match attached {
         Ok(session) => session,
-        Err(_) if !has_gpus => {
+        Err(_) if table.as_ref().is_some_and(|table| table.gpus.is_empty()) => {
             return checkup
                 .ok("gpus", format!("Slurm hands out none on {node}, and there is no driver"));
         }
@@ -114,166 +144,32 @@ fn hardware(checkup: &mut Checkup, config: &Config, slurm: &Slurm, node: &str) {
     };
     let cards = session.cards();
     let driver = cards.iter().find_map(|card| card.device.driver.clone());
-    checkup.ok(
-        "driver",
-        format!(
-            "{}, with {}",
-            driver.as_deref().unwrap_or("of unknown version"),
-            text::count(cards.len(), "card")
-        ),
-    );
-    if !session.is_complete() {
+    let driver = driver.as_deref().unwrap_or("of unknown version");
+    checkup.ok("driver", format!("{driver}, with {}", text::count(cards.len(), "card")));
+    if session.lacks_persistence() {
+        let message = "persistence mode is off, so jobs on an idle node start late and are measured only in part";
+        checkup.warn("driver", message, PERSISTENCE_FIX);
+    }
+    let is_hung = !cards.is_empty() && session.silence() >= Some(HUNG_AFTER);
+    let silent_cards = session.silent_cards();
+    if is_hung || session.failed_cards() > 0 {
         checkup.fail(
             "driver",
             "a card does not answer",
             "look for Xids in dmesg, and reset the card or reboot",
         );
+    } else if silent_cards > 0 {
+        let message =
+            format!("{} did not wake in time to be checked", text::count(silent_cards, "card"));
+        checkup.warn("driver", message, PERSISTENCE_FIX);
     }
-    let mut read =
-        || session.read(Moment::now(), |_| Some(Options { unhurried: true, ..Options::default() }));
+    let options = Options { unhurried: true, ..Options::default() };
+    let mut read = || session.read(Moment::now(), Patience::LONG, |_| Some(options));
     read();
     std::thread::sleep(BETWEEN_READINGS);
-    metrics(checkup, &read());
-    table.iter().for_each(|table| chains(checkup, table, &cards));
+    metrics::check(checkup, &read());
+    if let Some(table) = table.filter(|_| silent_cards == 0 || is_hung) {
+        chains::check(checkup, &table, &cards);
+    }
     std::mem::forget(session);
-}
-
-/// Cards that give the same share a line.
-fn metrics(checkup: &mut Checkup, readings: &[(Card, Reading)]) {
-    let mut alike: BTreeMap<_, usize> = BTreeMap::new();
-    for (card, reading) in readings {
-        let (glance, counters) =
-            (reading.glances.last().cloned().unwrap_or_default(), &reading.counters);
-        let gpm = reading.instances.first().map_or(&reading.gpm, |instance| &instance.gpm);
-        let has_use =
-            !reading.ring.is_empty() || glance.busy_percent.is_some() || gpm.busy_percent.is_some();
-        if reading.lost {
-            checkup.fail(
-                "driver",
-                format!("{} has fallen off the bus", card.device.uuid),
-                "drain the node and reboot it",
-            );
-            continue;
-        }
-        let metrics = [
-            ("utilisation", has_use),
-            (
-                "memory",
-                glance
-                    .memory_bytes
-                    .or(glance.instance_memory_bytes.first().copied().flatten())
-                    .is_some(),
-            ),
-            ("energy counter", counters.energy_mj.is_some()),
-            ("power", glance.power_mw.is_some()),
-            ("SM activity", gpm.sm_active_percent.is_some()),
-            ("PCIe traffic", gpm.pcie.or(reading.pcie).is_some()),
-            ("NVLink traffic", gpm.nvlink.is_some() || counters.nvlink_tx_bytes.is_some()),
-            ("temperature", reading.temperature_c.is_some()),
-            ("throttling", reading.throttle_bits.or(counters.power_cap_ns).is_some()),
-            ("ECC errors", counters.ecc_uncorrected.is_some()),
-        ];
-        *alike.entry((card.device.model.clone().unwrap_or_default(), metrics)).or_default() += 1;
-    }
-    for ((model, metrics), count) in alike {
-        let [given, lacking] = [true, false].map(|is_so| {
-            metrics.iter().filter(|m| m.1 == is_so).map(|m| m.0).collect::<Vec<_>>().join(", ")
-        });
-        let message = format!(
-            "{count} x {model}: {given}{}",
-            if lacking.is_empty() { String::new() } else { format!("; but no {lacking}") }
-        );
-        match metrics {
-            [(_, true), (_, true), (_, counter), (_, power), ..] if counter || power => {
-                checkup.ok("metrics", message)
-            }
-            _ => checkup.warn(
-                "metrics",
-                message,
-                "those figures will be unknown; a newer driver may give them",
-            ),
-        }
-    }
-}
-
-fn chains(checkup: &mut Checkup, table: &Table, cards: &[Card]) {
-    let mig_minors = std::fs::read_to_string(bind::MIG_MINORS).unwrap_or_default();
-    let (layout, before) =
-        (Layout { table: Some(table), cards, mig_minors: &mig_minors }, checkup.checks.len());
-    for (number, row) in (0..).zip(&table.gpus) {
-        let binding = layout.bind(&Claim::whole(number));
-        let (gpu_type, device) =
-            binding.map_or((None, None), |binding| (binding.gpu_type, binding.device));
-        let (uuid, file) = (device.as_ref().map(|device| device.uuid.clone()), &row.path);
-        let fix = "compare gres.conf with the minor numbers in `nvidia-smi -q`";
-        if uuid.is_none() {
-            checkup.fail(
-                "gpus",
-                format!("GPU {number} is {file}, which is no card that answers"),
-                fix,
-            );
-        } else if checkup.gpus.iter().any(|known| known.uuid == uuid) {
-            checkup.fail(
-                "gpus",
-                format!("GPU {number} is {file}, which Slurm hands out under another number too"),
-                fix,
-            );
-        }
-        let model = device.as_ref().and_then(|device| device.model.clone());
-        let named = row.gpu_type.as_deref().zip(model.as_deref());
-        if let Some((named, model)) = named.filter(|&(named, model)| contradicts(named, model)) {
-            checkup.warn(
-                "gpus",
-                format!("GPU {number} has the type {named}, but is a {model}"),
-                "mend Type= in gres.conf, since the type decides the rate",
-            );
-        }
-        let is_mig = device.is_some_and(|device| device.card_uuid.is_some());
-        checkup.gpus.push(Chain {
-            number: Some(number),
-            file: Some(file.clone()),
-            gpu_type,
-            uuid,
-            model,
-            is_mig,
-        });
-    }
-    for card in cards.iter().filter(|card| card.instances.is_empty()).map(|card| &card.device) {
-        if checkup.gpus.iter().all(|known| known.uuid.as_ref() != Some(&card.uuid)) {
-            let file = card.minor.map(|minor| format!("/dev/nvidia{minor}"));
-            checkup.warn(
-                "gpus",
-                format!("Slurm does not hand out {}", card.uuid),
-                "add it to gres.conf, unless that is meant",
-            );
-            checkup.gpus.push(Chain {
-                file,
-                uuid: Some(card.uuid.clone()),
-                model: card.model.clone(),
-                ..Chain::default()
-            });
-        }
-    }
-    if checkup.checks.len() == before {
-        checkup.ok(
-            "gpus",
-            format!(
-                "each of Slurm's {} leads to its own device",
-                text::count(table.gpus.len(), "number")
-            ),
-        );
-    }
-}
-
-/// Whether a type names a model, such as `v100`, that the card is not. Sites use any other names too.
-fn contradicts(gpu_type: &str, model: &str) -> bool {
-    let (gpu_type, model) = (gpu_type.to_ascii_lowercase(), model.to_ascii_lowercase());
-    let is_model = |word: &&str| {
-        word.len() <= 5
-            && word.starts_with(['a', 'b', 'h', 'l', 'p', 't', 'v'])
-            && word[1..].starts_with(|c: char| c.is_ascii_digit())
-    };
-    let mut models =
-        gpu_type.split(|c: char| !c.is_ascii_alphanumeric()).filter(is_model).peekable();
-    models.peek().is_some() && !models.any(|word| model.contains(word))
 }

@@ -7,12 +7,13 @@ use gpuacct_analysis::period::Zone;
 use gpuacct_record::{ExitCode, JobFacts, Record, Status, Stay};
 use serde::{Deserialize, Serialize};
 
+use super::holding::Causes;
 use super::inquiry::Inquiry;
-use crate::bind::{Claim, Layout};
+use super::script::ScriptWatch;
+use crate::bind::Claim;
 use crate::clock::Moment;
 use crate::host::{CGROUP_ROOT, HostMeter, Process};
 use crate::measure::{GpuMeter, StayMeter};
-use crate::slurm::gres::Table;
 use crate::spool::Outbox;
 
 const SNAPSHOT_MS: i64 = 30_000;
@@ -20,7 +21,7 @@ const SNAPSHOT_MS: i64 = 30_000;
 /// on what it held.
 const GRACE_MS: i64 = 10_000;
 /// A reading that comes sooner than this after the start or end marks that edge itself.
-const PROMPT_MS: i64 = 1_000;
+pub const PROMPT_MS: i64 = 1_000;
 
 /// The job id, and when it was first seen.
 pub type Key = (u32, i64);
@@ -38,9 +39,20 @@ pub struct Job {
     pub inquiry: Inquiry,
     /// The latest that Slurm has said.
     pub facts: Option<JobFacts>,
+    /// The GPUs that the kernel lets it use, where that has been seen to be not all.
+    #[serde(default)]
+    pub allowed_gpus: Option<Vec<u32>>,
+    /// Its Prolog while it is running, and later its Epilog.
+    #[serde(default)]
+    pub script: Option<ScriptWatch>,
+    #[serde(default)]
+    pub causes: Causes,
+    /// Its last reading has been asked for.
+    #[serde(skip)]
+    pub awaits_last_reading: bool,
     steps: Vec<Step>,
     host: HostMeter,
-    looked_suspended: bool,
+    pub looked_suspended: bool,
     snapshot_due_ms: i64,
 }
 
@@ -81,6 +93,10 @@ impl Job {
             needs_binding: true,
             inquiry: Inquiry::default(),
             facts: None,
+            allowed_gpus: None,
+            script: None,
+            causes: Causes::default(),
+            awaits_last_reading: false,
             steps: Vec::new(),
             host: HostMeter::default(),
             looked_suspended: false,
@@ -114,73 +130,28 @@ impl Job {
 
     pub fn needs_nvml(&self) -> bool {
         let may_hold_gpus = !self.claims.is_empty() || !self.meter.gpus.is_empty();
-        may_hold_gpus && (self.is_open() || self.needs_last_reading())
+        may_hold_gpus && !self.is_in_prolog() && (self.is_open() || self.needs_last_reading())
     }
 
     pub fn holds(&self, card_uuid: &str) -> bool {
         self.needs_nvml() && self.meter.gpus.iter().any(|gpu| gpu.is_on(card_uuid))
     }
 
-    /// Whether the prolog alone cannot tell what the job holds here.
-    pub fn needs_detail(&self, table: Option<&Table>) -> bool {
-        let is_ambiguous = |table: &Table| table.has_shares() || table.has_several_types();
-        (!self.claims_are_final || self.inquiry.retries_detail())
-            && (!self.had_prolog || table.is_none_or(is_ambiguous))
+    /// Whether the site's Prolog may be running. It may reset GPUs, so they are left alone.
+    pub fn is_in_prolog(&self) -> bool {
+        self.script.is_some() && self.stage == Stage::Running
     }
 
-    pub fn has_unresolved_gpus(&self) -> bool {
-        self.meter.gpus.iter().any(|gpu| gpu.binding.device.is_none())
+    /// The Prolog's time is not the job's to answer for, so the stay begins after it.
+    pub fn end_script(&mut self, now_ms: i64, zone: &Zone) {
+        if self.is_in_prolog() {
+            self.meter.begin_at(now_ms, zone);
+        }
+        self.script = None;
     }
 
-    /// A GPU that is already being measured keeps its meter.
-    pub fn bind(&mut self, layout: Layout) {
-        self.needs_binding = false;
-        let may_be_share = !self.claims_are_final && layout.table.is_none_or(Table::has_shares);
-        let claimed = self.claims.iter().map(|claim| (claim.clone(), may_be_share));
-        // Until Slurm has said which they are, any GPU may be the job's, so each gets a first reading.
-        let is_unsure = |table: &&Table| {
-            !self.claims_are_final && (!self.had_prolog || table.has_several_types())
-        };
-        let candidates =
-            0..layout.table.filter(is_unsure).map_or(0, |table| table.gpus.len() as u32);
-        let unclaimed =
-            candidates.filter(|&number| self.claims.iter().all(|claim| claim.number != number));
-
-        let mut old = std::mem::take(&mut self.meter.gpus);
-        for (claim, provisional) in
-            claimed.chain(unclaimed.map(|number| (Claim::whole(number), true)))
-        {
-            let Some(binding) = layout.bind(&claim) else { continue };
-            let is_same = |gpu: &GpuMeter| match (&gpu.binding.device, &binding.device) {
-                (Some(known), Some(found)) => known.uuid == found.uuid,
-                (known, _) => known.is_some() && gpu.binding.number == binding.number,
-            };
-            let mut gpu = match old.iter().position(is_same) {
-                Some(position) => old.swap_remove(position),
-                None => GpuMeter::new(binding.clone()),
-            };
-            (gpu.binding.number, gpu.binding.share) = (binding.number, binding.share);
-            // Once it has been credited, a missing table does not make it doubtful again.
-            gpu.provisional = provisional && gpu.total.measured_ms.is_none();
-            self.meter.gpus.push(gpu);
-        }
-        self.meter.gpus.sort_by_key(|gpu| gpu.binding.number);
-        self.meter.gpus.dedup_by_key(|gpu| gpu.binding.number);
-        if !self.claims.is_empty() && self.meter.gpus.iter().any(|gpu| gpu.since_ms.is_none()) {
-            self.snapshot_due_ms = self.meter.start_ms;
-        }
-    }
-
-    /// Says once why some of its GPUs have no card.
-    pub fn note_problem(&mut self, cause: impl FnOnce() -> String) {
-        let is_missed = |gpu: &GpuMeter| !gpu.provisional && gpu.binding.device.is_none();
-        if !self.meter.gpus.iter().any(is_missed) {
-            self.meter.problem = None;
-        } else if self.meter.problem.is_none() {
-            let cause = cause();
-            log::warn!("job {} has GPUs that are not measured: {cause}", self.key().0);
-            self.meter.problem = Some(cause);
-        }
+    pub fn report_soon(&mut self) {
+        self.snapshot_due_ms = self.meter.start_ms;
     }
 
     /// The stay begins with its first reading if the job was held back until then, or all but.
@@ -208,6 +179,10 @@ impl Job {
 
     pub fn has_anchor(&self) -> bool {
         self.steps.iter().any(|step| step.is_anchor)
+    }
+
+    pub fn anchors(&self) -> impl Iterator<Item = Process> {
+        self.steps.iter().filter(|step| step.is_anchor).map(|step| step.process)
     }
 
     pub fn read_host(&mut self) {
@@ -261,24 +236,43 @@ impl Job {
     }
 
     pub fn end(&mut self, at_ms: i64, exit_code: Option<ExitCode>, now_ms: i64) {
+        if self.is_in_prolog() {
+            self.causes.unresolved = Some("the job ended during the site's Prolog".into());
+        }
         self.meter.end_ms = Some(at_ms.max(self.meter.alive_ms));
         self.meter.exit_code = exit_code;
         // Much later, the cards' counters hold too much that is not this job's.
         let needs_reading =
             now_ms - at_ms < GRACE_MS && self.meter.gpus.iter().any(|gpu| gpu.since_ms.is_some());
         self.stage = Stage::Ending { needs_reading, until_ms: now_ms + GRACE_MS };
+        self.script = None;
     }
 
     pub fn before_last_reading(&mut self, at_ms: i64) {
-        if let Stage::Ending { needs_reading, .. } = &mut self.stage {
-            *needs_reading = false;
+        if self.needs_last_reading() {
+            self.awaits_last_reading = true;
             self.meter.end_ms =
                 self.meter.end_ms.map(|end| if at_ms - end < PROMPT_MS { at_ms } else { end });
         }
     }
 
+    /// The last reading has come, or is given up on.
+    pub fn after_last_reading(&mut self) {
+        if let Stage::Ending { needs_reading, .. } = &mut self.stage {
+            (*needs_reading, self.awaits_last_reading) = (false, false);
+        }
+    }
+
+    /// When an ended job is closed at the latest. One that waits for Slurm's word waits its turn.
+    fn closing_ms(&self, until_ms: i64) -> i64 {
+        if self.needs_last_reading() { until_ms } else { until_ms + self.inquiry.turn_ms }
+    }
+
     /// Sends out what is due: a snapshot, a finished day, or the last segment.
     pub fn report(&mut self, awaits_detail: bool, now_ms: i64, zone: &Zone, outbox: &mut Outbox) {
+        if matches!(self.stage, Stage::Ending { until_ms, .. } if now_ms >= until_ms) {
+            self.after_last_reading();
+        }
         let status = match self.stage {
             Stage::Running if now_ms < self.snapshot_due_ms && !self.meter.has_complete_day() => {
                 return;
@@ -287,7 +281,7 @@ impl Job {
             Stage::Running => Status::Running,
             Stage::Fading { status, until_ms } if now_ms >= until_ms => status,
             Stage::Ending { needs_reading, until_ms }
-                if now_ms >= until_ms || !(needs_reading || awaits_detail) =>
+                if now_ms >= self.closing_ms(until_ms) || !(needs_reading || awaits_detail) =>
             {
                 Status::Ended
             }
@@ -296,19 +290,19 @@ impl Job {
         if status.is_over() {
             self.meter.advance(now_ms, zone);
             self.stage = Stage::Closed;
-            let bound = self.meter.gpus.iter().filter(|gpu| !gpu.provisional).count();
-            if bound < self.claims.len().max(self.meter.gpus.len()) {
-                self.meter.problem =
-                    Some("Slurm did not say which GPUs or shares the job held".into());
-            }
             self.inquiry.job_closed(now_ms);
         } else if self.meter.has_complete_day() {
             // So that silent nodes, too, are counted up to midnight.
             self.inquiry.refresh(now_ms);
         }
         self.snapshot_due_ms = next_snapshot_ms(now_ms, now_ms - self.meter.start_ms);
+        // Without a prolog, nothing says whose job it is until Slurm has.
+        let is_known = !self.claims.is_empty() && !self.meter.stay.cluster.is_empty();
+        if is_known {
+            self.explain(status.is_over());
+        }
         let segments = self.meter.take_segments(status);
-        if !self.claims.is_empty() {
+        if is_known {
             segments.into_iter().for_each(|segment| outbox.push(Record::Segment(segment)));
         }
     }
@@ -316,15 +310,24 @@ impl Job {
     /// When it next needs attention, apart from ticks.
     pub fn wake_ms(&self) -> i64 {
         let own_ms = match self.stage {
+            Stage::Running if self.is_in_prolog() => i64::MAX,
             Stage::Running => self.meter.midnight_ms().saturating_add(1),
-            Stage::Fading { until_ms, .. } | Stage::Ending { until_ms, .. } => until_ms,
+            Stage::Fading { until_ms, .. } => until_ms,
+            Stage::Ending { until_ms, .. } => self.closing_ms(until_ms),
             Stage::Closed => i64::MAX,
         };
-        own_ms.min(self.inquiry.wake_ms())
+        own_ms.min(self.script.map_or(i64::MAX, |script| script.wake_ms()))
+    }
+
+    /// When to ask Slurm about it. During the Epilog, Slurm would say only that it is completing.
+    pub fn question_ms(&self) -> i64 {
+        let must_wait =
+            self.script.is_some() && matches!(self.stage, Stage::Running | Stage::Closed);
+        if must_wait { i64::MAX } else { self.inquiry.wake_ms() }
     }
 
     pub fn is_finished(&self) -> bool {
-        self.stage == Stage::Closed && self.inquiry.is_idle()
+        self.stage == Stage::Closed && self.inquiry.is_idle() && self.script.is_none()
     }
 }
 

@@ -4,6 +4,7 @@
 //! left there.
 
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -26,6 +27,16 @@ impl Launch<'_> {
         let mut command = Command::new(program()?);
         command.args(["daemon", "--detach"]);
         self.spawn(self.with_options(&mut command))
+    }
+
+    /// Replaces this process, and returns only if that fails.
+    pub fn in_place(&self, is_detached: bool) -> io::Error {
+        let mut command = match program() {
+            Ok(program) => Command::new(program),
+            Err(error) => return error,
+        };
+        command.arg("daemon").args(is_detached.then_some("--detach"));
+        self.with_options(&mut command).exec()
     }
 
     /// None where systemd does not run. The child only asks, and then exits. Making a unit fails

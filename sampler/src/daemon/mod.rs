@@ -3,13 +3,16 @@
 //! One thread owns all state. Whatever can block (NVML, Slurm, the database) runs elsewhere and
 //! reports back as a [`Message`].
 
+mod answer;
 mod checkpoint;
 mod engine;
 mod hardware;
+mod holding;
 mod inquiry;
 mod job;
 pub(crate) mod launch;
 mod progress;
+mod script;
 mod server;
 
 use std::path::Path;
@@ -23,7 +26,7 @@ use crate::clock::Moment;
 use crate::event::Event;
 use crate::host::Process;
 use crate::nvml::Session;
-use crate::slurm::{Slurm, gres};
+use crate::slurm::{Slurm, gres, round};
 use crate::state_dir::{LOCK, StateDir};
 use crate::{logger, trust};
 use engine::Engine;
@@ -45,7 +48,11 @@ enum Message {
     Attached(Result<Session>),
     /// With the slurmd processes for which the table holds.
     Table(Result<gres::Table>, Vec<Process>),
-    Answer(job::Key, Result<Box<inquiry::Answer>>),
+    /// With the time at which the detach began.
+    Detached(i64),
+    Answer(job::Key, Result<round::Answer, String>),
+    /// Every question of a round has had its answer.
+    RoundOver,
     Stop,
 }
 
@@ -57,7 +64,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     }
     let config_path = config_path.map(std::path::absolute).transpose()?;
     let (config, skipped) = trust::load_config(config_path.as_deref())?;
-    let node = options.node.clone().unwrap_or_else(|| Slurm::around(None).node_name());
+    let node = options.node.clone().unwrap_or_else(|| Slurm::of_this_host().node_name());
     let state = Arc::new(StateDir::open(&config.sampler.state_dir(&node))?);
     std::env::set_current_dir("/")?;
 
@@ -82,7 +89,21 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     }
     server::listen(&state, sender).inspect_err(|error| log::error!("{error:#}"))?;
 
+    // Before slurmd has started, the host name may be all that there is to go by.
+    let mut is_name_guessed = options.node.is_none();
     loop {
+        engine.look_for_slurmd();
+        if is_name_guessed && !engine.awaits_slurmd() {
+            is_name_guessed = false;
+            let name = engine.slurm().node_name();
+            if name != node {
+                log::info!("Slurm calls this node {name}, so the sampler starts again as that");
+                engine.stop()?;
+                let again =
+                    Launch { node: &name, config: config_path.as_deref(), slurm: engine.slurm() };
+                return Err(again.in_place(options.detach)).context("cannot start again");
+            }
+        }
         let wake_ms = engine.advance();
         if state.is_gone() || engine.must_be_replaced() {
             break;

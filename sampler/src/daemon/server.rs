@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Message;
 use crate::event::{Event, Reply};
+use crate::host::{self, Process};
 use crate::state_dir::{INBOX, SOCKET, StateDir};
 use crate::trust;
 
@@ -48,7 +49,8 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
 
 /// None for a caller that only wanted to know that the daemon is there.
 fn receive(stream: UnixStream) -> Result<Option<Message>> {
-    let uid = rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw();
+    let peer = rustix::net::sockopt::socket_peercred(&stream)?;
+    let uid = peer.uid.as_raw();
     ensure!(trust::is_ours(uid), "it came from uid {uid}");
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
@@ -57,13 +59,26 @@ fn receive(stream: UnixStream) -> Result<Option<Message>> {
     if line.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Message::Hook(serde_json::from_str(&line)?, Some(Caller(stream)))))
+    // The kernel gives the hook's id as this process sees it.
+    let step = || Process::find(peer.pid.as_raw_pid().unsigned_abs())?.parent();
+    let event = in_our_namespace(serde_json::from_str(&line)?, step);
+    Ok(Some(Message::Hook(Box::new(event), Some(Caller(stream)))))
+}
+
+/// Replaces the step of an event from another PID namespace, where its id was a different one.
+fn in_our_namespace(mut event: Event, step: impl FnOnce() -> Option<Process>) -> Event {
+    let is_foreign =
+        event.pid_namespace.is_some_and(|theirs| Some(theirs) != host::pid_namespace());
+    if let Some(named) = event.step_mut().filter(|_| is_foreign) {
+        *named = step();
+    }
+    event
 }
 
 /// Oldest first, with their file names. The caller removes them once they are checkpointed.
 pub fn read_inbox(state: &StateDir) -> Vec<(String, Event)> {
     let read = |name: String| match serde_json::from_slice(&state.read(&name).ok()?) {
-        Ok(event) => Some((name, event)),
+        Ok(event) => Some((name, in_our_namespace(event, || None))),
         Err(error) => {
             state.set_aside(&name, &error.to_string());
             None

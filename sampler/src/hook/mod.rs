@@ -1,7 +1,9 @@
 //! The short-lived process that the plugin runs. It turns Slurm's environment into an event, hands
 //! that to the daemon, and starts the daemon if it is missing.
 //!
-//! What it prints goes to slurmd's log, but for lines that start with `> `, which are the user's.
+//! What it prints goes to slurmd's log.
+
+mod output;
 
 use std::env;
 use std::io::{self, BufRead, BufReader, Write};
@@ -12,15 +14,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use gpuacct_record::Stay;
+use rustix::io::Errno;
 
 use crate::bind::Claim;
 use crate::clock::Moment;
 use crate::daemon::launch::Launch;
 use crate::event::{Event, Kind, Reply};
 use crate::host::{self, Process};
-use crate::slurm::Slurm;
+use crate::slurm::{Slurm, queue};
 use crate::state_dir::{INBOX, LOG, SOCKET, StateDir};
 use crate::trust;
+use output::{Output, Policy};
+
+/// No job waits for the `devices` hook, so it can wait for a slow `slurmd -G`.
+const DEVICES_TIMEOUT_MS: u32 = 60_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,6 +36,19 @@ pub struct Options {
     job: u32,
     #[arg(long, default_value_t = 1750)]
     timeout_ms: u32,
+    /// This node's position among the job's nodes
+    #[arg(long)]
+    node_position: Option<u32>,
+    /// Standard input is the job's stderr, to which the summary may be written
+    #[arg(long)]
+    output_on_stdin: bool,
+    /// The user gave --gpuacct=summary
+    #[arg(long)]
+    summary_wanted: bool,
+    /// The job's stderr is a file of its own
+    #[arg(long)]
+    separate_stderr: bool,
+    /// Ignored. Jobs that started before an upgrade still have a plugin that passes it
     #[arg(long)]
     summary: bool,
 }
@@ -39,13 +59,14 @@ enum Hook {
     ExternStart,
     BatchStart,
     StepStart,
+    Devices,
     StepEnd,
     ExternEnd,
     Epilog,
 }
 
 pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
-    let Some(event) = event(options, config_path) else { return Ok(()) };
+    let Some(mut event) = event(options, config_path) else { return Ok(()) };
     let job_id = options.job;
     let context = || format!("job {job_id} may go unmeasured");
     let (config, skipped) = trust::load_config(config_path).with_context(context)?;
@@ -54,6 +75,22 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     }
     let state =
         StateDir::open(&config.sampler.state_dir(&event.stay.node)).with_context(context)?;
+
+    if options.hook == Hook::Devices {
+        // Without it, the daemon asks Slurm.
+        let _ = tell_device_access(event, &state);
+        return Ok(());
+    }
+    let policy = Policy {
+        user_asked: options.summary_wanted,
+        site_wants_it: config.sampler.job_summary,
+        any_file: config.sampler.summary_in_any_file,
+        is_separate_stderr: options.separate_stderr,
+    };
+    let output = options.output_on_stdin.then(|| Output::open(policy)).flatten();
+    if let Kind::StepEnd { wants_summary, .. } = &mut event.kind {
+        *wants_summary = output.is_some();
+    }
 
     // A daemon started from inside a step would be in the job's cgroups.
     let is_vital =
@@ -75,7 +112,25 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
         }
     };
     reply.notices.iter().for_each(|line| println!("{line}"));
-    reply.summary.iter().for_each(|line| println!("> {line}"));
+    output
+        .map_or(Ok(()), |output| output.append(&reply.summary))
+        .context("cannot write the summary")
+}
+
+/// Asks the kernel which of the node's GPUs this process, and so the job, may use. That opens none.
+fn tell_device_access(event: Event, state: &StateDir) -> io::Result<()> {
+    let check = |file: String| match rustix::fs::access(&file, rustix::fs::Access::READ_OK) {
+        Ok(()) => Ok((file, true)),
+        // The device cgroup's answer. A file that is missing says nothing of who holds the GPU.
+        Err(Errno::PERM) => Ok((file, false)),
+        Err(error) => Err(error),
+    };
+    let files = exchange(&event, state)?.device_files;
+    let allowed: Vec<_> = files.into_iter().map(check).collect::<Result<_, _>>()?;
+    // Without ConstrainDevices every file is allowed, so only a refusal is worth telling of.
+    if allowed.iter().any(|(_, is_allowed)| !is_allowed) {
+        exchange(&Event { kind: Kind::DeviceAccess { allowed }, ..event }, state)?;
+    }
     Ok(())
 }
 
@@ -101,7 +156,8 @@ fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
         Hook::ExternStart => start(true, slurm.may_skip_prologs()),
         Hook::BatchStart => start(true, true),
         Hook::StepStart => start(false, false),
-        Hook::StepEnd => Kind::StepEnd { step, wants_summary: options.summary },
+        Hook::Devices => Kind::DeviceFiles,
+        Hook::StepEnd => Kind::StepEnd { step, wants_summary: false },
         Hook::ExternEnd => slurm.may_skip_prologs().then_some(Kind::ExternEnd)?,
         Hook::Epilog => Kind::Epilog { exit_code: parsed("SLURM_JOB_EXIT_CODE2") },
     };
@@ -113,14 +169,33 @@ fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
         restart_count: parsed("SLURM_JOB_RESTART_COUNT"),
         slurm_start_s: parsed("SLURM_JOB_START_TIME").filter(|&start_s| start_s > 0),
         uid: parsed("SLURM_JOB_UID"),
-        user: variable("SLURM_JOB_USER"),
+        user: queue::real_name(variable("SLURM_JOB_USER"), parsed("SLURM_JOB_UID")),
         account: variable("SLURM_JOB_ACCOUNT"),
         partition: variable("SLURM_JOB_PARTITION"),
         node_list: variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST")),
     };
-    let deadline_ms = at.boot_ms + i64::from(options.timeout_ms);
-    let config = config.map(Path::to_owned);
-    Some(Event { at, boot_id: host::boot_id(), deadline_ms, config, slurm, stay, kind })
+    let precedes_script = match (options.hook, &kind) {
+        // Under RunInJob, the extern step runs the Prolog.
+        (Hook::Prolog, _) | (Hook::ExternStart, Kind::StepStart { may_be_new: true, .. }) => {
+            slurm.may_run_prolog()
+        }
+        (Hook::Epilog, _) => slurm.may_run_epilog(),
+        _ => false,
+    };
+    let timeout_ms =
+        if options.hook == Hook::Devices { DEVICES_TIMEOUT_MS } else { options.timeout_ms };
+    Some(Event {
+        at,
+        boot_id: host::boot_id(),
+        deadline_ms: at.boot_ms + i64::from(timeout_ms),
+        config: config.map(Path::to_owned),
+        slurm,
+        stay,
+        kind,
+        pid_namespace: host::pid_namespace(),
+        node_position: options.node_position,
+        precedes_script,
+    })
 }
 
 /// Tries again if the daemon dies in the middle.
@@ -140,6 +215,9 @@ fn hand_over(event: &Event, state: &StateDir, may_start: bool) -> io::Result<Rep
         let is_starting =
             started.is_some() && status.is_none_or(|status| is_by_systemd && status.success());
         if !is_starting && starts < MAX_STARTS {
+            if is_in_jobs_namespace(event) {
+                return Err(io::Error::other("it cannot be started from the job's PID namespace"));
+            }
             let launch = Launch {
                 node: &event.stay.node,
                 config: event.config.as_deref(),
@@ -152,6 +230,11 @@ fn hand_over(event: &Event, state: &StateDir, may_start: bool) -> io::Result<Rep
         }
         std::thread::sleep(Duration::from_millis(starts.pow(2).into()));
     }
+}
+
+/// A daemon that was started there would end with the job. No slurmd is visible from inside.
+fn is_in_jobs_namespace(event: &Event) -> bool {
+    matches!(event.kind, Kind::StepStart { .. }) && Process::slurmds().is_empty()
 }
 
 fn exchange(event: &Event, state: &StateDir) -> io::Result<Reply> {

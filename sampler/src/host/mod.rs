@@ -11,6 +11,12 @@ pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
+/// Identifies this process's PID namespace. Process ids mean nothing outside their own.
+pub fn pid_namespace() -> Option<u64> {
+    use std::os::unix::fs::MetadataExt;
+    Some(std::fs::metadata("/proc/self/ns/pid").ok()?.ino())
+}
+
 /// Slurm's default name for this node.
 pub fn short_name() -> String {
     let system = rustix::system::uname();

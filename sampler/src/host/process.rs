@@ -51,6 +51,11 @@ impl Process {
         Self::find(std::os::unix::process::parent_id())
     }
 
+    pub fn parent(self) -> Option<Self> {
+        Self::find(stat(self.pid)?.parent)
+    }
+
+    /// The running slurmd daemons. A `slurmd -G`, which only prints, is not among them.
     pub fn slurmds() -> Vec<Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         (entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
@@ -58,7 +63,38 @@ impl Process {
                 read(pid, "comm").is_some_and(|name| name == "slurmd\n") && is_roots(pid)
             })
             .filter_map(Self::find)
+            .filter(|slurmd| !slurmd.arguments().iter().any(|word| word == "-G"))
             .collect()
+    }
+
+    /// Its command line, without the program.
+    pub fn arguments(self) -> Vec<String> {
+        let line = read(self.pid, "cmdline").unwrap_or_default();
+        line.split_terminator('\0').skip(1).map(Into::into).collect()
+    }
+
+    /// A variable of the environment with which it was started.
+    pub fn variable(self, name: &str) -> Option<String> {
+        let value = |pair: &str| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+        read(self.pid, "environ")?.split('\0').find_map(value)
+    }
+
+    /// The name of its program.
+    pub fn name(self) -> Option<String> {
+        Some(read(self.pid, "comm")?.trim_end().to_owned())
+    }
+
+    /// The children of all its threads, even those that have ended and are not yet reaped.
+    pub fn all_children(self) -> Vec<Self> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten();
+        let lists = threads
+            .filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("children")).ok());
+        let pids = lists.collect::<Vec<_>>().join(" ");
+        pids.split_whitespace().filter_map(|pid| Self::find(pid.parse().ok()?)).collect()
+    }
+
+    pub fn is_roots(self) -> bool {
+        is_roots(self.pid)
     }
 
     pub fn program(self) -> Option<std::path::PathBuf> {

@@ -1,11 +1,16 @@
 //! One GPU of one job, over the whole stay.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use gpuacct_record::{
-    Device, EnergyMethod, Fraction, Gauges, GpuSegment, IdleStretches, Metrics, Xid,
+    BusySources, Device, EnergyMethod, Fraction, Gauges, GpuSegment, Metrics, Xid,
 };
 use serde::{Deserialize, Serialize};
 
+use super::idle::IdleTracker;
 use super::interval::Interval;
+use super::share::{CardInterval, WHOLE_PPM};
 use super::timeline::{TimelineBuilder, point_of};
 
 /// What one of Slurm's GPU numbers stands for.
@@ -29,6 +34,11 @@ impl Binding {
         self.device.as_ref().and_then(|device| device.card_fraction).unwrap_or(Fraction::ONE)
     }
 
+    /// How much of the card the job holds, in millionths.
+    pub(super) fn card_ppm(&self) -> u64 {
+        self.share.scale(self.device_fraction().scale(WHOLE_PPM))
+    }
+
     pub fn is_whole_card(&self) -> bool {
         self.share == Fraction::ONE && self.gpu_instance_id.is_none()
     }
@@ -43,6 +53,8 @@ pub struct GpuMeter {
     pub since_ms: Option<i64>,
     pub total: Metrics,
     energy_method: Option<EnergyMethod>,
+    #[serde(default)]
+    busy_sources: Option<BusySources>,
     idle: IdleTracker,
     lost: bool,
     timeline: TimelineBuilder,
@@ -51,6 +63,9 @@ pub struct GpuMeter {
     stall_ms: u64,
     #[serde(skip)]
     gauges: Option<(i64, Gauges)>,
+    /// What happened on the card while this was provisional, oldest first.
+    #[serde(skip)]
+    pub(super) backlog: VecDeque<Arc<CardInterval>>,
 }
 
 impl GpuMeter {
@@ -61,12 +76,14 @@ impl GpuMeter {
             since_ms: None,
             total: Metrics::default(),
             energy_method: None,
+            busy_sources: None,
             idle: IdleTracker::default(),
             lost: false,
             timeline: TimelineBuilder::default(),
             was_busy: false,
             stall_ms: 0,
             gauges: None,
+            backlog: VecDeque::new(),
         }
     }
 
@@ -75,7 +92,11 @@ impl GpuMeter {
     }
 
     pub fn held_at(&self, boot_ms: i64) -> bool {
-        !self.provisional && self.since_ms.is_some_and(|since_ms| since_ms <= boot_ms)
+        !self.provisional && self.was_read_by(boot_ms)
+    }
+
+    pub(super) fn was_read_by(&self, boot_ms: i64) -> bool {
+        self.since_ms.is_some_and(|since_ms| since_ms <= boot_ms)
     }
 
     /// Adds what reaches back into the last interval: a drop, and a stall that goes on.
@@ -102,7 +123,12 @@ impl GpuMeter {
         if let Some(method) = interval.energy_method {
             self.energy_method = Some(self.energy_method.map_or(method, |known| known.and(method)));
         }
-        self.idle.observe(interval);
+        if let Some(BusySources { spot_ms, video_ms }) = interval.busy_sources {
+            let total = self.busy_sources.get_or_insert_default();
+            total.spot_ms += spot_ms;
+            total.video_ms = video_ms.map(|ms| ms + total.video_ms.unwrap_or(0)).or(total.video_ms);
+        }
+        self.idle.observe(interval.activity);
         self.gauges = interval.watched.then(|| (interval.end_ms, gauges_of(interval)));
         if let Some(device) = self.binding.device.as_ref().filter(|_| interval.watched) {
             let offset = |boot_ms: i64| (boot_ms - stay_start_ms).try_into().unwrap_or(0);
@@ -121,7 +147,8 @@ impl GpuMeter {
             metrics,
             xids,
             energy_method: self.energy_method,
-            idle: self.idle.stretches,
+            busy_sources: self.busy_sources,
+            idle: self.idle.stretches(),
             lost: self.lost,
             timeline: self.timeline.timeline(),
             // A card that hangs, or a job that is suspended, has no current figures.
@@ -139,34 +166,5 @@ fn gauges_of(interval: &Interval) -> Gauges {
         memory_bytes: interval.memory_bytes,
         power_mw: interval.metrics.mean_power_watts().map(|watts| (watts * 1e3) as u32),
         temperature_c: interval.metrics.peak_temperature_c.map(|celsius| celsius as u8),
-    }
-}
-
-/// Unknown time is not idle, so it ends a stretch just as work does.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct IdleTracker {
-    stretches: Option<IdleStretches>,
-    past_start: bool,
-}
-
-impl IdleTracker {
-    fn observe(&mut self, interval: &Interval) {
-        let Some(activity) = interval.activity else {
-            self.past_start = true;
-            self.stretches = self.stretches.map(|known| IdleStretches { trailing_ms: 0, ..known });
-            return;
-        };
-        let stretches = self.stretches.get_or_insert_default();
-        let edges_ms = activity.idle_edges_ms;
-        stretches.trailing_ms += edges_ms.map_or(activity.util_ms, |(before_ms, _)| before_ms);
-        if !self.past_start {
-            stretches.leading_ms = stretches.trailing_ms;
-        }
-        stretches.longest_ms = stretches.longest_ms.max(stretches.trailing_ms);
-        if let Some((_, after_ms)) = edges_ms {
-            self.past_start = true;
-            stretches.trailing_ms = after_ms;
-            stretches.longest_ms = stretches.longest_ms.max(after_ms);
-        }
     }
 }

@@ -2,23 +2,23 @@
 //! one becomes a gap, never a figure.
 
 use gpuacct_analysis::usage::percent;
-use gpuacct_record::{Device, EnergyMethod, Metrics};
+use gpuacct_record::{BusySources, Device, EnergyMethod, Metrics};
 use serde::{Deserialize, Serialize};
 
 use super::activity::{Activity, Span, checked_percent};
-use super::reading::{Counters, Glance, Gpm, Reading, RingSample, Traffic};
+use super::reading::{Counters, Glance, Gpm, Reading, Traffic};
+use super::utilization::{self, Ring};
 use crate::clock::Moment;
 
 /// Past this, the ring has overflowed and gauges say nothing about the time between.
 const MAX_WATCHED_MS: u64 = 15_000;
-/// The driver samples utilisation at least once a second.
-const MAX_RING_STEP_US: u64 = 1_500_000;
-const CLOCK_STEP_MS: u64 = 500;
 /// A bare CUDA context is larger; an unused card shows less.
 const MEMORY_HELD_BYTES: u64 = 128 << 20;
 /// Small cards idle at well over a third of their limit, and large ones at a tenth.
 const NEAR_IDLE_MW: u64 = 10_000;
 const NEAR_IDLE_PERCENT: u64 = 28;
+/// A collective that waits spins on a few SMs. Work that stays in the cache uses most of them.
+const STALLED_SM_PERCENT: f64 = 25.0;
 const MAX_MEMORY_BYTES: u64 = 1 << 44;
 const MAX_BYTES_PER_S: f64 = 1e13;
 const MAX_NEW_ERRORS: u64 = 1 << 31;
@@ -33,6 +33,9 @@ const POWER_BRAKE_BIT: u64 = 0x80;
 pub struct Baseline {
     at: Moment,
     counters: Counters,
+    /// The lowest power seen so far.
+    #[serde(default)]
+    lowest_power_mw: Option<u64>,
     /// None in a baseline from a checkpoint: nobody was watching after it.
     #[serde(skip)]
     watch: Option<Watch>,
@@ -41,7 +44,7 @@ pub struct Baseline {
 #[derive(Clone, Copy, Debug)]
 struct Watch {
     power_mw: Option<u64>,
-    newest_sample_us: Option<u64>,
+    ring_end_us: Option<u64>,
     pcie: Option<Traffic>,
     /// The card has given a utilisation before, so a missing one is a gap.
     offers_util: bool,
@@ -49,15 +52,21 @@ struct Watch {
 
 impl Baseline {
     pub fn after(before: Option<&Self>, reading: &Reading) -> Self {
+        let lowest_power_mw = lowest_power_mw(before, reading);
         let before = before.and_then(|baseline| baseline.watch);
         let watch = Watch {
             power_mw: reading.glances.last().and_then(|glance| glance.power_mw),
-            newest_sample_us: current_samples(reading).last().map(|sample| sample.wall_us),
+            ring_end_us: Ring::of(reading).end_us(),
             pcie: reading.pcie.or(before.and_then(|watch| watch.pcie)),
             offers_util: before.is_some_and(|watch| watch.offers_util) || offers_util(reading),
         };
-        Self { at: reading.at, counters: reading.counters, watch: Some(watch) }
+        Self { at: reading.at, counters: reading.counters, lowest_power_mw, watch: Some(watch) }
     }
+}
+
+fn lowest_power_mw(before: Option<&Baseline>, reading: &Reading) -> Option<u64> {
+    let powers = reading.glances.iter().filter_map(|glance| glance.power_mw);
+    powers.chain(before.and_then(|before| before.lowest_power_mw)).filter(|&mw| mw > 0).min()
 }
 
 /// Times are on the boot clock.
@@ -70,9 +79,12 @@ pub struct Interval {
     pub lost: bool,
     pub metrics: Metrics,
     pub activity: Option<Activity>,
+    pub busy_sources: Option<BusySources>,
     pub energy_method: Option<EnergyMethod>,
     /// At its end.
     pub memory_bytes: Option<u64>,
+    /// An estimate of what the card draws when it does nothing.
+    pub idle_power_mw: Option<u64>,
 }
 
 impl Interval {
@@ -153,9 +165,13 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
         card.power_limit_mw.map_or(5_000_000, |limit| 2 * u64::from(limit) + 100_000);
     if let Some(watch) = before.watch.filter(|_| interval.length_ms() <= MAX_WATCHED_MS) {
         interval.watched = true;
-        let activity = ring_activity(before, &watch, reading, interval.length_ms())
-            .or_else(|| interval.activity_by(&reading.glances, |glance| glance.busy_percent));
+        let utilization = utilization::between(before.at, watch.ring_end_us, reading);
+        let activity = utilization.as_ref().map(|found| found.activity);
         interval.set_use(activity, &reading.glances, Some(card), |glance| glance.memory_bytes);
+        let video = interval.activity_by(&reading.glances, |glance| glance.video_busy_percent);
+        let video_ms = video.map(|video| video.busy_ms);
+        interval.busy_sources =
+            utilization.map(|found| BusySources { spot_ms: found.spot_ms, video_ms });
         interval.set_gpm(&reading.gpm);
         add_power(&mut interval, watch.power_mw, &reading.glances, max_power_mw);
         add_gauges(&mut interval, reading, watch.pcie);
@@ -163,7 +179,11 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
     add_energy(&mut interval, before.counters.energy_mj, reading.counters.energy_mj, max_power_mw);
     add_counters(&mut interval, &before.counters, reading);
 
-    interval.metrics.stalled_ms = stalled_ms(&interval.metrics, card);
+    let near_idle_mw = near_idle_mw(card, reading);
+    // A card that has been busy since it was first seen has not shown its idle power.
+    interval.idle_power_mw =
+        lowest_power_mw(Some(before), reading).into_iter().chain(near_idle_mw).min();
+    interval.metrics.stalled_ms = near_idle_mw.and_then(|mw| stalled_ms(&interval, mw));
     let answers = interval.metrics.energy_mj.or(interval.metrics.peak_memory_bytes).is_some();
     interval.metrics.measured_ms = match before.watch {
         Some(watch) if watch.offers_util || offers_util(reading) => interval.metrics.util_ms,
@@ -172,54 +192,28 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
     interval
 }
 
+/// By the default limit, since a site that lowers the limit does not lower the idle power.
+fn near_idle_mw(card: &Device, reading: &Reading) -> Option<u64> {
+    let limit_mw = reading.default_power_limit_mw.or(card.power_limit_mw)?;
+    Some(NEAR_IDLE_MW + u64::from(limit_mw) * NEAR_IDLE_PERCENT / 100)
+}
+
 /// A kernel that spins on a flag keeps the card busy, and does nothing else.
-fn stalled_ms(m: &Metrics, card: &Device) -> Option<u64> {
-    let near_idle_mw = NEAR_IDLE_MW + u64::from(card.power_limit_mw?) * NEAR_IDLE_PERCENT / 100;
+fn stalled_ms(interval: &Interval, near_idle_mw: u64) -> Option<u64> {
+    let m = &interval.metrics;
     let memory = m.dram_active_ms.zip(m.gpm_ms).or(m.memory_busy_ms.zip(m.memory_util_ms))?;
     let traffic = m.pcie_bytes_per_s().unwrap_or(0.0) + m.nvlink_bytes_per_s().unwrap_or(0.0);
     let is_stalled = percent(m.busy_ms?, m.util_ms?)? >= 95.0
         && m.mean_power_watts()? * 1e3 <= near_idle_mw as f64
         && percent(memory.0, memory.1)? < 2.0
-        && traffic < 1e9;
+        && traffic < 1e9
+        && m.sm_activity_percent().is_none_or(|percent| percent < STALLED_SM_PERCENT)
+        && interval.busy_sources.and_then(|sources| sources.video_ms).unwrap_or(0) == 0;
     if is_stalled { m.busy_ms } else { Some(0) }
 }
 
 fn offers_util(reading: &Reading) -> bool {
     !reading.ring.is_empty() || reading.glances.iter().any(|glance| glance.busy_percent.is_some())
-}
-
-/// In order, without samples from the future. Empty if the ring's clock is not ours.
-fn current_samples(reading: &Reading) -> Vec<RingSample> {
-    let now_us = reading.at.wall_ms.unsigned_abs() * 1000;
-    let mut samples = reading.ring.clone();
-    samples.retain(|sample| sample.wall_us <= now_us + MAX_RING_STEP_US);
-    samples.sort_by_key(|sample| sample.wall_us);
-    if samples.last().is_some_and(|newest| newest.wall_us + MAX_RING_STEP_US < now_us) {
-        samples.clear();
-    }
-    samples
-}
-
-/// Each sample counts once, in the interval during which it appeared, so no burst is missed.
-fn ring_activity(
-    before: &Baseline,
-    watch: &Watch,
-    reading: &Reading,
-    length_ms: u64,
-) -> Option<Activity> {
-    if reading.at.boot_time_ms().abs_diff(before.at.boot_time_ms()) > CLOCK_STEP_MS {
-        return None;
-    }
-    let mut previous_us = watch.newest_sample_us.unwrap_or(before.at.wall_ms.unsigned_abs() * 1000);
-    let mut spans = Vec::new();
-    for sample in current_samples(reading) {
-        if let Some(length @ 1..) = sample.wall_us.checked_sub(previous_us) {
-            let percent = (length <= MAX_RING_STEP_US).then_some(sample.percent.into());
-            spans.push(Span { length, percent });
-            previous_us = sample.wall_us;
-        }
-    }
-    Activity::from_spans(spans, length_ms)
 }
 
 /// By the trapezoid rule.
@@ -327,7 +321,11 @@ fn add_counters(interval: &mut Interval, before: &Counters, reading: &Reading) {
     let max_bytes = MAX_BYTES_PER_S * (length_ms + 1000) as f64 / 1e3;
     let bytes = |before, after| rise(before, after).filter(|&bytes| bytes as f64 <= max_bytes);
     let sent = bytes(before.nvlink_tx_bytes, after.nvlink_tx_bytes);
-    if let Some((tx, rx)) = sent.zip(bytes(before.nvlink_rx_bytes, after.nvlink_rx_bytes)) {
+    let received = bytes(before.nvlink_rx_bytes, after.nvlink_rx_bytes);
+    // A counter that stands still must not hide what GPM has seen.
+    if let Some((tx, rx)) =
+        sent.zip(received).filter(|&(tx, rx)| tx + rx > 0 || m.nvlink_ms.is_none())
+    {
         [m.nvlink_ms, m.nvlink_tx_bytes, m.nvlink_rx_bytes] = spread(Some([length_ms, tx, rx]));
     }
 }

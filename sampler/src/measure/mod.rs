@@ -5,13 +5,16 @@
 
 mod activity;
 mod gpu_meter;
+mod idle;
 mod interval;
 mod reading;
 mod share;
 mod stay_meter;
 mod timeline;
+mod utilization;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use gpuacct_analysis::period::Zone;
 use serde::{Deserialize, Serialize};
@@ -47,20 +50,21 @@ impl Baselines {
         self.0.insert(uuid.clone(), next);
 
         if let Some(interval) = interval {
-            let (mut places, mut holders) = (Vec::new(), Vec::new());
+            let mut holders = Vec::new();
             let was_there =
                 |stay: &StayMeter| stay.end_ms.is_none_or(|end| end > interval.start_ms);
             for (s, stay) in stays.iter().enumerate().filter(|(_, stay)| was_there(stay)) {
                 let on_card = stay.gpus.iter().enumerate().filter(|(_, gpu)| gpu.is_on(uuid));
-                for (g, gpu) in on_card.filter(|(_, gpu)| gpu.held_at(interval.start_ms)) {
-                    places.push((s, g));
-                    holders.push(share::Holder { job_id: stay.stay.job_id, binding: &gpu.binding });
-                }
+                let read = on_card.filter(|(_, gpu)| gpu.was_read_by(interval.start_ms));
+                holders.extend(read.map(|(g, _)| (s, g)));
             }
-            let parts = share::split(&interval, reading, &holders);
-            for ((s, g), part) in places.into_iter().zip(parts) {
-                stays[s].credit(g, &part, zone);
-            }
+            let certain =
+                holders.iter().map(|&(s, g)| &stays[s].gpus[g]).filter(|gpu| !gpu.provisional);
+            let held_ppm = certain.map(|gpu| gpu.binding.card_ppm()).sum();
+            let reading = Reading { ring: Vec::new(), ..reading.clone() };
+            let shared =
+                Arc::new(share::CardInterval { card: card.clone(), interval, reading, held_ppm });
+            holders.into_iter().for_each(|(s, g)| stays[s].take_part(g, &shared, zone));
         }
         // A card that hung can answer with a reading from before a job began.
         let begun = stays.iter_mut().filter(|stay| stay.start_ms <= reading.at.boot_ms);

@@ -38,6 +38,8 @@ pub struct Reading {
     /// A spot rate, for cards without GPM.
     pub pcie: Option<Traffic>,
     pub instances: Vec<InstanceReading>,
+    /// The limit that the card has when nobody has lowered it.
+    pub default_power_limit_mw: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +74,11 @@ pub struct Glance {
     pub power_mw: Option<u64>,
     pub busy_percent: Option<u32>,
     pub memory_busy_percent: Option<u32>,
+    /// The busier of the video encoder and decoder.
+    pub video_busy_percent: Option<u32>,
+    /// The card has just woken and no process is on it. What it reports as work is then the
+    /// driver's own, such as clearing ECC memory.
+    pub is_waking: bool,
     pub memory_bytes: Option<u64>,
     /// In the order of [`Reading::instances`].
     pub instance_memory_bytes: Vec<Option<u64>>,

@@ -1,112 +1,150 @@
-//! Shares a card's interval out among the jobs on it, so that the parts add up.
+//! One job's part of what happened on a card that it shares.
+//!
+//! A part depends on what all processes did, and not on which jobs are known to be there. So it can
+//! be worked out later, for a job of which Slurm has yet to say what it holds.
 
 use gpuacct_record::{Metrics, portion};
 
 use super::activity::{Activity, Span};
 use super::gpu_meter::Binding;
 use super::interval::Interval;
-use super::reading::{Glance, Owner, Reading};
+use super::reading::{Card, Glance, Owner, Reading};
 
-/// A card this busy with no process to show for it has hidden its processes, as MPS does.
-const UNEXPLAINED_PERCENT: u32 = 5;
+/// A card this busy with no job's process to show for it has hidden its processes, as MPS does.
+const UNEXPLAINED_PERCENT: f64 = 5.0;
+pub const WHOLE_PPM: u64 = 1_000_000;
 
-pub struct Holder<'a> {
-    pub job_id: u32,
-    pub binding: &'a Binding,
+/// One interval of a card, with all that is needed to share it out.
+#[derive(Clone, Debug)]
+pub struct CardInterval {
+    pub card: Card,
+    pub interval: Interval,
+    pub reading: Reading,
+    /// How much of the card all jobs hold together. It is more than the whole only while a job
+    /// that has gone is still thought to be there.
+    pub held_ppm: u64,
 }
 
-/// One part for each holder.
-pub fn split(card: &Interval, reading: &Reading, holders: &[Holder]) -> Vec<Interval> {
-    if matches!(holders, [only] if only.binding.is_whole_card()) {
-        return vec![card.clone()];
-    }
-    let mut parts: Vec<_> = holders.iter().map(|holder| own_part(card, reading, holder)).collect();
-    let (weights, whole) = weights(card, reading, holders, &parts);
-    let mut before = 0;
-    for (part, weight) in parts.iter_mut().zip(weights) {
-        let cut = |mj| portion(mj, before + weight, whole) - portion(mj, before, whole);
-        part.metrics.energy_mj = card.metrics.energy_mj.map(cut);
+/// The card's busy time, and one job's part of it as `own` out of `all`.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    busy_ms: u64,
+    own: u64,
+    all: u64,
+}
+
+impl CardInterval {
+    /// The card's condition holds for everyone on it. Its use and energy become the job's own.
+    pub fn part_of(&self, job_id: u32, binding: &Binding) -> Interval {
+        if binding.is_whole_card() && self.held_ppm <= WHOLE_PPM {
+            return self.interval.clone();
+        }
+        let metrics = Metrics {
+            stalled_ms: None,
+            memory_util_ms: None,
+            memory_busy_ms: None,
+            pcie_ms: None,
+            pcie_tx_bytes: None,
+            pcie_rx_bytes: None,
+            nvlink_ms: None,
+            nvlink_tx_bytes: None,
+            nvlink_rx_bytes: None,
+            ..self.interval.metrics.clone()
+        };
+        let mut part = Interval { metrics, busy_sources: None, ..self.interval.clone() };
+        let mut work = None;
+        if part.watched {
+            let uuid = binding.device.as_ref().map(|device| &device.uuid);
+            let instance =
+                self.reading.instances.iter().position(|found| Some(&found.uuid) == uuid);
+            work = match instance.filter(|_| binding.share.parts == binding.share.of) {
+                Some(position) => self.set_instance_use(&mut part, position, binding),
+                None => self.set_process_use(&mut part, job_id, binding),
+            };
+            part.metrics.measured_ms = part.metrics.util_ms.or(part.metrics.measured_ms);
+        }
+        let own_mj = |card_mj| self.own_energy_mj(card_mj, binding, work);
+        part.metrics.energy_mj = part.metrics.energy_mj.map(own_mj);
         part.metrics.energy_estimated_mj = part.metrics.energy_mj;
-        part.metrics.power_integral_mj = card.metrics.power_integral_mj.map(cut);
-        before += weight;
+        part.metrics.power_integral_mj = part.metrics.power_integral_mj.map(own_mj);
+        part
     }
-    parts
+
+    /// What the work added to the idle power goes by activity, and the rest by the fraction held.
+    ///
+    /// For example, one shard of eight is alone on a card that idles at 80 W and now draws 200 W.
+    /// It pays 10 W + 120 W, and nobody pays the other 70 W.
+    fn own_energy_mj(&self, card_mj: u64, binding: &Binding, work: Option<Work>) -> u64 {
+        let Work { busy_ms, own, all } = work.filter(|work| work.all > 0).unwrap_or_default();
+        let known_ms = self.interval.metrics.energy_ms.unwrap_or(0);
+        let idle_mj = self.interval.idle_power_mw.map_or(card_mj, |mw| mw * known_ms / 1000);
+        // A card with a context draws more than a bare one. A moment's work must not get all that.
+        let limit_mw = self.card.device.power_limit_mw.map_or(u64::MAX, u64::from);
+        let work_mj = card_mj.saturating_sub(idle_mj).min(portion(limit_mw, busy_ms, 1000));
+        portion(work_mj, own, all)
+            + portion(card_mj - work_mj, binding.card_ppm(), self.held_ppm.max(WHOLE_PPM))
+    }
+
+    /// For a MIG instance, which has figures of its own.
+    fn set_instance_use(
+        &self,
+        part: &mut Interval,
+        position: usize,
+        binding: &Binding,
+    ) -> Option<Work> {
+        let Reading { instances, glances, .. } = &self.reading;
+        let activity = |position: usize| {
+            let busy = Span { length: 1, percent: instances.get(position)?.gpm.busy_percent };
+            Activity::from_spans([busy], self.interval.length_ms())
+        };
+        let memory = |glance: &Glance| *glance.instance_memory_bytes.get(position)?;
+        part.set_use(activity(position), glances, binding.device.as_ref(), memory);
+        part.set_gpm(&instances[position].gpm);
+
+        let card_ms = |position: usize| {
+            Some(
+                self.card
+                    .instances
+                    .get(position)?
+                    .device
+                    .card_fraction?
+                    .scale(activity(position)?.busy_ms),
+            )
+        };
+        let all = (0..instances.len()).map(card_ms).sum::<Option<_>>()?;
+        Some(Work { busy_ms: all, own: card_ms(position)?, all })
+    }
+
+    /// For shards and MPS, where only processes can be told apart. Their figures are coarse, so
+    /// they serve as weights for the card's own busy time, and the jobs add up to that.
+    fn set_process_use(&self, part: &mut Interval, job_id: u32, binding: &Binding) -> Option<Work> {
+        let (card, glances) = (&self.interval, &self.reading.glances);
+        let weight = |counts: &dyn Fn(Owner) -> bool| -> u64 {
+            let of_glance = |(ms, glance)| Some(ms * u64::from(busy_percent(glance, counts)?));
+            card.weigh(glances).filter_map(of_glance).sum()
+        };
+        let is_own = |owner| owner == Some(job_id);
+        let is_explained = |all: &Activity| {
+            all.mean_percent() < UNEXPLAINED_PERCENT || weight(&|owner| owner.is_some()) > 0
+        };
+        let own = card.activity_by(glances, |glance| Some(busy_percent(glance, &is_own)?.min(100)));
+        let found = card.activity.filter(is_explained).zip(own).map(|(all, own)| {
+            let util_ms = own.util_ms.min(all.util_ms);
+            let busy_ms = portion(all.busy_ms, util_ms, all.util_ms);
+            let work = Work { busy_ms, own: weight(&is_own), all: weight(&|_| true) };
+            (Activity { util_ms, busy_ms: portion(busy_ms, work.own, work.all), ..own }, work)
+        });
+        let memory = |glance: &Glance| memory_bytes(glance, is_own);
+        part.set_use(found.map(|(activity, _)| activity), glances, binding.device.as_ref(), memory);
+        part.set_gpm(&Default::default());
+        found.map(|(_, work)| work)
+    }
 }
 
-/// By activity where that is known, else by allocated fractions. What the weights leave of the
-/// second value is the rest, which no job pays for.
-fn weights(
-    card: &Interval,
-    reading: &Reading,
-    holders: &[Holder],
-    parts: &[Interval],
-) -> (Vec<u64>, u64) {
-    const WHOLE: u64 = 1_000_000;
-    let work = |activity: Activity| (activity.mean_percent() / 100.0 * WHOLE as f64) as u64;
-    let by_activity: Option<Vec<u64>> = (holders.iter().zip(parts))
-        .map(|(holder, part)| Some(holder.binding.device_fraction().scale(work(part.activity?))))
-        .collect();
-    if let Some(weights) = by_activity.filter(|weights| weights.iter().any(|&weight| weight > 0)) {
-        let is_stranger = |owner: Owner| holders.iter().all(|holder| owner != Some(holder.job_id));
-        let strangers =
-            card.activity_by(&reading.glances, |glance| busy_percent(glance, is_stranger));
-        let whole = weights.iter().sum::<u64>() + strangers.map_or(0, work);
-        return (weights, whole);
-    }
-    let allocated = |h: &Holder| h.binding.share.scale(h.binding.device_fraction().scale(WHOLE));
-    let weights: Vec<u64> = holders.iter().map(allocated).collect();
-    let whole = weights.iter().sum::<u64>().max(WHOLE);
-    (weights, whole)
-}
-
-/// The card's condition holds for everyone on it. Its use is replaced by the holder's own.
-fn own_part(card: &Interval, reading: &Reading, holder: &Holder) -> Interval {
-    let metrics = Metrics {
-        stalled_ms: None,
-        memory_util_ms: None,
-        memory_busy_ms: None,
-        pcie_ms: None,
-        pcie_tx_bytes: None,
-        pcie_rx_bytes: None,
-        nvlink_ms: None,
-        nvlink_tx_bytes: None,
-        nvlink_rx_bytes: None,
-        ..card.metrics.clone()
-    };
-    let mut part = Interval { metrics, ..card.clone() };
-    if !card.watched {
-        return part;
-    }
-    let (glances, device) = (&reading.glances, holder.binding.device.as_ref());
-    let instance = (reading.instances.iter().enumerate())
-        .find(|(_, instance)| Some(&instance.uuid) == device.map(|device| &device.uuid));
-    match instance.filter(|_| holder.binding.share.parts == holder.binding.share.of) {
-        Some((position, instance)) => {
-            let busy = Span { length: 1, percent: instance.gpm.busy_percent };
-            let memory = |glance: &Glance| *glance.instance_memory_bytes.get(position)?;
-            part.set_use(Activity::from_spans([busy], card.length_ms()), glances, device, memory);
-            part.set_gpm(&instance.gpm);
-        }
-        None => {
-            let is_own = |owner| owner == Some(holder.job_id);
-            let activity = card.activity_by(glances, |glance| busy_percent(glance, is_own));
-            part.set_use(activity, glances, device, |glance| memory_bytes(glance, is_own));
-            part.set_gpm(&Default::default());
-        }
-    }
-    part.metrics.measured_ms = part.metrics.util_ms.or(card.metrics.measured_ms);
-    part
-}
-
-fn busy_percent(glance: &Glance, counts: impl Fn(Owner) -> bool) -> Option<u32> {
-    let processes = glance.process_busy_percent.as_ref()?;
-    let sum = |counts: &dyn Fn(Owner) -> bool| -> u32 {
-        let sane = processes.iter().filter(|&&(owner, percent)| percent <= 100 && counts(owner));
-        sane.map(|(_, percent)| percent).sum()
-    };
-    let explained =
-        sum(&|owner| owner.is_some()) > 0 || glance.busy_percent < Some(UNEXPLAINED_PERCENT);
-    explained.then(|| sum(&counts).min(100))
+fn busy_percent(glance: &Glance, counts: &dyn Fn(Owner) -> bool) -> Option<u32> {
+    let processes = glance.process_busy_percent.as_ref()?.iter();
+    let counted = processes.filter(|&&(owner, percent)| percent <= 100 && counts(owner));
+    Some(counted.map(|(_, percent)| percent).sum())
 }
 
 fn memory_bytes(glance: &Glance, counts: impl Fn(Owner) -> bool) -> Option<u64> {

@@ -4,6 +4,7 @@
 //! changes no duration.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use gpuacct_analysis::period::{Window, Zone};
 use gpuacct_analysis::run::{GpuDetail, NodeDetail};
@@ -14,10 +15,13 @@ use serde::{Deserialize, Serialize};
 use super::gpu_meter::GpuMeter;
 use super::interval::Interval;
 use super::reading::XidEvent;
+use super::share::CardInterval;
 use crate::clock::Moment;
 
 /// A failing card can repeat an Xid without end.
 const MAX_XIDS_PER_CODE: usize = 8;
+/// Ten minutes of ticks, which is twice as long as a node waits for its turn to ask Slurm.
+const MAX_BACKLOG: usize = 120;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StayMeter {
@@ -135,10 +139,38 @@ impl StayMeter {
         self.days.last().map_or(i64::MAX, |day| day.end_ms)
     }
 
-    pub(super) fn credit(&mut self, gpu: usize, interval: &Interval, zone: &Zone) {
-        self.advance(interval.end_ms, zone);
+    /// Credits a GPU with its part of an interval. A provisional one keeps the interval for later.
+    pub(super) fn take_part(&mut self, gpu: usize, card: &Arc<CardInterval>, zone: &Zone) {
+        self.advance(card.interval.end_ms, zone);
+        if !self.suspended {
+            let backlog = &mut self.gpus[gpu].backlog;
+            backlog.drain(..(backlog.len() + 1).saturating_sub(MAX_BACKLOG));
+            backlog.push_back(card.clone());
+            self.catch_up();
+        }
+    }
+
+    /// Credits what was kept for the GPUs that are no longer provisional.
+    pub(crate) fn catch_up(&mut self) {
+        for gpu in 0..self.gpus.len() {
+            while !self.gpus[gpu].provisional
+                && let Some(card) = self.gpus[gpu].backlog.pop_front()
+            {
+                self.credit(gpu, &card.part_of(self.stay.job_id, &self.gpus[gpu].binding));
+            }
+        }
+    }
+
+    /// Forgets the card of a GPU, and all that was measured on it.
+    pub(crate) fn unbind(&mut self, gpu: usize) {
+        let binding = super::Binding { device: None, ..self.gpus[gpu].binding.clone() };
+        self.days.iter_mut().for_each(|day| drop(day.gpus.remove(&binding.number)));
+        self.gpus[gpu] = GpuMeter::new(binding);
+    }
+
+    fn credit(&mut self, gpu: usize, interval: &Interval) {
         let (start_ms, end_ms) = (interval.start_ms, interval.end_ms.min(self.alive_ms));
-        if self.suspended || end_ms < start_ms || end_ms == start_ms && interval.length_ms() > 0 {
+        if end_ms < start_ms || end_ms == start_ms && interval.length_ms() > 0 {
             return;
         }
         let gpu = &mut self.gpus[gpu];

@@ -170,9 +170,71 @@ fn where_the_driver_hides_who_is_busy_utilisation_is_unknown_and_energy_goes_by_
 }
 
 #[test]
-fn no_job_pays_for_a_strangers_process() {
-    let parts = shared(&[4, 4], Some(vec![(Some(1), 30), (Some(99), 60)]), 9000);
-    assert_eq!([parts[0].energy_mj, parts[1].energy_mj], [Some(3000), Some(0)]);
+fn idle_power_goes_by_fraction_and_only_the_rest_by_activity() {
+    // 100 W of idling and 120 W of work, for five seconds.
+    let parts = shared(&[1, 3], Some(vec![(Some(1), 30), (Some(99), 60)]), 1_100_000);
+    assert_eq!([parts[0].energy_mj, parts[1].energy_mj], [Some(62_500 + 200_000), Some(187_500)]);
+    assert_eq!([parts[0].busy_ms, parts[1].busy_ms], [Some(1500), Some(0)]);
+}
+
+#[test]
+fn a_lone_shard_pays_little_more_for_a_little_work() {
+    let joules = |busy_percent| {
+        let (mut meter, mut baselines) =
+            (job(1, Fraction { parts: 1, of: 8 }, 0), Baselines::default());
+        // Its context has raised the card from 100 W to 160 W.
+        let mut last = reading(5000, busy_percent);
+        (last.counters.energy_mj, last.glances[0].power_mw) = (Some(800_000), Some(160_000));
+        last.glances[0].process_busy_percent = Some(vec![(Some(1), busy_percent)]);
+        for reading in [reading(0, 0), last] {
+            baselines.credit(&card(), &reading, &mut [&mut meter], &Zone::UTC);
+        }
+        meter.gpus[0].total.energy_mj.unwrap() / 1000
+    };
+    assert_eq!([0, 1, 100].map(joules), [100, 117, 362]);
+}
+
+#[test]
+fn a_gpu_that_slurm_confirms_late_loses_nothing() {
+    let (mut meter, mut baselines) = (job(1, Fraction::ONE, 0), Baselines::default());
+    meter.gpus[0].provisional = true;
+    for ms in (0..=60_000).step_by(5000) {
+        baselines.credit(&card(), &reading(ms, 50), &mut [&mut meter], &Zone::UTC);
+    }
+    assert_eq!(meter.gpus[0].total, Metrics::default());
+    meter.gpus[0].provisional = false;
+    meter.catch_up();
+    assert_eq!(
+        (meter.gpus[0].total.busy_ms, meter.gpus[0].total.energy_mj),
+        (Some(30_000), Some(6_000_000))
+    );
+}
+
+#[test]
+fn a_card_is_stalled_only_with_few_sms_at_work_and_by_its_default_limit() {
+    let stalled_ms = |sm_percent, default_power_limit_mw| {
+        let gpm = Gpm {
+            sm_active_percent: Some(sm_percent),
+            dram_active_percent: Some(1.0),
+            ..Gpm::default()
+        };
+        let readings =
+            [0, 5000].map(|ms| Reading { gpm, default_power_limit_mw, ..reading(ms, 99) });
+        total(&alone(readings)).stalled_ms.unwrap()
+    };
+    assert_eq!([stalled_ms(3.0, None), stalled_ms(70.0, None)], [4950, 0]);
+    assert_eq!(stalled_ms(3.0, Some(200_000)), 0);
+}
+
+#[test]
+fn an_nvlink_counter_that_stands_still_does_not_hide_gpms_traffic() {
+    let readings = [0, 5000].map(|ms| {
+        let mut reading = reading(ms, 50);
+        reading.gpm.nvlink = Some(Traffic { tx_bytes_per_s: 100.0, rx_bytes_per_s: 0.0 });
+        (reading.counters.nvlink_tx_bytes, reading.counters.nvlink_rx_bytes) = (Some(0), Some(0));
+        reading
+    });
+    assert_eq!(total(&alone(readings)).nvlink_tx_bytes, Some(500));
 }
 
 proptest! {
@@ -186,12 +248,13 @@ proptest! {
         jobs in prop::collection::vec((1..=2u32, 1..=100u32), 2..=4),
         energy_mj in 1..2_000_000u64,
     ) {
-        let (eighths, busy): (Vec<u32>, Vec<u32>) = jobs.into_iter().unzip();
-        let sum = |parts: Vec<Metrics>| parts.iter().filter_map(|part| part.energy_mj).sum::<u64>();
-        let processes = (1..).map(Some).zip(busy).collect();
-        prop_assert_eq!(sum(shared(&eighths, Some(processes), energy_mj)), energy_mj);
-        let allocated = u64::from(eighths.iter().sum::<u32>());
-        prop_assert_eq!(sum(shared(&eighths, None, energy_mj)), energy_mj * allocated / 8);
+        let (mut eighths, busy): (Vec<u32>, Vec<u32>) = jobs.into_iter().unzip();
+        eighths[0] += 8 - eighths.iter().sum::<u32>();
+        let parts = shared(&eighths, Some((1..).map(Some).zip(busy).collect()), energy_mj);
+        // Each part is rounded down, and energy has two of them.
+        let shortfall = |of: fn(&Metrics) -> Option<u64>, whole: u64| whole.checked_sub(parts.iter().filter_map(of).sum());
+        prop_assert!(matches!(shortfall(|part| part.energy_mj, energy_mj), Some(0..8)));
+        prop_assert!(matches!(shortfall(|part| part.busy_ms, 4500), Some(0..4)));
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! What a card and its MIG instances are.
 
 use gpuacct_record::{Device, Fraction};
-use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureThreshold};
+use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor, TemperatureThreshold};
+use nvml_wrapper_sys::bindings::field_id::{
+    NVML_FI_DEV_TEMPERATURE_SHUTDOWN_TLIMIT, NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT,
+};
 
-use super::raw;
+use super::raw::{self, Field};
 use crate::measure::Instance;
 
 type Handle<'nvml> = nvml_wrapper::Device<'nvml>;
@@ -22,11 +25,23 @@ pub fn card(handle: &Handle) -> Option<Device> {
         vbios: handle.vbios_version().ok(),
         memory_bytes: capacity_bytes(handle),
         power_limit_mw: handle.enforced_power_limit().ok().filter(|mw| (1..5_000_000).contains(mw)),
-        slowdown_temperature_c: threshold(TemperatureThreshold::Slowdown),
-        shutdown_temperature_c: threshold(TemperatureThreshold::Shutdown),
+        slowdown_temperature_c: threshold(TemperatureThreshold::Slowdown)
+            .or_else(|| threshold_from_field_c(handle, NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT)),
+        shutdown_temperature_c: threshold(TemperatureThreshold::Shutdown)
+            .or_else(|| threshold_from_field_c(handle, NVML_FI_DEV_TEMPERATURE_SHUTDOWN_TLIMIT)),
         max_memory_temperature_c: threshold(TemperatureThreshold::MemoryMax),
         max_sm_clock_mhz: handle.max_clock_info(Clock::SM).ok(),
     })
+}
+
+/// From Ada on, a threshold is given as the margin that is left at it. A card at 30 °C with a
+/// margin of 57, which slows down at a margin of -2, does so at 89 °C.
+fn threshold_from_field_c(handle: &Handle, id: u32) -> Option<u32> {
+    let margin_at_threshold = raw::fields(handle, &[Field::of_card(id)])?[0]?;
+    let now_c = i64::from(handle.temperature(TemperatureSensor::Gpu).ok()?);
+    let celsius =
+        (now_c + i64::from(raw::temperature_margin_c(handle)?)).checked_sub(margin_at_threshold)?;
+    celsius.try_into().ok().filter(|c| (60..=150).contains(c))
 }
 
 fn capacity_bytes(handle: &Handle) -> Option<u64> {

@@ -3,12 +3,19 @@
 //! Any NVML call can hang for ever, so each card has a thread of its own and the caller never
 //! makes a call itself. A card that does not answer costs only its own readings.
 
+mod counters;
 mod describe;
+mod gate;
+mod gpm;
+mod processes;
 #[allow(unsafe_code)]
 mod raw;
 mod reader;
 mod worker;
 
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,19 +28,42 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
 pub use reader::Options;
-use worker::{Answer, Request};
+use worker::{Answer, Identity, Request};
 
 use crate::clock::Moment;
 use crate::measure::{Card, Reading, XidEvent};
 
-const PATIENCE: Duration = Duration::from_millis(700);
+/// How long a caller waits for the cards. They may answer one at a time, so the wait goes on for
+/// as long as any of them gets anywhere.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    pub silence: Duration,
+    pub total: Duration,
+}
+
+impl Patience {
+    /// For the daemon, which has hooks to answer, and can pick up late answers afterwards.
+    pub const SHORT: Self =
+        Self { silence: Duration::from_millis(700), total: Duration::from_millis(1200) };
+    /// For a program that has only one chance.
+    pub const LONG: Self = Self { silence: Duration::from_secs(5), total: Duration::from_secs(30) };
+
+    /// For cards that are waking up, which does not show any progress.
+    pub const fn until_awake(total: Duration) -> Self {
+        Self { silence: total, total }
+    }
+}
+
 /// Also how long letting go of NVML can take.
 const XID_WAIT: Duration = Duration::from_millis(200);
+/// Two, so that a job's last reading can queue behind a tick's.
+const MAX_UNANSWERED: u32 = 2;
 
 /// An attachment to NVML. While it lasts, cards cannot be reset.
 pub struct Session {
     nvml: Arc<Nvml>,
     links: Vec<Link>,
+    answers: Receiver<(usize, Answer)>,
     xids: Receiver<(raw::Handle, XidEvent)>,
     stop: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
@@ -41,42 +71,52 @@ pub struct Session {
 
 /// The caller's end of a card's thread.
 struct Link {
-    identity: Option<(Card, raw::Handle)>,
     requests: Sender<Request>,
-    answers: Receiver<Answer>,
-    /// When the request that is still unanswered was made.
-    asked: Option<Instant>,
+    identity: Option<Identity>,
+    /// It has answered once, if only to say that the card cannot be opened.
+    has_answered: bool,
+    unanswered: u32,
+    /// When it last got anywhere, or was given work after having none.
+    heard: Instant,
+    /// A caller has given up on it, so the next does not wait.
+    is_overdue: bool,
     watching: bool,
     readings: Vec<Reading>,
 }
 
 impl Link {
     fn card(&self) -> Option<&Card> {
-        self.identity.as_ref().map(|(card, _)| card)
+        self.identity.as_ref().map(|identity| &identity.card)
+    }
+
+    fn is_on(&self, uuid: &str) -> bool {
+        self.card().is_some_and(|card| card.device.uuid == uuid)
     }
 
     fn ask(&mut self, request: Request) {
-        self.collect(Duration::ZERO);
-        if self.asked.is_none() && self.requests.send(request).is_ok() {
-            self.asked = Some(Instant::now());
+        if self.unanswered == 0 {
+            self.heard = Instant::now();
+        }
+        if self.unanswered < MAX_UNANSWERED && self.requests.send(request).is_ok() {
+            self.unanswered += 1;
         }
     }
 
-    /// Waits until `patience` after the request, so a hung card delays only one caller.
-    fn collect(&mut self, patience: Duration) {
-        let Some(asked) = self.asked else { return };
-        match self.answers.recv_timeout(patience.saturating_sub(asked.elapsed())) {
-            Ok(Answer::Identity(identity)) => self.identity = identity.or(self.identity.take()),
-            Ok(Answer::Reading(reading)) => self.readings.push(*reading),
-            Err(mpsc::RecvTimeoutError::Timeout) => return,
-            Err(mpsc::RecvTimeoutError::Disconnected) => {}
+    fn hear(&mut self, answer: Answer) {
+        self.heard = Instant::now();
+        match answer {
+            Answer::Progress => return,
+            Answer::Identity(identity) => self.identity = identity.or(self.identity.take()),
+            Answer::Reading(reading) => self.readings.push(*reading),
         }
-        self.asked = None;
+        self.unanswered -= 1;
+        (self.has_answered, self.is_overdue) = (true, false);
     }
 }
 
 impl Session {
-    /// Can block for ever in the driver.
+    /// Can block for ever in the driver. Cards that are slow to wake are not yet among
+    /// [`Self::cards`] when it returns.
     pub fn attach(library: &Path) -> Result<Self> {
         let nvml = Nvml::builder().lib_path(library.as_os_str()).init().map_err(|error| match error {
             NvmlError::LibloadingError(cause) => anyhow!(
@@ -88,21 +128,24 @@ impl Session {
         let count = nvml.device_count().context("NVML cannot count the cards")?;
         let events = raw::XidSet::new(nvml.clone()).map(Arc::new);
         let (xid_sender, xids) = mpsc::channel();
-        let mut session = Self { nvml, links: vec![], xids, stop: Arc::default(), threads: vec![] };
+        let (outbox, answers) = mpsc::channel();
+        let mut session =
+            Self { nvml, links: vec![], answers, xids, stop: Arc::default(), threads: vec![] };
 
         for index in 0..count {
-            let ((requests, inbox), (outbox, answers)) = (mpsc::channel(), mpsc::channel());
-            let (nvml, events) = (session.nvml.clone(), events.clone());
+            let (requests, inbox) = mpsc::channel();
+            let (nvml, events, outbox) = (session.nvml.clone(), events.clone(), outbox.clone());
             session.spawn("card", move || worker::serve(&nvml, index, events, &inbox, &outbox))?;
-            let link = Link {
-                identity: None,
+            session.links.push(Link {
                 requests,
-                answers,
-                asked: None,
+                identity: None,
+                has_answered: false,
+                unanswered: 0,
+                heard: Instant::now(),
+                is_overdue: false,
                 watching: false,
                 readings: vec![],
-            };
-            session.links.push(link);
+            });
         }
         session.identify();
         if let Some(events) = events {
@@ -112,12 +155,16 @@ impl Session {
         Ok(session)
     }
 
-    pub fn attach_within(library: &Path, patience: Duration) -> Result<Self> {
+    /// Also waits for every card to wake. None if NVML itself has not started in time.
+    pub fn attach_within(library: &Path, patience: Duration) -> Option<Result<Self>> {
         let ((attached, session), library) = (mpsc::channel(), library.to_owned());
+        let started = Instant::now();
         thread::spawn(move || drop(attached.send(Self::attach(&library))));
-        session
-            .recv_timeout(patience)
-            .map_err(|_| anyhow!("NVML did not start in {} s", patience.as_secs()))?
+        Some(session.recv_timeout(patience).ok()?.map(|mut session| {
+            session.links.iter_mut().for_each(|link| link.is_overdue = false);
+            session.wait(Patience::until_awake(patience.saturating_sub(started.elapsed())));
+            session
+        }))
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -125,21 +172,53 @@ impl Session {
         Ok(())
     }
 
+    /// Takes in the answers that have come.
+    fn collect(&mut self) {
+        self.answers.try_iter().for_each(|(index, answer)| self.links[index].hear(answer));
+    }
+
+    fn wait(&mut self, patience: Patience) {
+        let deadline = Instant::now() + patience.total;
+        while self.links.iter().any(|link| link.unanswered > 0 && !link.is_overdue) {
+            let left = patience.silence.min(deadline.saturating_duration_since(Instant::now()));
+            match self.answers.recv_timeout(left) {
+                Ok((index, answer)) => self.links[index].hear(answer),
+                Err(_) => {
+                    self.links.iter_mut().for_each(|link| link.is_overdue = link.unanswered > 0)
+                }
+            }
+        }
+    }
+
     /// Looks at every card again, since MIG instances can change.
     pub fn identify(&mut self) {
+        self.collect();
         self.links.iter_mut().for_each(|link| link.ask(Request::Identify));
-        self.links.iter_mut().for_each(|link| link.collect(PATIENCE));
+        self.wait(Patience::SHORT);
     }
 
     /// In NVML's order, without the cards that have not answered.
     pub fn cards(&mut self) -> Vec<Card> {
-        self.links.iter_mut().for_each(|link| link.collect(Duration::ZERO));
+        self.collect();
         self.links.iter().filter_map(Link::card).cloned().collect()
     }
 
-    /// Whether [`Self::cards`] is all of them.
-    pub fn is_complete(&self) -> bool {
-        self.links.iter().all(|link| link.identity.is_some())
+    /// How many cards have yet to answer for the first time.
+    pub fn silent_cards(&self) -> usize {
+        self.links.iter().filter(|link| !link.has_answered).count()
+    }
+
+    /// How many cards have answered that they cannot be opened.
+    pub fn failed_cards(&self) -> usize {
+        self.links.iter().filter(|link| link.has_answered && link.identity.is_none()).count()
+    }
+
+    /// Whether some card is known to be without persistence mode.
+    pub fn lacks_persistence(&self) -> bool {
+        self.links
+            .iter()
+            .flat_map(|link| &link.identity)
+            .any(|found| found.is_persistent == Some(false))
     }
 
     /// Reads, at once, the cards for which `wanted` has options. They are then watched until
@@ -147,21 +226,36 @@ impl Session {
     pub fn read(
         &mut self,
         at: Moment,
+        patience: Patience,
         wanted: impl Fn(&str) -> Option<Options>,
     ) -> Vec<(Card, Reading)> {
+        self.collect();
         for link in &mut self.links {
             if let Some(options) = link.card().and_then(|card| wanted(&card.device.uuid)) {
                 link.watching = true;
                 link.ask(Request::Read(at, options));
             }
         }
+        self.wait(patience);
         let mut readings = Vec::new();
         for link in &mut self.links {
-            link.collect(PATIENCE);
             let taken = std::mem::take(&mut link.readings);
             readings.extend(taken.into_iter().filter_map(|r| Some((link.card()?.clone(), r))));
         }
         readings
+    }
+
+    /// Whether a reading of this card is still to come.
+    pub fn awaits(&self, uuid: &str) -> bool {
+        self.links.iter().any(|link| link.is_on(uuid) && link.unanswered > 0)
+    }
+
+    /// For how long no card has got anywhere. None if no answer is outstanding.
+    pub fn silence(&mut self) -> Option<Duration> {
+        self.collect();
+        self.links.iter().find(|link| link.unanswered > 0)?;
+        let is_involved = |link: &&Link| link.unanswered > 0 || !link.watching;
+        self.links.iter().filter(is_involved).map(|link| link.heard.elapsed()).min()
     }
 
     /// Stops watching the cards that are not `in_use`.
@@ -176,35 +270,32 @@ impl Session {
 
     /// With the UUID of each one's card.
     pub fn take_xids(&self) -> Vec<(String, XidEvent)> {
-        let identities = || self.links.iter().filter_map(|link| link.identity.as_ref());
+        let identities = || self.links.iter().flat_map(|link| &link.identity);
         let named = |(handle, event)| {
-            let (card, _) = identities().find(|(_, known)| *known == handle)?;
-            Some((card.device.uuid.clone(), event))
+            let known = identities().find(|known| known.handle == handle)?;
+            Some((known.card.device.uuid.clone(), event))
         };
         self.xids.try_iter().filter_map(named).collect()
     }
 
-    /// Whether some thread is inside a call that has overrun its deadline.
-    pub fn is_stuck(&mut self) -> bool {
-        self.links.iter_mut().for_each(|link| link.collect(PATIENCE));
-        self.links.iter().any(|link| link.asked.is_some())
-    }
-
-    /// Returns whether NVML was let go of in time. If not, that goes on in the background.
-    pub fn detach(self) -> bool {
+    /// Lets go of NVML. It blocks, for seconds without persistence mode and for ever on a hung card.
+    pub fn detach(self) {
         let Self { nvml, links, stop, threads, .. } = self;
         stop.store(true, Ordering::Relaxed);
         drop(links);
-        let (done, finished) = mpsc::channel::<()>();
-        thread::spawn(move || {
-            for thread in threads {
-                thread.thread().unpark();
-                let _ = thread.join();
-            }
-            drop((nvml, done));
-        });
-        finished.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Disconnected)
+        for thread in threads {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+        drop(nvml);
     }
+}
+
+/// Keeps standard output for the caller alone. The library may print there, as NVIDIA's stub does.
+pub fn take_stdout() -> io::Result<File> {
+    let own = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+    Ok(own)
 }
 
 /// On its own thread, because the worst Xids come just when their card stops answering.

@@ -8,8 +8,11 @@ use std::time::Duration;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::{
-    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlFieldValue_t, nvmlMemory_t, nvmlReturn_t,
+    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlFieldValue_t, nvmlMarginTemperature_t,
+    nvmlMemory_t, nvmlReturn_t,
 };
+
+use super::gate;
 
 const SUCCESS: nvmlReturn_t = 0;
 const XID_EVENTS: u64 = 0x8;
@@ -87,34 +90,61 @@ pub fn instance_ids(device: &Device) -> Option<(u32, u32)> {
     }
 }
 
-/// Reads fields, each given by id and scope. A negative value is none.
-pub fn fields<const N: usize>(device: &Device, wanted: [(u32, u32); N]) -> [Option<u64>; N] {
-    let Ok(function) = &device.nvml().lib().nvmlDeviceGetFieldValues else { return [None; N] };
-    let mut fields = wanted.map(|(id, scope)| {
+/// How far the card is from its highest working temperature, in °C.
+pub fn temperature_margin_c(device: &Device) -> Option<i32> {
+    let function = device.nvml().lib().nvmlDeviceGetMarginTemperature.as_ref().ok()?;
+    let version = size_of::<nvmlMarginTemperature_t>() as u32 | 1 << 24;
+    let mut margin = nvmlMarginTemperature_t { version, marginTemperature: 0 };
+    // SAFETY: the handle is live, and `margin` is valid to write.
+    let status = unsafe { function(pointer(device), &raw mut margin) };
+    (status == SUCCESS).then_some(margin.marginTemperature)
+}
+
+/// One of NVML's numbered fields. For NVLink's, the scope is the link.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub id: u32,
+    pub scope: u32,
+}
+
+impl Field {
+    pub fn of_card(id: u32) -> Self {
+        Self { id, scope: 0 }
+    }
+}
+
+/// One value for each field. None at all while another card's call hangs.
+pub fn fields(device: &Device, wanted: &[Field]) -> Option<Vec<Option<i64>>> {
+    let request = |&Field { id, scope }| {
         // SAFETY: the structure holds only numbers.
         let empty: nvmlFieldValue_t = unsafe { zeroed() };
         // Not success, in case the library leaves an entry alone.
         nvmlFieldValue_t { fieldId: id, scopeId: scope, nvmlReturn: nvmlReturn_t::MAX, ..empty }
-    });
-    // SAFETY: the handle is live, and the array has `N` entries.
-    if unsafe { function(pointer(device), N as i32, fields.as_mut_ptr()) } != SUCCESS {
-        return [None; N];
-    }
-    fields.map(|field| {
+    };
+    let mut fields: Vec<_> = wanted.iter().map(request).collect();
+    let status = match &device.nvml().lib().nvmlDeviceGetFieldValues {
+        Ok(function) if !fields.is_empty() => gate::FIELD_VALUES.pass(|| {
+            // SAFETY: the handle is live, and the array has as many entries as the count says.
+            unsafe { function(pointer(device), fields.len() as i32, fields.as_mut_ptr()) }
+        })?,
+        _ => nvmlReturn_t::MAX,
+    };
+    let value = |field: nvmlFieldValue_t| {
         // SAFETY: the type tag names the member, and any bits are a valid number.
         let value = unsafe {
             match field.valueType {
-                0 => Some(field.value.dVal).filter(|&v| v >= 0.0).map(|v| v as u64),
+                0 => Some(field.value.dVal).filter(|v| v.is_finite()).map(|v| v as i64),
                 1 => Some(field.value.uiVal.into()),
-                2 | 3 => Some(field.value.ullVal),
-                4 => field.value.sllVal.try_into().ok(),
-                5 => field.value.siVal.try_into().ok(),
+                2 | 3 => field.value.ullVal.try_into().ok(),
+                4 => Some(field.value.sllVal),
+                5 => Some(field.value.siVal.into()),
                 6 => Some(field.value.usVal.into()),
                 _ => None,
             }
         };
-        value.filter(|_| field.nvmlReturn == SUCCESS)
-    })
+        value.filter(|_| status == SUCCESS && field.nvmlReturn == SUCCESS)
+    };
+    Some(fields.into_iter().map(value).collect())
 }
 
 /// One event set for all cards. A card that fails to register does not spoil it for the others.
@@ -123,7 +153,7 @@ pub struct XidSet {
     set: nvmlEventSet_t,
 }
 
-// SAFETY: NVML's calls are thread-safe.
+// SAFETY: NVML's event calls are thread-safe.
 unsafe impl Send for XidSet {}
 // SAFETY: as above.
 unsafe impl Sync for XidSet {}

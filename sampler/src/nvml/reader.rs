@@ -1,31 +1,24 @@
 //! Reads one card. Each call stands alone, so a missing one costs only its own metric.
 
-use std::collections::BTreeMap;
-
-use nvml_wrapper::enum_wrappers::device::{
-    Clock, EccCounter, MemoryError, PcieUtilCounter, PerformancePolicy, Sampling, TemperatureSensor,
-};
-use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
-use nvml_wrapper::enums::gpm::GpmMetricId;
+use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter, Sampling, TemperatureSensor};
+use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
-use nvml_wrapper::{Device, FieldIdScheme, Nvml};
+use nvml_wrapper::{Device, Nvml};
 
+use super::counters::{self, Links};
+use super::gpm::{self, GpmReader};
+use super::processes::{self, ProcessReader};
 use super::{describe, raw};
 use crate::clock::Moment;
-use crate::host::Owners;
-use crate::measure::{
-    Card, Counters, Glance, Gpm, InstanceReading, Owner, Reading, RingSample, Traffic,
-};
+use crate::measure::{Card, Glance, Gpm, InstanceReading, Reading, RingSample, Traffic};
 
 /// A reading that took longer carries its own time and not the time that it was asked for.
 const PROMPT_MS: i64 = 250;
-/// GPM needs its two samples more than 100 ms apart.
-const MIN_GPM_MS: i64 = 110;
-/// Per-process utilisation is empty unless the driver has sampled since it was last asked.
-const MIN_PROCESS_MS: i64 = 900;
 const MAX_GLANCES: usize = 64;
-const MIB: f64 = 1024.0 * 1024.0;
+/// How long a card without persistence mode may take to clear its memory.
+const WAKING_MS: i64 = 60_000;
+/// Less than any CUDA context.
+const BARE_CARD_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -39,7 +32,19 @@ pub struct Options {
 pub struct Reader<'nvml> {
     device: Device<'nvml>,
     card: Card,
-    gpm: Option<GpmReader<'nvml>>,
+    /// None if the driver does not say.
+    is_persistent: Option<bool>,
+    /// On the boot clock. It is in the past once a process has been seen.
+    waking_until_ms: i64,
+    /// As on GH200, where the kernel keeps its page cache in the card's memory too.
+    is_numa_node: bool,
+    default_power_limit_mw: Option<u32>,
+    has_encoder: bool,
+    has_decoder: bool,
+    /// These two are found out at the first reading that can ask.
+    has_gpm: Option<bool>,
+    links: Option<Links>,
+    gpm: GpmReader<'nvml>,
     instances: Vec<(Device<'nvml>, GpmReader<'nvml>)>,
     glances: Vec<Glance>,
     processes: Option<ProcessReader>,
@@ -54,16 +59,29 @@ impl<'nvml> Reader<'nvml> {
         let (instances, handles): (Vec<_>, Vec<_>) =
             describe::instances(&device, &description).into_iter().unzip();
         let card = Card { device: description, instances };
-        // Dropping a GPM sample panics if the library cannot free it.
-        let has_gpm = device.gpm_support().unwrap_or(false) && nvml.lib().nvmlGpmSampleFree.is_ok();
-        old.filter(|old| old.card == card).or(Some(Self {
-            device,
-            card,
-            gpm: has_gpm.then(GpmReader::default),
-            instances: handles.into_iter().map(|handle| (handle, GpmReader::default())).collect(),
-            glances: Vec::new(),
-            processes: None,
-        }))
+        old.filter(|old| old.card == card).or_else(|| {
+            let is_persistent = device.is_in_persistent_mode().ok();
+            let waking_ms = if is_persistent == Some(false) { WAKING_MS } else { 0 };
+            Some(Self {
+                is_persistent,
+                waking_until_ms: Moment::now().boot_ms + waking_ms,
+                is_numa_node: device.numa_node_id().is_ok(),
+                default_power_limit_mw: device.power_management_limit_default().ok(),
+                has_encoder: device.encoder_utilization().is_ok(),
+                has_decoder: device.decoder_utilization().is_ok(),
+                device,
+                card,
+                has_gpm: None,
+                links: None,
+                gpm: GpmReader::default(),
+                instances: handles
+                    .into_iter()
+                    .map(|handle| (handle, GpmReader::default()))
+                    .collect(),
+                glances: Vec::new(),
+                processes: None,
+            })
+        })
     }
 
     pub fn device(&self) -> &Device<'nvml> {
@@ -74,26 +92,58 @@ impl<'nvml> Reader<'nvml> {
         &self.card
     }
 
+    pub fn is_persistent(&self) -> Option<bool> {
+        self.is_persistent
+    }
+
     pub fn rest(&mut self) {
         self.glances.clear();
         self.processes = None;
     }
 
+    fn memory_bytes(&self, device: &Device) -> Option<u64> {
+        if self.is_numa_node {
+            processes::memory_by_pid(device, self.card.device.driver.as_deref())?
+                .into_values()
+                .sum()
+        } else {
+            raw::memory(device).map(|memory| memory.used_bytes)
+        }
+    }
+
+    fn video_busy_percent(&self) -> Option<u32> {
+        let encoder = self.has_encoder.then(|| self.device.encoder_utilization());
+        let decoder = self.has_decoder.then(|| self.device.decoder_utilization());
+        [encoder, decoder].into_iter().flatten().flatten().map(|engine| engine.utilization).max()
+    }
+
     pub fn glance(&mut self) {
         let at = Moment::now();
-        let used = |device| raw::memory(device).map(|memory| memory.used_bytes);
         let rates = self.device.utilization_rates().ok();
         let mut glance = Glance {
             boot_ms: at.boot_ms,
             power_mw: self.device.power_usage().ok().map(u64::from),
             busy_percent: rates.as_ref().map(|rates| rates.gpu),
             memory_busy_percent: rates.map(|rates| rates.memory),
-            memory_bytes: used(&self.device),
-            instance_memory_bytes: self.instances.iter().map(|(handle, _)| used(handle)).collect(),
+            video_busy_percent: self.video_busy_percent(),
+            memory_bytes: self.memory_bytes(&self.device),
+            instance_memory_bytes: self
+                .instances
+                .iter()
+                .map(|(handle, _)| self.memory_bytes(handle))
+                .collect(),
             ..Glance::default()
         };
+        let driver = self.card.device.driver.as_deref();
+        if at.boot_ms < self.waking_until_ms {
+            glance.is_waking = glance.memory_bytes.is_some_and(|bytes| bytes < BARE_CARD_BYTES)
+                && processes::memory_by_pid(&self.device, driver)
+                    .is_some_and(|found| found.is_empty());
+            if !glance.is_waking {
+                self.waking_until_ms = at.boot_ms;
+            }
+        }
         if let Some(processes) = &mut self.processes {
-            let driver = self.card.device.driver.as_deref();
             glance.process_memory_bytes = processes.memory_bytes(&self.device, driver);
             glance.process_busy_percent = processes.busy_percent(&self.device, at);
         }
@@ -103,7 +153,13 @@ impl<'nvml> Reader<'nvml> {
         self.glances.push(glance);
     }
 
-    pub fn read(&mut self, asked_at: Moment, options: Options) -> Reading {
+    /// Calls `has_progressed` every few calls, so that a slow driver can be told from a hung one.
+    pub fn read(
+        &mut self,
+        asked_at: Moment,
+        options: Options,
+        has_progressed: &dyn Fn(),
+    ) -> Reading {
         if options.per_process != self.processes.is_some() {
             self.processes = options.per_process.then(ProcessReader::default);
         }
@@ -111,34 +167,53 @@ impl<'nvml> Reader<'nvml> {
         let energy_mj = self.device.total_energy_consumption();
         let now = Moment::now();
         let at = if now.boot_ms - asked_at.boot_ms <= PROMPT_MS { asked_at } else { now };
+        has_progressed();
+        let ring = ring(&self.device);
         self.glance();
+        has_progressed();
 
-        let device = &self.device;
-        let temperature_c = device.temperature(TemperatureSensor::Gpu);
         let mut reading = Reading {
             at,
-            lost: matches!(energy_mj, Err(NvmlError::GpuLost))
-                || matches!(temperature_c, Err(NvmlError::GpuLost)),
+            ring,
             glances: std::mem::take(&mut self.glances),
-            ring: ring(device),
-            temperature_c: temperature_c.ok().map(u64::from),
-            sm_clock_mhz: device.clock_info(Clock::SM).ok().map(u64::from),
-            throttle_bits: raw::clock_event_reasons(device),
+            default_power_limit_mw: self.default_power_limit_mw,
             ..Reading::default()
         };
-        (reading.counters, reading.memory_temperature_c) = counters(device, energy_mj.ok());
-        if let Some(gpm) = self.gpm.as_mut().filter(|_| self.instances.is_empty()) {
-            reading.gpm = gpm.read(at, || device.gpm_sample());
-        }
-        for (instance, (_, gpm)) in self.card.instances.iter().zip(&mut self.instances) {
-            let sample = || device.gpm_mig_sample(instance.gpu_instance_id);
-            let gpm = if self.gpm.is_some() { gpm.read(at, sample) } else { Gpm::default() };
-            reading.instances.push(InstanceReading { uuid: instance.device.uuid.clone(), gpm });
-        }
+        self.add_gpm(&mut reading, has_progressed);
+        let device = &self.device;
+        let temperature_c = device.temperature(TemperatureSensor::Gpu);
+        reading.lost = matches!(energy_mj, Err(NvmlError::GpuLost))
+            || matches!(temperature_c, Err(NvmlError::GpuLost));
+        reading.temperature_c = temperature_c.ok().map(u64::from);
+        reading.sm_clock_mhz = device.clock_info(Clock::SM).ok().map(u64::from);
+        reading.throttle_bits = raw::clock_event_reasons(device);
+        has_progressed();
+
+        self.links = self.links.take().or_else(|| Links::find(device));
+        (reading.counters, reading.memory_temperature_c) =
+            counters::read(device, self.links.as_ref(), has_progressed);
+        reading.counters.energy_mj = energy_mj.ok();
         if options.unhurried && reading.gpm.pcie.is_none() && self.instances.is_empty() {
+            has_progressed();
             reading.pcie = pcie_spot_rate(device);
         }
         reading
+    }
+
+    fn add_gpm(&mut self, reading: &mut Reading, has_progressed: &dyn Fn()) {
+        let (device, at) = (&self.device, reading.at);
+        self.has_gpm = self.has_gpm.or_else(|| gpm::is_supported(device));
+        let has_gpm = self.has_gpm == Some(true);
+        if has_gpm && self.instances.is_empty() {
+            reading.gpm = self.gpm.read(at, || device.gpm_sample());
+            has_progressed();
+        }
+        for (instance, (_, gpm)) in self.card.instances.iter().zip(&mut self.instances) {
+            let sample = || device.gpm_mig_sample(instance.gpu_instance_id);
+            let gpm = if has_gpm { gpm.read(at, sample) } else { Gpm::default() };
+            reading.instances.push(InstanceReading { uuid: instance.device.uuid.clone(), gpm });
+            has_progressed();
+        }
     }
 }
 
@@ -165,176 +240,4 @@ fn pcie_spot_rate(device: &Device) -> Option<Traffic> {
         tx_bytes_per_s: rate(PcieUtilCounter::Send)?,
         rx_bytes_per_s: rate(PcieUtilCounter::Receive)?,
     })
-}
-
-/// Also the memory's temperature, which comes in the same call.
-fn counters(device: &Device, energy_mj: Option<u64>) -> (Counters, Option<u64>) {
-    use nvml_wrapper_sys::bindings::field_id::*;
-    const ALL_LINKS: u32 = u32::MAX;
-    // Driver 580.82 moved the three slowdown counters from 251 to 269.
-    let moved = if device.nvml().field_id_scheme() == FieldIdScheme::V12 { 0 } else { 18 };
-    let [
-        power_cap,
-        sw_thermal,
-        hw_thermal,
-        brake,
-        memory_c,
-        tx_kib,
-        rx_kib,
-        tx,
-        rx,
-        link_errors @ ..,
-    ] = raw::fields(
-        device,
-        [
-            (NVML_FI_DEV_PERF_POLICY_POWER, 0),
-            (NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN + moved, 0),
-            (NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN + moved, 0),
-            (NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN + moved, 0),
-            (NVML_FI_DEV_MEMORY_TEMP, 0),
-            (NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ALL_LINKS),
-            (NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ALL_LINKS),
-            (NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES, ALL_LINKS),
-            (NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES, ALL_LINKS),
-            (NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL, 0),
-            (NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL, 0),
-            (NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL, 0),
-            (NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL, 0),
-        ],
-    );
-    let bytes = |kib: Option<u64>| kib?.checked_mul(1024);
-    let ecc = |kind| device.total_ecc_errors(kind, EccCounter::Volatile).ok();
-    let violation = || device.violation_status(PerformancePolicy::Power).ok();
-    let counters = Counters {
-        energy_mj,
-        power_cap_ns: power_cap.or_else(|| Some(violation()?.violation_time)),
-        sw_thermal_ns: sw_thermal,
-        hw_thermal_ns: hw_thermal,
-        power_brake_ns: brake,
-        ecc_corrected: ecc(MemoryError::Corrected),
-        ecc_uncorrected: ecc(MemoryError::Uncorrected),
-        pcie_replays: device.pcie_replay_counter().ok().map(u64::from),
-        nvlink_errors: link_errors.into_iter().flatten().reduce(u64::saturating_add),
-        nvlink_tx_bytes: bytes(tx_kib).or(tx),
-        nvlink_rx_bytes: bytes(rx_kib).or(rx),
-    };
-    (counters, memory_c)
-}
-
-#[derive(Default)]
-struct GpmReader<'nvml> {
-    sample: Option<(GpmSample<'nvml>, i64)>,
-    latest: Gpm,
-}
-
-impl<'nvml> GpmReader<'nvml> {
-    /// Since the previous call. An interval too short to measure repeats the one before it.
-    fn read(
-        &mut self,
-        at: Moment,
-        sample: impl FnOnce() -> Result<GpmSample<'nvml>, NvmlError>,
-    ) -> Gpm {
-        if self.sample.as_ref().is_none_or(|(_, boot_ms)| at.boot_ms - boot_ms >= MIN_GPM_MS) {
-            let before =
-                std::mem::replace(&mut self.sample, sample().ok().map(|s| (s, at.boot_ms)));
-            let pair = before.as_ref().zip(self.sample.as_ref());
-            self.latest = pair.and_then(|(a, b)| gpm_between(&a.0, &b.0)).unwrap_or_default();
-        }
-        self.latest
-    }
-}
-
-fn gpm_between<'nvml>(first: &GpmSample<'nvml>, second: &GpmSample<'nvml>) -> Option<Gpm> {
-    use GpmMetricId::*;
-    let ids = [
-        GraphicsUtil,
-        SmUtil,
-        SmOccupancy,
-        AnyTensorUtil,
-        DramBwUtil,
-        PcieTxPerSec,
-        PcieRxPerSec,
-        NvlinkTotalTxPerSec,
-        NvlinkTotalRxPerSec,
-    ];
-    let results = gpm_metrics_get(first.nvml(), first, second, &ids).ok()?;
-    let mut values = results.into_iter().map(|result| result.ok().map(|metric| metric.value));
-    let mut next = || values.next().flatten();
-    let traffic = |tx_mib: Option<f64>, rx_mib: Option<f64>| {
-        Some(Traffic { tx_bytes_per_s: tx_mib? * MIB, rx_bytes_per_s: rx_mib? * MIB })
-    };
-    Some(Gpm {
-        busy_percent: next(),
-        sm_active_percent: next(),
-        sm_occupied_percent: next(),
-        tensor_active_percent: next(),
-        dram_active_percent: next(),
-        pcie: traffic(next(), next()),
-        nvlink: traffic(next(), next()),
-    })
-}
-
-#[derive(Default)]
-struct ProcessReader {
-    owners: Owners,
-    asked_at: Option<Moment>,
-    latest: Option<Vec<(Owner, u32)>>,
-}
-
-impl ProcessReader {
-    fn memory_bytes(
-        &mut self,
-        device: &Device,
-        driver: Option<&str>,
-    ) -> Option<Vec<(Owner, Option<u64>)>> {
-        let lists = if driver.is_some_and(overruns_process_lists) {
-            vec![device.running_compute_processes_v2()]
-        } else {
-            vec![
-                device
-                    .running_compute_processes()
-                    .or_else(|_| device.running_compute_processes_v2()),
-                device.running_graphics_processes(),
-                device.mps_running_compute_processes(),
-            ]
-        };
-        lists[0].as_ref().ok()?;
-        // A process can be in several lists.
-        let processes = lists.into_iter().flatten().flatten();
-        let by_pid: BTreeMap<_, _> = processes.map(|p| (p.pid, p.used_gpu_memory)).collect();
-        let usage = by_pid.into_iter().map(|(pid, memory)| match memory {
-            UsedGpuMemory::Used(bytes) => (self.owners.of(pid), Some(bytes)),
-            UsedGpuMemory::Unavailable => (self.owners.of(pid), None),
-        });
-        Some(usage.collect())
-    }
-
-    fn busy_percent(&mut self, device: &Device, at: Moment) -> Option<Vec<(Owner, u32)>> {
-        let age_ms = self.asked_at.map_or(1000, |asked| at.boot_ms - asked.boot_ms);
-        if age_ms >= MIN_PROCESS_MS || self.latest.as_ref().is_some_and(Vec::is_empty) {
-            let since_us = (at.wall_ms - age_ms.max(MIN_PROCESS_MS)).unsigned_abs() * 1000;
-            let samples = match device.process_utilization_stats(since_us) {
-                Err(NvmlError::NotFound) => Some(Vec::new()),
-                result => result.ok(),
-            };
-            self.asked_at = Some(at);
-            self.latest = samples.map(|samples| {
-                let mut sums: BTreeMap<u32, (u32, u32)> = BTreeMap::new();
-                for sample in samples.iter().filter(|s| s.pid != 0 && s.sm_util <= 100) {
-                    let (sum, count) = sums.entry(sample.pid).or_default();
-                    (*sum, *count) = (*sum + sample.sm_util, *count + 1);
-                }
-                sums.into_iter()
-                    .map(|(pid, (sum, count))| (self.owners.of(pid), sum / count))
-                    .collect()
-            });
-        }
-        self.latest.clone()
-    }
-}
-
-/// Drivers 535 before 535.104 write larger entries than `_v3` has room for.
-fn overruns_process_lists(driver: &str) -> bool {
-    let mut numbers = driver.split('.').map(|number| number.parse::<u32>().unwrap_or(0));
-    numbers.next() == Some(535) && numbers.next() < Some(104)
 }

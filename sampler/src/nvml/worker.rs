@@ -22,18 +22,29 @@ pub enum Request {
     Rest,
 }
 
-pub enum Answer {
-    Identity(Box<Option<(Card, Handle)>>),
-    Reading(Box<Reading>),
+/// A card that has said what it is.
+pub struct Identity {
+    pub card: Card,
+    pub handle: Handle,
+    pub is_persistent: Option<bool>,
 }
 
+pub enum Answer {
+    Identity(Box<Option<Identity>>),
+    Reading(Box<Reading>),
+    /// The answer is on its way.
+    Progress,
+}
+
+/// Every card answers on the same channel, with its index.
 pub fn serve(
     nvml: &Nvml,
     index: u32,
     mut unregistered: Option<Arc<XidSet>>,
     requests: &Receiver<Request>,
-    answers: &Sender<Answer>,
+    answers: &Sender<(usize, Answer)>,
 ) {
+    let send = |answer| drop(answers.send((index as usize, answer)));
     let mut reader: Option<Reader> = None;
     let mut next_glance: Option<Instant> = None;
     let mut early_until = Instant::now();
@@ -47,13 +58,17 @@ pub fn serve(
                 if let Some((reader, events)) = reader.as_ref().zip(unregistered.take()) {
                     events.register(reader.device());
                 }
-                let identity = reader.as_ref().map(|r| (r.card().clone(), Handle::of(r.device())));
-                let _ = answers.send(Answer::Identity(Box::new(identity)));
+                let identity = reader.as_ref().map(|reader| Identity {
+                    card: reader.card().clone(),
+                    handle: Handle::of(reader.device()),
+                    is_persistent: reader.is_persistent(),
+                });
+                send(Answer::Identity(Box::new(identity)));
                 continue;
             }
             (Ok(Request::Read(at, _)), None) => {
                 let reading = Reading { at, ..Reading::default() };
-                let _ = answers.send(Answer::Reading(Box::new(reading)));
+                send(Answer::Reading(Box::new(reading)));
                 continue;
             }
             (Ok(Request::Rest), _) | (_, None) => {
@@ -65,7 +80,8 @@ pub fn serve(
                 if options.job_starts {
                     early_until = Instant::now() + EARLY_PHASE;
                 }
-                let _ = answers.send(Answer::Reading(Box::new(reader.read(at, options))));
+                let reading = reader.read(at, options, &|| send(Answer::Progress));
+                send(Answer::Reading(Box::new(reading)));
             }
             (Err(RecvTimeoutError::Timeout), Some(reader)) => reader.glance(),
         }

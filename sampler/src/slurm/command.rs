@@ -12,9 +12,17 @@ use super::Slurm;
 
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 
+/// A program that was slow, and may not be broken.
+#[derive(Debug, thiserror::Error)]
+#[error("{program} gave no answer in {timeout_s} s")]
+pub struct TimedOut {
+    program: &'static str,
+    timeout_s: u64,
+}
+
 pub struct Output {
     program: &'static str,
-    succeeded: bool,
+    pub succeeded: bool,
     pub stdout: String,
     pub stderr: String,
 }
@@ -56,7 +64,7 @@ pub fn run(
         let _ = child.kill();
         // It may be stuck in the driver, where even a killed process stays.
         thread::spawn(move || child.wait());
-        bail!("{program} gave no answer in {timeout_s} s");
+        bail!(TimedOut { program, timeout_s });
     };
     Ok(Output { program, succeeded: child.wait()?.success(), stdout, stderr })
 }

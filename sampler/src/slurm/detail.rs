@@ -1,10 +1,15 @@
 //! Which GPUs a job holds on a node, from `gres_detail` in Slurm's JSON.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use gpuacct_analysis::{hostlist, tres};
 use serde::Deserialize;
 
 use crate::bind::{Claim, Resource};
+
+/// What each job holds on one node, by job id. Slurm drops the detail of a job that has ended.
+pub type Details = BTreeMap<u32, Option<Vec<Claim>>>;
 
 #[derive(Deserialize)]
 struct Listing {
@@ -19,16 +24,15 @@ struct Job {
     gres_detail: Option<Vec<Option<String>>>,
 }
 
-pub fn parse(json: &str, job_id: u32, node: &str) -> Result<Option<Vec<Claim>>> {
+pub fn parse(json: &str, node: &str) -> Result<Details> {
     let listing: Listing = serde_json::from_str(json).context("Slurm's JSON cannot be read")?;
-    let own_detail = |job: Job| {
+    let own_claims = |job: Job| {
         let nodes = hostlist::expand(&job.nodes?).ok()?;
         let position = nodes.iter().position(|name| name == node)?;
-        job.gres_detail.filter(|details| details.len() == nodes.len())?.swap_remove(position)
+        let mut details = job.gres_detail.filter(|details| details.len() == nodes.len())?;
+        claims(&details.swap_remove(position)?)
     };
-    let detail =
-        listing.jobs.into_iter().find(|job| job.job_id == Some(job_id)).and_then(own_detail);
-    Ok(detail.and_then(|detail| claims(&detail)))
+    Ok(listing.jobs.into_iter().filter_map(|job| Some((job.job_id?, own_claims(job)))).collect())
 }
 
 /// Reads `gpu:a:2(IDX:0,2),gpu:b:1(IDX:3)`, `shard:1(IDX:1)` or `shard:1(0/2,1/2)`.
@@ -79,12 +83,16 @@ mod tests {
     }
 
     #[test]
-    fn a_node_takes_its_own_entry_of_its_own_job() {
+    fn a_node_takes_its_own_entry_of_each_job() {
         let json = r#"{"jobs": [
             {"job_id": 1, "nodes": "n2", "gres_detail": ["gpu:1(IDX:0)"]},
             {"job_id": 2, "nodes": "n[1-2]", "gres_detail": ["gpu:1(IDX:1)", "gpu:1(IDX:3)"]},
             {"job_id": 3, "nodes": "n2", "gres_detail": []}]}"#;
-        assert_eq!(parse(json, 2, "n2").unwrap().unwrap()[0].number, 3);
-        assert_eq!(parse(json, 3, "n2").unwrap(), None);
+        let details = parse(json, "n2").unwrap();
+        let numbers: Vec<_> = details
+            .into_iter()
+            .map(|(id, claims)| (id, claims.map(|claims| claims[0].number)))
+            .collect();
+        assert_eq!(numbers, [(1, Some(0)), (2, Some(3)), (3, None)]);
     }
 }

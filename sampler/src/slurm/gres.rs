@@ -79,6 +79,12 @@ impl Table {
         table
     }
 
+    /// The device file that is each GPU's alone, in order. For a MIG instance that is the last of
+    /// its files, which belongs to its compute instance.
+    pub fn own_files(&self) -> Vec<String> {
+        self.gpus.iter().filter_map(|row| row.path.rsplit(',').next()).map(Into::into).collect()
+    }
+
     pub fn has_shares(&self) -> bool {
         self.shards.iter().chain(&self.mps).any(|row| row.count > 0)
     }

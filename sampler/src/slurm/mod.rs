@@ -4,16 +4,21 @@
 mod command;
 mod detail;
 pub mod gres;
+mod gres_query;
 pub mod queue;
+pub mod round;
+pub mod slurmd;
 
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use gpuacct_config::slurm::conf_file;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::bind::Claim;
+pub use command::TimedOut;
+use detail::Details;
+use slurmd::Slurmd;
+
 use crate::host::Process;
 
 const USUAL_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
@@ -36,6 +41,26 @@ impl Slurm {
         }
     }
 
+    /// For a process that Slurm did not start. What its environment does not say is taken from
+    /// the running slurmd, which may be installed anywhere.
+    pub fn of_this_host() -> Self {
+        let slurmd = Slurmd::all().into_iter().next();
+        let found = Self::around(slurmd.as_ref().map(|slurmd| slurmd.process));
+        Self { conf: found.conf.or_else(|| slurmd?.conf_file()), ..found }
+    }
+
+    /// None if there is none yet, as under configless Slurm before slurmd has fetched it.
+    fn conf_file(&self) -> Option<PathBuf> {
+        let beside_programs = || Some(self.sbin.as_ref()?.with_file_name("etc").join("slurm.conf"));
+        let conf = gpuacct_config::slurm::conf_file(self.conf.as_deref());
+        conf.or_else(beside_programs).filter(|conf| conf.exists())
+    }
+
+    /// A key of slurm.conf, in lower case. The outer `None` means that it cannot be read.
+    fn setting(&self, key: &str) -> Option<Option<String>> {
+        gpuacct_config::slurm::setting(Some(&self.conf_file()?), key)
+    }
+
     fn program(&self, name: &str) -> PathBuf {
         let own = self.sbin.iter().flat_map(|sbin| [sbin.clone(), sbin.with_file_name("bin")]);
         let mut places = own.chain(USUAL_DIRS.map(PathBuf::from)).map(|dir| dir.join(name));
@@ -44,50 +69,57 @@ impl Slurm {
 
     /// Under `PrologFlags=RunInJob` no SPANK prolog or epilog runs. True if it cannot be told.
     pub fn may_skip_prologs(&self) -> bool {
-        gpuacct_config::slurm::setting(self.conf.as_deref(), "PrologFlags")
+        self.setting("PrologFlags")
             .is_none_or(|flags| flags.is_some_and(|f| f.contains("runinjob")))
     }
 
-    pub fn cluster_name(&self) -> Option<String> {
-        gpuacct_config::slurm::cluster_name(self.conf.as_deref())
+    /// Whether the site has a Prolog script. True if it cannot be told.
+    pub fn may_run_prolog(&self) -> bool {
+        self.setting("Prolog") != Some(None)
     }
 
-    /// Slurm's name for this host, which is usually its short host name.
+    /// Whether the site has an Epilog script. True if it cannot be told.
+    pub fn may_run_epilog(&self) -> bool {
+        self.setting("Epilog") != Some(None)
+    }
+
+    pub fn cluster_name(&self) -> Option<String> {
+        self.setting("ClusterName")?
+    }
+
+    /// Slurm's name for this host, which is usually its short host name. Before slurmd has
+    /// started, that may be all that there is to go by.
     pub fn node_name(&self) -> String {
-        let (host, aliases) = (
-            crate::host::short_name(),
-            command::run(self, "scontrol", &["show", "aliases"], &[], 5),
-        );
-        let aliases = aliases
+        if let [Slurmd { options: slurmd::Options { node: Some(name), .. }, .. }] =
+            &Slurmd::all()[..]
+        {
+            return name.clone();
+        }
+        let aliases = command::run(self, "scontrol", &["show", "aliases"], &[], 5)
             .and_then(command::Output::require_success)
             .map(|output| output.stdout)
             .unwrap_or_default();
         match aliases.split_whitespace().collect::<Vec<_>>()[..] {
             [only] => only.into(),
-            _ => host,
+            _ => crate::host::short_name(),
         }
     }
 
-    /// Under cgroup v2, `slurmd -G` makes slurmstepd's systemd scope if there is none. A slurmd
-    /// that is making it at the same moment would die.
+    /// Whether slurmd has its config, and has had time to look at the cards by itself.
     pub fn has_started(&self, boot_ms: i64) -> bool {
         let is_settled = |slurmd: Process| slurmd.age_ms(boot_ms) >= SLURMD_START_MS;
-        conf_file(self.conf.as_deref()).is_some_and(|conf| conf.exists())
-            && Process::slurmds().into_iter().any(is_settled)
+        Process::slurmds().into_iter().any(is_settled) && self.conf_file().is_some()
     }
 
-    pub fn gres_table(&self, node: &str) -> Result<gres::Table> {
-        // Without a file, it would fetch the config and rewrite the running slurmd's copy.
-        let conf =
-            conf_file(self.conf.as_deref()).context("no slurm.conf was found; set SLURM_CONF")?;
-        let slurm = Self { conf: Some(conf), ..self.clone() };
-        let output =
-            command::run(&slurm, "slurmd", &["-G", "-N", node], &[], 60)?.require_success()?;
-        Ok(gres::Table::parse(&(output.stderr + &output.stdout), gres::minor_of))
+    /// The node's GRES list. It needs a directory under `scratch` while it runs.
+    pub fn gres_table(&self, node: &str, scratch: &Path) -> Result<gres::Table> {
+        gres_query::table(self, node, scratch)
     }
 
     /// None if slurmctld has forgotten the job.
-    pub fn job(&self, job_id: u32) -> Result<Option<queue::Row>> {
+    ///
+    /// It asks about one job only: given several ids, squeue fetches the whole queue.
+    fn job(&self, job_id: u32) -> Result<Option<queue::Row>> {
         let delimiter = queue::random_delimiter()?;
         let environment = [
             // Not an argument, which users could read in time to put the delimiter in a job name.
@@ -103,13 +135,16 @@ impl Slurm {
         queue::parse(&output.require_success()?.stdout, &delimiter, job_id, observed_ms)
     }
 
-    /// What the job holds on `node`. None once it has ended, when Slurm drops the detail.
-    pub fn claims(&self, job_id: u32, node: &str) -> Result<Option<Vec<Claim>>> {
-        let ask = |program, words| command::run(self, program, words, &[], 20)?.require_success();
+    /// What a job holds on `node`. Slurm 22.05 can only list every job, so there the answer covers
+    /// the node's other jobs too.
+    fn details(&self, job_id: u32, node: &str) -> Result<Details> {
+        let ask = |program, words| command::run(self, program, words, &[], 20);
         let id = job_id.to_string();
         let (one_job, every_job) = (["--json", "show", "job", &id], ["--json", "--jobs", &id]);
-        // 22.05 has only the second, and there it lists every job.
-        let output = ask("scontrol", &one_job).or_else(|_| ask("squeue", &every_job))?;
-        detail::parse(&output.stdout, job_id, node)
+        let mut output = ask("scontrol", &one_job)?;
+        if !output.succeeded && output.stderr.contains("option") {
+            output = ask("squeue", &every_job)?;
+        }
+        detail::parse(&output.require_success()?.stdout, node)
     }
 }

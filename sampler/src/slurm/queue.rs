@@ -87,6 +87,16 @@ pub fn parse(output: &str, delimiter: &str, job_id: u32, observed_ms: i64) -> Re
     Ok(own.map(|values| Row::new(Fields(values), job_id, observed_ms)))
 }
 
+/// A user's name, unless it is what Slurm prints on a host that cannot look the user up: `nobody`,
+/// or from 23.11 the uid.
+pub fn real_name(name: Option<String>, uid: Option<u32>) -> Option<String> {
+    const NOBODY_UID: u32 = 65_534;
+    name.filter(|name| match name.as_str() {
+        "nobody" => uid == Some(NOBODY_UID),
+        name => uid.is_none_or(|uid| name != uid.to_string()),
+    })
+}
+
 struct Fields<'a>(&'a [&'a str]);
 
 impl Fields<'_> {
@@ -131,7 +141,7 @@ impl Row {
             restart_count: fields.parsed("RestartCnt"),
             name: Some(fields.raw("Name").to_owned()),
             uid: fields.parsed("UserID"),
-            user: fields.text("UserName"),
+            user: real_name(fields.text("UserName"), fields.parsed("UserID")),
             account: fields.text("Account"),
             partition: fields.text("Partition"),
             qos: fields.text("QOS"),
@@ -166,6 +176,11 @@ impl Row {
         };
         row.facts.gpus = row.counts("gpu");
         row
+    }
+
+    /// The same row, for a job that is known to have had these nodes.
+    pub fn on(self, nodes: Vec<String>) -> Self {
+        Self { nodes, ..self }
     }
 
     /// Over all nodes. Where the site does not track the resource in TRES, the request stands in:
@@ -236,6 +251,12 @@ pub mod tests {
         }
         let facts = row(&[("State", "TIMEOUT"), ("TimeUsed", "1:10")]).facts;
         assert_eq!((facts.end_s, facts.suspended_s), (Some(1100), Some(30)));
+    }
+
+    #[test]
+    fn a_user_whom_the_node_cannot_look_up_is_unknown() {
+        let user = |name| row(&[("UserID", "61001"), ("UserName", name)]).facts.user;
+        assert_eq!(["nobody", "61001", "1234"].map(user), [None, None, Some("1234".into())]);
     }
 
     #[test]

@@ -25,6 +25,13 @@ pub struct Truth {
     pub counter_step_joules: f64,
 }
 
+/// Such as `22.05.8`.
+pub fn slurm_release() -> String {
+    let root = env::var("GPUACCT_SLURM_ROOT").unwrap_or("/".into());
+    let version = Ran::of(Command::new("chroot").args([&root, "slurmd", "-V"])).ok();
+    version.split_whitespace().last().unwrap().into()
+}
+
 impl Cluster {
     /// An error says why this machine cannot run Slurm tests. In CI it must.
     pub fn start(options: &[&str]) -> Result<Self, String> {
@@ -36,7 +43,17 @@ impl Cluster {
             assert!(env::var_os("CI").is_none(), "in CI the Slurm tests must run");
             return Err("it needs root and Slurm; run scripts/test".into());
         }
-        if options.contains(&"Contain")
+        let setup = env::var("GPUACCT_SETUP").ok();
+        let setup = setup.iter().flat_map(|name| ["--setup", name]);
+        let options: Vec<&str> = setup.chain(options.iter().copied()).collect();
+        for (name, since) in
+            [("auth-slurm", "23.11"), ("RunInJob", "24.05"), ("pid-namespace", "25.11")]
+        {
+            if options.contains(&name) && slurm_release().as_str() < since {
+                return Err(format!("{name} needs Slurm {since}; scripts/slurm-matrix runs it"));
+            }
+        }
+        if options.iter().any(|name| ["Contain", "RunInJob", "pid-namespace"].contains(name))
             && !Path::new("/sys/fs/cgroup/devices/devices.list").exists()
         {
             return Err("the test cluster's PrologFlags=Contain needs a cgroup v1 host".into());
@@ -189,10 +206,51 @@ impl Cluster {
         database.query_row(query, [], |row| row.get(0)).unwrap()
     }
 
+    /// Waits until some node has told of its cards.
+    #[track_caller]
+    pub fn await_inventory(&self) {
+        wait_until("the inventory", || {
+            self.gpuacct("db check").status == Some(0)
+                && self.sql::<i64>("SELECT count(*) FROM gpus") > 0
+        });
+    }
+
     pub fn fault(&self, node: &str, minor_and_fault: &str) {
         let mut gpusim = Command::new(self.path("bin/gpusim"));
         gpusim.arg("--dir").arg(self.path("sim").join(node)).arg("fault");
         Ran::of(gpusim.args(minor_and_fault.split(' '))).ok();
+    }
+
+    /// `flags` are those of `gpusim quirks`.
+    pub fn set_quirks(&self, node: &str, flags: &str) {
+        self.sh("root", &format!("gpusim --dir ../sim/{node} quirks {flags}"));
+    }
+
+    /// Runs a shell script as root, in the namespaces of a node's slurmd.
+    pub fn on(&self, node: &str, script: &str) -> Ran {
+        Ran::of(self.script("on").args([node, "sh", "-ec", script]))
+    }
+
+    /// Puts a shell script in place of one of Slurm's programs, which it finds in `$real`. That
+    /// holds for a sampler from [`Self::start_sampler`].
+    pub fn wrap_program(&self, name: &str, script: &str) {
+        let work = self.path("work").display().to_string();
+        self.write(
+            &format!("work/fake-{name}"),
+            &format!("#!/bin/bash\nreal={work}/real/{name}; cd {work}\n{script}\n"),
+        );
+        self.sh("root", &format!(
+            "mkdir -p real; cp $(command -v {name}) real; chmod +x fake-{name}; mount --bind fake-{name} $(command -v {name})"
+        ));
+    }
+
+    /// How many questions about jobs slurmctld has had from anybody.
+    pub fn job_questions(&self) -> u32 {
+        let lines = self.sh("root", "sdiag | grep REQUEST_JOB_ || true");
+        let count = |line: &str| {
+            line.split_once("count:")?.1.split_whitespace().next()?.parse::<u32>().ok()
+        };
+        lines.lines().filter(|line| line.contains("_INFO")).filter_map(count).sum()
     }
 
     pub fn simulator(&self, node: &str) -> (Machine, Script) {

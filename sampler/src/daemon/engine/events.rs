@@ -1,17 +1,16 @@
 //! Takes note of what hooks, jobs and helper threads tell the engine.
 
+use gpuacct_analysis::hostlist;
 use gpuacct_record::{Receipt, Telling};
 
-use super::{Engine, Waiter};
+use super::{Engine, SAMPLER_WAS_AWAY};
 use crate::clock::Moment;
 use crate::daemon::inquiry::Inquiry;
 use crate::daemon::job::{Job, Key, Stage};
+use crate::daemon::script::ScriptWatch;
 use crate::daemon::{Message, server};
 use crate::event::{Event, Kind};
 use crate::trust;
-
-/// A hook is answered this long before it would give up.
-const REPLY_MARGIN_MS: i64 = 100;
 
 impl Engine {
     pub fn handle(&mut self, message: Message) {
@@ -21,19 +20,17 @@ impl Engine {
                 // Events from before this one may be waiting.
                 self.read_inbox(now_ms);
                 let job = self.note(&event, now_ms);
-                let until_ms = event.deadline_ms - REPLY_MARGIN_MS;
-                self.waiters.extend(caller.map(|caller| Waiter {
-                    caller,
-                    job,
-                    kind: event.kind,
-                    until_ms,
-                }));
+                if let Some(caller) = caller {
+                    self.keep_waiting(caller, *event, job);
+                }
             }
             Message::Progress(telling, teller) => {
                 let receipt = self.note_progress(telling, teller.uid, now_ms);
                 teller.reply(&receipt);
             }
             Message::Attached(session) => self.hardware.attached(session, now_ms),
+            Message::Detached(since_ms) => self.hardware.detached(since_ms),
+            Message::RoundOver => self.is_asking = false,
             Message::Table(table, slurmds) => self.hardware.table_loaded(table, slurmds, now_ms),
             Message::Answer(key, answer) => {
                 if let Some(job) = self.saved.jobs.iter_mut().find(|job| job.key() == key) {
@@ -102,7 +99,9 @@ impl Engine {
         if let Some(claims) = new_claims {
             // The same id again is a new run, so the old one's epilog never came.
             open.into_iter().for_each(|at| self.saved.jobs[at].abandon(now_ms));
-            self.admit(Job::new(stay.clone(), claims, event.at, &self.zone), now_ms);
+            let mut job = Job::new(stay.clone(), claims, event.at, &self.zone);
+            job.script = event.precedes_script.then(|| ScriptWatch::new(event.at.boot_ms, now_ms));
+            self.admit(job, event, now_ms);
             open = Some(self.saved.jobs.len() - 1);
         }
 
@@ -113,27 +112,53 @@ impl Engine {
             }
             return None;
         };
-        match event.kind {
-            Kind::StepStart { step: Some(step), is_anchor, .. } => {
+        if now_ms > event.deadline_ms {
+            job.note_gap(SAMPLER_WAS_AWAY);
+        }
+        // A step shows that the Prolog has finished, unless the step is what runs it.
+        if matches!(event.kind, Kind::StepStart { .. } | Kind::StepEnd { .. })
+            && !event.precedes_script
+            && job.is_in_prolog()
+        {
+            job.end_script(event.at.boot_ms, &self.zone);
+        }
+        match &event.kind {
+            &Kind::StepStart { step: Some(step), is_anchor, .. } => {
                 job.step_started(step, is_anchor);
                 self.unsaved |= is_anchor;
             }
-            Kind::StepEnd { step: Some(step), .. } => job.step_ended(step),
-            Kind::Epilog { exit_code } => job.end(event.at.boot_ms, exit_code, now_ms),
+            &Kind::StepEnd { step: Some(step), .. } => job.step_ended(step),
+            &Kind::Epilog { exit_code } => {
+                job.end(event.at.boot_ms, exit_code, now_ms);
+                job.script =
+                    event.precedes_script.then(|| ScriptWatch::new(event.at.boot_ms, now_ms));
+            }
             Kind::ExternEnd => job.end(event.at.boot_ms, None, now_ms),
+            Kind::DeviceAccess { allowed } => {
+                self.hardware.table().into_iter().for_each(|table| job.hear_kernel(allowed, table));
+            }
             _ => {}
         }
         self.unsaved |= !job.is_open();
         Some(job.key())
     }
 
-    fn admit(&mut self, mut job: Job, now_ms: i64) {
+    fn admit(&mut self, mut job: Job, event: &Event, now_ms: i64) {
         if let Ok((config, _)) = trust::load_config(self.config_path.as_deref()) {
             (self.zone, self.config) = (config.zone(), config);
         }
         self.watch_slurmd(now_ms);
         self.hardware.forget_failures();
-        job.inquiry = Inquiry::open(&job.meter.stay, now_ms);
+        if job.had_prolog {
+            self.hardware.doubt_empty_table();
+        }
+        let nodes =
+            hostlist::expand(event.stay.node_list.as_deref().unwrap_or("")).unwrap_or_default();
+        let position = nodes.iter().position(|name| *name == event.stay.node);
+        job.inquiry = Inquiry::open(
+            position.or(event.node_position.map(|at| at as usize)).unwrap_or(0),
+            now_ms,
+        );
         self.saved.jobs.push(job);
         self.unsaved = true;
     }
@@ -145,7 +170,11 @@ impl Engine {
         job.meter.stay.restart_count = None;
         job.claims_are_final = true;
         job.end(event.at.boot_ms, None, now_ms);
-        self.admit(job, now_ms);
+        log::warn!(
+            "job {} was first heard of at its epilog, so it is unmeasured here; check that PrologFlags has Alloc",
+            event.stay.job_id
+        );
+        self.admit(job, event, now_ms);
     }
 
     pub(super) fn watch_slurmd(&mut self, now_ms: i64) {

@@ -1,0 +1,28 @@
+//! Slurm's other name for a job, the SLUID, such as `sEKNKTV3WPV500` (25.11 and later).
+
+use std::process::{Command, Stdio};
+
+use gpuacct_analysis::job_id::JobId;
+
+/// Reads a job id as the user typed it. SLUIDs are not stored, so Slurm is asked for the number.
+pub fn parse_job_id(text: &str) -> Result<JobId, String> {
+    let job = text.split('.').next().unwrap_or_default();
+    let is_sluid = job.len() == 14
+        && job.starts_with('s')
+        && job[1..].bytes().all(|b| b.is_ascii_digit() || b.is_ascii_uppercase());
+    if !is_sluid {
+        return text.parse();
+    }
+    let ask = |program, words: [&str; 3]| {
+        let output = Command::new(program)
+            .args(words)
+            .args(["--jobs", job])
+            .stderr(Stdio::null())
+            .output()
+            .ok()?;
+        JobId::exact(String::from_utf8_lossy(&output.stdout).split_whitespace().next()?)
+    };
+    ask("squeue", ["--noheader", "--states=all", "--format=%i"])
+        .or_else(|| ask("sacct", ["--noheader", "--parsable2", "--format=JobID"]))
+        .ok_or_else(|| "neither squeue nor sacct knows this SLUID; give the job's number".into())
+}

@@ -1,0 +1,90 @@
+//! Checks that each of Slurm's GPU numbers leads to a card of its own.
+
+use gpuacct_analysis::checkup::{Chain, Checkup};
+use gpuacct_analysis::text;
+
+use crate::bind::{self, Claim, Layout};
+use crate::measure::Card;
+use crate::slurm::gres::Table;
+
+pub fn check(checkup: &mut Checkup, table: &Table, cards: &[Card]) {
+    let mig_minors = std::fs::read_to_string(bind::MIG_MINORS).unwrap_or_default();
+    let (layout, before) =
+        (Layout { table: Some(table), cards, mig_minors: &mig_minors }, checkup.checks.len());
+    for (number, row) in (0..).zip(&table.gpus) {
+        let binding = layout.bind(&Claim::whole(number));
+        let (gpu_type, device) =
+            binding.map_or((None, None), |binding| (binding.gpu_type, binding.device));
+        let (uuid, file) = (device.as_ref().map(|device| device.uuid.clone()), &row.path);
+        let fix = "compare gres.conf with the minor numbers in `nvidia-smi -q`";
+        if uuid.is_none() {
+            checkup.fail(
+                "gpus",
+                format!("GPU {number} is {file}, which is no card that answers"),
+                fix,
+            );
+        } else if checkup.gpus.iter().any(|known| known.uuid == uuid) {
+            checkup.fail(
+                "gpus",
+                format!("GPU {number} is {file}, which Slurm hands out under another number too"),
+                fix,
+            );
+        }
+        let model = device.as_ref().and_then(|device| device.model.clone());
+        let named = row.gpu_type.as_deref().zip(model.as_deref());
+        if let Some((named, model)) = named.filter(|&(named, model)| contradicts(named, model)) {
+            checkup.warn(
+                "gpus",
+                format!("GPU {number} has the type {named}, but is a {model}"),
+                "mend Type= in gres.conf, since the type decides the rate",
+            );
+        }
+        let is_mig = device.is_some_and(|device| device.card_uuid.is_some());
+        checkup.gpus.push(Chain {
+            number: Some(number),
+            file: Some(file.clone()),
+            gpu_type,
+            uuid,
+            model,
+            is_mig,
+        });
+    }
+    for card in cards.iter().filter(|card| card.instances.is_empty()).map(|card| &card.device) {
+        if checkup.gpus.iter().all(|known| known.uuid.as_ref() != Some(&card.uuid)) {
+            let file = card.minor.map(|minor| format!("/dev/nvidia{minor}"));
+            checkup.warn(
+                "gpus",
+                format!("Slurm does not hand out {}", card.uuid),
+                "add it to gres.conf, unless that is meant",
+            );
+            checkup.gpus.push(Chain {
+                file,
+                uuid: Some(card.uuid.clone()),
+                model: card.model.clone(),
+                ..Chain::default()
+            });
+        }
+    }
+    if checkup.checks.len() == before {
+        checkup.ok(
+            "gpus",
+            format!(
+                "each of Slurm's {} leads to its own device",
+                text::count(table.gpus.len(), "number")
+            ),
+        );
+    }
+}
+
+/// Whether a type names a model, such as `v100`, that the card is not. Sites use any other names too.
+fn contradicts(gpu_type: &str, model: &str) -> bool {
+    let (gpu_type, model) = (gpu_type.to_ascii_lowercase(), model.to_ascii_lowercase());
+    let is_model = |word: &&str| {
+        word.len() <= 5
+            && word.starts_with(['a', 'b', 'h', 'l', 'p', 't', 'v'])
+            && word[1..].starts_with(|c: char| c.is_ascii_digit())
+    };
+    let mut models =
+        gpu_type.split(|c: char| !c.is_ascii_alphanumeric()).filter(is_model).peekable();
+    models.peek().is_some() && !models.any(|word| model.contains(word))
+}
