@@ -17,16 +17,46 @@ fn pynvml_reads_what_was_scripted() {
     assert_says(&ran.ok(), "all as scripted");
 }
 
-#[test]
-fn the_hardware_check_passes_on_a_simulated_card_and_says_what_it_left_out() {
+fn hardware_check(machine: &Machine, python: &str, flags: &str) -> Ran {
     let check = repository().join("scripts/hardware-check");
-    let report = Machine::new("h100").sh(&format!(
-        "{} {} --bin {} --seconds 12 --load 'gpusim load {{seconds}} --on 0 --busy 100 --memory-mib {{mib}}'",
-        need!(python()),
-        check.display(),
-        bin_dir().display()
-    )).ok();
-    assert_says(&report, "PASS  energy against pynvml");
-    assert_says(&report, "the ring holds 71 samples");
-    assert!(!report.contains("FAIL"), "{report}");
+    let (check, bin) = (check.display(), bin_dir());
+    machine.sh(&format!(
+        "{python} {check} --bin {} --seconds 12 --idle-seconds 1 {flags}",
+        bin.display()
+    ))
+}
+
+#[test]
+fn the_hardware_check_passes_on_simulated_cards_and_writes_a_report_without_names() {
+    let machine = Machine::new("h100,h100 --unsafe-call-ms 1");
+    let load = "--load 'gpusim load {seconds} --on {gpus} --busy 100 --sm 97 --memory-mib {mib}'";
+    let page = hardware_check(&machine, &need!(python()), &format!("{load} --without-smi")).ok();
+    for line in [
+        "PASS  cold start",
+        "PASS  card 1: energy against pynvml",
+        "PASS  card 1: efficiency of a pulsed load",
+        "the ring holds 71 samples",
+        "GPM from several threads at once: killed by signal 6",
+    ] {
+        assert_says(&page, line);
+    }
+    let report = std::fs::read_to_string(machine.path("hardware-check.json")).unwrap();
+    assert_says(&report, "NVIDIA H100");
+    assert!(
+        ["GPU-", "root", "/tmp/", "gpusim"].iter().all(|private| !report.contains(private)),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_load_that_fails_and_a_missing_nvidia_smi_fail_the_hardware_check_but_do_not_end_it() {
+    let ran = hardware_check(
+        &Machine::new("a100"),
+        &need!(python()),
+        "--load false --smi no-such-program",
+    );
+    assert_eq!((ran.status, ran.stderr.contains("Traceback")), (Some(1), false), "{ran:#?}");
+    for line in ["FAIL  steady load: the load failed", "FAIL  nvidia-smi", "across a detach"] {
+        assert_says(&ran.stdout, line);
+    }
 }
