@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use gpuacct_record::{JobFacts, Status, Stay};
 
-use crate::period::Window;
+use gpuacct_units::period::Window;
 
 /// How far apart the clocks of a cluster can be before MUNGE stops Slurm from working.
 const CLOCK_SLACK_MS: i64 = 300_000;

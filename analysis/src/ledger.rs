@@ -9,10 +9,10 @@ use gpuacct_record::{Fraction, JobFacts, Segment, Status, Summary, portion};
 use serde::{Deserialize, Serialize};
 
 use crate::gather::slurm_span;
-use crate::hostlist;
-use crate::period::Window;
-use crate::tres::is_mig_type;
-use crate::usage::Usage;
+use gpuacct_slurm::hostlist;
+use gpuacct_slurm::tres::is_mig_type;
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 
 /// Slurm counts whole seconds and the prolog runs a little later. More than this is a real gap.
 const EDGE_TOLERANCE_MS: u64 = 5_000;

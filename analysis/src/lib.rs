@@ -1,29 +1,16 @@
-//! Pure functions over records: no I/O and no clock.
+//! Turns records into runs, the ledger, findings and the fleet's figures. No I/O and no clock.
 
 #![forbid(unsafe_code)]
 
-pub mod bill;
-pub mod checkup;
-pub mod decode;
+mod compat;
 pub mod findings;
 pub mod fleet;
-#[cfg(test)]
-mod fuzz;
 pub mod gather;
-pub mod hostlist;
-pub mod job_id;
 pub mod ledger;
-pub mod length;
-pub mod mapping;
-pub mod period;
-pub mod price;
 pub mod progress;
 pub mod run;
-pub mod sacct;
-pub mod state;
-pub mod text;
-pub mod tres;
-pub mod usage;
+
+pub use compat::*;
 
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]

@@ -8,11 +8,11 @@ use gpuacct_record::{
 use serde::{Deserialize, Serialize};
 
 use crate::findings::Finding;
-use crate::job_id::JobId;
 use crate::ledger::{self, Entry};
-use crate::period::Window;
-use crate::price::Cost;
-use crate::usage::{Usage, percent};
+use gpuacct_billing::price::Cost;
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::{Usage, percent};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSummary {
@@ -97,7 +97,7 @@ impl RunDetail {
             .job
             .node_list
             .as_deref()
-            .and_then(|list| crate::hostlist::expand(list).ok());
+            .and_then(|list| gpuacct_slurm::hostlist::expand(list).ok());
         // Without Slurm's count of GPUs, a silent node shows only in the list.
         let lacks_nodes = self.summary.job.gpus.is_empty()
             && listed.is_some_and(|nodes| nodes.len() > self.nodes.len());

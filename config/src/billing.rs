@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use gpuacct_analysis::mapping::Mapping;
-use gpuacct_analysis::price::Rate;
-use gpuacct_analysis::state;
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::price::Rate;
+use gpuacct_slurm::state;
 use rust_decimal::Decimal;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};

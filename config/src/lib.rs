@@ -6,22 +6,22 @@
 #![forbid(unsafe_code)]
 
 mod billing;
+mod compat;
 mod notify;
 mod parse;
-pub mod slurm;
-mod zone;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use gpuacct_analysis::findings::Rules;
-use gpuacct_analysis::period::Zone;
+use gpuacct_units::period::Zone;
+use gpuacct_units::zone_files;
 use serde::Deserialize;
 
 pub use billing::Billing;
+pub use compat::*;
 pub use notify::Notify;
-pub use zone::zone_named;
 
 pub const DEFAULT_PATH: &str = "/etc/gpuacct/gpuacct.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -123,7 +123,7 @@ impl Sampler {
 }
 
 fn named_zone<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Zone>, D::Error> {
-    zone_named(&String::deserialize(input)?).map(Some).map_err(serde::de::Error::custom)
+    zone_files::zone_named(&String::deserialize(input)?).map(Some).map_err(serde::de::Error::custom)
 }
 
 fn url<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
@@ -167,7 +167,7 @@ impl Config {
     }
 
     pub fn zone(&self) -> Zone {
-        self.named_zone.clone().unwrap_or_else(zone::system)
+        self.named_zone.clone().unwrap_or_else(zone_files::system)
     }
 
     /// Hooks, daemons and users all run in different directories.
@@ -184,7 +184,7 @@ impl Config {
 }
 
 fn read_text(path: &Path) -> Result<String, Error> {
-    read(path, MAX_FILE_BYTES).map(|bytes| gpuacct_analysis::decode::text(&bytes))
+    read(path, MAX_FILE_BYTES).map(|bytes| gpuacct_units::decode::text(&bytes))
 }
 
 fn read(path: &Path, limit_bytes: u64) -> Result<Vec<u8>, Error> {

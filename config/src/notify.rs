@@ -1,6 +1,6 @@
 //! The `[notify]` table.
 
-use gpuacct_analysis::length::Length;
+use gpuacct_units::duration::HumanDuration;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -13,7 +13,7 @@ pub struct Notify {
     pub domain: Option<String>,
     /// Addresses.
     pub admins: Vec<String>,
-    pub idle_after: Length,
+    pub idle_after: HumanDuration,
     pub digest: bool,
 }
 
@@ -24,7 +24,7 @@ impl Default for Notify {
             from: None,
             domain: None,
             admins: vec!["root".into()],
-            idle_after: Length::minutes(60),
+            idle_after: HumanDuration::minutes(60),
             digest: true,
         }
     }

@@ -45,7 +45,7 @@ pub struct InventoryItem {
 
 /// A node's word that it is alive. It is sent straight to a collector, and never spooled.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct Heartbeat {
     pub cluster: String,
     pub node: String,
     pub at_ms: i64,

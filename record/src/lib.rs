@@ -5,7 +5,9 @@
 
 #![forbid(unsafe_code)]
 
+mod compat;
 mod device;
+pub mod doctor;
 pub mod envelope;
 mod fraction;
 mod job;
@@ -18,12 +20,13 @@ mod timeline;
 
 use serde::{Deserialize, Serialize};
 
-pub use device::{Device, InventoryItem, NodeReport, Pulse};
+pub use compat::*;
+pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
 pub use job::{ExitCode, GpuCount, JobFacts, Member, Source, Summary};
 pub use limits::Implausible;
 pub use metrics::Metrics;
-pub use progress::{Progress, Receipt, Telling};
+pub use progress::{Progress, ProgressReply, ProgressUpdate};
 pub use segment::{
     BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, Segment, Status, Stay,
     Xid, XidClass,
@@ -39,7 +42,7 @@ pub enum Record {
     Segment(Segment),
     Job(JobFacts),
     Node(NodeReport),
-    Pulse(Pulse),
+    Pulse(Heartbeat),
 }
 
 impl Record {

@@ -26,7 +26,7 @@ impl Progress {
 
 /// What `gpuacct progress` tells the node's sampler, as one line of JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Telling {
+pub struct ProgressUpdate {
     pub job_id: u32,
     pub unit: String,
     pub rank: u32,
@@ -38,7 +38,7 @@ pub struct Telling {
 /// The sampler's answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Receipt {
+pub enum ProgressReply {
     Taken,
     /// It may be taken in a moment.
     Busy,
@@ -48,7 +48,7 @@ pub enum Receipt {
     Refused(String),
 }
 
-impl Telling {
+impl ProgressUpdate {
     /// In the sampler's `state_dir`.
     pub const SOCKET: &str = "progress.socket";
 
@@ -87,7 +87,7 @@ mod tests {
     fn counters_are_bounded_and_a_refusal_changes_nothing() {
         let mut counters = Vec::new();
         let mut tell = |unit: &str, rank, count, adds| {
-            Telling { job_id: 1, unit: unit.into(), rank, count, adds }
+            ProgressUpdate { job_id: 1, unit: unit.into(), rank, count, adds }
                 .apply(&mut counters, 0)
                 .is_ok()
         };

@@ -1,9 +1,9 @@
 //! The fields that several commands share. Their names are a promise to users' scripts.
 
-use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_analysis::usage::Usage;
+use gpuacct_billing::price::Cost;
 use gpuacct_store::query::Group;
+use gpuacct_units::usage::Usage;
 
 use crate::output::{Cell, Field, Unit};
 use crate::source::Source;

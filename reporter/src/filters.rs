@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use gpuacct_analysis::hostlist;
-use gpuacct_analysis::job_id::JobId;
-use gpuacct_analysis::period::{Window, Zone};
+use gpuacct_slurm::hostlist;
+use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::query::{Filter, Person};
+use gpuacct_units::period::{Window, Zone};
 
 use crate::output::clock_time;
 use crate::source::Source;
@@ -50,7 +50,7 @@ pub struct Which {
     #[command(flatten)]
     whose: Whose,
     /// These states, such as COMPLETED or CD
-    #[arg(short, long, value_delimiter = ',', value_name = "LIST", value_parser = gpuacct_analysis::state::named)]
+    #[arg(short, long, value_delimiter = ',', value_name = "LIST", value_parser = gpuacct_slurm::state::named)]
     state: Vec<String>,
     /// Jobs that ran on any of these nodes, such as gpu[01-04]
     #[arg(short = 'N', long, value_name = "LIST")]
@@ -181,7 +181,7 @@ pub fn describe(filter: &Filter, zone: &Zone) -> String {
         ("name", &filter.names),
     ] {
         if !values.is_empty() {
-            parts.push(format!("{noun} {}", gpuacct_analysis::text::fit(&values.join(","), 60)));
+            parts.push(format!("{noun} {}", gpuacct_units::text::fit(&values.join(","), 60)));
         }
     }
     parts.join(", ")

@@ -1,10 +1,10 @@
 //! Findings and waste, as fields and in words.
 
 use gpuacct_analysis::findings::Finding;
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::price::Cost;
-use gpuacct_analysis::text;
+use gpuacct_billing::price::Cost;
 use gpuacct_store::query::{Group, Loss, Ranking, Wasteful};
+use gpuacct_units::period::Window;
+use gpuacct_units::text;
 use serde_json::{Value, json};
 
 use crate::output::{Cell, Field, Unit};

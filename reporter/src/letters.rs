@@ -3,9 +3,9 @@
 use gpuacct_analysis::findings::{Finding, Id};
 use gpuacct_analysis::fleet::{Fleet, Pool};
 use gpuacct_analysis::run::{RunDetail, RunSummary};
-use gpuacct_analysis::text::{self, or_unknown};
 use gpuacct_config::Notify;
 use gpuacct_store::query::{Group, Ranking, Wasteful};
+use gpuacct_units::text::{self, or_unknown};
 
 use crate::findings;
 use crate::source::Source;

@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
 use anyhow::{Result, anyhow};
-use gpuacct_analysis::sacct::{self, Entry, Place};
-use gpuacct_analysis::text::count;
 use gpuacct_record::JobFacts;
+use gpuacct_slurm::sacct::{self, Entry, Place};
 use gpuacct_store::change::{Change, Difference};
+use gpuacct_units::text::count;
 
 use crate::source::{Source, Writer};
 

@@ -43,11 +43,8 @@ impl std::error::Error for UsageError {}
 
 /// Says something on stderr, where it cannot end up in a CSV file.
 pub fn note(message: impl fmt::Display) {
-    let _ = writeln!(
-        io::stderr(),
-        "gpuacct: {}",
-        gpuacct_analysis::text::printable(&message.to_string())
-    );
+    let _ =
+        writeln!(io::stderr(), "gpuacct: {}", gpuacct_units::text::printable(&message.to_string()));
 }
 
 fn main() -> ExitCode {

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use gpuacct_analysis::job_id::JobId;
+use gpuacct_slurm::job_id::JobId;
 
 /// Reads a job id as the user typed it. SLUIDs are not stored, so Slurm is asked for the number.
 pub fn parse_job_id(text: &str) -> Result<JobId, String> {

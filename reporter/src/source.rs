@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::RunSummary;
+use gpuacct_billing::price::Cost;
 use gpuacct_collector::Client;
 use gpuacct_config::Config;
 use gpuacct_store::change::{Change, Outcome};
 use gpuacct_store::query::{Filter, JobList, Question, Site, Viewer};
 use gpuacct_store::{Access, Store};
+use gpuacct_units::period::Zone;
 
 pub fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64

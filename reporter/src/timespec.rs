@@ -1,6 +1,6 @@
 //! Times as sacct takes them.
 
-use gpuacct_analysis::period::Zone;
+use gpuacct_units::period::Zone;
 use time::format_description::well_known::Rfc3339;
 use time::{Date, OffsetDateTime, Time};
 

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use gpuacct_collector::Client;
 use gpuacct_collector::protocol::Verdict;
 use gpuacct_config::Config;
-use gpuacct_record::{Pulse, Record, envelope};
+use gpuacct_record::{Heartbeat, Record, envelope};
 use gpuacct_store::change::Change;
 use gpuacct_store::query::Site;
 use gpuacct_store::{Access, Store};
@@ -36,14 +36,14 @@ pub enum Nudge {
 
 pub fn start(spool: Arc<Spool>, config_path: Option<PathBuf>, node: String) -> Sender<Nudge> {
     let (nudge, nudges) = mpsc::channel();
-    let heart = Heart { pulse: Pulse { node, ..Pulse::default() }, sent: None };
+    let heart = Heart { pulse: Heartbeat { node, ..Heartbeat::default() }, sent: None };
     thread::spawn(move || keep_delivering(&spool, config_path, &nudges, heart));
     nudge
 }
 
 /// Tells a collector that the node is alive, and how its spool stands.
 struct Heart {
-    pulse: Pulse,
+    pulse: Heartbeat,
     sent: Option<Instant>,
 }
 

@@ -5,8 +5,8 @@ use std::fs;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::text::printable;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text::printable;
 
 use crate::clock::Moment;
 use crate::state_dir::{LOG, StateDir};

@@ -30,7 +30,7 @@ enum Command {
     Measure,
     /// Check this node for `gpuacct doctor`
     #[command(hide = true)]
-    Checkup {
+    Diagnosis {
         #[arg(long)]
         node: Option<String>,
     },
@@ -42,7 +42,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Daemon(options) => daemon::run(&options, config.as_deref()),
         Command::Hook(options) => hook::run(&options, config.as_deref()),
-        Command::Checkup { node } => checkup::run(node, config.as_deref()),
+        Command::Diagnosis { node } => checkup::run(node, config.as_deref()),
         Command::Measure => standalone::run(config.as_deref()),
     };
     match result {

@@ -9,9 +9,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
-use gpuacct_analysis::text;
 use gpuacct_config::Config;
 use gpuacct_record::{Fraction, Record, Status, Stay};
+use gpuacct_units::text;
 
 use crate::bind::{self, Layout};
 use crate::clock::Moment;

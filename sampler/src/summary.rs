@@ -1,11 +1,11 @@
 //! The few lines that end a batch job's output. They hold only what this node knows.
 
 use gpuacct_analysis::findings::{self, Rules};
-use gpuacct_analysis::hostlist;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
-use gpuacct_analysis::text::{self, or_unknown};
-use gpuacct_analysis::usage::Usage;
 use gpuacct_record::{JobFacts, Status};
+use gpuacct_slurm::hostlist;
+use gpuacct_units::text::{self, or_unknown};
+use gpuacct_units::usage::Usage;
 
 use crate::measure::StayMeter;
 

@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_char, c_int, c_long};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use gpuacct_slurm::release::Release;
+
 use crate::guard::guard;
 use crate::hooks;
 use crate::spank::{self, Spank, sys};
@@ -21,30 +23,15 @@ static VERSION: AtomicU32 = AtomicU32::new(0);
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = claim_hosts_release;
 
-/// The releases whose SPANK interface is known to be the one that this plugin uses.
-fn release_of_api(api: c_long) -> Option<u32> {
-    let (year, month) = match api {
-        38 => (22, 5),
-        39 => (23, 2),
-        40 => (23, 11),
-        41 => (24, 5),
-        42 => (24, 11),
-        43 => (25, 5),
-        44 => (25, 11),
-        45 => (26, 5),
-        46 => (26, 11),
-        _ => return None,
-    };
-    Some(year << 16 | month << 8)
-}
-
 extern "C" fn claim_hosts_release() {
     // SAFETY: the name is a C string, and a missing symbol gives null.
     let symbol = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"slurm_api_version".as_ptr()) };
     // SAFETY: slurm.h declares `long slurm_api_version(void)`, and null becomes `None`.
     let api_version: Option<extern "C" fn() -> c_long> = unsafe { std::mem::transmute(symbol) };
-    if let Some(release) = api_version.and_then(|version| release_of_api(version() >> 16)) {
-        VERSION.store(release, Ordering::Relaxed);
+    if let Some(release) =
+        api_version.and_then(|version| Release::of_api((version() >> 16) as usize))
+    {
+        VERSION.store(release.plugin_version(), Ordering::Relaxed);
     }
 }
 
@@ -78,15 +65,4 @@ export! {
     slurm_spank_task_exit => hooks::task_exit,
     slurm_spank_exit => hooks::exit,
     slurm_spank_job_epilog => hooks::epilog,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_known_releases_are_claimed() {
-        assert_eq!(release_of_api(38), Some(0x16_05_00));
-        assert_eq!([release_of_api(37), release_of_api(47)], [None, None]);
-    }
 }

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-use crate::arguments::Arguments;
+use gpuacct_slurm::plugin_arguments::{Arguments, USAGE};
+
 use crate::child::{Child, Stdin};
 use crate::spank::{self, Spank, Step, Wish};
 use crate::streams;
@@ -41,8 +42,7 @@ pub fn prolog(spank: &Spank, words: &[String]) {
         let arguments = Arguments::parse(words);
         for word in &arguments.ignored {
             spank::log_error(&format!(
-                "ignoring `{word}` in plugstack.conf; the arguments are sampler=PATH, \
-                 config=PATH and timeout_ms=100..30000"
+                "ignoring `{word}` in plugstack.conf; the arguments are {USAGE}"
             ));
         }
         tell(spank, &arguments, &["prolog"], spank::log_error);

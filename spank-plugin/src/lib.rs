@@ -4,7 +4,6 @@
 //! catches panics, waits a bounded time and returns success. Nothing here loads NVML, starts a
 //! thread or writes to stdout, which is slurmstepd's pipe to slurmd.
 
-mod arguments;
 #[allow(unsafe_code)]
 mod child;
 #[allow(unsafe_code)]

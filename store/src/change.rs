@@ -1,8 +1,8 @@
 //! What admins can change, besides records. Each change is one short transaction, so that ingest
 //! goes on between them.
 
-use gpuacct_analysis::period::{Month, Window};
 use gpuacct_record::JobFacts;
+use gpuacct_units::period::{Month, Window};
 use rusqlite::{TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
 

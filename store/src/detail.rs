@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::{NodeDetail, RunDetail};
-use gpuacct_analysis::usage::Usage;
 use gpuacct_record::Segment;
+use gpuacct_units::usage::Usage;
 use rusqlite::Result;
 
 use crate::names::{Db, LabelId};

@@ -1,7 +1,7 @@
 //! The rows that say which cards there are, and when each node was last heard from.
 
 use gpuacct_analysis::findings::Offer;
-use gpuacct_record::{NodeReport, Pulse};
+use gpuacct_record::{Heartbeat, NodeReport};
 use rusqlite::{Result, params};
 
 use crate::names::{Db, LabelId};
@@ -31,16 +31,16 @@ pub fn save(db: &Db, report: &NodeReport) -> Result<()> {
     Ok(())
 }
 
-pub fn save_pulse(db: &Db, pulse: &Pulse) -> Result<()> {
-    let Pulse { cluster, node, at_ms, spooled, rejected } = pulse;
+pub fn save_pulse(db: &Db, pulse: &Heartbeat) -> Result<()> {
+    let Heartbeat { cluster, node, at_ms, spooled, rejected } = pulse;
     let values = params![db.label(cluster)?, db.label(node)?, at_ms, spooled, rejected];
     db.run("INSERT OR REPLACE INTO pulse VALUES (?, ?, ?, ?, ?)", values).map(drop)
 }
 
-pub fn pulses(db: &Db) -> Result<Vec<Pulse>> {
+pub fn pulses(db: &Db) -> Result<Vec<Heartbeat>> {
     db.all("SELECT cluster, node, at_ms, spooled, rejected FROM pulse", [], |row| {
         let (cluster, node, at_ms, spooled, rejected) = row.try_into()?;
-        Ok(Pulse { cluster: db.text(cluster)?, node: db.text(node)?, at_ms, spooled, rejected })
+        Ok(Heartbeat { cluster: db.text(cluster)?, node: db.text(node)?, at_ms, spooled, rejected })
     })
 }
 

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use gpuacct_analysis::ledger::Entry;
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::usage::Usage;
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 use rusqlite::{Result, params};
 
 use crate::columns::{Columns, placeholders};

@@ -5,8 +5,8 @@ use std::ops::Deref;
 
 use foldhash::HashMap;
 use gpuacct_analysis::findings::Rules;
-use gpuacct_analysis::period::Window;
 use gpuacct_record::Device;
+use gpuacct_units::period::Window;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use crate::columns::{from_json, to_json};

@@ -4,7 +4,7 @@
 //! transaction, and [`crate::tidy`] makes it again. So a report is right with any of them missing,
 //! and with any left from another time zone.
 
-use gpuacct_analysis::period::Window;
+use gpuacct_units::period::Window;
 use rusqlite::types::Type;
 use rusqlite::{Error, Result, params};
 use serde::Serialize;

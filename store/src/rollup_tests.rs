@@ -1,8 +1,8 @@
 //! Every answer is the same with rollups as without, whatever has happened since they were made.
 
-use gpuacct_analysis::period::{Window, Zone};
-use gpuacct_analysis::price::Rate;
+use gpuacct_billing::price::Rate;
 use gpuacct_record::*;
+use gpuacct_units::period::{Window, Zone};
 
 use crate::Store;
 use crate::change::{Change, Prunable};
@@ -89,7 +89,7 @@ fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
 fn site(rng: &mut fastrand::Rng) -> Site {
     let zone = ["UTC", "Europe/Oslo", "America/St_Johns"][rng.usize(..3)];
     let mut site = Site {
-        zone: gpuacct_config::zone_named(zone).unwrap(),
+        zone: gpuacct_units::zone_files::zone_named(zone).unwrap(),
         billing: Default::default(),
         rules: Default::default(),
     };
@@ -141,7 +141,7 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
         Chargeback {
             filter,
             month,
-            by: vec![gpuacct_analysis::bill::By::User],
+            by: vec![gpuacct_billing::bill::By::User],
             in_detail: rng.bool(),
             after: None,
         }

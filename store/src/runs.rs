@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use gpuacct_analysis::gather::slurm_span;
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_analysis::usage::Usage;
+use gpuacct_billing::price::Cost;
 use gpuacct_record::{JobFacts, Member, Status};
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 use rusqlite::{Result, Row, params};
 
 use crate::columns::{Code, Columns, from_json, placeholders, to_json};

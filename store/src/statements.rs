@@ -7,8 +7,8 @@ use std::ops::Range;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use gpuacct_analysis::bill::{Billed, Item, ItemKey};
-use gpuacct_analysis::period::{Month, Window};
+use gpuacct_billing::bill::{Billed, Item, ItemKey};
+use gpuacct_units::period::{Month, Window};
 use rusqlite::params;
 
 use crate::columns::to_json;

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use gpuacct_analysis::gather::Sighting;
 use gpuacct_analysis::ledger::{Reported, ppm};
-use gpuacct_analysis::period::Window;
 use gpuacct_record::{
     BusySources, ExitCode, Fraction, Gauges, GpuSegment, HostUsage, IdleStretches, Metrics,
     Progress, Segment, Stay, Timeline, Xid,
 };
+use gpuacct_units::period::Window;
 use rusqlite::{Result, Row, ToSql, params, params_from_iter};
 
 use crate::columns::{Code, Columns, placeholders};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use gpuacct_analysis::period::{Window, Zone};
+use gpuacct_units::period::{Window, Zone};
 
 use crate::names::Db;
 use crate::query::{self, Site};

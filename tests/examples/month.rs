@@ -3,10 +3,10 @@
 
 use std::time::Instant;
 
-use gpuacct_analysis::period::Zone;
 use gpuacct_record::{Device, Fraction, Record, Status, Stay};
 use gpuacct_sampler::clock::Moment;
 use gpuacct_sampler::measure::*;
+use gpuacct_units::period::Zone;
 
 const TICKS_PER_DAY: i64 = 86_400_000 / TICK_MS;
 

@@ -23,7 +23,7 @@ fn finish(cluster: &Cluster, job: &str) -> Value {
 
 /// Waits until the job has run this much longer, by Slurm's clock.
 fn let_run(cluster: &Cluster, job: &str, seconds: u64) {
-    let used_s = || gpuacct_analysis::tres::duration_s(&cluster.squeue(job, "TimeUsed")).unwrap();
+    let used_s = || gpuacct_slurm::tres::duration_s(&cluster.squeue(job, "TimeUsed")).unwrap();
     let until_s = used_s() + seconds;
     wait_until("the job to run on", || used_s() > until_s);
 }

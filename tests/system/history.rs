@@ -167,8 +167,7 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
         let [id, state, elapsed_s, allocated] = line.split('|').collect::<Vec<_>>()[..] else {
             panic!("{line}")
         };
-        let gpus: u64 =
-            gpuacct_analysis::tres::value(allocated, "gres/gpu").unwrap().parse().unwrap();
+        let gpus: u64 = gpuacct_slurm::tres::value(allocated, "gres/gpu").unwrap().parse().unwrap();
         slurms.push((format!("{id}|{state}"), elapsed_s.parse::<u64>().unwrap() * gpus));
     }
     let expected: std::collections::BTreeSet<_> =

@@ -79,8 +79,7 @@ fn suspended_time_is_neither_allocated_nor_idle() {
     cluster.open_gate("go");
     cluster.sh("root", &format!("scontrol resume {job}"));
     let run = cluster.ended(&job);
-    let used_s =
-        gpuacct_analysis::tres::duration_s(&cluster.squeue(&job, "TimeUsed")).unwrap() as f64;
+    let used_s = gpuacct_slurm::tres::duration_s(&cluster.squeue(&job, "TimeUsed")).unwrap() as f64;
     assert!(number(&run["suspended_seconds"]) >= 5.0, "{run:#}");
     assert_near(&run["gpu_seconds"], used_s, 0.0);
     assert_near(&run["idle_gpu_seconds"], used_s - 6.0, 2.5);

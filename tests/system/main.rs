@@ -15,6 +15,7 @@ mod drivers;
 mod faults;
 mod findings;
 mod fleet;
+mod fuzz;
 mod harmless;
 mod history;
 mod layouts;

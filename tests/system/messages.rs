@@ -1,6 +1,6 @@
 //! What jobs tell us and what we tell people: `gpuacct progress` and `gpuacct notify`.
 
-use gpuacct_analysis::period::Zone;
+use gpuacct_units::period::Zone;
 use serde_json::json;
 
 use crate::support::records::{HOUR_S, Job, MARCH_S, Site};

@@ -126,7 +126,7 @@ fn users_text_stays_text() {
     {
         let output = site.sh(&format!("gpuacct {words}")).ok();
         assert!(
-            !output.contains(|c| c != '\n' && gpuacct_analysis::text::is_harmful(c)),
+            !output.contains(|c| c != '\n' && gpuacct_units::text::is_harmful(c)),
             "{words}: {output:?}"
         );
     }

@@ -6,11 +6,11 @@
 
 use std::path::PathBuf;
 
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::usage::Usage;
 use gpuacct_record::{Device, Fraction, Stay};
 use gpuacct_sampler::clock::Moment;
 use gpuacct_sampler::measure::{Baselines, Binding, Card, Glance, GpuMeter, Reading, StayMeter};
+use gpuacct_units::period::Zone;
+use gpuacct_units::usage::Usage;
 use nvml_sim::trace::{self, Sample};
 
 use crate::support::*;

@@ -5,8 +5,8 @@ use gpuacct_record::Metrics;
 use super::gpus::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::idle::Work;
 use super::{Finding, Id, Severity};
-use crate::text::{self, or_unknown};
-use crate::usage::percent;
+use gpuacct_units::text::{self, or_unknown};
+use gpuacct_units::usage::percent;
 
 const BUSY_PERCENT: f64 = 50.0;
 /// With SM activity below this, unused tensor cores are worth pointing out.

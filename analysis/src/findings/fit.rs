@@ -5,8 +5,8 @@ use gpuacct_record::Timeline;
 use super::gpus::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::{Finding, Id, Offer, Severity};
 use crate::run::GpuDetail;
-use crate::text;
-use crate::usage::percent;
+use gpuacct_units::text;
+use gpuacct_units::usage::percent;
 
 /// A sampled peak can miss a short one, and the next run may need a little more.
 const MEMORY_HEADROOM: f64 = 1.25;

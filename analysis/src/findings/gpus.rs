@@ -6,8 +6,8 @@ use gpuacct_record::Metrics;
 
 use super::Rules;
 use crate::run::{GpuDetail, RunDetail};
-use crate::text;
-use crate::usage::{Usage, percent};
+use gpuacct_units::text;
+use gpuacct_units::usage::{Usage, percent};
 
 /// Making a CUDA context shows as a blip of about this length.
 const BLIP_MS: u64 = 2_000;

@@ -5,8 +5,8 @@ use gpuacct_record::GpuSegment;
 use super::gpus::{Case, metrics_of, seconds};
 use super::{Actor, Finding, Id, Severity};
 use crate::run::GpuDetail;
-use crate::text::{self, or_unknown};
-use crate::usage::percent;
+use gpuacct_units::text::{self, or_unknown};
+use gpuacct_units::usage::percent;
 
 const NEAR_LIMIT_PERCENT: u64 = 75;
 

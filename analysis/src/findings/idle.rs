@@ -6,8 +6,8 @@ use gpuacct_record::IdleStretches;
 
 use super::gpus::{Case, Rated, clock, details, seconds, usage_of};
 use super::{Finding, Id, Severity};
-use crate::text;
-use crate::usage::{Usage, percent};
+use gpuacct_units::text;
+use gpuacct_units::usage::{Usage, percent};
 
 /// The GPUs that worked, without the idle time that has been accounted for.
 pub struct Work<'a> {

@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 pub use id::{Id, Ids};
 pub use rules::Rules;
 
-use crate::price::Cost;
 use crate::run::RunDetail;
+use gpuacct_billing::price::Cost;
 use gpus::Case;
 
 /// Raise it with any change to what [`Verdict::of`] gives, so that stored runs are judged again.

@@ -7,16 +7,16 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Id;
-use crate::length::Length;
+use gpuacct_units::duration::HumanDuration;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
-    pub min_runtime: Length,
+    pub min_runtime: HumanDuration,
     pub min_coverage_percent: Percent,
     pub long_stretch_percent: Percent,
     /// A stretch this long counts, however long the job.
-    pub long_stretch: Length,
+    pub long_stretch: HumanDuration,
     pub near_zero_percent: Percent,
     pub loaded_mib: u32,
     pub low_utilization_percent: Percent,
@@ -46,10 +46,10 @@ pub struct Rules {
 impl Default for Rules {
     fn default() -> Self {
         Self {
-            min_runtime: Length::minutes(5),
+            min_runtime: HumanDuration::minutes(5),
             min_coverage_percent: Percent(90.0),
             long_stretch_percent: Percent(25.0),
-            long_stretch: Length::minutes(60),
+            long_stretch: HumanDuration::minutes(60),
             near_zero_percent: Percent(2.0),
             loaded_mib: 1024,
             low_utilization_percent: Percent(25.0),

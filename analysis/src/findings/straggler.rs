@@ -8,8 +8,8 @@ use gpuacct_record::Metrics;
 use super::gpus::{Case, details, metrics_of};
 use super::{Actor, Finding, Id};
 use crate::run::GpuDetail;
-use crate::text;
-use crate::usage::percent;
+use gpuacct_units::text;
+use gpuacct_units::usage::percent;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Sign {

@@ -3,8 +3,8 @@
 use gpuacct_record::*;
 
 use super::*;
-use crate::period::Window;
 use crate::run::{NodeDetail, RunSummary};
+use gpuacct_units::period::Window;
 
 const HOUR_MS: u64 = 3_600_000;
 

@@ -3,8 +3,8 @@
 use gpuacct_record::{Fraction, GpuSegment, Metrics};
 use serde::{Deserialize, Serialize};
 
-use crate::period::Window;
-use crate::usage::{Usage, percent};
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::{Usage, percent};
 
 /// Times are card-milliseconds: a MIG instance counts as its fraction.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

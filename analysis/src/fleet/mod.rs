@@ -9,9 +9,9 @@ pub use load::{Errors, Load};
 pub use remarks::Remark;
 
 use crate::findings::Rules;
-use crate::period::Window;
-use crate::text;
-use crate::usage::{Usage, percent};
+use gpuacct_units::period::Window;
+use gpuacct_units::text;
+use gpuacct_units::usage::{Usage, percent};
 use load::plus;
 
 /// Within this many degrees of its own slowdown, a card is hot.

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{Card, Fleet, Pool, Step};
 use crate::findings::{Actor, Rules};
-use crate::text;
-use crate::usage::percent;
+use gpuacct_units::text;
+use gpuacct_units::usage::percent;
 
 const MANY_CORRECTED_ERRORS: u64 = 1_000;
 /// A node that gets less than a tenth of its peers' work is being passed over.

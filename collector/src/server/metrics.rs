@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use gpuacct_analysis::fleet::{Card, Load};
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::usage::Usage;
-use gpuacct_record::Pulse;
+use gpuacct_record::Heartbeat;
 use gpuacct_store::Result;
 use gpuacct_store::query::{Cards, Filter, Key, Pulses, Report, Running};
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 use hyper::body::Bytes;
 
 use super::readers::Reader;
@@ -261,9 +261,9 @@ fn cards(page: &mut String, reader: &mut Reader, now_ms: i64) -> Result<()> {
     Ok(())
 }
 
-fn nodes(page: &mut String, pulses: &[Pulse]) {
-    let mut gauge = |name: &str, help: &str, value: fn(&Pulse) -> f64| {
-        let sample = |pulse: &Pulse| {
+fn nodes(page: &mut String, pulses: &[Heartbeat]) {
+    let mut gauge = |name: &str, help: &str, value: fn(&Heartbeat) -> f64| {
+        let sample = |pulse: &Heartbeat| {
             (
                 labels([
                     ("cluster", Some(pulse.cluster.clone())),

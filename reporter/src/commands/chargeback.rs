@@ -1,11 +1,11 @@
 //! `gpuacct chargeback`: a month's statement.
 
 use anyhow::{Result, bail};
-use gpuacct_analysis::bill::{By, Line, RunName};
-use gpuacct_analysis::period::{Month, Zone};
-use gpuacct_analysis::text;
+use gpuacct_billing::bill::{By, Line, RunName};
 use gpuacct_store::change::Change;
 use gpuacct_store::query::{Chargeback, Filter, Statement};
+use gpuacct_units::period::{Month, Zone};
+use gpuacct_units::text;
 
 use super::focus;
 use crate::filters::{self, Whose};

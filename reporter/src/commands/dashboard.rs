@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gpuacct_analysis::period::Month;
 use gpuacct_store::query::{Cards, Rank, Report, Underused};
+use gpuacct_units::period::Month;
 
 use crate::filters::{self, When, Which};
 use crate::html::dashboard::{self, CONSUMERS, Facts};

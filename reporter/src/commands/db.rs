@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use gpuacct_analysis::text;
 use gpuacct_store::Store;
 use gpuacct_store::change::{Change, Prunable};
 use gpuacct_store::query::{Check, PruneCount};
+use gpuacct_units::text;
 
 use crate::output::{self, clock_time};
 use crate::source::Source;

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use gpuacct_analysis::checkup::{Checkup, Grade};
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::text;
+use gpuacct_record::doctor::{Diagnosis, Grade};
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
 
 use crate::doctor::{self, running, site, slurm};
 use crate::output::table::{BOLD, Table};
@@ -39,7 +39,7 @@ pub fn run(
     config_path: Option<&Path>,
     database: Option<PathBuf>,
 ) -> Result<ExitCode> {
-    let mut checkup = Checkup::default();
+    let mut checkup = Diagnosis::default();
     let config = doctor::config::check(&mut checkup, config_path, options.local);
     let is_node = options.node.is_some() || running::has_slurmd();
     let before = checkup.checks.len();
@@ -93,7 +93,7 @@ pub fn run(
     Ok(ExitCode::from(u8::from(checkup.checks.iter().any(|check| check.grade == Grade::Problem))))
 }
 
-fn print(checkup: &Checkup, is_quiet: bool, out: &mut dyn Write) -> std::io::Result<()> {
+fn print(checkup: &Diagnosis, is_quiet: bool, out: &mut dyn Write) -> std::io::Result<()> {
     for check in checkup.checks.iter().filter(|check| !is_quiet || check.grade > Grade::Ok) {
         let (word, style) = match check.grade {
             Grade::Ok => ("ok", AnsiColor::Green.on_default()),

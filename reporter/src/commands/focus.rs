@@ -1,9 +1,9 @@
 //! A statement in the mandatory columns of the FinOps FOCUS 1.2 specification.
 
 use anyhow::{Result, ensure};
-use gpuacct_analysis::bill::Line;
-use gpuacct_analysis::period::{Month, Window};
+use gpuacct_billing::bill::Line;
 use gpuacct_store::query::Statement;
+use gpuacct_units::period::{Month, Window};
 
 use super::chargeback::{energy_kwh, gpu_hours};
 use crate::output::{Cell, Field};

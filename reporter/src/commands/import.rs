@@ -5,9 +5,9 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use gpuacct_analysis::sacct;
-use gpuacct_analysis::text::count;
+use gpuacct_slurm::sacct;
 use gpuacct_store::query::ClusterNames;
+use gpuacct_units::text::count;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::loader::{Loader, Tally};
@@ -36,7 +36,7 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     let zone = options
         .timezone
         .as_deref()
-        .map(gpuacct_config::zone_named)
+        .map(gpuacct_units::zone_files::zone_named)
         .transpose()
         .map_err(UsageError)?;
     let zone = zone.unwrap_or(source.zone().clone());
@@ -104,7 +104,7 @@ fn open(options: &Options) -> io::Result<(impl BufRead + Send + use<>, ProgressB
 fn only_cluster(source: &Source) -> Result<String> {
     let known = if source.has_database() { source.ask(ClusterNames {})? } else { vec![] };
     let name = match &known[..] {
-        [] => gpuacct_config::slurm::cluster_name(None).unwrap_or("cluster".into()),
+        [] => gpuacct_slurm::conf::cluster_name(None).unwrap_or("cluster".into()),
         [only] => only.clone(),
         _ => bail!("the file names no cluster, and the database has several; give -M"),
     };

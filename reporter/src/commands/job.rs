@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gpuacct_analysis::job_id::JobId;
+use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::query::JobDetails;
 
 use crate::filters::Clusters;

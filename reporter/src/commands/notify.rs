@@ -6,14 +6,14 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use gpuacct_analysis::period::Window;
 use gpuacct_analysis::run::RunDetail;
-use gpuacct_analysis::text;
 use gpuacct_record::Status;
 use gpuacct_store::change::Change;
 use gpuacct_store::query::{
     Cards, Faulty, Filter, Group, Key, Notices, Report, Running, Underused, Wasteful,
 };
+use gpuacct_units::period::Window;
+use gpuacct_units::text;
 
 use crate::letters::{self, Letter};
 use crate::source::Source;

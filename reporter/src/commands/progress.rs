@@ -13,7 +13,7 @@ use std::{env, thread};
 
 use anyhow::{Result, bail};
 use gpuacct_config::Config;
-use gpuacct_record::{Progress, Receipt, Telling};
+use gpuacct_record::{Progress, ProgressReply, ProgressUpdate};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
 use crate::{UsageError, note};
@@ -77,7 +77,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
             return Ok(());
         }
     };
-    let telling = Telling {
+    let telling = ProgressUpdate {
         job_id,
         unit: options.unit.clone(),
         rank: options.rank,
@@ -102,7 +102,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
 
 struct Channel {
     dir: PathBuf,
-    telling: Telling,
+    telling: ProgressUpdate,
     /// What the sampler has yet to take.
     pending: Option<u64>,
     trouble: Option<String>,
@@ -133,11 +133,11 @@ impl Channel {
     /// An error is a refusal. After any other failure the count stays pending.
     fn send(&mut self) -> Result<()> {
         let Some(count) = self.pending else { return Ok(()) };
-        match self.exchange(&Telling { count, ..self.telling.clone() }) {
-            Ok(Receipt::Taken) => self.pending = None,
-            Ok(Receipt::Refused(why)) => bail!(why),
-            Ok(Receipt::Ignored(why)) => self.trouble = Some(why),
-            Ok(Receipt::Busy) => {
+        match self.exchange(&ProgressUpdate { count, ..self.telling.clone() }) {
+            Ok(ProgressReply::Taken) => self.pending = None,
+            Ok(ProgressReply::Refused(why)) => bail!(why),
+            Ok(ProgressReply::Ignored(why)) => self.trouble = Some(why),
+            Ok(ProgressReply::Busy) => {
                 self.trouble =
                     Some("the sampler takes at most 50 counts a second from a user".into())
             }
@@ -149,10 +149,10 @@ impl Channel {
         Ok(())
     }
 
-    fn exchange(&self, telling: &Telling) -> io::Result<Receipt> {
+    fn exchange(&self, telling: &ProgressUpdate) -> io::Result<ProgressReply> {
         // Through the open directory, since a socket's own path may be only 107 bytes long.
         let dir = File::open(&self.dir)?;
-        let path = format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), Telling::SOCKET);
+        let path = format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), ProgressUpdate::SOCKET);
         let mut stream =
             UnixStream::from(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
         // This also bounds the wait for a sampler whose queue of connections is full.
@@ -164,7 +164,7 @@ impl Channel {
         let mut line = String::new();
         match BufReader::new(stream.take(1024)).read_line(&mut line) {
             // It has the message and will get to it, so sending it again could add it twice.
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(Receipt::Taken),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(ProgressReply::Taken),
             read => Ok(read.and_then(|_| Ok(serde_json::from_str(&line)?))?),
         }
     }

@@ -5,10 +5,11 @@ use std::io::BufReader;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use gpuacct_analysis::period::{Window, Zone};
-use gpuacct_analysis::{sacct, text};
+use gpuacct_slurm::sacct;
 use gpuacct_store::change::Difference;
 use gpuacct_store::query::Filter;
+use gpuacct_units::period::{Window, Zone};
+use gpuacct_units::text;
 
 use crate::filters::Clusters;
 use crate::loader::Loader;
@@ -97,7 +98,7 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     let status = sacct.wait()?;
     if outcome.is_ok() && status.success() && !options.dry_run && source.has_database() {
         let clusters = options.clusters.as_typed().map_or_else(
-            || Vec::from_iter(gpuacct_config::slurm::cluster_name(None)),
+            || Vec::from_iter(gpuacct_slurm::conf::cluster_name(None)),
             |_| options.clusters.names(),
         );
         tally

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, ExitCode, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
-use gpuacct_analysis::job_id::JobId;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_record::{self as record, Record};
+use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::Store;
 use gpuacct_store::query::{JobDetails, Question, Viewer};
 use rustix::process::{Pid, Signal, kill_process};

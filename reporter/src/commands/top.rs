@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use gpuacct_analysis::period::Window;
 use gpuacct_analysis::run::{GpuDetail, RunSummary};
-use gpuacct_analysis::text;
-use gpuacct_analysis::usage::Usage;
 use gpuacct_record::Gauges;
 use gpuacct_store::query::{Filter, Running};
+use gpuacct_units::period::Window;
+use gpuacct_units::text;
+use gpuacct_units::usage::Usage;
 
 use crate::fields;
 use crate::filters::Which;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_analysis::text;
 use gpuacct_store::query::{Filter, Group, Key, Rank, Ranking, Selection, Underused};
+use gpuacct_units::text;
 
 use crate::filters::{When, Which};
 use crate::output::{self, Footer, Format, Output, Sheet, Unit, field};

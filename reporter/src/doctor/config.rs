@@ -4,13 +4,17 @@ use std::net::ToSocketAddrs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use gpuacct_analysis::checkup::Checkup;
 use gpuacct_config::Config;
+use gpuacct_record::doctor::Diagnosis;
 
 const MEND: &str = "mend that; /usr/share/doc/gpuacct/docs/configuration.md lists the keys";
 
 /// As much of it as a node would use, and whether that is all of it.
-pub fn check(checkup: &mut Checkup, path: Option<&Path>, is_local: bool) -> Option<(Config, bool)> {
+pub fn check(
+    checkup: &mut Diagnosis,
+    path: Option<&Path>,
+    is_local: bool,
+) -> Option<(Config, bool)> {
     match Config::load(path) {
         Ok(config) => {
             let name = path.map(|path| path.display().to_string());
@@ -40,7 +44,7 @@ fn is_for_owner_alone(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.permissions().mode() & 0o044 == 0)
 }
 
-fn values(checkup: &mut Checkup, config: &Config, path: Option<&Path>) {
+fn values(checkup: &mut Diagnosis, config: &Config, path: Option<&Path>) {
     let (collector, defaults) = (&config.collector, Config::default());
     if let Some(path) = path.filter(|path| is_for_owner_alone(path)) {
         checkup.warn("config", "users cannot read it", format!("chmod 644 {}", path.display()));

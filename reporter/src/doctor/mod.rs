@@ -8,7 +8,7 @@ pub mod slurm;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use gpuacct_analysis::checkup::Checkup;
+use gpuacct_record::doctor::Diagnosis;
 
 /// What a program prints, if it succeeds within ten seconds.
 fn ask(words: &[&str]) -> Option<String> {
@@ -18,7 +18,7 @@ fn ask(words: &[&str]) -> Option<String> {
 }
 
 /// Has the sampler program look at the spool, the driver and the cards.
-pub fn node(checkup: &mut Checkup, sampler: &Path, name: Option<&str>, config: Option<&Path>) {
+pub fn node(checkup: &mut Diagnosis, sampler: &Path, name: Option<&str>, config: Option<&Path>) {
     if uzers::get_effective_uid() != 0 {
         return checkup.warn(
             "node",
@@ -31,7 +31,7 @@ pub fn node(checkup: &mut Checkup, sampler: &Path, name: Option<&str>, config: O
     command.args(config.into_iter().flat_map(|path| [Path::new("--config"), path]));
     let found = command.stdin(Stdio::null()).output().map_err(|error| error.to_string()).and_then(
         |output| {
-            serde_json::from_slice::<Checkup>(&output.stdout).map_err(|_| {
+            serde_json::from_slice::<Diagnosis>(&output.stdout).map_err(|_| {
                 format!("{} {}", output.status, String::from_utf8_lossy(&output.stderr).trim())
             })
         },

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpuacct_analysis::checkup::Checkup;
+use gpuacct_record::doctor::Diagnosis;
 
 use super::slurm::implies_alloc;
 
@@ -21,7 +21,7 @@ pub fn has_slurmd() -> bool {
 }
 
 /// For files that are right. With `is_local`, slurmctld is not asked.
-pub fn check(checkup: &mut Checkup, is_local: bool) {
+pub fn check(checkup: &mut Diagnosis, is_local: bool) {
     let maps: Vec<_> = slurmds().filter_map(|dir| fs::read(dir.join("maps")).ok()).collect();
     let has_plugin = |maps: &Vec<u8>| String::from_utf8_lossy(maps).contains("gpuacct");
     if !maps.is_empty() && !maps.iter().any(has_plugin) {

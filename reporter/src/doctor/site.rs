@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use gpuacct_analysis::checkup::Checkup;
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::price::{Purchase, rate_on};
-use gpuacct_analysis::text;
+use gpuacct_billing::price::{Purchase, rate_on};
 use gpuacct_collector::{Client, Munge};
+use gpuacct_record::doctor::Diagnosis;
 use gpuacct_store::Store;
 use gpuacct_store::query::{Filter, JobDetails, Key, Report};
+use gpuacct_units::period::Window;
+use gpuacct_units::text;
 
 use crate::source::{STALE_CONFIG, Source, now_ms};
 
@@ -16,7 +16,7 @@ use crate::source::{STALE_CONFIG, Source, now_ms};
 const MAX_SKEW_MS: i64 = 5_000;
 
 /// Returns whether questions can be asked. With `is_local`, only MUNGE and the clock are checked.
-pub fn destination(checkup: &mut Checkup, source: &Source, is_local: bool) -> bool {
+pub fn destination(checkup: &mut Diagnosis, source: &Source, is_local: bool) -> bool {
     let collector = &source.config.collector;
     let any_question = || source.ask(JobDetails { ids: vec![], clusters: vec![] });
     let Some(url) = &collector.url else {
@@ -82,7 +82,7 @@ pub fn destination(checkup: &mut Checkup, source: &Source, is_local: bool) -> bo
     answer.is_ok()
 }
 
-fn own_clock(checkup: &mut Checkup) {
+fn own_clock(checkup: &mut Diagnosis) {
     match super::ask(&["timedatectl", "show", "--property=NTPSynchronized", "--value"]).as_deref() {
         Some("yes") => checkup.ok("clock", "it is synchronised"),
         Some(_) => {
@@ -93,7 +93,7 @@ fn own_clock(checkup: &mut Checkup) {
 }
 
 /// For this node's types from today on, and with `can_ask` for all usage since last month began.
-pub fn rates(checkup: &mut Checkup, source: &Source, can_ask: bool) {
+pub fn rates(checkup: &mut Diagnosis, source: &Source, can_ask: bool) {
     let (billing, zone) = (&source.site.billing, source.zone());
     // With a collector, only its host needs the file.
     if source.config.collector.url.is_none() || source.config.database.exists() {
@@ -106,7 +106,7 @@ pub fn rates(checkup: &mut Checkup, source: &Source, can_ask: bool) {
     }
     let has_rate = |gpu_type: Option<&str>, is_mig| {
         // A rate for some partition or QOS may be all that the type needs.
-        let allows = |rate: &gpuacct_analysis::price::Rate| {
+        let allows = |rate: &gpuacct_billing::price::Rate| {
             let purchase = Purchase {
                 gpu_type,
                 is_mig,

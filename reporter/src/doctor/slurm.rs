@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpuacct_analysis::checkup::Checkup;
-use gpuacct_config::slurm;
+use gpuacct_record::doctor::Diagnosis;
+use gpuacct_slurm::conf;
 
 /// Those in the plugin's own table.
 const RELEASES: [&str; 8] =
@@ -22,8 +22,8 @@ pub struct Arguments {
 }
 
 /// None on a host without Slurm, or whose plugstack.conf lacks the plugin.
-pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
-    let Some(conf) = slurm::conf_file(None) else {
+pub fn check(checkup: &mut Diagnosis, is_node: bool) -> Option<Arguments> {
+    let Some(conf) = conf::conf_file(None) else {
         let (message, fix) =
             ("there is no slurm.conf here", "set SLURM_CONF if this host is part of the cluster");
         if is_node {
@@ -55,7 +55,7 @@ pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
             "put Slurm's commands on the PATH",
         ),
     }
-    let Some(flags) = slurm::setting(Some(&conf), "PrologFlags") else {
+    let Some(flags) = conf::setting(Some(&conf), "PrologFlags") else {
         checkup.fail(
             "slurm",
             format!("{} or a file that it includes cannot be read", conf.display()),
@@ -74,7 +74,7 @@ pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
             ),
         ),
     }
-    let setting = |key| slurm::setting(Some(&conf), key).flatten().unwrap_or_default();
+    let setting = |key| conf::setting(Some(&conf), key).flatten().unwrap_or_default();
     if setting("AccountingStorageType").contains("slurmdbd")
         && !setting("AccountingStorageTRES").contains("gres/gpu")
     {
@@ -84,7 +84,7 @@ pub fn check(checkup: &mut Checkup, is_node: bool) -> Option<Arguments> {
             "add gres/gpu to AccountingStorageTRES",
         );
     }
-    let named = slurm::exact_setting(Some(&conf), "PlugStackConfig").flatten();
+    let named = conf::exact_setting(Some(&conf), "PlugStackConfig").flatten();
     plugstack(
         checkup,
         &conf.with_file_name("").join(named.as_deref().unwrap_or("plugstack.conf")),
@@ -118,7 +118,7 @@ fn plugin_lines(path: &Path, depth: usize) -> Vec<String> {
     lines.flat_map(expand).collect()
 }
 
-fn plugstack(checkup: &mut Checkup, path: &Path, is_node: bool) -> Option<Arguments> {
+fn plugstack(checkup: &mut Diagnosis, path: &Path, is_node: bool) -> Option<Arguments> {
     let mut lines = plugin_lines(path, MAX_DEPTH);
     lines.retain(|line| {
         line.split_whitespace().nth(1).is_some_and(|plugin| plugin.contains("gpuacct"))

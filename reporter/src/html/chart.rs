@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use askama::Template;
-use gpuacct_analysis::period::{Window, Zone};
+use gpuacct_units::period::{Window, Zone};
 
 const VIEW: f64 = 1000.0;
 const LEVELS: [(&str, &str); 5] = [

@@ -7,11 +7,11 @@ use anyhow::Result;
 use askama::Template;
 use gpuacct_analysis::findings::Rules;
 use gpuacct_analysis::fleet::{Card, Fleet, Pool, Remark, Step};
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::price::Cost;
-use gpuacct_analysis::text::{self, or_unknown};
-use gpuacct_analysis::usage::percent;
+use gpuacct_billing::price::Cost;
 use gpuacct_store::query::{Group, Groups, Key, Ranking, Wasteful};
+use gpuacct_units::period::Zone;
+use gpuacct_units::text::{self, or_unknown};
+use gpuacct_units::usage::percent;
 
 use super::chart::{self, Axis, Chart, Look, Steps};
 use super::table::Table;

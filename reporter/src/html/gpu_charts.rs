@@ -1,9 +1,9 @@
 //! The charts of one GPU's timeline, and the heat map of many.
 
-use gpuacct_analysis::period::Window;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
-use gpuacct_analysis::text;
 use gpuacct_record::Point;
+use gpuacct_units::period::Window;
+use gpuacct_units::text;
 
 use super::chart::{Axis, Chart, Look, Steps};
 use crate::job::over_time;

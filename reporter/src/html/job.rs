@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use askama::Template;
+use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
-use gpuacct_analysis::{progress, text};
+use gpuacct_units::text;
 
 use super::chart::{Axis, Chart};
 use super::table::Table;

@@ -14,8 +14,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use askama::Template;
 use gpuacct_analysis::findings::Finding;
-use gpuacct_analysis::price::Cost;
-use gpuacct_analysis::text;
+use gpuacct_billing::price::Cost;
+use gpuacct_units::text;
 
 use crate::output::clock_time;
 use crate::source::Source;

@@ -1,8 +1,8 @@
 //! A table that sorts.
 
 use askama::Template;
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::text;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
 
 use crate::output::{Cell, Field, Unit};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use gpuacct_analysis::findings::Id;
-use gpuacct_analysis::job_id::JobId;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
-use gpuacct_analysis::usage::Usage;
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::usage::Usage;
 use serde_json::{Value, json};
 
 use crate::output::{Cell, Unit};

@@ -10,9 +10,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
-use gpuacct_analysis::{progress, text};
 use gpuacct_record::ExitCode;
+use gpuacct_units::text;
 
 use crate::output::{self, Field, Footer, Format, Output, Sheet, Writer};
 use crate::source::Source;

@@ -2,8 +2,8 @@
 
 use gpuacct_analysis::findings::Id;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
-use gpuacct_analysis::text;
 use gpuacct_record::{EnergyMethod, Metrics, Status, XidClass};
+use gpuacct_units::text;
 
 /// Whether the counter and integrated power differ by more than a fifth. Unknown over less than
 /// five seconds, where the sensors' own steps are that large.

@@ -1,8 +1,8 @@
 //! A run's GPUs on one time axis, and those of them that stand out.
 
-use gpuacct_analysis::period::Window;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_record::Point;
+use gpuacct_units::period::Window;
 
 const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const ASCII: [char; 8] = ['_', '.', ':', '-', '=', '+', '*', '#'];

@@ -4,12 +4,12 @@ use std::io::{Result, Write};
 
 use anstyle::{AnsiColor, Style};
 use gpuacct_analysis::findings::{Finding, Severity};
-use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
-use gpuacct_analysis::text::{self, or_unknown};
-use gpuacct_analysis::usage::{Usage, percent};
+use gpuacct_billing::price::Cost;
 use gpuacct_store::query::Group;
+use gpuacct_units::text::{self, or_unknown};
+use gpuacct_units::usage::{Usage, percent};
 
 use super::array::Array;
 use super::{fields, notes, over_time, status, title};

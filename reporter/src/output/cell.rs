@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::text;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
 use rust_decimal::Decimal;
 use serde_json::Value;
 use time::format_description::well_known::Rfc3339;

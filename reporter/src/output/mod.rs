@@ -8,8 +8,8 @@ use std::io::{self, BufWriter, Write};
 
 use anstyle::Style;
 use anyhow::Result;
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::text;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
 use serde_json::Value;
 
 pub use cell::{Cell, Unit, clock_time};

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use gpuacct_analysis::period::Zone;
-use gpuacct_analysis::text;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
 
 use super::{Cell, Unit};
 

@@ -1,13 +1,13 @@
 //! Checks that each of Slurm's GPU numbers leads to a card of its own.
 
-use gpuacct_analysis::checkup::{Chain, Checkup};
-use gpuacct_analysis::text;
+use gpuacct_record::doctor::{Diagnosis, GpuMapping};
+use gpuacct_units::text;
 
 use crate::bind::{self, Claim, Layout};
 use crate::measure::Card;
 use crate::slurm::gres::Table;
 
-pub fn check(checkup: &mut Checkup, table: &Table, cards: &[Card]) {
+pub fn check(checkup: &mut Diagnosis, table: &Table, cards: &[Card]) {
     let mig_minors = std::fs::read_to_string(bind::MIG_MINORS).unwrap_or_default();
     let (layout, before) =
         (Layout { table: Some(table), cards, mig_minors: &mig_minors }, checkup.checks.len());
@@ -40,7 +40,7 @@ pub fn check(checkup: &mut Checkup, table: &Table, cards: &[Card]) {
             );
         }
         let is_mig = device.is_some_and(|device| device.card_uuid.is_some());
-        checkup.gpus.push(Chain {
+        checkup.gpus.push(GpuMapping {
             number: Some(number),
             file: Some(file.clone()),
             gpu_type,
@@ -57,11 +57,11 @@ pub fn check(checkup: &mut Checkup, table: &Table, cards: &[Card]) {
                 format!("Slurm does not hand out {}", card.uuid),
                 "add it to gres.conf, unless that is meant",
             );
-            checkup.gpus.push(Chain {
+            checkup.gpus.push(GpuMapping {
                 file,
                 uuid: Some(card.uuid.clone()),
                 model: card.model.clone(),
-                ..Chain::default()
+                ..GpuMapping::default()
             });
         }
     }

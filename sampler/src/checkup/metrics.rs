@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::checkup::Checkup;
+use gpuacct_record::doctor::Diagnosis;
 
 use crate::measure::{Card, Reading};
 
 /// Cards that give the same share a line.
-pub fn check(checkup: &mut Checkup, readings: &[(Card, Reading)]) {
+pub fn check(checkup: &mut Diagnosis, readings: &[(Card, Reading)]) {
     let mut alike: BTreeMap<_, usize> = BTreeMap::new();
     for (card, reading) in readings {
         let (glance, counters) =

@@ -9,9 +9,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use gpuacct_analysis::checkup::Checkup;
-use gpuacct_analysis::text;
 use gpuacct_config::Config;
+use gpuacct_record::doctor::Diagnosis;
+use gpuacct_units::text;
 
 use crate::clock::Moment;
 use crate::nvml::{Options, Patience, Session};
@@ -32,7 +32,7 @@ const BETWEEN_READINGS: Duration = Duration::from_millis(250);
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 
 pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
-    let (mut checkup, slurm) = (Checkup::default(), Slurm::of_this_host());
+    let (mut checkup, slurm) = (Diagnosis::default(), Slurm::of_this_host());
     let mut output = crate::nvml::take_stdout()?;
     let node = node.unwrap_or_else(|| slurm.node_name());
     match trust::load_config(config_path) {
@@ -50,7 +50,7 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
     signal_hook::low_level::exit(0)
 }
 
-fn spool(checkup: &mut Checkup, path: &Path) {
+fn spool(checkup: &mut Diagnosis, path: &Path) {
     if !path.exists() {
         return checkup.ok("sampler", "it has not run yet; the first GPU job starts it");
     }
@@ -103,7 +103,12 @@ fn spool(checkup: &mut Checkup, path: &Path) {
 }
 
 /// None if `slurmd -G` failed.
-fn gres_table(checkup: &mut Checkup, config: &Config, slurm: &Slurm, node: &str) -> Option<Table> {
+fn gres_table(
+    checkup: &mut Diagnosis,
+    config: &Config,
+    slurm: &Slurm,
+    node: &str,
+) -> Option<Table> {
     let own_dir = Some(config.sampler.state_dir(node))
         .filter(|dir| dir.exists() && StateDir::open(dir).is_ok());
     let scratch = own_dir.map_or_else(std::env::temp_dir, |dir| dir.join(RUN));
@@ -120,7 +125,7 @@ fn gres_table(checkup: &mut Checkup, config: &Config, slurm: &Slurm, node: &str)
 }
 
 /// This may be a health check, so a driver that is only slow must not be a problem.
-fn hardware(checkup: &mut Checkup, config: &Config, slurm: &Slurm, node: &str) {
+fn hardware(checkup: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &str) {
     let Some(attached) = Session::attach_within(&config.sampler.nvml_library, NVML_PATIENCE) else {
         let message = format!(
             "NVML has not started after {} s, so the cards were not checked",

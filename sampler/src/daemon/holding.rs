@@ -1,7 +1,7 @@
 //! Which GPUs a job holds, from three witnesses: the prolog, slurmctld and the kernel. And why some
 //! of them went unmeasured.
 
-use gpuacct_analysis::text;
+use gpuacct_units::text;
 use serde::{Deserialize, Serialize};
 
 use super::job::Job;
@@ -194,8 +194,8 @@ impl Job {
 
 #[cfg(test)]
 mod tests {
-    use gpuacct_analysis::period::Zone;
     use gpuacct_record::{Device, Stay};
+    use gpuacct_units::period::Zone;
 
     use super::*;
     use crate::clock::Moment;

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use gpuacct_analysis::job_id::JobId;
-use gpuacct_analysis::period::Zone;
 use gpuacct_record::{ExitCode, JobFacts, Record, Status, Stay};
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
 
 use super::holding::Causes;

@@ -44,7 +44,7 @@ pub struct Options {
 
 enum Message {
     Hook(Box<Event>, Option<server::Caller>),
-    Progress(gpuacct_record::Telling, progress::Teller),
+    Progress(gpuacct_record::ProgressUpdate, progress::ProgressClient),
     Attached(Result<Session>),
     /// With the slurmd processes for which the table holds.
     Table(Result<gres::Table>, Vec<Process>),

@@ -10,7 +10,7 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpuacct_record::{Receipt, Telling};
+use gpuacct_record::{ProgressReply, ProgressUpdate};
 
 use super::Message;
 use crate::state_dir::StateDir;
@@ -24,14 +24,14 @@ const MAX_DEBT: Duration = Duration::from_secs(10);
 /// After each connection, so that all users together cannot keep the sampler busy.
 const PAUSE: Duration = Duration::from_millis(2);
 
-pub struct Teller {
+pub struct ProgressClient {
     pub uid: u32,
     stream: UnixStream,
 }
 
-impl Teller {
+impl ProgressClient {
     /// Never blocks, since nothing has been written to the stream before.
-    pub fn reply(mut self, receipt: &Receipt) {
+    pub fn reply(mut self, receipt: &ProgressReply) {
         let _ = self
             .stream
             .write_all((serde_json::to_string(receipt).unwrap_or_default() + "\n").as_bytes());
@@ -39,7 +39,7 @@ impl Teller {
 }
 
 pub fn listen(state: &StateDir, messages: Sender<Message>) -> io::Result<()> {
-    let path = state.path(Telling::SOCKET);
+    let path = state.path(ProgressUpdate::SOCKET);
     let _ = fs::remove_file(&path);
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, Permissions::from_mode(0o666))?;
@@ -58,11 +58,11 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> io::Result<()> {
 /// `paid_at` says when each user's debt will have run out.
 fn receive(stream: UnixStream, paid_at: &mut HashMap<u32, Instant>) -> Option<Message> {
     let uid = rustix::net::sockopt::socket_peercred(&stream).ok()?.uid.as_raw();
-    let (teller, now) = (Teller { uid, stream }, Instant::now());
+    let (teller, now) = (ProgressClient { uid, stream }, Instant::now());
     paid_at.retain(|_, paid_at| *paid_at > now);
     let paid_at = paid_at.entry(uid).or_insert(now);
     if *paid_at > now + MAX_DEBT {
-        teller.reply(&Receipt::Busy);
+        teller.reply(&ProgressReply::Busy);
         return None;
     }
     // One read, so that a sender cannot hold the thread by sending a byte at a time.
@@ -72,7 +72,7 @@ fn receive(stream: UnixStream, paid_at: &mut HashMap<u32, Instant>) -> Option<Me
     *paid_at += COST + 20 * now.elapsed();
     match telling {
         Some(telling) => return Some(Message::Progress(telling, teller)),
-        None => teller.reply(&Receipt::Busy),
+        None => teller.reply(&ProgressReply::Busy),
     }
     None
 }

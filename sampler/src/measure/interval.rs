@@ -1,8 +1,8 @@
 //! What happened on a card between two readings. Every value is range-checked here: an absurd
 //! one becomes a gap, never a figure.
 
-use gpuacct_analysis::usage::percent;
 use gpuacct_record::{BusySources, Device, EnergyMethod, Metrics};
+use gpuacct_units::usage::percent;
 use serde::{Deserialize, Serialize};
 
 use super::activity::{Activity, Span, checked_percent};

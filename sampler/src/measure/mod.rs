@@ -16,7 +16,7 @@ mod utilization;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpuacct_analysis::period::Zone;
+use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
 
 pub use gpu_meter::{Binding, GpuMeter};

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpuacct_analysis::period::{Window, Zone};
 use gpuacct_analysis::run::{GpuDetail, NodeDetail};
-use gpuacct_analysis::usage::Usage;
 use gpuacct_record::{ExitCode, HostUsage, Metrics, Progress, Segment, Status, Stay, Xid};
+use gpuacct_units::period::{Window, Zone};
+use gpuacct_units::usage::Usage;
 use serde::{Deserialize, Serialize};
 
 use super::gpu_meter::GpuMeter;

@@ -1,7 +1,7 @@
 //! Builds a timeline of bounded size: when it is full, neighbouring points are joined.
 
-use gpuacct_analysis::usage::percent;
 use gpuacct_record::{Device, Point, Timeline};
+use gpuacct_units::usage::percent;
 use serde::{Deserialize, Serialize};
 
 use super::interval::Interval;

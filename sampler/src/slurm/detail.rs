@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use gpuacct_analysis::{hostlist, tres};
+use gpuacct_slurm::{hostlist, tres};
 use serde::Deserialize;
 
 use crate::bind::{Claim, Resource};

@@ -3,7 +3,7 @@
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use gpuacct_analysis::hostlist;
+use gpuacct_slurm::hostlist;
 
 const NVIDIA_MAJOR: u32 = 195;
 

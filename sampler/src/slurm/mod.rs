@@ -52,13 +52,13 @@ impl Slurm {
     /// None if there is none yet, as under configless Slurm before slurmd has fetched it.
     fn conf_file(&self) -> Option<PathBuf> {
         let beside_programs = || Some(self.sbin.as_ref()?.with_file_name("etc").join("slurm.conf"));
-        let conf = gpuacct_config::slurm::conf_file(self.conf.as_deref());
+        let conf = gpuacct_slurm::conf::conf_file(self.conf.as_deref());
         conf.or_else(beside_programs).filter(|conf| conf.exists())
     }
 
     /// A key of slurm.conf, in lower case. The outer `None` means that it cannot be read.
     fn setting(&self, key: &str) -> Option<Option<String>> {
-        gpuacct_config::slurm::setting(Some(&self.conf_file()?), key)
+        gpuacct_slurm::conf::setting(Some(&self.conf_file()?), key)
     }
 
     fn program(&self, name: &str) -> PathBuf {

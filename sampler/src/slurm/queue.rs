@@ -1,8 +1,8 @@
 //! One job's row from squeue. Fields end in a delimiter that no user can know.
 
 use anyhow::{Result, ensure};
-use gpuacct_analysis::{hostlist, tres};
 use gpuacct_record::{Fraction, GpuCount, JobFacts, Member, Source};
+use gpuacct_slurm::{hostlist, tres};
 
 const FIELDS: [&str; 26] = [
     "JobID",

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
-use gpuacct_analysis::bill::{Billed, By, Item, ItemKey, Lines, RunningSum};
-use gpuacct_analysis::mapping::Mapping;
-use gpuacct_analysis::period::{Month, Window};
+use gpuacct_billing::bill::{Billed, By, Item, ItemKey, Lines, RunningSum};
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_units::period::{Month, Window};
 
 use super::cells::{Dim, Dims};
 use super::corrections::corrections;

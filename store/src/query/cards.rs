@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use foldhash::HashMap;
 use gpuacct_analysis::fleet::Load;
-use gpuacct_analysis::period::Window;
+use gpuacct_units::period::Window;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Sieve;

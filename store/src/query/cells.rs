@@ -1,8 +1,8 @@
 //! Usage added up by whatever a question needs to tell apart.
 
 use gpuacct_analysis::findings::Ids;
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::usage::Usage;
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 use serde::{Deserialize, Serialize};
 
 use super::scan::ScannedRun;

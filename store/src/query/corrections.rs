@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gpuacct_analysis::bill::{Billed, Item, ItemKey, RunningSum};
-use gpuacct_analysis::mapping::Mapping;
-use gpuacct_analysis::period::{Month, Window};
+use gpuacct_billing::bill::{Billed, Item, ItemKey, RunningSum};
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_units::period::{Month, Window};
 
 use super::billing::{Sink, run_items};
 use super::scan::Among;

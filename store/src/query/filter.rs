@@ -1,8 +1,8 @@
 //! Which runs a question is about, and which its asker may see.
 
-use gpuacct_analysis::bill::Item;
-use gpuacct_analysis::job_id::JobId;
-use gpuacct_analysis::period::Window;
+use gpuacct_billing::bill::Item;
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::Window;
 use rusqlite::types::Value;
 use serde::{Deserialize, Serialize};
 

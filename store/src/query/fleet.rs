@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use gpuacct_analysis::fleet::{Card, Fleet, Load, Step};
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::usage::Usage;
 use gpuacct_record::{Device, Fraction};
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 
 use super::cells::{Dim, Dims};
 use super::totals::Totals;

@@ -1,9 +1,9 @@
 //! Answers that add usage up by keys.
 
 use foldhash::HashMap;
-use gpuacct_analysis::mapping::{Mapping, Payer};
-use gpuacct_analysis::period::{Month, Window};
-use gpuacct_analysis::price::Cost;
+use gpuacct_billing::mapping::{Mapping, Payer};
+use gpuacct_billing::price::Cost;
+use gpuacct_units::period::{Month, Window};
 use serde::{Deserialize, Serialize};
 
 use super::cells::{Dim, Dims, Grain, Tally};

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::{self, Id};
-use gpuacct_analysis::period::Window;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_units::period::Window;
 
 use super::pricer::Pricer;
 use super::scan::{Among, ScannedRun, Scope, scan};

@@ -22,12 +22,12 @@ use std::time::Instant;
 
 use gpuacct_analysis::findings::Rules;
 use gpuacct_analysis::fleet::Fleet;
-use gpuacct_analysis::mapping::Mapping;
-use gpuacct_analysis::period::{Window, Zone};
-use gpuacct_analysis::price::Rate;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::price::Rate;
 use gpuacct_config::{Billing, Config};
-use gpuacct_record::Pulse;
+use gpuacct_record::Heartbeat;
+use gpuacct_units::period::{Window, Zone};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use billing::close;
@@ -174,7 +174,7 @@ questions! {
     Report -> Groups = groups::report;
     Chargeback -> Statement = billing::chargeback;
     ClusterNames -> Vec<String> = upkeep::cluster_names;
-    Pulses -> Vec<Pulse> = upkeep::pulses;
+    Pulses -> Vec<Heartbeat> = upkeep::pulses;
     Notices -> BTreeSet<String> = upkeep::unsent;
     Check -> Health = upkeep::check;
     PruneCount -> u64 = upkeep::prune_count;

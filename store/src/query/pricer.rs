@@ -1,8 +1,8 @@
 //! Finds the rate of a cell, and prices it.
 
 use foldhash::HashMap;
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::price::{Cost, Purchase, Rate, rate_on};
+use gpuacct_billing::price::{Cost, Purchase, Rate, rate_on};
+use gpuacct_units::period::Window;
 
 use super::Context;
 use super::cells::{Dim, Dims};

@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::bill::{By, Heading, Line};
 use gpuacct_analysis::findings::{Finding, Id};
-use gpuacct_analysis::job_id::JobId;
-use gpuacct_analysis::mapping::Payer;
-use gpuacct_analysis::period::{Month, Window};
-use gpuacct_analysis::price::Cost;
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_analysis::usage::Usage;
+use gpuacct_billing::bill::{By, Heading, Line};
+use gpuacct_billing::mapping::Payer;
+use gpuacct_billing::price::Cost;
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::{Month, Window};
+use gpuacct_units::usage::Usage;
 use serde::{Deserialize, Serialize};
 
 use super::{Cursor, Filter, Key, Rank, Selection};

@@ -5,8 +5,8 @@
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::Verdict;
-use gpuacct_analysis::period::{Window, Zone};
-use gpuacct_analysis::usage::Usage;
+use gpuacct_units::period::{Window, Zone};
+use gpuacct_units::usage::Usage;
 use rusqlite::params_from_iter;
 use serde::{Deserialize, Serialize};
 

@@ -1,9 +1,9 @@
 //! When, within a run, each cause wasted its time.
 
 use gpuacct_analysis::findings::Id;
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::usage::Usage;
 use gpuacct_record::portion;
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 
 use super::scan::ScannedRun;
 use crate::ledger::LedgerRow;

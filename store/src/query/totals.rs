@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
-use gpuacct_analysis::period::Window;
+use gpuacct_units::period::Window;
 
 use super::cells::{Dim, Dims, Tally, contribute};
 use super::filter::Sieve;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use gpuacct_analysis::ledger::settle_node;
-use gpuacct_analysis::period::Window;
-use gpuacct_record::Pulse;
+use gpuacct_record::Heartbeat;
+use gpuacct_units::period::Window;
 
 use super::{Check, ClusterNames, Context, Health, Notices, PruneCount, Pulses};
 use crate::columns::Columns;
@@ -39,7 +39,7 @@ pub(super) fn unsent(context: &Context, Notices { keys }: &Notices) -> Result<BT
         .collect())
 }
 
-pub(super) fn pulses(context: &Context, _: &Pulses) -> Result<Vec<Pulse>> {
+pub(super) fn pulses(context: &Context, _: &Pulses) -> Result<Vec<Heartbeat>> {
     Ok(inventory::pulses(context.db)?)
 }
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::Ids;
-use gpuacct_analysis::mapping::Mapping;
-use gpuacct_analysis::period::Window;
-use gpuacct_analysis::price::Cost;
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::price::Cost;
+use gpuacct_units::period::Window;
 use serde::{Deserialize, Serialize};
 
 use super::cells::contribute;

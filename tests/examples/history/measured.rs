@@ -1,8 +1,8 @@
 //! The records that nodes would have sent of a job.
 
 use fastrand::Rng;
-use gpuacct_analysis::period::Zone;
 use gpuacct_record::*;
+use gpuacct_units::period::Zone;
 
 use crate::jobs::{CARDS_PER_NODE, END_S, Job, KINDS, START_S, node_name};
 

@@ -1,7 +1,7 @@
 //! Takes note of what hooks, jobs and helper threads tell the engine.
 
-use gpuacct_analysis::hostlist;
-use gpuacct_record::{Receipt, Telling};
+use gpuacct_record::{ProgressReply, ProgressUpdate};
+use gpuacct_slurm::hostlist;
 
 use super::{Engine, SAMPLER_WAS_AWAY};
 use crate::clock::Moment;
@@ -42,19 +42,22 @@ impl Engine {
     }
 
     /// Somebody else's job gets the same answer as one that is not here.
-    fn note_progress(&mut self, telling: Telling, uid: u32, now_ms: i64) -> Receipt {
+    fn note_progress(&mut self, telling: ProgressUpdate, uid: u32, now_ms: i64) -> ProgressReply {
         let job_id = telling.job_id;
         let job = self.saved.jobs.iter_mut().find(|job| job.key().0 == job_id && job.is_open());
         match job.map(|job| (job.meter.stay.uid, &mut job.meter)) {
-            Some((None, _)) => Receipt::Busy,
+            Some((None, _)) => ProgressReply::Busy,
             Some((Some(owner), meter)) if owner == uid => {
                 let at_ms = meter.wall_ms(now_ms);
-                telling
-                    .apply(&mut meter.progress, at_ms)
-                    .map_or_else(|why| Receipt::Ignored(why.into()), |()| Receipt::Taken)
+                telling.apply(&mut meter.progress, at_ms).map_or_else(
+                    |why| ProgressReply::Ignored(why.into()),
+                    |()| ProgressReply::Taken,
+                )
             }
-            Some(_) => Receipt::Refused(format!("job {job_id} is not a GPU job of yours")),
-            None => Receipt::Ignored(format!("job {job_id} is not being measured on this node")),
+            Some(_) => ProgressReply::Refused(format!("job {job_id} is not a GPU job of yours")),
+            None => {
+                ProgressReply::Ignored(format!("job {job_id} is not being measured on this node"))
+            }
         }
     }
 

@@ -13,9 +13,9 @@ use std::sync::mpsc::Sender;
 use std::{fs, thread};
 
 use anyhow::Result;
-use gpuacct_analysis::period::Zone;
 use gpuacct_config::Config;
 use gpuacct_record::{NodeReport, Record};
+use gpuacct_units::period::Zone;
 
 use super::Message;
 use super::checkpoint::Checkpoint;

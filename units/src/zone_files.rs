@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::{env, fs};
 
-use gpuacct_analysis::period::Zone;
+use crate::period::Zone;
 use jiff::tz::TimeZone;
 
 const DATABASE: &str = "/usr/share/zoneinfo";

@@ -119,7 +119,7 @@ impl Job {
             if let Some(expected) = field.fault(value) {
                 return Entry::Bad(format!(
                     "{field:?} `{}` is not {expected}",
-                    crate::text::fit(value, 40)
+                    gpuacct_units::text::fit(value, 40)
                 ));
             }
             row.0[*field as usize] = value;

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+/// For a message about a word that was not understood.
+pub const USAGE: &str = "sampler=PATH, config=PATH and timeout_ms=100..30000";
+
+/// The plugin's settings.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Arguments {
     pub sampler: String,

@@ -1,23 +1,23 @@
-//! Lengths of time as people write them.
+//! Durations as people write them, in the config and on the command line.
 
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Such as `90s`, `5m`, `1h30m`, `2 days` or Slurm's `[D-]HH:MM:SS`.
+/// A duration such as `90s`, `5m`, `1h30m`, `2 days` or Slurm's `[D-]HH:MM:SS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Length {
+pub struct HumanDuration {
     pub ms: u64,
 }
 
-impl Length {
+impl HumanDuration {
     pub const fn minutes(count: u64) -> Self {
         Self { ms: count * 60_000 }
     }
 }
 
-const UNITS_S: [(&str, u32); 7] = [
+const UNITS_S: [(&str, u32); 8] = [
     ("seconds", 1),
     ("secs", 1),
     ("minutes", 60),
@@ -25,6 +25,7 @@ const UNITS_S: [(&str, u32); 7] = [
     ("hours", 3600),
     ("days", 86_400),
     ("weeks", 604_800),
+    ("years", 365 * 86_400),
 ];
 
 fn with_units_s(mut text: &str) -> Option<f64> {
@@ -48,18 +49,18 @@ fn as_clock_s(text: &str) -> Option<f64> {
     Some(((days * 24.0 + hours) * 60.0 + minutes) * 60.0 + seconds)
 }
 
-impl FromStr for Length {
+impl FromStr for HumanDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim().to_ascii_lowercase();
         let seconds = (text == "0").then_some(0.0).or(with_units_s(&text)).or(as_clock_s(&text));
-        let advice = || "write a length of time with its unit, such as 30s, 5m or 2h".into();
+        let advice = || "write a duration with its unit, such as 30s, 5m or 2h".into();
         seconds.map(|seconds| Self { ms: (seconds * 1e3).round() as u64 }).ok_or_else(advice)
     }
 }
 
-impl TryFrom<String> for Length {
+impl TryFrom<String> for HumanDuration {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -67,8 +68,8 @@ impl TryFrom<String> for Length {
     }
 }
 
-impl From<Length> for String {
-    fn from(length: Length) -> Self {
+impl From<HumanDuration> for String {
+    fn from(length: HumanDuration) -> Self {
         format!("{}s", length.ms as f64 / 1e3)
     }
 }
@@ -79,7 +80,8 @@ mod tests {
 
     #[test]
     fn lengths_are_read_as_people_write_them() {
-        let seconds = |text: &str| text.parse::<Length>().ok().map(|length| length.ms / 1000);
+        let seconds =
+            |text: &str| text.parse::<HumanDuration>().ok().map(|length| length.ms / 1000);
         let good = ["0", "90s", "5m", "5 min", "1h30m", "1.5H", "2 days", "1-00:00:10", "00:05:00"];
         assert_eq!(
             good.map(seconds),

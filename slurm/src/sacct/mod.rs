@@ -10,7 +10,7 @@ use std::io::{self, BufRead};
 
 use gpuacct_record::JobFacts;
 
-use crate::period::Zone;
+use gpuacct_units::period::Zone;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -65,4 +65,4 @@ pub fn read(mut input: impl BufRead, options: &Options, sink: Sink) -> io::Resul
 }
 
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;

@@ -1,4 +1,4 @@
-//! Windows of time, and the site's days and months. The only module that knows about time zones.
+//! Windows of time, and the site's days and months.
 
 use std::fmt;
 use std::str::FromStr;

@@ -7,8 +7,9 @@ use time::{OffsetDateTime, PrimitiveDateTime};
 
 use super::{Entry, jobstats};
 use crate::job_id::JobId;
-use crate::period::Zone;
-use crate::{text, tres};
+use crate::tres;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
 
 const HOUR_S: i64 = 3600;
 

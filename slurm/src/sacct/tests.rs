@@ -5,19 +5,11 @@ use gpuacct_record::Member;
 
 use super::*;
 
-pub const TEXT: &str = "JobID|JobIDRaw|JobName|User|State|Start|End|ElapsedRaw|AllocTRES|Comment\n\
-    7_2|9|a|b\nc|al|CANCELLED by 5|2026-03-01T00:00:00|1772323300|90|cpu=1,gres/gpu:a100=2,gres/gpu=2|x|y\n\
-    7_2.batch|9.batch|batch||FAILED|2026-03-01T00:00:00|2026-03-01T00:01:40|100|gres/gpu=2|\n\
-    8+1|11|run|bo|RUNNING|2026-03-01T00:00:00|Unknown|50|gres/gpu=1,mem=16?|\n\
-    7_[3-99%5]|7|wait|al|PENDING|Unknown|Unknown|0||\n";
+const TEXT: &str = include_str!("../../samples/sacct.txt");
 
-pub const JSON: &str = r#"{"meta": {}, "jobs": [
-    {"job_id": 9, "array": {"job_id": 7, "task_id": {"set": true, "number": 2}}, "name": "a|b\nc", "user": "al",
-     "state": {"current": ["CANCELLED"]}, "time": {"start": 1772323200, "end": 1772323300, "elapsed": 90}, "steps": [{}],
-     "tres": {"allocated": [{"type": "cpu", "name": null, "count": 1}, {"type": "gres", "name": "gpu:a100", "count": 2}]}},
-    {"job_id": "x"}]}"#;
+const JSON: &str = include_str!("../../samples/sacct.json");
 
-pub fn entries_in(zone: Zone, input: &[u8]) -> io::Result<Vec<(Place, Entry)>> {
+fn entries_in(zone: Zone, input: &[u8]) -> io::Result<Vec<(Place, Entry)>> {
     let mut entries = Vec::new();
     let options = Options { fields: vec![], delimiter: None, zone };
     read(input, &options, &mut |place, entry| {
@@ -140,7 +132,7 @@ fn a_file_without_the_needed_columns_says_how_to_make_one() {
     }
 }
 
-pub fn js1(json: &[u8]) -> String {
+fn js1(json: &[u8]) -> String {
     let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packer.write_all(json).unwrap();
     format!("JS1:{}", base64::engine::general_purpose::STANDARD.encode(packer.finish().unwrap()))

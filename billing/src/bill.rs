@@ -9,9 +9,9 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use crate::mapping::Payer;
-use crate::period::Month;
 use crate::price::Cost;
-use crate::usage::Usage;
+use gpuacct_units::period::Month;
+use gpuacct_units::usage::Usage;
 
 /// Tells an item from all others of its month, whenever the month is worked out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{decode, text};
+use gpuacct_units::{decode, text};
 
 /// A title and notes may come first.
 const MAX_LINES_BEFORE_HEADER: usize = 50;
@@ -205,11 +205,10 @@ impl Mapping {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
 
-    pub const CLEAN: &str = "account,user,wckey,project,department,cost centre\n\
-        physics,,,Tøkamak,Science,0042\nphysics,bob,,Guest,,\nphysics,,eu,\"Grant, EU\",,77\n";
+    const CLEAN: &str = include_str!("../samples/mapping.csv");
 
     #[test]
     fn rows_apply_from_the_most_specific() {

@@ -23,7 +23,7 @@ pub fn named(text: &str) -> Result<String, String> {
     let known = || {
         format!(
             "`{}` is no state; the states are {}",
-            crate::text::fit(text, 30),
+            gpuacct_units::text::fit(text, 30),
             STATES.map(|(_, name)| name).join(", ")
         )
     };

@@ -4,7 +4,7 @@
 use std::cmp::Ordering;
 
 use super::row::{Field, Row};
-use crate::text;
+use gpuacct_units::text;
 
 /// Bounds the search for a reading.
 const MAX_STEPS: usize = 20_000;

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use super::layout::{Layout, Split};
 use super::{Entry, Options, Place, Sink, invalid};
-use crate::decode;
+use gpuacct_units::decode;
 
 pub const MAX_ROW_BYTES: usize = 1 << 20;
 const MAX_ROW_LINES: usize = 1_000;
@@ -139,7 +139,7 @@ pub fn read(input: impl BufRead, options: &Options, sink: Sink) -> io::Result<()
         let entry = match entry {
             Entry::Bad(why) if line_count > 1 => Entry::Bad(format!(
                 "{why} (with the {} after it)",
-                crate::text::count(line_count - 1, "line")
+                gpuacct_units::text::count(line_count - 1, "line")
             )),
             entry => entry,
         };

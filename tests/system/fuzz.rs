@@ -1,9 +1,16 @@
 //! Seeded mutation of the files that users bring. `GPUACCT_FUZZ_ROUNDS` sets how long it goes on.
 
-use crate::ledger::settle_unreported;
-use crate::mapping::{self, Mapping};
-use crate::period::Zone;
-use crate::sacct::{self, Entry};
+use std::io::Write;
+
+use base64::Engine;
+use gpuacct_analysis::ledger::settle_unreported;
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_slurm::sacct::{self, Entry};
+use gpuacct_units::period::Zone;
+
+const SACCT_TEXT: &[u8] = include_bytes!("../../slurm/samples/sacct.txt");
+const SACCT_JSON: &[u8] = include_bytes!("../../slurm/samples/sacct.json");
+const MAPPING: &[u8] = include_bytes!("../../billing/samples/mapping.csv");
 
 const PIECES: [&[u8]; 22] = [
     b"|",
@@ -56,15 +63,21 @@ fn mutants(seeds: &[&[u8]]) -> impl Iterator<Item = Vec<u8>> {
 
 #[test]
 fn no_dump_panics_and_every_run_read_can_be_stored() {
-    let summary = sacct::tests::js1(br#"{"nodes":{"n1":{"gpu_utilization":{"0":50}}}}"#);
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(br#"{"nodes":{"n1":{"gpu_utilization":{"0":50}}}}"#).unwrap();
+    let summary = base64::engine::general_purpose::STANDARD.encode(packer.finish().unwrap());
     let other = format!(
         "JobID|Submit|Start|Elapsed|Suspended|Timelimit|NodeList|AllocTRES|AdminComment|JobName\n\
-         1_2|1772323100|2026-03-01T00:00:00+01:00|1-00:00:01|00:00:05|10:00|n[1-3]|gres/gpu=3|{summary}|x\n"
+         1_2|1772323100|2026-03-01T00:00:00+01:00|1-00:00:01|00:00:05|10:00|n[1-3]|gres/gpu=3|JS1:{summary}|x\n"
     );
-    for bytes in
-        mutants(&[sacct::tests::TEXT.as_bytes(), sacct::tests::JSON.as_bytes(), other.as_bytes()])
-    {
-        for (_, entry) in sacct::tests::entries_in(Zone::UTC, &bytes).unwrap_or_default() {
+    let options = sacct::Options { fields: vec![], delimiter: None, zone: Zone::UTC };
+    for bytes in mutants(&[SACCT_TEXT, SACCT_JSON, other.as_bytes()]) {
+        let mut entries = Vec::new();
+        let _ = sacct::read(&bytes[..], &options, &mut |_, entry| {
+            entries.push(entry);
+            Ok(())
+        });
+        for entry in entries {
             let Entry::Run(facts, _) = entry else { continue };
             for usage in settle_unreported(&facts, &[]).into_iter().map(|entry| entry.usage) {
                 let is_ordered =
@@ -77,7 +90,7 @@ fn no_dump_panics_and_every_run_read_can_be_stored() {
 
 #[test]
 fn no_mapping_panics_and_every_error_names_a_line_of_it() {
-    for bytes in mutants(&[mapping::tests::CLEAN.as_bytes()]) {
+    for bytes in mutants(&[MAPPING]) {
         if let Err(error) = Mapping::parse(&bytes) {
             let lines = 1 + bytes.iter().filter(|byte| b"\r\n".contains(byte)).count();
             assert!((1..=lines).contains(&error.line), "{error}: {}", bytes.escape_ascii());

@@ -1,0 +1,15 @@
+//! Paths of earlier releases, for programs that were written against them. Nothing here uses them.
+
+pub use gpuacct_billing::{bill, mapping, price};
+pub use gpuacct_slurm::{hostlist, job_id, sacct, state, tres};
+pub use gpuacct_units::{decode, period, text, usage};
+
+/// Now [`gpuacct_record::doctor`].
+pub mod checkup {
+    pub use gpuacct_record::doctor::{Check, Diagnosis as Checkup, GpuMapping as Chain, Grade};
+}
+
+/// Now [`gpuacct_units::duration`].
+pub mod length {
+    pub use gpuacct_units::duration::HumanDuration as Length;
+}

@@ -1,0 +1,100 @@
+//! Runs another program, and gives up on it at a deadline.
+
+#![forbid(unsafe_code)]
+
+use std::io::{self, Read, Write};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// What a program prints beyond this, on either stream, is not read.
+const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+/// How often to look whether a program that is silent has ended.
+const POLL: Duration = Duration::from_millis(20);
+/// How long a program's children may keep its output open after it has ended.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// A program that has ended.
+#[derive(Debug)]
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run {program}: {cause}")]
+    Start { program: String, cause: io::Error },
+    /// The program has been killed. It may have been slow, and not broken.
+    #[error("{program} gave no answer in {} s", timeout.as_secs())]
+    TimedOut { program: String, timeout: Duration },
+}
+
+/// Runs `command` with `input` as its standard input, and collects what it prints.
+pub fn run(command: &mut Command, input: &[u8], timeout: Duration) -> Result<Output, Error> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let failed = |cause| Error::Start { program: program.clone(), cause };
+    let deadline = Instant::now() + timeout;
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(failed)?;
+    if let Some(mut stdin) = child.stdin.take().filter(|_| !input.is_empty()) {
+        // A program that does not read it says so by its status.
+        let input = input.to_vec();
+        thread::spawn(move || stdin.write_all(&input));
+    }
+    let streams = [read_all(child.stdout.take()), read_all(child.stderr.take())];
+
+    let mut pause = Duration::from_micros(100);
+    while Instant::now() < deadline {
+        if let Some(status) = child.try_wait().map_err(failed)? {
+            let [stdout, stderr] =
+                streams.map(|text| text.recv_timeout(LINGER).unwrap_or_default());
+            return Ok(Output { status, stdout, stderr });
+        }
+        thread::sleep(pause);
+        pause = (pause * 5 / 4).min(POLL);
+    }
+    let _ = child.kill();
+    // It may be stuck in a driver, where even a killed process stays.
+    thread::spawn(move || child.wait());
+    Err(Error::TimedOut { program, timeout })
+}
+
+fn read_all(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        let mut bytes = Vec::new();
+        if let Some(pipe) = pipe {
+            let _ = pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes);
+        }
+        sender.send(String::from_utf8_lossy(&bytes).into_owned())
+    });
+    receiver
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str, input: &[u8], timeout_ms: u64) -> Result<Output, Error> {
+        run(Command::new("sh").args(["-c", script]), input, Duration::from_millis(timeout_ms))
+    }
+
+    #[test]
+    fn more_than_a_pipe_holds_goes_in_and_comes_out() {
+        let output = shell("cat; echo oops >&2; exit 3", &[b'x'; 200_000], 60_000).unwrap();
+        assert_eq!(
+            (output.status.code(), output.stdout.len(), &*output.stderr),
+            (Some(3), 200_000, "oops\n")
+        );
+    }
+
+    #[test]
+    fn a_program_that_hangs_or_is_missing_is_an_error() {
+        assert!(matches!(shell("exec sleep 600 >&- 2>&-", b"", 20), Err(Error::TimedOut { .. })));
+        let missing = run(&mut Command::new("/no/such/program"), b"", Duration::from_secs(60));
+        assert!(matches!(missing, Err(Error::Start { .. })));
+    }
+}

@@ -1,0 +1,12 @@
+//! Slurm's syntax, in one place. This crate reads what Slurm prints, and runs none of its programs.
+
+#![forbid(unsafe_code)]
+
+pub mod conf;
+pub mod hostlist;
+pub mod job_id;
+pub mod plugin_arguments;
+pub mod release;
+pub mod sacct;
+pub mod state;
+pub mod tres;
