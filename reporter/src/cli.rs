@@ -75,4 +75,7 @@ pub enum Command {
     /// Write the man pages and shell completions into a directory
     #[command(hide = true)]
     Manual { directory: PathBuf },
+    /// Store the spool records on standard input in the local database. The sampler runs this
+    #[command(hide = true)]
+    StoreRecords,
 }

@@ -2,22 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+mod args;
 mod cli;
 mod commands;
-mod doctor;
-mod fields;
-mod filters;
-mod findings;
-mod fleet;
-mod html;
-mod job;
-mod keys;
-mod letters;
-mod loader;
 mod output;
-mod sluid;
 mod source;
-mod timespec;
 
 use std::fmt;
 use std::io::{self, Write};

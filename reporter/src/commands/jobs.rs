@@ -3,8 +3,8 @@
 use anyhow::Result;
 use gpuacct_store::query::Group;
 
-use crate::fields;
-use crate::filters::{When, Which};
+use crate::args::filters::{When, Which};
+use crate::output::common_fields;
 use crate::output::{Format, Output, Sheet, field};
 use crate::source::Source;
 
@@ -40,7 +40,7 @@ const IN_TABLE: [&str; 11] = [
 
 pub fn run(options: &Options, source: &Source) -> Result<()> {
     let filter = options.when.filter(&options.which, source)?;
-    let fields = fields::run(source);
+    let fields = common_fields::run(source);
     let sheet = Sheet {
         fields: &fields,
         in_table: &IN_TABLE,

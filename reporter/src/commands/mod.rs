@@ -5,7 +5,6 @@ pub mod dashboard;
 pub mod db;
 pub mod doctor;
 pub mod fleet;
-mod focus;
 pub mod import;
 pub mod job;
 pub mod jobs;
@@ -15,6 +14,7 @@ pub mod progress;
 pub mod reconcile;
 pub mod report;
 pub mod run;
+mod store_records;
 pub mod top;
 pub mod underused;
 
@@ -24,10 +24,11 @@ use anyhow::Result;
 use gpuacct_config::Config;
 use gpuacct_store::query::{Filter, Group};
 
+use crate::args::filters;
 use crate::cli::{Cli, Command};
+use crate::output::common_fields;
 use crate::output::{self, Footer};
 use crate::source::Source;
-use crate::{fields, filters};
 
 pub fn run(cli: Cli) -> Result<ExitCode> {
     let config_path = gpuacct_config::locate(cli.config.as_deref());
@@ -37,6 +38,8 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Job(options) => return job::run(options, &source()?),
         Command::Run(options) => return run::run(options, config_path, &source()?),
         Command::Doctor(options) => return doctor::run(options, config_path, cli.db.clone()),
+        // The sampler names the config file if there is one, so no other is looked for.
+        Command::StoreRecords => return Ok(store_records::run(cli.config.as_deref())),
         Command::Progress(options) => progress::run(options, config_path)?,
         Command::Serve { listen } => {
             let Source { mut config, site, .. } = source()?;
@@ -65,7 +68,7 @@ fn footer(total: &Group, what: &str, filter: &Filter, source: &Source) -> Footer
     let is_partial = filter.owner.is_none() && source.may_hide_jobs();
     let private = if is_partial { "; other users' jobs may be private" } else { "" };
     Footer {
-        total: output::cells(&fields::group(source), total),
+        total: output::cells(&common_fields::group(source), total),
         extra: Vec::new(),
         caption: vec![format!("{what} {scope}")],
         if_empty: Some(format!("no {what} {scope}{private}")),

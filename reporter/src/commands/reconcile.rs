@@ -11,11 +11,12 @@ use gpuacct_store::query::Filter;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
 
-use crate::filters::Clusters;
-use crate::loader::Loader;
+use crate::args::filters;
+use crate::args::filters::Clusters;
+use crate::commands::import::loader::Loader;
+use crate::note;
 use crate::output::{Field, Footer, Format, Output, Sheet, clock_time};
 use crate::source::Source;
-use crate::{filters, note};
 
 const WEEK_MS: i64 = 7 * 86_400_000;
 

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use gpuacct_store::query::{Key, Report};
 
-use crate::filters::{When, Which};
+use crate::args::filters::{When, Which};
+use crate::args::keys;
+use crate::output::common_fields;
 use crate::output::{Format, Output, Sheet, field};
 use crate::source::Source;
-use crate::{fields, keys};
 
 const IN_TABLE: [&str; 7] = [
     "jobs",
@@ -43,9 +44,9 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         .iter()
         .map(|field| field.name)
         .chain(IN_TABLE)
-        .chain(fields::priced(source))
+        .chain(common_fields::priced(source))
         .collect();
-    fields.extend(fields::group(source));
+    fields.extend(common_fields::group(source));
     let sheet = Sheet {
         fields: &fields,
         in_table: &in_table,

@@ -18,9 +18,10 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::job::Presentation;
+use crate::args::filters;
+use crate::commands::job::show::Presentation;
+use crate::note;
 use crate::source::Source;
-use crate::{filters, note};
 
 const SAMPLER: &str = "gpuacct-sampler";
 

@@ -11,8 +11,8 @@ use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_units::usage::Usage;
 
-use crate::fields;
-use crate::filters::Which;
+use crate::args::filters::Which;
+use crate::output::common_fields;
 use crate::output::{self, Field, Footer, Format, Output, Sheet, Unit, clock_time, field};
 use crate::source::{Source, now_ms};
 
@@ -84,8 +84,8 @@ fn row_fields(source: &Source) -> Vec<Field<Row>> {
         ]
         .contains(&name)
     };
-    let of_run = fields::run(source).into_iter().filter(|field| is_named(field.name));
-    let of_gpu = crate::job::fields::gpu().into_iter().filter(|field| {
+    let of_run = common_fields::run(source).into_iter().filter(|field| is_named(field.name));
+    let of_gpu = crate::commands::job::fields::gpu().into_iter().filter(|field| {
         ["node", "number", "gpu_type", "uuid", "memory_total_bytes", "power_limit_watts"]
             .contains(&field.name)
     });
@@ -110,7 +110,7 @@ fn row_fields(source: &Source) -> Vec<Field<Row>> {
         }),
         F::new("age_seconds", "Age, s", |row| Unit::Rounded.of(row.age_s)),
     ]);
-    fields.extend(fields::usage_of(|row: &Row| {
+    fields.extend(common_fields::usage_of(|row: &Row| {
         row.gpu.as_ref().map(|gpu| &gpu.usage).or(row.run.usage.as_ref())
     }));
     fields
@@ -162,7 +162,7 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         let total: Usage =
             rows.iter().filter_map(|row| row.gpu.as_ref()).map(|gpu| gpu.usage).sum();
         let is_json = options.output.asked_format() == Some(Format::Json);
-        let total = if is_json { output::cells(&fields::usage(), &total) } else { vec![] };
+        let total = if is_json { output::cells(&common_fields::usage(), &total) } else { vec![] };
         let footer = Footer {
             total,
             caption: vec![status(&rows)],

@@ -5,10 +5,11 @@ use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_store::query::{Filter, Group, Key, Rank, Ranking, Selection, Underused};
 use gpuacct_units::text;
 
-use crate::filters::{When, Which};
+use crate::args::filters::{When, Which};
+use crate::args::keys;
 use crate::output::{self, Footer, Format, Output, Sheet, Unit, field};
+use crate::output::{common_fields, findings};
 use crate::source::Source;
-use crate::{fields, findings, keys};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -110,7 +111,7 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     let mut fields = keys::fields(&by);
     let in_table: Vec<_> =
         fields.iter().map(|field| field.name).chain(["jobs"]).chain(figures).collect();
-    fields.extend(fields::group(source).into_iter().chain(findings::waste_fields()));
+    fields.extend(common_fields::group(source).into_iter().chain(findings::waste_fields()));
     let writer = options.output.open(Sheet {
         fields: &fields,
         in_table: &in_table,

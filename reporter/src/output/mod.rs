@@ -1,7 +1,10 @@
 //! Writes rows as a table, CSV, pipe-separated text or JSON. All of them stream.
 
 mod cell;
+pub mod common_fields;
 pub mod field;
+pub mod findings;
+pub mod html;
 pub mod table;
 
 use std::io::{self, BufWriter, Write};

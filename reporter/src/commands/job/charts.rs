@@ -5,8 +5,8 @@ use gpuacct_record::Point;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
-use super::chart::{Axis, Chart, Look, Steps};
-use crate::job::over_time;
+use super::over_time;
+use crate::output::html::chart::{Axis, Chart, Look, Steps};
 
 const HEIGHT: u32 = 100;
 const MAP_COLUMNS: usize = 100;

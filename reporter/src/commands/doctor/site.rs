@@ -83,7 +83,9 @@ pub fn destination(checkup: &mut Diagnosis, source: &Source, is_local: bool) -> 
 }
 
 fn own_clock(checkup: &mut Diagnosis) {
-    match super::ask(&["timedatectl", "show", "--property=NTPSynchronized", "--value"]).as_deref() {
+    match super::programs::ask(&["timedatectl", "show", "--property=NTPSynchronized", "--value"])
+        .as_deref()
+    {
         Some("yes") => checkup.ok("clock", "it is synchronised"),
         Some(_) => {
             checkup.warn("clock", "it is not synchronised", "run chrony or another NTP client")

@@ -1,5 +1,7 @@
 //! `gpuacct chargeback`: a month's statement.
 
+mod focus;
+
 use anyhow::{Result, bail};
 use gpuacct_billing::bill::{By, Line, RunName};
 use gpuacct_store::change::Change;
@@ -7,11 +9,11 @@ use gpuacct_store::query::{Chargeback, Filter, Statement};
 use gpuacct_units::period::{Month, Zone};
 use gpuacct_units::text;
 
-use super::focus;
-use crate::filters::{self, Whose};
+use crate::args::filters::{self, Whose};
+use crate::output::common_fields;
 use crate::output::{self, Cell, Field, Footer, Format, Output, Sheet, Unit};
 use crate::source::Source;
-use crate::{UsageError, fields, note};
+use crate::{UsageError, note};
 
 const MS_PER_HOUR: f64 = 3.6e6;
 
@@ -225,7 +227,8 @@ fn quantities(statement: &Statement, is_json: bool) -> Vec<Field<Line>> {
             Unit::Amount.of(line.billed.energy_mj.map(|mj| mj as f64 / 1e3))
         }),
     ];
-    for field in signed.into_iter().chain(fields::usage_of(|line: &Line| Some(&line.billed.usage)))
+    for field in
+        signed.into_iter().chain(common_fields::usage_of(|line: &Line| Some(&line.billed.usage)))
     {
         if fields.iter().all(|known| known.name != field.name) {
             fields.push(if is_json { field } else { field.on_request() });

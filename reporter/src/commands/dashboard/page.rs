@@ -13,13 +13,14 @@ use gpuacct_units::period::Zone;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::percent;
 
-use super::chart::{self, Axis, Chart, Look, Steps};
-use super::table::Table;
-use super::{Callout, Figure};
-use crate::fleet::{self, By};
+use crate::args::keys;
+use crate::commands::fleet::fields::{self as fleet_fields, By};
 use crate::output::Field;
+use crate::output::html::chart::{self, Axis, Chart, Look, Steps};
+use crate::output::html::table::Table;
+use crate::output::html::{Callout, Figure};
+use crate::output::{common_fields, findings};
 use crate::source::Source;
-use crate::{fields, findings, keys};
 
 /// What `used` and `waste` must be added up by.
 pub const CONSUMERS: [Key; 3] = [Key::Department, Key::Project, Key::User];
@@ -82,13 +83,13 @@ pub fn write(facts: Facts, path: &Path, source: &Source) -> Result<()> {
     let (callouts, more_remarks) = callouts(&remarks);
     let page = Page {
         title,
-        made: super::made(source),
+        made: crate::output::html::made(source),
         scope,
         figures: figures(&fleet, &used.total, &waste.sums.total, source),
-        waste_in_gpus: crate::findings::wasted_gpus(&waste, source).map(|(gpus, _)| {
+        waste_in_gpus: crate::output::findings::wasted_gpus(&waste, source).map(|(gpus, _)| {
             format!(
                 "The waste amounts to {} GPUs doing nothing all this time.",
-                super::amount(gpus)
+                crate::output::html::amount(gpus)
             )
         }),
         remarks: callouts,
@@ -100,23 +101,24 @@ pub fn write(facts: Facts, path: &Path, source: &Source) -> Result<()> {
         consumers: consumers(&used, &waste, source),
         supply: supply(&fleet.steps, source.zone()).unwrap_or_default(),
     };
-    super::write(&page, path)
+    crate::output::html::write(&page, path)
 }
 
 fn figures(fleet: &Fleet, used: &Group, waste: &Group, source: &Source) -> Vec<Figure> {
     let (pool, usage) = (Pool::of(&fleet.cards), used.usage);
-    let counted = |count: u64, noun| super::grouped(&text::count(count as usize, noun));
+    let counted =
+        |count: u64, noun| crate::output::html::grouped(&text::count(count as usize, noun));
     let partial = usage.coverage_percent().filter(|&percent| percent < 99.0);
     let co2e = usage.energy_joules().zip(source.site.billing.gco2e_per_joule());
     let wasted = (usage.util_ms > 0).then(|| match waste.wasted_cost() {
-        Some(cost) => super::money(cost, source),
-        None => format!("{} GPU-h", super::hours(waste.wasted_ms())),
+        Some(cost) => crate::output::html::money(cost, source),
+        None => format!("{} GPU-h", crate::output::html::hours(waste.wasted_ms())),
     });
     let share = percent(waste.wasted_ms(), usage.allocated_ms).filter(|_| wasted.is_some());
     let figures = [
         Some(Figure::new(
             "GPU-hours",
-            Some(super::hours(usage.allocated_ms)),
+            Some(crate::output::html::hours(usage.allocated_ms)),
             format!("in {}", counted(used.runs, "job")),
         )),
         Some(Figure::new(
@@ -134,9 +136,12 @@ fn figures(fleet: &Fleet, used: &Group, waste: &Group, source: &Source) -> Vec<F
         Some(Figure::new(
             "Energy",
             usage.energy_joules().map(text::energy),
-            co2e.map(|(joules, grams)| format!("{} kg CO2e", super::amount(joules * grams / 1e3))),
+            co2e.map(|(joules, grams)| {
+                format!("{} kg CO2e", crate::output::html::amount(joules * grams / 1e3))
+            }),
         )),
-        used.cost.map(|cost| Figure::new("Cost", Some(super::money(cost, source)), None)),
+        used.cost
+            .map(|cost| Figure::new("Cost", Some(crate::output::html::money(cost, source)), None)),
         Some(Figure::new(
             "Waste",
             wasted,
@@ -197,7 +202,7 @@ fn tile(card: &Card, rules: &Rules) -> Tile {
 fn places(cards: &[Card], zone: &Zone) -> Vec<(&'static str, Table)> {
     let has_clusters = cards.windows(2).any(|pair| pair[0].cluster != pair[1].cluster);
     let table = |(heading, by)| {
-        let mut rows = fleet::rows(cards, by);
+        let mut rows = fleet_fields::rows(cards, by);
         // If some must be left out, it is not the ones in trouble.
         rows.sort_by_key(|row| {
             std::cmp::Reverse((
@@ -206,8 +211,8 @@ fn places(cards: &[Card], zone: &Zone) -> Vec<(&'static str, Table)> {
             ))
         });
         let table = Table::new(
-            &fleet::fields(by),
-            &fleet::in_table(by, has_clusters),
+            &fleet_fields::fields(by),
+            &fleet_fields::in_table(by, has_clusters),
             &rows,
             MAX_NODE_ROWS,
             zone,
@@ -228,11 +233,13 @@ fn places(cards: &[Card], zone: &Zone) -> Vec<(&'static str, Table)> {
 fn causes(waste: &Group, source: &Source) -> Vec<(&'static str, f64, String)> {
     let is_priced = waste.wasted_cost().is_some_and(|cost| cost.as_f64() > 0.0);
     let bar = |loss: gpuacct_store::query::Loss| {
-        let hours = format!("{} GPU-h", super::hours(loss.gpu_ms));
+        let hours = format!("{} GPU-h", crate::output::html::hours(loss.gpu_ms));
         match loss.cost.filter(|_| is_priced) {
-            Some(cost) => {
-                (loss.id.name(), cost.as_f64(), format!("{} ({hours})", super::money(cost, source)))
-            }
+            Some(cost) => (
+                loss.id.name(),
+                cost.as_f64(),
+                format!("{} ({hours})", crate::output::html::money(cost, source)),
+            ),
             None => (loss.id.name(), loss.gpu_ms as f64, hours),
         }
     };
@@ -293,7 +300,8 @@ fn consumers(used: &Groups, waste: &Ranking, source: &Source) -> Vec<(&'static s
             std::cmp::Reverse(row.used.as_ref().map(|used| used.usage.allocated_ms))
         });
 
-        let of_use = keys::fields(&CONSUMERS[at..=at]).into_iter().chain(fields::group(source));
+        let of_use =
+            keys::fields(&CONSUMERS[at..=at]).into_iter().chain(common_fields::group(source));
         let mut fields: Vec<_> =
             of_use.map(|field| field.within(|row: &Consumer| row.used.as_ref())).collect();
         fields.extend(
@@ -332,9 +340,17 @@ fn supply(steps: &[Step], zone: &Zone) -> Option<Vec<Chart>> {
         steps.iter().map(|step| (step.window, value(step))).collect()
     };
     let gpus = vec![
-        ("allocated", Look::Area, series(&|step| Some(fleet::gpus(step, step.usage.allocated_ms)))),
-        ("busy", Look::Solid, series(&fleet::busy_gpus)),
-        ("capacity", Look::Limit, series(&|step| Some(fleet::gpus(step, step.capacity_ms?)))),
+        (
+            "allocated",
+            Look::Area,
+            series(&|step| Some(fleet_fields::gpus(step, step.usage.allocated_ms))),
+        ),
+        ("busy", Look::Solid, series(&fleet_fields::busy_gpus)),
+        (
+            "capacity",
+            Look::Limit,
+            series(&|step| Some(fleet_fields::gpus(step, step.capacity_ms?))),
+        ),
     ];
     let waits = vec![("", Look::Area, series(&|step| Some(step.mean_wait_s()? / 60.0)))];
     let charts = [

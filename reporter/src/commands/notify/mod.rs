@@ -1,5 +1,7 @@
 //! `gpuacct notify`: warnings, digests and word of faults, each sent once.
 
+mod mail;
+
 use std::collections::HashMap;
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -15,7 +17,7 @@ use gpuacct_store::query::{
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
-use crate::letters::{self, Letter};
+use self::mail::Letter;
 use crate::source::Source;
 use crate::{note, output};
 
@@ -61,13 +63,13 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
             source
                 .ask(Faulty { filter: Filter { window, ..Filter::default() } })?
                 .iter()
-                .flat_map(letters::faults),
+                .flat_map(mail::faults),
         );
     }
     if wants(Kind::Idle) {
         let runs = source.ask(Running { filter: Filter::default() })?;
         letters.extend(
-            runs.iter().filter_map(|run| letters::idle(run, long_idle_ms(run, source)?, source)),
+            runs.iter().filter_map(|run| mail::idle(run, long_idle_ms(run, source)?, source)),
         );
     }
     if is_week_due {
@@ -154,7 +156,7 @@ impl Week {
                 .filter(|user| !source.site.rules.exempt.users.contains(user))?;
             let worst: Vec<&Wasteful> =
                 waste.worst.iter().filter(|row| row.run.job.user.as_ref() == Some(user)).collect();
-            Some(letters::digest(
+            Some(mail::digest(
                 &self.monday,
                 user,
                 group,
@@ -166,7 +168,7 @@ impl Week {
         let mut wasters: Vec<&Group> = waste.sums.groups.iter().collect();
         wasters.sort_by_key(|group| std::cmp::Reverse(group.wasted_ms()));
         let fleet = source.ask(Cards { filter, now_ms: source.now_ms, with_steps: true })?;
-        let summary = letters::summary(&self.monday, &used.total, &waste, &wasters, &fleet, source);
+        let summary = mail::summary(&self.monday, &used.total, &waste, &wasters, &fleet, source);
         Ok(used.groups.iter().filter_map(digest).chain([summary]).collect())
     }
 }

@@ -1,9 +1,4 @@
-//! The checks of `gpuacct doctor`. None of them changes anything.
-
-pub mod config;
-pub mod running;
-pub mod site;
-pub mod slurm;
+//! The other programs that `doctor` runs: Slurm's, systemd's and the sampler.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -11,7 +6,7 @@ use std::process::{Command, Stdio};
 use gpuacct_record::doctor::Diagnosis;
 
 /// What a program prints, if it succeeds within ten seconds.
-fn ask(words: &[&str]) -> Option<String> {
+pub fn ask(words: &[&str]) -> Option<String> {
     let output =
         Command::new("timeout").arg("10").args(words).stdin(Stdio::null()).output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())

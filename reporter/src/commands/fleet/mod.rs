@@ -1,11 +1,13 @@
 //! `gpuacct fleet`: how the cards are doing.
 
+pub mod fields;
+
 use anyhow::Result;
 use gpuacct_analysis::fleet::{Pool, Step};
 use gpuacct_store::query::Cards;
 
-use crate::filters::{self, When, Which};
-use crate::fleet::{self, By};
+use self::fields::By;
+use crate::args::filters::{self, When, Which};
 use crate::output::{self, Footer, Format, Output, Sheet, field};
 use crate::source::Source;
 
@@ -56,10 +58,10 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     let (default_format, zone) = (Format::Table, source.zone());
 
     if options.by == By::Day {
-        let fields = fleet::step_fields();
+        let fields = fields::step_fields();
         let writer = options.output.open(Sheet {
             fields: &fields,
-            in_table: &fleet::STEP_TABLE,
+            in_table: &fields::STEP_TABLE,
             default_format,
             zone,
         })?;
@@ -69,15 +71,18 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         return Ok(writer.write_all(&answer.steps, footer(total))?);
     }
     let has_clusters = answer.cards.windows(2).any(|pair| pair[0].cluster != pair[1].cluster);
-    let (fields, in_table) = (fleet::fields(options.by), fleet::in_table(options.by, has_clusters));
+    let (fields, in_table) =
+        (fields::fields(options.by), fields::in_table(options.by, has_clusters));
     let writer = options.output.open(Sheet {
         fields: &fields,
         in_table: &in_table,
         default_format,
         zone,
     })?;
-    let mut rows = fleet::rows(&answer.cards, options.by);
+    let mut rows = fields::rows(&answer.cards, options.by);
     field::sort(&mut rows, &fields, &options.sort)?;
-    Ok(writer
-        .write_all(&rows, footer(output::cells(&fleet::pool_fields(), &Pool::of(&answer.cards))))?)
+    Ok(writer.write_all(
+        &rows,
+        footer(output::cells(&fields::pool_fields(), &Pool::of(&answer.cards))),
+    )?)
 }

@@ -1,5 +1,11 @@
 //! `gpuacct doctor`: checks this host's part of the installation.
 
+mod config;
+mod programs;
+mod running;
+mod site;
+mod slurm;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,7 +16,6 @@ use gpuacct_record::doctor::{Diagnosis, Grade};
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 
-use crate::doctor::{self, running, site, slurm};
 use crate::output::table::{BOLD, Table};
 use crate::output::{self, Unit};
 use crate::source::Source;
@@ -40,7 +45,7 @@ pub fn run(
     database: Option<PathBuf>,
 ) -> Result<ExitCode> {
     let mut checkup = Diagnosis::default();
-    let config = doctor::config::check(&mut checkup, config_path, options.local);
+    let config = config::check(&mut checkup, config_path, options.local);
     let is_node = options.node.is_some() || running::has_slurmd();
     let before = checkup.checks.len();
     let plugin = slurm::check(&mut checkup, is_node);
@@ -69,7 +74,7 @@ pub fn run(
                 "give config= in plugstack.conf, or --config here",
             );
         }
-        doctor::node(&mut checkup, &sampler, options.node.as_deref(), own_config.as_deref());
+        programs::node(&mut checkup, &sampler, options.node.as_deref(), own_config.as_deref());
     }
     if let Some((config, is_whole)) = config {
         let source = Source::new(config, database);

@@ -8,11 +8,11 @@ use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_units::text;
 
-use super::chart::{Axis, Chart};
-use super::table::Table;
-use super::{Callout, Figure, gpu_charts};
-use crate::job::{self, over_time};
+use super::{charts, fields, notes, over_time, wording};
 use crate::output::clock_time;
+use crate::output::html::chart::{Axis, Chart};
+use crate::output::html::table::Table;
+use crate::output::html::{Callout, Figure};
 use crate::source::Source;
 
 const MAX_RUNS: usize = 4;
@@ -65,15 +65,18 @@ struct Gpu {
 
 pub fn write(mut runs: Vec<RunDetail>, path: &Path, source: &Source) -> Result<()> {
     let title = match &runs[..] {
-        [only] => text::printable(&job::title(&only.summary)).into(),
+        [only] => text::printable(&wording::title(&only.summary)).into(),
         _ => text::count(runs.len(), "run"),
     };
     let all_runs = (runs.len() > MAX_RUNS).then(|| {
         runs.sort_by_key(|run| std::cmp::Reverse(run.summary.usage.map(|usage| usage.idle_ms)));
-        Table::new(&job::fields::run(source), &job::IN_TABLE, &runs, MAX_TABLE_ROWS, source.zone())
+        Table::new(&fields::run(source), &fields::IN_TABLE, &runs, MAX_TABLE_ROWS, source.zone())
     });
     let runs = runs.iter().take(MAX_RUNS).map(|run| describe(run, source)).collect();
-    super::write(&Page { title, made: super::made(source), all_runs, runs }, path)
+    crate::output::html::write(
+        &Page { title, made: crate::output::html::made(source), all_runs, runs },
+        path,
+    )
 }
 
 fn describe(run: &RunDetail, source: &Source) -> Run {
@@ -87,7 +90,7 @@ fn describe(run: &RunDetail, source: &Source) -> Run {
     ]
     .map(|(noun, name)| Some(format!("{noun}{}", text::fit(name.as_ref()?, 60))));
     let started = format!("started {}", clock_time(summary.span.start_ms, source.zone()));
-    let about: Vec<_> = [job::status(summary)]
+    let about: Vec<_> = [wording::status(summary)]
         .into_iter()
         .chain(named.into_iter().flatten())
         .chain([started])
@@ -97,22 +100,22 @@ fn describe(run: &RunDetail, source: &Source) -> Run {
     let gpu = |gpu: &GpuDetail| Gpu {
         title: gpu.place(),
         detail: gpu.whole.device.iter().flat_map(|device| device.model.clone()).collect(),
-        charts: gpu_charts::of(run, gpu, &axis),
+        charts: charts::of(run, gpu, &axis),
     };
     let gpus: Vec<GpuDetail> = run.gpus().cloned().collect();
     Run {
-        title: text::fit(&job::title(summary), 120),
+        title: text::fit(&wording::title(summary), 120),
         about: about.join(" · "),
         findings: run.findings.iter().map(|finding| Callout::of(finding, source)).collect(),
         figures: figures(run, source),
         progress: progress::outputs(run)
             .iter()
-            .flat_map(|output| job::work_done(output, source))
+            .flat_map(|output| wording::work_done(output, source))
             .collect(),
-        notes: job::notes::of(run),
-        heat_map: (gpus.len() > MAX_CHARTED_GPUS).then(|| gpu_charts::heat_map(run)),
+        notes: notes::of(run),
+        heat_map: (gpus.len() > MAX_CHARTED_GPUS).then(|| charts::heat_map(run)),
         gpus: over_time::outliers(run, MAX_CHARTED_GPUS).into_iter().map(gpu).collect(),
-        table: Table::new(&job::fields::gpu(), &GPU_TABLE, &gpus, MAX_TABLE_ROWS, source.zone()),
+        table: Table::new(&fields::gpu(), &GPU_TABLE, &gpus, MAX_TABLE_ROWS, source.zone()),
     }
 }
 
@@ -134,7 +137,11 @@ fn figures(run: &RunDetail, source: &Source) -> Vec<Figure> {
     let always = [
         Figure::new("Efficiency", usage.efficiency_percent().map(text::percent), sm),
         Figure::new("Run time", Some(text::duration(summary.elapsed_seconds())), limit),
-        Figure::new("GPU-hours", summary.usage.map(|usage| super::hours(usage.allocated_ms)), held),
+        Figure::new(
+            "GPU-hours",
+            summary.usage.map(|usage| crate::output::html::hours(usage.allocated_ms)),
+            held,
+        ),
         Figure::new("Peak GPU memory", usage.peak_memory_bytes.map(bytes), size),
         Figure::new(
             "Energy",
@@ -143,7 +150,9 @@ fn figures(run: &RunDetail, source: &Source) -> Vec<Figure> {
         ),
     ];
     let maybe = [
-        summary.cost.map(|cost| Figure::new("Cost", Some(super::money(cost, source)), None)),
+        summary
+            .cost
+            .map(|cost| Figure::new("Cost", Some(crate::output::html::money(cost, source)), None)),
         run.cpu_percent().map(|percent| Figure::new("CPU", Some(text::percent(percent)), None)),
         partial.map(|percent| {
             Figure::new("Coverage", Some(text::percent(percent)), "was measured".to_owned())

@@ -2,11 +2,8 @@
 //!
 //! The templates escape everything. Only other templates are ever marked as safe in them.
 
-mod chart;
-pub mod dashboard;
-mod gpu_charts;
-pub mod job;
-mod table;
+pub mod chart;
+pub mod table;
 
 use std::io::Write;
 use std::path::Path;
@@ -21,14 +18,18 @@ use crate::output::clock_time;
 use crate::source::Source;
 
 /// A headline figure.
-struct Figure {
-    label: &'static str,
-    value: String,
-    detail: String,
+pub struct Figure {
+    pub label: &'static str,
+    pub value: String,
+    pub detail: String,
 }
 
 impl Figure {
-    fn new(label: &'static str, value: Option<String>, detail: impl Into<Option<String>>) -> Self {
+    pub fn new(
+        label: &'static str,
+        value: Option<String>,
+        detail: impl Into<Option<String>>,
+    ) -> Self {
         Self {
             label,
             value: value.unwrap_or(text::UNKNOWN.into()),
@@ -39,24 +40,24 @@ impl Figure {
 
 /// A finding, or a remark on the fleet.
 #[derive(Default)]
-struct Callout {
-    id: &'static str,
-    severity: &'static str,
-    actor: &'static str,
-    stake: String,
-    message: String,
-    advice: String,
-    sbatch: Option<String>,
-    url: Option<String>,
+pub struct Callout {
+    pub id: &'static str,
+    pub severity: &'static str,
+    pub actor: &'static str,
+    pub stake: String,
+    pub message: String,
+    pub advice: String,
+    pub sbatch: Option<String>,
+    pub url: Option<String>,
 }
 
 impl Callout {
-    fn of(finding: &Finding, source: &Source) -> Self {
+    pub fn of(finding: &Finding, source: &Source) -> Self {
         Self {
             id: finding.id.name(),
             severity: finding.severity.name(),
             actor: finding.actor.name(),
-            stake: crate::findings::stake(finding, source).unwrap_or_default(),
+            stake: crate::output::findings::stake(finding, source).unwrap_or_default(),
             message: text::printable(&finding.message).into(),
             advice: finding.advice.clone(),
             sbatch: finding.sbatch.clone(),
@@ -69,7 +70,7 @@ impl Callout {
 }
 
 /// Puts a comma between thousands, in text that starts with a number.
-fn grouped(number: &str) -> String {
+pub fn grouped(number: &str) -> String {
     let (whole, rest) =
         number.split_at(number.find(|c: char| !c.is_ascii_digit()).unwrap_or(number.len()));
     let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
@@ -77,15 +78,15 @@ fn grouped(number: &str) -> String {
 }
 
 /// Without decimals once they say little.
-fn amount(value: f64) -> String {
+pub fn amount(value: f64) -> String {
     if value < 1000.0 { text::amount(value) } else { grouped(&format!("{value:.0}")) }
 }
 
-fn hours(gpu_ms: u64) -> String {
+pub fn hours(gpu_ms: u64) -> String {
     amount(gpu_ms as f64 / 3.6e6)
 }
 
-fn money(cost: Cost, source: &Source) -> String {
+pub fn money(cost: Cost, source: &Source) -> String {
     if cost.as_f64() < 1000.0 {
         source.money(cost)
     } else {
@@ -93,12 +94,12 @@ fn money(cost: Cost, source: &Source) -> String {
     }
 }
 
-fn made(source: &Source) -> String {
+pub fn made(source: &Source) -> String {
     format!("{} ({})", &clock_time(source.now_ms, source.zone())[..16], source.zone().name())
 }
 
 /// `-` is standard output.
-fn write(page: &impl Template, path: &Path) -> Result<()> {
+pub fn write(page: &impl Template, path: &Path) -> Result<()> {
     let html = page.render()?;
     if path == Path::new("-") {
         return Ok(std::io::stdout().write_all(html.as_bytes())?);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuacct_analysis::fleet::{Card, Errors, Pool, Step};
 
-use crate::fields;
+use crate::output::common_fields;
 use crate::output::{Cell, Field, Unit};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -101,7 +101,7 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
             Unit::Percent.of(pool.most_allocated_percent)
         }),
     ];
-    fields.extend(fields::usage_of(|pool: &Pool| Some(&pool.load.usage)));
+    fields.extend(common_fields::usage_of(|pool: &Pool| Some(&pool.load.usage)));
     fields.extend([
         F::new("busy_gpu_seconds", "Busy time", |pool| {
             seconds((pool.load.usage.util_ms > 0).then_some(pool.load.usage.busy_ms))
@@ -198,6 +198,6 @@ pub fn step_fields() -> Vec<Field<Step>> {
         F::new("allocated_percent", "Allocated", |step| Unit::Percent.of(step.allocated_percent())),
         F::new("mean_queue_wait_seconds", "Mean wait", |step| Unit::Seconds.of(step.mean_wait_s())),
     ];
-    fields.extend(fields::usage_of(|step: &Step| Some(&step.usage)));
+    fields.extend(common_fields::usage_of(|step: &Step| Some(&step.usage)));
     fields
 }

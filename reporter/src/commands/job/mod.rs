@@ -1,20 +1,30 @@
 //! `gpuacct job`: everything about some jobs.
 
+mod array;
+mod charts;
+pub mod fields;
+mod notes;
+mod over_time;
+mod page;
+pub mod show;
+mod terminal;
+mod wording;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::query::JobDetails;
 
-use crate::filters::Clusters;
-use crate::job::Presentation;
+use self::show::Presentation;
+use crate::args::filters::Clusters;
 use crate::source::Source;
 use crate::{note, output};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Such as 123, 123_4, 123+1, 123.batch, slurm-123.out or a SLUID
-    #[arg(required = true, value_delimiter = ',', value_name = "ID", value_parser = crate::sluid::parse_job_id)]
+    #[arg(required = true, value_delimiter = ',', value_name = "ID", value_parser = crate::args::sluid::parse_job_id)]
     ids: Vec<JobId>,
     #[command(flatten)]
     clusters: Clusters,

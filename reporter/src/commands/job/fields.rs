@@ -5,13 +5,26 @@ use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_record::{Device, GpuSegment, IdleStretches, Metrics, Point, Timeline};
 use serde_json::{Value, json};
 
-use crate::fields;
+use crate::output::common_fields;
 use crate::output::{Cell, Field, Unit, field};
 use crate::source::Source;
 
+/// The fields of a run that a table shows by default.
+pub const IN_TABLE: [&str; 9] = [
+    "job_id",
+    "attempt",
+    "name",
+    "state",
+    "elapsed_seconds",
+    "gpu_util_percent",
+    "peak_memory_bytes",
+    "energy_joules",
+    "coverage_percent",
+];
+
 pub fn run(source: &Source) -> Vec<Field<RunDetail>> {
     type F = Field<RunDetail>;
-    let mut fields: Vec<F> = fields::run(source)
+    let mut fields: Vec<F> = common_fields::run(source)
         .into_iter()
         .map(|f| f.within(|run: &RunDetail| Some(&run.summary)))
         .collect();
@@ -33,7 +46,7 @@ pub fn run(source: &Source) -> Vec<Field<RunDetail>> {
         }),
         F::nested("unreported_nodes", |run| run.unreported_nodes().into()),
         F::nested("notes", |run| super::notes::of(run).into()),
-        crate::findings::field(|run: &RunDetail| &run.findings),
+        crate::output::findings::field(|run: &RunDetail| &run.findings),
         F::nested("progress", |run| progress::outputs(run).iter().map(output).collect()),
     ]);
     fields
@@ -70,7 +83,7 @@ pub fn gpu() -> Vec<Field<GpuDetail>> {
     fields.extend(
         device().into_iter().map(|f| f.within(|gpu: &GpuDetail| gpu.whole.device.as_ref())),
     );
-    fields.extend(fields::usage_of(|gpu: &GpuDetail| Some(&gpu.usage)));
+    fields.extend(common_fields::usage_of(|gpu: &GpuDetail| Some(&gpu.usage)));
     fields.extend(stay().into_iter().map(|f| f.within(|gpu: &GpuDetail| Some(&gpu.whole))));
     fields.extend(idle().into_iter().map(|f| f.within(|gpu: &GpuDetail| gpu.whole.idle.as_ref())));
     fields.extend(

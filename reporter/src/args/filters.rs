@@ -7,9 +7,10 @@ use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::query::{Filter, Person};
 use gpuacct_units::period::{Window, Zone};
 
+use crate::UsageError;
+use crate::args::timespec;
 use crate::output::clock_time;
 use crate::source::Source;
-use crate::{UsageError, timespec};
 
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]

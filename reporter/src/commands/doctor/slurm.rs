@@ -33,7 +33,7 @@ pub fn check(checkup: &mut Diagnosis, is_node: bool) -> Option<Arguments> {
         }
         return None;
     };
-    let version = super::ask(&["scontrol", "--version"])
+    let version = super::programs::ask(&["scontrol", "--version"])
         .and_then(|text| Some(text.split_whitespace().last()?.to_owned()));
     match &version {
         Some(version) if RELEASES.iter().any(|release| version.starts_with(release)) => {

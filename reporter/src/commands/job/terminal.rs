@@ -12,7 +12,8 @@ use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::{Usage, percent};
 
 use super::array::Array;
-use super::{fields, notes, over_time, status, title};
+use super::wording::{status, title};
+use super::{fields, notes, over_time};
 use crate::output::table::{BOLD, Table, score_style};
 use crate::output::{Cell, Field, Unit, clock_time};
 use crate::source::Source;
@@ -41,7 +42,7 @@ impl<'a> Page<'a> {
         if array.is_none() || self.verbose {
             runs.iter().try_for_each(|run| self.run(run))?;
         }
-        let total = crate::fields::total_of(runs.iter().map(|run| &run.summary));
+        let total = crate::output::common_fields::total_of(runs.iter().map(|run| &run.summary));
         let jobs: Vec<_> = runs.iter().map(|run| &run.summary.job).collect();
         let is_one_job = jobs.windows(2).all(|pair| {
             let is_requeue =
@@ -144,7 +145,7 @@ impl<'a> Page<'a> {
 
     fn progress(&mut self, run: &RunDetail) -> Result<()> {
         for output in progress::outputs(run) {
-            for (label, words) in super::work_done(&output, self.source) {
+            for (label, words) in super::wording::work_done(&output, self.source) {
                 self.line(label, &words)?;
             }
         }
@@ -159,7 +160,7 @@ impl<'a> Page<'a> {
                 Severity::Note => BOLD,
             };
             let (severity, stake) =
-                (finding.severity.name(), crate::findings::stake(finding, self.source));
+                (finding.severity.name(), crate::output::findings::stake(finding, self.source));
             let stake = stake.map_or(String::new(), |stake| format!(": {stake}"));
             let rest =
                 text::fit(&format!("({severity}){stake}"), WIDTH - 3 - finding.id.name().len());

@@ -86,7 +86,7 @@ pub fn in_gpus(ranking: &Ranking, source: &Source) -> Option<String> {
 }
 
 pub fn wasteful_fields(source: &Source) -> Vec<Field<Wasteful>> {
-    let of_run = crate::fields::run(source)
+    let of_run = crate::output::common_fields::run(source)
         .into_iter()
         .map(|field| field.within(|row: &Wasteful| Some(&row.run)));
     let of_waste =

@@ -34,7 +34,8 @@ pub fn check(checkup: &mut Diagnosis, is_local: bool) {
             checkup.fail("plugin", message, fix)
         }
     }
-    let config = (!is_local).then(|| super::ask(&["scontrol", "show", "config"])).flatten();
+    let config =
+        (!is_local).then(|| super::programs::ask(&["scontrol", "show", "config"])).flatten();
     let flags = config.as_deref().and_then(|config| {
         config.lines().find_map(|line| line.strip_prefix("PrologFlags")?.split('=').nth(1))
     });

@@ -7,7 +7,7 @@ use gpuacct_config::Notify;
 use gpuacct_store::query::{Group, Ranking, Wasteful};
 use gpuacct_units::text::{self, or_unknown};
 
-use crate::findings;
+use crate::output::findings;
 use crate::source::Source;
 
 const WIDTH: usize = 72;

@@ -1,5 +1,7 @@
 //! `gpuacct import`: a site's history, from a dump of sacct.
 
+pub mod loader;
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
@@ -10,7 +12,7 @@ use gpuacct_store::query::ClusterNames;
 use gpuacct_units::text::count;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::loader::{Loader, Tally};
+use self::loader::{Loader, Tally};
 use crate::source::Source;
 use crate::{UsageError, note};
 

@@ -5,7 +5,7 @@ use gpuacct_billing::bill::Line;
 use gpuacct_store::query::Statement;
 use gpuacct_units::period::{Month, Window};
 
-use super::chargeback::{energy_kwh, gpu_hours};
+use super::{energy_kwh, gpu_hours};
 use crate::output::{Cell, Field};
 
 pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Line>>> {

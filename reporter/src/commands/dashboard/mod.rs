@@ -1,13 +1,15 @@
 //! `gpuacct dashboard`: all of it, to look at.
 
+mod page;
+
 use std::path::PathBuf;
 
 use anyhow::Result;
 use gpuacct_store::query::{Cards, Rank, Report, Underused};
 use gpuacct_units::period::Month;
 
-use crate::filters::{self, When, Which};
-use crate::html::dashboard::{self, CONSUMERS, Facts};
+use self::page::{CONSUMERS, Facts};
+use crate::args::filters::{self, When, Which};
 use crate::source::Source;
 
 /// A consumer's worst job is named only if it is among this many.
@@ -57,5 +59,5 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         })?,
         fleet,
     };
-    dashboard::write(facts, &options.html, source)
+    page::write(facts, &options.html, source)
 }

@@ -1,0 +1,6 @@
+//! Flags and value parsers that several commands share.
+
+pub mod filters;
+pub mod keys;
+pub mod sluid;
+pub mod timespec;

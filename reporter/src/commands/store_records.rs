@@ -1,0 +1,71 @@
+//! `gpuacct store-records`: stores a node's records in its own database, where there is no
+//! collector. The sampler runs it, so that the root daemon does not link SQLite.
+//!
+//! Standard input holds spool records, one after another. Standard output gets a JSON array with
+//! an outcome for each, as in the collector's reply to `/v1/ingest`.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use gpuacct_collector::protocol::Verdict;
+use gpuacct_config::Config;
+use gpuacct_record::{Record, envelope};
+use gpuacct_store::change::Change;
+use gpuacct_store::query::Site;
+use gpuacct_store::{Access, Store};
+use gpuacct_units::text;
+
+use crate::source::now_ms;
+
+/// Runs the command. A failure prints only its cause, as one line for the sampler's log.
+pub fn run(config_path: Option<&Path>) -> ExitCode {
+    match store_standard_input(config_path) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let cause = format!("{error:#}").replace('\n', " ");
+            let _ = writeln!(io::stderr(), "{}", text::printable(&cause));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn store_standard_input(config_path: Option<&Path>) -> Result<()> {
+    let mut input = Vec::new();
+    io::stdin().read_to_end(&mut input).context("cannot read the records")?;
+    // As on any node, a mistake in a table that nodes do not need must not hold records back.
+    let (config, _skipped) = Config::load_for_node(config_path)?;
+
+    let decoded = Record::decode_all(&input);
+    let mut stored = store(&config, decoded.iter().flatten())?.into_iter();
+    let outcomes: Vec<Verdict> = decoded
+        .iter()
+        .filter_map(|record| match record {
+            Ok(_) => stored.next(),
+            Err(error) => Some(outcome_of_unreadable(error)),
+        })
+        .collect();
+    let mut out = io::stdout().lock();
+    writeln!(out, "{}", serde_json::to_string(&outcomes)?)?;
+    Ok(out.flush()?)
+}
+
+fn store<'a>(config: &Config, records: impl Iterator<Item = &'a Record>) -> Result<Vec<Verdict>> {
+    let mut store = Store::open_for_writing(&config.database, Access::Everyone)?;
+    let outcomes = store.ingest(records)?;
+    // The records are committed, even if refreshing the derived data or closing fails.
+    let _ = store.apply(&Site::new(config), &Change::Tidy { now_ms: now_ms(), afresh: false });
+    let _ = store.close();
+    Ok(outcomes.into_iter().map(Verdict::from).collect())
+}
+
+fn outcome_of_unreadable(error: &envelope::Error) -> Verdict {
+    match error {
+        // The sampler could read the record, so this program is the older of the two.
+        envelope::Error::Newer(_) | envelope::Error::Content(_) => {
+            Verdict::Later(format!("gpuacct cannot read it yet, and needs an upgrade: {error}"))
+        }
+        _ => Verdict::Rejected(error.to_string()),
+    }
+}
