@@ -109,7 +109,8 @@ impl RunningSum {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What the lines of a statement can be grouped by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum By {
     Account,
@@ -120,20 +121,28 @@ pub enum By {
 }
 
 impl By {
-    fn of(self, item: &Item) -> &Option<String> {
+    /// Its value for a payer, if it is one that the site's mapping gives.
+    pub fn in_payer(self, payer: &Payer) -> Option<&String> {
         match self {
-            Self::Account => &item.key.account,
-            Self::User => &item.user,
-            Self::Project => &item.payer.project,
-            Self::Department => &item.payer.department,
-            Self::CostCentre => &item.payer.cost_centre,
+            Self::Project => payer.project.as_ref(),
+            Self::Department => payer.department.as_ref(),
+            Self::CostCentre => payer.cost_centre.as_ref(),
+            Self::Account | Self::User => None,
+        }
+    }
+
+    fn of(self, item: &Item) -> Option<&String> {
+        match self {
+            Self::Account => item.key.account.as_ref(),
+            Self::User => item.user.as_ref(),
+            _ => self.in_payer(&item.payer),
         }
     }
 }
 
 /// In this order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Heading {
+pub struct LineKey {
     pub corrects: Option<Month>,
     /// A value for each key asked for.
     pub keys: Vec<Option<String>>,
@@ -152,36 +161,36 @@ pub struct RunName {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Line {
-    pub heading: Heading,
+pub struct StatementLine {
+    pub heading: LineKey,
     pub billed: Billed,
 }
 
 pub struct Lines<'a> {
     by: &'a [By],
     in_detail: bool,
-    sums: BTreeMap<Heading, Billed>,
+    sums: BTreeMap<LineKey, Billed>,
     unmapped: BTreeSet<Option<String>>,
-    after: Option<Heading>,
+    after: Option<LineKey>,
     limit: usize,
 }
 
 impl<'a> Lines<'a> {
     /// Keeps the first `limit` lines that come after `after`.
-    pub fn new(by: &'a [By], in_detail: bool, after: Option<Heading>, limit: usize) -> Self {
+    pub fn new(by: &'a [By], in_detail: bool, after: Option<LineKey>, limit: usize) -> Self {
         Self { by, in_detail, sums: BTreeMap::new(), unmapped: BTreeSet::new(), after, limit }
     }
 
     /// Returns how many lines there now are.
     pub fn add(&mut self, item: Item) -> usize {
-        let keys = self.by.iter().map(|by| by.of(&item).clone()).collect();
+        let keys = self.by.iter().map(|by| by.of(&item).cloned()).collect();
         let Item { key, job_id, user, payer, corrects, billed, .. } = item;
         if payer.is_unmapped {
             self.unmapped.insert(key.account.clone());
         }
         let ItemKey { start_s, cluster, account, gpu_type, .. } = key;
         let run = self.in_detail.then_some(RunName { start_s, cluster, job_id, user, account });
-        let heading = Heading { corrects, keys, gpu_type, run };
+        let heading = LineKey { corrects, keys, gpu_type, run };
         if self.after.as_ref().is_none_or(|after| heading > *after) {
             self.sums.entry(heading).or_default().add(&billed);
         }
@@ -193,16 +202,19 @@ impl<'a> Lines<'a> {
     }
 
     /// Also the accounts that the site's mapping lacks, and whether lines were left out.
-    pub fn finish(self) -> (Vec<Line>, Vec<Option<String>>, bool) {
+    pub fn finish(self) -> (Vec<StatementLine>, Vec<Option<String>>, bool) {
         let has_more = self.sums.len() > self.limit;
         let lines = self
             .sums
             .into_iter()
             .take(self.limit)
-            .map(|(heading, billed)| Line { heading, billed });
+            .map(|(heading, billed)| StatementLine { heading, billed });
         (lines.collect(), self.unmapped.into_iter().collect(), has_more)
     }
 }
+
+#[doc(hidden)]
+pub use {LineKey as Heading, StatementLine as Line};
 
 #[cfg(test)]
 mod tests {

@@ -7,9 +7,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use gpuacct_collector::Client;
-use gpuacct_collector::protocol::Verdict;
 use gpuacct_config::Config;
+use gpuacct_protocol::Client;
+use gpuacct_protocol::wire::RecordOutcome;
 use gpuacct_record::{
     Device, Fraction, GpuSegment, Metrics, Point, Record, Segment, Status, Stay, Timeline,
 };
@@ -65,7 +65,7 @@ fn main() -> Result<()> {
             (0..RECORDS_EACH).map(|i| record(node, node * RECORDS_EACH + i + 1)).collect();
         ready.wait();
         let started = Instant::now();
-        ensure!(client.ingest(&records)?.iter().all(|verdict| *verdict == Verdict::Stored));
+        ensure!(client.ingest(&records)?.iter().all(|outcome| *outcome == RecordOutcome::Stored));
         Ok((started, Instant::now()))
     };
     let times: Vec<_> = thread::scope(|scope| {

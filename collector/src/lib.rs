@@ -1,19 +1,19 @@
-//! The store's ingest and queries over HTTP, with both directions authenticated by MUNGE.
+//! `gpuacct serve`: the store's ingest and queries over HTTP.
+//!
+//! One thread moves bytes. MUNGE, the writer and the queries each have threads of their own. Users
+//! have their own share of everything, apart from the nodes', so that no query can stall ingest.
 
-mod client;
-#[allow(unsafe_code)]
-mod munge;
-pub mod protocol;
-#[cfg(feature = "server")]
-pub mod server;
+#![forbid(unsafe_code)]
 
-pub use client::{Client, Greeting};
-pub use munge::Munge;
+mod access;
+mod compat;
+mod connections;
+mod handler;
+mod metrics;
+mod readers;
+mod serve;
+mod stale;
+mod writer;
 
-use gpuacct_config::Collector;
-
-/// Root and the service user: they may send records, and only their replies are believed.
-fn is_service(uid: u32, config: &Collector) -> bool {
-    let named = || uzers::get_user_by_name(&config.user).map(|user| user.uid());
-    uid == 0 || config.user.parse().ok().or_else(named) == Some(uid)
-}
+pub use compat::*;
+pub use serve::run;

@@ -5,17 +5,17 @@ use gpuacct_analysis::run::RunSummary;
 use gpuacct_record::JobFacts;
 use rusqlite::Result;
 
-use crate::change::{Difference, Outcome};
 use crate::names::{Db, LabelId};
 use crate::runs::{self, RunRow};
 use crate::settle::{News, place_array_task, settle};
+use gpuacct_protocol::change::{ChangeOutcome, Difference};
 
 const QUARTER_HOUR_S: i64 = 900;
 /// The widest that two time zones can be apart.
 const MAX_ZONE_GAP_S: i64 = 26 * 3600;
 
-pub fn import(db: &Db, rows: &[JobFacts], wants_differences: bool) -> Result<Outcome> {
-    let mut outcome = Outcome::default();
+pub fn import(db: &Db, rows: &[JobFacts], wants_differences: bool) -> Result<ChangeOutcome> {
+    let mut outcome = ChangeOutcome::default();
     for (position, facts) in rows.iter().enumerate() {
         if let Err(why) = facts.check_with_cluster() {
             outcome.refused.push((position, why.to_string()));

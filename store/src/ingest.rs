@@ -10,7 +10,7 @@ use crate::settle::{News, place_array_task, settle};
 use crate::{Result, Store, inventory, rollup, runs, stays};
 
 /// For each record: that it is stored, or why it never can be.
-pub type Verdicts = Vec<std::result::Result<(), String>>;
+pub type IngestResults = Vec<std::result::Result<(), String>>;
 
 impl Store {
     /// Commits the records together, and gives a verdict on each.
@@ -18,7 +18,7 @@ impl Store {
     pub fn ingest<'a>(
         &mut self,
         records: impl IntoIterator<Item = &'a Record>,
-    ) -> Result<Verdicts> {
+    ) -> Result<IngestResults> {
         let records: Vec<&Record> = records.into_iter().collect();
         match (self.ingest_together(&records), &records[..]) {
             (Err(error), [_]) if is_records_fault(&error) => Ok(vec![Err(error.to_string())]),
@@ -31,7 +31,7 @@ impl Store {
         }
     }
 
-    fn ingest_together(&mut self, records: &[&Record]) -> rusqlite::Result<Verdicts> {
+    fn ingest_together(&mut self, records: &[&Record]) -> rusqlite::Result<IngestResults> {
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let db = Db::new(&transaction, std::mem::take(&mut self.names));

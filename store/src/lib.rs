@@ -2,9 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+mod answer;
+mod apply;
 mod backup;
-pub mod change;
 mod columns;
+mod compat;
 mod detail;
 mod file;
 mod import;
@@ -13,7 +15,6 @@ mod inventory;
 mod ledger;
 mod migrate;
 mod names;
-pub mod query;
 mod rollup;
 #[cfg(test)]
 mod rollup_tests;
@@ -31,8 +32,10 @@ use std::path::PathBuf;
 
 use rusqlite::Connection;
 
+pub use answer::Site;
+pub use compat::*;
 pub use file::Access;
-pub use ingest::Verdicts;
+pub use ingest::IngestResults;
 
 #[derive(Debug)]
 pub struct Store {

@@ -14,6 +14,10 @@ use crate::rollup::Basis;
 
 pub type LabelId = i64;
 
+/// The ids that stand for the states of runs that are not over. They are never stored.
+pub const RUNNING: LabelId = 0xFFFF_FFFF;
+pub const SUSPENDED: LabelId = 0xFFFF_FFFE;
+
 /// More than this many remembered names are forgotten between transactions.
 const MAX_KEPT: usize = 50_000;
 
@@ -121,6 +125,11 @@ impl<'a> Db<'a> {
     }
 
     pub fn text(&self, id: LabelId) -> Result<String> {
+        match id {
+            RUNNING => return Ok("RUNNING".into()),
+            SUSPENDED => return Ok("SUSPENDED".into()),
+            _ => {}
+        }
         if let Some(text) = self.names.texts.borrow().get(&id) {
             return Ok(text.clone());
         }

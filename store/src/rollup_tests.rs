@@ -4,9 +4,10 @@ use gpuacct_billing::price::Rate;
 use gpuacct_record::*;
 use gpuacct_units::period::{Window, Zone};
 
+use crate::Site;
 use crate::Store;
-use crate::change::{Change, Prunable};
-use crate::query::*;
+use gpuacct_protocol::change::{Change, Prunable};
+use gpuacct_protocol::query::*;
 
 const START_S: i64 = 1_772_323_200;
 const DAY_S: i64 = 86_400;
@@ -121,7 +122,14 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
         _ => {}
     }
     let by = rng.choose_multiple(
-        [Key::User, Key::Project, Key::Node, Key::GpuType, Key::Day, Key::Month],
+        [
+            Dimension::User,
+            Dimension::Project,
+            Dimension::Node,
+            Dimension::GpuType,
+            Dimension::Day,
+            Dimension::Month,
+        ],
         2,
     );
     let by = by[..rng.usize(..3)].to_vec();

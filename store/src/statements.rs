@@ -11,9 +11,9 @@ use gpuacct_billing::bill::{Billed, Item, ItemKey};
 use gpuacct_units::period::{Month, Window};
 use rusqlite::params;
 
+use crate::answer::Site;
 use crate::columns::to_json;
 use crate::names::Db;
-use crate::query::Site;
 use crate::{Error, Result};
 
 const BATCH_ITEMS: usize = 250;

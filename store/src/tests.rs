@@ -3,8 +3,9 @@
 use gpuacct_record::*;
 use rusqlite::types::Value;
 
+use crate::Site;
 use crate::Store;
-use crate::query::{Check, Question, Site, Viewer};
+use gpuacct_protocol::query::{Check, Question, Viewer};
 
 /// Everything that the views show, without the row ids.
 fn dump(store: &Store) -> Vec<String> {

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use gpuacct_units::period::{Window, Zone};
 
+use crate::answer::{self, Site};
 use crate::names::Db;
-use crate::query::{self, Site};
 use crate::rollup::{self, Basis};
 use crate::{Result, verdicts};
 
@@ -25,7 +25,7 @@ pub fn step(db: &Db, site: &Site, now_ms: i64, afresh: bool) -> Result<bool> {
             return Ok(true);
         }
     }
-    let Some(extent) = query::extent(db, &site.zone)? else { return Ok(has_worked) };
+    let Some(extent) = answer::extent(db, &site.zone)? else { return Ok(has_worked) };
     let mut months: Vec<_> =
         periods(Window { end_ms: extent.end_ms.min(now_ms), ..extent }, |ms| {
             site.zone.month_around(ms)
@@ -38,7 +38,7 @@ pub fn step(db: &Db, site: &Site, now_ms: i64, afresh: bool) -> Result<bool> {
                 if has_worked && started.elapsed() >= STEP_TIME {
                     return Ok(true);
                 }
-                for (sheet, cells) in query::roll_up(db, site, basis, window, window == month)? {
+                for (sheet, cells) in answer::roll_up(db, site, basis, window, window == month)? {
                     rollup::save(db, sheet, window, &cells)?;
                 }
                 has_worked = true;

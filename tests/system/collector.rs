@@ -7,9 +7,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use gpuacct_collector::protocol::{self, CREDENTIAL_HEADER, Route, Verdict};
-use gpuacct_collector::{Client, Munge};
 use gpuacct_config::Collector;
+use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, RecordOutcome, Route};
+use gpuacct_protocol::{Client, Munge};
 use gpuacct_record::Record;
 use gpuacct_record::envelope::Format;
 use rustix::process::{Pid, Signal, kill_process};
@@ -141,8 +141,8 @@ fn sigkill_at_random_points_loses_and_doubles_nothing() {
             let mut count = 0;
             while is_killing.load(Ordering::Relaxed) && count < 20_000 {
                 let records = records(1 + count * SENDERS + sender);
-                let verdicts = wait_for("an acknowledgement", || client.ingest(&records).ok());
-                assert_eq!(verdicts, [Verdict::Stored, Verdict::Stored]);
+                let outcomes = wait_for("an acknowledgement", || client.ingest(&records).ok());
+                assert_eq!(outcomes, [RecordOutcome::Stored, RecordOutcome::Stored]);
                 count += 1;
             }
             count
@@ -209,7 +209,7 @@ fn a_node_believes_only_an_acknowledgement_that_the_collector_signed_for_its_req
                 .find_map(|line| Some(line.strip_prefix(CREDENTIAL_HEADER)?[2..].to_owned()))
                 .unwrap();
             lines.find(|line| line.starts_with('{'));
-            let receipt = protocol::receipt(
+            let receipt = wire::receipt(
                 if is_for_this_request { sent.as_bytes() } else { b"other" },
                 body.as_bytes(),
             );
@@ -222,7 +222,7 @@ fn a_node_believes_only_an_acknowledgement_that_the_collector_signed_for_its_req
             sending.join().unwrap()
         });
         match outcome {
-            Ok(verdicts) => assert!(is_believed && verdicts == [Verdict::Stored]),
+            Ok(outcomes) => assert!(is_believed && outcomes == [RecordOutcome::Stored]),
             Err(error) => assert!(
                 !is_believed && error.to_string().contains("is not the collector's"),
                 "{error:#}"
@@ -266,11 +266,14 @@ fn bad_and_newer_records_block_no_others() {
         &credential(&cluster, "root", &Route::Ingest.claim(&body)),
         &body,
     );
-    let verdicts: Vec<Verdict> =
+    let outcomes: Vec<RecordOutcome> =
         serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap();
     assert!(
-        matches!(verdicts[..], [Verdict::Later(_), Verdict::Later(_), Verdict::Stored]),
-        "{verdicts:?}"
+        matches!(
+            outcomes[..],
+            [RecordOutcome::Later(_), RecordOutcome::Later(_), RecordOutcome::Stored]
+        ),
+        "{outcomes:?}"
     );
 }
 
@@ -291,7 +294,7 @@ fn limits_are_refused_and_slow_clients_do_not_stall_ingest() {
         (0..300).map(|_| TcpStream::connect(&server.address).unwrap()).collect();
     assert_eq!(
         client(&cluster, &server.address).ingest(&records(1)).unwrap(),
-        [Verdict::Stored, Verdict::Stored]
+        [RecordOutcome::Stored, RecordOutcome::Stored]
     );
 
     let mut statuses: Vec<String> =

@@ -1,4 +1,4 @@
-//! Windows of time, and the site's days and months.
+//! Windows of time, and the site's calendar.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use jiff::{Timestamp, civil};
 use serde::{Deserialize, Serialize};
 use time::{Date, OffsetDateTime, PrimitiveDateTime, UtcOffset};
 
-/// Half-open, in milliseconds since the Unix epoch.
+/// A half-open stretch of time, in milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Window {
     pub start_ms: i64,
@@ -44,6 +44,7 @@ impl Window {
     }
 }
 
+/// A time zone.
 #[derive(Clone, Debug)]
 pub struct Zone(TimeZone);
 
@@ -60,7 +61,7 @@ impl Zone {
         self.0.iana_name().unwrap_or("local time")
     }
 
-    /// To the second.
+    /// The local time of an instant, to the second.
     pub fn local(&self, time_ms: i64) -> OffsetDateTime {
         let time_s = time_ms.clamp(0, Window::ALL_TIME.end_ms) / 1000;
         let offset = self.0.to_offset(Timestamp::constant(time_s, 0));
@@ -68,7 +69,7 @@ impl Zone {
         (OffsetDateTime::UNIX_EPOCH + time::Duration::seconds(time_s)).to_offset(offset)
     }
 
-    /// A clock time that happens twice means the first; one that is skipped moves forward.
+    /// The instant of a local time. One that happens twice means the first; one that is skipped moves forward.
     pub fn instant_ms(&self, local: PrimitiveDateTime) -> i64 {
         let year = local.year().clamp(1, 9000) as i16;
         let (hour, minute, second) = local.as_hms();
@@ -109,6 +110,55 @@ impl Zone {
         Window {
             start_ms: self.day_start_ms(month.first_day),
             end_ms: self.day_start_ms(month.next().first_day),
+        }
+    }
+}
+
+/// A kind of calendar period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Period {
+    Day,
+    /// An ISO week, which begins on Monday.
+    Week,
+    Month,
+    Quarter,
+    Year,
+}
+
+impl Period {
+    /// The period that holds `time_ms`.
+    pub fn around(self, time_ms: i64, zone: &Zone) -> Window {
+        let day_window = zone.day_window(time_ms);
+        let day = zone.local(day_window.start_ms).date();
+        let months = match self {
+            Self::Day => return day_window,
+            Self::Week => {
+                let days_since_monday = day.weekday().number_days_from_monday().into();
+                let monday = day.saturating_sub(time::Duration::days(days_since_monday));
+                let end_ms = zone.day_start_ms(monday.saturating_add(time::Duration::WEEK));
+                return Window { start_ms: zone.day_start_ms(monday), end_ms };
+            }
+            Self::Month => 1,
+            Self::Quarter => 3,
+            Self::Year => 12,
+        };
+        let months_before = (day.month() as u8 - 1) % months;
+        let first = (0..months_before).fold(Month::of(day), |month, _| month.previous());
+        let last = (1..months).fold(first, |month, _| month.next());
+        zone.month_window(first).hull(zone.month_window(last))
+    }
+
+    /// The name of the period that holds `day`: 2026-01-31, 2026-W05, 2026-01, 2026-Q1 or 2026.
+    pub fn name(self, day: Date) -> String {
+        match self {
+            Self::Day => day.to_string(),
+            Self::Week => {
+                let (year, week, _) = day.to_iso_week_date();
+                format!("{year}-W{week:02}")
+            }
+            Self::Month => Month::of(day).to_string(),
+            Self::Quarter => format!("{}-Q{}", day.year(), (day.month() as u8).div_ceil(3)),
+            Self::Year => day.year().to_string(),
         }
     }
 }
@@ -192,6 +242,23 @@ mod tests {
         let evening_ms = havana.instant_ms(datetime!(2026-03-07 22:00));
         let start = havana.local(havana.next_midnight_ms(evening_ms));
         assert_eq!((start.date(), start.hour()), (date!(2026 - 03 - 08), 1));
+    }
+
+    #[test]
+    fn weeks_quarters_and_years_follow_the_local_calendar() {
+        let oslo = zone("CET-1CEST,M3.5.0,M10.5.0/3");
+        let new_year_ms = oslo.instant_ms(datetime!(2027-01-01 00:30));
+        for (period, name, first, next) in [
+            (Period::Week, "2026-W53", date!(2026 - 12 - 28), date!(2027 - 01 - 04)),
+            (Period::Quarter, "2027-Q1", date!(2027 - 01 - 01), date!(2027 - 04 - 01)),
+            (Period::Year, "2027", date!(2027 - 01 - 01), date!(2028 - 01 - 01)),
+        ] {
+            let window =
+                Window { start_ms: oslo.day_start_ms(first), end_ms: oslo.day_start_ms(next) };
+            assert_eq!(period.around(new_year_ms, &oslo), window);
+            assert_eq!(period.around(window.end_ms - 1, &oslo), window);
+            assert_eq!(period.name(date!(2027 - 01 - 01)), name);
+        }
     }
 
     #[test]

@@ -12,9 +12,9 @@ use std::path::Path;
 
 use base64::Engine;
 use gpuacct_config::Config;
+use gpuacct_protocol::change::Change;
 use gpuacct_record::Record;
-use gpuacct_store::change::Change;
-use gpuacct_store::query::Site;
+use gpuacct_store::Site;
 use gpuacct_store::{Access, Store};
 use jobs::{END_S, Job, KINDS, Year};
 use serde_json::{Value, json};

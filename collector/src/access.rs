@@ -1,0 +1,24 @@
+//! What an authenticated uid may see and do.
+
+use gpuacct_config::Collector;
+use gpuacct_protocol::query::{Person, Viewer};
+
+use gpuacct_protocol::is_service_user;
+
+pub struct Rights {
+    pub is_admin: bool,
+    pub viewer: Viewer,
+}
+
+/// Can block on the name service.
+pub fn rights_of(uid: u32, config: &Collector) -> Rights {
+    let name = uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into_owned());
+    let is_caller = |listed: &String| Some(listed) == name.as_ref() || listed.parse() == Ok(uid);
+    let is_admin = is_service_user(uid, config) || config.admins.iter().any(is_caller);
+    if is_admin || !config.private {
+        return Rights { is_admin, viewer: Viewer::Everything };
+    }
+    let coordinated = config.coordinators.iter().filter(|(listed, _)| is_caller(listed));
+    let accounts = coordinated.flat_map(|(_, accounts)| accounts.clone()).collect();
+    Rights { is_admin, viewer: Viewer::User { person: Person { uid, name }, accounts } }
+}

@@ -1,0 +1,70 @@
+//! What admins can change in the database, besides sending records.
+
+use gpuacct_record::JobFacts;
+use gpuacct_units::period::Month;
+use serde::{Deserialize, Serialize};
+
+/// One short transaction. Variants are only ever added, so that releases one apart understand each other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// Removes a batch of what ended before `before_ms`. Repeat it until nothing is left.
+    Prune { what: Prunable, before_ms: i64 },
+    /// Stores rows of sacct.
+    Import { rows: Vec<JobFacts>, wants_differences: bool, dry_run: bool },
+    /// Freezes a month's statement.
+    Close { month: Month, now_ms: i64 },
+    /// See [`Self::refresh_derived`].
+    Tidy { now_ms: i64, afresh: bool },
+    /// Notes that a message is about to be sent. It counts nothing if it has been before.
+    Claim { key: String, now_ms: i64 },
+    /// Takes a claim back, because the message could not be sent.
+    Release { key: String },
+}
+
+impl Change {
+    /// Brings some more of the stored findings and rollups up to date. Repeat it until it counts
+    /// nothing. With `afresh`, it first throws them all away.
+    pub fn refresh_derived(now_ms: i64, afresh: bool) -> Self {
+        Self::Tidy { now_ms, afresh }
+    }
+}
+
+/// What a prune can remove.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prunable {
+    Timelines,
+    Jobs,
+}
+
+/// What a change did.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ChangeOutcome {
+    /// How many things were changed.
+    pub count: u64,
+    /// How many imported rows were new. The fields below are also only for imports.
+    pub added: u64,
+    pub unchanged: u64,
+    pub without_gpus: u64,
+    /// The rows that were refused: each one's position in the batch, with the reason.
+    pub refused: Vec<(usize, String)>,
+    pub differences: Vec<Difference>,
+}
+
+impl From<bool> for ChangeOutcome {
+    fn from(has_changed: bool) -> Self {
+        Self { count: has_changed.into(), ..Self::default() }
+    }
+}
+
+/// Where a stored run and sacct disagreed. Times are Unix seconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    pub cluster: String,
+    pub job_id: String,
+    pub field: String,
+    pub stored: Option<String>,
+    pub sacct: Option<String>,
+}

@@ -1,0 +1,13 @@
+//! What nodes, users and the database agree on: questions, changes and their replies. It also has
+//! the client that sends them to a collector, with both directions authenticated by MUNGE.
+
+pub mod change;
+mod client;
+#[allow(unsafe_code)]
+mod munge;
+pub mod query;
+pub mod wire;
+
+pub use client::{Client, Greeting};
+pub use munge::{Munge, is_service_user};
+pub use wire::RecordOutcome;

@@ -1,0 +1,133 @@
+//! MUNGE's two calls. The library is loaded at run time, so that a site without a collector does
+//! not need it.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+
+use anyhow::{Result, bail};
+use gpuacct_config::Collector;
+use gpuacct_record::doctor::Fixable;
+use libloading::Library;
+
+const OPTION_SOCKET: c_int = 8;
+
+type Context = *mut c_void;
+
+pub struct Munge {
+    socket: Option<CString>,
+    create: unsafe extern "C" fn() -> Context,
+    destroy: unsafe extern "C" fn(Context),
+    set: unsafe extern "C" fn(Context, c_int, ...) -> c_int,
+    describe: unsafe extern "C" fn(Context) -> *const c_char,
+    encode: unsafe extern "C" fn(*mut *mut c_char, Context, *const u8, c_int) -> c_int,
+    decode: unsafe extern "C" fn(
+        *const c_char,
+        Context,
+        *mut *mut u8,
+        *mut c_int,
+        *mut u32,
+        *mut u32,
+    ) -> c_int,
+    /// Keeps the functions above alive.
+    _library: Library,
+}
+
+impl Munge {
+    /// Without `socket`, libmunge uses its own default.
+    pub fn load(socket: Option<&Path>) -> Result<Self> {
+        let socket = socket.map(|path| CString::new(path.as_os_str().as_bytes())).transpose()?;
+        // SAFETY: libmunge has no load-time side effects, and the types are those of munge.h.
+        unsafe {
+            let library = Library::new("libmunge.so.2").map_err(|cause| {
+                Fixable::new(format!("the collector needs MUNGE ({cause})"), "install libmunge")
+            })?;
+            Ok(Self {
+                socket,
+                create: *library.get(b"munge_ctx_create")?,
+                destroy: *library.get(b"munge_ctx_destroy")?,
+                set: *library.get(b"munge_ctx_set")?,
+                describe: *library.get(b"munge_ctx_strerror")?,
+                encode: *library.get(b"munge_encode")?,
+                decode: *library.get(b"munge_decode")?,
+                _library: library,
+            })
+        }
+    }
+
+    /// Each call gets a context of its own, since one cannot be shared between threads.
+    fn call(&self, function: impl FnOnce(Context) -> c_int) -> Result<()> {
+        // SAFETY: the context is checked for null and destroyed once, and its message is a C
+        // string or null that is copied before then.
+        let (status, message) = unsafe {
+            let context = (self.create)();
+            if context.is_null() {
+                bail!("MUNGE is out of memory");
+            }
+            if let Some(socket) = &self.socket {
+                (self.set)(context, OPTION_SOCKET, socket.as_ptr());
+            }
+            let status = function(context);
+            let text = (self.describe)(context);
+            let message =
+                (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
+            (self.destroy)(context);
+            (status, message)
+        };
+        if status != 0 {
+            bail!("MUNGE: {}", message.unwrap_or(format!("error {status}")));
+        }
+        Ok(())
+    }
+
+    /// A credential that holds this process's uid and `payload`, and can be decoded once.
+    pub fn encode(&self, payload: &str) -> Result<String> {
+        let mut credential = ptr::null_mut();
+        // SAFETY: the payload's length is its own, and on success the result is a C string from malloc.
+        unsafe {
+            let length = payload.len() as c_int;
+            self.call(|context| {
+                (self.encode)(&raw mut credential, context, payload.as_ptr(), length)
+            })
+            .map_err(|cause| {
+                let fix = "check that munged runs, and munge_socket under [collector]";
+                Fixable::new(format!("cannot make a credential ({cause})"), fix)
+            })?;
+            let text = CStr::from_ptr(credential).to_string_lossy().into_owned();
+            libc::free(credential.cast());
+            Ok(text)
+        }
+    }
+
+    /// The uid that made the credential, and its payload.
+    pub fn decode(&self, credential: &[u8]) -> Result<(u32, Vec<u8>)> {
+        let credential = CString::new(credential)?;
+        let (mut payload, mut length, mut uid, mut gid) = (ptr::null_mut(), 0, u32::MAX, u32::MAX);
+        // SAFETY: the results are valid to write. The payload is null, or `length` bytes from
+        // malloc, even where the credential is refused as expired or replayed.
+        unsafe {
+            let outcome = self.call(|context| {
+                (self.decode)(
+                    credential.as_ptr(),
+                    context,
+                    &raw mut payload,
+                    &raw mut length,
+                    &raw mut uid,
+                    &raw mut gid,
+                )
+            });
+            let bytes = (!payload.is_null())
+                .then(|| std::slice::from_raw_parts(payload, length as usize).to_vec());
+            libc::free(payload.cast());
+            outcome.map(|()| (uid, bytes.unwrap_or_default()))
+        }
+    }
+}
+
+/// Whether `uid` is root or the service user. Only they may send records, and only their replies
+/// are believed.
+pub fn is_service_user(uid: u32, config: &Collector) -> bool {
+    let named = || uzers::get_user_by_name(&config.user).map(|user| user.uid());
+    uid == 0 || config.user.parse().ok().or_else(named) == Some(uid)
+}

@@ -1,0 +1,15 @@
+//! Typed questions and their answers. A local file and a collector take the same questions.
+
+mod dimension;
+mod filter;
+mod group;
+mod predicate;
+mod questions;
+mod request;
+
+pub use dimension::{Attribute, Dimension, Origin};
+pub use filter::{Filter, Person, Viewer};
+pub use group::{Group, Groups, Loss};
+pub use predicate::{Predicate, RunTest, Subject};
+pub use questions::*;
+pub use request::{Question, Reply, Request};

@@ -1,0 +1,195 @@
+//! What can be asked, and what comes back. Releases one apart must understand each other, so
+//! fields are only added, with defaults.
+
+use std::collections::BTreeMap;
+
+use gpuacct_analysis::findings::{Finding, Ids};
+use gpuacct_analysis::run::RunSummary;
+use gpuacct_billing::bill::{By, LineKey, StatementLine};
+use gpuacct_billing::mapping::Payer;
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::{Month, Window};
+use serde::{Deserialize, Serialize};
+
+use super::dimension::Dimension;
+use super::filter::Filter;
+use super::group::{Group, Groups};
+use crate::change::Prunable;
+
+/// Asks for all that is known about these jobs. The answer has the runs of each id, oldest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobDetails {
+    pub ids: Vec<JobId>,
+    pub clusters: Vec<String>,
+}
+
+/// Asks for runs in the order that they started, a page at a time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobList {
+    pub filter: Filter,
+    pub after: Option<Cursor>,
+}
+
+/// A place in the order of runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cursor {
+    pub start_ms: i64,
+    pub run: i64,
+}
+
+/// One page of a [`JobList`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobPage {
+    pub runs: Vec<RunSummary>,
+    pub next: Option<Cursor>,
+}
+
+/// Asks for the runs that are not over, without their timelines.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Running {
+    pub filter: Filter,
+}
+
+/// Asks for the runs that met a hardware fault.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Faulty {
+    pub filter: Filter,
+}
+
+/// Asks for the runs that wasted the most, and for sums of waste.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Underused {
+    pub filter: Filter,
+    pub selection: Selection,
+    pub by: Vec<Dimension>,
+    pub rank: Rank,
+    /// How many runs to list.
+    pub limit: usize,
+}
+
+/// Which of the runs with a finding of waste count.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Selection {
+    /// A run counts if it has any of these findings.
+    pub causes: Ids,
+    pub below_percent: Option<f64>,
+    pub min_wasted_ms: u64,
+}
+
+impl Selection {
+    /// Whether a run's causes of waste are all that decides if it counts.
+    pub fn is_by_cause_alone(&self) -> bool {
+        self.below_percent.is_none() && self.min_wasted_ms == 0
+    }
+}
+
+impl Default for Selection {
+    fn default() -> Self {
+        Self { causes: Ids::waste(), below_percent: None, min_wasted_ms: 0 }
+    }
+}
+
+/// What the most wasteful runs are ranked by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rank {
+    /// Idle time, or wasted time where that is more, as it is for a job that is stuck.
+    #[default]
+    Time,
+    Money,
+}
+
+/// The answer to [`Underused`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranking {
+    pub worst: Vec<Wasteful>,
+    /// The sums over all the runs that qualified, listed or not.
+    pub sums: Groups,
+    /// The part of the window for which there is data.
+    pub period: Window,
+}
+
+/// A run in a [`Ranking`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wasteful {
+    pub run: RunSummary,
+    /// The findings of the whole run.
+    pub findings: Vec<Finding>,
+    /// What lies in the window.
+    pub part: Group,
+    /// Filled in only if the question is by project, department or cost centre.
+    pub payer: Payer,
+}
+
+/// Asks how the cards were used. The filter's `nodes` chooses cards, and not jobs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cards {
+    pub filter: Filter,
+    pub now_ms: i64,
+    pub with_steps: bool,
+}
+
+/// Asks for usage added up by some dimensions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub filter: Filter,
+    pub by: Vec<Dimension>,
+}
+
+/// Asks for a month's statement. The filter's states, nodes, job ids and names are ignored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chargeback {
+    pub filter: Filter,
+    pub month: Month,
+    pub by: Vec<By>,
+    pub in_detail: bool,
+    /// The last line of the page before.
+    pub after: Option<LineKey>,
+}
+
+/// The answer to [`Chargeback`], or one page of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub lines: Vec<StatementLine>,
+    pub has_more: bool,
+    pub currency: Option<String>,
+    pub provider: String,
+    /// The window of the month, and of the closed ones before it.
+    pub windows: BTreeMap<Month, Window>,
+    pub unmapped_accounts: Vec<Option<String>>,
+    /// GPU time that is left out for its jobs' state. Not kept for a closed month.
+    pub exempt_ms: u64,
+}
+
+/// Asks for the names of all clusters in the database.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterNames {}
+
+/// Asks for the latest heartbeat of each node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heartbeats {}
+
+/// Asks which of these messages have not been sent yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notices {
+    pub keys: Vec<String>,
+}
+
+/// Asks for a check of the whole database.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {}
+
+/// The answer to [`Check`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    pub runs: u64,
+    pub problems: Vec<String>,
+}
+
+/// Asks how much a prune would remove.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PruneCount {
+    pub what: Prunable,
+    pub before_ms: i64,
+}

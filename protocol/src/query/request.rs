@@ -1,0 +1,77 @@
+//! Pairs each question with the type of its answer.
+
+use std::collections::BTreeSet;
+
+use gpuacct_analysis::fleet::Fleet;
+use gpuacct_analysis::run::RunDetail;
+use gpuacct_record::Heartbeat;
+use serde::{Deserialize, Serialize};
+
+use super::group::Groups;
+use super::questions::*;
+
+/// A question whose answer has a known type.
+pub trait Question {
+    type Answer;
+
+    fn into_request(self) -> Request;
+    /// The answer in `reply`, or none if the reply is to another question.
+    fn answer_in(reply: Reply) -> Option<Self::Answer>;
+}
+
+/// Declares each question once: its name in requests, its type, and its answer's type.
+macro_rules! questions {
+    ($($variant:ident($question:ty) -> $answer:ty;)*) => {
+        /// Any question.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Request { $($variant($question),)* }
+
+        /// Any answer.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Reply { $($variant($answer),)* }
+
+        $(impl Question for $question {
+            type Answer = $answer;
+
+            fn into_request(self) -> Request {
+                Request::$variant(self)
+            }
+
+            fn answer_in(reply: Reply) -> Option<$answer> {
+                match reply { Reply::$variant(answer) => Some(answer), _ => None }
+            }
+        })*
+    };
+}
+
+questions! {
+    JobDetails(JobDetails) -> Vec<Vec<RunDetail>>;
+    JobList(JobList) -> JobPage;
+    Running(Running) -> Vec<RunDetail>;
+    Faulty(Faulty) -> Vec<RunDetail>;
+    Underused(Underused) -> Ranking;
+    Cards(Cards) -> Fleet;
+    Report(Report) -> Groups;
+    Chargeback(Chargeback) -> Statement;
+    ClusterNames(ClusterNames) -> Vec<String>;
+    Pulses(Heartbeats) -> Vec<Heartbeat>;
+    Notices(Notices) -> BTreeSet<String>;
+    Check(Check) -> Health;
+    PruneCount(PruneCount) -> u64;
+}
+
+impl Request {
+    /// Whether only admins may ask this, because it looks at the whole database.
+    pub fn needs_admin(&self) -> bool {
+        matches!(
+            self,
+            Self::Check(_)
+                | Self::PruneCount(_)
+                | Self::ClusterNames(_)
+                | Self::Pulses(_)
+                | Self::Notices(_)
+        )
+    }
+}

@@ -1,0 +1,97 @@
+//! Translates a filter's predicate to SQL.
+
+use gpuacct_protocol::query::{Attribute, Predicate, RunTest};
+use gpuacct_slurm::job_id::JobId;
+use rusqlite::types::Value;
+
+/// The values that are bound to a statement. Users' text only ever goes here, never into the SQL.
+#[derive(Default)]
+pub struct Bindings {
+    pub values: Vec<Value>,
+}
+
+impl Bindings {
+    /// `predicate` as a condition on the `run` table.
+    pub fn condition(&mut self, predicate: &Predicate) -> String {
+        match predicate {
+            Predicate::All(tests) => self.join(tests, " AND ").unwrap_or("1".into()),
+            Predicate::Any(tests) => self.join(tests, " OR ").unwrap_or("0".into()),
+            Predicate::Is(attribute, names) => self.is(*attribute, names),
+            Predicate::UidIn(uids) => match uids[..] {
+                [uid] => format!("run.uid = {}", self.bind(uid)),
+                _ => format!("run.uid IN {}", self.list(uids)),
+            },
+            Predicate::UidUnknown => "run.uid IS NULL".into(),
+            Predicate::Run(RunTest::Nodes(nodes)) => format!(
+                "EXISTS (SELECT 1 FROM ledger AS l WHERE l.run = run.id AND l.node IN {})",
+                self.labels(nodes)
+            ),
+            Predicate::Run(RunTest::JobNames(names)) => format!("run.name IN {}", self.list(names)),
+            Predicate::Run(RunTest::JobIds(ids)) => self.is_one_of(ids),
+        }
+    }
+
+    fn join(&mut self, tests: &[Predicate], operator: &str) -> Option<String> {
+        let terms: Vec<_> = tests.iter().map(|test| self.condition(test)).collect();
+        (!terms.is_empty()).then(|| format!("({})", terms.join(operator)))
+    }
+
+    fn is(&mut self, attribute: Attribute, names: &[String]) -> String {
+        let column = match attribute {
+            Attribute::Cluster => "cluster",
+            Attribute::User => "user",
+            Attribute::Account => "account",
+            Attribute::Partition => "partition",
+            Attribute::Qos => "qos",
+            Attribute::Wckey => "wckey",
+            Attribute::State => {
+                let live = "CASE run.status WHEN 1 THEN 'RUNNING' WHEN 2 THEN 'SUSPENDED' END";
+                return format!(
+                    "(run.state IN {} OR {live} IN {})",
+                    self.labels(names),
+                    self.list(names)
+                );
+            }
+            // A run has no such name.
+            _ => return "0".into(),
+        };
+        format!("run.{column} IN {}", self.labels(names))
+    }
+
+    fn is_one_of(&mut self, ids: &[JobId]) -> String {
+        let (mut plain, mut leaders, mut members) = (vec![], vec![], vec![]);
+        for id in ids {
+            match id {
+                JobId::Plain(id) => plain.push(*id),
+                JobId::ArrayTask(member) | JobId::HetComponent(member) => {
+                    leaders.push(member.leader_id);
+                    members.push(id.to_string());
+                }
+            }
+        }
+        let (plain, leaders, members) =
+            (self.list(&plain), self.list(&leaders), self.list(&members));
+        let leader = "coalesce(array_job_id, het_job_id)";
+        let member =
+            "coalesce(array_job_id || '_' || array_task_id, het_job_id || '+' || het_offset)";
+        format!(
+            "run.id IN (SELECT id FROM run WHERE job_id IN {plain}
+                 UNION SELECT id FROM run WHERE {leader} IN {plain}
+                 UNION SELECT id FROM run WHERE {leader} IN {leaders} AND {member} IN {members})"
+        )
+    }
+
+    pub fn bind(&mut self, value: impl Into<Value>) -> String {
+        self.values.push(value.into());
+        format!("?{}", self.values.len())
+    }
+
+    fn list<T: Clone + Into<serde_json::Value>>(&mut self, items: &[T]) -> String {
+        let json = serde_json::Value::from(items).to_string();
+        format!("(SELECT value FROM json_each({}))", self.bind(json))
+    }
+
+    fn labels(&mut self, texts: &[String]) -> String {
+        format!("(SELECT id FROM label WHERE text IN {})", self.list(texts))
+    }
+}

@@ -1,0 +1,230 @@
+//! Streams the runs that a filter selects, each with its ledger rows, in the order that they started.
+//!
+//! Sums are made by the callers: SQLite sorts in order to group, which is several times slower.
+
+use std::ops::ControlFlow;
+
+use gpuacct_analysis::findings::Verdict;
+use gpuacct_units::period::{Window, Zone};
+use gpuacct_units::usage::Usage;
+use rusqlite::params_from_iter;
+
+use super::filter::Bindings;
+use super::{Context, Cursor, Filter};
+use crate::columns::Columns;
+use crate::ledger::{self, LedgerRow, NOBODY};
+use crate::names::{Db, LabelId};
+use crate::stays::StayRow;
+use crate::{Result, detail, runs, verdicts};
+
+/// Runs longer than this are in the index `long_run_by_end`.
+const DAY_MS: i64 = 86_400_000;
+const RUN_COLUMNS: &str = "run.end_ms, cluster, job_id, uid, user, account, partition, qos, wckey,
+    coalesce(state, CASE status WHEN 1 THEN 0xFFFFFFFF WHEN 2 THEN 0xFFFFFFFE END),
+    run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, findings, wasted";
+const RUN_COLUMN_COUNT: usize = 14;
+
+/// Narrows a scan further than its filter does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scope {
+    pub after: Option<Cursor>,
+    pub among: Among,
+    /// Fills in each run's verdict, and skips the runs that have none.
+    pub is_judged: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Among {
+    #[default]
+    All,
+    Open,
+    Finished,
+    One(i64),
+    Started(Window),
+}
+
+#[derive(Clone, Default)]
+pub struct ScannedRun {
+    pub at: Cursor,
+    pub cluster: LabelId,
+    pub job_id: u32,
+    pub uid: Option<u32>,
+    pub user: Option<LabelId>,
+    pub account: Option<LabelId>,
+    pub partition: Option<LabelId>,
+    pub qos: Option<LabelId>,
+    pub wckey: Option<LabelId>,
+    pub state: Option<LabelId>,
+    pub wait_s: Option<u64>,
+    pub is_open: bool,
+    pub verdict: Verdict,
+    /// All of them, not clipped to the window, each with whether a node reported it.
+    pub rows: Vec<(LedgerRow, bool)>,
+}
+
+impl ScannedRun {
+    pub fn ledger(&self) -> impl Iterator<Item = &LedgerRow> + Clone {
+        self.rows.iter().map(|(row, _)| row)
+    }
+
+    /// Whether it wasted time in the way that `selection` asks for.
+    pub fn is_in(&self, selection: &super::Selection, window: Window) -> bool {
+        let efficiency = || self.usage_in(window)?.efficiency_percent();
+        self.verdict.causes().meets(selection.causes)
+            && self.verdict.wasted_ms.iter().sum::<u64>() >= selection.min_wasted_ms
+            && selection
+                .below_percent
+                .is_none_or(|limit| efficiency().is_some_and(|percent| percent < limit))
+    }
+
+    pub fn usage_in(&self, window: Window) -> Option<Usage> {
+        let parts = self.ledger().filter_map(|row| row.usage.clip(row.span, window));
+        (!self.rows.is_empty()).then(|| parts.sum())
+    }
+}
+
+/// From the first run's start to the latest data. None if there is no run.
+pub(super) fn first_to_last(db: &Db) -> Result<Option<Window>> {
+    let sql = format!(
+        "SELECT (SELECT min(start_ms) FROM run),
+            (SELECT max(end_ms) FROM run WHERE start_ms >= (SELECT max(start_ms) FROM run) - {DAY_MS}),
+            (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {DAY_MS})"
+    );
+    let (first_ms, recent_ms, longest_ms): (Option<i64>, Option<i64>, Option<i64>) =
+        db.prepare_cached(&sql)?.query_row([], |row| row.try_into())?;
+    Ok(first_ms
+        .zip(recent_ms.max(longest_ms))
+        .map(|(start_ms, end_ms)| Window { start_ms, end_ms }))
+}
+
+/// The whole months that hold every run. None if there is no run.
+pub(crate) fn extent(db: &Db, zone: &Zone) -> Result<Option<Window>> {
+    let sql = format!(
+        "SELECT (SELECT min(start_ms) FROM run), (SELECT max(start_ms) FROM run) + {DAY_MS},
+            (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {DAY_MS})"
+    );
+    let (first_ms, last_ms, longest_ms): (Option<i64>, Option<i64>, Option<i64>) =
+        db.prepare_cached(&sql)?.query_row([], |row| row.try_into())?;
+    let ends = first_ms.zip(last_ms.max(longest_ms));
+    Ok(ends.map(|(first_ms, last_ms)| zone.month_around(first_ms).hull(zone.month_around(last_ms))))
+}
+
+pub fn scan(
+    context: &Context,
+    filter: &Filter,
+    scope: Scope,
+    mut visit: impl FnMut(&ScannedRun) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let mut bindings = Bindings::default();
+    let condition = bindings.condition(&filter.predicate(context.viewer));
+    let after = scope.after.unwrap_or(Cursor { start_ms: -1, run: 0 });
+    let (from_ms, to_ms) = (filter.window.start_ms, filter.window.end_ms);
+    let recent_ms = from_ms.saturating_sub(DAY_MS);
+    let (low, high) = match scope.among {
+        Among::One(id) => (id, id),
+        Among::Started(window) => (window.start_ms, window.end_ms),
+        _ => (recent_ms.max(after.start_ms), to_ms),
+    };
+    let [low, high, recent, from, to, after_start, after_run] =
+        [low, high, recent_ms, from_ms, to_ms, after.start_ms, after.run]
+            .map(|value| bindings.bind(value));
+    let started = format!("run.start_ms >= {low} AND run.start_ms < {high}");
+    let tiers = match scope.among {
+        Among::One(_) => vec![format!("run.id = {low}")],
+        Among::Started(_) => vec![started],
+        Among::Open => vec!["run.id IN (SELECT id FROM run WHERE is_open)".into()],
+        _ if !filter.job_ids.is_empty() => vec!["1".into()],
+        Among::All | Among::Finished => vec![
+            format!(
+                "run.id IN (SELECT id FROM run WHERE end_ms - start_ms > {DAY_MS} AND end_ms >= {from} AND start_ms < {recent})"
+            ),
+            started,
+        ],
+    };
+    let trusts_verdicts = scope.is_judged && context.has_current_verdicts()?;
+    let only = [
+        (scope.among == Among::Finished, "AND NOT is_open"),
+        (trusts_verdicts, "AND (findings > 0 OR is_open)"),
+    ];
+    let only: String = only.map(|(is_so, clause)| if is_so { clause } else { "" }).join(" ");
+
+    let mut visit = |run: &mut ScannedRun| {
+        if scope.is_judged && (run.is_open || !trusts_verdicts) {
+            let whole = detail::load(
+                context.db,
+                runs::by_id(context.db, run.at.run)?,
+                StayRow::segments_with_xids,
+            )?;
+            run.verdict = Verdict::of(&whole, &context.site.rules);
+        }
+        if scope.is_judged && run.verdict.ids.0 == 0 {
+            Ok(ControlFlow::Continue(()))
+        } else {
+            visit(run)
+        }
+    };
+    for tier in tiers {
+        // The unary plus keeps SQLite from choosing an index by these terms.
+        let sql = format!(
+            "SELECT run.start_ms, run.id, {RUN_COLUMNS}, reporter, {}
+             FROM run LEFT JOIN ledger ON ledger.run = run.id
+             WHERE {tier} AND +run.end_ms >= {from} AND +run.start_ms < {to} {only} AND {}
+                AND (+run.start_ms, +run.id) > ({after_start}, {after_run})
+             ORDER BY run.start_ms, run.id",
+            ledger::COLUMNS,
+            condition
+        );
+        let mut statement = context.db.prepare_cached(&sql)?;
+        let rows = statement.query(params_from_iter(&bindings.values))?;
+        if stream(rows, filter.window, &mut visit)?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn stream(
+    mut rows: rusqlite::Rows,
+    window: Window,
+    visit: &mut impl FnMut(&mut ScannedRun) -> Result<ControlFlow<()>>,
+) -> Result<ControlFlow<()>> {
+    let mut run = ScannedRun::default();
+    let mut in_window = false;
+    while let Some(row) = rows.next()? {
+        let mut row = Columns::new(row);
+        let at = Cursor { start_ms: row.take()?, run: row.take()? };
+        if at == run.at {
+            row.skip(RUN_COLUMN_COUNT);
+        } else {
+            if in_window && visit(&mut run)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            in_window = Window { start_ms: at.start_ms, end_ms: row.take()? }.touches(window);
+            run.rows.clear();
+            run = ScannedRun {
+                at,
+                cluster: row.take()?,
+                job_id: row.take()?,
+                uid: row.take()?,
+                user: row.take()?,
+                account: row.take()?,
+                partition: row.take()?,
+                qos: row.take()?,
+                wckey: row.take()?,
+                state: row.take()?,
+                wait_s: row.take::<Option<i64>>()?.and_then(|wait_s| wait_s.try_into().ok()),
+                is_open: row.take()?,
+                verdict: run.verdict,
+                rows: run.rows,
+            };
+            verdicts::unpack(row.take()?, row.take_blob()?, &mut run.verdict);
+        }
+        let is_reported = row.take::<Option<LabelId>>()? != Some(NOBODY);
+        if let Some(entry) = LedgerRow::read(&mut row)? {
+            // The epilog can carry a last measurement over the window's start.
+            in_window |= entry.span.touches(window);
+            run.rows.push((entry, is_reported));
+        }
+    }
+    if in_window { visit(&mut run) } else { Ok(ControlFlow::Continue(())) }
+}
