@@ -174,7 +174,7 @@ impl Exporter {
         cards(&mut page, reader, now_ms)?;
         nodes(&mut page, &reader.ask(Heartbeats {})?);
         let count = |(name, count): (&str, &AtomicU64)| {
-            (labels([("outcome", Some(name.into()))]), Some(count.load(Ordering::Relaxed) as f64))
+            (labels([("verdict", Some(name.into()))]), Some(count.load(Ordering::Relaxed) as f64))
         };
         family(
             &mut page,
