@@ -112,6 +112,10 @@ impl Header {
 impl Mapping {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let text = decode::text(bytes).replace("\r\n", "\n").replace('\r', "\n");
+        if let Some((before, _)) = text.split_once('\0') {
+            let cause = "it has zero bytes, as UTF-16 without a byte order mark does; save it as \"CSV UTF-8\"";
+            return Err(Error { line: 1 + before.matches('\n').count(), cause: cause.into() });
+        }
         let header = Header::find(&text)?;
         let body = text.splitn(header.line + 1, '\n').nth(header.line).unwrap_or("");
         let (mut entries, mut first_lines) = (HashMap::new(), HashMap::new());
@@ -237,16 +241,17 @@ mod tests {
                 .collect()
         };
         let windows_1252 = messy.chars().map(|c| c as u8).collect();
-        let saved: [Vec<u8>; 5] = [
+        let saved: [Vec<u8>; 4] = [
             format!("\u{feff}{messy}").into(),
             windows_1252,
             utf16("\u{feff}"),
-            utf16(""),
             CLEAN.replace('\n', "\r").into(),
         ];
         for bytes in saved {
             assert_eq!(Mapping::parse(&bytes), Mapping::parse(CLEAN.as_bytes()));
         }
+        let unmarked: Vec<u8> = utf16("");
+        assert!(Mapping::parse(&unmarked).unwrap_err().cause.contains("save it as \"CSV UTF-8\""));
     }
 
     #[test]
