@@ -10,6 +10,7 @@ mod basics;
 mod billing;
 mod broken_setups;
 mod collector;
+mod dimensions;
 mod doctor;
 mod drivers;
 mod faults;

@@ -1,55 +1,47 @@
-//! What `--by` can add up by.
+//! The `--by` flag, from the protocol's table of dimensions.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use gpuacct_store::query::{Group, Key};
+use gpuacct_protocol::query::{Dimension, Group};
 
 use crate::output::Field;
 
-/// Each key, with its word after `--by`, its field's name and its title.
-const KEYS: [(Key, &str, &str, &str); 12] = [
-    (Key::User, "user", "user", "User"),
-    (Key::Project, "project", "project", "Project"),
-    (Key::Department, "department", "department", "Department"),
-    (Key::CostCentre, "cost-centre", "cost_centre", "Cost centre"),
-    (Key::Account, "account", "account", "Account"),
-    (Key::Partition, "partition", "partition", "Partition"),
-    (Key::Qos, "qos", "qos", "QOS"),
-    (Key::Node, "node", "node", "Node"),
-    (Key::GpuType, "gpu-type", "gpu_type", "GPU type"),
-    (Key::Cluster, "cluster", "cluster", "Cluster"),
-    (Key::Day, "day", "day", "Day"),
-    (Key::Month, "month", "month", "Month"),
-];
+/// Parses the name of any dimension.
+pub fn parser() -> impl TypedValueParser<Value = Dimension> {
+    parser_among(Dimension::ALL)
+}
 
-pub fn parser() -> impl TypedValueParser<Value = Key> {
-    let words = KEYS.map(|(_, word, name, _)| PossibleValue::new(word).alias(name));
-    PossibleValuesParser::new(words).try_map(|typed| {
-        KEYS.iter()
-            .find(|key| key.1 == typed || key.2 == typed)
-            .map(|key| key.0)
-            .ok_or("no such key")
+/// Parses the name of one of these dimensions.
+pub fn parser_among(offered: &'static [Dimension]) -> impl TypedValueParser<Value = Dimension> {
+    let spellings =
+        |dimension: &Dimension| PossibleValue::new(dimension.flag()).aliases(dimension.aliases());
+    PossibleValuesParser::new(offered.iter().map(spellings)).try_map(move |typed| {
+        let found = offered.iter().find(|dimension| spellings(dimension).matches(&typed, false));
+        found.copied().ok_or("no such key")
     })
 }
 
-pub fn without_repeats(keys: &[Key]) -> Vec<Key> {
-    keys.iter()
-        .enumerate()
-        .filter(|&(at, key)| !keys[..at].contains(key))
-        .map(|(_, &key)| key)
-        .collect()
+pub fn without_repeats(by: &[Dimension]) -> Vec<Dimension> {
+    let mut unique = Vec::new();
+    for dimension in by {
+        if !unique.contains(dimension) {
+            unique.push(*dimension);
+        }
+    }
+    unique
 }
 
-/// A field for each key, of the groups of an answer that is by these keys.
-pub fn fields(keys: &[Key]) -> Vec<Field<Group>> {
-    let field = |(at, key): (usize, &Key)| {
-        let &(_, _, name, title) = KEYS.iter().find(|known| known.0 == *key)?;
-        Some(Field::new(name, title, move |group: &Group| group.keys.get(at)?.clone()))
+/// A field for each dimension of an answer that is by these dimensions.
+pub fn fields(by: &[Dimension]) -> Vec<Field<Group>> {
+    let field = |(at, dimension): (usize, &Dimension)| {
+        Field::new(dimension.field(), dimension.title(), move |group: &Group| {
+            group.keys.get(at)?.clone()
+        })
     };
-    keys.iter().enumerate().filter_map(field).collect()
+    by.iter().enumerate().map(field).collect()
 }
 
-/// The names of the fields by which rows go first: the days or months.
-pub fn periods(keys: &[Key]) -> impl Iterator<Item = String> {
-    let fields = fields(keys).into_iter().map(|field| field.name);
-    fields.filter(|name| ["day", "month"].contains(name)).map(Into::into)
+/// The names of the fields that are periods, by which rows are sorted first.
+pub fn periods(by: &[Dimension]) -> impl Iterator<Item = String> {
+    let periods = by.iter().filter(|dimension| dimension.period().is_some());
+    periods.map(|dimension| dimension.field().into())
 }

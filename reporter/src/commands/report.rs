@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "user", value_name = "KEYS", value_parser = keys::parser())]
     by: Vec<Key>,
     /// Sort by these fields: quantities largest first, or + for rising and - for falling
-    /// [default: gpu_hours, within each day or month]
+    /// [default: gpu_hours, within each period]
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
     #[command(flatten)]

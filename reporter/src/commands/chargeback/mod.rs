@@ -3,13 +3,15 @@
 mod focus;
 
 use anyhow::{Result, bail};
-use gpuacct_billing::bill::{By, Line, RunName};
+use gpuacct_billing::bill::{Line, RunName};
+use gpuacct_protocol::query::Dimension;
 use gpuacct_store::change::Change;
 use gpuacct_store::query::{Chargeback, Filter, Statement};
 use gpuacct_units::period::{Month, Zone};
 use gpuacct_units::text;
 
 use crate::args::filters::{self, Whose};
+use crate::args::keys;
 use crate::output::common_fields;
 use crate::output::{self, Cell, Field, Footer, Format, Output, Sheet, Unit};
 use crate::source::Source;
@@ -26,8 +28,8 @@ pub struct Options {
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
     /// A line for each of these, and for each GPU type
-    #[arg(long, value_delimiter = ',', default_value = "account", value_name = "KEYS")]
-    by: Vec<Payer>,
+    #[arg(long, value_delimiter = ',', default_value = "account", value_name = "KEYS", value_parser = keys::parser_among(Dimension::ON_STATEMENTS))]
+    by: Vec<Dimension>,
     /// A line for each job
     #[arg(long)]
     detail: bool,
@@ -40,40 +42,16 @@ pub struct Options {
     output: Output,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-enum Payer {
-    Department,
-    #[value(aliases = ["cost_centre", "cost-center", "cost_center"])]
-    CostCentre,
-    Project,
-    Account,
-    User,
-}
-
-impl Payer {
-    /// With its field's name and title.
-    fn key(self) -> (By, &'static str, &'static str) {
-        match self {
-            Self::Department => (By::Department, "department", "Department"),
-            Self::CostCentre => (By::CostCentre, "cost_centre", "Cost centre"),
-            Self::Project => (By::Project, "project", "Project"),
-            Self::Account => (By::Account, "account", "Account"),
-            Self::User => (By::User, "user", "User"),
-        }
-    }
-}
-
 pub fn run(options: &Options, source: &Source) -> Result<()> {
     let month =
         options.month.unwrap_or(Month::of(source.zone().local(source.now_ms).date()).previous());
     let filter = options.whose.filter(source.zone().month_window(month));
-    let mut payers = options.by.clone();
-    payers.sort();
-    payers.dedup();
+    let mut payers = Dimension::ON_STATEMENTS.to_vec();
+    payers.retain(|dimension| options.by.contains(dimension));
     if options.close {
         close(month, &filter, source)?;
     }
-    let by = payers.iter().map(|payer| payer.key().0).collect();
+    let by = payers.iter().filter_map(|payer| payer.on_statement()).collect();
     let mut question =
         Chargeback { filter: filter.clone(), month, by, in_detail: options.detail, after: None };
     let mut statement = source.ask(question.clone())?;
@@ -176,10 +154,12 @@ fn explain(statement: &Statement, total: &Line, own_jobs: Option<&str>) {
     }
 }
 
-fn headings(month: Month, payers: &[Payer], in_detail: bool) -> Vec<Field<Line>> {
+fn headings(month: Month, payers: &[Dimension], in_detail: bool) -> Vec<Field<Line>> {
     let mut fields = vec![Field::new("period", "Period", move |_: &Line| month.to_string())];
-    for (at, (_, name, title)) in payers.iter().map(|payer| payer.key()).enumerate() {
-        fields.push(Field::new(name, title, move |line: &Line| line.heading.keys.get(at)?.clone()));
+    for (at, payer) in payers.iter().enumerate() {
+        fields.push(Field::new(payer.field(), payer.title(), move |line: &Line| {
+            line.heading.keys.get(at)?.clone()
+        }));
     }
     let of_run = [
         Field::new("job_id", "JobID", |run: &RunName| run.job_id.clone()),
