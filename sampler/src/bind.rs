@@ -1,83 +1,26 @@
-//! Slurm's number → its GRES row → device file → minor → UUID. What does not resolve is unmeasured.
+//! Finds the card behind one of Slurm's GPU numbers.
+//!
+//! The number is a row of the GRES list, the row names a device file, the file has a minor number,
+//! and that leads to a card's UUID. A number that leads nowhere is left unmeasured.
 
 use gpuacct_record::{Device, Fraction};
-use serde::{Deserialize, Serialize};
 
 use crate::measure::{Binding, Card, Instance};
-use crate::slurm::gres::{Files, Row, Table};
-
-pub const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Resource {
-    Gpu,
-    Shard,
-    Mps,
-}
-
-impl Resource {
-    pub const SHARES: [(Self, &str); 2] = [(Self::Shard, "shard"), (Self::Mps, "mps")];
-
-    pub fn named(name: &str) -> Option<Self> {
-        let mut all = [(Self::Gpu, "gpu")].into_iter().chain(Self::SHARES);
-        all.find(|(_, known)| *known == name).map(|(resource, _)| resource)
-    }
-
-    pub fn rows(self, table: &Table) -> &[Row] {
-        match self {
-            Self::Gpu => &table.gpus,
-            Self::Shard => &table.shards,
-            Self::Mps => &table.mps,
-        }
-    }
-}
-
-/// `count` of a resource, on the device at position `number` of that resource's rows.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
-    pub resource: Resource,
-    pub number: u32,
-    pub count: u32,
-    /// How many the device has, where slurmctld says so. It can differ from gres.conf.
-    pub of: Option<u32>,
-    /// Where Slurm itself knows the device by UUID.
-    pub uuid: Option<String>,
-}
-
-impl Claim {
-    pub fn whole(number: u32) -> Self {
-        Self { resource: Resource::Gpu, number, count: 1, of: None, uuid: None }
-    }
-
-    /// From the prolog's `SLURM_JOB_GPUS` and `CUDA_VISIBLE_DEVICES`, which list the same GPUs.
-    pub fn from_prolog(job_gpus: &str, visible: &str) -> Vec<Self> {
-        let is_uuid = |text: &&str| text.starts_with("GPU-") || text.starts_with("MIG-");
-        let (items, visible): (Vec<_>, Vec<_>) =
-            (job_gpus.split(',').collect(), visible.split(',').collect());
-        let claim = |(position, item): (usize, &&str)| {
-            let beside = visible.get(position).filter(|_| visible.len() == items.len());
-            let uuid = [Some(item), beside].into_iter().flatten().copied().find(is_uuid);
-            let number = item.parse().ok().or(uuid.map(|_| position as u32))?;
-            Some(Self { uuid: uuid.map(Into::into), ..Self::whole(number) })
-        };
-        items.iter().enumerate().filter_map(claim).collect()
-    }
-}
+use gpuacct_slurm::gres::{Claim, Files, GresRow, Resource, Table};
 
 /// What is known of the node's hardware.
 #[derive(Clone, Copy)]
-pub struct Layout<'a> {
+pub struct NodeGpus<'a> {
     pub table: Option<&'a Table>,
     pub cards: &'a [Card],
-    /// The text of [`MIG_MINORS`].
+    /// The driver's list of the device files of MIG instances.
     pub mig_minors: &'a str,
 }
 
 type Found<'a> = (&'a Device, Option<&'a Instance>);
 
-impl<'a> Layout<'a> {
-    /// None for a share whose size is unknown.
+impl<'a> NodeGpus<'a> {
+    /// Resolves a claim. None for a share whose size is unknown.
     pub fn bind(&self, claim: &Claim) -> Option<Binding> {
         let row =
             self.table.and_then(|table| claim.resource.rows(table).get(claim.number as usize));
@@ -114,7 +57,7 @@ impl<'a> Layout<'a> {
         })
     }
 
-    /// Also takes the older `MIG-<card's UUID>/<GPU instance>/<compute instance>`.
+    /// Finds a card or a MIG instance. It also takes the older `MIG-<card's UUID>/<GPU instance>/<compute instance>`.
     pub fn by_uuid(&self, uuid: &str) -> Option<Found<'a>> {
         let old_form = |device: &Device, instance: &Instance| {
             let Instance { gpu_instance_id, compute_instance_id, .. } = instance;
@@ -131,7 +74,7 @@ impl<'a> Layout<'a> {
 
     /// Slurm's number for the row whose device files are this device's.
     pub fn number_of(&self, device: &Device) -> Option<u32> {
-        let leads_to_it = |row: &Row| {
+        let leads_to_it = |row: &GresRow| {
             self.by_files(&row.files).is_some_and(|(found, _)| found.uuid == device.uuid)
         };
         self.table?.gpus.iter().position(leads_to_it).map(|position| position as u32)
@@ -186,8 +129,8 @@ mod tests {
         Card { device, instances: vec![] }
     }
 
-    fn row(minor: u32, count: u32, caps: &[u32]) -> Row {
-        Row {
+    fn row(minor: u32, count: u32, caps: &[u32]) -> GresRow {
+        GresRow {
             gpu_type: None,
             path: String::new(),
             count,
@@ -195,7 +138,7 @@ mod tests {
         }
     }
 
-    fn uuid(layout: Layout, claim: &Claim) -> Option<String> {
+    fn uuid(layout: NodeGpus, claim: &Claim) -> Option<String> {
         Some(layout.bind(claim)?.device?.uuid)
     }
 
@@ -203,16 +146,16 @@ mod tests {
     fn a_number_is_a_row_and_never_a_minor_or_an_nvml_index() {
         let table = Table { gpus: vec![row(2, 1, &[]), row(9, 1, &[])], ..Table::default() };
         let layout =
-            Layout { table: Some(&table), cards: &[card(1), card(0), card(2)], mig_minors: "" };
+            NodeGpus { table: Some(&table), cards: &[card(1), card(0), card(2)], mig_minors: "" };
         assert_eq!(uuid(layout, &Claim::whole(0)).as_deref(), Some("GPU-2"));
         assert_eq!(uuid(layout, &Claim::whole(1)), None, "no card has that minor");
-        assert_eq!(uuid(Layout { table: None, ..layout }, &Claim::whole(0)), None);
+        assert_eq!(uuid(NodeGpus { table: None, ..layout }, &Claim::whole(0)), None);
     }
 
     #[test]
     fn a_uuid_from_the_prolog_needs_no_table() {
         let claims = Claim::from_prolog("0,3", "GPU-1,GPU-0");
-        let layout = Layout { table: None, cards: &[card(0), card(1)], mig_minors: "" };
+        let layout = NodeGpus { table: None, cards: &[card(0), card(1)], mig_minors: "" };
         assert_eq!((claims[1].number, uuid(layout, &claims[1]).as_deref()), (3, Some("GPU-0")));
     }
 
@@ -220,7 +163,7 @@ mod tests {
     fn a_shard_is_a_fraction_of_the_gpu_with_its_file() {
         let gpus = vec![row(0, 1, &[]), row(1, 1, &[])];
         let table = Table { gpus, shards: vec![row(1, 8, &[])], mps: vec![] };
-        let layout = Layout { table: Some(&table), cards: &[card(0), card(1)], mig_minors: "" };
+        let layout = NodeGpus { table: Some(&table), cards: &[card(0), card(1)], mig_minors: "" };
         let claim = Claim { resource: Resource::Shard, count: 3, ..Claim::whole(0) };
         let binding = layout.bind(&claim).unwrap();
         assert_eq!((binding.number, binding.share), (1, Fraction { parts: 3, of: 8 }));
@@ -234,9 +177,9 @@ mod tests {
         parent.instances.push(Instance { device, gpu_instance_id: 2, compute_instance_id: 0 });
         let table = Table { gpus: vec![row(0, 1, &[500, 501])], ..Table::default() };
         let mig_minors = "gpu0/gi2/access 500\ngpu0/gi2/ci0/access 501\n";
-        let layout = Layout { table: Some(&table), cards: &[parent], mig_minors };
+        let layout = NodeGpus { table: Some(&table), cards: &[parent], mig_minors };
         assert_eq!(uuid(layout, &Claim::whole(0)).as_deref(), Some("MIG-a"));
-        assert_eq!(uuid(Layout { mig_minors: "", ..layout }, &Claim::whole(0)), None);
+        assert_eq!(uuid(NodeGpus { mig_minors: "", ..layout }, &Claim::whole(0)), None);
         assert_eq!(layout.by_uuid("MIG-GPU-0/2/0").unwrap().0.uuid, "MIG-a");
     }
 

@@ -2,9 +2,11 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use gpuacct_units::millis::{BootMs, WallMs};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+/// One instant on both clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     pub wall_ms: i64,
@@ -21,7 +23,15 @@ impl Moment {
         }
     }
 
-    /// Changes only when the wall clock is stepped.
+    pub fn wall(self) -> WallMs {
+        WallMs(self.wall_ms)
+    }
+
+    pub fn boot(self) -> BootMs {
+        BootMs(self.boot_ms)
+    }
+
+    /// The wall clock at boot. It changes only when the wall clock is stepped.
     pub fn boot_time_ms(self) -> i64 {
         self.wall_ms - self.boot_ms
     }

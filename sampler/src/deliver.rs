@@ -16,7 +16,7 @@ use gpuacct_store::query::Site;
 use gpuacct_store::{Access, Store};
 
 use crate::clock::Moment;
-use crate::logger::Complaint;
+use crate::logger::LogOnce;
 use crate::spool::Spool;
 use crate::state_dir::{REJECTED, SPOOL};
 use crate::trust;
@@ -70,7 +70,7 @@ fn keep_delivering(
     nudges: &Receiver<Nudge>,
     mut heart: Heart,
 ) {
-    let mut complaint = Complaint::default();
+    let mut complaint = LogOnce::default();
     let mut retry = FIRST_RETRY;
     loop {
         // The config is read each time, so that mending it is all that an admin has to do.

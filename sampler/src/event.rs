@@ -5,19 +5,20 @@
 use std::path::PathBuf;
 
 use gpuacct_record::{ExitCode, Stay};
+use gpuacct_units::millis::BootMs;
 use serde::{Deserialize, Serialize};
 
-use crate::bind::Claim;
 use crate::clock::Moment;
 use crate::host::Process;
 use crate::slurm::Slurm;
+use gpuacct_slurm::gres::Claim;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
     pub at: Moment,
     pub boot_id: String,
-    /// When the hook stops waiting, on the boot clock.
-    pub deadline_ms: i64,
+    /// When the hook stops waiting.
+    pub deadline_ms: BootMs,
     pub config: Option<PathBuf>,
     pub slurm: Slurm,
     /// Outside the prolog and epilog, only the job id and node are known.

@@ -1,16 +1,21 @@
 //! Binds each job on a node to its GPUs, measures them, writes records durably and hands them on.
 //!
-//! The plugin runs [`hook`], which passes an event to the node's one [`daemon`]. That asks Slurm
-//! what the job holds, reads the cards, lets [`measure`] do the arithmetic, and spools the result.
+//! The plugin runs [`hook`], which passes an event to the node's one [`daemon`]. The daemon feeds
+//! it to the engine, a state machine that decides what to ask Slurm and which cards to read.
+//! [`measure`] does the arithmetic, and the records go to the spool and on to the database.
 
 mod bind;
-pub mod checkup;
 pub mod clock;
+mod compat;
 pub mod daemon;
 mod deliver;
+pub mod doctor;
+mod engine;
 mod event;
+mod gpus;
 pub mod hook;
 mod host;
+mod launch;
 mod logger;
 pub mod measure;
 mod nvml;
@@ -20,3 +25,5 @@ pub mod standalone;
 mod state_dir;
 mod summary;
 mod trust;
+
+pub use compat::*;

@@ -68,9 +68,9 @@ impl log::Log for Logger {
 
 /// Logs a fault that is retried when it begins, changes and ends, and not at every try.
 #[derive(Debug, Default)]
-pub struct Complaint(Option<String>);
+pub struct LogOnce(Option<String>);
 
-impl Complaint {
+impl LogOnce {
     pub fn raise(&mut self, message: String) {
         if self.0.as_ref() != Some(&message) {
             log::warn!("{message}");

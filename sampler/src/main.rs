@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gpuacct_sampler::{checkup, daemon, hook, standalone};
+use gpuacct_sampler::{daemon, doctor, hook, standalone};
 
 /// Measures the GPUs of each Slurm job on this node. The SPANK plugin starts it as needed.
 #[derive(Parser)]
@@ -42,7 +42,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Daemon(options) => daemon::run(&options, config.as_deref()),
         Command::Hook(options) => hook::run(&options, config.as_deref()),
-        Command::Diagnosis { node } => checkup::run(node, config.as_deref()),
+        Command::Diagnosis { node } => doctor::run(node, config.as_deref()),
         Command::Measure => standalone::run(config.as_deref()),
     };
     match result {

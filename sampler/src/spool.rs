@@ -15,7 +15,7 @@ use crate::state_dir::{SPOOL, StateDir};
 pub struct Outbox(BTreeMap<String, Record>);
 
 impl Outbox {
-    /// A later copy replaces an earlier one, so an outage does not pile up snapshots.
+    /// Adds a record. A later copy replaces an earlier one, so an outage does not pile up snapshots.
     pub fn push(&mut self, record: Record) {
         let name = match &record {
             Record::Segment(s) => {
@@ -26,6 +26,11 @@ impl Outbox {
             Record::Pulse(_) => "pulse".into(),
         };
         self.0.insert(format!("{SPOOL}/{name}.rec"), record);
+    }
+
+    #[cfg(test)]
+    pub fn take(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.0).into_values().collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,7 +50,7 @@ impl Spool {
         Self { state, replacing: Mutex::new(()) }
     }
 
-    /// On an error the outbox keeps everything.
+    /// Moves the outbox's records to files. On an error the outbox keeps everything.
     pub fn take_in(&self, outbox: &mut Outbox) -> io::Result<()> {
         for (name, record) in &outbox.0 {
             let draft = self.state.draft(name, &record.encode())?;
@@ -57,7 +62,7 @@ impl Spool {
         Ok(())
     }
 
-    /// Leaves the file if a later copy has replaced the one that was delivered.
+    /// Removes a delivered file, unless a later copy has replaced it meanwhile.
     pub fn remove(&self, name: &str, delivered: &[u8]) -> io::Result<()> {
         let _guard = self.replacing.lock().unwrap_or_else(PoisonError::into_inner);
         if self.state.read(name)? == delivered {

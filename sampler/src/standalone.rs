@@ -13,11 +13,12 @@ use gpuacct_config::Config;
 use gpuacct_record::{Fraction, Record, Status, Stay};
 use gpuacct_units::text;
 
-use crate::bind::{self, Layout};
+use crate::bind::{self, NodeGpus};
 use crate::clock::Moment;
+use crate::gpus::{Gpus, Patience, ReadOptions};
 use crate::host;
 use crate::measure::{Baselines, Binding, Card, GpuMeter, StayMeter, TICK_MS};
-use crate::nvml::{self, Options, Patience, Session};
+use crate::nvml::{self, Session};
 
 /// Without persistence mode, eight cards can take half a minute to wake.
 const ATTACH_PATIENCE: Duration = Duration::from_secs(60);
@@ -33,7 +34,7 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
     let by_bus = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
     let cards = session.cards();
     // With a card missing from the list, positions in it mean nothing.
-    let missing = session.silent_cards() + session.failed_cards();
+    let missing = session.condition().silent_cards + session.condition().failed_cards;
     let indices_hold = missing == 0 && (by_bus || are_alike(&cards));
     let (bindings, problem) = choose(&cards, visible.as_deref(), indices_hold);
     ensure!(!bindings.is_empty(), "no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES");
@@ -51,10 +52,10 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
         || format!("{} did not answer, and went unmeasured", text::count(missing, "card"));
     meter.problem = (missing > 0).then(unmeasured).or(problem);
     let mut baselines = Baselines::default();
-    let mut read = |meter: &mut StayMeter, at: Moment, options: Options| {
+    let mut read = |meter: &mut StayMeter, at: Moment, options: ReadOptions| {
         let is_held = |uuid: &str| meter.gpus.iter().any(|gpu| gpu.is_on(uuid));
         for (card, reading) in
-            session.read(at, Patience::LONG, |uuid| is_held(uuid).then_some(options))
+            session.read(at, Patience::LONG, &|uuid| is_held(uuid).then_some(options))
         {
             baselines.credit(&card, &reading, &mut [meter], &zone);
         }
@@ -62,7 +63,7 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
         meter.advance(at.boot_ms, &zone);
     };
 
-    read(&mut meter, at, Options { job_starts: true, ..Options::default() });
+    read(&mut meter, at, ReadOptions { job_starts: true, ..ReadOptions::default() });
     // The command has waited for the slowest card.
     meter.begin_at(
         meter.gpus.iter().filter_map(|gpu| gpu.since_ms).fold(at.boot_ms, i64::max),
@@ -78,7 +79,7 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
         meter.end_ms = ended.recv_timeout(Duration::from_millis(TICK_MS.unsigned_abs())).ok();
         let is_over = meter.end_ms.is_some();
         at = Moment::now();
-        read(&mut meter, at, Options { unhurried: !is_over, ..Options::default() });
+        read(&mut meter, at, ReadOptions { unhurried: !is_over, ..ReadOptions::default() });
         if is_over {
             break;
         }
@@ -102,7 +103,7 @@ fn choose(
     visible: Option<&str>,
     indices_hold: bool,
 ) -> (Vec<Binding>, Option<String>) {
-    let layout = Layout { table: None, cards, mig_minors: "" };
+    let layout = NodeGpus { table: None, cards, mig_minors: "" };
     let is_split =
         |uuid: &str| cards.iter().any(|c| c.device.uuid == uuid && !c.instances.is_empty());
     let usable = || layout.devices().filter(|(device, _)| !is_split(&device.uuid));

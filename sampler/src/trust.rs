@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use gpuacct_config::Config;
+use gpuacct_record::doctor::Fixable;
 
 const MAX_LINKS: usize = 16;
 
@@ -16,10 +17,13 @@ pub fn is_ours(uid: u32) -> bool {
 /// Refuses a file or directory that anyone but root could have written.
 pub fn check_owner(path: &Path, found: &Metadata) -> Result<()> {
     let open_to_others = found.mode() & 0o002 != 0 || found.mode() & 0o020 != 0 && found.gid() != 0;
+    let path = path.display();
     ensure!(
         is_ours(found.uid()) && !open_to_others,
-        "{0} can be changed by users other than root; run `chown root {0}; chmod go-w {0}`",
-        path.display()
+        Fixable::new(
+            format!("{path} can be changed by users other than root"),
+            format!("run `chown root {path}; chmod go-w {path}`")
+        )
     );
     Ok(())
 }
@@ -33,18 +37,18 @@ pub fn check_links(path: &Path) -> Result<()> {
             let Some(link) = fs::symlink_metadata(place).ok().filter(Metadata::is_symlink) else {
                 continue;
             };
-            ensure!(
-                is_ours(link.uid()),
-                "{} is a symbolic link that root does not own; remove it, or use another path",
-                place.display()
-            );
+            let problem = format!("{} is a symbolic link that root does not own", place.display());
+            ensure!(is_ours(link.uid()), Fixable::new(problem, "remove it, or use another path"));
             pending.push(place.with_file_name(fs::read_link(place)?));
         }
     }
-    bail!("{} leads through too many symbolic links; use a direct path", path.display())
+    bail!(Fixable::new(
+        format!("{} leads through too many symbolic links", path.display()),
+        "use a direct path"
+    ))
 }
 
-/// The config names a library to load, so whoever can write it can act as root.
+/// Loads the config, unless others can write it. It names a library to load, so they could act as root.
 pub fn load_config(path: Option<&Path>) -> Result<(Config, Vec<gpuacct_config::Error>)> {
     if let Some((path, found)) = path.and_then(|path| Some((path, fs::metadata(path).ok()?))) {
         check_links(path)?;

@@ -3,10 +3,14 @@
 #![forbid(unsafe_code)]
 
 pub mod conf;
+pub mod gres;
+pub mod gres_detail;
 pub mod hostlist;
 pub mod job_id;
 pub mod plugin_arguments;
 pub mod release;
 pub mod sacct;
+pub mod slurmd_options;
+pub mod squeue;
 pub mod state;
 pub mod tres;

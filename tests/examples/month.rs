@@ -12,12 +12,12 @@ const TICKS_PER_DAY: i64 = 86_400_000 / TICK_MS;
 
 fn reading(tick: i64) -> Reading {
     let at_ms = tick * TICK_MS;
-    let glance = |second: i64| Glance {
+    let glance = |second: i64| GaugeSample {
         boot_ms: at_ms - 4000 + second * 1000,
         power_mw: Some(fastrand::u64(100_000..400_000)),
         busy_percent: Some(fastrand::u32(..=100)),
         memory_bytes: Some(fastrand::u64(..1 << 36)),
-        ..Glance::default()
+        ..GaugeSample::default()
     };
     Reading {
         at: Moment { wall_ms: at_ms, boot_ms: at_ms },

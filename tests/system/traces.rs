@@ -8,7 +8,9 @@ use std::path::PathBuf;
 
 use gpuacct_record::{Device, Fraction, Stay};
 use gpuacct_sampler::clock::Moment;
-use gpuacct_sampler::measure::{Baselines, Binding, Card, Glance, GpuMeter, Reading, StayMeter};
+use gpuacct_sampler::measure::{
+    Baselines, Binding, Card, GaugeSample, GpuMeter, Reading, StayMeter,
+};
 use gpuacct_units::period::Zone;
 use gpuacct_units::usage::Usage;
 use nvml_sim::trace::{self, Sample};
@@ -33,12 +35,12 @@ fn accumulate(samples: &[Sample]) -> Usage {
         device,
         gpu_instance_id: None,
     }));
-    let glance = |sample: &Sample| Glance {
+    let glance = |sample: &Sample| GaugeSample {
         boot_ms: sample.offset_ms,
         power_mw: Some((sample.watts * 1e3).round() as u64),
         busy_percent: Some(sample.busy_percent as u32),
         memory_bytes: sample.memory_mib.map(|mib| mib << 20),
-        ..Glance::default()
+        ..GaugeSample::default()
     };
     let mut baselines = Baselines::default();
     let ticks = samples[1..].chunk_by(|a, b| a.offset_ms / 5000 == b.offset_ms / 5000);

@@ -1,36 +1,26 @@
-//! The node's one sampler process.
+//! The node's one sampler process: the clock, threads, sockets and files around the engine.
 //!
 //! One thread owns all state. Whatever can block (NVML, Slurm, the database) runs elsewhere and
-//! reports back as a [`Message`].
+//! reports back with a message.
 
-mod answer;
-mod checkpoint;
-mod engine;
-mod hardware;
-mod holding;
-mod inquiry;
-mod job;
-pub(crate) mod launch;
+mod message;
 mod progress;
-mod script;
+mod runner;
 mod server;
+mod storage;
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::clock::Moment;
-use crate::event::Event;
-use crate::host::Process;
-use crate::nvml::Session;
-use crate::slurm::{Slurm, gres, round};
+use crate::launch::Launch;
+use crate::slurm::Slurm;
 use crate::state_dir::{LOCK, StateDir};
 use crate::{logger, trust};
-use engine::Engine;
-use launch::Launch;
+use message::Message;
+use runner::Runner;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,20 +32,7 @@ pub struct Options {
     detach: bool,
 }
 
-enum Message {
-    Hook(Box<Event>, Option<server::Caller>),
-    Progress(gpuacct_record::ProgressUpdate, progress::ProgressClient),
-    Attached(Result<Session>),
-    /// With the slurmd processes for which the table holds.
-    Table(Result<gres::Table>, Vec<Process>),
-    /// With the time at which the detach began.
-    Detached(i64),
-    Answer(job::Key, Result<round::Answer, String>),
-    /// Every question of a round has had its answer.
-    RoundOver,
-    Stop,
-}
-
+/// Runs the sampler until it gets SIGTERM.
 pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     if options.detach {
         let _ = rustix::process::setsid();
@@ -78,48 +55,48 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     }
     logger::start(options.detach.then(|| state.clone()));
     log::info!("gpuacct-sampler {} starts on {node}", env!("CARGO_PKG_VERSION"));
-    skipped.iter().for_each(|problem| log::info!("measuring all the same: {problem}"));
+    for problem in skipped {
+        log::info!("measuring all the same: {problem}");
+    }
 
     let (sender, messages) = mpsc::channel();
     forward_signals(sender.clone())?;
-    let mut engine =
-        Engine::resume(node.clone(), config, config_path.clone(), state.clone(), sender.clone());
+    let mut runner =
+        Runner::start(node.clone(), config, config_path.clone(), state.clone(), sender.clone());
     if let Err(error) = progress::listen(&state, sender.clone()) {
-        log::warn!("jobs cannot tell of their progress: {error}");
+        log::warn!("jobs cannot report their progress: {error}");
     }
     server::listen(&state, sender).inspect_err(|error| log::error!("{error:#}"))?;
 
     // Before slurmd has started, the host name may be all that there is to go by.
     let mut is_name_guessed = options.node.is_none();
     loop {
-        engine.look_for_slurmd();
-        if is_name_guessed && !engine.awaits_slurmd() {
-            is_name_guessed = false;
-            let name = engine.slurm().node_name();
+        if runner.has_slurmd() && std::mem::take(&mut is_name_guessed) {
+            let slurm = runner.slurm();
+            let name = slurm.node_name();
             if name != node {
                 log::info!("Slurm calls this node {name}, so the sampler starts again as that");
-                engine.stop()?;
-                let again =
-                    Launch { node: &name, config: config_path.as_deref(), slurm: engine.slurm() };
+                runner.stop()?;
+                let again = Launch { node: &name, config: config_path.as_deref(), slurm: &slurm };
                 return Err(again.in_place(options.detach)).context("cannot start again");
             }
         }
-        let wake_ms = engine.advance();
-        if state.is_gone() || engine.must_be_replaced() {
+        let wait = runner.advance();
+        if state.is_gone() || runner.must_be_replaced() {
             break;
         }
-        let wait = Duration::from_millis((wake_ms - Moment::now().boot_ms).try_into().unwrap_or(0));
         match messages.recv_timeout(wait) {
-            Ok(Message::Stop) => return engine.stop(),
-            Ok(message) => engine.handle(message),
+            Ok(Message::Stop) => return runner.stop(),
+            Ok(message) => runner.handle(message),
             Err(_) => {}
         }
     }
     // A thread that is stuck in the driver would keep the lock even after the process exits.
-    engine.stop()?;
+    runner.stop()?;
     lock.unlock()?;
     if options.detach && !state.is_gone() {
-        Launch { node: &node, config: config_path.as_deref(), slurm: engine.slurm() }.detached()?;
+        Launch { node: &node, config: config_path.as_deref(), slurm: &runner.slurm() }
+            .detached()?;
     }
     // Exit handlers would call into the driver.
     signal_hook::low_level::exit(1)

@@ -1,9 +1,9 @@
-//! The socket on which jobs tell of their progress. Any user can reach it, so it shares nothing
+//! The socket on which jobs report their progress. Any user can reach it, so it shares nothing
 //! with the hooks' socket, and takes little from each user.
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc::Sender;
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use gpuacct_record::{ProgressReply, ProgressUpdate};
 
-use super::Message;
+use super::message::{Caller, Message};
 use crate::state_dir::StateDir;
 
 const MAX_BYTES: u64 = 256;
@@ -24,20 +24,7 @@ const MAX_DEBT: Duration = Duration::from_secs(10);
 /// After each connection, so that all users together cannot keep the sampler busy.
 const PAUSE: Duration = Duration::from_millis(2);
 
-pub struct ProgressClient {
-    pub uid: u32,
-    stream: UnixStream,
-}
-
-impl ProgressClient {
-    /// Never blocks, since nothing has been written to the stream before.
-    pub fn reply(mut self, receipt: &ProgressReply) {
-        let _ = self
-            .stream
-            .write_all((serde_json::to_string(receipt).unwrap_or_default() + "\n").as_bytes());
-    }
-}
-
+/// Accepts reports on a thread of its own.
 pub fn listen(state: &StateDir, messages: Sender<Message>) -> io::Result<()> {
     let path = state.path(ProgressUpdate::SOCKET);
     let _ = fs::remove_file(&path);
@@ -55,24 +42,25 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> io::Result<()> {
     Ok(())
 }
 
-/// `paid_at` says when each user's debt will have run out.
+/// Reads one report, unless its user has sent too many. `paid_at` says when each user's debt will
+/// have run out.
 fn receive(stream: UnixStream, paid_at: &mut HashMap<u32, Instant>) -> Option<Message> {
     let uid = rustix::net::sockopt::socket_peercred(&stream).ok()?.uid.as_raw();
-    let (teller, now) = (ProgressClient { uid, stream }, Instant::now());
+    let now = Instant::now();
     paid_at.retain(|_, paid_at| *paid_at > now);
     let paid_at = paid_at.entry(uid).or_insert(now);
-    if *paid_at > now + MAX_DEBT {
-        teller.reply(&ProgressReply::Busy);
+    let mut update = None;
+    if *paid_at <= now + MAX_DEBT {
+        // One read, so that a sender cannot hold the thread by sending a byte at a time.
+        stream.set_read_timeout(Some(PATIENCE)).ok()?;
+        let mut reader = BufReader::new((&stream).take(MAX_BYTES));
+        update = reader.fill_buf().ok().and_then(|line| serde_json::from_slice(line).ok());
+        *paid_at += COST + 20 * now.elapsed();
+    }
+    let caller = Caller(stream);
+    let Some(update) = update else {
+        caller.reply(&ProgressReply::Busy);
         return None;
-    }
-    // One read, so that a sender cannot hold the thread by sending a byte at a time.
-    teller.stream.set_read_timeout(Some(PATIENCE)).ok()?;
-    let mut reader = BufReader::new((&teller.stream).take(MAX_BYTES));
-    let telling = reader.fill_buf().ok().and_then(|line| serde_json::from_slice(line).ok());
-    *paid_at += COST + 20 * now.elapsed();
-    match telling {
-        Some(telling) => return Some(Message::Progress(telling, teller)),
-        None => teller.reply(&ProgressReply::Busy),
-    }
-    None
+    };
+    Some(Message::Progress { update, uid, caller })
 }

@@ -1,6 +1,6 @@
 //! Where events come in: a socket that only root can use, and the inbox.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Message;
-use crate::event::{Event, Reply};
+use super::message::{Caller, Message};
+use crate::event::Event;
 use crate::host::{self, Process};
 use crate::state_dir::{INBOX, SOCKET, StateDir};
 use crate::trust;
@@ -17,17 +17,7 @@ use crate::trust;
 const MAX_EVENT_BYTES: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// A hook that is waiting for its reply.
-pub struct Caller(UnixStream);
-
-impl Caller {
-    pub fn reply(mut self, reply: &Reply) {
-        let line = serde_json::to_string(reply).unwrap_or_default() + "\n";
-        // A hook that has given up has left its event in the inbox, which is harmless.
-        let _ = self.0.write_all(line.as_bytes());
-    }
-}
-
+/// Accepts hooks on a thread of its own.
 pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
     let _ = fs::remove_file(state.path(SOCKET));
     let listener = UnixListener::bind(state.path(SOCKET))
@@ -47,7 +37,7 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
     Ok(())
 }
 
-/// None for a caller that only wanted to know that the daemon is there.
+/// Reads one hook's event. None for a caller that only wanted to know that the daemon is there.
 fn receive(stream: UnixStream) -> Result<Option<Message>> {
     let peer = rustix::net::sockopt::socket_peercred(&stream)?;
     let uid = peer.uid.as_raw();
@@ -62,7 +52,7 @@ fn receive(stream: UnixStream) -> Result<Option<Message>> {
     // The kernel gives the hook's id as this process sees it.
     let step = || Process::find(peer.pid.as_raw_pid().unsigned_abs())?.parent();
     let event = in_our_namespace(serde_json::from_str(&line)?, step);
-    Ok(Some(Message::Hook(Box::new(event), Some(Caller(stream)))))
+    Ok(Some(Message::Hook(Box::new(event), Caller(stream))))
 }
 
 /// Replaces the step of an event from another PID namespace, where its id was a different one.
@@ -75,7 +65,7 @@ fn in_our_namespace(mut event: Event, step: impl FnOnce() -> Option<Process>) ->
     event
 }
 
-/// Oldest first, with their file names. The caller removes them once they are checkpointed.
+/// The events in the inbox, oldest first, with their file names. The caller removes them once they are checkpointed.
 pub fn read_inbox(state: &StateDir) -> Vec<(String, Event)> {
     let read = |name: String| match serde_json::from_slice(&state.read(&name).ok()?) {
         Ok(event) => Some((name, in_our_namespace(event, || None))),

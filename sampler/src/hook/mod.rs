@@ -16,14 +16,15 @@ use anyhow::{Context, Result, bail};
 use gpuacct_record::Stay;
 use rustix::io::Errno;
 
-use crate::bind::Claim;
 use crate::clock::Moment;
-use crate::daemon::launch::Launch;
 use crate::event::{Event, Kind, Reply};
 use crate::host::{self, Process};
-use crate::slurm::{Slurm, queue};
+use crate::launch::Launch;
+use crate::slurm::Slurm;
 use crate::state_dir::{INBOX, LOG, SOCKET, StateDir};
 use crate::trust;
+use gpuacct_slurm::gres::Claim;
+use gpuacct_slurm::squeue;
 use output::{Output, Policy};
 
 /// No job waits for the `devices` hook, so it can wait for a slow `slurmd -G`.
@@ -169,7 +170,7 @@ fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
         restart_count: parsed("SLURM_JOB_RESTART_COUNT"),
         slurm_start_s: parsed("SLURM_JOB_START_TIME").filter(|&start_s| start_s > 0),
         uid: parsed("SLURM_JOB_UID"),
-        user: queue::real_name(variable("SLURM_JOB_USER"), parsed("SLURM_JOB_UID")),
+        user: squeue::real_name(variable("SLURM_JOB_USER"), parsed("SLURM_JOB_UID")),
         account: variable("SLURM_JOB_ACCOUNT"),
         partition: variable("SLURM_JOB_PARTITION"),
         node_list: variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST")),
@@ -187,7 +188,7 @@ fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
     Some(Event {
         at,
         boot_id: host::boot_id(),
-        deadline_ms: at.boot_ms + i64::from(timeout_ms),
+        deadline_ms: at.boot() + i64::from(timeout_ms),
         config: config.map(Path::to_owned),
         slurm,
         stay,
@@ -207,7 +208,7 @@ fn hand_over(event: &Event, state: &StateDir, may_start: bool) -> io::Result<Rep
             Ok(reply) => return Ok(reply),
             Err(error) => error,
         };
-        if !may_start || Moment::now().boot_ms >= event.deadline_ms {
+        if !may_start || Moment::now().boot() >= event.deadline_ms {
             return Err(error);
         }
         let status = started.as_mut().and_then(|child| child.try_wait().ok().flatten());
@@ -239,7 +240,7 @@ fn is_in_jobs_namespace(event: &Event) -> bool {
 
 fn exchange(event: &Event, state: &StateDir) -> io::Result<Reply> {
     let mut stream = UnixStream::connect(state.path(SOCKET))?;
-    let left_ms = (event.deadline_ms - Moment::now().boot_ms).max(1);
+    let left_ms = (event.deadline_ms - Moment::now().boot()).max(1);
     stream.set_read_timeout(Some(Duration::from_millis(left_ms.unsigned_abs())))?;
     stream.write_all(&[serde_json::to_vec(event)?, vec![b'\n']].concat())?;
     let mut line = String::new();

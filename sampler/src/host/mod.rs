@@ -2,11 +2,13 @@
 
 mod cgroup;
 mod process;
+mod view;
 
-pub use cgroup::{CGROUP_ROOT, HostMeter};
+pub use cgroup::HostMeter;
 pub use process::{Owners, Process};
+pub use view::{Host, ThisHost};
 
-/// Changes at every reboot, after which boot-clock times and process ids mean nothing.
+/// An id that changes at every reboot, after which boot-clock times and process ids mean nothing.
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }

@@ -47,6 +47,11 @@ impl Process {
         stat(pid).map(|stat| Self { pid, start_ticks: stat.start_ticks })
     }
 
+    #[cfg(test)]
+    pub fn imaginary(pid: u32) -> Self {
+        Self { pid, start_ticks: 0 }
+    }
+
     pub fn parent_of_this() -> Option<Self> {
         Self::find(std::os::unix::process::parent_id())
     }

@@ -6,7 +6,7 @@ use gpuacct_units::usage::percent;
 use serde::{Deserialize, Serialize};
 
 use super::activity::{Activity, Span, checked_percent};
-use super::reading::{Counters, Glance, Gpm, Reading, Traffic};
+use super::reading::{Counters, GaugeSample, Gpm, Reading, Throttle, Traffic};
 use super::utilization::{self, Ring};
 use crate::clock::Moment;
 
@@ -22,11 +22,6 @@ const STALLED_SM_PERCENT: f64 = 25.0;
 const MAX_MEMORY_BYTES: u64 = 1 << 44;
 const MAX_BYTES_PER_S: f64 = 1e13;
 const MAX_NEW_ERRORS: u64 = 1 << 31;
-
-const SW_POWER_CAP_BIT: u64 = 0x4;
-const SW_THERMAL_BIT: u64 = 0x20;
-const HW_THERMAL_BIT: u64 = 0x40;
-const POWER_BRAKE_BIT: u64 = 0x80;
 
 /// What the next interval needs of a reading.
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,8 +90,8 @@ impl Interval {
     /// Each glance, with the time since the one before it.
     pub fn weigh<'a>(
         &self,
-        glances: &'a [Glance],
-    ) -> impl Iterator<Item = (u64, &'a Glance)> + use<'a> {
+        glances: &'a [GaugeSample],
+    ) -> impl Iterator<Item = (u64, &'a GaugeSample)> + use<'a> {
         let end_ms = self.end_ms.max(self.start_ms);
         glances.iter().scan(self.start_ms, move |previous_ms, glance| {
             let at_ms = glance.boot_ms.clamp(*previous_ms, end_ms);
@@ -106,8 +101,8 @@ impl Interval {
 
     pub fn activity_by(
         &self,
-        glances: &[Glance],
-        percent: impl Fn(&Glance) -> Option<u32>,
+        glances: &[GaugeSample],
+        percent: impl Fn(&GaugeSample) -> Option<u32>,
     ) -> Option<Activity> {
         let span = |(length, glance)| Span { length, percent: percent(glance).map(f64::from) };
         Activity::from_spans(self.weigh(glances).map(span), self.length_ms())
@@ -117,9 +112,9 @@ impl Interval {
     pub fn set_use(
         &mut self,
         activity: Option<Activity>,
-        glances: &[Glance],
+        glances: &[GaugeSample],
         device: Option<&Device>,
-        memory_bytes: impl Fn(&Glance) -> Option<u64>,
+        memory_bytes: impl Fn(&GaugeSample) -> Option<u64>,
     ) {
         // What the driver reserves is not in the capacity, and old drivers count it as used.
         let capacity = device.and_then(|device| device.memory_bytes);
@@ -217,7 +212,12 @@ fn offers_util(reading: &Reading) -> bool {
 }
 
 /// By the trapezoid rule.
-fn add_power(interval: &mut Interval, before_mw: Option<u64>, glances: &[Glance], max_mw: u64) {
+fn add_power(
+    interval: &mut Interval,
+    before_mw: Option<u64>,
+    glances: &[GaugeSample],
+    max_mw: u64,
+) {
     let checked = |power_mw: Option<u64>| power_mw.filter(|&mw| mw <= max_mw);
     let (mut previous_mw, mut known_ms, mut doubled_uj) = (checked(before_mw), None, 0);
     for (length_ms, glance) in interval.weigh(glances) {
@@ -294,18 +294,18 @@ fn add_gauges(interval: &mut Interval, reading: &Reading, earlier_pcie: Option<T
 
 fn add_counters(interval: &mut Interval, before: &Counters, reading: &Reading) {
     let (after, length_ms) = (&reading.counters, interval.length_ms());
-    let bits = reading.throttle_bits.filter(|&bits| interval.watched && bits < 1 << 16);
+    let bits = reading.throttle_bits.filter(|_| interval.watched);
     let m = &mut interval.metrics;
 
-    let throttled_ms = |counter: fn(&Counters) -> Option<u64>, bit: u64| {
+    let throttled_ms = |counter: fn(&Counters) -> Option<u64>, reason: Throttle| {
         let ms = |counters| counter(counters).map(|ns| ns / 1_000_000);
         let counted = rise(ms(before), ms(after)).filter(|&ms| ms <= length_ms + 1000);
-        counted.or(bits.map(|bits| if bits & bit == 0 { 0 } else { length_ms }))
+        counted.or(bits.map(|bits| if bits & reason as u64 == 0 { 0 } else { length_ms }))
     };
-    m.throttled_power_cap_ms = throttled_ms(|c| c.power_cap_ns, SW_POWER_CAP_BIT);
-    m.throttled_sw_thermal_ms = throttled_ms(|c| c.sw_thermal_ns, SW_THERMAL_BIT);
-    m.throttled_hw_thermal_ms = throttled_ms(|c| c.hw_thermal_ns, HW_THERMAL_BIT);
-    m.throttled_power_brake_ms = throttled_ms(|c| c.power_brake_ns, POWER_BRAKE_BIT);
+    m.throttled_power_cap_ms = throttled_ms(|c| c.power_cap_ns, Throttle::PowerCap);
+    m.throttled_sw_thermal_ms = throttled_ms(|c| c.sw_thermal_ns, Throttle::SoftwareThermal);
+    m.throttled_hw_thermal_ms = throttled_ms(|c| c.hw_thermal_ns, Throttle::HardwareThermal);
+    m.throttled_power_brake_ms = throttled_ms(|c| c.power_brake_ns, Throttle::PowerBrake);
 
     // After a reset, all that the counter holds is new.
     let errors = |counter: fn(&Counters) -> Option<u64>| {

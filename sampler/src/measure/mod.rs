@@ -4,6 +4,7 @@
 //! card, and each job's [`StayMeter`] adds up its part.
 
 mod activity;
+mod compat;
 mod gpu_meter;
 mod idle;
 mod interval;
@@ -19,10 +20,11 @@ use std::sync::Arc;
 use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
 
+pub use compat::*;
 pub use gpu_meter::{Binding, GpuMeter};
 pub use reading::{
-    Card, Counters, Glance, Gpm, Instance, InstanceReading, Owner, Reading, RingSample, Traffic,
-    XidEvent,
+    Card, Counters, GaugeSample, Gpm, Instance, InstanceReading, Owner, Reading, RingSample,
+    Throttle, Traffic, XidEvent,
 };
 pub use stay_meter::StayMeter;
 

@@ -1,10 +1,11 @@
-//! What NVML said, unchecked. `None` is a call that is unsupported, missing or failed.
+//! What the driver said, unchecked. `None` is a call that is unsupported, missing or failed.
 
 use gpuacct_record::Device;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 
+/// A card, with its MIG instances.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Card {
     pub device: Device,
@@ -19,14 +20,14 @@ pub struct Instance {
     pub compute_instance_id: u32,
 }
 
-/// Taken every tick, and at the edges of jobs.
+/// Everything about one card. One is taken every tick, and at the edges of jobs.
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
     pub at: Moment,
     pub lost: bool,
     pub counters: Counters,
     /// Since the previous reading. The last one was taken at `at`.
-    pub glances: Vec<Glance>,
+    pub glances: Vec<GaugeSample>,
     /// The driver's whole utilisation history.
     pub ring: Vec<RingSample>,
     /// Since the previous reading.
@@ -34,6 +35,7 @@ pub struct Reading {
     pub temperature_c: Option<u64>,
     pub memory_temperature_c: Option<u64>,
     pub sm_clock_mhz: Option<u64>,
+    /// Why the card is slowing itself down just now, as bits of [`Throttle`].
     pub throttle_bits: Option<u64>,
     /// A spot rate, for cards without GPM.
     pub pcie: Option<Traffic>,
@@ -42,13 +44,23 @@ pub struct Reading {
     pub default_power_limit_mw: Option<u32>,
 }
 
+/// A reason for which a card slows down. The values are bits of [`Reading::throttle_bits`].
+#[derive(Clone, Copy, Debug)]
+pub enum Throttle {
+    PowerCap = 0x4,
+    SoftwareThermal = 0x20,
+    HardwareThermal = 0x40,
+    PowerBrake = 0x80,
+}
+
+/// The part of a reading that is about one MIG instance.
 #[derive(Clone, Debug, Default)]
 pub struct InstanceReading {
     pub uuid: String,
     pub gpm: Gpm,
 }
 
-/// They only rise, until the driver resets them.
+/// A card's running totals. They only rise, until the driver resets them.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Counters {
     pub energy_mj: Option<u64>,
@@ -69,7 +81,7 @@ pub type Owner = Option<u32>;
 
 /// The few gauges that are read every second.
 #[derive(Clone, Debug, Default)]
-pub struct Glance {
+pub struct GaugeSample {
     pub boot_ms: i64,
     pub power_mw: Option<u64>,
     pub busy_percent: Option<u32>,
@@ -87,13 +99,14 @@ pub struct Glance {
     pub process_busy_percent: Option<Vec<(Owner, u32)>>,
 }
 
-/// Covers the time since the sample before it.
+/// One of the driver's own samples of utilisation. It covers the time since the sample before it.
 #[derive(Clone, Copy, Debug)]
 pub struct RingSample {
     pub wall_us: u64,
     pub percent: u32,
 }
 
+/// Means from the performance monitor (GPM) of Hopper and later cards.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Gpm {
     pub busy_percent: Option<f64>,

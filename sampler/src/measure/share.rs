@@ -8,7 +8,7 @@ use gpuacct_record::{Metrics, portion};
 use super::activity::{Activity, Span};
 use super::gpu_meter::Binding;
 use super::interval::Interval;
-use super::reading::{Card, Glance, Owner, Reading};
+use super::reading::{Card, GaugeSample, Owner, Reading};
 
 /// A card this busy with no job's process to show for it has hidden its processes, as MPS does.
 const UNEXPLAINED_PERCENT: f64 = 5.0;
@@ -97,7 +97,7 @@ impl CardInterval {
             let busy = Span { length: 1, percent: instances.get(position)?.gpm.busy_percent };
             Activity::from_spans([busy], self.interval.length_ms())
         };
-        let memory = |glance: &Glance| *glance.instance_memory_bytes.get(position)?;
+        let memory = |glance: &GaugeSample| *glance.instance_memory_bytes.get(position)?;
         part.set_use(activity(position), glances, binding.device.as_ref(), memory);
         part.set_gpm(&instances[position].gpm);
 
@@ -134,20 +134,20 @@ impl CardInterval {
             let work = Work { busy_ms, own: weight(&is_own), all: weight(&|_| true) };
             (Activity { util_ms, busy_ms: portion(busy_ms, work.own, work.all), ..own }, work)
         });
-        let memory = |glance: &Glance| memory_bytes(glance, is_own);
+        let memory = |glance: &GaugeSample| memory_bytes(glance, is_own);
         part.set_use(found.map(|(activity, _)| activity), glances, binding.device.as_ref(), memory);
         part.set_gpm(&Default::default());
         found.map(|(_, work)| work)
     }
 }
 
-fn busy_percent(glance: &Glance, counts: &dyn Fn(Owner) -> bool) -> Option<u32> {
+fn busy_percent(glance: &GaugeSample, counts: &dyn Fn(Owner) -> bool) -> Option<u32> {
     let processes = glance.process_busy_percent.as_ref()?.iter();
     let counted = processes.filter(|&&(owner, percent)| percent <= 100 && counts(owner));
     Some(counted.map(|(_, percent)| percent).sum())
 }
 
-fn memory_bytes(glance: &Glance, counts: impl Fn(Owner) -> bool) -> Option<u64> {
+fn memory_bytes(glance: &GaugeSample, counts: impl Fn(Owner) -> bool) -> Option<u64> {
     let mut own = glance.process_memory_bytes.as_ref()?.iter().filter(|(owner, _)| counts(*owner));
     own.try_fold(0u64, |sum, (_, bytes)| sum.checked_add((*bytes)?))
 }

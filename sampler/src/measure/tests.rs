@@ -38,12 +38,12 @@ fn job(job_id: u32, share: Fraction, start_ms: i64) -> StayMeter {
 
 /// A card that has always drawn 100 W.
 fn reading(at_ms: i64, busy_percent: u32) -> Reading {
-    let glance = Glance {
+    let glance = GaugeSample {
         boot_ms: at_ms,
         power_mw: Some(100_000),
         busy_percent: Some(busy_percent),
         memory_bytes: Some(1 << 30),
-        ..Glance::default()
+        ..GaugeSample::default()
     };
     let counters = Counters { energy_mj: Some(100 * at_ms as u64), ..Counters::default() };
     Reading { at: moment(at_ms), counters, glances: vec![glance], ..Reading::default() }

@@ -4,7 +4,7 @@
 //! Times here are microseconds on the wall clock, as the ring's usually are.
 
 use super::activity::{Activity, Span};
-use super::reading::{Glance, Reading, RingSample};
+use super::reading::{GaugeSample, Reading, RingSample};
 use crate::clock::Moment;
 
 /// The driver samples utilisation at least once a second.
@@ -115,7 +115,7 @@ pub fn between(
     reading: &Reading,
 ) -> Option<Utilization> {
     let at = reading.at;
-    let spot = |glance: &Glance| Piece {
+    let spot = |glance: &GaugeSample| Piece {
         end_us: wall_us(at, glance.boot_ms.min(at.boot_ms)),
         percent: glance.busy_percent.map(f64::from),
         is_from_ring: false,
@@ -140,11 +140,11 @@ fn add_up(
 ) -> Option<Utilization> {
     let (mut spans, mut spot_spans, mut previous_us) = (Vec::new(), Vec::new(), from_us);
     for piece in pieces {
-        let is_after = |glance: &&Glance| wall_us(reading.at, glance.boot_ms) >= piece.end_us;
+        let is_after = |glance: &&GaugeSample| wall_us(reading.at, glance.boot_ms) >= piece.end_us;
         let glance = reading.glances.iter().find(is_after).or(reading.glances.last());
         let percent = piece.percent.map(|percent| match glance {
-            Some(Glance { is_waking: true, .. }) => 0.0,
-            Some(&Glance { video_busy_percent: Some(video @ ..=100), .. }) => {
+            Some(GaugeSample { is_waking: true, .. }) => 0.0,
+            Some(&GaugeSample { video_busy_percent: Some(video @ ..=100), .. }) => {
                 percent.max(video.into())
             }
             _ => percent,
@@ -182,10 +182,10 @@ mod tests {
                 wall_us: (BOOT_TIME_MS + ms) as u64 * 1000,
                 percent: pulse(ms),
             };
-            let glance = |boot_ms| Glance {
+            let glance = |boot_ms| GaugeSample {
                 boot_ms,
                 busy_percent: Some(pulse(boot_ms)),
-                ..Glance::default()
+                ..GaugeSample::default()
             };
             let mut reading = Reading {
                 at: moment(at_ms),

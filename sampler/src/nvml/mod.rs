@@ -23,40 +23,20 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
+use gpuacct_record::doctor::Fixable;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-pub use reader::Options;
 use worker::{Answer, Identity, Request};
 
 use crate::clock::Moment;
+use crate::gpus::{Condition, Gpus, Patience, ReadOptions};
 use crate::measure::{Card, Reading, XidEvent};
 
-/// How long a caller waits for the cards. They may answer one at a time, so the wait goes on for
-/// as long as any of them gets anywhere.
-#[derive(Clone, Copy, Debug)]
-pub struct Patience {
-    pub silence: Duration,
-    pub total: Duration,
-}
-
-impl Patience {
-    /// For the daemon, which has hooks to answer, and can pick up late answers afterwards.
-    pub const SHORT: Self =
-        Self { silence: Duration::from_millis(700), total: Duration::from_millis(1200) };
-    /// For a program that has only one chance.
-    pub const LONG: Self = Self { silence: Duration::from_secs(5), total: Duration::from_secs(30) };
-
-    /// For cards that are waking up, which does not show any progress.
-    pub const fn until_awake(total: Duration) -> Self {
-        Self { silence: total, total }
-    }
-}
-
-/// Also how long letting go of NVML can take.
+/// How long one wait for an Xid lasts, and so how long letting go of NVML can take.
 const XID_WAIT: Duration = Duration::from_millis(200);
-/// Two, so that a job's last reading can queue behind a tick's.
+/// How many requests a card may have waiting. Two, so that a job's last reading can queue behind a tick's.
 const MAX_UNANSWERED: u32 = 2;
 
 /// An attachment to NVML. While it lasts, cards cannot be reset.
@@ -115,15 +95,20 @@ impl Link {
 }
 
 impl Session {
-    /// Can block for ever in the driver. Cards that are slow to wake are not yet among
-    /// [`Self::cards`] when it returns.
+    /// Starts NVML, which can block for ever. Cards that are slow to wake are not yet among
+    /// [`Gpus::cards`] when it returns.
     pub fn attach(library: &Path) -> Result<Self> {
-        let nvml = Nvml::builder().lib_path(library.as_os_str()).init().map_err(|error| match error {
-            NvmlError::LibloadingError(cause) => anyhow!(
-                "cannot load NVML ({cause}); install the NVIDIA driver, or set nvml_library under [sampler]"
-            ),
-            error => anyhow!("cannot start NVML: {error}; check that nvidia-smi works"),
-        })?;
+        let nvml =
+            Nvml::builder().lib_path(library.as_os_str()).init().map_err(|error| match error {
+                NvmlError::LibloadingError(cause) => Fixable::new(
+                    format!("cannot load NVML ({cause})"),
+                    "install the NVIDIA driver, or set nvml_library under [sampler]",
+                ),
+                error => Fixable::new(
+                    format!("cannot start NVML: {error}"),
+                    "check that nvidia-smi works",
+                ),
+            })?;
         let nvml = Arc::new(nvml);
         let count = nvml.device_count().context("NVML cannot count the cards")?;
         let events = raw::XidSet::new(nvml.clone()).map(Arc::new);
@@ -155,7 +140,7 @@ impl Session {
         Ok(session)
     }
 
-    /// Also waits for every card to wake. None if NVML itself has not started in time.
+    /// Starts NVML and waits for every card to wake. None if NVML itself has not started in time.
     pub fn attach_within(library: &Path, patience: Duration) -> Option<Result<Self>> {
         let ((attached, session), library) = (mpsc::channel(), library.to_owned());
         let started = Instant::now();
@@ -189,45 +174,43 @@ impl Session {
             }
         }
     }
+}
 
-    /// Looks at every card again, since MIG instances can change.
-    pub fn identify(&mut self) {
+impl Gpus for Session {
+    fn identify(&mut self) {
         self.collect();
         self.links.iter_mut().for_each(|link| link.ask(Request::Identify));
         self.wait(Patience::SHORT);
     }
 
-    /// In NVML's order, without the cards that have not answered.
-    pub fn cards(&mut self) -> Vec<Card> {
+    fn cards(&mut self) -> Vec<Card> {
         self.collect();
         self.links.iter().filter_map(Link::card).cloned().collect()
     }
 
-    /// How many cards have yet to answer for the first time.
-    pub fn silent_cards(&self) -> usize {
-        self.links.iter().filter(|link| !link.has_answered).count()
+    fn condition(&mut self) -> Condition {
+        self.collect();
+        let links = || self.links.iter();
+        // A card that is being sampled gets somewhere every second, which says nothing of the others.
+        let involved = links().filter(|link| link.unanswered > 0 || !link.watching);
+        let is_waiting = links().any(|link| link.unanswered > 0);
+        Condition {
+            silent_cards: links().filter(|link| !link.has_answered).count(),
+            failed_cards: links()
+                .filter(|link| link.has_answered && link.identity.is_none())
+                .count(),
+            lacks_persistence: links()
+                .flat_map(|link| &link.identity)
+                .any(|card| card.is_persistent == Some(false)),
+            silence: involved.map(|link| link.heard.elapsed()).min().filter(|_| is_waiting),
+        }
     }
 
-    /// How many cards have answered that they cannot be opened.
-    pub fn failed_cards(&self) -> usize {
-        self.links.iter().filter(|link| link.has_answered && link.identity.is_none()).count()
-    }
-
-    /// Whether some card is known to be without persistence mode.
-    pub fn lacks_persistence(&self) -> bool {
-        self.links
-            .iter()
-            .flat_map(|link| &link.identity)
-            .any(|found| found.is_persistent == Some(false))
-    }
-
-    /// Reads, at once, the cards for which `wanted` has options. They are then watched until
-    /// [`Self::rest`]. Readings that missed an earlier deadline come along, oldest first.
-    pub fn read(
+    fn read(
         &mut self,
         at: Moment,
         patience: Patience,
-        wanted: impl Fn(&str) -> Option<Options>,
+        wanted: &dyn Fn(&str) -> Option<ReadOptions>,
     ) -> Vec<(Card, Reading)> {
         self.collect();
         for link in &mut self.links {
@@ -245,21 +228,11 @@ impl Session {
         readings
     }
 
-    /// Whether a reading of this card is still to come.
-    pub fn awaits(&self, uuid: &str) -> bool {
+    fn awaits(&self, uuid: &str) -> bool {
         self.links.iter().any(|link| link.is_on(uuid) && link.unanswered > 0)
     }
 
-    /// For how long no card has got anywhere. None if no answer is outstanding.
-    pub fn silence(&mut self) -> Option<Duration> {
-        self.collect();
-        self.links.iter().find(|link| link.unanswered > 0)?;
-        let is_involved = |link: &&Link| link.unanswered > 0 || !link.watching;
-        self.links.iter().filter(is_involved).map(|link| link.heard.elapsed()).min()
-    }
-
-    /// Stops watching the cards that are not `in_use`.
-    pub fn rest(&mut self, in_use: impl Fn(&str) -> bool) {
+    fn rest(&mut self, in_use: &dyn Fn(&str) -> bool) {
         for link in self.links.iter_mut().filter(|link| link.watching) {
             if link.card().is_some_and(|card| !in_use(&card.device.uuid)) {
                 link.watching = false;
@@ -268,8 +241,7 @@ impl Session {
         }
     }
 
-    /// With the UUID of each one's card.
-    pub fn take_xids(&self) -> Vec<(String, XidEvent)> {
+    fn take_xids(&mut self) -> Vec<(String, XidEvent)> {
         let identities = || self.links.iter().flat_map(|link| &link.identity);
         let named = |(handle, event)| {
             let known = identities().find(|known| known.handle == handle)?;
@@ -278,9 +250,8 @@ impl Session {
         self.xids.try_iter().filter_map(named).collect()
     }
 
-    /// Lets go of NVML. It blocks, for seconds without persistence mode and for ever on a hung card.
-    pub fn detach(self) {
-        let Self { nvml, links, stop, threads, .. } = self;
+    fn detach(self: Box<Self>) {
+        let Self { nvml, links, stop, threads, .. } = *self;
         stop.store(true, Ordering::Relaxed);
         drop(links);
         for thread in threads {
@@ -298,7 +269,7 @@ pub fn take_stdout() -> io::Result<File> {
     Ok(own)
 }
 
-/// On its own thread, because the worst Xids come just when their card stops answering.
+/// Passes Xids on. It has its own thread, because the worst Xids come just when their card stops answering.
 fn watch_xids(events: &raw::XidSet, stop: &AtomicBool, xids: &Sender<(raw::Handle, XidEvent)>) {
     while !stop.load(Ordering::Relaxed) {
         let started = Instant::now();

@@ -1,5 +1,6 @@
 //! Reads one card. Each call stands alone, so a missing one costs only its own metric.
 
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter, Sampling, TemperatureSensor};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
@@ -10,7 +11,10 @@ use super::gpm::{self, GpmReader};
 use super::processes::{self, ProcessReader};
 use super::{describe, raw};
 use crate::clock::Moment;
-use crate::measure::{Card, Glance, Gpm, InstanceReading, Reading, RingSample, Traffic};
+use crate::gpus::ReadOptions;
+use crate::measure::{
+    Card, GaugeSample, Gpm, InstanceReading, Reading, RingSample, Throttle, Traffic,
+};
 
 /// A reading that took longer carries its own time and not the time that it was asked for.
 const PROMPT_MS: i64 = 250;
@@ -20,15 +24,7 @@ const WAKING_MS: i64 = 60_000;
 /// Less than any CUDA context.
 const BARE_CARD_BYTES: u64 = 128 << 20;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// The card is shared, so processes must be told apart.
-    pub per_process: bool,
-    pub job_starts: bool,
-    /// No job is waiting for this reading, so there is time for slow calls.
-    pub unhurried: bool,
-}
-
+/// One card, and what is known of how to read it.
 pub struct Reader<'nvml> {
     device: Device<'nvml>,
     card: Card,
@@ -46,7 +42,7 @@ pub struct Reader<'nvml> {
     links: Option<Links>,
     gpm: GpmReader<'nvml>,
     instances: Vec<(Device<'nvml>, GpmReader<'nvml>)>,
-    glances: Vec<Glance>,
+    glances: Vec<GaugeSample>,
     processes: Option<ProcessReader>,
 }
 
@@ -120,7 +116,7 @@ impl<'nvml> Reader<'nvml> {
     pub fn glance(&mut self) {
         let at = Moment::now();
         let rates = self.device.utilization_rates().ok();
-        let mut glance = Glance {
+        let mut glance = GaugeSample {
             boot_ms: at.boot_ms,
             power_mw: self.device.power_usage().ok().map(u64::from),
             busy_percent: rates.as_ref().map(|rates| rates.gpu),
@@ -132,7 +128,7 @@ impl<'nvml> Reader<'nvml> {
                 .iter()
                 .map(|(handle, _)| self.memory_bytes(handle))
                 .collect(),
-            ..Glance::default()
+            ..GaugeSample::default()
         };
         let driver = self.card.device.driver.as_deref();
         if at.boot_ms < self.waking_until_ms {
@@ -157,7 +153,7 @@ impl<'nvml> Reader<'nvml> {
     pub fn read(
         &mut self,
         asked_at: Moment,
-        options: Options,
+        options: ReadOptions,
         has_progressed: &dyn Fn(),
     ) -> Reading {
         if options.per_process != self.processes.is_some() {
@@ -186,7 +182,7 @@ impl<'nvml> Reader<'nvml> {
             || matches!(temperature_c, Err(NvmlError::GpuLost));
         reading.temperature_c = temperature_c.ok().map(u64::from);
         reading.sm_clock_mhz = device.clock_info(Clock::SM).ok().map(u64::from);
-        reading.throttle_bits = raw::clock_event_reasons(device);
+        reading.throttle_bits = raw::clock_event_reasons(device).and_then(throttle_bits);
         has_progressed();
 
         self.links = self.links.take().or_else(|| Links::find(device));
@@ -217,7 +213,19 @@ impl<'nvml> Reader<'nvml> {
     }
 }
 
-/// Always the whole ring: after the clock steps back, "newer than" would return nothing.
+/// Translates NVML's reasons for a low clock. None for a value that no driver would give.
+fn throttle_bits(reasons: u64) -> Option<u64> {
+    let known = [
+        (ThrottleReasons::SW_POWER_CAP, Throttle::PowerCap),
+        (ThrottleReasons::SW_THERMAL_SLOWDOWN, Throttle::SoftwareThermal),
+        (ThrottleReasons::HW_THERMAL_SLOWDOWN, Throttle::HardwareThermal),
+        (ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN, Throttle::PowerBrake),
+    ];
+    let active = known.into_iter().filter(|(theirs, _)| reasons & theirs.bits() != 0);
+    (reasons < 1 << 16).then(|| active.map(|(_, ours)| ours as u64).sum())
+}
+
+/// The driver's history of utilisation. Always all of it: after the clock steps back, "newer than" would return nothing.
 fn ring(device: &Device) -> Vec<RingSample> {
     let samples = device.samples(Sampling::GpuUtilization, 0).unwrap_or_default();
     let percent = |value| match value {
@@ -233,7 +241,7 @@ fn ring(device: &Device) -> Vec<RingSample> {
         .collect()
 }
 
-/// Blocks for 20 ms in each direction.
+/// PCIe traffic just now. It blocks for 20 ms in each direction.
 fn pcie_spot_rate(device: &Device) -> Option<Traffic> {
     let rate = |direction| device.pcie_throughput(direction).ok().map(|kb| f64::from(kb) * 1024.0);
     Some(Traffic {

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use nvml_wrapper::Nvml;
 
 use super::raw::{Handle, XidSet};
-use super::reader::{Options, Reader};
+use super::reader::Reader;
 use crate::clock::Moment;
+use crate::gpus::ReadOptions;
 use crate::measure::{Card, Reading};
 
 const GLANCE_PERIOD: Duration = Duration::from_secs(1);
@@ -18,7 +19,7 @@ const EARLY_PHASE: Duration = Duration::from_secs(3);
 
 pub enum Request {
     Identify,
-    Read(Moment, Options),
+    Read(Moment, ReadOptions),
     Rest,
 }
 

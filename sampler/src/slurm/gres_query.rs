@@ -6,17 +6,19 @@
 //! directory of its own, in which the spool is private and cgroups are off.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use gpuacct_slurm::gres::{self, Table};
+use gpuacct_slurm::slurmd_options::SlurmdOptions;
 
-use super::gres::{self, Table};
-use super::slurmd::{self, Slurmd};
-use super::{Slurm, command};
+use super::installation::{Slurm, succeeded};
+use super::slurmd::Slurmd;
 
 /// With `AutoDetect=nvml` it starts the driver, which can take half a minute.
 const TIMEOUT_S: u64 = 60;
+const NVIDIA_MAJOR: u32 = 195;
 
 /// Neither does anything when it is loaded. Older releases lack the first, and newer builds can
 /// lack the second.
@@ -27,26 +29,26 @@ pub fn table(slurm: &Slurm, node: &str, scratch: &Path) -> Result<Table> {
     let conf = slurm.conf_file().context("no slurm.conf was found; set SLURM_CONF")?;
     let dir = tempfile::Builder::new().prefix("slurmd-G").tempdir_in(scratch)?;
     mirror(&conf, dir.path()).context("cannot make a private config for slurmd -G")?;
-    let private = Slurm { conf: Some(dir.path().join("slurm.conf")), ..slurm.clone() };
+    let private = slurm.with_conf(dir.path().join("slurm.conf"));
     let running = Slurmd::of(node).map(|slurmd| slurmd.options).unwrap_or_default();
 
     let run = |cgroup_plugin| {
         fs::write(dir.path().join("cgroup.conf"), format!("CgroupPlugin={cgroup_plugin}\n"))?;
         // With this variable, auth/slurm leaves its socket alone.
         let environment = [("SLURM_CONFIG_FETCH", "1")];
-        command::run(&private, "slurmd", &arguments(node, &running), &environment, TIMEOUT_S)
+        private.run("slurmd", &arguments(node, &running), &environment, TIMEOUT_S)
     };
     let mut output = run(INERT_CGROUP_PLUGINS[0])?;
-    if !output.succeeded && output.stderr.to_ascii_lowercase().contains("cgroup") {
+    if !output.status.success() && output.stderr.to_ascii_lowercase().contains("cgroup") {
         output = run(INERT_CGROUP_PLUGINS[1])?;
     }
-    let output = output.require_success()?;
-    Ok(Table::parse(&(output.stderr + &output.stdout), gres::minor_of))
+    let output = succeeded("slurmd", output)?;
+    Ok(Table::parse(&(output.stderr + &output.stdout), minor_of))
 }
 
 /// Without `-D`, 24.11.0 to 24.11.2 go into the background and print nothing. The running slurmd's
 /// `-F` is never passed on, since that registers with slurmctld.
-fn arguments<'a>(node: &'a str, running: &'a slurmd::Options) -> Vec<&'a str> {
+fn arguments<'a>(node: &'a str, running: &'a SlurmdOptions) -> Vec<&'a str> {
     let mut words = vec!["-G", "-D", "-L", "/dev/null", "-N", node];
     if running.is_dynamic {
         words.push("-Z");
@@ -69,4 +71,13 @@ fn mirror(conf: &Path, dir: &Path) -> std::io::Result<()> {
     // Of two settings of one key, the later counts.
     let own = format!("\n\nSlurmdSpoolDir=\"{}\"\n", spool.display());
     fs::write(dir.join("slurm.conf"), [fs::read(conf)?, own.into_bytes()].concat())
+}
+
+/// The minor number of a GPU's device file, which can be a link or have any name.
+fn minor_of(path: &str) -> Option<u32> {
+    let device = std::fs::metadata(path).ok().filter(|found| found.file_type().is_char_device());
+    match device.map(|found| found.rdev()) {
+        Some(rdev) if rustix::fs::major(rdev) == NVIDIA_MAJOR => Some(rustix::fs::minor(rdev)),
+        _ => gres::number_after(path, "nvidia"),
+    }
 }

@@ -1,17 +1,22 @@
-//! Puts the questions of all waiting jobs to Slurm, one at a time.
+//! Puts the questions of all waiting jobs to slurmctld, one at a time.
+//!
+//! Only JSON and delimited fields are read: the text of `scontrol show job` can be forged with a
+//! job name.
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use gpuacct_slurm::gres::Claim;
+use gpuacct_slurm::gres_detail::{self, Details};
+use gpuacct_slurm::squeue::{self, JobRow, Phase};
 
-use super::Slurm;
-use super::detail::Details;
-use super::queue::{Phase, Row};
-use crate::bind::Claim;
+use super::installation::{Slurm, succeeded};
+use crate::clock::Moment;
 
 /// A question that fails after this long has found slurmctld away.
 const SLOW_FAILURE: Duration = Duration::from_secs(2);
 
+/// What the node wants to know of one job.
 #[derive(Clone, Copy, Debug)]
 pub struct Question {
     pub job_id: u32,
@@ -21,10 +26,13 @@ pub struct Question {
     pub known_gpus: Option<usize>,
 }
 
+/// What slurmctld said.
 pub enum Answer {
     /// The job runs, and holds this here.
     Claims(Vec<Claim>),
-    Row(Box<Row>, Result<Option<Vec<Claim>>, String>),
+    /// The job's row, and what it holds here if that was asked and could be told.
+    Row(Box<JobRow>, Result<Option<Vec<Claim>>, String>),
+    /// slurmctld no longer knows the job.
     Forgotten,
 }
 
@@ -42,7 +50,7 @@ impl<'a> Round<'a> {
         Self { slurm, node, details: Details::default(), detail_failure: None, outage: None }
     }
 
-    /// Blocks.
+    /// Asks about one job, and blocks until the answer comes.
     pub fn ask(
         &mut self,
         Question { job_id, wants_row, known_gpus }: Question,
@@ -52,7 +60,7 @@ impl<'a> Round<'a> {
             return Ok(Answer::Claims(claims));
         }
         let started = Instant::now();
-        let row = self.slurm.job(job_id).map_err(|error| format!("{error:#}"));
+        let row = job_row(self.slurm, job_id).map_err(|error| format!("{error:#}"));
         self.outage = row.as_ref().err().filter(|_| started.elapsed() >= SLOW_FAILURE).cloned();
         let Some(row) = row? else { return Ok(Answer::Forgotten) };
         let wants_claims = matches!(row.phase, Phase::Running | Phase::Suspended)
@@ -64,10 +72,53 @@ impl<'a> Round<'a> {
     fn claims(&mut self, job_id: u32) -> Result<Option<Vec<Claim>>, String> {
         self.detail_failure.clone().map_or(Ok(()), Err)?;
         if !self.details.contains_key(&job_id) {
-            let found = self.slurm.details(job_id, self.node).map_err(|error| format!("{error:#}"));
+            let found =
+                details(self.slurm, job_id, self.node).map_err(|error| format!("{error:#}"));
             self.detail_failure = found.as_ref().err().cloned();
             self.details.extend(found?);
         }
         Ok(self.details.entry(job_id).or_default().clone())
     }
+}
+
+/// One job's row, or None if slurmctld has forgotten the job.
+///
+/// It names one job only: given several ids, squeue fetches the whole queue.
+fn job_row(slurm: &Slurm, job_id: u32) -> Result<Option<JobRow>> {
+    let delimiter = random_delimiter()?;
+    let environment = [
+        // Not an argument, which users could read in time to put the delimiter in a job name.
+        ("SQUEUE_FORMAT2", &*squeue::format(&delimiter)),
+        ("SLURM_TIME_FORMAT", "%s"),
+    ];
+    let words = ["--noheader", "--states=all", "--local", "--jobs", &job_id.to_string()];
+    let output = slurm.run("squeue", &words, &environment, 10)?;
+    if output.stderr.contains("Invalid job id") {
+        return Ok(None);
+    }
+    Ok(squeue::parse(
+        &succeeded("squeue", output)?.stdout,
+        &delimiter,
+        job_id,
+        Moment::now().wall_ms,
+    )?)
+}
+
+/// What a job holds on `node`. Slurm 22.05 can only list every job, so there the answer covers the
+/// node's other jobs too.
+fn details(slurm: &Slurm, job_id: u32, node: &str) -> Result<Details> {
+    let id = job_id.to_string();
+    let one_job = slurm.run("scontrol", &["--json", "show", "job", &id], &[], 20)?;
+    let output = if !one_job.status.success() && one_job.stderr.contains("option") {
+        succeeded("squeue", slurm.run("squeue", &["--json", "--jobs", &id], &[], 20)?)?
+    } else {
+        succeeded("scontrol", one_job)?
+    };
+    gres_detail::parse(&output.stdout, node).context("Slurm's JSON cannot be read")
+}
+
+fn random_delimiter() -> Result<String> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(format!("|{:016x}|", u64::from_le_bytes(bytes)))
 }

@@ -3,14 +3,16 @@
 use gpuacct_record::doctor::{Diagnosis, GpuMapping};
 use gpuacct_units::text;
 
-use crate::bind::{self, Claim, Layout};
+use crate::bind::NodeGpus;
+use crate::host::{Host, ThisHost};
 use crate::measure::Card;
-use crate::slurm::gres::Table;
+use gpuacct_slurm::gres::Claim;
+use gpuacct_slurm::gres::Table;
 
-pub fn check(checkup: &mut Diagnosis, table: &Table, cards: &[Card]) {
-    let mig_minors = std::fs::read_to_string(bind::MIG_MINORS).unwrap_or_default();
+pub fn check(diagnosis: &mut Diagnosis, table: &Table, cards: &[Card]) {
+    let mig_minors = ThisHost.mig_minors();
     let (layout, before) =
-        (Layout { table: Some(table), cards, mig_minors: &mig_minors }, checkup.checks.len());
+        (NodeGpus { table: Some(table), cards, mig_minors: &mig_minors }, diagnosis.checks.len());
     for (number, row) in (0..).zip(&table.gpus) {
         let binding = layout.bind(&Claim::whole(number));
         let (gpu_type, device) =
@@ -18,13 +20,13 @@ pub fn check(checkup: &mut Diagnosis, table: &Table, cards: &[Card]) {
         let (uuid, file) = (device.as_ref().map(|device| device.uuid.clone()), &row.path);
         let fix = "compare gres.conf with the minor numbers in `nvidia-smi -q`";
         if uuid.is_none() {
-            checkup.fail(
+            diagnosis.fail(
                 "gpus",
                 format!("GPU {number} is {file}, which is no card that answers"),
                 fix,
             );
-        } else if checkup.gpus.iter().any(|known| known.uuid == uuid) {
-            checkup.fail(
+        } else if diagnosis.gpus.iter().any(|known| known.uuid == uuid) {
+            diagnosis.fail(
                 "gpus",
                 format!("GPU {number} is {file}, which Slurm hands out under another number too"),
                 fix,
@@ -33,14 +35,14 @@ pub fn check(checkup: &mut Diagnosis, table: &Table, cards: &[Card]) {
         let model = device.as_ref().and_then(|device| device.model.clone());
         let named = row.gpu_type.as_deref().zip(model.as_deref());
         if let Some((named, model)) = named.filter(|&(named, model)| contradicts(named, model)) {
-            checkup.warn(
+            diagnosis.warn(
                 "gpus",
                 format!("GPU {number} has the type {named}, but is a {model}"),
-                "mend Type= in gres.conf, since the type decides the rate",
+                "fix Type= in gres.conf, since the type decides the rate",
             );
         }
         let is_mig = device.is_some_and(|device| device.card_uuid.is_some());
-        checkup.gpus.push(GpuMapping {
+        diagnosis.gpus.push(GpuMapping {
             number: Some(number),
             file: Some(file.clone()),
             gpu_type,
@@ -50,14 +52,14 @@ pub fn check(checkup: &mut Diagnosis, table: &Table, cards: &[Card]) {
         });
     }
     for card in cards.iter().filter(|card| card.instances.is_empty()).map(|card| &card.device) {
-        if checkup.gpus.iter().all(|known| known.uuid.as_ref() != Some(&card.uuid)) {
+        if diagnosis.gpus.iter().all(|known| known.uuid.as_ref() != Some(&card.uuid)) {
             let file = card.minor.map(|minor| format!("/dev/nvidia{minor}"));
-            checkup.warn(
+            diagnosis.warn(
                 "gpus",
                 format!("Slurm does not hand out {}", card.uuid),
                 "add it to gres.conf, unless that is meant",
             );
-            checkup.gpus.push(GpuMapping {
+            diagnosis.gpus.push(GpuMapping {
                 file,
                 uuid: Some(card.uuid.clone()),
                 model: card.model.clone(),
@@ -65,8 +67,8 @@ pub fn check(checkup: &mut Diagnosis, table: &Table, cards: &[Card]) {
             });
         }
     }
-    if checkup.checks.len() == before {
-        checkup.ok(
+    if diagnosis.checks.len() == before {
+        diagnosis.ok(
             "gpus",
             format!(
                 "each of Slurm's {} leads to its own device",

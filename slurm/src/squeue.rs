@@ -1,8 +1,7 @@
 //! One job's row from squeue. Fields end in a delimiter that no user can know.
 
-use anyhow::{Result, ensure};
+use crate::{hostlist, tres};
 use gpuacct_record::{Fraction, GpuCount, JobFacts, Member, Source};
-use gpuacct_slurm::{hostlist, tres};
 
 const FIELDS: [&str; 26] = [
     "JobID",
@@ -56,8 +55,9 @@ pub enum Phase {
     Done,
 }
 
+/// What squeue says of one job.
 #[derive(Clone, Debug)]
-pub struct Row {
+pub struct JobRow {
     pub phase: Phase,
     pub facts: JobFacts,
     pub nodes: Vec<String>,
@@ -66,25 +66,29 @@ pub struct Row {
     per_job: String,
 }
 
-pub fn random_delimiter() -> Result<String> {
-    let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(format!("|{:016x}|", u64::from_le_bytes(bytes)))
-}
+/// The output of squeue is not the fields that were asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("squeue printed something other than the fields asked for")]
+pub struct Unreadable;
 
+/// The value of `SQUEUE_FORMAT2` for [`parse`].
 pub fn format(delimiter: &str) -> String {
     FIELDS.map(|field| format!("{field}:{delimiter}")).join(",")
 }
 
-/// The id of an array or a heterogeneous job brings its other members' rows too.
-pub fn parse(output: &str, delimiter: &str, job_id: u32, observed_ms: i64) -> Result<Option<Row>> {
+/// Finds the job's own row. The id of an array or a heterogeneous job brings its other members' rows too.
+pub fn parse(
+    output: &str,
+    delimiter: &str,
+    job_id: u32,
+    observed_ms: i64,
+) -> Result<Option<JobRow>, Unreadable> {
     let values: Vec<&str> = output.split(delimiter).collect();
-    ensure!(
-        values.len() % FIELDS.len() == 1 && values[values.len() - 1].trim().is_empty(),
-        "squeue printed something other than the fields asked for"
-    );
+    if values.len() % FIELDS.len() != 1 || !values[values.len() - 1].trim().is_empty() {
+        return Err(Unreadable);
+    }
     let own = values.chunks_exact(FIELDS.len()).find(|row| row[0].trim().parse() == Ok(job_id));
-    Ok(own.map(|values| Row::new(Fields(values), job_id, observed_ms)))
+    Ok(own.map(|values| JobRow::new(Fields(values), job_id, observed_ms)))
 }
 
 /// A user's name, unless it is what Slurm prints on a host that cannot look the user up: `nobody`,
@@ -117,7 +121,7 @@ impl Fields<'_> {
     }
 }
 
-impl Row {
+impl JobRow {
     fn new(fields: Fields, job_id: u32, observed_ms: i64) -> Self {
         let phase = match fields.raw("State") {
             "RUNNING" | "CONFIGURING" | "RESIZING" | "SIGNALING" | "STOPPED" => Phase::Running,
@@ -183,7 +187,7 @@ impl Row {
         Self { nodes, ..self }
     }
 
-    /// Over all nodes. Where the site does not track the resource in TRES, the request stands in:
+    /// The job's GPUs or shares over all nodes. Where the site does not track the resource in TRES, the request stands in:
     /// an allocation is never smaller.
     pub fn counts(&self, resource: &str) -> Vec<GpuCount> {
         let mut per_node = tres::counts(&self.per_node, resource);
@@ -211,7 +215,7 @@ impl Row {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
 
     const DELIMITER: &str = "|x|";
@@ -231,7 +235,7 @@ pub mod tests {
         FIELDS.map(|f| format!("{}{DELIMITER}", value(f).map_or("N/A", |(_, v)| v))).concat() + "\n"
     }
 
-    pub fn row(changes: &[(&str, &str)]) -> Row {
+    fn row(changes: &[(&str, &str)]) -> JobRow {
         parse(&line(changes), DELIMITER, 7, 0).unwrap().unwrap()
     }
 

@@ -2,13 +2,15 @@
 
 use gpuacct_record::{Fraction, GpuCount, JobFacts, Record, Status};
 
+use gpuacct_units::millis::BootMs;
+
 use super::inquiry::REPORTING_NODES;
 use super::job::{Job, Stage};
-use crate::bind::{Claim, Resource};
-use crate::slurm::gres::Table;
-use crate::slurm::queue::{Phase, Row};
 use crate::slurm::round::{Answer, Question};
 use crate::spool::Outbox;
+use gpuacct_slurm::gres::Table;
+use gpuacct_slurm::gres::{Claim, Resource};
+use gpuacct_slurm::squeue::{JobRow, Phase};
 
 /// A job with this id that started this much later is another job.
 const CLOCK_SLACK_S: i64 = 300;
@@ -18,14 +20,14 @@ impl Job {
         let known_gpus = self.needs_detail(table).then_some(self.claims.len());
         let is_plain = self.had_prolog && self.stage == Stage::Running && !self.looked_suspended;
         let wants_row = self.inquiry.reports || !is_plain || known_gpus.is_none();
-        Question { job_id: self.key().0, wants_row, known_gpus }
+        Question { job_id: self.key().job_id, wants_row, known_gpus }
     }
 
-    pub fn hear(
+    pub fn apply_answer(
         &mut self,
         answer: Result<Answer, String>,
         table: Option<&Table>,
-        now_ms: i64,
+        now_ms: BootMs,
         outbox: &mut Outbox,
     ) {
         self.inquiry.returned();
@@ -41,7 +43,7 @@ impl Job {
                 if !self.inquiry.is_retrying() {
                     log::warn!(
                         "cannot ask Slurm about job {}, and will try again: {error}",
-                        self.key().0
+                        self.key().job_id
                     );
                 }
                 return self.inquiry.retry(now_ms);
@@ -49,7 +51,7 @@ impl Job {
         };
         match row {
             Some(row) if self.is_described_by(&row) => {
-                self.hear_of_this_run(row, detail, table, now_ms, outbox)
+                self.apply_row(row, detail, table, now_ms, outbox)
             }
             // A requeue shows while this node's epilog is still to come.
             Some(row) if row.phase == Phase::Completing && self.stage != Stage::Closed => {
@@ -63,12 +65,12 @@ impl Job {
                 }
                 self.claims_are_final |= !self.had_prolog;
                 self.inquiry.stop_hurrying();
-                self.fade(Status::Lost, now_ms);
+                self.await_epilog(Status::Lost, now_ms);
             }
         }
     }
 
-    fn is_described_by(&self, Row { phase, facts, nodes, .. }: &Row) -> bool {
+    fn is_described_by(&self, JobRow { phase, facts, nodes, .. }: &JobRow) -> bool {
         let stay = &self.meter.stay;
         let agree =
             |known: Option<u32>, told: Option<u32>| known.zip(told).is_none_or(|(a, b)| a == b);
@@ -82,12 +84,12 @@ impl Job {
             && ran_here
     }
 
-    fn hear_of_this_run(
+    fn apply_row(
         &mut self,
-        row: Row,
+        row: JobRow,
         detail: Result<Option<Vec<Claim>>, String>,
         table: Option<&Table>,
-        now_ms: i64,
+        now_ms: BootMs,
         outbox: &mut Outbox,
     ) {
         let phase = row.phase;
@@ -102,7 +104,7 @@ impl Job {
             return self.inquiry.retry(now_ms);
         }
         if let Some(error) = detail.as_ref().err().filter(|_| self.inquiry.detail_failures == 0) {
-            log::warn!("job {} may be measured only in part: {error}", self.key().0);
+            log::warn!("job {} may be measured only in part: {error}", self.key().job_id);
         }
         if self.needs_detail(table) {
             self.inquiry.detail_failures =
@@ -132,7 +134,7 @@ impl Job {
         match (phase, self.stage) {
             (Phase::Done, _) => {
                 self.inquiry.finish();
-                self.fade(Status::Lost, now_ms);
+                self.await_epilog(Status::Lost, now_ms);
             }
             (_, stage) if stage == Stage::Closed || self.inquiry.retries_detail() => {
                 self.inquiry.retry(now_ms)
@@ -146,9 +148,11 @@ impl Job {
         }
     }
 
-    /// The prolog shows a share as a whole GPU, so without the detail the counts decide.
-    fn settle_by_counts(&mut self, row: &Row, table: Option<&Table>) {
-        (self.claims_are_final, self.needs_binding) = (true, true);
+    /// Settles the claims without Slurm's detail. The prolog shows a share as a whole GPU, so the
+    /// row's counts decide.
+    fn settle_by_counts(&mut self, row: &JobRow, table: Option<&Table>) {
+        self.claims_are_final = true;
+        self.needs_binding = true;
         let allocated: u32 = row.facts.gpus.iter().map(|count| count.amount.parts).sum();
         let may_hold_more = !self.had_prolog || table.is_some_and(Table::has_several_types);
         if may_hold_more && allocated as usize > self.claims.len() * row.nodes.len() {
@@ -159,14 +163,15 @@ impl Job {
             Resource::SHARES.into_iter().find_map(|(r, name)| Some((r, row.count_per_node(name)?)));
         if let Some((resource, total)) = share {
             let count = total / self.claims.len().max(1) as u32;
-            self.claims
-                .iter_mut()
-                .for_each(|claim| (claim.resource, claim.count) = (resource, count));
+            for claim in &mut self.claims {
+                claim.resource = resource;
+                claim.count = count;
+            }
         }
     }
 
-    /// A share is a known amount of GPU only on this node, and only if its cards are cut alike.
-    fn facts_from(&self, row: Row, table: Option<&Table>) -> JobFacts {
+    /// The facts to pass on. A share is a known amount of GPU only on this node, and only if its cards are cut alike.
+    fn facts_from(&self, row: JobRow, table: Option<&Table>) -> JobFacts {
         let share = Resource::SHARES.into_iter().find_map(|(resource, name)| {
             let mut rows = resource.rows(table?).iter().filter(|row| row.count > 0);
             let first = rows.next()?;
@@ -189,22 +194,25 @@ impl Job {
 
     /// Fills in what no prolog told.
     fn adopt(&mut self, facts: &JobFacts) {
-        let (stay, facts) = (&mut self.meter.stay, facts.clone());
+        let stay = &mut self.meter.stay;
         stay.slurm_start_s = Some(facts.start_s);
         if !self.had_prolog {
-            (stay.cluster, stay.restart_count, stay.uid) =
-                (facts.cluster, facts.restart_count, facts.uid);
-            (stay.user, stay.account) = (facts.user, facts.account);
-            (stay.partition, stay.node_list) = (facts.partition, facts.node_list);
+            stay.cluster.clone_from(&facts.cluster);
+            stay.restart_count = facts.restart_count;
+            stay.uid = facts.uid;
+            stay.user.clone_from(&facts.user);
+            stay.account.clone_from(&facts.account);
+            stay.partition.clone_from(&facts.partition);
+            stay.node_list.clone_from(&facts.node_list);
             self.report_soon();
         }
     }
 
-    /// slurmctld keeps nothing of a requeued run, so its end stays the node's.
-    fn note_requeue(&mut self, now_ms: i64, outbox: &mut Outbox) {
+    /// Records a requeue. slurmctld keeps nothing of such a run, so its end stays the node's.
+    fn note_requeue(&mut self, now_ms: BootMs, outbox: &mut Outbox) {
         let known = self.facts.take().filter(|_| self.inquiry.reports && !self.claims.is_empty());
         if let Some(facts) = known {
-            let observed_ms = self.meter.wall_ms(self.meter.end_ms.unwrap_or(now_ms));
+            let observed_ms = self.meter.wall_ms(self.meter.end_ms.unwrap_or(now_ms.0));
             outbox.push(Record::Job(JobFacts {
                 state: Some("REQUEUED".into()),
                 observed_ms,

@@ -1,56 +1,53 @@
-//! The hooks that wait for an answer, and what each waits for.
+//! Decides how long each hook waits, and what it is told.
 
-use super::Engine;
-use crate::daemon::job::{Job, Key};
-use crate::daemon::server::Caller;
+use gpuacct_slurm::gres::Table;
+use gpuacct_units::millis::BootMs;
+
+use super::io::{Action, CallerId, JobKey};
+use super::state::{Engine, Waiter};
 use crate::event::{Event, Kind, Reply};
-use crate::slurm::gres::Table;
-use crate::{logger, summary};
+use crate::summary;
 
 /// A hook is answered this long before it would give up.
 const REPLY_MARGIN_MS: i64 = 100;
 
-pub struct Waiter {
-    caller: Caller,
-    pub job: Option<Key>,
-    pub kind: Kind,
-    pub until_ms: i64,
-}
-
 impl Engine {
-    pub(super) fn keep_waiting(&mut self, caller: Caller, event: Event, job: Option<Key>) {
-        let mut until_ms = event.deadline_ms - REPLY_MARGIN_MS;
+    pub(super) fn add_waiter(&mut self, caller: CallerId, event: Event, job: Option<JobKey>) {
+        let mut margin_ms = REPLY_MARGIN_MS;
         if let (Kind::StepStart { .. }, Some(job)) = (&event.kind, self.job(job)) {
             // However many hooks a job has, together they hold it back for one timeout.
-            until_ms -= (event.at.boot_ms - job.meter.start_ms).max(0);
+            margin_ms += (event.at.boot() - job.start_ms()).max(0);
         }
-        self.waiters.push(Waiter { caller, job, kind: event.kind, until_ms });
+        self.waiters.push(Waiter {
+            caller,
+            job,
+            kind: event.kind,
+            until_ms: event.deadline_ms + -margin_ms,
+        });
     }
 
-    fn job(&self, key: Option<Key>) -> Option<&Job> {
-        self.saved.jobs.iter().find(|job| Some(job.key()) == key)
-    }
-
-    pub(super) fn answer_hooks(&mut self, is_preparing: bool, now_ms: i64) {
-        let is_waking = self.hardware.is_waking();
+    pub(super) fn answer_hooks(&mut self, now_ms: BootMs) {
         for waiter in std::mem::take(&mut self.waiters) {
-            if now_ms < waiter.until_ms && self.must_wait(&waiter, is_preparing, is_waking) {
+            if now_ms < waiter.until_ms && self.must_wait(&waiter, now_ms) {
                 self.waiters.push(waiter);
             } else {
                 let reply = self.reply_to(&waiter);
-                waiter.caller.reply(&reply);
+                self.actions.push(Action::Reply(waiter.caller, reply));
             }
         }
     }
 
-    fn must_wait(&self, waiter: &Waiter, is_preparing: bool, is_waking: bool) -> bool {
+    fn must_wait(&mut self, waiter: &Waiter, now_ms: BootMs) -> bool {
+        let is_waking = self.hardware.is_waking();
+        let is_preparing = self.hardware.is_preparing(now_ms);
         let Some(job) = self.job(waiter.job) else {
             return matches!(waiter.kind, Kind::Epilog { .. }) && self.hardware.is_detaching();
         };
-        // So that the site's script, which comes next, can reset the cards.
-        let is_releasing = !self.wants_nvml() && self.hardware.may_hold_nvml();
         match waiter.kind {
-            Kind::Prolog { .. } if job.is_in_prolog() => is_releasing,
+            // So that the site's Prolog, which comes next, can reset the cards.
+            Kind::Prolog { .. } if job.is_in_prolog() => {
+                !self.wants_nvml() && self.hardware.may_hold_nvml()
+            }
             Kind::Prolog { .. } | Kind::StepStart { .. } => {
                 !job.is_in_prolog() && (is_preparing || is_waking && job.has_unresolved_gpus())
             }
@@ -65,20 +62,20 @@ impl Engine {
         }
     }
 
-    fn reply_to(&self, waiter: &Waiter) -> Reply {
+    fn reply_to(&mut self, waiter: &Waiter) -> Reply {
         let mut reply = Reply::default();
-        match (&waiter.kind, self.job(waiter.job)) {
+        let job = self.saved.jobs.iter_mut().find(|job| Some(job.key()) == waiter.job);
+        match (&waiter.kind, job) {
             (Kind::StepEnd { wants_summary: true, .. }, Some(job)) => {
+                job.causes.note_unresolved(&job.meter, || self.hardware.trouble());
+                job.explain(false);
                 let job_id = job.typed_id().to_string();
                 reply.summary =
-                    summary::lines(&job.meter, job.facts.as_ref(), &job_id, &self.config.findings);
+                    summary::lines(&job.meter, job.facts.as_ref(), &job_id, &self.settings.rules);
             }
             (Kind::DeviceFiles, Some(_)) => {
                 reply.device_files =
                     self.hardware.table().map(Table::own_files).unwrap_or_default();
-            }
-            (Kind::Prolog { .. } | Kind::Epilog { .. } | Kind::ExternEnd, _) => {
-                reply.notices = logger::take_notices()
             }
             _ => {}
         }

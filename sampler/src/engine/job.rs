@@ -1,40 +1,39 @@
 //! One job on this node, from its first hook until Slurm has said how it ended.
 
-use std::path::Path;
-
 use gpuacct_record::{ExitCode, JobFacts, Record, Status, Stay};
+use gpuacct_slurm::gres::Claim;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::millis::{BootMs, WallMs};
 use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
 
-use super::holding::Causes;
+use super::causes::Causes;
 use super::inquiry::Inquiry;
+use super::io::JobKey;
 use super::script::ScriptWatch;
-use crate::bind::Claim;
 use crate::clock::Moment;
-use crate::host::{CGROUP_ROOT, HostMeter, Process};
+use crate::host::{Host, HostMeter, Process};
 use crate::measure::{GpuMeter, StayMeter};
 use crate::spool::Outbox;
 
 const SNAPSHOT_MS: i64 = 30_000;
-/// How long a job that seems over waits for its epilog, for a last reading, or for Slurm's word
-/// on what it held.
+/// How long a job that seems over waits for its epilog, for a last reading, or for Slurm to say
+/// what it held.
 const GRACE_MS: i64 = 10_000;
 /// A reading that comes sooner than this after the start or end marks that edge itself.
 pub const PROMPT_MS: i64 = 1_000;
 
-/// The job id, and when it was first seen.
-pub type Key = (u32, i64);
-
-/// Times are on the boot clock.
+/// One run of a job on this node.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     pub meter: StayMeter,
     pub stage: Stage,
+    /// What it is known to hold here.
     pub claims: Vec<Claim>,
     pub had_prolog: bool,
     /// Slurm has nothing to add to `claims`.
     pub claims_are_final: bool,
+    /// The claims have changed since the meters were made.
     pub needs_binding: bool,
     pub inquiry: Inquiry,
     /// The latest that Slurm has said.
@@ -50,39 +49,43 @@ pub struct Job {
     /// Its last reading has been asked for.
     #[serde(skip)]
     pub awaits_last_reading: bool,
-    steps: Vec<Step>,
+    steps: Vec<WatchedStep>,
     host: HostMeter,
     pub looked_suspended: bool,
-    snapshot_due_ms: i64,
+    snapshot_due_ms: BootMs,
 }
 
+/// How far a job has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Running,
     /// It seems over, but an epilog may still come.
-    Fading {
+    #[serde(rename = "fading")]
+    AwaitingEpilog {
         status: Status,
-        until_ms: i64,
+        until_ms: BootMs,
     },
     /// Slurm has ended it.
     Ending {
         needs_reading: bool,
-        until_ms: i64,
+        until_ms: BootMs,
     },
     /// Its last segment has gone out.
     Closed,
 }
 
+/// The slurmstepd of one of the job's steps.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Step {
+struct WatchedStep {
     process: Process,
+    /// It is the batch or extern step, which lasts as long as the job.
     is_anchor: bool,
     tasks_ended: bool,
 }
 
 impl Job {
-    /// `claims` are the prolog's, if there was one.
+    /// A job that has just been heard of. `claims` are the prolog's, if there was one.
     pub fn new(stay: Stay, claims: Option<Vec<Claim>>, at: Moment, zone: &Zone) -> Self {
         Self {
             meter: StayMeter::new(stay, at, zone),
@@ -100,12 +103,16 @@ impl Job {
             steps: Vec::new(),
             host: HostMeter::default(),
             looked_suspended: false,
-            snapshot_due_ms: at.boot_ms,
+            snapshot_due_ms: at.boot(),
         }
     }
 
-    pub fn key(&self) -> Key {
-        (self.meter.stay.job_id, self.meter.stay.seen_ms)
+    pub fn key(&self) -> JobKey {
+        JobKey { job_id: self.meter.stay.job_id, seen_ms: WallMs(self.meter.stay.seen_ms) }
+    }
+
+    pub fn start_ms(&self) -> BootMs {
+        BootMs(self.meter.start_ms)
     }
 
     pub fn typed_id(&self) -> JobId {
@@ -116,7 +123,7 @@ impl Job {
 
     /// Whether hooks with its id are still about this run.
     pub fn is_open(&self) -> bool {
-        matches!(self.stage, Stage::Running | Stage::Fading { .. })
+        matches!(self.stage, Stage::Running | Stage::AwaitingEpilog { .. })
     }
 
     pub fn needs_last_reading(&self) -> bool {
@@ -142,39 +149,38 @@ impl Job {
         self.script.is_some() && self.stage == Stage::Running
     }
 
-    /// The Prolog's time is not the job's to answer for, so the stay begins after it.
-    pub fn end_script(&mut self, now_ms: i64, zone: &Zone) {
+    /// Notes that its script has finished. The stay begins after a Prolog, whose work is not the job's.
+    pub fn end_script(&mut self, now_ms: BootMs, zone: &Zone) {
         if self.is_in_prolog() {
-            self.meter.begin_at(now_ms, zone);
+            self.meter.begin_at(now_ms.0, zone);
         }
         self.script = None;
     }
 
     pub fn report_soon(&mut self) {
-        self.snapshot_due_ms = self.meter.start_ms;
+        self.snapshot_due_ms = self.start_ms();
     }
 
-    /// The stay begins with its first reading if the job was held back until then, or all but.
-    pub fn before_first_reading(&mut self, at_ms: i64, is_held_back: bool, zone: &Zone) {
+    /// Moves the start of the stay to its first reading, if the job waited for that or it came promptly.
+    pub fn before_first_reading(&mut self, at_ms: BootMs, is_held_back: bool, zone: &Zone) {
         let is_first = self.meter.gpus.iter().all(|gpu| gpu.since_ms.is_none());
-        if is_first && (is_held_back || at_ms - self.meter.start_ms < PROMPT_MS) {
-            self.meter.begin_at(at_ms, zone);
+        if is_first && (is_held_back || at_ms - self.start_ms() < PROMPT_MS) {
+            self.meter.begin_at(at_ms.0, zone);
         }
     }
 
     pub fn step_started(&mut self, process: Process, is_anchor: bool) {
         if self.steps.iter().all(|step| step.process != process) {
-            self.steps.push(Step { process, is_anchor, tasks_ended: false });
+            self.steps.push(WatchedStep { process, is_anchor, tasks_ended: false });
         }
     }
 
-    pub fn step_ended(&mut self, process: Process) {
+    pub fn step_ended(&mut self, process: Process, host: &dyn Host) {
         self.step_started(process, false);
-        self.read_host();
-        self.steps
-            .iter_mut()
-            .filter(|step| step.process == process)
-            .for_each(|s| s.tasks_ended = true);
+        self.read_host(host);
+        for step in self.steps.iter_mut().filter(|step| step.process == process) {
+            step.tasks_ended = true;
+        }
     }
 
     pub fn has_anchor(&self) -> bool {
@@ -185,28 +191,27 @@ impl Job {
         self.steps.iter().filter(|step| step.is_anchor).map(|step| step.process)
     }
 
-    pub fn read_host(&mut self) {
-        for step in &self.steps {
-            if !self.host.is_placed() {
-                self.host.place(&step.process.step_cgroups());
-            }
-        }
-        self.meter.host = self.host.read(Path::new(CGROUP_ROOT));
+    pub fn read_host(&mut self, host: &dyn Host) {
+        let steps: Vec<_> = self.steps.iter().map(|step| step.process).collect();
+        self.meter.host = host.usage(&mut self.host, &steps);
     }
 
     /// Notices an end that no hook announced.
-    pub fn check_steps(&mut self, now_ms: i64) {
-        let gone: Vec<Step> = self.steps.extract_if(.., |step| !step.process.is_alive()).collect();
+    pub fn check_steps(&mut self, host: &dyn Host, now_ms: BootMs) {
+        let gone: Vec<WatchedStep> =
+            self.steps.extract_if(.., |step| !host.is_alive(step.process)).collect();
         if gone.iter().any(|step| step.is_anchor) {
             let ended = gone.iter().any(|step| step.is_anchor && step.tasks_ended);
-            self.fade(if ended { Status::Ended } else { Status::Lost }, now_ms);
+            self.await_epilog(if ended { Status::Ended } else { Status::Lost }, now_ms);
         }
     }
 
+    /// Looks whether the job's processes are stopped, and if so asks Slurm.
+    ///
     /// No hook tells of a suspension, and users can stop their own processes, so only Slurm's
-    /// word starts one. An interval counts as suspended only if it was so at both ends.
-    pub fn check_suspension(&mut self, now_ms: i64) {
-        let looks_suspended = self.steps.iter().any(|step| step.process.tasks_look_suspended());
+    /// answer starts one. An interval counts as suspended only if it was so at both ends.
+    pub fn check_suspension(&mut self, host: &dyn Host, now_ms: BootMs) {
+        let looks_suspended = self.steps.iter().any(|step| host.looks_suspended(step.process));
         if !looks_suspended {
             self.meter.set_suspended(false);
         } else if !self.looked_suspended {
@@ -220,26 +225,36 @@ impl Job {
     }
 
     /// Stops the job at its last sign of life.
-    pub fn fade(&mut self, status: Status, now_ms: i64) {
+    pub fn await_epilog(&mut self, status: Status, now_ms: BootMs) {
         if self.stage == Stage::Running {
             self.meter.end_ms = Some(self.meter.alive_ms);
-            self.stage = Stage::Fading { status, until_ms: now_ms + GRACE_MS };
+            self.stage = Stage::AwaitingEpilog { status, until_ms: now_ms + GRACE_MS };
         }
     }
 
-    /// For a job that is certainly over, and whose end was missed.
-    pub fn abandon(&mut self, now_ms: i64) {
-        self.fade(Status::Lost, now_ms);
-        if let Stage::Fading { until_ms, .. } | Stage::Ending { until_ms, .. } = &mut self.stage {
+    /// Closes a job that is certainly over, and whose end was missed.
+    pub fn abandon(&mut self, now_ms: BootMs) {
+        self.await_epilog(Status::Lost, now_ms);
+        if let Stage::AwaitingEpilog { until_ms, .. } | Stage::Ending { until_ms, .. } =
+            &mut self.stage
+        {
             *until_ms = now_ms;
         }
     }
 
-    pub fn end(&mut self, at_ms: i64, exit_code: Option<ExitCode>, now_ms: i64) {
+    /// Closes a job from before a reboot, whose times on the boot clock no longer mean anything.
+    pub fn after_reboot(&mut self, now_ms: BootMs) {
+        self.abandon(now_ms);
+        self.inquiry.start_over_if_closed(now_ms);
+        self.script = None;
+    }
+
+    /// Notes that Slurm ended the job at `at_ms`.
+    pub fn end(&mut self, at_ms: BootMs, exit_code: Option<ExitCode>, now_ms: BootMs) {
         if self.is_in_prolog() {
             self.causes.unresolved = Some("the job ended during the site's Prolog".into());
         }
-        self.meter.end_ms = Some(at_ms.max(self.meter.alive_ms));
+        self.meter.end_ms = Some(at_ms.0.max(self.meter.alive_ms));
         self.meter.exit_code = exit_code;
         // Much later, the cards' counters hold too much that is not this job's.
         let needs_reading =
@@ -248,28 +263,36 @@ impl Job {
         self.script = None;
     }
 
-    pub fn before_last_reading(&mut self, at_ms: i64) {
+    pub fn before_last_reading(&mut self, at_ms: BootMs) {
         if self.needs_last_reading() {
             self.awaits_last_reading = true;
-            self.meter.end_ms =
-                self.meter.end_ms.map(|end| if at_ms - end < PROMPT_MS { at_ms } else { end });
+            if self.meter.end_ms.is_some_and(|end_ms| at_ms - BootMs(end_ms) < PROMPT_MS) {
+                self.meter.end_ms = Some(at_ms.0);
+            }
         }
     }
 
     /// The last reading has come, or is given up on.
     pub fn after_last_reading(&mut self) {
         if let Stage::Ending { needs_reading, .. } = &mut self.stage {
-            (*needs_reading, self.awaits_last_reading) = (false, false);
+            *needs_reading = false;
+            self.awaits_last_reading = false;
         }
     }
 
-    /// When an ended job is closed at the latest. One that waits for Slurm's word waits its turn.
-    fn closing_ms(&self, until_ms: i64) -> i64 {
+    /// When an ended job is closed at the latest. One that waits for Slurm also waits its turn.
+    fn closing_ms(&self, until_ms: BootMs) -> BootMs {
         if self.needs_last_reading() { until_ms } else { until_ms + self.inquiry.turn_ms }
     }
 
     /// Sends out what is due: a snapshot, a finished day, or the last segment.
-    pub fn report(&mut self, awaits_detail: bool, now_ms: i64, zone: &Zone, outbox: &mut Outbox) {
+    pub fn report(
+        &mut self,
+        awaits_detail: bool,
+        now_ms: BootMs,
+        zone: &Zone,
+        outbox: &mut Outbox,
+    ) {
         if matches!(self.stage, Stage::Ending { until_ms, .. } if now_ms >= until_ms) {
             self.after_last_reading();
         }
@@ -279,7 +302,7 @@ impl Job {
             }
             Stage::Running if self.meter.is_suspended() => Status::Suspended,
             Stage::Running => Status::Running,
-            Stage::Fading { status, until_ms } if now_ms >= until_ms => status,
+            Stage::AwaitingEpilog { status, until_ms } if now_ms >= until_ms => status,
             Stage::Ending { needs_reading, until_ms }
                 if now_ms >= self.closing_ms(until_ms) || !(needs_reading || awaits_detail) =>
             {
@@ -288,14 +311,14 @@ impl Job {
             _ => return,
         };
         if status.is_over() {
-            self.meter.advance(now_ms, zone);
+            self.meter.advance(now_ms.0, zone);
             self.stage = Stage::Closed;
             self.inquiry.job_closed(now_ms);
         } else if self.meter.has_complete_day() {
             // So that silent nodes, too, are counted up to midnight.
             self.inquiry.refresh(now_ms);
         }
-        self.snapshot_due_ms = next_snapshot_ms(now_ms, now_ms - self.meter.start_ms);
+        self.snapshot_due_ms = next_snapshot_ms(now_ms, now_ms - self.start_ms());
         // Without a prolog, nothing says whose job it is until Slurm has.
         let is_known = !self.claims.is_empty() && !self.meter.stay.cluster.is_empty();
         if is_known {
@@ -303,27 +326,38 @@ impl Job {
         }
         let segments = self.meter.take_segments(status);
         if is_known {
-            segments.into_iter().for_each(|segment| outbox.push(Record::Segment(segment)));
+            for segment in segments {
+                outbox.push(Record::Segment(segment));
+            }
         }
     }
 
+    /// Puts the cause of missing measurements in the record, and in the log when it is new.
+    pub fn explain(&mut self, is_over: bool) {
+        let problem = self.causes.gravest(&self.meter, self.claims.len(), is_over);
+        if let Some(cause) = problem.as_ref().filter(|_| problem != self.meter.problem) {
+            log::warn!("job {} is not measured in full: {cause}", self.meter.stay.job_id);
+        }
+        self.meter.problem = problem;
+    }
+
     /// When it next needs attention, apart from ticks.
-    pub fn wake_ms(&self) -> i64 {
+    pub fn wake_ms(&self) -> BootMs {
         let own_ms = match self.stage {
-            Stage::Running if self.is_in_prolog() => i64::MAX,
-            Stage::Running => self.meter.midnight_ms().saturating_add(1),
-            Stage::Fading { until_ms, .. } => until_ms,
+            Stage::Running if self.is_in_prolog() => BootMs::NEVER,
+            Stage::Running => BootMs(self.meter.midnight_ms()) + 1,
+            Stage::AwaitingEpilog { until_ms, .. } => until_ms,
             Stage::Ending { until_ms, .. } => self.closing_ms(until_ms),
-            Stage::Closed => i64::MAX,
+            Stage::Closed => BootMs::NEVER,
         };
-        own_ms.min(self.script.map_or(i64::MAX, |script| script.wake_ms()))
+        own_ms.min(self.script.map_or(BootMs::NEVER, |script| script.wake_ms()))
     }
 
     /// When to ask Slurm about it. During the Epilog, Slurm would say only that it is completing.
-    pub fn question_ms(&self) -> i64 {
+    pub fn question_ms(&self) -> BootMs {
         let must_wait =
             self.script.is_some() && matches!(self.stage, Stage::Running | Stage::Closed);
-        if must_wait { i64::MAX } else { self.inquiry.wake_ms() }
+        if must_wait { BootMs::NEVER } else { self.inquiry.wake_ms() }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -331,10 +365,11 @@ impl Job {
     }
 }
 
-/// A young job changes quickly, and has the most to lose in a crash. Older ones go out together,
+/// When to send the next snapshot. A young job changes quickly, and has the most to lose in a crash.
+/// Older ones go out together,
 /// which takes one checkpoint and one request for the whole node.
-fn next_snapshot_ms(now_ms: i64, age_ms: i64) -> i64 {
-    let together_ms = (now_ms / SNAPSHOT_MS + 1) * SNAPSHOT_MS;
+fn next_snapshot_ms(now_ms: BootMs, age_ms: i64) -> BootMs {
+    let together_ms = BootMs((now_ms.0 / SNAPSHOT_MS + 1) * SNAPSHOT_MS);
     together_ms.min(now_ms + (age_ms / 4).max(1))
 }
 
@@ -344,7 +379,10 @@ mod tests {
 
     #[test]
     fn older_jobs_share_a_snapshot_and_young_ones_come_sooner() {
-        assert_eq!(next_snapshot_ms(601_000, 200_000), next_snapshot_ms(617_000, 500_000));
-        assert_eq!(next_snapshot_ms(601_000, 8_000), 603_000);
+        assert_eq!(
+            next_snapshot_ms(BootMs(601_000), 200_000),
+            next_snapshot_ms(BootMs(617_000), 500_000)
+        );
+        assert_eq!(next_snapshot_ms(BootMs(601_000), 8_000), BootMs(603_000));
     }
 }

@@ -7,7 +7,7 @@ use gpuacct_record::doctor::Diagnosis;
 use crate::measure::{Card, Reading};
 
 /// Cards that give the same share a line.
-pub fn check(checkup: &mut Diagnosis, readings: &[(Card, Reading)]) {
+pub fn check(diagnosis: &mut Diagnosis, readings: &[(Card, Reading)]) {
     let mut alike: BTreeMap<_, usize> = BTreeMap::new();
     for (card, reading) in readings {
         let (glance, counters) =
@@ -16,7 +16,7 @@ pub fn check(checkup: &mut Diagnosis, readings: &[(Card, Reading)]) {
         let has_use =
             !reading.ring.is_empty() || glance.busy_percent.is_some() || gpm.busy_percent.is_some();
         if reading.lost {
-            checkup.fail(
+            diagnosis.fail(
                 "driver",
                 format!("{} has fallen off the bus", card.device.uuid),
                 "drain the node and reboot it",
@@ -53,9 +53,9 @@ pub fn check(checkup: &mut Diagnosis, readings: &[(Card, Reading)]) {
         );
         match metrics {
             [(_, true), (_, true), (_, counter), (_, power), ..] if counter || power => {
-                checkup.ok("metrics", message)
+                diagnosis.ok("metrics", message)
             }
-            _ => checkup.warn(
+            _ => diagnosis.warn(
                 "metrics",
                 message,
                 "those figures will be unknown; a newer driver may give them",

@@ -1,11 +1,9 @@
 //! The node's GRES list, from `slurmd -G`. A GPU's number is its position in that list: not the
 //! `Index=` that is printed, not the device's minor, and not NVML's index.
 
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use serde::{Deserialize, Serialize};
 
-use gpuacct_slurm::hostlist;
-
-const NVIDIA_MAJOR: u32 = 195;
+use crate::hostlist;
 
 /// The device files of one GPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,32 +13,84 @@ pub struct Files {
     pub caps: Vec<u32>,
 }
 
+/// One GPU, or the shares of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Row {
+pub struct GresRow {
     pub gpu_type: Option<String>,
     pub count: u32,
     pub files: Files,
-    /// For people.
+    /// The device files as Slurm prints them, with commas between.
     pub path: String,
 }
 
+/// The node's GRES list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
-    pub gpus: Vec<Row>,
-    pub shards: Vec<Row>,
-    pub mps: Vec<Row>,
+    pub gpus: Vec<GresRow>,
+    pub shards: Vec<GresRow>,
+    pub mps: Vec<GresRow>,
 }
 
-fn number_after(path: &str, prefix: &str) -> Option<u32> {
+/// The number that ends a file's name, as 3 for `/dev/nvidia3` after `nvidia`.
+pub fn number_after(path: &str, prefix: &str) -> Option<u32> {
     path.rsplit('/').next()?.strip_prefix(prefix)?.parse().ok()
 }
 
-/// The file's own minor, since it can be a link or have any name.
-pub fn minor_of(path: &str) -> Option<u32> {
-    let device = std::fs::metadata(path).ok().filter(|found| found.file_type().is_char_device());
-    match device.map(|found| found.rdev()) {
-        Some(rdev) if rustix::fs::major(rdev) == NVIDIA_MAJOR => Some(rustix::fs::minor(rdev)),
-        _ => number_after(path, "nvidia"),
+/// A kind of GRES that stands for a GPU, or for part of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resource {
+    Gpu,
+    Shard,
+    Mps,
+}
+
+impl Resource {
+    pub const SHARES: [(Self, &str); 2] = [(Self::Shard, "shard"), (Self::Mps, "mps")];
+
+    pub fn named(name: &str) -> Option<Self> {
+        let mut all = [(Self::Gpu, "gpu")].into_iter().chain(Self::SHARES);
+        all.find(|(_, known)| *known == name).map(|(resource, _)| resource)
+    }
+
+    pub fn rows(self, table: &Table) -> &[GresRow] {
+        match self {
+            Self::Gpu => &table.gpus,
+            Self::Shard => &table.shards,
+            Self::Mps => &table.mps,
+        }
+    }
+}
+
+/// `count` of a resource, on the device at position `number` of that resource's rows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub resource: Resource,
+    pub number: u32,
+    pub count: u32,
+    /// How many the device has, where slurmctld says so. It can differ from gres.conf.
+    pub of: Option<u32>,
+    /// Where Slurm itself knows the device by UUID.
+    pub uuid: Option<String>,
+}
+
+impl Claim {
+    pub fn whole(number: u32) -> Self {
+        Self { resource: Resource::Gpu, number, count: 1, of: None, uuid: None }
+    }
+
+    /// From the prolog's `SLURM_JOB_GPUS` and `CUDA_VISIBLE_DEVICES`, which list the same GPUs.
+    pub fn from_prolog(job_gpus: &str, visible: &str) -> Vec<Self> {
+        let is_uuid = |text: &&str| text.starts_with("GPU-") || text.starts_with("MIG-");
+        let (items, visible): (Vec<_>, Vec<_>) =
+            (job_gpus.split(',').collect(), visible.split(',').collect());
+        let claim = |(position, item): (usize, &&str)| {
+            let beside = visible.get(position).filter(|_| visible.len() == items.len());
+            let uuid = [Some(item), beside].into_iter().flatten().copied().find(is_uuid);
+            let number = item.parse().ok().or(uuid.map(|_| position as u32))?;
+            Some(Self { uuid: uuid.map(Into::into), ..Self::whole(number) })
+        };
+        items.iter().enumerate().filter_map(claim).collect()
     }
 }
 
@@ -65,7 +115,7 @@ impl Table {
             let is_one_gpu = count == 1 || paths.iter().any(|path| path.contains("nvidia-cap"));
             let groups: Vec<_> =
                 paths.chunks(if is_one_gpu { paths.len().max(1) } else { 1 }).collect();
-            rows.extend(groups.iter().map(|paths| Row {
+            rows.extend(groups.iter().map(|paths| GresRow {
                 gpu_type: gpu_type.clone(),
                 count: count / groups.len() as u32,
                 path: paths.join(","),
@@ -89,7 +139,7 @@ impl Table {
         self.shards.iter().chain(&self.mps).any(|row| row.count > 0)
     }
 
-    /// The prolog then names only one of a job's types.
+    /// Whether the node has more than one type of GPU. The prolog then names only one of a job's types.
     pub fn has_several_types(&self) -> bool {
         self.gpus.windows(2).any(|pair| pair[0].gpu_type != pair[1].gpu_type)
     }

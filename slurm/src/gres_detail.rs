@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use gpuacct_slurm::{hostlist, tres};
+use crate::{hostlist, tres};
 use serde::Deserialize;
 
-use crate::bind::{Claim, Resource};
+use crate::gres::{Claim, Resource};
 
 /// What each job holds on one node, by job id. Slurm drops the detail of a job that has ended.
 pub type Details = BTreeMap<u32, Option<Vec<Claim>>>;
@@ -24,8 +23,8 @@ struct Job {
     gres_detail: Option<Vec<Option<String>>>,
 }
 
-pub fn parse(json: &str, node: &str) -> Result<Details> {
-    let listing: Listing = serde_json::from_str(json).context("Slurm's JSON cannot be read")?;
+pub fn parse(json: &str, node: &str) -> serde_json::Result<Details> {
+    let listing: Listing = serde_json::from_str(json)?;
     let own_claims = |job: Job| {
         let nodes = hostlist::expand(&job.nodes?).ok()?;
         let position = nodes.iter().position(|name| name == node)?;

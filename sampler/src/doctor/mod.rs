@@ -1,6 +1,6 @@
 //! The node's part of `gpuacct doctor`. It changes nothing.
 
-mod chains;
+mod mapping;
 mod metrics;
 
 use std::io::Write;
@@ -14,11 +14,12 @@ use gpuacct_record::doctor::Diagnosis;
 use gpuacct_units::text;
 
 use crate::clock::Moment;
-use crate::nvml::{Options, Patience, Session};
-use crate::slurm::gres::Table;
-use crate::slurm::{Slurm, TimedOut};
+use crate::gpus::{Gpus, Patience, ReadOptions};
+use crate::nvml::Session;
+use crate::slurm::{Slurm, gres_query};
 use crate::state_dir::{LOG, REJECTED, RUN, SOCKET, SPOOL, StateDir};
 use crate::trust;
+use gpuacct_slurm::gres::Table;
 
 /// Eight cards can take half a minute to wake, and Slurm kills a health check after a whole one.
 const NVML_PATIENCE: Duration = Duration::from_secs(40);
@@ -32,36 +33,40 @@ const BETWEEN_READINGS: Duration = Duration::from_millis(250);
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 
 pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
-    let (mut checkup, slurm) = (Diagnosis::default(), Slurm::of_this_host());
+    let (mut diagnosis, slurm) = (Diagnosis::default(), Slurm::of_this_host());
     let mut output = crate::nvml::take_stdout()?;
     let node = node.unwrap_or_else(|| slurm.node_name());
     match trust::load_config(config_path) {
         Ok((config, _)) => {
-            spool(&mut checkup, &config.sampler.state_dir(&node));
-            hardware(&mut checkup, &config, &slurm, &node);
+            spool(&mut diagnosis, &config.sampler.state_dir(&node));
+            hardware(&mut diagnosis, &config, &slurm, &node);
         }
-        Err(error) => {
-            checkup.fail_with("sampler", error, "mend the config, since the sampler cannot start")
-        }
+        Err(error) => diagnosis.fail_from(
+            "sampler",
+            error.as_ref(),
+            "fix the config, since the sampler cannot start",
+        ),
     }
-    serde_json::to_writer(&output, &checkup)?;
+    serde_json::to_writer(&output, &diagnosis)?;
     output.flush()?;
     // Letting go of NVML could hang, and exiting does it anyway.
     signal_hook::low_level::exit(0)
 }
 
-fn spool(checkup: &mut Diagnosis, path: &Path) {
+fn spool(diagnosis: &mut Diagnosis, path: &Path) {
     if !path.exists() {
-        return checkup.ok("sampler", "it has not run yet; the first GPU job starts it");
+        return diagnosis.ok("sampler", "it has not run yet; the first GPU job starts it");
     }
     let state = match StateDir::open(path) {
         Ok(state) => state,
-        Err(error) => return checkup.fail_with("spool", error, "mend `state_dir` under [sampler]"),
+        Err(error) => {
+            return diagnosis.fail_from("spool", error.as_ref(), "fix `state_dir` under [sampler]");
+        }
     };
     let log = format!("see `journalctl -u gpuacct-sampler`, or {}", state.shown(LOG).display());
     match UnixStream::connect(state.path(SOCKET)) {
-        Ok(_) => checkup.ok("sampler", format!("it runs, in {}", path.display())),
-        Err(_) => checkup.warn(
+        Ok(_) => diagnosis.ok("sampler", format!("it runs, in {}", path.display())),
+        Err(_) => diagnosis.warn(
             "sampler",
             "it is not running, though the next GPU job will start it",
             &log,
@@ -71,12 +76,12 @@ fn spool(checkup: &mut Diagnosis, path: &Path) {
     let age = |name: &String| state.path(name).metadata().ok()?.modified().ok()?.elapsed().ok();
     let waiting = text::count(spooled.len(), "record");
     match spooled.iter().filter_map(age).max().filter(|&age| age > STUCK_AFTER) {
-        Some(age) => checkup.warn(
+        Some(age) => diagnosis.warn(
             "spool",
             format!("{waiting} undelivered, for up to {}", text::duration(age.as_secs_f64())),
             log,
         ),
-        None => checkup.ok("spool", format!("{waiting} on the way")),
+        None => diagnosis.ok("spool", format!("{waiting} on the way")),
     }
     let rejected = state
         .list(REJECTED)
@@ -89,12 +94,12 @@ fn spool(checkup: &mut Diagnosis, path: &Path) {
             "read the .why files in {}; then move each back to spool/, or delete it",
             state.shown(REJECTED).display()
         );
-        checkup.warn("spool", format!("{} set aside", text::count(rejected, "file")), fix);
+        diagnosis.warn("spool", format!("{} set aside", text::count(rejected, "file")), fix);
     }
     if rustix::fs::statvfs(path)
         .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 16 << 20)
     {
-        checkup.fail(
+        diagnosis.fail(
             "spool",
             "its disk is all but full",
             format!("make room under {}", path.display()),
@@ -104,7 +109,7 @@ fn spool(checkup: &mut Diagnosis, path: &Path) {
 
 /// None if `slurmd -G` failed.
 fn gres_table(
-    checkup: &mut Diagnosis,
+    diagnosis: &mut Diagnosis,
     config: &Config,
     slurm: &Slurm,
     node: &str,
@@ -114,51 +119,53 @@ fn gres_table(
     let scratch = own_dir.map_or_else(std::env::temp_dir, |dir| dir.join(RUN));
     let complain = |error: &anyhow::Error| {
         let message = format!("for node {node}, {error:#}");
-        if error.is::<TimedOut>() {
-            checkup.warn("gpus", message, PERSISTENCE_FIX);
+        if matches!(error.downcast_ref(), Some(gpuacct_child::Error::TimedOut { .. })) {
+            diagnosis.warn("gpus", message, PERSISTENCE_FIX);
         } else {
             let fix = "check gres.conf and that munged runs, and give --node if Slurm has another name for this host";
-            checkup.fail("gpus", message, fix);
+            diagnosis.fail("gpus", message, fix);
         }
     };
-    slurm.gres_table(node, &scratch).inspect_err(complain).ok()
+    gres_query::table(slurm, node, &scratch).inspect_err(complain).ok()
 }
 
 /// This may be a health check, so a driver that is only slow must not be a problem.
-fn hardware(checkup: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &str) {
+fn hardware(diagnosis: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &str) {
     let Some(attached) = Session::attach_within(&config.sampler.nvml_library, NVML_PATIENCE) else {
         let message = format!(
             "NVML has not started after {} s, so the cards were not checked",
             NVML_PATIENCE.as_secs()
         );
-        return checkup.warn(
+        return diagnosis.warn(
             "driver",
             message,
             format!("check that nvidia-smi works, and {PERSISTENCE_FIX}"),
         );
     };
     // Only now, since slurmd -G may start the driver too, and is quick while this holds it.
-    let table = gres_table(checkup, config, slurm, node);
+    let table = gres_table(diagnosis, config, slurm, node);
     let mut session = match attached {
         Ok(session) => session,
         Err(_) if table.as_ref().is_some_and(|table| table.gpus.is_empty()) => {
-            return checkup
+            return diagnosis
                 .ok("gpus", format!("Slurm hands out none on {node}, and there is no driver"));
         }
-        Err(error) => return checkup.fail_with("driver", error, "check that nvidia-smi works"),
+        Err(error) => {
+            return diagnosis.fail_from("driver", error.as_ref(), "check that nvidia-smi works");
+        }
     };
     let cards = session.cards();
     let driver = cards.iter().find_map(|card| card.device.driver.clone());
     let driver = driver.as_deref().unwrap_or("of unknown version");
-    checkup.ok("driver", format!("{driver}, with {}", text::count(cards.len(), "card")));
-    if session.lacks_persistence() {
+    diagnosis.ok("driver", format!("{driver}, with {}", text::count(cards.len(), "card")));
+    if session.condition().lacks_persistence {
         let message = "persistence mode is off, so jobs on an idle node start late and are measured only in part";
-        checkup.warn("driver", message, PERSISTENCE_FIX);
+        diagnosis.warn("driver", message, PERSISTENCE_FIX);
     }
-    let is_hung = !cards.is_empty() && session.silence() >= Some(HUNG_AFTER);
-    let silent_cards = session.silent_cards();
-    if is_hung || session.failed_cards() > 0 {
-        checkup.fail(
+    let is_hung = !cards.is_empty() && session.condition().silence >= Some(HUNG_AFTER);
+    let silent_cards = session.condition().silent_cards;
+    if is_hung || session.condition().failed_cards > 0 {
+        diagnosis.fail(
             "driver",
             "a card does not answer",
             "look for Xids in dmesg, and reset the card or reboot",
@@ -166,15 +173,15 @@ fn hardware(checkup: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &str)
     } else if silent_cards > 0 {
         let message =
             format!("{} did not wake in time to be checked", text::count(silent_cards, "card"));
-        checkup.warn("driver", message, PERSISTENCE_FIX);
+        diagnosis.warn("driver", message, PERSISTENCE_FIX);
     }
-    let options = Options { unhurried: true, ..Options::default() };
-    let mut read = || session.read(Moment::now(), Patience::LONG, |_| Some(options));
+    let options = ReadOptions { unhurried: true, ..ReadOptions::default() };
+    let mut read = || session.read(Moment::now(), Patience::LONG, &|_| Some(options));
     read();
     std::thread::sleep(BETWEEN_READINGS);
-    metrics::check(checkup, &read());
+    metrics::check(diagnosis, &read());
     if let Some(table) = table.filter(|_| silent_cards == 0 || is_hung) {
-        chains::check(checkup, &table, &cards);
+        mapping::check(diagnosis, &table, &cards);
     }
     std::mem::forget(session);
 }

@@ -1,0 +1,240 @@
+//! Feeds the engine with inputs and the time, and carries out its actions.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use gpuacct_config::Config;
+
+use super::message::{Caller, Message};
+use super::storage::Storage;
+use crate::clock::Moment;
+use crate::deliver::{self, Nudge};
+use crate::engine::{Action, CallerId, Engine, Input, LoadedTable, Settings};
+use crate::event::{Event, Kind};
+use crate::gpus::Gpus;
+use crate::host::{self, Process, ThisHost};
+use crate::nvml::Session;
+use crate::slurm::round::Round;
+use crate::slurm::{Slurm, gres_query};
+use crate::spool::Spool;
+use crate::state_dir::{RUN, StateDir};
+use crate::{logger, trust};
+
+/// A hook that waits for the engine's reply.
+struct WaitingHook {
+    caller: Caller,
+    /// What it prints goes to slurmd's log, so it can take the sampler's warnings there.
+    reaches_log: bool,
+}
+
+pub struct Runner {
+    engine: Engine,
+    node: String,
+    config: Config,
+    config_path: Option<PathBuf>,
+    state: Arc<StateDir>,
+    storage: Storage,
+    messages: Sender<Message>,
+    delivery: Sender<Nudge>,
+    hooks: HashMap<CallerId, WaitingHook>,
+    hooks_seen: u64,
+}
+
+impl Runner {
+    pub fn start(
+        node: String,
+        config: Config,
+        config_path: Option<PathBuf>,
+        state: Arc<StateDir>,
+        messages: Sender<Message>,
+    ) -> Self {
+        let spool = Arc::new(Spool::new(state.clone()));
+        let storage = Storage::new(spool.clone());
+        let mut saved = storage.load();
+        if saved.slurm.conf.is_none() {
+            saved.slurm = Slurm::of_this_host();
+        }
+        let settings = Settings::of(&config);
+        Self {
+            engine: Engine::resume(
+                node.clone(),
+                Box::new(ThisHost),
+                settings,
+                saved,
+                host::boot_id(),
+                Moment::now().boot(),
+            ),
+            delivery: deliver::start(spool, config_path.clone(), node.clone()),
+            node,
+            config,
+            config_path,
+            state,
+            storage,
+            messages,
+            hooks: HashMap::new(),
+            hooks_seen: 0,
+        }
+    }
+
+    pub fn slurm(&mut self) -> Slurm {
+        self.engine.checkpoint().slurm.clone()
+    }
+
+    /// Whether slurmd has started. It is looked for at each tick until it has.
+    pub fn has_slurmd(&mut self) -> bool {
+        let now = Moment::now();
+        if self.engine.awaits_slurmd() && self.engine.is_tick_due(now.boot()) {
+            let slurm = Slurm::of_this_host();
+            if slurm.has_started(now.boot_ms) {
+                self.feed(Input::SlurmdStarted(slurm));
+            }
+        }
+        !self.engine.awaits_slurmd()
+    }
+
+    pub fn handle(&mut self, message: Message) {
+        match message {
+            Message::Hook(event, caller) => self.handle_hook(event, caller),
+            Message::Progress { update, uid, caller } => {
+                caller.reply(&self.engine.note_progress(update, uid, Moment::now().boot()));
+            }
+            Message::Outcome(input) => self.feed(input),
+            Message::Stop => {}
+        }
+    }
+
+    /// Does what is due, and returns how long to wait for the next message.
+    pub fn advance(&mut self) -> Duration {
+        if self.engine.is_tick_due(Moment::now().boot()) {
+            self.read_inbox();
+        }
+        let mut actions = self.engine.advance(Moment::now());
+        actions.extend(self.storage.is_behind().then_some(Action::Save));
+        self.perform(actions);
+        let now_ms = Moment::now().boot();
+        Duration::from_millis((self.engine.wake_ms(now_ms) - now_ms).try_into().unwrap_or(0))
+    }
+
+    pub fn must_be_replaced(&mut self) -> bool {
+        !self.storage.is_failing() && self.engine.must_be_replaced(Moment::now().boot())
+    }
+
+    /// Takes a last reading and writes a last checkpoint.
+    pub fn stop(&mut self) -> Result<()> {
+        self.engine.stop(Moment::now());
+        self.perform(vec![Action::Save]);
+        log::info!("stopping");
+        ensure!(!self.storage.is_failing(), "the last checkpoint could not be written");
+        Ok(())
+    }
+
+    fn handle_hook(&mut self, event: Box<Event>, caller: Caller) {
+        // Events from before this one may be waiting.
+        self.read_inbox();
+        self.hooks_seen += 1;
+        let id = CallerId(self.hooks_seen);
+        let reaches_log =
+            matches!(event.kind, Kind::Prolog { .. } | Kind::Epilog { .. } | Kind::ExternEnd);
+        self.hooks.insert(id, WaitingHook { caller, reaches_log });
+        self.feed(Input::Hook(event, Some(id)));
+    }
+
+    fn read_inbox(&mut self) {
+        for event in self.storage.new_events(&self.engine.checkpoint().boot_id) {
+            self.feed(Input::Hook(Box::new(event), None));
+        }
+    }
+
+    fn feed(&mut self, input: Input) {
+        let actions = self.engine.handle(input, Moment::now().boot());
+        self.perform(actions);
+    }
+
+    /// Hooks are answered between writing the checkpoint and syncing it, so no job waits for the disk.
+    fn perform(&mut self, actions: Vec<Action>) {
+        let must_save = actions.iter().any(|action| matches!(action, Action::Save));
+        let draft = must_save.then(|| self.storage.draft(self.engine.checkpoint()));
+        for action in actions {
+            self.perform_one(action);
+        }
+        if let Some(draft) = draft {
+            let has_records = !self.engine.checkpoint().outbox.is_empty();
+            self.storage.commit(draft, self.engine.checkpoint());
+            if has_records {
+                let _ = self.delivery.send(Nudge::Spooled);
+            }
+        }
+    }
+
+    fn perform_one(&mut self, action: Action) {
+        match action {
+            Action::Save => {}
+            Action::ReloadConfig => {
+                if let Ok((config, _)) = trust::load_config(self.config_path.as_deref()) {
+                    self.feed(Input::Configured(Box::new(Settings::of(&config))));
+                    self.config = config;
+                }
+            }
+            Action::Reply(id, mut reply) => {
+                if let Some(WaitingHook { caller, reaches_log }) = self.hooks.remove(&id) {
+                    reply.notices = if reaches_log { logger::take_notices() } else { Vec::new() };
+                    caller.reply(&reply);
+                }
+            }
+            Action::NameCluster(name) => drop(self.delivery.send(Nudge::Cluster(name))),
+            Action::Attach => {
+                let library = self.config.sampler.nvml_library.clone();
+                self.in_background(move |send| {
+                    send(Input::Attached(
+                        Session::attach(&library).map(|session| Box::new(session) as Box<dyn Gpus>),
+                    ));
+                });
+            }
+            Action::Detach(gpus, since_ms) => self.in_background(move |send| {
+                gpus.detach();
+                send(Input::Detached(since_ms));
+            }),
+            Action::LoadTable => {
+                let slurm = self.slurm();
+                let node = self.node.clone();
+                let scratch = self.state.shown(RUN);
+                self.in_background(move |send| {
+                    let table = gres_query::table(&slurm, &node, &scratch);
+                    send(Input::TableLoaded(LoadedTable {
+                        table,
+                        slurmds: Process::slurmds(),
+                        cluster: slurm.cluster_name(),
+                    }));
+                });
+            }
+            Action::Ask(questions) => {
+                let slurm = self.slurm();
+                let node = self.node.clone();
+                self.in_background(move |send| {
+                    let mut round = Round::new(&slurm, &node);
+                    for (key, question) in questions {
+                        // A round that never ended would stop all later questions.
+                        let answer = catch_unwind(AssertUnwindSafe(|| round.ask(question)));
+                        send(Input::Answered(
+                            key,
+                            answer.unwrap_or_else(|_| Err("an internal error".into())),
+                        ));
+                    }
+                    send(Input::RoundOver);
+                });
+            }
+        }
+    }
+
+    /// Runs `work` on a thread of its own, with a function that sends its outcomes to the engine.
+    fn in_background(&self, work: impl FnOnce(&dyn Fn(Input)) + Send + 'static) {
+        let messages = self.messages.clone();
+        thread::spawn(move || work(&|input| drop(messages.send(Message::Outcome(input)))));
+    }
+}

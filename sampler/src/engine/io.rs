@@ -1,0 +1,86 @@
+//! What goes into the engine, and what comes out of it.
+
+use anyhow::Result;
+use gpuacct_analysis::findings::Rules;
+use gpuacct_config::Config;
+use gpuacct_slurm::gres::Table;
+use gpuacct_units::millis::{BootMs, WallMs};
+use gpuacct_units::period::Zone;
+
+use crate::event::{Event, Reply};
+use crate::gpus::Gpus;
+use crate::host::Process;
+use crate::slurm::Slurm;
+use crate::slurm::round::{Answer, Question};
+
+/// Names one run of a job on this node. An id alone comes back after a requeue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JobKey {
+    pub job_id: u32,
+    pub seen_ms: WallMs,
+}
+
+/// Names a hook that waits for its reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallerId(pub u64);
+
+/// The part of the config that the engine goes by.
+pub struct Settings {
+    pub zone: Zone,
+    pub rules: Rules,
+    pub release_for_scripts: bool,
+}
+
+impl Settings {
+    pub fn of(config: &Config) -> Self {
+        Self {
+            zone: config.zone(),
+            rules: config.findings.clone(),
+            release_for_scripts: config.sampler.release_for_scripts,
+        }
+    }
+}
+
+/// Something that has happened.
+pub enum Input {
+    /// A hook has run. An event from the inbox has no caller.
+    Hook(Box<Event>, Option<CallerId>),
+    Configured(Box<Settings>),
+    /// slurmd has started, and this is where its Slurm is.
+    SlurmdStarted(Slurm),
+    /// The outcome of [`Action::Attach`].
+    Attached(Result<Box<dyn Gpus>>),
+    /// The [`Action::Detach`] that began at this time has finished.
+    Detached(BootMs),
+    /// The outcome of [`Action::LoadTable`].
+    TableLoaded(LoadedTable),
+    /// The outcome of one question of [`Action::Ask`].
+    Answered(JobKey, Result<Answer, String>),
+    /// Every question of [`Action::Ask`] has had its outcome.
+    RoundOver,
+}
+
+/// slurmd's GRES list, and what else was found out with it.
+pub struct LoadedTable {
+    pub table: Result<Table>,
+    /// The slurmd processes for which the table holds.
+    pub slurmds: Vec<Process>,
+    /// The cluster's name in slurm.conf.
+    pub cluster: Option<String>,
+}
+
+/// Something for the daemon to do. What can block is done on a thread, and comes back as an [`Input`].
+pub enum Action {
+    ReloadConfig,
+    Attach,
+    Detach(Box<dyn Gpus>, BootMs),
+    LoadTable,
+    /// Put these questions to slurmctld, one after another.
+    Ask(Vec<(JobKey, Question)>),
+    /// The checkpoint has changed. It must be written before any hook of the same batch of actions
+    /// is answered, and its outbox then goes to the spool.
+    Save,
+    Reply(CallerId, Reply),
+    /// Send heartbeats in this cluster's name.
+    NameCluster(String),
+}

@@ -1,0 +1,84 @@
+//! What the sampler needs of a GPU driver. NVML is behind this, and so are the tests' cards.
+
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::measure::{Card, Reading, XidEvent};
+
+/// An attachment to the node's cards, which are named by UUID. While it lasts, they cannot be reset.
+///
+/// No method but [`Gpus::detach`] blocks for longer than it is told to, even if a card hangs.
+pub trait Gpus: Send {
+    /// The cards that have answered, in the driver's order.
+    fn cards(&mut self) -> Vec<Card>;
+
+    /// Looks at every card again, since MIG instances can change.
+    fn identify(&mut self);
+
+    fn condition(&mut self) -> Condition;
+
+    /// Reads the cards for which `wanted` has options. They are then sampled every second until
+    /// [`Gpus::rest`]. Readings that missed an earlier deadline come along, oldest first.
+    fn read(
+        &mut self,
+        at: Moment,
+        patience: Patience,
+        wanted: &dyn Fn(&str) -> Option<ReadOptions>,
+    ) -> Vec<(Card, Reading)>;
+
+    /// Whether a reading of this card is still to come.
+    fn awaits(&self, uuid: &str) -> bool;
+
+    /// Stops sampling the cards that are not `in_use`.
+    fn rest(&mut self, in_use: &dyn Fn(&str) -> bool);
+
+    /// The Xids since the last call, each with the UUID of its card.
+    fn take_xids(&mut self) -> Vec<(String, XidEvent)>;
+
+    /// Lets go of the driver. That takes seconds without persistence mode, and for ever on a hung card.
+    fn detach(self: Box<Self>);
+}
+
+/// How the driver is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Condition {
+    /// Cards that have yet to answer for the first time.
+    pub silent_cards: usize,
+    /// Cards that have answered that they cannot be opened.
+    pub failed_cards: usize,
+    /// Some card is known to be without persistence mode.
+    pub lacks_persistence: bool,
+    /// For how long no card has got anywhere. None if no answer is outstanding.
+    pub silence: Option<Duration>,
+}
+
+/// How to read one card.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOptions {
+    /// The card is shared, so processes must be told apart.
+    pub per_process: bool,
+    pub job_starts: bool,
+    /// No job is waiting for this reading, so there is time for slow calls.
+    pub unhurried: bool,
+}
+
+/// How long a caller waits for the cards. They may answer one at a time, so the wait goes on for
+/// as long as any of them gets anywhere.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    pub silence: Duration,
+    pub total: Duration,
+}
+
+impl Patience {
+    /// For the daemon, which has hooks to answer, and can pick up late answers afterwards.
+    pub const SHORT: Self =
+        Self { silence: Duration::from_millis(700), total: Duration::from_millis(1200) };
+    /// For a program that has only one chance.
+    pub const LONG: Self = Self { silence: Duration::from_secs(5), total: Duration::from_secs(30) };
+
+    /// For cards that are waking up, which does not show any progress.
+    pub const fn until_awake(total: Duration) -> Self {
+        Self { silence: total, total }
+    }
+}
