@@ -269,7 +269,7 @@ fn summarised(gpu_ms: u64, summary: Summary, allocated_ppm: u64) -> Usage {
     }
 }
 
-/// Never empty: an unknown node stands in where the list does not tell.
+/// The job's nodes that reported no GPU. If the node list does not tell, it is one unknown node.
 fn silent_nodes(facts: &JobFacts, reported: &[Reported]) -> Vec<Option<String>> {
     let mut nodes = hostlist::expand(facts.node_list.as_deref().unwrap_or("")).unwrap_or_default();
     if nodes.len() > 1 {

@@ -69,7 +69,7 @@ pub struct RunDetail {
     pub nodes: Vec<NodeDetail>,
     /// GPUs that Slurm allocated and no node reported.
     pub unreported: Vec<Entry>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::findings::known_only")]
     pub findings: Vec<Finding>,
 }
 

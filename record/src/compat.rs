@@ -2,6 +2,7 @@
 
 pub use crate::device::Heartbeat as Pulse;
 use crate::doctor::Diagnosis;
+pub use crate::job::FactsSource as Source;
 pub use crate::progress::{ProgressReply as Receipt, ProgressUpdate as Telling};
 
 impl Diagnosis {

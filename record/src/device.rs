@@ -43,7 +43,7 @@ pub struct InventoryItem {
     pub device: Device,
 }
 
-/// A node's word that it is alive. It is sent straight to a collector, and never spooled.
+/// A node's sign that it is alive. It is sent straight to a collector, and never spooled.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub cluster: String,

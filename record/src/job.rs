@@ -1,4 +1,4 @@
-//! Slurm's own word on one run of a job.
+//! What Slurm says about one run of a job.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Fraction;
 
-/// Keyed by cluster, job id and start time: ids wrap, and a requeued job starts again.
+/// Slurm's facts about a run. They are keyed by cluster, job id and start time: ids wrap, and a requeued job starts again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobFacts {
     pub cluster: String,
     pub job_id: u32,
     pub start_s: i64,
-    pub source: Source,
+    pub source: FactsSource,
     /// When Slurm said this. A run without an end lasted at least until then.
     pub observed_ms: i64,
     pub restart_count: Option<u32>,
@@ -43,6 +43,7 @@ pub struct JobFacts {
     pub summary: Option<Summary>,
 }
 
+/// Another tool's figures for a whole run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
     /// How many of the job's GPUs the mean is over.
@@ -51,10 +52,10 @@ pub struct Summary {
     pub peak_memory_bytes: Option<u64>,
 }
 
-/// Later variants overrule earlier ones.
+/// The program that gave the facts. Later variants overrule earlier ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Source {
+pub enum FactsSource {
     #[default]
     Squeue,
     Sacct,
@@ -74,13 +75,14 @@ impl Member {
     }
 }
 
+/// How many GPUs of one type a run has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuCount {
     pub gpu_type: Option<String>,
     pub amount: Fraction,
 }
 
-/// Written `STATUS:SIGNAL`, as Slurm does.
+/// How a job's script ended. It is written `STATUS:SIGNAL`, as Slurm does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExitCode {
     pub status: u8,
@@ -121,7 +123,7 @@ impl JobFacts {
 
     /// Joins two reports of one run. The better one wins; the other fills its blanks.
     pub fn merge(self, other: Self) -> Self {
-        // Of a run that has ended, sacct knows best. Of any other, the latest word counts.
+        // Of a run that has ended, sacct knows best. Of any other, the latest report counts.
         let rank =
             |f: &Self| (f.end_s.map(|_| f.source), f.state.is_some(), f.observed_ms, f.source);
         let (mut best, rest) =

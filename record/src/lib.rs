@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod compat;
+mod delta;
 mod device;
 pub mod doctor;
 pub mod envelope;
@@ -15,7 +16,6 @@ mod limits;
 mod metrics;
 mod progress;
 mod segment;
-mod steps;
 mod timeline;
 
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use compat::*;
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
-pub use job::{ExitCode, GpuCount, JobFacts, Member, Source, Summary};
+pub use job::{ExitCode, FactsSource, GpuCount, JobFacts, Member, Summary};
 pub use limits::Implausible;
 pub use metrics::Metrics;
 pub use progress::{Progress, ProgressReply, ProgressUpdate};

@@ -4,10 +4,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::portion;
 
+/// What becomes of a card's metric in the record of a job that holds only part of the card.
+#[derive(Clone, Copy)]
+enum Sharing {
+    /// It is the card's condition, and holds for every job on it.
+    Card,
+    /// It is an amount of energy, of which each job gets its part.
+    Split,
+    /// It is about the job's own work, and is unknown unless the sampler measures it for the job.
+    Own,
+}
+
+impl Sharing {
+    fn apply(self, of_card: Option<u64>, split: impl Fn(u64) -> u64) -> Option<u64> {
+        match self {
+            Self::Card => of_card,
+            Self::Split => of_card.map(split),
+            Self::Own => None,
+        }
+    }
+}
+
+/// Defines [`Metrics`] from a list of its fields, each with its [`Sharing`].
 macro_rules! metrics {
     (
-        sums { $($(#[$sum_doc:meta])* $sum:ident,)* }
-        peaks { $($(#[$peak_doc:meta])* $peak:ident,)* }
+        sums { $($(#[$sum_doc:meta])* $sum:ident: $sum_sharing:ident,)* }
+        peaks { $($(#[$peak_doc:meta])* $peak:ident: $peak_sharing:ident,)* }
     ) => {
         /// Every field is a sum or a peak, so stretches of time add up, and `None` is unknown.
         ///
@@ -25,7 +47,7 @@ macro_rules! metrics {
         impl Metrics {
             pub const NAMES: &[&str] = &[$(stringify!($sum),)* $(stringify!($peak),)*];
 
-            /// In the order of [`Self::NAMES`].
+            /// Every field, in the order of [`Self::NAMES`].
             pub fn values(&self) -> [Option<u64>; Self::NAMES.len()] {
                 [$(self.$sum,)* $(self.$peak,)*]
             }
@@ -37,6 +59,16 @@ macro_rules! metrics {
                 Ok(Self { $($sum: next()?,)* $($peak: next()?,)* })
             }
 
+            /// What can be said of one job on a shared card, from the card's metrics alone.
+            /// `split` gives the job's part of an amount of energy.
+            pub fn for_sharer(&self, split: impl Fn(u64) -> u64) -> Self {
+                Self {
+                    $($sum: Sharing::$sum_sharing.apply(self.$sum, &split),)*
+                    $($peak: Sharing::$peak_sharing.apply(self.$peak, &split),)*
+                }
+            }
+
+            /// Adds another stretch of time.
             pub fn absorb(&mut self, other: &Self) {
                 $(if let Some(value) = other.$sum {
                     self.$sum = Some(self.$sum.unwrap_or(0).saturating_add(value));
@@ -57,60 +89,60 @@ macro_rules! metrics {
 metrics! {
     sums {
         /// Time in which the GPU was watched: the numerator of coverage.
-        measured_ms,
-        util_ms,
+        measured_ms: Card,
+        util_ms: Own,
         /// Time with a kernel or a video engine running, out of `util_ms`. For a job that holds
         /// a share, it is the time for which that job's own work had the card.
-        busy_ms,
-        idle_with_memory_ms,
+        busy_ms: Own,
+        idle_with_memory_ms: Own,
         /// Time fully busy at near-idle power and with no traffic, as in a deadlock.
-        stalled_ms,
+        stalled_ms: Own,
         /// How many times the GPU went from busy to all but idle.
-        busy_drops,
-        energy_ms,
-        energy_mj,
+        busy_drops: Own,
+        energy_ms: Card,
+        energy_mj: Split,
         /// The part of `energy_mj` that is a share of a card, or bridges a gap.
-        energy_estimated_mj,
-        power_ms,
+        energy_estimated_mj: Own,
+        power_ms: Card,
         /// Sampled power integrated over `power_ms`: a cross-check on the energy counter.
-        power_integral_mj,
-        memory_util_ms,
+        power_integral_mj: Split,
+        memory_util_ms: Own,
         /// Time with memory being read or written, out of `memory_util_ms`.
-        memory_busy_ms,
+        memory_busy_ms: Own,
         /// The denominator of the next four.
-        gpm_ms,
-        sm_active_ms,
-        sm_occupied_ms,
-        tensor_active_ms,
-        dram_active_ms,
-        pcie_ms,
-        pcie_tx_bytes,
-        pcie_rx_bytes,
-        nvlink_ms,
-        nvlink_tx_bytes,
-        nvlink_rx_bytes,
-        sm_clock_ms,
+        gpm_ms: Own,
+        sm_active_ms: Own,
+        sm_occupied_ms: Own,
+        tensor_active_ms: Own,
+        dram_active_ms: Own,
+        pcie_ms: Own,
+        pcie_tx_bytes: Own,
+        pcie_rx_bytes: Own,
+        nvlink_ms: Own,
+        nvlink_tx_bytes: Own,
+        nvlink_rx_bytes: Own,
+        sm_clock_ms: Card,
         /// MHz × ms.
-        sm_clock_kilocycles,
-        temperature_ms,
+        sm_clock_kilocycles: Card,
+        temperature_ms: Card,
         /// °C × ms.
-        temperature_sum_c_ms,
-        throttled_power_cap_ms,
-        throttled_sw_thermal_ms,
-        throttled_hw_thermal_ms,
-        throttled_power_brake_ms,
-        ecc_corrected_errors,
-        ecc_uncorrected_errors,
-        pcie_replays,
-        nvlink_errors,
+        temperature_sum_c_ms: Card,
+        throttled_power_cap_ms: Card,
+        throttled_sw_thermal_ms: Card,
+        throttled_hw_thermal_ms: Card,
+        throttled_power_brake_ms: Card,
+        ecc_corrected_errors: Card,
+        ecc_uncorrected_errors: Card,
+        pcie_replays: Card,
+        nvlink_errors: Card,
     }
     peaks {
-        peak_memory_bytes,
-        peak_power_mw,
-        peak_temperature_c,
-        peak_memory_temperature_c,
+        peak_memory_bytes: Own,
+        peak_power_mw: Card,
+        peak_temperature_c: Card,
+        peak_memory_temperature_c: Card,
         /// The longest unbroken part of `stalled_ms`, which may have begun in an earlier segment.
-        longest_stall_ms,
+        longest_stall_ms: Own,
     }
 }
 
@@ -139,7 +171,7 @@ impl Metrics {
         mean(self.temperature_sum_c_ms, self.temperature_ms)
     }
 
-    /// Both directions together.
+    /// PCIe traffic in both directions together.
     pub fn pcie_bytes_per_s(&self) -> Option<f64> {
         per_second(self.pcie_tx_bytes, self.pcie_rx_bytes, self.pcie_ms)
     }
@@ -148,7 +180,7 @@ impl Metrics {
         per_second(self.nvlink_tx_bytes, self.nvlink_rx_bytes, self.nvlink_ms)
     }
 
-    /// The two reasons can hold at once, so the longer is taken and not their sum.
+    /// Time slowed by heat. The two reasons can hold at once, so it is the longer and not their sum.
     pub fn throttled_thermal_ms(&self) -> Option<u64> {
         self.throttled_sw_thermal_ms.max(self.throttled_hw_thermal_ms)
     }

@@ -1,4 +1,4 @@
-//! Work done, by the job's own word. No bill depends on it.
+//! Work done, as the job itself reports it. No bill depends on it.
 
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::steps;
+use crate::delta;
 
 const CODEC: u8 = 1;
 const UNKNOWN: u8 = u8::MAX;
@@ -91,7 +91,7 @@ impl Timeline {
             if values.len() > 1 && values.iter().all(|&value| value == values[0]) {
                 constant_bits |= 1 << channel;
                 body.push(values[0]);
-            } else if let packed = steps::pack(&values)
+            } else if let packed = delta::pack(&values)
                 && packed.len() < values.len()
             {
                 packed_bits |= 1 << channel;
@@ -114,7 +114,7 @@ impl Timeline {
         for channel in 0..CHANNELS {
             let values = match [constant_bits, packed_bits].map(|bits| bits & (1 << channel) != 0) {
                 [true, _] => vec![*body.split_off_first()?; points.len()],
-                [_, true] => steps::unpack(&mut body, points.len())?,
+                [_, true] => delta::unpack(&mut body, points.len())?,
                 _ => body.split_off(..points.len())?.to_vec(),
             };
             for (point, value) in points.iter_mut().zip(values) {

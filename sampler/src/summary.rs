@@ -12,7 +12,7 @@ use crate::measure::StayMeter;
 const MAX_FINDINGS: usize = 3;
 
 /// The run as far as this node knows it. `facts` are the latest that Slurm has said.
-fn own_part(meter: &StayMeter, facts: Option<&JobFacts>) -> RunDetail {
+pub fn own_part(meter: &StayMeter, facts: Option<&JobFacts>) -> RunDetail {
     let (node, stay) = (meter.detail(), meter.stay.clone());
     let from_prolog = JobFacts {
         user: stay.user,
@@ -32,7 +32,7 @@ fn own_part(meter: &StayMeter, facts: Option<&JobFacts>) -> RunDetail {
     RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![] }
 }
 
-/// `job_id` is as the user would type it.
+/// The lines of the summary. `job_id` is as the user would type it.
 pub fn lines(
     meter: &StayMeter,
     facts: Option<&JobFacts>,

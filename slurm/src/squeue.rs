@@ -1,7 +1,7 @@
 //! One job's row from squeue. Fields end in a delimiter that no user can know.
 
 use crate::{hostlist, tres};
-use gpuacct_record::{Fraction, GpuCount, JobFacts, Member, Source};
+use gpuacct_record::{FactsSource, Fraction, GpuCount, JobFacts, Member};
 
 const FIELDS: [&str; 26] = [
     "JobID",
@@ -140,7 +140,7 @@ impl JobRow {
             cluster: fields.text("Cluster").unwrap_or_default(),
             job_id,
             start_s,
-            source: Source::Squeue,
+            source: FactsSource::Squeue,
             observed_ms,
             restart_count: fields.parsed("RestartCnt"),
             name: Some(fields.raw("Name").to_owned()),

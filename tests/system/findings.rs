@@ -1,4 +1,5 @@
-//! Each finding has a scenario that raises it, and a near miss that does not.
+//! Findings as users meet them. The rules themselves are tested as pure functions, in the sampler's
+//! `measure/finding_tests.rs` and in `analysis`.
 
 use gpuacct_record::{IdleStretches, Record};
 use serde_json::{Value, json};
@@ -21,103 +22,17 @@ fn finding<'a>(row: &'a Value, id: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no {id} in {:#}", row["findings"]))
 }
 
-/// Each is cards, a script, and all that must be found. `on N` loads card N for 12 s.
-fn assert_scenarios(scenarios: &[(&str, &str, &[&str])]) {
-    std::thread::scope(|threads| {
-        for &(cards, script, expected) in scenarios {
-            threads.spawn(move || {
-                let machine = Machine::new(cards);
-                std::fs::write(machine.path("gpuacct.toml"), JUDGE_ALL).unwrap();
-                let run = machine
-                    .measure(&format!("on() {{ gpusim load 12 --on \"$@\"; }}\n{script}\nwait"));
-                assert_eq!(ids(&run), expected, "{script}: {:#}", run["findings"]);
-                let waste =
-                    run["findings"].as_array().unwrap().iter().filter(|f| f["is_waste"] == true);
-                let wasted_s: f64 = waste.map(|finding| number(&finding["gpu_seconds"])).sum();
-                assert!(wasted_s <= number(&run["gpu_seconds"]) + 0.01, "{script}: {run:#}");
-            });
-        }
-    });
-}
-
 #[test]
-fn idle_gpus() {
-    assert_scenarios(&[
-        ("a100", "on 0 --busy 90 --dram 40 --memory-mib 40000", &[]),
-        ("a100,a100", "sleep 12", &["never-used"]),
-        ("a100", "on 0 --memory-mib 500", &["never-used"]),
-        ("a100 --unsupported nvmlDeviceGetSamples,nvmlDeviceGetUtilizationRates", "sleep 12", &[]),
-        ("a100,a100", "on 0 --busy 90", &["unused-gpus"]),
-        ("a100,a100", "on 0 --busy 40 & on 1 --busy 30", &[]),
-        ("a100", "on 0 --busy 1 --memory-mib 30000", &["idle-loaded"]),
-        ("a100", "on 0 --busy 6 --memory-mib 30000", &["low-utilization"]),
-        ("a100", "sleep 8; on 0 --busy 90", &["idle-start"]),
-        ("a100", "on 0 --busy 90; sleep 8", &["idle-tail"]),
-        ("a100", "sleep 1; on 0 --busy 90; sleep 1", &[]),
-        ("a100", "on 0 --busy 20", &["low-utilization"]),
-        ("a100", "on 0 --busy 33", &[]),
-    ]);
-}
-
-#[test]
-fn busy_gpus_that_do_little() {
-    let sawtooth = "for _ in 1 2 3 4 5 6 7; do gpusim load 0.8 --on 0 --busy 95; sleep 1; done";
-    assert_scenarios(&[
-        ("h100", "on 0 --busy 98 --sm 85 --tensor 50 --dram 70 --nvlink-mib 30000", &[]),
-        ("h100", "on 0 --busy 98 --sm 12 --dram 10", &["shallow"]),
-        ("h100", "on 0 --busy 98 --sm 45 --tensor 1 --dram 10", &["shallow"]),
-        ("h100", "on 0 --busy 98 --sm 45 --tensor 30 --dram 10", &[]),
-        ("a100", "on 0 --busy 98 --sm 12 --dram 10", &[]),
-        ("a100", "on 0 --busy 100 --watts 15", &["possibly-stuck"]),
-        (
-            "h100",
-            "gpusim load 9 --on 0 --busy 95 --dram 40; on 0 --busy 100 --sm 2 --watts 45",
-            &["possibly-stuck"],
-        ),
-        ("a100", "on 0 --busy 100 --watts 15 --dram 20", &[]),
-        ("a100", "on 0 --busy 100 --watts 250", &[]),
-        ("h100", "on 0 --busy 98 --sm 25 --dram 85", &["memory-bound"]),
-        ("h100", "on 0 --busy 98 --sm 60 --dram 85", &[]),
-        ("h100", "on 0 --busy 98 --sm 15 --dram 8 --nvlink-mib 40000", &["communication-bound"]),
-        ("h100", "on 0 --busy 98 --sm 15 --dram 8 --pcie-mib 5000", &["communication-bound"]),
-        ("h100", "on 0 --busy 98 --sm 15 --dram 8 --pcie-mib 500", &["shallow"]),
-        ("a100", sawtooth, &["input-bound"]),
-        ("a100", "on 0 --busy 45", &[]),
-        ("h100", "on 0 --busy 15 --dram 5", &["input-bound", "low-utilization"]),
-    ]);
-}
-
-#[test]
-fn uneven_full_hot_and_broken_gpus() {
-    let four = "a100,a100,a100,a100";
-    assert_scenarios(&[
-        (four, "on 0,1,3 --busy 92 & on 2 --busy 50", &["straggler"]),
-        (four, "on 0,1,3 --busy 92 & on 2 --busy 80", &[]),
-        ("a100", "on 0 --busy 90 --memory-mib 77000", &["memory-risk"]),
-        ("a100", "on 0 --busy 90 --memory-mib 62000", &[]),
-        ("a100", "on 0 --busy 90 --celsius 90 --throttle 32", &["thermal"]),
-        ("a100", "on 0 --busy 90 --celsius 86", &[]),
-        ("a100", "on 0 --busy 90 --throttle 4", &["power-capped"]),
-        ("a100", "on 0 --busy 90 --dram 40 --watts 100 --throttle 4", &[]),
-        ("a100", "gpusim load 1 --on 0 --busy 90 --throttle 4; on 0 --busy 90", &[]),
-        ("a100", "gpusim fault 0 xid 79; on 0 --busy 90", &["hardware-fault"]),
-        ("a100", "gpusim fault 0 errors 0 1 0 0; on 0 --busy 90", &["hardware-fault"]),
-        ("a100", "on 0 --busy 90; gpusim fault 0 lost", &["hardware-fault"]),
-        ("a100", "gpusim fault 0 xid 13; gpusim fault 0 errors 9 0 0 0; on 0 --busy 90", &[]),
-    ]);
-}
-
-#[test]
-fn memory_that_grows_is_a_warning_and_memory_taken_at_once_a_note() {
-    let machine = Machine::new("a100");
+fn what_the_driver_reports_reaches_the_findings_of_gpuacct_run() {
+    let machine = Machine::new("h100");
     std::fs::write(machine.path("gpuacct.toml"), JUDGE_ALL).unwrap();
-    let load =
-        |seconds, mib| format!("gpusim load {seconds} --on 0 --busy 90 --memory-mib {mib}\n");
-    for (script, severity) in
-        [(load(11, 40000) + &load(2, 77000), "warning"), (load(6, 77000), "note")]
-    {
-        assert_eq!(finding(&machine.measure(&script), "memory-risk")["severity"], severity);
-    }
+    let run = machine.measure(
+        "gpusim fault 0 xid 79; gpusim load 3 --on 0 --busy 98 --sm 12 --dram 10 --throttle 32",
+    );
+    assert_eq!(ids(&run), ["hardware-fault", "shallow", "thermal"]);
+    let harmless = machine
+        .measure("gpusim fault 0 xid 13; gpusim fault 0 xid 63; gpusim load 3 --on 0 --busy 90");
+    assert_eq!(harmless["findings"], json!([]));
 }
 
 #[test]

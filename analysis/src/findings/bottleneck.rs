@@ -2,9 +2,10 @@
 
 use gpuacct_record::Metrics;
 
-use super::gpus::{Case, clock, details, metrics_of, seconds, usage_of};
+use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
+use super::finding::{Finding, Severity};
+use super::id::Id;
 use super::idle::Work;
-use super::{Finding, Id, Severity};
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::percent;
 
@@ -43,7 +44,7 @@ impl Signs {
         })
     }
 
-    fn back(&self, finding: Finding) -> Finding {
+    fn add_evidence(&self, finding: Finding) -> Finding {
         finding.with([
             ("gpu_util_percent", Some(self.busy_percent)),
             ("sm_activity_percent", self.sm_percent),
@@ -59,7 +60,7 @@ fn is_below(value: Option<f64>, limit: f64) -> bool {
     value.is_some_and(|value| value < limit)
 }
 
-/// At most one finding for the busy time, and the idle time under at most one.
+/// Explains the working GPUs' time: at most one finding for the busy time, and the idle time under at most one.
 pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
     let metrics = metrics_of(details(&work.gpus));
     let Some(signs) = Signs::new(work, &metrics) else { return vec![] };
@@ -72,10 +73,10 @@ pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
     let is_explained = of_busy.as_ref().is_some_and(|finding| finding.id != Id::Shallow);
     let input = (!is_explained).then(|| input_bound(case, work, &signs, &metrics)).flatten();
     let mut low = low_utilization(case, work, &signs);
-    let input = input.map(|(mut input, is_sure)| {
+    let input = input.map(|InputBound { finding: mut input, is_sure }| {
         match &mut low {
             Some(low) if is_sure => low.gpu_ms = 0,
-            Some(_) => (input.gpu_ms, input.severity) = (0, Severity::Note),
+            Some(_) => input = Finding { gpu_ms: 0, severity: Severity::Note, ..input },
             None => {}
         }
         input
@@ -161,16 +162,17 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(signs.back(finding))
+    Some(signs.add_evidence(finding))
 }
 
-/// Also whether the signs point to the input, and do not merely allow it.
-fn input_bound(
-    case: &Case,
-    work: &Work,
-    signs: &Signs,
-    metrics: &Metrics,
-) -> Option<(Finding, bool)> {
+/// An `input-bound` finding, before it is weighed against `low-utilization`.
+struct InputBound {
+    finding: Finding,
+    /// The signs point to the input. Otherwise they only allow for it.
+    is_sure: bool,
+}
+
+fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Option<InputBound> {
     let rules = case.rules;
     if signs.busy_percent >= rules.input_bound_percent.0
         || work.usage.busy_ms == 0
@@ -215,7 +217,10 @@ fn input_bound(
     }
     let finding = Finding::new(Id::InputBound, work.usage.idle_ms, message, advice)
         .with([("drops", drops.map(|drops| drops as f64)), ("cpu_percent", cpu_percent)]);
-    Some((Finding { sbatch, ..signs.back(finding) }, is_sawtooth || is_saturated))
+    Some(InputBound {
+        finding: Finding { sbatch, ..signs.add_evidence(finding) },
+        is_sure: is_sawtooth || is_saturated,
+    })
 }
 
 fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {

@@ -2,8 +2,9 @@
 
 use gpuacct_record::Timeline;
 
-use super::gpus::{Case, clock, details, metrics_of, seconds, usage_of};
-use super::{Finding, Id, Offer, Severity};
+use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
+use super::finding::{Finding, Offer, Severity};
+use super::id::Id;
 use crate::run::GpuDetail;
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;

@@ -2,8 +2,9 @@
 
 use gpuacct_record::GpuSegment;
 
-use super::gpus::{Case, metrics_of, seconds};
-use super::{Actor, Finding, Id, Severity};
+use super::case::{Case, metrics_of, seconds};
+use super::finding::{Actor, Finding, Severity};
+use super::id::Id;
 use crate::run::GpuDetail;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::percent;
@@ -13,7 +14,9 @@ const NEAR_LIMIT_PERCENT: u64 = 75;
 pub fn fault(case: &Case) -> Option<Finding> {
     let is_faulty = |gpu: &&GpuDetail| gpu.whole.has_fault();
     let faulty: Vec<_> = case.run.gpus().filter(is_faulty).collect();
-    faulty.first()?;
+    if faulty.is_empty() {
+        return None;
+    }
     let ecc_errors = metrics_of(faulty.iter().copied()).ecc_uncorrected_errors;
     let lost = faulty.iter().filter(|gpu| gpu.whole.lost).count();
     let mut codes: Vec<u32> =

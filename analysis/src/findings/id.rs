@@ -1,16 +1,29 @@
-//! The names of the findings. Users' scripts and stored verdicts depend on them.
+//! The names of the findings. Users' scripts and stored findings depend on them.
 
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize};
 
+/// What a finding's GPU time is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// Idle time that was wasted.
+    IdleWaste,
+    /// Busy time that was wasted.
+    BusyWaste,
+    /// Time that is at stake, and not counted as waste.
+    AtStake,
+}
+
+/// Defines [`Id`] from a table of each finding's bit in [`Ids`], its name and its [`Kind`].
 macro_rules! ids {
-    ($($variant:ident = $name:literal,)*) => {
-        /// The order gives each its bit in [`Ids`], so new ones go last.
+    ($($variant:ident = $bit:literal, $name:literal, $kind:ident;)*) => {
+        /// One of the findings.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum Id {
-            $(#[serde(rename = $name)] $variant,)*
+            $(#[serde(rename = $name)] $variant = $bit,)*
         }
 
         impl Id {
@@ -19,41 +32,72 @@ macro_rules! ids {
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
+
+            const fn kind(self) -> Kind {
+                match self { $(Self::$variant => Kind::$kind,)* }
+            }
         }
+
+        const WASTE_BITS: u32 = 0 $(| (!matches!(Kind::$kind, Kind::AtStake) as u32) << $bit)*;
     };
 }
 
+// Bits and names are stored and sent, so they never change. A new finding takes the next bit.
 ids! {
-    NeverUsed = "never-used",
-    UnusedGpus = "unused-gpus",
-    IdleLoaded = "idle-loaded",
-    IdleStart = "idle-start",
-    IdleTail = "idle-tail",
-    LowUtilization = "low-utilization",
-    InputBound = "input-bound",
-    Shallow = "shallow",
-    PossiblyStuck = "possibly-stuck",
-    CommunicationBound = "communication-bound",
-    MemoryBound = "memory-bound",
-    Straggler = "straggler",
-    MemoryRisk = "memory-risk",
-    Oversized = "oversized",
-    Thermal = "thermal",
-    PowerCapped = "power-capped",
-    HardwareFault = "hardware-fault",
-    TimeLimit = "time-limit",
+    NeverUsed = 0, "never-used", IdleWaste;
+    UnusedGpus = 1, "unused-gpus", IdleWaste;
+    IdleLoaded = 2, "idle-loaded", IdleWaste;
+    IdleStart = 3, "idle-start", IdleWaste;
+    IdleTail = 4, "idle-tail", IdleWaste;
+    LowUtilization = 5, "low-utilization", IdleWaste;
+    InputBound = 6, "input-bound", IdleWaste;
+    Shallow = 7, "shallow", BusyWaste;
+    PossiblyStuck = 8, "possibly-stuck", BusyWaste;
+    CommunicationBound = 9, "communication-bound", BusyWaste;
+    MemoryBound = 10, "memory-bound", AtStake;
+    Straggler = 11, "straggler", AtStake;
+    MemoryRisk = 12, "memory-risk", AtStake;
+    Oversized = 13, "oversized", AtStake;
+    Thermal = 14, "thermal", AtStake;
+    PowerCapped = 15, "power-capped", AtStake;
+    HardwareFault = 16, "hardware-fault", AtStake;
+    TimeLimit = 17, "time-limit", AtStake;
 }
 
+// Wasted times are stored in the order of their bits, and read back in the order of this table.
+const _: () = {
+    let mut position = 0;
+    while position < Id::ALL.len() {
+        assert!(Id::ALL[position] as usize == position);
+        position += 1;
+    }
+};
+
 impl Id {
-    /// The GPU time of these findings never overlaps, so it can be added up.
+    /// Whether its GPU time is waste. The times of such findings never overlap, so they add up.
     pub fn is_waste(self) -> bool {
-        Ids::waste().has(self)
+        self.kind() != Kind::AtStake
     }
 
-    /// The other causes of waste are about idle time.
+    /// Whether it wastes busy time. The other causes of waste are about idle time.
     pub fn wastes_busy_time(self) -> bool {
-        matches!(self, Self::Shallow | Self::PossiblyStuck | Self::CommunicationBound)
+        self.kind() == Kind::BusyWaste
     }
+}
+
+/// Reads a list, and leaves out the items that this release cannot read. A collector is upgraded
+/// first, and may then send findings that an older `gpuacct` does not know.
+pub fn known_only<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Vec<T>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Item<T> {
+        Known(T),
+        Unknown(IgnoredAny),
+    }
+    let known = |item| if let Item::Known(item) = item { Some(item) } else { None };
+    Ok(Vec::<Item<T>>::deserialize(input)?.into_iter().filter_map(known).collect())
 }
 
 impl fmt::Display for Id {
@@ -82,7 +126,7 @@ pub struct Ids(pub u32);
 
 impl Ids {
     pub fn waste() -> Self {
-        Self((2 << Id::CommunicationBound as u32) - 1)
+        Self(WASTE_BITS)
     }
 
     pub fn has(self, id: Id) -> bool {

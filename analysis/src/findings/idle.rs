@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use gpuacct_record::IdleStretches;
 
-use super::gpus::{Case, Rated, clock, details, seconds, usage_of};
-use super::{Finding, Id, Severity};
+use super::case::{Case, Rated, clock, details, seconds, usage_of};
+use super::finding::{Finding, Severity};
+use super::id::Id;
 use gpuacct_units::text;
 use gpuacct_units::usage::{Usage, percent};
 
@@ -112,7 +113,7 @@ fn stretch(
     length_ms: fn(IdleStretches) -> u64,
 ) -> Option<Finding> {
     let each_ms = work.gpus.iter().map(|rated| rated.gpu?.idle().map(length_ms));
-    // An unknown one is the least.
+    // `None` sorts first, so one GPU whose stretch is unknown makes the job's unknown.
     let stretch_ms = each_ms.min()??.min(case.elapsed_ms());
     if !case.is_long(stretch_ms) || case.rules.disabled.contains(&id) {
         return None;

@@ -6,7 +6,7 @@ use gpuacct_record::JobFacts;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Id;
+use super::id::Id;
 use gpuacct_units::duration::HumanDuration;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,8 +5,9 @@
 
 use gpuacct_record::Metrics;
 
-use super::gpus::{Case, details, metrics_of};
-use super::{Actor, Finding, Id};
+use super::case::{Case, details, metrics_of};
+use super::finding::{Actor, Finding};
+use super::id::Id;
 use crate::run::GpuDetail;
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;

@@ -1,8 +1,9 @@
-//! What the simulator cannot stage. The rest is in `tests/system/findings.rs`.
+//! The rules on made-up records. The sampler's `measure/finding_tests.rs` starts from readings.
 
 use gpuacct_record::*;
 
 use super::*;
+use crate::run::RunDetail;
 use crate::run::{NodeDetail, RunSummary};
 use gpuacct_units::period::Window;
 
@@ -63,7 +64,7 @@ fn saturated_cpus_explain_a_slow_gpu_and_take_its_idle_hours() {
 }
 
 #[test]
-fn the_causes_share_the_idle_time_out_and_the_verdict_is_the_same() {
+fn the_causes_share_the_idle_time_out_and_what_is_stored_is_the_same() {
     let run = run("n1", |segment| {
         segment.gpus[0].metrics.busy_ms = Some(60_000);
         segment.gpus[0].idle = Some(IdleStretches {
@@ -75,7 +76,10 @@ fn the_causes_share_the_idle_time_out_and_the_verdict_is_the_same() {
     let expected =
         [("low-utilization", 1_340_000), ("idle-start", 1_200_000), ("idle-tail", 1_000_000)];
     assert_eq!(found(&run), expected);
-    assert_eq!(Verdict::of(&run, &Rules::default()).wasted_ms, [1_200_000, 1_000_000, 1_340_000]);
+    assert_eq!(
+        StoredFindings::of(&run, &Rules::default()).wasted_ms,
+        [1_200_000, 1_000_000, 1_340_000]
+    );
 }
 
 #[test]
@@ -118,4 +122,21 @@ fn a_low_clock_is_the_platforms_matter_only_on_a_gpu_with_as_much_work() {
         judge(&run, &Rules::default(), &[]).remove(0).actor
     };
     assert_eq!([HOUR_MS, HOUR_MS / 2].map(actor), [Actor::Platform, Actor::User]);
+}
+
+#[test]
+fn a_finding_from_a_newer_release_is_left_out_and_the_rest_is_read() {
+    let mut run = run("n1", |_| {});
+    run.findings = judge(&run, &Rules::default(), &[]);
+    let mut json = serde_json::to_value(&run).unwrap();
+    let mut newer = json["findings"][0].clone();
+    newer["id"] = "not-invented-yet".into();
+    json["findings"].as_array_mut().unwrap().insert(0, newer);
+    assert_eq!(serde_json::from_value::<RunDetail>(json).unwrap(), run);
+}
+
+#[test]
+fn the_stored_bits_of_waste_are_those_of_the_first_release() {
+    assert_eq!(Ids::waste(), Ids(0b11_1111_1111));
+    assert_eq!(Ids::from_iter([Id::HardwareFault]), Ids(1 << 16));
 }

@@ -8,7 +8,7 @@ use gpuacct_units::usage::{Usage, percent};
 
 /// Times are card-milliseconds: a MIG instance counts as its fraction.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Load {
+pub struct CardLoad {
     pub usage: Usage,
     /// Of the card, or of the instance.
     pub peak_memory_ppm: Option<u64>,
@@ -55,7 +55,7 @@ impl Errors {
     }
 }
 
-impl Load {
+impl CardLoad {
     /// The part of a GPU's segment over `span` that lies in `window`. `is_last` is for the last
     /// segment of a stay.
     pub fn of(

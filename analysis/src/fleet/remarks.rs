@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Card, Fleet, Pool, Step};
+use super::totals::{Fleet, FleetCard, FleetPeriod, Pool};
 use crate::findings::{Actor, Rules};
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;
@@ -65,7 +65,9 @@ impl Fleet {
     fn trends(&self) -> Vec<Remark> {
         let third = self.steps.len() / 3;
         let (early, late) = (&self.steps[..third], &self.steps[self.steps.len() - third..]);
-        let Some((early, late)) = Step::sum(early).zip(Step::sum(late)) else { return vec![] };
+        let Some((early, late)) = FleetPeriod::sum(early).zip(FleetPeriod::sum(late)) else {
+            return vec![];
+        };
         if self.steps.len() < MIN_TREND_STEPS || late.window.length_ms() < 86_400_000 {
             return vec![];
         }
@@ -99,7 +101,7 @@ impl Fleet {
     }
 }
 
-fn failing(card: &Card) -> Option<Remark> {
+fn failing(card: &FleetCard) -> Option<Remark> {
     let errors = card.load().errors();
     let counts = [
         (errors.ecc_uncorrected, "uncorrectable ECC error"),
@@ -122,7 +124,7 @@ fn failing(card: &Card) -> Option<Remark> {
     })
 }
 
-fn hot(card: &Card, rules: &Rules) -> Option<Remark> {
+fn hot(card: &FleetCard, rules: &Rules) -> Option<Remark> {
     let load = card.load();
     let celsius = |value: Option<u64>| text::or_unknown(value, |c| format!("{c} C"));
     card.is_hot(&load, rules).then(|| Remark {

@@ -82,4 +82,6 @@ impl Baselines {
 }
 
 #[cfg(test)]
+mod finding_tests;
+#[cfg(test)]
 mod tests;

@@ -34,43 +34,34 @@ struct Work {
 }
 
 impl CardInterval {
-    /// The card's condition holds for everyone on it. Its use and energy become the job's own.
+    /// One job's part. Each metric says in its definition how it is shared.
     pub fn part_of(&self, job_id: u32, binding: &Binding) -> Interval {
         if binding.is_whole_card() && self.held_ppm <= WHOLE_PPM {
             return self.interval.clone();
         }
-        let metrics = Metrics {
-            stalled_ms: None,
-            memory_util_ms: None,
-            memory_busy_ms: None,
-            pcie_ms: None,
-            pcie_tx_bytes: None,
-            pcie_rx_bytes: None,
-            nvlink_ms: None,
-            nvlink_tx_bytes: None,
-            nvlink_rx_bytes: None,
-            ..self.interval.metrics.clone()
+        let mut own = Interval {
+            metrics: Metrics::default(),
+            activity: None,
+            busy_sources: None,
+            memory_bytes: None,
+            ..self.interval.clone()
         };
-        let mut part = Interval { metrics, busy_sources: None, ..self.interval.clone() };
-        let mut work = None;
-        if part.watched {
-            let uuid = binding.device.as_ref().map(|device| &device.uuid);
-            let instance =
-                self.reading.instances.iter().position(|found| Some(&found.uuid) == uuid);
-            work = match instance.filter(|_| binding.share.parts == binding.share.of) {
-                Some(position) => self.set_instance_use(&mut part, position, binding),
-                None => self.set_process_use(&mut part, job_id, binding),
-            };
-            part.metrics.measured_ms = part.metrics.util_ms.or(part.metrics.measured_ms);
-        }
-        let own_mj = |card_mj| self.own_energy_mj(card_mj, binding, work);
-        part.metrics.energy_mj = part.metrics.energy_mj.map(own_mj);
-        part.metrics.energy_estimated_mj = part.metrics.energy_mj;
-        part.metrics.power_integral_mj = part.metrics.power_integral_mj.map(own_mj);
-        part
+        let uuid = binding.device.as_ref().map(|device| &device.uuid);
+        let instance = self.reading.instances.iter().position(|found| Some(&found.uuid) == uuid);
+        let work = match instance.filter(|_| binding.share.parts == binding.share.of) {
+            _ if !own.watched => None,
+            Some(position) => self.set_instance_use(&mut own, position, binding),
+            None => self.set_process_use(&mut own, job_id, binding),
+        };
+        own.metrics.absorb(
+            &self.interval.metrics.for_sharer(|card_mj| self.own_energy_mj(card_mj, binding, work)),
+        );
+        own.metrics.energy_estimated_mj = own.metrics.energy_mj;
+        own.metrics.measured_ms = own.metrics.util_ms.or(own.metrics.measured_ms);
+        own
     }
 
-    /// What the work added to the idle power goes by activity, and the rest by the fraction held.
+    /// The job's part of the card's energy. What work added to the idle power goes by activity, and the rest by the fraction held.
     ///
     /// For example, one shard of eight is alone on a card that idles at 80 W and now draws 200 W.
     /// It pays 10 W + 120 W, and nobody pays the other 70 W.
@@ -85,7 +76,7 @@ impl CardInterval {
             + portion(card_mj - work_mj, binding.card_ppm(), self.held_ppm.max(WHOLE_PPM))
     }
 
-    /// For a MIG instance, which has figures of its own.
+    /// Sets the use of a MIG instance, which has figures of its own.
     fn set_instance_use(
         &self,
         part: &mut Interval,
@@ -115,7 +106,7 @@ impl CardInterval {
         Some(Work { busy_ms: all, own: card_ms(position)?, all })
     }
 
-    /// For shards and MPS, where only processes can be told apart. Their figures are coarse, so
+    /// Sets the use of shards or an MPS share, where only processes can be told apart. Their figures are coarse, so
     /// they serve as weights for the card's own busy time, and the jobs add up to that.
     fn set_process_use(&self, part: &mut Interval, job_id: u32, binding: &Binding) -> Option<Work> {
         let (card, glances) = (&self.interval, &self.reading.glances);
@@ -136,7 +127,6 @@ impl CardInterval {
         });
         let memory = |glance: &GaugeSample| memory_bytes(glance, is_own);
         part.set_use(found.map(|(activity, _)| activity), glances, binding.device.as_ref(), memory);
-        part.set_gpm(&Default::default());
         found.map(|(_, work)| work)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuacct_record::Metrics;
 
-use super::Rules;
+use super::rules::Rules;
 use crate::run::{GpuDetail, RunDetail};
 use gpuacct_units::text;
 use gpuacct_units::usage::{Usage, percent};

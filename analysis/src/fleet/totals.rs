@@ -1,0 +1,134 @@
+//! A card's figures, and their sums over cards and over time.
+
+use gpuacct_units::period::Window;
+use gpuacct_units::text;
+use gpuacct_units::usage::{Usage, percent};
+use serde::{Deserialize, Serialize};
+
+use super::load::{CardLoad, plus};
+use crate::findings::Rules;
+
+/// Within this many degrees of its own slowdown, a card is hot.
+const HOT_MARGIN_C: u64 = 3;
+
+/// One card over a window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FleetCard {
+    pub cluster: String,
+    pub node: Option<String>,
+    /// None for the time that jobs held on cards that are not known.
+    pub uuid: Option<String>,
+    pub number: Option<u32>,
+    pub model: Option<String>,
+    pub gpu_type: Option<String>,
+    pub slowdown_temperature_c: Option<u32>,
+    /// For how long Slurm could hand it out. None if its node has listed no inventory.
+    pub capacity_ms: Option<u64>,
+    pub by_partition: Vec<(Option<String>, CardLoad)>,
+}
+
+impl FleetCard {
+    pub fn load(&self) -> CardLoad {
+        let mut total = CardLoad::default();
+        self.by_partition.iter().for_each(|(_, load)| total.absorb(load));
+        total
+    }
+
+    pub fn place(&self) -> String {
+        let node = self.node.as_deref().unwrap_or("an unknown node");
+        match (self.number, &self.uuid) {
+            (Some(number), _) => format!("{node} GPU {number}"),
+            (None, Some(uuid)) => format!("{node} {}", text::fit(uuid, 13)),
+            (None, None) => node.into(),
+        }
+    }
+
+    pub fn is_hot(&self, load: &CardLoad, rules: &Rules) -> bool {
+        let near_c = self
+            .slowdown_temperature_c
+            .map(|limit_c| u64::from(limit_c).saturating_sub(HOT_MARGIN_C));
+        load.throttled_thermal_ms > Some(0)
+            && load.thermal_percent() >= Some(rules.thermal_percent.0)
+            || near_c.is_some() && load.peak_temperature_c >= near_c
+    }
+}
+
+/// Several cards together, with the extremes that a mean would hide.
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    pub cards: u64,
+    pub capacity_ms: Option<u64>,
+    /// Allocated time on the cards whose capacity is known.
+    pub(super) rated_ms: u64,
+    pub load: CardLoad,
+    pub least_allocated_percent: Option<f64>,
+    pub most_allocated_percent: Option<f64>,
+}
+
+impl Pool {
+    pub fn add(&mut self, card: &FleetCard, load: &CardLoad) {
+        self.cards += u64::from(card.uuid.is_some());
+        self.capacity_ms = plus(self.capacity_ms, card.capacity_ms);
+        self.rated_ms += card.capacity_ms.map_or(0, |_| load.usage.allocated_ms);
+        self.load.absorb_other(load);
+        if let Some(share) = card.capacity_ms.and_then(|ms| percent(load.usage.allocated_ms, ms)) {
+            self.least_allocated_percent =
+                Some(self.least_allocated_percent.map_or(share, |p| p.min(share)));
+            self.most_allocated_percent =
+                Some(self.most_allocated_percent.map_or(share, |p| p.max(share)));
+        }
+    }
+
+    pub fn of<'a>(cards: impl IntoIterator<Item = &'a FleetCard>) -> Self {
+        let mut pool = Self::default();
+        cards.into_iter().for_each(|card| pool.add(card, &card.load()));
+        pool
+    }
+
+    pub fn allocated_percent(&self) -> Option<f64> {
+        percent(self.rated_ms, self.capacity_ms?)
+    }
+}
+
+/// The whole fleet during one part of the window, such as a day.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FleetPeriod {
+    pub window: Window,
+    pub capacity_ms: Option<u64>,
+    /// The allocated time that is part of that capacity.
+    pub rated_ms: u64,
+    pub usage: Usage,
+    /// The queue wait of the runs that started, and how many of them have a known one.
+    pub wait_s: u64,
+    pub waits: u64,
+}
+
+impl FleetPeriod {
+    pub fn allocated_percent(&self) -> Option<f64> {
+        percent(self.rated_ms, self.capacity_ms?)
+    }
+
+    pub fn mean_wait_s(&self) -> Option<f64> {
+        (self.waits > 0).then(|| self.wait_s as f64 / self.waits as f64)
+    }
+
+    pub fn sum(steps: &[Self]) -> Option<Self> {
+        steps.iter().cloned().reduce(|a, b| Self {
+            window: a.window.hull(b.window),
+            capacity_ms: plus(a.capacity_ms, b.capacity_ms),
+            rated_ms: a.rated_ms + b.rated_ms,
+            usage: [a.usage, b.usage].into_iter().sum(),
+            wait_s: a.wait_s + b.wait_s,
+            waits: a.waits + b.waits,
+        })
+    }
+}
+
+/// All cards over a window.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fleet {
+    pub cards: Vec<FleetCard>,
+    pub steps: Vec<FleetPeriod>,
+    /// Whether all jobs are in it. If not, a card without work may only look so.
+    pub is_whole: bool,
+}

@@ -1,0 +1,192 @@
+//! The thread that empties the spool into the database or the collector, and keeps trying until it has.
+
+mod destination;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use gpuacct_config::Config;
+use gpuacct_protocol::{Client, RecordOutcome};
+use gpuacct_record::{Heartbeat, Record, envelope};
+
+use crate::clock::Moment;
+use crate::logger::LogOnce;
+use crate::spool::Spool;
+use crate::state_dir::{REJECTED, SPOOL};
+use crate::trust;
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(60);
+const BATCH_RECORDS: usize = 200;
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(50);
+
+/// A reason for the thread to wake before its time.
+pub enum Nudge {
+    /// The spool has something new.
+    Spooled,
+    /// The name of this node's cluster, once it is known.
+    Cluster(String),
+}
+
+/// Starts the thread. It ends when the returned sender is dropped.
+pub fn start(spool: Arc<Spool>, config_path: Option<PathBuf>, node: String) -> Sender<Nudge> {
+    let (nudge, nudges) = mpsc::channel();
+    let place = spool.state.shown(SPOOL);
+    let heartbeat = Heartbeat { node, ..Heartbeat::default() };
+    let mut courier = Courier { spool, config_path, heartbeat, last_heartbeat: None };
+    thread::spawn(move || {
+        keep_trying(&nudges, &place.display().to_string(), |cluster| courier.deliver(cluster))
+    });
+    nudge
+}
+
+/// Calls `deliver` at each nudge, and sooner or later without one. Even a panic is only a failed try.
+fn keep_trying(
+    nudges: &Receiver<Nudge>,
+    place: &str,
+    mut deliver: impl FnMut(Option<&str>) -> Result<()>,
+) {
+    let mut failure = LogOnce::default();
+    let mut retry = FIRST_RETRY;
+    let mut cluster = None;
+    loop {
+        let outcome = catch_unwind(AssertUnwindSafe(|| deliver(cluster.as_deref())));
+        let wait = match outcome.unwrap_or_else(|_| Err(anyhow!("an internal error"))) {
+            Ok(()) => {
+                failure.clear();
+                retry = FIRST_RETRY;
+                LAST_RETRY
+            }
+            Err(error) => {
+                failure.raise(format!("records wait in {place}: {error:#}"));
+                // Jittered, so that a whole cluster does not come back at once.
+                let wait = retry.mul_f64(0.5 + fastrand::f64() / 2.0);
+                retry = (retry * 2).min(LAST_RETRY);
+                wait
+            }
+        };
+        let first = match nudges.recv_timeout(wait) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            first => first.ok(),
+        };
+        for nudge in first.into_iter().chain(nudges.try_iter()) {
+            if let Nudge::Cluster(name) = nudge {
+                cluster = Some(name);
+            }
+        }
+    }
+}
+
+/// A file of the spool, as it was when it was read.
+struct Spooled {
+    name: String,
+    bytes: Vec<u8>,
+    record: Record,
+}
+
+struct Courier {
+    spool: Arc<Spool>,
+    config_path: Option<PathBuf>,
+    heartbeat: Heartbeat,
+    last_heartbeat: Option<Instant>,
+}
+
+impl Courier {
+    /// One try. The config is read each time, so that fixing it is all that an admin has to do.
+    fn deliver(&mut self, cluster: Option<&str>) -> Result<()> {
+        let (config, _) = trust::load_config(self.config_path.as_deref())?;
+        let drained = self.drain(&config);
+        if let Some(cluster) = cluster {
+            // Only the collector misses a heartbeat, and it will say so.
+            let _ = self.send_heartbeat(&config, cluster);
+        }
+        drained
+    }
+
+    /// Tells a collector that the node is alive, and how its spool stands.
+    fn send_heartbeat(&mut self, config: &Config, cluster: &str) -> Result<()> {
+        if self.last_heartbeat.is_some_and(|at| at.elapsed() < HEARTBEAT_EVERY) {
+            return Ok(());
+        }
+        let Some(client) = Client::new(&config.collector)? else { return Ok(()) };
+        let state = &self.spool.state;
+        client.ingest([&Record::Pulse(Heartbeat {
+            cluster: cluster.into(),
+            at_ms: Moment::now().wall_ms,
+            spooled: state.list(SPOOL)?.len() as u32,
+            rejected: state.list(REJECTED)?.iter().filter(|name| !name.ends_with(".why")).count()
+                as u32,
+            ..self.heartbeat.clone()
+        })])?;
+        self.last_heartbeat = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Delivers all that can be. It is an error if anything stays in the spool.
+    fn drain(&self, config: &Config) -> Result<()> {
+        let mut held_back = None;
+        for names in self.spool.state.list(SPOOL)?.chunks(BATCH_RECORDS) {
+            let mut batch = Vec::new();
+            for name in names {
+                match self.load(name) {
+                    Ok(file) => batch.extend(file),
+                    Err(error) => held_back = Some(error.context(name.clone())),
+                }
+            }
+            if batch.is_empty() {
+                continue;
+            }
+            let records: Vec<_> = batch.iter().map(|file| &file.record).collect();
+            let outcomes = destination::commit(config, self.config_path.as_deref(), &records)?;
+            for (file, outcome) in batch.iter().zip(outcomes) {
+                match outcome {
+                    RecordOutcome::Stored => self.spool.remove(&file.name, &file.bytes)?,
+                    RecordOutcome::Rejected(reason) => {
+                        self.spool.state.set_aside(&file.name, &reason)
+                    }
+                    RecordOutcome::Later(reason) => held_back = Some(anyhow!(reason)),
+                }
+            }
+        }
+        held_back.map_or(Ok(()), Err)
+    }
+
+    /// Reads one file. None if it is damaged, and has been set aside. An error leaves it for a later try.
+    fn load(&self, name: &str) -> Result<Option<Spooled>> {
+        let state = &self.spool.state;
+        let is_file = std::fs::symlink_metadata(state.path(name))?.is_file();
+        let bytes = if is_file { state.read(name)? } else { Vec::new() };
+        match Record::decode(&bytes) {
+            Ok(record) => Ok(Some(Spooled { name: name.to_owned(), bytes, record })),
+            Err(error @ envelope::Error::Newer(_)) => bail!(error),
+            Err(error) => {
+                state.set_aside(name, &error.to_string());
+                Ok(None)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delivery_goes_on_after_a_panic() {
+        let (nudge, nudges) = mpsc::channel();
+        nudge.send(Nudge::Cluster("lab".into())).unwrap();
+        drop(nudge);
+        let mut tries = Vec::new();
+        keep_trying(&nudges, "the spool", |cluster| {
+            tries.push(cluster.map(str::to_owned));
+            assert!(tries.len() > 1, "the first try panics");
+            Ok(())
+        });
+        assert_eq!(tries, [None, Some("lab".into())]);
+    }
+}
