@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::io::{self, Read, Write};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -34,24 +34,40 @@ pub enum Error {
 
 /// Runs `command` with `input` as its standard input, and collects what it prints.
 pub fn run(command: &mut Command, input: &[u8], timeout: Duration) -> Result<Output, Error> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let failed = |cause| Error::Start { program: program.clone(), cause };
-    let deadline = Instant::now() + timeout;
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(failed)?;
+    let mut child = start(command.stdout(Stdio::piped()).stderr(Stdio::piped()), input)?;
+    let streams = [read_all(child.stdout.take()), read_all(child.stderr.take())];
+    let status = wait(child, command, timeout)?;
+    let [stdout, stderr] = streams.map(|text| text.recv_timeout(LINGER).unwrap_or_default());
+    Ok(Output { status, stdout, stderr })
+}
+
+/// Like [`run`], but the program prints to this process's own stdout and stderr.
+pub fn status(command: &mut Command, input: &[u8], timeout: Duration) -> Result<ExitStatus, Error> {
+    wait(start(command, input)?, command, timeout)
+}
+
+fn name(command: &Command) -> String {
+    command.get_program().to_string_lossy().into_owned()
+}
+
+fn start(command: &mut Command, input: &[u8]) -> Result<Child, Error> {
+    let spawned = command.stdin(Stdio::piped()).spawn();
+    let mut child = spawned.map_err(|cause| Error::Start { program: name(command), cause })?;
     if let Some(mut stdin) = child.stdin.take().filter(|_| !input.is_empty()) {
         // A program that does not read it says so by its status.
         let input = input.to_vec();
         thread::spawn(move || stdin.write_all(&input));
     }
-    let streams = [read_all(child.stdout.take()), read_all(child.stderr.take())];
+    Ok(child)
+}
 
+fn wait(mut child: Child, command: &Command, timeout: Duration) -> Result<ExitStatus, Error> {
+    let failed = |cause| Error::Start { program: name(command), cause };
+    let deadline = Instant::now() + timeout;
     let mut pause = Duration::from_micros(100);
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait().map_err(failed)? {
-            let [stdout, stderr] =
-                streams.map(|text| text.recv_timeout(LINGER).unwrap_or_default());
-            return Ok(Output { status, stdout, stderr });
+            return Ok(status);
         }
         thread::sleep(pause);
         pause = (pause * 5 / 4).min(POLL);
@@ -59,7 +75,7 @@ pub fn run(command: &mut Command, input: &[u8], timeout: Duration) -> Result<Out
     let _ = child.kill();
     // It may be stuck in a driver, where even a killed process stays.
     thread::spawn(move || child.wait());
-    Err(Error::TimedOut { program, timeout })
+    Err(Error::TimedOut { program: name(command), timeout })
 }
 
 fn read_all(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<String> {

@@ -1,12 +1,16 @@
-//! The commands and the flags that they all share.
+//! The list of commands, the flags that they all share, and the dispatch to each command.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use gpuacct_config::Config;
 
+use crate::app::App;
 use crate::commands::{
-    chargeback, dashboard, db, doctor, fleet, import, job, jobs, notify, progress, reconcile,
-    report, run, top, underused,
+    chargeback, dashboard, db, doctor, fleet, import, job, jobs, manual, notify, progress,
+    reconcile, report, run, serve, store_records, top, underused,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -15,14 +19,14 @@ use crate::commands::{
 pub struct Cli {
     /// The config file [default: $GPUACCT_CONFIG, else /etc/gpuacct/gpuacct.toml]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
-    pub config: Option<PathBuf>,
+    config: Option<PathBuf>,
 
     /// Use this database, whatever the config says
     #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
-    pub db: Option<PathBuf>,
+    db: Option<PathBuf>,
 
     #[command(subcommand)]
-    pub command: Command,
+    command: Command,
 }
 
 const EXAMPLES: &str = "\
@@ -34,43 +38,39 @@ Examples:
   gpuacct run -- python train.py";
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// How did this job use its GPUs?
+enum Command {
+    /// Show how a job used its GPUs
     Job(job::Options),
-    /// The same, a line a job
+    /// List jobs, one line for each
     Jobs(jobs::Options),
-    /// Who used what, and how well?
+    /// Add up GPU use by user, account or other keys
     Report(report::Options),
-    /// Where is the waste, and why?
+    /// List the jobs that wasted the most GPU time, and why
     Underused(underused::Options),
-    /// Who pays what? Prints CSV unless told otherwise
+    /// Print a month's statement of charges, as CSV by default
     Chargeback(chargeback::Options),
-    /// How are the cards doing?
+    /// Show the use and health of the cards
     Fleet(fleet::Options),
-    /// What are the GPUs of running jobs doing now?
+    /// Show what the GPUs of running jobs are doing now
     Top(top::Options),
-    /// Write all of it to one page, to look at
+    /// Write an overview of the site as one HTML page
     Dashboard(dashboard::Options),
-    /// Tell, from inside a job, how much work it has done
+    /// Report, from inside a job, how much work it has done
     Progress(progress::Options),
-    /// Write to users about idle jobs and to admins about faults. For cron
+    /// Mail users about idle jobs and admins about faults. Run it from cron or a timer
     Notify(notify::Options),
     /// Measure one command, without Slurm or root
     Run(run::Options),
-    /// Add a site's history, from a dump of sacct
+    /// Import past jobs from saved sacct output
     Import(import::Options),
-    /// Bring the stored jobs into line with sacct, and print what differed
+    /// Update the stored jobs to match sacct, and print the differences
     Reconcile(reconcile::Options),
-    /// Run the collector, which takes a cluster's records and answers its users
-    Serve {
-        /// Listen on this address, whatever the config says
-        #[arg(long, value_name = "HOST:PORT")]
-        listen: Option<String>,
-    },
-    /// Back the database up, check it, prune it or rebuild its rollups
+    /// Run the collector, which stores the nodes' records and answers users' queries
+    Serve(serve::Options),
+    /// Back up, check or prune the database, or rebuild its cached totals
     #[command(subcommand)]
     Db(db::Command),
-    /// Check the installation on this host, and say how to mend it
+    /// Check the installation on this host, and say how to fix any problem
     Doctor(doctor::Options),
     /// Write the man pages and shell completions into a directory
     #[command(hide = true)]
@@ -78,4 +78,35 @@ pub enum Command {
     /// Store the spool records on standard input in the local database. The sampler runs this
     #[command(hide = true)]
     StoreRecords,
+}
+
+impl Cli {
+    /// Runs the chosen command, and returns the program's exit status.
+    pub fn run(self) -> Result<ExitCode> {
+        let config_path = gpuacct_config::locate(self.config.as_deref());
+        let config_path = config_path.as_deref();
+        let app = || Config::load(config_path).map(|config| App::new(config, self.db.clone()));
+        match &self.command {
+            Command::Job(options) => return job::run(options, &app()?),
+            Command::Run(options) => return run::run(options, config_path, &app()?),
+            Command::Doctor(options) => return doctor::run(options, config_path, self.db.clone()),
+            // The sampler names the config file if there is one, so no other is looked for.
+            Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),
+            Command::Progress(options) => progress::run(options, config_path)?,
+            Command::Serve(options) => serve::run(options, config_path, app()?)?,
+            Command::Jobs(options) => jobs::run(options, &app()?)?,
+            Command::Report(options) => report::run(options, &app()?)?,
+            Command::Underused(options) => underused::run(options, &app()?)?,
+            Command::Chargeback(options) => chargeback::run(options, &app()?)?,
+            Command::Fleet(options) => fleet::run(options, &app()?)?,
+            Command::Top(options) => top::run(options, &app()?)?,
+            Command::Dashboard(options) => dashboard::run(options, &app()?)?,
+            Command::Notify(options) => notify::run(options, &app()?)?,
+            Command::Import(options) => import::run(options, &app()?)?,
+            Command::Reconcile(options) => reconcile::run(options, &app()?)?,
+            Command::Db(command) => db::run(command, &app()?)?,
+            Command::Manual { directory } => manual::write(Self::command(), directory)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
 }

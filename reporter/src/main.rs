@@ -2,42 +2,29 @@
 
 #![forbid(unsafe_code)]
 
+mod app;
 mod args;
+mod backend;
 mod cli;
+mod clock;
 mod commands;
+mod messages;
 mod output;
-mod source;
 
-use std::fmt;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// The C library's allocator makes an import's two threads wait for each other.
+use crate::cli::Cli;
+use crate::messages::{UsageError, note};
+
+/// The allocator. With the C library's, the two threads of an import wait for each other.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A mistake on the command line that clap cannot see. It exits with status 2.
-#[derive(Debug)]
-pub struct UsageError(pub String);
-
-impl fmt::Display for UsageError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for UsageError {}
-
-/// Says something on stderr, where it cannot end up in a CSV file.
-pub fn note(message: impl fmt::Display) {
-    let _ =
-        writeln!(io::stderr(), "gpuacct: {}", gpuacct_units::text::printable(&message.to_string()));
-}
-
 fn main() -> ExitCode {
-    let error = match commands::run(cli::Cli::parse()) {
+    let error = match Cli::parse().run() {
         Ok(status) => return status,
         Err(error) => error,
     };

@@ -1,4 +1,4 @@
-//! `gpuacct doctor` finds the usual mistakes, and says how to mend each.
+//! `gpuacct doctor` finds the usual mistakes, and says how to fix each.
 
 use serde_json::{Value, json};
 
@@ -54,7 +54,7 @@ fn each_usual_mistake_is_found() {
         (("etc/gpuacct.toml", "timezone", "timzone"), "line 2: unknown key `timzone`"),
         (("etc/slurm.conf", "PrologFlags=", "#PrologFlags="), "fix: add PrologFlags=Alloc"),
         (("etc/plugstack.conf", "optional", "#optional"), "does not load the plugin"),
-        (("etc/plugstack.conf", "optional", "required"), "it is not `optional`"),
+        (("etc/plugstack.conf", "optional", "required"), "the plugin is not `optional`"),
         (("etc/plugstack.conf", "libgpuacct_spank", "libgpuacct"), "does not exist"),
         (("etc/plugstack.conf", "bin/gpuacct-sampler", "bin/none"), "bin/none failed"),
         (("etc/gpuacct.toml", "libnvidia-ml.so.1", "none.so"), "fix: install the NVIDIA driver"),
@@ -100,7 +100,7 @@ fn daemons_that_have_not_been_restarted_are_found() {
     cluster.run("root", "gpuacct chargeback --close", &[]).fails(1, "restart the collector");
     let found = doctor(&cluster, "").stdout;
     assert_says(&found, "fix: restart the collector");
-    assert_says(&found, "the running slurmd has not loaded it");
+    assert_says(&found, "the running slurmd has not loaded the plugin");
     assert_says(&found, "the running slurmctld has other PrologFlags");
     cluster.run("root", "gpuacct jobs", &[]).fails(0, "restart the collector");
 }

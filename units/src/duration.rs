@@ -35,7 +35,7 @@ fn with_units_s(mut text: &str) -> Option<f64> {
         let (unit, rest) =
             rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
         let (_, unit_s) = UNITS_S.into_iter().find(|(name, _)| name.starts_with(unit))?;
-        let count = count.trim().parse::<f64>().ok().filter(|count| (0.0..1e9).contains(count))?;
+        let count = count.trim().parse::<f64>().ok().filter(|count| (0.0..1e10).contains(count))?;
         (seconds, text) = (Some(seconds.unwrap_or(0.0) + count * f64::from(unit_s)), rest);
     }
     seconds

@@ -2,5 +2,6 @@
 
 pub mod filters;
 pub mod keys;
+pub mod output;
 pub mod sluid;
 pub mod timespec;

@@ -1,8 +1,11 @@
 //! Slurm's other name for a job, the SLUID, such as `sEKNKTV3WPV500` (25.11 and later).
 
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
 use gpuacct_slurm::job_id::JobId;
+
+const SLURM_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Reads a job id as the user typed it. SLUIDs are not stored, so Slurm is asked for the number.
 pub fn parse_job_id(text: &str) -> Result<JobId, String> {
@@ -14,13 +17,10 @@ pub fn parse_job_id(text: &str) -> Result<JobId, String> {
         return text.parse();
     }
     let ask = |program, words: [&str; 3]| {
-        let output = Command::new(program)
-            .args(words)
-            .args(["--jobs", job])
-            .stderr(Stdio::null())
-            .output()
-            .ok()?;
-        JobId::exact(String::from_utf8_lossy(&output.stdout).split_whitespace().next()?)
+        let mut command = Command::new(program);
+        command.args(words).args(["--jobs", job]);
+        let output = gpuacct_child::run(&mut command, b"", SLURM_TIMEOUT).ok()?;
+        JobId::exact(output.stdout.split_whitespace().next()?)
     };
     ask("squeue", ["--noheader", "--states=all", "--format=%i"])
         .or_else(|| ask("sacct", ["--noheader", "--parsable2", "--format=JobID"]))

@@ -1,13 +1,15 @@
 //! Times as sacct takes them.
 
+use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::period::Zone;
 use time::format_description::well_known::Rfc3339;
 use time::{Date, OffsetDateTime, Time};
 
+/// The accepted forms, for error messages.
 pub const FORMS: &str = "YYYY-MM-DD[THH:MM[:SS]], HH:MM[:SS][AM|PM], MM/DD[/YY][-HH:MM], \
     today, yesterday, midnight, noon, now or now-7days";
 
-/// Milliseconds since the epoch.
+/// Reads a time, and returns it in milliseconds since the epoch.
 pub fn parse(text: &str, now_ms: i64, zone: &Zone) -> Option<i64> {
     if let Ok(exact) = OffsetDateTime::parse(text, &Rfc3339) {
         return Some(exact.unix_timestamp() * 1000);
@@ -20,29 +22,31 @@ pub fn parse(text: &str, now_ms: i64, zone: &Zone) -> Option<i64> {
         return number::<u32>(seconds).map(|seconds| i64::from(seconds) * 1000);
     }
     let today = zone.local(now_ms).date();
-    let alone = || date(&text, today).map(Date::midnight);
-    let with_time = |(at, _)| Some(date(&text[..at], today)?.with_time(clock(&text[at + 1..])?));
-    let local = (alone().or_else(|| Some(today.with_time(clock(&text)?))))
-        .or_else(|| text.match_indices(['t', ' ', '-']).find_map(with_time))?;
+    let date_alone = || date(&text, today).map(Date::midnight);
+    let time_alone = || Some(today.with_time(time_of_day(&text)?));
+    let split_at =
+        |at: usize| Some(date(&text[..at], today)?.with_time(time_of_day(&text[at + 1..])?));
+    let date_and_time = || text.match_indices(['t', ' ', '-']).find_map(|(at, _)| split_at(at));
+    let local = date_alone().or_else(time_alone).or_else(date_and_time)?;
     Some(zone.instant_ms(local))
 }
 
+/// Reads a number that has no sign.
 fn number<T: std::str::FromStr>(digits: &str) -> Option<T> {
     digits.parse().ok().filter(|_| !digits.starts_with(['+', '-']))
 }
 
-/// `-7days`, `+90` or nothing. A unit can be cut short, and the default is seconds.
+/// Reads what follows `now`: nothing, or a signed duration such as `-7days`. As in sacct, a plain
+/// number counts seconds.
 fn offset_ms(text: &str) -> Option<i64> {
     if text.is_empty() {
         return Some(0);
     }
-    let amount = text.trim_end_matches(char::is_alphabetic);
-    let units =
-        [("seconds", 1), ("minutes", 60), ("hours", 3600), ("days", 86_400), ("weeks", 604_800)];
-    let (_, unit_s) =
-        units.into_iter().find(|(name, _)| name.starts_with(&text[amount.len()..]))?;
-    let count: i32 = amount.trim_end().parse().ok().filter(|_| amount.starts_with(['+', '-']))?;
-    Some(i64::from(count) * unit_s * 1000)
+    let length = text.strip_prefix(['+', '-'])?;
+    let default_unit = if length.bytes().all(|byte| byte.is_ascii_digit()) { "s" } else { "" };
+    let length: HumanDuration = format!("{length}{default_unit}").parse().ok()?;
+    let length_ms = i64::try_from(length.ms).ok()?;
+    Some(if text.starts_with('-') { -length_ms } else { length_ms })
 }
 
 fn date(text: &str, today: Date) -> Option<Date> {
@@ -72,7 +76,7 @@ fn date(text: &str, today: Date) -> Option<Date> {
     Date::from_calendar_date(year, month.try_into().ok()?, number(day)?).ok()
 }
 
-fn clock(text: &str) -> Option<Time> {
+fn time_of_day(text: &str) -> Option<Time> {
     let named = [("midnight", 0), ("elevenses", 11), ("noon", 12), ("fika", 15), ("teatime", 16)];
     if let Some((_, hour)) = named.into_iter().find(|(name, _)| *name == text) {
         return Time::from_hms(hour, 0, 0).ok();
@@ -127,6 +131,11 @@ mod tests {
             ("now", datetime!(2026-03-10 14:30)),
             ("now-90", datetime!(2026-03-10 14:28:30)),
             ("now-3day", datetime!(2026-03-07 14:30)),
+            ("now-7 days", datetime!(2026-03-03 14:30)),
+            ("now-5m", datetime!(2026-03-10 14:25)),
+            ("now-30sec", datetime!(2026-03-10 14:29:30)),
+            ("now-1h30m", datetime!(2026-03-10 13:00)),
+            ("now-1500000000", datetime!(1978-08-28 11:50)),
             ("now+1weeks", datetime!(2026-03-17 14:30)),
             ("uts86400", datetime!(1970-01-02 0:00)),
         ] {
@@ -143,6 +152,8 @@ mod tests {
             "25:00",
             "13:00pm",
             "now7days",
+            "now-",
+            "now--1day",
             "now-1month",
             "é/é",
             "1é2",

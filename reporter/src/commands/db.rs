@@ -1,4 +1,4 @@
-//! `gpuacct db`: looks after the database. All of it is safe while the collector serves.
+//! `gpuacct db`: maintains the database. Every subcommand is safe while the collector runs.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -7,10 +7,12 @@ use anyhow::{Result, bail};
 use gpuacct_store::Store;
 use gpuacct_store::change::{Change, Prunable};
 use gpuacct_store::query::{Check, PruneCount};
+use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::text;
 
-use crate::output::{self, clock_time};
-use crate::source::Source;
+use crate::app::App;
+use crate::backend::Backend;
+use crate::{clock, output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,9 +20,9 @@ pub enum Command {
     Backup { file: PathBuf },
     /// Check the file, and that every total follows from the stored records
     Check,
-    /// Remove old timelines or old jobs, for good
+    /// Remove old timelines or old jobs permanently
     Prune(Prune),
-    /// Judge every job and make every rollup again. No record changes
+    /// Compute the stored findings and cached totals (rollups) again. No record changes
     Rebuild,
 }
 
@@ -38,33 +40,31 @@ pub struct Prune {
     dry_run: bool,
 }
 
-/// Neither minutes nor months, which `m` would confuse.
+/// Reads an age in days, weeks or years. Shorter units are refused: someone who writes `6m` may
+/// mean months, and would remove everything older than six minutes.
 fn age_ms(text: &str) -> Result<i64, &'static str> {
-    let count = text.trim_end_matches(char::is_alphabetic);
-    let unit = &text[count.len()..];
-    let units = [("days", 1), ("weeks", 7), ("years", 365)];
-    let days = units.into_iter().find(|(name, _)| !unit.is_empty() && name.starts_with(unit));
-    let age = count
-        .parse::<u16>()
-        .ok()
-        .zip(days)
-        .map(|(count, (_, days))| i64::from(count) * days * 86_400_000);
-    age.ok_or("write an age in days, weeks or years, such as 90d, 12w or 5y")
+    const ADVICE: &str = "write an age in days, weeks or years, such as 90d, 12w or 5y";
+    let units: Vec<&str> =
+        text.split(|c: char| !c.is_alphabetic()).filter(|unit| !unit.is_empty()).collect();
+    if units.is_empty() || !units.iter().all(|unit| unit.starts_with(['d', 'w', 'y'])) {
+        return Err(ADVICE);
+    }
+    let age: HumanDuration = text.parse().map_err(|_| ADVICE)?;
+    age.ms.try_into().map_err(|_| ADVICE)
 }
 
-pub fn run(command: &Command, source: &Source) -> Result<()> {
+pub fn run(command: &Command, app: &App) -> Result<()> {
     let mut out = output::stdout();
     match command {
         Command::Backup { file } => {
-            Store::back_up(&source.config.database, file)?;
-            writeln!(out, "{} is a copy of {}", file.display(), source.config.database.display())?;
+            Store::back_up(&app.config.database, file)?;
+            writeln!(out, "{} is a copy of {}", file.display(), app.config.database.display())?;
         }
         Command::Check => {
-            let health = source.ask(Check {})?;
-            health
-                .problems
-                .iter()
-                .try_for_each(|problem| writeln!(out, "{}", text::printable(problem)))?;
+            let health = app.backend.ask(Check {})?;
+            for problem in &health.problems {
+                writeln!(out, "{}", text::printable(problem))?;
+            }
             if !health.problems.is_empty() {
                 out.flush()?;
                 bail!("the database is damaged; keep the file, and restore a backup");
@@ -72,37 +72,71 @@ pub fn run(command: &Command, source: &Source) -> Result<()> {
             writeln!(out, "ok: {} checked", text::count(health.runs as usize, "run"))?;
         }
         Command::Rebuild => {
-            source.require_database()?;
-            let mut writer = source.writer()?;
-            writer.tidy(source.now_ms, true)?;
-            writer.close()?;
-            writeln!(out, "the verdicts and rollups are rebuilt")?;
+            app.backend.require_database()?;
+            let mut session = app.backend.open_for_changes()?;
+            session.rebuild_derived(app.clock.now_ms)?;
+            session.close()?;
+            writeln!(out, "the stored findings and cached totals are rebuilt")?;
         }
-        Command::Prune(options) => prune(options, source, &mut out)?,
+        Command::Prune(options) => prune(options, app, &mut out)?,
     }
     Ok(out.flush()?)
 }
 
-fn prune(options: &Prune, source: &Source, out: &mut dyn Write) -> Result<()> {
+fn prune(options: &Prune, app: &App, out: &mut dyn Write) -> Result<()> {
     for (what, noun, age_ms) in [
         (Prunable::Jobs, "run", options.jobs),
         (Prunable::Timelines, "timeline", options.timelines),
     ] {
-        let Some(before_ms) = age_ms.map(|age_ms| source.now_ms - age_ms) else { continue };
-        // Asked first, so that a mistyped path is not created.
-        let mut count = source.ask(PruneCount { what, before_ms })?;
+        let Some(before_ms) = age_ms.map(|age_ms| app.clock.now_ms - age_ms) else { continue };
+        // This is asked even when it is not needed, so that a mistyped path is not created.
+        let mut count = app.backend.ask(PruneCount { what, before_ms })?;
         if !options.dry_run {
-            let mut writer = source.writer()?;
-            count = 0;
-            while let removed @ 1.. = writer.apply(&Change::Prune { what, before_ms })?.count {
-                count += removed;
-            }
-            writer.tidy(source.now_ms, false)?;
-            writer.close()?;
+            count = remove(what, before_ms, &app.backend, app.clock.now_ms)?;
         }
         let verb = if options.dry_run { "would remove" } else { "removed" };
-        let before = clock_time(before_ms, source.zone());
+        let before = clock::to_the_second(before_ms, &app.clock.zone);
         writeln!(out, "{verb} {} that ended before {before}", text::count(count as usize, noun))?;
     }
     Ok(())
+}
+
+/// Removes in batches, and returns how many were removed.
+fn remove(what: Prunable, before_ms: i64, backend: &Backend, now_ms: i64) -> Result<u64> {
+    let mut session = backend.open_for_changes()?;
+    let mut count = 0;
+    while let removed @ 1.. = session.apply(&Change::Prune { what, before_ms })?.count {
+        count += removed;
+    }
+    session.refresh_derived(now_ms)?;
+    session.close()?;
+    Ok(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ages_are_in_days_weeks_or_years() {
+        for (text, days) in [
+            ("0d", 0),
+            ("90days", 90),
+            ("+1day", 1),
+            ("12w", 84),
+            ("5y", 1825),
+            ("65535y", 23_920_275),
+        ] {
+            assert_eq!(age_ms(text), Ok(days * clock::DAY_MS), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_age_that_could_mean_months_is_refused() {
+        for text in
+            ["6m", "6M", "6mo", "6months", "1y6m", "1440m", "12h", "90", "0", "-1d", "d", "1:00:00"]
+        {
+            assert!(age_ms(text).is_err(), "{text}");
+        }
+    }
 }

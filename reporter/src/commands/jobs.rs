@@ -1,27 +1,27 @@
-//! `gpuacct jobs`: a line a run.
+//! `gpuacct jobs`: lists runs, one line for each.
 
 use anyhow::Result;
 use gpuacct_store::query::Group;
 
-use crate::args::filters::{When, Which};
-use crate::output::common_fields;
-use crate::output::{Format, Output, Sheet, field};
-use crate::source::Source;
+use crate::app::App;
+use crate::args::filters::{FilterArgs, WindowArgs};
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::output::{common_fields, field, scope};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Sort by these fields: quantities largest first, or + for rising and - for falling
+    /// Sort by these fields, quantities largest first. Prefix + for ascending or - for descending
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
     #[command(flatten)]
-    when: When,
+    window: WindowArgs,
     #[command(flatten)]
-    which: Which,
+    filter: FilterArgs,
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
 }
 
-/// They are all held in memory.
+/// The most runs that `--sort` takes, since it holds them all in memory.
 const MAX_SORTED: usize = 80_000;
 
 const IN_TABLE: [&str; 11] = [
@@ -38,19 +38,15 @@ const IN_TABLE: [&str; 11] = [
     "coverage_percent",
 ];
 
-pub fn run(options: &Options, source: &Source) -> Result<()> {
-    let filter = options.when.filter(&options.which, source)?;
-    let fields = common_fields::run(source);
-    let sheet = Sheet {
-        fields: &fields,
-        in_table: &IN_TABLE,
-        default_format: Format::Table,
-        zone: source.zone(),
-    };
-    let mut writer = options.output.open(sheet)?;
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let filter = options.window.filter(&options.filter, &app.clock)?;
+    let fields = common_fields::run(&app.pricing);
+    let spec = TableSpec::new(&fields, &IN_TABLE, &app.clock.zone);
+    let mut writer = options.output.open(spec)?;
 
-    let (mut total, mut unsorted) = (Group::default(), Vec::new());
-    source.each_run(&filter, |run| {
+    let mut total = Group::default();
+    let mut unsorted = Vec::new();
+    app.backend.each_run(&filter, |run| {
         total.add(run.usage.unwrap_or_default(), run.cost);
         anyhow::ensure!(
             unsorted.len() < MAX_SORTED,
@@ -64,5 +60,5 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         Ok(())
     })?;
     field::sort(&mut unsorted, &fields, &options.sort)?;
-    Ok(writer.write_all(&unsorted, super::footer(&total, "GPU jobs", &filter, source))?)
+    Ok(writer.write_all(&unsorted, scope::footer(&total, "GPU jobs", &filter, app))?)
 }

@@ -3,10 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
-
-use crate::cli::Cli;
 
 const PAGE_END: &str = r".SH FILES
 /etc/gpuacct/gpuacct.toml
@@ -15,19 +12,20 @@ const PAGE_END: &str = r".SH FILES
 where configuration.md lists every key.
 ";
 
-pub fn write(directory: &Path) -> Result<()> {
+/// Writes the man pages and completions of `program` into `directory`.
+pub fn write(program: clap::Command, directory: &Path) -> Result<()> {
     std::fs::create_dir_all(directory)?;
-    clap_mangen::generate_to(Cli::command(), directory)?;
+    clap_mangen::generate_to(program.clone(), directory)?;
+    let is_man_page = |name: &str| name.starts_with("gpuacct") && name.ends_with(".1");
     for entry in std::fs::read_dir(directory)? {
-        let (entry, is_page) =
-            (entry?, |name: &str| name.starts_with("gpuacct") && name.ends_with(".1"));
-        if entry.file_name().to_str().is_some_and(is_page) {
+        let entry = entry?;
+        if entry.file_name().to_str().is_some_and(is_man_page) {
             let page = std::fs::read_to_string(entry.path())?.replace(".SH EXTRA", ".SH NOTES");
             std::fs::write(entry.path(), page + PAGE_END)?;
         }
     }
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
-        clap_complete::generate_to(shell, &mut Cli::command(), "gpuacct", directory)?;
+        clap_complete::generate_to(shell, &mut program.clone(), "gpuacct", directory)?;
     }
     Ok(())
 }

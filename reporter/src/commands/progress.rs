@@ -1,6 +1,6 @@
 //! `gpuacct progress`: tells the node's sampler how much work a job has done.
 //!
-//! It runs inside jobs, so trouble with the config or the sampler costs a warning and never the job.
+//! It runs inside jobs, so a problem with the config or the sampler is a warning. The job goes on.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -16,9 +16,9 @@ use gpuacct_config::Config;
 use gpuacct_record::{Progress, ProgressReply, ProgressUpdate};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
-use crate::{UsageError, note};
+use crate::messages::{UsageError, note};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(1);
 const SEND_EVERY: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: u64 = 4096;
 
@@ -33,10 +33,10 @@ pub struct Options {
     /// A word, such as steps, tokens or samples
     #[arg(value_parser = unit)]
     unit: String,
-    /// Each count is further work, and not the total so far
+    /// Add each count to the earlier ones, instead of taking it as the total so far
     #[arg(long)]
     add: bool,
-    /// Whose count it is. The job's work is the sum over its ranks
+    /// The rank that the count belongs to. The job's work is the sum over its ranks
     #[arg(long, env = "SLURM_PROCID", default_value_t = 0)]
     rank: u32,
 }
@@ -47,7 +47,7 @@ fn unit(text: &str) -> Result<String, &'static str> {
         .ok_or("a unit is a word of at most 24 bytes, such as tokens")
 }
 
-/// Also as programs print them, such as `1.5e6` or `1200.0`.
+/// Reads a count, in any form that programs print, such as `1.5e6` or `1200.0`.
 fn count(text: &str) -> Option<u64> {
     let count = text.trim().parse::<f64>().ok()?;
     (0.0..=Progress::MAX_COUNT as f64).contains(&count).then_some(count.round() as u64)
@@ -64,7 +64,11 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
         .ok()
         .and_then(|id| id.parse().ok())
         .zip(env::var("SLURMD_NODENAME").ok());
-    let pass_input_on = || single.is_none().then(|| read_counts(drop));
+    let pass_input_on = || {
+        if single.is_none() {
+            read_counts(drop);
+        }
+    };
     let Some((job_id, node)) = job else {
         pass_input_on();
         bail!("this is not inside a Slurm job on its node; run it in a batch script or under srun");
@@ -77,47 +81,58 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
             return Ok(());
         }
     };
-    let telling = ProgressUpdate {
+    let update = ProgressUpdate {
         job_id,
         unit: options.unit.clone(),
         rank: options.rank,
         count: 0,
         adds: options.add,
     };
-    let mut channel =
-        Channel { dir: config.sampler.state_dir(&node), telling, pending: single, trouble: None };
+    let mut client = ProgressClient {
+        dir: config.sampler.state_dir(&node),
+        update,
+        pending: single,
+        last_error: None,
+    };
     if single.is_none() {
-        channel.follow_input()?;
+        client.follow_input()?;
     }
     for _ in 0..5 {
-        channel.send()?;
-        if channel.pending.is_none() {
+        client.send()?;
+        if client.pending.is_none() {
             return Ok(());
         }
         thread::sleep(Duration::from_millis(100));
     }
-    note(format_args!("the last count was not recorded: {}", channel.trouble.unwrap_or_default()));
+    note(format_args!(
+        "the last count was not recorded: {}",
+        client.last_error.unwrap_or_default()
+    ));
     Ok(())
 }
 
-struct Channel {
+/// Sends counts to the sampler's socket.
+struct ProgressClient {
+    /// The sampler's state directory, which holds the socket.
     dir: PathBuf,
-    telling: ProgressUpdate,
-    /// What the sampler has yet to take.
+    update: ProgressUpdate,
+    /// The count that the sampler has not accepted yet.
     pending: Option<u64>,
-    trouble: Option<String>,
+    last_error: Option<String>,
 }
 
-impl Channel {
-    /// Reads to the end even after a refusal, since the job's program would die of a closed pipe.
+impl ProgressClient {
+    /// Sends the counts on standard input, at most one a second. It reads to the end even after a
+    /// refusal, because a closed pipe would kill the job's program.
     fn follow_input(&mut self) -> Result<()> {
         let (sender, counts) = mpsc::sync_channel(1024);
         thread::spawn(move || read_counts(|count| sender.send(count).unwrap_or(())));
-        let (mut due, mut outcome) = (Instant::now(), Ok(()));
+        let mut due = Instant::now();
+        let mut outcome = Ok(());
         loop {
             match counts.recv_timeout(SEND_EVERY) {
                 Ok(count) => {
-                    let before = self.pending.filter(|_| self.telling.adds).unwrap_or(0);
+                    let before = self.pending.filter(|_| self.update.adds).unwrap_or(0);
                     self.pending = Some(before.saturating_add(count));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
@@ -130,49 +145,53 @@ impl Channel {
         }
     }
 
-    /// An error is a refusal. After any other failure the count stays pending.
+    /// Sends the pending count. Only a refusal is an error. After any other failure the count stays
+    /// pending.
     fn send(&mut self) -> Result<()> {
         let Some(count) = self.pending else { return Ok(()) };
-        match self.exchange(&ProgressUpdate { count, ..self.telling.clone() }) {
+        match self.exchange(&ProgressUpdate { count, ..self.update.clone() }) {
             Ok(ProgressReply::Taken) => self.pending = None,
             Ok(ProgressReply::Refused(why)) => bail!(why),
-            Ok(ProgressReply::Ignored(why)) => self.trouble = Some(why),
+            Ok(ProgressReply::Ignored(why)) => self.last_error = Some(why),
             Ok(ProgressReply::Busy) => {
-                self.trouble =
+                self.last_error =
                     Some("the sampler takes at most 50 counts a second from a user".into())
             }
             Err(error) => {
-                self.trouble =
+                self.last_error =
                     Some(format!("the sampler in {} does not answer ({error})", self.dir.display()))
             }
         }
         Ok(())
     }
 
-    fn exchange(&self, telling: &ProgressUpdate) -> io::Result<ProgressReply> {
+    fn exchange(&self, update: &ProgressUpdate) -> io::Result<ProgressReply> {
         // Through the open directory, since a socket's own path may be only 107 bytes long.
         let dir = File::open(&self.dir)?;
         let path = format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), ProgressUpdate::SOCKET);
         let mut stream =
             UnixStream::from(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
         // This also bounds the wait for a sampler whose queue of connections is full.
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(SOCKET_TIMEOUT))?;
         net::connect(&stream, &SocketAddrUnix::new(path)?)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(SOCKET_TIMEOUT))?;
         // A sampler that is busy answers without reading.
-        let _ = stream.write_all(&serde_json::to_vec(telling)?);
+        let _ = stream.write_all(&serde_json::to_vec(update)?);
         let mut line = String::new();
         match BufReader::new(stream.take(1024)).read_line(&mut line) {
-            // It has the message and will get to it, so sending it again could add it twice.
+            // The sampler has the message and will read it. Sending it again could add it twice.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(ProgressReply::Taken),
             read => Ok(read.and_then(|_| Ok(serde_json::from_str(&line)?))?),
         }
     }
 }
 
-/// Any other line is passed on, so that a program's whole output can be piped in.
+/// Gives each count on standard input to `take`. Other lines are copied to standard output, so that
+/// all of a program's output can be piped in.
 fn read_counts(mut take: impl FnMut(u64)) {
-    let (mut input, mut line, mut is_line_start) = (io::stdin().lock(), Vec::new(), true);
+    let mut input = io::stdin().lock();
+    let mut line = Vec::new();
+    let mut is_line_start = true;
     while (&mut input)
         .take(MAX_LINE_BYTES)
         .read_until(b'\n', &mut line)

@@ -1,8 +1,8 @@
-//! `gpuacct reconcile`: brings the stored runs into line with sacct, and says what differed.
+//! `gpuacct reconcile`: updates the stored runs to match sacct, and says what differed.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::BufReader;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_slurm::sacct;
@@ -11,108 +11,79 @@ use gpuacct_store::query::Filter;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
 
-use crate::args::filters;
-use crate::args::filters::Clusters;
-use crate::commands::import::loader::Loader;
-use crate::note;
-use crate::output::{Field, Footer, Format, Output, Sheet, clock_time};
-use crate::source::Source;
+use super::import::loader::Loader;
+use crate::app::App;
+use crate::args::filters::{ClusterArgs, WindowArgs};
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::clock::{self, DAY_MS};
+use crate::messages::note;
+use crate::output::{Field, Footer};
 
-const WEEK_MS: i64 = 7 * 86_400_000;
+const WEEK_MS: i64 = 7 * DAY_MS;
 
-/// The free text is not last, so that the end of a row is never in doubt.
+/// The fields to ask sacct for. The job name is not last, so that the end of a row is never in
+/// doubt.
 const FIELDS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partition,QOS,WCKey,State,ExitCode,Submit,Eligible,\
     Start,End,Suspended,TimelimitRaw,NodeList,AllocTRES,AdminComment,JobName,ElapsedRaw";
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "The window starts a week ago by default, and without -M it is about this host's own cluster."
-)]
+#[command(after_help = "By default it covers the last week, and this host's own cluster.")]
 pub struct Options {
     /// Print the differences, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    when: filters::When,
+    window: WindowArgs,
     #[command(flatten)]
-    clusters: Clusters,
+    clusters: ClusterArgs,
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
 }
 
-pub fn run(options: &Options, source: &Source) -> Result<()> {
-    let fields = fields(source.zone());
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let fields = fields(&app.clock.zone);
     let in_table: Vec<_> = fields.iter().map(|field| field.name).collect();
-    let writer = options.output.open(Sheet {
-        fields: &fields,
-        in_table: &in_table,
-        default_format: Format::Table,
-        zone: source.zone(),
-    })?;
-    let window = options.when.window(source.now_ms - WEEK_MS, source)?;
-    let window = Window { end_ms: window.end_ms.min(source.now_ms + 1000), ..window };
+    let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+    let window = options.window.resolve(app.clock.now_ms - WEEK_MS, &app.clock)?;
+    let window = Window { end_ms: window.end_ms.min(app.clock.now_ms + 1000), ..window };
     if options.dry_run {
-        source.require_database()?;
+        app.backend.require_database()?;
     }
 
+    // Random, so that no job name can contain it.
     let delimiter = format!("|{:016x}|", RandomState::new().hash_one(0));
-    let utc = |time_ms| clock_time(time_ms, &Zone::UTC).replace(' ', "T");
-    let mut sacct = Command::new("sacct")
-        .args([
-            "--allusers",
-            "--allocations",
-            "--duplicates",
-            "--noheader",
-            "--parsable2",
-            "--format",
-            FIELDS,
-        ])
-        .args([
-            "--delimiter",
-            &delimiter,
-            "--starttime",
-            &utc(window.start_ms),
-            "--endtime",
-            &utc(window.end_ms),
-        ])
-        .args(options.clusters.as_typed().map(|names| format!("--clusters={names}")))
-        .envs([("TZ", "UTC"), ("SLURM_TIME_FORMAT", "%s")])
-        .stdout(Stdio::piped())
-        .spawn()
-        .context(
-            "cannot run sacct; run this on a host that has it, with Slurm's commands on the PATH",
-        )?;
+    let mut sacct = start_sacct(window, &options.clusters, &delimiter)?;
     let format = sacct::Options {
         fields: FIELDS.split(',').map(Into::into).collect(),
         delimiter: Some(delimiter),
         zone: Zone::UTC,
     };
     let loader = Loader {
-        source,
+        backend: &app.backend,
+        now_ms: app.clock.now_ms,
         default_cluster: &|| anyhow::bail!("sacct named no cluster"),
-        observed_ms: Some(source.now_ms),
+        observed_ms: Some(app.clock.now_ms),
         dry_run: options.dry_run,
-        complain: &note,
+        warn: &note,
     };
-    let (mut tally, outcome) =
+    let (mut counts, outcome) =
         loader.load(BufReader::new(sacct.stdout.take().context("sacct has no output")?), &format);
     let status = sacct.wait()?;
-    if outcome.is_ok() && status.success() && !options.dry_run && source.has_database() {
-        let clusters = options.clusters.as_typed().map_or_else(
-            || Vec::from_iter(gpuacct_slurm::conf::cluster_name(None)),
-            |_| options.clusters.names(),
-        );
-        tally
-            .differences
-            .extend(unknown_to_sacct(Filter { window, clusters, ..Filter::default() }, source)?);
+    if outcome.is_ok() && status.success() && !options.dry_run && app.backend.has_database() {
+        let clusters = match options.clusters.as_typed() {
+            Some(_) => options.clusters.names(),
+            None => Vec::from_iter(gpuacct_slurm::conf::cluster_name(None)),
+        };
+        let filter = Filter { window, clusters, ..Filter::default() };
+        counts.differences.extend(unknown_to_sacct(filter, app)?);
     }
 
-    writer.write_all(&tally.differences, Footer::default())?;
-    let tense = if options.dry_run { " (nothing was changed)" } else { "" };
+    writer.write_all(&counts.differences, Footer::default())?;
+    let dry_run_note = if options.dry_run { " (nothing was changed)" } else { "" };
     note(format_args!(
-        "{}; {}{tense}",
-        text::count(tally.differences.len(), "difference"),
-        tally.runs()
+        "{}; {}{dry_run_note}",
+        text::count(counts.differences.len(), "difference"),
+        counts.runs()
     ));
     outcome?;
     ensure!(
@@ -120,26 +91,41 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         "sacct failed ({status}), so the window may be reconciled only in part"
     );
     ensure!(
-        tally.bad == 0,
-        "{} of sacct's could not be used, as listed",
-        text::count(tally.bad as usize, "row")
+        counts.bad == 0,
+        "{} from sacct could not be used, as listed above",
+        text::count(counts.bad as usize, "row")
     );
     Ok(())
 }
 
-/// They are kept: it may be slurmdbd that is behind.
-fn unknown_to_sacct(filter: Filter, source: &Source) -> Result<Vec<Difference>> {
+fn start_sacct(window: Window, clusters: &ClusterArgs, delimiter: &str) -> Result<Child> {
+    let utc = |time_ms| clock::to_the_second(time_ms, &Zone::UTC).replace(' ', "T");
+    Command::new("sacct")
+        .args(["--allusers", "--allocations", "--duplicates", "--noheader", "--parsable2"])
+        .args(["--format", FIELDS, "--delimiter", delimiter])
+        .args(["--starttime", &utc(window.start_ms), "--endtime", &utc(window.end_ms)])
+        .args(clusters.as_typed().map(|names| format!("--clusters={names}")))
+        .envs([("TZ", "UTC"), ("SLURM_TIME_FORMAT", "%s")])
+        .stdout(Stdio::piped())
+        .spawn()
+        .context(
+            "cannot run sacct; run this on a host that has it, with Slurm's commands on the PATH",
+        )
+}
+
+/// Finds the stored runs that sacct does not have. They are kept, since slurmdbd may be behind.
+fn unknown_to_sacct(filter: Filter, app: &App) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
-    source.each_run(&filter, |run| {
+    app.backend.each_run(&filter, |run| {
         if run.job.source != gpuacct_record::Source::Sacct
-            && run.end_ms().is_some_and(|end_ms| end_ms < source.now_ms - 60_000)
+            && run.end_ms().is_some_and(|end_ms| end_ms < app.clock.now_ms - 60_000)
         {
-            let (job_id, stored) = (run.id().to_string(), Some("sacct does not have it".into()));
+            let job_id = run.id().to_string();
             differences.push(Difference {
                 cluster: run.job.cluster,
                 job_id,
                 field: "run".into(),
-                stored,
+                stored: Some("sacct does not have it".into()),
                 sacct: None,
             });
         }
@@ -158,7 +144,7 @@ fn fields(zone: &Zone) -> Vec<Field<Difference>> {
             Some(time_s.map_or(text, |time_s| {
                 format!(
                     "{}.{:03}",
-                    clock_time((time_s * 1e3) as i64, &zone),
+                    clock::to_the_second((time_s * 1e3) as i64, &zone),
                     (time_s * 1e3).round() as i64 % 1000
                 )
             }))

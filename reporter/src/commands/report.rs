@@ -3,11 +3,11 @@
 use anyhow::Result;
 use gpuacct_store::query::{Key, Report};
 
-use crate::args::filters::{When, Which};
+use crate::app::App;
+use crate::args::filters::{FilterArgs, WindowArgs};
 use crate::args::keys;
-use crate::output::common_fields;
-use crate::output::{Format, Output, Sheet, field};
-use crate::source::Source;
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::output::{common_fields, field, scope};
 
 const IN_TABLE: [&str; 7] = [
     "jobs",
@@ -24,40 +24,34 @@ pub struct Options {
     /// Add up by these keys
     #[arg(long, value_delimiter = ',', default_value = "user", value_name = "KEYS", value_parser = keys::parser())]
     by: Vec<Key>,
-    /// Sort by these fields: quantities largest first, or + for rising and - for falling
+    /// Sort by these fields, quantities largest first. Prefix + for ascending or - for descending
     /// [default: gpu_hours, within each period]
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
     #[command(flatten)]
-    when: When,
+    window: WindowArgs,
     #[command(flatten)]
-    which: Which,
+    filter: FilterArgs,
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
 }
 
-pub fn run(options: &Options, source: &Source) -> Result<()> {
-    let filter = options.when.filter(&options.which, source)?;
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let filter = options.window.filter(&options.filter, &app.clock)?;
     let by = keys::without_repeats(&options.by);
     let mut fields = keys::fields(&by);
     let in_table: Vec<_> = fields
         .iter()
         .map(|field| field.name)
         .chain(IN_TABLE)
-        .chain(common_fields::priced(source))
+        .chain(common_fields::priced(&app.pricing))
         .collect();
-    fields.extend(common_fields::group(source));
-    let sheet = Sheet {
-        fields: &fields,
-        in_table: &in_table,
-        default_format: Format::Table,
-        zone: source.zone(),
-    };
-    let writer = options.output.open(sheet)?;
+    fields.extend(common_fields::group(&app.pricing));
+    let spec = TableSpec::new(&fields, &in_table, &app.clock.zone);
+    let writer = options.output.open(spec)?;
 
-    let usual_order: Vec<String> = keys::periods(&by).chain(["gpu_seconds".into()]).collect();
-    let mut answer = source.ask(Report { filter: filter.clone(), by })?;
-    field::sort(&mut answer.groups, &fields, &[options.sort.clone(), usual_order].concat())?;
-    Ok(writer
-        .write_all(&answer.groups, super::footer(&answer.total, "GPU jobs", &filter, source))?)
+    let default_order: Vec<String> = keys::periods(&by).chain(["gpu_seconds".into()]).collect();
+    let mut answer = app.backend.ask(Report { filter: filter.clone(), by })?;
+    field::sort(&mut answer.groups, &fields, &[options.sort.clone(), default_order].concat())?;
+    Ok(writer.write_all(&answer.groups, scope::footer(&answer.total, "GPU jobs", &filter, app))?)
 }

@@ -12,16 +12,16 @@ use gpuacct_analysis::run::RunDetail;
 use gpuacct_record::{self as record, Record};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::Store;
-use gpuacct_store::query::{JobDetails, Question, Viewer};
+use gpuacct_store::query::{JobDetails, Question, Site, Viewer};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
+use super::job::show::ShowArgs;
+use crate::app::App;
 use crate::args::filters;
-use crate::commands::job::show::Presentation;
-use crate::note;
-use crate::source::Source;
+use crate::messages::note;
 
 const SAMPLER: &str = "gpuacct-sampler";
 
@@ -34,12 +34,12 @@ pub struct Options {
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]
-    presentation: Presentation,
+    show: ShowArgs,
 }
 
-pub fn run(options: &Options, config_path: Option<&Path>, source: &Source) -> Result<ExitCode> {
-    options.presentation.check(source)?;
-    let sampler = Sampler::start(config_path)
+pub fn run(options: &Options, config_path: Option<&Path>, app: &App) -> Result<ExitCode> {
+    options.show.check(app)?;
+    let sampler = SamplerProcess::start(config_path)
         .inspect_err(|error| note(format_args!("the command runs unmeasured: {error:#}")));
     let program = &options.command[0];
     let mut child = match Command::new(program).args(&options.command[1..]).spawn() {
@@ -57,8 +57,8 @@ pub fn run(options: &Options, config_path: Option<&Path>, source: &Source) -> Re
 
     if let Ok(sampler) = sampler {
         let shown = sampler.finish().and_then(|records| {
-            let run = summarise(&records, &options.command, status, source)?;
-            options.presentation.show(&[vec![run]], source, &mut anstream::stderr())
+            let run = summarise(&records, &options.command, status, app.backend.site())?;
+            options.show.show(&[vec![run]], app, &mut anstream::stderr())
         });
         // The command's status matters more than ours.
         shown.unwrap_or_else(|error| note(format_args!("there is no summary: {error:#}")));
@@ -72,15 +72,16 @@ pub fn run(options: &Options, config_path: Option<&Path>, source: &Source) -> Re
     ))
 }
 
+/// Waits for the command, and passes on to it the signals that this process is sent.
 fn wait_passing_signals(child: &mut Child) -> io::Result<ExitStatus> {
-    // Only now, so that the command inherits what nohup and the like have ignored.
+    // Handlers are set after the command starts, so that it inherits signals that nohup ignores.
     let wanted = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted)?;
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        // What the terminal sends (a positive code) has reached the command already.
+        // A signal from the terminal has a positive code, and has reached the command already.
         for info in signals.wait().filter(|info| info.si_signo != SIGCHLD && info.si_code <= 0) {
             if let Some(signal) = Signal::from_named_raw(info.si_signo) {
                 let _ = kill_process(Pid::from_child(child), signal);
@@ -89,19 +90,20 @@ fn wait_passing_signals(child: &mut Child) -> io::Result<ExitStatus> {
     }
 }
 
-/// Beside this program, or else on the `PATH`.
+/// The sampler program: the one beside this program, or else the one on the `PATH`.
 pub fn sampler_program() -> PathBuf {
     let beside = std::env::current_exe().ok().map(|path| path.with_file_name(SAMPLER));
     beside.filter(|path| path.exists()).unwrap_or(SAMPLER.into())
 }
 
-struct Sampler {
+/// A running `gpuacct-sampler measure`. It measures until its standard input is closed.
+struct SamplerProcess {
     process: Child,
     output: BufReader<ChildStdout>,
 }
 
-impl Sampler {
-    /// Returns once the first reading has been taken.
+impl SamplerProcess {
+    /// Starts the sampler, and returns once it has taken its first reading.
     fn start(config_path: Option<&Path>) -> Result<Self> {
         let mut process = Command::new(sampler_program())
             .arg("measure")
@@ -122,6 +124,7 @@ impl Sampler {
         Ok(Self { process, output })
     }
 
+    /// Stops the sampler, and returns its records.
     fn finish(mut self) -> Result<Vec<Record>> {
         drop(self.process.stdin.take());
         let mut bytes = Vec::new();
@@ -130,16 +133,17 @@ impl Sampler {
     }
 }
 
+/// Turns the sampler's records into a run that is named after the command.
 fn summarise(
     records: &[Record],
     command: &[OsString],
     status: ExitStatus,
-    source: &Source,
+    site: &Site,
 ) -> Result<RunDetail> {
     let mut store = Store::in_memory()?;
     store.ingest(records)?;
     let question = JobDetails { ids: vec![JobId::Plain(0)], clusters: vec![] };
-    let reply = store.answer(&source.site, &Viewer::Everything, &question.into_request())?;
+    let reply = store.answer(site, &Viewer::Everything, &question.into_request())?;
     let runs = JobDetails::answer_in(reply).unwrap_or_default();
     let mut run = runs.into_iter().flatten().next().context("the sampler ended early")?;
 

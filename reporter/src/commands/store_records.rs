@@ -17,7 +17,7 @@ use gpuacct_store::query::Site;
 use gpuacct_store::{Access, Store};
 use gpuacct_units::text;
 
-use crate::source::now_ms;
+use crate::clock::now_ms;
 
 /// Runs the command. A failure prints only its cause, as one line for the sampler's log.
 pub fn run(config_path: Option<&Path>) -> ExitCode {

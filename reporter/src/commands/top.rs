@@ -11,12 +11,16 @@ use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_units::usage::Usage;
 
-use crate::args::filters::Which;
-use crate::output::common_fields;
-use crate::output::{self, Field, Footer, Format, Output, Sheet, Unit, clock_time, field};
-use crate::source::{Source, now_ms};
+use super::job;
+use crate::app::App;
+use crate::args::filters::FilterArgs;
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::backend::Backend;
+use crate::clock;
+use crate::output::pricing::Pricing;
+use crate::output::{Field, Footer, Format, Unit, common_fields, field};
 
-/// Nodes send every half minute, so after this their readings are no longer shown as current.
+/// The age at which readings are no longer shown as current. Nodes send every half minute.
 const STALE_S: f64 = 120.0;
 
 const IN_TABLE: [&str; 11] = [
@@ -38,26 +42,27 @@ pub struct Options {
     /// Seconds between refreshes
     #[arg(short = 'i', long, default_value_t = 5, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=3600))]
     interval: u64,
-    /// Print once, as it does when its output is not a terminal
+    /// Print once, as when the output is not a terminal
     #[arg(long)]
     once: bool,
-    /// Sort by these fields: quantities largest first, or + for rising and - for falling
+    /// Sort by these fields, quantities largest first. Prefix + for ascending or - for descending
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
     #[command(flatten)]
-    which: Which,
+    filter: FilterArgs,
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
 }
 
 /// A GPU of a running job, or a job that no node has reported.
-struct Row {
+struct GpuRow {
     run: RunSummary,
     gpu: Option<GpuDetail>,
     age_s: f64,
 }
 
-impl Row {
+impl GpuRow {
+    /// The GPU, unless its readings are stale.
     fn current(&self) -> Option<&GpuDetail> {
         self.gpu.as_ref().filter(|_| self.age_s < STALE_S)
     }
@@ -67,65 +72,70 @@ impl Row {
     }
 }
 
-fn row_fields(source: &Source) -> Vec<Field<Row>> {
-    type F = Field<Row>;
-    let is_named = |name| {
-        [
-            "job_id",
-            "attempt",
-            "name",
-            "user",
-            "account",
-            "state",
-            "start",
-            "elapsed_seconds",
-            "cluster",
-            "partition",
-        ]
-        .contains(&name)
-    };
-    let of_run = common_fields::run(source).into_iter().filter(|field| is_named(field.name));
-    let of_gpu = crate::commands::job::fields::gpu().into_iter().filter(|field| {
-        ["node", "number", "gpu_type", "uuid", "memory_total_bytes", "power_limit_watts"]
-            .contains(&field.name)
-    });
-    let mut fields: Vec<F> = of_run.map(|field| field.within(|row: &Row| Some(&row.run))).collect();
-    fields.extend(of_gpu.map(|field| field.within(|row: &Row| row.gpu.as_ref())));
+fn row_fields(pricing: &Pricing) -> Vec<Field<GpuRow>> {
+    type F = Field<GpuRow>;
+    const OF_RUN: [&str; 10] = [
+        "job_id",
+        "attempt",
+        "name",
+        "user",
+        "account",
+        "state",
+        "start",
+        "elapsed_seconds",
+        "cluster",
+        "partition",
+    ];
+    const OF_GPU: [&str; 6] =
+        ["node", "number", "gpu_type", "uuid", "memory_total_bytes", "power_limit_watts"];
+    let of_run =
+        common_fields::run(pricing).into_iter().filter(|field| OF_RUN.contains(&field.name));
+    let of_gpu = job::fields::gpu().into_iter().filter(|field| OF_GPU.contains(&field.name));
+    let mut fields: Vec<F> =
+        of_run.map(|field| field.within(|row: &GpuRow| Some(&row.run))).collect();
+    fields.extend(of_gpu.map(|field| field.within(|row: &GpuRow| row.gpu.as_ref())));
     fields.extend([
         F::new("now_util_percent", "Busy", |row| {
-            Some(Unit::Score.of_whole(row.gauges()?.busy_percent))
+            Some(Unit::Score.of_integer(row.gauges()?.busy_percent))
         }),
         F::new("now_memory_bytes", "Memory", |row| {
-            Some(Unit::Bytes.of_whole(row.gauges()?.memory_bytes))
+            Some(Unit::Bytes.of_integer(row.gauges()?.memory_bytes))
         }),
-        F::new("now_power_watts", "W", |row| {
+        F::new("now_power_watts", "Watts", |row| {
             Some(Unit::Rounded.of(f64::from(row.gauges()?.power_mw?) / 1e3))
-        }),
-        F::new("now_temperature_celsius", "C", |row| {
-            Some(Unit::Whole.of_whole(row.gauges()?.temperature_c))
-        }),
+        })
+        .formerly("W"),
+        F::new("now_temperature_celsius", "Temp C", |row| {
+            Some(Unit::Integer.of_integer(row.gauges()?.temperature_c))
+        })
+        .formerly("C"),
         F::new("idle_seconds", "Idle for", |row| {
             row.gauges()?.busy_percent?;
             Some(Unit::Seconds.of(row.current()?.idle()?.trailing_ms as f64 / 1e3))
         }),
         F::new("age_seconds", "Age, s", |row| Unit::Rounded.of(row.age_s)),
     ]);
-    fields.extend(common_fields::usage_of(|row: &Row| {
+    fields.extend(common_fields::usage_of(|row: &GpuRow| {
         row.gpu.as_ref().map(|gpu| &gpu.usage).or(row.run.usage.as_ref())
     }));
     fields
 }
 
-fn rows(filter: &Filter, source: &Source) -> Result<Vec<Row>> {
-    let (runs, now_ms) = (source.ask(Running { filter: filter.clone() })?, now_ms());
+fn rows(filter: &Filter, backend: &Backend) -> Result<Vec<GpuRow>> {
+    let runs = backend.ask(Running { filter: filter.clone() })?;
+    let now_ms = clock::now_ms();
     let age_s = |span: Window| (now_ms - span.end_ms).max(0) as f64 / 1e3;
     let mut rows = Vec::new();
     for run in runs {
         if run.gpus().next().is_none() {
-            rows.push(Row { run: run.summary.clone(), gpu: None, age_s: age_s(run.summary.span) });
+            rows.push(GpuRow {
+                run: run.summary.clone(),
+                gpu: None,
+                age_s: age_s(run.summary.span),
+            });
         }
         for node in run.nodes {
-            rows.extend(node.gpus.into_iter().map(|gpu| Row {
+            rows.extend(node.gpus.into_iter().map(|gpu| GpuRow {
                 run: run.summary.clone(),
                 gpu: Some(gpu),
                 age_s: age_s(node.span),
@@ -135,34 +145,29 @@ fn rows(filter: &Filter, source: &Source) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-pub fn run(options: &Options, source: &Source) -> Result<()> {
-    let (filter, fields) = (options.which.filter(Window::ALL_TIME)?, row_fields(source));
-    let open = || {
-        options.output.open(Sheet {
-            fields: &fields,
-            in_table: &IN_TABLE,
-            default_format: Format::Table,
-            zone: source.zone(),
-        })
-    };
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let filter = options.filter.for_window(Window::ALL_TIME)?;
+    let fields = row_fields(&app.pricing);
+    let open = || options.output.open(TableSpec::new(&fields, &IN_TABLE, &app.clock.zone));
     let sorted = || {
-        let mut rows = rows(&filter, source)?;
+        let mut rows = rows(&filter, &app.backend)?;
         field::sort(&mut rows, &fields, &options.sort).map(|()| rows)
     };
     let whose = if filter.owner.is_some() { " of yours (-a is for everyone)" } else { "" };
-    let status = |rows: &[Row]| match rows.iter().map(|row| row.age_s).reduce(f64::max) {
+    let status = |rows: &[GpuRow]| match rows.iter().map(|row| row.age_s).reduce(f64::max) {
         None => format!("no GPU jobs{whose} are running"),
         Some(age_s) => format!(
             "{} in jobs{whose}; the oldest data is {age_s:.0} s old",
             text::count(rows.len(), "GPU")
         ),
     };
-    let (writer, mut rows) = (open()?, sorted()?);
+    let writer = open()?;
+    let mut rows = sorted()?;
     if options.once || options.output.asked_format().is_some() || !io::stdout().is_terminal() {
         let total: Usage =
             rows.iter().filter_map(|row| row.gpu.as_ref()).map(|gpu| gpu.usage).sum();
         let is_json = options.output.asked_format() == Some(Format::Json);
-        let total = if is_json { output::cells(&common_fields::usage(), &total) } else { vec![] };
+        let total = if is_json { field::cells(&common_fields::usage(), &total) } else { vec![] };
         let footer = Footer {
             total,
             caption: vec![status(&rows)],
@@ -173,25 +178,25 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     }
     let mut heading = status(&rows);
     loop {
-        draw(
-            &format!("{}  {heading}", &clock_time(now_ms(), source.zone())[11..]),
-            &open()?.table_of(&rows)?,
-        )?;
+        let now = clock::to_the_second(clock::now_ms(), &app.clock.zone);
+        let time_of_day = now.split_once(' ').unwrap_or_default().1;
+        draw(&format!("{time_of_day}  {heading}"), &open()?.table_of(&rows)?)?;
         std::thread::sleep(Duration::from_secs(options.interval));
-        // It outlasts a collector's restart.
+        // An error is shown and is not fatal, so that `top` survives a restart of the collector.
         let latest = sorted();
         heading = latest.as_ref().map_or_else(|error| format!("{error:#}"), |rows| status(rows));
         rows = latest.unwrap_or_default();
     }
 }
 
-/// Changes no mode of the terminal, so an interrupt leaves nothing to put back.
+/// Redraws the screen. It changes no mode of the terminal, so an interrupt leaves nothing to
+/// restore.
 fn draw(heading: &str, table: &str) -> io::Result<()> {
     let size = rustix::termios::tcgetwinsize(io::stdout())
         .ok()
         .filter(|size| size.ws_row > 3 && size.ws_col > 0);
-    let (height, width) =
-        size.map_or((24, 80), |size| (usize::from(size.ws_row), usize::from(size.ws_col)));
+    let height = size.map_or(24, |size| usize::from(size.ws_row));
+    let width = size.map_or(80, |size| usize::from(size.ws_col));
     let mut lines: Vec<String> =
         [heading].into_iter().chain(table.lines()).map(|line| text::fit(line, width)).collect();
     if lines.len() >= height {

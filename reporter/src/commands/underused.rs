@@ -3,13 +3,16 @@
 use anyhow::Result;
 use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_store::query::{Filter, Group, Key, Rank, Ranking, Selection, Underused};
+use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
 
-use crate::args::filters::{When, Which};
+use crate::app::App;
+use crate::args::filters::{FilterArgs, WindowArgs};
 use crate::args::keys;
-use crate::output::{self, Footer, Format, Output, Sheet, Unit, field};
-use crate::output::{common_fields, findings};
-use crate::source::Source;
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::output::field::{self, NamedCell};
+use crate::output::findings::{self, WastedGpus};
+use crate::output::{Footer, Unit, common_fields, scope};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,11 +35,11 @@ pub struct Options {
     #[arg(long, default_value = "0", value_name = "HOURS", value_parser = amount)]
     min_hours: f64,
     #[command(flatten)]
-    when: When,
+    window: WindowArgs,
     #[command(flatten)]
-    which: Which,
+    filter: FilterArgs,
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -59,8 +62,17 @@ fn amount(text: &str) -> Result<f64, &'static str> {
     number.filter(|number| (0.0..1e12).contains(number)).ok_or("write a number, 0 or more")
 }
 
-pub fn run(options: &Options, source: &Source) -> Result<()> {
-    let filter = options.when.filter(&options.which, source)?;
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let question = question(options, app)?;
+    if question.by.is_empty() {
+        list_runs(question, options, app)
+    } else {
+        list_groups(question, options, app)
+    }
+}
+
+fn question(options: &Options, app: &App) -> Result<Underused> {
+    let filter = options.window.filter(&options.filter, &app.clock)?;
     let by = keys::without_repeats(&options.by);
     let causes = if options.cause.is_empty() {
         Ids::waste()
@@ -69,85 +81,83 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     };
     let rank = match options.rank {
         Order::Hours => Rank::Time,
-        Order::Money if source.site.billing.rates.is_empty() => {
+        Order::Money if !app.pricing.has_rates => {
             anyhow::bail!("ranking by money needs rates; add [[billing.rate]] to the config")
         }
         Order::Money => Rank::Money,
     };
-    let limit = options.limit as usize;
-    let question = Underused {
-        filter: filter.clone(),
+    Ok(Underused {
+        filter,
         selection: Selection {
             causes,
             below_percent: options.below,
             min_wasted_ms: (options.min_hours * 3.6e6) as u64,
         },
-        limit: if by.is_empty() { limit } else { 0 },
-        by: by.clone(),
+        limit: if by.is_empty() { options.limit as usize } else { 0 },
+        by,
         rank,
-    };
-    let cost = (!source.site.billing.rates.is_empty()).then_some("wasted_cost");
-    let figures = ["gpu_util_percent", "idle_gpu_hours", "wasted_gpu_hours"]
+    })
+}
+
+/// The names of the fields with which every table ends.
+fn waste_columns(app: &App) -> impl Iterator<Item = &'static str> {
+    let cost = app.pricing.has_rates.then_some("wasted_cost");
+    ["gpu_util_percent", "idle_gpu_hours", "wasted_gpu_hours"]
         .into_iter()
         .chain(cost)
-        .chain(["cause"]);
-    let (default_format, zone) = (Format::Table, source.zone());
+        .chain(["cause"])
+}
 
-    if by.is_empty() {
-        let fields = findings::wasteful_fields(source);
-        let in_table: Vec<_> =
-            ["job_id", "name", "user", "account", "state"].into_iter().chain(figures).collect();
-        let writer = options.output.open(Sheet {
-            fields: &fields,
-            in_table: &in_table,
-            default_format,
-            zone,
-        })?;
-        let answer = source.ask(question)?;
-        let footer =
-            footer(&answer, answer.worst.len() as u64, answer.sums.total.runs, &filter, source);
-        return Ok(writer.write_all(&answer.worst, footer)?);
-    }
-    let mut fields = keys::fields(&by);
+fn list_runs(question: Underused, options: &Options, app: &App) -> Result<()> {
+    let fields = findings::wasteful_fields(&app.pricing);
+    let mut in_table = vec!["job_id", "name", "user", "account", "state"];
+    in_table.extend(waste_columns(app));
+    let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+
+    let answer = app.backend.ask(question.clone())?;
+    let all = answer.sums.total.runs as usize;
+    let footer = footer(&answer, answer.worst.len(), all, &question.filter, app);
+    Ok(writer.write_all(&answer.worst, footer)?)
+}
+
+fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> {
+    let mut fields = keys::fields(&question.by);
     let in_table: Vec<_> =
-        fields.iter().map(|field| field.name).chain(["jobs"]).chain(figures).collect();
-    fields.extend(common_fields::group(source).into_iter().chain(findings::waste_fields()));
-    let writer = options.output.open(Sheet {
-        fields: &fields,
-        in_table: &in_table,
-        default_format,
-        zone,
-    })?;
-    let mut answer = source.ask(question)?;
+        fields.iter().map(|field| field.name).chain(["jobs"]).chain(waste_columns(app)).collect();
+    fields.extend(common_fields::group(&app.pricing));
+    fields.extend(findings::waste_fields());
+    let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+
+    let mut answer = app.backend.ask(question.clone())?;
     let groups = &mut answer.sums.groups;
-    let score =
-        |group: &Group| (group.wasted_cost().filter(|_| rank == Rank::Money), group.rank_ms());
+    let is_by_money = question.rank == Rank::Money;
+    let score = |group: &Group| (group.wasted_cost().filter(|_| is_by_money), group.rank_ms());
     groups.sort_by_key(|group| std::cmp::Reverse(score(group)));
-    let all = groups.len() as u64;
-    groups.truncate(limit);
-    field::sort(groups, &fields, &keys::periods(&by).collect::<Vec<_>>())?;
-    let footer = footer(&answer, answer.sums.groups.len() as u64, all, &filter, source);
+    let all = groups.len();
+    groups.truncate(options.limit as usize);
+    field::sort(groups, &fields, &keys::periods(&question.by).collect::<Vec<_>>())?;
+    let footer = footer(&answer, answer.sums.groups.len(), all, &question.filter, app);
     Ok(writer.write_all(&answer.sums.groups, footer)?)
 }
 
-fn footer(answer: &Ranking, listed: u64, all: u64, filter: &Filter, source: &Source) -> Footer {
+/// The total and its causes, for a table that has `listed` rows out of `all`.
+fn footer(answer: &Ranking, listed: usize, all: usize, filter: &Filter, app: &App) -> Footer {
     let total = &answer.sums.total;
-    let mut footer = super::footer(total, "jobs with a finding of waste", filter, source);
-    footer.total.extend(output::cells(&findings::waste_fields(), total));
-    let wasted_gpus = findings::wasted_gpus(answer, source).map(|(gpus, _)| gpus);
-    footer.total.push(("wasted_gpus", Unit::Amount.of(wasted_gpus)));
-    let shortest = text::duration(source.site.rules.min_runtime.ms as f64 / 1e3);
-    footer.if_empty = footer
-        .if_empty
-        .map(|words| format!("{words}; jobs shorter than {shortest} are not judged"));
-    if listed < all {
-        footer.caption.push(format!("The worst {listed} are listed; the total is of all {all}."));
+    let mut footer = scope::footer(total, "jobs that wasted GPU time", filter, app);
+    footer.total.extend(field::cells(&findings::waste_fields(), total));
+    let wasted_gpus = WastedGpus::of(answer, &app.clock).map(|gpus| gpus.count);
+    footer.total.push(NamedCell { name: "wasted_gpus", cell: Unit::Amount.of(wasted_gpus) });
+    if let Some(message) = &mut footer.if_empty {
+        let shortest = text::duration(app.config.findings.min_runtime.ms as f64 / 1e3);
+        *message += &format!("; jobs shorter than {shortest} are not checked for waste");
     }
-    let words = |loss: &gpuacct_store::query::Loss| {
-        format!("{}: {}", loss.id, findings::time_and_money(loss.gpu_ms, loss.cost, source))
-    };
-    footer
-        .caption
-        .extend(total.causes().iter().map(words).chain(findings::in_gpus(answer, source)));
+    if listed < all {
+        footer.caption.push(format!("The worst {listed} are listed. The total covers all {all}."));
+    }
+    for loss in total.causes() {
+        let amount = app.pricing.time_and_money(GpuMs(loss.gpu_ms), loss.cost);
+        footer.caption.push(format!("{}: {amount}", loss.id));
+    }
+    footer.caption.extend(findings::waste_in_gpus(answer, &app.clock, &app.pricing));
     footer
 }

@@ -2,30 +2,36 @@
 
 use std::cmp::Ordering;
 
+use gpuacct_billing::price::Cost;
+use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 use rust_decimal::Decimal;
 use serde_json::Value;
 use time::format_description::well_known::Rfc3339;
 
+use crate::clock::{self, HOUR_MS};
+
+/// The value of one field in one row.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
     Unknown,
     Text(String),
     Number(f64, Unit),
-    /// Milliseconds since the epoch.
+    /// An instant, in milliseconds since the epoch.
     Time(i64),
     Flag(bool),
     Money(Decimal),
-    /// Only JSON can show it.
+    /// A list or an object, which only JSON can show.
     Nested(Value),
 }
 
-/// Decides how a table shows a number. The other formats write it as it is.
+/// The unit of a number, which decides how a table shows it. CSV and JSON write the plain number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
-    Whole,
-    /// Shown without decimals.
+    /// A count, which JSON writes without decimals too.
+    Integer,
+    /// A number that tables show without decimals.
     Rounded,
     Amount,
     Percent,
@@ -38,6 +44,7 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// A cell of this unit. A value that is missing or not finite is unknown.
     pub fn of(self, value: impl Into<Option<f64>>) -> Cell {
         value
             .into()
@@ -45,7 +52,7 @@ impl Unit {
             .map_or(Cell::Unknown, |v| Cell::Number(v, self))
     }
 
-    pub fn of_whole(self, value: Option<impl Into<u64>>) -> Cell {
+    pub fn of_integer(self, value: Option<impl Into<u64>>) -> Cell {
         self.of(value.map(|value| value.into() as f64))
     }
 }
@@ -68,26 +75,40 @@ impl From<&str> for Cell {
     }
 }
 
-pub fn clock_time(time_ms: i64, zone: &Zone) -> String {
-    let time = zone.local(time_ms);
-    format!("{} {:02}:{:02}:{:02}", time.date(), time.hour(), time.minute(), time.second())
+/// Converts GPU time to GPU-hours.
+pub fn hours(time: GpuMs) -> f64 {
+    time.0 as f64 / HOUR_MS as f64
 }
 
-/// Six decimals hide the noise of binary fractions and lose nothing that was measured.
-/// Adding zero turns a negative zero into a plain one.
+/// Rounds to six decimals, which hides the noise of binary fractions and loses nothing that was
+/// measured. Adding zero turns a negative zero into a plain one.
 fn rounded(value: f64) -> f64 {
     if value.abs() < 1e9 { (value * 1e6).round() / 1e6 + 0.0 } else { value }
 }
 
 impl Cell {
+    /// A duration that is given in milliseconds, and printed in seconds.
+    pub fn seconds(ms: Option<u64>) -> Self {
+        Unit::Seconds.of(ms.map(|ms| ms as f64 / 1e3))
+    }
+
+    pub fn gpu_hours(time: GpuMs) -> Self {
+        Unit::Amount.of(hours(time))
+    }
+
+    pub fn cost(cost: Option<Cost>) -> Self {
+        cost.map(|cost| Self::Money(cost.rounded())).into()
+    }
+
+    /// Formats the value for a table or a page, with its unit.
     pub fn for_people(&self, zone: &Zone) -> String {
         match *self {
             Self::Unknown | Self::Nested(_) => text::UNKNOWN.into(),
             Self::Text(ref words) => text::printable(words).into(),
-            Self::Time(time_ms) => clock_time(time_ms, zone),
-            Self::Flag(is_so) => if is_so { "yes" } else { "no" }.into(),
+            Self::Time(time_ms) => clock::to_the_second(time_ms, zone),
+            Self::Flag(flag) => if flag { "yes" } else { "no" }.into(),
             Self::Money(amount) => amount.to_string(),
-            Self::Number(value, Unit::Whole | Unit::Rounded) => format!("{value:.0}"),
+            Self::Number(value, Unit::Integer | Unit::Rounded) => format!("{value:.0}"),
             Self::Number(value, Unit::Amount) => text::amount(value),
             Self::Number(value, Unit::Percent | Unit::Score) => text::percent(value),
             Self::Number(value, Unit::Seconds) => text::duration(value),
@@ -97,6 +118,8 @@ impl Cell {
         }
     }
 
+    /// Formats the value for CSV. Text that a spreadsheet would run as a formula gets a leading
+    /// quote.
     pub fn for_csv(&self, zone: &Zone) -> String {
         match self {
             Self::Unknown | Self::Nested(_) => String::new(),
@@ -109,7 +132,7 @@ impl Cell {
                 let utc = || Zone::UTC.local(*time_ms).format(&Rfc3339).unwrap_or_default();
                 zone.local(*time_ms).format(&Rfc3339).unwrap_or_else(|_| utc())
             }
-            Self::Flag(is_so) => is_so.to_string(),
+            Self::Flag(flag) => flag.to_string(),
             Self::Money(amount) => amount.to_string(),
         }
     }
@@ -118,10 +141,10 @@ impl Cell {
         match self {
             Self::Unknown => Value::Null,
             Self::Text(words) => words.into(),
-            Self::Number(value, Unit::Whole | Unit::Bytes) => (value.round() as i64).into(),
+            Self::Number(value, Unit::Integer | Unit::Bytes) => (value.round() as i64).into(),
             Self::Number(value, _) => rounded(value).into(),
             Self::Time(time_ms) => time_ms.div_euclid(1000).into(),
-            Self::Flag(is_so) => is_so.into(),
+            Self::Flag(flag) => flag.into(),
             Self::Money(amount) => amount.to_string().into(),
             Self::Nested(value) => value,
         }
@@ -131,7 +154,8 @@ impl Cell {
         matches!(self, Self::Number(..) | Self::Money(_))
     }
 
-    /// Ascending, for cells of one column. Text that starts with digits goes by its number.
+    /// Orders two cells of one column, ascending. Text that starts with digits is ordered by its
+    /// numbers, so that job 9 comes before job 10.
     pub fn compare(&self, other: &Self) -> Ordering {
         let natural = |text: &'_ str| -> Vec<u64> {
             text.split(['_', '+']).map_while(|digits| digits.parse().ok()).collect()

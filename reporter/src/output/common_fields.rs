@@ -5,12 +5,14 @@ use gpuacct_billing::price::Cost;
 use gpuacct_store::query::Group;
 use gpuacct_units::usage::Usage;
 
-use crate::output::{Cell, Field, Unit};
-use crate::source::Source;
+use super::cell::{Cell, Unit};
+use super::field::Field;
+use super::pricing::Pricing;
 
 const SECONDS_PER_HOUR: f64 = 3600.0;
 const JOULES_PER_KWH: f64 = 3.6e6;
 
+/// The fields of a [`Usage`]: GPU time, efficiency, energy, memory and coverage.
 pub fn usage() -> Vec<Field<Usage>> {
     type F = Field<Usage>;
     let hours = |seconds: f64| seconds / SECONDS_PER_HOUR;
@@ -32,59 +34,65 @@ pub fn usage() -> Vec<Field<Usage>> {
         F::new("energy_estimated", "Estimated", |u| {
             u.energy_mj.map(|_| Cell::Flag(u.energy_estimated_mj > 0))
         }),
-        F::new("peak_memory_bytes", "Peak memory", |u| Unit::Bytes.of_whole(u.peak_memory_bytes)),
+        F::new("peak_memory_bytes", "Peak memory", |u| Unit::Bytes.of_integer(u.peak_memory_bytes)),
         F::new("coverage_percent", "Coverage", |u| Unit::Percent.of(u.coverage_percent())),
     ]
 }
 
-/// [`usage`], of rows that hold one.
+/// The fields of [`usage`], for rows that may hold a [`Usage`].
 pub fn usage_of<T: 'static>(part: fn(&T) -> Option<&Usage>) -> impl Iterator<Item = Field<T>> {
     usage().into_iter().map(move |field| field.within(part))
 }
 
-/// Money and CO2e, of rows that have a cost and a usage.
-fn footprint<T: 'static>(
-    source: &Source,
-    parts: fn(&T) -> (Option<Cost>, Option<&Usage>),
+/// The cost, currency and CO2e fields, for rows that have a cost and a usage.
+fn cost_and_co2e<T: 'static>(
+    pricing: &Pricing,
+    cost: fn(&T) -> Option<Cost>,
+    usage: fn(&T) -> Option<&Usage>,
 ) -> [Field<T>; 3] {
-    let (currency, per_joule) =
-        (source.site.billing.currency.clone(), source.site.billing.gco2e_per_joule());
+    let currency = pricing.currency.clone();
+    let pricing = pricing.clone();
     [
-        Field::new("cost", "Cost", move |row| parts(row).0.map(|cost| Cell::Money(cost.rounded()))),
+        Field::new("cost", "Cost", move |row| Cell::cost(cost(row))),
         Field::new("currency", "Currency", move |_| currency.clone()),
         Field::new("co2e_kg", "CO2e, kg", move |row| {
-            Some(Unit::Amount.of(parts(row).1?.energy_joules()? * per_joule? / 1e3))
+            Some(Unit::Amount.of(pricing.co2e_kg(usage(row)?.energy_joules())))
         }),
     ]
 }
 
-/// Those of [`footprint`] that the site has figures for.
-pub fn priced(source: &Source) -> impl Iterator<Item = &'static str> {
-    let billing = &source.site.billing;
-    [(!billing.rates.is_empty()).then_some("cost"), billing.gco2e_per_joule().map(|_| "co2e_kg")]
-        .into_iter()
-        .flatten()
+/// The names of the cost and CO2e fields, for those that the site has configured.
+pub fn priced(pricing: &Pricing) -> impl Iterator<Item = &'static str> {
+    let cost = pricing.has_rates.then_some("cost");
+    let co2e = pricing.has_co2e().then_some("co2e_kg");
+    cost.into_iter().chain(co2e)
 }
 
-pub fn group(source: &Source) -> Vec<Field<Group>> {
-    let mut fields =
-        vec![Field::new("jobs", "Jobs", |group: &Group| Unit::Whole.of_whole(Some(group.runs)))];
+/// The fields of runs that have been added up.
+pub fn group(pricing: &Pricing) -> Vec<Field<Group>> {
+    let mut fields = vec![Field::new("jobs", "Jobs", |group: &Group| {
+        Unit::Integer.of_integer(Some(group.runs))
+    })];
     fields.extend(usage_of(|group: &Group| Some(&group.usage)));
-    fields.extend(footprint(source, |group: &Group| (group.cost, Some(&group.usage))));
+    fields.extend(cost_and_co2e(pricing, |group: &Group| group.cost, |group| Some(&group.usage)));
     fields
 }
 
+/// Adds up the usage and cost of `runs`.
 pub fn total_of<'a>(runs: impl IntoIterator<Item = &'a RunSummary>) -> Group {
     let mut total = Group::default();
-    runs.into_iter().for_each(|run| total.add(run.usage.unwrap_or_default(), run.cost));
+    for run in runs {
+        total.add(run.usage.unwrap_or_default(), run.cost);
+    }
     total
 }
 
-pub fn run(source: &Source) -> Vec<Field<RunSummary>> {
+/// The fields of one run.
+pub fn run(pricing: &Pricing) -> Vec<Field<RunSummary>> {
     type F = Field<RunSummary>;
     let mut fields = vec![
         F::new("job_id", "JobID", |run| run.id().to_string()),
-        F::new("attempt", "Attempt", |run| Unit::Whole.of_whole(run.attempt())),
+        F::new("attempt", "Attempt", |run| Unit::Integer.of_integer(run.attempt())),
         F::new("name", "JobName", |run| run.job.name.clone()),
         F::new("user", "User", |run| run.job.user.clone()),
         F::new("account", "Account", |run| run.job.account.clone()),
@@ -100,17 +108,19 @@ pub fn run(source: &Source) -> Vec<Field<RunSummary>> {
         F::new("qos", "QOS", |run| run.job.qos.clone()),
         F::new("nodes", "NodeList", |run| run.job.node_list.clone()),
         F::new("job_id_raw", "JobIDRaw", |run| {
-            Unit::Whole.of_whole((!run.job.has_stand_in_id()).then_some(run.job.job_id))
+            Unit::Integer.of_integer((!run.job.has_stand_in_id()).then_some(run.job.job_id))
         }),
         F::new("exit_code", "ExitCode", |run| run.job.exit_code.map(|code| code.to_string())),
         F::new("time_limit_seconds", "Timelimit", |run| {
-            Unit::Seconds.of_whole(run.job.time_limit_s)
+            Unit::Seconds.of_integer(run.job.time_limit_s)
         }),
-        F::new("suspended_seconds", "Suspended", |run| Unit::Seconds.of_whole(run.job.suspended_s)),
+        F::new("suspended_seconds", "Suspended", |run| {
+            Unit::Seconds.of_integer(run.job.suspended_s)
+        }),
         F::new("queue_wait_seconds", "Waited", |run| {
-            Unit::Seconds.of_whole(run.queue_wait_seconds())
+            Unit::Seconds.of_integer(run.queue_wait_seconds())
         }),
     ]);
-    fields.extend(footprint(source, |run: &RunSummary| (run.cost, run.usage.as_ref())));
+    fields.extend(cost_and_co2e(pricing, |run: &RunSummary| run.cost, |run| run.usage.as_ref()));
     fields
 }

@@ -6,17 +6,21 @@ use std::rc::Rc;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Cell;
-use crate::UsageError;
+use super::cell::Cell;
+use crate::messages::UsageError;
 
+/// One column of a report whose rows are `T`: its names, and how to get its value.
 #[derive(Clone)]
 pub struct Field<T> {
-    /// In JSON, CSV, `-o` and `--sort`.
+    /// The name in JSON, CSV, `-o` and `--sort`.
     pub name: &'static str,
-    /// In tables.
+    /// The heading in tables. `-o` and `--sort` accept it too.
     pub title: &'static str,
-    /// Whether JSON and CSV have it without being asked.
-    pub is_usual: bool,
+    /// The title in an earlier release, which `-o` and `--sort` still accept.
+    former_title: Option<&'static str>,
+    /// Whether JSON and CSV print the field when `-o` does not name it.
+    pub is_default: bool,
+    /// Whether the value is a list or an object.
     pub is_nested: bool,
     get: Rc<dyn Fn(&T) -> Cell>,
 }
@@ -30,64 +34,87 @@ impl<T: 'static> Field<T> {
         Self {
             name,
             title,
-            is_usual: true,
+            former_title: None,
+            is_default: true,
             is_nested: false,
             get: Rc::new(move |row| get(row).into()),
         }
     }
 
+    /// A field whose value is a list or an object.
     pub fn nested(name: &'static str, get: impl Fn(&T) -> Value + 'static) -> Self {
         Self { is_nested: true, ..Self::new(name, name, move |row| Cell::Nested(get(row))) }
     }
 
-    /// For a field that repeats another in friendlier units.
+    /// Leaves the field out of JSON and CSV unless `-o` names it. This suits a field that repeats
+    /// another in friendlier units.
     pub fn on_request(self) -> Self {
-        Self { is_usual: false, ..self }
+        Self { is_default: false, ..self }
     }
 
-    /// The same field, of a row that may hold a `T`.
-    pub fn within<Row>(self, part: impl Fn(&Row) -> Option<&T> + 'static) -> Field<Row> {
-        let Self { name, title, is_usual, is_nested, get } = self;
-        let get = Rc::new(move |row: &Row| part(row).map_or(Cell::Unknown, &*get));
-        Field { name, title, is_usual, is_nested, get }
+    /// Records the title that the field had in an earlier release.
+    pub fn formerly(self, title: &'static str) -> Self {
+        Self { former_title: Some(title), ..self }
+    }
+
+    /// Turns this into a field of a larger row, which may hold a `T`.
+    pub fn within<Outer>(self, part: impl Fn(&Outer) -> Option<&T> + 'static) -> Field<Outer> {
+        let Self { name, title, former_title, is_default, is_nested, get } = self;
+        let get = Rc::new(move |row: &Outer| part(row).map_or(Cell::Unknown, &*get));
+        Field { name, title, former_title, is_default, is_nested, get }
     }
 }
 
 impl<T> Field<T> {
+    /// The field's value in `row`.
     pub fn of(&self, row: &T) -> Cell {
         (self.get)(row)
     }
 }
 
-/// By name or title, in any case and with any punctuation, so that sacct's `JobID` works.
+/// Finds a field by its name or title. Case and punctuation are ignored, so that sacct's `JobID`
+/// works.
 pub fn find<'a, T>(fields: &'a [Field<T>], typed: &str) -> Result<&'a Field<T>> {
     let plain = |text: &str| text.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
-    let by = |label: fn(&Field<T>) -> &str| {
-        fields.iter().find(|field| plain(label(field)) == plain(typed))
+    let matches = |label: &str| plain(label) == plain(typed);
+    let by_name = fields.iter().find(|field| matches(field.name));
+    let by_title = || {
+        fields.iter().find(|field| matches(field.title) || field.former_title.is_some_and(matches))
     };
-    by(|field| field.name).or_else(|| by(|field| field.title)).ok_or_else(|| {
+    by_name.or_else(by_title).ok_or_else(|| {
         let names: Vec<_> = fields.iter().map(|field| field.name).collect();
         UsageError(format!("there is no field `{typed}`; the fields are {}", names.join(", ")))
             .into()
     })
 }
 
-/// The usual fields of a row, as a JSON object.
-pub fn object<T>(fields: &[Field<T>], row: &T) -> Value {
-    let usual = fields.iter().filter(|field| field.is_usual);
-    usual.map(|field| (field.name, field.of(row).into_json())).collect()
+/// A cell, with the name of its field.
+pub struct NamedCell {
+    pub name: &'static str,
+    pub cell: Cell,
 }
 
-/// Quantities go largest first and the rest smallest first, unless a key starts with `+` or `-`.
-/// Unknown values go last.
-pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], keys: &[String]) -> Result<()> {
-    for key in keys.iter().rev() {
-        let field = find(fields, key)?;
+/// The value of each of `fields` in `row`.
+pub fn cells<T>(fields: &[Field<T>], row: &T) -> Vec<NamedCell> {
+    fields.iter().map(|field| NamedCell { name: field.name, cell: field.of(row) }).collect()
+}
+
+/// The default fields of a row, as a JSON object.
+pub fn object<T>(fields: &[Field<T>], row: &T) -> Value {
+    let printed = fields.iter().filter(|field| field.is_default);
+    printed.map(|field| (field.name, field.of(row).into_json())).collect()
+}
+
+/// Sorts rows by the named fields. Quantities go largest first and other values smallest first,
+/// unless a name starts with `+` (ascending) or `-` (descending). Unknown values go last.
+pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], names: &[String]) -> Result<()> {
+    for name in names.iter().rev() {
+        let field = find(fields, name)?;
         rows.sort_by(|a, b| match (field.of(a), field.of(b)) {
             (Cell::Unknown, Cell::Unknown) => Ordering::Equal,
             (Cell::Unknown, _) => Ordering::Greater,
             (_, Cell::Unknown) => Ordering::Less,
-            (a, b) if key.starts_with('-') || a.is_quantity() && !key.starts_with('+') => {
+            (a, b) if name.starts_with('-') || a.is_quantity() && !name.starts_with('+') => {
                 b.compare(&a)
             }
             (a, b) => a.compare(&b),

@@ -1,18 +1,17 @@
 //! Findings and waste, as fields and in words.
 
 use gpuacct_analysis::findings::Finding;
-use gpuacct_billing::price::Cost;
 use gpuacct_store::query::{Group, Loss, Ranking, Wasteful};
+use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use serde_json::{Value, json};
 
-use crate::output::{Cell, Field, Unit};
-use crate::source::Source;
-
-fn money(cost: Option<Cost>) -> Cell {
-    cost.map(|cost| Cell::Money(cost.rounded())).into()
-}
+use super::cell::Cell;
+use super::common_fields;
+use super::field::Field;
+use super::pricing::Pricing;
+use crate::clock::{self, Clock};
 
 fn json(finding: &Finding) -> Value {
     json!({
@@ -24,72 +23,88 @@ fn json(finding: &Finding) -> Value {
         "places": finding.places,
         "is_waste": finding.id.is_waste(),
         "gpu_seconds": finding.gpu_ms as f64 / 1e3,
-        "cost": money(finding.cost).into_json(),
+        "cost": Cell::cost(finding.cost).into_json(),
         "advice": finding.advice,
         "sbatch": finding.sbatch.as_ref().map(|flags| format!("#SBATCH {flags}")),
         "url": finding.url,
     })
 }
 
+/// The `findings` field, for rows that have findings.
 pub fn field<T: 'static>(findings: fn(&T) -> &[Finding]) -> Field<T> {
     Field::nested("findings", move |row| findings(row).iter().map(json).collect())
 }
 
-/// Such as `2.50 GPU-hours, 3.00 EUR`.
-pub fn time_and_money(gpu_ms: u64, cost: Option<Cost>, source: &Source) -> String {
-    text::gpu_hours(gpu_ms)
-        + &cost.map_or(String::new(), |cost| format!(", {}", source.money(cost)))
-}
-
-/// None where no GPU time is at stake, or it is counted under another finding.
-pub fn stake(finding: &Finding, source: &Source) -> Option<String> {
+/// Says what a finding wasted or put at stake. None if that is no GPU time, or if the time is
+/// counted under another finding.
+pub fn stake(finding: &Finding, pricing: &Pricing) -> Option<String> {
     let verb = if finding.id.is_waste() { "wasted" } else { "at stake" };
     (finding.gpu_ms > 0)
-        .then(|| format!("{} {verb}", time_and_money(finding.gpu_ms, finding.cost, source)))
+        .then(|| format!("{} {verb}", pricing.time_and_money(GpuMs(finding.gpu_ms), finding.cost)))
 }
 
+/// Formats the GPU time and the money that a group wasted.
+pub fn wasted_time_and_money(group: &Group, pricing: &Pricing) -> String {
+    pricing.time_and_money(GpuMs(group.wasted_ms()), group.wasted_cost())
+}
+
+fn loss_json(loss: Loss) -> Value {
+    json!({
+        "id": loss.id,
+        "gpu_seconds": loss.gpu_ms as f64 / 1e3,
+        "cost": Cell::cost(loss.cost).into_json(),
+    })
+}
+
+/// The fields that say how much a group wasted, and why.
 pub fn waste_fields() -> Vec<Field<Group>> {
     type F = Field<Group>;
-    let loss = |loss: Loss| json!({"id": loss.id, "gpu_seconds": loss.gpu_ms as f64 / 1e3, "cost": money(loss.cost).into_json()});
     vec![
         F::new("cause", "Main cause", |group| group.causes().first().map(|loss| loss.id.name())),
-        F::new("wasted_gpu_seconds", "Wasted time", |group| {
-            Unit::Seconds.of(group.wasted_ms() as f64 / 1e3)
-        }),
+        F::new("wasted_gpu_seconds", "Wasted time", |group| Cell::seconds(Some(group.wasted_ms()))),
         F::new("wasted_gpu_hours", "Wasted GPU-h", |group| {
-            Unit::Amount.of(group.wasted_ms() as f64 / 3.6e6)
+            Cell::gpu_hours(GpuMs(group.wasted_ms()))
         })
         .on_request(),
-        F::new("wasted_cost", "Wasted cost", |group| money(group.wasted_cost())),
-        F::nested("causes", move |group| group.causes().into_iter().map(loss).collect()),
+        F::new("wasted_cost", "Wasted cost", |group| Cell::cost(group.wasted_cost())),
+        F::nested("causes", |group| group.causes().into_iter().map(loss_json).collect()),
     ]
 }
 
-/// How many GPUs, idle for all of the time that comes with it, the waste amounts to.
-pub fn wasted_gpus(ranking: &Ranking, source: &Source) -> Option<(f64, Window)> {
-    let span = Window { end_ms: ranking.period.end_ms.min(source.now_ms), ..ranking.period };
-    let (total, length_ms) = (&ranking.sums.total, span.length_ms());
-    (total.runs > 0 && length_ms > 0).then(|| (total.wasted_ms() as f64 / length_ms as f64, span))
-}
-
-/// The answer to "do we need to buy more?". None without waste.
-pub fn in_gpus(ranking: &Ranking, source: &Source) -> Option<String> {
-    let (total, (gpus, span)) = (&ranking.sums.total, wasted_gpus(ranking, source)?);
-    let time = |time_ms| crate::output::clock_time(time_ms, source.zone())[..16].to_owned();
-    Some(format!(
-        "The waste, {}, amounts to {} GPUs doing nothing from {} to {}.",
-        time_and_money(total.wasted_ms(), total.wasted_cost(), source),
-        text::amount(gpus),
-        time(span.start_ms),
-        time(span.end_ms),
-    ))
-}
-
-pub fn wasteful_fields(source: &Source) -> Vec<Field<Wasteful>> {
-    let of_run = crate::output::common_fields::run(source)
+/// The fields of a run that wasted GPU time: the run's own, its waste and its findings.
+pub fn wasteful_fields(pricing: &Pricing) -> Vec<Field<Wasteful>> {
+    let of_run = common_fields::run(pricing)
         .into_iter()
         .map(|field| field.within(|row: &Wasteful| Some(&row.run)));
     let of_waste =
         waste_fields().into_iter().map(|field| field.within(|row: &Wasteful| Some(&row.part)));
     of_run.chain(of_waste).chain([field(|row: &Wasteful| &row.findings)]).collect()
+}
+
+/// Waste, expressed as a number of GPUs that do nothing for all of a span of time.
+pub struct WastedGpus {
+    pub count: f64,
+    span: Window,
+}
+
+impl WastedGpus {
+    /// None if no run wasted anything, or if the period has not begun.
+    pub fn of(ranking: &Ranking, clock: &Clock) -> Option<Self> {
+        let span = Window { end_ms: ranking.period.end_ms.min(clock.now_ms), ..ranking.period };
+        let total = &ranking.sums.total;
+        (total.runs > 0 && span.length_ms() > 0)
+            .then(|| Self { count: total.wasted_ms() as f64 / span.length_ms() as f64, span })
+    }
+}
+
+/// A sentence that gives the waste as a number of idle GPUs. None if there was no waste.
+pub fn waste_in_gpus(ranking: &Ranking, clock: &Clock, pricing: &Pricing) -> Option<String> {
+    let gpus = WastedGpus::of(ranking, clock)?;
+    Some(format!(
+        "The waste, {}, amounts to {} GPUs doing nothing from {} to {}.",
+        wasted_time_and_money(&ranking.sums.total, pricing),
+        text::amount(gpus.count),
+        clock::to_the_minute(gpus.span.start_ms, &clock.zone),
+        clock::to_the_minute(gpus.span.end_ms, &clock.zone),
+    ))
 }

@@ -1,16 +1,19 @@
 //! Columns padded with spaces. Styles are stripped unless the output is a colour terminal.
 
 use std::io::{self, Write};
+use std::iter::{once, repeat_n};
 
 use anstyle::{AnsiColor, Style};
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 
-use super::{Cell, Unit};
+use super::cell::{Cell, Unit};
 
 pub const BOLD: Style = Style::new().bold();
+/// The spaces between two columns.
+const GAP: usize = 2;
 
-/// The limits that users know from reportseff.
+/// The colour of an efficiency. The limits are those that users know from reportseff.
 pub fn score_style(percent: f64) -> Style {
     match percent {
         ..20.0 => AnsiColor::Red.on_default(),
@@ -19,89 +22,102 @@ pub fn score_style(percent: f64) -> Style {
     }
 }
 
-pub struct Table {
-    widths: Vec<usize>,
-    right_aligned: Vec<bool>,
-    rows: Vec<Vec<(String, Style)>>,
-    /// Longer text is cut short.
+/// A piece of text in a table, with its style.
+struct Styled {
+    text: String,
+    style: Style,
+}
+
+impl Styled {
+    fn title(title: &str) -> Self {
+        Self { text: title.to_owned(), style: BOLD }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Column {
+    width: usize,
+    is_right_aligned: bool,
+}
+
+/// A table for a terminal. It holds its rows until they are written, to find each column's width.
+pub struct TextTable {
+    columns: Vec<Column>,
+    rows: Vec<Vec<Styled>>,
+    /// The width to which text is cut.
     max_text_columns: Option<usize>,
 }
 
-impl Table {
+impl TextTable {
     pub fn new(columns: usize, max_text_columns: Option<usize>) -> Self {
-        Self {
-            widths: vec![0; columns],
-            right_aligned: vec![false; columns],
-            rows: vec![],
-            max_text_columns,
-        }
+        Self { columns: vec![Column::default(); columns], rows: vec![], max_text_columns }
     }
 
     pub fn header<'a>(&mut self, titles: impl IntoIterator<Item = &'a str>) {
-        self.push(titles.into_iter().map(|title| (title.to_owned(), BOLD)).collect());
+        self.push(titles.into_iter().map(Styled::title).collect());
     }
 
     pub fn row(&mut self, cells: &[Cell], style: Style, zone: &Zone) {
         let mut row = Vec::new();
-        for (cell, right_aligned) in cells.iter().zip(&mut self.right_aligned) {
-            *right_aligned |= cell.is_quantity();
+        for (cell, column) in cells.iter().zip(&mut self.columns) {
+            column.is_right_aligned |= cell.is_quantity();
             row.push(match cell {
                 Cell::Text(words) if let Some(most) = self.max_text_columns => {
-                    (text::fit(words, most), style)
+                    Styled { text: text::fit(words, most), style }
                 }
                 Cell::Number(percent, Unit::Score) if style.is_plain() => {
-                    (cell.for_people(zone), score_style(*percent))
+                    Styled { text: cell.for_people(zone), style: score_style(*percent) }
                 }
-                _ => (cell.for_people(zone), style),
+                _ => Styled { text: cell.for_people(zone), style },
             });
         }
         self.push(row);
     }
 
-    fn push(&mut self, row: Vec<(String, Style)>) {
-        for ((words, _), width) in row.iter().zip(&mut self.widths) {
-            *width = text::width(words).max(*width);
+    fn push(&mut self, row: Vec<Styled>) {
+        for (entry, column) in row.iter().zip(&mut self.columns) {
+            column.width = column.width.max(text::width(&entry.text));
         }
         self.rows.push(row);
     }
 
+    /// The width of all columns, each with the gap after it.
     pub fn width(&self) -> usize {
-        self.widths.iter().map(|width| width + 2).sum()
+        self.columns.iter().map(|column| column.width + GAP).sum()
     }
 
-    /// A last column, whose text is never cut.
+    /// Adds a last column, whose text is never cut. The table must have a header.
     pub fn add_column(&mut self, title: &str, entries: impl IntoIterator<Item = String>) {
-        let column = [(title.to_owned(), BOLD)]
-            .into_iter()
-            .chain(entries.into_iter().map(|entry| (entry, Style::new())));
-        self.rows.iter_mut().zip(column).for_each(|(row, entry)| row.push(entry));
-        self.widths.push(
-            self.rows.iter().filter_map(|row| Some(text::width(&row.last()?.0))).max().unwrap_or(0),
-        );
-        self.right_aligned.push(false);
+        let entries = entries.into_iter().map(|text| Styled { text, style: Style::new() });
+        let mut column = Column::default();
+        for (row, entry) in self.rows.iter_mut().zip(once(Styled::title(title)).chain(entries)) {
+            column.width = column.width.max(text::width(&entry.text));
+            row.push(entry);
+        }
+        self.columns.push(column);
     }
 
-    /// Writes the rows so far, and keeps only the widths.
+    /// Writes the rows so far and forgets them. The columns keep their widths.
     pub fn flush(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.write(out, "").map(|()| self.rows.clear())
+        self.write(out, "")?;
+        self.rows.clear();
+        Ok(())
     }
 
     pub fn write(&self, out: &mut dyn Write, indent: &str) -> io::Result<()> {
         let mut line = String::new();
-        let pad = |line: &mut String, columns| line.extend(std::iter::repeat_n(' ', columns));
         for row in &self.rows {
             indent.clone_into(&mut line);
-            for (((words, style), width), &right) in
-                row.iter().zip(&self.widths).zip(&self.right_aligned)
-            {
-                let gap = width - text::width(words);
-                pad(&mut line, if right { gap } else { 0 });
+            for (Styled { text: words, style }, column) in row.iter().zip(&self.columns) {
+                let padding = column.width - text::width(words);
+                let before = if column.is_right_aligned { padding } else { 0 };
+                line.extend(repeat_n(' ', before));
                 if style.is_plain() {
                     line += words;
                 } else {
                     line += &format!("{style}{words}{style:#}");
                 }
-                pad(&mut line, if right { 2 } else { gap + 2 });
+                line.extend(repeat_n(' ', padding - before + GAP));
             }
             writeln!(out, "{}", line.trim_end())?;
         }

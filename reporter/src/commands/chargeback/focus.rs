@@ -5,9 +5,10 @@ use gpuacct_billing::bill::Line;
 use gpuacct_store::query::Statement;
 use gpuacct_units::period::{Month, Window};
 
-use super::{energy_kwh, gpu_hours};
+use super::fields::{energy_kwh, gpu_hours};
 use crate::output::{Cell, Field};
 
+/// The FOCUS columns of `month`'s statement. It fails if a line has no cost.
 pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Line>>> {
     let is_priced = statement.currency.is_some()
         && statement.lines.iter().all(|line| line.billed.amount.is_some());
@@ -16,73 +17,62 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Line>>> {
         "FOCUS needs a cost on every line; set `currency` and rates under [billing]"
     );
 
-    let column = |name, get: Box<dyn Fn(&Line) -> Cell>| Field::new(name, name, get);
-    let fixed = |name, value: Cell| column(name, Box::new(move |_| value.clone()));
-    let cost = |name| column(name, Box::new(|line| line.billed.amount.map(Cell::Money).into()));
-    let payer = |name| {
-        column(
-            name,
-            Box::new(|line| {
-                line.heading
-                    .keys
-                    .iter()
-                    .map(|key| key.as_deref().unwrap_or("unknown"))
-                    .collect::<Vec<_>>()
-                    .join("/")
-                    .into()
-            }),
-        )
+    let fixed = |name, value: Cell| column(name, move |_| value.clone());
+    let cost = |name| column(name, |line| line.billed.amount.map(Cell::Money));
+    let billing_time = |name, edge: fn(&Window) -> i64| {
+        fixed(name, statement.windows.get(&month).map(edge).map(Cell::Time).into())
     };
     // A correction is charged for the month that it corrects.
-    let time = |name, is_charge: bool, edge: fn(&Window) -> i64| {
+    let charge_time = |name, edge: fn(&Window) -> i64| {
         let windows = statement.windows.clone();
-        column(
-            name,
-            Box::new(move |line| {
-                let period = line.heading.corrects.filter(|_| is_charge).unwrap_or(month);
-                windows.get(&period).map(|window| Cell::Time(edge(window))).into()
-            }),
-        )
+        column(name, move |line| {
+            windows.get(&line.heading.corrects.unwrap_or(month)).map(edge).map(Cell::Time)
+        })
     };
     let provider = || Cell::from(statement.provider.clone());
     Ok(vec![
         cost("BilledCost"),
-        payer("BillingAccountId"),
-        payer("BillingAccountName"),
+        column("BillingAccountId", payer),
+        column("BillingAccountName", payer),
         fixed("BillingCurrency", statement.currency.clone().into()),
-        time("BillingPeriodEnd", false, |window| window.end_ms),
-        time("BillingPeriodStart", false, |window| window.start_ms),
+        billing_time("BillingPeriodEnd", |window| window.end_ms),
+        billing_time("BillingPeriodStart", |window| window.start_ms),
         fixed("ChargeCategory", "Usage".into()),
-        column("ChargeClass", Box::new(|line| line.heading.corrects.map(|_| "Correction").into())),
-        column(
-            "ChargeDescription",
-            Box::new(|line| {
-                let job = line
-                    .heading
-                    .run
-                    .as_ref()
-                    .map(|run| format!(", job {} on {}", run.job_id, run.cluster));
-                format!(
-                    "GPU time and energy, {}{}",
-                    line.heading.gpu_type.as_deref().unwrap_or("unknown type"),
-                    job.unwrap_or_default()
-                )
-                .into()
-            }),
-        ),
-        time("ChargePeriodEnd", true, |window| window.end_ms),
-        time("ChargePeriodStart", true, |window| window.start_ms),
+        column("ChargeClass", |line| line.heading.corrects.map(|_| "Correction")),
+        column("ChargeDescription", description),
+        charge_time("ChargePeriodEnd", |window| window.end_ms),
+        charge_time("ChargePeriodStart", |window| window.start_ms),
         cost("ContractedCost"),
         cost("EffectiveCost"),
         fixed("InvoiceIssuerName", provider()),
         cost("ListCost"),
-        column("PricingQuantity", Box::new(gpu_hours)),
+        column("PricingQuantity", gpu_hours),
         fixed("PricingUnit", "GPU-Hours".into()),
         fixed("ProviderName", provider()),
         fixed("PublisherName", provider()),
         fixed("ServiceCategory", "Compute".into()),
         fixed("ServiceName", "GPU compute".into()),
-        column("x_GpuType", Box::new(|line| line.heading.gpu_type.clone().into())),
-        column("x_EnergyKwh", Box::new(energy_kwh)),
+        column("x_GpuType", |line| line.heading.gpu_type.clone()),
+        column("x_EnergyKwh", energy_kwh),
     ])
+}
+
+fn column<C: Into<Cell>>(name: &'static str, get: impl Fn(&Line) -> C + 'static) -> Field<Line> {
+    Field::new(name, name, get)
+}
+
+/// Names who pays for a line, as in `physics/alice`.
+fn payer(line: &Line) -> String {
+    let names = line.heading.keys.iter().map(|name| name.as_deref().unwrap_or("unknown"));
+    names.collect::<Vec<_>>().join("/")
+}
+
+fn description(line: &Line) -> String {
+    let gpu_type = line.heading.gpu_type.as_deref().unwrap_or("unknown type");
+    match &line.heading.run {
+        Some(run) => {
+            format!("GPU time and energy, {gpu_type}, job {} on {}", run.job_id, run.cluster)
+        }
+        None => format!("GPU time and energy, {gpu_type}"),
+    }
 }

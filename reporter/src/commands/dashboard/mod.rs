@@ -1,5 +1,7 @@
-//! `gpuacct dashboard`: all of it, to look at.
+//! `gpuacct dashboard`: an overview of the site, as one HTML page.
 
+mod cards;
+mod consumers;
 mod page;
 
 use std::path::PathBuf;
@@ -8,11 +10,14 @@ use anyhow::Result;
 use gpuacct_store::query::{Cards, Rank, Report, Underused};
 use gpuacct_units::period::Month;
 
-use self::page::{CONSUMERS, Facts};
-use crate::args::filters::{self, When, Which};
-use crate::source::Source;
+use self::consumers::CONSUMERS;
+use self::page::Contents;
+use crate::app::App;
+use crate::args::filters::{FilterArgs, WindowArgs};
+use crate::output::scope;
 
-/// A consumer's worst job is named only if it is among this many.
+/// How many of the most wasteful jobs to ask for. A consumer's worst job is named only if it is
+/// among them.
 const WORST_JOBS: usize = 1_000;
 
 #[derive(clap::Args)]
@@ -30,27 +35,32 @@ pub struct Options {
     #[arg(long, default_value = "GPU use", value_name = "TEXT")]
     title: String,
     #[command(flatten)]
-    when: When,
+    window: WindowArgs,
     #[command(flatten)]
-    which: Which,
+    filter: FilterArgs,
 }
 
-pub fn run(options: &Options, source: &Source) -> Result<()> {
-    let mut filter = options.when.fleet_filter(&options.which, source)?;
-    filter.window = options.month.map_or(filter.window, |month| source.zone().month_window(month));
-    let rank = if source.site.billing.rates.is_empty() { Rank::Time } else { Rank::Money };
-    let fleet =
-        source.ask(Cards { filter: filter.clone(), now_ms: source.now_ms, with_steps: true })?;
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let mut filter = options.window.fleet_filter(&options.filter, &app.clock)?;
+    if let Some(month) = options.month {
+        filter.window = app.clock.zone.month_window(month);
+    }
+    let rank = if app.pricing.has_rates { Rank::Money } else { Rank::Time };
+    let fleet = app.backend.ask(Cards {
+        filter: filter.clone(),
+        now_ms: app.clock.now_ms,
+        with_steps: true,
+    })?;
     let limited = if fleet.is_whole {
         ""
     } else {
-        ". Only the jobs that were chosen, and that its maker may see, are counted."
+        ". It counts only the chosen jobs that the user who made this page may see."
     };
-    let facts = Facts {
+    let contents = Contents {
         title: options.title.clone(),
-        scope: format!("GPU jobs {}{limited}", filters::describe(&filter, source.zone())),
-        used: source.ask(Report { filter: filter.clone(), by: CONSUMERS.into() })?,
-        waste: source.ask(Underused {
+        scope: format!("GPU jobs {}{limited}", scope::describe(&filter, &app.clock.zone)),
+        used: app.backend.ask(Report { filter: filter.clone(), by: CONSUMERS.into() })?,
+        waste: app.backend.ask(Underused {
             filter,
             by: CONSUMERS.into(),
             rank,
@@ -59,5 +69,5 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
         })?,
         fleet,
     };
-    page::write(facts, &options.html, source)
+    page::write(contents, &options.html, app)
 }

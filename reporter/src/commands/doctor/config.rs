@@ -1,4 +1,4 @@
-//! Whether the config file loads, and whether what it names exists.
+//! Checks that the config file loads, and that what it names exists.
 
 use std::net::ToSocketAddrs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,66 +7,79 @@ use std::path::Path;
 use gpuacct_config::Config;
 use gpuacct_record::doctor::Diagnosis;
 
-const MEND: &str = "mend that; /usr/share/doc/gpuacct/docs/configuration.md lists the keys";
+const FIX: &str = "correct the file; /usr/share/doc/gpuacct/docs/configuration.md lists the keys";
 
-/// As much of it as a node would use, and whether that is all of it.
+/// The config, or as much of it as a node would use.
+pub struct UsableConfig {
+    pub config: Config,
+    /// Whether the file has no mistakes, so that no key was left out.
+    pub is_complete: bool,
+}
+
+/// Checks the config file. None if not even a node could use it.
 pub fn check(
-    checkup: &mut Diagnosis,
+    diagnosis: &mut Diagnosis,
     path: Option<&Path>,
     is_local: bool,
-) -> Option<(Config, bool)> {
+) -> Option<UsableConfig> {
     match Config::load(path) {
         Ok(config) => {
             let name = path.map(|path| path.display().to_string());
-            checkup.ok(
+            diagnosis.ok(
                 "config",
                 name.unwrap_or("there is no file, so every key has its default".into()),
             );
             if !is_local {
-                values(checkup, &config, path);
+                check_values(diagnosis, &config, path);
             }
-            Some((config, true))
+            Some(UsableConfig { config, is_complete: true })
         }
         Err(error) => {
             let usable = Config::load_for_node(path).ok().map(|(config, _)| config);
-            // Every node has the same file, and they all go on measuring.
+            // Every node has this file and goes on measuring, so a health check must not fail.
             if is_local && usable.is_some() {
-                checkup.warn("config", error, MEND);
+                diagnosis.warn("config", error, FIX);
             } else {
-                checkup.fail("config", error, MEND);
+                diagnosis.fail("config", error, FIX);
             }
-            usable.map(|config| (config, false))
+            usable.map(|config| UsableConfig { config, is_complete: false })
         }
     }
 }
 
-fn is_for_owner_alone(path: &Path) -> bool {
+/// Whether only the file's owner can read it.
+fn is_private(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.permissions().mode() & 0o044 == 0)
 }
 
-fn values(checkup: &mut Diagnosis, config: &Config, path: Option<&Path>) {
-    let (collector, defaults) = (&config.collector, Config::default());
-    if let Some(path) = path.filter(|path| is_for_owner_alone(path)) {
-        checkup.warn("config", "users cannot read it", format!("chmod 644 {}", path.display()));
+fn check_values(diagnosis: &mut Diagnosis, config: &Config, path: Option<&Path>) {
+    let collector = &config.collector;
+    let defaults = Config::default();
+    if let Some(path) = path.filter(|path| is_private(path)) {
+        diagnosis.warn(
+            "config",
+            "users cannot read the file",
+            format!("chmod 644 {}", path.display()),
+        );
     }
     if let Err(error) = collector.listen.to_socket_addrs() {
         let message = format!("a collector could not listen on `{}`: {error}", collector.listen);
-        checkup.warn("config", message, "write `listen` as HOST:PORT");
+        diagnosis.warn("config", message, "write `listen` as HOST:PORT");
     }
     let service = (collector.user != defaults.collector.user).then_some(&collector.user);
     let users = collector.admins.iter().chain(collector.coordinators.keys()).chain(service);
     for name in
         users.filter(|name| name.parse::<u32>().is_err() && uzers::get_user_by_name(name).is_none())
     {
-        checkup.warn(
+        diagnosis.warn(
             "config",
             format!("there is no user `{name}` here"),
-            "mend the name under [collector]",
+            "correct the name under [collector]",
         );
     }
-    if collector.url.is_none() && is_for_owner_alone(&config.database) {
-        let fix = "if a collector keeps it, set `url` under [collector]";
-        checkup.warn("database", "only its owner can read it", fix);
+    if collector.url.is_none() && is_private(&config.database) {
+        let fix = "if a collector owns the file, set `url` under [collector]";
+        diagnosis.warn("database", "only its owner can read it", fix);
     }
     if collector.url.is_some() && config.database != defaults.database && defaults.database.exists()
     {
@@ -74,6 +87,10 @@ fn values(checkup: &mut Diagnosis, config: &Config, path: Option<&Path>) {
             "{} is from before the collector, and is not used",
             defaults.database.display()
         );
-        checkup.warn("database", message, "see `Moving to a collector` in the manual's install.md");
+        diagnosis.warn(
+            "database",
+            message,
+            "see `Moving to a collector` in the manual's install.md",
+        );
     }
 }

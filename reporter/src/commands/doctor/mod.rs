@@ -1,26 +1,24 @@
-//! `gpuacct doctor`: checks this host's part of the installation.
+//! `gpuacct doctor`: checks this host's part of the installation. No check changes anything.
 
 mod config;
 mod programs;
 mod running;
 mod site;
 mod slurm;
+mod terminal;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use gpuacct_record::doctor::{Diagnosis, Grade};
-use gpuacct_units::period::Zone;
-use gpuacct_units::text;
+use gpuacct_slurm::plugin_arguments::Arguments;
 
-use crate::output::table::{BOLD, Table};
-use crate::output::{self, Unit};
-use crate::source::Source;
-
-const INDENT: usize = 20;
+use self::config::UsableConfig;
+use super::run::sampler_program;
+use crate::app::App;
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if there is a problem. Warnings leave the status at 0.")]
@@ -44,94 +42,65 @@ pub fn run(
     config_path: Option<&Path>,
     database: Option<PathBuf>,
 ) -> Result<ExitCode> {
-    let mut checkup = Diagnosis::default();
-    let config = config::check(&mut checkup, config_path, options.local);
-    let is_node = options.node.is_some() || running::has_slurmd();
-    let before = checkup.checks.len();
-    let plugin = slurm::check(&mut checkup, is_node);
-    if plugin.is_some() && checkup.checks[before..].iter().all(|check| check.grade < Grade::Problem)
-    {
-        running::check(&mut checkup, options.local);
-    }
-    if is_node {
-        let usual =
-            || Some(PathBuf::from(gpuacct_config::DEFAULT_PATH)).filter(|path| path.exists());
-        // As the plugin would run it.
-        let (sampler, own_config) = match plugin {
-            Some(plugin) => (
-                plugin.sampler.unwrap_or("/usr/bin/gpuacct-sampler".into()),
-                plugin.config.or_else(usual),
-            ),
-            None => (super::run::sampler_program(), config_path.map(Into::into)),
-        };
-        let real = |path: Option<&Path>| path.and_then(|path| path.canonicalize().ok());
-        if real(own_config.as_deref()) != real(config_path) {
-            let theirs =
-                own_config.as_ref().map_or("no file".into(), |path| path.display().to_string());
-            checkup.warn(
-                "config",
-                format!("the plugin uses {theirs}, and this command another"),
-                "give config= in plugstack.conf, or --config here",
-            );
-        }
-        programs::node(&mut checkup, &sampler, options.node.as_deref(), own_config.as_deref());
-    }
-    if let Some((config, is_whole)) = config {
-        let source = Source::new(config, database);
-        let can_ask = site::destination(&mut checkup, &source, options.local);
-        if is_whole && !options.local {
-            site::rates(&mut checkup, &source, can_ask);
-        }
-    }
-
+    let diagnosis = diagnose(options, config_path, database);
     let mut out = output::stdout();
     if options.json {
-        writeln!(
-            out,
-            "{}",
-            serde_json::json!({"schema": 1, "rows": checkup.checks, "gpus": checkup.gpus})
-        )?;
+        let object =
+            serde_json::json!({"schema": 1, "rows": diagnosis.checks, "gpus": diagnosis.gpus});
+        writeln!(out, "{object}")?;
     } else {
-        print(&checkup, options.quiet, &mut out)?;
+        terminal::print(&diagnosis, options.quiet, &mut out)?;
     }
     out.flush()?;
-    Ok(ExitCode::from(u8::from(checkup.checks.iter().any(|check| check.grade == Grade::Problem))))
+    let has_problem = diagnosis.checks.iter().any(|check| check.grade == Grade::Problem);
+    Ok(if has_problem { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn print(checkup: &Diagnosis, is_quiet: bool, out: &mut dyn Write) -> std::io::Result<()> {
-    for check in checkup.checks.iter().filter(|check| !is_quiet || check.grade > Grade::Ok) {
-        let (word, style) = match check.grade {
-            Grade::Ok => ("ok", AnsiColor::Green.on_default()),
-            Grade::Warning => ("warning", AnsiColor::Yellow.on_default()),
-            Grade::Problem => ("PROBLEM", BOLD.fg_color(Some(AnsiColor::Red.into()))),
-        };
-        // Unwrapped, so that paths can be copied and a health check's log has a line for each.
-        writeln!(
-            out,
-            "{style}{word:9}{style:#}{:11}{}",
-            check.topic,
-            text::printable(&check.message)
-        )?;
-        check
-            .fix
-            .iter()
-            .try_for_each(|fix| writeln!(out, "{:INDENT$}fix: {}", "", text::printable(fix)))?;
+fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<PathBuf>) -> Diagnosis {
+    let mut diagnosis = Diagnosis::default();
+    let config = config::check(&mut diagnosis, config_path, options.local);
+    let is_node = options.node.is_some() || running::has_slurmd();
+
+    let before = diagnosis.checks.len();
+    let plugin = slurm::check(&mut diagnosis, is_node);
+    let is_slurm_set_up =
+        diagnosis.checks[before..].iter().all(|check| check.grade < Grade::Problem);
+    if plugin.is_some() && is_slurm_set_up {
+        running::check(&mut diagnosis, options.local);
     }
-    if is_quiet || checkup.gpus.is_empty() {
-        return Ok(());
+    if is_node {
+        check_node(&mut diagnosis, options.node.as_deref(), plugin, config_path);
     }
-    let mut table = Table::new(5, None);
-    table.header(["Slurm", "Device file", "UUID", "Type", "Model"]);
-    for gpu in checkup.gpus.iter().cloned() {
-        let cells = [
-            Unit::Whole.of_whole(gpu.number),
-            gpu.file.into(),
-            gpu.uuid.into(),
-            gpu.gpu_type.into(),
-            gpu.model.into(),
-        ];
-        table.row(&cells, Style::new(), &Zone::UTC);
+    if let Some(UsableConfig { config, is_complete }) = config {
+        let app = App::new(config, database);
+        let can_ask = site::check_destination(&mut diagnosis, &app, options.local);
+        if is_complete && !options.local {
+            site::check_billing(&mut diagnosis, &app, can_ask);
+        }
     }
-    writeln!(out)?;
-    table.write(out, "")
+    diagnosis
+}
+
+/// Runs the sampler's checks with the program and the config that the plugin would use.
+fn check_node(
+    diagnosis: &mut Diagnosis,
+    name: Option<&str>,
+    plugin: Option<Arguments>,
+    config_path: Option<&Path>,
+) {
+    let Some(plugin) = plugin else {
+        return programs::check_node(diagnosis, &sampler_program(), name, config_path);
+    };
+    let default_config = Some(Path::new(gpuacct_config::DEFAULT_PATH)).filter(|path| path.exists());
+    let plugin_config = plugin.config.as_deref().map(Path::new).or(default_config);
+    let real = |path: Option<&Path>| path?.canonicalize().ok();
+    if real(plugin_config) != real(config_path) {
+        let theirs = plugin_config.map_or("no file".into(), |path| path.display().to_string());
+        diagnosis.warn(
+            "config",
+            format!("the plugin uses {theirs}, but this command uses a different config"),
+            "give config= in plugstack.conf, or --config here",
+        );
+    }
+    programs::check_node(diagnosis, Path::new(&plugin.sampler), name, plugin_config);
 }

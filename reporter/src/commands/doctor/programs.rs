@@ -1,45 +1,60 @@
 //! The other programs that `doctor` runs: Slurm's, systemd's and the sampler.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
+use anyhow::{Result, anyhow};
 use gpuacct_record::doctor::Diagnosis;
 
-/// What a program prints, if it succeeds within ten seconds.
-pub fn ask(words: &[&str]) -> Option<String> {
+const ASK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Far longer than the sampler's own limits on the driver, so that it reports a slow card itself.
+const SAMPLER_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Runs a program, and returns what it printed. None if it fails or takes too long.
+pub fn ask(program: &str, arguments: &[&str]) -> Option<String> {
     let output =
-        Command::new("timeout").arg("10").args(words).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        gpuacct_child::run(Command::new(program).args(arguments), b"", ASK_TIMEOUT).ok()?;
+    output.status.success().then(|| output.stdout.trim().to_owned())
 }
 
-/// Has the sampler program look at the spool, the driver and the cards.
-pub fn node(checkup: &mut Diagnosis, sampler: &Path, name: Option<&str>, config: Option<&Path>) {
+/// Runs the sampler program's checks of the spool, the driver and the cards.
+pub fn check_node(
+    diagnosis: &mut Diagnosis,
+    sampler: &Path,
+    name: Option<&str>,
+    config: Option<&Path>,
+) {
     if uzers::get_effective_uid() != 0 {
-        return checkup.warn(
+        return diagnosis.warn(
             "node",
             "the spool, the driver and the cards were not checked",
             "run it as root",
         );
     }
-    let mut command = Command::new(sampler);
-    command.arg("checkup").args(name.iter().flat_map(|name| ["--node", name]));
-    command.args(config.into_iter().flat_map(|path| [Path::new("--config"), path]));
-    let found = command.stdin(Stdio::null()).output().map_err(|error| error.to_string()).and_then(
-        |output| {
-            serde_json::from_slice::<Diagnosis>(&output.stdout).map_err(|_| {
-                format!("{} {}", output.status, String::from_utf8_lossy(&output.stderr).trim())
-            })
-        },
-    );
-    match found {
+    match ask_sampler(sampler, name, config) {
         Ok(found) => {
-            checkup.checks.extend(found.checks);
-            checkup.gpus = found.gpus;
+            diagnosis.checks.extend(found.checks);
+            diagnosis.gpus = found.gpus;
         }
-        Err(why) => checkup.fail(
+        Err(why) => diagnosis.fail(
             "sampler",
             format!("{} failed: {why}", sampler.display()),
             "install gpuacct-node, of the same release as gpuacct",
         ),
     }
+}
+
+fn ask_sampler(sampler: &Path, name: Option<&str>, config: Option<&Path>) -> Result<Diagnosis> {
+    let mut command = Command::new(sampler);
+    command.arg("checkup");
+    if let Some(name) = name {
+        command.args(["--node", name]);
+    }
+    if let Some(path) = config {
+        command.arg("--config").arg(path);
+    }
+    let output = gpuacct_child::run(&mut command, b"", SAMPLER_TIMEOUT)?;
+    serde_json::from_str(&output.stdout)
+        .map_err(|_| anyhow!("{} {}", output.status, output.stderr.trim()))
 }

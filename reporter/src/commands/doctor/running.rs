@@ -1,13 +1,14 @@
-//! Whether the Slurm that runs has been restarted since its files were set up.
+//! Checks that Slurm's daemons have been restarted since their files were set up.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use gpuacct_record::doctor::Diagnosis;
 
+use super::programs;
 use super::slurm::implies_alloc;
 
-/// Their directories in /proc.
+/// The directories in /proc of the slurmd processes on this host.
 fn slurmds() -> impl Iterator<Item = PathBuf> {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path());
     processes
@@ -20,27 +21,27 @@ pub fn has_slurmd() -> bool {
         || Path::new("/etc/systemd/system/multi-user.target.wants/slurmd.service").exists()
 }
 
-/// For files that are right. With `is_local`, slurmctld is not asked.
-pub fn check(checkup: &mut Diagnosis, is_local: bool) {
+/// Checks that the running daemons use Slurm's files, which the caller has found to be right. With
+/// `is_local`, slurmctld is not asked.
+pub fn check(diagnosis: &mut Diagnosis, is_local: bool) {
     let maps: Vec<_> = slurmds().filter_map(|dir| fs::read(dir.join("maps")).ok()).collect();
     let has_plugin = |maps: &Vec<u8>| String::from_utf8_lossy(maps).contains("gpuacct");
     if !maps.is_empty() && !maps.iter().any(has_plugin) {
-        let message = "the running slurmd has not loaded it";
+        let message = "the running slurmd has not loaded the plugin";
         let fix = "restart slurmd; if that does not help, its log says why";
-        // While a site rolls it out, a health check would drain every node that is yet to restart.
+        // During a rollout, a failing health check would drain every node not yet restarted.
         if is_local {
-            checkup.warn("plugin", message, fix)
+            diagnosis.warn("plugin", message, fix)
         } else {
-            checkup.fail("plugin", message, fix)
+            diagnosis.fail("plugin", message, fix)
         }
     }
-    let config =
-        (!is_local).then(|| super::programs::ask(&["scontrol", "show", "config"])).flatten();
+    let config = (!is_local).then(|| programs::ask("scontrol", &["show", "config"])).flatten();
     let flags = config.as_deref().and_then(|config| {
         config.lines().find_map(|line| line.strip_prefix("PrologFlags")?.split('=').nth(1))
     });
     if flags.is_some_and(|flags| !implies_alloc(&flags.trim().to_ascii_lowercase(), None)) {
-        checkup.fail(
+        diagnosis.fail(
             "prolog",
             "the running slurmctld has other PrologFlags",
             "restart slurmctld and slurmd",

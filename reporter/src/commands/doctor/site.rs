@@ -1,79 +1,43 @@
-//! Whether records have somewhere to go, and can be billed once they are there.
+//! Checks that records have somewhere to go, and can be billed once they are there.
 
 use std::collections::BTreeSet;
 
-use gpuacct_billing::price::{Purchase, rate_on};
+use anyhow::Result;
+use gpuacct_billing::price::{Purchase, Rate, rate_on};
 use gpuacct_collector::{Client, Munge};
-use gpuacct_record::doctor::Diagnosis;
+use gpuacct_record::doctor::{Diagnosis, GpuMapping};
 use gpuacct_store::Store;
 use gpuacct_store::query::{Filter, JobDetails, Key, Report};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
-use crate::source::{STALE_CONFIG, Source, now_ms};
+use super::programs;
+use crate::app::App;
+use crate::backend::{self, Backend};
+use crate::clock;
 
-/// MUNGE gives up at five minutes.
+/// The most that a host's clock may differ from the collector's. MUNGE fails at five minutes.
 const MAX_SKEW_MS: i64 = 5_000;
+const CLOCK_FIX: &str = "run chrony or another NTP client";
 
-/// Returns whether questions can be asked. With `is_local`, only MUNGE and the clock are checked.
-pub fn destination(checkup: &mut Diagnosis, source: &Source, is_local: bool) -> bool {
-    let collector = &source.config.collector;
-    let any_question = || source.ask(JobDetails { ids: vec![], clusters: vec![] });
-    let Some(url) = &collector.url else {
-        own_clock(checkup);
-        let path = source.config.database.display();
-        let found = Store::check_place(&source.config.database)
-            .map_err(Into::into)
-            .and_then(|()| source.has_database().then(any_question).transpose());
-        match &found {
-            Ok(Some(_)) => checkup.ok("database", format!("{path}, with no collector")),
-            Ok(None) => {
-                checkup.ok("database", format!("{path} will appear with the first GPU job"))
-            }
-            Err(error) => checkup.fail_with("database", error, "mend `database` in the config"),
-        }
-        return matches!(found, Ok(Some(_)));
+/// Checks the database or the collector, and returns whether it answers questions. With `is_local`
+/// the collector is not contacted.
+pub fn check_destination(diagnosis: &mut Diagnosis, app: &App, is_local: bool) -> bool {
+    let Some(url) = &app.config.collector.url else {
+        check_own_clock(diagnosis);
+        return check_database(diagnosis, app);
     };
-    let munge = Munge::load(collector.munge_socket.as_deref())
-        .and_then(|munge| munge.decode(munge.encode("")?.as_bytes()));
-    match &munge {
-        Ok(_) => checkup.ok("munge", "it signs and checks a credential"),
-        Err(error) => checkup.fail(
-            "munge",
-            error.root_cause(),
-            "start munged, or mend `munge_socket` under [collector]",
-        ),
-    }
-    if is_local || munge.is_err() {
-        own_clock(checkup);
+    if !check_munge(diagnosis, &app.config.collector) || is_local {
+        check_own_clock(diagnosis);
         return false;
     }
-    match Client::new(collector).and_then(|client| client.as_ref().map(Client::ping).transpose()) {
-        Ok(Some(greeting)) if greeting.has_stale_config => {
-            checkup.fail_with("collector", STALE_CONFIG, "");
-            return false;
-        }
-        Ok(greeting) => {
-            let their_ms = greeting.and_then(|greeting| greeting.clock_ms);
-            match their_ms.map(|ms| (ms - now_ms()).abs()).filter(|&skew_ms| skew_ms > MAX_SKEW_MS)
-            {
-                Some(skew_ms) => checkup.fail(
-                    "clock",
-                    format!("it is {} s from the collector's", skew_ms / 1000),
-                    "run chrony or another NTP client on both hosts",
-                ),
-                None => checkup.ok("clock", "it agrees with the collector's"),
-            }
-        }
-        Err(error) => {
-            checkup.fail_with("collector", error, "check `url` under [collector]");
-            return false;
-        }
+    if !ping_collector(diagnosis, &app.config.collector) {
+        return false;
     }
-    let answer = any_question();
+    let answer = ask_anything(&app.backend);
     match &answer {
-        Ok(_) => checkup.ok("collector", format!("{url} answers, and signs its answers")),
-        Err(error) => checkup.fail(
+        Ok(()) => diagnosis.ok("collector", format!("{url} answers, and signs its answers")),
+        Err(error) => diagnosis.fail(
             "collector",
             format!("{error:#}"),
             "give both hosts the same MUNGE key, and the service user the same uid",
@@ -82,76 +46,145 @@ pub fn destination(checkup: &mut Diagnosis, source: &Source, is_local: bool) -> 
     answer.is_ok()
 }
 
-fn own_clock(checkup: &mut Diagnosis) {
-    match super::programs::ask(&["timedatectl", "show", "--property=NTPSynchronized", "--value"])
-        .as_deref()
-    {
-        Some("yes") => checkup.ok("clock", "it is synchronised"),
-        Some(_) => {
-            checkup.warn("clock", "it is not synchronised", "run chrony or another NTP client")
+/// Asks the cheapest question there is, to see whether it is answered.
+fn ask_anything(backend: &Backend) -> Result<()> {
+    backend.ask(JobDetails { ids: vec![], clusters: vec![] }).map(drop)
+}
+
+/// Checks the local database, and returns whether it exists and answers.
+fn check_database(diagnosis: &mut Diagnosis, app: &App) -> bool {
+    let path = app.config.database.display();
+    let exists = app.backend.has_database();
+    let check = || {
+        Store::check_place(&app.config.database)?;
+        if exists { ask_anything(&app.backend) } else { Ok(()) }
+    };
+    match check() {
+        Ok(()) if exists => diagnosis.ok("database", format!("{path}, with no collector")),
+        Ok(()) => diagnosis.ok("database", format!("{path} will appear with the first GPU job")),
+        Err(error) => {
+            diagnosis.fail_with("database", error, "correct `database` in the config");
+            return false;
         }
-        None => checkup.ok("clock", "there is nothing here to check it against"),
+    }
+    exists
+}
+
+/// Checks that munged encodes and decodes a credential, and returns whether it does.
+fn check_munge(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Collector) -> bool {
+    let decoded = Munge::load(collector.munge_socket.as_deref())
+        .and_then(|munge| munge.decode(munge.encode("")?.as_bytes()));
+    match &decoded {
+        Ok(_) => diagnosis.ok("munge", "munged signs and checks a credential"),
+        Err(error) => diagnosis.fail(
+            "munge",
+            error.root_cause(),
+            "start munged, or correct `munge_socket` under [collector]",
+        ),
+    }
+    decoded.is_ok()
+}
+
+/// Compares this host's clock with the collector's. Returns whether the collector is there, and
+/// runs with its current config.
+fn ping_collector(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Collector) -> bool {
+    let ping = || match Client::new(collector)? {
+        Some(client) => client.ping().map(Some),
+        None => Ok(None),
+    };
+    let their_ms = match ping() {
+        Ok(Some(greeting)) if greeting.has_stale_config => {
+            let stale = backend::stale_config();
+            diagnosis.fail("collector", stale.problem, stale.fix);
+            return false;
+        }
+        Ok(greeting) => greeting.and_then(|greeting| greeting.clock_ms),
+        Err(error) => {
+            diagnosis.fail_with("collector", error, "check `url` under [collector]");
+            return false;
+        }
+    };
+    let skew_ms = their_ms.map_or(0, |their_ms| (their_ms - clock::now_ms()).abs());
+    if skew_ms > MAX_SKEW_MS {
+        let message = format!("this host's clock is {} s from the collector's", skew_ms / 1000);
+        diagnosis.fail("clock", message, format!("{CLOCK_FIX} on both hosts"));
+    } else {
+        diagnosis.ok("clock", "this host's clock agrees with the collector's");
+    }
+    true
+}
+
+fn check_own_clock(diagnosis: &mut Diagnosis) {
+    let answer = programs::ask("timedatectl", &["show", "--property=NTPSynchronized", "--value"]);
+    match answer.as_deref() {
+        Some("yes") => diagnosis.ok("clock", "the clock is synchronised"),
+        Some(_) => diagnosis.warn("clock", "the clock is not synchronised", CLOCK_FIX),
+        None => diagnosis.ok("clock", "there is nothing here to check the clock against"),
     }
 }
 
-/// For this node's types from today on, and with `can_ask` for all usage since last month began.
-pub fn rates(checkup: &mut Diagnosis, source: &Source, can_ask: bool) {
-    let (billing, zone) = (&source.site.billing, source.zone());
-    // With a collector, only its host needs the file.
-    if source.config.collector.url.is_none() || source.config.database.exists() {
-        billing.mapping().err().into_iter().for_each(|error| {
-            checkup.fail_with("billing", error, "mend the file, or `mapping` under [billing]")
-        });
+/// Checks the mapping, and that a rate covers each GPU type of this node today. With `can_ask`, it
+/// also checks that rates cover all usage since the start of last month.
+pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
+    let billing = &app.config.billing;
+    // With a collector, only its host needs the mapping file.
+    let needs_mapping = app.config.collector.url.is_none() || app.config.database.exists();
+    if needs_mapping && let Err(error) = billing.mapping() {
+        diagnosis.fail_with("billing", error, "correct the file, or `mapping` under [billing]");
     }
     if billing.rates.is_empty() {
-        return checkup.ok("billing", "there are no rates, so reports give quantities only");
+        return diagnosis.ok("billing", "there are no rates, so reports give quantities only");
     }
-    let has_rate = |gpu_type: Option<&str>, is_mig| {
-        // A rate for some partition or QOS may be all that the type needs.
-        let allows = |rate: &gpuacct_billing::price::Rate| {
-            let purchase = Purchase {
-                gpu_type,
-                is_mig,
-                partition: rate.partition.as_deref(),
-                qos: rate.qos.as_deref(),
-            };
-            rate_on(&billing.rates, purchase, zone.local(source.now_ms).date()).is_some()
-        };
-        billing.rates.iter().any(allows)
-    };
-    let own = checkup
+
+    let mut unpriced: BTreeSet<_> = diagnosis
         .gpus
         .iter()
-        .filter(|gpu| gpu.number.is_some() && !has_rate(gpu.gpu_type.as_deref(), gpu.is_mig));
-    let mut unpriced: BTreeSet<_> = own.map(|gpu| gpu.gpu_type.clone()).collect();
+        .filter(|gpu| gpu.number.is_some() && !has_rate(gpu, &billing.rates, app.clock.today()))
+        .map(|gpu| gpu.gpu_type.clone())
+        .collect();
     if can_ask {
-        let start_ms = zone.month_around(zone.month_around(source.now_ms).start_ms - 1).start_ms;
-        let filter =
-            Filter { window: Window { start_ms, ..Window::ALL_TIME }, ..Filter::default() };
-        match source.ask(Report { filter, by: vec![Key::GpuType] }) {
-            Ok(used) => unpriced.extend(
-                used.groups
-                    .into_iter()
-                    .filter(|group| group.cost.is_none())
-                    .flat_map(|group| group.keys),
-            ),
-            Err(error) => checkup.fail_with("billing", error, "run `gpuacct db check`"),
+        match types_used_without_rate(app) {
+            Ok(types) => unpriced.extend(types),
+            Err(error) => diagnosis.fail_with("billing", error, "run `gpuacct db check`"),
         }
     }
-    let names: Vec<_> =
-        unpriced.into_iter().map(|name| name.unwrap_or("(unknown)".into())).collect();
-    match names.len() {
-        0 => checkup.ok(
-            "billing",
-            format!(
-                "{}, which cover every GPU type seen",
-                text::count(billing.rates.len(), "rate")
-            ),
-        ),
-        _ => checkup.fail(
-            "billing",
-            format!("no rate covers GPU type {}", names.join(", ")),
-            "add a [[billing.rate]] for it, from its first use",
-        ),
+    if unpriced.is_empty() {
+        let rates = text::count(billing.rates.len(), "rate");
+        return diagnosis.ok("billing", format!("{rates}, which cover every GPU type seen"));
     }
+    let names: Vec<_> =
+        unpriced.iter().map(|name| name.as_deref().unwrap_or("(unknown)")).collect();
+    diagnosis.fail(
+        "billing",
+        format!("no rate covers GPU type {}", names.join(", ")),
+        "add a [[billing.rate]] for it that starts no later than its first use",
+    );
+}
+
+/// Whether some rate covers a GPU on `day`. A rate for one partition or QOS counts, since the GPU
+/// may be used only there.
+fn has_rate(gpu: &GpuMapping, rates: &[Rate], day: time::Date) -> bool {
+    rates.iter().any(|rate| {
+        let purchase = Purchase {
+            gpu_type: gpu.gpu_type.as_deref(),
+            is_mig: gpu.is_mig,
+            partition: rate.partition.as_deref(),
+            qos: rate.qos.as_deref(),
+        };
+        rate_on(rates, purchase, day).is_some()
+    })
+}
+
+/// The GPU types that have usage without a cost since the start of last month.
+fn types_used_without_rate(app: &App) -> Result<Vec<Option<String>>> {
+    let this_month = app.clock.zone.month_around(app.clock.now_ms);
+    let start_ms = app.clock.zone.month_around(this_month.start_ms - 1).start_ms;
+    let filter = Filter { window: Window { start_ms, ..Window::ALL_TIME }, ..Filter::default() };
+    let used = app.backend.ask(Report { filter, by: vec![Key::GpuType] })?;
+    Ok(used
+        .groups
+        .into_iter()
+        .filter(|group| group.cost.is_none())
+        .flat_map(|group| group.keys)
+        .collect())
 }

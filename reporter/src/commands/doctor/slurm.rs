@@ -1,73 +1,46 @@
-//! Whether Slurm is set up to load the plugin and tell it of every job.
+//! Checks that Slurm is set up to load the plugin, and to call it for every job.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use gpuacct_record::doctor::Diagnosis;
 use gpuacct_slurm::conf;
+use gpuacct_slurm::plugin_arguments::{self, Arguments};
+use gpuacct_slurm::release::{self, Release};
 
-/// Those in the plugin's own table.
-const RELEASES: [&str; 8] =
-    ["22.05", "23.02", "23.11", "24.05", "24.11", "25.05", "25.11", "26.05"];
-/// The plugin loads here too, since the SPANK source was unchanged before the release.
-const UNTESTED_RELEASE: &str = "26.11";
-const LINE: &str = "optional /usr/lib/gpuacct/libgpuacct_spank.so";
-const MAX_DEPTH: usize = 8;
+use super::programs;
 
-/// What plugstack.conf tells the plugin.
-#[derive(Default)]
-pub struct Arguments {
-    pub sampler: Option<PathBuf>,
-    pub config: Option<PathBuf>,
-}
+/// The line that plugstack.conf needs.
+const PLUGIN_LINE: &str = "optional /usr/lib/gpuacct/libgpuacct_spank.so";
+const MAX_INCLUDE_DEPTH: usize = 8;
 
-/// None on a host without Slurm, or whose plugstack.conf lacks the plugin.
-pub fn check(checkup: &mut Diagnosis, is_node: bool) -> Option<Arguments> {
+/// Checks slurm.conf and plugstack.conf, and returns the plugin's arguments. None on a host without
+/// Slurm, or whose plugstack.conf does not load the plugin exactly once.
+pub fn check(diagnosis: &mut Diagnosis, is_node: bool) -> Option<Arguments> {
     let Some(conf) = conf::conf_file(None) else {
-        let (message, fix) =
-            ("there is no slurm.conf here", "set SLURM_CONF if this host is part of the cluster");
+        let message = "there is no slurm.conf here";
+        let fix = "set SLURM_CONF if this host is part of the cluster";
         if is_node {
-            checkup.fail("slurm", message, fix)
+            diagnosis.fail("slurm", message, fix)
         } else {
-            checkup.warn("slurm", message, fix)
+            diagnosis.warn("slurm", message, fix)
         }
         return None;
     };
-    let version = super::programs::ask(&["scontrol", "--version"])
-        .and_then(|text| Some(text.split_whitespace().last()?.to_owned()));
-    match &version {
-        Some(version) if RELEASES.iter().any(|release| version.starts_with(release)) => {
-            checkup.ok("slurm", format!("release {version}"))
-        }
-        Some(version) if version.starts_with(UNTESTED_RELEASE) => checkup.warn(
-            "slurm",
-            format!("release {version} loads the plugin, but gpuacct is untested on it"),
-            "try it on one node first",
-        ),
-        Some(version) => checkup.fail(
-            "slurm",
-            format!("release {version} will not load the plugin, which knows 22.05 to {UNTESTED_RELEASE}"),
-            "use a gpuacct that knows this Slurm",
-        ),
-        None => checkup.warn(
-            "slurm",
-            "its release is unknown, since scontrol did not run",
-            "put Slurm's commands on the PATH",
-        ),
-    }
+    let release = check_release(diagnosis);
     let Some(flags) = conf::setting(Some(&conf), "PrologFlags") else {
-        checkup.fail(
+        diagnosis.fail(
             "slurm",
             format!("{} or a file that it includes cannot be read", conf.display()),
             "run it as root",
         );
         return None;
     };
-    match flags.filter(|flags| implies_alloc(flags, version.as_deref())) {
-        Some(flags) => checkup.ok("prolog", format!("PrologFlags={flags}")),
-        None => checkup.fail(
+    match flags.filter(|flags| implies_alloc(flags, release)) {
+        Some(flags) => diagnosis.ok("prolog", format!("PrologFlags={flags}")),
+        None => diagnosis.fail(
             "prolog",
-            "without PrologFlags=Alloc, a node hears of a job only at its first step there",
+            "without PrologFlags=Alloc, a node learns of a job only when its first step starts there",
             format!(
                 "add PrologFlags=Alloc to {}, and restart slurmctld and slurmd",
                 conf.display()
@@ -78,30 +51,62 @@ pub fn check(checkup: &mut Diagnosis, is_node: bool) -> Option<Arguments> {
     if setting("AccountingStorageType").contains("slurmdbd")
         && !setting("AccountingStorageTRES").contains("gres/gpu")
     {
-        checkup.warn(
+        diagnosis.warn(
             "slurm",
             "sacct does not count GPUs, so import and reconcile cannot either",
             "add gres/gpu to AccountingStorageTRES",
         );
     }
     let named = conf::exact_setting(Some(&conf), "PlugStackConfig").flatten();
-    plugstack(
-        checkup,
+    check_plugstack(
+        diagnosis,
         &conf.with_file_name("").join(named.as_deref().unwrap_or("plugstack.conf")),
         is_node,
     )
 }
 
+/// Checks that the plugin knows this host's release of Slurm, and returns that release.
+fn check_release(diagnosis: &mut Diagnosis) -> Option<Release> {
+    let output = programs::ask("scontrol", &["--version"]).unwrap_or_default();
+    let Some(version) = output.split_whitespace().last() else {
+        let message = "Slurm's release is unknown, since scontrol did not run";
+        diagnosis.warn("slurm", message, "put Slurm's commands on the PATH");
+        return None;
+    };
+    let found = Release::of_version(version);
+    match found.filter(|found| release::KNOWN.contains(found)) {
+        Some(known) if known <= release::NEWEST_TESTED => {
+            diagnosis.ok("slurm", format!("release {version}"))
+        }
+        Some(_) => diagnosis.warn(
+            "slurm",
+            format!("release {version} loads the plugin, but gpuacct is untested on it"),
+            "try it on one node first",
+        ),
+        None => {
+            let [oldest, .., newest] = release::KNOWN;
+            diagnosis.fail(
+                "slurm",
+                format!(
+                    "release {version} will not load the plugin, which knows {oldest} to {newest}"
+                ),
+                "use a release of gpuacct that supports this Slurm",
+            );
+        }
+    }
+    found
+}
+
 /// Whether PrologFlags, in lower case, turn Alloc on in this release of Slurm.
-pub(super) fn implies_alloc(flags: &str, version: Option<&str>) -> bool {
+pub fn implies_alloc(flags: &str, release: Option<Release>) -> bool {
     flags.split(',').any(|flag| match flag {
         "alloc" | "contain" | "runinjob" | "x11" | "forcerequeueonfail" => true,
-        "deferbatch" => version >= Some("26.05"),
+        "deferbatch" => release >= Some(Release::new(26, 5)),
         _ => false,
     })
 }
 
-/// The lines that load a plugin, with those of included files.
+/// The lines of a plugstack.conf without comments, with `include` lines replaced by their files.
 fn plugin_lines(path: &Path, depth: usize) -> Vec<String> {
     let text = fs::read_to_string(path).unwrap_or_default();
     let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
@@ -118,8 +123,8 @@ fn plugin_lines(path: &Path, depth: usize) -> Vec<String> {
     lines.flat_map(expand).collect()
 }
 
-fn plugstack(checkup: &mut Diagnosis, path: &Path, is_node: bool) -> Option<Arguments> {
-    let mut lines = plugin_lines(path, MAX_DEPTH);
+fn check_plugstack(diagnosis: &mut Diagnosis, path: &Path, is_node: bool) -> Option<Arguments> {
+    let mut lines = plugin_lines(path, MAX_INCLUDE_DEPTH);
     lines.retain(|line| {
         line.split_whitespace().nth(1).is_some_and(|plugin| plugin.contains("gpuacct"))
     });
@@ -128,7 +133,7 @@ fn plugstack(checkup: &mut Diagnosis, path: &Path, is_node: bool) -> Option<Argu
         let wanted = if drop_in.exists() {
             format!("include {}", drop_in.with_file_name("*.conf").display())
         } else {
-            LINE.into()
+            PLUGIN_LINE.into()
         };
         let (message, fix) = match lines.len() {
             0 => (
@@ -141,44 +146,36 @@ fn plugstack(checkup: &mut Diagnosis, path: &Path, is_node: bool) -> Option<Argu
             ),
         };
         if is_node {
-            checkup.fail("plugin", message, fix)
+            diagnosis.fail("plugin", message, fix)
         } else {
-            checkup.warn("plugin", message, format!("on the nodes, {fix}"))
+            diagnosis.warn("plugin", message, format!("on the nodes, {fix}"))
         }
         return None;
     };
-    let words: Vec<&str> = line.split_whitespace().collect();
-    let (plugin, before) = (Path::new(words[1]), checkup.checks.len());
+    let words: Vec<String> = line.split_whitespace().map(String::from).collect();
+    let plugin = Path::new(&words[1]);
+    let before = diagnosis.checks.len();
     if words[0] != "optional" {
-        checkup.fail(
+        diagnosis.fail(
             "plugin",
-            "it is not `optional`, so a plugin that cannot load would stop slurmd",
+            "the plugin is not `optional`, so slurmd would stop if it failed to load",
             format!("start its line in {} with `optional`", path.display()),
         );
     }
     if is_node && plugin.is_absolute() && !plugin.exists() {
-        checkup.fail(
+        diagnosis.fail(
             "plugin",
             format!("{} does not exist", plugin.display()),
-            "install gpuacct-node, or mend the path",
+            "install gpuacct-node, or correct the path",
         );
     }
-    let mut arguments = Arguments::default();
-    for word in &words[2..] {
-        match word.split_once('=') {
-            Some(("sampler", path)) => arguments.sampler = Some(path.into()),
-            Some(("config", path)) => arguments.config = Some(path.into()),
-            Some(("timeout_ms", ms)) if ms.parse().is_ok_and(|ms| (100..=30_000).contains(&ms)) => {
-            }
-            _ => checkup.fail(
-                "plugin",
-                format!("it ignores `{word}`"),
-                "its arguments are sampler=PATH, config=PATH and timeout_ms=100..30000",
-            ),
-        }
+    let arguments = Arguments::parse(&words[2..]);
+    for word in &arguments.ignored {
+        let fix = format!("its arguments are {}", plugin_arguments::USAGE);
+        diagnosis.fail("plugin", format!("the plugin ignores `{word}`"), fix);
     }
-    if checkup.checks.len() == before {
-        checkup.ok("plugin", plugin.display());
+    if diagnosis.checks.len() == before {
+        diagnosis.ok("plugin", plugin.display());
     }
     Some(arguments)
 }
@@ -190,7 +187,7 @@ mod tests {
     #[test]
     fn flags_imply_alloc_as_slurm_has_it() {
         assert!(implies_alloc("serial,forcerequeueonfail", None));
-        assert!(implies_alloc("deferbatch", Some("26.05.1")));
-        assert!(!implies_alloc("deferbatch,nohold", Some("24.11.5")));
+        assert!(implies_alloc("deferbatch", Release::of_version("26.05.1")));
+        assert!(!implies_alloc("deferbatch,nohold", Release::of_version("24.11.5")));
     }
 }

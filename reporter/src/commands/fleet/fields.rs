@@ -1,14 +1,15 @@
-//! Cards added up by a key, and their fields, for `fleet` and the dashboard.
+//! Cards added up into pools, and their fields, for `fleet` and the dashboard.
 
 use std::collections::BTreeMap;
 
 use gpuacct_analysis::fleet::{Card, Errors, Pool, Step};
+use gpuacct_units::millis::GpuMs;
 
-use crate::output::common_fields;
-use crate::output::{Cell, Field, Unit};
+use crate::output::{Cell, Field, Unit, common_fields};
 
+/// What one row of `gpuacct fleet` stands for.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum By {
+pub enum Grouping {
     #[value(alias = "gpu")]
     Card,
     Node,
@@ -16,95 +17,109 @@ pub enum By {
     Type,
     Partition,
     Cluster,
-    /// The whole fleet over time
+    /// All cards together, over time
     #[value(alias = "time")]
     Day,
 }
 
-pub struct Row {
-    /// The first of its cards.
+/// A row of the fleet: some cards, added up.
+pub struct PoolRow {
+    /// The first of the row's cards, from which its names are taken.
     pub card: Card,
     pub partition: Option<String>,
     pub pool: Pool,
 }
 
-pub fn rows(cards: &[Card], by: By) -> Vec<Row> {
-    let mut rows: BTreeMap<(String, Option<String>, usize), Row> = BTreeMap::new();
-    for (at, card) in cards.iter().enumerate() {
-        let whole = [(None, card.load())];
-        let is_split = by == By::Partition && !card.by_partition.is_empty();
-        for (partition, load) in if is_split { &card.by_partition[..] } else { &whole } {
-            let cluster = card.cluster.clone();
-            let key = match by {
-                By::Card => (cluster, None, at),
-                By::Node => (cluster, card.node.clone(), 0),
-                By::Type => (String::new(), card.gpu_type.clone(), 0),
-                By::Partition => (cluster, partition.clone(), 0),
-                By::Cluster | By::Day => (cluster, None, 0),
+/// What tells one row from another, and orders the rows.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct PoolId {
+    cluster: String,
+    name: Option<String>,
+    card_index: usize,
+}
+
+/// Adds up the cards, into a row for each node, type or other grouping.
+pub fn rows(cards: &[Card], by: Grouping) -> Vec<PoolRow> {
+    let mut rows: BTreeMap<PoolId, PoolRow> = BTreeMap::new();
+    for (card_index, card) in cards.iter().enumerate() {
+        let unsplit = [(None, card.load())];
+        let is_split = by == Grouping::Partition && !card.by_partition.is_empty();
+        for (partition, load) in if is_split { &card.by_partition[..] } else { &unsplit } {
+            let cluster = PoolId { cluster: card.cluster.clone(), ..PoolId::default() };
+            let id = match by {
+                Grouping::Card => PoolId { card_index, ..cluster },
+                Grouping::Node => PoolId { name: card.node.clone(), ..cluster },
+                Grouping::Type => PoolId { name: card.gpu_type.clone(), ..PoolId::default() },
+                Grouping::Partition => PoolId { name: partition.clone(), ..cluster },
+                Grouping::Cluster | Grouping::Day => cluster,
             };
-            let new = || Row {
+            let new = || PoolRow {
                 card: Card { by_partition: vec![], ..card.clone() },
                 partition: partition.clone(),
                 pool: Pool::default(),
             };
-            rows.entry(key).or_insert_with(new).pool.add(card, load);
+            rows.entry(id).or_insert_with(new).pool.add(card, load);
         }
     }
     rows.into_values().collect()
 }
 
+/// Whether the cards belong to more than one cluster.
+pub fn has_clusters(cards: &[Card]) -> bool {
+    cards.windows(2).any(|pair| pair[0].cluster != pair[1].cluster)
+}
+
 /// The fields that name a row.
-pub fn key_fields(by: By) -> Vec<Field<Row>> {
-    type F = Field<Row>;
+fn name_fields(by: Grouping) -> Vec<Field<PoolRow>> {
+    type F = Field<PoolRow>;
     let cluster = F::new("cluster", "Cluster", |row| row.card.cluster.clone());
     let node = F::new("node", "Node", |row| row.card.node.clone());
     let gpu_type = F::new("gpu_type", "Type", |row| row.card.gpu_type.clone());
     match by {
-        By::Card => vec![
+        Grouping::Card => vec![
             cluster,
             node,
-            F::new("number", "GPU", |row| Unit::Whole.of_whole(row.card.number)),
+            F::new("number", "GPU", |row| Unit::Integer.of_integer(row.card.number)),
             gpu_type,
             F::new("uuid", "UUID", |row| row.card.uuid.clone()),
             F::new("model", "Model", |row| row.card.model.clone()),
         ],
-        By::Node => vec![cluster, node],
-        By::Type => vec![gpu_type],
-        By::Partition => {
+        Grouping::Node => vec![cluster, node],
+        Grouping::Type => vec![gpu_type],
+        Grouping::Partition => {
             vec![cluster, F::new("partition", "Partition", |row| row.partition.clone())]
         }
-        By::Cluster | By::Day => vec![cluster],
+        Grouping::Cluster | Grouping::Day => vec![cluster],
     }
 }
 
-fn seconds(ms: Option<u64>) -> Cell {
-    Unit::Seconds.of(ms.map(|ms| ms as f64 / 1e3))
-}
-
+/// The fields of cards that have been added up.
 pub fn pool_fields() -> Vec<Field<Pool>> {
     type F = Field<Pool>;
     let errors = |count: fn(Errors) -> Option<u64>| {
-        move |pool: &Pool| Unit::Whole.of_whole(count(pool.load.errors()))
+        move |pool: &Pool| Unit::Integer.of_integer(count(pool.load.errors()))
     };
     let mut fields = vec![
-        F::new("cards", "Cards", |pool| Unit::Whole.of_whole(Some(pool.cards))),
-        F::new("capacity_gpu_seconds", "Capacity", |pool| seconds(pool.capacity_ms)),
+        F::new("cards", "Cards", |pool| Unit::Integer.of_integer(Some(pool.cards))),
+        F::new("capacity_gpu_seconds", "Capacity", |pool| Cell::seconds(pool.capacity_ms)),
         F::new("capacity_gpu_hours", "Capacity, h", |pool| {
-            Unit::Amount.of(pool.capacity_ms.map(|ms| ms as f64 / 3.6e6))
+            pool.capacity_ms.map(GpuMs).map(Cell::gpu_hours)
         })
         .on_request(),
         F::new("allocated_percent", "Allocated", |pool| Unit::Percent.of(pool.allocated_percent())),
-        F::new("least_allocated_percent", "Least", |pool| {
+        F::new("least_allocated_percent", "Min alloc", |pool| {
             Unit::Percent.of(pool.least_allocated_percent)
-        }),
-        F::new("most_allocated_percent", "Most", |pool| {
+        })
+        .formerly("Least"),
+        F::new("most_allocated_percent", "Max alloc", |pool| {
             Unit::Percent.of(pool.most_allocated_percent)
-        }),
+        })
+        .formerly("Most"),
     ];
     fields.extend(common_fields::usage_of(|pool: &Pool| Some(&pool.load.usage)));
     fields.extend([
         F::new("busy_gpu_seconds", "Busy time", |pool| {
-            seconds((pool.load.usage.util_ms > 0).then_some(pool.load.usage.busy_ms))
+            Cell::seconds((pool.load.usage.util_ms > 0).then_some(pool.load.usage.busy_ms))
         }),
         F::new("peak_memory_percent", "Memory", |pool| {
             Unit::Percent.of(pool.load.peak_memory_percent())
@@ -113,14 +128,16 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
             Unit::Rounded.of(pool.load.mean_temperature_c())
         }),
         F::new("peak_temperature_celsius", "Peak C", |pool| {
-            Unit::Whole.of_whole(pool.load.peak_temperature_c)
+            Unit::Integer.of_integer(pool.load.peak_temperature_c)
         }),
-        F::new("throttled_thermal_percent", "Too hot", |pool| {
+        F::new("throttled_thermal_percent", "Throttled", |pool| {
             Unit::Percent.of(pool.load.thermal_percent())
-        }),
-        F::new("throttled_power_percent", "Capped", |pool| {
+        })
+        .formerly("Too hot"),
+        F::new("throttled_power_percent", "Power-capped", |pool| {
             Unit::Percent.of(pool.load.power_capped_percent())
-        }),
+        })
+        .formerly("Capped"),
         F::new("faults", "Faults", errors(Errors::faults)),
         F::new("ecc_corrected_errors", "Corrected ECC", errors(|errors| errors.ecc_corrected)),
         F::new(
@@ -134,19 +151,21 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
     fields
 }
 
-pub fn fields(by: By) -> Vec<Field<Row>> {
-    let of_pool = pool_fields().into_iter().map(|field| field.within(|row: &Row| Some(&row.pool)));
-    key_fields(by).into_iter().chain(of_pool).collect()
+/// All the fields of a row.
+pub fn fields(by: Grouping) -> Vec<Field<PoolRow>> {
+    let of_pool =
+        pool_fields().into_iter().map(|field| field.within(|row: &PoolRow| Some(&row.pool)));
+    name_fields(by).into_iter().chain(of_pool).collect()
 }
 
-/// The names of a table's usual fields.
-pub fn in_table(by: By, has_clusters: bool) -> Vec<&'static str> {
+/// The names of the fields that a table shows by default.
+pub fn in_table(by: Grouping, has_clusters: bool) -> Vec<&'static str> {
     let is_shown = |name: &&str| match *name {
-        "cluster" => has_clusters || by == By::Cluster,
+        "cluster" => has_clusters || by == Grouping::Cluster,
         name => !["uuid", "model"].contains(&name),
     };
     let spread: &[&str] = match by {
-        By::Card => &["allocated_percent"],
+        Grouping::Card => &["allocated_percent"],
         _ => &["cards", "allocated_percent", "least_allocated_percent", "most_allocated_percent"],
     };
     let rest = [
@@ -159,10 +178,11 @@ pub fn in_table(by: By, has_clusters: bool) -> Vec<&'static str> {
         "throttled_power_percent",
         "faults",
     ];
-    let keys = key_fields(by).into_iter().map(|field| field.name).filter(is_shown);
-    keys.chain(spread.iter().copied()).chain(rest).collect()
+    let names = name_fields(by).into_iter().map(|field| field.name).filter(is_shown);
+    names.chain(spread.iter().copied()).chain(rest).collect()
 }
 
+/// The fields that the table of `--by day` shows by default.
 pub const STEP_TABLE: [&str; 7] = [
     "start",
     "capacity_gpus",
@@ -173,14 +193,15 @@ pub const STEP_TABLE: [&str; 7] = [
     "mean_queue_wait_seconds",
 ];
 
-/// GPU time as a mean number of GPUs.
-pub fn gpus(step: &Step, gpu_ms: u64) -> f64 {
-    gpu_ms as f64 / step.window.length_ms() as f64
+/// Converts GPU time within a period to a mean number of GPUs.
+pub fn gpus(step: &Step, time: GpuMs) -> f64 {
+    time.0 as f64 / step.window.length_ms() as f64
 }
 
-/// Unknown where GPUs were held and none was measured.
+/// The mean number of busy GPUs. It is unknown if GPUs were allocated, and none was measured.
 pub fn busy_gpus(step: &Step) -> Option<f64> {
-    (step.usage.util_ms > 0 || step.usage.allocated_ms == 0).then(|| gpus(step, step.usage.busy_ms))
+    (step.usage.util_ms > 0 || step.usage.allocated_ms == 0)
+        .then(|| gpus(step, GpuMs(step.usage.busy_ms)))
 }
 
 pub fn step_fields() -> Vec<Field<Step>> {
@@ -189,10 +210,10 @@ pub fn step_fields() -> Vec<Field<Step>> {
         F::new("start", "From", |step| Cell::Time(step.window.start_ms)),
         F::new("end", "To", |step| Cell::Time(step.window.end_ms)),
         F::new("capacity_gpus", "Capacity", |step| {
-            Unit::Amount.of(step.capacity_ms.map(|ms| gpus(step, ms)))
+            Unit::Amount.of(step.capacity_ms.map(|ms| gpus(step, GpuMs(ms))))
         }),
         F::new("allocated_gpus", "Allocated GPUs", |step| {
-            Unit::Amount.of(gpus(step, step.usage.allocated_ms))
+            Unit::Amount.of(gpus(step, GpuMs(step.usage.allocated_ms)))
         }),
         F::new("busy_gpus", "Busy GPUs", |step| Unit::Amount.of(busy_gpus(step))),
         F::new("allocated_percent", "Allocated", |step| Unit::Percent.of(step.allocated_percent())),

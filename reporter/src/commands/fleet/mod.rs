@@ -1,15 +1,16 @@
-//! `gpuacct fleet`: how the cards are doing.
+//! `gpuacct fleet`: the use and health of the cards.
 
 pub mod fields;
 
 use anyhow::Result;
-use gpuacct_analysis::fleet::{Pool, Step};
-use gpuacct_store::query::Cards;
+use gpuacct_analysis::fleet::{Fleet, Pool, Step};
+use gpuacct_store::query::{Cards, Filter};
 
-use self::fields::By;
-use crate::args::filters::{self, When, Which};
-use crate::output::{self, Footer, Format, Output, Sheet, field};
-use crate::source::Source;
+use self::fields::Grouping;
+use crate::app::App;
+use crate::args::filters::{FilterArgs, WindowArgs};
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::output::{Footer, field, scope};
 
 const MAX_REMARKS: usize = 20;
 
@@ -20,69 +21,62 @@ const MAX_REMARKS: usize = 20;
 pub struct Options {
     /// A row for each of these
     #[arg(long, default_value = "node", value_name = "KEY")]
-    by: By,
-    /// Sort by these fields: quantities largest first, or + for rising and - for falling
+    by: Grouping,
+    /// Sort by these fields, quantities largest first. Prefix + for ascending or - for descending
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
     #[command(flatten)]
-    when: When,
+    window: WindowArgs,
     #[command(flatten)]
-    which: Which,
+    filter: FilterArgs,
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
 }
 
-pub fn run(options: &Options, source: &Source) -> Result<()> {
-    let filter = options.when.fleet_filter(&options.which, source)?;
-    let mut answer =
-        source.ask(Cards { filter: filter.clone(), now_ms: source.now_ms, with_steps: true })?;
-    let (remarks, scope) =
-        (answer.remarks(&source.site.rules), filters::describe(&filter, source.zone()));
-    let mut caption = vec![format!("GPUs {scope}")];
-    caption.extend(
-        (!answer.is_whole)
-            .then(|| "Only the jobs that you chose, and may see, are counted.".into()),
-    );
-    caption.extend(
-        remarks.iter().take(MAX_REMARKS).map(|remark| format!("{}: {}", remark.id, remark.message)),
-    );
-    caption.extend(
-        (remarks.len() > MAX_REMARKS).then(|| format!("--json has all {} remarks.", remarks.len())),
-    );
-    let footer = |total| Footer {
-        total,
-        extra: vec![("remarks", serde_json::json!(remarks))],
-        caption,
-        if_empty: Some(format!("no GPUs are known {scope}")),
-    };
-    let (default_format, zone) = (Format::Table, source.zone());
-
-    if options.by == By::Day {
-        let fields = fields::step_fields();
-        let writer = options.output.open(Sheet {
-            fields: &fields,
-            in_table: &fields::STEP_TABLE,
-            default_format,
-            zone,
-        })?;
-        let total =
-            Step::sum(&answer.steps).map_or(vec![], |total| output::cells(&fields[2..], &total));
-        field::sort(&mut answer.steps, &fields, &options.sort)?;
-        return Ok(writer.write_all(&answer.steps, footer(total))?);
-    }
-    let has_clusters = answer.cards.windows(2).any(|pair| pair[0].cluster != pair[1].cluster);
-    let (fields, in_table) =
-        (fields::fields(options.by), fields::in_table(options.by, has_clusters));
-    let writer = options.output.open(Sheet {
-        fields: &fields,
-        in_table: &in_table,
-        default_format,
-        zone,
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let filter = options.window.fleet_filter(&options.filter, &app.clock)?;
+    let mut answer = app.backend.ask(Cards {
+        filter: filter.clone(),
+        now_ms: app.clock.now_ms,
+        with_steps: true,
     })?;
+    let mut footer = footer(&answer, &filter, app);
+    let zone = &app.clock.zone;
+
+    if options.by == Grouping::Day {
+        let fields = fields::step_fields();
+        let writer = options.output.open(TableSpec::new(&fields, &fields::STEP_TABLE, zone))?;
+        if let Some(total) = Step::sum(&answer.steps) {
+            footer.total = field::cells(&fields, &total);
+            footer.total.retain(|total| !["start", "end"].contains(&total.name));
+        }
+        field::sort(&mut answer.steps, &fields, &options.sort)?;
+        return Ok(writer.write_all(&answer.steps, footer)?);
+    }
+    let fields = fields::fields(options.by);
+    let in_table = fields::in_table(options.by, fields::has_clusters(&answer.cards));
+    let writer = options.output.open(TableSpec::new(&fields, &in_table, zone))?;
     let mut rows = fields::rows(&answer.cards, options.by);
     field::sort(&mut rows, &fields, &options.sort)?;
-    Ok(writer.write_all(
-        &rows,
-        footer(output::cells(&fields::pool_fields(), &Pool::of(&answer.cards))),
-    )?)
+    footer.total = field::cells(&fields::pool_fields(), &Pool::of(&answer.cards));
+    Ok(writer.write_all(&rows, footer)?)
+}
+
+/// The scope and the remarks. The caller adds the total.
+fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Footer {
+    let remarks = fleet.remarks(&app.config.findings);
+    let scope = scope::describe(filter, &app.clock.zone);
+    let mut caption = vec![format!("GPUs {scope}")];
+    if !fleet.is_whole {
+        caption.push("Only the jobs that you chose, and may see, are counted.".into());
+    }
+    for remark in remarks.iter().take(MAX_REMARKS) {
+        caption.push(format!("{}: {}", remark.id, remark.message));
+    }
+    if remarks.len() > MAX_REMARKS {
+        caption.push(format!("--json has all {} remarks.", remarks.len()));
+    }
+    let if_empty = Some(format!("no GPUs are known {scope}"));
+    Footer { caption, if_empty, ..Footer::default() }
+        .with_json("remarks", serde_json::json!(remarks))
 }

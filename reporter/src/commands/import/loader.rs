@@ -10,14 +10,16 @@ use gpuacct_slurm::sacct::{self, Entry, Place};
 use gpuacct_store::change::{Change, Difference};
 use gpuacct_units::text::count;
 
-use crate::source::{Source, Writer};
+use crate::backend::{Backend, WriteSession};
 
-/// Small enough for the collector's limit on a request, and for ingest to go on in between.
+/// The most rows in one change. It keeps a request under the collector's size limit, and lets the
+/// nodes' records be stored between batches.
 const BATCH_ROWS: usize = 4_000;
 const BATCH_TEXT_BYTES: usize = 200_000;
 
+/// What happened to the rows of an import.
 #[derive(Default)]
-pub struct Tally {
+pub struct ImportCounts {
     pub added: u64,
     pub updated: u64,
     pub unchanged: u64,
@@ -29,7 +31,8 @@ pub struct Tally {
     pub differences: Vec<Difference>,
 }
 
-impl Tally {
+impl ImportCounts {
+    /// Says how many runs were added, updated and unchanged.
     pub fn runs(&self) -> String {
         format!(
             "{} added, {} updated, {} unchanged",
@@ -40,62 +43,71 @@ impl Tally {
     }
 }
 
+/// The settings of one import.
 pub struct Loader<'a> {
-    pub source: &'a Source,
-    /// For rows that name none. It is called at most once.
+    pub backend: &'a Backend,
+    pub now_ms: i64,
+    /// Gives the cluster of rows that name none. It is called at most once.
     pub default_cluster: &'a dyn Fn() -> Result<String>,
-    /// Set by `reconcile`, whose rows are newer than anything stored.
+    /// When sacct was asked. Only `reconcile` sets it, since its rows are newer than anything
+    /// stored.
     pub observed_ms: Option<i64>,
     pub dry_run: bool,
-    pub complain: &'a dyn Fn(String),
+    /// Reports a row, or a part of one, that is left out.
+    pub warn: &'a dyn Fn(String),
 }
 
-struct Load<'a> {
+/// An import in progress: the rows that wait to be stored, and the counts so far.
+struct Batcher<'a> {
     loader: &'a Loader<'a>,
-    writer: Option<Writer<'a>>,
+    session: Option<WriteSession<'a>>,
     cluster: Option<String>,
     places: Vec<Place>,
     rows: Vec<JobFacts>,
     text_bytes: usize,
-    tally: Tally,
+    counts: ImportCounts,
 }
 
 impl Loader<'_> {
-    /// What was read before an error stays in.
+    /// Reads sacct's output and stores its rows. Rows that were read before an error stay stored,
+    /// so the counts are returned with the error too.
     pub fn load(
         &self,
         input: impl BufRead + Send,
         options: &sacct::Options,
-    ) -> (Tally, Result<()>) {
-        let mut load = Load {
+    ) -> (ImportCounts, Result<()>) {
+        let mut batcher = Batcher {
             loader: self,
-            writer: None,
+            session: None,
             cluster: None,
             places: vec![],
             rows: vec![],
             text_bytes: 0,
-            tally: Tally::default(),
+            counts: ImportCounts::default(),
         };
         let (sender, chunks) = mpsc::sync_channel(8);
         let read = thread::scope(|threads| {
             let parser = threads.spawn(move || parse(input, options, &sender));
-            let taken =
-                chunks.into_iter().flatten().try_for_each(|(place, entry)| load.take(place, entry));
+            let taken = chunks
+                .into_iter()
+                .flatten()
+                .try_for_each(|(place, entry)| batcher.take(place, entry));
             let parsed = parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             taken.and(parsed.map_err(|error| anyhow!("{error}")))
         });
-        let flushed = load.flush().and_then(|()| {
-            let Some(mut writer) = load.writer.take() else { return Ok(()) };
+        let flushed = batcher.flush().and_then(|()| {
+            let Some(mut session) = batcher.session.take() else { return Ok(()) };
             if !self.dry_run {
-                writer.tidy(self.source.now_ms, false)?;
+                session.refresh_derived(self.now_ms)?;
             }
-            writer.close()
+            session.close()
         });
-        (load.tally, read.and(flushed))
+        (batcher.counts, read.and(flushed))
     }
 }
 
-/// On a thread of its own, since it takes about as long as storing does.
+/// Parses the input, and sends its entries in chunks. It gets a thread of its own, since parsing
+/// takes about as long as storing.
 fn parse(
     input: impl BufRead,
     options: &sacct::Options,
@@ -103,9 +115,12 @@ fn parse(
 ) -> io::Result<()> {
     let send =
         |chunk| chunks.send(chunk).map_err(|_| io::Error::other("the rows are no longer wanted"));
-    let (mut chunk, mut text_bytes) = (Vec::new(), 0);
+    let mut chunk = Vec::new();
+    let mut text_bytes = 0;
     let read = sacct::read(input, options, &mut |place, entry| {
-        text_bytes += if let Entry::Run(facts, _) = &entry { long_text_bytes(facts) } else { 0 };
+        if let Entry::Run(facts, _) = &entry {
+            text_bytes += long_text_bytes(facts);
+        }
         chunk.push((place, entry));
         if chunk.len() < BATCH_ROWS / 4 && text_bytes < BATCH_TEXT_BYTES {
             return Ok(());
@@ -120,22 +135,22 @@ fn long_text_bytes(facts: &JobFacts) -> usize {
     [&facts.name, &facts.node_list].into_iter().flatten().map(String::len).sum()
 }
 
-impl Load<'_> {
+impl Batcher<'_> {
     fn refuse(&mut self, place: Place, why: &str) {
-        self.tally.bad += 1;
-        (self.loader.complain)(format!("{place}: {why}"));
+        self.counts.bad += 1;
+        (self.loader.warn)(format!("{place}: {why}"));
     }
 
     fn take(&mut self, place: Place, entry: Entry) -> Result<()> {
         match entry {
-            Entry::Step => self.tally.steps += 1,
-            Entry::NeverStarted => self.tally.never_started += 1,
-            Entry::Continuation => self.tally.continuations += 1,
+            Entry::Step => self.counts.steps += 1,
+            Entry::NeverStarted => self.counts.never_started += 1,
+            Entry::Continuation => self.counts.continuations += 1,
             Entry::Bad(why) => self.refuse(place, &why),
             Entry::Run(facts, left_out) => {
-                left_out
-                    .into_iter()
-                    .for_each(|why| (self.loader.complain)(format!("{place}: {why}")));
+                if let Some(why) = left_out {
+                    (self.loader.warn)(format!("{place}: {why}"));
+                }
                 self.add(place, *facts)?;
             }
         }
@@ -145,8 +160,10 @@ impl Load<'_> {
     fn add(&mut self, place: Place, mut facts: JobFacts) -> Result<()> {
         if facts.cluster.is_empty() {
             if self.cluster.is_none() {
-                // It may read the database, which must not be open here meanwhile.
-                self.writer.take().map(Writer::close).transpose()?;
+                // `default_cluster` may read the database, so it must not be open here meanwhile.
+                if let Some(session) = self.session.take() {
+                    session.close()?;
+                }
                 self.cluster = Some((self.loader.default_cluster)()?);
             }
             facts.cluster = self.cluster.clone().unwrap_or_default();
@@ -165,28 +182,31 @@ impl Load<'_> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let (places, rows) = (std::mem::take(&mut self.places), std::mem::take(&mut self.rows));
+        let places = std::mem::take(&mut self.places);
+        let rows = std::mem::take(&mut self.rows);
         self.text_bytes = 0;
         if rows.is_empty() {
             return Ok(());
         }
-        let Loader { source, observed_ms, dry_run, .. } = *self.loader;
-        let writer = match &mut self.writer {
-            Some(writer) => writer,
-            none => none.insert(source.writer()?),
+        let Loader { backend, observed_ms, dry_run, .. } = *self.loader;
+        let session = match &mut self.session {
+            Some(session) => session,
+            none => none.insert(backend.open_for_changes()?),
         };
-        let outcome = writer.apply(&Change::Import {
+        let outcome = session.apply(&Change::Import {
             rows,
             wants_differences: observed_ms.is_some(),
             dry_run,
         })?;
-        self.tally.added += outcome.added;
-        self.tally.updated += outcome.count;
-        self.tally.unchanged += outcome.unchanged;
-        self.tally.without_gpus += outcome.without_gpus;
-        self.tally.differences.extend(outcome.differences);
+        self.counts.added += outcome.added;
+        self.counts.updated += outcome.count;
+        self.counts.unchanged += outcome.unchanged;
+        self.counts.without_gpus += outcome.without_gpus;
+        self.counts.differences.extend(outcome.differences);
         for (position, why) in outcome.refused {
-            places.get(position).into_iter().for_each(|&place| self.refuse(place, &why));
+            if let Some(&place) = places.get(position) {
+                self.refuse(place, &why);
+            }
         }
         Ok(())
     }

@@ -12,15 +12,16 @@ use gpuacct_store::query::ClusterNames;
 use gpuacct_units::text::count;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use self::loader::{Loader, Tally};
-use crate::source::Source;
-use crate::{UsageError, note};
+use self::loader::{ImportCounts, Loader};
+use crate::app::App;
+use crate::backend::Backend;
+use crate::messages::{UsageError, note};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The output of sacct -P, -p or --json, which may be gzipped; - for standard input
     file: PathBuf,
-    /// What was given to sacct -o, if the file has no header
+    /// The fields that were given to sacct -o, if the file has no header
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     fields: Vec<String>,
     /// What separates the fields [default: found from the header, else |]
@@ -34,14 +35,14 @@ pub struct Options {
     timezone: Option<String>,
 }
 
-pub fn run(options: &Options, source: &Source) -> Result<()> {
+pub fn run(options: &Options, app: &App) -> Result<()> {
     let zone = options
         .timezone
         .as_deref()
         .map(gpuacct_units::zone_files::zone_named)
         .transpose()
         .map_err(UsageError)?;
-    let zone = zone.unwrap_or(source.zone().clone());
+    let zone = zone.unwrap_or_else(|| app.clock.zone.clone());
     let format = sacct::Options {
         fields: options.fields.clone(),
         delimiter: options.delimiter.clone(),
@@ -50,30 +51,36 @@ pub fn run(options: &Options, source: &Source) -> Result<()> {
     let name = options.file.display();
     let (input, progress) = open(options).with_context(|| format!("cannot read {name}"))?;
     let loader = Loader {
-        source,
+        backend: &app.backend,
+        now_ms: app.clock.now_ms,
         default_cluster: &|| {
-            options.cluster.clone().map_or_else(|| progress.suspend(|| only_cluster(source)), Ok)
+            options
+                .cluster
+                .clone()
+                .map_or_else(|| progress.suspend(|| only_cluster(&app.backend)), Ok)
         },
         observed_ms: None,
         dry_run: false,
-        complain: &|line| progress.suspend(|| note(line)),
+        warn: &|line| progress.suspend(|| note(line)),
     };
-    let (tally, outcome) = loader.load(input, &format);
+    let (counts, outcome) = loader.load(input, &format);
     progress.finish_and_clear();
 
-    if outcome.is_ok() || tally.added + tally.updated + tally.unchanged > 0 {
-        writeln!(io::stdout(), "{}", summary(&tally))?;
+    if outcome.is_ok() || counts.added + counts.updated + counts.unchanged > 0 {
+        writeln!(io::stdout(), "{}", summary(&counts))?;
     }
     outcome.with_context(|| format!("cannot import {name}"))?;
-    if tally.bad > 0 {
+    if counts.bad > 0 {
         bail!(
-            "{} left out, as listed; mend them and import again, which repeats nothing",
-            count(tally.bad as usize, "bad row")
+            "{} left out, as listed above; fix them and import again (no job is added twice)",
+            count(counts.bad as usize, "bad row")
         );
     }
     Ok(())
 }
 
+/// Opens the input, decompressed and decoded to UTF-8, with a bar that shows how much has been
+/// read.
 fn open(options: &Options) -> io::Result<(impl BufRead + Send + use<>, ProgressBar)> {
     let (raw, length): (Box<dyn Read + Send>, _) = if options.file.as_os_str() == "-" {
         (Box::new(io::stdin()), None)
@@ -82,7 +89,7 @@ fn open(options: &Options) -> io::Result<(impl BufRead + Send + use<>, ProgressB
         let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
         (Box::new(file), length)
     };
-    // It draws only on a terminal.
+    // The bar is drawn only on a terminal.
     let template = if length.is_some() {
         "{wide_bar} {percent}%, {eta} left"
     } else {
@@ -92,36 +99,37 @@ fn open(options: &Options) -> io::Result<(impl BufRead + Send + use<>, ProgressB
         .map_or_else(ProgressBar::no_length, ProgressBar::new)
         .with_style(ProgressStyle::with_template(template).map_err(io::Error::other)?);
     let mut raw = BufReader::new(progress.wrap_read(raw));
-    let is_packed = raw.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    let unpacked: Box<dyn Read + Send> =
-        if is_packed { Box::new(flate2::bufread::MultiGzDecoder::new(raw)) } else { Box::new(raw) };
+    let is_gzip = raw.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+    let plain: Box<dyn Read + Send> =
+        if is_gzip { Box::new(flate2::bufread::MultiGzDecoder::new(raw)) } else { Box::new(raw) };
     let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)
-        .build(unpacked);
+        .build(plain);
     Ok((BufReader::with_capacity(1 << 16, decoded), progress))
 }
 
-/// Under a wrong name, runs that nodes also report would count twice.
-fn only_cluster(source: &Source) -> Result<String> {
-    let known = if source.has_database() { source.ask(ClusterNames {})? } else { vec![] };
+/// The cluster of rows that name none. It fails if there is a choice, because under a wrong name
+/// the runs that nodes also report would count twice.
+fn only_cluster(backend: &Backend) -> Result<String> {
+    let known = if backend.has_database() { backend.ask(ClusterNames {})? } else { vec![] };
     let name = match &known[..] {
         [] => gpuacct_slurm::conf::cluster_name(None).unwrap_or("cluster".into()),
         [only] => only.clone(),
         _ => bail!("the file names no cluster, and the database has several; give -M"),
     };
     note(format_args!(
-        "the file names no cluster, so its jobs go under `{name}`; -M would name another"
+        "the file names no cluster, so its jobs go under `{name}`; use -M to choose another"
     ));
     Ok(name)
 }
 
-fn summary(tally: &Tally) -> String {
+fn summary(counts: &ImportCounts) -> String {
     let others = [
-        (tally.without_gpus, "job", " without whole GPUs"),
-        (tally.never_started, "job", " that never started"),
-        (tally.steps, "step", ""),
-        (tally.continuations, "line", " taken as the rest of a name"),
+        (counts.without_gpus, "job", " without whole GPUs"),
+        (counts.never_started, "job", " that never started"),
+        (counts.steps, "step", ""),
+        (counts.continuations, "line", " taken as the rest of a name"),
     ];
     let others: Vec<_> = others
         .iter()
@@ -129,8 +137,8 @@ fn summary(tally: &Tally) -> String {
         .map(|(number, noun, rest)| count(*number as usize, noun) + rest)
         .collect();
     if others.is_empty() {
-        tally.runs()
+        counts.runs()
     } else {
-        format!("{}; besides, {}", tally.runs(), others.join(", "))
+        format!("{}; also read: {}", counts.runs(), others.join(", "))
     }
 }

@@ -1,4 +1,4 @@
-//! An array as a whole: its spread, and its worst tasks.
+//! A summary of a job array: how its tasks differ, and which of them did worst.
 
 use std::collections::BTreeMap;
 
@@ -12,22 +12,38 @@ use crate::output::{Cell, Unit};
 
 const WORST_TASKS: usize = 5;
 
+/// One task of an array.
 pub struct Task<'a> {
-    /// Its last attempt.
+    /// The task's last attempt.
     pub run: &'a RunSummary,
-    /// Of all its attempts.
+    /// The usage of all the task's attempts.
     pub usage: Usage,
+}
+
+/// The range of one figure, over the tasks for which it is known.
+pub struct Spread {
+    pub title: &'static str,
+    /// The figure's name in JSON.
+    name: &'static str,
+    pub min: Cell,
+    pub median: Cell,
+    pub max: Cell,
+}
+
+fn median(sorted: &[f64]) -> Option<f64> {
+    let upper = sorted.get(sorted.len() / 2)?;
+    Some(upper.midpoint(sorted[(sorted.len() - 1) / 2]))
 }
 
 pub struct Array<'a> {
     pub id: JobId,
     pub tasks: Vec<Task<'a>>,
-    /// How many of the runs have each.
+    /// The number of runs that have each finding.
     pub findings: BTreeMap<Id, usize>,
 }
 
 impl<'a> Array<'a> {
-    /// None unless `runs` are several tasks of one array.
+    /// Summarises `runs`. None unless they are several tasks of one array.
     pub fn of(runs: &'a [RunDetail]) -> Option<Self> {
         let first = &runs.first()?.summary.job;
         let identity = |job: &'a gpuacct_record::JobFacts| {
@@ -42,42 +58,40 @@ impl<'a> Array<'a> {
         }
         let id = JobId::Plain(first.array?.leader_id);
         let mut findings = BTreeMap::new();
-        runs.iter()
-            .flat_map(|run| &run.findings)
-            .for_each(|found| *findings.entry(found.id).or_default() += 1);
+        for finding in runs.iter().flat_map(|run| &run.findings) {
+            *findings.entry(finding.id).or_default() += 1;
+        }
         (tasks.len() > 1).then(|| Self { id, tasks: tasks.into_values().collect(), findings })
     }
 
-    /// The least, median and greatest value over the tasks that have one.
-    pub fn spread(&self, unit: Unit, value: fn(&Task) -> Option<f64>) -> [Cell; 3] {
-        let mut values: Vec<f64> = self.tasks.iter().filter_map(value).collect();
-        values.sort_by(f64::total_cmp);
-        let middle =
-            values.get(values.len() / 2).zip(values.get(values.len().saturating_sub(1) / 2));
-        [values.first().copied(), middle.map(|(a, b)| a.midpoint(*b)), values.last().copied()]
-            .map(|v| unit.of(v))
-    }
-
-    /// Each with its title and its name in JSON.
-    pub fn spreads(&self) -> [(&'static str, &'static str, [Cell; 3]); 4] {
-        let memory = |task: &Task| task.usage.peak_memory_bytes.map(|bytes| bytes as f64);
+    /// The range of each of the main figures over the tasks.
+    pub fn spreads(&self) -> [Spread; 4] {
+        let spread = |title, name, unit: Unit, value: fn(&Task) -> Option<f64>| {
+            let mut values: Vec<f64> = self.tasks.iter().filter_map(value).collect();
+            values.sort_by(f64::total_cmp);
+            Spread {
+                title,
+                name,
+                min: unit.of(values.first().copied()),
+                median: unit.of(median(&values)),
+                max: unit.of(values.last().copied()),
+            }
+        };
         [
-            (
-                "Efficiency",
-                "gpu_util_percent",
-                self.spread(Unit::Score, |t| t.usage.efficiency_percent()),
-            ),
-            ("Peak memory", "peak_memory_bytes", self.spread(Unit::Bytes, memory)),
-            (
-                "Run time",
-                "elapsed_seconds",
-                self.spread(Unit::Seconds, |t| Some(t.run.elapsed_seconds())),
-            ),
-            ("Energy", "energy_joules", self.spread(Unit::Joules, |t| t.usage.energy_joules())),
+            spread("Efficiency", "gpu_util_percent", Unit::Score, |task| {
+                task.usage.efficiency_percent()
+            }),
+            spread("Peak memory", "peak_memory_bytes", Unit::Bytes, |task| {
+                Some(task.usage.peak_memory_bytes? as f64)
+            }),
+            spread("Run time", "elapsed_seconds", Unit::Seconds, |task| {
+                Some(task.run.elapsed_seconds())
+            }),
+            spread("Energy", "energy_joules", Unit::Joules, |task| task.usage.energy_joules()),
         ]
     }
 
-    /// Lowest efficiency first. An unmeasured task is not a bad one.
+    /// The tasks with the lowest efficiency, worst first. Unmeasured tasks are left out.
     pub fn worst(&self) -> Vec<&Task<'a>> {
         let mut rated: Vec<_> =
             self.tasks.iter().filter_map(|t| Some((t.usage.efficiency_percent()?, t))).collect();
@@ -85,11 +99,12 @@ impl<'a> Array<'a> {
         rated.into_iter().take(WORST_TASKS).map(|(_, task)| task).collect()
     }
 
+    /// The number of tasks in each state.
     pub fn states(&self) -> BTreeMap<&str, usize> {
         let mut counts = BTreeMap::new();
-        self.tasks.iter().for_each(|task| {
-            *counts.entry(task.run.state().unwrap_or("unknown")).or_default() += 1
-        });
+        for task in &self.tasks {
+            *counts.entry(task.run.state().unwrap_or("unknown")).or_default() += 1;
+        }
         counts
     }
 
@@ -98,9 +113,8 @@ impl<'a> Array<'a> {
             self.worst().iter().map(|task| task.run.id().to_string()).collect();
         let mut array =
             json!({"job_id": self.id.to_string(), "tasks": self.tasks.len(), "worst_tasks": worst});
-        for (_, name, cells) in self.spreads() {
-            array[name] =
-                ["min", "median", "max"].into_iter().zip(cells.map(Cell::into_json)).collect();
+        for Spread { name, min, median, max, .. } in self.spreads() {
+            array[name] = json!({"min": min.into_json(), "median": median.into_json(), "max": max.into_json()});
         }
         array
     }

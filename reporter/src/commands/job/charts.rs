@@ -5,79 +5,99 @@ use gpuacct_record::Point;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
-use super::over_time;
-use crate::output::html::chart::{Axis, Chart, Look, Steps};
+use super::over_time::{self, TimedPoint};
+use crate::output::html::axis::Axis;
+use crate::output::html::chart::{Chart, HeatMapRow, Look, Mark, Sample, Series};
 
 const HEIGHT: u32 = 100;
 const MAP_COLUMNS: usize = 100;
 const MAX_MAP_ROWS: usize = 1024;
 
+const BY_HEAT: u8 = Point::THERMAL;
+const BY_POWER: u8 = Point::POWER_CAP | Point::POWER_BRAKE;
+
+/// The charts of one GPU: activity, memory, power, temperature and traffic, where they are known.
 pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
     let points = over_time::points(run, gpu);
-    let device = gpu.whole.device.clone().unwrap_or_default();
-    let scaled = |value: fn(&Point) -> Option<u8>, full: f64| -> Steps {
-        points
-            .iter()
-            .map(|(span, point)| (*span, value(point).map(|value| f64::from(value) * full / 100.0)))
-            .collect()
+    let samples = |value: &dyn Fn(&Point) -> Option<f64>| {
+        points.iter().map(|timed| Sample { span: timed.span, value: value(&timed.point) }).collect()
     };
-    let limit = |value: Option<f64>| vec![(run.summary.span, value)];
+    // A timeline stores percentages, of which `full` is 100%.
+    let scaled = |value: fn(&Point) -> Option<u8>, full: f64| {
+        samples(&|point| Some(f64::from(value(point)?) * full / 100.0))
+    };
+    let limit = |label, value| {
+        Series::new(label, Look::Limit, vec![Sample { span: run.summary.span, value }])
+    };
+
+    let device = gpu.whole.device.clone().unwrap_or_default();
     let memory_gib = device.memory_bytes.map(|bytes| bytes as f64 / f64::from(1 << 30));
     let limit_watts = device.power_limit_mw.map(|mw| f64::from(mw) / 1e3);
-    let traffic: Steps = points
+    let activity = [
+        Series::new("busy", Look::Area, scaled(|p| p.busy_percent, 100.0)),
+        Series::new("SM", Look::Line, scaled(|p| p.sm_percent, 100.0)),
+    ];
+    let memory = [
+        Series::new("", Look::Area, scaled(|p| p.peak_memory_percent, memory_gib.unwrap_or(0.0))),
+        limit("size", memory_gib),
+    ];
+    let power = [
+        Series::new("", Look::Area, scaled(|p| p.peak_power_percent, limit_watts.unwrap_or(0.0))),
+        limit("limit", limit_watts),
+    ];
+    let heat = [
+        Series::new("", Look::Line, scaled(|p| p.peak_temperature_c, 100.0)),
+        limit("slowdown", device.slowdown_temperature_c.map(f64::from)),
+    ];
+    let traffic =
+        [Series::new("", Look::Area, samples(&|p| Some(p.peak_traffic_bytes_per_s()? / 1e9)))];
+    let xids: Vec<_> = gpu
+        .whole
+        .xids
         .iter()
-        .map(|(span, point)| (*span, point.peak_traffic_bytes_per_s().map(|rate| rate / 1e9)))
+        .map(|xid| Mark { time_ms: xid.at_ms, label: format!("Xid {}", xid.code) })
         .collect();
-    let throttled = |bits: u8| {
-        let runs = points.split(move |(_, point)| point.throttle_bits.unwrap_or(0) & bits == 0);
-        runs.filter_map(|run| Some(run.first()?.0.hull(run.last()?.0))).collect::<Vec<Window>>()
-    };
-    let (by_heat, by_power) = (Point::THERMAL, Point::POWER_CAP | Point::POWER_BRAKE);
-    let xids: Vec<_> =
-        gpu.whole.xids.iter().map(|xid| (xid.at_ms, format!("Xid {}", xid.code))).collect();
 
     let chart =
-        |title: &str, series, least_top| Chart::new(title.into(), HEIGHT, axis, series, least_top);
-    let activity = vec![
-        ("busy", Look::Area, scaled(|p| p.busy_percent, 100.0)),
-        ("SM", Look::Line, scaled(|p| p.sm_percent, 100.0)),
-    ];
-    let memory = vec![
-        ("", Look::Area, scaled(|p| p.peak_memory_percent, memory_gib.unwrap_or(0.0))),
-        ("size", Look::Limit, limit(memory_gib)),
-    ];
-    let power = vec![
-        ("", Look::Area, scaled(|p| p.peak_power_percent, limit_watts.unwrap_or(0.0))),
-        ("limit", Look::Limit, limit(limit_watts)),
-    ];
-    let slowdown_c = device.slowdown_temperature_c.map(f64::from);
-    let heat = vec![
-        ("", Look::Line, scaled(|p| p.peak_temperature_c, 100.0)),
-        ("slowdown", Look::Limit, limit(slowdown_c)),
-    ];
+        |title, series: &[Series], least_top| Chart::new(title, HEIGHT, axis, series, least_top);
     let charts = [
-        chart("Activity, %", activity, 100.0).map(|chart| {
-            chart.with_bands("throttled", &throttled(by_heat | by_power)).with_marks(&xids)
+        chart("Activity, %", &activity, 100.0).map(|chart| {
+            chart.with_bands("throttled", &throttled(&points, BY_HEAT | BY_POWER)).with_marks(&xids)
         }),
-        chart("Peak memory, GiB", memory, 1.0),
-        chart("Peak power, W", power, 1.0)
-            .map(|chart| chart.with_bands("capped", &throttled(by_power))),
-        chart("Temperature, °C", heat, 1.0)
-            .map(|chart| chart.with_bands("throttled", &throttled(by_heat))),
-        chart("Peak link traffic, GB/s", vec![("", Look::Area, traffic)], 1.0),
+        chart("Peak memory, GiB", &memory, 1.0),
+        chart("Peak power, W", &power, 1.0)
+            .map(|chart| chart.with_bands("capped", &throttled(&points, BY_POWER))),
+        chart("Temperature, °C", &heat, 1.0)
+            .map(|chart| chart.with_bands("throttled", &throttled(&points, BY_HEAT))),
+        chart("Peak link traffic, GB/s", &traffic, 1.0),
     ];
     charts.into_iter().flatten().collect()
 }
 
+/// The spans in which the GPU was throttled for any of the `reasons`.
+fn throttled(points: &[TimedPoint], reasons: u8) -> Vec<Window> {
+    points
+        .split(|timed| timed.point.throttle_bits.unwrap_or(0) & reasons == 0)
+        .filter_map(|stretch| Some(stretch.first()?.span.hull(stretch.last()?.span)))
+        .collect()
+}
+
+fn mean(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+/// A heat map of how busy each GPU was over time. In a very large job, GPUs share rows.
 pub fn heat_map(run: &RunDetail) -> Chart {
     let gpus: Vec<_> = run.gpus().collect();
     let per_row = gpus.len().div_ceil(MAX_MAP_ROWS).max(1);
     let row = |gpus: &[&GpuDetail]| {
         let each: Vec<_> =
             gpus.iter().map(|gpu| over_time::busy_percent(run, gpu, MAP_COLUMNS)).collect();
-        let columns =
-            (0..MAP_COLUMNS).map(|at| over_time::mean(each.iter().filter_map(|values| values[at])));
-        (format!("{} /{}", text::fit(&gpus[0].node, 12), gpus[0].whole.number), columns.collect())
+        let column = |at: usize| mean(&each.iter().filter_map(|gpu| gpu[at]).collect::<Vec<_>>());
+        HeatMapRow {
+            name: format!("{} /{}", text::fit(&gpus[0].node, 12), gpus[0].whole.number),
+            percents: (0..MAP_COLUMNS).map(column).collect(),
+        }
     };
     let rows: Vec<_> = gpus.chunks(per_row).map(row).collect();
     let title = if per_row == 1 {

@@ -5,9 +5,9 @@ use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_record::{Device, GpuSegment, IdleStretches, Metrics, Point, Timeline};
 use serde_json::{Value, json};
 
-use crate::output::common_fields;
-use crate::output::{Cell, Field, Unit, field};
-use crate::source::Source;
+use super::notes;
+use crate::output::pricing::Pricing;
+use crate::output::{Cell, Field, Unit, common_fields, field, findings};
 
 /// The fields of a run that a table shows by default.
 pub const IN_TABLE: [&str; 9] = [
@@ -22,9 +22,10 @@ pub const IN_TABLE: [&str; 9] = [
     "coverage_percent",
 ];
 
-pub fn run(source: &Source) -> Vec<Field<RunDetail>> {
+/// The fields of a run in full.
+pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
     type F = Field<RunDetail>;
-    let mut fields: Vec<F> = common_fields::run(source)
+    let mut fields: Vec<F> = common_fields::run(pricing)
         .into_iter()
         .map(|f| f.within(|run: &RunDetail| Some(&run.summary)))
         .collect();
@@ -33,30 +34,37 @@ pub fn run(source: &Source) -> Vec<Field<RunDetail>> {
         F::new("sm_activity_percent", "SM activity", |run| {
             Unit::Percent.of(run.metrics().sm_activity_percent())
         }),
-        F::new("cpus", "AllocCPUS", |run| Unit::Whole.of_whole(run.summary.job.cpus)),
-        F::new("cpu_seconds", "TotalCPU", |run| seconds(run.host().cpu_ms)),
+        F::new("cpus", "AllocCPUS", |run| Unit::Integer.of_integer(run.summary.job.cpus)),
+        F::new("cpu_seconds", "TotalCPU", |run| Cell::seconds(run.host().cpu_ms)),
         F::new("host_memory_bytes", "ReqMem", |run| {
-            Unit::Bytes.of_whole(run.summary.job.host_memory_bytes)
+            Unit::Bytes.of_integer(run.summary.job.host_memory_bytes)
         }),
         F::new("peak_host_memory_bytes", "MaxRSS", |run| {
-            Unit::Bytes.of_whole(run.host().peak_memory_bytes)
+            Unit::Bytes.of_integer(run.host().peak_memory_bytes)
         }),
         F::nested("gpus", move |run| {
             run.gpus().map(|gpu| field::object(&gpu_fields, gpu)).collect()
         }),
         F::nested("unreported_nodes", |run| run.unreported_nodes().into()),
-        F::nested("notes", |run| super::notes::of(run).into()),
-        crate::output::findings::field(|run: &RunDetail| &run.findings),
-        F::nested("progress", |run| progress::outputs(run).iter().map(output).collect()),
+        F::nested("notes", |run| notes::of(run).into()),
+        findings::field(|run: &RunDetail| &run.findings),
+        F::nested("progress", |run| progress::outputs(run).iter().map(progress_json).collect()),
     ]);
     fields
 }
 
-fn output(output: &progress::Output) -> Value {
-    let rank = |rank: &progress::Rank| json!({"node": rank.node, "rank": rank.rank, "count": rank.count, "per_second": Unit::Amount.of(rank.per_second).into_json()});
+fn progress_json(output: &progress::Output) -> Value {
+    let rank = |rank: &progress::Rank| {
+        json!({
+            "node": rank.node,
+            "rank": rank.rank,
+            "count": rank.count,
+            "per_second": Unit::Amount.of(rank.per_second).into_json(),
+        })
+    };
     json!({
         "unit": output.unit,
-        "count": Unit::Whole.of(output.count).into_json(),
+        "count": Unit::Integer.of(output.count).into_json(),
         "per_second": output.per_second,
         "per_kwh": output.per_kwh,
         "cost_per_unit": output.cost_per_unit,
@@ -64,27 +72,24 @@ fn output(output: &progress::Output) -> Value {
     })
 }
 
-fn seconds(ms: Option<u64>) -> Cell {
-    Unit::Seconds.of(ms.map(|ms| ms as f64 / 1e3))
-}
-
-/// Zero over zero is not finite, and so becomes unknown.
+/// Divides a sum by its time. Zero over zero is not finite, which a cell shows as unknown.
 fn mean(sum: Option<u64>, ms: Option<u64>) -> Option<f64> {
     Some(sum? as f64 / ms? as f64)
 }
 
+/// The fields of one GPU of a run.
 pub fn gpu() -> Vec<Field<GpuDetail>> {
     type F = Field<GpuDetail>;
     let mut fields = vec![
         F::new("node", "Node", |gpu| gpu.node.clone()),
-        F::new("number", "GPU", |gpu| Unit::Whole.of_whole(Some(gpu.whole.number))),
+        F::new("number", "GPU", |gpu| Unit::Integer.of_integer(Some(gpu.whole.number))),
         F::new("gpu_type", "Type", |gpu| gpu.whole.gpu_type.clone()),
     ];
     fields.extend(
         device().into_iter().map(|f| f.within(|gpu: &GpuDetail| gpu.whole.device.as_ref())),
     );
     fields.extend(common_fields::usage_of(|gpu: &GpuDetail| Some(&gpu.usage)));
-    fields.extend(stay().into_iter().map(|f| f.within(|gpu: &GpuDetail| Some(&gpu.whole))));
+    fields.extend(segment().into_iter().map(|f| f.within(|gpu: &GpuDetail| Some(&gpu.whole))));
     fields.extend(idle().into_iter().map(|f| f.within(|gpu: &GpuDetail| gpu.whole.idle.as_ref())));
     fields.extend(
         metrics().into_iter().map(|f| f.within(|gpu: &GpuDetail| Some(&gpu.whole.metrics))),
@@ -94,40 +99,40 @@ pub fn gpu() -> Vec<Field<GpuDetail>> {
 
 fn device() -> Vec<Field<Device>> {
     type F = Field<Device>;
-    let whole = |value: Option<u32>| Unit::Whole.of_whole(value);
+    let integer = |value: Option<u32>| Unit::Integer.of_integer(value);
     vec![
         F::new("uuid", "UUID", |d| d.uuid.clone()),
         F::new("card_uuid", "MIG instance of", |d| d.card_uuid.clone()),
         F::new("model", "Model", |d| d.model.clone()),
         F::new("driver", "Driver", |d| d.driver.clone()),
         F::new("vbios", "VBIOS", |d| d.vbios.clone()),
-        F::new("memory_total_bytes", "Usable memory", |d| Unit::Bytes.of_whole(d.memory_bytes)),
+        F::new("memory_total_bytes", "Usable memory", |d| Unit::Bytes.of_integer(d.memory_bytes)),
         F::new("power_limit_watts", "Power limit, W", move |d| {
-            whole(d.power_limit_mw.map(|mw| mw / 1000))
+            integer(d.power_limit_mw.map(|mw| mw / 1000))
         }),
         F::new("slowdown_temperature_celsius", "Slows down at, C", move |d| {
-            whole(d.slowdown_temperature_c)
+            integer(d.slowdown_temperature_c)
         }),
         F::new("shutdown_temperature_celsius", "Shuts down at, C", move |d| {
-            whole(d.shutdown_temperature_c)
+            integer(d.shutdown_temperature_c)
         }),
         F::new("memory_limit_temperature_celsius", "Memory's limit, C", move |d| {
-            whole(d.max_memory_temperature_c)
+            integer(d.max_memory_temperature_c)
         }),
-        F::new("max_sm_clock_mhz", "Top SM clock, MHz", move |d| whole(d.max_sm_clock_mhz)),
+        F::new("max_sm_clock_mhz", "Top SM clock, MHz", move |d| integer(d.max_sm_clock_mhz)),
     ]
 }
 
-fn stay() -> Vec<Field<GpuSegment>> {
+fn segment() -> Vec<Field<GpuSegment>> {
     type F = Field<GpuSegment>;
     let xid = |xid: &gpuacct_record::Xid| json!({"time": xid.at_ms / 1000, "code": xid.code, "class": xid.class()});
     vec![
         F::new("share", "Share", |gpu| Unit::Amount.of(gpu.share.as_f64())),
         F::new("video_busy_seconds", "Video engines busy", |gpu| {
-            seconds(gpu.busy_sources.and_then(|sources| sources.video_ms))
+            Cell::seconds(gpu.busy_sources.and_then(|sources| sources.video_ms))
         }),
         F::new("spot_sampled_seconds", "Read once a second", |gpu| {
-            seconds(gpu.busy_sources.map(|sources| sources.spot_ms))
+            Cell::seconds(gpu.busy_sources.map(|sources| sources.spot_ms))
         }),
         F::new("shared", "Card is shared", |gpu| Cell::Flag(gpu.is_shared())),
         F::new("energy_method", "Energy from", |gpu| gpu.energy_method.map(|method| method.name())),
@@ -140,9 +145,13 @@ fn stay() -> Vec<Field<GpuSegment>> {
 fn idle() -> Vec<Field<IdleStretches>> {
     type F = Field<IdleStretches>;
     vec![
-        F::new("leading_idle_seconds", "Idle at the start", |idle| seconds(Some(idle.leading_ms))),
-        F::new("trailing_idle_seconds", "Idle at the end", |idle| seconds(Some(idle.trailing_ms))),
-        F::new("longest_idle_seconds", "Longest idle", |idle| seconds(Some(idle.longest_ms))),
+        F::new("leading_idle_seconds", "Idle at the start", |idle| {
+            Cell::seconds(Some(idle.leading_ms))
+        }),
+        F::new("trailing_idle_seconds", "Idle at the end", |idle| {
+            Cell::seconds(Some(idle.trailing_ms))
+        }),
+        F::new("longest_idle_seconds", "Longest idle", |idle| Cell::seconds(Some(idle.longest_ms))),
     ]
 }
 
@@ -153,10 +162,10 @@ fn metrics() -> Vec<Field<Metrics>> {
     let thousandths = |value: Option<u64>| value.map(|value| value as f64 / 1e3);
     vec![
         F::new("idle_with_memory_seconds", "Idle with memory held", |m| {
-            seconds(m.idle_with_memory_ms)
+            Cell::seconds(m.idle_with_memory_ms)
         }),
-        F::new("stalled_seconds", "Busy at near-idle power", |m| seconds(m.stalled_ms)),
-        F::new("busy_drops", "Drops from busy to idle", |m| Unit::Whole.of_whole(m.busy_drops)),
+        F::new("stalled_seconds", "Busy at near-idle power", |m| Cell::seconds(m.stalled_ms)),
+        F::new("busy_drops", "Drops from busy to idle", |m| Unit::Integer.of_integer(m.busy_drops)),
         F::new("sm_activity_percent", "SM", |m| Unit::Percent.of(m.sm_activity_percent())),
         F::new("sm_occupancy_percent", "SM occupancy", move |m| share(m.sm_occupied_ms, m.gpm_ms)),
         F::new("tensor_activity_percent", "Tensor activity", move |m| {
@@ -168,16 +177,16 @@ fn metrics() -> Vec<Field<Metrics>> {
         F::new("memory_busy_percent", "Memory busy", move |m| {
             share(m.memory_busy_ms, m.memory_util_ms)
         }),
-        F::new("pcie_tx_bytes", "PCIe sent", |m| Unit::Bytes.of_whole(m.pcie_tx_bytes)),
-        F::new("pcie_rx_bytes", "PCIe received", |m| Unit::Bytes.of_whole(m.pcie_rx_bytes)),
+        F::new("pcie_tx_bytes", "PCIe sent", |m| Unit::Bytes.of_integer(m.pcie_tx_bytes)),
+        F::new("pcie_rx_bytes", "PCIe received", |m| Unit::Bytes.of_integer(m.pcie_rx_bytes)),
         F::new("pcie_tx_bytes_per_second", "PCIe sending", move |m| {
             rate(m.pcie_tx_bytes, m.pcie_ms)
         }),
         F::new("pcie_rx_bytes_per_second", "PCIe receiving", move |m| {
             rate(m.pcie_rx_bytes, m.pcie_ms)
         }),
-        F::new("nvlink_tx_bytes", "NVLink sent", |m| Unit::Bytes.of_whole(m.nvlink_tx_bytes)),
-        F::new("nvlink_rx_bytes", "NVLink received", |m| Unit::Bytes.of_whole(m.nvlink_rx_bytes)),
+        F::new("nvlink_tx_bytes", "NVLink sent", |m| Unit::Bytes.of_integer(m.nvlink_tx_bytes)),
+        F::new("nvlink_rx_bytes", "NVLink received", |m| Unit::Bytes.of_integer(m.nvlink_rx_bytes)),
         F::new("nvlink_tx_bytes_per_second", "NVLink sending", move |m| {
             rate(m.nvlink_tx_bytes, m.nvlink_ms)
         }),
@@ -192,38 +201,38 @@ fn metrics() -> Vec<Field<Metrics>> {
             Unit::Joules.of(thousandths(m.power_integral_mj))
         }),
         F::new("energy_disagrees", "Counter and power differ", |m| {
-            super::notes::energy_disagrees(m).map(Cell::Flag)
+            notes::energy_disagrees(m).map(Cell::Flag)
         }),
         F::new("mean_temperature_celsius", "Mean C", |m| Unit::Rounded.of(m.mean_temperature_c())),
         F::new("peak_temperature_celsius", "Peak C", |m| {
-            Unit::Whole.of_whole(m.peak_temperature_c)
+            Unit::Integer.of_integer(m.peak_temperature_c)
         }),
         F::new("peak_memory_temperature_celsius", "Memory's peak C", |m| {
-            Unit::Whole.of_whole(m.peak_memory_temperature_c)
+            Unit::Integer.of_integer(m.peak_memory_temperature_c)
         }),
         F::new("mean_sm_clock_mhz", "Mean SM clock, MHz", |m| {
             Unit::Rounded.of(m.mean_sm_clock_mhz())
         }),
         F::new("throttled_power_cap_seconds", "Power-capped", |m| {
-            seconds(m.throttled_power_cap_ms)
+            Cell::seconds(m.throttled_power_cap_ms)
         }),
         F::new("throttled_sw_thermal_seconds", "Slowed by heat (software)", |m| {
-            seconds(m.throttled_sw_thermal_ms)
+            Cell::seconds(m.throttled_sw_thermal_ms)
         }),
         F::new("throttled_hw_thermal_seconds", "Slowed by heat (hardware)", |m| {
-            seconds(m.throttled_hw_thermal_ms)
+            Cell::seconds(m.throttled_hw_thermal_ms)
         }),
         F::new("throttled_power_brake_seconds", "Power brake", |m| {
-            seconds(m.throttled_power_brake_ms)
+            Cell::seconds(m.throttled_power_brake_ms)
         }),
         F::new("ecc_corrected_errors", "Corrected ECC errors", |m| {
-            Unit::Whole.of_whole(m.ecc_corrected_errors)
+            Unit::Integer.of_integer(m.ecc_corrected_errors)
         }),
         F::new("ecc_uncorrected_errors", "Uncorrected ECC errors", |m| {
-            Unit::Whole.of_whole(m.ecc_uncorrected_errors)
+            Unit::Integer.of_integer(m.ecc_uncorrected_errors)
         }),
-        F::new("pcie_replays", "PCIe replays", |m| Unit::Whole.of_whole(m.pcie_replays)),
-        F::new("nvlink_errors", "NVLink errors", |m| Unit::Whole.of_whole(m.nvlink_errors)),
+        F::new("pcie_replays", "PCIe replays", |m| Unit::Integer.of_integer(m.pcie_replays)),
+        F::new("nvlink_errors", "NVLink errors", |m| Unit::Integer.of_integer(m.nvlink_errors)),
     ]
 }
 

@@ -1,8 +1,10 @@
-//! `gpuacct job`: everything about some jobs.
+//! `gpuacct job`: shows jobs in full.
 
 mod array;
+mod canvas;
 mod charts;
 pub mod fields;
+mod gpu_table;
 mod notes;
 mod over_time;
 mod page;
@@ -16,32 +18,39 @@ use anyhow::Result;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::query::JobDetails;
 
-use self::show::Presentation;
-use crate::args::filters::Clusters;
-use crate::source::Source;
-use crate::{note, output};
+use self::show::ShowArgs;
+use crate::app::App;
+use crate::args::filters::ClusterArgs;
+use crate::args::sluid;
+use crate::messages::note;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Such as 123, 123_4, 123+1, 123.batch, slurm-123.out or a SLUID
-    #[arg(required = true, value_delimiter = ',', value_name = "ID", value_parser = crate::args::sluid::parse_job_id)]
+    #[arg(required = true, value_delimiter = ',', value_name = "ID", value_parser = sluid::parse_job_id)]
     ids: Vec<JobId>,
     #[command(flatten)]
-    clusters: Clusters,
+    clusters: ClusterArgs,
     #[command(flatten)]
-    presentation: Presentation,
+    show: ShowArgs,
 }
 
-pub fn run(options: &Options, source: &Source) -> Result<ExitCode> {
+pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     let mut ids = Vec::new();
-    options.ids.iter().for_each(|id| ids.extend((!ids.contains(id)).then_some(*id)));
-    let found = source.ask(JobDetails { ids: ids.clone(), clusters: options.clusters.names() })?;
+    for id in &options.ids {
+        if !ids.contains(id) {
+            ids.push(*id);
+        }
+    }
+    let found =
+        app.backend.ask(JobDetails { ids: ids.clone(), clusters: options.clusters.names() })?;
 
     let missing: Vec<_> = ids.iter().zip(&found).filter(|(_, runs)| runs.is_empty()).collect();
     if missing.len() < ids.len() {
-        options.presentation.show(&found, source, &mut output::stdout())?;
+        options.show.show(&found, app, &mut output::stdout())?;
     }
-    let private = if source.may_hide_jobs() { " may be private to another user," } else { "" };
+    let private = if app.backend.may_hide_jobs() { " may be private to another user," } else { "" };
     for (id, _) in &missing {
         note(format_args!(
             "job {id} was not found: it may have had no GPUs, may not have started,{private} or its \

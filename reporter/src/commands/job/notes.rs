@@ -5,8 +5,8 @@ use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_record::{EnergyMethod, Metrics, Status, XidClass};
 use gpuacct_units::text;
 
-/// Whether the counter and integrated power differ by more than a fifth. Unknown over less than
-/// five seconds, where the sensors' own steps are that large.
+/// Whether the energy counter and the integrated power differ by more than 20%. It is unknown for
+/// less than five seconds, over which the sensors' own steps are that large.
 pub fn energy_disagrees(metrics: &Metrics) -> Option<bool> {
     let watts =
         |mj: Option<u64>, ms: Option<u64>| Some(mj? as f64 / ms.filter(|&ms| ms >= 5000)? as f64);
@@ -17,25 +17,33 @@ pub fn energy_disagrees(metrics: &Metrics) -> Option<bool> {
     is_comparable.then(|| (counted - sampled).abs() > 0.2 * counted.max(sampled))
 }
 
+/// A note, with all the nodes or GPUs that it applies to.
+struct Note {
+    text: String,
+    places: Vec<String>,
+}
+
+/// The notes on a run. Each starts with the nodes or GPUs that it applies to.
 pub fn of(run: &RunDetail) -> Vec<String> {
-    // Each note once, with all the places that it is true of.
-    let mut notes: Vec<(String, Vec<String>)> = Vec::new();
+    let mut notes: Vec<Note> = Vec::new();
     let mut add =
-        |place: String, note: String| match notes.iter_mut().find(|(known, _)| *known == note) {
-            Some((_, places)) => places.push(place),
-            None => notes.push((note, vec![place])),
+        |place: String, text: String| match notes.iter_mut().find(|note| note.text == text) {
+            Some(note) => note.places.push(place),
+            None => notes.push(Note { text, places: vec![place] }),
         };
-    let silence = match run.summary.job.summary.filter(|_| run.nodes.is_empty()) {
+    let unreported = match run.summary.job.summary.filter(|_| run.nodes.is_empty()) {
         Some(_) => "not measured by gpuacct; the figures are from jobstats' summary",
         None => {
             "has not reported, so its GPU time counts as unmeasured; if the plugin failed, slurmd's log there says why"
         }
     };
     for node in run.unreported_nodes() {
-        add(node.into(), silence.into());
+        add(node.into(), unreported.into());
     }
     for node in &run.nodes {
-        node.problem.iter().for_each(|problem| add(node.node.clone(), problem.clone()));
+        if let Some(problem) = &node.problem {
+            add(node.node.clone(), problem.clone());
+        }
         if node.status == Status::Lost {
             add(
                 node.node.clone(),
@@ -43,16 +51,20 @@ pub fn of(run: &RunDetail) -> Vec<String> {
             );
         }
     }
+    let has_thermal_finding = run.findings.iter().any(|finding| finding.id == Id::Thermal);
     for gpu in run.gpus() {
-        for note in of_gpu(gpu, run.findings.iter().any(|finding| finding.id == Id::Thermal)) {
+        for note in of_gpu(gpu, has_thermal_finding) {
             add(gpu.place(), note);
         }
     }
-    notes.into_iter().map(|(note, places)| format!("{}: {note}", text::some_of(&places))).collect()
+    notes.iter().map(|note| format!("{}: {}", text::some_of(&note.places), note.text)).collect()
 }
 
-/// With `is_heat_told`, a finding has said so already.
-fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail, is_heat_told: bool) -> Vec<String> {
+/// The notes on one GPU. Heat is not mentioned if a finding reports it already.
+fn of_gpu(
+    GpuDetail { whole: gpu, usage, .. }: &GpuDetail,
+    has_thermal_finding: bool,
+) -> Vec<String> {
     let metrics = &gpu.metrics;
     let is_mig = gpu.device.as_ref().is_some_and(|device| device.card_uuid.is_some());
     let thermal_ms = metrics.throttled_thermal_ms();
@@ -62,14 +74,14 @@ fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail, is_heat_told: bool) -
             metrics.ecc_uncorrected_errors > Some(0),
             "had uncorrectable ECC errors; check the results",
         ),
-        (thermal_ms >= Some(1000) && !is_heat_told, "was slowed down by heat; see -v"),
+        (thermal_ms >= Some(1000) && !has_thermal_finding, "was slowed down by heat; see -v"),
         (
             gpu.is_shared(),
             "part of a card: energy is an estimated share, and peak power, heat and errors are the whole card's",
         ),
         (
             !gpu.is_shared() && usage.energy_estimated_mj > 0,
-            "energy includes an estimate, bridged over a gap in sampling",
+            "energy includes an estimate for a gap in sampling",
         ),
         (
             is_mig && usage.measured_ms > 0 && usage.util_ms == 0,
@@ -81,18 +93,18 @@ fn of_gpu(GpuDetail { whole: gpu, usage, .. }: &GpuDetail, is_heat_told: bool) -
         ),
         (
             energy_disagrees(metrics) == Some(true),
-            "the energy counter and sampled power differ by more than a fifth; see -v",
+            "the energy counter and sampled power differ by more than 20%; see -v",
         ),
     ];
     let mut notes: Vec<String> =
-        facts.into_iter().filter(|(is_so, _)| *is_so).map(|(_, note)| note.into()).collect();
+        facts.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect();
     let mut xids = gpu.xids.clone();
     xids.sort_by_key(|xid| xid.code);
     for repeats in xids.chunk_by(|a, b| a.code == b.code) {
         let meaning = match repeats[0].class() {
             XidClass::Application => "usually the application's fault",
             XidClass::Hardware => "a hardware fault; tell the admins",
-            XidClass::Notice => "a notice from the driver, which is no fault by itself",
+            XidClass::Notice => "a notice from the driver, which is not a fault by itself",
             XidClass::Unclassified => "of unknown cause",
         };
         notes.push(format!(

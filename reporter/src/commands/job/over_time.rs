@@ -7,37 +7,43 @@ use gpuacct_units::period::Window;
 const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const ASCII: [char; 8] = ['_', '.', ':', '-', '=', '+', '*', '#'];
 
-/// Each point of a GPU's timeline, with its span.
-pub fn points(run: &RunDetail, gpu: &GpuDetail) -> Vec<(Window, Point)> {
+/// A point of a timeline, with the time that it covers.
+pub struct TimedPoint {
+    pub span: Window,
+    pub point: Point,
+}
+
+/// The points of a GPU's timeline. The list is empty if it has no timeline.
+pub fn points(run: &RunDetail, gpu: &GpuDetail) -> Vec<TimedPoint> {
     let node = run.nodes.iter().find(|node| node.node == gpu.node);
     let Some((timeline, node)) = gpu.whole.timeline.as_ref().zip(node) else { return vec![] };
     let at_ms = |position: i64| node.span.start_ms + position * i64::from(timeline.step_s) * 1000;
     let span = |position| {
         Window { start_ms: at_ms(position), end_ms: at_ms(position + 1) }.clamp(node.span)
     };
-    (0..).map(span).zip(timeline.points.iter().copied()).collect()
+    (0..).zip(&timeline.points).map(|(at, &point)| TimedPoint { span: span(at), point }).collect()
 }
 
-pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    (count > 0.0).then(|| sum / count)
-}
-
-/// In equal parts of the run.
+/// How busy a GPU was in each of `parts` equal parts of the run.
 pub fn busy_percent(run: &RunDetail, gpu: &GpuDetail, parts: usize) -> Vec<Option<f64>> {
-    let (whole, points) = (run.summary.span, points(run, gpu));
-    let at_ms =
-        |part: usize| whole.start_ms + (whole.length_ms() * part as u64 / parts as u64) as i64;
-    let part = |at| {
-        let window = Window { start_ms: at_ms(at), end_ms: at_ms(at + 1) };
-        let weighed = points.iter().filter_map(|(span, point)| {
-            Some((f64::from(point.busy_percent?), span.overlap_ms(window).max(0) as f64))
-        });
-        let (sum, weight) =
-            weighed.fold((0.0, 0.0), |(sum, all), (value, ms)| (sum + value * ms, all + ms));
-        (weight > 0.0).then(|| sum / weight)
+    let run_span = run.summary.span;
+    let points = points(run, gpu);
+    let at_ms = |part: usize| {
+        run_span.start_ms + (run_span.length_ms() * part as u64 / parts as u64) as i64
     };
-    (0..parts).map(part).collect()
+    let mean_in = |window: Window| {
+        let mut weighted_sum = 0.0;
+        let mut known_ms = 0.0;
+        for TimedPoint { span, point } in &points {
+            if let Some(percent) = point.busy_percent {
+                let overlap_ms = span.overlap_ms(window).max(0) as f64;
+                weighted_sum += f64::from(percent) * overlap_ms;
+                known_ms += overlap_ms;
+            }
+        }
+        (known_ms > 0.0).then(|| weighted_sum / known_ms)
+    };
+    (0..parts).map(|at| mean_in(Window { start_ms: at_ms(at), end_ms: at_ms(at + 1) })).collect()
 }
 
 fn is_utf8_locale() -> bool {
@@ -47,7 +53,8 @@ fn is_utf8_locale() -> bool {
     locale.is_some_and(|locale| locale.to_ascii_lowercase().replace('-', "").contains("utf8"))
 }
 
-/// The lowest mark is only for a GPU that is all but idle. Unknown time is blank.
+/// Draws a GPU's busy time in `width` characters. The lowest mark means under 2% busy, and unknown
+/// time is blank.
 pub fn sparkline(run: &RunDetail, gpu: &GpuDetail, width: usize) -> String {
     let marks = if is_utf8_locale() { BLOCKS } else { ASCII };
     let mark = |percent: f64| {
@@ -56,8 +63,8 @@ pub fn sparkline(run: &RunDetail, gpu: &GpuDetail, width: usize) -> String {
     busy_percent(run, gpu, width).into_iter().map(|percent| percent.map_or(' ', mark)).collect()
 }
 
-/// All the GPUs if there are at most `limit`. Otherwise the faulty, the throttled and those
-/// furthest from the median, and last a typical one.
+/// Chooses at most `limit` GPUs to show. If the run has more, it chooses the faulty, the throttled
+/// and those furthest from the median, and ends with a typical one.
 pub fn outliers(run: &RunDetail, limit: usize) -> Vec<&GpuDetail> {
     let mut gpus: Vec<&GpuDetail> = run.gpus().collect();
     if gpus.len() <= limit {

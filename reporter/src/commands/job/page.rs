@@ -4,19 +4,23 @@ use std::path::Path;
 
 use anyhow::Result;
 use askama::Template;
-use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
+use gpuacct_units::millis::GpuMs;
+use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 
-use super::{charts, fields, notes, over_time, wording};
-use crate::output::clock_time;
-use crate::output::html::chart::{Axis, Chart};
-use crate::output::html::table::Table;
-use crate::output::html::{Callout, Figure};
-use crate::source::Source;
+use super::wording::{self, Labelled};
+use super::{charts, fields, notes, over_time};
+use crate::clock::{self, Clock};
+use crate::output::html::axis::Axis;
+use crate::output::html::chart::Chart;
+use crate::output::html::parts::{Callout, Figure};
+use crate::output::html::table::HtmlTable;
+use crate::output::html::{self, numbers};
+use crate::output::pricing::Pricing;
 
 const MAX_RUNS: usize = 4;
-/// A job with more gets a heat map, and charts for this many.
+/// The most GPUs that get charts. A job with more also gets a heat map of them all.
 const MAX_CHARTED_GPUS: usize = 8;
 const MAX_TABLE_ROWS: usize = 1024;
 
@@ -37,50 +41,54 @@ const GPU_TABLE: [&str; 12] = [
 
 #[derive(Template)]
 #[template(path = "job.html")]
-struct Page {
+struct JobPage {
     title: String,
     made: String,
-    /// Where there are too many to show each.
-    all_runs: Option<Table>,
-    runs: Vec<Run>,
+    /// A table of all the runs, if there are too many to give each a section.
+    all_runs: Option<HtmlTable>,
+    runs: Vec<RunSection>,
 }
 
-struct Run {
+struct RunSection {
     title: String,
     about: String,
     findings: Vec<Callout>,
     figures: Vec<Figure>,
-    progress: Vec<(&'static str, String)>,
+    progress: Vec<Labelled>,
     notes: Vec<String>,
     heat_map: Option<Chart>,
-    gpus: Vec<Gpu>,
-    table: Table,
+    gpus: Vec<GpuSection>,
+    table: HtmlTable,
 }
 
-struct Gpu {
+struct GpuSection {
     title: String,
     detail: String,
     charts: Vec<Chart>,
 }
 
-pub fn write(mut runs: Vec<RunDetail>, path: &Path, source: &Source) -> Result<()> {
+/// Writes the page of `runs` to `path`.
+pub fn write(
+    mut runs: Vec<RunDetail>,
+    path: &Path,
+    clock: &Clock,
+    pricing: &Pricing,
+) -> Result<()> {
     let title = match &runs[..] {
         [only] => text::printable(&wording::title(&only.summary)).into(),
         _ => text::count(runs.len(), "run"),
     };
     let all_runs = (runs.len() > MAX_RUNS).then(|| {
         runs.sort_by_key(|run| std::cmp::Reverse(run.summary.usage.map(|usage| usage.idle_ms)));
-        Table::new(&fields::run(source), &fields::IN_TABLE, &runs, MAX_TABLE_ROWS, source.zone())
+        HtmlTable::new(&fields::run(pricing), &fields::IN_TABLE, &runs, MAX_TABLE_ROWS, &clock.zone)
     });
-    let runs = runs.iter().take(MAX_RUNS).map(|run| describe(run, source)).collect();
-    crate::output::html::write(
-        &Page { title, made: crate::output::html::made(source), all_runs, runs },
-        path,
-    )
+    let runs = runs.iter().take(MAX_RUNS).map(|run| section(run, &clock.zone, pricing)).collect();
+    html::write(&JobPage { title, made: html::made(clock), all_runs, runs }, path)
 }
 
-fn describe(run: &RunDetail, source: &Source) -> Run {
-    let (summary, job) = (&run.summary, &run.summary.job);
+fn section(run: &RunDetail, zone: &Zone, pricing: &Pricing) -> RunSection {
+    let summary = &run.summary;
+    let job = &summary.job;
     let named = [
         ("", &job.user),
         ("account ", &job.account),
@@ -89,7 +97,7 @@ fn describe(run: &RunDetail, source: &Source) -> Run {
         ("partition ", &job.partition),
     ]
     .map(|(noun, name)| Some(format!("{noun}{}", text::fit(name.as_ref()?, 60))));
-    let started = format!("started {}", clock_time(summary.span.start_ms, source.zone()));
+    let started = format!("started {}", clock::to_the_second(summary.span.start_ms, zone));
     let about: Vec<_> = [wording::status(summary)]
         .into_iter()
         .chain(named.into_iter().flatten())
@@ -97,30 +105,29 @@ fn describe(run: &RunDetail, source: &Source) -> Run {
         .collect();
 
     let axis = Axis::since_start(summary.span, 5.0);
-    let gpu = |gpu: &GpuDetail| Gpu {
+    let gpu = |gpu: &GpuDetail| GpuSection {
         title: gpu.place(),
         detail: gpu.whole.device.iter().flat_map(|device| device.model.clone()).collect(),
         charts: charts::of(run, gpu, &axis),
     };
     let gpus: Vec<GpuDetail> = run.gpus().cloned().collect();
-    Run {
+    RunSection {
         title: text::fit(&wording::title(summary), 120),
         about: about.join(" · "),
-        findings: run.findings.iter().map(|finding| Callout::of(finding, source)).collect(),
-        figures: figures(run, source),
-        progress: progress::outputs(run)
-            .iter()
-            .flat_map(|output| wording::work_done(output, source))
-            .collect(),
+        findings: run.findings.iter().map(|finding| Callout::of(finding, pricing)).collect(),
+        figures: figures(run, pricing),
+        progress: wording::progress(run, pricing),
         notes: notes::of(run),
         heat_map: (gpus.len() > MAX_CHARTED_GPUS).then(|| charts::heat_map(run)),
         gpus: over_time::outliers(run, MAX_CHARTED_GPUS).into_iter().map(gpu).collect(),
-        table: Table::new(&fields::gpu(), &GPU_TABLE, &gpus, MAX_TABLE_ROWS, source.zone()),
+        table: HtmlTable::new(&fields::gpu(), &GPU_TABLE, &gpus, MAX_TABLE_ROWS, zone),
     }
 }
 
-fn figures(run: &RunDetail, source: &Source) -> Vec<Figure> {
-    let (summary, usage) = (&run.summary, run.summary.usage.unwrap_or_default());
+/// The headline figures of a run.
+fn figures(run: &RunDetail, pricing: &Pricing) -> Vec<Figure> {
+    let summary = &run.summary;
+    let usage = summary.usage.unwrap_or_default();
     let limit =
         summary.job.time_limit_s.map(|limit_s| format!("of {}", text::duration(limit_s as f64)));
     let sm = run
@@ -139,7 +146,7 @@ fn figures(run: &RunDetail, source: &Source) -> Vec<Figure> {
         Figure::new("Run time", Some(text::duration(summary.elapsed_seconds())), limit),
         Figure::new(
             "GPU-hours",
-            summary.usage.map(|usage| crate::output::html::hours(usage.allocated_ms)),
+            summary.usage.map(|usage| numbers::hours(GpuMs(usage.allocated_ms))),
             held,
         ),
         Figure::new("Peak GPU memory", usage.peak_memory_bytes.map(bytes), size),
@@ -150,9 +157,7 @@ fn figures(run: &RunDetail, source: &Source) -> Vec<Figure> {
         ),
     ];
     let maybe = [
-        summary
-            .cost
-            .map(|cost| Figure::new("Cost", Some(crate::output::html::money(cost, source)), None)),
+        summary.cost.map(|cost| Figure::new("Cost", Some(numbers::money(cost, pricing)), None)),
         run.cpu_percent().map(|percent| Figure::new("CPU", Some(text::percent(percent)), None)),
         partial.map(|percent| {
             Figure::new("Coverage", Some(text::percent(percent)), "was measured".to_owned())

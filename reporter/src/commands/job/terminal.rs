@@ -1,48 +1,61 @@
 //! The summary of a job for people to read, in 80 columns.
 
+use std::collections::BTreeMap;
 use std::io::{Result, Write};
 
 use anstyle::{AnsiColor, Style};
 use gpuacct_analysis::findings::{Finding, Severity};
-use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_billing::price::Cost;
 use gpuacct_store::query::Group;
+use gpuacct_units::period::Zone;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::{Usage, percent};
 
-use super::array::Array;
-use super::wording::{status, title};
-use super::{fields, notes, over_time};
-use crate::output::table::{BOLD, Table, score_style};
-use crate::output::{Cell, Field, Unit, clock_time};
-use crate::source::Source;
+use super::array::{Array, Spread};
+use super::canvas::{Canvas, WIDTH};
+use super::gpu_table::GpuTable;
+use super::notes;
+use super::wording::{self, status, title};
+use crate::clock;
+use crate::output::pricing::Pricing;
+use crate::output::table::{BOLD, TextTable, score_style};
+use crate::output::{Unit, common_fields, findings};
 
-const WIDTH: usize = 80;
-const LABEL_WIDTH: usize = 14;
-const MAX_LISTED_GPUS: usize = 32;
-const BAR_WIDTH: usize = 25;
-
-pub struct Page<'a> {
-    out: &'a mut dyn Write,
-    source: &'a Source,
+/// Writes the summaries of jobs, one after another.
+pub struct TerminalView<'a> {
+    canvas: Canvas<'a>,
+    gpu_table: GpuTable<'a>,
+    zone: &'a Zone,
+    pricing: &'a Pricing,
     verbose: bool,
-    gpu_fields: Vec<Field<GpuDetail>>,
-    is_blank: bool,
 }
 
-impl<'a> Page<'a> {
-    pub fn new(out: &'a mut dyn Write, source: &'a Source, verbose: bool) -> Self {
-        Self { out, source, verbose, gpu_fields: fields::gpu(), is_blank: true }
+impl<'a> TerminalView<'a> {
+    pub fn new(
+        out: &'a mut dyn Write,
+        zone: &'a Zone,
+        pricing: &'a Pricing,
+        verbose: bool,
+    ) -> Self {
+        Self {
+            canvas: Canvas::new(out),
+            gpu_table: GpuTable::new(zone, verbose),
+            zone,
+            pricing,
+            verbose,
+        }
     }
 
-    /// All the runs that one id names.
+    /// Writes all the runs that one id names, and their total if they belong together.
     pub fn job(&mut self, runs: &[RunDetail]) -> Result<()> {
         let array = Array::of(runs);
         if array.is_none() || self.verbose {
-            runs.iter().try_for_each(|run| self.run(run))?;
+            for run in runs {
+                self.run(run)?;
+            }
         }
-        let total = crate::output::common_fields::total_of(runs.iter().map(|run| &run.summary));
+        let total = common_fields::total_of(runs.iter().map(|run| &run.summary));
         let jobs: Vec<_> = runs.iter().map(|run| &run.summary.job).collect();
         let is_one_job = jobs.windows(2).all(|pair| {
             let is_requeue =
@@ -55,70 +68,45 @@ impl<'a> Page<'a> {
             (None, 0 | 1) => Ok(()),
             (None, count) if is_one_job => {
                 let parts = if jobs[0].het.is_some() { "components" } else { "attempts" };
-                self.heading(&format!("All {count} {parts} together"), "")?;
+                self.canvas.heading(&format!("All {count} {parts} together"), "")?;
                 self.totals(&total)
             }
-            (None, count) => self.heading(
+            (None, count) => self.canvas.heading(
                 &format!("These {count} runs share an id, but may be different jobs."),
                 "",
             ),
         }
     }
 
-    fn heading(&mut self, title: &str, status: &str) -> Result<()> {
-        if !std::mem::take(&mut self.is_blank) {
-            writeln!(self.out)?;
-        }
-        let status = text::fit(status, WIDTH / 2);
-        let title = text::fit(title, WIDTH - text::width(&status) - 2);
-        let gap =
-            if status.is_empty() { 0 } else { WIDTH - text::width(&title) - text::width(&status) };
-        writeln!(self.out, "{BOLD}{title}{:gap$}{status}{BOLD:#}", "")
-    }
-
-    fn line(&mut self, mut label: &str, words: &str) -> Result<()> {
-        for line in text::wrap(words, WIDTH - 2 - LABEL_WIDTH) {
-            writeln!(self.out, "  {:LABEL_WIDTH$}{line}", std::mem::take(&mut label))?;
-        }
-        Ok(())
-    }
-
-    fn bar(&mut self, label: &str, percent: f64, style: Style, remark: &str) -> Result<()> {
-        let filled = "#".repeat((percent.min(100.0) / 100.0 * BAR_WIDTH as f64).round() as usize);
-        let figure = text::percent(percent);
-        let line = format!(
-            "  {label:LABEL_WIDTH$}[{style}{filled:.<BAR_WIDTH$}{style:#}] {figure:>6}  {remark}"
-        );
-        writeln!(self.out, "{}", line.trim_end())
-    }
-
-    /// A bar if the capacity is known, and else the figure alone.
+    /// Writes peak memory as a bar if the capacity is known, and otherwise as a number.
     fn memory(&mut self, label: &str, used: u64, capacity: Option<u64>) -> Result<()> {
         let used_text = text::bytes(used as f64);
         match capacity.and_then(|capacity| Some((capacity, percent(used, capacity)?))) {
-            Some((capacity, percent)) => self.bar(
+            Some((capacity, percent)) => self.canvas.bar(
                 label,
                 percent,
                 Style::new(),
                 &format!("{used_text} of {}", text::bytes(capacity as f64)),
             ),
-            None => self.line(label, &format!("{used_text} at most")),
+            None => self.canvas.line(label, &format!("{used_text} at most")),
         }
     }
 
     fn run(&mut self, run: &RunDetail) -> Result<()> {
         let summary = &run.summary;
-        self.heading(&title(summary), &status(summary))?;
-        self.progress(run)?;
+        self.canvas.heading(&title(summary), &status(summary))?;
+        for line in wording::progress(run, self.pricing) {
+            self.canvas.line(line.label, &line.text)?;
+        }
         self.who_and_where(summary)?;
         self.times(summary)?;
         let Some(usage) = &summary.usage else {
-            return self.line("GPUs", "unknown: no node has said which it held");
+            return self.canvas.line("GPUs", "unknown: no node has reported the job's GPUs");
         };
-        self.line("GPUs", &format!("{}{}", hardware(run), gpu_hours(usage)))?;
+        self.canvas.line("GPUs", &format!("{}{}", hardware(run), gpu_hours(usage)))?;
         self.efficiency(usage)?;
         if let Some(percent) = run.metrics().sm_activity_percent() {
-            self.bar("SM activity", percent, Style::new(), "")?;
+            self.canvas.bar("SM activity", percent, Style::new(), "")?;
         }
         let memory = |gpu: &GpuDetail| {
             Some((gpu.usage.peak_memory_bytes?, gpu.whole.device.as_ref()?.memory_bytes))
@@ -128,26 +116,17 @@ impl<'a> Page<'a> {
             None if let Some(used) = usage.peak_memory_bytes => {
                 self.memory("GPU memory", used, None)?
             }
-            None => self.line("GPU memory", "not measured")?,
+            None => self.canvas.line("GPU memory", "not measured")?,
         }
         self.host(run)?;
         self.energy_and_coverage(usage, summary.cost)?;
-        self.gpus(run)?;
+        self.gpu_table.write(run, self.canvas.out)?;
 
         self.findings(&run.findings)?;
         let notes = notes::of(run);
         for (position, note) in notes.iter().enumerate() {
             let lines = text::wrap(note, WIDTH - 4).join("\n    ");
-            writeln!(self.out, "{}  * {lines}", if position == 0 { "\n" } else { "" })?;
-        }
-        Ok(())
-    }
-
-    fn progress(&mut self, run: &RunDetail) -> Result<()> {
-        for output in progress::outputs(run) {
-            for (label, words) in super::wording::work_done(&output, self.source) {
-                self.line(label, &words)?;
-            }
+            writeln!(self.canvas.out, "{}  * {lines}", if position == 0 { "\n" } else { "" })?;
         }
         Ok(())
     }
@@ -159,23 +138,23 @@ impl<'a> Page<'a> {
                 Severity::Warning => BOLD.fg_color(Some(AnsiColor::Yellow.into())),
                 Severity::Note => BOLD,
             };
-            let (severity, stake) =
-                (finding.severity.name(), crate::output::findings::stake(finding, self.source));
+            let severity = finding.severity.name();
+            let stake = findings::stake(finding, self.pricing);
             let stake = stake.map_or(String::new(), |stake| format!(": {stake}"));
             let rest =
                 text::fit(&format!("({severity}){stake}"), WIDTH - 3 - finding.id.name().len());
-            writeln!(self.out, "\n  {style}{}{style:#} {rest}", finding.id)?;
+            writeln!(self.canvas.out, "\n  {style}{}{style:#} {rest}", finding.id)?;
             let advice = format!("For {}: {}", finding.actor.name(), finding.advice);
             for line in [&finding.message, &advice]
                 .into_iter()
                 .flat_map(|words| text::wrap(words, WIDTH - 4))
             {
-                writeln!(self.out, "    {line}")?;
+                writeln!(self.canvas.out, "    {line}")?;
             }
-            // Whole, however long, so that they can be copied.
+            // These are never wrapped, so that they can be copied.
             let sbatch = finding.sbatch.iter().map(|flags| format!("#SBATCH {flags}"));
             for line in sbatch.chain(finding.url.clone()) {
-                writeln!(self.out, "      {}", text::printable(&line))?;
+                writeln!(self.canvas.out, "      {}", text::printable(&line))?;
             }
         }
         Ok(())
@@ -187,8 +166,9 @@ impl<'a> Page<'a> {
                 parts.iter().filter_map(|(noun, value)| Some(format!("{noun}{}", (*value)?)));
             known.collect::<Vec<_>>().join(", ")
         };
-        self.line("User", &join(&[("", job.user.as_ref()), ("account ", job.account.as_ref())]))?;
-        self.line(
+        self.canvas
+            .line("User", &join(&[("", job.user.as_ref()), ("account ", job.account.as_ref())]))?;
+        self.canvas.line(
             "Where",
             &join(&[
                 ("", job.node_list.as_ref()),
@@ -205,59 +185,67 @@ impl<'a> Page<'a> {
                 .map_or(String::new(), |s| format!("{before}{}{after}", text::duration(s as f64)))
         };
         let waited = remark(run.queue_wait_seconds(), ", after ", " in the queue");
-        self.line("Started", &(clock_time(run.span.start_ms, self.source.zone()) + &waited))?;
+        self.canvas
+            .line("Started", &(clock::to_the_second(run.span.start_ms, self.zone) + &waited))?;
         let elapsed = text::duration(run.elapsed_seconds());
         let limit = remark(run.job.time_limit_s, " of ", " allowed");
         let suspended = remark(run.job.suspended_s.filter(|&s| s > 0), ", and ", " suspended");
-        self.line("Run time", &format!("{elapsed}{limit}{suspended}"))?;
+        self.canvas.line("Run time", &format!("{elapsed}{limit}{suspended}"))?;
         if run.end_ms().is_none() {
-            self.line("Data up to", &clock_time(run.span.end_ms, self.source.zone()))?;
+            self.canvas.line("Data up to", &clock::to_the_second(run.span.end_ms, self.zone))?;
         }
         Ok(())
     }
 
     fn efficiency(&mut self, usage: &Usage) -> Result<()> {
         let Some(percent) = usage.efficiency_percent() else {
-            return self.line("Efficiency", "not measured");
+            return self.canvas.line("Efficiency", "not measured");
         };
         let idle = or_unknown(usage.idle_gpu_seconds(), |seconds| text::amount(seconds / 3600.0));
-        self.bar("Efficiency", percent, score_style(percent), &format!("{idle} GPU-hours idle"))
+        self.canvas.bar(
+            "Efficiency",
+            percent,
+            score_style(percent),
+            &format!("{idle} GPU-hours idle"),
+        )
     }
 
     fn host(&mut self, run: &RunDetail) -> Result<()> {
-        let (host, job) = (run.host(), &run.summary.job);
+        let host = run.host();
+        let job = &run.summary.job;
         if let Some(cpu_ms) = host.cpu_ms {
             let used = text::duration(cpu_ms as f64 / 1e3);
             let cpus = job.cpus.unwrap_or(0);
             match run.cpu_percent() {
-                Some(percent) => self.bar(
+                Some(percent) => self.canvas.bar(
                     "CPU",
                     percent,
                     Style::new(),
                     &format!("{used} on {}", text::count(cpus as usize, "CPU")),
                 )?,
-                None => self.line("CPU", &used)?,
+                None => self.canvas.line("CPU", &used)?,
             }
         }
-        host.peak_memory_bytes
-            .map_or(Ok(()), |used| self.memory("Host memory", used, job.host_memory_bytes))
+        if let Some(used) = host.peak_memory_bytes {
+            self.memory("Host memory", used, job.host_memory_bytes)?;
+        }
+        Ok(())
     }
 
     fn energy_and_coverage(&mut self, usage: &Usage, cost: Option<Cost>) -> Result<()> {
         let energy = usage.energy_joules().map_or("not measured".into(), text::energy);
-        self.line(
+        self.canvas.line(
             "Energy",
             &(energy + if usage.energy_estimated_mj > 0 { " (estimate)" } else { "" }),
         )?;
-        let billing = &self.source.site.billing;
-        if let Some((joules, per_joule)) = usage.energy_joules().zip(billing.gco2e_per_joule()) {
-            self.line("CO2e", &format!("{} kg", text::amount(joules * per_joule / 1e3)))?;
+        if let Some(kg) = self.pricing.co2e_kg(usage.energy_joules()) {
+            self.canvas.line("CO2e", &format!("{} kg", text::amount(kg)))?;
         }
         if let Some(cost) = cost {
-            self.line("Cost", &self.source.money(cost))?;
+            self.canvas.line("Cost", &self.pricing.money(cost))?;
         }
         match usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT) {
-            Some(percent) => self.line(
+            Some(percent) => self.canvas.line(
                 "Coverage",
                 &format!("{} of the GPU time was measured", text::percent(percent)),
             ),
@@ -266,108 +254,50 @@ impl<'a> Page<'a> {
     }
 
     fn totals(&mut self, Group { usage: total, cost, .. }: &Group) -> Result<()> {
-        self.line("GPUs", &gpu_hours(total))?;
+        self.canvas.line("GPUs", &gpu_hours(total))?;
         self.efficiency(total)?;
-        total.peak_memory_bytes.map_or(Ok(()), |used| self.memory("GPU memory", used, None))?;
+        if let Some(used) = total.peak_memory_bytes {
+            self.memory("GPU memory", used, None)?;
+        }
         self.energy_and_coverage(total, *cost)
     }
 
-    fn gpus(&mut self, run: &RunDetail) -> Result<()> {
-        const COLUMNS: [(&str, &str); 8] = [
-            ("node", "Node"),
-            ("number", "GPU"),
-            ("gpu_util_percent", "Busy"),
-            ("sm_activity_percent", "SM"),
-            ("peak_memory_bytes", "Memory"),
-            ("energy_joules", "Energy"),
-            ("peak_power_watts", "Peak W"),
-            ("peak_temperature_celsius", "Peak C"),
-        ];
-        let zone = self.source.zone();
-        let field = |name| self.gpu_fields.iter().find(|field| field.name == name);
-        let is_known =
-            |field: &&Field<GpuDetail>| run.gpus().any(|gpu| field.of(gpu) != Cell::Unknown);
-        let columns: Vec<_> = COLUMNS
-            .iter()
-            .filter_map(|&(name, title)| Some((field(name).filter(is_known)?, title)))
-            .collect();
-        if columns.is_empty() {
-            return Ok(());
-        }
-        let mut table = Table::new(columns.len(), Some(14));
-        table.header(columns.iter().map(|(_, title)| *title));
-        let listed =
-            over_time::outliers(run, if self.verbose { usize::MAX } else { MAX_LISTED_GPUS });
-        for gpu in &listed {
-            table.row(
-                &columns.iter().map(|(field, _)| field.of(gpu)).collect::<Vec<_>>(),
-                Style::new(),
-                zone,
-            );
-        }
-        if listed.iter().any(|gpu| gpu.whole.timeline.is_some()) {
-            let width = (WIDTH - 2).saturating_sub(table.width()).clamp(4, 30);
-            let title = if width < 14 { "Busy" } else { "Busy over time" };
-            table.add_column(title, listed.iter().map(|gpu| over_time::sparkline(run, gpu, width)));
-        }
-        writeln!(self.out)?;
-        table.write(self.out, "  ")?;
-        let all = run.gpus().count();
-        if listed.len() < all {
-            writeln!(
-                self.out,
-                "  Of {all} GPUs, these stand out most; the last is typical. -v lists all."
-            )?;
-        }
-
-        for gpu in run.gpus().filter(|_| self.verbose) {
-            writeln!(self.out)?;
-            for field in self.gpu_fields.iter().filter(|field| field.is_usual && !field.is_nested) {
-                writeln!(
-                    self.out,
-                    "  {:28}{}",
-                    field.title,
-                    text::fit(&field.of(gpu).for_people(zone), WIDTH - 30)
-                )?;
-            }
-        }
-        Ok(())
-    }
-
     fn array(&mut self, array: &Array, total: &Group) -> Result<()> {
-        let (first, zone) = (array.tasks[0].run, self.source.zone());
+        let first = array.tasks[0].run;
         let title = format!("Array {}  {}", array.id, first.job.name.as_deref().unwrap_or(""));
-        self.heading(&title, &text::count(array.tasks.len(), "task"))?;
+        self.canvas.heading(&title, &text::count(array.tasks.len(), "task"))?;
         let mut anywhere = first.clone();
         anywhere.job.node_list = None;
         self.who_and_where(&anywhere)?;
         let states: Vec<_> =
             array.states().iter().map(|(state, count)| format!("{count} {state}")).collect();
-        self.line("Tasks", &states.join(", "))?;
+        self.canvas.line("Tasks", &states.join(", "))?;
         self.totals(total)?;
         let findings: Vec<_> =
             array.findings.iter().map(|(id, count)| format!("{id} in {count}")).collect();
-        self.line("Findings", &findings.join(", "))?;
-        let mut spread = Table::new(4, None);
-        spread.header(["Per task", "Least", "Median", "Most"]);
-        for (title, _, cells) in array.spreads() {
-            spread.row(&[&[title.into()], &cells[..]].concat(), Style::new(), zone);
+        self.canvas.line("Findings", &findings.join(", "))?;
+        let mut spread = TextTable::new(4, None);
+        spread.header(["Per task", "Min", "Median", "Max"]);
+        for Spread { title, min, median, max, .. } in array.spreads() {
+            spread.row(&[title.into(), min, median, max], Style::new(), self.zone);
         }
-        let mut worst = Table::new(5, None);
+        let mut worst = TextTable::new(5, None);
         worst.header(["Worst tasks", "State", "Efficiency", "Peak memory", "Run time"]);
         for task in array.worst() {
             let cells = [
                 task.run.id().to_string().into(),
                 task.run.state().into(),
                 Unit::Score.of(task.usage.efficiency_percent()),
-                Unit::Bytes.of_whole(task.usage.peak_memory_bytes),
+                Unit::Bytes.of_integer(task.usage.peak_memory_bytes),
                 Unit::Seconds.of(task.run.elapsed_seconds()),
             ];
-            worst.row(&cells, Style::new(), zone);
+            worst.row(&cells, Style::new(), self.zone);
         }
-        [spread, worst]
-            .iter()
-            .try_for_each(|table| writeln!(self.out).and_then(|()| table.write(self.out, "  ")))
+        for table in [spread, worst] {
+            writeln!(self.canvas.out)?;
+            table.write(self.canvas.out, "  ")?;
+        }
+        Ok(())
     }
 }
 
@@ -375,9 +305,9 @@ fn gpu_hours(usage: &Usage) -> String {
     text::gpu_hours(usage.allocated_ms)
 }
 
-/// Such as `2 x NVIDIA A100-SXM4-80GB, `.
+/// Lists the GPU models of a run, each followed by a comma, as in `2 x NVIDIA A100-SXM4-80GB, `.
 fn hardware(run: &RunDetail) -> String {
-    let mut amounts = std::collections::BTreeMap::<_, f64>::new();
+    let mut amounts = BTreeMap::<_, f64>::new();
     for GpuDetail { whole: gpu, .. } in run.gpus() {
         let model =
             gpu.device.as_ref().and_then(|device| device.model.as_ref()).or(gpu.gpu_type.as_ref());

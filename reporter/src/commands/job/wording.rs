@@ -1,56 +1,72 @@
 //! The phrases about a run that the terminal view and the HTML page share.
 
 use gpuacct_analysis::progress;
-use gpuacct_analysis::run::RunSummary;
+use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_record::ExitCode;
 use gpuacct_units::text;
 
-use crate::source::Source;
+use crate::output::pricing::Pricing;
 
-/// Labelled lines on one unit of a job's progress.
-pub fn work_done(output: &progress::Output, source: &Source) -> Vec<(&'static str, String)> {
-    let progress::Output { unit, count, .. } = output;
-    let rate = |per_second: Option<f64>| text::or_unknown(per_second, text::quantity);
-    let mut lines = vec![(
-        "Throughput",
-        format!(
-            "{} {unit}/s, {} in all, by the job's own word",
-            rate(output.per_second),
+/// A line of text, with the label in front of it.
+pub struct Labelled {
+    pub label: &'static str,
+    pub text: String,
+}
+
+/// Describes the work that a job reported with `gpuacct progress`.
+pub fn progress(run: &RunDetail, pricing: &Pricing) -> Vec<Labelled> {
+    let mut lines = Vec::new();
+    for work in progress::outputs(run) {
+        let progress::Output { unit, count, per_second, .. } = &work;
+        let text = format!(
+            "{} {unit}/s, {} in total (reported by the job)",
+            rate(*per_second),
             text::quantity(*count)
-        ),
-    )];
-    let per_kwh = output.per_kwh.map(|count| format!("{} {unit} per kWh", text::quantity(count)));
-    let cost = output.cost_per_unit.map(|each| {
-        let sizes = [(1.0, "1"), (1e3, "1,000"), (1e6, "million"), (1e9, "billion")];
-        let (size, name) =
-            sizes.into_iter().find(|(size, _)| each * size >= 0.01).unwrap_or(sizes[3]);
-        let price = format!("{} {}", text::amount(each * size), source.currency());
-        if size == 1.0 {
-            format!("{} each", price.trim())
-        } else {
-            format!("{} per {name} {unit}", price.trim())
+        );
+        lines.push(Labelled { label: "Throughput", text });
+
+        let per_kwh = work.per_kwh.map(|count| format!("{} {unit} per kWh", text::quantity(count)));
+        let cost = work.cost_per_unit.map(|each| unit_cost(each, unit, pricing));
+        let yields: Vec<_> = per_kwh.into_iter().chain(cost).collect();
+        if !yields.is_empty() {
+            lines.push(Labelled { label: "Yield", text: yields.join(", ") });
         }
-    });
-    let yields: Vec<_> = per_kwh.into_iter().chain(cost).collect();
-    lines.extend((!yields.is_empty()).then(|| ("Yield", yields.join(", "))));
-    lines.extend(output.spread().map(|[slowest, median, fastest]| {
-        let named = |rank: &progress::Rank| {
-            format!("{} (rank {} on {})", rate(rank.per_second), rank.rank, rank.node)
-        };
-        let (ranks, median) = (output.ranks.len(), rate(median.per_second));
-        (
-            "Ranks",
-            format!(
-                "{ranks}, in {unit}/s: slowest {}, median {median}, fastest {}",
+
+        if let Some([slowest, median, fastest]) = work.spread() {
+            let named = |rank: &progress::Rank| {
+                format!("{} (rank {} on {})", rate(rank.per_second), rank.rank, rank.node)
+            };
+            let text = format!(
+                "{}, in {unit}/s: slowest {}, median {}, fastest {}",
+                work.ranks.len(),
                 named(slowest),
+                rate(median.per_second),
                 named(fastest)
-            ),
-        )
-    }));
+            );
+            lines.push(Labelled { label: "Ranks", text });
+        }
+    }
     lines
 }
 
-/// Job 0 is the command of `gpuacct run`.
+fn rate(per_second: Option<f64>) -> String {
+    text::or_unknown(per_second, text::quantity)
+}
+
+/// Formats the cost of one unit, or of enough units for the cost to show in two decimals.
+fn unit_cost(each: f64, unit: &str, pricing: &Pricing) -> String {
+    let price = |count: f64| pricing.with_currency(text::amount(each * count));
+    if each >= 0.01 {
+        return format!("{} each", price(1.0));
+    }
+    let (count, name) = [(1e3, "1,000"), (1e6, "million")]
+        .into_iter()
+        .find(|(count, _)| each * count >= 0.01)
+        .unwrap_or((1e9, "billion"));
+    format!("{} per {name} {unit}", price(count))
+}
+
+/// The heading of a run. Job 0 is the command of `gpuacct run`, and shows only its name.
 pub fn title(run: &RunSummary) -> String {
     let name = run.job.name.as_deref().unwrap_or("");
     match (run.job.job_id, run.attempt()) {
@@ -62,6 +78,7 @@ pub fn title(run: &RunSummary) -> String {
     }
 }
 
+/// The state of a run, with its exit code or signal.
 pub fn status(run: &RunSummary) -> String {
     let state = run.state().unwrap_or("state unknown");
     match run.job.exit_code {

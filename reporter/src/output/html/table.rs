@@ -1,31 +1,41 @@
-//! A table that sorts.
+//! An HTML table, which the reader can sort.
 
 use askama::Template;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 
-use crate::output::{Cell, Field, Unit};
+use super::numbers::{LARGE, grouped};
+use crate::output::cell::{Cell, Unit};
+use crate::output::field::Field;
 
 const MAX_TEXT_COLUMNS: usize = 40;
 
 #[derive(Template)]
 #[template(path = "table.html")]
-pub struct Table {
-    /// Each with whether its column holds numbers.
-    heads: Vec<(&'static str, bool)>,
-    rows: Vec<Vec<Entry>>,
+pub struct HtmlTable {
+    columns: Vec<Column>,
+    rows: Vec<Vec<HtmlCell>>,
+    /// The number of rows before the limit was applied.
     all_rows: usize,
 }
 
-struct Entry {
-    text: String,
-    is_text: bool,
-    /// What it sorts by, where the unit in its text varies.
-    value: Option<f64>,
+struct Column {
+    title: &'static str,
+    is_number: bool,
+    /// Whether any amount in the column is large. If so, none of them has decimals.
+    has_large_amounts: bool,
 }
 
-impl Table {
-    /// The `named` fields of at most `limit` rows. A column with nothing known is left out.
+struct HtmlCell {
+    text: String,
+    is_text: bool,
+    /// The number to sort by, for text whose unit varies from row to row.
+    sort_value: Option<f64>,
+}
+
+impl HtmlTable {
+    /// Makes a table of the `named` fields of the first `limit` rows. A column in which nothing is
+    /// known is left out.
     pub fn new<T>(
         fields: &[Field<T>],
         named: &[&str],
@@ -34,51 +44,53 @@ impl Table {
         zone: &Zone,
     ) -> Self {
         let shown = &rows[..rows.len().min(limit)];
-        let chosen =
-            named.iter().filter_map(|name| fields.iter().find(|field| field.name == *name));
-        let first_known = |field: &Field<T>| {
-            shown.iter().map(|row| field.of(row)).find(|cell| *cell != Cell::Unknown)
-        };
-        let columns: Vec<_> =
-            chosen.filter_map(|field| Some((field, first_known(field)?.is_quantity()))).collect();
-        let is_large = |cell: Cell| match cell {
-            Cell::Number(value, Unit::Amount) => value >= 1000.0,
-            Cell::Money(amount) => amount >= 1000.into(),
-            _ => false,
-        };
-        // A column with large amounts has no decimals in any row.
-        let are_whole: Vec<bool> = columns
-            .iter()
-            .map(|(field, _)| shown.iter().any(|row| is_large(field.of(row))))
-            .collect();
-        let entry = |cell: Cell, is_number: bool, is_whole: bool| {
-            let (text, value) = match cell {
-                Cell::Number(
-                    value,
-                    Unit::Seconds | Unit::Bytes | Unit::BytesPerSecond | Unit::Joules,
-                ) => (cell.for_people(zone), Some(value.round())),
-                Cell::Number(value, _) if is_whole => {
-                    (super::grouped(&format!("{value:.0}")), None)
-                }
-                Cell::Money(amount) if is_whole => {
-                    (super::grouped(&amount.round().to_string()), None)
-                }
-                _ if is_number => (super::grouped(&cell.for_people(zone)), None),
-                _ => (text::fit(&cell.for_people(zone), MAX_TEXT_COLUMNS), None),
-            };
-            Entry { text, is_text: !is_number, value }
-        };
-        let row = |row: &T| {
-            columns
-                .iter()
-                .zip(&are_whole)
-                .map(|(&(field, is_number), &is_whole)| entry(field.of(row), is_number, is_whole))
-                .collect()
-        };
-        Self {
-            heads: columns.iter().map(|&(field, is_number)| (field.title, is_number)).collect(),
-            rows: shown.iter().map(row).collect(),
+        let mut table = Self {
+            columns: Vec::new(),
+            rows: shown.iter().map(|_| Vec::new()).collect(),
             all_rows: rows.len(),
+        };
+        for name in named {
+            let Some(field) = fields.iter().find(|field| field.name == *name) else { continue };
+            let cells: Vec<Cell> = shown.iter().map(|row| field.of(row)).collect();
+            let Some(known) = cells.iter().find(|cell| **cell != Cell::Unknown) else { continue };
+            let column = Column {
+                title: field.title,
+                is_number: known.is_quantity(),
+                has_large_amounts: cells.iter().any(is_large_amount),
+            };
+            for (row, cell) in table.rows.iter_mut().zip(&cells) {
+                row.push(column.format(cell, zone));
+            }
+            table.columns.push(column);
         }
+        table
+    }
+}
+
+fn is_large_amount(cell: &Cell) -> bool {
+    match *cell {
+        Cell::Number(value, Unit::Amount) => value >= LARGE,
+        Cell::Money(amount) => amount >= (LARGE as i64).into(),
+        _ => false,
+    }
+}
+
+impl Column {
+    fn format(&self, cell: &Cell, zone: &Zone) -> HtmlCell {
+        let sort_value = match *cell {
+            Cell::Number(
+                value,
+                Unit::Seconds | Unit::Bytes | Unit::BytesPerSecond | Unit::Joules,
+            ) => Some(value.round()),
+            _ => None,
+        };
+        let text = match *cell {
+            _ if sort_value.is_some() => cell.for_people(zone),
+            Cell::Number(value, _) if self.has_large_amounts => grouped(&format!("{value:.0}")),
+            Cell::Money(amount) if self.has_large_amounts => grouped(&amount.round().to_string()),
+            _ if self.is_number => grouped(&cell.for_people(zone)),
+            _ => text::fit(&cell.for_people(zone), MAX_TEXT_COLUMNS),
+        };
+        HtmlCell { text, is_text: !self.is_number, sort_value }
     }
 }

@@ -1,0 +1,135 @@
+//! The flags that choose the output's format and fields.
+
+use anyhow::{Result, ensure};
+use gpuacct_units::period::Zone;
+
+use crate::messages::UsageError;
+use crate::output::{Field, Format, RowWriter, WriterSettings, field};
+
+/// A table cuts longer text short, unless the user named the fields.
+const MAX_TEXT_COLUMNS: usize = 24;
+
+/// The rows that a command can print, and how it prints them when no flag says otherwise.
+pub struct TableSpec<'a, T> {
+    pub fields: &'a [Field<T>],
+    /// The names of the fields that [`Format::Table`] shows by default.
+    pub in_table: &'a [&'a str],
+    pub default_format: Format,
+    pub zone: &'a Zone,
+}
+
+impl<'a, T> TableSpec<'a, T> {
+    /// A spec whose default format is a table.
+    pub fn new(fields: &'a [Field<T>], in_table: &'a [&'a str], zone: &'a Zone) -> Self {
+        Self { fields, in_table, default_format: Format::Table, zone }
+    }
+
+    fn default_fields(&self, format: Format) -> Result<Vec<&'a Field<T>>> {
+        if format == Format::Table {
+            return self.in_table.iter().map(|name| field::find(self.fields, name)).collect();
+        }
+        let is_printed =
+            |field: &&Field<T>| field.is_default && (format == Format::Json || !field.is_nested);
+        Ok(self.fields.iter().filter(is_printed).collect())
+    }
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Print one JSON object, in base units
+    #[arg(long, group = "style")]
+    json: bool,
+    /// Print CSV: a header and data rows only
+    #[arg(long, group = "style")]
+    csv: bool,
+    /// Like CSV, but separated by |
+    #[arg(short = 'P', long, group = "style")]
+    parsable2: bool,
+    /// Print a table
+    #[arg(long, group = "style")]
+    table: bool,
+    /// Leave out the header, and a table's total
+    #[arg(short, long)]
+    noheader: bool,
+    /// Print these fields; start with + to add to the default ones
+    #[arg(short = 'o', long, value_delimiter = ',', value_name = "FIELDS")]
+    format: Vec<String>,
+    /// Separate CSV fields with this: , or ; or tab [default: , but ; with a decimal comma]
+    #[arg(long, alias = "delimiter", value_name = "CHAR", value_parser = separator)]
+    separator: Option<u8>,
+    /// The decimal mark in CSV
+    #[arg(long, alias = "decimal", value_name = "CHAR", default_value = ".", value_parser = [".", ","])]
+    decimal_mark: String,
+}
+
+fn separator(text: &str) -> Result<u8, &'static str> {
+    match text {
+        "," | ";" | "|" | "\t" => Ok(text.as_bytes()[0]),
+        "tab" | "\\t" => Ok(b'\t'),
+        _ => Err("the separator must be one of , ; | or tab"),
+    }
+}
+
+impl OutputArgs {
+    /// The format that a flag asks for, if one does.
+    pub fn asked_format(&self) -> Option<Format> {
+        if self.json {
+            Some(Format::Json)
+        } else if self.csv {
+            Some(Format::Csv)
+        } else if self.parsable2 {
+            Some(Format::Pipes)
+        } else if self.table {
+            Some(Format::Table)
+        } else {
+            None
+        }
+    }
+
+    /// Whether `--format focus` was given.
+    pub fn is_focus(&self) -> bool {
+        matches!(&self.format[..], [only] if only.eq_ignore_ascii_case("focus"))
+    }
+
+    /// The flags with which to write FOCUS: all fields, in the one form that it allows.
+    pub fn for_focus(&self) -> Result<Self> {
+        let is_plain = self.decimal_mark == "."
+            && self.asked_format().is_none_or(|format| format == Format::Csv);
+        ensure!(
+            is_plain,
+            UsageError(
+                "FOCUS is CSV with a decimal point; leave the other output flags out".into()
+            )
+        );
+        Ok(Self { format: vec![], ..self.clone() })
+    }
+
+    /// Whether `-o` was given.
+    pub fn names_fields(&self) -> bool {
+        !self.format.is_empty()
+    }
+
+    /// Opens a writer to stdout. It fails if `-o` names a field that `spec` does not have.
+    pub fn open<'a, T>(&self, spec: TableSpec<'a, T>) -> Result<RowWriter<'a, T>> {
+        let format = self.asked_format().unwrap_or(spec.default_format);
+        let keeps_defaults = self.format.first().is_none_or(|first| first.starts_with('+'));
+        let mut fields = if keeps_defaults { spec.default_fields(format)? } else { Vec::new() };
+        for typed in &self.format {
+            // sacct's width, as in `JobName%30`, is not needed: named fields are never cut.
+            let field = field::find(spec.fields, typed.split('%').next().unwrap_or(typed))?;
+            if fields.iter().all(|chosen| chosen.name != field.name) {
+                fields.push(field);
+            }
+        }
+        let has_decimal_comma = self.decimal_mark == ",";
+        let settings = WriterSettings {
+            format,
+            has_header: !self.noheader,
+            separator: self.separator.unwrap_or(if has_decimal_comma { b';' } else { b',' }),
+            has_decimal_comma,
+            max_text_columns: (!self.names_fields()).then_some(MAX_TEXT_COLUMNS),
+        };
+        Ok(RowWriter::new(fields, settings, spec.zone))
+    }
+}

@@ -1,0 +1,168 @@
+//! Where questions and changes go: to the collector if there is one, and else to the database file.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use gpuacct_analysis::run::RunSummary;
+use gpuacct_collector::Client;
+use gpuacct_config::Config;
+use gpuacct_record::doctor::Fixable;
+use gpuacct_store::change::{Change, Outcome};
+use gpuacct_store::query::{Filter, JobList, Question, Site, Viewer};
+use gpuacct_store::{Access, Store};
+
+use crate::messages::note;
+
+/// The error for a collector whose config file has changed since it started.
+pub fn stale_config() -> Fixable {
+    Fixable::new(
+        "the collector's config file has changed since it started",
+        "restart the collector",
+    )
+}
+
+/// The collector or the database file, behind one interface.
+pub struct Backend {
+    database: PathBuf,
+    collector: gpuacct_config::Collector,
+    site: Site,
+    client: OnceCell<Option<Client>>,
+}
+
+impl Backend {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            database: config.database.clone(),
+            collector: config.collector.clone(),
+            site: Site::new(config),
+            client: OnceCell::new(),
+        }
+    }
+
+    /// The zone, rates and rules with which a local database answers.
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// The collector's client, if there is a collector. It connects on first use.
+    fn client(&self) -> Result<Option<&Client>> {
+        if self.client.get().is_none() {
+            let client = Client::new(&self.collector)?;
+            if has_stale_config(client.as_ref())? {
+                note(stale_config());
+            }
+            let _ = self.client.set(client);
+        }
+        Ok(self.client.get().and_then(Option::as_ref))
+    }
+
+    /// Fails if the collector runs with an old config. Call it before a change that is final.
+    pub fn require_current_config(&self) -> Result<()> {
+        let client = Client::new(&self.collector)?;
+        ensure!(!has_stale_config(client.as_ref())?, stale_config());
+        Ok(())
+    }
+
+    /// Whether answers may leave out other users' jobs. Only the collector knows if they do.
+    pub fn may_hide_jobs(&self) -> bool {
+        self.collector.url.is_some() && uzers::get_effective_uid() != 0
+    }
+
+    /// Asks one question, and waits for its answer.
+    pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
+        let request = question.into_request();
+        let reply = match self.client()? {
+            Some(client) => client.ask(&request)?,
+            // Whoever can read the file can see everything in it anyway.
+            None => Store::read(&self.database, |store| {
+                store.answer(&self.site, &Viewer::Everything, &request)
+            })?,
+        };
+        Q::answer_in(reply).context("the reply does not match the question")
+    }
+
+    /// Visits the runs that match `filter`, oldest first. Only one batch is in memory at a time.
+    pub fn each_run(
+        &self,
+        filter: &Filter,
+        mut visit: impl FnMut(RunSummary) -> Result<()>,
+    ) -> Result<()> {
+        let mut after = None;
+        loop {
+            let batch = self.ask(JobList { filter: filter.clone(), after })?;
+            for run in batch.runs {
+                visit(run)?;
+            }
+            after = batch.next;
+            if after.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Whether there is a collector, or a database file that is not empty.
+    pub fn has_database(&self) -> bool {
+        self.collector.url.is_some() || self.database.metadata().is_ok_and(|file| file.len() > 0)
+    }
+
+    /// Fails if there is no database, so that a change does not create one at a mistyped path.
+    pub fn require_database(&self) -> Result<()> {
+        ensure!(self.has_database(), gpuacct_store::Error::Missing(self.database.clone()));
+        Ok(())
+    }
+
+    /// Opens the backend for changes. A missing database file is created.
+    pub fn open_for_changes(&self) -> Result<WriteSession<'_>> {
+        Ok(match self.client()? {
+            Some(client) => WriteSession::Collector(client),
+            None => WriteSession::File {
+                store: Box::new(Store::open_for_writing(&self.database, Access::Everyone)?),
+                site: &self.site,
+            },
+        })
+    }
+}
+
+fn has_stale_config(client: Option<&Client>) -> Result<bool> {
+    match client {
+        Some(client) => Ok(client.ping()?.has_stale_config),
+        None => Ok(false),
+    }
+}
+
+/// A backend that is open for changes.
+pub enum WriteSession<'a> {
+    Collector(&'a Client),
+    File { store: Box<Store>, site: &'a Site },
+}
+
+impl WriteSession<'_> {
+    pub fn apply(&mut self, change: &Change) -> Result<Outcome> {
+        match self {
+            Self::Collector(client) => client.change(change),
+            Self::File { store, site } => Ok(store.apply(site, change)?),
+        }
+    }
+
+    /// Brings the stored findings and the rollups up to date.
+    pub fn refresh_derived(&mut self, now_ms: i64) -> Result<()> {
+        while self.apply(&Change::Tidy { now_ms, afresh: false })?.count > 0 {}
+        Ok(())
+    }
+
+    /// Discards the stored findings and the rollups, and computes them again.
+    pub fn rebuild_derived(&mut self, now_ms: i64) -> Result<()> {
+        if self.apply(&Change::Tidy { now_ms, afresh: true })?.count > 0 {
+            self.refresh_derived(now_ms)?;
+        }
+        Ok(())
+    }
+
+    pub fn close(self) -> Result<()> {
+        match self {
+            Self::Collector(_) => Ok(()),
+            Self::File { store, .. } => Ok(store.close()?),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Hands mails to the site's mail command, each at most once.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use gpuacct_store::change::Change;
+use gpuacct_units::text;
+
+use crate::app::App;
+use crate::messages::note;
+
+const SEND_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A mail that is formatted and ready to send.
+pub struct Outgoing {
+    pub id: String,
+    pub text: String,
+}
+
+enum Delivery {
+    Sent,
+    /// The command was killed, and may or may not have sent the mail.
+    TimedOut,
+}
+
+/// Sends the mails, and records `week_id` if none of them failed.
+///
+/// Each mail's id is recorded before it is sent, so that neither a crash nor a second run at the
+/// same time can send it twice.
+pub fn send_all(mails: &[Outgoing], week_id: Option<String>, app: &App) -> Result<()> {
+    let mut session = app.backend.open_for_changes()?;
+    let now_ms = app.clock.now_ms;
+    let mut failures = 0;
+    for mail in mails {
+        let is_new = session.apply(&Change::Claim { key: mail.id.clone(), now_ms })?.count > 0;
+        if !is_new {
+            continue;
+        }
+        match send(&mail.text, &app.config.notify.command) {
+            Ok(Delivery::Sent) => continue,
+            Ok(Delivery::TimedOut) => note(
+                "the mail command did not finish in a minute; its message will not be sent again",
+            ),
+            Err(error) => {
+                session.apply(&Change::Release { key: mail.id.clone() })?;
+                note(format_args!("{error:#}"));
+            }
+        }
+        failures += 1;
+    }
+    if let Some(key) = week_id
+        && failures == 0
+    {
+        session.apply(&Change::Claim { key, now_ms })?;
+    }
+    session.close()?;
+    ensure!(
+        failures == 0,
+        "{} could not be sent; check `command` under [notify]",
+        text::count(failures, "message")
+    );
+    Ok(())
+}
+
+/// Runs the mail command. An error means that the mail was not sent.
+fn send(text: &str, command: &[String]) -> Result<Delivery> {
+    let (program, arguments) = command.split_first().context("the mail command is empty")?;
+    // The command keeps our output, since sendmail may leave a child behind that holds it open.
+    match gpuacct_child::status(
+        Command::new(program).args(arguments),
+        text.as_bytes(),
+        SEND_TIMEOUT,
+    ) {
+        Ok(status) if status.success() => Ok(Delivery::Sent),
+        Ok(status) => bail!("{program} failed ({status})"),
+        Err(gpuacct_child::Error::TimedOut { .. }) => Ok(Delivery::TimedOut),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,82 @@
+//! The weekly mails: a digest for each user, and a summary for the admins.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use gpuacct_store::query::{Cards, Filter, Key, Report, Underused};
+use gpuacct_units::period::Window;
+
+use super::mail::Mail;
+use super::texts;
+use crate::app::App;
+use crate::clock::{Clock, HOUR_MS};
+
+/// How many of the week's most wasteful jobs to ask for. A digest names only jobs among them.
+const WORST_JOBS: usize = 2_000;
+
+/// A week, from Monday to Monday in the site's zone.
+pub struct Week {
+    /// The date on which it starts.
+    monday: String,
+    window: Window,
+}
+
+impl Week {
+    /// The last week that ended at least an hour ago. The hour lets nodes send Sunday's records.
+    pub fn last(clock: &Clock) -> Self {
+        let today = clock.zone.local(clock.now_ms - HOUR_MS).date();
+        let end = today - time::Duration::days(today.weekday().number_days_from_monday().into());
+        let start = end - time::Duration::WEEK;
+        let window = Window {
+            start_ms: clock.zone.day_start_ms(start),
+            end_ms: clock.zone.day_start_ms(end),
+        };
+        Self { monday: start.to_string(), window }
+    }
+
+    /// The id that is recorded once all the week's mails are sent, so that later runs skip the week.
+    pub fn id(&self) -> String {
+        format!("week {}", self.monday)
+    }
+
+    pub fn mails(&self, app: &App) -> Result<Vec<Mail>> {
+        let filter = Filter { window: self.window, ..Filter::default() };
+        let used = app.backend.ask(Report { filter: filter.clone(), by: vec![Key::User] })?;
+        if used.groups.is_empty() {
+            return Ok(vec![]);
+        }
+        let waste = app.backend.ask(Underused {
+            filter: filter.clone(),
+            by: vec![Key::User],
+            limit: WORST_JOBS,
+            ..Underused::default()
+        })?;
+        let fleet =
+            app.backend.ask(Cards { filter, now_ms: app.clock.now_ms, with_steps: true })?;
+
+        let rules = &app.config.findings;
+        let waste_by_user: HashMap<_, _> =
+            waste.sums.groups.iter().map(|group| (&group.keys, group)).collect();
+        let mut mails = Vec::new();
+        for group in &used.groups {
+            let Some(Some(user)) = group.keys.first() else { continue };
+            if rules.exempt.users.contains(user) {
+                continue;
+            }
+            let wasted = waste_by_user.get(&group.keys).copied();
+            let worst: Vec<_> =
+                waste.worst.iter().filter(|row| row.run.job.user.as_ref() == Some(user)).collect();
+            mails.push(texts::digest(&self.monday, user, group, wasted, &worst, &app.pricing));
+        }
+        mails.push(texts::summary(
+            &self.monday,
+            &used.total,
+            &waste,
+            &fleet,
+            rules,
+            &app.clock,
+            &app.pricing,
+        ));
+        Ok(mails)
+    }
+}

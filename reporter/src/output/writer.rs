@@ -1,0 +1,217 @@
+//! Writes rows as a table, CSV, pipe-separated text or JSON. Every format streams.
+
+use std::io::{self, BufWriter, Write};
+
+use anstyle::Style;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
+use serde_json::Value;
+
+use super::cell::Cell;
+use super::field::{Field, NamedCell};
+use super::table::{BOLD, TextTable};
+use crate::messages::note;
+
+const JSON_SCHEMA: u32 = 1;
+/// A longer table is written a block at a time, so a later block's columns can be wider.
+const TABLE_BLOCK_ROWS: usize = 20_000;
+const CAPTION_COLUMNS: usize = 80;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    Csv,
+    Pipes,
+    Json,
+}
+
+/// How a [`RowWriter`] formats its rows.
+pub struct WriterSettings {
+    pub format: Format,
+    pub has_header: bool,
+    /// The byte between CSV fields.
+    pub separator: u8,
+    pub has_decimal_comma: bool,
+    /// The width to which a table cuts text.
+    pub max_text_columns: Option<usize>,
+}
+
+/// Buffered standard output. Colours are stripped unless it is a terminal and `NO_COLOR` is unset.
+pub fn stdout() -> Box<dyn Write> {
+    Box::new(BufWriter::new(anstream::AutoStream::auto(io::stdout().lock())))
+}
+
+/// What follows the rows.
+#[derive(Default)]
+pub struct Footer {
+    /// A table's last row, and the `total` of the JSON object.
+    pub total: Vec<NamedCell>,
+    /// Further members of the JSON object.
+    pub json_members: serde_json::Map<String, Value>,
+    /// Paragraphs under a table.
+    pub caption: Vec<String>,
+    /// A note for stderr, printed if there are no rows.
+    pub if_empty: Option<String>,
+}
+
+impl Footer {
+    /// Adds a member to the JSON object.
+    pub fn with_json(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.json_members.insert(name.into(), value.into());
+        self
+    }
+}
+
+/// Writes rows to stdout. It writes nothing before the first row, so that a failed question leaves
+/// stdout empty.
+pub struct RowWriter<'a, T> {
+    fields: Vec<&'a Field<T>>,
+    settings: WriterSettings,
+    zone: &'a Zone,
+    table: TextTable,
+    rows: usize,
+    out: Box<dyn Write>,
+}
+
+impl<'a, T> RowWriter<'a, T> {
+    pub fn new(fields: Vec<&'a Field<T>>, settings: WriterSettings, zone: &'a Zone) -> Self {
+        let table = TextTable::new(fields.len(), settings.max_text_columns);
+        Self { fields, settings, zone, table, rows: 0, out: stdout() }
+    }
+
+    fn begin(&mut self) -> io::Result<()> {
+        match self.settings.format {
+            Format::Json => write!(self.out, "{{\"schema\":{JSON_SCHEMA},\"rows\":[")?,
+            _ if !self.settings.has_header => {}
+            Format::Table => self.table.header(self.fields.iter().map(|field| field.title)),
+            Format::Csv | Format::Pipes => {
+                self.delimited(self.fields.iter().map(|field| field.name.to_owned()).collect())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn delimited(&mut self, values: Vec<String>) -> io::Result<()> {
+        if self.settings.format == Format::Pipes {
+            // Readers of this format split at every pipe and know no quoting.
+            let values: Vec<_> = values.iter().map(|value| value.replace('|', "¦")).collect();
+            return writeln!(self.out, "{}", values.join("|"));
+        }
+        let mut line = csv::WriterBuilder::new()
+            .delimiter(self.settings.separator)
+            .buffer_capacity(512)
+            .from_writer(Vec::new());
+        line.write_record(values)?;
+        self.out.write_all(&line.into_inner().map_err(|error| error.into_error())?)
+    }
+
+    pub fn row(&mut self, row: &T) -> io::Result<()> {
+        if self.rows == 0 {
+            self.begin()?;
+        }
+        self.rows += 1;
+        let cells: Vec<Cell> = self.fields.iter().map(|field| field.of(row)).collect();
+        match self.settings.format {
+            Format::Table => {
+                self.table.row(&cells, Style::new(), self.zone);
+                if self.rows.is_multiple_of(TABLE_BLOCK_ROWS) {
+                    self.table.flush(&mut self.out)?;
+                }
+            }
+            Format::Csv | Format::Pipes => {
+                let has_comma = self.settings.has_decimal_comma;
+                let value = |cell: &Cell| match cell.for_csv(self.zone) {
+                    number if has_comma && cell.is_quantity() => number.replace('.', ","),
+                    value => value,
+                };
+                self.delimited(cells.iter().map(value).collect())?;
+            }
+            Format::Json => {
+                let names = self.fields.iter().map(|field| field.name);
+                let members = names.zip(cells).map(|(name, cell)| NamedCell { name, cell });
+                let comma = if self.rows > 1 { "," } else { "" };
+                write!(self.out, "{comma}\n{}", json_object(members))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the footer, and flushes the output.
+    pub fn finish(mut self, footer: Footer) -> io::Result<()> {
+        if self.rows == 0 {
+            if let Some(message) = &footer.if_empty {
+                note(message);
+            }
+            self.begin()?;
+        }
+        match self.settings.format {
+            Format::Json => {
+                write!(self.out, "\n],\"total\":{}", json_object(footer.total))?;
+                for (name, value) in footer.json_members {
+                    write!(self.out, ",\n\"{name}\":{}", json_text(&value))?;
+                }
+                writeln!(self.out, "}}")?;
+            }
+            Format::Table if self.rows > 0 => self.finish_table(footer)?,
+            _ => {}
+        }
+        self.out.flush()
+    }
+
+    fn finish_table(&mut self, footer: Footer) -> io::Result<()> {
+        if self.settings.has_header && !footer.total.is_empty() {
+            let mut cells = Vec::new();
+            for field in &self.fields {
+                cells.push(match footer.total.iter().find(|total| total.name == field.name) {
+                    Some(total) => total.cell.clone(),
+                    None if cells.is_empty() => "Total".into(),
+                    None => "".into(),
+                });
+            }
+            self.table.row(&cells, BOLD, self.zone);
+        }
+        self.table.write(&mut self.out, "")?;
+        if self.settings.has_header {
+            for line in footer.caption.iter().flat_map(|words| text::wrap(words, CAPTION_COLUMNS)) {
+                writeln!(self.out, "{line}")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns a table of `rows` as plain text, for a caller that draws the screen itself.
+    pub fn table_of(mut self, rows: &[T]) -> io::Result<String> {
+        for row in rows {
+            self.row(row)?;
+        }
+        let mut plain = anstream::StripStream::new(Vec::new());
+        self.table.write(&mut plain, "")?;
+        Ok(String::from_utf8_lossy(&plain.into_inner()).into())
+    }
+
+    /// Writes `rows`, and then the footer.
+    pub fn write_all(mut self, rows: &[T], footer: Footer) -> io::Result<()> {
+        for row in rows {
+            self.row(row)?;
+        }
+        self.finish(footer)
+    }
+}
+
+/// Formats a JSON object, with its members in the order given.
+fn json_object(members: impl IntoIterator<Item = NamedCell>) -> String {
+    let member = |NamedCell { name, cell }| format!("\"{name}\":{}", json_text(&cell.into_json()));
+    format!("{{{}}}", members.into_iter().map(member).collect::<Vec<_>>().join(","))
+}
+
+/// Formats a JSON value. It escapes characters that JSON allows raw, but on which a terminal would
+/// act.
+fn json_text(value: &Value) -> String {
+    let json = value.to_string();
+    if !json.contains(text::is_harmful) {
+        return json;
+    }
+    let escape =
+        |c| if text::is_harmful(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    json.chars().map(escape).collect()
+}
