@@ -102,5 +102,5 @@ fn daemons_that_have_not_been_restarted_are_found() {
     assert_says(&found, "fix: restart the collector");
     assert_says(&found, "the running slurmd has not loaded the plugin");
     assert_says(&found, "the running slurmctld has other PrologFlags");
-    cluster.run("root", "gpuacct jobs", &[]).fails(0, "restart the collector");
+    cluster.run("root", "gpuacct jobs", &[]).succeeds_saying("restart the collector");
 }

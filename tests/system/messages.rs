@@ -1,4 +1,4 @@
-//! What jobs tell us and what we tell people: `gpuacct progress` and `gpuacct notify`.
+//! `gpuacct progress`, with which jobs report their work, and `gpuacct notify`, which sends mail.
 
 use gpuacct_units::period::Zone;
 use serde_json::json;
@@ -40,11 +40,11 @@ fn progress_leads_the_summary_comes_only_from_the_owner_and_changes_no_bill() {
     assert_eq!(cluster.run("alice", &cpu_only, &[]).ok(), "hello\n");
 
     cluster.kill_sampler("n1");
-    cluster.run("alice", &forged, &[]).fails(0, "the last count was not recorded");
+    cluster.run("alice", &forged, &[]).succeeds_saying("the last count was not recorded");
 }
 
 #[test]
-fn an_idle_job_and_a_fault_are_each_told_of_once() {
+fn an_idle_job_and_a_fault_are_each_reported_once() {
     let notify = "[notify]\ncommand = ['sh', '-c', 'test ! -e broken && cat >>mail']\nidle_after = '5s'\ndomain = 'example.org'";
     let cluster = cluster!["--collector", "--toml", notify];
     let idle = "sbatch -w n1 --gres=gpu:1 -J \"$1\" --wrap 'sleep 600'";
@@ -90,7 +90,7 @@ fn each_user_gets_one_digest_of_last_week_and_the_admins_a_summary() {
     ]);
     site.configure("timezone = 'UTC'\n[notify]\ncommand = ['sh', '-c', 'cat >>mail']\nadmins = ['ops@example.org']");
     site.sh("gpuacct notify --send && gpuacct notify --send")
-        .fails(0, "is not a plain mail address");
+        .succeeds_saying("is not a plain mail address");
     let mail = std::fs::read_to_string(site.path("mail")).unwrap();
     let headers: Vec<_> =
         mail.lines().filter(|line| line.starts_with("To:") || line.starts_with("Bcc")).collect();

@@ -1,5 +1,6 @@
 //! The `gpuacct` command, on a made-up history.
 
+use gpuacct_record::Record;
 use serde_json::json;
 
 use crate::support::records::{Job, Site};
@@ -93,7 +94,7 @@ fn chargeback_prices_a_month_in_the_sites_zone() {
     let site = history();
     let unpriced = site.sh("gpuacct chargeback -a --month 2026-03");
     assert_says(&unpriced.stdout, "2026-03,physics,t4,2,0.2,,,0,\n");
-    unpriced.fails(0, "no rates are configured");
+    unpriced.succeeds_saying("no rates are configured");
 
     let a100 = "timezone = 'Europe/Oslo'\n[billing]\ncurrency = 'EUR'\n\
         [[billing.rate]]\ngpu_type = 'a100'\nfrom = 2026-01-01\nper_gpu_hour = '1.20'\nper_kwh = '0.25'\n";
@@ -108,7 +109,7 @@ fn chargeback_prices_a_month_in_the_sites_zone() {
         "period,account,gpu_type,gpu_hours,energy_kwh,amount,currency,unmeasured_gpu_hours,corrects\n\
          2026-03,bio,a100,13,0.8,15.80,EUR,5,\n2026-03,physics,a100,40,4,49.00,EUR,0,\n"
     );
-    march.fails(0, "energy was not measured for 5.00 GPU-hours");
+    march.succeeds_saying("energy was not measured for 5.00 GPU-hours");
     assert_eq!(
         site.sh("gpuacct chargeback -a --month 2026-04 --json").json()["total"]["amount"],
         "1.01"
@@ -151,7 +152,7 @@ fn colour_is_for_terminals_and_a_closed_pipe_is_no_error() {
     );
     for format in ["--csv", "--json", "--table"] {
         site.sh(&format!("(gpuacct jobs {MARCH} {format}; echo status $? >&2) | head -1"))
-            .fails(0, "status 0");
+            .succeeds_saying("status 0");
     }
     assert_eq!(
         site.sh(&format!("gpuacct jobs {MARCH} --csv -n -o job_id | sort -u | wc -l")).ok(),
@@ -162,8 +163,9 @@ fn colour_is_for_terminals_and_a_closed_pipe_is_no_error() {
 #[test]
 fn mistakes_and_empty_results_are_explained() {
     let site = history();
-    site.sh("gpuacct jobs -a -S 2025-01-01 -E 2025-02-01 -A x")
-        .fails(0, "no GPU jobs from 2025-01-01 00:00:00 to 2025-02-01 00:00:00 (UTC), account x");
+    site.sh("gpuacct jobs -a -S 2025-01-01 -E 2025-02-01 -A x").succeeds_saying(
+        "no GPU jobs from 2025-01-01 00:00:00 to 2025-02-01 00:00:00 (UTC), account x",
+    );
     site.sh("gpuacct job 1 99").fails(1, "job 99 was not found");
     site.sh("gpuacct job train").fails(2, "123_4");
     site.sh("gpuacct jobs -S lastweek").fails(2, "now-7days");
@@ -211,4 +213,44 @@ fn the_sql_views_agree_with_the_reporter() {
     );
     assert_eq!(sql("SELECT sum(energy_joules) FROM usage WHERE gpu_type = 't4'"), "1080000.0\n");
     assert_eq!(sql("SELECT count(*), max(uuid) FROM job_gpus WHERE job_id = '1'"), "4|GPU-3\n");
+}
+
+#[test]
+fn a_column_is_still_found_by_its_former_title() {
+    let site = history();
+    let header = |words: &str| site.sh(&format!("gpuacct {words} -P | head -1")).ok();
+    assert_eq!(
+        header("fleet -o 'least,most,too hot,capped'"),
+        "least_allocated_percent|most_allocated_percent|throttled_thermal_percent|throttled_power_percent\n"
+    );
+    assert_eq!(header("top -o W,C"), "now_power_watts|now_temperature_celsius\n");
+}
+
+#[test]
+fn store_records_answers_for_each_record_despite_a_typo_or_a_collector() {
+    let site = Site::new(&[]);
+    let good = Job::new(1, "alice", "physics", 0, 2).records();
+    let invalid = Record::Job(Default::default());
+    let input = [good[0].encode(), b"not a\nrecord\n".to_vec(), invalid.encode(), good[1].encode()];
+    std::fs::write(site.path("records"), input.concat()).unwrap();
+    let store = || site.sh("gpuacct --config gpuacct.toml store-records <records");
+
+    site.configure(
+        "[collector]\nurl = 'http://collector.invalid:6840'\n[billing]\ncurrrency = 'EUR'",
+    );
+    let outcomes = store().json();
+    assert_eq!(outcomes.as_array().unwrap().len(), 4);
+    assert_eq!([&outcomes[0], &outcomes[3]], ["stored", "stored"]);
+    assert!(
+        outcomes[1]["rejected"].is_string() && outcomes[2]["rejected"].is_string(),
+        "{outcomes}"
+    );
+    assert_eq!(store().json(), outcomes);
+    site.configure("");
+    assert_eq!(site.sh("gpuacct job 1 -P -n -o user,gpu_hours").ok(), "alice|2\n");
+
+    site.sh("rm gpuacct.db*; echo notes >gpuacct.db").ok();
+    let failed = store();
+    assert_eq!((&*failed.stdout, failed.stderr.lines().count()), ("", 1));
+    failed.fails(1, "not a gpuacct database");
 }

@@ -51,5 +51,5 @@ fn without_a_driver_the_command_still_runs() {
     let machine = Machine::new("a100");
     let ran = machine.sh("printf '[sampler]\\nnvml_library = \"/no/such.so\"' >gpuacct.toml; gpuacct run -- echo ran");
     assert_eq!(ran.stdout, "ran\n");
-    ran.fails(0, "runs unmeasured: cannot load NVML");
+    ran.succeeds_saying("runs unmeasured: cannot load NVML");
 }

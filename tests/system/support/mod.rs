@@ -115,7 +115,13 @@ impl Ran {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
-    /// Asserts the exit status, and that stderr says something.
+    /// Asserts success, with a note on stderr that contains `saying`.
+    #[track_caller]
+    pub fn succeeds_saying(self, saying: &str) {
+        assert!(self.status == Some(0) && self.stderr.contains(saying), "{self:#?}");
+    }
+
+    /// Asserts the exit status, and that stderr contains `saying`.
     #[track_caller]
     pub fn fails(self, status: i32, saying: &str) {
         assert!(self.status == Some(status) && self.stderr.contains(saying), "{self:#?}");
