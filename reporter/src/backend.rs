@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_collector::Client;
 use gpuacct_config::Config;
+use gpuacct_protocol::Client;
+use gpuacct_protocol::change::{Change, ChangeOutcome};
+use gpuacct_protocol::query::{Filter, JobList, Question, Viewer};
 use gpuacct_record::doctor::Fixable;
-use gpuacct_store::change::{Change, Outcome};
-use gpuacct_store::query::{Filter, JobList, Question, Site, Viewer};
-use gpuacct_store::{Access, Store};
+use gpuacct_store::{Access, Site, Store};
 
 use crate::messages::note;
 
@@ -138,7 +138,7 @@ pub enum WriteSession<'a> {
 }
 
 impl WriteSession<'_> {
-    pub fn apply(&mut self, change: &Change) -> Result<Outcome> {
+    pub fn apply(&mut self, change: &Change) -> Result<ChangeOutcome> {
         match self {
             Self::Collector(client) => client.change(change),
             Self::File { store, site } => Ok(store.apply(site, change)?),

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
+use gpuacct_protocol::query::{Filter, Person};
 use gpuacct_slurm::hostlist;
 use gpuacct_slurm::job_id::JobId;
-use gpuacct_store::query::{Filter, Person};
 use gpuacct_units::period::Window;
 
 use super::timespec;

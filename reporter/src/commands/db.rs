@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use gpuacct_protocol::change::{Change, Prunable};
+use gpuacct_protocol::query::{Check, PruneCount};
 use gpuacct_store::Store;
-use gpuacct_store::change::{Change, Prunable};
-use gpuacct_store::query::{Check, PruneCount};
 use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::text;
 

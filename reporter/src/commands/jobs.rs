@@ -1,7 +1,7 @@
 //! `gpuacct jobs`: lists runs, one line for each.
 
 use anyhow::Result;
-use gpuacct_store::query::Group;
+use gpuacct_protocol::query::Group;
 
 use crate::app::App;
 use crate::args::filters::{FilterArgs, WindowArgs};

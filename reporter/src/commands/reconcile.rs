@@ -5,9 +5,9 @@ use std::io::BufReader;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use gpuacct_protocol::change::Difference;
+use gpuacct_protocol::query::Filter;
 use gpuacct_slurm::sacct;
-use gpuacct_store::change::Difference;
-use gpuacct_store::query::Filter;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
 

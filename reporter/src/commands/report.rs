@@ -1,7 +1,7 @@
 //! `gpuacct report`: usage added up by keys.
 
 use anyhow::Result;
-use gpuacct_store::query::{Key, Report};
+use gpuacct_protocol::query::{Dimension, Report};
 
 use crate::app::App;
 use crate::args::filters::{FilterArgs, WindowArgs};
@@ -23,7 +23,7 @@ const IN_TABLE: [&str; 7] = [
 pub struct Options {
     /// Add up by these keys
     #[arg(long, value_delimiter = ',', default_value = "user", value_name = "KEYS", value_parser = keys::parser())]
-    by: Vec<Key>,
+    by: Vec<Dimension>,
     /// Sort by these fields, quantities largest first. Prefix + for ascending or - for descending
     /// [default: gpu_hours, within each period]
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]

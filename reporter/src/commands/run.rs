@@ -9,10 +9,10 @@ use std::process::{Child, ChildStdout, Command, ExitCode, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_protocol::query::{JobDetails, Question, Viewer};
 use gpuacct_record::{self as record, Record};
 use gpuacct_slurm::job_id::JobId;
-use gpuacct_store::Store;
-use gpuacct_store::query::{JobDetails, Question, Site, Viewer};
+use gpuacct_store::{Site, Store};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;

@@ -18,5 +18,5 @@ pub fn run(options: &Options, config_path: Option<&Path>, app: App) -> Result<()
     if let Some(address) = &options.listen {
         config.collector.listen.clone_from(address);
     }
-    gpuacct_collector::server::run(&config, config_path, app.backend.site().clone())
+    gpuacct_collector::run(&config, config_path, app.backend.site().clone())
 }

@@ -9,12 +9,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use gpuacct_collector::protocol::Verdict;
 use gpuacct_config::Config;
+use gpuacct_protocol::RecordOutcome;
+use gpuacct_protocol::change::Change;
 use gpuacct_record::{Record, envelope};
-use gpuacct_store::change::Change;
-use gpuacct_store::query::Site;
-use gpuacct_store::{Access, Store};
+use gpuacct_store::{Access, Site, Store};
 use gpuacct_units::text;
 
 use crate::clock::now_ms;
@@ -39,7 +38,7 @@ fn store_standard_input(config_path: Option<&Path>) -> Result<()> {
 
     let decoded = Record::decode_all(&input);
     let mut stored = store(&config, decoded.iter().flatten())?.into_iter();
-    let outcomes: Vec<Verdict> = decoded
+    let outcomes: Vec<RecordOutcome> = decoded
         .iter()
         .filter_map(|record| match record {
             Ok(_) => stored.next(),
@@ -51,21 +50,24 @@ fn store_standard_input(config_path: Option<&Path>) -> Result<()> {
     Ok(out.flush()?)
 }
 
-fn store<'a>(config: &Config, records: impl Iterator<Item = &'a Record>) -> Result<Vec<Verdict>> {
+fn store<'a>(
+    config: &Config,
+    records: impl Iterator<Item = &'a Record>,
+) -> Result<Vec<RecordOutcome>> {
     let mut store = Store::open_for_writing(&config.database, Access::Everyone)?;
     let outcomes = store.ingest(records)?;
     // The records are committed, even if refreshing the derived data or closing fails.
     let _ = store.apply(&Site::new(config), &Change::Tidy { now_ms: now_ms(), afresh: false });
     let _ = store.close();
-    Ok(outcomes.into_iter().map(Verdict::from).collect())
+    Ok(outcomes.into_iter().map(RecordOutcome::from).collect())
 }
 
-fn outcome_of_unreadable(error: &envelope::Error) -> Verdict {
+fn outcome_of_unreadable(error: &envelope::Error) -> RecordOutcome {
     match error {
         // The sampler could read the record, so this program is the older of the two.
-        envelope::Error::Newer(_) | envelope::Error::Content(_) => {
-            Verdict::Later(format!("gpuacct cannot read it yet, and needs an upgrade: {error}"))
-        }
-        _ => Verdict::Rejected(error.to_string()),
+        envelope::Error::Newer(_) | envelope::Error::Content(_) => RecordOutcome::Later(format!(
+            "gpuacct cannot read it yet, and needs an upgrade: {error}"
+        )),
+        _ => RecordOutcome::Rejected(error.to_string()),
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpuacct_analysis::run::{GpuDetail, RunSummary};
+use gpuacct_protocol::query::{Filter, Running};
 use gpuacct_record::Gauges;
-use gpuacct_store::query::{Filter, Running};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_units::usage::Usage;

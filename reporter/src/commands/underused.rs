@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_store::query::{Filter, Group, Key, Rank, Ranking, Selection, Underused};
+use gpuacct_protocol::query::{Dimension, Filter, Group, Rank, Ranking, Selection, Underused};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
 
@@ -21,7 +21,7 @@ pub struct Options {
     limit: u32,
     /// Add the waste up by these keys, such as user or project
     #[arg(long, value_delimiter = ',', value_name = "KEYS", value_parser = keys::parser())]
-    by: Vec<Key>,
+    by: Vec<Dimension>,
     /// Put the most idle GPU-hours first, or the most wasted money
     #[arg(long, alias = "sort", default_value = "hours", value_name = "WHAT")]
     rank: Order,

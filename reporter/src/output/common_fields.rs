@@ -2,7 +2,7 @@
 
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
-use gpuacct_store::query::Group;
+use gpuacct_protocol::query::Group;
 use gpuacct_units::usage::Usage;
 
 use super::cell::{Cell, Unit};

@@ -1,7 +1,7 @@
 //! Findings and waste, as fields and in words.
 
 use gpuacct_analysis::findings::Finding;
-use gpuacct_store::query::{Group, Loss, Ranking, Wasteful};
+use gpuacct_protocol::query::{Group, Loss, Ranking, Wasteful};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;

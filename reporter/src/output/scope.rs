@@ -1,7 +1,7 @@
 //! Says which jobs a report covers.
 
+use gpuacct_protocol::query::{Filter, Group, Person};
 use gpuacct_slurm::job_id::JobId;
-use gpuacct_store::query::{Filter, Group, Person};
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
 

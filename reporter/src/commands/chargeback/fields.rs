@@ -1,8 +1,7 @@
 //! The fields of a statement's lines.
 
 use gpuacct_billing::bill::{Line, RunName};
-use gpuacct_protocol::query::Dimension;
-use gpuacct_store::query::Statement;
+use gpuacct_protocol::query::{Dimension, Statement};
 use gpuacct_units::period::Month;
 
 use crate::output::{Cell, Field, Unit, common_fields};

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use gpuacct_billing::bill::Line;
-use gpuacct_store::query::Statement;
+use gpuacct_protocol::query::Statement;
 use gpuacct_units::period::{Month, Window};
 
 use super::fields::{energy_kwh, gpu_hours};

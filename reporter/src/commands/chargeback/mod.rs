@@ -5,9 +5,8 @@ mod focus;
 
 use anyhow::{Result, bail};
 use gpuacct_billing::bill::Line;
-use gpuacct_protocol::query::Dimension;
-use gpuacct_store::change::Change;
-use gpuacct_store::query::{Chargeback, Filter, Statement};
+use gpuacct_protocol::change::Change;
+use gpuacct_protocol::query::{Chargeback, Dimension, Filter, Statement};
 use gpuacct_units::period::{Month, Zone};
 use gpuacct_units::text;
 

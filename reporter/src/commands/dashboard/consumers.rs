@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gpuacct_billing::price::Cost;
-use gpuacct_store::query::{Group, Groups, Key, Loss, Ranking, Wasteful};
+use gpuacct_protocol::query::{Dimension, Group, Groups, Loss, Ranking, Wasteful};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Zone;
 
@@ -16,7 +16,7 @@ use crate::output::pricing::Pricing;
 use crate::output::{Field, common_fields, findings};
 
 /// What usage and waste must be added up by. Each gets a table.
-pub const CONSUMERS: [Key; 3] = [Key::Department, Key::Project, Key::User];
+pub const CONSUMERS: [Dimension; 3] = [Dimension::Department, Dimension::Project, Dimension::User];
 const HEADINGS: [&str; 3] = ["Departments", "Projects", "Users"];
 
 const MAX_CONSUMER_ROWS: usize = 200;

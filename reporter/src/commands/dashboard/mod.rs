@@ -7,7 +7,7 @@ mod page;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gpuacct_store::query::{Cards, Rank, Report, Underused};
+use gpuacct_protocol::query::{Cards, Rank, Report, Underused};
 use gpuacct_units::period::Month;
 
 use self::consumers::CONSUMERS;

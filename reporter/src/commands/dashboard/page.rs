@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use askama::Template;
 use gpuacct_analysis::fleet::{Fleet, Pool, Remark, Step};
-use gpuacct_store::query::{Group, Groups, Ranking};
+use gpuacct_protocol::query::{Group, Groups, Ranking};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use gpuacct_billing::price::{Purchase, Rate, rate_on};
-use gpuacct_collector::{Client, Munge};
+use gpuacct_protocol::query::{Dimension, Filter, JobDetails, Report};
+use gpuacct_protocol::{Client, Munge};
 use gpuacct_record::doctor::{Diagnosis, GpuMapping};
 use gpuacct_store::Store;
-use gpuacct_store::query::{Filter, JobDetails, Key, Report};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
@@ -63,7 +63,7 @@ fn check_database(diagnosis: &mut Diagnosis, app: &App) -> bool {
         Ok(()) if exists => diagnosis.ok("database", format!("{path}, with no collector")),
         Ok(()) => diagnosis.ok("database", format!("{path} will appear with the first GPU job")),
         Err(error) => {
-            diagnosis.fail_with("database", error, "correct `database` in the config");
+            diagnosis.fail_from("database", error.as_ref(), "correct `database` in the config");
             return false;
         }
     }
@@ -100,7 +100,7 @@ fn ping_collector(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Collect
         }
         Ok(greeting) => greeting.and_then(|greeting| greeting.clock_ms),
         Err(error) => {
-            diagnosis.fail_with("collector", error, "check `url` under [collector]");
+            diagnosis.fail_from("collector", error.as_ref(), "check `url` under [collector]");
             return false;
         }
     };
@@ -130,7 +130,7 @@ pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
     // With a collector, only its host needs the mapping file.
     let needs_mapping = app.config.collector.url.is_none() || app.config.database.exists();
     if needs_mapping && let Err(error) = billing.mapping() {
-        diagnosis.fail_with("billing", error, "correct the file, or `mapping` under [billing]");
+        diagnosis.fail_from("billing", &error, "correct the file, or `mapping` under [billing]");
     }
     if billing.rates.is_empty() {
         return diagnosis.ok("billing", "there are no rates, so reports give quantities only");
@@ -145,7 +145,7 @@ pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
     if can_ask {
         match types_used_without_rate(app) {
             Ok(types) => unpriced.extend(types),
-            Err(error) => diagnosis.fail_with("billing", error, "run `gpuacct db check`"),
+            Err(error) => diagnosis.fail_from("billing", error.as_ref(), "run `gpuacct db check`"),
         }
     }
     if unpriced.is_empty() {
@@ -180,7 +180,7 @@ fn types_used_without_rate(app: &App) -> Result<Vec<Option<String>>> {
     let this_month = app.clock.zone.month_around(app.clock.now_ms);
     let start_ms = app.clock.zone.month_around(this_month.start_ms - 1).start_ms;
     let filter = Filter { window: Window { start_ms, ..Window::ALL_TIME }, ..Filter::default() };
-    let used = app.backend.ask(Report { filter, by: vec![Key::GpuType] })?;
+    let used = app.backend.ask(Report { filter, by: vec![Dimension::GpuType] })?;
     Ok(used
         .groups
         .into_iter()

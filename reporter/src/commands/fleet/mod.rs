@@ -4,7 +4,7 @@ pub mod fields;
 
 use anyhow::Result;
 use gpuacct_analysis::fleet::{Fleet, Pool, Step};
-use gpuacct_store::query::{Cards, Filter};
+use gpuacct_protocol::query::{Cards, Filter};
 
 use self::fields::Grouping;
 use crate::app::App;

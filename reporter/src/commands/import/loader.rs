@@ -5,9 +5,9 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
 use anyhow::{Result, anyhow};
+use gpuacct_protocol::change::{Change, Difference};
 use gpuacct_record::JobFacts;
 use gpuacct_slurm::sacct::{self, Entry, Place};
-use gpuacct_store::change::{Change, Difference};
 use gpuacct_units::text::count;
 
 use crate::backend::{Backend, WriteSession};

@@ -7,8 +7,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use gpuacct_protocol::query::ClusterNames;
 use gpuacct_slurm::sacct;
-use gpuacct_store::query::ClusterNames;
 use gpuacct_units::text::count;
 use indicatif::{ProgressBar, ProgressStyle};
 

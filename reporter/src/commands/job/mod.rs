@@ -15,8 +15,8 @@ mod wording;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use gpuacct_protocol::query::JobDetails;
 use gpuacct_slurm::job_id::JobId;
-use gpuacct_store::query::JobDetails;
 
 use self::show::ShowArgs;
 use crate::app::App;

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use gpuacct_analysis::findings::{Finding, Severity};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_billing::price::Cost;
-use gpuacct_store::query::Group;
+use gpuacct_protocol::query::Group;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::{Usage, percent};

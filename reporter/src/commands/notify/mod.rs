@@ -9,8 +9,8 @@ use std::io::Write;
 
 use anyhow::Result;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_protocol::query::{Faulty, Filter, Notices, Running};
 use gpuacct_record::Status;
-use gpuacct_store::query::{Faulty, Filter, Notices, Running};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use gpuacct_store::change::Change;
+use gpuacct_protocol::change::Change;
 use gpuacct_units::text;
 
 use crate::app::App;

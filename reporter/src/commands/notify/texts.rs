@@ -3,7 +3,7 @@
 use gpuacct_analysis::findings::{Finding, Id, Rules};
 use gpuacct_analysis::fleet::{Fleet, Pool};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
-use gpuacct_store::query::{Group, Loss, Ranking, Wasteful};
+use gpuacct_protocol::query::{Group, Loss, Ranking, Wasteful};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text::{self, or_unknown};
 

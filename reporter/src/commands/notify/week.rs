@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use gpuacct_store::query::{Cards, Filter, Key, Report, Underused};
+use gpuacct_protocol::query::{Cards, Dimension, Filter, Report, Underused};
 use gpuacct_units::period::Window;
 
 use super::mail::Mail;
@@ -41,13 +41,13 @@ impl Week {
 
     pub fn mails(&self, app: &App) -> Result<Vec<Mail>> {
         let filter = Filter { window: self.window, ..Filter::default() };
-        let used = app.backend.ask(Report { filter: filter.clone(), by: vec![Key::User] })?;
+        let used = app.backend.ask(Report { filter: filter.clone(), by: vec![Dimension::User] })?;
         if used.groups.is_empty() {
             return Ok(vec![]);
         }
         let waste = app.backend.ask(Underused {
             filter: filter.clone(),
-            by: vec![Key::User],
+            by: vec![Dimension::User],
             limit: WORST_JOBS,
             ..Underused::default()
         })?;
