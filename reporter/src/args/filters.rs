@@ -117,7 +117,7 @@ impl WindowArgs {
         Ok(Window { start_ms, end_ms })
     }
 
-    /// The filter of a list of jobs. The window starts at midnight by default, unless `-j` is given.
+    /// The filter of a list of jobs. Without `-S` or `-j`, the window starts at midnight.
     pub fn filter(&self, args: &FilterArgs, clock: &Clock) -> Result<Filter> {
         let today_ms = clock.zone.day_window(clock.now_ms).start_ms;
         let default_start_ms = if args.jobs.is_empty() { today_ms } else { 0 };

@@ -84,8 +84,8 @@ fn time_of_day(text: &str) -> Option<Time> {
     let half_day =
         [("am", 0), ("pm", 12)].into_iter().find_map(|(end, h)| Some((text.strip_suffix(end)?, h)));
     let digits = half_day.map_or(text, |(digits, _)| digits.trim_end());
-    let (hour, minute, second) = match digits.split(':').map(number).collect::<Option<Vec<u8>>>()?[..]
-    {
+    let numbers: Vec<u8> = digits.split(':').map(number).collect::<Option<_>>()?;
+    let (hour, minute, second) = match numbers[..] {
         [hour, minute] => (hour, minute, 0),
         [hour, minute, second] => (hour, minute, second),
         _ => return None,

@@ -1,4 +1,4 @@
-//! One module for each command. A larger one is a folder, with its own fields, terminal view and page.
+//! One module for each command. A large one is a folder, with its fields, terminal view and page.
 
 pub mod chargeback;
 pub mod dashboard;

@@ -11,7 +11,7 @@ use gpuacct_slurm::sacct;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
 
-use super::import::loader::Loader;
+use super::import::loader::{Loaded, Loader};
 use crate::app::App;
 use crate::args::filters::{ClusterArgs, WindowArgs};
 use crate::args::output::{OutputArgs, TableSpec};
@@ -66,7 +66,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         dry_run: options.dry_run,
         warn: &note,
     };
-    let (mut counts, outcome) =
+    let Loaded { mut counts, outcome } =
         loader.load(BufReader::new(sacct.stdout.take().context("sacct has no output")?), &format);
     let status = sacct.wait()?;
     if outcome.is_ok() && status.success() && !options.dry_run && app.backend.has_database() {

@@ -57,6 +57,18 @@ pub struct Loader<'a> {
     pub warn: &'a dyn Fn(String),
 }
 
+/// The end of an import. Rows that were read before an error stay stored, and are counted.
+pub struct Loaded {
+    pub counts: ImportCounts,
+    pub outcome: Result<()>,
+}
+
+/// One entry of sacct's output, with its place in the input.
+struct Parsed {
+    place: Place,
+    entry: Entry,
+}
+
 /// An import in progress: the rows that wait to be stored, and the counts so far.
 struct Batcher<'a> {
     loader: &'a Loader<'a>,
@@ -69,13 +81,8 @@ struct Batcher<'a> {
 }
 
 impl Loader<'_> {
-    /// Reads sacct's output and stores its rows. Rows that were read before an error stay stored,
-    /// so the counts are returned with the error too.
-    pub fn load(
-        &self,
-        input: impl BufRead + Send,
-        options: &sacct::Options,
-    ) -> (ImportCounts, Result<()>) {
+    /// Reads sacct's output and stores its rows.
+    pub fn load(&self, input: impl BufRead + Send, options: &sacct::Options) -> Loaded {
         let mut batcher = Batcher {
             loader: self,
             session: None,
@@ -88,10 +95,7 @@ impl Loader<'_> {
         let (sender, chunks) = mpsc::sync_channel(8);
         let read = thread::scope(|threads| {
             let parser = threads.spawn(move || parse(input, options, &sender));
-            let taken = chunks
-                .into_iter()
-                .flatten()
-                .try_for_each(|(place, entry)| batcher.take(place, entry));
+            let taken = chunks.into_iter().flatten().try_for_each(|parsed| batcher.take(parsed));
             let parsed = parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             taken.and(parsed.map_err(|error| anyhow!("{error}")))
         });
@@ -102,7 +106,7 @@ impl Loader<'_> {
             }
             session.close()
         });
-        (batcher.counts, read.and(flushed))
+        Loaded { counts: batcher.counts, outcome: read.and(flushed) }
     }
 }
 
@@ -111,7 +115,7 @@ impl Loader<'_> {
 fn parse(
     input: impl BufRead,
     options: &sacct::Options,
-    chunks: &SyncSender<Vec<(Place, Entry)>>,
+    chunks: &SyncSender<Vec<Parsed>>,
 ) -> io::Result<()> {
     let send =
         |chunk| chunks.send(chunk).map_err(|_| io::Error::other("the rows are no longer wanted"));
@@ -121,7 +125,7 @@ fn parse(
         if let Entry::Run(facts, _) = &entry {
             text_bytes += long_text_bytes(facts);
         }
-        chunk.push((place, entry));
+        chunk.push(Parsed { place, entry });
         if chunk.len() < BATCH_ROWS / 4 && text_bytes < BATCH_TEXT_BYTES {
             return Ok(());
         }
@@ -141,7 +145,7 @@ impl Batcher<'_> {
         (self.loader.warn)(format!("{place}: {why}"));
     }
 
-    fn take(&mut self, place: Place, entry: Entry) -> Result<()> {
+    fn take(&mut self, Parsed { place, entry }: Parsed) -> Result<()> {
         match entry {
             Entry::Step => self.counts.steps += 1,
             Entry::NeverStarted => self.counts.never_started += 1,

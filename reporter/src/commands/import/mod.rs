@@ -12,7 +12,7 @@ use gpuacct_slurm::sacct;
 use gpuacct_units::text::count;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use self::loader::{ImportCounts, Loader};
+use self::loader::{ImportCounts, Loaded, Loader};
 use crate::app::App;
 use crate::backend::Backend;
 use crate::messages::{UsageError, note};
@@ -63,7 +63,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         dry_run: false,
         warn: &|line| progress.suspend(|| note(line)),
     };
-    let (counts, outcome) = loader.load(input, &format);
+    let Loaded { counts, outcome } = loader.load(input, &format);
     progress.finish_and_clear();
 
     if outcome.is_ok() || counts.added + counts.updated + counts.unchanged > 0 {

@@ -34,7 +34,8 @@ impl Week {
         Self { monday: start.to_string(), window }
     }
 
-    /// The id that is recorded once all the week's mails are sent, so that later runs skip the week.
+    /// The id that is recorded once all the week's mails are sent, so that later runs skip the
+    /// week.
     pub fn id(&self) -> String {
         format!("week {}", self.monday)
     }
