@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
+use super::entry::{Entry, Options, Place, Sink, invalid};
 use super::row::{Field, Row};
-use super::{Entry, Options, Place, Sink, invalid};
 
 const MAX_JOB_BYTES: usize = 64 << 20;
 
-/// Its steps and the rest are skipped unread.
+/// The members of a job that are used. Its steps and the rest are skipped unread.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Job {
@@ -147,7 +147,7 @@ struct Dump<'a, 's> {
     options: &'a Options,
     sink: Sink<'s>,
     left: &'a Cell<usize>,
-    /// The sink's own, which serde could only pass on as text.
+    /// An error of the sink, which serde could only pass on as text.
     failure: Option<io::Error>,
 }
 

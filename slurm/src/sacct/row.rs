@@ -5,7 +5,8 @@ use time::format_description::well_known::Rfc3339;
 use time::macros::format_description;
 use time::{OffsetDateTime, PrimitiveDateTime};
 
-use super::{Entry, jobstats};
+use super::entry::Entry;
+use super::jobstats;
 use crate::job_id::JobId;
 use crate::tres;
 use gpuacct_units::period::Zone;

@@ -3,6 +3,9 @@ use std::io::Write;
 use base64::Engine;
 use gpuacct_record::Member;
 
+use gpuacct_record::JobFacts;
+use gpuacct_units::period::Zone;
+
 use super::*;
 
 const TEXT: &str = include_str!("../../samples/sacct.txt");

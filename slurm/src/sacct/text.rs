@@ -2,9 +2,10 @@
 
 use std::io::{self, BufRead, Read};
 
-use super::layout::{Layout, Split};
-use super::{Entry, Options, Place, Sink, invalid};
 use gpuacct_units::decode;
+
+use super::entry::{Entry, Options, Place, Sink, invalid};
+use super::layout::{Layout, Split};
 
 pub const MAX_ROW_BYTES: usize = 1 << 20;
 const MAX_ROW_LINES: usize = 1_000;
@@ -18,7 +19,7 @@ struct Lines<R> {
 }
 
 impl<R: BufRead> Lines<R> {
-    /// A line over the limit is cut just past it.
+    /// The next line, without its end. A line over the limit is cut just past the limit.
     fn next(&mut self) -> io::Result<Option<String>> {
         if self.put_back.is_some() {
             return Ok(self.put_back.take());
@@ -38,22 +39,27 @@ impl<R: BufRead> Lines<R> {
                 self.number
             )));
         }
+        // Slurm passes names on as bytes, so each line can have its own encoding.
         Ok(Some(String::from_utf8(bytes).unwrap_or_else(|error| decode::text(error.as_bytes()))))
     }
 }
 
-/// Whatever stands between the first two titles.
+/// The delimiter of a header line, which is whatever stands between the first two titles.
 fn delimiter_of(header: &str) -> Option<&str> {
     let rest = header.trim_start().trim_start_matches(|c: char| c.is_ascii_alphanumeric());
     let between = &rest[..rest.find(|c: char| c.is_ascii_alphabetic())?];
     Some(between.trim_matches(' ')).filter(|delimiter| !delimiter.is_empty())
 }
 
-/// Also returns the header line, which comes again where dumps have been joined.
-fn find_layout(
-    lines: &mut Lines<impl BufRead>,
-    options: &Options,
-) -> io::Result<Option<(Layout, String)>> {
+/// The columns of a dump.
+struct Header {
+    layout: Layout,
+    /// The header line, which comes again where dumps have been joined.
+    line: String,
+}
+
+/// Finds the header, or makes one from the options. None for an empty file.
+fn find_header(lines: &mut Lines<impl BufRead>, options: &Options) -> io::Result<Option<Header>> {
     let lacking = |missing: Vec<&str>| {
         invalid(format!("it has no column for {}; {ADVICE}", missing.join(", ")))
     };
@@ -65,10 +71,8 @@ fn find_layout(
         if first.ends_with(delimiter) && first.matches(delimiter).count() >= titles.len() {
             titles.push("");
         }
-        return Ok(Some((
-            Layout::new(&titles, delimiter).map_err(lacking)?,
-            titles.join(delimiter),
-        )));
+        let layout = Layout::new(&titles, delimiter).map_err(lacking)?;
+        return Ok(Some(Header { layout, line: titles.join(delimiter) }));
     }
 
     while let Some(line) = lines
@@ -79,7 +83,7 @@ fn find_layout(
             continue;
         };
         match Layout::new(&line.split(delimiter).collect::<Vec<_>>(), delimiter) {
-            Ok(layout) => return Ok(Some((layout, line))),
+            Ok(layout) => return Ok(Some(Header { layout, line })),
             Err(missing) if missing.len() < 3 || !missing.contains(&"JobID") => {
                 return Err(lacking(missing));
             }
@@ -94,7 +98,9 @@ fn find_layout(
 
 pub fn read(input: impl BufRead, options: &Options, sink: Sink) -> io::Result<()> {
     let mut lines = Lines { input, number: 0, put_back: None };
-    let Some((layout, header)) = find_layout(&mut lines, options)? else { return Ok(()) };
+    let Some(Header { layout, line: header }) = find_header(&mut lines, options)? else {
+        return Ok(());
+    };
     if [",", ":", "="].contains(&&*layout.delimiter) || header.contains('\r') {
         return Err(invalid(format!(
             "its delimiter also stands inside values, or its lines end in a bare CR; {ADVICE}"
@@ -112,7 +118,8 @@ pub fn read(input: impl BufRead, options: &Options, sink: Sink) -> io::Result<()
             if text.len() > MAX_ROW_BYTES || line_count > MAX_ROW_LINES {
                 break Entry::Bad("it is over the limit of 1 MiB or 1000 lines for one row".into());
             }
-            let (split, next) = (layout.split(&text), lines.next()?);
+            let split = layout.split(&text);
+            let next = lines.next()?;
             let is_row = |line: &str| matches!(layout.split(line), Split::Whole(_));
             let goes_on = next.as_deref().is_some_and(|next| match split {
                 Split::Whole(_) => !next.trim().is_empty() && layout.continues_last_column(next),
