@@ -1,8 +1,14 @@
 //! Paths of earlier releases, for programs that were written against them. Nothing here uses them.
 
-pub use gpuacct_billing::{bill, mapping, price};
+pub use gpuacct_billing::{mapping, price};
 pub use gpuacct_slurm::{hostlist, job_id, sacct, state, tres};
 pub use gpuacct_units::{decode, period, text, usage};
+
+/// Now [`gpuacct_billing::bill`] and [`gpuacct_billing::rounding`].
+pub mod bill {
+    pub use gpuacct_billing::bill::{LineKey as Heading, StatementLine as Line, *};
+    pub use gpuacct_billing::rounding::RunningSum;
+}
 
 /// Now [`gpuacct_record::doctor`].
 pub mod checkup {

@@ -1,19 +1,16 @@
 //! A month's statement: an item for each run and GPU type, added up into lines.
-//!
-//! Money is rounded once for each account and GPU type. That amount is then shared among the
-//! items, so every way of grouping them adds up to the same total.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpuacct_units::period::Month;
+use gpuacct_units::usage::Usage;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use crate::mapping::Payer;
 use crate::price::Cost;
-use gpuacct_units::period::Month;
-use gpuacct_units::usage::Usage;
 
-/// Tells an item from all others of its month, whenever the month is worked out.
+/// What identifies an item within its month. It is the same whenever the month is worked out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ItemKey {
     pub start_s: i64,
@@ -23,6 +20,8 @@ pub struct ItemKey {
     pub gpu_type: Option<String>,
 }
 
+/// What one run owes for one GPU type in one month, or a subtotal of such items.
+///
 /// Closed months are stored as these, so fields may only be added, with defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Item {
@@ -38,20 +37,22 @@ pub struct Item {
     pub billed: Billed,
 }
 
-/// Signed, because a correction can take back.
+/// Billed quantities and money. They are signed, because a correction can be a refund.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Billed {
     pub gpu_ms: i64,
     pub energy_mj: Option<i64>,
     /// GPU time whose energy is unknown, and so not billed.
     pub unmeasured_ms: i64,
-    /// These two are none at a site without rates.
+    /// The exact cost. None at a site without rates.
     pub cost: Option<Cost>,
+    /// The rounded cost, which is what the statement says.
     pub amount: Option<Decimal>,
-    /// For information. A correction has none.
+    /// The usage behind it, for information. A correction has none.
     pub usage: Usage,
 }
 
+/// Combines two values, of which a missing one counts as zero. None if both are missing.
 fn either<T: Copy + Default>(a: Option<T>, b: Option<T>, f: impl FnOnce(T, T) -> T) -> Option<T> {
     a.or(b).map(|_| f(a.unwrap_or_default(), b.unwrap_or_default()))
 }
@@ -94,21 +95,6 @@ impl Billed {
     }
 }
 
-/// The exact cost so far of one account and GPU type.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RunningSum(Cost);
-
-impl RunningSum {
-    /// Returns what `cost` adds to the rounded sum.
-    pub fn add(&mut self, cost: Cost) -> Decimal {
-        let before = self.0;
-        self.0 = before.plus(cost);
-        let mut amount = self.0.rounded() - before.rounded();
-        amount.rescale(2);
-        amount
-    }
-}
-
 /// What the lines of a statement can be grouped by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -140,17 +126,18 @@ impl By {
     }
 }
 
-/// In this order.
+/// What identifies a line of a statement. Lines are sorted by these fields, in this order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LineKey {
     pub corrects: Option<Month>,
     /// A value for each key asked for.
     pub keys: Vec<Option<String>>,
     pub gpu_type: Option<String>,
-    /// Only in detail.
+    /// The run, if the statement is in detail.
     pub run: Option<RunName>,
 }
 
+/// The run that a line is for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunName {
     pub start_s: i64,
@@ -160,12 +147,22 @@ pub struct RunName {
     pub account: Option<String>,
 }
 
+/// One line of a statement.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StatementLine {
     pub heading: LineKey,
     pub billed: Billed,
 }
 
+/// One page of a statement's lines.
+pub struct LinePage {
+    pub lines: Vec<StatementLine>,
+    /// The accounts that the site's mapping lacks.
+    pub unmapped_accounts: Vec<Option<String>>,
+    pub has_more: bool,
+}
+
+/// Adds items up into a page of lines.
 pub struct Lines<'a> {
     by: &'a [By],
     in_detail: bool,
@@ -181,7 +178,7 @@ impl<'a> Lines<'a> {
         Self { by, in_detail, sums: BTreeMap::new(), unmapped: BTreeSet::new(), after, limit }
     }
 
-    /// Returns how many lines there now are.
+    /// Adds an item to its line, and returns how many lines there now are.
     pub fn add(&mut self, item: Item) -> usize {
         let keys = self.by.iter().map(|by| by.of(&item).cloned()).collect();
         let Item { key, job_id, user, payer, corrects, billed, .. } = item;
@@ -201,15 +198,15 @@ impl<'a> Lines<'a> {
         self.sums.len()
     }
 
-    /// Also the accounts that the site's mapping lacks, and whether lines were left out.
-    pub fn finish(self) -> (Vec<StatementLine>, Vec<Option<String>>, bool) {
+    pub fn into_page(self) -> LinePage {
         let has_more = self.sums.len() > self.limit;
         let lines = self
             .sums
             .into_iter()
             .take(self.limit)
             .map(|(heading, billed)| StatementLine { heading, billed });
-        (lines.collect(), self.unmapped.into_iter().collect(), has_more)
+        let unmapped_accounts = self.unmapped.into_iter().collect();
+        LinePage { lines: lines.collect(), unmapped_accounts, has_more }
     }
 }
 
@@ -218,10 +215,7 @@ pub use {LineKey as Heading, StatementLine as Line};
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-    use crate::price::Rate;
 
     #[test]
     fn pages_hold_every_line_once_and_whole() {
@@ -231,40 +225,16 @@ mod tests {
                 let billed = Billed::new(Usage::unmeasured(1), None);
                 lines.add(Item { user: Some(user.to_string()), billed, ..Item::default() });
             }
-            lines.finish()
+            lines.into_page()
         };
-        let pages = std::iter::successors(Some(page(None)), |(lines, _, has_more)| {
-            has_more.then(|| page(Some(lines[2].heading.clone())))
-        });
+        let pages =
+            std::iter::successors(Some(page(None)), |LinePage { lines, has_more, .. }| {
+                has_more.then(|| page(Some(lines[2].heading.clone())))
+            });
         let lines: Vec<_> = pages
-            .flat_map(|page| page.0)
+            .flat_map(|page| page.lines)
             .map(|line| (line.heading.keys, line.billed.gpu_ms))
             .collect();
         assert_eq!(lines, (0..8).map(|user| (vec![Some(user.to_string())], 5)).collect::<Vec<_>>());
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn detail_adds_up_to_its_line_which_is_rounded_once(
-            jobs in prop::collection::vec((0..100_000u64, 0..3u8), 1..60),
-            ten_thousandths in 0..50_000i64,
-        ) {
-            let rate = Rate { per_gpu_hour: Decimal::new(ten_thousandths, 4), ..Rate::default() };
-            let (mut sum, mut by_user) = (RunningSum::default(), Lines::new(&[By::User], false, None, 9));
-            for &(ms, user) in &jobs {
-                let usage = Usage::unmeasured(ms);
-                let billed = Billed::new(usage, Some(rate.cost(ms, 0)));
-                let mut item = Item { user: Some(user.to_string()), billed, ..Item::default() };
-                item.billed.amount = Some(sum.add(rate.cost(ms, 0)));
-                let error = item.billed.amount.unwrap() - rate.cost(ms, 0).rounded();
-                prop_assert!(error.abs() <= Decimal::new(1, 2));
-                by_user.add(item);
-            }
-            let total: Option<Decimal> = by_user.finish().0.iter().map(|line| line.billed.amount).sum();
-            let whole_ms = jobs.iter().map(|job| job.0).sum();
-            prop_assert_eq!(total, Some(rate.cost(whole_ms, 0).rounded()));
-        }
     }
 }

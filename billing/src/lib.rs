@@ -3,8 +3,12 @@
 #![forbid(unsafe_code)]
 
 pub mod bill;
+pub mod closing;
+mod compat;
+pub mod corrections;
 pub mod mapping;
 pub mod price;
+pub mod rounding;
 
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]

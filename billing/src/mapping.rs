@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
+use gpuacct_units::{decode, text};
 use serde::{Deserialize, Serialize};
 
-use gpuacct_units::{decode, text};
-
-/// A title and notes may come first.
+/// How far down the header may be, since a title and notes may come first.
 const MAX_LINES_BEFORE_HEADER: usize = 50;
 
-/// What a row applies to, and then what it gives.
+/// The titles of each column: three for a [`Selector`], and then three for a [`Target`].
 const COLUMNS: [&[&str]; 6] = [
     &["account", "slurmaccount", "accountname"],
     &["user", "username"],
@@ -19,6 +18,7 @@ const COLUMNS: [&[&str]; 6] = [
     &["costcentre", "costcenter"],
 ];
 
+/// Who pays for a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payer {
     /// The account, unless the mapping says otherwise.
@@ -29,6 +29,7 @@ pub struct Payer {
     pub is_unmapped: bool,
 }
 
+/// A mistake in a mapping file.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]
 pub struct Error {
@@ -36,13 +37,27 @@ pub struct Error {
     pub cause: String,
 }
 
-/// Account, user and wckey, in lower case; empty for any.
-type Selector = [String; 3];
+/// The jobs that a row applies to. Names are in lower case, and empty for any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Selector {
+    account: String,
+    user: String,
+    wckey: String,
+}
 
-/// The default is a site without a mapping.
+/// The payer that a row names. A cell that was left empty is an empty text.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Target {
+    project: String,
+    department: String,
+    cost_centre: String,
+}
+
+/// The site's table of payers. The default is a site without one.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Mapping(Option<HashMap<Selector, [String; 3]>>);
+pub struct Mapping(Option<HashMap<Selector, Target>>);
 
+/// The header line of a file, and what it says about the rows.
 struct Header {
     line: usize,
     delimiter: u8,
@@ -60,7 +75,7 @@ fn rows(text: &str, delimiter: u8) -> csv::StringRecordsIntoIter<&[u8]> {
         .into_records()
 }
 
-/// Without spaces, and without the quoting that keeps a spreadsheet from dropping leading zeros.
+/// A cell without spaces around it, and without the quoting that keeps a spreadsheet from dropping leading zeros.
 fn clean(cell: &str) -> String {
     let cell = cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}' || c == '\u{feff}');
     let quoted =
@@ -107,6 +122,50 @@ impl Header {
             }),
         })
     }
+
+    /// Reads a row. None for a blank row, a comment or the header again.
+    fn parse_row(&self, row: &csv::StringRecord) -> Result<Option<(Selector, Target)>, String> {
+        let cells: Vec<String> = row.iter().map(clean).collect();
+        let used =
+            self.places.map(|at| at.and_then(|at| cells.get(at).cloned()).unwrap_or_default());
+        let has_line_break = used.iter().any(|cell| cell.contains('\n'));
+        let [account, user, wckey, project, department, cost_centre] = used;
+        let target = Target { project, department, cost_centre };
+        let has_target = target != Target::default();
+        if cells.iter().all(String::is_empty)
+            || cells == self.cells
+            || cells[0].starts_with('#') && !has_target
+        {
+            return Ok(None);
+        }
+        // A note may have line breaks, unless it looks as if it has swallowed other rows.
+        let holds_rows = |cell: &str| {
+            cell.contains(char::from(self.delimiter)) && cell.matches('\n').count() > 1
+        };
+        if has_line_break || row.iter().any(holds_rows) {
+            return Err("a cell runs over several lines; is a closing quote missing?".into());
+        }
+        if cells.iter().skip(self.cells.len()).any(|cell| !cell.is_empty()) {
+            return Err("it has more cells than the header; put quotes around text that holds the separator".into());
+        }
+        if account.is_empty() {
+            return Err(
+                "the account is empty; write it on every row, also under merged cells".into()
+            );
+        }
+        if !has_target {
+            let account = text::fit(&account, 40);
+            return Err(format!(
+                "`{account}` gets no project, department or cost centre; fill one in, or remove the row"
+            ));
+        }
+        if account == "*" {
+            return Err("`*` is not an account; give each account a row".into());
+        }
+        let [account, user, wckey] = [account, user, wckey]
+            .map(|cell| if cell == "*" { String::new() } else { cell.to_lowercase() });
+        Ok(Some((Selector { account, user, wckey }, target)))
+    }
 }
 
 impl Mapping {
@@ -118,7 +177,8 @@ impl Mapping {
         }
         let header = Header::find(&text)?;
         let body = text.splitn(header.line + 1, '\n').nth(header.line).unwrap_or("");
-        let (mut entries, mut first_lines) = (HashMap::new(), HashMap::new());
+        let mut entries = HashMap::new();
+        let mut first_lines = HashMap::new();
         for row in rows(body, header.delimiter) {
             let row = row.map_err(|error| Error { line: header.line, cause: error.to_string() })?;
             // The reader's position is before any blank lines that it skipped.
@@ -127,82 +187,42 @@ impl Mapping {
             let line = header.line
                 + before
                 + body.as_bytes()[offset..].iter().take_while(|&&byte| byte == b'\n').count();
-            let refuse = |cause: String| Err(Error { line, cause });
-
-            let cells: Vec<String> = row.iter().map(clean).collect();
-            let [account, user, wckey, gives @ ..] = header
-                .places
-                .map(|at| at.and_then(|at| cells.get(at).cloned()).unwrap_or_default());
-            if cells.iter().all(String::is_empty)
-                || cells == header.cells
-                || cells[0].starts_with('#') && gives.iter().all(String::is_empty)
-            {
+            let refuse = |cause| Error { line, cause };
+            let Some((selector, target)) = header.parse_row(&row).map_err(refuse)? else {
                 continue;
-            }
-            if row.iter().any(|cell| {
-                cell.contains('\n')
-                    && cell.contains(char::from(header.delimiter))
-                    && cell.matches('\n').count() > 1
-            }) || [&account, &user, &wckey]
-                .into_iter()
-                .chain(&gives)
-                .any(|cell| cell.contains('\n'))
-            {
-                return refuse(
-                    "a cell runs over several lines; is a closing quote missing?".into(),
-                );
-            }
-            if cells.iter().skip(header.cells.len()).any(|cell| !cell.is_empty()) {
-                return refuse("it has more cells than the header; put quotes around text that holds the separator".into());
-            }
-            if account.is_empty() {
-                return refuse(
-                    "the account is empty; write it on every row, also under merged cells".into(),
-                );
-            }
-            if gives.iter().all(String::is_empty) {
-                return refuse(format!(
-                    "`{}` gets no project, department or cost centre; fill one in, or remove the row",
-                    text::fit(&account, 40)
-                ));
-            }
-            let selector = [account, user, wckey]
-                .map(|cell| if cell == "*" { String::new() } else { cell.to_lowercase() });
-            if selector[0].is_empty() {
-                return refuse("`*` is not an account; give each account a row".into());
-            }
+            };
             let first_line = *first_lines.entry(selector.clone()).or_insert(line);
             if entries
-                .insert(selector.clone(), gives.clone())
-                .is_some_and(|earlier| earlier != gives)
+                .insert(selector.clone(), target.clone())
+                .is_some_and(|earlier| earlier != target)
             {
-                return refuse(format!(
-                    "`{}` is mapped differently on line {first_line}; keep one of them",
-                    text::fit(&selector[0], 40)
-                ));
+                let account = text::fit(&selector.account, 40);
+                return Err(refuse(format!(
+                    "`{account}` is mapped differently on line {first_line}; keep one of them"
+                )));
             }
         }
         Ok(Self(Some(entries)))
     }
 
-    /// A row with a wckey goes before one with a user, and that before the account's own. An
-    /// empty cell is filled from the next row that applies.
+    /// Who pays for a job. A row with a wckey goes before one with a user, and that before the
+    /// account's own. An empty cell is filled from the next row that applies.
     pub fn payer(&self, account: Option<&str>, user: Option<&str>, wckey: Option<&str>) -> Payer {
         let mut rows = Vec::new();
         if let Some(entries) = &self.0 {
             for (user, wckey) in [(user, wckey), (None, wckey), (user, None), (None, None)] {
-                rows.extend(
-                    entries
-                        .get(&[account, user, wckey].map(|name| name.unwrap_or("").to_lowercase())),
-                );
+                let [account, user, wckey] =
+                    [account, user, wckey].map(|name| name.unwrap_or("").to_lowercase());
+                rows.extend(entries.get(&Selector { account, user, wckey }));
             }
         }
-        let cell =
-            |at: usize| rows.iter().map(|row| &row[at]).find(|cell| !cell.is_empty()).cloned();
+        let first = |cell: fn(&Target) -> &String| {
+            rows.iter().map(|row| cell(row)).find(|cell| !cell.is_empty()).cloned()
+        };
         Payer {
-            project: cell(0).or(account.map(Into::into)),
-            department: cell(1),
-            cost_centre: cell(2),
+            project: first(|row| &row.project).or(account.map(Into::into)),
+            department: first(|row| &row.department),
+            cost_centre: first(|row| &row.cost_centre),
             is_unmapped: self.0.is_some() && rows.is_empty(),
         }
     }

@@ -1,5 +1,6 @@
 //! Dated rates, and what usage costs at them.
 
+use gpuacct_units::period::Zone;
 use rust_decimal::{Decimal, RoundingStrategy};
 use serde::{Deserialize, Serialize};
 use time::Date;
@@ -7,7 +8,8 @@ use time::Date;
 const MS_PER_HOUR: u64 = 3_600_000;
 const MJ_PER_KWH: u64 = 3_600_000_000;
 
-/// Each condition that is none allows anything, but a MIG instance needs a rate for its type.
+/// A price, and the usage that it applies to. A condition that is none allows anything, except that
+/// a MIG instance needs a rate for its own type.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rate {
     pub gpu_type: Option<String>,
@@ -24,7 +26,7 @@ pub struct Rate {
 pub struct Cost(pub Decimal);
 
 impl Cost {
-    /// To the cent, halves away from zero.
+    /// The cost to the cent, with halves away from zero.
     pub fn rounded(self) -> Decimal {
         let exact = self.0 / Decimal::from(MJ_PER_KWH);
         let mut cents = exact.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero);
@@ -49,7 +51,7 @@ impl Cost {
         f64::try_from(self.0).unwrap_or(f64::NAN) / MJ_PER_KWH as f64
     }
 
-    /// Unknown if either is.
+    /// The sum of two costs, which is unknown if either is.
     pub fn sum(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         Some(a?.plus(b?))
     }
@@ -72,8 +74,8 @@ pub struct Purchase<'a> {
     pub qos: Option<&'a str>,
 }
 
-/// Of the rates that apply on `day`, one for the QOS goes before one for the partition, and that
-/// before one for the type. Among equals, the latest counts.
+/// The rate for a purchase on `day`. A rate for the QOS goes before one for the partition, and that
+/// before one for the GPU type. Among equals, the latest counts.
 pub fn rate_on<'a>(rates: &'a [Rate], purchase: Purchase, day: Date) -> Option<&'a Rate> {
     let allows = |wanted: &Option<String>, actual: Option<&str>| {
         wanted
@@ -91,6 +93,18 @@ pub fn rate_on<'a>(rates: &'a [Rate], purchase: Purchase, day: Date) -> Option<&
         (rate.qos.is_some(), rate.partition.is_some(), rate.gpu_type.is_some(), rate.from)
     };
     rates.iter().filter(applies).max_by_key(rank)
+}
+
+/// A fingerprint of all that decides prices. It changes whenever the same usage could cost something
+/// else. Closed months store it.
+pub fn tariff(zone: &Zone, rates: &[Rate], exempt_states: &[String]) -> String {
+    let describe = |rate: &Rate| {
+        let from = rate.from.map(|day| day.to_string());
+        let prices = [rate.per_gpu_hour, rate.per_kwh].map(|price| price.normalize());
+        serde_json::json!([rate.gpu_type, rate.partition, rate.qos, from, prices])
+    };
+    let rates: Vec<_> = rates.iter().map(describe).collect();
+    serde_json::json!([zone.name(), rates, exempt_states]).to_string()
 }
 
 #[cfg(test)]

@@ -11,10 +11,11 @@ use serde::{Deserialize, Deserializer};
 use time::Date;
 use toml::Value;
 
-/// Keeps every product of a rate and a quantity within what `Decimal` can hold.
+/// The highest price. It keeps every product of a rate and a quantity within what `Decimal` can hold.
 const MAX_PRICE: i64 = 1_000_000_000;
 const MAX_MAPPING_BYTES: u64 = 16 << 20;
 
+/// The site's rates, and what its statements say.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Billing {
@@ -51,7 +52,7 @@ impl Billing {
         self.mapping.is_some()
     }
 
-    /// Read afresh each time, so that finance's edits need no restart.
+    /// Reads the mapping file. It is read afresh each time, so that finance's edits need no restart.
     pub fn mapping(&self) -> Result<Mapping, crate::Error> {
         let Some(path) = &self.mapping else { return Ok(Mapping::default()) };
         Mapping::parse(&crate::read(path, MAX_MAPPING_BYTES)?).map_err(|error| {
@@ -65,6 +66,7 @@ impl Billing {
     }
 }
 
+/// One `[[billing.rate]]`, as it is written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct RateTable {

@@ -7,20 +7,11 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use crate::file::{beside, uri};
-use crate::{Error, Result, Store};
+use crate::error::{Error, Result};
+use crate::paths::{beside, uri};
 
-impl Store {
-    /// Refuses to replace a file.
-    pub fn back_up(database: &Path, target: &Path) -> Result<()> {
-        if target.symlink_metadata().is_ok() {
-            return Err(Error::Request(format!("{} exists; give a new name", target.display())));
-        }
-        Self::read(database, |store| copy(&store.connection, target))
-    }
-}
-
-/// `target` appears only once it is whole and on disk. Only its owner can read it.
+/// Copies the database. `target` appears only once it is complete and on disk, and only its owner
+/// can read it.
 pub fn copy(connection: &Connection, target: &Path) -> Result<()> {
     let io_error = |cause: io::Error| Error::Io { path: target.to_owned(), cause };
     let partial = beside(target, &format!(".partial{}", std::process::id()));

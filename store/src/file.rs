@@ -2,16 +2,17 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::names::Names;
-use crate::{Error, Result, Store, migrate};
+use crate::error::{Error, Result};
+use crate::paths::{beside, uri};
+use crate::store::Store;
+use crate::{backup, migrate};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -33,13 +34,13 @@ const NETWORK_FILE_SYSTEMS: [(u32, &str); 12] = [
 /// Who may read the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// If this writer creates it. An existing file keeps its mode.
+    /// Everyone, if this writer creates the file. An existing file keeps its mode.
     Everyone,
     Owner,
 }
 
 impl Store {
-    /// Creates or upgrades the database as needed.
+    /// Opens the database for writing. It creates or upgrades the database as needed.
     pub fn open_for_writing(path: &Path, access: Access) -> Result<Self> {
         let io_error = |cause| Error::Io { path: path.to_owned(), cause };
         refuse_network_file_system(path)?;
@@ -108,14 +109,16 @@ impl Store {
         Ok(Self::new(connection))
     }
 
-    fn new(connection: Connection) -> Self {
-        // Or SQLite plans a statement again whenever a value that is bound to it changes.
-        let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true);
-        connection.set_prepared_statement_cache_capacity(64);
-        Self { connection, names: Names::default() }
+    /// Copies the database to `target`, which must not exist.
+    pub fn back_up(database: &Path, target: &Path) -> Result<()> {
+        if target.symlink_metadata().is_ok() {
+            return Err(Error::Request(format!("{} exists; give a new name", target.display())));
+        }
+        Self::read(database, |store| backup::copy(&store.connection, target))
     }
 
-    /// Moves what it can from the log into the main file, without waiting for readers.
+    /// Closes the database. It moves what it can from the log into the main file, without
+    /// waiting for readers.
     pub fn close(self) -> Result<()> {
         self.connection.busy_timeout(Duration::ZERO)?;
         Ok(self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
@@ -126,18 +129,6 @@ fn flags(write: bool) -> OpenFlags {
     let mode =
         if write { OpenFlags::SQLITE_OPEN_READ_WRITE } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
     mode | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX
-}
-
-/// Escapes every byte, so that no character of a file name reads as an option.
-pub(crate) fn uri(path: &Path, options: &str) -> String {
-    let escaped: String = path.as_os_str().as_bytes().iter().map(|b| format!("%{b:02x}")).collect();
-    format!("file:{escaped}{options}")
-}
-
-pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }
 
 fn refuse_network_file_system(path: &Path) -> Result<()> {
@@ -153,7 +144,8 @@ fn network_kind(magic: u32) -> Option<&'static str> {
     NETWORK_FILE_SYSTEMS.iter().find(|(known, _)| *known == magic).map(|(_, kind)| *kind)
 }
 
-/// Sets modes itself, whatever the umask. SQLite gives its side files the main file's mode.
+/// Creates the file and its directories, with modes that do not depend on the umask.
+/// SQLite gives its side files the main file's mode.
 fn create_if_missing(path: &Path, access: Access) -> io::Result<()> {
     let is_missing = |dir: &&Path| !dir.as_os_str().is_empty() && !dir.exists();
     let missing: Vec<&Path> = path.ancestors().skip(1).take_while(is_missing).collect();
@@ -178,8 +170,8 @@ fn make_private(path: &Path) -> io::Result<()> {
     files.try_for_each(|file| fs::set_permissions(file, Permissions::from_mode(0o600)))
 }
 
-/// Looks at the file before SQLite does, since merely opening another program's database can
-/// change it. Closing a file drops a process's locks on it, so no connection may be open yet.
+/// Checks that the file is ours before SQLite sees it, since merely opening another program's database
+/// can change it. Closing a file drops a process's locks on it, so no connection may be open yet.
 fn check_header(path: &Path) -> Result<()> {
     let mut header = Vec::new();
     let read = fs::metadata(path).and_then(|found| match found.is_file() {

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::Connection;
 
-use crate::file::beside;
-use crate::names::{Db, Names};
-use crate::{Error, Result, backup, settle};
+use crate::backup;
+use crate::db::{Db, NameCache};
+use crate::error::{Error, Result};
+use crate::ingest::rederive_shares;
+use crate::paths::beside;
 
-/// "GPUA".
+/// Marks a SQLite file as ours. It spells "GPUA".
 pub const APP_ID: u32 = 0x4750_5541;
 
 const MIGRATIONS: &[&str] = &[
@@ -36,7 +38,8 @@ pub fn require_current(connection: &Connection, path: &Path) -> Result<()> {
     }
 }
 
-/// An existing database is copied first, and is left as it was if that fails.
+/// Runs the missing migrations. An existing database is copied first, and is left as it was
+/// if that fails.
 pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     match version(connection, path)? {
         CURRENT => return Ok(()),
@@ -46,17 +49,19 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
         ))?,
         old => backup::copy(connection, &beside(path, &format!(".format{old}.backup")))?,
     }
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let mut names = NameCache::default();
+    let db = Db::for_writing(connection, &mut names)?;
     // Read again, since another writer may have got the lock first.
-    let old = version(&transaction, path)?;
+    let old = db.one("PRAGMA user_version", [], |row| row.get(0))?;
+    refuse_newer(old, path)?;
     for migration in &MIGRATIONS[old as usize..] {
-        transaction.execute_batch(migration)?;
+        db.run_script(migration)?;
     }
     if old < 4 {
-        settle::rederive_shares(&Db::new(&transaction, Names::default()))?;
+        rederive_shares(&db)?;
     }
-    transaction.pragma_update(None, "user_version", CURRENT)?;
-    Ok(transaction.commit()?)
+    db.run_script(&format!("PRAGMA user_version = {CURRENT}"))?;
+    Ok(db.commit()?)
 }
 
 #[cfg(test)]

@@ -4,48 +4,117 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use gpuacct_analysis::fleet::{Card, Fleet, Load, Step};
+use gpuacct_protocol::query::{Attribute, Cards, Filter, Viewer};
 use gpuacct_record::{Device, Fraction};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
-use super::cells::{Dim, Dims};
-use super::totals::Totals;
-use super::{Cards, Context, Filter, Viewer, cards, within_limit};
-use crate::Result;
-use crate::names::{Db, LabelId};
+use crate::db::Db;
+use crate::derived::card_loads;
+use crate::derived::cell_key::CellKey;
+use crate::derived::context::{Context, within_limit};
+use crate::derived::totals::Totals;
+use crate::error::Result;
+use crate::tables::inventory::{self, Listing};
+use crate::tables::labels::LabelId;
 
 const DAY_MS: i64 = 86_400_000;
-/// A node that a collector has not heard from for this long has been taken away.
-const RETIRED_MS: i64 = 7 * DAY_MS;
 /// A window too short for days is cut into this many steps.
 const SHORT_STEPS: i64 = 48;
+/// What usage must be kept apart by, to be put on a node and weighed.
+const BY_NODE: [Attribute; 5] = [
+    Attribute::Cluster,
+    Attribute::Node,
+    Attribute::GpuType,
+    Attribute::IsMig,
+    Attribute::IsReported,
+];
 
-/// Cluster, node, and the card's UUID or else the type.
-type CardKey = (LabelId, Option<LabelId>, Option<String>, Option<LabelId>);
+/// A node, which is unknown for some imported jobs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct NodeId {
+    cluster: LabelId,
+    node: Option<LabelId>,
+}
+
+impl NodeId {
+    fn of(key: &CellKey) -> Self {
+        Self { cluster: key.cluster(), node: key.label(Attribute::Node) }
+    }
+}
+
+/// A physical card. Where its UUID is unknown, all the node's cards of one type count as one.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CardId {
+    node: NodeId,
+    uuid: Option<String>,
+    gpu_type: Option<LabelId>,
+}
 
 #[derive(Default)]
-struct Register {
-    /// Each with the time for which Slurm could hand it out.
-    cards: BTreeMap<CardKey, (Card, Option<Window>)>,
-    /// Of their cards, by the types of MIG instances.
+struct KnownCard {
+    card: Card,
+    /// The time during which Slurm could hand it out.
+    available: Option<Window>,
+}
+
+impl KnownCard {
+    fn add_load(&mut self, partition: Option<String>, load: &Load) {
+        let by_partition = &mut self.card.by_partition;
+        match by_partition.iter_mut().find(|(known, _)| *known == partition) {
+            Some((_, known)) => known.absorb(load),
+            None => by_partition.push((partition, load.clone())),
+        }
+        by_partition.sort_by(|a, b| a.0.cmp(&b.0));
+    }
+}
+
+/// Every card that a node has listed or a job has held.
+#[derive(Default)]
+struct KnownCards {
+    cards: BTreeMap<CardId, KnownCard>,
+    /// For each type of MIG instance, its fraction of a card.
     fractions: HashMap<Option<LabelId>, Fraction>,
 }
 
-impl Register {
+impl KnownCards {
+    fn from_inventory(db: &Db, now: WallMs) -> Result<Self> {
+        let mut all = Self::default();
+        for Listing { cluster, node, number, gpu_type, device, span } in
+            inventory::listings(db, now)?
+        {
+            if let Some(fraction) = device.card_fraction {
+                all.fractions.insert(gpu_type, fraction);
+            }
+            let known =
+                all.card(db, NodeId { cluster, node: Some(node) }, gpu_type, Some(&device))?;
+            if number.is_some() {
+                known.available = Some(known.available.map_or(span, |before| before.hull(span)));
+                if device.card_uuid.is_none() {
+                    known.card.number = number;
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// The card that `device` is or is part of. It is added if it is new.
     fn card(
         &mut self,
         db: &Db,
-        cluster: LabelId,
-        node: Option<LabelId>,
+        node: NodeId,
         gpu_type: Option<LabelId>,
         device: Option<&Device>,
-    ) -> Result<&mut (Card, Option<Window>)> {
+    ) -> Result<&mut KnownCard> {
         let uuid = device.map(|device| device.card_uuid.clone().unwrap_or(device.uuid.clone()));
-        let key = (cluster, node, uuid.clone(), gpu_type.filter(|_| uuid.is_none()));
-        let known = self.cards.entry(key).or_default();
-        let card = &mut known.0;
-        (card.cluster, card.node, card.uuid) = (db.text(cluster)?, db.maybe_text(node)?, uuid);
-        // An instance describes its card only until the card itself has.
+        let id = CardId { node, uuid: uuid.clone(), gpu_type: gpu_type.filter(|_| uuid.is_none()) };
+        let known = self.cards.entry(id).or_default();
+        let card = &mut known.card;
+        card.cluster = db.text(node.cluster)?;
+        card.node = db.maybe_text(node.node)?;
+        card.uuid = uuid;
+        // A MIG instance describes its card only until the card itself has been seen.
         if card.gpu_type.is_none() || device.is_some_and(|device| device.card_uuid.is_none()) {
             card.gpu_type = db.maybe_text(gpu_type)?.or(card.gpu_type.take());
             card.model = device.and_then(|device| device.model.clone());
@@ -54,166 +123,134 @@ impl Register {
         Ok(known)
     }
 
-    /// A card is there from when its node first lists it until the node first lists others without it.
-    fn read(db: &Db, now_ms: i64) -> Result<Self> {
-        let sql = "SELECT i.cluster, i.node, number, gpu_type, device, first_seen_ms, coalesce(
-                (SELECT min(iif(o.first_seen_ms > i.last_seen_ms, o.first_seen_ms, o.last_seen_ms)) FROM inventory AS o
-                 WHERE (o.cluster, o.node) = (i.cluster, i.node) AND o.last_seen_ms > i.last_seen_ms),
-                (SELECT at_ms FROM pulse WHERE (cluster, node) = (i.cluster, i.node) AND at_ms < ?1 - ?2),
-                ?1)
-            FROM inventory AS i ORDER BY last_seen_ms";
-        let mut register = Self::default();
-        for row in db.all(sql, [now_ms, RETIRED_MS], |row| row.try_into())? {
-            let (cluster, node, number, gpu_type, device, start_ms, end_ms): (
-                _,
-                _,
-                Option<u32>,
-                _,
-                _,
-                _,
-                _,
-            ) = row;
-            let device = db.device(device)?;
-            register.fractions.extend(device.card_fraction.map(|fraction| (gpu_type, fraction)));
-            let (card, there) = register.card(db, cluster, node, gpu_type, Some(&device))?;
-            card.number = number.filter(|_| device.card_uuid.is_none()).or(card.number);
-            if number.is_some() {
-                let listed = Window { start_ms, end_ms };
-                *there = Some(there.map_or(listed, |known| known.hull(listed)));
+    /// Adds the loads that nodes measured.
+    fn add_measured(&mut self, context: &Context, filter: &Filter) -> Result<()> {
+        let db = context.db;
+        let mut loads: Vec<_> = card_loads::loads(context, filter)?.into_iter().collect();
+        loads.sort_unstable_by_key(|(key, _)| *key);
+        for (key, load) in loads {
+            let partition = db.maybe_text(key.partition)?;
+            if allows(&filter.partitions, partition.as_ref()) {
+                let device = key.device.map(|id| db.device(id)).transpose()?;
+                let node = NodeId { cluster: key.cluster, node: Some(key.node) };
+                self.card(db, node, key.gpu_type, device.as_ref())?.add_load(partition, &load);
             }
         }
-        Ok(register)
+        Ok(())
     }
 
-    /// In card-milliseconds.
-    fn weigh(&self, dims: &Dims, usage: Usage) -> Usage {
-        let fraction =
-            self.fractions.get(&dims.label(Dim::GpuType)).filter(|_| dims.get(Dim::IsMig) != 0);
+    /// Adds the time that Slurm allocated and no node reported.
+    fn add_unreported(&mut self, context: &Context, filter: &Filter) -> Result<()> {
+        let db = context.db;
+        let attributes = BY_NODE.into_iter().chain([Attribute::Partition]);
+        let mut totals = Totals::new(context, filter, None, attributes)?;
+        let Some(window) = totals.window()? else { return Ok(()) };
+        for (key, sums) in totals.of(window)? {
+            if !key.is_reported() && sums.usage.allocated_ms > 0 {
+                let load = Load::unreported(self.in_card_time(&key, sums.usage));
+                let partition = db.maybe_text(key.label(Attribute::Partition))?;
+                self.card(db, NodeId::of(&key), key.label(Attribute::GpuType), None)?
+                    .add_load(partition, &load);
+            }
+        }
+        Ok(())
+    }
+
+    /// Scales a cell's usage so that a MIG instance counts as its fraction of a card.
+    fn in_card_time(&self, key: &CellKey, usage: Usage) -> Usage {
+        let fraction = self.fractions.get(&key.label(Attribute::GpuType)).filter(|_| key.is_mig());
         fraction.map_or(usage, |&fraction| usage.with_times_scaled(fraction))
     }
 }
 
-fn add(card: &mut Card, partition: Option<String>, load: &Load) {
-    match card.by_partition.iter_mut().find(|(known, _)| *known == partition) {
-        Some((_, known)) => known.absorb(load),
-        None => card.by_partition.push((partition, load.clone())),
-    }
-    card.by_partition.sort_by(|a, b| a.0.cmp(&b.0));
+/// Whether a card's name is among the wanted ones. An empty list wants all.
+fn allows(wanted: &[String], name: Option<&String>) -> bool {
+    wanted.is_empty() || name.is_some_and(|name| wanted.contains(name))
 }
 
-pub(super) fn fleet(
-    context: &Context,
-    Cards { filter, now_ms, with_steps }: &Cards,
-) -> Result<Fleet> {
-    let db = context.db;
-    let allows = |names: &[String], name: Option<&String>| {
-        names.is_empty() || name.is_some_and(|name| names.contains(name))
-    };
-    // Here -N names the cards to show, and not the jobs that ran on them.
-    let (nodes, filter) = (&filter.nodes, &Filter { nodes: vec![], ..filter.clone() });
-    let mut register = Register::read(db, *now_ms)?;
+pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
+    // Here the filter's nodes name the cards to show, and not the jobs that ran on them.
+    let nodes = &question.filter.nodes;
+    let filter = &Filter { nodes: vec![], ..question.filter.clone() };
+    let mut all = KnownCards::from_inventory(context.db, WallMs(question.now_ms))?;
+    all.add_measured(context, filter)?;
+    all.add_unreported(context, filter)?;
 
-    let mut seats: Vec<_> = cards::loads(context, filter, true)?.into_iter().collect();
-    seats.sort_unstable_by_key(|(seat, _)| *seat);
-    for (seat, load) in seats {
-        let (partition, device) =
-            (db.maybe_text(seat.partition)?, seat.device.map(|id| db.device(id)).transpose()?);
-        if allows(&filter.partitions, partition.as_ref()) {
-            add(
-                &mut register
-                    .card(db, seat.cluster, Some(seat.node), seat.gpu_type, device.as_ref())?
-                    .0,
-                partition,
-                &load,
-            );
-        }
-    }
-    let dims = [Dim::Cluster, Dim::Node, Dim::Partition, Dim::GpuType, Dim::IsMig, Dim::IsReported];
-    let mut totals = Totals::new(context, filter, None, dims)?;
-    let with_runs = totals.window()?;
-    for (dims, tally) in with_runs.map(|window| totals.of(window)).transpose()?.unwrap_or_default()
-    {
-        if dims.get(Dim::IsReported) == 0 && tally.usage.allocated_ms > 0 {
-            let load = Load::unreported(register.weigh(&dims, tally.usage));
-            let (cluster, node) = (dims.get(Dim::Cluster).into(), dims.label(Dim::Node));
-            let (card, _) = register.card(db, cluster, node, dims.label(Dim::GpuType), None)?;
-            add(card, db.maybe_text(dims.label(Dim::Partition))?, &load);
-        }
-    }
-
-    let past = Window { end_ms: filter.window.end_ms.min(*now_ms), ..filter.window };
-    register.cards.retain(|_, (card, there)| {
+    let past = Window { end_ms: filter.window.end_ms.min(question.now_ms), ..filter.window };
+    all.cards.retain(|_, KnownCard { card, available }| {
         let has_work = !card.by_partition.is_empty();
-        card.capacity_ms = there.map(|there| there.clamp(past).length_ms());
+        card.capacity_ms = available.map(|available| available.clamp(past).length_ms());
         (has_work || card.capacity_ms > Some(0) && filter.partitions.is_empty())
             && allows(&filter.clusters, Some(&card.cluster))
             && allows(nodes, card.node.as_ref())
     });
-    within_limit(register.cards.len())?;
+    within_limit(all.cards.len())?;
 
-    let steps = if *with_steps { steps(context, filter, nodes, &register, past)? } else { vec![] };
-    let mut cards: Vec<Card> = register.cards.into_values().map(|(card, _)| card).collect();
+    let steps =
+        if question.with_steps { steps(context, filter, nodes, &all, past)? } else { vec![] };
+    let mut cards: Vec<Card> = all.cards.into_values().map(|known| known.card).collect();
     cards.sort_by(|a, b| {
         (&a.cluster, &a.node, a.number, &a.uuid).cmp(&(&b.cluster, &b.node, b.number, &b.uuid))
     });
-    let of_places =
+    let of_clusters =
         Filter { window: filter.window, clusters: filter.clusters.clone(), ..Filter::default() };
     Ok(Fleet {
         cards,
         steps,
-        is_whole: *context.viewer == Viewer::Everything && *filter == of_places,
+        is_whole: *context.viewer == Viewer::Everything && *filter == of_clusters,
     })
 }
 
+/// The capacity and usage of each day of `past`, or of shorter or longer steps as its length needs.
 fn steps(
     context: &Context,
     filter: &Filter,
     nodes: &[String],
-    register: &Register,
+    all: &KnownCards,
     past: Window,
 ) -> Result<Vec<Step>> {
     let Context { db, site, .. } = context;
-    let listed: Vec<Window> = register.cards.values().filter_map(|(_, there)| *there).collect();
+    let available: Vec<Window> = all.cards.values().filter_map(|known| known.available).collect();
     let first_run_ms: Option<i64> =
-        db.query_row("SELECT min(start_ms) FROM run", [], |row| row.get(0))?;
-    let Some(first_ms) = listed.iter().map(|there| there.start_ms).chain(first_run_ms).min() else {
+        db.one("SELECT min(start_ms) FROM run", [], |row| row.get(0))?;
+    let Some(first_ms) = available.iter().map(|span| span.start_ms).chain(first_run_ms).min()
+    else {
         return Ok(vec![]);
     };
     let window = Window { start_ms: past.start_ms.max(first_ms), ..past };
-    let step_around = |time_ms: i64| match window.length_ms() as i64 {
-        length_ms if length_ms < 4 * DAY_MS => {
-            Window { start_ms: time_ms, end_ms: time_ms + (length_ms / SHORT_STEPS + 1).max(1000) }
-        }
-        length_ms if length_ms < 400 * DAY_MS => site.zone.day_window(time_ms),
-        _ => site.zone.month_around(time_ms),
+    let step_end_ms = |start_ms: i64| match window.length_ms() as i64 {
+        length_ms if length_ms < 4 * DAY_MS => start_ms + (length_ms / SHORT_STEPS + 1).max(1000),
+        length_ms if length_ms < 400 * DAY_MS => site.zone.day_window(start_ms).end_ms,
+        _ => site.zone.month_around(start_ms).end_ms,
     };
-    let by_node: HashMap<_, Window> = (register.cards.iter())
-        .filter_map(|((cluster, node, ..), (_, there))| Some(((*cluster, *node), (*there)?)))
-        .collect();
-    let dims = [Dim::Cluster, Dim::Node, Dim::GpuType, Dim::IsMig, Dim::IsReported];
-    let mut totals = Totals::new(context, filter, None, dims)?;
-    let (mut steps, mut start_ms) = (Vec::new(), window.start_ms);
+    let available_by_node: HashMap<NodeId, Window> =
+        all.cards.iter().filter_map(|(id, known)| Some((id.node, known.available?))).collect();
+    let mut totals = Totals::new(context, filter, None, BY_NODE)?;
+    let mut steps = Vec::new();
+    let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
-        let window = Window { start_ms, end_ms: step_around(start_ms).end_ms.min(window.end_ms) };
-        let capacity_ms = Some(listed.iter().map(|there| there.clamp(window).length_ms()).sum())
+        let window = Window { start_ms, end_ms: step_end_ms(start_ms).min(window.end_ms) };
+        let capacity_ms = Some(available.iter().map(|span| span.clamp(window).length_ms()).sum())
             .filter(|&ms| ms > 0);
         let mut step =
             Step { window, capacity_ms, rated_ms: 0, usage: Usage::default(), wait_s: 0, waits: 0 };
-        for (dims, tally) in totals.of(window)? {
-            if nodes.is_empty()
-                || db.maybe_text(dims.label(Dim::Node))?.is_some_and(|node| nodes.contains(&node))
+        for (key, sums) in totals.of(window)? {
+            if !nodes.is_empty()
+                && !allows(nodes, db.maybe_text(key.label(Attribute::Node))?.as_ref())
             {
-                let usage = register.weigh(&dims, tally.usage);
-                // What no node reported can be from before its cards were listed.
-                let is_rated = by_node
-                    .get(&(dims.get(Dim::Cluster).into(), dims.label(Dim::Node)))
-                    .is_some_and(|&there| {
-                        dims.get(Dim::IsReported) != 0 || window.clamp(there) == window
-                    });
-                step.rated_ms += if is_rated { usage.allocated_ms } else { 0 };
-                step.usage += usage;
-                (step.wait_s, step.waits) = (step.wait_s + tally.wait_s, step.waits + tally.waits);
+                continue;
             }
+            let usage = all.in_card_time(&key, sums.usage);
+            // Usage that no node reported can be from before its cards were listed.
+            let has_capacity = available_by_node
+                .get(&NodeId::of(&key))
+                .is_some_and(|&span| key.is_reported() || window.clamp(span) == window);
+            if has_capacity {
+                step.rated_ms += usage.allocated_ms;
+            }
+            step.usage += usage;
+            step.wait_s += sums.wait_s;
+            step.waits += sums.waits;
         }
         steps.push(step);
         start_ms = window.end_ms;

@@ -1,24 +1,29 @@
-//! Answers that add usage up by keys.
+//! Answers that add usage up by dimensions.
 
 use foldhash::HashMap;
 use gpuacct_billing::bill::By;
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::price::Cost;
-use gpuacct_protocol::query::{Dimension, Filter, Group, Groups, Loss, Origin, Report, Selection};
+use gpuacct_protocol::query::{
+    Attribute, Dimension, Filter, Group, Groups, Loss, Origin, Report, Selection,
+};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
-use super::cells::{Dim, Dims, Grain, Tally};
-use super::pricer::Pricer;
-use super::totals::Totals;
-use super::{Context, within_limit};
-use crate::names::{Db, LabelId};
-use crate::{Error, Result};
+use crate::db::Db;
+use crate::derived::cell_key::CellKey;
+use crate::derived::cells::{CellSums, Counting};
+use crate::derived::context::{Context, within_limit};
+use crate::derived::pricer::{Pricer, priced_attributes};
+use crate::derived::totals::Totals;
+use crate::error::{Error, Result};
+use crate::tables::labels::LabelId;
 
 /// What the site's mapping finds a payer by.
-const PAYER_ATTRIBUTES: [Dim; 3] = [Dim::Account, Dim::User, Dim::Wckey];
+const PAYER_ATTRIBUTES: [Attribute; 3] = [Attribute::Account, Attribute::User, Attribute::Wckey];
 
 /// The attributes that a dimension's values depend on.
-fn attributes(dimension: &Dimension) -> Vec<Dim> {
+fn attributes(dimension: &Dimension) -> Vec<Attribute> {
     match dimension.origin() {
         Origin::Stored(attribute) => vec![attribute],
         Origin::Mapped(_) => PAYER_ATTRIBUTES.into(),
@@ -37,8 +42,8 @@ struct PayerNames {
 
 impl PayerNames {
     /// The number of a cell's project, department or cost centre.
-    fn number(&mut self, db: &Db, dims: &Dims, by: By) -> Result<Option<i64>> {
-        let labels = PAYER_ATTRIBUTES.map(|attribute| dims.label(attribute));
+    fn number(&mut self, db: &Db, key: &CellKey, by: By) -> Result<Option<i64>> {
+        let labels = PAYER_ATTRIBUTES.map(|attribute| key.label(attribute));
         if let Some(&number) = self.by_labels.get(&(labels, by)) {
             return Ok(number);
         }
@@ -56,32 +61,28 @@ impl PayerNames {
 }
 
 /// The site's mapping, if a dimension needs it. A broken file then fails only those reports.
-pub(super) fn mapping_for(context: &Context, by: &[Dimension]) -> Result<Option<Mapping>> {
+pub fn mapping_for(context: &Context, by: &[Dimension]) -> Result<Option<Mapping>> {
     let is_needed = by.iter().any(|dimension| matches!(dimension.origin(), Origin::Mapped(_)));
     is_needed.then(|| context.site.mapping()).transpose()
 }
 
-/// What one cell adds to a group.
-pub(super) fn priced(
-    pricer: &mut Pricer,
-    dims: &Dims,
-    tally: &Tally,
-    time_ms: i64,
-) -> Result<Group> {
+/// What one cell adds to a group. The rates must not change during `piece`.
+pub fn priced(pricer: &mut Pricer, key: &CellKey, sums: &CellSums, piece: Window) -> Result<Group> {
     let mut losses = Vec::new();
-    for (id, &(gpu_ms, energy_mj)) in dims.causes().iter().zip(&tally.stakes) {
-        losses.push(Loss { id, gpu_ms, cost: pricer.cost(dims, gpu_ms, energy_mj, time_ms)? });
+    for (id, share) in key.causes().iter().zip(&sums.waste) {
+        let cost = pricer.cost(key, share.time, share.energy_mj, WallMs(piece.start_ms))?;
+        losses.push(Loss { id, gpu_ms: share.time.0, cost });
     }
-    let cost =
-        pricer.cost(dims, tally.usage.allocated_ms, tally.usage.energy_mj.unwrap_or(0), time_ms)?;
-    Ok(Group { usage: tally.usage, cost, losses, ..Group::default() })
+    let cost = pricer.usage_cost(key, &sums.usage, piece)?;
+    Ok(Group { usage: sums.usage, cost, losses, ..Group::default() })
 }
 
-pub(super) fn report(context: &Context, Report { filter, by }: &Report) -> Result<Groups> {
+pub fn report(context: &Context, Report { filter, by }: &Report) -> Result<Groups> {
     sum(context, filter, by, None)
 }
 
-pub(super) fn sum(
+/// Adds up the runs that the filter selects. With `selection`, it adds up their waste too.
+pub fn sum(
     context: &Context,
     filter: &Filter,
     by: &[Dimension],
@@ -94,11 +95,13 @@ pub(super) fn sum(
     let mapping = mapping_for(context, by)?.unwrap_or_default();
     let mut payers = PayerNames { mapping, ..PayerNames::default() };
     let mut pricer = Pricer::new(context);
-    let dims = by.iter().flat_map(attributes).chain(pricer.dims());
-    let mut totals = Totals::new(context, filter, selection, dims)?;
+    let kept_apart = by.iter().flat_map(attributes).chain(priced_attributes(site));
+    let mut totals = Totals::new(context, filter, selection, kept_apart)?;
     let Some(window) = totals.window()? else { return Ok(Groups::default()) };
-    let grain =
-        Grain { by_type: by.contains(&Dimension::GpuType), by_node: by.contains(&Dimension::Node) };
+    let counting = Counting {
+        per_type: by.contains(&Dimension::GpuType),
+        per_node: by.contains(&Dimension::Node),
+    };
     // By week and month, a week in which a month ends makes two periods.
     let period_around = |time_ms| {
         let periods = by.iter().filter_map(|dimension| dimension.period());
@@ -109,25 +112,26 @@ pub(super) fn sum(
     };
 
     let empty = Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() };
-    let (mut groups, mut total) = (Vec::new(), empty.clone());
+    let mut groups = Vec::new();
+    let mut total = empty.clone();
     let mut positions = HashMap::<Box<[_]>, usize>::default();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
         // Each piece lies in one period and has one set of rates.
         let period = period_around(start_ms);
-        let end_ms = period.end_ms.min(window.end_ms).min(pricer.next_change_ms(start_ms));
-        let end_ms = end_ms.min(start_ms + totals.piece_ms());
-        for (dims, tally) in totals.of(Window { start_ms, end_ms })? {
+        let end_ms = period.end_ms.min(window.end_ms).min(start_ms + totals.piece_ms());
+        let piece = pricer.first_piece(Window { start_ms, end_ms });
+        for (key, sums) in totals.of(piece)? {
             let id = |dimension: &Dimension| match dimension.origin() {
-                Origin::Stored(attribute) => Ok(dims.label(attribute)),
-                Origin::Mapped(by) => payers.number(db, &dims, by),
+                Origin::Stored(attribute) => Ok(key.label(attribute)),
+                Origin::Mapped(by) => payers.number(db, &key, by),
                 Origin::Calendar(_) => Ok(Some(period.start_ms)),
             };
             let ids = by.iter().map(id).collect::<Result<_>>()?;
-            let mut part = priced(&mut pricer, &dims, &tally, start_ms)?;
-            part.runs = tally.runs(Grain::default(), start_ms == window.start_ms);
+            let mut part = priced(&mut pricer, &key, &sums, piece)?;
+            part.runs = sums.runs(Counting::ONCE, start_ms == window.start_ms);
             total.absorb(&part);
-            part.runs = tally.runs(grain, start_ms == period.start_ms.max(window.start_ms));
+            part.runs = sums.runs(counting, start_ms == period.start_ms.max(window.start_ms));
             let at = *positions.entry(ids).or_insert_with(|| {
                 groups.push(empty.clone());
                 groups.len() - 1
@@ -135,7 +139,7 @@ pub(super) fn sum(
             groups[at].absorb(&part);
         }
         within_limit(groups.len())?;
-        start_ms = end_ms;
+        start_ms = piece.end_ms;
     }
 
     let name = |(dimension, id): (&Dimension, Option<i64>)| match dimension.origin() {

@@ -6,56 +6,76 @@ use std::ops::ControlFlow;
 
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::price::Cost;
+use gpuacct_protocol::query::{Cursor, Group, Rank, Ranking, Underused, Viewer, Wasteful};
+use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
+use rusqlite::named_params;
 
-use super::cells::contribute;
 use super::groups::{mapping_for, priced, sum};
 use super::jobs::in_full;
-use super::pricer::Pricer;
-use super::scan::{Among, ScannedRun, Scope, first_to_last, scan};
-use super::{Context, Cursor, Group, Rank, Ranking, Underused, Viewer, Wasteful, within_limit};
-use crate::Result;
+use crate::derived::cells::contribute;
+use crate::derived::context::{Context, within_limit};
+use crate::derived::pricer::Pricer;
+use crate::derived::scan::{Among, ScannedRun, Scope, first_to_last, scan};
+use crate::error::Result;
 
 /// Runs that rank lower than this are not in the index `wasteful_run`.
-const INDEXED_MS: u64 = 3_600_000;
+const INDEXED: GpuMs = GpuMs(3_600_000);
 /// No GPU draws this much, which bounds what the energy of an hour can cost.
 const MAX_WATTS: u64 = 5_000;
 
-type Score = (Option<Cost>, u64);
+/// How bad a run is. The cost counts only when ranking by money.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Score {
+    cost: Option<Cost>,
+    time: GpuMs,
+}
+
+/// A run among the worst.
+struct Candidate {
+    run: ScannedRun,
+    /// What lies in the window.
+    part: Group,
+}
 
 /// The worst runs so far.
-struct Board<'a> {
+struct TopRuns<'a> {
     context: &'a Context<'a>,
     question: &'a Underused,
     pricer: Pricer<'a>,
-    runs: BTreeMap<(Reverse<Score>, Cursor), (ScannedRun, Group)>,
+    /// The worst comes first.
+    runs: BTreeMap<(Reverse<Score>, Cursor), Candidate>,
 }
 
-impl Board<'_> {
-    fn score(&self, cost: Option<Cost>, rank_ms: u64) -> Score {
-        (cost.filter(|_| self.question.rank == Rank::Money), rank_ms)
+impl TopRuns<'_> {
+    fn score(&self, cost: Option<Cost>, time: GpuMs) -> Score {
+        Score { cost: cost.filter(|_| self.question.rank == Rank::Money), time }
+    }
+
+    /// The usage and waste of a run during the question's window.
+    fn part_of(&mut self, run: &ScannedRun) -> Result<Group> {
+        let mut part =
+            Group { cost: self.pricer.has_rates().then(Cost::default), ..Group::default() };
+        for piece in self.pricer.pieces(self.question.filter.window) {
+            let mut cells = Vec::new();
+            contribute(run, piece, true, |key, sums| cells.push((key, sums)));
+            for (key, sums) in cells {
+                part.absorb(&priced(&mut self.pricer, &key, &sums, piece)?);
+            }
+        }
+        Ok(part)
     }
 
     fn consider(&mut self, among: Among) -> Result<()> {
         let Underused { filter, selection, limit, .. } = self.question;
         scan(self.context, filter, Scope { among, is_judged: true, after: None }, |run| {
             if run.is_in(selection, filter.window) {
-                let mut cells = Vec::new();
-                for piece in self.pricer.pieces(filter.window) {
-                    contribute(run, piece, true, |dims, tally| {
-                        cells.push((dims, tally, piece.start_ms))
-                    });
-                }
-                let mut part =
-                    Group { cost: self.pricer.has_rates().then(Cost::default), ..Group::default() };
-                for (dims, tally, time_ms) in cells {
-                    part.absorb(&priced(&mut self.pricer, &dims, &tally, time_ms)?);
-                }
-                let key = (Reverse(self.score(part.wasted_cost(), part.rank_ms())), run.at);
+                let part = self.part_of(run)?;
+                let key = (Reverse(self.score(part.wasted_cost(), GpuMs(part.rank_ms()))), run.at);
                 if self.runs.len() < *limit
                     || self.runs.last_key_value().is_some_and(|(last, _)| key < *last)
                 {
-                    self.runs.insert(key, (run.clone(), part));
+                    self.runs.insert(key, Candidate { run: run.clone(), part });
                 }
                 if self.runs.len() > *limit {
                     self.runs.pop_last();
@@ -65,63 +85,68 @@ impl Board<'_> {
         })
     }
 
-    /// Whether no run whose whole rank is `rank_ms` or less could get on the board.
-    fn is_beyond(&self, rank_ms: u64) -> bool {
+    /// Whether the list is full, and no run whose stored rank is `rank` or less could get on it.
+    fn is_closed_to(&self, rank: GpuMs) -> bool {
         let rates = self.context.site.billing.rates.iter();
-        let most =
-            self.score(rates.map(|rate| rate.cost(rank_ms, rank_ms * MAX_WATTS)).max(), rank_ms);
+        let highest_cost = rates.map(|rate| rate.cost(rank.0, rank.0 * MAX_WATTS)).max();
+        let highest = self.score(highest_cost, rank);
         self.runs.len() == self.question.limit
-            && self.runs.last_key_value().is_none_or(|((Reverse(last), _), _)| *last > most)
+            && self.runs.last_key_value().is_none_or(|((Reverse(last), _), _)| *last > highest)
     }
 
-    /// Goes down the stored ranks. False if they ran out before the board was certain.
+    /// Goes down the stored ranks. False if they ran out before the list was certain.
     fn fill_from_index(&mut self) -> Result<bool> {
-        let Window { start_ms, end_ms } = self.question.filter.window;
-        let mut select = self.context.db.prepare_cached(&format!(
+        let window = self.question.filter.window;
+        let mut select = self.context.db.prepare(&format!(
             "SELECT rank_ms, id FROM run INDEXED BY wasteful_run
-             WHERE rank_ms >= {INDEXED_MS} AND end_ms >= ? AND start_ms < ? ORDER BY rank_ms DESC"
+             WHERE rank_ms >= {} AND end_ms >= :from AND start_ms < :to ORDER BY rank_ms DESC",
+            INDEXED.0
         ))?;
-        for candidate in select.query_map([start_ms, end_ms], |row| row.try_into())? {
-            let (rank_ms, id) = candidate?;
-            if self.is_beyond(rank_ms) {
+        let values = named_params! { ":from": window.start_ms, ":to": window.end_ms };
+        for row in select.query_map(values, |row| row.try_into())? {
+            let (rank_ms, id) = row?;
+            if self.is_closed_to(GpuMs(rank_ms)) {
                 return Ok(true);
             }
             self.consider(Among::One(id))?;
         }
-        Ok(self.is_beyond(INDEXED_MS))
+        Ok(self.is_closed_to(INDEXED))
     }
 }
 
-pub(super) fn underused(context: &Context, question: &Underused) -> Result<Ranking> {
+pub fn underused(context: &Context, question: &Underused) -> Result<Ranking> {
     let Underused { filter, selection, by, limit, .. } = question;
     within_limit(*limit)?;
     let sums = sum(context, filter, by, Some(selection))?;
-    let mut board =
-        Board { context, question, pricer: Pricer::new(context), runs: BTreeMap::new() };
+    let mut top =
+        TopRuns { context, question, pricer: Pricer::new(context), runs: BTreeMap::new() };
     if *limit > 0 && sums.total.runs > 0 {
-        board.consider(Among::Open)?;
+        top.consider(Among::Open)?;
         // Among few runs, or one user's, the index would mostly name others.
-        let is_broad = sums.total.runs > 100 * *limit as u64 && context.has_current_verdicts()?;
-        if !(is_broad && board.fill_from_index()?) {
-            board.consider(Among::Finished)?;
+        let is_broad = sums.total.runs > 100 * *limit as u64 && context.has_current_findings()?;
+        if !(is_broad && top.fill_from_index()?) {
+            top.consider(Among::Finished)?;
         }
     }
-    let (mut worst, mapping) = (Vec::new(), mapping_for(context, by)?);
-    for (run, part) in board.runs.into_values() {
-        let whole = in_full(context, &mut board.pricer, &run)?;
-        let mut summary = whole.summary;
-        (summary.usage, summary.cost) = (Some(part.usage), part.cost);
+    let mapping = mapping_for(context, by)?;
+    let mut worst = Vec::new();
+    for Candidate { run, part } in top.runs.into_values() {
+        let full = in_full(context, &mut top.pricer, &run)?;
+        let mut summary = full.summary;
+        summary.usage = Some(part.usage);
+        summary.cost = part.cost;
         let job = &summary.job;
         let payer = |mapping: &Mapping| {
             mapping.payer(job.account.as_deref(), job.user.as_deref(), job.wckey.as_deref())
         };
         let payer = mapping.as_ref().map(payer).unwrap_or_default();
-        worst.push(Wasteful { run: summary, findings: whole.findings, part, payer });
+        worst.push(Wasteful { run: summary, findings: full.findings, part, payer });
     }
     Ok(Ranking { worst, sums, period: period(context, filter.window)? })
 }
 
-/// When others' runs began and ended is not for a user to learn, so a user's is the whole window.
+/// The part of `window` for which there is data. A user gets all of the window, since they must
+/// not learn when other people's runs began and ended.
 fn period(context: &Context, window: Window) -> Result<Window> {
     let is_admin = *context.viewer == Viewer::Everything;
     let known = is_admin.then(|| first_to_last(context.db)).transpose()?.flatten();

@@ -1,144 +1,111 @@
-//! Usage added up by whatever a question needs to tell apart.
+//! The sums in a cell, and what one run adds to them.
 
-use gpuacct_analysis::findings::Ids;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 use serde::{Deserialize, Serialize};
 
+use super::cell_key::CellKey;
 use super::scan::ScannedRun;
-use super::spread::Spread;
-use crate::ledger::LedgerRow;
-use crate::names::LabelId;
+use super::spread::{Spread, WasteShare};
+use crate::tables::labels::LabelId;
+use crate::tables::ledger::LedgerRow;
 
-pub use gpuacct_protocol::query::Attribute as Dim;
-
-const DIM_COUNT: usize = Dim::Causes as usize + 1;
-
-/// A value for each [`Dim`], or zero where it is unknown or of no interest.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
-)]
-pub struct Dims([u32; DIM_COUNT]);
-
-impl Dims {
-    pub fn of(run: &ScannedRun, row: &LedgerRow, is_reported: bool) -> Self {
-        let label = |id: Option<LabelId>| id.unwrap_or(0) as u32;
-        Self([
-            run.cluster as u32,
-            run.uid.map_or(0, |uid| uid.wrapping_add(1)),
-            label(run.user),
-            label(run.account),
-            label(run.partition),
-            label(run.qos),
-            label(run.wckey),
-            label(run.state),
-            label(row.gpu_type),
-            row.is_mig.into(),
-            label(row.node),
-            is_reported.into(),
-            run.verdict.causes().0,
-        ])
-    }
-
-    /// Keeps these dimensions, and no others, of what it is given to [`Self::keep`].
-    pub fn mask(dims: impl IntoIterator<Item = Dim>) -> Self {
-        let mut mask = Self::default();
-        dims.into_iter().for_each(|dim| mask.0[dim as usize] = u32::MAX);
-        mask
-    }
-
-    pub fn keep(self, mask: Self) -> Self {
-        Self(std::array::from_fn(|at| self.0[at] & mask.0[at]))
-    }
-
-    pub fn get(&self, dim: Dim) -> u32 {
-        self.0[dim as usize]
-    }
-
-    pub fn label(&self, dim: Dim) -> Option<LabelId> {
-        Some(self.get(dim).into()).filter(|&id| id != 0)
-    }
-
-    pub fn uid(&self) -> Option<u32> {
-        self.get(Dim::Uid).checked_sub(1)
-    }
-
-    pub fn causes(&self) -> Ids {
-        Ids(self.get(Dim::Causes))
-    }
+/// How runs are counted. A run on two nodes is one run, but it is also one run on each node.
+#[derive(Clone, Copy, Debug)]
+pub struct Counting {
+    pub per_type: bool,
+    pub per_node: bool,
 }
 
-impl gpuacct_protocol::query::Subject for Dims {
-    type Name = u32;
-
-    fn uid(&self) -> Option<u32> {
-        self.uid()
-    }
-
-    fn name(&self, attribute: Dim) -> Option<&u32> {
-        Some(&self.0[attribute as usize])
-    }
-}
-
-/// How finely runs are counted. A run on two nodes is one run, but one on each node too.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Grain {
-    pub by_type: bool,
-    pub by_node: bool,
-}
-
-impl Grain {
+impl Counting {
+    pub const ONCE: Self = Self { per_type: false, per_node: false };
     const ALL: [Self; 4] = [
-        Self { by_type: false, by_node: false },
-        Self { by_type: true, by_node: false },
-        Self { by_type: false, by_node: true },
-        Self { by_type: true, by_node: true },
+        Self::ONCE,
+        Self { per_type: true, per_node: false },
+        Self { per_type: false, per_node: true },
+        Self { per_type: true, per_node: true },
     ];
 
-    fn position(self) -> usize {
-        usize::from(self.by_type) + 2 * usize::from(self.by_node)
-    }
-
+    /// The rows of a run that have the same key count as one run.
     fn key(self, row: &LedgerRow) -> [Option<LabelId>; 2] {
-        [row.node.filter(|_| self.by_node), row.gpu_type.filter(|_| self.by_type)]
+        [row.node.filter(|_| self.per_node), row.gpu_type.filter(|_| self.per_type)]
     }
 }
 
+/// A value for each way of [`Counting`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct ByCounting<T> {
+    once: T,
+    per_type: T,
+    per_node: T,
+    per_type_and_node: T,
+}
+
+impl<T: Copy> ByCounting<T> {
+    fn all(value: T) -> Self {
+        Self { once: value, per_type: value, per_node: value, per_type_and_node: value }
+    }
+
+    fn get(mut self, counting: Counting) -> T {
+        *self.get_mut(counting)
+    }
+
+    fn get_mut(&mut self, counting: Counting) -> &mut T {
+        match (counting.per_type, counting.per_node) {
+            (false, false) => &mut self.once,
+            (true, false) => &mut self.per_type,
+            (false, true) => &mut self.per_node,
+            (true, true) => &mut self.per_type_and_node,
+        }
+    }
+}
+
+impl ByCounting<u32> {
+    fn add(&mut self, other: Self) {
+        self.once += other.once;
+        self.per_type += other.per_type;
+        self.per_node += other.per_node;
+        self.per_type_and_node += other.per_type_and_node;
+    }
+}
+
+/// The sums of one cell over one stretch of time. Rollups store these fields, in this order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
-    /// For each [`Grain`], the runs that began in this stretch of time.
-    begun: [u32; 4],
-    /// And those that were under way when it began.
-    carried: [u32; 4],
+pub struct CellSums {
+    /// The runs that began in the stretch.
+    begun: ByCounting<u32>,
+    /// The runs that were already under way when it began.
+    carried: ByCounting<u32>,
     pub usage: Usage,
-    /// Of the runs that began.
+    /// How long the runs that began had waited in the queue, and for how many that is known.
     pub wait_s: u64,
     pub waits: u64,
-    /// For each of the cell's causes of waste: GPU time, and its share of the energy, which prices it.
-    pub stakes: Vec<(u64, u64)>,
+    /// What each of the key's causes wasted.
+    pub waste: Vec<WasteShare>,
 }
 
-impl Tally {
-    /// `is_first` is for a stretch with which the window begins.
-    pub fn runs(&self, grain: Grain, is_first: bool) -> u64 {
-        let at = grain.position();
-        u64::from(self.begun[at]) + u64::from(self.carried[at]) * u64::from(is_first)
+impl CellSums {
+    /// The number of runs. Those that were already under way count only in a period's first stretch.
+    pub fn runs(&self, counting: Counting, is_first_stretch: bool) -> u64 {
+        let carried = if is_first_stretch { self.carried.get(counting) } else { 0 };
+        u64::from(self.begun.get(counting)) + u64::from(carried)
     }
 
-    /// `other` is of the same cell, and of the same stretch or a later one.
+    /// Adds sums of the same cell, from a stretch that begins together with this one or later.
     pub fn absorb(&mut self, other: Self, begins_together: bool) {
-        for at in 0..self.begun.len() {
-            self.begun[at] += other.begun[at];
-            self.carried[at] += other.carried[at] * u32::from(begins_together);
+        self.begun.add(other.begun);
+        if begins_together {
+            self.carried.add(other.carried);
         }
         self.usage += other.usage;
         self.wait_s += other.wait_s;
         self.waits += other.waits;
-        if self.stakes.is_empty() {
-            self.stakes = other.stakes;
+        if self.waste.is_empty() {
+            self.waste = other.waste;
         } else {
-            for (own, other) in self.stakes.iter_mut().zip(other.stakes) {
-                *own = (own.0 + other.0, own.1 + other.1);
+            for (own, other) in self.waste.iter_mut().zip(other.waste) {
+                own.time = own.time + other.time;
+                own.energy_mj += other.energy_mj;
             }
         }
     }
@@ -149,49 +116,52 @@ pub fn contribute(
     run: &ScannedRun,
     window: Window,
     with_waste: bool,
-    mut sink: impl FnMut(Dims, Tally),
+    mut sink: impl FnMut(CellKey, CellSums),
 ) {
     let spreads = if with_waste { Spread::all_of(run) } else { Vec::new() };
-    let hulls = (run.rows.len() > 1).then(|| hulls(run));
-    for (at, (row, is_reported)) in run.rows.iter().enumerate() {
+    let counted_spans = (run.rows.len() > 1).then(|| counted_spans(run));
+    for (at, scanned) in run.rows.iter().enumerate() {
+        let row = &scanned.ledger;
         let usage = row.usage.clip(row.span, window);
-        let mut tally = Tally { usage: usage.unwrap_or_default(), ..Tally::default() };
-        for (grain, hull) in
-            hulls.as_ref().map_or([Some(row.span); 4], |hulls| hulls[at]).into_iter().enumerate()
-        {
-            if let Some(hull) = hull.filter(|hull| hull.touches(window)) {
-                let counts = if hull.start_ms < window.start_ms {
-                    &mut tally.carried
-                } else {
-                    &mut tally.begun
-                };
-                counts[grain] = 1;
+        let mut sums = CellSums { usage: usage.unwrap_or_default(), ..CellSums::default() };
+        let spans = counted_spans.as_ref().map_or(ByCounting::all(Some(row.span)), |all| all[at]);
+        let mut is_counted = false;
+        for counting in Counting::ALL {
+            if let Some(span) = spans.get(counting).filter(|span| span.touches(window)) {
+                let was_under_way = span.start_ms < window.start_ms;
+                let counts = if was_under_way { &mut sums.carried } else { &mut sums.begun };
+                *counts.get_mut(counting) = 1;
+                is_counted = true;
             }
         }
-        if usage.is_none() && tally.begun == [0; 4] && tally.carried == [0; 4] {
+        if usage.is_none() && !is_counted {
             continue;
         }
-        if let Some(wait_s) = run.wait_s.filter(|_| tally.begun[0] == 1) {
-            (tally.wait_s, tally.waits) = (wait_s, 1);
+        if let Some(wait_s) = run.wait_s.filter(|_| sums.begun.once == 1) {
+            sums.wait_s = wait_s;
+            sums.waits = 1;
         }
         if usage.is_some() {
-            tally.stakes = spreads.iter().map(|spread| spread.stake(row, window)).collect();
+            sums.waste = spreads.iter().map(|spread| spread.share(row, window)).collect();
         }
-        sink(Dims::of(run, row, *is_reported), tally);
+        sink(CellKey::of(run, scanned), sums);
     }
 }
 
-/// For each row and grain: all the time of the rows that count as one, if this is their first.
-fn hulls(run: &ScannedRun) -> Vec<[Option<Window>; 4]> {
-    let mut hulls = vec![[None::<Window>; 4]; run.rows.len()];
+/// Says, for each row of a run, whether the run is counted at that row.
+///
+/// Several rows can count as one run, which is then counted at the earliest of them. That row gets
+/// the span of them all, and the others get none.
+fn counted_spans(run: &ScannedRun) -> Vec<ByCounting<Option<Window>>> {
+    let row = |at: &usize| &run.rows[*at].ledger;
+    let mut spans = vec![ByCounting::all(None); run.rows.len()];
     let mut order: Vec<usize> = (0..run.rows.len()).collect();
-    for grain in Grain::ALL {
-        let key = |&at: &usize| grain.key(&run.rows[at].0);
-        order.sort_unstable_by_key(|at| (key(at), run.rows[*at].0.span.start_ms, *at));
-        for group in order.chunk_by(|a, b| key(a) == key(b)) {
-            hulls[group[0]][grain.position()] =
-                group.iter().map(|&at| run.rows[at].0.span).reduce(Window::hull);
+    for counting in Counting::ALL {
+        order.sort_unstable_by_key(|at| (counting.key(row(at)), row(at).span.start_ms, *at));
+        for group in order.chunk_by(|a, b| counting.key(row(a)) == counting.key(row(b))) {
+            *spans[group[0]].get_mut(counting) =
+                group.iter().map(|at| row(at).span).reduce(Window::hull);
         }
     }
-    hulls
+    spans
 }

@@ -1,109 +1,97 @@
-//! What a closed month would bill today, less all that has been billed for it.
+//! Finds the runs of a closed month that may need a correction, and has them compared.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gpuacct_billing::bill::{Billed, Item, ItemKey, RunningSum};
+use gpuacct_billing::bill::Item;
+use gpuacct_billing::closing::Level;
+use gpuacct_billing::corrections::{Comparison, Corrector};
 use gpuacct_billing::mapping::Mapping;
+use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_units::period::{Month, Window};
 
-use super::billing::{Sink, run_items};
+use super::context::Context;
+use super::run_items::run_items;
 use super::scan::Among;
-use super::{Context, Filter, Viewer};
-use crate::Result;
-use crate::statements::{self, Grain};
+use crate::db::Db;
+use crate::error::Result;
+use crate::tables::statements::{self, ItemSink};
 
-/// The runs are compared a part at a time, so that few are in memory: those that started in this
-/// many changed seconds, or in this much of the month.
+/// How many start times of changed runs go into one part.
 const PART_STARTS: usize = 2_000;
+/// How much of a month goes into one part, if every run is compared.
 const PART_S: usize = 6 * 3600;
 
-/// The filter's window is the month's. With `is_repriced`, every run may cost something else.
-pub(super) fn corrections(
+/// The runs that are compared together, as ranges of start times in seconds. Comparing a part at a
+/// time keeps few runs in memory.
+type Part = Vec<Range<i64>>;
+
+fn every_run(month: Window) -> Vec<Part> {
+    let first_s = month.start_ms / 1000;
+    let within =
+        (first_s..month.end_ms / 1000).step_by(PART_S).map(|from_s| from_s..from_s + PART_S as i64);
+    std::iter::once(0..first_s).chain(within).map(|range| vec![range]).collect()
+}
+
+fn changed_runs(db: &Db, month: Month) -> Result<Vec<Part>> {
+    let part = |starts_s: &[i64]| starts_s.iter().map(|&start_s| start_s..start_s + 1).collect();
+    Ok(statements::changed_starts_s(db, month)?.chunks(PART_STARTS).map(part).collect())
+}
+
+/// Gives `sink` the corrections of a closed month, whose window the filter must have. With
+/// `is_repriced`, every run may cost something else.
+pub fn corrections(
     context: &Context,
     filter: &Filter,
     month: Month,
     is_repriced: bool,
     mapping: &Mapping,
-    sink: Sink,
+    sink: ItemSink,
 ) -> Result<()> {
-    let Context { db, viewer, .. } = context;
-    let parts: Vec<Vec<Range<i64>>> = if is_repriced {
-        let (first_s, last_s) = (filter.window.start_ms / 1000, filter.window.end_ms / 1000);
-        let within = (first_s..last_s).step_by(PART_S).map(|from_s| from_s..from_s + PART_S as i64);
-        std::iter::once(0..first_s).chain(within).map(|range| vec![range]).collect()
-    } else {
-        let starts_s = statements::restated(db, month)?;
-        starts_s
-            .chunks(PART_STARTS)
-            .map(|part| part.iter().map(|&start_s| start_s..start_s + 1).collect())
-            .collect()
-    };
+    let Context { db, site, viewer, .. } = context;
+    let parts = if is_repriced { every_run(filter.window) } else { changed_runs(db, month)? };
     if parts.is_empty() {
         return Ok(());
     }
-    // So that the month and its corrections together are rounded only once.
-    let mut sums: BTreeMap<_, RunningSum> = BTreeMap::new();
-    let mut round = |item: &Item| {
-        let place = (item.key.account.clone(), item.key.gpu_type.clone());
-        item.billed.cost.map(|cost| sums.entry(place).or_default().add(cost))
-    };
     let wanted = filter.predicate(viewer);
-    let is_all = **viewer == Viewer::Everything
+    let wants_all = **viewer == Viewer::Everything
         && *filter == Filter { window: filter.window, ..Filter::default() };
-    statements::billed_for(
-        db,
-        month,
-        if is_all { Grain::Payers } else { Grain::Owners },
-        None,
-        &mut |lot| {
-            wanted.holds_for(&lot).then(|| round(&lot));
-            Ok(())
-        },
-    )?;
-    // A correction goes to whoever paid, even if the mapping has changed since.
-    let mut correct = |item: Item, change: Option<Billed>| {
-        let Some(billed) = change.filter(|_| wanted.holds_for(&item)) else { return Ok(()) };
-        let mut item = Item { corrects: Some(month), billed, ..item };
-        item.billed.amount = round(&item);
-        sink(item)
+    let level = if wants_all { Level::Payers } else { Level::Owners };
+    let mut corrector = Corrector::new(month);
+    statements::billed_for(db, month, level, None, &mut |subtotal| {
+        if wanted.holds_for(&subtotal) {
+            corrector.add_billed(&subtotal);
+        }
+        Ok(())
+    })?;
+    let mut correct = |difference: Item| {
+        if wanted.holds_for(&difference) { sink(corrector.correction(difference)) } else { Ok(()) }
     };
 
     // A run's owner or QOS may have been learnt since it was billed, so only what is part of an
     // item's key can narrow the comparison.
-    let everything = &Context::new(db, context.site, &Viewer::Everything);
-    let by_key = &Filter {
+    let everything = Context::new(db, site, &Viewer::Everything);
+    let by_key = Filter {
         window: filter.window,
         accounts: filter.accounts.clone(),
         clusters: filter.clusters.clone(),
         ..Filter::default()
     };
     let comparable = by_key.predicate(&Viewer::Everything);
-    for starts_s in parts {
-        let mut billed = BTreeMap::<ItemKey, Item>::new();
-        statements::billed_for(db, month, Grain::Runs, Some(&starts_s), &mut |item| {
+    for part in parts {
+        let mut comparison = Comparison::default();
+        statements::billed_for(db, month, Level::Runs, Some(&part), &mut |item| {
             if comparable.holds_for(&item) {
-                billed
-                    .entry(item.key.clone())
-                    .and_modify(|known| known.billed.add(&item.billed))
-                    .or_insert(item);
+                comparison.add_billed(item);
             }
             Ok(())
         })?;
-        for range in starts_s {
-            let among =
-                Among::Started(Window { start_ms: range.start * 1000, end_ms: range.end * 1000 });
-            run_items(everything, by_key, among, mapping, &mut |_, now| {
-                let before = billed.remove(&now.key);
-                let change =
-                    now.billed.beyond(&before.as_ref().map(|item| item.billed).unwrap_or_default());
-                correct(before.unwrap_or(now), change)
+        for starts_s in part {
+            let started = Window { start_ms: starts_s.start * 1000, end_ms: starts_s.end * 1000 };
+            run_items(&everything, &by_key, Among::Started(started), mapping, &mut |_, today| {
+                comparison.difference(today).map_or(Ok(()), &mut correct)
             })?;
         }
-        for gone in billed.into_values() {
-            let change = Billed::default().beyond(&gone.billed);
-            correct(gone, change)?;
-        }
+        comparison.into_refunds().try_for_each(&mut correct)?;
     }
     Ok(())
 }

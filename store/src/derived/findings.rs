@@ -1,48 +1,39 @@
-//! The verdict that is kept with each finished run, so that waste can be added up quickly.
+//! The findings that are kept with each finished run, so that waste can be added up quickly.
 //!
 //! Writers judge by the rules that the database holds. A reader whose rules differ judges afresh.
 
 use gpuacct_analysis::findings::{self, Ids, Rules, Verdict};
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::RunDetail;
-use gpuacct_record::Segment;
 use rusqlite::types::FromSql;
 use rusqlite::{Result, ToSql, params};
 
-use crate::columns::{from_json, to_json};
-use crate::detail;
-use crate::names::{Db, LabelId};
-use crate::rollup::{self, Basis};
-use crate::runs::{self, RunRow};
-use crate::stays::StayRow;
+use crate::db::Db;
+use crate::rollup_kind::Basis;
+use crate::tables::columns::{from_json, to_json};
+use crate::tables::detail::{self, NodeSegments};
+use crate::tables::runs::{self, RunRow, StoredFindings};
+use crate::tables::{rollups, segments};
 
+/// The setting that holds the rules.
 const RULES: &str = "rules";
-/// The runs with ids up to this one have yet to be judged by those rules.
+/// The setting that holds a run id. The runs up to it have yet to be judged by those rules.
 const UNJUDGED: &str = "unjudged";
 const BATCH_RUNS: usize = 500;
 
-/// The columns of a run that hold its verdict.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Stored {
-    pub findings: u32,
-    pub wasted: Option<Vec<u8>>,
-    pub rank_ms: Option<u64>,
-}
-
-impl Stored {
-    fn of(run: &RunDetail, rules: &Rules) -> Self {
-        let Verdict { ids, wasted_ms } = Verdict::of(run, rules);
-        let idle_ms = run.summary.usage.map_or(0, |usage| usage.idle_ms);
-        let pack = |bytes, ms: &u64| postcard::to_extend(ms, bytes).unwrap_or_default();
-        let is_wasteful = !wasted_ms.is_empty();
-        Self {
-            findings: ids.0,
-            wasted: is_wasteful.then(|| wasted_ms.iter().fold(Vec::new(), pack)),
-            rank_ms: is_wasteful.then(|| idle_ms.max(wasted_ms.iter().sum())),
-        }
+fn judge(run: &RunDetail, rules: &Rules) -> StoredFindings {
+    let Verdict { ids, wasted_ms } = Verdict::of(run, rules);
+    let idle_ms = run.summary.usage.map_or(0, |usage| usage.idle_ms);
+    let pack = |bytes, ms: &u64| postcard::to_extend(ms, bytes).unwrap_or_default();
+    let is_wasteful = !wasted_ms.is_empty();
+    StoredFindings {
+        ids: ids.0,
+        wasted: is_wasteful.then(|| wasted_ms.iter().fold(Vec::new(), pack)),
+        rank_ms: is_wasteful.then(|| idle_ms.max(wasted_ms.iter().sum())),
     }
 }
 
+/// Reads the columns of [`StoredFindings`] into `into`, whose memory is used again.
 pub fn unpack(findings: u32, mut wasted: &[u8], into: &mut Verdict) {
     into.ids = Ids(findings);
     into.wasted_ms.clear();
@@ -64,7 +55,8 @@ fn fingerprint(rules: &Rules) -> Result<String> {
     to_json(&(findings::EDITION, rules))
 }
 
-/// Rules that this release cannot read are about to be replaced, so any will do meanwhile.
+/// The rules that the database holds. If this release cannot read them, they are about to be
+/// replaced, and the defaults will do meanwhile.
 fn stored_rules<'a>(db: &'a Db) -> Result<&'a Rules> {
     if db.rules.get().is_none() {
         let stored = setting::<String>(db, RULES)?.and_then(|json| from_json(&json).ok());
@@ -81,7 +73,7 @@ fn holds(db: &Db, rules: &Rules) -> Result<bool> {
     Ok(setting(db, RULES)? == Some(fingerprint(rules)?))
 }
 
-/// Whether every stored verdict is what `rules` would give.
+/// Whether all stored findings are what `rules` would give.
 pub fn are_current(db: &Db, rules: &Rules) -> Result<bool> {
     Ok(holds(db, rules)? && unjudged(db)? == 0)
 }
@@ -91,11 +83,12 @@ pub fn adopt(db: &Db, rules: &Rules) -> Result<()> {
     if holds(db, rules)? { Ok(()) } else { start_over(db, rules) }
 }
 
+/// Makes `rules` the database's own, and has every run judged again.
 pub fn start_over(db: &Db, rules: &Rules) -> Result<()> {
-    let last: Option<i64> = db.query_row("SELECT max(id) FROM run", [], |row| row.get(0))?;
+    let last: Option<i64> = db.one("SELECT max(id) FROM run", [], |row| row.get(0))?;
     set(db, RULES, fingerprint(rules)?)?;
     set(db, UNJUDGED, last.unwrap_or(0))?;
-    rollup::clear(db, Basis::Runs)
+    rollups::clear(db, Basis::Runs)
 }
 
 /// Judges some of the runs that wait for it, the newest first. False if none did.
@@ -107,33 +100,29 @@ pub fn catch_up(db: &Db) -> Result<bool> {
     let sql = "SELECT id FROM run WHERE id <= ? ORDER BY id DESC LIMIT ?";
     let ids: Vec<i64> = db.all(sql, params![last, BATCH_RUNS], |row| row.get(0))?;
     for &id in &ids {
-        let Stored { findings, wasted, rank_ms } = again(db, runs::by_id(db, id)?)?;
-        db.run(
-            "UPDATE run SET (findings, wasted, rank_ms) = (?2, ?3, ?4)
-             WHERE id = ?1 AND (findings, wasted, rank_ms) IS NOT (?2, ?3, ?4)",
-            params![id, findings, wasted, rank_ms],
-        )?;
+        runs::save_findings(db, id, &of_stored_run(db, runs::by_id(db, id)?)?)?;
     }
     set(db, UNJUDGED, ids.last().map_or(0, |id| id - 1))?;
     Ok(true)
 }
 
-/// What should be stored for a run that is stored already.
-pub fn again(db: &Db, run: RunRow) -> Result<Stored> {
+/// What should be stored for a run whose rows are all in the database.
+pub fn of_stored_run(db: &Db, run: RunRow) -> Result<StoredFindings> {
     if run.is_open {
-        return Ok(Stored::default());
+        return Ok(StoredFindings::default());
     }
-    Ok(Stored::of(&detail::load(db, run, StayRow::segments_with_xids)?, stored_rules(db)?))
+    Ok(judge(&detail::load(db, run, segments::of_stay)?, stored_rules(db)?))
 }
 
-pub fn stored(
+/// What should be stored for a run that is about to be written.
+pub fn of_parts(
     db: &Db,
     run: &RunRow,
-    nodes: &[(LabelId, Vec<Segment>)],
+    nodes: &[NodeSegments],
     unreported: &[Entry],
-) -> Result<Stored> {
+) -> Result<StoredFindings> {
     if run.is_open || nodes.is_empty() && !run.has_summary() {
-        return Ok(Stored::default());
+        return Ok(StoredFindings::default());
     }
-    Ok(Stored::of(&detail::assemble(run.clone(), nodes, unreported.to_vec()), stored_rules(db)?))
+    Ok(judge(&detail::assemble(run.clone(), nodes, unreported.to_vec()), stored_rules(db)?))
 }

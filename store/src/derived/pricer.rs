@@ -2,13 +2,18 @@
 
 use foldhash::HashMap;
 use gpuacct_billing::price::{Cost, Purchase, Rate, rate_on};
+use gpuacct_protocol::query::Attribute;
+use gpuacct_units::millis::{GpuMs, WallMs};
 use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 
-use super::Context;
-use super::cells::{Dim, Dims};
+use super::cell_key::{CellKey, Mask};
+use super::context::Context;
 use super::scan::ScannedRun;
-use crate::ledger::LedgerRow;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::site::Site;
+use crate::tables::labels::{RUNNING, SUSPENDED};
+use crate::tables::ledger::LedgerRow;
 
 #[derive(Clone, Copy)]
 enum Price<'a> {
@@ -17,155 +22,192 @@ enum Price<'a> {
     Missing,
 }
 
+/// What a ledger row costs.
+enum RowCost {
+    Known(Cost),
+    /// This is the first moment that has no rate.
+    NoRateAt(WallMs),
+}
+
+/// Prices usage at the site's rates, and remembers the rates that it has found.
 pub struct Pricer<'a> {
     context: &'a Context<'a>,
-    /// In order.
-    changes_ms: Vec<i64>,
-    mask: Dims,
-    /// Also by how many rate changes have passed.
-    prices: HashMap<(Dims, usize), Price<'a>>,
+    /// When rates change, in order.
+    changes: Vec<WallMs>,
+    mask: Mask,
+    /// The price for a cell, after so many changes.
+    prices: HashMap<(CellKey, usize), Price<'a>>,
+}
+
+/// The attributes on which a price depends at this site.
+pub fn priced_attributes(site: &Site) -> Vec<Attribute> {
+    let rates = &site.billing.rates;
+    let matter = [
+        (Attribute::GpuType, !rates.is_empty()),
+        (Attribute::IsMig, !rates.is_empty()),
+        (Attribute::Partition, rates.iter().any(|rate| rate.partition.is_some())),
+        (Attribute::Qos, rates.iter().any(|rate| rate.qos.is_some())),
+        (Attribute::State, !site.billing.exempt_states.is_empty()),
+    ];
+    matter.into_iter().filter_map(|(attribute, matters)| matters.then_some(attribute)).collect()
 }
 
 impl<'a> Pricer<'a> {
-    pub(super) fn new(context: &'a Context<'a>) -> Self {
-        let days = context.site.billing.rates.iter().filter_map(|rate| rate.from);
-        let mut changes_ms: Vec<i64> =
-            days.map(|day| context.site.zone.day_start_ms(day)).collect();
-        changes_ms.sort_unstable();
-        let mut pricer =
-            Self { context, changes_ms, mask: Dims::default(), prices: HashMap::default() };
-        pricer.mask = Dims::mask(pricer.dims());
-        pricer
+    pub fn new(context: &'a Context<'a>) -> Self {
+        let site = context.site;
+        let days = site.billing.rates.iter().filter_map(|rate| rate.from);
+        let mut changes: Vec<_> = days.map(|day| WallMs(site.zone.day_start_ms(day))).collect();
+        changes.sort_unstable();
+        Self {
+            context,
+            changes,
+            mask: Mask::of(priced_attributes(site)),
+            prices: HashMap::default(),
+        }
     }
 
     pub fn has_rates(&self) -> bool {
         !self.context.site.billing.rates.is_empty()
     }
 
-    /// Those on which a price depends at this site.
-    pub fn dims(&self) -> Vec<Dim> {
-        let billing = &self.context.site.billing;
-        let matter = [
-            (Dim::GpuType, self.has_rates()),
-            (Dim::IsMig, self.has_rates()),
-            (Dim::Partition, billing.rates.iter().any(|rate| rate.partition.is_some())),
-            (Dim::Qos, billing.rates.iter().any(|rate| rate.qos.is_some())),
-            (Dim::State, !billing.exempt_states.is_empty()),
-        ];
-        matter.into_iter().filter(|(_, matters)| *matters).map(|(dim, _)| dim).collect()
+    fn changes_by(&self, time: WallMs) -> usize {
+        self.changes.partition_point(|&change| change <= time)
     }
 
-    fn changes_by(&self, time_ms: i64) -> usize {
-        self.changes_ms.partition_point(|&change_ms| change_ms <= time_ms)
-    }
-
-    pub fn next_change_ms(&self, time_ms: i64) -> i64 {
-        self.changes_ms.get(self.changes_by(time_ms)).copied().unwrap_or(i64::MAX)
+    /// The start of `window`, up to the first change of rates in it.
+    pub fn first_piece(&self, window: Window) -> Window {
+        let next_change = self.changes.get(self.changes_by(WallMs(window.start_ms)));
+        Window { end_ms: next_change.unwrap_or(&WallMs::NEVER).0.min(window.end_ms), ..window }
     }
 
     /// Cuts `window` where rates change.
     pub fn pieces(&self, window: Window) -> Vec<Window> {
-        let piece = |start_ms| Window {
-            start_ms,
-            end_ms: self.next_change_ms(start_ms).min(window.end_ms),
+        let next = |last: &Window| {
+            let rest = Window { start_ms: last.end_ms, ..window };
+            (rest.start_ms < rest.end_ms).then(|| self.first_piece(rest))
         };
-        let next = |last: &Window| (last.end_ms < window.end_ms).then(|| piece(last.end_ms));
-        std::iter::successors(Some(piece(window.start_ms)), next).collect()
+        std::iter::successors(Some(self.first_piece(window)), next).collect()
     }
 
-    fn price(&mut self, dims: &Dims, time_ms: i64) -> Result<Price<'a>> {
-        let key = (dims.keep(self.mask), self.changes_by(time_ms));
-        if let Some(&price) = self.prices.get(&key) {
+    fn price(&mut self, key: &CellKey, time: WallMs) -> Result<Price<'a>> {
+        let key = key.keep(self.mask);
+        let changes = self.changes_by(time);
+        if let Some(&price) = self.prices.get(&(key, changes)) {
             return Ok(price);
         }
         let Context { db, site, .. } = self.context;
-        let text = |dim| db.maybe_text(key.0.label(dim));
-        let (gpu_type, partition, qos) =
-            (text(Dim::GpuType)?, text(Dim::Partition)?, text(Dim::Qos)?);
+        let gpu_type = db.maybe_text(key.label(Attribute::GpuType))?;
+        let partition = db.maybe_text(key.label(Attribute::Partition))?;
+        let qos = db.maybe_text(key.label(Attribute::Qos))?;
         let purchase = Purchase {
             gpu_type: gpu_type.as_deref(),
-            is_mig: dims.get(Dim::IsMig) != 0,
+            is_mig: key.is_mig(),
             partition: partition.as_deref(),
             qos: qos.as_deref(),
         };
-        let price = match db
-            .maybe_text(key.0.label(Dim::State).filter(|&id| id < crate::names::SUSPENDED))?
-        {
+        let final_state =
+            key.label(Attribute::State).filter(|&id| id != RUNNING && id != SUSPENDED);
+        let price = match db.maybe_text(final_state)? {
             Some(state) if site.billing.exempt_states.contains(&state) => Price::Exempt,
-            _ => rate_on(&site.billing.rates, purchase, site.zone.local(time_ms).date())
+            _ => rate_on(&site.billing.rates, purchase, site.zone.local(time.0).date())
                 .map_or(Price::Missing, Price::At),
         };
-        Ok(*self.prices.entry(key).or_insert(price))
+        self.prices.insert((key, changes), price);
+        Ok(price)
     }
 
-    pub fn is_exempt(&mut self, dims: &Dims) -> Result<bool> {
-        Ok(matches!(self.price(dims, 0)?, Price::Exempt))
+    /// Whether the cell's jobs ended in a state that is not billed.
+    pub fn is_exempt(&mut self, key: &CellKey) -> Result<bool> {
+        Ok(matches!(self.price(key, WallMs(0))?, Price::Exempt))
     }
 
-    /// For a report: without a rate the cost is unknown.
+    /// The cost of GPU time and energy at the rates of `at`. None if no rate covers it.
     pub fn cost(
         &mut self,
-        dims: &Dims,
-        gpu_ms: u64,
+        key: &CellKey,
+        time: GpuMs,
         energy_mj: u64,
-        time_ms: i64,
+        at: WallMs,
     ) -> Result<Option<Cost>> {
         if !self.has_rates() {
             return Ok(None);
         }
-        Ok(match self.price(dims, time_ms)? {
-            Price::At(rate) => Some(rate.cost(gpu_ms, energy_mj)),
-            Price::Missing if gpu_ms > 0 || energy_mj > 0 => None,
+        Ok(match self.price(key, at)? {
+            Price::At(rate) => Some(rate.cost(time.0, energy_mj)),
+            Price::Missing if time.0 > 0 || energy_mj > 0 => None,
             Price::Missing | Price::Exempt => Some(Cost::default()),
         })
     }
 
-    /// The inner error is the first moment that has no rate.
-    fn row_cost(
+    /// The cost of usage during `piece`, in which the rates do not change.
+    pub fn usage_cost(
         &mut self,
-        dims: &Dims,
-        row: &LedgerRow,
-        window: Window,
-    ) -> Result<std::result::Result<Cost, i64>> {
-        let (mut start_ms, mut total) = (row.span.start_ms.max(window.start_ms), Cost::default());
+        key: &CellKey,
+        usage: &Usage,
+        piece: Window,
+    ) -> Result<Option<Cost>> {
+        self.cost(
+            key,
+            GpuMs(usage.allocated_ms),
+            usage.energy_mj.unwrap_or(0),
+            WallMs(piece.start_ms),
+        )
+    }
+
+    fn row_cost(&mut self, key: &CellKey, row: &LedgerRow, window: Window) -> Result<RowCost> {
+        let mut rest = Window { start_ms: row.span.start_ms.max(window.start_ms), ..window };
+        let mut total = Cost::default();
         loop {
-            let end_ms = self.next_change_ms(start_ms).min(window.end_ms);
-            if let Some(usage) = row.usage.clip(row.span, Window { start_ms, end_ms }) {
-                match self.cost(dims, usage.allocated_ms, usage.energy_mj.unwrap_or(0), start_ms)? {
+            let piece = self.first_piece(rest);
+            if let Some(usage) = row.usage.clip(row.span, piece) {
+                match self.usage_cost(key, &usage, piece)? {
                     Some(cost) => total = total.plus(cost),
-                    None => return Ok(Err(start_ms)),
+                    None => return Ok(RowCost::NoRateAt(WallMs(piece.start_ms))),
                 }
             }
-            start_ms = end_ms;
-            if start_ms >= row.span.end_ms.min(window.end_ms) {
-                return Ok(Ok(total));
+            rest.start_ms = piece.end_ms;
+            if rest.start_ms >= row.span.end_ms.min(window.end_ms) {
+                return Ok(RowCost::Known(total));
             }
         }
     }
 
+    /// The cost of a run during `window`, for a report. None unless all of it has a rate.
     pub fn run_cost(&mut self, run: &ScannedRun, window: Window) -> Result<Option<Cost>> {
         if !self.has_rates() || run.rows.is_empty() {
             return Ok(None);
         }
-        let mut total = Some(Cost::default());
-        for row in run.ledger() {
-            total = Cost::sum(total, self.row_cost(&Dims::of(run, row, false), row, window)?.ok());
+        let mut total = Cost::default();
+        for row in &run.rows {
+            match self.row_cost(&CellKey::of(run, row), &row.ledger, window)? {
+                RowCost::Known(cost) => total = total.plus(cost),
+                RowCost::NoRateAt(_) => return Ok(None),
+            }
         }
-        Ok(total)
+        Ok(Some(total))
     }
 
-    /// For a bill: usage without a rate is an error. None at a site with no rates at all.
-    pub fn charge(&mut self, dims: &Dims, row: &LedgerRow, window: Window) -> Result<Option<Cost>> {
+    /// The cost of a row during `window`, for a bill. Usage without a rate is an error, except at a
+    /// site with no rates at all, where the cost is none.
+    pub fn charge(
+        &mut self,
+        key: &CellKey,
+        row: &LedgerRow,
+        window: Window,
+    ) -> Result<Option<Cost>> {
         if !self.has_rates() {
             return Ok(None);
         }
-        let Context { db, site, .. } = self.context;
-        self.row_cost(dims, row, window)?.map(Some).or_else(|time_ms| {
-            let gpu_type = db.maybe_text(row.gpu_type)?.unwrap_or("(unknown)".into());
-            let day = site.zone.local(time_ms).date();
-            Err(Error::Request(format!(
-                "no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier"
-            )))
-        })
+        match self.row_cost(key, row, window)? {
+            RowCost::Known(cost) => Ok(Some(cost)),
+            RowCost::NoRateAt(time) => {
+                let Context { db, site, .. } = self.context;
+                let gpu_type = db.maybe_text(row.gpu_type)?.unwrap_or("(unknown)".into());
+                let day = site.zone.local(time.0).date();
+                Err(Error::Request(format!(
+                    "no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier"
+                )))
+            }
+        }
     }
 }

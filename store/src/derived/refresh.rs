@@ -1,45 +1,48 @@
-//! Brings verdicts and rollups up to date, a little at a time, so that ingest can go on between.
+//! Brings stored findings and rollups up to date, a little at a time, so that ingest can go on.
 
 use std::time::{Duration, Instant};
 
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Window, Zone};
 
-use crate::answer::{self, Site};
-use crate::names::Db;
-use crate::rollup::{self, Basis};
-use crate::{Result, verdicts};
+use super::{findings, roll_up, scan};
+use crate::db::Db;
+use crate::error::Result;
+use crate::rollup_kind::Basis;
+use crate::site::Site;
+use crate::tables::rollups;
 
 const STEP_TIME: Duration = Duration::from_millis(100);
 
-/// False if there was nothing to do.
-pub fn step(db: &Db, site: &Site, now_ms: i64, afresh: bool) -> Result<bool> {
+/// Works for about a tenth of a second. False if there was nothing to do. With `afresh`, it first
+/// throws all stored findings and rollups away.
+pub fn refresh_derived(db: &Db, site: &Site, now: WallMs, afresh: bool) -> Result<bool> {
     if afresh {
         db.run("DELETE FROM rollup", [])?;
-        verdicts::start_over(db, &site.rules)?;
+        findings::start_over(db, &site.rules)?;
     }
-    verdicts::adopt(db, &site.rules)?;
-    let (started, mut has_worked) = (Instant::now(), afresh);
-    while verdicts::catch_up(db)? {
+    findings::adopt(db, &site.rules)?;
+    let started = Instant::now();
+    let mut has_worked = afresh;
+    while findings::catch_up(db)? {
         has_worked = true;
         if started.elapsed() >= STEP_TIME {
             return Ok(true);
         }
     }
-    let Some(extent) = answer::extent(db, &site.zone)? else { return Ok(has_worked) };
-    let mut months: Vec<_> =
-        periods(Window { end_ms: extent.end_ms.min(now_ms), ..extent }, |ms| {
-            site.zone.month_around(ms)
-        })
-        .collect();
-    // The latest are asked for most.
-    while let Some(month) = months.pop() {
+    let Some(extent) = scan::months_with_runs(db, &site.zone)? else { return Ok(has_worked) };
+    let past = Window { end_ms: extent.end_ms.min(now.0), ..extent };
+    let months: Vec<_> = periods(past, |ms| site.zone.month_around(ms)).collect();
+    // The latest months are asked for most.
+    for month in months.into_iter().rev() {
         for basis in Basis::ALL {
-            for window in missing(db, &site.zone, basis, month, now_ms)? {
+            for window in missing(db, &site.zone, basis, month, now)? {
                 if has_worked && started.elapsed() >= STEP_TIME {
                     return Ok(true);
                 }
-                for (sheet, cells) in answer::roll_up(db, site, basis, window, window == month)? {
-                    rollup::save(db, sheet, window, &cells)?;
+                let make = if window == month { roll_up::from_days } else { roll_up::from_tables };
+                for rollup in make(db, site, basis, window)? {
+                    rollups::save(db, rollup.kind, window, &rollup.cells)?;
                 }
                 has_worked = true;
             }
@@ -54,22 +57,23 @@ fn periods(window: Window, around: impl Fn(i64) -> Window) -> impl Iterator<Item
 }
 
 /// The days of a month that are over and lack a rollup, and then the month itself.
-fn missing(db: &Db, zone: &Zone, basis: Basis, month: Window, now_ms: i64) -> Result<Vec<Window>> {
+fn missing(db: &Db, zone: &Zone, basis: Basis, month: Window, now: WallMs) -> Result<Vec<Window>> {
     let mut known = Vec::new();
-    for &sheet in basis.sheets() {
-        known.extend(rollup::starting_in(db, sheet, month)?);
+    for &kind in basis.kinds() {
+        known.extend(rollups::starting_in(db, kind, month)?);
     }
-    let is_whole = |window: &Window| {
-        known.iter().filter(|part| part.window == *window).count() == basis.sheets().len()
+    let is_complete = |window: &Window| {
+        known.iter().filter(|part| part.window == *window).count() == basis.kinds().len()
     };
-    if is_whole(&month) {
+    if is_complete(&month) {
         return Ok(vec![]);
     }
     let mut wanted: Vec<_> = periods(month, |ms| zone.day_window(ms)).chain([month]).collect();
-    // The others are from another time zone. A month's own would stand in for its days.
+    // A rollup that is not wanted was made in another time zone. The month's own rollups go too,
+    // since the month must be added up from its days and not from itself.
     for part in known.iter().filter(|part| part.window == month || !wanted.contains(&part.window)) {
         db.run("DELETE FROM rollup WHERE rowid = ?", [part.row])?;
     }
-    wanted.retain(|window| window.end_ms <= now_ms && !is_whole(window));
+    wanted.retain(|window| window.end_ms <= now.0 && !is_complete(window));
     Ok(wanted)
 }

@@ -5,34 +5,44 @@
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::Verdict;
+use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::usage::Usage;
 use rusqlite::params_from_iter;
 
-use super::filter::Bindings;
-use super::{Context, Cursor, Filter};
-use crate::columns::Columns;
-use crate::ledger::{self, LedgerRow, NOBODY};
-use crate::names::{Db, LabelId};
-use crate::stays::StayRow;
-use crate::{Result, detail, runs, verdicts};
+use super::context::Context;
+use super::findings;
+use crate::db::Db;
+use crate::error::Result;
+use crate::tables::columns::Columns;
+use crate::tables::condition::Bindings;
+use crate::tables::labels::{LabelId, RUNNING, SUSPENDED};
+use crate::tables::ledger::{self, LedgerRow, NO_NODE};
+use crate::tables::{detail, runs, segments};
 
 /// Runs longer than this are in the index `long_run_by_end`.
 const DAY_MS: i64 = 86_400_000;
-const RUN_COLUMNS: &str = "run.end_ms, cluster, job_id, uid, user, account, partition, qos, wckey,
-    coalesce(state, CASE status WHEN 1 THEN 0xFFFFFFFF WHEN 2 THEN 0xFFFFFFFE END),
-    run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, findings, wasted";
 const RUN_COLUMN_COUNT: usize = 14;
+
+/// The columns of a run that [`stream`] reads, after its start and id.
+fn run_columns() -> String {
+    format!(
+        "run.end_ms, cluster, job_id, uid, user, account, partition, qos, wckey,
+        coalesce(state, CASE status WHEN 1 THEN {RUNNING} WHEN 2 THEN {SUSPENDED} END),
+        run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, findings, wasted"
+    )
+}
 
 /// Narrows a scan further than its filter does.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scope {
     pub after: Option<Cursor>,
     pub among: Among,
-    /// Fills in each run's verdict, and skips the runs that have none.
+    /// Fills in each run's findings, and skips the runs that have none.
     pub is_judged: bool,
 }
 
+/// The runs that a scan looks at.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Among {
     #[default]
@@ -43,6 +53,15 @@ pub enum Among {
     Started(Window),
 }
 
+/// A ledger row of a scanned run.
+#[derive(Clone)]
+pub struct ScannedRow {
+    pub ledger: LedgerRow,
+    /// Whether a node reported it.
+    pub is_reported: bool,
+}
+
+/// A run, with what sums need to know about it.
 #[derive(Clone, Default)]
 pub struct ScannedRun {
     pub at: Cursor,
@@ -57,21 +76,21 @@ pub struct ScannedRun {
     pub state: Option<LabelId>,
     pub wait_s: Option<u64>,
     pub is_open: bool,
-    pub verdict: Verdict,
-    /// All of them, not clipped to the window, each with whether a node reported it.
-    pub rows: Vec<(LedgerRow, bool)>,
+    pub findings: Verdict,
+    /// All of its rows, not clipped to the window.
+    pub rows: Vec<ScannedRow>,
 }
 
 impl ScannedRun {
     pub fn ledger(&self) -> impl Iterator<Item = &LedgerRow> + Clone {
-        self.rows.iter().map(|(row, _)| row)
+        self.rows.iter().map(|row| &row.ledger)
     }
 
     /// Whether it wasted time in the way that `selection` asks for.
-    pub fn is_in(&self, selection: &super::Selection, window: Window) -> bool {
+    pub fn is_in(&self, selection: &Selection, window: Window) -> bool {
         let efficiency = || self.usage_in(window)?.efficiency_percent();
-        self.verdict.causes().meets(selection.causes)
-            && self.verdict.wasted_ms.iter().sum::<u64>() >= selection.min_wasted_ms
+        self.findings.causes().meets(selection.causes)
+            && self.findings.wasted_ms.iter().sum::<u64>() >= selection.min_wasted_ms
             && selection
                 .below_percent
                 .is_none_or(|limit| efficiency().is_some_and(|percent| percent < limit))
@@ -83,32 +102,33 @@ impl ScannedRun {
     }
 }
 
-/// From the first run's start to the latest data. None if there is no run.
-pub(super) fn first_to_last(db: &Db) -> Result<Option<Window>> {
+/// The time from the first run's start to the latest data. None if there is no run.
+pub fn first_to_last(db: &Db) -> Result<Option<Window>> {
     let sql = format!(
         "SELECT (SELECT min(start_ms) FROM run),
             (SELECT max(end_ms) FROM run WHERE start_ms >= (SELECT max(start_ms) FROM run) - {DAY_MS}),
             (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {DAY_MS})"
     );
     let (first_ms, recent_ms, longest_ms): (Option<i64>, Option<i64>, Option<i64>) =
-        db.prepare_cached(&sql)?.query_row([], |row| row.try_into())?;
+        db.one(&sql, [], |row| row.try_into())?;
     Ok(first_ms
         .zip(recent_ms.max(longest_ms))
         .map(|(start_ms, end_ms)| Window { start_ms, end_ms }))
 }
 
-/// The whole months that hold every run. None if there is no run.
-pub(crate) fn extent(db: &Db, zone: &Zone) -> Result<Option<Window>> {
+/// The detail months that hold every run. None if there is no run.
+pub fn months_with_runs(db: &Db, zone: &Zone) -> Result<Option<Window>> {
     let sql = format!(
         "SELECT (SELECT min(start_ms) FROM run), (SELECT max(start_ms) FROM run) + {DAY_MS},
             (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {DAY_MS})"
     );
     let (first_ms, last_ms, longest_ms): (Option<i64>, Option<i64>, Option<i64>) =
-        db.prepare_cached(&sql)?.query_row([], |row| row.try_into())?;
+        db.one(&sql, [], |row| row.try_into())?;
     let ends = first_ms.zip(last_ms.max(longest_ms));
     Ok(ends.map(|(first_ms, last_ms)| zone.month_around(first_ms).hull(zone.month_around(last_ms))))
 }
 
+/// Gives `visit` each run that the filter selects and the viewer may see, until it breaks.
 pub fn scan(
     context: &Context,
     filter: &Filter,
@@ -118,7 +138,7 @@ pub fn scan(
     let mut bindings = Bindings::default();
     let condition = bindings.condition(&filter.predicate(context.viewer));
     let after = scope.after.unwrap_or(Cursor { start_ms: -1, run: 0 });
-    let (from_ms, to_ms) = (filter.window.start_ms, filter.window.end_ms);
+    let Window { start_ms: from_ms, end_ms: to_ms } = filter.window;
     let recent_ms = from_ms.saturating_sub(DAY_MS);
     let (low, high) = match scope.among {
         Among::One(id) => (id, id),
@@ -129,6 +149,7 @@ pub fn scan(
         [low, high, recent_ms, from_ms, to_ms, after.start_ms, after.run]
             .map(|value| bindings.bind(value));
     let started = format!("run.start_ms >= {low} AND run.start_ms < {high}");
+    // Each of these is one query. Long runs that started earlier have an index of their own.
     let tiers = match scope.among {
         Among::One(_) => vec![format!("run.id = {low}")],
         Among::Started(_) => vec![started],
@@ -141,23 +162,22 @@ pub fn scan(
             started,
         ],
     };
-    let trusts_verdicts = scope.is_judged && context.has_current_verdicts()?;
-    let only = [
-        (scope.among == Among::Finished, "AND NOT is_open"),
-        (trusts_verdicts, "AND (findings > 0 OR is_open)"),
-    ];
-    let only: String = only.map(|(is_so, clause)| if is_so { clause } else { "" }).join(" ");
+    let trusts_stored = scope.is_judged && context.has_current_findings()?;
+    let mut only = String::new();
+    if scope.among == Among::Finished {
+        only += " AND NOT is_open";
+    }
+    if trusts_stored {
+        only += " AND (findings > 0 OR is_open)";
+    }
 
     let mut visit = |run: &mut ScannedRun| {
-        if scope.is_judged && (run.is_open || !trusts_verdicts) {
-            let whole = detail::load(
-                context.db,
-                runs::by_id(context.db, run.at.run)?,
-                StayRow::segments_with_xids,
-            )?;
-            run.verdict = Verdict::of(&whole, &context.site.rules);
+        if scope.is_judged && (run.is_open || !trusts_stored) {
+            let detail =
+                detail::load(context.db, runs::by_id(context.db, run.at.run)?, segments::of_stay)?;
+            run.findings = Verdict::of(&detail, &context.site.rules);
         }
-        if scope.is_judged && run.verdict.ids.0 == 0 {
+        if scope.is_judged && run.findings.ids.0 == 0 {
             Ok(ControlFlow::Continue(()))
         } else {
             visit(run)
@@ -166,15 +186,15 @@ pub fn scan(
     for tier in tiers {
         // The unary plus keeps SQLite from choosing an index by these terms.
         let sql = format!(
-            "SELECT run.start_ms, run.id, {RUN_COLUMNS}, reporter, {}
+            "SELECT run.start_ms, run.id, {}, reporter, {}
              FROM run LEFT JOIN ledger ON ledger.run = run.id
-             WHERE {tier} AND +run.end_ms >= {from} AND +run.start_ms < {to} {only} AND {}
+             WHERE {tier} AND +run.end_ms >= {from} AND +run.start_ms < {to} {only} AND {condition}
                 AND (+run.start_ms, +run.id) > ({after_start}, {after_run})
              ORDER BY run.start_ms, run.id",
-            ledger::COLUMNS,
-            condition
+            run_columns(),
+            *ledger::COLUMNS,
         );
-        let mut statement = context.db.prepare_cached(&sql)?;
+        let mut statement = context.db.prepare(&sql)?;
         let rows = statement.query(params_from_iter(&bindings.values))?;
         if stream(rows, filter.window, &mut visit)?.is_break() {
             break;
@@ -183,6 +203,7 @@ pub fn scan(
     Ok(())
 }
 
+/// Puts the joined rows of each run together, and visits the runs that touch `window`.
 fn stream(
     mut rows: rusqlite::Rows,
     window: Window,
@@ -214,16 +235,16 @@ fn stream(
                 state: row.take()?,
                 wait_s: row.take::<Option<i64>>()?.and_then(|wait_s| wait_s.try_into().ok()),
                 is_open: row.take()?,
-                verdict: run.verdict,
+                findings: run.findings,
                 rows: run.rows,
             };
-            verdicts::unpack(row.take()?, row.take_blob()?, &mut run.verdict);
+            findings::unpack(row.take()?, row.take_blob()?, &mut run.findings);
         }
-        let is_reported = row.take::<Option<LabelId>>()? != Some(NOBODY);
+        let is_reported = row.take::<Option<LabelId>>()? != Some(NO_NODE);
         if let Some(entry) = LedgerRow::read(&mut row)? {
             // The epilog can carry a last measurement over the window's start.
             in_window |= entry.span.touches(window);
-            run.rows.push((entry, is_reported));
+            run.rows.push(ScannedRow { ledger: entry, is_reported });
         }
     }
     if in_window { visit(&mut run) } else { Ok(ControlFlow::Continue(())) }

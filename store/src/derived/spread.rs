@@ -2,23 +2,34 @@
 
 use gpuacct_analysis::findings::Id;
 use gpuacct_record::portion;
+use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
+use serde::{Deserialize, Serialize};
 
 use super::scan::ScannedRun;
-use crate::ledger::LedgerRow;
+use crate::tables::ledger::LedgerRow;
 
-/// A cause is spread over the ledger's rows as the time that it is part of is: the first or the
-/// last stretch, the busy time, or the idle time.
+/// The GPU time that one cause wasted, and that time's share of the energy. Both are priced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WasteShare {
+    pub time: GpuMs,
+    pub energy_mj: u64,
+}
+
+/// How the waste of one cause is shared among a run's ledger rows.
+///
+/// Each row gets a part in proportion to its basis. The basis is the time that the waste is part
+/// of: the run's first or last stretch, its busy time, or its idle time.
 pub struct Spread {
     id: Id,
     wasted_ms: u64,
     during: Window,
-    whole_basis_ms: u64,
+    total_basis_ms: u64,
 }
 
 impl Spread {
-    /// In the order of the run's causes.
+    /// A spread for each of the run's causes, in their order.
     pub fn all_of(run: &ScannedRun) -> Vec<Self> {
         let Some(life) = run.ledger().map(|row| row.span).reduce(Window::hull) else {
             return vec![];
@@ -32,11 +43,11 @@ impl Spread {
                 Id::IdleTail => Window { start_ms: life.end_ms - stretch_ms, ..life },
                 _ => life,
             };
-            let mut spread = Self { id, wasted_ms, during, whole_basis_ms: 0 };
-            spread.whole_basis_ms = run.ledger().map(|row| spread.basis_ms(row)).sum();
+            let mut spread = Self { id, wasted_ms, during, total_basis_ms: 0 };
+            spread.total_basis_ms = run.ledger().map(|row| spread.basis_ms(row)).sum();
             spread
         };
-        run.verdict.causes().iter().zip(&run.verdict.wasted_ms).map(of_cause).collect()
+        run.findings.causes().iter().zip(&run.findings.wasted_ms).map(of_cause).collect()
     }
 
     fn basis_ms(&self, row: &LedgerRow) -> u64 {
@@ -50,13 +61,17 @@ impl Spread {
     }
 
     /// The GPU time wasted in a row during `window`, and its share of the row's energy.
-    pub fn stake(&self, row: &LedgerRow, window: Window) -> (u64, u64) {
+    pub fn share(&self, row: &LedgerRow, window: Window) -> WasteShare {
         let Usage { allocated_ms, energy_mj, .. } = row.usage;
         let gpu_ms =
-            portion(self.wasted_ms, self.basis_ms(row), self.whole_basis_ms).min(allocated_ms);
+            portion(self.wasted_ms, self.basis_ms(row), self.total_basis_ms).min(allocated_ms);
         let energy_mj = energy_mj.map(|mj| portion(mj, gpu_ms, allocated_ms));
         Usage { allocated_ms: gpu_ms, energy_mj, ..Usage::default() }
             .clip(row.span.clamp(self.during), window)
-            .map_or((0, 0), |part| (part.allocated_ms, part.energy_mj.unwrap_or(0)))
+            .map(|part| WasteShare {
+                time: GpuMs(part.allocated_ms),
+                energy_mj: part.energy_mj.unwrap_or(0),
+            })
+            .unwrap_or_default()
     }
 }

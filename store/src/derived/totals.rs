@@ -3,37 +3,68 @@
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
+use gpuacct_protocol::query::{Attribute, Filter, Predicate, Selection};
 use gpuacct_units::period::Window;
 
-use super::cells::{Dim, Dims, Tally, contribute};
-use super::scan::{Among, ScannedRun, Scope, extent, scan};
-use super::{Context, Filter, Selection, within_limit};
-use crate::names::Db;
-use crate::rollup::{self, Sheet};
-use crate::{Error, Result};
+use super::cell_key::{CellKey, Mask};
+use super::cells::{CellSums, contribute};
+use super::context::{Context, within_limit};
+use super::scan::{Among, ScannedRun, Scope, months_with_runs, scan};
+use crate::error::Result;
+use crate::rollup_kind::RollupKind;
+use crate::tables::rollups;
 
-pub type Cells = HashMap<Dims, Tally>;
+pub type Cells = HashMap<CellKey, CellSums>;
 
-fn mask_of(sheet: Sheet) -> Dims {
-    use Dim::*;
-    let own: &[Dim] = match sheet {
-        Sheet::Payers => &[Uid, User, Account, Wckey],
-        Sheet::Owners | Sheet::Cards => &[Uid, User, Account, Wckey, Partition, Qos, State],
-        Sheet::Waste => &[Uid, User, Account, Wckey, Partition, Qos, State, Causes],
-        Sheet::Nodes => &[Node, IsReported, Partition, Qos, State],
+/// The attributes that a kind of rollup keeps apart.
+pub fn mask_of(kind: RollupKind) -> Mask {
+    use Attribute::*;
+    let own: &[Attribute] = match kind {
+        RollupKind::Payers => &[Uid, User, Account, Wckey],
+        RollupKind::Owners => &[Uid, User, Account, Wckey, Partition, Qos, State],
+        RollupKind::Waste => &[Uid, User, Account, Wckey, Partition, Qos, State, Causes],
+        RollupKind::Nodes => &[Node, IsReported, Partition, Qos, State],
+        // It has keys of another type.
+        RollupKind::Cards => &[],
     };
-    Dims::mask([Cluster, GpuType, IsMig].into_iter().chain(own.iter().copied()))
+    Mask::of([Cluster, GpuType, IsMig].into_iter().chain(own.iter().copied()))
 }
 
+/// A kind of rollup that can answer a question, with the question's filter for its cells.
+struct RollupFilter {
+    kind: RollupKind,
+    predicate: Predicate<u32>,
+}
+
+impl RollupFilter {
+    /// Takes the first of `kinds` that keeps `attributes` and all that the filter tests.
+    fn choose(
+        context: &Context,
+        filter: &Filter,
+        kinds: &[RollupKind],
+        attributes: &[Attribute],
+    ) -> Result<Option<Self>> {
+        let predicate = filter.predicate(context.viewer);
+        let Some(tested) = predicate.attributes() else { return Ok(None) };
+        let needed = Mask::of(attributes.iter().copied().chain(tested));
+        let Some(&kind) = kinds.iter().find(|&&kind| mask_of(kind).includes(needed)) else {
+            return Ok(None);
+        };
+        let find = |name: &String| context.db.find_label(name).map(|id| id.map(|id| id as u32));
+        Ok(Some(Self { kind, predicate: predicate.resolve(&find)? }))
+    }
+}
+
+/// Adds up the runs that a filter selects, by some attributes.
 pub struct Totals<'a> {
     context: &'a Context<'a>,
     filter: &'a Filter,
-    /// With it, only the runs that wasted time count, and their waste is added up too.
+    /// If there is one, only the runs that wasted time count, and their waste is added up too.
     selection: Option<&'a Selection>,
-    mask: Dims,
-    /// None if no sheet tells apart all that is asked for.
-    rollups: Option<(Sheet, super::Predicate<u32>)>,
-    /// Rollups leave them out. They are loaded when first needed.
+    mask: Mask,
+    /// None if no kind of rollup keeps all that is asked for.
+    rollups: Option<RollupFilter>,
+    /// The open runs, which rollups leave out. They are loaded when first needed.
     open_runs: Option<Vec<ScannedRun>>,
 }
 
@@ -42,60 +73,70 @@ impl<'a> Totals<'a> {
         context: &'a Context<'a>,
         filter: &'a Filter,
         selection: Option<&'a Selection>,
-        dims: impl IntoIterator<Item = Dim>,
+        attributes: impl IntoIterator<Item = Attribute>,
     ) -> Result<Self> {
-        let dims: Vec<Dim> = dims.into_iter().chain(selection.map(|_| Dim::Causes)).collect();
-        let sheets: &[Sheet] = match selection {
-            None => &[Sheet::Payers, Sheet::Nodes, Sheet::Owners],
+        let attributes: Vec<_> =
+            attributes.into_iter().chain(selection.map(|_| Attribute::Causes)).collect();
+        let kinds: &[RollupKind] = match selection {
+            None => &[RollupKind::Payers, RollupKind::Nodes, RollupKind::Owners],
             Some(selection)
-                if selection.is_by_cause_alone() && context.has_current_verdicts()? =>
+                if selection.is_by_cause_alone() && context.has_current_findings()? =>
             {
-                &[Sheet::Waste]
+                &[RollupKind::Waste]
             }
             Some(_) => &[],
         };
-        let find = |name: &String| context.db.find_label(name).map(|id| id.map(|id| id as u32));
-        let predicate = filter.predicate(context.viewer).resolve(&find)?;
-        let rollups = predicate.attributes().and_then(|tested| {
-            let needed = Dims::mask(dims.iter().copied().chain(tested));
-            Some((*sheets.iter().find(|&&sheet| needed.keep(mask_of(sheet)) == needed)?, predicate))
-        });
-        Ok(Self { context, filter, selection, mask: Dims::mask(dims), rollups, open_runs: None })
+        let rollups = RollupFilter::choose(context, filter, kinds, &attributes)?;
+        Ok(Self {
+            context,
+            filter,
+            selection,
+            mask: Mask::of(attributes),
+            rollups,
+            open_runs: None,
+        })
     }
 
     /// The filter's window, without the months before the first run and after the last.
     pub fn window(&self) -> Result<Option<Window>> {
-        let extent = extent(self.context.db, &self.context.site.zone)?;
-        Ok(extent
-            .filter(|&extent| self.filter.window.overlap_ms(extent) > 0)
-            .map(|extent| self.filter.window.clamp(extent)))
+        let months = months_with_runs(self.context.db, &self.context.site.zone)?;
+        Ok(months
+            .filter(|&months| self.filter.window.overlap_ms(months) > 0)
+            .map(|months| self.filter.window.clamp(months)))
     }
 
-    /// Without rollups the cells are many, and best taken a few days at a time.
+    /// The longest window to ask [`Self::of`] for. Without rollups the cells are many, and are best
+    /// taken a few days at a time.
     pub fn piece_ms(&self) -> i64 {
         if self.rollups.is_some() { Window::ALL_TIME.end_ms } else { 7 * 86_400_000 }
     }
 
+    /// The cells of a part of the filter's window.
     pub fn of(&mut self, window: Window) -> Result<Cells> {
         let mut cells = Cells::default();
-        let sheet = self.rollups.as_ref().map(|(sheet, _)| *sheet);
-        for part in rollup::cover(self.context.db, sheet, window)? {
-            let (mask, is_first) = (self.mask, part.window.start_ms == window.start_ms);
-            let with_waste = self.selection.is_some();
-            let mut add = |dims: Dims, tally| {
-                cells.entry(dims.keep(mask)).or_default().absorb(tally, is_first)
+        let mask = self.mask;
+        let with_waste = self.selection.is_some();
+        let kind = self.rollups.as_ref().map(|rollups| rollups.kind);
+        for part in rollups::cover(self.context.db, kind, window)? {
+            let is_first = part.window.start_ms == window.start_ms;
+            let mut add = |key: CellKey, sums| {
+                cells.entry(key.keep(mask)).or_default().absorb(sums, is_first)
             };
-            if let Some((row, (_, sieve))) = part.row.zip(self.rollups.as_ref()) {
-                rollup::read(self.context.db, row, |(dims, tally): (Dims, Tally)| {
-                    if sieve.holds_for(&dims)
-                        && self.selection.is_none_or(|s| dims.causes().meets(s.causes))
+            if let Some(row) = part.row
+                && let Some(RollupFilter { predicate, .. }) = &self.rollups
+            {
+                rollups::read(self.context.db, row, |(key, sums): (CellKey, CellSums)| {
+                    if predicate.holds_for(&key)
+                        && self
+                            .selection
+                            .is_none_or(|selection| key.causes().meets(selection.causes))
                     {
-                        add(dims, tally);
+                        add(key, sums);
                     }
                 })?;
-                self.open_runs()?
-                    .iter()
-                    .for_each(|run| contribute(run, part.window, with_waste, &mut add));
+                for run in self.open_runs()? {
+                    contribute(run, part.window, with_waste, &mut add);
+                }
             } else {
                 self.each_run(part.window, Among::All, |run| {
                     contribute(run, part.window, with_waste, &mut add)
@@ -129,44 +170,4 @@ impl<'a> Totals<'a> {
         }
         Ok(self.open_runs.as_deref().unwrap_or_default())
     }
-}
-
-/// The packed cells of each sheet of runs, from one scan of the ledger and the stored verdicts.
-pub fn scan_sheets(context: &Context, window: Window) -> Result<Vec<(Sheet, Vec<u8>)>> {
-    let mut sheets = [Sheet::Payers, Sheet::Owners, Sheet::Nodes, Sheet::Waste]
-        .map(|sheet| (sheet, mask_of(sheet), Cells::default()));
-    let add = |(_, mask, cells): &mut (Sheet, Dims, Cells), dims: Dims, tally| {
-        cells.entry(dims.keep(*mask)).or_default().absorb(tally, true)
-    };
-    let scope = Scope { among: Among::Finished, ..Scope::default() };
-    scan(context, &Filter { window, ..Filter::default() }, scope, |run| {
-        let [payers, owners, nodes, waste] = &mut sheets;
-        contribute(run, window, false, |dims, tally| {
-            add(payers, dims, tally.clone());
-            add(owners, dims, tally.clone());
-            add(nodes, dims, tally);
-        });
-        if !run.verdict.wasted_ms.is_empty() {
-            contribute(run, window, true, |dims, tally| add(waste, dims, tally));
-        }
-        Ok(ControlFlow::Continue(()))
-    })?;
-    sheets.into_iter().map(|(sheet, _, cells)| Ok((sheet, rollup::pack(cells)?))).collect()
-}
-
-/// The same for one sheet, from the rollups that fill `window`.
-pub fn merge_sheet(db: &Db, sheet: Sheet, window: Window) -> Result<Vec<u8>> {
-    let mut cells = Cells::default();
-    for part in rollup::cover(db, Some(sheet), window)? {
-        let row = part
-            .row
-            .ok_or_else(|| Error::Request("a month was rolled up before its days".into()))?;
-        let is_first = part.window.start_ms == window.start_ms;
-        rollup::read(db, row, |(dims, tally)| {
-            cells.entry(dims).or_default().absorb(tally, is_first)
-        })?;
-    }
-    // What only marks a run as under way in a later day says nothing of the whole.
-    cells.retain(|_, tally| *tally != Tally::default());
-    Ok(rollup::pack(cells)?)
 }

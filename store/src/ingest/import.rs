@@ -1,14 +1,16 @@
-//! Takes sacct's rows in. They add Slurm's word to runs, and never touch a measurement.
+//! Takes sacct's rows in. They add Slurm's facts to runs, and never touch a measurement.
 
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::run::RunSummary;
+use gpuacct_protocol::change::{ChangeOutcome, Difference};
 use gpuacct_record::JobFacts;
+use gpuacct_units::millis::GpuMs;
 use rusqlite::Result;
 
-use crate::names::{Db, LabelId};
-use crate::runs::{self, RunRow};
-use crate::settle::{News, place_array_task, settle};
-use gpuacct_protocol::change::{ChangeOutcome, Difference};
+use super::settle::{News, place_array_task, settle};
+use crate::db::Db;
+use crate::tables::labels::LabelId;
+use crate::tables::runs::{self, RunRow};
 
 const QUARTER_HOUR_S: i64 = 900;
 /// The widest that two time zones can be apart.
@@ -44,9 +46,12 @@ pub fn import(db: &Db, rows: &[JobFacts], wants_differences: bool) -> Result<Cha
         } else {
             let before =
                 same_run.filter(|_| wants_differences).map(|run| describe(db, run)).transpose()?;
-            let (job_id, start_s) = (facts.job_id, facts.start_s);
+            let JobFacts { job_id, start_s, .. } = facts;
             settle(db, cluster, job_id, &known, News { facts: vec![facts], ..News::default() })?;
-            *if same_run.is_some() { &mut outcome.count } else { &mut outcome.added } += 1;
+            match same_run {
+                Some(_) => outcome.count += 1,
+                None => outcome.added += 1,
+            }
             if wants_differences {
                 outcome.differences.extend(differences(db, cluster, job_id, start_s, before)?);
             }
@@ -61,16 +66,15 @@ fn adds_nothing(stored: JobFacts, facts: &JobFacts) -> bool {
     stored == JobFacts { observed_ms, ..merged }
 }
 
-/// A dump that is read in the wrong zone would otherwise double every run that is already known.
+/// How many hours apart two runs are, if they look like one run in two time zones. A dump that is
+/// read in the wrong zone would otherwise double every run that is already known.
 fn zone_gap_hours(stored: &JobFacts, facts: &JobFacts) -> Option<f64> {
     let gap_s = (facts.start_s - stored.start_s).abs();
-    let since_start =
-        |job: &JobFacts| Some((job.end_s? - job.start_s, job.submit_s.map(|s| job.start_s - s)));
-    let ((length_s, wait_s), (other_length_s, other_wait_s)) =
-        (since_start(stored)?, since_start(facts)?);
+    let length_s = |job: &JobFacts| Some(job.end_s? - job.start_s);
+    let wait_s = |job: &JobFacts| Some(job.start_s - job.submit_s?);
     // Attempts of a requeued job can be just as alike, but never have the same final state.
-    let is_twin = length_s == other_length_s
-        && wait_s.zip(other_wait_s).is_none_or(|(a, b)| a == b)
+    let is_twin = length_s(stored)? == length_s(facts)?
+        && wait_s(stored).zip(wait_s(facts)).is_none_or(|(a, b)| a == b)
         && stored.user == facts.user
         && stored.state == facts.state
         && !matches!(
@@ -81,11 +85,19 @@ fn zone_gap_hours(stored: &JobFacts, facts: &JobFacts) -> Option<f64> {
         .then_some(gap_s as f64 / 3600.0)
 }
 
-/// The run, and its GPU-milliseconds.
-fn describe(db: &Db, run: &RunRow) -> Result<(RunSummary, Option<u64>)> {
+/// What `reconcile` compares of a run.
+struct Description {
+    run: RunSummary,
+    allocated: Option<GpuMs>,
+}
+
+fn describe(db: &Db, run: &RunRow) -> Result<Description> {
     let gpu_ms =
         db.first("SELECT sum(allocated_ms) FROM ledger WHERE run = ?", [run.id], |row| row.get(0))?;
-    Ok((run.clone().into_summary(None, None), gpu_ms.flatten()))
+    Ok(Description {
+        run: run.clone().into_summary(None, None),
+        allocated: gpu_ms.flatten().map(GpuMs),
+    })
 }
 
 fn differences(
@@ -93,7 +105,7 @@ fn differences(
     cluster: LabelId,
     job_id: u32,
     start_s: i64,
-    before: Option<(RunSummary, Option<u64>)>,
+    before: Option<Description>,
 ) -> Result<Vec<Difference>> {
     let runs = runs::of_job(db, cluster, job_id)?;
     let Some(run) =
@@ -102,13 +114,13 @@ fn differences(
         return Ok(vec![]);
     };
     let after = describe(db, run)?;
-    let values = |(run, gpu_ms): &(RunSummary, Option<u64>)| {
+    let values = |Description { run, allocated }: &Description| {
         let seconds = |ms: i64| (ms as f64 / 1e3).to_string();
         [
             ("state", run.state().map(str::to_owned)),
             ("start", Some(seconds(run.span.start_ms))),
             ("end", run.end_ms().map(seconds)),
-            ("gpu_seconds", gpu_ms.map(|ms| seconds(ms as i64))),
+            ("gpu_seconds", allocated.map(|time| seconds(time.0 as i64))),
             ("user", run.job.user.clone()),
             ("account", run.job.account.clone()),
             ("partition", run.job.partition.clone()),
@@ -116,8 +128,8 @@ fn differences(
         ]
     };
     let difference = |field: &str, stored, sacct| Difference {
-        cluster: after.0.job.cluster.clone(),
-        job_id: after.0.id().to_string(),
+        cluster: after.run.job.cluster.clone(),
+        job_id: after.run.id().to_string(),
         field: field.into(),
         stored,
         sacct,

@@ -3,16 +3,18 @@
 use std::collections::{BTreeSet, HashSet};
 
 use gpuacct_analysis::gather::{Run, gather};
-use gpuacct_analysis::ledger::{Entry, settle_node, settle_unreported};
+use gpuacct_analysis::ledger::settle_node;
 use gpuacct_record::JobFacts;
-use rusqlite::Result;
+use rusqlite::{Result, named_params};
 
-use crate::ledger::{self, NOBODY};
-use crate::names::{Db, LabelId};
-use crate::rollup::Basis;
-use crate::runs::{self, RunRow};
-use crate::stays::{self, StayRow};
-use crate::{detail, statements, verdicts};
+use crate::db::Db;
+use crate::derived::findings;
+use crate::rollup_kind::Basis;
+use crate::tables::labels::LabelId;
+use crate::tables::ledger::{self, NO_NODE};
+use crate::tables::runs::{self, RunRow};
+use crate::tables::stays::{self, StayRow};
+use crate::tables::{detail, segments, statements};
 
 /// What a batch of records brought for one job id.
 #[derive(Default)]
@@ -28,7 +30,7 @@ struct Described {
     changed: bool,
 }
 
-/// `old_runs` are all that the job id has.
+/// Applies the news for one job id. `old_runs` must be all the runs that the id has so far.
 pub fn settle(
     db: &Db,
     cluster: LabelId,
@@ -79,7 +81,10 @@ pub fn settle(
         let old = old_runs.iter().find(|old| old.id == id);
         let has_new_status = old.is_some_and(|old| old.status != run.status);
         if all_stale || has_new_status || !stale_nodes.is_empty() {
-            old.into_iter().chain([&run]).try_for_each(|run| note_change(db, run))?;
+            if let Some(old) = old {
+                note_change(db, old)?;
+            }
+            note_change(db, &run)?;
             write_run(db, &run, facts, &members, &stale_nodes)?;
         }
     }
@@ -87,12 +92,12 @@ pub fn settle(
     gone.try_for_each(|run| delete(db, run))
 }
 
-/// For a run as it was before a change, and as it is after.
+/// Notes what a change to a run makes stale. Call it for the run as it was, and as it will be.
 fn note_change(db: &Db, run: &RunRow) -> Result<()> {
     if !run.is_open {
-        db.stale.borrow_mut().push((Basis::Runs, run.span));
+        db.mark_stale(Basis::Runs, run.span);
     }
-    statements::restate(db, run.span)
+    statements::mark_changed(db, run.span)
 }
 
 pub fn delete(db: &Db, run: &RunRow) -> Result<()> {
@@ -102,16 +107,24 @@ pub fn delete(db: &Db, run: &RunRow) -> Result<()> {
 
 /// Keeps an array task from being stored twice, once under its own id and once under a stand-in.
 pub fn place_array_task(db: &Db, cluster: LabelId, mut facts: JobFacts) -> Result<JobFacts> {
-    const SAME_TASK: &str = "FROM run WHERE coalesce(array_job_id, het_job_id) = ? AND start_ms = ? AND array_task_id = ? AND cluster = ?";
     let Some(task) = facts.array else { return Ok(facts) };
-    let key = rusqlite::params![task.leader_id, facts.start_s * 1000, task.index, cluster];
-    match db.first(&format!("SELECT id, job_id {SAME_TASK}"), key, |row| row.try_into())? {
+    let sql = "SELECT id, job_id FROM run WHERE coalesce(array_job_id, het_job_id) = :leader
+        AND start_ms = :start_ms AND array_task_id = :index AND cluster = :cluster";
+    let key = named_params! {
+        ":leader": task.leader_id,
+        ":start_ms": facts.start_s * 1000,
+        ":index": task.index,
+        ":cluster": cluster,
+    };
+    match db.first(sql, key, |row| row.try_into())? {
         Some((_, job_id)) if facts.has_stand_in_id() => facts.job_id = job_id,
         Some((run, job_id)) if job_id == task.stand_in_id() => {
             let run = runs::by_id(db, run)?;
             let stand_in = run.facts().map(|old| JobFacts { job_id: facts.job_id, ..old });
             delete(db, &run)?;
-            facts = stand_in.into_iter().fold(facts, JobFacts::merge);
+            if let Some(stand_in) = stand_in {
+                facts = facts.merge(stand_in);
+            }
         }
         _ => {}
     }
@@ -140,21 +153,23 @@ fn write_run(
     stays: &[&StayRow],
     stale_nodes: &BTreeSet<LabelId>,
 ) -> Result<()> {
-    // A verdict needs every node, and the ledger only those with news.
+    // Findings need every node, and the ledger needs only those with news.
     let is_needed = |node: &LabelId| !run.is_open || stale_nodes.contains(node);
-    let nodes = detail::by_node(db, stays, is_needed, StayRow::segments_with_xids)?;
-    let unreported = unreported(db, facts, stays)?;
-    let id = run.save(db, &verdicts::stored(db, run, &nodes, &unreported)?)?;
+    let nodes = detail::by_node(db, stays, is_needed, segments::of_stay)?;
+    let unreported = detail::unreported(db, facts, stays)?;
+    let id = run.save(db, findings::of_parts(db, run, &nodes, &unreported)?)?;
     for row in stays.iter().filter(|row| row.run != Some(id)) {
         db.run("UPDATE stay SET run = ? WHERE id = ?", [id, row.id])?;
     }
     if run.id.is_some() {
-        stale_nodes.iter().chain([&NOBODY]).try_for_each(|&node| ledger::remove(db, id, node))?;
+        for &node in stale_nodes.iter().chain([&NO_NODE]) {
+            ledger::remove(db, id, node)?;
+        }
     }
-    for (node, segments) in nodes.iter().filter(|(node, _)| stale_nodes.contains(node)) {
-        ledger::add(db, id, *node, &settle_node(segments, facts))?;
+    for measured in nodes.iter().filter(|measured| stale_nodes.contains(&measured.node)) {
+        ledger::add(db, id, measured.node, &settle_node(&measured.segments, facts))?;
     }
-    ledger::add(db, id, NOBODY, &unreported)
+    ledger::add(db, id, NO_NODE, &unreported)
 }
 
 /// Derives the ledger again for every run that held shards or an MPS share.
@@ -169,15 +184,4 @@ pub fn rederive_shares(db: &Db) -> Result<()> {
         write_run(db, &run, run.facts().as_ref(), &stays, &nodes)?;
     }
     Ok(())
-}
-
-pub fn unreported(db: &Db, facts: Option<&JobFacts>, stays: &[&StayRow]) -> Result<Vec<Entry>> {
-    let Some(facts) = facts.filter(|facts| !facts.gpus.is_empty()) else { return Ok(vec![]) };
-    let mut reported = Vec::new();
-    for row in stays {
-        reported.extend(row.reported_gpus(db)?);
-    }
-    reported.sort();
-    reported.dedup_by(|a, b| (&a.node, a.number) == (&b.node, b.number));
-    Ok(settle_unreported(facts, &reported))
 }

@@ -20,22 +20,19 @@ impl<'a> Columns<'a> {
         self.row.get(self.position - 1)
     }
 
-    /// Empty for NULL.
+    /// Takes a blob, which is empty for NULL.
     pub fn take_blob(&mut self) -> Result<&'a [u8]> {
         self.position += 1;
         Ok(self.row.get_ref(self.position - 1)?.as_blob_or_null()?.unwrap_or_default())
     }
 
+    /// Whether the next column is NULL.
+    pub fn is_null(&self) -> Result<bool> {
+        Ok(self.row.get_ref(self.position)? == ValueRef::Null)
+    }
+
     pub fn skip(&mut self, count: usize) {
         self.position += count;
-    }
-
-    pub fn take_code<T: Coded>(&mut self) -> Result<T> {
-        self.take().map(|Code(value)| value)
-    }
-
-    pub fn take_maybe_code<T: Coded>(&mut self) -> Result<Option<T>> {
-        Ok(self.take::<Option<Code<T>>>()?.map(|Code(value)| value))
     }
 }
 
@@ -45,6 +42,8 @@ pub trait Coded: Sized {
     fn from_code(code: i64) -> Option<Self>;
 }
 
+/// Wraps a [`Coded`] value for SQL.
+#[derive(Clone, Copy, Debug)]
 pub struct Code<T>(pub T);
 
 impl<T: Coded> ToSql for Code<T> {
@@ -98,7 +97,34 @@ pub fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
         .map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))
 }
 
-/// `?, ?, ?`, one for each of the comma-separated `columns`.
-pub fn placeholders(columns: &str) -> String {
-    vec!["?"; columns.split(',').count()].join(", ")
+/// An `INSERT` of the `names` columns, with a numbered parameter for each.
+pub fn insert_sql(table: &str, names: &[&str]) -> String {
+    let parameters: Vec<_> = (1..=names.len()).map(|number| format!("?{number}")).collect();
+    format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), parameters.join(", "))
 }
+
+/// Declares a struct whose fields are columns of the same names.
+///
+/// This is for the wide rows that are read and written for every job. Looking each column up by its
+/// name would take longer than the query does. The SQL is made from `NAMES`, so its order cannot
+/// differ from that of `read` and `values`. Other statements use named parameters.
+macro_rules! columns {
+    ($(#[$doc:meta])* struct $name:ident { $($column:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        struct $name { $($column: $type,)* }
+
+        impl $name {
+            const NAMES: &[&str] = &[$(stringify!($column)),*];
+
+            fn read(row: &mut $crate::tables::columns::Columns) -> rusqlite::Result<Self> {
+                Ok(Self { $($column: row.take()?,)* })
+            }
+
+            fn values(&self) -> [&dyn rusqlite::ToSql; Self::NAMES.len()] {
+                [$(&self.$column),*]
+            }
+        }
+    };
+}
+
+pub(crate) use columns;

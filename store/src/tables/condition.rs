@@ -59,7 +59,9 @@ impl Bindings {
     }
 
     fn is_one_of(&mut self, ids: &[JobId]) -> String {
-        let (mut plain, mut leaders, mut members) = (vec![], vec![], vec![]);
+        let mut plain = Vec::new();
+        let mut leaders = Vec::new();
+        let mut members = Vec::new();
         for id in ids {
             match id {
                 JobId::Plain(id) => plain.push(*id),
@@ -69,8 +71,9 @@ impl Bindings {
                 }
             }
         }
-        let (plain, leaders, members) =
-            (self.list(&plain), self.list(&leaders), self.list(&members));
+        let plain = self.list(&plain);
+        let leaders = self.list(&leaders);
+        let members = self.list(&members);
         let leader = "coalesce(array_job_id, het_job_id)";
         let member =
             "coalesce(array_job_id || '_' || array_task_id, het_job_id || '+' || het_offset)";

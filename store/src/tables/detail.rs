@@ -2,23 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::ledger::Entry;
+use gpuacct_analysis::ledger::{Entry, settle_unreported};
 use gpuacct_analysis::run::{NodeDetail, RunDetail};
-use gpuacct_record::Segment;
+use gpuacct_record::{JobFacts, Segment};
 use gpuacct_units::usage::Usage;
 use rusqlite::Result;
 
-use crate::names::{Db, LabelId};
-use crate::runs::RunRow;
-use crate::settle::unreported;
-use crate::stays::{self, StayRow};
+use super::labels::LabelId;
+use super::runs::RunRow;
+use super::segments;
+use super::stays::{self, StayRow};
+use crate::db::Db;
 
-/// How much of each stay to load.
-pub type Depth = fn(&StayRow, &Db) -> Result<Vec<Segment>>;
+/// Loads a stay's segments, with or without timelines.
+pub type LoadSegments = fn(&Db, &StayRow) -> Result<Vec<Segment>>;
+
+/// What one node measured of a run.
+pub struct NodeSegments {
+    pub node: LabelId,
+    pub segments: Vec<Segment>,
+}
 
 pub fn stays_of(db: &Db, run: &RunRow) -> Result<Vec<StayRow>> {
-    let (cluster, job_id) = run.cluster_and_job_id();
-    let mut stays = stays::of_job(db, db.label(cluster)?, job_id)?;
+    let mut stays = stays::of_job(db, db.label(run.cluster())?, run.job_id())?;
     stays.retain(|row| row.run == run.id);
     Ok(stays)
 }
@@ -29,37 +35,42 @@ pub fn by_node(
     db: &Db,
     stays: &[&StayRow],
     is_wanted: impl Fn(&LabelId) -> bool,
-    depth: Depth,
-) -> Result<Vec<(LabelId, Vec<Segment>)>> {
-    let mut nodes: BTreeMap<&str, (LabelId, Vec<Segment>)> = BTreeMap::new();
-    for row in stays.iter().filter(|row| is_wanted(&row.node)) {
-        nodes
-            .entry(&row.sighting.stay.node)
-            .or_insert((row.node, vec![]))
-            .1
-            .extend(depth(row, db)?);
+    load_segments: LoadSegments,
+) -> Result<Vec<NodeSegments>> {
+    let mut nodes = BTreeMap::new();
+    for stay in stays.iter().filter(|stay| is_wanted(&stay.node)) {
+        let empty = NodeSegments { node: stay.node, segments: vec![] };
+        let node = nodes.entry(&stay.sighting.stay.node).or_insert(empty);
+        node.segments.extend(load_segments(db, stay)?);
     }
     Ok(nodes.into_values().collect())
 }
 
-/// Without cost or findings.
-pub fn load(db: &Db, run: RunRow, depth: Depth) -> Result<RunDetail> {
+/// The ledger entries for the GPUs that Slurm allocated and no node reported.
+pub fn unreported(db: &Db, facts: Option<&JobFacts>, stays: &[&StayRow]) -> Result<Vec<Entry>> {
+    let Some(facts) = facts.filter(|facts| !facts.gpus.is_empty()) else { return Ok(vec![]) };
+    let mut reported = Vec::new();
+    for stay in stays {
+        reported.extend(segments::reported_gpus(db, stay)?);
+    }
+    reported.sort();
+    reported.dedup_by(|a, b| (&a.node, a.number) == (&b.node, b.number));
+    Ok(settle_unreported(facts, &reported))
+}
+
+/// Loads all of a run, except for its cost and findings.
+pub fn load(db: &Db, run: RunRow, load_segments: LoadSegments) -> Result<RunDetail> {
     let stays = stays_of(db, &run)?;
     let stays: Vec<_> = stays.iter().collect();
     let unreported = unreported(db, run.facts().as_ref(), &stays)?;
-    Ok(assemble(run, &by_node(db, &stays, |_| true, depth)?, unreported))
+    Ok(assemble(run, &by_node(db, &stays, |_| true, load_segments)?, unreported))
 }
 
-pub fn assemble(
-    run: RunRow,
-    nodes: &[(LabelId, Vec<Segment>)],
-    unreported: Vec<Entry>,
-) -> RunDetail {
+/// The same as [`load`], from parts that are loaded already.
+pub fn assemble(run: RunRow, nodes: &[NodeSegments], unreported: Vec<Entry>) -> RunDetail {
     let facts = if nodes.is_empty() { None } else { run.facts() };
-    let nodes: Vec<_> = nodes
-        .iter()
-        .filter_map(|(_, segments)| NodeDetail::new(segments, facts.as_ref()))
-        .collect();
+    let nodes: Vec<_> =
+        nodes.iter().filter_map(|node| NodeDetail::new(&node.segments, facts.as_ref())).collect();
     let measured = nodes.iter().flat_map(|node| &node.gpus).map(|gpu| gpu.usage);
     let mut parts = measured.chain(unreported.iter().map(|entry| entry.usage)).peekable();
     let usage = parts.peek().is_some().then(|| parts.sum::<Usage>());

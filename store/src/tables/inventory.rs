@@ -1,46 +1,99 @@
 //! The rows that say which cards there are, and when each node was last heard from.
 
 use gpuacct_analysis::findings::Offer;
-use gpuacct_record::{Heartbeat, NodeReport};
-use rusqlite::{Result, params};
+use gpuacct_record::{Device, Heartbeat, NodeReport};
+use gpuacct_units::millis::WallMs;
+use gpuacct_units::period::Window;
+use rusqlite::{Result, named_params};
 
-use crate::names::{Db, LabelId};
+use super::labels::LabelId;
+use crate::db::Db;
+
+/// A node that a collector has not heard from for this long has been taken away.
+const RETIRED_MS: i64 = 7 * 86_400_000;
 
 pub fn save(db: &Db, report: &NodeReport) -> Result<()> {
     for item in &report.gpus {
         db.run(
             "INSERT INTO inventory (cluster, node, uuid, first_seen_ms, last_seen_ms, number, gpu_type, device)
-             VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7)
+             VALUES (:cluster, :node, :uuid, :seen_ms, :seen_ms, :number, :gpu_type, :device)
              ON CONFLICT DO UPDATE SET
-                first_seen_ms = min(first_seen_ms, ?4),
-                last_seen_ms = max(last_seen_ms, ?4),
-                number = iif(?4 > last_seen_ms, ?5, number),
-                gpu_type = iif(?4 > last_seen_ms, ?6, gpu_type),
-                device = iif(?4 > last_seen_ms, ?7, device)",
-            params![
-                db.label(&report.cluster)?,
-                db.label(&report.node)?,
-                item.device.uuid,
-                report.observed_ms,
-                item.number,
-                db.maybe_label(&item.gpu_type)?,
-                db.device_id(&item.device)?,
-            ],
+                first_seen_ms = min(first_seen_ms, :seen_ms),
+                last_seen_ms = max(last_seen_ms, :seen_ms),
+                number = iif(:seen_ms > last_seen_ms, :number, number),
+                gpu_type = iif(:seen_ms > last_seen_ms, :gpu_type, gpu_type),
+                device = iif(:seen_ms > last_seen_ms, :device, device)",
+            named_params! {
+                ":cluster": db.label(&report.cluster)?,
+                ":node": db.label(&report.node)?,
+                ":uuid": item.device.uuid,
+                ":seen_ms": report.observed_ms,
+                ":number": item.number,
+                ":gpu_type": db.maybe_label(&item.gpu_type)?,
+                ":device": db.device_id(&item.device)?,
+            },
         )?;
     }
     Ok(())
 }
 
-pub fn save_pulse(db: &Db, pulse: &Heartbeat) -> Result<()> {
-    let Heartbeat { cluster, node, at_ms, spooled, rejected } = pulse;
-    let values = params![db.label(cluster)?, db.label(node)?, at_ms, spooled, rejected];
-    db.run("INSERT OR REPLACE INTO pulse VALUES (?, ?, ?, ?, ?)", values).map(drop)
+/// A card or MIG instance that a node has listed.
+pub struct Listing {
+    pub cluster: LabelId,
+    pub node: LabelId,
+    /// Slurm's number for it, if Slurm hands it out.
+    pub number: Option<u32>,
+    pub gpu_type: Option<LabelId>,
+    pub device: Device,
+    /// From when its node first listed it, until the node first listed others without it.
+    pub span: Window,
 }
 
-pub fn pulses(db: &Db) -> Result<Vec<Heartbeat>> {
+/// Everything that nodes have ever listed, the most recently listed last.
+pub fn listings(db: &Db, now: WallMs) -> Result<Vec<Listing>> {
+    let sql = "SELECT i.cluster AS cluster, i.node AS node, number, gpu_type, device, first_seen_ms, coalesce(
+            (SELECT min(iif(o.first_seen_ms > i.last_seen_ms, o.first_seen_ms, o.last_seen_ms)) FROM inventory AS o
+             WHERE (o.cluster, o.node) = (i.cluster, i.node) AND o.last_seen_ms > i.last_seen_ms),
+            (SELECT at_ms FROM pulse WHERE (cluster, node) = (i.cluster, i.node) AND at_ms < :now - :retired_ms),
+            :now) AS until_ms
+        FROM inventory AS i ORDER BY last_seen_ms";
+    db.all(sql, named_params! { ":now": now.0, ":retired_ms": RETIRED_MS }, |row| {
+        Ok(Listing {
+            cluster: row.get("cluster")?,
+            node: row.get("node")?,
+            number: row.get("number")?,
+            gpu_type: row.get("gpu_type")?,
+            device: db.device(row.get("device")?)?,
+            span: Window { start_ms: row.get("first_seen_ms")?, end_ms: row.get("until_ms")? },
+        })
+    })
+}
+
+pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
+    db.run(
+        "INSERT OR REPLACE INTO pulse (cluster, node, at_ms, spooled, rejected)
+         VALUES (:cluster, :node, :at_ms, :spooled, :rejected)",
+        named_params! {
+            ":cluster": db.label(&heartbeat.cluster)?,
+            ":node": db.label(&heartbeat.node)?,
+            ":at_ms": heartbeat.at_ms,
+            ":spooled": heartbeat.spooled,
+            ":rejected": heartbeat.rejected,
+        },
+    )?;
+    Ok(())
+}
+
+/// The latest heartbeat of each node.
+pub fn heartbeats(db: &Db) -> Result<Vec<Heartbeat>> {
     db.all("SELECT cluster, node, at_ms, spooled, rejected FROM pulse", [], |row| {
-        let (cluster, node, at_ms, spooled, rejected) = row.try_into()?;
-        Ok(Heartbeat { cluster: db.text(cluster)?, node: db.text(node)?, at_ms, spooled, rejected })
+        Ok(Heartbeat {
+            cluster: db.text(row.get("cluster")?)?,
+            node: db.text(row.get("node")?)?,
+            at_ms: row.get("at_ms")?,
+            spooled: row.get("spooled")?,
+            rejected: row.get("rejected")?,
+        })
     })
 }
 
@@ -59,7 +112,8 @@ pub fn offers(db: &Db, cluster: LabelId) -> Result<Vec<Offer>> {
         )
         WHERE last_seen_ms = (SELECT max(last_seen_ms) FROM inventory WHERE cluster = ?1 AND node = i.node)";
     let offers = db.all(sql, [cluster], |row| {
-        let (gpu_type, device) = (db.text(row.get(0)?)?, db.device(row.get(1)?)?);
+        let gpu_type = db.text(row.get("gpu_type")?)?;
+        let device = db.device(row.get("device")?)?;
         let fraction = device.card_fraction.map(|fraction| fraction.as_f64());
         Ok(device.memory_bytes.map(|memory_bytes| Offer { gpu_type, memory_bytes, fraction }))
     })?;

@@ -5,17 +5,38 @@ use std::sync::LazyLock;
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
-use rusqlite::{Result, params};
+use rusqlite::{Result, params, params_from_iter};
 
-use crate::columns::{Columns, placeholders};
-use crate::names::{Db, LabelId};
+use super::columns::{Columns, columns, insert_sql};
+use super::labels::LabelId;
+use crate::db::Db;
 
-/// Stands in the `reporter` column for GPUs that no node reported.
-pub const NOBODY: LabelId = 0;
+/// The column `reporter` holds the node that reported a row, or this if no node did.
+pub const NO_NODE: LabelId = 0;
 
-pub const COLUMNS: &str = "ledger.start_ms, length_ms, node, gpu_type, is_mig, allocated_ms,
-    expected_ms, measured_ms, util_ms, busy_ms, idle_ms, energy_ms, energy_mj,
-    energy_estimated_mj, peak_memory_bytes";
+columns! {
+    struct LedgerColumns {
+        start_ms: i64,
+        length_ms: u64,
+        node: Option<LabelId>,
+        gpu_type: Option<LabelId>,
+        is_mig: bool,
+        allocated_ms: u64,
+        expected_ms: u64,
+        measured_ms: u64,
+        util_ms: u64,
+        busy_ms: u64,
+        idle_ms: u64,
+        energy_ms: u64,
+        energy_mj: Option<u64>,
+        energy_estimated_mj: u64,
+        peak_memory_bytes: Option<u64>,
+    }
+}
+
+/// What to select for [`LedgerRow::read`].
+pub static COLUMNS: LazyLock<String> =
+    LazyLock::new(|| format!("ledger.{}", LedgerColumns::NAMES.join(", ledger.")));
 
 /// The GPUs of one type on one node, over one span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,27 +49,51 @@ pub struct LedgerRow {
 }
 
 impl LedgerRow {
-    /// Reads [`COLUMNS`]; none where an outer join found no row.
+    /// Reads [`COLUMNS`]. None where an outer join found no row.
     pub fn read(row: &mut Columns) -> Result<Option<Self>> {
-        let Some(start_ms) = row.take()? else { return Ok(None) };
+        if row.is_null()? {
+            return Ok(None);
+        }
+        let row = LedgerColumns::read(row)?;
         Ok(Some(Self {
-            span: Window { start_ms, end_ms: start_ms + row.take::<i64>()? },
-            node: row.take()?,
-            gpu_type: row.take()?,
-            is_mig: row.take()?,
+            span: Window { start_ms: row.start_ms, end_ms: row.start_ms + row.length_ms as i64 },
+            node: row.node,
+            gpu_type: row.gpu_type,
+            is_mig: row.is_mig,
             usage: Usage {
-                allocated_ms: row.take()?,
-                expected_ms: row.take()?,
-                measured_ms: row.take()?,
-                util_ms: row.take()?,
-                busy_ms: row.take()?,
-                idle_ms: row.take()?,
-                energy_ms: row.take()?,
-                energy_mj: row.take()?,
-                energy_estimated_mj: row.take()?,
-                peak_memory_bytes: row.take()?,
+                allocated_ms: row.allocated_ms,
+                expected_ms: row.expected_ms,
+                measured_ms: row.measured_ms,
+                util_ms: row.util_ms,
+                busy_ms: row.busy_ms,
+                idle_ms: row.idle_ms,
+                energy_ms: row.energy_ms,
+                energy_mj: row.energy_mj,
+                energy_estimated_mj: row.energy_estimated_mj,
+                peak_memory_bytes: row.peak_memory_bytes,
             },
         }))
+    }
+
+    fn columns(self) -> LedgerColumns {
+        let Self { span, node, gpu_type, is_mig, usage } = self;
+        LedgerColumns {
+            start_ms: span.start_ms,
+            length_ms: span.length_ms(),
+            node,
+            gpu_type,
+            is_mig,
+            allocated_ms: usage.allocated_ms,
+            expected_ms: usage.expected_ms,
+            measured_ms: usage.measured_ms,
+            util_ms: usage.util_ms,
+            busy_ms: usage.busy_ms,
+            idle_ms: usage.idle_ms,
+            energy_ms: usage.energy_ms,
+            energy_mj: usage.energy_mj,
+            energy_estimated_mj: usage.energy_estimated_mj,
+            peak_memory_bytes: usage.peak_memory_bytes,
+        }
     }
 }
 
@@ -56,7 +101,8 @@ impl LedgerRow {
 pub fn condense(db: &Db, entries: &[Entry]) -> Result<Vec<LedgerRow>> {
     let mut rows: Vec<LedgerRow> = Vec::new();
     for &Entry { span, ref node, ref gpu_type, is_mig, usage, .. } in entries {
-        let (node, gpu_type) = (db.maybe_label(node)?, db.maybe_label(gpu_type)?);
+        let node = db.maybe_label(node)?;
+        let gpu_type = db.maybe_label(gpu_type)?;
         let mut same_place = rows.iter_mut().rev().take_while(|r| (r.span, r.node) == (span, node));
         match same_place.find(|row| (row.gpu_type, row.is_mig) == (gpu_type, is_mig)) {
             Some(row) => row.usage += usage,
@@ -66,41 +112,28 @@ pub fn condense(db: &Db, entries: &[Entry]) -> Result<Vec<LedgerRow>> {
     Ok(rows)
 }
 
-/// Removes what one node has contributed to a run.
-pub fn remove(db: &Db, run: i64, reporter: LabelId) -> Result<()> {
-    db.run("DELETE FROM ledger WHERE run = ? AND reporter = ?", [run, reporter]).map(drop)
+/// Removes what one node has reported for a run.
+pub fn remove(db: &Db, run: i64, reported_by: LabelId) -> Result<()> {
+    db.run("DELETE FROM ledger WHERE run = ? AND reporter = ?", [run, reported_by]).map(drop)
 }
 
-pub fn add(db: &Db, run: i64, reporter: LabelId, entries: &[Entry]) -> Result<()> {
+/// Adds what one node has reported for a run.
+pub fn add(db: &Db, run: i64, reported_by: LabelId, entries: &[Entry]) -> Result<()> {
     static INSERT: LazyLock<String> = LazyLock::new(|| {
-        let (columns, values) = (COLUMNS.replace("ledger.", ""), placeholders(COLUMNS));
-        format!(
-            "INSERT INTO ledger (run, reporter, position, {columns}) VALUES (?, ?, ?, {values})"
-        )
+        insert_sql("ledger", &[&["run", "reporter", "position"], LedgerColumns::NAMES].concat())
     });
     for (position, row) in condense(db, entries)?.into_iter().enumerate() {
-        let LedgerRow { span, node, gpu_type, is_mig, usage } = row;
-        let values = params![
-            run,
-            reporter,
-            position,
-            span.start_ms,
-            span.length_ms(),
-            node,
-            gpu_type,
-            is_mig,
-            usage.allocated_ms,
-            usage.expected_ms,
-            usage.measured_ms,
-            usage.util_ms,
-            usage.busy_ms,
-            usage.idle_ms,
-            usage.energy_ms,
-            usage.energy_mj,
-            usage.energy_estimated_mj,
-            usage.peak_memory_bytes,
-        ];
-        db.run(&INSERT, values)?;
+        let key = params![run, reported_by, position];
+        db.run(&INSERT, params_from_iter(key.iter().chain(&row.columns().values())))?;
     }
     Ok(())
+}
+
+/// The rows of a run, by the node that reported them.
+pub fn of_run(db: &Db, run: Option<i64>) -> Result<Vec<LedgerRow>> {
+    static SELECT: LazyLock<String> = LazyLock::new(|| {
+        format!("SELECT {} FROM ledger WHERE run = ? ORDER BY reporter, position", *COLUMNS)
+    });
+    let rows = db.all(&SELECT, [run], |row| LedgerRow::read(&mut Columns::new(row)))?;
+    Ok(rows.into_iter().flatten().collect())
 }

@@ -1,47 +1,17 @@
 //! Sums over whole days and months, each packed into one row.
 //!
 //! A rollup is only the saved result of a scan. Whatever could change it deletes it in the same
-//! transaction, and [`crate::tidy`] makes it again. So a report is right with any of them missing,
-//! and with any left from another time zone.
+//! transaction, and `derived::refresh` makes it again. So a report is right with any of them
+//! missing, and with any left from another time zone.
 
 use gpuacct_units::period::Window;
 use rusqlite::types::Type;
-use rusqlite::{Error, Result, params};
+use rusqlite::{Error, Result, named_params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::names::Db;
-
-/// The numbers are stored. A sheet whose cells change in form or meaning gets a new one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sheet {
-    Owners = 1,
-    Nodes = 2,
-    Waste = 3,
-    Cards = 4,
-    /// Far smaller than `Owners`, and enough for most reports.
-    Payers = 5,
-}
-
-/// What a sheet is made from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Basis {
-    /// Those that are not open. Open runs change all the time, and are always scanned.
-    Runs,
-    Segments,
-}
-
-impl Basis {
-    pub const ALL: [Self; 2] = [Self::Runs, Self::Segments];
-
-    /// Their rollups are made together, and deleted together.
-    pub fn sheets(self) -> &'static [Sheet] {
-        match self {
-            Self::Runs => &[Sheet::Payers, Sheet::Owners, Sheet::Nodes, Sheet::Waste],
-            Self::Segments => &[Sheet::Cards],
-        }
-    }
-}
+use crate::db::Db;
+use crate::rollup_kind::{Basis, RollupKind};
 
 /// A stretch of a window, with the row that holds its sums if there is one.
 #[derive(Clone, Copy, Debug)]
@@ -50,50 +20,36 @@ pub struct Part {
     pub row: Option<i64>,
 }
 
-pub fn drop_stale(db: &Db) -> Result<()> {
-    let mut stale = db.stale.take();
-    stale.sort_unstable_by_key(|&(basis, span)| (basis, span.start_ms));
-    // No rollup fits between spans that are less than an hour apart.
-    stale.dedup_by(|(basis, span), (kept_basis, kept)| {
-        let joins = basis == kept_basis && span.start_ms <= kept.end_ms + 3_600_000;
-        if joins {
-            *kept = kept.hull(*span);
-        }
-        joins
-    });
-    for (basis, span) in stale {
-        for &sheet in basis.sheets() {
-            let sql = "DELETE FROM rollup WHERE sheet = ? AND end_ms > ? AND start_ms <= ?";
-            db.run(sql, [sheet as i64, span.start_ms, span.end_ms])?;
-        }
+/// Deletes every rollup that is made from `basis`.
+pub fn clear(db: &Db, basis: Basis) -> Result<()> {
+    for &kind in basis.kinds() {
+        db.run("DELETE FROM rollup WHERE sheet = ?", [kind as i64])?;
     }
     Ok(())
 }
 
-pub fn clear(db: &Db, basis: Basis) -> Result<()> {
-    basis.sheets().iter().try_for_each(|&sheet| {
-        db.run("DELETE FROM rollup WHERE sheet = ?", [sheet as i64]).map(drop)
-    })
-}
-
-/// By their start, and then the longest first.
-pub fn starting_in(db: &Db, sheet: Sheet, window: Window) -> Result<Vec<Part>> {
-    let sql = "SELECT start_ms, end_ms, rowid FROM rollup
-        WHERE sheet = ?1 AND end_ms > ?2 AND end_ms < ?3 + 32 * 86400000 AND start_ms >= ?2 AND start_ms < ?3
+/// The rollups that start in `window`, by their start and then the longest first.
+pub fn starting_in(db: &Db, kind: RollupKind, window: Window) -> Result<Vec<Part>> {
+    let sql = "SELECT start_ms, end_ms, rowid AS row FROM rollup
+        WHERE sheet = :kind AND end_ms > :from AND end_ms < :to + 32 * 86400000
+            AND start_ms >= :from AND start_ms < :to
         ORDER BY start_ms, end_ms DESC";
-    db.all(sql, [sheet as i64, window.start_ms, window.end_ms], |row| {
-        let (start_ms, end_ms, row) = row.try_into()?;
-        Ok(Part { window: Window { start_ms, end_ms }, row })
+    let values =
+        named_params! { ":kind": kind as i64, ":from": window.start_ms, ":to": window.end_ms };
+    db.all(sql, values, |row| {
+        let window = Window { start_ms: row.get("start_ms")?, end_ms: row.get("end_ms")? };
+        Ok(Part { window, row: row.get("row")? })
     })
 }
 
-/// Covers `window` exactly and in order, with rollups where `sheet` has them.
-pub fn cover(db: &Db, sheet: Option<Sheet>, window: Window) -> Result<Vec<Part>> {
-    let (mut parts, mut start_ms) = (Vec::new(), window.start_ms);
+/// Covers `window` exactly and in order, with rollups where there are some of `kind`.
+pub fn cover(db: &Db, kind: Option<RollupKind>, window: Window) -> Result<Vec<Part>> {
+    let mut parts = Vec::new();
+    let mut start_ms = window.start_ms;
     let gap = |start_ms, end_ms| {
         (start_ms < end_ms).then_some(Part { window: Window { start_ms, end_ms }, row: None })
     };
-    for part in sheet.map_or(Ok(vec![]), |sheet| starting_in(db, sheet, window))? {
+    for part in kind.map_or(Ok(vec![]), |kind| starting_in(db, kind, window))? {
         if part.window.start_ms >= start_ms && part.window.end_ms <= window.end_ms {
             parts.extend(gap(start_ms, part.window.start_ms).into_iter().chain([part]));
             start_ms = part.window.end_ms;
@@ -103,8 +59,9 @@ pub fn cover(db: &Db, sheet: Option<Sheet>, window: Window) -> Result<Vec<Part>>
     Ok(parts)
 }
 
+/// Gives each cell of a rollup to `visit`.
 pub fn read<T: DeserializeOwned>(db: &Db, row: i64, mut visit: impl FnMut(T)) -> Result<()> {
-    db.prepare_cached("SELECT cells FROM rollup WHERE rowid = ?")?.query_row([row], |row| {
+    db.one("SELECT cells FROM rollup WHERE rowid = ?", [row], |row| {
         let mut bytes = row.get_ref(0)?.as_blob()?;
         while !bytes.is_empty() {
             let (cell, rest) = postcard::take_from_bytes(bytes).map_err(|_| {
@@ -118,7 +75,7 @@ pub fn read<T: DeserializeOwned>(db: &Db, row: i64, mut visit: impl FnMut(T)) ->
     })
 }
 
-/// In the order of their keys, so that equal sums give equal bytes.
+/// Packs cells in the order of their keys, so that equal sums give equal bytes.
 pub fn pack<K: Ord + Serialize, V: Serialize>(
     cells: impl IntoIterator<Item = (K, V)>,
 ) -> Result<Vec<u8>> {
@@ -128,11 +85,19 @@ pub fn pack<K: Ord + Serialize, V: Serialize>(
     packed.map_err(|error| Error::ToSqlConversionFailure(error.into()))
 }
 
-pub fn save(db: &Db, sheet: Sheet, window: Window, cells: &[u8]) -> Result<()> {
-    let values = params![sheet as i64, window.end_ms, window.start_ms, cells];
+pub fn save(db: &Db, kind: RollupKind, window: Window, cells: &[u8]) -> Result<()> {
     db.run(
-        "INSERT OR REPLACE INTO rollup (sheet, end_ms, start_ms, cells) VALUES (?, ?, ?, ?)",
-        values,
+        "INSERT OR REPLACE INTO rollup (sheet, start_ms, end_ms, cells) VALUES (:kind, :from, :to, :cells)",
+        named_params! { ":kind": kind as i64, ":from": window.start_ms, ":to": window.end_ms, ":cells": cells },
+    )?;
+    Ok(())
+}
+
+/// The packed cells of the rollup that has exactly this window.
+pub fn packed(db: &Db, kind: RollupKind, window: Window) -> Result<Option<Vec<u8>>> {
+    db.first(
+        "SELECT cells FROM rollup WHERE sheet = :kind AND start_ms = :from AND end_ms = :to",
+        named_params! { ":kind": kind as i64, ":from": window.start_ms, ":to": window.end_ms },
+        |row| row.get(0),
     )
-    .map(drop)
 }

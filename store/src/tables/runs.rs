@@ -1,24 +1,83 @@
-//! The rows of runs: Slurm's word, with its blanks filled from the stays.
+//! The rows of runs: what Slurm said, with its blanks filled from the stays.
 
 use std::sync::LazyLock;
 
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
-use gpuacct_record::{JobFacts, Member, Status};
+use gpuacct_record::{ExitCode, JobFacts, Member, Source, Status};
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
-use rusqlite::{Result, Row, params};
+use rusqlite::{Result, Row, named_params, params, params_from_iter};
 
-use crate::columns::{Code, Columns, from_json, placeholders, to_json};
-use crate::names::{Db, LabelId};
-use crate::stays::StayRow;
-use crate::verdicts::Stored;
+use super::columns::{Code, Columns, columns, from_json, insert_sql, to_json};
+use super::labels::LabelId;
+use super::stays::StayRow;
+use crate::db::Db;
 
-pub const COLUMNS: &str = "id, start_ms, end_ms, status, source, borrowed, job_id, cluster,
-    observed_ms, slurm_end_s, suspended_s, submit_s, eligible_s, time_limit_s, restart_count,
-    array_job_id, array_task_id, het_job_id, het_offset, uid, user, account, partition, qos, wckey,
-    state, node_list, gpus, exit_code, cpus, host_memory_bytes, name, summary, is_open, findings, wasted, rank_ms";
+columns! {
+    struct RunColumns {
+        id: Option<i64>,
+        start_ms: i64,
+        end_ms: i64,
+        status: Code<Status>,
+        source: Option<Code<Source>>,
+        borrowed: u8,
+        job_id: u32,
+        cluster: LabelId,
+        observed_ms: i64,
+        slurm_end_s: Option<i64>,
+        suspended_s: Option<u64>,
+        submit_s: Option<i64>,
+        eligible_s: Option<i64>,
+        time_limit_s: Option<u64>,
+        restart_count: Option<u32>,
+        array_job_id: Option<u32>,
+        array_task_id: Option<u32>,
+        het_job_id: Option<u32>,
+        het_offset: Option<u32>,
+        uid: Option<u32>,
+        user: Option<LabelId>,
+        account: Option<LabelId>,
+        partition: Option<LabelId>,
+        qos: Option<LabelId>,
+        wckey: Option<LabelId>,
+        state: Option<LabelId>,
+        node_list: Option<LabelId>,
+        gpus: Option<LabelId>,
+        exit_code: Option<Code<ExitCode>>,
+        cpus: Option<u32>,
+        host_memory_bytes: Option<u64>,
+        name: Option<String>,
+        summary: Option<String>,
+        is_open: bool,
+    }
+}
+
+columns! {
+    struct FindingColumns {
+        findings: u32,
+        wasted: Option<Vec<u8>>,
+        rank_ms: Option<u64>,
+    }
+}
+
+/// The findings that are stored with a run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StoredFindings {
+    /// A bit for each finding.
+    pub ids: u32,
+    /// The GPU time that each cause of waste took, packed.
+    pub wasted: Option<Vec<u8>>,
+    /// The GPU time by which it ranks among the wasteful runs.
+    pub rank_ms: Option<u64>,
+}
+
+impl StoredFindings {
+    fn columns(self) -> FindingColumns {
+        FindingColumns { findings: self.ids, wasted: self.wasted, rank_ms: self.rank_ms }
+    }
+}
 
 /// Applies `$action` to each field that a stay can supply, with its bit in `borrowed`.
 macro_rules! borrowable {
@@ -33,20 +92,23 @@ macro_rules! borrowable {
     };
 }
 
+/// One attempt of a job.
 #[derive(Clone, Debug)]
 pub struct RunRow {
     /// None until it is saved.
     pub id: Option<i64>,
     pub span: Window,
     pub status: Status,
+    /// It can still change: it is not over, or one of its nodes has not said so.
     pub is_open: bool,
     described_by_slurm: bool,
+    /// A bit for each field of `job` that came from a stay and not from Slurm.
     borrowed: u8,
     job: JobFacts,
 }
 
 impl RunRow {
-    /// None if there is nothing to build a run from. `stays` are oldest first.
+    /// A run from Slurm's facts and its stays, the oldest first. None if there are neither.
     pub fn new(id: Option<i64>, facts: Option<&JobFacts>, stays: &[&StayRow]) -> Option<Self> {
         let seen = stays.iter().map(|row| row.sighting.span).reduce(Window::hull);
         let span = match (facts, seen) {
@@ -56,10 +118,10 @@ impl RunRow {
             }
             _ => facts.map(slurm_span).or(seen)?,
         };
-        let mut job = facts.cloned().or_else(|| Some(nodes_word(stays.first()?)))?;
+        let mut job = facts.cloned().or_else(|| Some(facts_from_stay(stays.first()?)))?;
         let mut borrowed = 0;
         for row in stays {
-            let node = nodes_word(row);
+            let node = facts_from_stay(row);
             macro_rules! fill {
                 ($field:ident, $bit:literal) => {
                     if job.$field.is_none() && node.$field.is_some() {
@@ -75,7 +137,7 @@ impl RunRow {
         Some(Self { id, span, status, is_open, described_by_slurm: facts.is_some(), borrowed, job })
     }
 
-    /// A later run has this id, so this one is over even if its node is dead and cannot say so.
+    /// Ends the run because a later one has its job id. Its node may be dead and unable to say so.
     pub fn supersede(&mut self) {
         if !self.status.is_over() {
             (self.status, self.is_open) = (Status::Lost, false);
@@ -100,121 +162,124 @@ impl RunRow {
         self.job.summary.is_some()
     }
 
-    pub fn cluster_and_job_id(&self) -> (&str, u32) {
-        (&self.job.cluster, self.job.job_id)
+    pub fn cluster(&self) -> &str {
+        &self.job.cluster
+    }
+
+    pub fn job_id(&self) -> u32 {
+        self.job.job_id
     }
 
     pub fn into_summary(self, usage: Option<Usage>, cost: Option<Cost>) -> RunSummary {
         RunSummary { job: self.job, span: self.span, status: self.status, usage, cost }
     }
 
-    /// Returns the row's id.
-    pub fn save(&self, db: &Db, verdict: &Stored) -> Result<i64> {
+    /// Inserts or updates the row, and returns its id.
+    pub fn save(&self, db: &Db, findings: StoredFindings) -> Result<i64> {
         static INSERT: LazyLock<String> = LazyLock::new(|| {
-            format!("INSERT INTO run ({COLUMNS}) VALUES ({})", placeholders(COLUMNS))
+            insert_sql("run", &[RunColumns::NAMES, FindingColumns::NAMES].concat())
         });
         static UPDATE: LazyLock<String> = LazyLock::new(|| {
-            let rest = COLUMNS.trim_start_matches("id,");
-            let numbered: Vec<_> =
-                (0..rest.split(',').count()).map(|i| format!("?{}", i + 2)).collect();
-            format!("UPDATE run SET ({rest}) = ({}) WHERE id = ?1", numbered.join(", "))
+            let numbered = RunColumns::NAMES.iter().chain(FindingColumns::NAMES).zip(1..);
+            let after_id = numbered.skip(1).map(|(name, number)| format!("{name} = ?{number}"));
+            format!("UPDATE run SET {} WHERE id = ?1", after_id.collect::<Vec<_>>().join(", "))
         });
-        let job = &self.job;
-        let gpus = (!job.gpus.is_empty()).then(|| to_json(&job.gpus)).transpose()?;
-        let values = params![
-            self.id,
-            self.span.start_ms,
-            self.span.end_ms,
-            Code(self.status),
-            self.described_by_slurm.then_some(Code(job.source)),
-            self.borrowed,
-            job.job_id,
-            db.label(&job.cluster)?,
-            job.observed_ms,
-            job.end_s,
-            job.suspended_s,
-            job.submit_s,
-            job.eligible_s,
-            job.time_limit_s,
-            job.restart_count,
-            job.array.map(|task| task.leader_id),
-            job.array.map(|task| task.index),
-            job.het.map(|component| component.leader_id),
-            job.het.map(|component| component.index),
-            job.uid,
-            db.maybe_label(&job.user)?,
-            db.maybe_label(&job.account)?,
-            db.maybe_label(&job.partition)?,
-            db.maybe_label(&job.qos)?,
-            db.maybe_label(&job.wckey)?,
-            db.maybe_label(&job.state)?,
-            db.maybe_label(&job.node_list)?,
-            db.maybe_label(&gpus)?,
-            job.exit_code.map(Code),
-            job.cpus,
-            job.host_memory_bytes,
-            job.name,
-            job.summary.as_ref().map(to_json).transpose()?,
-            self.is_open,
-            verdict.findings,
-            verdict.wasted,
-            verdict.rank_ms,
-        ];
+        let run = self.columns(db)?;
+        let findings = findings.columns();
+        let values = params_from_iter(run.values().into_iter().chain(findings.values()));
         db.run(if self.id.is_some() { &UPDATE } else { &INSERT }, values)?;
-        Ok(self.id.unwrap_or_else(|| db.last_insert_rowid()))
+        Ok(self.id.unwrap_or_else(|| db.last_row_id()))
     }
 
-    /// Reads [`COLUMNS`].
-    pub fn read(db: &Db, row: &Row) -> Result<Self> {
-        let mut row = Columns::new(row);
-        let id = row.take()?;
-        let span = Window { start_ms: row.take()?, end_ms: row.take()? };
-        let (status, source, borrowed) = (row.take_code()?, row.take_maybe_code()?, row.take()?);
+    fn columns(&self, db: &Db) -> Result<RunColumns> {
+        let job = &self.job;
+        let gpus = (!job.gpus.is_empty()).then(|| to_json(&job.gpus)).transpose()?;
+        Ok(RunColumns {
+            id: self.id,
+            start_ms: self.span.start_ms,
+            end_ms: self.span.end_ms,
+            status: Code(self.status),
+            is_open: self.is_open,
+            source: self.described_by_slurm.then_some(Code(job.source)),
+            borrowed: self.borrowed,
+            cluster: db.label(&job.cluster)?,
+            slurm_end_s: job.end_s,
+            observed_ms: job.observed_ms,
+            suspended_s: job.suspended_s,
+            submit_s: job.submit_s,
+            eligible_s: job.eligible_s,
+            time_limit_s: job.time_limit_s,
+            restart_count: job.restart_count,
+            uid: job.uid,
+            cpus: job.cpus,
+            host_memory_bytes: job.host_memory_bytes,
+            job_id: job.job_id,
+            array_job_id: job.array.map(|task| task.leader_id),
+            array_task_id: job.array.map(|task| task.index),
+            het_job_id: job.het.map(|component| component.leader_id),
+            het_offset: job.het.map(|component| component.index),
+            user: db.maybe_label(&job.user)?,
+            account: db.maybe_label(&job.account)?,
+            partition: db.maybe_label(&job.partition)?,
+            qos: db.maybe_label(&job.qos)?,
+            wckey: db.maybe_label(&job.wckey)?,
+            state: db.maybe_label(&job.state)?,
+            node_list: db.maybe_label(&job.node_list)?,
+            gpus: db.maybe_label(&gpus)?,
+            exit_code: job.exit_code.map(Code),
+            name: job.name.clone(),
+            summary: job.summary.as_ref().map(to_json).transpose()?,
+        })
+    }
+
+    fn read(db: &Db, row: &Row) -> Result<Self> {
+        let row = RunColumns::read(&mut Columns::new(row))?;
         let member = |leader_id: Option<u32>, index: Option<u32>| {
             Some(Member { leader_id: leader_id?, index: index? })
         };
         let job = JobFacts {
-            start_s: span.start_ms / 1000,
-            source: source.unwrap_or_default(),
-            job_id: row.take()?,
-            cluster: db.text(row.take()?)?,
-            observed_ms: row.take()?,
-            end_s: row.take()?,
-            suspended_s: row.take()?,
-            submit_s: row.take()?,
-            eligible_s: row.take()?,
-            time_limit_s: row.take()?,
-            restart_count: row.take()?,
-            array: member(row.take()?, row.take()?),
-            het: member(row.take()?, row.take()?),
-            uid: row.take()?,
-            user: db.maybe_text(row.take()?)?,
-            account: db.maybe_text(row.take()?)?,
-            partition: db.maybe_text(row.take()?)?,
-            qos: db.maybe_text(row.take()?)?,
-            wckey: db.maybe_text(row.take()?)?,
-            state: db.maybe_text(row.take()?)?,
-            node_list: db.maybe_text(row.take()?)?,
-            gpus: db.maybe_text(row.take()?)?.map_or(Ok(vec![]), |json| from_json(&json))?,
-            exit_code: row.take_maybe_code()?,
-            cpus: row.take()?,
-            host_memory_bytes: row.take()?,
-            name: row.take()?,
-            summary: row.take::<Option<String>>()?.map(|json| from_json(&json)).transpose()?,
+            start_s: row.start_ms / 1000,
+            source: row.source.map(|Code(source)| source).unwrap_or_default(),
+            cluster: db.text(row.cluster)?,
+            end_s: row.slurm_end_s,
+            observed_ms: row.observed_ms,
+            suspended_s: row.suspended_s,
+            submit_s: row.submit_s,
+            eligible_s: row.eligible_s,
+            time_limit_s: row.time_limit_s,
+            restart_count: row.restart_count,
+            uid: row.uid,
+            cpus: row.cpus,
+            host_memory_bytes: row.host_memory_bytes,
+            job_id: row.job_id,
+            array: member(row.array_job_id, row.array_task_id),
+            het: member(row.het_job_id, row.het_offset),
+            user: db.maybe_text(row.user)?,
+            account: db.maybe_text(row.account)?,
+            partition: db.maybe_text(row.partition)?,
+            qos: db.maybe_text(row.qos)?,
+            wckey: db.maybe_text(row.wckey)?,
+            state: db.maybe_text(row.state)?,
+            node_list: db.maybe_text(row.node_list)?,
+            gpus: db.maybe_text(row.gpus)?.map_or(Ok(vec![]), |json| from_json(&json))?,
+            exit_code: row.exit_code.map(|Code(code)| code),
+            name: row.name,
+            summary: row.summary.map(|json| from_json(&json)).transpose()?,
         };
         Ok(Self {
-            id,
-            span,
-            status,
-            is_open: row.take()?,
-            described_by_slurm: source.is_some(),
-            borrowed,
+            id: row.id,
+            span: Window { start_ms: row.start_ms, end_ms: row.end_ms },
+            status: row.status.0,
+            is_open: row.is_open,
+            described_by_slurm: row.source.is_some(),
+            borrowed: row.borrowed,
             job,
         })
     }
 }
 
-fn nodes_word(row: &StayRow) -> JobFacts {
+/// What a node knows about the job that it ran.
+fn facts_from_stay(row: &StayRow) -> JobFacts {
     let stay = row.sighting.stay.clone();
     JobFacts {
         cluster: stay.cluster,
@@ -230,7 +295,7 @@ fn nodes_word(row: &StayRow) -> JobFacts {
     }
 }
 
-/// One node that saw the end is enough: another may be dead and never say so.
+/// A run's status. One node that saw the end is enough: another may be dead and never say so.
 fn status(job: &JobFacts, stays: &[&StayRow]) -> Status {
     if job.end_s.is_some() || job.state.is_some() {
         return Status::Ended;
@@ -241,14 +306,40 @@ fn status(job: &JobFacts, stays: &[&StayRow]) -> Status {
         .unwrap_or(Status::Running)
 }
 
+fn select(condition: &str) -> String {
+    format!("SELECT {} FROM run WHERE {condition}", RunColumns::NAMES.join(", "))
+}
+
+/// Every run under a job id.
 pub fn of_job(db: &Db, cluster: LabelId, job_id: u32) -> Result<Vec<RunRow>> {
-    static SELECT: LazyLock<String> =
-        LazyLock::new(|| format!("SELECT {COLUMNS} FROM run WHERE job_id = ? AND cluster = ?"));
+    static SELECT: LazyLock<String> = LazyLock::new(|| select("job_id = ? AND cluster = ?"));
     db.all(&SELECT, params![job_id, cluster], |row| RunRow::read(db, row))
 }
 
 pub fn by_id(db: &Db, id: i64) -> Result<RunRow> {
-    static SELECT: LazyLock<String> =
-        LazyLock::new(|| format!("SELECT {COLUMNS} FROM run WHERE id = ?"));
-    db.prepare_cached(&SELECT)?.query_row([id], |row| RunRow::read(db, row))
+    static SELECT: LazyLock<String> = LazyLock::new(|| select("id = ?"));
+    db.one(&SELECT, [id], |row| RunRow::read(db, row))
+}
+
+/// Gives every run to `visit`, with one in memory at a time.
+pub fn for_each(db: &Db, mut visit: impl FnMut(RunRow) -> Result<()>) -> Result<()> {
+    db.prepare(&select("1"))?
+        .query_map([], |row| RunRow::read(db, row))?
+        .try_for_each(|run| visit(run?))
+}
+
+pub fn findings(db: &Db, id: Option<i64>) -> Result<StoredFindings> {
+    let sql = format!("SELECT {} FROM run WHERE id = ?", FindingColumns::NAMES.join(", "));
+    let row = db.one(&sql, [id], |row| FindingColumns::read(&mut Columns::new(row)))?;
+    Ok(StoredFindings { ids: row.findings, wasted: row.wasted, rank_ms: row.rank_ms })
+}
+
+/// Replaces a run's findings. It writes nothing if they are the same.
+pub fn save_findings(db: &Db, id: i64, findings: &StoredFindings) -> Result<()> {
+    db.run(
+        "UPDATE run SET (findings, wasted, rank_ms) = (:ids, :wasted, :rank_ms)
+         WHERE id = :id AND (findings, wasted, rank_ms) IS NOT (:ids, :wasted, :rank_ms)",
+        named_params! { ":id": id, ":ids": findings.ids, ":wasted": findings.wasted, ":rank_ms": findings.rank_ms },
+    )?;
+    Ok(())
 }

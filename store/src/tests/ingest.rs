@@ -24,7 +24,7 @@ fn dump(store: &Store) -> Vec<String> {
     lines
 }
 
-/// The records of one run: snapshots of two segments from each node, and Slurm's word so far.
+/// The records of one run: snapshots of two segments from each node, and Slurm's facts so far.
 /// Some never arrive.
 fn run(
     rng: &mut fastrand::Rng,
@@ -157,11 +157,8 @@ fn a_record_that_cannot_be_stored_blocks_no_other() {
     let job = |(job_id, start_s)| {
         Record::Job(JobFacts { cluster: "lab".into(), job_id, start_s, ..JobFacts::default() })
     };
-    let verdicts = store.ingest(&[(1, i64::MAX), (2, 100), (3, 100), (4, 100)].map(job)).unwrap();
-    assert_eq!(
-        verdicts,
-        [Err("its time is out of range".into()), Ok(()), Err("no".into()), Ok(())]
-    );
+    let results = store.ingest(&[(1, i64::MAX), (2, 100), (3, 100), (4, 100)].map(job)).unwrap();
+    assert_eq!(results, [Err("its time is out of range".into()), Ok(()), Err("no".into()), Ok(())]);
     assert_eq!(dump(&store).len(), 2);
 }
 

@@ -167,21 +167,21 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
         rng.shuffle(&mut records);
         let (mut rolled, mut plain) = (Store::in_memory().unwrap(), Store::in_memory().unwrap());
         let (most, late) = records.split_at(records.len() - 8);
-        let mut tidied = site(&mut rng);
+        let mut refreshed = site(&mut rng);
         for (round, batch) in [most].into_iter().chain(late.chunks(2)).enumerate() {
             for store in [&mut rolled, &mut plain] {
                 store.ingest(batch).unwrap();
                 if round == 3 {
                     let before_ms = (START_S + 10 * DAY_S) * 1000;
                     store
-                        .apply(&tidied, &Change::Prune { what: Prunable::Jobs, before_ms })
+                        .apply(&refreshed, &Change::Prune { what: Prunable::Jobs, before_ms })
                         .unwrap();
                 }
             }
             if round % 2 == 0 {
-                tidied = site(&mut rng);
+                refreshed = site(&mut rng);
                 while rolled
-                    .apply(&tidied, &Change::Tidy { now_ms: NOW_MS, afresh: false })
+                    .apply(&refreshed, &Change::refresh_derived(NOW_MS, false))
                     .unwrap()
                     .count
                     > 0
@@ -193,7 +193,7 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
                 assert!(rollups > 200);
             }
             for _ in 0..4 {
-                let site = if rng.u8(..4) == 0 { site(&mut rng) } else { tidied.clone() };
+                let site = if rng.u8(..4) == 0 { site(&mut rng) } else { refreshed.clone() };
                 let person = Person { uid: 1, name: Some("al".into()) };
                 let viewer = if rng.u8(..4) == 0 {
                     Viewer::User { person, accounts: vec!["y".into()] }
@@ -208,7 +208,7 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
             }
         }
         let problems = |store: &Store| {
-            let reply = store.answer(&tidied, &Viewer::Everything, &Check {}.into_request());
+            let reply = store.answer(&refreshed, &Viewer::Everything, &Check {}.into_request());
             Check::answer_in(reply.unwrap()).unwrap().problems
         };
         assert_eq!(problems(&rolled), [""; 0], "seed {seed}");

@@ -1,0 +1,120 @@
+//! Closed months: their terms, their subtotals, and the month that gets their corrections.
+
+use std::collections::BTreeMap;
+
+use gpuacct_units::period::{Month, Window, Zone};
+
+use crate::bill::{Billed, Item, ItemKey};
+
+/// What a month was closed with, or would be closed with today.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub window: Window,
+    pub currency: Option<String>,
+    pub provider: String,
+    /// The [`crate::price::tariff`] at which the month has been billed, corrections included.
+    pub tariff: String,
+    /// The month is never corrected again, because some of its jobs have been pruned.
+    pub is_final: bool,
+}
+
+/// The terms of each closed month.
+#[derive(Debug, Default)]
+pub struct ClosedMonths(pub BTreeMap<Month, Terms>);
+
+impl ClosedMonths {
+    pub fn terms(&self, month: Month) -> Option<&Terms> {
+        self.0.get(&month)
+    }
+
+    /// The window of an open month. It meets its closed neighbours exactly, even if the site's time
+    /// zone has changed since they were closed.
+    pub fn open_window(&self, month: Month, zone: &Zone) -> Window {
+        let own = zone.month_window(month);
+        Window {
+            start_ms: self
+                .terms(month.previous())
+                .map_or(own.start_ms, |before| before.window.end_ms),
+            end_ms: self.terms(month.next()).map_or(own.end_ms, |after| after.window.start_ms),
+        }
+    }
+
+    /// The closed months whose corrections go on `month`, because it is the next open one after
+    /// them. The latest comes first.
+    pub fn corrected_in(&self, month: Month) -> impl Iterator<Item = (Month, &Terms)> {
+        let earlier = std::iter::successors(Some(month.previous()), |month| Some(month.previous()));
+        earlier.map_while(|month| Some((month, self.terms(month)?)))
+    }
+}
+
+/// How far a month's items are added up. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// Not at all: an item for each run and GPU type.
+    Runs = 0,
+    /// By everything that a filter can ask for.
+    Owners = 1,
+    /// By account, payer and GPU type.
+    Payers = 2,
+}
+
+impl Level {
+    /// The empty subtotal that `item` belongs to at this level.
+    pub fn subtotal_for(self, item: &Item) -> Item {
+        let key = ItemKey {
+            account: item.key.account.clone(),
+            gpu_type: item.key.gpu_type.clone(),
+            ..ItemKey::default()
+        };
+        match self {
+            Self::Runs => Item { billed: Billed::default(), ..item.clone() },
+            Self::Owners => {
+                let key = ItemKey { cluster: item.key.cluster.clone(), ..key };
+                Item { key, job_id: String::new(), billed: Billed::default(), ..item.clone() }
+            }
+            Self::Payers => {
+                Item { key, payer: item.payer.clone(), corrects: item.corrects, ..Item::default() }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn month(number: u32) -> Month {
+        format!("2026-{number:02}").parse().unwrap()
+    }
+
+    fn closed_in_utc(numbers: &[u32]) -> ClosedMonths {
+        let terms = |month| Terms {
+            window: Zone::UTC.month_window(month),
+            currency: None,
+            provider: String::new(),
+            tariff: String::new(),
+            is_final: false,
+        };
+        ClosedMonths(numbers.iter().map(|&number| (month(number), terms(month(number)))).collect())
+    }
+
+    #[test]
+    fn corrections_go_on_the_next_open_month() {
+        let closed = closed_in_utc(&[1, 3, 4]);
+        let corrected = |number| -> Vec<_> {
+            closed.corrected_in(month(number)).map(|(month, _)| month).collect()
+        };
+        assert_eq!(corrected(2), [month(1)]);
+        assert_eq!(corrected(5), [month(4), month(3)]);
+        assert_eq!(corrected(6), []);
+    }
+
+    #[test]
+    fn an_open_month_meets_its_closed_neighbours_after_a_change_of_zone() {
+        let closed = closed_in_utc(&[1, 3]);
+        let tokyo = gpuacct_units::zone_files::zone_named("Asia/Tokyo").unwrap();
+        assert_eq!(closed.open_window(month(2), &tokyo), Zone::UTC.month_window(month(2)));
+        let april = closed.open_window(month(4), &tokyo);
+        assert_eq!(april.length_ms(), (30 * 24 - 9) * 3_600_000);
+    }
+}

@@ -1,0 +1,163 @@
+//! Corrections: what a closed month would bill today, less all that has been billed for it.
+
+use std::collections::BTreeMap;
+
+use gpuacct_units::period::Month;
+
+use crate::bill::{Billed, Item, ItemKey};
+use crate::rounding::RunningSum;
+
+/// Compares the items that were billed for some runs with what those runs would be billed today.
+#[derive(Default)]
+pub struct Comparison {
+    /// For each key, the first item that was billed, with the later corrections added to it.
+    billed: BTreeMap<ItemKey, Item>,
+}
+
+impl Comparison {
+    /// Takes an item of the closed month or an earlier correction of it, the oldest first.
+    pub fn add_billed(&mut self, item: Item) {
+        match self.billed.get_mut(&item.key) {
+            Some(known) => known.billed.add(&item.billed),
+            None => drop(self.billed.insert(item.key.clone(), item)),
+        }
+    }
+
+    /// The difference between today's item and what was billed for it, if there is one. It goes to
+    /// whoever paid, even if the mapping has changed since.
+    pub fn difference(&mut self, today: Item) -> Option<Item> {
+        let Some(before) = self.billed.remove(&today.key) else {
+            return Some(Item { billed: today.billed.beyond(&Billed::default())?, ..today });
+        };
+        Some(Item { billed: today.billed.beyond(&before.billed)?, ..before })
+    }
+
+    /// A refund for each billed item that has no item today.
+    pub fn into_refunds(self) -> impl Iterator<Item = Item> {
+        let refund =
+            |gone: Item| Some(Item { billed: Billed::default().beyond(&gone.billed)?, ..gone });
+        self.billed.into_values().filter_map(refund)
+    }
+}
+
+/// What money is rounded by.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RoundingKey {
+    account: Option<String>,
+    gpu_type: Option<String>,
+}
+
+/// Turns differences into corrections. It goes on from the sums that were billed, so that a month
+/// and its corrections together are rounded only once.
+pub struct Corrector {
+    month: Month,
+    sums: BTreeMap<RoundingKey, RunningSum>,
+}
+
+impl Corrector {
+    /// `month` is the closed month.
+    pub fn new(month: Month) -> Self {
+        Self { month, sums: BTreeMap::new() }
+    }
+
+    /// Takes an item or subtotal that was billed. All of them must come before any correction.
+    pub fn add_billed(&mut self, item: &Item) {
+        if let Some(cost) = item.billed.cost {
+            self.sum_of(item).add(cost);
+        }
+    }
+
+    /// The correction for a difference or a refund from a [`Comparison`].
+    pub fn correction(&mut self, difference: Item) -> Item {
+        let mut item = Item { corrects: Some(self.month), ..difference };
+        self.sum_of(&item).round(&mut item.billed);
+        item
+    }
+
+    fn sum_of(&mut self, item: &Item) -> &mut RunningSum {
+        let ItemKey { account, gpu_type, .. } = &item.key;
+        let key = RoundingKey { account: account.clone(), gpu_type: gpu_type.clone() };
+        self.sums.entry(key).or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuacct_units::usage::Usage;
+
+    use super::*;
+    use crate::mapping::Payer;
+    use crate::price::Rate;
+
+    const HOUR_MS: u64 = 3_600_000;
+
+    fn job(job_id_raw: u32, hours: u64, price: &str, project: &str) -> Item {
+        let rate = Rate { per_gpu_hour: price.parse().unwrap(), ..Rate::default() };
+        let gpu_ms = hours * HOUR_MS;
+        Item {
+            key: ItemKey { job_id_raw, ..ItemKey::default() },
+            payer: Payer { project: Some(project.into()), ..Payer::default() },
+            billed: Billed::new(Usage::unmeasured(gpu_ms), Some(rate.cost(gpu_ms, 0))),
+            ..Item::default()
+        }
+    }
+
+    fn corrections(billed: &[Item], today: &[Item]) -> Vec<Item> {
+        let march = "2026-03".parse().unwrap();
+        let mut comparison = Comparison::default();
+        let mut corrector = Corrector::new(march);
+        for item in billed {
+            corrector.add_billed(item);
+            comparison.add_billed(item.clone());
+        }
+        let mut differences: Vec<_> =
+            today.iter().filter_map(|item| comparison.difference(item.clone())).collect();
+        differences.extend(comparison.into_refunds());
+        let found: Vec<_> =
+            differences.into_iter().map(|item| corrector.correction(item)).collect();
+        assert!(found.iter().all(|item| item.corrects == Some(march)));
+        found
+    }
+
+    /// Each correction's job, project, hours and amount.
+    fn described(corrections: &[Item]) -> Vec<String> {
+        let describe = |Item { key, payer, billed, .. }: &Item| {
+            let project = payer.project.as_ref().unwrap();
+            let hours = billed.gpu_ms / HOUR_MS as i64;
+            format!("{} {project} {hours} {}", key.job_id_raw, billed.amount.unwrap())
+        };
+        corrections.iter().map(describe).collect()
+    }
+
+    #[test]
+    fn a_new_mapping_alone_is_no_correction() {
+        assert_eq!(corrections(&[job(1, 10, "1", "old")], &[job(1, 10, "1", "new")]), []);
+    }
+
+    #[test]
+    fn a_change_goes_to_whoever_paid_and_a_late_job_to_todays_payer() {
+        let billed = [job(1, 10, "1", "old"), job(2, 3, "1", "old")];
+        let today = [job(1, 10, "0.5", "new"), job(3, 2, "0.5", "new")];
+        assert_eq!(
+            described(&corrections(&billed, &today)),
+            ["1 old 0 -5.00", "3 new 2 1.00", "2 old -3 -3.00"]
+        );
+    }
+
+    #[test]
+    fn a_correction_is_billed_once() {
+        let mut billed = vec![job(1, 10, "1", "p"), job(2, 1, "1", "p")];
+        let today = [job(1, 12, "1", "p")];
+        billed.extend(corrections(&billed, &today));
+        assert_eq!(described(&billed[2..]), ["1 p 2 2.00", "2 p -1 -1.00"]);
+        assert_eq!(corrections(&billed, &today), []);
+    }
+
+    #[test]
+    fn a_month_and_its_corrections_are_rounded_once_together() {
+        // 0.333 was billed as 0.33. With the late job the month costs 0.666, which is 0.67.
+        let billed = [job(1, 1, "0.333", "p")];
+        let today = [job(1, 1, "0.333", "p"), job(2, 1, "0.333", "p")];
+        assert_eq!(described(&corrections(&billed, &today)), ["2 p 1 0.34"]);
+    }
+}

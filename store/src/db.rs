@@ -1,0 +1,162 @@
+//! One transaction, which all reading and writing goes through.
+
+use std::cell::{OnceCell, RefCell};
+
+use foldhash::HashMap;
+use gpuacct_analysis::findings::Rules;
+use gpuacct_record::Device;
+use gpuacct_units::millis::WallMs;
+use gpuacct_units::period::Window;
+use rusqlite::{
+    CachedStatement, Connection, OptionalExtension, Params, Result, Row, Transaction,
+    TransactionBehavior, named_params,
+};
+
+use crate::rollup_kind::Basis;
+
+/// A cache with more names than this is emptied between transactions.
+const MAX_CACHED_NAMES: usize = 50_000;
+/// No rollup fits between two changes that are this close.
+const SHORTER_THAN_ANY_ROLLUP_MS: i64 = 3_600_000;
+
+/// The labels and devices that have been looked up so far.
+#[derive(Debug, Default)]
+pub struct NameCache {
+    pub label_ids: RefCell<HashMap<String, i64>>,
+    pub labels: RefCell<HashMap<i64, String>>,
+    pub device_ids: RefCell<HashMap<Device, i64>>,
+    pub devices: RefCell<HashMap<i64, Device>>,
+}
+
+/// A stretch of time in which something has changed that rollups are made from.
+struct StaleSpan {
+    basis: Basis,
+    span: Window,
+}
+
+/// A transaction. It is rolled back unless [`Self::commit`] is called, which also deletes the
+/// rollups that it has made stale.
+pub struct Db<'a> {
+    transaction: Transaction<'a>,
+    stale: RefCell<Vec<StaleSpan>>,
+    pub names: NameCache,
+    /// Where `names` goes back to after a commit. The ids that a transaction handed out are void
+    /// if it is rolled back, so that leaves the cache there empty.
+    lasting_names: Option<&'a mut NameCache>,
+    /// The rules by which stored runs are judged, once they have been read.
+    pub rules: OnceCell<Rules>,
+    /// When the last closed month ended, once that has been read.
+    pub closed_until: OnceCell<WallMs>,
+}
+
+impl<'a> Db<'a> {
+    /// Begins a snapshot.
+    pub fn for_reading(connection: &'a Connection) -> Result<Self> {
+        Ok(Self::new(connection.unchecked_transaction()?, None))
+    }
+
+    /// Begins a transaction that holds the write lock from the start.
+    pub fn for_writing(connection: &'a mut Connection, names: &'a mut NameCache) -> Result<Self> {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        Ok(Self::new(transaction, Some(names)))
+    }
+
+    fn new(transaction: Transaction<'a>, mut lasting_names: Option<&'a mut NameCache>) -> Self {
+        Self {
+            transaction,
+            stale: RefCell::default(),
+            names: lasting_names.as_deref_mut().map(std::mem::take).unwrap_or_default(),
+            lasting_names,
+            rules: OnceCell::new(),
+            closed_until: OnceCell::new(),
+        }
+    }
+
+    /// Notes that the rollups of `basis` which touch `span` must go before the commit.
+    pub fn mark_stale(&self, basis: Basis, span: Window) {
+        self.stale.borrow_mut().push(StaleSpan { basis, span });
+    }
+
+    pub fn commit(self) -> Result<()> {
+        self.delete_stale_rollups()?;
+        self.transaction.commit()?;
+        let count = self.names.label_ids.borrow().len()
+            + self.names.labels.borrow().len()
+            + self.names.device_ids.borrow().len();
+        if let Some(lasting) = self.lasting_names.filter(|_| count <= MAX_CACHED_NAMES) {
+            *lasting = self.names;
+        }
+        Ok(())
+    }
+
+    fn delete_stale_rollups(&self) -> Result<()> {
+        let mut stale = self.stale.take();
+        stale.sort_unstable_by_key(|stale| (stale.basis, stale.span.start_ms));
+        stale.dedup_by(|next, kept| {
+            let joins = next.basis == kept.basis
+                && next.span.start_ms <= kept.span.end_ms + SHORTER_THAN_ANY_ROLLUP_MS;
+            if joins {
+                kept.span = kept.span.hull(next.span);
+            }
+            joins
+        });
+        for StaleSpan { basis, span } in stale {
+            for &kind in basis.kinds() {
+                self.run(
+                    "DELETE FROM rollup WHERE sheet = :kind AND end_ms > :from AND start_ms <= :to",
+                    named_params! { ":kind": kind as i64, ":from": span.start_ms, ":to": span.end_ms },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn prepare(&self, sql: &str) -> Result<CachedStatement<'_>> {
+        self.transaction.prepare_cached(sql)
+    }
+
+    /// Runs a statement, and returns how many rows it changed.
+    pub fn run(&self, sql: &str, params: impl Params) -> Result<usize> {
+        self.prepare(sql)?.execute(params)
+    }
+
+    /// Runs several statements.
+    pub fn run_script(&self, sql: &str) -> Result<()> {
+        self.transaction.execute_batch(sql)
+    }
+
+    /// The id of the row that was last inserted.
+    pub fn last_row_id(&self) -> i64 {
+        self.transaction.last_insert_rowid()
+    }
+
+    /// Reads the first row of a query, which must have one.
+    pub fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<T> {
+        self.prepare(sql)?.query_row(params, read)
+    }
+
+    /// Reads the first row of a query, if it has one.
+    pub fn first<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.one(sql, params, read).optional()
+    }
+
+    /// Reads every row of a query.
+    pub fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.prepare(sql)?.query_map(params, read)?.collect()
+    }
+}

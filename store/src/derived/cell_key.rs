@@ -1,0 +1,120 @@
+//! The key of a cell. A cell is the sum of all usage that has the same attributes.
+
+use gpuacct_analysis::findings::Ids;
+use gpuacct_protocol::query::{Attribute, Subject};
+use serde::{Deserialize, Serialize};
+
+use super::scan::{ScannedRow, ScannedRun};
+use crate::tables::labels::LabelId;
+
+macro_rules! cell_key {
+    ($($attribute:ident: $field:ident,)*) => {
+        /// A number for each attribute, which is zero where it is unknown or left out. Most are label
+        /// ids. Rollups store these fields, in this order.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        pub struct CellKey { $($field: u32,)* }
+
+        impl CellKey {
+            fn field(&self, attribute: Attribute) -> &u32 {
+                match attribute { $(Attribute::$attribute => &self.$field,)* }
+            }
+
+            fn field_mut(&mut self, attribute: Attribute) -> &mut u32 {
+                match attribute { $(Attribute::$attribute => &mut self.$field,)* }
+            }
+
+            /// The key with only the attributes of `mask`.
+            pub fn keep(self, mask: Mask) -> Self {
+                Self { $($field: self.$field & mask.0.$field,)* }
+            }
+        }
+    };
+}
+
+cell_key! {
+    Cluster: cluster,
+    Uid: uid_plus_one,
+    User: user,
+    Account: account,
+    Partition: partition,
+    Qos: qos,
+    Wckey: wckey,
+    State: state,
+    GpuType: gpu_type,
+    IsMig: is_mig,
+    Node: node,
+    IsReported: is_reported,
+    Causes: causes,
+}
+
+impl CellKey {
+    pub fn of(run: &ScannedRun, row: &ScannedRow) -> Self {
+        let label = |id: Option<LabelId>| id.unwrap_or(0) as u32;
+        Self {
+            cluster: run.cluster as u32,
+            uid_plus_one: run.uid.map_or(0, |uid| uid.wrapping_add(1)),
+            user: label(run.user),
+            account: label(run.account),
+            partition: label(run.partition),
+            qos: label(run.qos),
+            wckey: label(run.wckey),
+            state: label(run.state),
+            gpu_type: label(row.ledger.gpu_type),
+            is_mig: row.ledger.is_mig.into(),
+            node: label(row.ledger.node),
+            is_reported: row.is_reported.into(),
+            causes: run.findings.causes().0,
+        }
+    }
+
+    pub fn label(&self, attribute: Attribute) -> Option<LabelId> {
+        Some(LabelId::from(*self.field(attribute))).filter(|&id| id != 0)
+    }
+
+    pub fn cluster(&self) -> LabelId {
+        self.cluster.into()
+    }
+
+    pub fn is_mig(&self) -> bool {
+        self.is_mig != 0
+    }
+
+    pub fn is_reported(&self) -> bool {
+        self.is_reported != 0
+    }
+
+    pub fn causes(&self) -> Ids {
+        Ids(self.causes)
+    }
+}
+
+impl Subject for CellKey {
+    type Name = u32;
+
+    fn uid(&self) -> Option<u32> {
+        self.uid_plus_one.checked_sub(1)
+    }
+
+    fn name(&self, attribute: Attribute) -> Option<&u32> {
+        Some(self.field(attribute))
+    }
+}
+
+/// A set of attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mask(CellKey);
+
+impl Mask {
+    pub fn of(attributes: impl IntoIterator<Item = Attribute>) -> Self {
+        let mut bits = CellKey::default();
+        for attribute in attributes {
+            *bits.field_mut(attribute) = u32::MAX;
+        }
+        Self(bits)
+    }
+
+    /// Whether it has every attribute of `other`.
+    pub fn includes(self, other: Self) -> bool {
+        other.0.keep(self) == other.0
+    }
+}

@@ -1,0 +1,45 @@
+//! What working out an answer depends on.
+
+use std::cell::OnceCell;
+
+use gpuacct_protocol::query::Viewer;
+
+use super::findings;
+use crate::db::Db;
+use crate::error::{Error, Result};
+use crate::site::Site;
+
+/// The most rows that one answer may hold, since it is built in memory.
+const MAX_ROWS: usize = 500_000;
+
+/// Everything that an answer depends on, besides the question.
+pub struct Context<'a> {
+    pub db: &'a Db<'a>,
+    pub site: &'a Site,
+    pub viewer: &'a Viewer,
+    has_current_findings: OnceCell<bool>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(db: &'a Db<'a>, site: &'a Site, viewer: &'a Viewer) -> Self {
+        Self { db, site, viewer, has_current_findings: OnceCell::new() }
+    }
+
+    /// Whether the findings that are stored with runs are what the site's rules would give.
+    pub fn has_current_findings(&self) -> Result<bool> {
+        if let Some(&known) = self.has_current_findings.get() {
+            return Ok(known);
+        }
+        let found = findings::are_current(self.db, &self.site.rules)?;
+        Ok(*self.has_current_findings.get_or_init(|| found))
+    }
+}
+
+/// Fails if an answer has grown too large.
+pub fn within_limit(rows: usize) -> Result<()> {
+    if rows > MAX_ROWS {
+        let why = format!("the answer would have over {MAX_ROWS} rows; ask for less at a time");
+        return Err(Error::Request(why));
+    }
+    Ok(())
+}

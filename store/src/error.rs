@@ -1,0 +1,96 @@
+//! What can go wrong with the database, and how to fix it.
+
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use gpuacct_record::doctor::Fixable;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why the database could not be opened, read or changed.
+#[derive(Debug)]
+pub enum Error {
+    Missing(PathBuf),
+    /// The file is not a gpuacct database.
+    Foreign(PathBuf),
+    Newer {
+        path: PathBuf,
+        version: u32,
+    },
+    Older(PathBuf),
+    NetworkFileSystem {
+        path: PathBuf,
+        kind: &'static str,
+    },
+    Io {
+        path: PathBuf,
+        cause: io::Error,
+    },
+    Sqlite(rusqlite::Error),
+    /// The request cannot be answered as it stands. The text says why.
+    Request(String),
+}
+
+impl Error {
+    /// The problem and its fix apart, for `doctor`. None if no fix is known.
+    pub fn fixable(&self) -> Option<Fixable> {
+        Some(Fixable::new(self.problem(), self.fix()?))
+    }
+
+    fn problem(&self) -> String {
+        match self {
+            Self::Missing(path) => format!("there is no database at {}", path.display()),
+            Self::Foreign(path) => {
+                format!("{} is not a gpuacct database, and was left untouched", path.display())
+            }
+            Self::Newer { path, version } => format!(
+                "{} is from a newer release (format {version}), and was left untouched",
+                path.display()
+            ),
+            Self::Older(path) => format!("{} is in an older format", path.display()),
+            Self::NetworkFileSystem { path, kind } => {
+                format!("{} is on {kind}, where SQLite's locks are unsafe", path.display())
+            }
+            Self::Io { path, cause } => {
+                format!("cannot use the database {}: {cause}", path.display())
+            }
+            Self::Sqlite(cause) => format!("database error: {cause}"),
+            Self::Request(why) => why.clone(),
+        }
+    }
+
+    fn fix(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Missing(_) => {
+                "it appears with the first GPU job. If it is elsewhere, give --db, or set `database` or `[collector] url` in the config"
+            }
+            Self::Foreign(_) => "give another path",
+            Self::Newer { .. } => "upgrade gpuacct",
+            Self::Older(_) => "the sampler or collector upgrades it when it next writes",
+            Self::NetworkFileSystem { .. } => {
+                "keep the database on a local disk, and run `gpuacct serve` there for other hosts"
+            }
+            Self::Io { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
+                "its writer must own it and its directory, and the users of a collector need `url` under [collector]"
+            }
+            Self::Io { .. } | Self::Sqlite(_) | Self::Request(_) => return None,
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.fixable() {
+            Some(fixable) => fixable.fmt(f),
+            None => f.write_str(&self.problem()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<rusqlite::Error> for Error {
+    fn from(cause: rusqlite::Error) -> Self {
+        Self::Sqlite(cause)
+    }
+}

@@ -1,0 +1,34 @@
+//! The kinds of rollup, and what each is made from.
+
+/// Which sums a rollup holds. The numbers are stored, in the column `sheet`. A kind whose cells
+/// change in form or meaning gets a new number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RollupKind {
+    Owners = 1,
+    Nodes = 2,
+    Waste = 3,
+    Cards = 4,
+    /// Far smaller than `Owners`, and enough for most reports.
+    Payers = 5,
+}
+
+/// What a rollup is made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    /// The runs that are not open. Open runs change all the time, so they are always scanned.
+    Runs,
+    Segments,
+}
+
+impl Basis {
+    pub const ALL: [Self; 2] = [Self::Runs, Self::Segments];
+
+    /// The kinds that are made from it. Their rollups are made together, and deleted together.
+    pub fn kinds(self) -> &'static [RollupKind] {
+        use RollupKind::*;
+        match self {
+            Self::Runs => &[Payers, Owners, Nodes, Waste],
+            Self::Segments => &[Cards],
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! An open database.
+
+use rusqlite::Connection;
+use rusqlite::config::DbConfig;
+
+use crate::db::{Db, NameCache};
+
+/// One connection to the database.
+#[derive(Debug)]
+pub struct Store {
+    pub(crate) connection: Connection,
+    names: NameCache,
+}
+
+impl Store {
+    pub(crate) fn new(connection: Connection) -> Self {
+        // Without this, SQLite plans a statement again whenever a value that is bound to it changes.
+        let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true);
+        connection.set_prepared_statement_cache_capacity(64);
+        Self { connection, names: NameCache::default() }
+    }
+
+    /// Begins a transaction that can write.
+    pub(crate) fn begin(&mut self) -> rusqlite::Result<Db<'_>> {
+        Db::for_writing(&mut self.connection, &mut self.names)
+    }
+}

@@ -1,0 +1,15 @@
+//! The rows of each table: how they are written and read, and nothing about why.
+
+pub mod columns;
+pub mod condition;
+pub mod detail;
+pub mod inventory;
+pub mod labels;
+pub mod ledger;
+pub mod notices;
+pub mod prunable;
+pub mod rollups;
+pub mod runs;
+pub mod segments;
+pub mod statements;
+pub mod stays;
