@@ -210,9 +210,6 @@ impl<'a> Lines<'a> {
     }
 }
 
-#[doc(hidden)]
-pub use {LineKey as Heading, StatementLine as Line};
-
 #[cfg(test)]
 mod tests {
     use super::*;

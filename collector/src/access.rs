@@ -5,12 +5,13 @@ use gpuacct_protocol::query::{Person, Viewer};
 
 use gpuacct_protocol::is_service_user;
 
+/// What a user may do and see.
 pub struct Rights {
     pub is_admin: bool,
     pub viewer: Viewer,
 }
 
-/// Can block on the name service.
+/// The rights of a uid. This can block on the name service.
 pub fn rights_of(uid: u32, config: &Collector) -> Rights {
     let name = uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into_owned());
     let is_caller = |listed: &String| Some(listed) == name.as_ref() || listed.parse() == Ok(uid);

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -12,34 +12,31 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::handler::{Service, Turn};
-use crate::serve::log;
+use crate::connection::Connection;
+use crate::handler::Service;
 
 const MAX_CONNECTIONS: u64 = 4096;
-/// For the database and MUNGE.
+/// The file descriptors that are kept for the database and MUNGE.
 const SPARE_DESCRIPTORS: u64 = 64;
 const MAX_HEADER_BYTES: usize = 8192;
 const HEADER_TIME: Duration = Duration::from_secs(5);
 const SEND_TIME: Duration = Duration::from_secs(30);
 
-pub struct Connection {
-    pub peer: SocketAddr,
-    /// It has sent a request's header, so it is not just taking up room.
-    has_spoken: AtomicBool,
-    /// Held until the reply has been sent, since that is when its memory is freed.
-    pub turn: OnceLock<Turn>,
-    replied: Notify,
+/// A connection that may not have sent anything yet.
+struct Newcomer {
+    connection: Weak<Connection>,
+    task: AbortHandle,
 }
 
+/// The connections that are open.
 pub struct Connections {
     service: Arc<Service>,
     limit: usize,
     tasks: JoinSet<()>,
-    /// Oldest first.
-    silent: VecDeque<(std::sync::Weak<Connection>, AbortHandle)>,
+    /// The oldest comes first.
+    silent: VecDeque<Newcomer>,
 }
 
 impl Connections {
@@ -51,41 +48,38 @@ impl Connections {
         Self { service, limit, tasks: JoinSet::new(), silent: VecDeque::new() }
     }
 
-    /// At the limit, the connection that has been silent longest makes room.
+    /// Serves a new connection. At the limit, the connection that has been silent longest makes room.
     pub async fn admit(&mut self, accepted: io::Result<(TcpStream, SocketAddr)>) {
         let (stream, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
-                log(format_args!("cannot accept a connection: {error}"));
+                log::error!("cannot accept a connection: {error}");
                 return tokio::time::sleep(Duration::from_millis(50)).await;
             }
         };
         while self.tasks.try_join_next().is_some() {}
-        let has_spoken = |(connection, _): &mut (std::sync::Weak<Connection>, _)| {
+        let has_spoken = |Newcomer { connection, .. }: &mut Newcomer| {
             connection
                 .upgrade()
                 .is_none_or(|connection| connection.has_spoken.load(Ordering::Relaxed))
         };
         while self.silent.pop_front_if(has_spoken).is_some() {}
         if self.tasks.len() >= self.limit {
-            let Some((_, oldest)) = self.silent.pop_front() else {
+            let Some(oldest) = self.silent.pop_front() else {
                 let _ = stream
                     .try_write(b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n");
-                return log(format_args!(
+                return log::warn!(
                     "{peer}: refused, since {} connections are open",
                     self.limit
-                ));
+                );
             };
-            oldest.abort();
+            oldest.task.abort();
             self.tasks.join_next().await;
         }
-        let (has_spoken, turn, replied) = Default::default();
-        let connection = Arc::new(Connection { peer, has_spoken, turn, replied });
-        let watched = Arc::downgrade(&connection);
-        self.silent.push_back((
-            watched,
-            self.tasks.spawn(serve(stream, connection, self.service.clone())),
-        ));
+let connection = Arc::new(Connection::new(peer));
+let watched = Arc::downgrade(&connection);
+let task = self.tasks.spawn(serve(stream, connection, self.service.clone()));
+self.silent.push_back(Newcomer { connection: watched, task });
     }
 
     /// Lets requests that are under way finish.

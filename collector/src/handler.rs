@@ -1,10 +1,11 @@
 //! One request: who sent it, whether they may, and the signed reply.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpuacct_config::Collector;
+use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, METRICS, PING, Route};
+use gpuacct_protocol::{Munge, RecordOutcome, is_service_user};
 use gpuacct_record::{Record, envelope};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Incoming};
@@ -12,67 +13,34 @@ use hyper::{Method, Request, Response, StatusCode};
 use tokio::sync::Semaphore;
 
 use crate::access::rights_of;
-use crate::connections::Connection;
-use crate::metrics::{Exporter, Intake};
+use crate::clock;
+use crate::connection::Connection;
+use crate::metrics::{Exporter, RecordCounts};
+use crate::permits::Permits;
 use crate::readers::Readers;
-use crate::serve::log;
+use crate::refusal::{Refusal, refuse};
 use crate::stale::ConfigWatch;
-use crate::writer::Writer;
-use gpuacct_protocol::wire::{
-    self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, METRICS, PING, RecordOutcome, Route,
-};
-use gpuacct_protocol::{Munge, is_service_user};
+use crate::writer::WriteQueue;
 
 const BODY_TIME: Duration = Duration::from_secs(15);
-/// Records that are in memory at once. Further nodes wait their turn.
+/// How many bytes of records may be in memory at once. Further nodes wait.
 const INGEST_BYTES: usize = 16 << 20;
-const TURNS_PER_USER: usize = 8;
-const TURNS_IN_ALL: usize = 64;
+/// Scrapers have no uid, and share the permits of this one.
+const SCRAPERS_UID: u32 = u32::MAX;
 
+/// Everything that requests share.
 pub struct Service {
     config: Arc<Collector>,
-    /// Looked up once, so that ingest never waits on the name service.
+    /// The service user's uid. It is looked up once, so that ingest never waits on the name service.
     service_uid: Option<u32>,
     munge: Arc<Munge>,
-    pub writer: Writer,
+    pub writer: WriteQueue,
     readers: Readers,
     ingest_bytes: Semaphore,
-    turns: Arc<Mutex<HashMap<u32, usize>>>,
+    permits: Permits,
     exporter: Option<Arc<tokio::sync::Mutex<Exporter>>>,
-    intake: Arc<Intake>,
+    record_counts: Arc<RecordCounts>,
     config_watch: ConfigWatch,
-}
-
-struct Refusal(StatusCode, String);
-
-impl From<gpuacct_store::Error> for Refusal {
-    fn from(error: gpuacct_store::Error) -> Self {
-        match error {
-            gpuacct_store::Error::Request(why) => Self(StatusCode::UNPROCESSABLE_ENTITY, why),
-            error => {
-                log(format_args!("{error}"));
-                Self(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "its database failed; the collector's log says why".into(),
-                )
-            }
-        }
-    }
-}
-
-fn refuse<T>(status: StatusCode, why: impl ToString) -> Result<T, Refusal> {
-    Err(Refusal(status, why.to_string()))
-}
-
-/// One of the few requests that a user may have under way.
-pub struct Turn(u32, Arc<Mutex<HashMap<u32, usize>>>);
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        let mut turns = self.1.lock().unwrap_or_else(PoisonError::into_inner);
-        turns.entry(self.0).and_modify(|count| *count -= 1);
-        turns.retain(|_, count| *count > 0);
-    }
 }
 
 async fn blocking<T: Send + 'static>(
@@ -87,7 +55,7 @@ impl Service {
     pub fn new(
         config: Collector,
         munge: Munge,
-        writer: Writer,
+        writer: WriteQueue,
         readers: Readers,
         exporter: Option<Exporter>,
         config_watch: ConfigWatch,
@@ -103,9 +71,9 @@ impl Service {
             writer,
             readers,
             ingest_bytes: Semaphore::new(INGEST_BYTES),
-            turns: Arc::default(),
+            permits: Permits::default(),
             exporter: exporter.map(|exporter| Arc::new(exporter.into())),
-            intake: Arc::default(),
+            record_counts: Arc::default(),
             config_watch,
         }
     }
@@ -115,9 +83,9 @@ impl Service {
         request: Request<Incoming>,
         connection: &Connection,
     ) -> Response<Full<Bytes>> {
-        self.try_respond(request, connection).await.unwrap_or_else(|Refusal(status, why)| {
+        self.try_respond(request, connection).await.unwrap_or_else(|Refusal { status, why }| {
             if status != StatusCode::UNPROCESSABLE_ENTITY {
-                log(format_args!("{}: refused: {why}", connection.peer));
+                log::warn!("{}: refused: {why}", connection.peer);
             }
             let mut response = Response::new(Full::from(why + "\n"));
             *response.status_mut() = status;
@@ -135,7 +103,7 @@ impl Service {
             Some(route) if head.method == Method::POST => route,
             None if head.uri.path() == PING => {
                 let mut response = Response::new(Full::from("gpuacct\n"));
-                response.headers_mut().insert(wire::CLOCK_HEADER, crate::serve::now_ms().into());
+                response.headers_mut().insert(wire::CLOCK_HEADER, clock::now().0.into());
                 if self.config_watch.is_stale().await {
                     response.headers_mut().insert(wire::STALE_HEADER, 1.into());
                 }
@@ -161,8 +129,9 @@ impl Service {
             return refuse(StatusCode::UNAUTHORIZED, "the request has no MUNGE credential");
         };
 
-        // Before the body, so that strangers cannot fill the memory.
-        let (munge, sent) = (self.munge.clone(), credential.clone());
+        // The credential is checked before the body is read, so that strangers cannot fill the memory.
+        let munge = self.munge.clone();
+let sent = credential.clone();
         let decoded = blocking(move || munge.decode(sent.as_bytes())).await?;
         let (uid, claim) = decoded.or_else(|error| refuse(StatusCode::UNAUTHORIZED, error))?;
         let _room = match route {
@@ -174,7 +143,7 @@ impl Service {
             }
             Route::Ingest => self.ingest_bytes.acquire_many(length as u32).await.ok(),
             Route::Query | Route::Change => {
-                let _ = connection.turn.set(self.take_turn(uid)?);
+                self.take_permit(uid, connection)?;
                 None
             }
         };
@@ -202,7 +171,7 @@ impl Service {
         response.or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
     }
 
-    /// One scrape at a time makes the page, and all scrapers together have one user's turns.
+    /// Answers a scrape. Only one at a time makes the page.
     async fn metrics(&self, connection: &Connection) -> Result<Response<Full<Bytes>>, Refusal> {
         let Some(exporter) = self.exporter.clone() else {
             return refuse(
@@ -210,13 +179,14 @@ impl Service {
                 "metrics are off; set `metrics = true` under [collector]",
             );
         };
-        let _ = connection.turn.set(self.take_turn(u32::MAX)?);
-        let (mut exporter, intake) = (exporter.lock_owned().await, self.intake.clone());
+        self.take_permit(SCRAPERS_UID, connection)?;
+        let mut exporter = exporter.lock_owned().await;
+let record_counts = self.record_counts.clone();
         let page = match exporter.kept() {
             Some(page) => page,
             None => {
                 self.readers
-                    .run(move |reader| exporter.make(reader, &intake, crate::serve::now_ms()))
+                    .run(move |reader| exporter.make(reader, &record_counts, clock::now().0))
                     .await??
             }
         };
@@ -227,21 +197,19 @@ impl Service {
             .or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
     }
 
-    fn take_turn(&self, uid: u32) -> Result<Turn, Refusal> {
-        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
-        if turns.get(&uid) >= Some(&TURNS_PER_USER) || turns.values().sum::<usize>() >= TURNS_IN_ALL
-        {
-            return refuse(
-                StatusCode::TOO_MANY_REQUESTS,
-                "too many requests are under way; try again when some have finished",
-            );
-        }
-        *turns.entry(uid).or_default() += 1;
-        Ok(Turn(uid, self.turns.clone()))
+    fn take_permit(&self, uid: u32, connection: &Connection) -> Result<(), Refusal> {
+        let Some(permit) = self.permits.take(uid) else {
+            let why = "too many requests are under way; try again when some have finished";
+            return refuse(StatusCode::TOO_MANY_REQUESTS, why);
+        };
+        let _ = connection.permit.set(permit);
+        Ok(())
     }
 
     async fn ingest(&self, body: Bytes) -> Result<Vec<u8>, Refusal> {
-        let (mut records, mut outcomes) = (Vec::new(), Vec::new());
+        let mut records = Vec::new();
+// None stands for a record that goes to the store.
+let mut outcomes = Vec::new();
         for decoded in blocking(move || Record::decode_all(&body)).await? {
             outcomes.push(match decoded {
                 Ok(record) => {
@@ -260,9 +228,11 @@ impl Service {
         let mut stored = self.writer.ingest(records).await?.into_iter().map(RecordOutcome::from);
         let outcomes: Vec<_> =
             outcomes.into_iter().filter_map(|outcome| outcome.or_else(|| stored.next())).collect();
-        outcomes.iter().for_each(|outcome| self.intake.count(outcome));
-        for outcome in outcomes.iter().filter(|outcome| **outcome != RecordOutcome::Stored) {
-            log(format_args!("a record was not stored: {outcome:?}"));
+        for outcome in &outcomes {
+            self.record_counts.count(outcome);
+            if *outcome != RecordOutcome::Stored {
+                log::warn!("a record was not stored: {outcome:?}");
+            }
         }
         to_json(&outcomes)
     }
@@ -270,8 +240,8 @@ impl Service {
     async fn query(&self, uid: u32, body: Bytes) -> Result<Vec<u8>, Refusal> {
         let config = self.config.clone();
         let answer = self.readers.run(move |reader| {
-            let (request, rights) =
-                (from_json::<gpuacct_protocol::query::Request>(&body)?, rights_of(uid, &config));
+let request: gpuacct_protocol::query::Request = from_json(&body)?;
+let rights = rights_of(uid, &config);
             let time = match request.needs_admin() {
                 true if !rights.is_admin => return not_an_admin(uid),
                 true => wire::ADMIN_TIME,

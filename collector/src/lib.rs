@@ -6,11 +6,16 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod clock;
 mod compat;
+mod connection;
 mod connections;
 mod handler;
+mod logger;
 mod metrics;
+mod permits;
 mod readers;
+mod refusal;
 mod serve;
 mod stale;
 mod writer;

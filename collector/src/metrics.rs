@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use gpuacct_analysis::fleet::{Card, Load};
+use gpuacct_protocol::RecordOutcome;
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Heartbeats, Report, Running};
 use gpuacct_record::Heartbeat;
 use gpuacct_store::Result;
@@ -14,7 +15,6 @@ use gpuacct_units::usage::Usage;
 use hyper::body::Bytes;
 
 use crate::readers::Reader;
-use gpuacct_protocol::wire::RecordOutcome;
 
 const DAY_MS: i64 = 86_400_000;
 /// Usage is counted if its record arrives within this time.
@@ -24,18 +24,20 @@ const MIN_KEEP: Duration = Duration::from_secs(1);
 
 /// How many records have had each outcome since the start.
 #[derive(Default)]
-pub struct Intake([AtomicU64; 3]);
+pub struct RecordCounts {
+    stored: AtomicU64,
+    rejected: AtomicU64,
+    later: AtomicU64,
+}
 
-impl Intake {
-    const NAMES: [&str; 3] = ["stored", "rejected", "later"];
-
+impl RecordCounts {
     pub fn count(&self, outcome: &RecordOutcome) {
-        let at = match outcome {
-            RecordOutcome::Stored => 0,
-            RecordOutcome::Rejected(_) => 1,
-            RecordOutcome::Later(_) => 2,
+        let count = match outcome {
+            RecordOutcome::Stored => &self.stored,
+            RecordOutcome::Rejected(_) => &self.rejected,
+            RecordOutcome::Later(_) => &self.later,
         };
-        self.0[at].fetch_add(1, Ordering::Relaxed);
+        count.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -49,7 +51,8 @@ struct Counter {
 }
 
 impl Counter {
-    /// A small fall is made up before it rises again. A large one, as from pruning, is not.
+    /// Takes the latest total. After a small fall, the total must regain its old value before the
+    /// counter rises again. After a large fall, as from pruning, it need not.
     fn follow(&mut self, total: u64) {
         self.shown += total.saturating_sub(self.mark);
         self.mark = self.mark.clamp(total, total.saturating_add(total / 100));
@@ -60,25 +63,34 @@ impl Counter {
     }
 }
 
-/// Each in thousandths of its unit, and none until it is known.
-type Quantity = (&'static str, &'static str, fn(&Usage) -> Option<u64>);
+/// A quantity of usage that is exported as a counter.
+struct Quantity {
+    name: &'static str,
+    help: &'static str,
+    /// Its value in thousandths of its unit, or none until it is known.
+    value: fn(&Usage) -> Option<u64>,
+}
+
 const QUANTITIES: [Quantity; 4] = [
-    ("gpuacct_gpu_seconds_total", "GPU time allocated to jobs.", |usage| Some(usage.allocated_ms)),
-    ("gpuacct_measured_gpu_seconds_total", "GPU time whose utilisation is known.", |usage| {
-        Some(usage.util_ms)
-    }),
-    ("gpuacct_busy_gpu_seconds_total", "GPU time with a kernel running.", |usage| {
-        (usage.util_ms > 0).then_some(usage.busy_ms)
-    }),
-    ("gpuacct_energy_joules_total", "Energy that the GPUs of jobs used.", |usage| usage.energy_mj),
+    Quantity { name: "gpuacct_gpu_seconds_total", help: "GPU time allocated to jobs.", value: |usage| Some(usage.allocated_ms) },
+    Quantity { name: "gpuacct_measured_gpu_seconds_total", help: "GPU time whose utilisation is known.", value: |usage| Some(usage.util_ms) },
+    Quantity { name: "gpuacct_busy_gpu_seconds_total", help: "GPU time with a kernel running.", value: |usage| (usage.util_ms > 0).then_some(usage.busy_ms) },
+    Quantity { name: "gpuacct_energy_joules_total", help: "Energy that the GPUs of jobs used.", value: |usage| usage.energy_mj },
 ];
 
+/// A page that is served again until it expires.
+struct KeptPage {
+    text: Bytes,
+    expires: Instant,
+}
+
+/// Makes the page, and holds the counters between scrapes.
 pub struct Exporter {
     by: Vec<Dimension>,
     since_ms: i64,
-    /// By position in [`QUANTITIES`], and labels.
+    /// The counters, by their position in [`QUANTITIES`] and their labels.
     counters: BTreeMap<(usize, String), Counter>,
-    page: Option<(Bytes, Instant)>,
+    page: Option<KeptPage>,
 }
 
 fn labels(pairs: impl IntoIterator<Item = (&'static str, Option<String>)>) -> String {
@@ -89,7 +101,7 @@ fn labels(pairs: impl IntoIterator<Item = (&'static str, Option<String>)>) -> St
     format!("{{{}}}", pairs.into_iter().map(pair).collect::<Vec<_>>().join(","))
 }
 
-/// An unknown value has no sample.
+/// Adds a metric and its samples to the page. An unknown value has no sample.
 fn family(
     page: &mut String,
     name: &str,
@@ -99,7 +111,9 @@ fn family(
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}");
     for (labels, value) in samples {
-        value.into_iter().for_each(|value| writeln!(page, "{name}{labels} {value}").unwrap_or(()));
+if let Some(value) = value {
+let _ = writeln!(page, "{name}{labels} {value}");
+}
     }
 }
 
@@ -108,7 +122,7 @@ fn counted_since_ms(reader: &Reader, now_ms: i64) -> i64 {
 }
 
 impl Exporter {
-    /// The counters start from zero now.
+    /// Makes an exporter whose counters start from zero now.
     pub fn start(reader: &mut Reader, names_accounts: bool, now_ms: i64) -> Result<Self> {
         let by = [Dimension::Cluster, Dimension::Partition, Dimension::GpuType]
             .into_iter()
@@ -120,13 +134,16 @@ impl Exporter {
         Ok(exporter)
     }
 
-    /// The oldest month is let go in time, so that pruning it takes nothing from the growth.
+    /// Brings the counters up to date. Old months are left out as time passes, so that pruning them
+    /// does not hide the growth.
     fn advance(&mut self, reader: &mut Reader, now_ms: i64) -> Result<()> {
         self.follow(reader, Counter::follow)?;
         let since_ms = counted_since_ms(reader, now_ms);
         if since_ms > self.since_ms {
             self.since_ms = since_ms;
-            self.counters.values_mut().for_each(|counter| counter.skip_to(0));
+            for counter in self.counters.values_mut() {
+counter.skip_to(0);
+}
             self.follow(reader, Counter::skip_to)?;
         }
         Ok(())
@@ -138,29 +155,26 @@ impl Exporter {
             ..Filter::default()
         };
         for group in reader.ask(Report { filter, by: self.by.clone() })?.groups {
-            let labels =
-                labels(["cluster", "partition", "gpu_type", "account"].into_iter().zip(group.keys));
-            for (at, (.., value)) in QUANTITIES.iter().enumerate() {
-                value(&group.usage).into_iter().for_each(|total| {
-                    take(self.counters.entry((at, labels.clone())).or_default(), total)
-                });
-            }
+let labels = labels(self.by.iter().map(|dimension| dimension.field()).zip(group.keys));
+for (at, quantity) in QUANTITIES.iter().enumerate() {
+if let Some(total) = (quantity.value)(&group.usage) {
+take(self.counters.entry((at, labels.clone())).or_default(), total);
+}
+}
         }
         Ok(())
     }
 
     /// The last page, if it is still fresh.
     pub fn kept(&self) -> Option<Bytes> {
-        self.page
-            .as_ref()
-            .filter(|(_, until)| Instant::now() < *until)
-            .map(|(page, _)| page.clone())
+self.page.as_ref().filter(|page| Instant::now() < page.expires).map(|page| page.text.clone())
     }
 
-    pub fn make(&mut self, reader: &mut Reader, intake: &Intake, now_ms: i64) -> Result<Bytes> {
-        let (started, mut page) = (Instant::now(), String::new());
+    pub fn make(&mut self, reader: &mut Reader, record_counts: &RecordCounts, now_ms: i64) -> Result<Bytes> {
+        let started = Instant::now();
+let mut page = String::new();
         self.advance(reader, now_ms)?;
-        for (at, (name, help, _)) in QUANTITIES.iter().enumerate() {
+        for (at, Quantity { name, help, .. }) in QUANTITIES.iter().enumerate() {
             let own = self.counters.iter().filter(|((quantity, _), _)| *quantity == at);
             family(
                 &mut page,
@@ -180,10 +194,11 @@ impl Exporter {
             &mut page,
             "gpuacct_records_total",
             "Records that the collector was sent.",
-            Intake::NAMES.into_iter().zip(&intake.0).map(count),
+            [("stored", &record_counts.stored), ("rejected", &record_counts.rejected), ("later", &record_counts.later)].map(count),
         );
         let page = Bytes::from(page);
-        self.page = Some((page.clone(), Instant::now() + MIN_KEEP.max(20 * started.elapsed())));
+        let expires = Instant::now() + MIN_KEEP.max(20 * started.elapsed());
+self.page = Some(KeptPage { text: page.clone(), expires });
         Ok(page)
     }
 }
@@ -229,8 +244,8 @@ fn cards(page: &mut String, reader: &mut Reader, now_ms: i64) -> Result<()> {
             cards.iter().map(|(labels, card, load)| (labels.clone(), value(card, load))),
         );
     };
-    let (whole, rules) =
-        (|count: Option<u64>| count.map(|count| count as f64), &reader.site().rules);
+let as_f64 = |count: Option<u64>| count.map(|count| count as f64);
+let rules = &reader.site().rules;
     gauge("info", "A card that a node has listed or a job has held.", &|_, _| Some(1.0));
     gauge("temperature_celsius", "Now, while a job holds it.", &|card, _| {
         now_c.get(&card.uuid).map(|&c| c.into())
@@ -239,7 +254,7 @@ fn cards(page: &mut String, reader: &mut Reader, now_ms: i64) -> Result<()> {
         card.slowdown_temperature_c.map(f64::from)
     });
     gauge("peak_temperature_celsius", "Today and yesterday.", &|_, load| {
-        whole(load.peak_temperature_c)
+        as_f64(load.peak_temperature_c)
     });
     gauge("hot", "1 if it ran hot today or yesterday.", &|card, load| {
         load.peak_temperature_c.map(|_| u8::from(card.is_hot(load, rules)).into())
@@ -250,35 +265,35 @@ fn cards(page: &mut String, reader: &mut Reader, now_ms: i64) -> Result<()> {
     gauge(
         "faults",
         "Uncorrectable ECC errors, hardware Xids and losses, today and yesterday.",
-        &|_, load| whole(load.errors().faults()),
+        &|_, load| as_f64(load.errors().faults()),
     );
     gauge("corrected_ecc_errors", "Today and yesterday.", &|_, load| {
-        whole(load.errors().ecc_corrected)
+        as_f64(load.errors().ecc_corrected)
     });
     gauge("link_errors", "PCIe replays and NVLink errors, today and yesterday.", &|_, load| {
-        whole(load.errors().link)
+        as_f64(load.errors().link)
     });
     Ok(())
 }
 
-fn nodes(page: &mut String, pulses: &[Heartbeat]) {
+fn nodes(page: &mut String, heartbeats: &[Heartbeat]) {
     let mut gauge = |name: &str, help: &str, value: fn(&Heartbeat) -> f64| {
-        let sample = |pulse: &Heartbeat| {
+        let sample = |heartbeat: &Heartbeat| {
             (
                 labels([
-                    ("cluster", Some(pulse.cluster.clone())),
-                    ("node", Some(pulse.node.clone())),
+                    ("cluster", Some(heartbeat.cluster.clone())),
+                    ("node", Some(heartbeat.node.clone())),
                 ]),
-                Some(value(pulse)),
+                Some(value(heartbeat)),
             )
         };
-        family(page, &format!("gpuacct_node_{name}"), help, pulses.iter().map(sample));
+        family(page, &format!("gpuacct_node_{name}"), help, heartbeats.iter().map(sample));
     };
-    gauge("last_contact_timestamp_seconds", "When its sampler last spoke.", |pulse| {
-        (pulse.at_ms / 1000) as f64
+    gauge("last_contact_timestamp_seconds", "When its sampler last spoke.", |heartbeat| {
+        (heartbeat.at_ms / 1000) as f64
     });
-    gauge("spooled_records", "Records that wait in its spool.", |pulse| pulse.spooled.into());
-    gauge("rejected_records", "Files that it has set aside.", |pulse| pulse.rejected.into());
+    gauge("spooled_records", "Records that wait in its spool.", |heartbeat| heartbeat.spooled.into());
+    gauge("rejected_records", "Files that it has set aside.", |heartbeat| heartbeat.rejected.into());
 }
 
 #[cfg(test)]

@@ -14,10 +14,15 @@ use gpuacct_protocol::wire::QUERY_TIME;
 const THREADS: usize = 4;
 const NICENESS: i32 = 10;
 
-type Work = Box<dyn FnOnce(&mut Reader) + Send>;
+struct Task {
+    queued: Instant,
+    work: Box<dyn FnOnce(&mut Reader) + Send>,
+}
 
-pub struct Readers(mpsc::Sender<(Instant, Work)>);
+/// Hands work to the reading threads.
+pub struct Readers(mpsc::Sender<Task>);
 
+/// One reading thread's connection.
 pub struct Reader {
     store: Store,
     site: Arc<Site>,
@@ -29,14 +34,14 @@ impl Reader {
         &self.site
     }
 
-    /// The collector's own question.
+    /// Answers a question of the collector's own.
     pub fn ask<Q: Question>(&mut self, question: Q) -> Result<Q::Answer> {
         let reply = self.answer(&Viewer::Everything, &question.into_request(), 10 * QUERY_TIME)?;
         Q::answer_in(reply)
             .ok_or_else(|| Error::Request("the answer is to another question".into()))
     }
 
-    /// `time` counts from when the request was queued.
+    /// Answers a request within `time`, which counts from when the request was queued.
     pub fn answer(&mut self, viewer: &Viewer, request: &Request, time: Duration) -> Result<Reply> {
         self.store.answer_by(self.asked + time, &self.site, viewer, request)
     }
@@ -44,7 +49,7 @@ impl Reader {
 
 impl Readers {
     pub fn start(store: &Store, site: &Arc<Site>) -> Result<Self> {
-        let (sender, queue) = mpsc::channel::<(Instant, Work)>();
+        let (sender, queue) = mpsc::channel::<Task>();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..THREADS {
             let mut reader =
@@ -54,8 +59,8 @@ impl Readers {
                 // On Linux this is the thread's own priority.
                 let _ = rustix::process::nice(NICENESS);
                 let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv();
-                while let Ok((asked, work)) = next() {
-                    reader.asked = asked;
+                while let Ok(Task { queued, work }) = next() {
+                    reader.asked = queued;
                     let _ = catch_unwind(AssertUnwindSafe(|| work(&mut reader)));
                 }
             });
@@ -74,7 +79,7 @@ impl Readers {
                 let _ = sender.send(work(reader));
             }
         };
-        let _ = self.0.send((Instant::now(), Box::new(work)));
+        let _ = self.0.send(Task { queued: Instant::now(), work: Box::new(work) });
         result.await.map_err(|_| {
             Error::Request("the collector failed on this request; its log says why".into())
         })

@@ -1,10 +1,9 @@
 //! Starts the collector's threads, accepts connections, and stops cleanly.
 
-use std::io::Write;
 use std::net::ToSocketAddrs;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_config::Config;
@@ -14,16 +13,18 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::handler::Service;
-use crate::{connections, metrics, readers, stale, writer};
+use crate::{clock, connections, logger, metrics, readers, stale, writer};
 use gpuacct_protocol::{Munge, is_service_user};
 
 const MUNGE_THREADS: usize = 4;
 const BACKLOG: u32 = 4096;
-const TIDY_EVERY: Duration = Duration::from_secs(10);
+const REFRESH_EVERY: Duration = Duration::from_secs(10);
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 
-/// Returns after SIGTERM or SIGINT, with everything that was acknowledged committed.
+/// Runs the collector. It returns after SIGTERM or SIGINT, with everything that was
+/// acknowledged committed.
 pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()> {
+    logger::start();
     let watch = stale::ConfigWatch::start(config_path);
     let collector = &config.collector;
     ensure!(
@@ -42,27 +43,28 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
     let store = Store::open_for_writing(&config.database, Access::Owner)?;
     let site = Arc::new(site);
     let readers = readers::Readers::start(&store, &site)?;
-    // Before the first record, so that the counters miss none.
+    // The exporter starts before the first record, so that the counters miss none.
     let names_accounts = collector.metrics_accounts;
     let start = || {
         runtime.block_on(
-            readers.run(move |reader| metrics::Exporter::start(reader, names_accounts, now_ms())),
+            readers.run(move |reader| metrics::Exporter::start(reader, names_accounts, clock::now().0)),
         )?
     };
     let exporter = collector.metrics.then(start).transpose()?;
-    let (writer, writing) = writer::Writer::start(store, site);
+    let (writer, writing) = writer::WriteQueue::start(store, site);
     let service =
         Arc::new(Service::new(collector.clone(), munge, writer, readers, exporter, watch));
 
     let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        log(format_args!("serving {} on http://{}", config.database.display(), listener.local_addr()?));
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        log::info!("serving {} on http://{}", config.database.display(), listener.local_addr()?);
         let mut connections = connections::Connections::new(service.clone());
-        let mut tidying = tokio::time::interval(TIDY_EVERY);
+        let mut refreshing = tokio::time::interval(REFRESH_EVERY);
         let outcome = loop {
             tokio::select! {
                 accepted = listener.accept() => connections.admit(accepted).await,
-                _ = tidying.tick() => service.writer.tidy(),
+                _ = refreshing.tick() => service.writer.refresh_derived(),
                 _ = terminate.recv() => break Ok(()),
                 _ = interrupt.recv() => break Ok(()),
                 () = service.writer.died() => break Err(anyhow::anyhow!("the database's writer has died")),
@@ -75,7 +77,7 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
     service.writer.stop();
     runtime.shutdown_background();
     writing.join().ok().transpose()?;
-    log(format_args!("stopped"));
+    log::info!("stopped");
     outcome
 }
 
@@ -85,21 +87,4 @@ fn listen(address: &str) -> Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     Ok(socket.listen(BACKLOG)?)
-}
-
-pub fn now_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
-}
-
-/// To stderr, and at most 20 lines a second, since clients cause most of them.
-pub fn log(message: std::fmt::Arguments) {
-    static SECOND: Mutex<Option<(Instant, u32)>> = Mutex::new(None);
-    let mut second = SECOND.lock().unwrap_or_else(PoisonError::into_inner);
-    second.take_if(|(start, _)| start.elapsed() >= Duration::from_secs(1));
-    let (_, lines) = second.get_or_insert((Instant::now(), 0));
-    *lines += 1;
-    if *lines <= 20 {
-        let _ =
-            writeln!(std::io::stderr(), "{}", message.to_string().replace(char::is_control, "?"));
-    }
 }

@@ -7,9 +7,10 @@ use std::{fs, thread};
 
 use tokio::sync::watch;
 
-/// After this, what was last seen stands.
+/// How long to wait for the file. After this, the last result is used.
 const PATIENCE: Duration = Duration::from_millis(500);
 
+/// The result of reading the file once.
 struct Look {
     began: Instant,
     is_stale: bool,
@@ -37,9 +38,11 @@ impl ConfigWatch {
         Self { nudge, latest }
     }
 
-    /// Looks afresh, since a script may change the rates and close a month straight after.
+    /// Whether the file has changed. It is read afresh, since a script may change the rates and close
+    /// a month straight after.
     pub async fn is_stale(&self) -> bool {
-        let (asked, mut latest) = (Instant::now(), self.latest.clone());
+        let asked = Instant::now();
+let mut latest = self.latest.clone();
         // A nudge that is already waiting serves just as well.
         let _ = self.nudge.try_send(());
         let _ = tokio::time::timeout(PATIENCE, latest.wait_for(|look| look.began >= asked)).await;

@@ -1,37 +1,52 @@
 //! The one thread that writes. Whatever arrives during a commit goes into the next one together.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use gpuacct_protocol::change::{Change, ChangeOutcome};
 use gpuacct_record::Record;
-use gpuacct_store::Site;
-use gpuacct_store::{Error, IngestResults, Result, Store};
+use gpuacct_store::{Error, IngestResults, Result, Site, Store};
 use tokio::sync::{mpsc, oneshot};
+
+use crate::clock;
 
 const MAX_GROUP_REQUESTS: usize = 500;
 
-type Delivery = (Vec<Record>, oneshot::Sender<Result<IngestResults>>);
+/// The records of one request, and where its reply goes.
+struct Delivery {
+    records: Vec<Record>,
+    done: oneshot::Sender<Result<IngestResults>>,
+}
 
 enum Work {
     Ingest(Delivery),
     Change(Change, oneshot::Sender<Result<ChangeOutcome>>),
-    /// Time to see whether rollups are missing.
-    Tidy,
+    /// It is time to see whether rollups are missing.
+    RefreshDerived,
     Stop,
 }
 
-pub struct Writer(mpsc::UnboundedSender<Work>);
+/// [`Store::apply`], which a test can replace.
+type Apply = fn(&mut Store, &Site, &Change) -> Result<ChangeOutcome>;
 
-impl Writer {
+/// Hands work to the writing thread.
+pub struct WriteQueue(mpsc::UnboundedSender<Work>);
+
+impl WriteQueue {
+    /// Starts the thread, which ends after [`Self::stop`].
     pub fn start(store: Store, site: Arc<Site>) -> (Self, JoinHandle<Result<()>>) {
-        let (sender, queue) = mpsc::unbounded_channel();
-        (Self(sender), thread::spawn(move || write(store, &site, queue)))
+        Self::start_with(store, site, Store::apply)
     }
 
-    /// Returns after the commit.
+    fn start_with(store: Store, site: Arc<Site>, apply: Apply) -> (Self, JoinHandle<Result<()>>) {
+        let (sender, queue) = mpsc::unbounded_channel();
+        (Self(sender), thread::spawn(move || WriteThread { store, site, apply }.run(queue)))
+    }
+
+    /// Stores records, and returns after the commit.
     pub async fn ingest(&self, records: Vec<Record>) -> Result<IngestResults> {
-        self.submit(|done| Work::Ingest((records, done))).await
+        self.submit(|done| Work::Ingest(Delivery { records, done })).await
     }
 
     pub async fn change(&self, change: Change) -> Result<ChangeOutcome> {
@@ -44,12 +59,13 @@ impl Writer {
         result.await.map_err(|_| Error::Request("the collector is stopping".into()))?
     }
 
+    /// Waits until the thread has ended.
     pub async fn died(&self) {
         self.0.closed().await;
     }
 
-    pub fn tidy(&self) {
-        let _ = self.0.send(Work::Tidy);
+    pub fn refresh_derived(&self) {
+        let _ = self.0.send(Work::RefreshDerived);
     }
 
     pub fn stop(&self) {
@@ -57,60 +73,100 @@ impl Writer {
     }
 }
 
-fn write(mut store: Store, site: &Site, mut queue: mpsc::UnboundedReceiver<Work>) -> Result<()> {
-    let (mut group, mut is_stopping, mut is_untidy) = (Vec::new(), false, false);
-    while !is_stopping {
-        // Only while nobody waits.
-        while is_untidy && queue.is_empty() {
-            is_untidy = tidy(&mut store, site);
-        }
-        if queue.blocking_recv_many(&mut group, MAX_GROUP_REQUESTS) == 0 {
-            break;
-        }
-        let (mut deliveries, mut changes) = (Vec::new(), Vec::new());
-        for work in group.drain(..) {
-            match work {
-                Work::Ingest(delivery) => deliveries.push(delivery),
-                Work::Change(change, done) => changes.push((change, done)),
-                Work::Tidy => is_untidy = true,
-                Work::Stop => is_stopping = true,
-            }
-        }
-        commit(&mut store, deliveries);
-        for (change, done) in changes {
-            let _ = done.send(store.apply(site, &change));
-        }
-    }
-    store.close()
+struct WriteThread {
+    store: Store,
+    site: Arc<Site>,
+    apply: Apply,
 }
 
-/// Returns whether more is left to do.
-fn tidy(store: &mut Store, site: &Site) -> bool {
-    let outcome =
-        store.apply(site, &Change::Tidy { now_ms: crate::serve::now_ms(), afresh: false });
-    outcome
-        .inspect_err(|error| crate::serve::log(format_args!("{error}")))
-        .is_ok_and(|outcome| outcome.count > 0)
+impl WriteThread {
+    fn run(mut self, mut queue: mpsc::UnboundedReceiver<Work>) -> Result<()> {
+        let mut group = Vec::new();
+        let mut is_stopping = false;
+        let mut needs_refresh = false;
+        while !is_stopping {
+            // Refreshing goes on only while nobody waits.
+            while needs_refresh && queue.is_empty() {
+                needs_refresh = self.refresh_derived();
+            }
+            if queue.blocking_recv_many(&mut group, MAX_GROUP_REQUESTS) == 0 {
+                break;
+            }
+            let mut deliveries = Vec::new();
+            let mut changes = Vec::new();
+            for work in group.drain(..) {
+                match work {
+                    Work::Ingest(delivery) => deliveries.push(delivery),
+                    Work::Change(change, done) => changes.push((change, done)),
+                    Work::RefreshDerived => needs_refresh = true,
+                    Work::Stop => is_stopping = true,
+                }
+            }
+            self.commit(deliveries);
+            for (change, done) in changes {
+                let _ = done.send(self.change(&change));
+            }
+        }
+        self.store.close()
+    }
+
+    /// Applies a change. A panic rolls it back and fails only that change.
+    fn change(&mut self, change: &Change) -> Result<ChangeOutcome> {
+        let apply = AssertUnwindSafe(|| (self.apply)(&mut self.store, &self.site, change));
+        catch_unwind(apply).unwrap_or_else(|_| {
+            let why = "the collector had an internal error, and changed nothing; its log says why";
+            Err(Error::Request(why.into()))
+        })
+    }
+
+    /// Does one step, and returns whether more is left to do.
+    fn refresh_derived(&mut self) -> bool {
+        self.change(&Change::refresh_derived(clock::now().0, false))
+            .inspect_err(|error| log::error!("{error}"))
+            .is_ok_and(|outcome| outcome.count > 0)
+    }
+
+    /// Stores the deliveries together. The store itself rejects a record that causes a panic.
+    fn commit(&mut self, deliveries: Vec<Delivery>) {
+        if deliveries.is_empty() {
+            return;
+        }
+        match self.store.ingest(deliveries.iter().flat_map(|delivery| &delivery.records)) {
+            Ok(results) => {
+                let mut results = results.into_iter();
+                for Delivery { records, done } in deliveries {
+                    let _ = done.send(Ok(results.by_ref().take(records.len()).collect()));
+                }
+            }
+            Err(error) => {
+                log::error!("{error}");
+                for Delivery { done, .. } in deliveries {
+                    let _ = done.send(Err(Error::Request(format!("the collector cannot write: {error}"))));
+                }
+            }
+        }
+    }
 }
 
-fn commit(store: &mut Store, deliveries: Vec<Delivery>) {
-    if deliveries.is_empty() {
-        return;
-    }
-    let records = deliveries.iter().flat_map(|(records, _)| records);
-    match store.ingest(records) {
-        Ok(outcomes) => {
-            let mut outcomes = outcomes.into_iter();
-            for (records, done) in deliveries {
-                let _ = done.send(Ok(outcomes.by_ref().take(records.len()).collect()));
-            }
-        }
-        Err(error) => {
-            crate::serve::log(format_args!("{error}"));
-            for (_, done) in deliveries {
-                let _ =
-                    done.send(Err(Error::Request(format!("the collector cannot write: {error}"))));
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use gpuacct_record::JobFacts;
+    use gpuacct_units::period::Zone;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn ingest_goes_on_after_a_change_has_panicked() {
+        let site = Site { zone: Zone::UTC, billing: Default::default(), rules: Default::default() };
+        let store = Store::in_memory().unwrap();
+        let (queue, thread) = WriteQueue::start_with(store, site.into(), |_, _, _| panic!("a bug"));
+
+        queue.refresh_derived();
+        let error = queue.change(Change::Release { key: "x".into() }).await.unwrap_err();
+        assert!(error.to_string().contains("internal error"), "{error}");
+        let job = JobFacts { cluster: "lab".into(), job_id: 1, start_s: 100, ..JobFacts::default() };
+        assert_eq!(queue.ingest(vec![Record::Job(job)]).await.unwrap(), [Ok(())]);
+        queue.stop();
+        thread.join().unwrap().unwrap();
     }
 }

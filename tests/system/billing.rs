@@ -67,7 +67,7 @@ fn attempts_are_all_billed_but_suspended_time_and_exempt_states_are_not() {
         "1,2,2.00\n1,1.5,1.50\n3,2,10.00\n"
     );
     site.sh("gpuacct chargeback -a --month 2026-03")
-        .fails(0, "2.00 GPU-hours of jobs in exempt states");
+        .succeeds_saying("2.00 GPU-hours of jobs in exempt states");
     assert_eq!(site.sh("gpuacct report -a -S 2026-03-01 --json").json()["total"]["cost"], "13.50");
 }
 
@@ -98,7 +98,7 @@ fn every_grouping_and_the_detail_add_up_to_one_total() {
         bill(&site, 3, "--by cost-centre --decimal-mark ,"),
         "2026-03;;a100;10;1;3,43;EUR;0;\n2026-03;0042;a100;20;2;6,87;EUR;0;\n"
     );
-    site.sh("gpuacct chargeback -a --month 2026-03").fails(0, "not in the mapping: bio");
+    site.sh("gpuacct chargeback -a --month 2026-03").succeeds_saying("not in the mapping: bio");
     assert_eq!(site.sh("gpuacct report -a -S 2026-03-01 --by project,department -P -n -o project,department,jobs").ok(), "Tokamak|Science|20\nbio||10\n");
     map(&site, "account,project\nphysics,A\nPhysics,B\n");
     site.sh("gpuacct chargeback -a --month 2026-03")

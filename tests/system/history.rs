@@ -93,7 +93,7 @@ fn bad_rows_are_listed_while_the_rest_go_in_and_a_wrong_zone_doubles_nothing() {
     assert_eq!(totals(&site), (json!(2), json!(5400.0)));
 
     site.sh("echo notes | gpuacct --db new.db import -; test ! -e new.db")
-        .fails(0, "no header of sacct's");
+        .succeeds_saying("no header of sacct's");
     site.sh("gpuacct import /dev/zero").fails(1, "over 64 MiB long");
 }
 
@@ -186,7 +186,7 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
     assert_eq!(ours.lines().map(String::from).collect::<std::collections::BTreeSet<_>>(), expected);
     cluster
         .run("carol", "gpuacct reconcile", &[])
-        .fails(0, "0 differences; 0 runs added, 0 updated");
+        .succeeds_saying("0 differences; 0 runs added, 0 updated");
     assert_eq!(
         (&cluster.ended("2")["name"], &cluster.ended("2")["qos"]),
         (&json!(awkward), &json!("high"))

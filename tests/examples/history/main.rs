@@ -36,8 +36,8 @@ fn ingest(jobs: u32, config: &Path, with_timelines: bool) -> Result<()> {
     let config = Config::load(Some(config))?;
     let (site, mut store) =
         (Site::new(&config), Store::open_for_writing(&config.database, Access::Everyone)?);
-    let tidy = Change::Tidy { now_ms: END_S * 1000, afresh: false };
-    store.apply(&site, &tidy)?;
+    let refresh = Change::refresh_derived(END_S * 1000, false);
+    store.apply(&site, &refresh)?;
     let nodes = (0..KINDS.len())
         .flat_map(|kind| (0..Year::nodes_of_a_kind(jobs)).map(move |node| (kind, node)));
     let mut records: Vec<Record> =
@@ -51,7 +51,7 @@ fn ingest(jobs: u32, config: &Path, with_timelines: bool) -> Result<()> {
                 .collect::<std::result::Result<(), _>>()?;
         }
     }
-    while store.apply(&site, &tidy)?.count > 0 {}
+    while store.apply(&site, &refresh)?.count > 0 {}
     Ok(store.close()?)
 }
 
