@@ -1,6 +1,6 @@
 //! The fields of a statement's lines.
 
-use gpuacct_billing::bill::{Line, RunName};
+use gpuacct_billing::bill::{StatementLine, RunName};
 use gpuacct_protocol::query::{Dimension, Statement};
 use gpuacct_units::period::Month;
 
@@ -9,10 +9,10 @@ use crate::output::{Cell, Field, Unit, common_fields};
 pub const MS_PER_HOUR: f64 = 3.6e6;
 
 /// The fields that say what a line is for.
-pub fn headings(month: Month, payers: &[Dimension], in_detail: bool) -> Vec<Field<Line>> {
-    let mut fields = vec![Field::new("period", "Period", move |_: &Line| month.to_string())];
+pub fn headings(month: Month, payers: &[Dimension], in_detail: bool) -> Vec<Field<StatementLine>> {
+    let mut fields = vec![Field::new("period", "Period", move |_: &StatementLine| month.to_string())];
     for (at, payer) in payers.iter().enumerate() {
-        fields.push(Field::new(payer.field(), payer.title(), move |line: &Line| {
+        fields.push(Field::new(payer.field(), payer.title(), move |line: &StatementLine| {
             line.heading.keys.get(at)?.clone()
         }));
     }
@@ -25,25 +25,25 @@ pub fn headings(month: Month, payers: &[Dimension], in_detail: bool) -> Vec<Fiel
     ];
     for field in of_run.into_iter().filter(|_| in_detail) {
         if fields.iter().all(|known| known.name != field.name) {
-            fields.push(field.within(|line: &Line| line.heading.run.as_ref()));
+            fields.push(field.within(|line: &StatementLine| line.heading.run.as_ref()));
         }
     }
-    fields.push(Field::new("gpu_type", "GPU type", |line: &Line| line.heading.gpu_type.clone()));
+    fields.push(Field::new("gpu_type", "GPU type", |line: &StatementLine| line.heading.gpu_type.clone()));
     fields
 }
 
-pub fn gpu_hours(line: &Line) -> Cell {
+pub fn gpu_hours(line: &StatementLine) -> Cell {
     Unit::Amount.of(line.billed.gpu_ms as f64 / MS_PER_HOUR)
 }
 
-pub fn energy_kwh(line: &Line) -> Cell {
+pub fn energy_kwh(line: &StatementLine) -> Cell {
     Unit::Amount.of(line.billed.energy_mj.map(|mj| mj as f64 / 3.6e9))
 }
 
 /// The fields that say how much a line bills. CSV gets the statement's own columns, and JSON also
 /// gets the usage fields that other reports have.
-pub fn quantities(statement: &Statement, is_json: bool) -> Vec<Field<Line>> {
-    type F = Field<Line>;
+pub fn quantities(statement: &Statement, is_json: bool) -> Vec<Field<StatementLine>> {
+    type F = Field<StatementLine>;
     let currency = statement.currency.clone();
     let mut fields = vec![
         F::new("gpu_hours", "GPU-hours", gpu_hours),
@@ -65,7 +65,7 @@ pub fn quantities(statement: &Statement, is_json: bool) -> Vec<Field<Line>> {
         }),
     ];
     for field in
-        signed.into_iter().chain(common_fields::usage_of(|line: &Line| Some(&line.billed.usage)))
+        signed.into_iter().chain(common_fields::usage_of(|line: &StatementLine| Some(&line.billed.usage)))
     {
         if fields.iter().all(|known| known.name != field.name) {
             fields.push(if is_json { field } else { field.on_request() });

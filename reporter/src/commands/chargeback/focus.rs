@@ -1,7 +1,7 @@
 //! A statement in the mandatory columns of the FinOps FOCUS 1.2 specification.
 
 use anyhow::{Result, ensure};
-use gpuacct_billing::bill::Line;
+use gpuacct_billing::bill::StatementLine;
 use gpuacct_protocol::query::Statement;
 use gpuacct_units::period::{Month, Window};
 
@@ -9,7 +9,7 @@ use super::fields::{energy_kwh, gpu_hours};
 use crate::output::{Cell, Field};
 
 /// The FOCUS columns of `month`'s statement. It fails if a line has no cost.
-pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Line>>> {
+pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<StatementLine>>> {
     let is_priced = statement.currency.is_some()
         && statement.lines.iter().all(|line| line.billed.amount.is_some());
     ensure!(
@@ -57,17 +57,17 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Line>>> {
     ])
 }
 
-fn column<C: Into<Cell>>(name: &'static str, get: impl Fn(&Line) -> C + 'static) -> Field<Line> {
+fn column<C: Into<Cell>>(name: &'static str, get: impl Fn(&StatementLine) -> C + 'static) -> Field<StatementLine> {
     Field::new(name, name, get)
 }
 
 /// Names who pays for a line, as in `physics/alice`.
-fn payer(line: &Line) -> String {
+fn payer(line: &StatementLine) -> String {
     let names = line.heading.keys.iter().map(|name| name.as_deref().unwrap_or("unknown"));
     names.collect::<Vec<_>>().join("/")
 }
 
-fn description(line: &Line) -> String {
+fn description(line: &StatementLine) -> String {
     let gpu_type = line.heading.gpu_type.as_deref().unwrap_or("unknown type");
     match &line.heading.run {
         Some(run) => {

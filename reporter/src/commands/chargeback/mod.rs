@@ -4,7 +4,7 @@ mod fields;
 mod focus;
 
 use anyhow::{Result, bail};
-use gpuacct_billing::bill::Line;
+use gpuacct_billing::bill::StatementLine;
 use gpuacct_protocol::change::Change;
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter, Statement};
 use gpuacct_units::period::{Month, Zone};
@@ -75,7 +75,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         zone,
     })?;
 
-    let mut total = Line::default();
+    let mut total = StatementLine::default();
     let is_empty = statement.lines.is_empty();
     loop {
         for line in std::mem::take(&mut statement.lines) {
@@ -119,7 +119,7 @@ fn close(month: Month, filter: &Filter, app: &App) -> Result<()> {
 }
 
 /// Notes what the statement leaves out or cannot price.
-fn note_gaps(statement: &Statement, total: &Line) {
+fn note_gaps(statement: &Statement, total: &StatementLine) {
     let hours = |ms: f64| text::amount(ms / MS_PER_HOUR);
     if total.billed.amount.is_none() {
         note(
