@@ -29,8 +29,8 @@ enum Command {
     #[command(hide = true)]
     Measure,
     /// Check this node for `gpuacct doctor`
-    #[command(hide = true)]
-    Diagnosis {
+    #[command(hide = true, name = "checkup")]
+    Doctor {
         #[arg(long)]
         node: Option<String>,
     },
@@ -42,7 +42,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Daemon(options) => daemon::run(&options, config.as_deref()),
         Command::Hook(options) => hook::run(&options, config.as_deref()),
-        Command::Diagnosis { node } => doctor::run(node, config.as_deref()),
+        Command::Doctor { node } => doctor::run(node, config.as_deref()),
         Command::Measure => standalone::run(config.as_deref()),
     };
     match result {

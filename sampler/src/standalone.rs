@@ -59,7 +59,9 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
         {
             baselines.credit(&card, &reading, &mut [meter], &zone);
         }
-        session.take_xids().into_iter().for_each(|(uuid, xid)| meter.note_xid(&uuid, xid));
+        for (uuid, xid) in session.take_xids() {
+            meter.note_xid(&uuid, xid);
+        }
         meter.advance(at.boot_ms, &zone);
     };
 

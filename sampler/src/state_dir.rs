@@ -97,7 +97,8 @@ impl StateDir {
 
     /// The first half of a durable write: it now survives this process, though not yet the node.
     pub fn draft(&self, name: &str, bytes: &[u8]) -> io::Result<Draft> {
-        let (path, target) = (self.path(&format!("{name}{UNFINISHED}")), self.path(name));
+        let path = self.path(&format!("{name}{UNFINISHED}"));
+        let target = self.path(name);
         let mut file = Self::options().write(true).create(true).truncate(true).open(&path)?;
         file.write_all(bytes).inspect_err(|_| drop(fs::remove_file(&path)))?;
         Ok(Draft { file, path, target })

@@ -13,7 +13,8 @@ const MAX_FINDINGS: usize = 3;
 
 /// The run as far as this node knows it. `facts` are the latest that Slurm has said.
 pub fn own_part(meter: &StayMeter, facts: Option<&JobFacts>) -> RunDetail {
-    let (node, stay) = (meter.detail(), meter.stay.clone());
+    let node = meter.detail();
+    let stay = meter.stay.clone();
     let from_prolog = JobFacts {
         user: stay.user,
         account: stay.account,

@@ -11,13 +11,14 @@ use gpuacct_slurm::gres::Table;
 
 pub fn check(diagnosis: &mut Diagnosis, table: &Table, cards: &[Card]) {
     let mig_minors = ThisHost.mig_minors();
-    let (layout, before) =
-        (NodeGpus { table: Some(table), cards, mig_minors: &mig_minors }, diagnosis.checks.len());
+    let layout = NodeGpus { table: Some(table), cards, mig_minors: &mig_minors };
+    let before = diagnosis.checks.len();
     for (number, row) in (0..).zip(&table.gpus) {
         let binding = layout.bind(&Claim::whole(number));
         let (gpu_type, device) =
             binding.map_or((None, None), |binding| (binding.gpu_type, binding.device));
-        let (uuid, file) = (device.as_ref().map(|device| device.uuid.clone()), &row.path);
+        let uuid = device.as_ref().map(|device| device.uuid.clone());
+        let file = &row.path;
         let fix = "compare gres.conf with the minor numbers in `nvidia-smi -q`";
         if uuid.is_none() {
             diagnosis.fail(
@@ -80,7 +81,8 @@ pub fn check(diagnosis: &mut Diagnosis, table: &Table, cards: &[Card]) {
 
 /// Whether a type names a model, such as `v100`, that the card is not. Sites use any other names too.
 fn contradicts(gpu_type: &str, model: &str) -> bool {
-    let (gpu_type, model) = (gpu_type.to_ascii_lowercase(), model.to_ascii_lowercase());
+    let gpu_type = gpu_type.to_ascii_lowercase();
+    let model = model.to_ascii_lowercase();
     let is_model = |word: &&str| {
         word.len() <= 5
             && word.starts_with(['a', 'b', 'h', 'l', 'p', 't', 'v'])

@@ -10,8 +10,8 @@ use crate::measure::{Card, Reading};
 pub fn check(diagnosis: &mut Diagnosis, readings: &[(Card, Reading)]) {
     let mut alike: BTreeMap<_, usize> = BTreeMap::new();
     for (card, reading) in readings {
-        let (glance, counters) =
-            (reading.glances.last().cloned().unwrap_or_default(), &reading.counters);
+        let glance = reading.glances.last().cloned().unwrap_or_default();
+        let counters = &reading.counters;
         let gpm = reading.instances.first().map_or(&reading.gpm, |instance| &instance.gpm);
         let has_use =
             !reading.ring.is_empty() || glance.busy_percent.is_some() || gpm.busy_percent.is_some();

@@ -33,7 +33,8 @@ const BETWEEN_READINGS: Duration = Duration::from_millis(250);
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 
 pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
-    let (mut diagnosis, slurm) = (Diagnosis::default(), Slurm::of_this_host());
+    let mut diagnosis = Diagnosis::default();
+    let slurm = Slurm::of_this_host();
     let mut output = crate::nvml::take_stdout()?;
     let node = node.unwrap_or_else(|| slurm.node_name());
     match trust::load_config(config_path) {

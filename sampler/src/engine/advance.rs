@@ -106,9 +106,7 @@ impl Engine {
                 self.has_closed_a_job |= job.stage == Stage::Closed;
             }
         }
-        let before = self.saved.jobs.len();
-        self.saved.jobs.retain(|job| !job.is_finished());
-        self.has_changed |= self.saved.jobs.len() != before;
+        self.has_changed |= self.saved.forget_finished_jobs();
     }
 
     /// Reports the node's cards once every one has answered. One that was missing would count as removed.

@@ -102,7 +102,7 @@ impl Engine {
         Some(self.saved.jobs[position].key())
     }
 
-    /// The position of the open job that an event is about.
+    /// The position of the open job that an event is about. Only the latest run can be meant.
     ///
     /// An event from before a job was first seen is about an earlier run, unless its step is still
     /// running: the hooks of two steps can overtake each other.
@@ -111,7 +111,7 @@ impl Engine {
         let is_own = |job: &Job| {
             job.key().job_id == event.stay.job_id && (is_current || job.meter.seen_by(event.at))
         };
-        self.saved.jobs.iter().position(|job| job.is_open() && is_own(job))
+        self.saved.jobs.iter().rposition(is_own).filter(|&latest| self.saved.jobs[latest].is_open())
     }
 
     /// Whether an event is the first of a run. Events can arrive twice.
@@ -124,7 +124,7 @@ impl Engine {
             }
             _ => false,
         };
-        is_first && self.job(Some(key)).is_none()
+        is_first && self.job(Some(key)).is_none() && !self.saved.finished.contains(&key)
     }
 
     fn apply_event(&mut self, position: usize, event: &Event, now_ms: BootMs) {

@@ -6,6 +6,7 @@ use gpuacct_config::Config;
 use gpuacct_slurm::gres::Table;
 use gpuacct_units::millis::{BootMs, WallMs};
 use gpuacct_units::period::Zone;
+use serde::{Deserialize, Serialize};
 
 use crate::event::{Event, Reply};
 use crate::gpus::Gpus;
@@ -14,7 +15,7 @@ use crate::slurm::Slurm;
 use crate::slurm::round::{Answer, Question};
 
 /// Names one run of a job on this node. An id alone comes back after a requeue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobKey {
     pub job_id: u32,
     pub seen_ms: WallMs,

@@ -72,7 +72,9 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     let context = || format!("job {job_id} may go unmeasured");
     let (config, skipped) = trust::load_config(config_path).with_context(context)?;
     if options.hook == Hook::Prolog {
-        skipped.iter().for_each(|problem| println!("measuring all the same: {problem}"));
+        for problem in &skipped {
+            println!("measuring all the same: {problem}");
+        }
     }
     let state =
         StateDir::open(&config.sampler.state_dir(&event.stay.node)).with_context(context)?;
@@ -112,7 +114,9 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
             );
         }
     };
-    reply.notices.iter().for_each(|line| println!("{line}"));
+    for line in &reply.notices {
+        println!("{line}");
+    }
     output
         .map_or(Ok(()), |output| output.append(&reply.summary))
         .context("cannot write the summary")

@@ -32,9 +32,13 @@ pub fn checked_percent(percent: f64) -> Option<f64> {
 impl Activity {
     /// Stretches `spans` over `length_ms`. None if no span has a valid value.
     pub fn from_spans(spans: impl IntoIterator<Item = Span>, length_ms: u64) -> Option<Self> {
-        let (mut total, mut known, mut busy, mut peak_percent) = (0.0, 0.0, 0.0, 0.0f64);
+        let mut total = 0.0;
+        let mut known = 0.0;
+        let mut busy = 0.0;
+        let mut peak_percent = 0.0f64;
         let mut work: Option<(f64, f64)> = None;
-        let (mut drops, mut ends) = (0, None::<(bool, bool)>);
+        let mut drops = 0;
+        let mut ends = None::<(bool, bool)>;
         for Span { length, percent } in spans.into_iter().filter(|span| span.length > 0) {
             let start = total;
             total += length as f64;
@@ -42,7 +46,8 @@ impl Activity {
             known += length as f64;
             busy += length as f64 * percent / 100.0;
             peak_percent = peak_percent.max(percent);
-            let (is_high, is_low) = (percent >= DROP_PERCENT.0, percent < DROP_PERCENT.1);
+            let is_high = percent >= DROP_PERCENT.0;
+            let is_low = percent < DROP_PERCENT.1;
             if is_high || is_low {
                 drops += u64::from(is_low && ends.is_some_and(|(_, was_high)| was_high));
                 ends = Some((ends.map_or(is_low, |(began_low, _)| began_low), is_high));

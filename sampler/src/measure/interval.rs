@@ -154,7 +154,8 @@ impl Interval {
 }
 
 pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval {
-    let (start_ms, end_ms) = (before.at.boot_ms, reading.at.boot_ms);
+    let start_ms = before.at.boot_ms;
+    let end_ms = reading.at.boot_ms;
     let mut interval = Interval { start_ms, end_ms, lost: reading.lost, ..Interval::default() };
     let max_power_mw =
         card.power_limit_mw.map_or(5_000_000, |limit| 2 * u64::from(limit) + 100_000);
@@ -219,7 +220,9 @@ fn add_power(
     max_mw: u64,
 ) {
     let checked = |power_mw: Option<u64>| power_mw.filter(|&mw| mw <= max_mw);
-    let (mut previous_mw, mut known_ms, mut doubled_uj) = (checked(before_mw), None, 0);
+    let mut previous_mw = checked(before_mw);
+    let mut known_ms = None;
+    let mut doubled_uj = 0;
     for (length_ms, glance) in interval.weigh(glances) {
         let power_mw = checked(glance.power_mw);
         if let Some((from_mw, to_mw)) = previous_mw.zip(power_mw) {
@@ -293,7 +296,8 @@ fn add_gauges(interval: &mut Interval, reading: &Reading, earlier_pcie: Option<T
 }
 
 fn add_counters(interval: &mut Interval, before: &Counters, reading: &Reading) {
-    let (after, length_ms) = (&reading.counters, interval.length_ms());
+    let after = &reading.counters;
+    let length_ms = interval.length_ms();
     let bits = reading.throttle_bits.filter(|_| interval.watched);
     let m = &mut interval.metrics;
 

@@ -4,6 +4,7 @@
 //! card, and each job's [`StayMeter`] adds up its part.
 
 mod activity;
+mod binding;
 mod compat;
 mod gpu_meter;
 mod idle;
@@ -20,8 +21,9 @@ use std::sync::Arc;
 use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
 
+pub use binding::Binding;
 pub use compat::*;
-pub use gpu_meter::{Binding, GpuMeter};
+pub use gpu_meter::GpuMeter;
 pub use reading::{
     Card, Counters, GaugeSample, Gpm, Instance, InstanceReading, Owner, Reading, RingSample,
     Throttle, Traffic, XidEvent,
@@ -66,7 +68,9 @@ impl Baselines {
             let reading = Reading { ring: Vec::new(), ..reading.clone() };
             let shared =
                 Arc::new(share::CardInterval { card: card.clone(), interval, reading, held_ppm });
-            holders.into_iter().for_each(|(s, g)| stays[s].take_part(g, &shared, zone));
+            for (s, g) in holders {
+                stays[s].take_part(g, &shared, zone);
+            }
         }
         // A card that hung can answer with a reading from before a job began.
         let begun = stays.iter_mut().filter(|stay| stay.start_ms <= reading.at.boot_ms);

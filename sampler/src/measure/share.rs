@@ -6,13 +6,12 @@
 use gpuacct_record::{Metrics, portion};
 
 use super::activity::{Activity, Span};
-use super::gpu_meter::Binding;
+use super::binding::{Binding, WHOLE_PPM};
 use super::interval::Interval;
 use super::reading::{Card, GaugeSample, Owner, Reading};
 
 /// A card this busy with no job's process to show for it has hidden its processes, as MPS does.
 const UNEXPLAINED_PERCENT: f64 = 5.0;
-pub const WHOLE_PPM: u64 = 1_000_000;
 
 /// One interval of a card, with all that is needed to share it out.
 #[derive(Clone, Debug)]
@@ -109,7 +108,8 @@ impl CardInterval {
     /// Sets the use of shards or an MPS share, where only processes can be told apart. Their figures are coarse, so
     /// they serve as weights for the card's own busy time, and the jobs add up to that.
     fn set_process_use(&self, part: &mut Interval, job_id: u32, binding: &Binding) -> Option<Work> {
-        let (card, glances) = (&self.interval, &self.reading.glances);
+        let card = &self.interval;
+        let glances = &self.reading.glances;
         let weight = |counts: &dyn Fn(Owner) -> bool| -> u64 {
             let of_glance = |(ms, glance)| Some(ms * u64::from(busy_percent(glance, counts)?));
             card.weigh(glances).filter_map(of_glance).sum()

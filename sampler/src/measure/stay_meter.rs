@@ -91,7 +91,8 @@ impl StayMeter {
 
     /// Notes that the job still held its GPUs at `boot_ms`.
     pub fn advance(&mut self, boot_ms: i64, zone: &Zone) {
-        let (from_ms, to_ms) = (self.alive_ms, self.end_ms.map_or(boot_ms, |end| end.min(boot_ms)));
+        let from_ms = self.alive_ms;
+        let to_ms = self.end_ms.map_or(boot_ms, |end| end.min(boot_ms));
         self.alive_ms = from_ms.max(to_ms);
         while let Some(last) = self.days.last().filter(|last| last.end_ms < self.alive_ms) {
             self.days.push(Day::new(last.index + 1, last.end_ms, self.boot_time_ms, zone));
@@ -164,12 +165,15 @@ impl StayMeter {
     /// Forgets the card of a GPU, and all that was measured on it.
     pub(crate) fn unbind(&mut self, gpu: usize) {
         let binding = super::Binding { device: None, ..self.gpus[gpu].binding.clone() };
-        self.days.iter_mut().for_each(|day| drop(day.gpus.remove(&binding.number)));
+        for day in &mut self.days {
+            day.gpus.remove(&binding.number);
+        }
         self.gpus[gpu] = GpuMeter::new(binding);
     }
 
     fn credit(&mut self, gpu: usize, interval: &Interval) {
-        let (start_ms, end_ms) = (interval.start_ms, interval.end_ms.min(self.alive_ms));
+        let start_ms = interval.start_ms;
+        let end_ms = interval.end_ms.min(self.alive_ms);
         if end_ms < start_ms || end_ms == start_ms && interval.length_ms() > 0 {
             return;
         }

@@ -72,7 +72,8 @@ impl Ring {
     /// Each sample counts once, in the interval during which it appeared, so no burst is missed.
     /// `spots` are the glances, which stand in where samples are missing.
     fn pieces(&self, from_us: u64, spots: &[Piece]) -> Vec<Piece> {
-        let (mut pieces, mut previous_us) = (Vec::new(), from_us);
+        let mut pieces = Vec::new();
+        let mut previous_us = from_us;
         let fill = |pieces: &mut Vec<Piece>, after_us: u64, end_us: u64| {
             // A glance shows the step before it.
             let is_inside = |spot: &&Piece| {
@@ -103,7 +104,9 @@ impl Ring {
             .filter_map(|piece| piece.percent)
             .collect();
         let usual = (!seen.is_empty()).then(|| seen.iter().sum::<f64>() / seen.len() as f64);
-        pieces.iter_mut().for_each(|piece| piece.percent = piece.percent.or(usual));
+        for piece in &mut pieces {
+            piece.percent = piece.percent.or(usual);
+        }
         pieces
     }
 }
@@ -121,8 +124,8 @@ pub fn between(
         is_from_ring: false,
     };
     let spots: Vec<_> = reading.glances.iter().map(spot).collect();
-    let (start_us, length_ms) =
-        (wall_us(at, before.boot_ms), at.boot_ms.saturating_sub(before.boot_ms).try_into().ok()?);
+    let start_us = wall_us(at, before.boot_ms);
+    let length_ms = at.boot_ms.saturating_sub(before.boot_ms).try_into().ok()?;
 
     let is_clock_steady = at.boot_time_ms().abs_diff(before.boot_time_ms()) <= CLOCK_STEP_MS;
     let by_ring = || {
@@ -138,7 +141,9 @@ fn add_up(
     reading: &Reading,
     length_ms: u64,
 ) -> Option<Utilization> {
-    let (mut spans, mut spot_spans, mut previous_us) = (Vec::new(), Vec::new(), from_us);
+    let mut spans = Vec::new();
+    let mut spot_spans = Vec::new();
+    let mut previous_us = from_us;
     for piece in pieces {
         let is_after = |glance: &&GaugeSample| wall_us(reading.at, glance.boot_ms) >= piece.end_us;
         let glance = reading.glances.iter().find(is_after).or(reading.glances.last());

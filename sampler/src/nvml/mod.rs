@@ -82,7 +82,7 @@ impl Link {
         }
     }
 
-    fn hear(&mut self, answer: Answer) {
+    fn take_answer(&mut self, answer: Answer) {
         self.heard = Instant::now();
         match answer {
             Answer::Progress => return,
@@ -119,7 +119,9 @@ impl Session {
 
         for index in 0..count {
             let (requests, inbox) = mpsc::channel();
-            let (nvml, events, outbox) = (session.nvml.clone(), events.clone(), outbox.clone());
+            let nvml = session.nvml.clone();
+            let events = events.clone();
+            let outbox = outbox.clone();
             session.spawn("card", move || worker::serve(&nvml, index, events, &inbox, &outbox))?;
             session.links.push(Link {
                 requests,
@@ -146,7 +148,9 @@ impl Session {
         let started = Instant::now();
         thread::spawn(move || drop(attached.send(Self::attach(&library))));
         Some(session.recv_timeout(patience).ok()?.map(|mut session| {
-            session.links.iter_mut().for_each(|link| link.is_overdue = false);
+            for link in &mut session.links {
+                link.is_overdue = false;
+            }
             session.wait(Patience::until_awake(patience.saturating_sub(started.elapsed())));
             session
         }))
@@ -159,7 +163,9 @@ impl Session {
 
     /// Takes in the answers that have come.
     fn collect(&mut self) {
-        self.answers.try_iter().for_each(|(index, answer)| self.links[index].hear(answer));
+        for (index, answer) in self.answers.try_iter() {
+            self.links[index].take_answer(answer);
+        }
     }
 
     fn wait(&mut self, patience: Patience) {
@@ -167,7 +173,7 @@ impl Session {
         while self.links.iter().any(|link| link.unanswered > 0 && !link.is_overdue) {
             let left = patience.silence.min(deadline.saturating_duration_since(Instant::now()));
             match self.answers.recv_timeout(left) {
-                Ok((index, answer)) => self.links[index].hear(answer),
+                Ok((index, answer)) => self.links[index].take_answer(answer),
                 Err(_) => {
                     self.links.iter_mut().for_each(|link| link.is_overdue = link.unanswered > 0)
                 }
@@ -179,7 +185,9 @@ impl Session {
 impl Gpus for Session {
     fn identify(&mut self) {
         self.collect();
-        self.links.iter_mut().for_each(|link| link.ask(Request::Identify));
+        for link in &mut self.links {
+            link.ask(Request::Identify);
+        }
         self.wait(Patience::SHORT);
     }
 

@@ -197,7 +197,8 @@ impl<'nvml> Reader<'nvml> {
     }
 
     fn add_gpm(&mut self, reading: &mut Reading, has_progressed: &dyn Fn()) {
-        let (device, at) = (&self.device, reading.at);
+        let device = &self.device;
+        let at = reading.at;
         self.has_gpm = self.has_gpm.or_else(|| gpm::is_supported(device));
         let has_gpm = self.has_gpm == Some(true);
         if has_gpm && self.instances.is_empty() {

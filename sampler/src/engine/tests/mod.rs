@@ -1,5 +1,6 @@
 //! The engine on an imaginary node, where time passes at once.
 
+mod node;
 mod simulation;
 mod transitions;
 mod world;

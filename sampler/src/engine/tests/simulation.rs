@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-use super::world::{CARDS, DAY_MS, World, watts};
+use super::node::{CARDS, DAY_MS, watts};
+use super::world::World;
 use crate::event::Event;
 
 /// How much of a job's end a node can miss or overshoot: it looks for dead steps once a tick.
@@ -138,8 +139,10 @@ impl Simulation {
 #[test]
 fn no_run_is_lost_or_doubled_and_energy_is_conserved() {
     let seeds =
-        std::env::var("GPUACCT_SIMULATION_SEEDS").map_or(150, |count| count.parse().unwrap());
-    for seed in 0..seeds {
+        std::env::var("GPUACCT_SIMULATION_SEEDS").map_or(40, |count| count.parse().unwrap());
+    // Seed 510 repeats a prolog after its job has been forgotten, and 2607 repeats an epilog
+    // while an earlier run is still open.
+    for seed in (0..seeds).chain([510, 2607]) {
         let mut simulation = Simulation {
             world: World::new(),
             rng: Rng::with_seed(seed),

@@ -2,7 +2,8 @@
 
 use gpuacct_record::Status;
 
-use super::world::{DAY_MS, START_MS, World, watts};
+use super::node::{DAY_MS, START_MS, watts};
+use super::world::World;
 
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
