@@ -3,6 +3,7 @@
 
 REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${GPUACCT_CACHE:-/var/cache/gpuacct-dev}
+PROFILE=release
 PATH=$HOME/.cargo/bin:$PATH:/usr/sbin:/sbin
 
 BUILD_PACKAGES=(build-essential ca-certificates curl libclang-dev)
@@ -97,7 +98,7 @@ install_slurm() {
     fi
 }
 
-# Installs what is missing, PACKAGE.. too, and builds the release binaries.
+# Installs what is missing, PACKAGE.. too, and builds the programs with cargo's $PROFILE.
 set_up() {
     say "this installs, where they are missing: Rust (with rustup), and with apt" \
         "${BUILD_PACKAGES[*]} ${CLUSTER_PACKAGES[*]} ${SLURM_PACKAGES[*]} libslurm-dev $*"
@@ -105,7 +106,8 @@ set_up() {
     install_slurm
     install_rust
     say "building"
-    (cd "$REPO" && cargo build --release --locked)
+    (cd "$REPO" && cargo build --profile "$PROFILE" --locked)
+    export GPUACCT_BIN=$REPO/target/${PROFILE/dev/debug}
 }
 
 # Makes target/venv, with PACKAGE.. in it.

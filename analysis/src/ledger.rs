@@ -258,7 +258,8 @@ fn summarised(gpu_ms: u64, summary: Summary, allocated_ppm: u64) -> Usage {
     let util_ms =
         portion(gpu_ms, ppm(Fraction::whole(summary.rated_gpus)).min(allocated_ppm), allocated_ppm);
     let busy_ms = portion(util_ms, summary.mean_busy_ppm.into(), 1_000_000);
-    let (idle_ms, peak_memory_bytes) = (util_ms - busy_ms, summary.peak_memory_bytes);
+    let idle_ms = util_ms - busy_ms;
+    let peak_memory_bytes = summary.peak_memory_bytes;
     Usage {
         measured_ms: util_ms,
         util_ms,

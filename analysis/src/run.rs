@@ -81,7 +81,9 @@ impl RunDetail {
     /// Of all its GPUs together.
     pub fn metrics(&self) -> Metrics {
         let mut total = Metrics::default();
-        self.gpus().for_each(|gpu| total.absorb(&gpu.whole.metrics));
+        for gpu in self.gpus() {
+            total.absorb(&gpu.whole.metrics);
+        }
         total
     }
 
@@ -154,7 +156,8 @@ impl GpuDetail {
     /// The node counts a suspension that it did not notice as idle. The usage does not, so it
     /// bounds the stretches.
     pub fn idle(&self) -> Option<IdleStretches> {
-        let (share, idle) = (self.whole.share, self.whole.idle?);
+        let share = self.whole.share;
+        let idle = self.whole.idle?;
         let most_ms =
             gpuacct_record::portion(self.usage.idle_ms, share.of.into(), share.parts.into());
         let [leading_ms, trailing_ms, longest_ms] =
@@ -197,7 +200,9 @@ impl NodeDetail {
             }
         }
         gpus.sort_by_key(|gpu| gpu.whole.number);
-        gpus.iter_mut().for_each(|gpu| relate_to_share(&mut gpu.whole));
+        for gpu in &mut gpus {
+            relate_to_share(&mut gpu.whole);
+        }
         Some(Self {
             node: last.stay.node.clone(),
             status: last.status,

@@ -129,8 +129,8 @@ mod tests {
         let on = |purchase, day| {
             rates.iter().position(|rate| Some(rate) == rate_on(&rates, purchase, day))
         };
-        let (a100, june) =
-            (Purchase { gpu_type: Some("A100"), ..Purchase::default() }, date!(2026 - 06 - 01));
+        let a100 = Purchase { gpu_type: Some("A100"), ..Purchase::default() };
+        let june = date!(2026 - 06 - 01);
         assert_eq!([on(a100, june), on(a100, date!(2026 - 05 - 31))], [Some(0), Some(1)]);
         assert_eq!(
             [on(a100, date!(2026 - 01 - 31)), on(a100, date!(2025 - 12 - 31))],

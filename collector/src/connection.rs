@@ -20,6 +20,11 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(peer: SocketAddr) -> Self {
-        Self { peer, has_spoken: AtomicBool::new(false), permit: OnceLock::new(), replied: Notify::new() }
+        Self {
+            peer,
+            has_spoken: AtomicBool::new(false),
+            permit: OnceLock::new(),
+            replied: Notify::new(),
+        }
     }
 }

@@ -68,18 +68,15 @@ impl Connections {
             let Some(oldest) = self.silent.pop_front() else {
                 let _ = stream
                     .try_write(b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n");
-                return log::warn!(
-                    "{peer}: refused, since {} connections are open",
-                    self.limit
-                );
+                return log::warn!("{peer}: refused, since {} connections are open", self.limit);
             };
             oldest.task.abort();
             self.tasks.join_next().await;
         }
-let connection = Arc::new(Connection::new(peer));
-let watched = Arc::downgrade(&connection);
-let task = self.tasks.spawn(serve(stream, connection, self.service.clone()));
-self.silent.push_back(Newcomer { connection: watched, task });
+        let connection = Arc::new(Connection::new(peer));
+        let watched = Arc::downgrade(&connection);
+        let task = self.tasks.spawn(serve(stream, connection, self.service.clone()));
+        self.silent.push_back(Newcomer { connection: watched, task });
     }
 
     /// Lets requests that are under way finish.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuacct_config::Collector;
-use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, METRICS, PING, Route};
+use gpuacct_protocol::wire::{
+    self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, METRICS, PING, Route,
+};
 use gpuacct_protocol::{Munge, RecordOutcome, is_service_user};
 use gpuacct_record::{Record, envelope};
 use http_body_util::{BodyExt, Full};
@@ -131,7 +133,7 @@ impl Service {
 
         // The credential is checked before the body is read, so that strangers cannot fill the memory.
         let munge = self.munge.clone();
-let sent = credential.clone();
+        let sent = credential.clone();
         let decoded = blocking(move || munge.decode(sent.as_bytes())).await?;
         let (uid, claim) = decoded.or_else(|error| refuse(StatusCode::UNAUTHORIZED, error))?;
         let _room = match route {
@@ -181,7 +183,7 @@ let sent = credential.clone();
         };
         self.take_permit(SCRAPERS_UID, connection)?;
         let mut exporter = exporter.lock_owned().await;
-let record_counts = self.record_counts.clone();
+        let record_counts = self.record_counts.clone();
         let page = match exporter.kept() {
             Some(page) => page,
             None => {
@@ -208,8 +210,8 @@ let record_counts = self.record_counts.clone();
 
     async fn ingest(&self, body: Bytes) -> Result<Vec<u8>, Refusal> {
         let mut records = Vec::new();
-// None stands for a record that goes to the store.
-let mut outcomes = Vec::new();
+        // None stands for a record that goes to the store.
+        let mut outcomes = Vec::new();
         for decoded in blocking(move || Record::decode_all(&body)).await? {
             outcomes.push(match decoded {
                 Ok(record) => {
@@ -240,8 +242,8 @@ let mut outcomes = Vec::new();
     async fn query(&self, uid: u32, body: Bytes) -> Result<Vec<u8>, Refusal> {
         let config = self.config.clone();
         let answer = self.readers.run(move |reader| {
-let request: gpuacct_protocol::query::Request = from_json(&body)?;
-let rights = rights_of(uid, &config);
+            let request: gpuacct_protocol::query::Request = from_json(&body)?;
+            let rights = rights_of(uid, &config);
             let time = match request.needs_admin() {
                 true if !rights.is_admin => return not_an_admin(uid),
                 true => wire::ADMIN_TIME,

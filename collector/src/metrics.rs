@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use gpuacct_analysis::fleet::{Card, Load};
+use gpuacct_analysis::fleet::{CardLoad, FleetCard};
 use gpuacct_protocol::RecordOutcome;
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Heartbeats, Report, Running};
 use gpuacct_record::Heartbeat;
@@ -72,10 +72,26 @@ struct Quantity {
 }
 
 const QUANTITIES: [Quantity; 4] = [
-    Quantity { name: "gpuacct_gpu_seconds_total", help: "GPU time allocated to jobs.", value: |usage| Some(usage.allocated_ms) },
-    Quantity { name: "gpuacct_measured_gpu_seconds_total", help: "GPU time whose utilisation is known.", value: |usage| Some(usage.util_ms) },
-    Quantity { name: "gpuacct_busy_gpu_seconds_total", help: "GPU time with a kernel running.", value: |usage| (usage.util_ms > 0).then_some(usage.busy_ms) },
-    Quantity { name: "gpuacct_energy_joules_total", help: "Energy that the GPUs of jobs used.", value: |usage| usage.energy_mj },
+    Quantity {
+        name: "gpuacct_gpu_seconds_total",
+        help: "GPU time allocated to jobs.",
+        value: |usage| Some(usage.allocated_ms),
+    },
+    Quantity {
+        name: "gpuacct_measured_gpu_seconds_total",
+        help: "GPU time whose utilisation is known.",
+        value: |usage| Some(usage.util_ms),
+    },
+    Quantity {
+        name: "gpuacct_busy_gpu_seconds_total",
+        help: "GPU time with a kernel running.",
+        value: |usage| (usage.util_ms > 0).then_some(usage.busy_ms),
+    },
+    Quantity {
+        name: "gpuacct_energy_joules_total",
+        help: "Energy that the GPUs of jobs used.",
+        value: |usage| usage.energy_mj,
+    },
 ];
 
 /// A page that is served again until it expires.
@@ -111,9 +127,9 @@ fn family(
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}");
     for (labels, value) in samples {
-if let Some(value) = value {
-let _ = writeln!(page, "{name}{labels} {value}");
-}
+        if let Some(value) = value {
+            let _ = writeln!(page, "{name}{labels} {value}");
+        }
     }
 }
 
@@ -142,8 +158,8 @@ impl Exporter {
         if since_ms > self.since_ms {
             self.since_ms = since_ms;
             for counter in self.counters.values_mut() {
-counter.skip_to(0);
-}
+                counter.skip_to(0);
+            }
             self.follow(reader, Counter::skip_to)?;
         }
         Ok(())
@@ -155,24 +171,32 @@ counter.skip_to(0);
             ..Filter::default()
         };
         for group in reader.ask(Report { filter, by: self.by.clone() })?.groups {
-let labels = labels(self.by.iter().map(|dimension| dimension.field()).zip(group.keys));
-for (at, quantity) in QUANTITIES.iter().enumerate() {
-if let Some(total) = (quantity.value)(&group.usage) {
-take(self.counters.entry((at, labels.clone())).or_default(), total);
-}
-}
+            let labels = labels(self.by.iter().map(|dimension| dimension.field()).zip(group.keys));
+            for (at, quantity) in QUANTITIES.iter().enumerate() {
+                if let Some(total) = (quantity.value)(&group.usage) {
+                    take(self.counters.entry((at, labels.clone())).or_default(), total);
+                }
+            }
         }
         Ok(())
     }
 
     /// The last page, if it is still fresh.
     pub fn kept(&self) -> Option<Bytes> {
-self.page.as_ref().filter(|page| Instant::now() < page.expires).map(|page| page.text.clone())
+        self.page
+            .as_ref()
+            .filter(|page| Instant::now() < page.expires)
+            .map(|page| page.text.clone())
     }
 
-    pub fn make(&mut self, reader: &mut Reader, record_counts: &RecordCounts, now_ms: i64) -> Result<Bytes> {
+    pub fn make(
+        &mut self,
+        reader: &mut Reader,
+        record_counts: &RecordCounts,
+        now_ms: i64,
+    ) -> Result<Bytes> {
         let started = Instant::now();
-let mut page = String::new();
+        let mut page = String::new();
         self.advance(reader, now_ms)?;
         for (at, Quantity { name, help, .. }) in QUANTITIES.iter().enumerate() {
             let own = self.counters.iter().filter(|((quantity, _), _)| *quantity == at);
@@ -194,11 +218,16 @@ let mut page = String::new();
             &mut page,
             "gpuacct_records_total",
             "Records that the collector was sent.",
-            [("stored", &record_counts.stored), ("rejected", &record_counts.rejected), ("later", &record_counts.later)].map(count),
+            [
+                ("stored", &record_counts.stored),
+                ("rejected", &record_counts.rejected),
+                ("later", &record_counts.later),
+            ]
+            .map(count),
         );
         let page = Bytes::from(page);
         let expires = Instant::now() + MIN_KEEP.max(20 * started.elapsed());
-self.page = Some(KeptPage { text: page.clone(), expires });
+        self.page = Some(KeptPage { text: page.clone(), expires });
         Ok(page)
     }
 }
@@ -226,8 +255,8 @@ fn cards(page: &mut String, reader: &mut Reader, now_ms: i64) -> Result<()> {
             Some((gpu.device.map(|d| d.card_uuid.unwrap_or(d.uuid)), gpu.gauges?.temperature_c?))
         }));
     }
-    let named = |card: &Card| {
-        let Card { cluster, node, uuid, gpu_type, .. } = card.clone();
+    let named = |card: &FleetCard| {
+        let FleetCard { cluster, node, uuid, gpu_type, .. } = card.clone();
         labels([("cluster", Some(cluster)), ("node", node), ("uuid", uuid), ("gpu_type", gpu_type)])
     };
     let cards: Vec<_> = fleet
@@ -236,16 +265,17 @@ fn cards(page: &mut String, reader: &mut Reader, now_ms: i64) -> Result<()> {
         .filter(|card| card.uuid.is_some())
         .map(|card| (named(card), card, card.load()))
         .collect();
-    let mut gauge = |name: &str, help: &str, value: &dyn Fn(&Card, &Load) -> Option<f64>| {
-        family(
-            page,
-            &format!("gpuacct_card_{name}"),
-            help,
-            cards.iter().map(|(labels, card, load)| (labels.clone(), value(card, load))),
-        );
-    };
-let as_f64 = |count: Option<u64>| count.map(|count| count as f64);
-let rules = &reader.site().rules;
+    let mut gauge =
+        |name: &str, help: &str, value: &dyn Fn(&FleetCard, &CardLoad) -> Option<f64>| {
+            family(
+                page,
+                &format!("gpuacct_card_{name}"),
+                help,
+                cards.iter().map(|(labels, card, load)| (labels.clone(), value(card, load))),
+            );
+        };
+    let as_f64 = |count: Option<u64>| count.map(|count| count as f64);
+    let rules = &reader.site().rules;
     gauge("info", "A card that a node has listed or a job has held.", &|_, _| Some(1.0));
     gauge("temperature_celsius", "Now, while a job holds it.", &|card, _| {
         now_c.get(&card.uuid).map(|&c| c.into())
@@ -292,8 +322,12 @@ fn nodes(page: &mut String, heartbeats: &[Heartbeat]) {
     gauge("last_contact_timestamp_seconds", "When its sampler last spoke.", |heartbeat| {
         (heartbeat.at_ms / 1000) as f64
     });
-    gauge("spooled_records", "Records that wait in its spool.", |heartbeat| heartbeat.spooled.into());
-    gauge("rejected_records", "Files that it has set aside.", |heartbeat| heartbeat.rejected.into());
+    gauge("spooled_records", "Records that wait in its spool.", |heartbeat| {
+        heartbeat.spooled.into()
+    });
+    gauge("rejected_records", "Files that it has set aside.", |heartbeat| {
+        heartbeat.rejected.into()
+    });
 }
 
 #[cfg(test)]

@@ -45,11 +45,12 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
     let readers = readers::Readers::start(&store, &site)?;
     // The exporter starts before the first record, so that the counters miss none.
     let names_accounts = collector.metrics_accounts;
-    let start = || {
-        runtime.block_on(
-            readers.run(move |reader| metrics::Exporter::start(reader, names_accounts, clock::now().0)),
-        )?
-    };
+    let start =
+        || {
+            runtime.block_on(readers.run(move |reader| {
+                metrics::Exporter::start(reader, names_accounts, clock::now().0)
+            }))?
+        };
     let exporter = collector.metrics.then(start).transpose()?;
     let (writer, writing) = writer::WriteQueue::start(store, site);
     let service =

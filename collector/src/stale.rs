@@ -42,7 +42,7 @@ impl ConfigWatch {
     /// a month straight after.
     pub async fn is_stale(&self) -> bool {
         let asked = Instant::now();
-let mut latest = self.latest.clone();
+        let mut latest = self.latest.clone();
         // A nudge that is already waiting serves just as well.
         let _ = self.nudge.try_send(());
         let _ = tokio::time::timeout(PATIENCE, latest.wait_for(|look| look.began >= asked)).await;

@@ -141,7 +141,8 @@ impl WriteThread {
             Err(error) => {
                 log::error!("{error}");
                 for Delivery { done, .. } in deliveries {
-                    let _ = done.send(Err(Error::Request(format!("the collector cannot write: {error}"))));
+                    let _ = done
+                        .send(Err(Error::Request(format!("the collector cannot write: {error}"))));
                 }
             }
         }
@@ -164,7 +165,8 @@ mod tests {
         queue.refresh_derived();
         let error = queue.change(Change::Release { key: "x".into() }).await.unwrap_err();
         assert!(error.to_string().contains("internal error"), "{error}");
-        let job = JobFacts { cluster: "lab".into(), job_id: 1, start_s: 100, ..JobFacts::default() };
+        let job =
+            JobFacts { cluster: "lab".into(), job_id: 1, start_s: 100, ..JobFacts::default() };
         assert_eq!(queue.ingest(vec![Record::Job(job)]).await.unwrap(), [Ok(())]);
         queue.stop();
         thread.join().unwrap().unwrap();

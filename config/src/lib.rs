@@ -159,7 +159,7 @@ impl Config {
         Ok(config.relative_to(path))
     }
 
-    /// Also returns what was wrong with the keys that it left out.
+    /// Loads a node's config, and leaves out the keys that are wrong. It returns what was wrong with them.
     pub fn load_for_node(path: Option<&Path>) -> Result<(Self, Vec<Error>), Error> {
         let Some(path) = path else { return Ok((Self::default(), vec![])) };
         let (config, skipped) = parse::lenient(&read_text(path)?).map_err(|p| p.in_file(path))?;

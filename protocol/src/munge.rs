@@ -103,7 +103,10 @@ impl Munge {
     /// The uid that made the credential, and its payload.
     pub fn decode(&self, credential: &[u8]) -> Result<(u32, Vec<u8>)> {
         let credential = CString::new(credential)?;
-        let (mut payload, mut length, mut uid, mut gid) = (ptr::null_mut(), 0, u32::MAX, u32::MAX);
+        let mut payload = ptr::null_mut();
+        let mut length = 0;
+        let mut uid = u32::MAX;
+        let mut gid = u32::MAX;
         // SAFETY: the results are valid to write. The payload is null, or `length` bytes from
         // malloc, even where the credential is refused as expired or replayed.
         unsafe {

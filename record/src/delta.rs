@@ -7,7 +7,8 @@ const MAX_STEP: u8 = 7;
 const ESCAPE: u8 = 15;
 
 pub fn pack(values: &[u8]) -> Vec<u8> {
-    let (mut nibbles, mut last) = (Vec::new(), 0u8);
+    let mut nibbles = Vec::new();
+    let mut last = 0u8;
     for &value in values {
         match value.wrapping_sub(last).wrapping_add(MAX_STEP) {
             step @ ..ESCAPE => nibbles.push(step),

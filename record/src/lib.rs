@@ -42,6 +42,7 @@ pub enum Record {
     Segment(Segment),
     Job(JobFacts),
     Node(NodeReport),
+    /// A heartbeat. The variant's name is part of the released format.
     Pulse(Heartbeat),
 }
 

@@ -84,7 +84,9 @@ impl Timeline {
     /// packed or one byte a point, whichever is shorter.
     pub fn to_bytes(&self) -> Vec<u8> {
         let points = &self.points[..self.points.len().min(Self::MAX_POINTS)];
-        let (mut constant_bits, mut packed_bits, mut body) = (0, 0, Vec::new());
+        let mut constant_bits = 0;
+        let mut packed_bits = 0;
+        let mut body = Vec::new();
         for channel in 0..CHANNELS {
             let value = |mut point: Point| point.channels()[channel].unwrap_or(UNKNOWN);
             let values: Vec<u8> = points.iter().copied().map(value).collect();

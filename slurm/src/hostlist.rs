@@ -59,7 +59,8 @@ pub fn numbers(ranges: &str) -> Result<Vec<String>, Error> {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let width = first.len();
         let parse = |digits: &str| digits.parse::<u32>().map_err(|_| Error::Syntax);
-        let (first, last) = (parse(first)?, parse(last)?);
+        let first = parse(first)?;
+        let last = parse(last)?;
         let more = last.checked_sub(first).ok_or(Error::Syntax)? as usize;
         if numbers.len() + more >= MAX_NAMES || width > 20 {
             return Err(Error::TooLong);

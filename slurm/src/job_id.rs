@@ -43,7 +43,7 @@ impl JobId {
 impl FromStr for JobId {
     type Err = String;
 
-    /// Also takes a step (`123.batch`), which means its job, and an output file (`slurm-123.out`).
+    /// Reads a job id, a step (`123.batch`), which means its job, or an output file (`slurm-123.out`).
     fn from_str(text: &str) -> Result<Self, String> {
         let name = text.trim().rsplit('/').next().unwrap_or_default();
         let job_of_step = name.split_once('.').map_or(name, |(job, _step)| job);

@@ -17,7 +17,8 @@ pub struct SlurmdOptions {
 
 impl SlurmdOptions {
     pub fn parse(words: &[String]) -> Self {
-        let (mut options, mut words) = (Self::default(), words.iter().map(String::as_str));
+        let mut options = Self::default();
+        let mut words = words.iter().map(String::as_str);
         while let Some(word) = words.next() {
             if word == "--conf" || word.starts_with("--conf=") {
                 options.hardware =

@@ -62,7 +62,8 @@ impl Child {
     }
 
     fn read_until(&mut self, deadline: Instant) -> Vec<u8> {
-        let (mut output, mut chunk) = (Vec::new(), [0; 1024]);
+        let mut output = Vec::new();
+        let mut chunk = [0; 1024];
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
             let mut pipe =
                 libc::pollfd { fd: self.output.as_raw_fd(), events: libc::POLLIN, revents: 0 };
@@ -111,7 +112,9 @@ fn posix_spawn(
     let pointers = |strings: &[CString]| -> Vec<*mut c_char> {
         strings.iter().map(|s| s.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect()
     };
-    let (argv, envp, inherited) = (pointers(words), pointers(environment), open_descriptors()?);
+    let argv = pointers(words);
+    let envp = pointers(environment);
+    let inherited = open_descriptors()?;
     // The ids are reset because another thread of slurmstepd may be acting as the user just now.
     let flags = libc::POSIX_SPAWN_SETPGROUP
         | libc::POSIX_SPAWN_SETSIGMASK
@@ -120,8 +123,9 @@ fn posix_spawn(
     let mut actions = MaybeUninit::uninit();
     let mut attributes = MaybeUninit::uninit();
     let mut signals = MaybeUninit::uninit();
-    let (actions, attributes, signals) =
-        (actions.as_mut_ptr(), attributes.as_mut_ptr(), signals.as_mut_ptr());
+    let actions = actions.as_mut_ptr();
+    let attributes = attributes.as_mut_ptr();
+    let signals = signals.as_mut_ptr();
     let mut pid = 0;
     // SAFETY: each structure is initialised before use and destroyed after it. `argv` and `envp`
     // end in null, and point into strings that outlive the call.

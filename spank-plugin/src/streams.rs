@@ -12,8 +12,8 @@ static IS_SEPARATE: OnceLock<&AtomicBool> = OnceLock::new();
 
 /// Makes the shared flag. Call it in slurmstepd, before the task is forked.
 pub fn prepare() {
-    let (access, kind) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let kind = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
     // SAFETY: it maps a new page, and touches no memory that is in use.
     let page = unsafe { libc::mmap(ptr::null_mut(), 1, access, kind, -1, 0) };
     if page != libc::MAP_FAILED {

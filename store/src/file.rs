@@ -196,7 +196,9 @@ mod tests {
 
     #[test]
     fn network_file_systems_are_told_from_local_ones() {
-        let (nfs, ext4, xfs) = (0x6969, 0xef53, 0x5846_5342);
+        let nfs = 0x6969;
+        let ext4 = 0xef53;
+        let xfs = 0x5846_5342;
         assert_eq!([nfs, ext4, xfs].map(network_kind), [Some("NFS"), None, None]);
     }
 }

@@ -160,7 +160,11 @@ fn focus_has_the_mandatory_columns_and_co2e_needs_both_figures() {
     let site = priced(&[Job::new(1, "alice", "physics", 0, 10)]);
     let focus = site.sh("gpuacct chargeback -a --month 2026-03 --format focus").ok();
     let header = focus.lines().next().unwrap().split(',');
-    assert_eq!(header.filter(|name| !name.starts_with("x_")).count(), 21);
+    let mandatory = "BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd \
+        BillingPeriodStart ChargeCategory ChargeClass ChargeDescription ChargePeriodEnd \
+        ChargePeriodStart ContractedCost EffectiveCost InvoiceIssuerName ListCost PricingQuantity \
+        PricingUnit ProviderName PublisherName ServiceCategory ServiceName";
+    assert_eq!(Vec::from_iter(header.filter(|name| !name.starts_with("x_"))).join(" "), mandatory);
     assert_says(
         &focus,
         "\n10.10,physics,physics,EUR,2026-04-01T00:00:00Z,2026-03-01T00:00:00Z,Usage,,",

@@ -1,5 +1,6 @@
 //! `/metrics`, the alert rules and the Grafana dashboard, with a real Prometheus.
 
+use std::ops::RangeInclusive;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -28,10 +29,31 @@ fn metrics_are_off_until_turned_on_and_name_accounts_only_if_allowed() {
     }
 }
 
+/// What each query of a panel shows while two of four cards are 80% busy at 88 °C, and one has a
+/// fault. Rates are loose, since a node reports its usage in steps.
+fn expected_values(panel: &str) -> Vec<RangeInclusive<f64>> {
+    let exactly = |value| value..=value;
+    match panel {
+        "Cards" => vec![exactly(4.0)],
+        "Cards with faults" => vec![exactly(1.0)],
+        "Hot cards" => vec![exactly(2.0)],
+        "Silent nodes" => vec![exactly(0.0)],
+        "GPUs allocated and busy" => vec![1.0..=3.0, 0.8..=2.4, exactly(4.0)],
+        "Efficiency by GPU type" => vec![0.7..=0.85],
+        "Power of GPUs in jobs" => vec![200.0..=1000.0],
+        "The hottest cards" => vec![exactly(88.0)],
+        "Records that wait on nodes" => vec![exactly(0.0), exactly(0.0)],
+        "Records sent to the collector" => vec![0.0..=20.0],
+        _ if panel.starts_with("GPUs allocated by") => vec![1.0..=3.0],
+        _ => panic!("say here what the panel `{panel}` should show"),
+    }
+}
+
 #[test]
 fn a_real_prometheus_scrapes_the_collector_and_answers_every_panel() {
     need!(program("prometheus"));
-    let cluster = cluster!["--collector", "--toml", "metrics = true"];
+    let cluster =
+        cluster!["--collector", "--toml", "metrics = true", "--toml", "metrics_accounts = true"];
     let rules = repository().join("packaging/prometheus/gpuacct-alerts.yml");
     cluster.write("work/prometheus.yml", &json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -51,22 +73,24 @@ fn a_real_prometheus_scrapes_the_collector_and_answers_every_panel() {
     };
     let job = cluster.sbatch(
         "alice",
-        "-w n1 --gres=gpu:2",
+        "-w n1 -A physics --gres=gpu:2",
         "gpusim fault 0 xid 79; gpusim load 600 --busy 80 --celsius 88",
     );
     let dashboard: Value = serde_json::from_slice(
         &std::fs::read(repository().join("packaging/grafana/gpuacct.json")).unwrap(),
     )
     .unwrap();
-    for target in dashboard["panels"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .flat_map(|panel| panel["targets"].as_array().unwrap())
-    {
-        let expression =
-            target["expr"].as_str().unwrap().replace("$cluster", "lab").replace("$window", "5m");
-        wait_for(&expression, || query(&expression));
+    for panel in dashboard["panels"].as_array().unwrap() {
+        let expected = expected_values(panel["title"].as_str().unwrap());
+        let targets = panel["targets"].as_array().unwrap();
+        assert_eq!(targets.len(), expected.len(), "{panel}");
+        for (target, range) in targets.iter().zip(expected) {
+            let expression = target["expr"].as_str().unwrap();
+            let expression = expression.replace("$cluster", "lab").replace("$window", "20s");
+            wait_until(&format!("{expression} to be in {range:?}"), || {
+                query(&expression).is_some_and(|value| range.contains(&value))
+            });
+        }
     }
     wait_for("the alert", || {
         query("ALERTS{alertname='GpuHardwareFault', alertstate='firing', node='n1'}")

@@ -69,7 +69,9 @@ impl Usage {
         }
         let offset =
             |time_ms: i64| time_ms.clamp(span.start_ms, span.end_ms).abs_diff(span.start_ms);
-        let (from, to, whole) = (offset(window.start_ms), offset(window.end_ms), span.length_ms());
+        let from = offset(window.start_ms);
+        let to = offset(window.end_ms);
+        let whole = span.length_ms();
         let cut = |sum: u64, _| portion(sum, to, whole) - portion(sum, from, whole);
         Some(self.combine(self, cut))
     }
@@ -142,7 +144,8 @@ mod tests {
     use super::*;
 
     fn measured(busy_ms: u64, ms: u64) -> Usage {
-        let (busy_ms, known) = (Some(busy_ms), Some(ms));
+        let busy_ms = Some(busy_ms);
+        let known = Some(ms);
         let metrics = Metrics { busy_ms, util_ms: known, measured_ms: known, ..Default::default() };
         Usage::of_gpu(&metrics, Fraction::ONE, ms)
     }

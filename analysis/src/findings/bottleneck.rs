@@ -109,10 +109,12 @@ fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
 }
 
 fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
-    let (rules, sm_percent) = (case.rules, signs.sm_percent?);
+    let rules = case.rules;
+    let sm_percent = signs.sm_percent?;
     let sm_while_busy = 100.0 * sm_percent / signs.busy_percent;
     let unused_ms = (work.usage.busy_ms as f64 * (1.0 - sm_while_busy / 100.0)) as u64;
-    let (busy, sm) = (text::percent(signs.busy_percent), text::percent(sm_percent));
+    let busy = text::percent(signs.busy_percent);
+    let sm = text::percent(sm_percent);
     let bandwidth = or_unknown(signs.bandwidth_percent, text::percent);
     let has_low_sm = sm_percent < rules.low_sm_percent.0;
     let links = [
@@ -224,7 +226,8 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
 }
 
 fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
-    let (rules, busy_percent) = (case.rules, signs.busy_percent);
+    let rules = case.rules;
+    let busy_percent = signs.busy_percent;
     if busy_percent >= rules.low_utilization_percent.0 {
         return None;
     }

@@ -112,7 +112,9 @@ pub fn usage_of(rated: &[Rated]) -> Usage {
 
 pub fn metrics_of<'a>(gpus: impl IntoIterator<Item = &'a GpuDetail>) -> Metrics {
     let mut total = Metrics::default();
-    gpus.into_iter().for_each(|gpu| total.absorb(&gpu.whole.metrics));
+    for gpu in gpus {
+        total.absorb(&gpu.whole.metrics);
+    }
     total
 }
 

@@ -37,7 +37,8 @@ fn is_flat(timeline: &Timeline) -> bool {
 
 fn memory_risk(case: &Case) -> Option<Finding> {
     let fullness = |gpu| {
-        let (used, capacity) = (GpuDetail::peak_memory_bytes(gpu)?, capacity_bytes(gpu)?);
+        let used = GpuDetail::peak_memory_bytes(gpu)?;
+        let capacity = capacity_bytes(gpu)?;
         Some((percent(used, capacity)?, used as f64, capacity as f64, gpu))
     };
     let (share, used, capacity, gpu) =
@@ -46,7 +47,8 @@ fn memory_risk(case: &Case) -> Option<Finding> {
     if !is_over && share < case.rules.memory_watch_percent.0 {
         return None;
     }
-    let (used_text, capacity_text) = (text::bytes(used), text::bytes(capacity));
+    let used_text = text::bytes(used);
+    let capacity_text = text::bytes(capacity);
     let mut message =
         format!("GPU memory peaked at {used_text} of {capacity_text}, {}.", text::percent(share));
     let is_flat = gpu.whole.timeline.as_ref().is_some_and(is_flat);
@@ -85,7 +87,8 @@ fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
         .filter_map(|gpu| gpu.whole.idle)
         .map(|idle| idle.leading_ms + idle.trailing_ms)
         .sum();
-    let (usage, metrics) = (usage_of(&worked), metrics_of(gpus.iter().copied()));
+    let usage = usage_of(&worked);
+    let metrics = metrics_of(gpus.iter().copied());
     let work_ms = metrics
         .sm_active_ms
         .filter(|_| metrics.gpm_ms >= Some(usage.util_ms / 10 * 9))
@@ -128,7 +131,8 @@ fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
 
 /// Only for a run that completed: any other stopped before its work was done.
 fn time_limit(case: &Case) -> Option<Finding> {
-    let (job, elapsed_ms) = (&case.run.summary.job, case.elapsed_ms());
+    let job = &case.run.summary.job;
+    let elapsed_ms = case.elapsed_ms();
     let limit_ms = job
         .time_limit_s
         .filter(|&limit_s| limit_s < UNLIMITED_S && job.state.as_deref() == Some("COMPLETED"))?

@@ -73,7 +73,8 @@ impl<'a> Slowed<'a> {
     }
 
     fn finding(self, id: Id, actor: Actor, how: &str, detail: String, advice: &str) -> Finding {
-        let (places, share) = (text::some_of(&self.places), text::percent(self.worst_percent));
+        let places = text::some_of(&self.places);
+        let share = text::percent(self.worst_percent);
         let message = format!("{places}: {how} for up to {share} of the time{detail}.");
         Finding { actor, places: self.places, ..Finding::new(id, self.gpu_ms, message, advice) }
             .with([

@@ -73,7 +73,9 @@ fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
     let message =
         format!("{} of {held} GPUs never did any work: {}.", unused.len(), text::some_of(&places));
     let mut used_by_node: BTreeMap<&str, usize> = BTreeMap::new();
-    details(used).for_each(|gpu| *used_by_node.entry(&gpu.node).or_default() += 1);
+    for gpu in details(used) {
+        *used_by_node.entry(&gpu.node).or_default() += 1;
+    }
     let sbatch = used_by_node.values().max().filter(|_| case.is_whole).map(|per_node| {
         let gres = format!("--gres=gpu:{}{per_node}", case.gres_type());
         match case.run.nodes.len() {
@@ -124,7 +126,8 @@ fn stretch(
     work.usage.util_ms -= gpu_ms;
 
     let share = percent(stretch_ms, case.elapsed_ms());
-    let (length, part) = (clock(stretch_ms), text::or_unknown(share, text::percent));
+    let length = clock(stretch_ms);
+    let part = text::or_unknown(share, text::percent);
     let (message, advice) = match id {
         Id::IdleStart => (
             format!("The GPUs waited {length} for their first work, {part} of the run."),

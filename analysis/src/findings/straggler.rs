@@ -113,7 +113,8 @@ pub fn find(case: &Case) -> Option<Finding> {
     }
 
     let differs = |sign: Sign| {
-        let (own, usual) = (sign.median(&odd)?, sign.median(&peers)?);
+        let own = sign.median(&odd)?;
+        let usual = sign.median(&peers)?;
         let tells = sign.tells(Sign::Busy.median(&odd), Sign::Busy.median(&peers));
         (tells && sign.is_apart(own, usual, gap_percent)).then_some((sign, own, usual))
     };
@@ -159,9 +160,11 @@ pub fn find(case: &Case) -> Option<Finding> {
 
 /// The part of the job's time that is lost if all must keep step: the widest gap in clock or work.
 fn lag(odd: &[&GpuDetail], peers: &[&GpuDetail]) -> f64 {
-    let (odd, peers) = (metrics_of(odd.iter().copied()), metrics_of(peers.iter().copied()));
+    let odd = metrics_of(odd.iter().copied());
+    let peers = metrics_of(peers.iter().copied());
     let gap = |sign: Sign| {
-        let (a, b) = (sign.of(&odd)?, sign.of(&peers)?);
+        let a = sign.of(&odd)?;
+        let b = sign.of(&peers)?;
         Some(1.0 - a.min(b) / a.max(b))
     };
     [Sign::Clock, Sign::Busy, Sign::Sm].into_iter().filter_map(gap).fold(0.0, f64::max)

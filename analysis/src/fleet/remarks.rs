@@ -64,7 +64,8 @@ impl Fleet {
     /// Compares the last third of the steps with the first.
     fn trends(&self) -> Vec<Remark> {
         let third = self.steps.len() / 3;
-        let (early, late) = (&self.steps[..third], &self.steps[self.steps.len() - third..]);
+        let early = &self.steps[..third];
+        let late = &self.steps[self.steps.len() - third..];
         let Some((early, late)) = FleetPeriod::sum(early).zip(FleetPeriod::sum(late)) else {
             return vec![];
         };

@@ -30,7 +30,9 @@ pub struct FleetCard {
 impl FleetCard {
     pub fn load(&self) -> CardLoad {
         let mut total = CardLoad::default();
-        self.by_partition.iter().for_each(|(_, load)| total.absorb(load));
+        for (_, load) in &self.by_partition {
+            total.absorb(load);
+        }
         total
     }
 
@@ -81,7 +83,9 @@ impl Pool {
 
     pub fn of<'a>(cards: impl IntoIterator<Item = &'a FleetCard>) -> Self {
         let mut pool = Self::default();
-        cards.into_iter().for_each(|card| pool.add(card, &card.load()));
+        for card in cards {
+            pool.add(card, &card.load());
+        }
         pool
     }
 

@@ -117,7 +117,7 @@ fn start_sacct(window: Window, clusters: &ClusterArgs, delimiter: &str) -> Resul
 fn unknown_to_sacct(filter: Filter, app: &App) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
     app.backend.each_run(&filter, |run| {
-        if run.job.source != gpuacct_record::Source::Sacct
+        if run.job.source != gpuacct_record::FactsSource::Sacct
             && run.end_ms().is_some_and(|end_ms| end_ms < app.clock.now_ms - 60_000)
         {
             let job_id = run.id().to_string();

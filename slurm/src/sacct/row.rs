@@ -1,6 +1,6 @@
 //! What the values of one row mean. Text and JSON both end here.
 
-use gpuacct_record::{JobFacts, Source};
+use gpuacct_record::{FactsSource, JobFacts};
 use time::format_description::well_known::Rfc3339;
 use time::macros::format_description;
 use time::{OffsetDateTime, PrimitiveDateTime};
@@ -187,7 +187,7 @@ impl Row<'_> {
         let mut facts = JobFacts {
             cluster: self.text(Field::Cluster).unwrap_or_default(),
             job_id: if let Some(JobId::Plain(raw)) = raw { raw } else { own_id },
-            source: Source::Sacct,
+            source: FactsSource::Sacct,
             restart_count: self.get(Field::Restarts).parse().ok(),
             name: Some(self.get(Field::Name)).filter(|name| !name.is_empty()).map(Into::into),
             uid: self.get(Field::Uid).parse().ok(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use gpuacct_analysis::fleet::{Card, Fleet, Load, Step};
+use gpuacct_analysis::fleet::{CardLoad, Fleet, FleetCard, FleetPeriod};
 use gpuacct_protocol::query::{Attribute, Cards, Filter, Viewer};
 use gpuacct_record::{Device, Fraction};
 use gpuacct_units::millis::WallMs;
@@ -54,13 +54,13 @@ struct CardId {
 
 #[derive(Default)]
 struct KnownCard {
-    card: Card,
+    card: FleetCard,
     /// The time during which Slurm could hand it out.
     available: Option<Window>,
 }
 
 impl KnownCard {
-    fn add_load(&mut self, partition: Option<String>, load: &Load) {
+    fn add_load(&mut self, partition: Option<String>, load: &CardLoad) {
         let by_partition = &mut self.card.by_partition;
         match by_partition.iter_mut().find(|(known, _)| *known == partition) {
             Some((_, known)) => known.absorb(load),
@@ -147,7 +147,7 @@ impl KnownCards {
         let Some(window) = totals.window()? else { return Ok(()) };
         for (key, sums) in totals.of(window)? {
             if !key.is_reported() && sums.usage.allocated_ms > 0 {
-                let load = Load::unreported(self.in_card_time(&key, sums.usage));
+                let load = CardLoad::unreported(self.in_card_time(&key, sums.usage));
                 let partition = db.maybe_text(key.label(Attribute::Partition))?;
                 self.card(db, NodeId::of(&key), key.label(Attribute::GpuType), None)?
                     .add_load(partition, &load);
@@ -188,7 +188,7 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
 
     let steps =
         if question.with_steps { steps(context, filter, nodes, &all, past)? } else { vec![] };
-    let mut cards: Vec<Card> = all.cards.into_values().map(|known| known.card).collect();
+    let mut cards: Vec<FleetCard> = all.cards.into_values().map(|known| known.card).collect();
     cards.sort_by(|a, b| {
         (&a.cluster, &a.node, a.number, &a.uuid).cmp(&(&b.cluster, &b.node, b.number, &b.uuid))
     });
@@ -208,7 +208,7 @@ fn steps(
     nodes: &[String],
     all: &KnownCards,
     past: Window,
-) -> Result<Vec<Step>> {
+) -> Result<Vec<FleetPeriod>> {
     let Context { db, site, .. } = context;
     let available: Vec<Window> = all.cards.values().filter_map(|known| known.available).collect();
     let first_run_ms: Option<i64> =
@@ -232,8 +232,14 @@ fn steps(
         let window = Window { start_ms, end_ms: step_end_ms(start_ms).min(window.end_ms) };
         let capacity_ms = Some(available.iter().map(|span| span.clamp(window).length_ms()).sum())
             .filter(|&ms| ms > 0);
-        let mut step =
-            Step { window, capacity_ms, rated_ms: 0, usage: Usage::default(), wait_s: 0, waits: 0 };
+        let mut step = FleetPeriod {
+            window,
+            capacity_ms,
+            rated_ms: 0,
+            usage: Usage::default(),
+            wait_s: 0,
+            waits: 0,
+        };
         for (key, sums) in totals.of(window)? {
             if !nodes.is_empty()
                 && !allows(nodes, db.maybe_text(key.label(Attribute::Node))?.as_ref())

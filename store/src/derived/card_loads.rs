@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
-use gpuacct_analysis::fleet::Load;
+use gpuacct_analysis::fleet::CardLoad;
 use gpuacct_protocol::query::{Filter, Predicate};
 use gpuacct_units::period::Window;
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ pub struct CardKey {
     pub device: Option<i64>,
 }
 
-pub type Loads = HashMap<CardKey, Load>;
+pub type Loads = HashMap<CardKey, CardLoad>;
 
 /// The load on each card, from rollups where it can be. The filter's clusters and partitions are
 /// ignored, since the caller can pick those from the keys.
@@ -41,7 +41,7 @@ pub fn loads(context: &Context, filter: &Filter) -> Result<Loads> {
     let mut loads = Loads::default();
     for part in rollups::cover(context.db, kind, filter.window)? {
         match part.row {
-            Some(row) => rollups::read(context.db, row, |(key, load): (CardKey, Load)| {
+            Some(row) => rollups::read(context.db, row, |(key, load): (CardKey, CardLoad)| {
                 loads.entry(key).or_default().absorb(&load)
             })?,
             None => add_segments(
@@ -94,7 +94,7 @@ fn add_stay(
         let held_ms = span.length_ms() - segment.suspended_ms;
         let is_last = at + 1 == segments.len();
         for gpu in &segment.gpus {
-            let Some(load) = Load::of(gpu, span, held_ms, is_last, window) else { continue };
+            let Some(load) = CardLoad::of(gpu, span, held_ms, is_last, window) else { continue };
             let device = gpu.device.as_ref().map(|device| db.device_id(device)).transpose()?;
             let gpu_type = db.maybe_label(&gpu.gpu_type)?;
             let key = CardKey { cluster, node: stay.node, partition, gpu_type, device };

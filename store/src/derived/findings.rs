@@ -2,7 +2,7 @@
 //!
 //! Writers judge by the rules that the database holds. A reader whose rules differ judges afresh.
 
-use gpuacct_analysis::findings::{self, Ids, Rules, Verdict};
+use gpuacct_analysis::findings::{self, Ids, Rules, StoredFindings};
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::RunDetail;
 use rusqlite::types::FromSql;
@@ -12,7 +12,7 @@ use crate::db::Db;
 use crate::rollup_kind::Basis;
 use crate::tables::columns::{from_json, to_json};
 use crate::tables::detail::{self, NodeSegments};
-use crate::tables::runs::{self, RunRow, StoredFindings};
+use crate::tables::runs::{self, PackedFindings, RunRow};
 use crate::tables::{rollups, segments};
 
 /// The setting that holds the rules.
@@ -21,20 +21,20 @@ const RULES: &str = "rules";
 const UNJUDGED: &str = "unjudged";
 const BATCH_RUNS: usize = 500;
 
-fn judge(run: &RunDetail, rules: &Rules) -> StoredFindings {
-    let Verdict { ids, wasted_ms } = Verdict::of(run, rules);
+fn judge(run: &RunDetail, rules: &Rules) -> PackedFindings {
+    let StoredFindings { ids, wasted_ms } = StoredFindings::of(run, rules);
     let idle_ms = run.summary.usage.map_or(0, |usage| usage.idle_ms);
     let pack = |bytes, ms: &u64| postcard::to_extend(ms, bytes).unwrap_or_default();
     let is_wasteful = !wasted_ms.is_empty();
-    StoredFindings {
+    PackedFindings {
         ids: ids.0,
         wasted: is_wasteful.then(|| wasted_ms.iter().fold(Vec::new(), pack)),
         rank_ms: is_wasteful.then(|| idle_ms.max(wasted_ms.iter().sum())),
     }
 }
 
-/// Reads the columns of [`StoredFindings`] into `into`, whose memory is used again.
-pub fn unpack(findings: u32, mut wasted: &[u8], into: &mut Verdict) {
+/// Reads the columns of [`PackedFindings`] into `into`, whose memory is used again.
+pub fn unpack(findings: u32, mut wasted: &[u8], into: &mut StoredFindings) {
     into.ids = Ids(findings);
     into.wasted_ms.clear();
     while let Ok((ms, rest)) = postcard::take_from_bytes(wasted) {
@@ -107,9 +107,9 @@ pub fn catch_up(db: &Db) -> Result<bool> {
 }
 
 /// What should be stored for a run whose rows are all in the database.
-pub fn of_stored_run(db: &Db, run: RunRow) -> Result<StoredFindings> {
+pub fn of_stored_run(db: &Db, run: RunRow) -> Result<PackedFindings> {
     if run.is_open {
-        return Ok(StoredFindings::default());
+        return Ok(PackedFindings::default());
     }
     Ok(judge(&detail::load(db, run, segments::of_stay)?, stored_rules(db)?))
 }
@@ -120,9 +120,9 @@ pub fn of_parts(
     run: &RunRow,
     nodes: &[NodeSegments],
     unreported: &[Entry],
-) -> Result<StoredFindings> {
+) -> Result<PackedFindings> {
     if run.is_open || nodes.is_empty() && !run.has_summary() {
-        return Ok(StoredFindings::default());
+        return Ok(PackedFindings::default());
     }
     Ok(judge(&detail::assemble(run.clone(), nodes, unreported.to_vec()), stored_rules(db)?))
 }

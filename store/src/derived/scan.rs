@@ -4,7 +4,7 @@
 
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::findings::Verdict;
+use gpuacct_analysis::findings::StoredFindings;
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::usage::Usage;
@@ -76,7 +76,7 @@ pub struct ScannedRun {
     pub state: Option<LabelId>,
     pub wait_s: Option<u64>,
     pub is_open: bool,
-    pub findings: Verdict,
+    pub findings: StoredFindings,
     /// All of its rows, not clipped to the window.
     pub rows: Vec<ScannedRow>,
 }
@@ -175,7 +175,7 @@ pub fn scan(
         if scope.is_judged && (run.is_open || !trusts_stored) {
             let detail =
                 detail::load(context.db, runs::by_id(context.db, run.at.run)?, segments::of_stay)?;
-            run.findings = Verdict::of(&detail, &context.site.rules);
+            run.findings = StoredFindings::of(&detail, &context.site.rules);
         }
         if scope.is_judged && run.findings.ids.0 == 0 {
             Ok(ControlFlow::Continue(()))

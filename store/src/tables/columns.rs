@@ -1,6 +1,6 @@
 //! How values sit in columns.
 
-use gpuacct_record::{EnergyMethod, ExitCode, Source, Status};
+use gpuacct_record::{EnergyMethod, ExitCode, FactsSource, Status};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, Type, ValueRef};
 use rusqlite::{Error, Result, Row, ToSql};
 
@@ -75,7 +75,7 @@ macro_rules! coded {
 
 coded!(Status: Ended = 0, Running = 1, Suspended = 2, Lost = 3);
 coded!(EnergyMethod: Counter = 0, Power = 1, Mixed = 2);
-coded!(Source: Squeue = 0, Sacct = 1);
+coded!(FactsSource: Squeue = 0, Sacct = 1);
 
 impl Coded for ExitCode {
     fn code(&self) -> i64 {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
-use gpuacct_record::{ExitCode, JobFacts, Member, Source, Status};
+use gpuacct_record::{ExitCode, FactsSource, JobFacts, Member, Status};
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 use rusqlite::{Result, Row, named_params, params, params_from_iter};
@@ -21,7 +21,7 @@ columns! {
         start_ms: i64,
         end_ms: i64,
         status: Code<Status>,
-        source: Option<Code<Source>>,
+        source: Option<Code<FactsSource>>,
         borrowed: u8,
         job_id: u32,
         cluster: LabelId,
@@ -64,7 +64,7 @@ columns! {
 
 /// The findings that are stored with a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct StoredFindings {
+pub struct PackedFindings {
     /// A bit for each finding.
     pub ids: u32,
     /// The GPU time that each cause of waste took, packed.
@@ -73,7 +73,7 @@ pub struct StoredFindings {
     pub rank_ms: Option<u64>,
 }
 
-impl StoredFindings {
+impl PackedFindings {
     fn columns(self) -> FindingColumns {
         FindingColumns { findings: self.ids, wasted: self.wasted, rank_ms: self.rank_ms }
     }
@@ -175,7 +175,7 @@ impl RunRow {
     }
 
     /// Inserts or updates the row, and returns its id.
-    pub fn save(&self, db: &Db, findings: StoredFindings) -> Result<i64> {
+    pub fn save(&self, db: &Db, findings: PackedFindings) -> Result<i64> {
         static INSERT: LazyLock<String> = LazyLock::new(|| {
             insert_sql("run", &[RunColumns::NAMES, FindingColumns::NAMES].concat())
         });
@@ -328,14 +328,14 @@ pub fn for_each(db: &Db, mut visit: impl FnMut(RunRow) -> Result<()>) -> Result<
         .try_for_each(|run| visit(run?))
 }
 
-pub fn findings(db: &Db, id: Option<i64>) -> Result<StoredFindings> {
+pub fn findings(db: &Db, id: Option<i64>) -> Result<PackedFindings> {
     let sql = format!("SELECT {} FROM run WHERE id = ?", FindingColumns::NAMES.join(", "));
     let row = db.one(&sql, [id], |row| FindingColumns::read(&mut Columns::new(row)))?;
-    Ok(StoredFindings { ids: row.findings, wasted: row.wasted, rank_ms: row.rank_ms })
+    Ok(PackedFindings { ids: row.findings, wasted: row.wasted, rank_ms: row.rank_ms })
 }
 
 /// Replaces a run's findings. It writes nothing if they are the same.
-pub fn save_findings(db: &Db, id: i64, findings: &StoredFindings) -> Result<()> {
+pub fn save_findings(db: &Db, id: i64, findings: &PackedFindings) -> Result<()> {
     db.run(
         "UPDATE run SET (findings, wasted, rank_ms) = (:ids, :wasted, :rank_ms)
          WHERE id = :id AND (findings, wasted, rank_ms) IS NOT (:ids, :wasted, :rank_ms)",

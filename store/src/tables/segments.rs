@@ -115,7 +115,7 @@ fn save_latest(db: &Db, stay: i64, segment: &Segment) -> Result<()> {
 
 fn save_gpu(db: &Db, stay: i64, position: u32, gpu: &GpuSegment) -> Result<()> {
     static INSERT: LazyLock<String> = LazyLock::new(|| {
-        insert_sql("gpu_segment", &[&["stay"], GpuColumns::NAMES, &Metrics::NAMES[..]].concat())
+        insert_sql("gpu_segment", &[&["stay"], GpuColumns::NAMES, Metrics::NAMES].concat())
     });
     let row = GpuColumns {
         position,
@@ -190,7 +190,7 @@ fn read_gpu(db: &Db, row: &Row) -> Result<PlacedGpu> {
 /// A stay's segments in order, with their Xids but without timelines, gauges or progress.
 pub fn of_stay(db: &Db, stay: &StayRow) -> Result<Vec<Segment>> {
     static GPUS: LazyLock<String> = LazyLock::new(|| {
-        let names = [GpuColumns::NAMES, &Metrics::NAMES[..]].concat().join(", ");
+        let names = [GpuColumns::NAMES, Metrics::NAMES].concat().join(", ");
         format!("SELECT {names} FROM gpu_segment WHERE stay = ? ORDER BY position, number")
     });
     static SEGMENTS: LazyLock<String> = LazyLock::new(|| {

@@ -104,7 +104,7 @@ fn run(
         ..running.clone()
     };
     let sacct = JobFacts {
-        source: Source::Sacct,
+        source: FactsSource::Sacct,
         restart_count: None,
         state: Some("REQUEUED".into()),
         ..ended.clone()

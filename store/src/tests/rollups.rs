@@ -67,7 +67,7 @@ fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
             }));
         }
     }
-    for (source, delay_s) in [(Source::Squeue, 0), (Source::Sacct, rng.i64(0..DAY_S))] {
+    for (source, delay_s) in [(FactsSource::Squeue, 0), (FactsSource::Sacct, rng.i64(0..DAY_S))] {
         records.push(Record::Job(JobFacts {
             cluster: "lab".into(),
             job_id,

@@ -162,7 +162,7 @@ impl Machine {
         })
     }
 
-    /// Also starts an empty script, which any user's job may add to.
+    /// Saves the machine, and starts an empty script, which any user's job may add to.
     pub fn create(&self, dir: &Path) -> io::Result<()> {
         fs::create_dir_all(dir)?;
         self.save(dir)?;

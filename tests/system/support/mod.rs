@@ -23,6 +23,7 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, slurm_release};
@@ -50,11 +51,19 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// Where the programs under test are: in `$GPUACCT_BIN`, or else in a debug build that is brought
+/// up to date first, so that they are never stale.
 pub fn bin_dir() -> PathBuf {
-    let dir =
-        std::env::var_os("GPUACCT_BIN").map_or(repository().join("target/release"), PathBuf::from);
-    assert!(dir.join("gpuacct").exists(), "run scripts/test, or `cargo build --release` first");
-    dir
+    static DIR: LazyLock<PathBuf> = LazyLock::new(|| {
+        if let Some(dir) = std::env::var_os("GPUACCT_BIN") {
+            return dir.into();
+        }
+        let mut cargo = Command::new(env!("CARGO"));
+        Ran::of(cargo.args(["build", "--workspace"]).current_dir(repository())).ok();
+        // This program is in `deps`, below the programs.
+        std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+    });
+    DIR.clone()
 }
 
 /// One that every user can enter.
@@ -64,9 +73,12 @@ pub fn scratch_dir() -> tempfile::TempDir {
     dir
 }
 
+/// Polls until `probe` finds something. It fails after `$GPUACCT_PATIENCE_SECONDS`, by default 120,
+/// which is what ten clusters at once can need on two cores.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let patience_s = std::env::var("GPUACCT_PATIENCE_SECONDS").map_or(120, |s| s.parse().unwrap());
+    let deadline = Instant::now() + Duration::from_secs(patience_s);
     loop {
         if let Some(found) = probe() {
             return found;

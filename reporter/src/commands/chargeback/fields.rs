@@ -1,6 +1,6 @@
 //! The fields of a statement's lines.
 
-use gpuacct_billing::bill::{StatementLine, RunName};
+use gpuacct_billing::bill::{RunName, StatementLine};
 use gpuacct_protocol::query::{Dimension, Statement};
 use gpuacct_units::period::Month;
 
@@ -10,7 +10,8 @@ pub const MS_PER_HOUR: f64 = 3.6e6;
 
 /// The fields that say what a line is for.
 pub fn headings(month: Month, payers: &[Dimension], in_detail: bool) -> Vec<Field<StatementLine>> {
-    let mut fields = vec![Field::new("period", "Period", move |_: &StatementLine| month.to_string())];
+    let mut fields =
+        vec![Field::new("period", "Period", move |_: &StatementLine| month.to_string())];
     for (at, payer) in payers.iter().enumerate() {
         fields.push(Field::new(payer.field(), payer.title(), move |line: &StatementLine| {
             line.heading.keys.get(at)?.clone()
@@ -28,7 +29,9 @@ pub fn headings(month: Month, payers: &[Dimension], in_detail: bool) -> Vec<Fiel
             fields.push(field.within(|line: &StatementLine| line.heading.run.as_ref()));
         }
     }
-    fields.push(Field::new("gpu_type", "GPU type", |line: &StatementLine| line.heading.gpu_type.clone()));
+    fields.push(Field::new("gpu_type", "GPU type", |line: &StatementLine| {
+        line.heading.gpu_type.clone()
+    }));
     fields
 }
 
@@ -64,8 +67,9 @@ pub fn quantities(statement: &Statement, is_json: bool) -> Vec<Field<StatementLi
             Unit::Amount.of(line.billed.energy_mj.map(|mj| mj as f64 / 1e3))
         }),
     ];
-    for field in
-        signed.into_iter().chain(common_fields::usage_of(|line: &StatementLine| Some(&line.billed.usage)))
+    for field in signed
+        .into_iter()
+        .chain(common_fields::usage_of(|line: &StatementLine| Some(&line.billed.usage)))
     {
         if fields.iter().all(|known| known.name != field.name) {
             fields.push(if is_json { field } else { field.on_request() });

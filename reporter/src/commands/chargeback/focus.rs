@@ -57,7 +57,10 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Statement
     ])
 }
 
-fn column<C: Into<Cell>>(name: &'static str, get: impl Fn(&StatementLine) -> C + 'static) -> Field<StatementLine> {
+fn column<C: Into<Cell>>(
+    name: &'static str,
+    get: impl Fn(&StatementLine) -> C + 'static,
+) -> Field<StatementLine> {
     Field::new(name, name, get)
 }
 

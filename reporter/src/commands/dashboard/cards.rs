@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use gpuacct_analysis::findings::Rules;
-use gpuacct_analysis::fleet::Card;
+use gpuacct_analysis::fleet::FleetCard;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::percent;
@@ -46,7 +46,7 @@ impl Meter {
 }
 
 impl Tile {
-    fn of(card: &Card, rules: &Rules) -> Self {
+    fn of(card: &FleetCard, rules: &Rules) -> Self {
         let load = card.load();
         let is_known = load.usage.util_ms > 0 || load.usage.allocated_ms == 0;
         let busy =
@@ -75,7 +75,7 @@ impl Tile {
 }
 
 /// The tiles of each node, for the cards that a node has reported.
-pub fn tiles_by_node(cards: &[Card], rules: &Rules) -> Vec<Vec<Tile>> {
+pub fn tiles_by_node(cards: &[FleetCard], rules: &Rules) -> Vec<Vec<Tile>> {
     let cards: Vec<_> = cards.iter().filter(|card| card.uuid.is_some()).collect();
     cards
         .chunk_by(|a, b| a.cluster == b.cluster && a.node == b.node)
@@ -84,7 +84,7 @@ pub fn tiles_by_node(cards: &[Card], rules: &Rules) -> Vec<Vec<Tile>> {
 }
 
 /// The tables of clusters, GPU types, partitions and nodes.
-pub fn tables(cards: &[Card], zone: &Zone) -> Vec<TitledTable> {
+pub fn tables(cards: &[FleetCard], zone: &Zone) -> Vec<TitledTable> {
     let has_clusters = fields::has_clusters(cards);
     let mut tables = Vec::new();
     for (heading, by) in [

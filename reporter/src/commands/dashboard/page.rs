@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use askama::Template;
-use gpuacct_analysis::fleet::{Fleet, Pool, Remark, Step};
+use gpuacct_analysis::fleet::{Fleet, FleetPeriod, Pool, Remark};
 use gpuacct_protocol::query::{Group, Groups, Ranking};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Zone;
@@ -149,10 +149,10 @@ fn callouts(remarks: &[Remark]) -> Vec<Callout> {
 }
 
 /// The charts of GPUs and of the wait in the queue, over time.
-fn supply(steps: &[Step], zone: &Zone) -> Vec<Chart> {
+fn supply(steps: &[FleetPeriod], zone: &Zone) -> Vec<Chart> {
     let periods: Vec<_> = steps.iter().map(|step| step.window).collect();
     let Some(axis) = Axis::dated(&periods, zone) else { return vec![] };
-    let series = |label, look, value: fn(&Step) -> Option<f64>| {
+    let series = |label, look, value: fn(&FleetPeriod) -> Option<f64>| {
         let samples = steps.iter().map(|step| Sample { span: step.window, value: value(step) });
         Series::new(label, look, samples.collect())
     };

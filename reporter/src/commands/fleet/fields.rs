@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::fleet::{Card, Errors, Pool, Step};
+use gpuacct_analysis::fleet::{Errors, FleetCard, FleetPeriod, Pool};
 use gpuacct_units::millis::GpuMs;
 
 use crate::output::{Cell, Field, Unit, common_fields};
@@ -25,7 +25,7 @@ pub enum Grouping {
 /// A row of the fleet: some cards, added up.
 pub struct PoolRow {
     /// The first of the row's cards, from which its names are taken.
-    pub card: Card,
+    pub card: FleetCard,
     pub partition: Option<String>,
     pub pool: Pool,
 }
@@ -39,7 +39,7 @@ struct PoolId {
 }
 
 /// Adds up the cards, into a row for each node, type or other grouping.
-pub fn rows(cards: &[Card], by: Grouping) -> Vec<PoolRow> {
+pub fn rows(cards: &[FleetCard], by: Grouping) -> Vec<PoolRow> {
     let mut rows: BTreeMap<PoolId, PoolRow> = BTreeMap::new();
     for (card_index, card) in cards.iter().enumerate() {
         let unsplit = [(None, card.load())];
@@ -54,7 +54,7 @@ pub fn rows(cards: &[Card], by: Grouping) -> Vec<PoolRow> {
                 Grouping::Cluster | Grouping::Day => cluster,
             };
             let new = || PoolRow {
-                card: Card { by_partition: vec![], ..card.clone() },
+                card: FleetCard { by_partition: vec![], ..card.clone() },
                 partition: partition.clone(),
                 pool: Pool::default(),
             };
@@ -65,7 +65,7 @@ pub fn rows(cards: &[Card], by: Grouping) -> Vec<PoolRow> {
 }
 
 /// Whether the cards belong to more than one cluster.
-pub fn has_clusters(cards: &[Card]) -> bool {
+pub fn has_clusters(cards: &[FleetCard]) -> bool {
     cards.windows(2).any(|pair| pair[0].cluster != pair[1].cluster)
 }
 
@@ -194,18 +194,18 @@ pub const STEP_TABLE: [&str; 7] = [
 ];
 
 /// Converts GPU time within a period to a mean number of GPUs.
-pub fn gpus(step: &Step, time: GpuMs) -> f64 {
+pub fn gpus(step: &FleetPeriod, time: GpuMs) -> f64 {
     time.0 as f64 / step.window.length_ms() as f64
 }
 
 /// The mean number of busy GPUs. It is unknown if GPUs were allocated, and none was measured.
-pub fn busy_gpus(step: &Step) -> Option<f64> {
+pub fn busy_gpus(step: &FleetPeriod) -> Option<f64> {
     (step.usage.util_ms > 0 || step.usage.allocated_ms == 0)
         .then(|| gpus(step, GpuMs(step.usage.busy_ms)))
 }
 
-pub fn step_fields() -> Vec<Field<Step>> {
-    type F = Field<Step>;
+pub fn step_fields() -> Vec<Field<FleetPeriod>> {
+    type F = Field<FleetPeriod>;
     let mut fields = vec![
         F::new("start", "From", |step| Cell::Time(step.window.start_ms)),
         F::new("end", "To", |step| Cell::Time(step.window.end_ms)),
@@ -219,6 +219,6 @@ pub fn step_fields() -> Vec<Field<Step>> {
         F::new("allocated_percent", "Allocated", |step| Unit::Percent.of(step.allocated_percent())),
         F::new("mean_queue_wait_seconds", "Mean wait", |step| Unit::Seconds.of(step.mean_wait_s())),
     ];
-    fields.extend(common_fields::usage_of(|step: &Step| Some(&step.usage)));
+    fields.extend(common_fields::usage_of(|step: &FleetPeriod| Some(&step.usage)));
     fields
 }

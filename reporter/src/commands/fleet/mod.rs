@@ -3,7 +3,7 @@
 pub mod fields;
 
 use anyhow::Result;
-use gpuacct_analysis::fleet::{Fleet, Pool, Step};
+use gpuacct_analysis::fleet::{Fleet, FleetPeriod, Pool};
 use gpuacct_protocol::query::{Cards, Filter};
 
 use self::fields::Grouping;
@@ -46,7 +46,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if options.by == Grouping::Day {
         let fields = fields::step_fields();
         let writer = options.output.open(TableSpec::new(&fields, &fields::STEP_TABLE, zone))?;
-        if let Some(total) = Step::sum(&answer.steps) {
+        if let Some(total) = FleetPeriod::sum(&answer.steps) {
             footer.total = field::cells(&fields, &total);
             footer.total.retain(|total| !["start", "end"].contains(&total.name));
         }
