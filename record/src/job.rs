@@ -41,6 +41,39 @@ pub struct JobFacts {
     pub gpus: Vec<GpuCount>,
     /// What another tool measured. It counts only if no node has reported the run.
     pub summary: Option<Summary>,
+    /// What it held before each resize, oldest first. `gpus` and `node_list` hold after the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Allocation>,
+    #[serde(default, skip_serializing_if = "Provenance::is_plain")]
+    pub provenance: Provenance,
+}
+
+/// What a run held until it was resized.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub until_s: i64,
+    pub gpus: Vec<GpuCount>,
+    pub node_list: Option<String>,
+    /// For how long the run was suspended, from its start until then.
+    pub suspended_s: u64,
+}
+
+/// How far a row of sacct can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provenance {
+    /// `reconcile` had it straight from sacct, so no dump overrules it.
+    pub is_reconciled: bool,
+    /// Its times did not depend on a time zone.
+    pub has_exact_times: bool,
+    /// It had only JobIDRaw, which does not show whether it is a task of an array.
+    pub may_be_array_task: bool,
+}
+
+impl Provenance {
+    fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Another tool's figures for a whole run.

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use compat::*;
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
-pub use job::{ExitCode, FactsSource, GpuCount, JobFacts, Member, Summary};
+pub use job::{Allocation, ExitCode, FactsSource, GpuCount, JobFacts, Member, Provenance, Summary};
 pub use limits::Implausible;
 pub use metrics::Metrics;
 pub use progress::{Progress, ProgressReply, ProgressUpdate};

@@ -168,7 +168,7 @@ impl JobRow {
             cpus: tres::value(allocated, "cpu").and_then(|cpus| cpus.parse().ok()),
             host_memory_bytes: tres::value(allocated, "mem").and_then(tres::memory_bytes),
             gpus: Vec::new(),
-            summary: None,
+            ..JobFacts::default()
         };
         let mut row = Self {
             phase,

@@ -18,6 +18,8 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../sql/002_views.sql"),
     include_str!("../../sql/003_statements.sql"),
     include_str!("../../sql/004_shares.sql"),
+    include_str!("../../sql/005_imports.sql"),
+    include_str!("../../sql/006_closed_months.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

@@ -1,6 +1,6 @@
 //! What the values of one row mean. Text and JSON both end here.
 
-use gpuacct_record::{FactsSource, JobFacts};
+use gpuacct_record::{FactsSource, JobFacts, Provenance};
 use time::format_description::well_known::Rfc3339;
 use time::macros::format_description;
 use time::{OffsetDateTime, PrimitiveDateTime};
@@ -215,6 +215,11 @@ impl Row<'_> {
             cpus: tres::value(allocated, "cpu").and_then(|cpus| cpus.parse().ok()),
             host_memory_bytes: tres::value(allocated, "mem").and_then(tres::memory_bytes),
             gpus: tres::counts(allocated, "gpu"),
+            provenance: Provenance {
+                is_reconciled: false,
+                has_exact_times: matches!(time(self.get(Field::Start)), Some(Time::Exact(_))),
+                may_be_array_task: typed.is_none(),
+            },
             ..JobFacts::default()
         };
         let ends_s = if is_live { vec![] } else { self.times(Field::End, zone) };

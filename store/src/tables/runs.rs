@@ -265,6 +265,7 @@ impl RunRow {
             exit_code: row.exit_code.map(|Code(code)| code),
             name: row.name,
             summary: row.summary.map(|json| from_json(&json)).transpose()?,
+            ..JobFacts::default()
         };
         Ok(Self {
             id: row.id,

@@ -1,0 +1,1 @@
+-- Imports are recorded, so that they can be listed and undone.

@@ -1,0 +1,1 @@
+-- What guards a closed month.
