@@ -10,8 +10,7 @@ use gpuacct_record::{JobFacts, Status, Stay};
 
 use gpuacct_units::period::Window;
 
-/// How far apart the clocks of a cluster can be before MUNGE stops Slurm from working.
-const CLOCK_SLACK_MS: i64 = 300_000;
+pub const CLOCK_SLACK_MS: i64 = gpuacct_record::CLOCK_SLACK_S * 1000;
 
 #[derive(Clone, Debug)]
 pub struct Sighting {

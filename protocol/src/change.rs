@@ -4,14 +4,23 @@ use gpuacct_record::JobFacts;
 use gpuacct_units::period::Month;
 use serde::{Deserialize, Serialize};
 
+use crate::imports::ImportDescription;
+
 /// One short transaction. Variants are only ever added, so that releases one apart understand each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     /// Removes a batch of what ended before `before_ms`. Repeat it until nothing is left.
     Prune { what: Prunable, before_ms: i64 },
-    /// Stores rows of sacct.
+    /// Stores rows of sacct, with no record of it. With `wants_differences` they come straight
+    /// from sacct, as for `reconcile`, and overrule every dump.
     Import { rows: Vec<JobFacts>, wants_differences: bool, dry_run: bool },
+    /// Records a new import. Its number comes back as the count.
+    BeginImport(ImportDescription),
+    /// Stores rows of a dump, as part of an import. Without an import, it is a dry run.
+    ImportRows { import: Option<i64>, rows: Vec<JobFacts> },
+    /// Undoes some more of an import. Repeat it until it counts nothing.
+    UndoImport { import: i64, now_ms: i64 },
     /// Freezes a month's statement.
     Close { month: Month, now_ms: i64 },
     /// See [`Self::refresh_derived`].
@@ -51,6 +60,21 @@ pub struct ChangeOutcome {
     /// The rows that were refused: each one's position in the batch, with the reason.
     pub refused: Vec<(usize, String)>,
     pub differences: Vec<Difference>,
+    /// How many rows were further parts of a run that the same import had a row for.
+    pub joined: u64,
+    /// The rows that were stored, but that the admin should know about.
+    pub remarks: Vec<(usize, String)>,
+    pub undone: Undone,
+}
+
+/// What an undo did to the runs of an import.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Undone {
+    pub removed: u64,
+    pub restored: u64,
+    /// They stay as they are, because a later import has them too.
+    pub kept: u64,
 }
 
 impl From<bool> for ChangeOutcome {

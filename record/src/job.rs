@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Fraction;
 
+/// How far apart the clocks of a cluster can be before MUNGE stops Slurm from working.
+pub const CLOCK_SLACK_S: i64 = 300;
+
 /// Slurm's facts about a run. They are keyed by cluster, job id and start time: ids wrap, and a requeued job starts again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobFacts {
@@ -54,7 +57,7 @@ pub struct Allocation {
     pub until_s: i64,
     pub gpus: Vec<GpuCount>,
     pub node_list: Option<String>,
-    /// For how long the run was suspended, from its start until then.
+    /// For how long the run was suspended while it held this.
     pub suspended_s: u64,
 }
 
@@ -68,6 +71,8 @@ pub struct Provenance {
     pub has_exact_times: bool,
     /// It had only JobIDRaw, which does not show whether it is a task of an array.
     pub may_be_array_task: bool,
+    /// Neither the dump nor the admin named its cluster.
+    pub is_cluster_guessed: bool,
 }
 
 impl Provenance {
@@ -154,23 +159,64 @@ impl JobFacts {
         self.array.is_some_and(|task| task.stand_in_id() == self.job_id)
     }
 
+    /// Whether it is sacct's row for the time before a resize. The run went on after its end.
+    pub fn is_resizing(&self) -> bool {
+        self.state.as_deref() == Some("RESIZING")
+    }
+
+    /// Its end, or else the last time that Slurm called it running.
+    pub fn last_s(&self) -> i64 {
+        self.end_s.unwrap_or(self.observed_ms.div_euclid(1000)).max(self.start_s)
+    }
+
+    /// Whether this is a node's report, which shows that the run went on after the end in `row`.
+    pub fn outlives(&self, row: &Self) -> bool {
+        // The time of a requeue is only the node's guess.
+        let is_sure = self.end_s.is_some() || self.state.is_none();
+        let is_later = row.end_s.is_some_and(|end_s| end_s + CLOCK_SLACK_S < self.last_s());
+        self.source == FactsSource::Squeue
+            && row.source == FactsSource::Sacct
+            && (row.is_resizing() || is_sure && is_later && !row.provenance.is_reconciled)
+    }
+
+    /// The same facts, without any that say that the run is over.
+    pub fn unfinished(self) -> Self {
+        let observed_ms = self.last_s() * 1000;
+        Self { end_s: None, state: None, exit_code: None, suspended_s: None, observed_ms, ..self }
+    }
+
     /// Joins two reports of one run. The better one wins; the other fills its blanks.
     pub fn merge(self, other: Self) -> Self {
         // Of a run that has ended, sacct knows best. Of any other, the latest report counts.
         let rank =
             |f: &Self| (f.end_s.map(|_| f.source), f.state.is_some(), f.observed_ms, f.source);
-        let (mut best, rest) =
-            if rank(&other) > rank(&self) { (other, self) } else { (self, other) };
+        if self.outlives(&other) {
+            self.filled_from(other.unfinished())
+        } else if other.outlives(&self) {
+            other.filled_from(self.unfinished())
+        } else if rank(&other) > rank(&self) {
+            other.filled_from(self)
+        } else {
+            self.filled_from(other)
+        }
+    }
+
+    /// The same facts, with their blanks filled from `rest`.
+    pub fn filled_from(mut self, rest: Self) -> Self {
         macro_rules! fill {
-            ($($field:ident),*) => { $(best.$field = best.$field.or(rest.$field);)* };
+            ($($field:ident),*) => { $(self.$field = self.$field.or(rest.$field);)* };
         }
         fill!(restart_count, name, uid, user, account, partition, qos, wckey, array, het);
         fill!(submit_s, eligible_s, end_s, suspended_s, time_limit_s, exit_code, node_list);
         fill!(state, cpus, host_memory_bytes, summary);
-        if best.gpus.is_empty() {
-            best.gpus = rest.gpus;
+        if self.earlier.is_empty() {
+            self.earlier = rest.earlier;
         }
-        best
+        // A resize can leave a job without GPUs.
+        if self.gpus.is_empty() && self.earlier.iter().all(|held| held.gpus.is_empty()) {
+            self.gpus = rest.gpus;
+        }
+        self
     }
 }
 

@@ -23,7 +23,10 @@ use serde::{Deserialize, Serialize};
 pub use compat::*;
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
-pub use job::{Allocation, ExitCode, FactsSource, GpuCount, JobFacts, Member, Provenance, Summary};
+pub use job::{
+    Allocation, CLOCK_SLACK_S, ExitCode, FactsSource, GpuCount, JobFacts, Member, Provenance,
+    Summary,
+};
 pub use limits::Implausible;
 pub use metrics::Metrics;
 pub use progress::{Progress, ProgressReply, ProgressUpdate};

@@ -1,6 +1,8 @@
 //! Bounds that every record must keep, so that arithmetic on stored values cannot overflow.
 
-use crate::{Device, Fraction, JobFacts, NodeReport, Progress, Record, Segment};
+use crate::{
+    Allocation, Device, Fraction, GpuCount, JobFacts, NodeReport, Progress, Record, Segment,
+};
 
 /// The start of the year 2200.
 const MAX_TIME_S: i64 = 7_258_118_400;
@@ -107,9 +109,16 @@ fn check_facts(facts: &JobFacts) -> Result<(), Implausible> {
     let summary = facts.summary.unwrap_or_default();
     require(are_quantities([facts.host_memory_bytes, summary.peak_memory_bytes]), "memory size")?;
     require(summary.mean_busy_ppm <= 1_000_000, "utilisation")?;
+    let earlier = &facts.earlier;
+    let is_sound = |held: &Allocation| is_time_s(held.until_s) && held.suspended_s < 1 << 32;
+    require(
+        earlier.iter().all(is_sound) && earlier.is_sorted_by_key(|held| held.until_s),
+        "resize",
+    )?;
     // A zero denominator makes the sum NaN or infinite, which fails this too.
-    let gpus: f64 = facts.gpus.iter().map(|count| count.amount.as_f64()).sum();
-    require(gpus <= MAX_GPUS_PER_JOB, "number of GPUs")
+    let total = |gpus: &[GpuCount]| gpus.iter().map(|count| count.amount.as_f64()).sum::<f64>();
+    let mut lists = earlier.iter().map(|held| &held.gpus).chain([&facts.gpus]);
+    require(lists.all(|gpus| total(gpus) <= MAX_GPUS_PER_JOB), "number of GPUs")
 }
 
 fn check_node(report: &NodeReport) -> Result<(), Implausible> {

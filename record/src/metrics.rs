@@ -80,7 +80,11 @@ macro_rules! metrics {
             /// Adjoining parts add up to the whole exactly.
             pub fn slice(&self, from: u64, to: u64, whole: u64) -> Self {
                 let cut = |sum| portion(sum, to, whole) - portion(sum, from, whole);
-                Self { $($sum: self.$sum.map(cut),)* $($peak: self.$peak,)* }
+                let part = Self { $($sum: self.$sum.map(cut),)* $($peak: self.$peak,)* };
+                // Rounded up, since a job's end must not cut off the one error that ended it.
+                let after = |count, at: u64| portion(count, whole.saturating_sub(at), whole);
+                let errors = self.ecc_uncorrected_errors.map(|count| after(count, from) - after(count, to));
+                Self { ecc_uncorrected_errors: errors, ..part }
             }
         }
     };
@@ -217,5 +221,12 @@ mod tests {
             sum.absorb(&whole.slice(a, a + b, a + b));
             prop_assert_eq!(sum, whole);
         }
+    }
+
+    #[test]
+    fn a_single_uncorrected_error_goes_to_the_first_part() {
+        let whole = Metrics { ecc_uncorrected_errors: Some(1), ..Metrics::default() };
+        let errors = |from, to| whole.slice(from, to, 5000).ecc_uncorrected_errors;
+        assert_eq!([errors(0, 4000), errors(4000, 5000)], [Some(1), Some(0)]);
     }
 }

@@ -86,6 +86,23 @@ mod tests {
         assert_eq!((version(&store.connection, &path).unwrap(), mode.unwrap()), (CURRENT, 2));
     }
 
+    /// Copies a store's runs to a new file that has the tables of format 3.
+    fn save_in_format_3(store: &Store, path: &Path) {
+        let pragmas = format!("PRAGMA application_id = {APP_ID}; PRAGMA user_version = 3");
+        Connection::open(path)
+            .unwrap()
+            .execute_batch(&(MIGRATIONS[..3].concat() + &pragmas))
+            .unwrap();
+        store.connection.execute("ATTACH ? AS old", [path.to_str()]).unwrap();
+        for table in ["label", "run", "ledger", "stay", "segment", "gpu_segment"] {
+            let sql = "SELECT group_concat(name) FROM pragma_table_info(?, 'old')";
+            let columns: String =
+                store.connection.query_row(sql, [table], |row| row.get(0)).unwrap();
+            let copy = format!("INSERT INTO old.{table} SELECT {columns} FROM main.{table}");
+            store.connection.execute_batch(&copy).unwrap();
+        }
+    }
+
     #[test]
     fn shards_stored_in_format_3_get_their_busy_time_back() {
         use gpuacct_record::{Fraction, GpuSegment, Metrics, Record, Segment, Status, Stay};
@@ -102,13 +119,10 @@ mod tests {
             }],
             ..Segment::default()
         };
-        let mut store = Store::open_for_writing(&path, Access::Everyone).unwrap();
+        let mut store = Store::in_memory().unwrap();
         store.ingest([&Record::Segment(segment)]).unwrap();
-        let as_format_3_had_it = "UPDATE ledger SET busy_ms = 125, idle_ms = 875;
-            ALTER TABLE gpu_segment DROP spot_util_ms; ALTER TABLE gpu_segment DROP video_busy_ms;
-            PRAGMA user_version = 3";
-        store.connection.execute_batch(as_format_3_had_it).unwrap();
-        store.close().unwrap();
+        store.connection.execute_batch("UPDATE ledger SET busy_ms = 125, idle_ms = 875").unwrap();
+        save_in_format_3(&store, &path);
 
         let store = Store::open_for_writing(&path, Access::Everyone).unwrap();
         let sql = "SELECT j.gpu_util_percent, g.gpu_util_percent, idle_gpu_seconds FROM jobs AS j, job_gpus AS g";

@@ -1,6 +1,10 @@
 use gpuacct_record::{GpuCount, GpuSegment, Metrics};
 use proptest::prelude::*;
 
+use gpuacct_record::{Fraction, JobFacts, Segment, Status};
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
+
 use super::*;
 
 const DAY_MS: i64 = 86_400_000;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::group::Groups;
 use super::questions::*;
+use crate::imports::{ImportRecord, Imports};
 
 /// A question whose answer has a known type.
 pub trait Question {
@@ -60,6 +61,7 @@ questions! {
     Notices(Notices) -> BTreeSet<String>;
     Check(Check) -> Health;
     PruneCount(PruneCount) -> u64;
+    Imports(Imports) -> Vec<ImportRecord>;
 }
 
 impl Request {
@@ -72,6 +74,7 @@ impl Request {
                 | Self::ClusterNames(_)
                 | Self::Pulses(_)
                 | Self::Notices(_)
+                | Self::Imports(_)
         )
     }
 }

@@ -1,6 +1,6 @@
 //! What to ask slurmctld about a job, and what to make of the answer.
 
-use gpuacct_record::{Fraction, GpuCount, JobFacts, Record, Status};
+use gpuacct_record::{CLOCK_SLACK_S, Fraction, GpuCount, JobFacts, Record, Status};
 
 use gpuacct_units::millis::BootMs;
 
@@ -11,9 +11,6 @@ use crate::spool::Outbox;
 use gpuacct_slurm::gres::Table;
 use gpuacct_slurm::gres::{Claim, Resource};
 use gpuacct_slurm::squeue::{JobRow, Phase};
-
-/// A job with this id that started this much later is another job.
-const CLOCK_SLACK_S: i64 = 300;
 
 impl Job {
     pub fn question(&self, table: Option<&Table>) -> Question {
@@ -74,6 +71,7 @@ impl Job {
         let stay = &self.meter.stay;
         let agree =
             |known: Option<u32>, told: Option<u32>| known.zip(told).is_none_or(|(a, b)| a == b);
+        // A job with this id that started much later is another job.
         let started_in_time = stay.slurm_start_s.is_none_or(|s| facts.start_s <= s + CLOCK_SLACK_S);
         // While a job completes, squeue lists only the nodes that are still at it.
         let ran_here = *phase == Phase::Completing || nodes.contains(&stay.node);

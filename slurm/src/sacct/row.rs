@@ -216,9 +216,9 @@ impl Row<'_> {
             host_memory_bytes: tres::value(allocated, "mem").and_then(tres::memory_bytes),
             gpus: tres::counts(allocated, "gpu"),
             provenance: Provenance {
-                is_reconciled: false,
                 has_exact_times: matches!(time(self.get(Field::Start)), Some(Time::Exact(_))),
                 may_be_array_task: typed.is_none(),
+                ..Provenance::default()
             },
             ..JobFacts::default()
         };

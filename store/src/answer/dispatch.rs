@@ -11,7 +11,7 @@ use crate::derived::context::Context;
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{inventory, notices, prunable};
+use crate::tables::{imports, inventory, notices, prunable};
 
 impl Store {
     /// The same as [`Self::answer`], but it fails at the deadline. A long read keeps SQLite's log from
@@ -62,6 +62,7 @@ fn dispatch(context: &Context, request: &Request) -> Result<Reply> {
         Request::ClusterNames(_) => Reply::ClusterNames(cluster_names(db)?),
         Request::Pulses(_) => Reply::Pulses(inventory::heartbeats(db)?),
         Request::Notices(question) => Reply::Notices(notices::unsent(db, &question.keys)?),
+        Request::Imports(_) => Reply::Imports(imports::list(db)?),
         Request::Check(_) => Reply::Check(check::check(context)?),
         &Request::PruneCount(PruneCount { what, before_ms }) => {
             Reply::PruneCount(prunable::count(db, what, WallMs(before_ms))?)

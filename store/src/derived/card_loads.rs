@@ -70,8 +70,8 @@ fn add_segments(context: &Context, filter: &Filter, loads: &mut Loads) -> Result
     let around = Window { start_ms: window.start_ms - SLACK_MS, end_ms: window.end_ms + SLACK_MS };
     scan(context, &Filter { window: around, ..filter.clone() }, Scope::default(), |run| {
         if run.rows.iter().any(|row| row.is_reported) {
-            for stay in stays::of_job(db, run.cluster, run.job_id)? {
-                if stay.run == Some(run.at.run) && stay.sighting.span.overlap_ms(window) >= 0 {
+            for stay in stays::of_run(db, Some(run.at.run))? {
+                if stay.sighting.span.overlap_ms(window) >= 0 {
                     add_stay(db, run.cluster, &stay, window, loads)?;
                 }
             }

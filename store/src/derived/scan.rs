@@ -22,12 +22,12 @@ use crate::tables::{detail, runs, segments};
 
 /// Runs longer than this are in the index `long_run_by_end`.
 const DAY_MS: i64 = 86_400_000;
-const RUN_COLUMN_COUNT: usize = 14;
+const RUN_COLUMN_COUNT: usize = 13;
 
 /// The columns of a run that [`stream`] reads, after its start and id.
 fn run_columns() -> String {
     format!(
-        "run.end_ms, cluster, job_id, uid, user, account, partition, qos, wckey,
+        "run.end_ms, cluster, uid, user, account, partition, qos, wckey,
         coalesce(state, CASE status WHEN 1 THEN {RUNNING} WHEN 2 THEN {SUSPENDED} END),
         run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, findings, wasted"
     )
@@ -66,7 +66,6 @@ pub struct ScannedRow {
 pub struct ScannedRun {
     pub at: Cursor,
     pub cluster: LabelId,
-    pub job_id: u32,
     pub uid: Option<u32>,
     pub user: Option<LabelId>,
     pub account: Option<LabelId>,
@@ -225,7 +224,6 @@ fn stream(
             run = ScannedRun {
                 at,
                 cluster: row.take()?,
-                job_id: row.take()?,
                 uid: row.take()?,
                 user: row.take()?,
                 account: row.take()?,

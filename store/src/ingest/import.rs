@@ -1,144 +1,309 @@
 //! Takes sacct's rows in. They add Slurm's facts to runs, and never touch a measurement.
 
+use std::collections::{HashMap, HashSet};
+
 use gpuacct_analysis::gather::slurm_span;
-use gpuacct_analysis::run::RunSummary;
-use gpuacct_protocol::change::{ChangeOutcome, Difference};
-use gpuacct_record::JobFacts;
-use gpuacct_units::millis::GpuMs;
-use rusqlite::Result;
+use gpuacct_analysis::revise::{
+    Relation, Shape, combine, fit_to_stays, relate, with_own_allocation,
+};
+use gpuacct_protocol::change::ChangeOutcome;
+use gpuacct_record::{FactsSource, JobFacts, Provenance};
 
-use super::settle::{News, place_array_task, settle};
+use super::alias;
+use super::differences::Description;
+use super::settle::Draft;
 use crate::db::Db;
-use crate::tables::labels::LabelId;
+use crate::error::{Error, Result};
+use crate::site::Site;
+use crate::tables::imports::{self, Entry, Replaced};
+use crate::tables::run_search::{self, JobKey};
 use crate::tables::runs::{self, RunRow};
+use crate::tables::stays;
 
-const QUARTER_HOUR_S: i64 = 900;
-/// The widest that two time zones can be apart.
-const MAX_ZONE_GAP_S: i64 = 26 * 3600;
+/// How far apart a node's times and Slurm's can be for a very short run.
+const NODE_SLACK_MS: i64 = 2_000;
 
-pub fn import(db: &Db, rows: &[JobFacts], wants_differences: bool) -> Result<ChangeOutcome> {
-    let mut outcome = ChangeOutcome::default();
-    for (position, facts) in rows.iter().enumerate() {
-        if let Err(why) = facts.check_with_cluster() {
-            outcome.refused.push((position, why.to_string()));
-            continue;
-        }
-        let cluster = db.label(&facts.cluster)?;
-        let facts = place_array_task(db, cluster, facts.clone())?;
-        let known = runs::of_job(db, cluster, facts.job_id)?;
-        let same_run = |run: &&RunRow| match run.facts() {
-            Some(stored) => stored.start_s == facts.start_s,
-            None => run.span.overlap_ms(slurm_span(&facts)) > -2000,
-        };
-        let same_run = known.iter().find(same_run);
-        let stored = same_run.and_then(RunRow::facts);
-        if same_run.is_none() && facts.gpus.is_empty() {
-            outcome.without_gpus += 1;
-        } else if let Some(hours) =
-            known.iter().find_map(|run| zone_gap_hours(&run.facts()?, &facts))
-        {
-            outcome.refused.push((
-                position,
-                format!("this run is stored {hours} h apart from here; is the time zone right?"),
-            ));
-        } else if stored.is_some_and(|stored| adds_nothing(stored, &facts)) {
-            outcome.unchanged += 1;
-        } else {
-            let before =
-                same_run.filter(|_| wants_differences).map(|run| describe(db, run)).transpose()?;
-            let JobFacts { job_id, start_s, .. } = facts;
-            settle(db, cluster, job_id, &known, News { facts: vec![facts], ..News::default() })?;
-            match same_run {
-                Some(_) => outcome.count += 1,
-                None => outcome.added += 1,
-            }
-            if wants_differences {
-                outcome.differences.extend(differences(db, cluster, job_id, start_s, before)?);
-            }
+/// Where rows come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Reconcile,
+    /// The import with this number.
+    Import(i64),
+    /// An import by an earlier release, which cannot be undone.
+    Unrecorded,
+}
+
+pub fn import(db: &Db, site: &Site, rows: &[JobFacts], origin: Origin) -> Result<ChangeOutcome> {
+    let mut batch = Batch {
+        db,
+        site,
+        origin,
+        repeating: repeating_jobs(rows),
+        outcome: ChangeOutcome::default(),
+    };
+    for (position, row) in rows.iter().enumerate() {
+        match row.check_with_cluster() {
+            Ok(()) => batch.take(position, row.clone())?,
+            Err(why) => batch.outcome.refused.push((position, why.to_string())),
         }
     }
-    Ok(outcome)
+    if let Origin::Import(number) = origin
+        && !imports::count(db, number, &batch.outcome)?
+    {
+        return Err(Error::Request(format!("import {number} has been undone meanwhile")));
+    }
+    Ok(batch.outcome)
 }
 
-fn adds_nothing(stored: JobFacts, facts: &JobFacts) -> bool {
-    let merged = stored.clone().merge(facts.clone());
-    let observed_ms = if stored.end_s.is_some() { stored.observed_ms } else { merged.observed_ms };
-    stored == JobFacts { observed_ms, ..merged }
-}
-
-/// How many hours apart two runs are, if they look like one run in two time zones. A dump that is
-/// read in the wrong zone would otherwise double every run that is already known.
-fn zone_gap_hours(stored: &JobFacts, facts: &JobFacts) -> Option<f64> {
-    let gap_s = (facts.start_s - stored.start_s).abs();
-    let length_s = |job: &JobFacts| Some(job.end_s? - job.start_s);
-    let wait_s = |job: &JobFacts| Some(job.start_s - job.submit_s?);
-    // Attempts of a requeued job can be just as alike, but never have the same final state.
-    let is_twin = length_s(stored)? == length_s(facts)?
-        && wait_s(stored).zip(wait_s(facts)).is_none_or(|(a, b)| a == b)
-        && stored.user == facts.user
-        && stored.state == facts.state
-        && !matches!(
-            facts.state.as_deref(),
-            Some("REQUEUED" | "PREEMPTED" | "NODE_FAIL" | "RESIZING")
-        );
-    (is_twin && (1..=MAX_ZONE_GAP_S).contains(&gap_s) && gap_s % QUARTER_HOUR_S == 0)
-        .then_some(gap_s as f64 / 3600.0)
-}
-
-/// What `reconcile` compares of a run.
-struct Description {
-    run: RunSummary,
-    allocated: Option<GpuMs>,
-}
-
-fn describe(db: &Db, run: &RunRow) -> Result<Description> {
-    let gpu_ms =
-        db.first("SELECT sum(allocated_ms) FROM ledger WHERE run = ?", [run.id], |row| row.get(0))?;
-    Ok(Description {
-        run: run.clone().into_summary(None, None),
-        allocated: gpu_ms.flatten().map(GpuMs),
-    })
-}
-
-fn differences(
-    db: &Db,
-    cluster: LabelId,
-    job_id: u32,
-    start_s: i64,
-    before: Option<Description>,
-) -> Result<Vec<Difference>> {
-    let runs = runs::of_job(db, cluster, job_id)?;
-    let Some(run) =
-        runs.iter().find(|run| run.facts().is_some_and(|facts| facts.start_s == start_s))
-    else {
-        return Ok(vec![]);
+/// The job ids that have several runs of one shape, as a job of scrontab has. One more such run is
+/// then no sign of a wrong time zone.
+fn repeating_jobs<'a>(rows: impl IntoIterator<Item = &'a JobFacts>) -> HashSet<u32> {
+    let mut starts_s = HashMap::new();
+    let mut repeats = |row: &&JobFacts| {
+        let first_s = |shape| *starts_s.entry((row.job_id, shape)).or_insert(row.start_s);
+        Shape::of(row).map(first_s).is_some_and(|first_s| first_s != row.start_s)
     };
-    let after = describe(db, run)?;
-    let values = |Description { run, allocated }: &Description| {
-        let seconds = |ms: i64| (ms as f64 / 1e3).to_string();
-        [
-            ("state", run.state().map(str::to_owned)),
-            ("start", Some(seconds(run.span.start_ms))),
-            ("end", run.end_ms().map(seconds)),
-            ("gpu_seconds", allocated.map(|time| seconds(time.0 as i64))),
-            ("user", run.job.user.clone()),
-            ("account", run.job.account.clone()),
-            ("partition", run.job.partition.clone()),
-            ("qos", run.job.qos.clone()),
-        ]
-    };
-    let difference = |field: &str, stored, sacct| Difference {
-        cluster: after.run.job.cluster.clone(),
-        job_id: after.run.id().to_string(),
-        field: field.into(),
-        stored,
-        sacct,
-    };
-    Ok(match before {
-        None => vec![difference("run", None, Some("no node reported it".into()))],
-        Some(before) => (values(&before).into_iter().zip(values(&after)))
-            .filter(|(stored, sacct)| stored != sacct)
-            .map(|((field, stored), (_, sacct))| difference(field, stored, sacct))
-            .collect(),
-    })
+    rows.into_iter().filter(|row| repeats(row)).map(|row| row.job_id).collect()
+}
+
+struct Batch<'a> {
+    db: &'a Db<'a>,
+    site: &'a Site,
+    origin: Origin,
+    repeating: HashSet<u32>,
+    outcome: ChangeOutcome,
+}
+
+/// What becomes of a row.
+enum Plan {
+    /// It is stored with these facts, in place of the draft's runs at these positions.
+    Store(Box<JobFacts>, Vec<usize>),
+    Refuse(String),
+}
+
+impl Batch<'_> {
+    fn take(&mut self, position: usize, mut row: JobFacts) -> Result<()> {
+        let db = self.db;
+        row.cluster = alias::cluster_name(db, &row.cluster)?;
+        row.provenance.is_reconciled = self.origin == Origin::Reconcile;
+        row.provenance.has_exact_times |= row.provenance.is_reconciled;
+        let row = alias::with_raw_id(db, with_own_allocation(row))?;
+        let times_ms = [row.start_s * 1000, row.last_s() * 1000];
+        let mut draft = Draft::new(run_search::near(db, JobKey::of(db, &row)?, times_ms)?);
+        alias::bring_stand_ins(db, &mut draft, &row)?;
+        let lookalike = alias::bring_from_other_clusters(db, &mut draft, &row)?;
+
+        let (mut facts, replaced) = match self.plan(&draft, &row)? {
+            Plan::Store(facts, replaced) => (*facts, replaced),
+            Plan::Refuse(why) => {
+                self.outcome.refused.push((position, why));
+                return Ok(());
+            }
+        };
+        let run_at =
+            |at: &usize| draft.old_runs.iter().find(|run| run.id == draft.described[*at].run);
+        let mut old: Vec<RunRow> = replaced.iter().filter_map(run_at).cloned().collect();
+        if old.is_empty()
+            && let Some(run) = measured_run(&draft, &facts)
+        {
+            let stays = stays::of_run(db, run.id)?;
+            facts = fit_to_stays(facts, &Vec::from_iter(stays.into_iter().map(|row| row.sighting)));
+            old.push(run.clone());
+        }
+        if old.is_empty() && facts.gpus.is_empty() {
+            self.outcome.without_gpus += 1;
+            return Ok(());
+        }
+        if let Some(run) = lookalike.filter(|_| old.is_empty()) {
+            let remark = format!(
+                "job {} is also stored under the cluster `{}`, and now counts twice if that is the same job{}",
+                run.job_id(),
+                run.cluster(),
+                self.undo_advice(&run)?
+            );
+            self.outcome.remarks.push((position, remark));
+        }
+        self.store(draft, facts, &replaced, &old, &row)
+    }
+
+    /// Decides which stored runs the row describes, and what their facts become.
+    fn plan(&self, draft: &Draft, row: &JobFacts) -> Result<Plan> {
+        let offset_s = self.site.zone.local(row.start_s * 1000).offset().whole_seconds().into();
+        let stored = || draft.described.iter().map(|run| &run.facts);
+        let may_be_shifted = !self.repeating.contains(&row.job_id)
+            && repeating_jobs(stored()).is_empty()
+            && stored().all(|facts| facts.start_s != row.start_s);
+        let mut same = Vec::new();
+        let mut mistaken = Vec::new();
+        for (at, run) in draft.described.iter().enumerate() {
+            // The rows of one import are all in one zone.
+            let may_be_shifted = may_be_shifted && self.own_entry(run.run)?.is_none();
+            let is_imported =
+                run.facts.source == FactsSource::Sacct && !run.facts.provenance.is_reconciled;
+            let why = match relate(&run.facts, row, may_be_shifted, offset_s) {
+                Relation::OtherRun => continue,
+                Relation::SameRun => {
+                    same.push(at);
+                    continue;
+                }
+                Relation::Shifted(_) if is_imported && row.provenance.has_exact_times => None,
+                Relation::Conflict if row.provenance.is_reconciled => None,
+                Relation::Shifted(gap_s) => Some(format!(
+                    "this run is stored {} h apart from here; is the time zone right?",
+                    gap_s as f64 / 3600.0
+                )),
+                Relation::Conflict => Some(
+                    "it overlaps another run of the same job, which cannot be; is the time zone right?".into(),
+                ),
+            };
+            match (why, draft.old_runs.iter().find(|old| old.id == run.run)) {
+                (Some(why), Some(old)) => return Ok(Plan::Refuse(why + &self.undo_advice(old)?)),
+                _ => mistaken.push(at),
+            }
+        }
+        same.sort_by_key(|&at| {
+            let start_s = draft.described[at].facts.start_s;
+            (start_s != row.start_s, start_s)
+        });
+        let mut parts = same.iter().map(|&at| &draft.described[at]);
+        let mut facts = match parts.next() {
+            Some(run) if self.is_step_of(row, run.run, &run.facts)? => run.facts.clone(),
+            Some(run) => combine(&run.facts, row, offset_s),
+            None => row.clone(),
+        };
+        for run in parts {
+            facts = combine(&run.facts, &facts, offset_s);
+        }
+        same.extend(mistaken);
+        Ok(Plan::Store(Box::new(facts), same))
+    }
+
+    /// Whether a row is a step that has lost its suffix, as when a spreadsheet turns `12.0` into
+    /// `12`. sacct gives steps no user.
+    fn is_step_of(&self, row: &JobFacts, run: Option<i64>, stored: &JobFacts) -> Result<bool> {
+        Ok(row.user.is_none() && stored.user.is_some() && self.own_entry(run)?.is_some())
+    }
+
+    /// What this same import has done to a run so far.
+    fn own_entry(&self, run: Option<i64>) -> Result<Option<Entry>> {
+        let Origin::Import(number) = self.origin else { return Ok(None) };
+        Ok(imports::of_run(self.db, run)?.into_iter().find(|entry| entry.import == number))
+    }
+
+    fn added_by(&self, run: &RunRow) -> Result<Option<i64>> {
+        Ok(imports::of_run(self.db, run.id)?.into_iter().find(Entry::has_added).map(|it| it.import))
+    }
+
+    fn undo_advice(&self, run: &RunRow) -> Result<String> {
+        let advice = |number| {
+            format!(" (if import {number} was the mistake, run `gpuacct import --undo {number}`)")
+        };
+        let earlier = self.added_by(run)?.filter(|&number| self.origin != Origin::Import(number));
+        Ok(earlier.map(advice).unwrap_or_default())
+    }
+
+    /// Writes `facts` over the first of the `old` runs, drops the others, and keeps count.
+    /// `replaced` are their positions in the draft.
+    fn store(
+        &mut self,
+        mut draft: Draft,
+        facts: JobFacts,
+        replaced: &[usize],
+        old: &[RunRow],
+        row: &JobFacts,
+    ) -> Result<()> {
+        let db = self.db;
+        let stored = old.first().and_then(RunRow::facts);
+        let is_unchanged =
+            old.len() == 1 && stored.as_ref().is_some_and(|it| says_the_same(it, &facts));
+        let own_entry = self.own_entry(old.first().and_then(|run| run.id))?;
+        let is_further_part =
+            own_entry.is_some() && (row.start_s != facts.start_s || !facts.earlier.is_empty());
+        let is_confirmed = facts.provenance.is_reconciled && facts.end_s.is_some();
+        // What is known about the facts can improve while they stay the same.
+        let is_better_known =
+            stored.as_ref().is_some_and(|it| is_better(facts.provenance, it.provenance));
+        let before = if is_unchanged { None } else { Description::of(db, &Vec::from_iter(old))? };
+        let previous = self.previous(old)?;
+
+        let mut run = old.first().and_then(|run| run.id);
+        if !is_unchanged || is_better_known {
+            let start_s = facts.start_s;
+            match replaced.first() {
+                Some(&at) => draft.described[at].set(facts),
+                None => drop(draft.add(None, facts)),
+            }
+            draft.described.retain(|it| old.iter().skip(1).all(|gone| gone.id != it.run));
+            draft.settle(db)?;
+            run =
+                draft.described.iter().find(|it| it.facts.start_s == start_s).and_then(|it| it.run);
+        }
+        let Some(run) = run else { return Ok(()) };
+
+        match self.origin {
+            Origin::Reconcile if is_confirmed && !old.is_empty() => imports::forget_run(db, run)?,
+            Origin::Import(import) => {
+                let replaced = match own_entry.and_then(|entry| entry.replaced) {
+                    Some(first) => {
+                        Some(first.into_iter().chain(previous.into_iter().skip(1)).collect())
+                    }
+                    None => (!is_unchanged).then_some(previous),
+                };
+                Entry { run, import, replaced }.save(db)?;
+            }
+            _ => {}
+        }
+        let count = match old {
+            _ if is_further_part => &mut self.outcome.joined,
+            _ if is_unchanged => &mut self.outcome.unchanged,
+            [] => &mut self.outcome.added,
+            _ => &mut self.outcome.count,
+        };
+        *count += 1;
+        let is_worth_telling = match self.origin {
+            Origin::Reconcile => !is_unchanged,
+            Origin::Import(_) => !is_unchanged && !is_further_part && stored.is_some(),
+            Origin::Unrecorded => false,
+        };
+        if is_worth_telling { self.note_differences(run, before) } else { Ok(()) }
+    }
+
+    /// What an undo would have to put back.
+    fn previous(&self, old: &[RunRow]) -> Result<Vec<Replaced>> {
+        let mut previous = Vec::new();
+        for (at, run) in old.iter().enumerate() {
+            let added_by = if at == 0 { None } else { self.added_by(run)? };
+            previous.extend(run.facts().map(|facts| Replaced { facts, added_by }));
+        }
+        Ok(previous)
+    }
+
+    fn note_differences(&mut self, run: i64, before: Option<Description>) -> Result<()> {
+        if let Some(after) = Description::of(self.db, &[&runs::by_id(self.db, run)?])? {
+            self.outcome.differences.extend(match before {
+                Some(before) => after.differences(&before),
+                None => vec![after.difference("run", None, Some("no node reported it".into()))],
+            });
+        }
+        Ok(())
+    }
+}
+
+/// The run that nodes have measured at the time of `facts`, and that Slurm has not described.
+fn measured_run<'a>(draft: &'a Draft, facts: &JobFacts) -> Option<&'a RunRow> {
+    let overlap_ms = |run: &&RunRow| run.span.overlap_ms(slurm_span(facts));
+    let undescribed = draft.old_runs.iter().filter(|run| run.facts().is_none());
+    undescribed.max_by_key(overlap_ms).filter(|run| overlap_ms(run) > -NODE_SLACK_MS)
+}
+
+/// Whether two facts differ only in when and how they were learnt.
+fn says_the_same(stored: &JobFacts, new: &JobFacts) -> bool {
+    let observed_ms = if stored.end_s.is_some() { stored.observed_ms } else { new.observed_ms };
+    *stored == JobFacts { observed_ms, provenance: stored.provenance, ..new.clone() }
+}
+
+fn is_better(new: Provenance, stored: Provenance) -> bool {
+    new.is_reconciled && !stored.is_reconciled
+        || stored.may_be_array_task && !new.may_be_array_task
+        || stored.is_cluster_guessed && !new.is_cluster_guessed
 }

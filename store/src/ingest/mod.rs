@@ -1,11 +1,16 @@
 //! The write side: records from nodes, and the changes that admins make.
 
+mod alias;
 mod changes;
 mod close;
+mod differences;
 mod import;
+mod news;
+mod one_node;
 mod prune;
 mod records;
 mod settle;
+mod undo;
 
 pub use records::IngestResults;
 pub use settle::rederive_shares;

@@ -6,12 +6,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use gpuacct_record::Record;
 use rusqlite::ErrorCode;
 
-use super::settle::{News, place_array_task, settle};
+use super::alias;
+use super::news::News;
 use crate::db::Db;
 use crate::error::Result;
 use crate::store::Store;
-use crate::tables::labels::LabelId;
-use crate::tables::{inventory, runs, segments};
+use crate::tables::run_search::JobKey;
+use crate::tables::{inventory, segments, stays};
 
 /// For each record: that it is stored, or why it never can be.
 pub type IngestResults = Vec<std::result::Result<(), String>>;
@@ -57,7 +58,7 @@ impl Store {
 }
 
 fn write_records(db: &Db, records: &[&Record]) -> rusqlite::Result<IngestResults> {
-    let mut news: BTreeMap<(LabelId, u32), News> = BTreeMap::new();
+    let mut news: BTreeMap<JobKey, News> = BTreeMap::new();
     let mut results = Vec::new();
     for record in records {
         if let Err(why) = record.check() {
@@ -66,23 +67,28 @@ fn write_records(db: &Db, records: &[&Record]) -> rusqlite::Result<IngestResults
         }
         match record {
             Record::Segment(segment) => {
+                let known = stays::find(db, &segment.stay)?;
+                let gpus_before =
+                    known.map_or(Ok(vec![]), |row| segments::reported_gpus(db, &row))?;
                 if let Some(stay) = segments::save(db, segment)? {
-                    let job = (db.label(&segment.stay.cluster)?, segment.stay.job_id);
-                    news.entry(job).or_default().stays.insert(stay);
+                    let job = JobKey {
+                        cluster: db.label(&segment.stay.cluster)?,
+                        job_id: segment.stay.job_id,
+                    };
+                    news.entry(job).or_default().stays.entry(stay).or_insert(gpus_before);
                 }
             }
             Record::Job(facts) => {
-                let cluster = db.label(&facts.cluster)?;
-                let facts = place_array_task(db, cluster, facts.clone())?;
-                news.entry((cluster, facts.job_id)).or_default().facts.push(facts);
+                let facts = alias::with_raw_id(db, facts.clone())?;
+                news.entry(JobKey::of(db, &facts)?).or_default().facts.push(facts);
             }
             Record::Node(report) => inventory::save(db, report)?,
             Record::Pulse(heartbeat) => inventory::save_heartbeat(db, heartbeat)?,
         }
         results.push(Ok(()));
     }
-    for ((cluster, job_id), news) in news {
-        settle(db, cluster, job_id, &runs::of_job(db, cluster, job_id)?, news)?;
+    for (job, news) in news {
+        news.apply(db, job)?;
     }
     Ok(results)
 }

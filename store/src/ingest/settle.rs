@@ -1,47 +1,86 @@
-//! Brings the runs and the ledger of one job id up to date with its stays and Slurm's facts.
+//! Brings some runs of one job id, and their ledger, up to date with their stays and Slurm's facts.
 
 use std::collections::{BTreeSet, HashSet};
 
 use gpuacct_analysis::gather::{Run, gather};
 use gpuacct_analysis::ledger::settle_node;
 use gpuacct_record::JobFacts;
-use rusqlite::{Result, named_params};
+use rusqlite::Result;
 
 use crate::db::Db;
 use crate::derived::findings;
 use crate::rollup_kind::Basis;
 use crate::tables::labels::LabelId;
 use crate::tables::ledger::{self, NO_NODE};
-use crate::tables::runs::{self, RunRow};
+use crate::tables::run_search::{self, JobKey};
+use crate::tables::runs::{self, Query, RunRow};
 use crate::tables::stays::{self, StayRow};
 use crate::tables::{detail, segments, statements};
 
-/// What a batch of records brought for one job id.
-#[derive(Default)]
-pub struct News {
-    pub stays: HashSet<i64>,
-    pub facts: Vec<JobFacts>,
-}
-
 /// A run that Slurm has described.
-struct Described {
-    run: Option<i64>,
-    facts: JobFacts,
+pub struct Described {
+    /// None until it is saved.
+    pub run: Option<i64>,
+    pub facts: JobFacts,
     changed: bool,
 }
 
-/// Applies the news for one job id. `old_runs` must be all the runs that the id has so far.
-pub fn settle(
+impl Described {
+    pub fn set(&mut self, facts: JobFacts) {
+        self.changed |= facts != self.facts;
+        self.facts = facts;
+    }
+}
+
+/// Some runs of one job id, and the changes to them that are yet to be written.
+pub struct Draft {
+    pub old_runs: Vec<RunRow>,
+    /// A run that is taken out of this loses its facts. It is deleted unless it has stays.
+    pub described: Vec<Described>,
+    /// The stays that are new or have changed.
+    pub news: Vec<StayRow>,
+}
+
+impl Draft {
+    /// `old_runs` must have the job's latest run, and all that the changes could affect.
+    pub fn new(old_runs: Vec<RunRow>) -> Self {
+        let known =
+            |run: &RunRow| Some(Described { run: run.id, facts: run.facts()?, changed: false });
+        Self { described: old_runs.iter().filter_map(known).collect(), old_runs, news: vec![] }
+    }
+
+    /// Describes a further run, or one that is stored elsewhere, and returns its position.
+    pub fn add(&mut self, stored: Option<RunRow>, facts: JobFacts) -> usize {
+        self.described.push(Described {
+            run: stored.as_ref().and_then(|run| run.id),
+            facts,
+            changed: true,
+        });
+        self.old_runs.extend(stored);
+        self.described.len() - 1
+    }
+
+    /// Writes the changes. Afterwards each entry of `described` has its run.
+    pub fn settle(&mut self, db: &Db) -> Result<()> {
+        let news: HashSet<i64> = self.news.iter().map(|row| row.id).collect();
+        let mut stays = std::mem::take(&mut self.news);
+        for run in &self.old_runs {
+            stays.extend(
+                stays::of_run(db, run.id)?.into_iter().filter(|row| !news.contains(&row.id)),
+            );
+        }
+        stays::sort(&mut stays);
+        settle(db, &self.old_runs, &mut self.described, &stays, &news)
+    }
+}
+
+fn settle(
     db: &Db,
-    cluster: LabelId,
-    job_id: u32,
     old_runs: &[RunRow],
-    news: News,
+    described: &mut [Described],
+    stays: &[StayRow],
+    news: &HashSet<i64>,
 ) -> Result<()> {
-    let described = merge_facts(old_runs, news.facts);
-    // Every stay that is not new belongs to a run.
-    let is_unseen = old_runs.is_empty() && news.stays.is_empty();
-    let stays = if is_unseen { vec![] } else { stays::of_job(db, cluster, job_id)? };
     let sightings: Vec<_> = stays.iter().map(|row| row.sighting.clone()).collect();
     let facts: Vec<_> = described.iter().map(|run| run.facts.clone()).collect();
 
@@ -58,34 +97,40 @@ pub fn settle(
         let mut members = gathered.stays;
         members.sort_unstable();
         let members: Vec<&StayRow> = members.into_iter().map(|i| &stays[i]).collect();
-        let described = gathered.facts.map(|i| &described[i]);
-        let id = (described.and_then(|run| run.run))
+        let mut described = gathered.facts.map(|i| &mut described[i]);
+        let id = (described.as_ref().and_then(|run| run.run))
             .or_else(|| members.iter().find_map(|row| spare.take(&row.run?)));
+
+        let old = old_runs.iter().find(|old| old.id == id);
+        let has_lost_facts = described.is_none() && old.is_some_and(|old| old.facts().is_some());
 
         // A node's rows are stale if it has news, or if it joined or left the run.
         let is_member: HashSet<i64> = members.iter().map(|row| row.id).collect();
-        let all_stale = described.is_some_and(|run| run.changed);
+        let all_stale = described.as_ref().is_some_and(|run| run.changed) || has_lost_facts;
         let stale = stays.iter().filter(|row| {
             let was_member = id.is_some() && row.run == id;
             match is_member.contains(&row.id) {
-                true => all_stale || !was_member || news.stays.contains(&row.id),
+                true => all_stale || !was_member || news.contains(&row.id),
                 false => was_member,
             }
         });
         let stale_nodes: BTreeSet<LabelId> = stale.map(|row| row.node).collect();
-        let facts = described.map(|run| &run.facts);
+        let facts = gathered.facts.map(|i| &facts[i]);
         let Some(mut run) = RunRow::new(id, facts, &members) else { continue };
         if Some(run.span.start_ms) < latest_ms {
             run.supersede();
         }
-        let old = old_runs.iter().find(|old| old.id == id);
-        let has_new_status = old.is_some_and(|old| old.status != run.status);
+        let has_new_status =
+            old.is_some_and(|old| (old.status, old.is_open) != (run.status, run.is_open));
         if all_stale || has_new_status || !stale_nodes.is_empty() {
             if let Some(old) = old {
                 note_change(db, old)?;
             }
             note_change(db, &run)?;
-            write_run(db, &run, facts, &members, &stale_nodes)?;
+            let id = write_run(db, &run, facts, &members, &stale_nodes)?;
+            if let Some(described) = &mut described {
+                described.run = Some(id);
+            }
         }
     }
     let mut gone = old_runs.iter().filter(|run| run.id.is_some_and(|id| spare.contains(&id)));
@@ -93,7 +138,7 @@ pub fn settle(
 }
 
 /// Notes what a change to a run makes stale. Call it for the run as it was, and as it will be.
-fn note_change(db: &Db, run: &RunRow) -> Result<()> {
+pub fn note_change(db: &Db, run: &RunRow) -> Result<()> {
     if !run.is_open {
         db.mark_stale(Basis::Runs, run.span);
     }
@@ -105,61 +150,21 @@ pub fn delete(db: &Db, run: &RunRow) -> Result<()> {
     db.run("DELETE FROM run WHERE id = ?", [run.id]).map(drop)
 }
 
-/// Keeps an array task from being stored twice, once under its own id and once under a stand-in.
-pub fn place_array_task(db: &Db, cluster: LabelId, mut facts: JobFacts) -> Result<JobFacts> {
-    let Some(task) = facts.array else { return Ok(facts) };
-    let sql = "SELECT id, job_id FROM run WHERE coalesce(array_job_id, het_job_id) = :leader
-        AND start_ms = :start_ms AND array_task_id = :index AND cluster = :cluster";
-    let key = named_params! {
-        ":leader": task.leader_id,
-        ":start_ms": facts.start_s * 1000,
-        ":index": task.index,
-        ":cluster": cluster,
-    };
-    match db.first(sql, key, |row| row.try_into())? {
-        Some((_, job_id)) if facts.has_stand_in_id() => facts.job_id = job_id,
-        Some((run, job_id)) if job_id == task.stand_in_id() => {
-            let run = runs::by_id(db, run)?;
-            let stand_in = run.facts().map(|old| JobFacts { job_id: facts.job_id, ..old });
-            delete(db, &run)?;
-            if let Some(stand_in) = stand_in {
-                facts = facts.merge(stand_in);
-            }
-        }
-        _ => {}
-    }
-    Ok(facts)
-}
-
-fn merge_facts(old_runs: &[RunRow], news: Vec<JobFacts>) -> Vec<Described> {
-    let known = |run: &RunRow| Some(Described { run: run.id, facts: run.facts()?, changed: false });
-    let mut described: Vec<Described> = old_runs.iter().filter_map(known).collect();
-    for facts in news {
-        if let Some(known) = described.iter_mut().find(|run| run.facts.start_s == facts.start_s) {
-            let merged = known.facts.clone().merge(facts);
-            known.changed |= merged != known.facts;
-            known.facts = merged;
-        } else {
-            described.push(Described { run: None, facts, changed: true });
-        }
-    }
-    described
-}
-
+/// Saves a run and its ledger, and returns its id.
 fn write_run(
     db: &Db,
     run: &RunRow,
     facts: Option<&JobFacts>,
     stays: &[&StayRow],
     stale_nodes: &BTreeSet<LabelId>,
-) -> Result<()> {
+) -> Result<i64> {
     // Findings need every node, and the ledger needs only those with news.
     let is_needed = |node: &LabelId| !run.is_open || stale_nodes.contains(node);
     let nodes = detail::by_node(db, stays, is_needed, segments::of_stay)?;
     let unreported = detail::unreported(db, facts, stays)?;
     let id = run.save(db, findings::of_parts(db, run, &nodes, &unreported)?)?;
     for row in stays.iter().filter(|row| row.run != Some(id)) {
-        db.run("UPDATE stay SET run = ? WHERE id = ?", [id, row.id])?;
+        stays::assign(db, row.id, id)?;
     }
     if run.id.is_some() {
         for &node in stale_nodes.iter().chain([&NO_NODE]) {
@@ -169,7 +174,8 @@ fn write_run(
     for measured in nodes.iter().filter(|measured| stale_nodes.contains(&measured.node)) {
         ledger::add(db, id, measured.node, &settle_node(&measured.segments, facts))?;
     }
-    ledger::add(db, id, NO_NODE, &unreported)
+    ledger::add(db, id, NO_NODE, &unreported)?;
+    Ok(id)
 }
 
 /// Derives the ledger again for every run that held shards or an MPS share.
@@ -182,6 +188,20 @@ pub fn rederive_shares(db: &Db) -> Result<()> {
         let stays: Vec<_> = stays.iter().collect();
         let nodes = stays.iter().map(|row| row.node).collect();
         write_run(db, &run, run.facts().as_ref(), &stays, &nodes)?;
+    }
+    Ok(())
+}
+
+/// Closes the runs that count as open although nothing more is to come. Latecomers among the nodes of
+/// a large job leave it so, and earlier releases waited for a dead node for ever.
+pub fn close_ended_runs(db: &Db) -> Result<()> {
+    static QUERY: Query = Query::new(
+        "is_open AND status IN (0, 3) AND (source = 1 AND slurm_end_s IS NOT NULL
+         OR NOT EXISTS (SELECT 1 FROM stay WHERE stay.run = run.id AND stay.status IN (1, 2)))",
+    );
+    for run in QUERY.all(db, [])? {
+        Draft::new(run_search::near(db, JobKey::of(db, run.job())?, [run.span.start_ms])?)
+            .settle(db)?;
     }
     Ok(())
 }

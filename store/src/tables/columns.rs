@@ -1,6 +1,6 @@
 //! How values sit in columns.
 
-use gpuacct_record::{EnergyMethod, ExitCode, FactsSource, Status};
+use gpuacct_record::{EnergyMethod, ExitCode, FactsSource, Provenance, Status};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, Type, ValueRef};
 use rusqlite::{Error, Result, Row, ToSql};
 
@@ -76,6 +76,24 @@ macro_rules! coded {
 coded!(Status: Ended = 0, Running = 1, Suspended = 2, Lost = 3);
 coded!(EnergyMethod: Counter = 0, Power = 1, Mixed = 2);
 coded!(FactsSource: Squeue = 0, Sacct = 1);
+
+impl Coded for Provenance {
+    fn code(&self) -> i64 {
+        i64::from(self.is_reconciled)
+            | i64::from(self.has_exact_times) << 1
+            | i64::from(self.may_be_array_task) << 2
+            | i64::from(self.is_cluster_guessed) << 3
+    }
+
+    fn from_code(code: i64) -> Option<Self> {
+        Some(Self {
+            is_reconciled: code & 1 != 0,
+            has_exact_times: code & 2 != 0,
+            may_be_array_task: code & 4 != 0,
+            is_cluster_guessed: code & 8 != 0,
+        })
+    }
+}
 
 impl Coded for ExitCode {
     fn code(&self) -> i64 {

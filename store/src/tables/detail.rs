@@ -24,9 +24,7 @@ pub struct NodeSegments {
 }
 
 pub fn stays_of(db: &Db, run: &RunRow) -> Result<Vec<StayRow>> {
-    let mut stays = stays::of_job(db, db.label(run.cluster())?, run.job_id())?;
-    stays.retain(|row| row.run == run.id);
-    Ok(stays)
+    stays::of_run(db, run.id)
 }
 
 /// The segments of the wanted nodes, in the order of their names. A node has several stays in one
@@ -48,7 +46,10 @@ pub fn by_node(
 
 /// The ledger entries for the GPUs that Slurm allocated and no node reported.
 pub fn unreported(db: &Db, facts: Option<&JobFacts>, stays: &[&StayRow]) -> Result<Vec<Entry>> {
-    let Some(facts) = facts.filter(|facts| !facts.gpus.is_empty()) else { return Ok(vec![]) };
+    let Some(facts) = facts.filter(|facts| !(facts.gpus.is_empty() && facts.earlier.is_empty()))
+    else {
+        return Ok(vec![]);
+    };
     let mut reported = Vec::new();
     for stay in stays {
         reported.extend(segments::reported_gpus(db, stay)?);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
-use rusqlite::{Result, params, params_from_iter};
+use rusqlite::{Result, named_params, params, params_from_iter};
 
 use super::columns::{Columns, columns, insert_sql};
 use super::labels::LabelId;
@@ -115,6 +115,23 @@ pub fn condense(db: &Db, entries: &[Entry]) -> Result<Vec<LedgerRow>> {
 /// Removes what one node has reported for a run.
 pub fn remove(db: &Db, run: i64, reported_by: LabelId) -> Result<()> {
     db.run("DELETE FROM ledger WHERE run = ? AND reporter = ?", [run, reported_by]).map(drop)
+}
+
+/// The rows that stand in for the nodes that have not reported a run.
+pub struct Silent {
+    pub rows: u64,
+    pub allocated_ms: u64,
+}
+
+pub fn silent(db: &Db, run: i64) -> Result<Silent> {
+    let sql = "SELECT count(*), coalesce(sum(allocated_ms), 0) FROM ledger WHERE run = ? AND reporter = ?";
+    db.one(sql, [run, NO_NODE], |row| Ok(Silent { rows: row.get(0)?, allocated_ms: row.get(1)? }))
+}
+
+/// Removes the row that stands in for one silent node. False if there is none.
+pub fn remove_silent(db: &Db, run: i64, node: LabelId) -> Result<bool> {
+    let sql = "DELETE FROM ledger WHERE run = :run AND reporter = :none AND node = :node";
+    Ok(db.run(sql, named_params! { ":run": run, ":none": NO_NODE, ":node": node })? > 0)
 }
 
 /// Adds what one node has reported for a run.

@@ -3,12 +3,14 @@
 pub mod columns;
 pub mod condition;
 pub mod detail;
+pub mod imports;
 pub mod inventory;
 pub mod labels;
 pub mod ledger;
 pub mod notices;
 pub mod prunable;
 pub mod rollups;
+pub mod run_search;
 pub mod runs;
 pub mod segments;
 pub mod statements;

@@ -1,18 +1,18 @@
 //! The rows of runs: what Slurm said, with its blanks filled from the stays.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
-use gpuacct_record::{ExitCode, FactsSource, JobFacts, Member, Status};
+use gpuacct_record::{ExitCode, FactsSource, JobFacts, Member, Provenance, Status};
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
-use rusqlite::{Result, Row, named_params, params, params_from_iter};
+use rusqlite::{Params, Result, Row, named_params, params_from_iter};
 
 use super::columns::{Code, Columns, columns, from_json, insert_sql, to_json};
 use super::labels::LabelId;
-use super::stays::StayRow;
+use super::stays::{Extent, StayRow};
 use crate::db::Db;
 
 columns! {
@@ -51,6 +51,8 @@ columns! {
         name: Option<String>,
         summary: Option<String>,
         is_open: bool,
+        earlier: Option<String>,
+        provenance: Code<Provenance>,
     }
 }
 
@@ -132,9 +134,42 @@ impl RunRow {
             }
             borrowable!(fill);
         }
-        let status = status(&job, stays);
-        let is_open = !status.is_over() || stays.iter().any(|row| !row.sighting.status.is_over());
+        let statuses: Vec<_> = stays.iter().map(|row| row.sighting.status).collect();
+        let status = status(&job, &statuses);
+        let is_open = is_open(&job, &statuses);
         Some(Self { id, span, status, is_open, described_by_slurm: facts.is_some(), borrowed, job })
+    }
+
+    /// The same run after more news from its nodes. None if that changes its status.
+    pub fn gone_on(&self, extent: &Extent) -> Option<Self> {
+        let is_alike = status(&self.job, &extent.statuses) == self.status;
+        let end_ms = match self.job.end_s {
+            Some(_) => self.span.end_ms,
+            None if self.described_by_slurm => slurm_span(&self.job).end_ms.max(extent.end_ms),
+            None => extent.end_ms,
+        };
+        let is_open = is_open(&self.job, &extent.statuses);
+        is_alike.then(|| Self { span: Window { end_ms, ..self.span }, is_open, ..self.clone() })
+    }
+
+    /// Whether a stay agrees with all that the run has from its stays, and has nothing to add.
+    pub fn learns_nothing_from(&self, stay: &StayRow) -> bool {
+        let node = facts_from_stay(stay);
+        macro_rules! check {
+            ($field:ident, $bit:literal) => {
+                let is_slurms = self.job.$field.is_some() && self.borrowed & $bit == 0;
+                if node.$field.is_some() && node.$field != self.job.$field && !is_slurms {
+                    return false;
+                }
+            };
+        }
+        borrowable!(check);
+        true
+    }
+
+    /// Slurm's facts, with their blanks filled from the stays.
+    pub fn job(&self) -> &JobFacts {
+        &self.job
     }
 
     /// Ends the run because a later one has its job id. Its node may be dead and unable to say so.
@@ -229,6 +264,8 @@ impl RunRow {
             exit_code: job.exit_code.map(Code),
             name: job.name.clone(),
             summary: job.summary.as_ref().map(to_json).transpose()?,
+            earlier: (!job.earlier.is_empty()).then(|| to_json(&job.earlier)).transpose()?,
+            provenance: Code(job.provenance),
         })
     }
 
@@ -265,7 +302,8 @@ impl RunRow {
             exit_code: row.exit_code.map(|Code(code)| code),
             name: row.name,
             summary: row.summary.map(|json| from_json(&json)).transpose()?,
-            ..JobFacts::default()
+            earlier: row.earlier.map_or(Ok(vec![]), |json| from_json(&json))?,
+            provenance: row.provenance.0,
         };
         Ok(Self {
             id: row.id,
@@ -297,24 +335,40 @@ fn facts_from_stay(row: &StayRow) -> JobFacts {
 }
 
 /// A run's status. One node that saw the end is enough: another may be dead and never say so.
-fn status(job: &JobFacts, stays: &[&StayRow]) -> Status {
+fn status(job: &JobFacts, of_stays: &[Status]) -> Status {
     if job.end_s.is_some() || job.state.is_some() {
         return Status::Ended;
     }
     [Status::Ended, Status::Suspended, Status::Running, Status::Lost]
         .into_iter()
-        .find(|&status| stays.iter().any(|row| row.sighting.status == status))
+        .find(|status| of_stays.contains(status))
         .unwrap_or(Status::Running)
+}
+
+/// Whether more is to come. Once sacct has the run's end, a node that is silent may well be dead.
+fn is_open(job: &JobFacts, of_stays: &[Status]) -> bool {
+    let is_final = job.source == FactsSource::Sacct && job.end_s.is_some();
+    !status(job, of_stays).is_over() || !is_final && of_stays.iter().any(|it| !it.is_over())
 }
 
 fn select(condition: &str) -> String {
     format!("SELECT {} FROM run WHERE {condition}", RunColumns::NAMES.join(", "))
 }
 
-/// Every run under a job id.
-pub fn of_job(db: &Db, cluster: LabelId, job_id: u32) -> Result<Vec<RunRow>> {
-    static SELECT: LazyLock<String> = LazyLock::new(|| select("job_id = ? AND cluster = ?"));
-    db.all(&SELECT, params![job_id, cluster], |row| RunRow::read(db, row))
+/// A query for whole runs. Its SQL is put together once.
+pub struct Query {
+    condition: &'static str,
+    sql: OnceLock<String>,
+}
+
+impl Query {
+    pub const fn new(condition: &'static str) -> Self {
+        Self { condition, sql: OnceLock::new() }
+    }
+
+    pub fn all(&self, db: &Db, values: impl Params) -> Result<Vec<RunRow>> {
+        db.all(self.sql.get_or_init(|| select(self.condition)), values, |row| RunRow::read(db, row))
+    }
 }
 
 pub fn by_id(db: &Db, id: i64) -> Result<RunRow> {

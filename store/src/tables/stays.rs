@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use gpuacct_analysis::gather::Sighting;
 use gpuacct_record::{ExitCode, HostUsage, Segment, Status, Stay};
 use gpuacct_units::period::Window;
-use rusqlite::{Result, params, params_from_iter};
+use rusqlite::{Result, Row, named_params, params, params_from_iter};
 
 use super::columns::{Code, Columns, columns, insert_sql};
 use super::labels::LabelId;
@@ -18,6 +18,17 @@ columns! {
         cluster: LabelId,
         node: LabelId,
         seen_ms: i64,
+    }
+}
+
+impl KeyColumns {
+    fn of(db: &Db, stay: &Stay) -> Result<Self> {
+        Ok(Self {
+            job_id: stay.job_id,
+            cluster: db.label(&stay.cluster)?,
+            node: db.label(&stay.node)?,
+            seen_ms: stay.seen_ms,
+        })
     }
 }
 
@@ -74,12 +85,7 @@ pub fn save(db: &Db, segment: &Segment) -> Result<SavedStay> {
         format!("{insert} ON CONFLICT DO UPDATE SET {}", updates.join(", "))
     });
     let stay = &segment.stay;
-    let key = KeyColumns {
-        job_id: stay.job_id,
-        cluster: db.label(&stay.cluster)?,
-        node: db.label(&stay.node)?,
-        seen_ms: stay.seen_ms,
-    };
+    let key = KeyColumns::of(db, stay)?;
     let known: Option<(i64, u32)> = db.first(&SELECT, key.values(), |row| row.try_into())?;
     if let Some((id, _)) = known.filter(|&(_, revision)| revision >= segment.revision) {
         return Ok(SavedStay { id, is_latest: false });
@@ -105,46 +111,107 @@ pub fn save(db: &Db, segment: &Segment) -> Result<SavedStay> {
     Ok(SavedStay { id: known.map_or_else(|| db.last_row_id(), |(id, _)| id), is_latest: true })
 }
 
-/// Every stay under a job id, oldest first.
-pub fn of_job(db: &Db, cluster: LabelId, job_id: u32) -> Result<Vec<StayRow>> {
-    static SELECT: LazyLock<String> = LazyLock::new(|| {
-        let names = [KeyColumns::NAMES, LatestColumns::NAMES].concat().join(", ");
-        format!("SELECT id, run, {names} FROM stay WHERE job_id = ? AND cluster = ?")
-    });
-    let mut stays = db.all(&SELECT, params![job_id, cluster], |row| {
-        let mut row = Columns::new(row);
-        let id = row.take()?;
-        let run = row.take()?;
-        let key = KeyColumns::read(&mut row)?;
-        let latest = LatestColumns::read(&mut row)?;
-        let stay = Stay {
-            cluster: db.text(cluster)?,
-            job_id,
-            node: db.text(key.node)?,
-            seen_ms: key.seen_ms,
-            restart_count: latest.restart_count,
-            slurm_start_s: latest.slurm_start_s,
-            uid: latest.uid,
-            user: db.maybe_text(latest.user)?,
-            account: db.maybe_text(latest.account)?,
-            partition: db.maybe_text(latest.partition)?,
-            node_list: db.maybe_text(latest.node_list)?,
-        };
-        let span = Window { start_ms: key.seen_ms, end_ms: latest.end_ms };
-        Ok(StayRow {
-            id,
-            run,
-            node: key.node,
-            sighting: Sighting { stay, span, status: latest.status.0 },
-            last_segment: latest.last_segment,
-            exit_code: latest.exit_code.map(|Code(code)| code),
-            host: HostUsage {
-                cpu_ms: latest.cpu_ms,
-                peak_memory_bytes: latest.peak_host_memory_bytes,
-            },
-            problem: db.maybe_text(latest.problem)?,
-        })
-    })?;
-    stays.sort_by_cached_key(|row| (row.sighting.stay.seen_ms, row.sighting.stay.node.clone()));
+fn select(condition: &str) -> String {
+    let names = [KeyColumns::NAMES, LatestColumns::NAMES].concat().join(", ");
+    format!("SELECT id, run, {names} FROM stay WHERE {condition}")
+}
+
+/// The stays of a run, oldest first.
+pub fn of_run(db: &Db, run: Option<i64>) -> Result<Vec<StayRow>> {
+    static SELECT: LazyLock<String> = LazyLock::new(|| select("run = ?"));
+    let mut stays = db.all(&SELECT, [run], |row| read(db, row))?;
+    sort(&mut stays);
     Ok(stays)
+}
+
+/// Puts the oldest first.
+pub fn sort(stays: &mut [StayRow]) {
+    stays.sort_by_cached_key(|row| (row.sighting.stay.seen_ms, row.sighting.stay.node.clone()));
+}
+
+pub fn find(db: &Db, stay: &Stay) -> Result<Option<StayRow>> {
+    static SELECT: LazyLock<String> =
+        LazyLock::new(|| select(&format!("{} = ?", KeyColumns::NAMES.join(" = ? AND "))));
+    db.first(&SELECT, KeyColumns::of(db, stay)?.values(), |row| read(db, row))
+}
+
+pub fn by_id(db: &Db, id: i64) -> Result<StayRow> {
+    static SELECT: LazyLock<String> = LazyLock::new(|| select("id = ?"));
+    db.one(&SELECT, [id], |row| read(db, row))
+}
+
+/// Up to `limit` of a run's stays, whichever come first.
+pub fn some_of_run(db: &Db, run: Option<i64>, limit: usize) -> Result<Vec<StayRow>> {
+    static SELECT: LazyLock<String> = LazyLock::new(|| select("run = ? LIMIT ?"));
+    db.all(&SELECT, params![run, limit], |row| read(db, row))
+}
+
+/// Whether the node of `stay` has another stay that is in `run`, or in no run yet.
+pub fn has_sibling(db: &Db, stay: &StayRow, run: Option<i64>) -> Result<bool> {
+    let sql = "SELECT 1 FROM stay WHERE job_id = :job_id AND cluster = :cluster AND node = :node
+               AND id != :id AND coalesce(run, :run) = :run";
+    let values = named_params! {
+        ":job_id": stay.sighting.stay.job_id,
+        ":cluster": db.label(&stay.sighting.stay.cluster)?,
+        ":node": stay.node,
+        ":id": stay.id,
+        ":run": run,
+    };
+    Ok(db.first(sql, values, |_| Ok(()))?.is_some())
+}
+
+pub fn assign(db: &Db, id: i64, run: i64) -> Result<()> {
+    db.run("UPDATE stay SET run = ? WHERE id = ?", [run, id]).map(drop)
+}
+
+/// What a run's stays come to.
+pub struct Extent {
+    /// Each status that at least one has.
+    pub statuses: Vec<Status>,
+    pub end_ms: i64,
+}
+
+/// Finds the [`Extent`] from an index, without reading the stays.
+pub fn extent(db: &Db, run: Option<i64>) -> Result<Extent> {
+    let mut extent = Extent { statuses: vec![], end_ms: 0 };
+    for status in [Status::Ended, Status::Running, Status::Suspended, Status::Lost] {
+        let sql = "SELECT max(end_ms) FROM stay WHERE run = ? AND status = ?";
+        if let Some(end_ms) = db.one(sql, params![run, Code(status)], |row| row.get(0))? {
+            extent.statuses.push(status);
+            extent.end_ms = extent.end_ms.max(end_ms);
+        }
+    }
+    Ok(extent)
+}
+
+fn read(db: &Db, row: &Row) -> Result<StayRow> {
+    let mut row = Columns::new(row);
+    let id = row.take()?;
+    let run = row.take()?;
+    let key = KeyColumns::read(&mut row)?;
+    let latest = LatestColumns::read(&mut row)?;
+    let stay = Stay {
+        cluster: db.text(key.cluster)?,
+        job_id: key.job_id,
+        node: db.text(key.node)?,
+        seen_ms: key.seen_ms,
+        restart_count: latest.restart_count,
+        slurm_start_s: latest.slurm_start_s,
+        uid: latest.uid,
+        user: db.maybe_text(latest.user)?,
+        account: db.maybe_text(latest.account)?,
+        partition: db.maybe_text(latest.partition)?,
+        node_list: db.maybe_text(latest.node_list)?,
+    };
+    let span = Window { start_ms: key.seen_ms, end_ms: latest.end_ms };
+    Ok(StayRow {
+        id,
+        run,
+        node: key.node,
+        sighting: Sighting { stay, span, status: latest.status.0 },
+        last_segment: latest.last_segment,
+        exit_code: latest.exit_code.map(|Code(code)| code),
+        host: HostUsage { cpu_ms: latest.cpu_ms, peak_memory_bytes: latest.peak_host_memory_bytes },
+        problem: db.maybe_text(latest.problem)?,
+    })
 }

@@ -5,6 +5,7 @@ use rusqlite::types::Value;
 
 use crate::Site;
 use crate::Store;
+use gpuacct_protocol::change::Change;
 use gpuacct_protocol::query::{Check, Question, Viewer};
 
 /// Everything that the views show, without the row ids.
@@ -32,15 +33,16 @@ fn run(
     restart_count: u32,
     start_s: i64,
     length_s: i64,
+    nodes: u32,
 ) -> Vec<Record> {
-    let (node_list, restart_count) = (Some("n[1-3]".to_owned()), Some(restart_count));
+    let (node_list, restart_count) = (Some(format!("n[1-{nodes}]")), Some(restart_count));
     let mut records = Vec::new();
-    for node in ["n1", "n2", "n3"] {
+    for node in (1..=nodes).map(|number| format!("n{number}")) {
         let seen_ms = start_s * 1000 + rng.i64(0..900);
         let stay = Stay {
             cluster: "lab".into(),
             job_id,
-            node: node.into(),
+            node: node.clone(),
             seen_ms,
             restart_count,
             node_list: node_list.clone(),
@@ -51,7 +53,7 @@ fn run(
             InventoryItem { number: Some(rng.u32(..4)), gpu_type: None, device: device.clone() };
         records.push(Record::Node(NodeReport {
             cluster: "lab".into(),
-            node: node.into(),
+            node: node.clone(),
             observed_ms: seen_ms,
             gpus: vec![item],
         }));
@@ -87,12 +89,12 @@ fn run(
             }));
         }
     }
-    let gpus = vec![GpuCount { gpu_type: None, amount: Fraction::whole(3) }];
+    let gpus = vec![GpuCount { gpu_type: None, amount: Fraction::whole(nodes) }];
     let running = JobFacts {
         cluster: "lab".into(),
         job_id,
         start_s,
-        observed_ms: start_s * 1000,
+        observed_ms: start_s * 1000 + rng.i64(0..2) * 700,
         restart_count,
         node_list,
         gpus,
@@ -122,7 +124,7 @@ fn history(rng: &mut fastrand::Rng) -> Vec<Record> {
         for mut start_s in [1_000_000, 9_000_000] {
             for restart_count in 0..rng.u32(1..4) {
                 let length_s = rng.i64(2..600);
-                records.extend(run(rng, job_id, restart_count, start_s, length_s));
+                records.extend(run(rng, job_id, restart_count, start_s, length_s, 3));
                 start_s += length_s + rng.i64(1..130);
             }
         }
@@ -130,23 +132,86 @@ fn history(rng: &mut fastrand::Rng) -> Vec<Record> {
     records
 }
 
-#[test]
-fn any_order_and_any_repetition_give_the_same_database() {
-    for seed in 0..40 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let records = history(&mut rng);
-        let mut expected = Store::in_memory().unwrap();
-        assert!(expected.ingest(&records).unwrap().iter().all(Result::is_ok));
-
-        let mut jumbled: Vec<&Record> =
-            records.iter().flat_map(|record| vec![record; rng.usize(1..3)]).collect();
-        rng.shuffle(&mut jumbled);
-        let mut store = Store::in_memory().unwrap();
-        for batch in jumbled.chunks(rng.usize(1..6)) {
+/// Checks that shuffled and repeated records, in small batches, give what one batch gives.
+#[track_caller]
+fn assert_order_is_no_matter(seed: u64, make: impl Fn(&mut fastrand::Rng) -> Vec<Record>) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let records = make(&mut rng);
+    let mut jumbled: Vec<&Record> =
+        records.iter().flat_map(|record| vec![record; rng.usize(1..3)]).collect();
+    rng.shuffle(&mut jumbled);
+    let mut store = Store::in_memory().unwrap();
+    let mut so_far: Vec<&Record> = Vec::new();
+    for third in jumbled.chunks(jumbled.len().div_ceil(3)) {
+        for batch in third.chunks(rng.usize(1..6)) {
             store.ingest(batch.iter().copied()).unwrap();
         }
+        so_far.extend(third);
+        let mut expected = Store::in_memory().unwrap();
+        assert!(expected.ingest(so_far.iter().copied()).unwrap().iter().all(Result::is_ok));
         assert_eq!(dump(&store), dump(&expected), "seed {seed}");
     }
+    store.apply(&site(), &Change::refresh_derived(0, false)).unwrap();
+    let sql = "SELECT count(*) FROM run WHERE is_open AND status = 0
+               AND NOT EXISTS (SELECT 1 FROM stay WHERE run = run.id AND stay.status != 0)";
+    assert_eq!(store.connection.query_row(sql, [], |row| row.get(0)), Ok(0), "seed {seed}");
+    let health = store.answer(&site(), &Viewer::Everything, &Check {}.into_request()).unwrap();
+    assert_eq!(Check::answer_in(health).unwrap().problems, [""; 0], "seed {seed}");
+}
+
+#[test]
+fn any_order_and_any_repetition_give_the_same_database() {
+    for seed in 0..25 {
+        assert_order_is_no_matter(seed, history);
+    }
+}
+
+#[test]
+fn so_they_do_for_a_job_of_many_nodes_whether_or_not_it_has_ended() {
+    for seed in 0..16 {
+        assert_order_is_no_matter(seed, |rng| {
+            let mut records =
+                [run(rng, 1, 0, 1_000_000, 40, 20), run(rng, 1, 1, 1_000_050, 400, 20)].concat();
+            let is_the_end =
+                |record: &Record| matches!(record, Record::Job(facts) if facts.end_s.is_some());
+            records.retain(|record| seed % 2 == 0 || !is_the_end(record));
+            records
+        });
+    }
+}
+
+#[test]
+fn and_for_a_job_id_with_many_runs() {
+    for seed in 0..3 {
+        assert_order_is_no_matter(seed, |rng| {
+            (0..40)
+                .flat_map(|at| run(rng, 1, at, 1_000_000 + 300 * i64::from(at), 290, 1))
+                .collect()
+        });
+    }
+}
+
+#[test]
+fn a_run_that_sacct_has_ended_is_closed_although_a_node_never_comes_back() {
+    let stay = Stay { cluster: "lab".into(), node: "n1".into(), seen_ms: 1000, ..Stay::default() };
+    let running = Segment {
+        stay,
+        start_ms: 1000,
+        end_ms: 5000,
+        status: Status::Running,
+        ..Segment::default()
+    };
+    let ended = JobFacts {
+        cluster: "lab".into(),
+        start_s: 1,
+        end_s: Some(9),
+        source: FactsSource::Sacct,
+        ..JobFacts::default()
+    };
+    let mut store = Store::in_memory().unwrap();
+    store.ingest(&[Record::Segment(running), Record::Job(ended)]).unwrap();
+    let sql = "SELECT group_concat(is_open) FROM run";
+    assert_eq!(store.connection.query_row(sql, [], |row| row.get(0)), Ok("0".to_owned()));
 }
 
 #[test]

@@ -1,34 +1,17 @@
-//! Turns what nodes measured and what Slurm says into the entries that reports add up.
-//!
-//! Slurm's start, end and suspended time replace the node's, so GPU-seconds equal sacct's.
-//! Measurements stay on the day on which they were taken.
+//! The ledger's entries for the GPUs that a node reported.
 
-use std::collections::BTreeMap;
-
-use gpuacct_record::{Fraction, JobFacts, Segment, Status, Summary, portion};
-use serde::{Deserialize, Serialize};
-
-use crate::gather::slurm_span;
+use gpuacct_record::{Allocation, JobFacts, Segment, Status, portion};
 use gpuacct_slurm::hostlist;
 use gpuacct_slurm::tres::is_mig_type;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
+use super::entry::Entry;
+
 /// Slurm counts whole seconds and the prolog runs a little later. More than this is a real gap.
 const EDGE_TOLERANCE_MS: u64 = 5_000;
 /// Midnight in every time zone is a multiple of this.
 const QUARTER_HOUR_MS: i64 = 900_000;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    pub span: Window,
-    pub node: Option<String>,
-    /// None for GPUs that no node reported.
-    pub gpu_number: Option<u32>,
-    pub gpu_type: Option<String>,
-    pub is_mig: bool,
-    pub usage: Usage,
-}
 
 /// A piece of the allocation: a segment, or a gap that has the GPUs of a neighbouring one.
 struct Piece<'a> {
@@ -115,14 +98,23 @@ fn without_idle(mut usage: Usage, suspended_ms: u64) -> Usage {
     usage
 }
 
-/// Whether the job gave the node up, or lost it, and ran on without it.
-fn was_released(node: &str, seen: Window, facts: &JobFacts) -> bool {
+/// Whether a node list is known, and lacks `node`.
+fn lacks(node_list: Option<&str>, node: &str) -> bool {
     let is_absent = |nodes: Vec<String>| !nodes.is_empty() && nodes.iter().all(|name| name != node);
-    facts.end_s.is_some_and(|end_s| end_s * 1000 > seen.end_ms + EDGE_TOLERANCE_MS as i64)
-        && facts
-            .node_list
-            .as_deref()
-            .is_some_and(|list| hostlist::expand(list).is_ok_and(is_absent))
+    node_list.is_some_and(|list| hostlist::expand(list).is_ok_and(is_absent))
+}
+
+/// Until when the job held a node. If it gave the node up or lost it, and ran on, that is the time
+/// of the resize, or else the end of what the node has `seen`.
+fn held_until_ms(node: &str, seen: Window, facts: &JobFacts) -> i64 {
+    let runs_on = |end_s: i64| end_s * 1000 > seen.end_ms + EDGE_TOLERANCE_MS as i64;
+    let may_be_released = facts.end_s.is_some_and(runs_on) || !facts.earlier.is_empty();
+    if !(may_be_released && lacks(facts.node_list.as_deref(), node)) {
+        return facts.end_s.map_or(seen.end_ms, |end_s| end_s * 1000);
+    }
+    let had_it =
+        |held: &&Allocation| held.node_list.is_some() && !lacks(held.node_list.as_deref(), node);
+    facts.earlier.iter().rfind(had_it).map_or(seen.end_ms, |held| held.until_s * 1000)
 }
 
 /// Takes back what a node went on measuring after an end that it never heard of.
@@ -136,18 +128,24 @@ fn without_overrun(usage: Usage, overrun_ms: u64) -> Usage {
     }
 }
 
+/// For how long Slurm says that the run was suspended before `end_ms`, which is its end or a resize.
+fn suspended_ms_until(facts: &JobFacts, end_ms: i64) -> Option<u64> {
+    let Some(at) = facts.earlier.iter().position(|held| held.until_s * 1000 == end_ms) else {
+        return facts.suspended_s.map(|suspended_s| suspended_s * 1000);
+    };
+    Some(facts.earlier[..=at].iter().map(|held| held.suspended_s * 1000).sum())
+}
+
 /// The entries of one node in one run, one for each GPU and piece of time. `segments` are in order.
 pub fn settle_node(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry> {
     let Some(seen) = segments.iter().map(node_span).reduce(Window::hull) else { return vec![] };
     let start_ms = facts.map_or(seen.start_ms, |facts| facts.start_s * 1000);
-    let slurm_end_s = facts
-        .filter(|facts| !was_released(&segments[0].stay.node, seen, facts))
-        .and_then(|f| f.end_s);
-    let end_ms = slurm_end_s.map_or(seen.end_ms, |end_s| end_s * 1000);
+    let node = &segments[0].stay.node;
+    let end_ms = facts.map_or(seen.end_ms, |facts| held_until_ms(node, seen, facts));
     let whole = Window { start_ms, end_ms: end_ms.max(start_ms) };
 
     let mut pieces = tile(segments, whole);
-    let suspended_ms = (facts.and_then(|facts| facts.suspended_s).map(|s| s * 1000))
+    let suspended_ms = (facts.and_then(|facts| suspended_ms_until(facts, end_ms)))
         .unwrap_or_else(|| segments.iter().map(|segment| segment.suspended_ms).sum());
     place_suspension(&mut pieces, suspended_ms);
 
@@ -199,86 +197,3 @@ pub fn settle_node(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry>
     }
     entries
 }
-
-/// A GPU that a node did report.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Reported {
-    pub node: String,
-    pub number: u32,
-    pub gpu_type: Option<String>,
-    pub share_ppm: u64,
-}
-
-pub fn ppm(amount: Fraction) -> u64 {
-    amount.scale(1_000_000)
-}
-
-/// Unmeasured entries for the GPUs that Slurm allocated and no node reported, spread evenly over
-/// the silent nodes.
-pub fn settle_unreported(facts: &JobFacts, reported: &[Reported]) -> Vec<Entry> {
-    let mut reported_ppm: BTreeMap<&Option<String>, u64> = BTreeMap::new();
-    for gpu in reported {
-        *reported_ppm.entry(&gpu.gpu_type).or_default() += gpu.share_ppm;
-    }
-    let allocated_ppm: u64 = facts.gpus.iter().map(|count| ppm(count.amount)).sum();
-    let mut missing_ppm = allocated_ppm.saturating_sub(reported_ppm.values().sum());
-    // Shares such as thirds do not add up to the last millionth.
-    if missing_ppm <= reported.len() as u64 {
-        return vec![];
-    }
-
-    let nodes = silent_nodes(facts, reported);
-    let span = slurm_span(facts);
-    let summary = facts.summary.filter(|_| reported.is_empty()).unwrap_or_default();
-    let running_ms = span.length_ms().saturating_sub(facts.suspended_s.unwrap_or(0) * 1000);
-    let mut entries = Vec::new();
-    for count in &facts.gpus {
-        let seen_ppm = reported_ppm.get(&count.gpu_type).copied().unwrap_or(0);
-        let type_ppm = ppm(count.amount).saturating_sub(seen_ppm).min(missing_ppm);
-        if type_ppm == 0 {
-            continue;
-        }
-        missing_ppm -= type_ppm;
-        let gpu_ms = portion(running_ms, type_ppm, 1_000_000);
-        let up_to = |position: usize| portion(gpu_ms, position as u64, nodes.len() as u64);
-        entries.extend(nodes.iter().enumerate().map(|(position, node)| Entry {
-            span,
-            node: node.clone(),
-            gpu_number: None,
-            gpu_type: count.gpu_type.clone(),
-            is_mig: count.gpu_type.as_deref().is_some_and(is_mig_type),
-            usage: summarised(up_to(position + 1) - up_to(position), summary, allocated_ppm),
-        }));
-    }
-    entries
-}
-
-/// Unmeasured, but for what another tool's summary says of the job's GPUs.
-fn summarised(gpu_ms: u64, summary: Summary, allocated_ppm: u64) -> Usage {
-    let util_ms =
-        portion(gpu_ms, ppm(Fraction::whole(summary.rated_gpus)).min(allocated_ppm), allocated_ppm);
-    let busy_ms = portion(util_ms, summary.mean_busy_ppm.into(), 1_000_000);
-    let idle_ms = util_ms - busy_ms;
-    let peak_memory_bytes = summary.peak_memory_bytes;
-    Usage {
-        measured_ms: util_ms,
-        util_ms,
-        busy_ms,
-        idle_ms,
-        peak_memory_bytes,
-        ..Usage::unmeasured(gpu_ms)
-    }
-}
-
-/// The job's nodes that reported no GPU. If the node list does not tell, it is one unknown node.
-fn silent_nodes(facts: &JobFacts, reported: &[Reported]) -> Vec<Option<String>> {
-    let mut nodes = hostlist::expand(facts.node_list.as_deref().unwrap_or("")).unwrap_or_default();
-    if nodes.len() > 1 {
-        let heard: std::collections::HashSet<_> = reported.iter().map(|gpu| &gpu.node).collect();
-        nodes.retain(|node| !heard.contains(node));
-    }
-    if nodes.is_empty() { vec![None] } else { nodes.into_iter().map(Some).collect() }
-}
-
-#[cfg(test)]
-mod tests;

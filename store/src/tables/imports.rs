@@ -1,0 +1,115 @@
+//! The record of imports, and of what each one replaced.
+
+use gpuacct_protocol::change::ChangeOutcome;
+use gpuacct_protocol::imports::{ImportDescription, ImportRecord};
+use gpuacct_record::JobFacts;
+use gpuacct_units::millis::WallMs;
+use rusqlite::{Result, Row, named_params, params};
+use serde::{Deserialize, Serialize};
+
+use super::columns::{from_json, to_json};
+use crate::db::Db;
+
+/// What was stored of a run before an import changed it, or joined it to another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replaced {
+    pub facts: JobFacts,
+    /// The import that had added the run, if it was joined to another.
+    pub added_by: Option<i64>,
+}
+
+/// What one import did to one run.
+pub struct Entry {
+    pub run: i64,
+    pub import: i64,
+    /// None if it changed nothing. Empty if Slurm had not described the run before.
+    pub replaced: Option<Vec<Replaced>>,
+}
+
+impl Entry {
+    fn read(row: &Row) -> Result<Self> {
+        let replaced = row.get::<_, Option<String>>(2)?.map(|json| from_json(&json)).transpose()?;
+        Ok(Self { run: row.get(0)?, import: row.get(1)?, replaced })
+    }
+
+    pub fn save(&self, db: &Db) -> Result<()> {
+        let replaced = self.replaced.as_ref().map(to_json).transpose()?;
+        let sql = "INSERT OR REPLACE INTO import_run VALUES (:run, :import, :replaced)";
+        let values =
+            named_params! { ":run": self.run, ":import": self.import, ":replaced": replaced };
+        db.run(sql, values).map(drop)
+    }
+
+    pub fn delete(&self, db: &Db) -> Result<()> {
+        db.run("DELETE FROM import_run WHERE run = ? AND import = ?", [self.run, self.import])
+            .map(drop)
+    }
+
+    pub fn has_added(&self) -> bool {
+        self.replaced.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
+/// Records a new import, and returns its number.
+pub fn begin(db: &Db, description: &ImportDescription) -> Result<i64> {
+    db.prepare("INSERT INTO import (description) VALUES (?)")?.insert([to_json(description)?])
+}
+
+/// Adds a batch to an import's counts. False if there is no such import, or it is being undone.
+pub fn count(db: &Db, import: i64, batch: &ChangeOutcome) -> Result<bool> {
+    let sql = "UPDATE import SET added = added + :added, updated = updated + :updated,
+               unchanged = unchanged + :unchanged WHERE id = :id AND undone_to_run = 0 AND undone_ms IS NULL";
+    let values = named_params! {
+        ":id": import,
+        ":added": batch.added,
+        ":updated": batch.count,
+        ":unchanged": batch.unchanged,
+    };
+    Ok(db.run(sql, values)? > 0)
+}
+
+/// Every import, oldest first.
+pub fn list(db: &Db) -> Result<Vec<ImportRecord>> {
+    db.all("SELECT * FROM import ORDER BY id", [], |row| {
+        Ok(ImportRecord {
+            number: row.get("id")?,
+            description: from_json(&row.get::<_, String>("description")?)?,
+            added: row.get("added")?,
+            updated: row.get("updated")?,
+            unchanged: row.get("unchanged")?,
+            undone_ms: row.get("undone_ms")?,
+        })
+    })
+}
+
+/// Whether an import has been undone. None if there is no such import.
+pub fn is_undone(db: &Db, import: i64) -> Result<Option<bool>> {
+    db.first("SELECT undone_ms IS NOT NULL FROM import WHERE id = ?", [import], |row| row.get(0))
+}
+
+/// What each import did to a run, oldest first.
+pub fn of_run(db: &Db, run: Option<i64>) -> Result<Vec<Entry>> {
+    db.all(
+        "SELECT run, import, replaced FROM import_run WHERE run = ? ORDER BY import",
+        [run],
+        Entry::read,
+    )
+}
+
+/// Makes a run independent of every import.
+pub fn forget_run(db: &Db, run: i64) -> Result<()> {
+    db.run("DELETE FROM import_run WHERE run = ?", [run]).map(drop)
+}
+
+/// The next runs to undo. It notes that the undo has come that far, or that it is over.
+pub fn take_for_undo(db: &Db, import: i64, limit: usize, now: WallMs) -> Result<Vec<i64>> {
+    let sql = "SELECT run FROM import_run WHERE import = :id
+               AND run > (SELECT undone_to_run FROM import WHERE id = :id) ORDER BY run LIMIT :limit";
+    let runs: Vec<i64> =
+        db.all(sql, named_params! { ":id": import, ":limit": limit }, |row| row.get(0))?;
+    match runs.last() {
+        Some(run) => db.run("UPDATE import SET undone_to_run = ? WHERE id = ?", [*run, import])?,
+        None => db.run("UPDATE import SET undone_ms = ? WHERE id = ?", params![now.0, import])?,
+    };
+    Ok(runs)
+}
