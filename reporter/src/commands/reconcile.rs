@@ -1,7 +1,6 @@
 //! `gpuacct reconcile`: updates the stored runs to match sacct, and says what differed.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::BufReader;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +10,7 @@ use gpuacct_slurm::sacct;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
 
+use super::import::input::Input;
 use super::import::loader::{Loaded, Loader};
 use crate::app::App;
 use crate::args::filters::{ClusterArgs, WindowArgs};
@@ -66,8 +66,8 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         dry_run: options.dry_run,
         warn: &note,
     };
-    let Loaded { mut counts, outcome } =
-        loader.load(BufReader::new(sacct.stdout.take().context("sacct has no output")?), &format);
+    let input = Input::from_sacct(sacct.stdout.take().context("sacct has no output")?);
+    let Loaded { mut counts, outcome } = loader.load(vec![input], &format);
     let status = sacct.wait()?;
     if outcome.is_ok() && status.success() && !options.dry_run && app.backend.has_database() {
         let clusters = match options.clusters.as_typed() {

@@ -1,6 +1,6 @@
 //! Feeds sacct's rows to the database in batches, for `import` and `reconcile`.
 
-use std::io::{self, BufRead};
+use std::io;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
@@ -10,6 +10,8 @@ use gpuacct_record::JobFacts;
 use gpuacct_slurm::sacct::{self, Entry, Place};
 use gpuacct_units::text::count;
 
+use super::input::Input;
+use super::warnings::Warnings;
 use crate::backend::{Backend, WriteSession};
 
 /// The most rows in one change. It keeps a request under the collector's size limit, and lets the
@@ -53,7 +55,7 @@ pub struct Loader<'a> {
     /// stored.
     pub observed_ms: Option<i64>,
     pub dry_run: bool,
-    /// Reports a row, or a part of one, that is left out.
+    /// Reports what is left out, and what looks wrong with the dumps as a whole.
     pub warn: &'a dyn Fn(String),
 }
 
@@ -63,10 +65,24 @@ pub struct Loaded {
     pub outcome: Result<()>,
 }
 
-/// One entry of sacct's output, with its place in the input.
-struct Parsed {
+/// Where an entry is among the inputs.
+#[derive(Clone, Copy)]
+struct Origin {
+    /// The position of its input.
+    input: usize,
     place: Place,
+}
+
+/// One entry of sacct's output, with its origin.
+struct Parsed {
+    origin: Origin,
     entry: Entry,
+}
+
+/// An input that could not be read to its end.
+struct Unread {
+    input: usize,
+    error: io::Error,
 }
 
 /// An import in progress: the rows that wait to be stored, and the counts so far.
@@ -74,30 +90,35 @@ struct Batcher<'a> {
     loader: &'a Loader<'a>,
     session: Option<WriteSession<'a>>,
     cluster: Option<String>,
-    places: Vec<Place>,
+    input_names: Vec<Option<String>>,
+    warnings: Warnings,
+    origins: Vec<Origin>,
     rows: Vec<JobFacts>,
     text_bytes: usize,
     counts: ImportCounts,
 }
 
 impl Loader<'_> {
-    /// Reads sacct's output and stores its rows.
-    pub fn load(&self, input: impl BufRead + Send, options: &sacct::Options) -> Loaded {
+    /// Reads each input in turn, and stores its rows. One that cannot be read does not stop the
+    /// others.
+    pub fn load(&self, inputs: Vec<Input>, options: &sacct::Options) -> Loaded {
         let mut batcher = Batcher {
             loader: self,
             session: None,
             cluster: None,
-            places: vec![],
+            input_names: inputs.iter().map(|input| input.name.clone()).collect(),
+            warnings: Warnings::new(self.observed_ms.is_some()),
+            origins: vec![],
             rows: vec![],
             text_bytes: 0,
             counts: ImportCounts::default(),
         };
         let (sender, chunks) = mpsc::sync_channel(8);
         let read = thread::scope(|threads| {
-            let parser = threads.spawn(move || parse(input, options, &sender));
+            let parser = threads.spawn(move || parse(inputs, options, &sender));
             let taken = chunks.into_iter().flatten().try_for_each(|parsed| batcher.take(parsed));
-            let parsed = parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            taken.and(parsed.map_err(|error| anyhow!("{error}")))
+            let unread = parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            taken.and_then(|()| batcher.report_unread(unread))
         });
         let flushed = batcher.flush().and_then(|()| {
             let Some(mut session) = batcher.session.take() else { return Ok(()) };
@@ -106,33 +127,44 @@ impl Loader<'_> {
             }
             session.close()
         });
+        batcher.warnings.lines().into_iter().for_each(self.warn);
         Loaded { counts: batcher.counts, outcome: read.and(flushed) }
     }
 }
 
-/// Parses the input, and sends its entries in chunks. It gets a thread of its own, since parsing
-/// takes about as long as storing.
+/// Parses the inputs, and sends their entries in chunks. It gets a thread of its own, since
+/// parsing takes about as long as storing.
 fn parse(
-    input: impl BufRead,
+    inputs: Vec<Input>,
     options: &sacct::Options,
     chunks: &SyncSender<Vec<Parsed>>,
-) -> io::Result<()> {
-    let send =
-        |chunk| chunks.send(chunk).map_err(|_| io::Error::other("the rows are no longer wanted"));
+) -> Vec<Unread> {
+    let mut unread = Vec::new();
     let mut chunk = Vec::new();
     let mut text_bytes = 0;
-    let read = sacct::read(input, options, &mut |place, entry| {
-        if let Entry::Run(facts, _) = &entry {
-            text_bytes += long_text_bytes(facts);
+    for (input, Input { open, .. }) in inputs.into_iter().enumerate() {
+        let mut take = |place, entry| {
+            if let Entry::Run(facts, _) = &entry {
+                text_bytes += long_text_bytes(facts);
+            }
+            chunk.push(Parsed { origin: Origin { input, place }, entry });
+            if chunk.len() < BATCH_ROWS / 4 && text_bytes < BATCH_TEXT_BYTES {
+                return Ok(());
+            }
+            text_bytes = 0;
+            chunks
+                .send(std::mem::take(&mut chunk))
+                .map_err(|_| io::Error::other("the rows are no longer wanted"))
+        };
+        if let Err(error) = open().and_then(|text| sacct::read(text, options, &mut take)) {
+            unread.push(Unread { input, error });
         }
-        chunk.push(Parsed { place, entry });
-        if chunk.len() < BATCH_ROWS / 4 && text_bytes < BATCH_TEXT_BYTES {
-            return Ok(());
+        // Storing has failed, and says why.
+        if chunks.send(std::mem::take(&mut chunk)).is_err() {
+            break;
         }
-        text_bytes = 0;
-        send(std::mem::take(&mut chunk))
-    });
-    send(chunk).and(read)
+    }
+    unread
 }
 
 fn long_text_bytes(facts: &JobFacts) -> usize {
@@ -140,28 +172,48 @@ fn long_text_bytes(facts: &JobFacts) -> usize {
 }
 
 impl Batcher<'_> {
-    fn refuse(&mut self, place: Place, why: &str) {
-        self.counts.bad += 1;
-        (self.loader.warn)(format!("{place}: {why}"));
+    fn warn_at(&self, Origin { input, place }: Origin, why: &str) {
+        (self.loader.warn)(match &self.input_names[input] {
+            Some(name) => format!("{name}, {place}: {why}"),
+            None => format!("{place}: {why}"),
+        });
     }
 
-    fn take(&mut self, Parsed { place, entry }: Parsed) -> Result<()> {
+    fn refuse(&mut self, origin: Origin, why: &str) {
+        self.counts.bad += 1;
+        self.warn_at(origin, why);
+    }
+
+    /// Reports each input that could not be read. The last of them is the import's error.
+    fn report_unread(&self, unread: Vec<Unread>) -> Result<()> {
+        let describe = |Unread { input, error }| match &self.input_names[input] {
+            Some(name) => format!("cannot import {name}: {error}"),
+            None => error.to_string(),
+        };
+        let mut messages: Vec<_> = unread.into_iter().map(describe).collect();
+        let last = messages.pop();
+        messages.into_iter().for_each(self.loader.warn);
+        last.map_or(Ok(()), |message| Err(anyhow!(message)))
+    }
+
+    fn take(&mut self, Parsed { origin, entry }: Parsed) -> Result<()> {
+        self.warnings.see(&entry);
         match entry {
             Entry::Step => self.counts.steps += 1,
             Entry::NeverStarted => self.counts.never_started += 1,
             Entry::Continuation => self.counts.continuations += 1,
-            Entry::Bad(why) => self.refuse(place, &why),
+            Entry::Bad(why) => self.refuse(origin, &why),
             Entry::Run(facts, left_out) => {
                 if let Some(why) = left_out {
-                    (self.loader.warn)(format!("{place}: {why}"));
+                    self.warn_at(origin, &why);
                 }
-                self.add(place, *facts)?;
+                self.add(origin, *facts)?;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, place: Place, mut facts: JobFacts) -> Result<()> {
+    fn add(&mut self, origin: Origin, mut facts: JobFacts) -> Result<()> {
         if facts.cluster.is_empty() {
             if self.cluster.is_none() {
                 // `default_cluster` may read the database, so it must not be open here meanwhile.
@@ -176,7 +228,7 @@ impl Batcher<'_> {
             facts.observed_ms = now_ms;
         }
         self.text_bytes += long_text_bytes(&facts);
-        self.places.push(place);
+        self.origins.push(origin);
         self.rows.push(facts);
         if self.rows.len() >= BATCH_ROWS || self.text_bytes >= BATCH_TEXT_BYTES {
             self.flush()
@@ -186,7 +238,7 @@ impl Batcher<'_> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let places = std::mem::take(&mut self.places);
+        let origins = std::mem::take(&mut self.origins);
         let rows = std::mem::take(&mut self.rows);
         self.text_bytes = 0;
         if rows.is_empty() {
@@ -208,8 +260,8 @@ impl Batcher<'_> {
         self.counts.without_gpus += outcome.without_gpus;
         self.counts.differences.extend(outcome.differences);
         for (position, why) in outcome.refused {
-            if let Some(&place) = places.get(position) {
-                self.refuse(place, &why);
+            if let Some(&origin) = origins.get(position) {
+                self.refuse(origin, &why);
             }
         }
         Ok(())

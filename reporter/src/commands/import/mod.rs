@@ -1,17 +1,18 @@
-//! `gpuacct import`: a site's history, from a dump of sacct.
+//! `gpuacct import`: a site's history, from dumps of sacct.
 
+pub mod input;
 pub mod loader;
+mod warnings;
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use gpuacct_protocol::query::ClusterNames;
 use gpuacct_slurm::sacct;
 use gpuacct_units::text::count;
-use indicatif::{ProgressBar, ProgressStyle};
 
+use self::input::Input;
 use self::loader::{ImportCounts, Loaded, Loader};
 use crate::app::App;
 use crate::backend::Backend;
@@ -19,8 +20,9 @@ use crate::messages::{UsageError, note};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The output of sacct -P, -p or --json, which may be gzipped; - for standard input
-    file: PathBuf,
+    /// The output of sacct -P, -p or --json, which may be compressed; - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// The fields that were given to sacct -o, if the file has no header
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     fields: Vec<String>,
@@ -48,8 +50,8 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         delimiter: options.delimiter.clone(),
         zone,
     };
-    let name = options.file.display();
-    let (input, progress) = open(options).with_context(|| format!("cannot read {name}"))?;
+    let progress = input::progress_bar(&options.files);
+    let inputs = options.files.iter().map(|path| Input::from_path(path, &progress)).collect();
     let loader = Loader {
         backend: &app.backend,
         now_ms: app.clock.now_ms,
@@ -63,13 +65,13 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         dry_run: false,
         warn: &|line| progress.suspend(|| note(line)),
     };
-    let Loaded { counts, outcome } = loader.load(input, &format);
+    let Loaded { counts, outcome } = loader.load(inputs, &format);
     progress.finish_and_clear();
 
     if outcome.is_ok() || counts.added + counts.updated + counts.unchanged > 0 {
         writeln!(io::stdout(), "{}", summary(&counts))?;
     }
-    outcome.with_context(|| format!("cannot import {name}"))?;
+    outcome?;
     if counts.bad > 0 {
         bail!(
             "{} left out, as listed above; fix them and import again (no job is added twice)",
@@ -77,36 +79,6 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Opens the input, decompressed and decoded to UTF-8, with a bar that shows how much has been
-/// read.
-fn open(options: &Options) -> io::Result<(impl BufRead + Send + use<>, ProgressBar)> {
-    let (raw, length): (Box<dyn Read + Send>, _) = if options.file.as_os_str() == "-" {
-        (Box::new(io::stdin()), None)
-    } else {
-        let file = File::open(&options.file)?;
-        let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
-        (Box::new(file), length)
-    };
-    // The bar is drawn only on a terminal.
-    let template = if length.is_some() {
-        "{wide_bar} {percent}%, {eta} left"
-    } else {
-        "{spinner} {bytes} read"
-    };
-    let progress = length
-        .map_or_else(ProgressBar::no_length, ProgressBar::new)
-        .with_style(ProgressStyle::with_template(template).map_err(io::Error::other)?);
-    let mut raw = BufReader::new(progress.wrap_read(raw));
-    let is_gzip = raw.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    let plain: Box<dyn Read + Send> =
-        if is_gzip { Box::new(flate2::bufread::MultiGzDecoder::new(raw)) } else { Box::new(raw) };
-    let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(plain);
-    Ok((BufReader::with_capacity(1 << 16, decoded), progress))
 }
 
 /// The cluster of rows that name none. It fails if there is a choice, because under a wrong name
