@@ -106,8 +106,11 @@ impl RunDetail {
         !self.nodes.is_empty() && self.unreported.is_empty() && !lacks_nodes
     }
 
-    /// Of the CPUs that it was given.
+    /// How busy its CPUs were. It is unknown after a resize, since only their last number is kept.
     pub fn cpu_percent(&self) -> Option<f64> {
+        if !self.summary.job.earlier.is_empty() {
+            return None;
+        }
         let elapsed_ms = (self.summary.elapsed_seconds() * 1e3) as u64;
         percent(self.host().cpu_ms?, elapsed_ms.saturating_mul(self.summary.job.cpus?.into()))
     }

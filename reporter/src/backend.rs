@@ -112,6 +112,14 @@ impl Backend {
         Ok(())
     }
 
+    /// Opens the backend for changes that will not be kept. A missing database file stays missing.
+    pub fn open_for_dry_run(&self) -> Result<WriteSession<'_>> {
+        if self.has_database() {
+            return self.open_for_changes();
+        }
+        Ok(WriteSession::File { store: Box::new(Store::in_memory()?), site: &self.site })
+    }
+
     /// Opens the backend for changes. A missing database file is created.
     pub fn open_for_changes(&self) -> Result<WriteSession<'_>> {
         Ok(match self.client()? {

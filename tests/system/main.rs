@@ -10,6 +10,7 @@ mod basics;
 mod billing;
 mod broken_setups;
 mod collector;
+mod corrections;
 mod dimensions;
 mod doctor;
 mod drivers;

@@ -10,8 +10,9 @@ use gpuacct_slurm::sacct;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
 
+use super::import::changes;
 use super::import::input::Input;
-use super::import::loader::{Loaded, Loader};
+use super::import::loader::{Loaded, Loader, RowSource};
 use crate::app::App;
 use crate::args::filters::{ClusterArgs, WindowArgs};
 use crate::args::output::{OutputArgs, TableSpec};
@@ -62,7 +63,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         backend: &app.backend,
         now_ms: app.clock.now_ms,
         default_cluster: &|| anyhow::bail!("sacct named no cluster"),
-        observed_ms: Some(app.clock.now_ms),
+        source: RowSource::Sacct,
         dry_run: options.dry_run,
         warn: &note,
     };
@@ -138,16 +139,7 @@ fn fields(zone: &Zone) -> Vec<Field<Difference>> {
     let value = |name, title, side: fn(&Difference) -> &Option<String>| {
         let zone = zone.clone();
         Field::new(name, title, move |difference: &Difference| {
-            let text = side(difference).clone()?;
-            let time_s =
-                text.parse::<f64>().ok().filter(|_| ["start", "end"].contains(&&*difference.field));
-            Some(time_s.map_or(text, |time_s| {
-                format!(
-                    "{}.{:03}",
-                    clock::to_the_second((time_s * 1e3) as i64, &zone),
-                    (time_s * 1e3).round() as i64 % 1000
-                )
-            }))
+            side(difference).as_deref().map(|value| changes::shown(&difference.field, value, &zone))
         })
     };
     vec![

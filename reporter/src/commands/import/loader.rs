@@ -6,6 +6,7 @@ use std::thread;
 
 use anyhow::{Result, anyhow};
 use gpuacct_protocol::change::{Change, Difference};
+use gpuacct_protocol::imports::ImportDescription;
 use gpuacct_record::JobFacts;
 use gpuacct_slurm::sacct::{self, Entry, Place};
 use gpuacct_units::text::count;
@@ -18,6 +19,8 @@ use crate::backend::{Backend, WriteSession};
 /// nodes' records be stored between batches.
 const BATCH_ROWS: usize = 4_000;
 const BATCH_TEXT_BYTES: usize = 200_000;
+/// A wrong cluster name gives every row the same remark.
+const MAX_REMARKS: usize = 5;
 
 /// What happened to the rows of an import.
 #[derive(Default)]
@@ -29,8 +32,11 @@ pub struct ImportCounts {
     pub steps: u64,
     pub never_started: u64,
     pub continuations: u64,
+    pub joined: u64,
     pub bad: u64,
     pub differences: Vec<Difference>,
+    /// The import's number, once it has stored something.
+    pub number: Option<i64>,
 }
 
 impl ImportCounts {
@@ -45,15 +51,20 @@ impl ImportCounts {
     }
 }
 
+/// Where the rows come from.
+pub enum RowSource {
+    /// Straight from sacct, so that they overrule what is stored.
+    Sacct,
+    Dumps(ImportDescription),
+}
+
 /// The settings of one import.
 pub struct Loader<'a> {
     pub backend: &'a Backend,
     pub now_ms: i64,
     /// Gives the cluster of rows that name none. It is called at most once.
     pub default_cluster: &'a dyn Fn() -> Result<String>,
-    /// When sacct was asked. Only `reconcile` sets it, since its rows are newer than anything
-    /// stored.
-    pub observed_ms: Option<i64>,
+    pub source: RowSource,
     pub dry_run: bool,
     /// Reports what is left out, and what looks wrong with the dumps as a whole.
     pub warn: &'a dyn Fn(String),
@@ -95,6 +106,7 @@ struct Batcher<'a> {
     origins: Vec<Origin>,
     rows: Vec<JobFacts>,
     text_bytes: usize,
+    remarks: usize,
     counts: ImportCounts,
 }
 
@@ -107,10 +119,11 @@ impl Loader<'_> {
             session: None,
             cluster: None,
             input_names: inputs.iter().map(|input| input.name.clone()).collect(),
-            warnings: Warnings::new(self.observed_ms.is_some()),
+            warnings: Warnings::new(matches!(self.source, RowSource::Sacct)),
             origins: vec![],
             rows: vec![],
             text_bytes: 0,
+            remarks: 0,
             counts: ImportCounts::default(),
         };
         let (sender, chunks) = mpsc::sync_channel(8);
@@ -127,6 +140,12 @@ impl Loader<'_> {
             }
             session.close()
         });
+        if batcher.remarks > MAX_REMARKS {
+            (self.warn)(format!(
+                "the same holds for {}",
+                count(batcher.remarks - MAX_REMARKS, "more job")
+            ));
+        }
         batcher.warnings.lines().into_iter().for_each(self.warn);
         Loaded { counts: batcher.counts, outcome: read.and(flushed) }
     }
@@ -223,9 +242,8 @@ impl Batcher<'_> {
                 self.cluster = Some((self.loader.default_cluster)()?);
             }
             facts.cluster = self.cluster.clone().unwrap_or_default();
-        }
-        if let Some(now_ms) = self.loader.observed_ms.filter(|_| facts.end_s.is_some()) {
-            facts.observed_ms = now_ms;
+            facts.provenance.is_cluster_guessed =
+                matches!(&self.loader.source, RowSource::Dumps(import) if import.cluster.is_none());
         }
         self.text_bytes += long_text_bytes(&facts);
         self.origins.push(origin);
@@ -244,21 +262,36 @@ impl Batcher<'_> {
         if rows.is_empty() {
             return Ok(());
         }
-        let Loader { backend, observed_ms, dry_run, .. } = *self.loader;
+        let Loader { backend, ref source, dry_run, .. } = *self.loader;
         let session = match &mut self.session {
             Some(session) => session,
+            none if dry_run => none.insert(backend.open_for_dry_run()?),
             none => none.insert(backend.open_for_changes()?),
         };
-        let outcome = session.apply(&Change::Import {
-            rows,
-            wants_differences: observed_ms.is_some(),
-            dry_run,
-        })?;
+        let change = match source {
+            RowSource::Sacct => Change::Import { rows, wants_differences: true, dry_run },
+            RowSource::Dumps(description) => {
+                if !dry_run && self.counts.number.is_none() {
+                    let begun = session.apply(&Change::BeginImport(description.clone()))?;
+                    self.counts.number = Some(begun.count as i64);
+                }
+                Change::ImportRows { import: self.counts.number, rows }
+            }
+        };
+        let outcome = session.apply(&change)?;
+        self.counts.joined += outcome.joined;
         self.counts.added += outcome.added;
         self.counts.updated += outcome.count;
         self.counts.unchanged += outcome.unchanged;
         self.counts.without_gpus += outcome.without_gpus;
         self.counts.differences.extend(outcome.differences);
+        for (position, remark) in outcome.remarks {
+            self.remarks += 1;
+            match origins.get(position) {
+                Some(&origin) if self.remarks <= MAX_REMARKS => self.warn_at(origin, &remark),
+                _ => {}
+            }
+        }
         for (position, why) in outcome.refused {
             if let Some(&origin) = origins.get(position) {
                 self.refuse(origin, &why);

@@ -1,5 +1,7 @@
 //! `gpuacct import`: a site's history, from dumps of sacct.
 
+pub mod changes;
+mod history;
 pub mod input;
 pub mod loader;
 mod warnings;
@@ -7,21 +9,25 @@ mod warnings;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use gpuacct_protocol::imports::ImportDescription;
 use gpuacct_protocol::query::ClusterNames;
 use gpuacct_slurm::sacct;
 use gpuacct_units::text::count;
 
 use self::input::Input;
-use self::loader::{ImportCounts, Loaded, Loader};
+use self::loader::{ImportCounts, Loaded, Loader, RowSource};
 use crate::app::App;
+use crate::args::output::OutputArgs;
 use crate::backend::Backend;
 use crate::messages::{UsageError, note};
 
+// `--delimiter` is the input's here, and not another name for the output's `--separator`.
 #[derive(clap::Args)]
+#[command(mut_arg("separator", |flag| flag.alias(None)))]
 pub struct Options {
     /// The output of sacct -P, -p or --json, which may be compressed; - for standard input
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present_any = ["list", "undo"], value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The fields that were given to sacct -o, if the file has no header
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
@@ -35,9 +41,33 @@ pub struct Options {
     /// The zone in which sacct wrote its times [default: the site's]
     #[arg(long, value_name = "NAME")]
     timezone: Option<String>,
+    /// Say what would be added and changed, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// List the imports so far
+    #[arg(long, conflicts_with_all = ["files", "dry_run", "undo"])]
+    list: bool,
+    /// Take back the import with this number
+    #[arg(long, value_name = "NUMBER", conflicts_with_all = ["files", "dry_run"])]
+    undo: Option<i64>,
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
+    if options.list {
+        return history::list(&options.output, app);
+    }
+    ensure!(
+        options.output.asked_format().is_none() && !options.output.names_fields(),
+        UsageError(
+            "the output flags are for --list; the columns of a file are named with --fields".into()
+        )
+    );
+    options.undo.map_or_else(|| import(options, app), |number| history::undo(number, app))
+}
+
+fn import(options: &Options, app: &App) -> Result<()> {
     let zone = options
         .timezone
         .as_deref()
@@ -45,6 +75,16 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         .transpose()
         .map_err(UsageError)?;
     let zone = zone.unwrap_or_else(|| app.clock.zone.clone());
+    let description = ImportDescription {
+        at_ms: app.clock.now_ms,
+        user: uzers::get_effective_username().map_or_else(
+            || uzers::get_effective_uid().to_string(),
+            |name| name.display().to_string(),
+        ),
+        files: options.files.iter().map(|path| path.display().to_string()).collect(),
+        timezone: zone.name().into(),
+        cluster: options.cluster.clone(),
+    };
     let format = sacct::Options {
         fields: options.fields.clone(),
         delimiter: options.delimiter.clone(),
@@ -61,15 +101,22 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
                 .clone()
                 .map_or_else(|| progress.suspend(|| only_cluster(&app.backend)), Ok)
         },
-        observed_ms: None,
-        dry_run: false,
+        source: RowSource::Dumps(description),
+        dry_run: options.dry_run,
         warn: &|line| progress.suspend(|| note(line)),
     };
     let Loaded { counts, outcome } = loader.load(inputs, &format);
     progress.finish_and_clear();
 
+    for line in changes::lines(&counts.differences, &app.clock.zone) {
+        note(line);
+    }
+    if let Some(number) = counts.number.filter(|_| counts.added + counts.updated > 0) {
+        note(format_args!("to take this back, run `gpuacct import --undo {number}`"));
+    }
     if outcome.is_ok() || counts.added + counts.updated + counts.unchanged > 0 {
-        writeln!(io::stdout(), "{}", summary(&counts))?;
+        let dry_run_note = if options.dry_run { " (nothing was changed)" } else { "" };
+        writeln!(io::stdout(), "{}{dry_run_note}", summary(&counts))?;
     }
     outcome?;
     if counts.bad > 0 {
@@ -100,6 +147,7 @@ fn summary(counts: &ImportCounts) -> String {
     let others = [
         (counts.without_gpus, "job", " without whole GPUs"),
         (counts.never_started, "job", " that never started"),
+        (counts.joined, "row", " for a further part of a run"),
         (counts.steps, "step", ""),
         (counts.continuations, "line", " taken as the rest of a name"),
     ];

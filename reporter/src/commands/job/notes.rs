@@ -2,7 +2,7 @@
 
 use gpuacct_analysis::findings::Id;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
-use gpuacct_record::{EnergyMethod, Metrics, Status, XidClass};
+use gpuacct_record::{Allocation, EnergyMethod, GpuCount, JobFacts, Metrics, Status, XidClass};
 use gpuacct_units::text;
 
 /// Whether the energy counter and the integrated power differ by more than 20%. It is unknown for
@@ -23,7 +23,7 @@ struct Note {
     places: Vec<String>,
 }
 
-/// The notes on a run. Each starts with the nodes or GPUs that it applies to.
+/// The notes on a run. Each but that on a resize starts with the nodes or GPUs that it applies to.
 pub fn of(run: &RunDetail) -> Vec<String> {
     let mut notes: Vec<Note> = Vec::new();
     let mut add =
@@ -57,7 +57,21 @@ pub fn of(run: &RunDetail) -> Vec<String> {
             add(gpu.place(), note);
         }
     }
-    notes.iter().map(|note| format!("{}: {}", text::some_of(&note.places), note.text)).collect()
+    let line = |note: &Note| format!("{}: {}", text::some_of(&note.places), note.text);
+    notes.iter().map(line).chain(resizes(&run.summary.job)).collect()
+}
+
+/// Says what a resized job held when, since its GPU time is not its elapsed time × its GPUs.
+fn resizes(job: &JobFacts) -> Option<String> {
+    let total = |gpus: &[GpuCount]| text::gpus(gpus.iter().map(|it| it.amount.as_f64()).sum());
+    let describe = |held: &Allocation| {
+        let until = text::duration(held.until_s.saturating_sub(job.start_s) as f64);
+        format!("{} until {until}", total(&held.gpus))
+    };
+    let earlier: Vec<_> = job.earlier.iter().map(describe).collect();
+    let then =
+        if job.is_resizing() { String::new() } else { format!(", and then {}", total(&job.gpus)) };
+    (!earlier.is_empty()).then(|| format!("resized: it held {}{then}", text::some_of(&earlier)))
 }
 
 /// The notes on one GPU. Heat is not mentioned if a finding reports it already.

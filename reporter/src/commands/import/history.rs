@@ -1,0 +1,60 @@
+//! `gpuacct import --list` and `--undo`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use gpuacct_protocol::change::{Change, Undone};
+use gpuacct_protocol::imports::{ImportRecord, Imports};
+use gpuacct_units::text::count;
+
+use crate::app::App;
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::output::{Cell, Field, Footer, Unit};
+
+pub fn list(output: &OutputArgs, app: &App) -> Result<()> {
+    type F = Field<ImportRecord>;
+    let number = |name, title, get: fn(&ImportRecord) -> u64| {
+        F::new(name, title, move |import| Unit::Integer.of_integer(Some(get(import))))
+    };
+    let fields = [
+        F::new("import", "Import", |import| import.number.to_string()),
+        F::new("time", "Time", |import| Cell::Time(import.description.at_ms)),
+        F::new("user", "User", |import| import.description.user.clone()),
+        F::new("files", "Files", |import| import.description.files.join(" ")),
+        F::new("timezone", "Time zone", |import| import.description.timezone.clone()),
+        F::new("cluster", "-M", |import| import.description.cluster.clone()),
+        number("added", "Added", |import| import.added),
+        number("updated", "Updated", |import| import.updated),
+        number("unchanged", "Unchanged", |import| import.unchanged),
+        F::new("undone", "Undone", |import| import.undone_ms.map(Cell::Time)),
+    ];
+    let in_table = fields.each_ref().map(|field| field.name);
+    let writer = output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+    Ok(writer.write_all(&app.backend.ask(Imports {})?, Footer::default())?)
+}
+
+pub fn undo(import: i64, app: &App) -> Result<()> {
+    app.backend.require_database()?;
+    let now_ms = app.clock.now_ms;
+    let mut session = app.backend.open_for_changes()?;
+    let mut total = Undone::default();
+    loop {
+        let batch = session.apply(&Change::UndoImport { import, now_ms })?;
+        if batch.count == 0 {
+            break;
+        }
+        total.removed += batch.undone.removed;
+        total.restored += batch.undone.restored;
+        total.kept += batch.undone.kept;
+    }
+    session.refresh_derived(now_ms)?;
+    session.close()?;
+
+    let Undone { removed, restored, kept } = total;
+    let mut line =
+        format!("{} removed, {restored} put back as before", count(removed as usize, "run"));
+    if kept > 0 {
+        line += &format!(", {kept} kept because a later import has them too");
+    }
+    Ok(writeln!(io::stdout(), "import {import} is undone: {line}")?)
+}
