@@ -8,7 +8,7 @@ use gpuacct_analysis::run::RunSummary;
 use gpuacct_config::Config;
 use gpuacct_protocol::Client;
 use gpuacct_protocol::change::{Change, ChangeOutcome};
-use gpuacct_protocol::query::{Filter, JobList, Question, Viewer};
+use gpuacct_protocol::query::{Cursor, Filter, JobList, Question, Viewer, WhoAsks};
 use gpuacct_record::doctor::Fixable;
 use gpuacct_store::{Access, Site, Store};
 
@@ -64,9 +64,10 @@ impl Backend {
         Ok(())
     }
 
-    /// Whether answers may leave out other users' jobs. Only the collector knows if they do.
-    pub fn may_hide_jobs(&self) -> bool {
-        self.collector.url.is_some() && uzers::get_effective_uid() != 0
+    /// Whose jobs the caller may see. Only a collector hides any, and never from root.
+    pub fn viewer(&self) -> Result<Viewer> {
+        let may_hide_jobs = self.collector.url.is_some() && uzers::get_effective_uid() != 0;
+        if may_hide_jobs { self.ask(WhoAsks {}) } else { Ok(Viewer::Everything) }
     }
 
     /// Asks one question, and waits for its answer.
@@ -82,23 +83,21 @@ impl Backend {
         Q::answer_in(reply).context("the reply does not match the question")
     }
 
-    /// Visits the runs that match `filter`, oldest first. Only one batch is in memory at a time.
+    /// The runs that match `filter`, oldest first. Only one page is in memory at a time.
+    pub fn runs(&self, filter: &Filter) -> impl Iterator<Item = Result<RunSummary>> {
+        in_pages(|after| {
+            let page = self.ask(JobList { filter: filter.clone(), after })?;
+            Ok((page.runs, page.next))
+        })
+    }
+
+    /// Visits each of [`Self::runs`].
     pub fn each_run(
         &self,
         filter: &Filter,
         mut visit: impl FnMut(RunSummary) -> Result<()>,
     ) -> Result<()> {
-        let mut after = None;
-        loop {
-            let batch = self.ask(JobList { filter: filter.clone(), after })?;
-            for run in batch.runs {
-                visit(run)?;
-            }
-            after = batch.next;
-            if after.is_none() {
-                return Ok(());
-            }
-        }
+        self.runs(filter).try_for_each(|run| visit(run?))
     }
 
     /// Whether there is a collector, or a database file that is not empty.
@@ -130,6 +129,28 @@ impl Backend {
             },
         })
     }
+}
+
+/// The items of one page after another. `fetch` gives a page, and where the next one starts.
+pub fn in_pages<T>(
+    mut fetch: impl FnMut(Option<Cursor>) -> Result<(Vec<T>, Option<Cursor>)>,
+) -> impl Iterator<Item = Result<T>> {
+    let mut items = Vec::new().into_iter();
+    let mut after = None;
+    let mut has_more = true;
+    std::iter::from_fn(move || {
+        while has_more && items.len() == 0 {
+            has_more = false;
+            let (page, next) = match fetch(after) {
+                Ok(fetched) => fetched,
+                Err(error) => return Some(Err(error)),
+            };
+            items = page.into_iter();
+            after = next;
+            has_more = next.is_some();
+        }
+        items.next().map(Ok)
+    })
 }
 
 fn has_stale_config(client: Option<&Client>) -> Result<bool> {

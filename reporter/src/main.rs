@@ -11,7 +11,6 @@ mod commands;
 mod messages;
 mod output;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -28,10 +27,6 @@ fn main() -> ExitCode {
         Ok(status) => return status,
         Err(error) => error,
     };
-    // The reader has what it wanted, as with `| head`.
-    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
     note(format_args!("{error:#}"));
     if error.is::<UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }

@@ -20,6 +20,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../sql/004_shares.sql"),
     include_str!("../../sql/005_imports.sql"),
     include_str!("../../sql/006_closed_months.sql"),
+    include_str!("../../sql/007_names.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

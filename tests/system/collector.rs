@@ -410,6 +410,43 @@ fn a_user_cannot_tell_whether_others_jobs_exist() {
 }
 
 #[test]
+fn a_caller_who_may_see_only_part_is_told_so_in_every_report() {
+    let cluster =
+        cluster!["--collector", "--toml", "[collector.coordinators]\ncarol = ['Physics']"];
+    with_history(&cluster);
+    for report in [
+        "jobs -S 2026-03-01",
+        "report -S 2026-03-01",
+        "underused -S 2026-03-01",
+        "fleet -S 2026-03-01",
+        "chargeback --month 2026-03",
+        "top",
+        "dashboard -S 2026-03-01 --html -",
+    ] {
+        let has_formats = !report.contains("--html");
+        for format in if has_formats { &["--table", "--csv", "--json"][..] } else { &[""] } {
+            for (user, filter, is_partial) in [
+                ("alice", "-a -A physics", true),
+                ("alice", "-a -A nobody-has-this", true),
+                ("alice", "-u alice", false),
+                ("carol", "-a -A physics", false),
+                ("carol", "-a", true),
+            ] {
+                let words = format!("gpuacct {report} {format} {filter}");
+                let ran = cluster.run(user, &words, &[]);
+                let is_told = |text: &str| text.contains("may be only part");
+                assert_eq!(is_told(&ran.stdout) || is_told(&ran.stderr), is_partial, "{words}");
+                match *format {
+                    "--json" => assert_eq!(ran.json()["partial"] == true, is_partial, "{words}"),
+                    "--csv" => assert!(!is_told(&ran.ok()), "{words}"),
+                    _ => drop(ran.ok()),
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn a_closed_month_is_as_private_as_an_open_one() {
     let cluster =
         cluster!["--collector", "--toml", "[collector.coordinators]\ncarol = ['physics']"];

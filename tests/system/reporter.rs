@@ -161,6 +161,62 @@ fn colour_is_for_terminals_and_a_closed_pipe_is_no_error() {
 }
 
 #[test]
+fn a_closed_pipe_changes_no_exit_status_and_cuts_no_change_short() {
+    let site = Site::new(&[Job::new(1, "alice", "physics", 0, 1)]);
+    let unread = |script: &str| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        Ran::of(site.command(script).stdout(writer))
+    };
+    for words in ["job 1", "job 1 --html -", "jobs -j 1", "fleet -S 2026-03-01", "db check"] {
+        let ran = unread(&format!("gpuacct {words}"));
+        assert_eq!((ran.status, ran.stderr.as_str()), (Some(0), ""), "{words}");
+    }
+    let dump = "JobID|Cluster|User|State|Start|End|AllocTRES
+2|lab|bob|COMPLETED|2026-03-02T00:00:00|2026-03-02T01:00:00|gres/gpu=1
+3|lab|bob|COMPLETED|never|2026-03-02T01:00:00|gres/gpu=1
+";
+    std::fs::write(site.path("dump"), dump).unwrap();
+    unread("gpuacct import dump").fails(1, "bad row");
+    unread("head -2 dump | gpuacct import -").ok();
+    unread("gpuacct job 2 3").fails(1, "job 3 was not found");
+    assert_eq!(unread("gpuacct --config missing.toml doctor").status, Some(1));
+    unread("mkdir bin; ln -s /bin/false bin/sacct; PATH=$PWD/bin:$PATH gpuacct reconcile --csv")
+        .fails(1, "sacct failed");
+    site.sh("sqlite3 gpuacct.db 'UPDATE ledger SET busy_ms = 1'").ok();
+    unread("gpuacct db check").fails(1, "damaged");
+}
+
+#[test]
+fn filters_and_pipes_work_as_in_sacct() {
+    let site = Site::new(&[
+        Job::new(1, "alice", "physics", 0, 1),
+        Job::new(2, "Alice", "Physics", 1, 1),
+        Job::new(3, "bob", "biology", 48, 1),
+    ]);
+    let listed = |flags: &str| site.sh(&format!("gpuacct jobs -a -n -p -o job_id {flags}")).ok();
+    assert_eq!(listed("-S 2026-03-01 -A PHYSICS -r Main -q NORMAL -M Lab"), "1|\n2|\n");
+    assert_eq!(listed("-S 2026-03-01 --name JOB3 -M ALL"), "3|\n");
+    assert_eq!(listed("-S 2026-03-01 -u alice"), "1|\n");
+    assert_eq!(listed("-S 2026-03-01 -E 2026-03-02 -s R"), "1|\n2|\n");
+    assert_eq!(listed("-S 2026-03-01 -s R"), "");
+
+    let sums = || {
+        ["report -S 2026-03-01 --by cluster", "chargeback --month 2026-03", "fleet -S 2026-03-01"]
+            .map(|words| {
+                let flags = "-a -A PHYSICS -r MAIN -M LAB --json";
+                let total = site.sh(&format!("gpuacct {words} {flags}")).json()["total"].take();
+                total
+                    .get("gpu_seconds")
+                    .map_or_else(|| number(&total["gpu_hours"]), |s| number(s) / 3600.0)
+            })
+    };
+    assert_eq!(sums(), [2.0; 3]);
+    site.sh("gpuacct db rebuild && gpuacct chargeback --month 2026-03 --close").ok();
+    assert_eq!(sums(), [2.0; 3], "from rollups and a closed month");
+}
+
+#[test]
 fn mistakes_and_empty_results_are_explained() {
     let site = history();
     site.sh("gpuacct jobs -a -S 2025-01-01 -E 2025-02-01 -A x").succeeds_saying(

@@ -24,6 +24,19 @@ pub enum Attribute {
     Causes,
 }
 
+impl Attribute {
+    /// Whether its names are compared without regard to ASCII case, as sacct does. User names are
+    /// not, because `Al` and `al` can be two people.
+    pub fn ignores_case(self) -> bool {
+        matches!(self, Self::Cluster | Self::Account | Self::Partition | Self::Qos | Self::Wckey)
+    }
+
+    /// Whether two names of this attribute name the same thing.
+    pub fn is_same(self, name: &str, other: &str) -> bool {
+        if self.ignores_case() { name.eq_ignore_ascii_case(other) } else { name == other }
+    }
+}
+
 /// Where the values of a dimension come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {

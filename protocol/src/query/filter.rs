@@ -19,7 +19,8 @@ pub struct Person {
 }
 
 /// Whose runs an answer may include. Whoever holds the database decides it, never the request.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Viewer {
     Everything,
     /// Sees their own runs, and those of the accounts that they coordinate.
@@ -104,6 +105,22 @@ impl Filter {
     }
 }
 
+impl Viewer {
+    /// Whether the viewer may see every run that `filter` asks for. The answer does not depend on
+    /// which runs there are, so telling it reveals nothing about them.
+    pub fn sees_all_of(&self, filter: &Filter) -> bool {
+        let Self::User { person, accounts } = self else { return true };
+        let is_viewer =
+            |user: &String| Some(user) == person.name.as_ref() || user.parse() == Ok(person.uid);
+        let is_coordinated = |account: &String| {
+            accounts.iter().any(|other| Attribute::Account.is_same(account, other))
+        };
+        filter.owner.as_ref().is_some_and(|owner| owner.uid == person.uid)
+            || !filter.users.is_empty() && filter.users.iter().all(is_viewer)
+            || !filter.accounts.is_empty() && filter.accounts.iter().all(is_coordinated)
+    }
+}
+
 impl Person {
     /// The uid says who owns a run. The name counts only for a run that has no uid.
     fn owns(&self) -> Predicate {
@@ -137,6 +154,29 @@ mod tests {
         assert!(visible.holds_for(&job(Some(2), "bo", "lab")));
         assert!(!visible.holds_for(&job(Some(2), "al", "other")), "an earlier owner of the name");
         assert!(!visible.holds_for(&job(None, "bo", "other")));
+    }
+
+    #[test]
+    fn case_matters_in_the_names_of_users_but_not_of_accounts() {
+        let visible = Filter::default().predicate(&al());
+        assert!(visible.holds_for(&job(Some(2), "bo", "LAB")));
+        assert!(!visible.holds_for(&job(None, "AL", "other")));
+    }
+
+    #[test]
+    fn a_user_sees_all_of_a_question_about_themselves_or_their_accounts() {
+        let sees_all = |users: &[&str], accounts: &[&str]| {
+            let list = |names: &[&str]| names.iter().map(|&name| name.into()).collect();
+            let filter =
+                Filter { users: list(users), accounts: list(accounts), ..Filter::default() };
+            assert!(Viewer::Everything.sees_all_of(&filter));
+            al().sees_all_of(&filter)
+        };
+        assert!(sees_all(&["al", "1"], &["other"]));
+        assert!(sees_all(&["bo"], &["LAB"]));
+        assert!(!sees_all(&[], &[]));
+        assert!(!sees_all(&["al", "bo"], &[]));
+        assert!(!sees_all(&[], &["lab", "other"]));
     }
 
     #[test]

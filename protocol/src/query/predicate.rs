@@ -33,17 +33,21 @@ pub trait Subject {
 
     fn uid(&self) -> Option<u32>;
     fn name(&self, attribute: Attribute) -> Option<&Self::Name>;
+    /// Whether two names of an attribute name the same thing.
+    fn is_same(_attribute: Attribute, name: &Self::Name, other: &Self::Name) -> bool {
+        name == other
+    }
 }
 
 impl<Name: PartialEq> Predicate<Name> {
     /// Evaluates the test. A test of something that `subject` does not keep is false.
-    pub fn holds_for(&self, subject: &impl Subject<Name = Name>) -> bool {
+    pub fn holds_for<S: Subject<Name = Name>>(&self, subject: &S) -> bool {
         match self {
             Self::All(tests) => tests.iter().all(|test| test.holds_for(subject)),
             Self::Any(tests) => tests.iter().any(|test| test.holds_for(subject)),
-            Self::Is(attribute, names) => {
-                subject.name(*attribute).is_some_and(|name| names.contains(name))
-            }
+            Self::Is(attribute, names) => subject
+                .name(*attribute)
+                .is_some_and(|name| names.iter().any(|other| S::is_same(*attribute, name, other))),
             Self::UidIn(uids) => subject.uid().is_some_and(|uid| uids.contains(&uid)),
             Self::UidUnknown => subject.uid().is_none(),
             Self::Run(_) => false,
@@ -63,11 +67,11 @@ impl<Name: PartialEq> Predicate<Name> {
         }
     }
 
-    /// The same test, with each name replaced by what `find` gives. A name that is not found is
-    /// left out, since nothing can have it.
+    /// The same test, with each name replaced by the ids that `find` gives: one for each
+    /// spelling that is in use.
     pub fn resolve<Id, E>(
         &self,
-        find: &impl Fn(&Name) -> Result<Option<Id>, E>,
+        find: &impl Fn(Attribute, &Name) -> Result<Vec<Id>, E>,
     ) -> Result<Predicate<Id>, E> {
         let each = |tests: &[Self]| -> Result<Vec<_>, E> {
             tests.iter().map(|test| test.resolve(find)).collect()
@@ -76,8 +80,11 @@ impl<Name: PartialEq> Predicate<Name> {
             Self::All(tests) => Predicate::All(each(tests)?),
             Self::Any(tests) => Predicate::Any(each(tests)?),
             Self::Is(attribute, names) => {
-                let ids = names.iter().filter_map(|name| find(name).transpose());
-                Predicate::Is(*attribute, ids.collect::<Result<_, E>>()?)
+                let mut ids = Vec::new();
+                for name in names {
+                    ids.extend(find(*attribute, name)?);
+                }
+                Predicate::Is(*attribute, ids)
             }
             Self::UidIn(uids) => Predicate::UidIn(uids.clone()),
             Self::UidUnknown => Predicate::UidUnknown,
@@ -103,5 +110,9 @@ impl Subject for Item {
             Attribute::GpuType => self.key.gpu_type.as_ref(),
             _ => None,
         }
+    }
+
+    fn is_same(attribute: Attribute, name: &String, other: &String) -> bool {
+        attribute.is_same(name, other)
     }
 }

@@ -162,6 +162,10 @@ pub struct Statement {
     pub exempt_ms: u64,
 }
 
+/// Asks whose runs the asker may see.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WhoAsks {}
+
 /// Asks for the names of all clusters in the database.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterNames {}

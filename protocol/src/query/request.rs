@@ -7,6 +7,7 @@ use gpuacct_analysis::run::RunDetail;
 use gpuacct_record::Heartbeat;
 use serde::{Deserialize, Serialize};
 
+use super::filter::Viewer;
 use super::group::Groups;
 use super::questions::*;
 use crate::imports::{ImportRecord, Imports};
@@ -56,6 +57,7 @@ questions! {
     Cards(Cards) -> Fleet;
     Report(Report) -> Groups;
     Chargeback(Chargeback) -> Statement;
+    WhoAsks(WhoAsks) -> Viewer;
     ClusterNames(ClusterNames) -> Vec<String>;
     Pulses(Heartbeats) -> Vec<Heartbeat>;
     Notices(Notices) -> BTreeSet<String>;

@@ -52,7 +52,7 @@ pub struct OwnerArgs {
 pub struct FilterArgs {
     #[command(flatten)]
     owner: OwnerArgs,
-    /// These states, such as COMPLETED or CD
+    /// These states, such as COMPLETED or CD. With -E, RUNNING means running during the window
     #[arg(short, long, value_delimiter = ',', value_name = "LIST", value_parser = gpuacct_slurm::state::named)]
     state: Vec<String>,
     /// Jobs that ran on any of these nodes, such as gpu[01-04]
@@ -85,7 +85,8 @@ impl ClusterArgs {
 
     /// The chosen clusters. An empty list means all of them.
     pub fn names(&self) -> Vec<String> {
-        if self.clusters == ["all"] { vec![] } else { self.clusters.clone() }
+        let is_all = matches!(&self.clusters[..], [only] if only.eq_ignore_ascii_case("all"));
+        if is_all { vec![] } else { self.clusters.clone() }
     }
 }
 
@@ -154,9 +155,12 @@ impl FilterArgs {
         let nodes = hostlist::expand(self.nodelist.as_deref().unwrap_or(""))
             .map_err(|error| UsageError(format!("-N is not a list of nodes: {error}")))?;
         let by_owner = self.owner.for_window(window);
+        // As in sacct, RUNNING with -E means "was running then". Every run in the window was.
+        let has_end = window.end_ms < Window::ALL_TIME.end_ms;
+        let allows_any_state = has_end && self.state.iter().any(|state| state == "RUNNING");
         Ok(Filter {
             owner: by_owner.owner.clone().filter(|_| self.jobs.is_empty()),
-            states: self.state.clone(),
+            states: if allows_any_state { vec![] } else { self.state.clone() },
             nodes,
             job_ids: self.jobs.clone(),
             names: self.name.clone(),

@@ -46,6 +46,9 @@ pub struct OutputArgs {
     /// Like CSV, but separated by |
     #[arg(short = 'P', long, group = "style")]
     parsable2: bool,
+    /// Like -P, with a | at the end of each line
+    #[arg(short, long, group = "style")]
+    parsable: bool,
     /// Print a table
     #[arg(long, group = "style")]
     table: bool,
@@ -78,7 +81,7 @@ impl OutputArgs {
             Some(Format::Json)
         } else if self.csv {
             Some(Format::Csv)
-        } else if self.parsable2 {
+        } else if self.parsable2 || self.parsable {
             Some(Format::Pipes)
         } else if self.table {
             Some(Format::Table)
@@ -128,6 +131,7 @@ impl OutputArgs {
             has_header: !self.noheader,
             separator: self.separator.unwrap_or(if has_decimal_comma { b';' } else { b',' }),
             has_decimal_comma,
+            has_final_pipe: self.parsable,
             max_text_columns: (!self.names_fields()).then_some(MAX_TEXT_COLUMNS),
         };
         Ok(RowWriter::new(fields, settings, spec.zone))

@@ -6,7 +6,7 @@ use gpuacct_protocol::query::Group;
 use crate::app::App;
 use crate::args::filters::{FilterArgs, WindowArgs};
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::output::{common_fields, field, scope};
+use crate::output::{self, common_fields, field, scope};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -46,19 +46,15 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
     let mut total = Group::default();
     let mut unsorted = Vec::new();
-    app.backend.each_run(&filter, |run| {
+    for run in app.backend.runs(&filter).take_while(|_| !output::reader_has_left()) {
+        let run = run?;
         total.add(run.usage.unwrap_or_default(), run.cost);
         anyhow::ensure!(
             unsorted.len() < MAX_SORTED,
             "--sort takes at most {MAX_SORTED} jobs; choose fewer, or sort the output of --csv"
         );
-        if options.sort.is_empty() {
-            writer.row(&run)?
-        } else {
-            unsorted.push(run)
-        }
-        Ok(())
-    })?;
+        if options.sort.is_empty() { writer.row(&run)? } else { unsorted.push(run) }
+    }
     field::sort(&mut unsorted, &fields, &options.sort)?;
-    Ok(writer.write_all(&unsorted, scope::footer(&total, "GPU jobs", &filter, app))?)
+    Ok(writer.write_all(&unsorted, scope::footer(&total, "GPU jobs", &filter, app)?)?)
 }

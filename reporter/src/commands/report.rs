@@ -53,5 +53,5 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let default_order: Vec<String> = keys::periods(&by).chain(["gpu_seconds".into()]).collect();
     let mut answer = app.backend.ask(Report { filter: filter.clone(), by })?;
     field::sort(&mut answer.groups, &fields, &[options.sort.clone(), default_order].concat())?;
-    Ok(writer.write_all(&answer.groups, scope::footer(&answer.total, "GPU jobs", &filter, app))?)
+    Ok(writer.write_all(&answer.groups, scope::footer(&answer.total, "GPU jobs", &filter, app)?)?)
 }

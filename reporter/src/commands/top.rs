@@ -18,7 +18,7 @@ use crate::args::output::{OutputArgs, TableSpec};
 use crate::backend::Backend;
 use crate::clock;
 use crate::output::pricing::Pricing;
-use crate::output::{Field, Footer, Format, Unit, common_fields, field};
+use crate::output::{Field, Footer, Format, Unit, common_fields, field, scope};
 
 /// The age at which readings are no longer shown as current. Nodes send every half minute.
 const STALE_S: f64 = 120.0;
@@ -163,6 +163,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     };
     let writer = open()?;
     let mut rows = sorted()?;
+    let partial = scope::partial(&filter, &app.backend)?;
     if options.once || options.output.asked_format().is_some() || !io::stdout().is_terminal() {
         let total: Usage =
             rows.iter().filter_map(|row| row.gpu.as_ref()).map(|gpu| gpu.usage).sum();
@@ -172,15 +173,17 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             total,
             caption: vec![status(&rows)],
             if_empty: Some(status(&rows)),
+            partial,
             ..Footer::default()
         };
         return Ok(writer.write_all(&rows, footer)?);
     }
+    let limited = if partial.is_some() { "  only the jobs that you may see:" } else { "" };
     let mut heading = status(&rows);
     loop {
         let now = clock::to_the_second(clock::now_ms(), &app.clock.zone);
         let time_of_day = now.split_once(' ').unwrap_or_default().1;
-        draw(&format!("{time_of_day}  {heading}"), &open()?.table_of(&rows)?)?;
+        draw(&format!("{time_of_day}{limited}  {heading}"), &open()?.table_of(&rows)?)?;
         std::thread::sleep(Duration::from_secs(options.interval));
         // An error is shown and is not fatal, so that `top` survives a restart of the collector.
         let latest = sorted();

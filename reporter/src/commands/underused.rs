@@ -116,7 +116,7 @@ fn list_runs(question: Underused, options: &Options, app: &App) -> Result<()> {
 
     let answer = app.backend.ask(question.clone())?;
     let all = answer.sums.total.runs as usize;
-    let footer = footer(&answer, answer.worst.len(), all, &question.filter, app);
+    let footer = footer(&answer, answer.worst.len(), all, &question.filter, app)?;
     Ok(writer.write_all(&answer.worst, footer)?)
 }
 
@@ -136,14 +136,20 @@ fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> 
     let all = groups.len();
     groups.truncate(options.limit as usize);
     field::sort(groups, &fields, &keys::periods(&question.by).collect::<Vec<_>>())?;
-    let footer = footer(&answer, answer.sums.groups.len(), all, &question.filter, app);
+    let footer = footer(&answer, answer.sums.groups.len(), all, &question.filter, app)?;
     Ok(writer.write_all(&answer.sums.groups, footer)?)
 }
 
 /// The total and its causes, for a table that has `listed` rows out of `all`.
-fn footer(answer: &Ranking, listed: usize, all: usize, filter: &Filter, app: &App) -> Footer {
+fn footer(
+    answer: &Ranking,
+    listed: usize,
+    all: usize,
+    filter: &Filter,
+    app: &App,
+) -> Result<Footer> {
     let total = &answer.sums.total;
-    let mut footer = scope::footer(total, "jobs that wasted GPU time", filter, app);
+    let mut footer = scope::footer(total, "jobs that wasted GPU time", filter, app)?;
     footer.total.extend(field::cells(&findings::waste_fields(), total));
     let wasted_gpus = WastedGpus::of(answer, &app.clock).map(|gpus| gpus.count);
     footer.total.push(NamedCell { name: "wasted_gpus", cell: Unit::Amount.of(wasted_gpus) });
@@ -159,5 +165,5 @@ fn footer(answer: &Ranking, listed: usize, all: usize, filter: &Filter, app: &Ap
         footer.caption.push(format!("{}: {amount}", loss.id));
     }
     footer.caption.extend(findings::waste_in_gpus(answer, &app.clock, &app.pricing));
-    footer
+    Ok(footer)
 }

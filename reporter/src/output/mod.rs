@@ -7,9 +7,11 @@ pub mod findings;
 pub mod html;
 pub mod pricing;
 pub mod scope;
+mod stdout;
 pub mod table;
 mod writer;
 
 pub use cell::{Cell, Unit, hours};
 pub use field::Field;
-pub use writer::{Footer, Format, RowWriter, WriterSettings, stdout};
+pub use stdout::{print, reader_has_left, stdout};
+pub use writer::{Footer, Format, RowWriter, WriterSettings};

@@ -1,6 +1,6 @@
 //! Writes rows as a table, CSV, pipe-separated text or JSON. Every format streams.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use anstyle::Style;
 use gpuacct_units::period::Zone;
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::cell::Cell;
 use super::field::{Field, NamedCell};
+use super::stdout::stdout;
 use super::table::{BOLD, TextTable};
 use crate::messages::note;
 
@@ -32,13 +33,10 @@ pub struct WriterSettings {
     /// The byte between CSV fields.
     pub separator: u8,
     pub has_decimal_comma: bool,
+    /// Whether [`Format::Pipes`] also ends each line with a pipe.
+    pub has_final_pipe: bool,
     /// The width to which a table cuts text.
     pub max_text_columns: Option<usize>,
-}
-
-/// Buffered standard output. Colours are stripped unless it is a terminal and `NO_COLOR` is unset.
-pub fn stdout() -> Box<dyn Write> {
-    Box::new(BufWriter::new(anstream::AutoStream::auto(io::stdout().lock())))
 }
 
 /// What follows the rows.
@@ -52,6 +50,9 @@ pub struct Footer {
     pub caption: Vec<String>,
     /// A note for stderr, printed if there are no rows.
     pub if_empty: Option<String>,
+    /// A warning that the caller may see only part of what was asked for. It goes under a table
+    /// that has a caption, and otherwise to stderr.
+    pub partial: Option<String>,
 }
 
 impl Footer {
@@ -95,7 +96,8 @@ impl<'a, T> RowWriter<'a, T> {
         if self.settings.format == Format::Pipes {
             // Readers of this format split at every pipe and know no quoting.
             let values: Vec<_> = values.iter().map(|value| value.replace('|', "¦")).collect();
-            return writeln!(self.out, "{}", values.join("|"));
+            let end = if self.settings.has_final_pipe { "|" } else { "" };
+            return writeln!(self.out, "{}{end}", values.join("|"));
         }
         let mut line = csv::WriterBuilder::new()
             .delimiter(self.settings.separator)
@@ -137,12 +139,20 @@ impl<'a, T> RowWriter<'a, T> {
     }
 
     /// Writes the footer, and flushes the output.
-    pub fn finish(mut self, footer: Footer) -> io::Result<()> {
+    pub fn finish(mut self, mut footer: Footer) -> io::Result<()> {
         if self.rows == 0 {
             if let Some(message) = &footer.if_empty {
                 note(message);
             }
             self.begin()?;
+        }
+        if let Some(warning) = footer.partial.take() {
+            footer = footer.with_json("partial", true);
+            if self.settings.format == Format::Table && self.settings.has_header && self.rows > 0 {
+                footer.caption.push(warning);
+            } else {
+                note(warning);
+            }
         }
         match self.settings.format {
             Format::Json => {

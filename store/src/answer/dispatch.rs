@@ -59,6 +59,7 @@ fn dispatch(context: &Context, request: &Request) -> Result<Reply> {
         Request::Chargeback(question) => {
             Reply::Chargeback(statement::chargeback(context, question)?)
         }
+        Request::WhoAsks(_) => Reply::WhoAsks(context.viewer.clone()),
         Request::ClusterNames(_) => Reply::ClusterNames(cluster_names(db)?),
         Request::Pulses(_) => Reply::Pulses(inventory::heartbeats(db)?),
         Request::Notices(question) => Reply::Notices(notices::unsent(db, &question.keys)?),

@@ -1,6 +1,7 @@
 //! The cards that there are, what jobs did with them, and the same over time.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
 use foldhash::HashMap;
 use gpuacct_analysis::fleet::{CardLoad, Fleet, FleetCard, FleetPeriod};
@@ -14,6 +15,7 @@ use crate::db::Db;
 use crate::derived::card_loads;
 use crate::derived::cell_key::CellKey;
 use crate::derived::context::{Context, within_limit};
+use crate::derived::scan::{Scope, scan};
 use crate::derived::totals::Totals;
 use crate::error::Result;
 use crate::tables::inventory::{self, Listing};
@@ -130,7 +132,7 @@ impl KnownCards {
         loads.sort_unstable_by_key(|(key, _)| *key);
         for (key, load) in loads {
             let partition = db.maybe_text(key.partition)?;
-            if allows(&filter.partitions, partition.as_ref()) {
+            if allows(Attribute::Partition, &filter.partitions, partition.as_ref()) {
                 let device = key.device.map(|id| db.device(id)).transpose()?;
                 let node = NodeId { cluster: key.cluster, node: Some(key.node) };
                 self.card(db, node, key.gpu_type, device.as_ref())?.add_load(partition, &load);
@@ -164,8 +166,9 @@ impl KnownCards {
 }
 
 /// Whether a card's name is among the wanted ones. An empty list wants all.
-fn allows(wanted: &[String], name: Option<&String>) -> bool {
-    wanted.is_empty() || name.is_some_and(|name| wanted.contains(name))
+fn allows(attribute: Attribute, wanted: &[String], name: Option<&String>) -> bool {
+    wanted.is_empty()
+        || name.is_some_and(|name| wanted.iter().any(|other| attribute.is_same(name, other)))
 }
 
 pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
@@ -181,8 +184,8 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
         let has_work = !card.by_partition.is_empty();
         card.capacity_ms = available.map(|available| available.clamp(past).length_ms());
         (has_work || card.capacity_ms > Some(0) && filter.partitions.is_empty())
-            && allows(&filter.clusters, Some(&card.cluster))
-            && allows(nodes, card.node.as_ref())
+            && allows(Attribute::Cluster, &filter.clusters, Some(&card.cluster))
+            && allows(Attribute::Node, nodes, card.node.as_ref())
     });
     within_limit(all.cards.len())?;
 
@@ -201,6 +204,28 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
     })
 }
 
+/// The time before which there are no steps. None if there is nothing to show.
+///
+/// Those who see everything get no steps from before the site's first card or run. A user must not
+/// learn that time, and gets all of the window. If the window has no start, the user's first run
+/// sets one.
+fn first_step_ms(context: &Context, filter: &Filter, available: &[Window]) -> Result<Option<i64>> {
+    if *context.viewer == Viewer::Everything {
+        let first_run_ms: Option<i64> =
+            context.db.one("SELECT min(start_ms) FROM run", [], |row| row.get(0))?;
+        return Ok(available.iter().map(|span| span.start_ms).chain(first_run_ms).min());
+    }
+    if filter.window.start_ms > Window::ALL_TIME.start_ms {
+        return Ok(Some(filter.window.start_ms));
+    }
+    let mut first_run_ms = None;
+    scan(context, filter, Scope::default(), |run| {
+        first_run_ms = Some(run.at.start_ms);
+        Ok(ControlFlow::Break(()))
+    })?;
+    Ok(first_run_ms)
+}
+
 /// The capacity and usage of each day of `past`, or of shorter or longer steps as its length needs.
 fn steps(
     context: &Context,
@@ -211,12 +236,7 @@ fn steps(
 ) -> Result<Vec<FleetPeriod>> {
     let Context { db, site, .. } = context;
     let available: Vec<Window> = all.cards.values().filter_map(|known| known.available).collect();
-    let first_run_ms: Option<i64> =
-        db.one("SELECT min(start_ms) FROM run", [], |row| row.get(0))?;
-    let Some(first_ms) = available.iter().map(|span| span.start_ms).chain(first_run_ms).min()
-    else {
-        return Ok(vec![]);
-    };
+    let Some(first_ms) = first_step_ms(context, filter, &available)? else { return Ok(vec![]) };
     let window = Window { start_ms: past.start_ms.max(first_ms), ..past };
     let step_end_ms = |start_ms: i64| match window.length_ms() as i64 {
         length_ms if length_ms < 4 * DAY_MS => start_ms + (length_ms / SHORT_STEPS + 1).max(1000),
@@ -242,7 +262,11 @@ fn steps(
         };
         for (key, sums) in totals.of(window)? {
             if !nodes.is_empty()
-                && !allows(nodes, db.maybe_text(key.label(Attribute::Node))?.as_ref())
+                && !allows(
+                    Attribute::Node,
+                    nodes,
+                    db.maybe_text(key.label(Attribute::Node))?.as_ref(),
+                )
             {
                 continue;
             }

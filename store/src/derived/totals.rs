@@ -50,7 +50,7 @@ impl RollupFilter {
         let Some(&kind) = kinds.iter().find(|&&kind| mask_of(kind).includes(needed)) else {
             return Ok(None);
         };
-        let find = |name: &String| context.db.find_label(name).map(|id| id.map(|id| id as u32));
+        let find = |attribute, name: &String| context.db.find_spellings(attribute, name);
         Ok(Some(Self { kind, predicate: predicate.resolve(&find)? }))
     }
 }

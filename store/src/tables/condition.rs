@@ -4,6 +4,8 @@ use gpuacct_protocol::query::{Attribute, Predicate, RunTest};
 use gpuacct_slurm::job_id::JobId;
 use rusqlite::types::Value;
 
+use super::labels::collation;
+
 /// The values that are bound to a statement. Users' text only ever goes here, never into the SQL.
 #[derive(Default)]
 pub struct Bindings {
@@ -24,9 +26,11 @@ impl Bindings {
             Predicate::UidUnknown => "run.uid IS NULL".into(),
             Predicate::Run(RunTest::Nodes(nodes)) => format!(
                 "EXISTS (SELECT 1 FROM ledger AS l WHERE l.run = run.id AND l.node IN {})",
-                self.labels(nodes)
+                self.labels(Attribute::Node, nodes)
             ),
-            Predicate::Run(RunTest::JobNames(names)) => format!("run.name IN {}", self.list(names)),
+            Predicate::Run(RunTest::JobNames(names)) => {
+                format!("run.name COLLATE NOCASE IN {}", self.list(names))
+            }
             Predicate::Run(RunTest::JobIds(ids)) => self.is_one_of(ids),
         }
     }
@@ -48,14 +52,14 @@ impl Bindings {
                 let live = "CASE run.status WHEN 1 THEN 'RUNNING' WHEN 2 THEN 'SUSPENDED' END";
                 return format!(
                     "(run.state IN {} OR {live} IN {})",
-                    self.labels(names),
+                    self.labels(attribute, names),
                     self.list(names)
                 );
             }
             // A run has no such name.
             _ => return "0".into(),
         };
-        format!("run.{column} IN {}", self.labels(names))
+        format!("run.{column} IN {}", self.labels(attribute, names))
     }
 
     fn is_one_of(&mut self, ids: &[JobId]) -> String {
@@ -94,7 +98,8 @@ impl Bindings {
         format!("(SELECT value FROM json_each({}))", self.bind(json))
     }
 
-    fn labels(&mut self, texts: &[String]) -> String {
-        format!("(SELECT id FROM label WHERE text IN {})", self.list(texts))
+    fn labels(&mut self, attribute: Attribute, texts: &[String]) -> String {
+        let collation = collation(attribute);
+        format!("(SELECT id FROM label WHERE text COLLATE {collation} IN {})", self.list(texts))
     }
 }

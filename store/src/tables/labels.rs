@@ -1,5 +1,6 @@
 //! The ids that stand for repeated names and devices.
 
+use gpuacct_protocol::query::Attribute;
 use gpuacct_record::Device;
 use rusqlite::{Result, named_params};
 
@@ -11,6 +12,11 @@ pub type LabelId = i64;
 /// The ids that stand for the states of runs that are not over. They are never stored.
 pub const RUNNING: LabelId = 0xFFFF_FFFF;
 pub const SUSPENDED: LabelId = 0xFFFF_FFFE;
+
+/// How SQLite must compare the names of `attribute`.
+pub fn collation(attribute: Attribute) -> &'static str {
+    if attribute.ignores_case() { "NOCASE" } else { "BINARY" }
+}
 
 impl Db<'_> {
     /// The id of a text, which is added if it is new.
@@ -29,6 +35,12 @@ impl Db<'_> {
     /// The id of a text, if it has one.
     pub fn find_label(&self, text: &str) -> Result<Option<LabelId>> {
         self.first("SELECT id FROM label WHERE text = ?", [text], |row| row.get(0))
+    }
+
+    /// The ids of all the texts that are the same name as `name`, in the form that cells hold.
+    pub fn find_spellings(&self, attribute: Attribute, name: &str) -> Result<Vec<u32>> {
+        let sql = format!("SELECT id FROM label WHERE text COLLATE {} = ?", collation(attribute));
+        self.all(&sql, [name], |row| row.get(0))
     }
 
     pub fn maybe_label(&self, text: &Option<String>) -> Result<Option<LabelId>> {

@@ -78,6 +78,7 @@ impl Job {
             node: facts.node_list.clone().unwrap(),
             seen_ms: start_ms,
             restart_count: facts.restart_count,
+            partition: facts.partition.clone(),
             ..Stay::default()
         };
         let segment = self.busy_percent.map(|busy_percent| {

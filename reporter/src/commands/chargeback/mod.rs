@@ -83,7 +83,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             writer.row(&line)?;
             question.after = Some(line.heading);
         }
-        if !statement.has_more {
+        if !statement.has_more || crate::output::reader_has_left() {
             break;
         }
         statement = app.backend.ask(question.clone())?;
@@ -98,8 +98,13 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     note_gaps(&statement, &total);
     let mut total = field::cells(&quantities, &total);
     total.retain(|total| total.name != "corrects");
-    let footer =
-        Footer { total, if_empty: Some(format!("no GPU jobs {scope}")), ..Footer::default() };
+    let partial = scope::partial(&filter, &app.backend)?;
+    let footer = Footer {
+        total,
+        partial,
+        if_empty: Some(format!("no GPU jobs {scope}")),
+        ..Footer::default()
+    };
     Ok(writer.finish(footer.with_json("unmapped_accounts", statement.unmapped_accounts))?)
 }
 

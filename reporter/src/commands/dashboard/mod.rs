@@ -51,11 +51,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         now_ms: app.clock.now_ms,
         with_steps: true,
     })?;
-    let limited = if fleet.is_whole {
-        ""
-    } else {
-        ". It counts only the chosen jobs that the user who made this page may see."
-    };
+    let partial = scope::partial(&filter, &app.backend)?;
+    let limited =
+        if fleet.is_whole || partial.is_some() { "" } else { ". Only these jobs are counted." };
     let contents = Contents {
         title: options.title.clone(),
         scope: format!("GPU jobs {}{limited}", scope::describe(&filter, &app.clock.zone)),
@@ -68,6 +66,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             ..Underused::default()
         })?,
         fleet,
+        partial,
     };
     page::write(contents, &options.html, app)
 }

@@ -30,6 +30,8 @@ const MAX_REMARKS: usize = 6;
 pub struct Contents {
     pub title: String,
     pub scope: String,
+    /// A warning that its maker may see only part of what was asked for.
+    pub partial: Option<String>,
     pub fleet: Fleet,
     pub used: Groups,
     pub waste: Ranking,
@@ -41,6 +43,7 @@ struct DashboardPage {
     title: String,
     made: String,
     scope: String,
+    partial: Option<String>,
     figures: Vec<Figure>,
     waste_in_gpus: Option<String>,
     remarks: Vec<Callout>,
@@ -56,7 +59,7 @@ struct DashboardPage {
 }
 
 pub fn write(contents: Contents, path: &Path, app: &App) -> Result<()> {
-    let Contents { title, scope, fleet, used, waste } = contents;
+    let Contents { title, scope, partial, fleet, used, waste } = contents;
     let zone = &app.clock.zone;
     let remarks = fleet.remarks(&app.config.findings);
     let callouts = callouts(&remarks);
@@ -65,6 +68,7 @@ pub fn write(contents: Contents, path: &Path, app: &App) -> Result<()> {
         title,
         made: html::made(&app.clock),
         scope,
+        partial,
         figures: figures(&fleet, &used.total, &waste.sums.total, &app.pricing),
         waste_in_gpus: WastedGpus::of(&waste, &app.clock).map(|gpus| {
             let count = numbers::amount(gpus.count);

@@ -40,7 +40,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         now_ms: app.clock.now_ms,
         with_steps: true,
     })?;
-    let mut footer = footer(&answer, &filter, app);
+    let mut footer = footer(&answer, &filter, app)?;
     let zone = &app.clock.zone;
 
     if options.by == Grouping::Day {
@@ -63,12 +63,13 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 /// The scope and the remarks. The caller adds the total.
-fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Footer {
+fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
     let remarks = fleet.remarks(&app.config.findings);
     let scope = scope::describe(filter, &app.clock.zone);
     let mut caption = vec![format!("GPUs {scope}")];
-    if !fleet.is_whole {
-        caption.push("Only the jobs that you chose, and may see, are counted.".into());
+    let partial = scope::partial(filter, &app.backend)?;
+    if !fleet.is_whole && partial.is_none() {
+        caption.push("Only the jobs that you chose are counted.".into());
     }
     for remark in remarks.iter().take(MAX_REMARKS) {
         caption.push(format!("{}: {}", remark.id, remark.message));
@@ -77,6 +78,6 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Footer {
         caption.push(format!("--json has all {} remarks.", remarks.len()));
     }
     let if_empty = Some(format!("no GPUs are known {scope}"));
-    Footer { caption, if_empty, ..Footer::default() }
-        .with_json("remarks", serde_json::json!(remarks))
+    Ok(Footer { caption, if_empty, partial, ..Footer::default() }
+        .with_json("remarks", serde_json::json!(remarks)))
 }

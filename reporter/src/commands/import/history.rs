@@ -1,7 +1,5 @@
 //! `gpuacct import --list` and `--undo`.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
 use gpuacct_protocol::change::{Change, Undone};
 use gpuacct_protocol::imports::{ImportRecord, Imports};
@@ -56,5 +54,5 @@ pub fn undo(import: i64, app: &App) -> Result<()> {
     if kept > 0 {
         line += &format!(", {kept} kept because a later import has them too");
     }
-    Ok(writeln!(io::stdout(), "import {import} is undone: {line}")?)
+    Ok(crate::output::print(&format!("import {import} is undone: {line}\n"))?)
 }

@@ -6,7 +6,6 @@ pub mod input;
 pub mod loader;
 mod warnings;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -116,7 +115,7 @@ fn import(options: &Options, app: &App) -> Result<()> {
     }
     if outcome.is_ok() || counts.added + counts.updated + counts.unchanged > 0 {
         let dry_run_note = if options.dry_run { " (nothing was changed)" } else { "" };
-        writeln!(io::stdout(), "{}{dry_run_note}", summary(&counts))?;
+        crate::output::print(&format!("{}{dry_run_note}\n", summary(&counts)))?;
     }
     outcome?;
     if counts.bad > 0 {

@@ -50,7 +50,13 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     if missing.len() < ids.len() {
         options.show.show(&found, app, &mut output::stdout())?;
     }
-    let private = if app.backend.may_hide_jobs() { " may be private to another user," } else { "" };
+    let private = if !missing.is_empty()
+        && app.backend.viewer()? != gpuacct_protocol::query::Viewer::Everything
+    {
+        " may be private to another user,"
+    } else {
+        ""
+    };
     for (id, _) in &missing {
         note(format_args!(
             "job {id} was not found: it may have had no GPUs, may not have started,{private} or its \

@@ -8,7 +8,6 @@ pub mod numbers;
 pub mod parts;
 pub mod table;
 
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -24,8 +23,8 @@ pub fn made(clock: &Clock) -> String {
 /// Writes a page to `path`, or to standard output if that is `-`.
 pub fn write(page: &impl Template, path: &Path) -> Result<()> {
     let html = page.render()?;
-    if path == Path::new("-") {
-        return Ok(std::io::stdout().write_all(html.as_bytes())?);
+    if [Path::new("-"), Path::new("/dev/stdout")].contains(&path) {
+        return Ok(super::stdout::print(&html)?);
     }
     std::fs::write(path, html).with_context(|| format!("cannot write {}", path.display()))
 }
