@@ -29,3 +29,14 @@ pub fn named(text: &str) -> Result<String, String> {
     };
     STATES.iter().find(is_it).map(|(_, name)| name.to_string()).ok_or_else(known)
 }
+
+/// The one state whose name begins with `start`, which can also have more after it, as
+/// `CANCELLED by 1000` has.
+pub(crate) fn completed(start: &str) -> Option<&'static str> {
+    let word = start.split(' ').next()?;
+    let names = STATES.iter().map(|&(_, name)| name).chain(["COMPLETING", "PENDING"]);
+    match Vec::from_iter(names.filter(|name| name.starts_with(word)))[..] {
+        [only] => Some(only),
+        _ => None,
+    }
+}

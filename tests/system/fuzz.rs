@@ -71,7 +71,10 @@ fn no_dump_panics_and_every_run_read_can_be_stored() {
          1_2|1772323100|2026-03-01T00:00:00+01:00|1-00:00:01|00:00:05|10:00|n[1-3]|gres/gpu=3|JS1:{summary}|x\n"
     );
     let options = sacct::Options { fields: vec![], delimiter: None, zone: Zone::UTC };
-    for bytes in mutants(&[SACCT_TEXT, SACCT_JSON, other.as_bytes()]) {
+    let csv = b",JobID,Start,Elapsed,AllocGRES,JobName\n0,1.0,1772323200,00:05,\"gpu:1,x:2\",\"a\n\"\"\"\n";
+    let fixed = b"JobID      Start Elapsed  AllocTRES \n----- ---------- ------- ---------- \n\
+        1     1772323200   00:05 gres/gpu=1 \n";
+    for bytes in mutants(&[SACCT_TEXT, SACCT_JSON, other.as_bytes(), csv, fixed]) {
         let mut entries = Vec::new();
         let _ = sacct::read(&bytes[..], &options, &mut |_, entry| {
             entries.push(entry);

@@ -193,8 +193,13 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
     );
 
     // sacct's own dumps add nothing to that.
-    for dump in ["-P -o ALL", "-p -o JobName,End,AllocTRES,Start,JobID,ElapsedRaw,State", "--json"]
-    {
+    let fixed_width = "-o JobID,Account,Start,End,ElapsedRaw,State,AllocTRES%90";
+    for dump in [
+        fixed_width,
+        "-P -o ALL",
+        "-p -o JobName,End,AllocTRES,Start,JobID,ElapsedRaw,State",
+        "--json",
+    ] {
         let added =
             cluster.sh("root", &format!("sacct -a -D -S now-1hour {dump} | gpuacct import -"));
         assert!(added.starts_with("0 runs added"), "{dump}: {added}");
@@ -217,4 +222,21 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
         sreport.trim(),
         (slurms.iter().map(|(_, seconds)| seconds).sum::<u64>() + suspended_s).to_string()
     );
+}
+
+#[test]
+fn a_dump_from_pandas_is_billed_and_what_it_lacks_is_said() {
+    let site = Site::new(&[]);
+    let dump = ",JobID,Cluster,User,Start,Elapsed,AllocTRES,Restarts\n\
+        0,44.0,lab,kim lo,2026-03-05 06:00:00,0 days 00:10:00,\"cpu=2,gres/gpu=3\",2.0\n";
+    std::fs::write(site.path("dump.csv"), dump).unwrap();
+    let ran = site.sh("gpuacct import dump.csv");
+    assert_says(&ran.stderr, "no account for 1 run");
+    ran.succeeds_saying("lacks 2 earlier attempts");
+    assert_eq!(
+        site.sh("gpuacct jobs -j 44 -P -n -o user,state,gpu_seconds").ok(),
+        "kim lo||1800\n"
+    );
+    site.sh(r#"echo '{"jobs": [], "errors": [{"error": "timed out"}]}' | gpuacct import -"#)
+        .fails(1, "jobs may be missing: `timed out`");
 }

@@ -49,3 +49,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(Place, Entry) -> io::Result<()>;
 pub fn invalid(why: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.into())
 }
+
+/// How to make a dump that can be read.
+pub const ADVICE: &str = "make a dump with `sacct -a -X -D -P -S 2024-01-01 -o JobID,JobIDRaw,Cluster,User,Account,State,\
+    Submit,Eligible,Start,End,Timelimit,ElapsedRaw,AllocTRES`";

@@ -1,161 +1,131 @@
-//! The output of `sacct --json`, from Slurm 21.08 on, one job in memory at a time.
+//! The output of `sacct --json`, from Slurm 21.08 on, and what jq makes of it: a list of jobs, or
+//! one job after another. One job is in memory at a time.
 
 use std::cell::Cell;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 
-use serde::Deserialize;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::entry::{Entry, Options, Place, Sink, invalid};
-use super::row::{Field, Row};
+use super::entry::{Options, Place, Sink, invalid};
+use super::json_job::{Job, Member};
 
 const MAX_JOB_BYTES: usize = 64 << 20;
+/// The limit on the members of a job that are kept, which can take a hundred times this in memory.
+const MAX_KEPT_BYTES: usize = 1 << 20;
+const ADVICE: &str = "make a dump with `sacct -a -X -D -S 2024-01-01 --json`";
 
-/// The members of a job that are used. Its steps and the rest are skipped unread.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Job {
-    job_id: Value,
-    cluster: Value,
-    name: Value,
-    user: Value,
-    account: Value,
-    partition: Value,
-    qos: Value,
-    wckey: Value,
-    state: Value,
-    exit_code: Value,
-    time: Value,
-    restart_cnt: Value,
-    nodes: Value,
-    array: Value,
-    het: Value,
-    tres: Value,
-    comment: Value,
+/// Whether a file that begins with `head` is JSON. A shell's prompt can begin with `[` too.
+pub fn starts(head: &[u8]) -> bool {
+    let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());
+    matches!((marks.next(), marks.next()), (Some(b'{'), _) | (Some(b'['), Some(b'{' | b']')))
 }
 
-/// A scalar as sacct would print it. Later releases wrap numbers in objects and states in lists.
-fn plain(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Number(number) => number.to_string(),
-        Value::Array(items) => items.first().map(plain).unwrap_or_default(),
-        Value::Object(_) if value["set"] == true && value["infinite"] != true => {
-            plain(&value["number"])
+pub fn read(input: impl Read, options: &Options, sink: Sink) -> io::Result<()> {
+    let meter = Meter::default();
+    // A job name need not be UTF-8, and must not cost the whole file.
+    let lossy = encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .encoding(Some(encoding_rs::UTF_8))
+        .build(input);
+    let metered = BufReader::new(Metered { input: lossy, meter: &meter });
+    let mut json = serde_json::Deserializer::from_reader(metered);
+    let mut dump = Dump {
+        zone: &options.zone,
+        sink,
+        meter: &meter,
+        job_count: 0,
+        is_in_jobs: false,
+        sacct_error: None,
+        failure: None,
+    };
+    // Dumps may follow one another, as from a loop over months.
+    let outcome = loop {
+        match (&mut dump).deserialize(&mut json).map(|()| json.end()) {
+            Ok(Err(more)) if more.is_syntax() => {}
+            outcome => break outcome.flatten(),
         }
-        _ => String::new(),
+    };
+    if let Some(failure) = dump.failure {
+        return Err(failure);
+    }
+    outcome.map_err(|error| invalid(format!("its JSON cannot be read: {error}")))?;
+    match dump.sacct_error {
+        Some(why) => Err(invalid(format!(
+            "sacct reported an error in it, so jobs may be missing: `{why}`; make the dump again"
+        ))),
+        None => Ok(()),
     }
 }
 
-impl Job {
-    fn typed_id(&self) -> String {
-        let member = |group: &Value, sign: char, index: &str| {
-            let (leader, index) = (plain(&group["job_id"]), plain(&group[index]));
-            (index.parse::<u32>().is_ok_and(|index| index < u32::MAX - 1)
-                && leader.parse::<u32>().is_ok_and(|id| id > 0))
-            .then(|| format!("{leader}{sign}{index}"))
-        };
-        member(&self.array, '_', "task_id")
-            .or(member(&self.het, '+', "job_offset"))
-            .unwrap_or(plain(&self.job_id))
-    }
-
-    fn allocated(&self) -> String {
-        let item = |item: &Value| match (
-            plain(&item["type"]),
-            plain(&item["name"]),
-            plain(&item["count"]),
-        ) {
-            (kind, name, count) if name.is_empty() => format!("{kind}={count}"),
-            (kind, name, count) => format!("{kind}/{name}={count}"),
-        };
-        self.tres["allocated"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(item)
-            .collect::<Vec<_>>()
-            .join(",")
-    }
-
-    fn exit_code(&self) -> String {
-        let signal = &self.exit_code["signal"];
-        let signal = plain(&signal["id"]) + &plain(&signal["signal_id"]);
-        match signal.parse::<u8>() {
-            Ok(signal @ 1..) => format!("0:{signal}"),
-            _ => format!("{}:0", plain(&self.exit_code["return_code"])),
-        }
-    }
-
-    fn entry(&self, options: &Options) -> Entry {
-        let suspended_s: u32 = plain(&self.time["suspended"]).parse().unwrap_or(0);
-        let values = [
-            (Field::JobId, self.typed_id()),
-            (Field::JobIdRaw, plain(&self.job_id)),
-            (Field::Cluster, plain(&self.cluster)),
-            (Field::Name, plain(&self.name)),
-            (Field::User, plain(&self.user)),
-            (Field::Account, plain(&self.account)),
-            (Field::Partition, plain(&self.partition)),
-            (Field::Qos, plain(&self.qos)),
-            (Field::Wckey, plain(&self.wckey["wckey"])),
-            (Field::State, plain(&self.state["current"])),
-            (Field::ExitCode, self.exit_code()),
-            (Field::Submit, plain(&self.time["submission"])),
-            (Field::Eligible, plain(&self.time["eligible"])),
-            (Field::Start, plain(&self.time["start"])),
-            (Field::End, plain(&self.time["end"])),
-            (Field::ElapsedRaw, plain(&self.time["elapsed"])),
-            (Field::Suspended, format!("0:{suspended_s}")),
-            (Field::TimelimitRaw, plain(&self.time["limit"])),
-            (Field::Restarts, plain(&self.restart_cnt)),
-            (Field::NodeList, plain(&self.nodes)),
-            (Field::AllocTres, self.allocated()),
-            (Field::AdminComment, plain(&self.comment["administrator"])),
-        ];
-        let mut row = Row::default();
-        for (field, value) in &values {
-            if let Some(expected) = field.fault(value) {
-                return Entry::Bad(format!(
-                    "{field:?} `{}` is not {expected}",
-                    gpuacct_units::text::fit(value, 40)
-                ));
-            }
-            row.0[*field as usize] = value;
-        }
-        row.entry(&options.zone)
-    }
+/// How much of the input the present job has taken.
+#[derive(Default)]
+struct Meter {
+    job_bytes: Cell<usize>,
+    kept_bytes: Cell<usize>,
+    /// Whether what is being read is thrown away, as a job's steps are.
+    is_skipping: Cell<bool>,
 }
 
 /// Fails once one job has taken more than its share of the input.
 struct Metered<'a, R> {
     input: R,
-    left: &'a Cell<usize>,
+    meter: &'a Meter,
 }
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
-        let left = self.left.get().checked_sub(length);
-        self.left.set(left.ok_or_else(|| invalid("one job is over the limit of 64 MiB"))?);
-        Ok(length)
+        let Meter { job_bytes, kept_bytes, is_skipping } = self.meter;
+        job_bytes.update(|bytes| bytes + length);
+        if !is_skipping.get() {
+            kept_bytes.update(|bytes| bytes + length);
+        }
+        if job_bytes.get() > MAX_JOB_BYTES {
+            Err(invalid("one job is over the limit of 64 MiB"))
+        } else if kept_bytes.get() > MAX_KEPT_BYTES {
+            Err(invalid("one job is over the limit of 1 MiB for the members that are used"))
+        } else {
+            Ok(length)
+        }
     }
 }
 
+/// Reads a dump, a job, or a list of either.
 struct Dump<'a, 's> {
-    options: &'a Options,
+    zone: &'a Zone,
     sink: Sink<'s>,
-    left: &'a Cell<usize>,
-    /// An error of the sink, which serde could only pass on as text.
+    meter: &'a Meter,
+    job_count: u64,
+    is_in_jobs: bool,
+    /// The first error that sacct itself wrote into a dump.
+    sacct_error: Option<String>,
+    /// An error that is not about the syntax, which serde could only pass on as text.
     failure: Option<io::Error>,
+}
+
+impl Dump<'_, '_> {
+    fn stop<E: de::Error>(&mut self, failure: io::Error) -> E {
+        self.failure = Some(failure);
+        E::custom("stopped")
+    }
+}
+
+/// The words of the first error in a dump's `errors`.
+fn first_error(errors: &Value) -> Option<String> {
+    let error = errors.as_array()?.first()?;
+    let words =
+        [&error["description"], &error["error"], error].into_iter().filter_map(Value::as_str);
+    let words = words.map(String::from).find(|words| !words.is_empty());
+    Some(text::fit(&words.unwrap_or_else(|| error.to_string()), 200))
 }
 
 impl<'de> DeserializeSeed<'de> for &mut Dump<'_, '_> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
-        input.deserialize_seq(self)
+        input.deserialize_any(self)
     }
 }
 
@@ -163,57 +133,59 @@ impl<'de> Visitor<'de> for &mut Dump<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("the output of sacct --json")
+        f.write_str("the output of sacct --json, or whole jobs from it")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element_seed(&mut *self)?.is_some() {}
+        Ok(())
+    }
+
+    /// jq prints `null` for the jobs of a dump that has none.
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let mut has_jobs = false;
-        while let Some(name) = members.next_key::<String>()? {
-            has_jobs |= name == "jobs";
-            if name == "jobs" {
-                members.next_value_seed(&mut *self)?
-            } else {
-                members.next_value::<IgnoredAny>().map(drop)?
+        let mut job = Job::default();
+        let mut is_dump = false;
+        while let Some(member) = members.next_key()? {
+            match member {
+                Member::Jobs if !self.is_in_jobs => {
+                    is_dump = true;
+                    self.is_in_jobs = true;
+                    members.next_value_seed(&mut *self)?;
+                    self.is_in_jobs = false;
+                }
+                Member::Errors if !self.is_in_jobs => {
+                    let error = first_error(&members.next_value()?);
+                    is_dump |= error.is_some();
+                    self.sacct_error = self.sacct_error.take().or(error);
+                }
+                Member::JobState => {
+                    let why =
+                        format!("it is JSON from squeue or scontrol, not from sacct; {ADVICE}");
+                    return Err(self.stop(invalid(why)));
+                }
+                Member::Jobs | Member::Errors | Member::Unused => {
+                    self.meter.is_skipping.set(true);
+                    members.next_value::<IgnoredAny>()?;
+                    self.meter.is_skipping.set(false);
+                }
+                used => job[used] = members.next_value()?,
             }
         }
-        if has_jobs { Ok(()) } else { Err(de::Error::missing_field("jobs")) }
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut jobs: A) -> Result<(), A::Error> {
-        let mut number = 0;
-        while let Some(job) = jobs.next_element::<Job>()? {
-            number += 1;
-            self.left.set(MAX_JOB_BYTES);
-            self.failure = (self.sink)(Place::Job(number), job.entry(self.options)).err();
-            if self.failure.is_some() {
-                return Err(de::Error::custom("stopped"));
-            }
+        self.meter.job_bytes.set(0);
+        self.meter.kept_bytes.set(0);
+        if is_dump {
+            return Ok(());
         }
-        Ok(())
-    }
-}
-
-pub fn read(input: impl BufRead, options: &Options, sink: Sink) -> io::Result<()> {
-    let left = Cell::new(MAX_JOB_BYTES);
-    // A job name need not be UTF-8, and must not cost the whole file.
-    let lossy = encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .encoding(Some(encoding_rs::UTF_8))
-        .build(input);
-    let mut input = BufReader::new(Metered { input: lossy, left: &left });
-    let mut dump = Dump { options, sink, left: &left, failure: None };
-    // Dumps may follow one another, as from a loop over months.
-    while !input.fill_buf()?.is_empty() {
-        if input.buffer()[0].is_ascii_whitespace() {
-            input.consume(1);
-            continue;
+        if !self.is_in_jobs && self.job_count == 0 && job[Member::JobId].is_null() {
+            let why = format!("it is JSON with neither sacct's `jobs` nor a `job_id`; {ADVICE}");
+            return Err(self.stop(invalid(why)));
         }
-        let outcome = de::Deserializer::deserialize_map(
-            &mut serde_json::Deserializer::from_reader(&mut input),
-            &mut dump,
-        );
-        outcome.map_err(|error| {
-            dump.failure.take().unwrap_or(invalid(format!("its JSON cannot be read: {error}")))
-        })?;
+        self.job_count += 1;
+        let outcome = (self.sink)(Place::Job(self.job_count), job.entry(self.zone));
+        outcome.map_err(|failure| self.stop(failure))
     }
-    Ok(())
 }

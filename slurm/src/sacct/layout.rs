@@ -1,241 +1,124 @@
-//! Splits a row of text into its columns. sacct escapes nothing, so a delimiter inside a job name
-//! can be told only by which reading leaves sense in the other columns.
+//! The columns of a dump, and what each may hold.
 
-use std::cmp::Ordering;
-
-use super::row::{Field, Row};
 use gpuacct_units::text;
 
-/// Bounds the search for a reading.
-const MAX_STEPS: usize = 20_000;
+use super::fields::{self, Kind};
+use super::quoted::inside_quotes;
+use super::row::{Field, Row};
 
-const NAMES: [(&str, Field); 25] = [
-    ("jobid", Field::JobId),
-    ("jobidraw", Field::JobIdRaw),
-    ("cluster", Field::Cluster),
-    ("jobname", Field::Name),
-    ("user", Field::User),
-    ("uid", Field::Uid),
-    ("account", Field::Account),
-    ("partition", Field::Partition),
-    ("qos", Field::Qos),
-    ("wckey", Field::Wckey),
-    ("state", Field::State),
-    ("exitcode", Field::ExitCode),
-    ("submit", Field::Submit),
-    ("eligible", Field::Eligible),
-    ("start", Field::Start),
-    ("end", Field::End),
-    ("elapsed", Field::Elapsed),
-    ("elapsedraw", Field::ElapsedRaw),
-    ("suspended", Field::Suspended),
-    ("timelimit", Field::Timelimit),
-    ("timelimitraw", Field::TimelimitRaw),
-    ("restarts", Field::Restarts),
-    ("nodelist", Field::NodeList),
-    ("alloctres", Field::AllocTres),
-    ("admincomment", Field::AdminComment),
-];
-
-/// The columns that can hold anything.
-const FREE_TEXT: [&str; 13] = [
-    "jobname",
-    "comment",
-    "admincomment",
-    "systemcomment",
-    "submitline",
-    "workdir",
-    "constraints",
-    "extra",
-    "container",
-    "stdin",
-    "stdout",
-    "stderr",
-    "licenses",
-];
-
-struct Column {
-    title: String,
-    field: Option<Field>,
-    is_free: bool,
+pub struct Column {
+    pub title: String,
+    pub kind: Kind,
+    /// Whether it only comes of a delimiter at the end of the line, as with `sacct -p`.
+    is_trailing: bool,
 }
 
 impl Column {
-    fn fault(&self, value: &str) -> Option<&'static str> {
-        match self.field {
-            _ if self.is_free => None,
-            _ if value.contains('\n') => Some("one line"),
-            // After the last delimiter of `sacct -p`.
-            None if self.title.is_empty() => (!value.trim().is_empty()).then_some("empty"),
-            field => field?.fault(value.trim()),
+    /// The value in a cell. Only free text keeps the spaces and quotes around it.
+    pub fn value<'a>(&self, cell: &'a str) -> &'a str {
+        if self.kind.is_free {
+            return cell;
         }
+        let cell = cell.trim();
+        inside_quotes(cell).unwrap_or(cell)
+    }
+
+    /// What the cell should have been, if it is not.
+    pub fn fault(&self, cell: &str) -> Option<&'static str> {
+        match self.kind.field {
+            _ if self.kind.is_free => None,
+            _ if cell.contains('\n') => Some("one line"),
+            None if self.is_trailing => (!self.value(cell).is_empty()).then_some("empty"),
+            field => field?.fault(self.value(cell)),
+        }
+    }
+
+    fn describe_fault(&self, cell: &str) -> Option<String> {
+        let expected = self.fault(cell)?;
+        let title = if self.is_trailing { "the extra field" } else { &self.title };
+        Some(format!("{title} `{}` is not {expected}", text::fit(cell, 40)))
     }
 }
 
 pub struct Layout {
-    columns: Vec<Column>,
+    pub columns: Vec<Column>,
     pub delimiter: String,
-}
-
-pub enum Split<'a> {
-    Whole(Box<Row<'a>>),
-    /// It stops inside this free-text column, and may go on on the next line.
-    Unfinished(usize),
-    Bad(String),
 }
 
 impl Layout {
     /// An error names the columns that are needed and missing.
     pub fn new(titles: &[&str], delimiter: &str) -> Result<Self, Vec<&'static str>> {
-        let column = |title: &&str| {
-            let name = title.trim().split('%').next().unwrap_or("").to_ascii_lowercase();
-            let field = NAMES.iter().find(|(known, _)| *known == name).map(|(_, field)| *field);
-            Column { title: title.trim().into(), field, is_free: FREE_TEXT.contains(&&*name) }
+        let titles: Vec<_> = titles.iter().map(|title| title.trim().trim_matches('"')).collect();
+        let last_named = titles.iter().rposition(|title| !title.is_empty());
+        let column = |(at, &title): (usize, &&str)| Column {
+            title: title.into(),
+            kind: fields::kind(title).unwrap_or_default(),
+            is_trailing: Some(at) > last_named,
         };
-        let columns: Vec<_> = titles.iter().map(column).collect();
+        let layout = Self {
+            columns: titles.iter().enumerate().map(column).collect(),
+            delimiter: delimiter.into(),
+        };
         let needs: [(&str, &[Field]); 4] = [
             ("JobID", &[Field::JobId, Field::JobIdRaw]),
             ("Start", &[Field::Start]),
             ("End or Elapsed", &[Field::End, Field::Elapsed, Field::ElapsedRaw]),
-            ("AllocTRES", &[Field::AllocTres]),
+            ("AllocTRES", &[Field::AllocTres, Field::AllocGres]),
         ];
-        let lacks = |any: &[Field]| {
-            columns.iter().all(|column| column.field.is_none_or(|field| !any.contains(&field)))
-        };
+        let lacks = |any: &[Field]| !any.iter().any(|&field| layout.has(field));
         let missing: Vec<_> =
             needs.into_iter().filter(|(_, any)| lacks(any)).map(|(name, _)| name).collect();
-        if missing.is_empty() {
-            Ok(Self { columns, delimiter: delimiter.into() })
-        } else {
-            Err(missing)
+        if missing.is_empty() { Ok(layout) } else { Err(missing) }
+    }
+
+    pub fn has(&self, field: Field) -> bool {
+        self.columns.iter().any(|column| column.kind.field == Some(field))
+    }
+
+    /// The header, as sacct would print it.
+    pub fn titles(&self) -> String {
+        Vec::from_iter(self.columns.iter().map(|column| &*column.title)).join(&self.delimiter)
+    }
+
+    /// The row that has these cells, one for each column, or why there is none.
+    pub fn row<'a>(&self, cells: &'a [impl AsRef<str>]) -> Result<Row<'a>, String> {
+        if cells.len() != self.columns.len() {
+            return Err(self.miscount(cells.len()));
         }
-    }
-
-    /// Whether `line` can only be more of the last column of the row before it.
-    pub fn continues_last_column(&self, line: &str) -> bool {
-        let first = line.split(&self.delimiter).next().unwrap_or("");
-        let could_start_row = self.columns[0].is_free
-            || line.contains(&self.delimiter) && self.columns[0].fault(first).is_none();
-        self.columns.last().is_some_and(|last| last.is_free)
-            && !could_start_row
-            && line.matches(&self.delimiter).count() < 3
-    }
-
-    pub fn split<'a>(&self, text: &'a str) -> Split<'a> {
-        let mut starts = vec![0];
-        starts.extend(
-            text.match_indices(&self.delimiter).map(|(at, delimiter)| at + delimiter.len()),
-        );
-        starts.push(text.len() + self.delimiter.len());
-        let mut search = Search {
-            layout: self,
-            text,
-            starts: &starts,
-            steps: 0,
-            found: None,
-            unfinished: None,
-            is_ambiguous: false,
-        };
-        search.place(0, 0, Row::default());
-        match search {
-            Search { is_ambiguous: true, .. } | Search { steps: MAX_STEPS.., .. } => Split::Bad(
-                "its text holds the delimiter, and can be read in several ways; use sacct --json"
-                    .into(),
-            ),
-            Search { found: Some(row), .. } => Split::Whole(Box::new(row)),
-            // With a cell for each column, it is a bad row and not half of one.
-            Search { unfinished: Some(column), .. } if starts.len() != self.columns.len() + 1 => {
-                Split::Unfinished(column)
+        let mut row = Row::default();
+        for (column, cell) in self.columns.iter().zip(cells) {
+            let Some(field) = column.kind.field else { continue };
+            if let Some(why) = column.describe_fault(cell.as_ref()) {
+                return Err(why);
             }
-            _ => Split::Bad(self.fault(text)),
+            row.set(field, column.value(cell.as_ref()));
+        }
+        match self.columns.iter().zip(cells).rfind(|(column, _)| column.is_trailing) {
+            Some((column, cell)) => column.describe_fault(cell.as_ref()).map_or(Ok(row), Err),
+            None => Ok(row),
         }
     }
 
-    /// Why `text` is not a row.
+    /// Why `text`, split at each delimiter, is not a row.
     pub fn fault(&self, text: &str) -> String {
-        let values: Vec<_> = text.split(&self.delimiter).collect();
-        let wrong = |(column, value): (&Column, &&str)| {
-            Some(format!(
-                "{} `{}` is not {}",
-                column.title,
-                text::fit(value, 40),
-                column.fault(value)?
-            ))
+        let count = text.split(&self.delimiter).count();
+        let mut cells = self.columns.iter().zip(text.split(&self.delimiter));
+        let fault = cells.find_map(|(column, cell)| column.describe_fault(cell));
+        fault.filter(|_| count == self.columns.len()).unwrap_or_else(|| self.miscount(count))
+    }
+
+    fn miscount(&self, count: usize) -> String {
+        let hint = match count {
+            1 => "; is the delimiter right, and did sacct run with -P?",
+            _ if self.delimiter == "," && count > self.columns.len() => {
+                "; commas inside values need quotes, so run sacct with -P and no --delimiter"
+            }
+            _ => "",
         };
-        let fault = self
-            .columns
-            .iter()
-            .zip(&values)
-            .find_map(wrong)
-            .filter(|_| values.len() == self.columns.len());
-        fault.unwrap_or(format!(
-            "it has {} fields, and should have {}",
-            values.len(),
+        format!(
+            "it has {}, and should have {}{hint}",
+            text::count(count, "field"),
             self.columns.len()
-        ))
-    }
-}
-
-struct Search<'a, 's> {
-    layout: &'s Layout,
-    text: &'a str,
-    /// Of each cell, and of one more.
-    starts: &'s [usize],
-    steps: usize,
-    found: Option<Row<'a>>,
-    unfinished: Option<usize>,
-    is_ambiguous: bool,
-}
-
-impl<'a> Search<'a, '_> {
-    fn cells(&self, first: usize, last: usize) -> &'a str {
-        &self.text[self.starts[first]..self.starts[last + 1] - self.layout.delimiter.len()]
-    }
-
-    /// Tries every way to fill the columns from `column` on with the cells from `cell` on.
-    fn place(&mut self, mut column: usize, mut cell: usize, mut row: Row<'a>) {
-        let (columns, count) = (&self.layout.columns, self.starts.len() - 1);
-        while column < columns.len() && cell < count && self.steps < MAX_STEPS {
-            self.steps += 1;
-            let Column { field, is_free, .. } = columns[column];
-            let mut set = |value| field.into_iter().for_each(|field| row.0[field as usize] = value);
-            if !is_free && columns[column].fault(self.cells(cell, cell)).is_some() {
-                return;
-            }
-            if !is_free {
-                set(self.cells(cell, cell).trim());
-                (column, cell) = (column + 1, cell + 1);
-                continue;
-            }
-            // It can take only the cells that the later columns leave over.
-            for last in cell..=(count + column).saturating_sub(columns.len()).max(cell) {
-                field.into_iter().for_each(|field| row.0[field as usize] = self.cells(cell, last));
-                // A row with a cell for each column is read as it stands, if it can be.
-                if self.found.is_some() && count == columns.len() {
-                    return;
-                }
-                self.place(column + 1, last + 1, row);
-            }
-            if column + 1 < columns.len() {
-                self.unfinished = self.unfinished.max(Some(column));
-            }
-            return;
-        }
-        if column == columns.len() && cell == count {
-            let unnamed = |mut row: Row<'a>| {
-                row.0[Field::Name as usize] = "";
-                row.0[Field::AdminComment as usize] = "";
-                row
-            };
-            match self.found.map(|found| (row.oddities().cmp(&found.oddities()), found)) {
-                None | Some((Ordering::Less, _)) => {
-                    (self.found, self.is_ambiguous) = (Some(row), false)
-                }
-                Some((Ordering::Equal, found)) => {
-                    self.is_ambiguous |= unnamed(found) != unnamed(row)
-                }
-                Some((Ordering::Greater, _)) => {}
-            }
-        }
+        )
     }
 }

@@ -1,18 +1,17 @@
 //! What the values of one row mean. Text and JSON both end here.
 
-use gpuacct_record::{FactsSource, JobFacts, Provenance};
-use time::format_description::well_known::Rfc3339;
-use time::macros::format_description;
-use time::{OffsetDateTime, PrimitiveDateTime};
-
-use super::entry::Entry;
-use super::jobstats;
-use crate::job_id::JobId;
-use crate::tres;
+use gpuacct_record::{FactsSource, GpuCount, JobFacts, Provenance};
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 
-const HOUR_S: i64 = 3600;
+use super::entry::Entry;
+use super::times::{Time, duration_s, is_unset, whole_number, without_fraction};
+use super::{jobstats, limits};
+use crate::job_id::JobId;
+use crate::tres;
+
+/// How AllocGRES names `gpu` where Slurm stored the plugin's number in place of its name.
+const GPU_PLUGIN_ID: &str = "7696487:";
 
 /// The columns that are used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,61 +40,13 @@ pub enum Field {
     Restarts,
     NodeList,
     AllocTres,
+    AllocGres,
     AdminComment,
 }
 
 /// By [`Field`]; empty where the file has no such column.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Row<'a>(pub [&'a str; Field::AdminComment as usize + 1]);
-
-fn is_unset(text: &str) -> bool {
-    matches!(text, "" | "Unknown" | "None" | "N/A" | "(null)" | "None assigned")
-}
-
-#[derive(Clone, Copy)]
-enum Time {
-    Unset,
-    Exact(i64),
-    Local(PrimitiveDateTime),
-}
-
-fn time(text: &str) -> Option<Time> {
-    if is_unset(text) || text == "0" {
-        return Some(Time::Unset);
-    }
-    if text.len() >= 9
-        && let Ok(seconds) = text.parse::<u32>()
-    {
-        return Some(Time::Exact(seconds.into()));
-    }
-    let local = format_description!("[year]-[month]-[day][first [T] [ ]][hour]:[minute]:[second]");
-    let zoned = format_description!(
-        "[year]-[month]-[day]T[hour]:[minute]:[second][offset_hour][offset_minute]"
-    );
-    let exact = || {
-        OffsetDateTime::parse(text, &Rfc3339).or_else(|_| OffsetDateTime::parse(text, zoned)).ok()
-    };
-    PrimitiveDateTime::parse(text, local)
-        .ok()
-        .map(Time::Local)
-        .or_else(|| Some(Time::Exact(exact()?.unix_timestamp())))
-}
-
-impl Time {
-    /// Two where the clocks went back and this time came twice.
-    fn candidates(self, zone: &Zone) -> Vec<i64> {
-        match self {
-            Self::Unset => vec![],
-            Self::Exact(seconds) => vec![seconds],
-            Self::Local(local) => {
-                let first_s = zone.instant_ms(local) / 1000;
-                let again = zone.local((first_s + HOUR_S) * 1000);
-                let repeats = (again.date(), again.time()) == (local.date(), local.time());
-                [first_s].into_iter().chain(repeats.then_some(first_s + HOUR_S)).collect()
-            }
-        }
-    }
-}
+pub struct Row<'a>([&'a str; Field::AdminComment as usize + 1]);
 
 /// Without its step, and none for the range of an array that is still pending.
 fn job_id(text: &str) -> Option<Option<JobId>> {
@@ -110,33 +61,77 @@ fn state(text: &str) -> Option<&str> {
         .then_some(word)
 }
 
+fn is_counted_if_gpu(gres: &str) -> bool {
+    let is_gpu = gres.starts_with("gpu:") || gres.starts_with(GPU_PLUGIN_ID);
+    !is_gpu || gres.rsplit(':').next().is_some_and(|count| count.parse::<u32>().is_ok())
+}
+
 impl Field {
     /// What the value should have been, if it is not. Only the fields that a bill rests on are
     /// checked; a bad value elsewhere costs only itself.
     pub fn fault(self, value: &str) -> Option<&'static str> {
         let (is_sound, expected) = match self {
             Self::JobId | Self::JobIdRaw => (job_id(value).is_some(), "a job id"),
-            Self::Start | Self::End => {
-                (time(value).is_some(), "a time like 2026-03-01T09:30:00, or Unix seconds")
-            }
+            Self::Start | Self::End => (
+                Time::parse(value).is_some(),
+                "a time like 2026-03-01T09:30:00, or Unix seconds; run sacct with SLURM_TIME_FORMAT=%s",
+            ),
             Self::State => (state(value).is_some(), "a job state"),
-            Self::Elapsed => {
-                (value == "INVALID" || tres::duration_s(value).is_some(), "a duration")
-            }
-            Self::ElapsedRaw => (value.parse::<u32>().is_ok(), "a number of seconds"),
+            Self::Elapsed => (value == "INVALID" || duration_s(value).is_some(), "a duration"),
+            Self::ElapsedRaw => (whole_number(value).is_some(), "a number of seconds"),
             Self::AllocTres => (tres::is_list(value), "a list like cpu=4,gres/gpu=1"),
-            Self::User | Self::Cluster | Self::Partition => {
-                (!value.contains(char::is_whitespace), "a name")
-            }
+            Self::AllocGres => (value.split(',').all(is_counted_if_gpu), "a list like gpu:2"),
+            // Directories such as Active Directory allow spaces.
+            Self::User => (!value.contains(|c: char| c.is_whitespace() && c != ' '), "a name"),
+            Self::Cluster | Self::Partition => (!value.contains(char::is_whitespace), "a name"),
             _ => (true, ""),
         };
         (!is_sound).then_some(expected)
     }
 }
 
-impl Row<'_> {
-    fn get(&self, field: Field) -> &str {
+impl<'a> Row<'a> {
+    pub fn get(&self, field: Field) -> &'a str {
         self.0[field as usize]
+    }
+
+    pub fn set(&mut self, field: Field, value: &'a str) {
+        self.0[field as usize] = value;
+    }
+
+    pub fn text_bytes(&self) -> usize {
+        self.0.iter().map(|value| value.len()).sum()
+    }
+
+    /// Whether its id has a dot. JobIDRaw decides only if there is no JobID, since pandas turns it
+    /// into a float more often.
+    pub fn is_step(&self) -> bool {
+        match self.get(Field::JobId) {
+            "" => self.get(Field::JobIdRaw).contains('.'),
+            typed => typed.contains('.'),
+        }
+    }
+
+    pub fn drop_fractions_of_ids(&mut self) {
+        for field in [Field::JobId, Field::JobIdRaw] {
+            self.set(field, without_fraction(self.get(field)));
+        }
+    }
+
+    /// Up to Slurm 20.02, AllocGRES had the GPUs even where AllocTRES did not count them.
+    fn gpus(&self) -> Vec<GpuCount> {
+        let gpus = tres::counts(self.get(Field::AllocTres), "gpu");
+        match self.get(Field::AllocGres) {
+            list if gpus.is_empty() && !list.is_empty() => {
+                tres::counts(&list.replace(GPU_PLUGIN_ID, "gpu:"), "gpu")
+            }
+            _ => gpus,
+        }
+    }
+
+    fn elapsed_s(&self) -> Option<i64> {
+        let raw_s = whole_number(self.get(Field::ElapsedRaw)).map(u64::from);
+        raw_s.or_else(|| duration_s(self.get(Field::Elapsed))).map(|seconds| seconds as i64)
     }
 
     fn text(&self, field: Field) -> Option<String> {
@@ -144,7 +139,7 @@ impl Row<'_> {
     }
 
     fn times(&self, field: Field, zone: &Zone) -> Vec<i64> {
-        time(self.get(field)).map_or(vec![], |time| time.candidates(zone))
+        Time::parse(self.get(field)).map_or(vec![], |time| time.candidates(zone))
     }
 
     /// How many values are unlike what sacct prints for a job. The true reading of a row has the
@@ -155,16 +150,18 @@ impl Row<'_> {
                 && text.parse::<u32>().is_err()
                 && !text.starts_with(char::is_uppercase)
         };
-        usize::from(tres::duration_s(self.get(Field::Suspended)).is_none())
+        usize::from(duration_s(self.get(Field::Suspended)).is_none())
+            + usize::from(self.get(Field::User).contains(' '))
             + usize::from(self.get(Field::Uid).parse::<u32>().is_err())
             + usize::from(is_odd_limit(self.get(Field::TimelimitRaw)))
     }
 
-    pub fn entry(&self, zone: &Zone) -> Entry {
-        let ids = [Field::JobId, Field::JobIdRaw].map(|field| self.get(field));
-        if ids.iter().any(|id| id.contains('.')) {
+    /// `has_end_column` tells a run that has no end yet from one whose end was not asked for.
+    pub fn entry(&self, zone: &Zone, has_end_column: bool) -> Entry {
+        if self.is_step() {
             return Entry::Step;
         }
+        let ids = [Field::JobId, Field::JobIdRaw].map(|field| self.get(field));
         let [typed, raw] = ids.map(|id| job_id(id).flatten());
         let (state, starts_s) = (state(self.get(Field::State)), self.times(Field::Start, zone));
         let is_waiting = state == Some("PENDING")
@@ -188,9 +185,9 @@ impl Row<'_> {
             cluster: self.text(Field::Cluster).unwrap_or_default(),
             job_id: if let Some(JobId::Plain(raw)) = raw { raw } else { own_id },
             source: FactsSource::Sacct,
-            restart_count: self.get(Field::Restarts).parse().ok(),
+            restart_count: whole_number(self.get(Field::Restarts)),
             name: Some(self.get(Field::Name)).filter(|name| !name.is_empty()).map(Into::into),
-            uid: self.get(Field::Uid).parse().ok(),
+            uid: whole_number(self.get(Field::Uid)),
             user: self.text(Field::User),
             account: self.text(Field::Account),
             partition: self.text(Field::Partition),
@@ -202,29 +199,39 @@ impl Row<'_> {
             het,
             submit_s: first_time(Field::Submit),
             eligible_s: first_time(Field::Eligible),
-            time_limit_s: (self
-                .get(Field::TimelimitRaw)
-                .parse::<u32>()
-                .ok()
-                .map(|minutes| 60 * u64::from(minutes)))
-            .or_else(|| tres::duration_s(self.get(Field::Timelimit)))
-            .filter(|&limit_s| limit_s < u32::MAX.into()),
+            time_limit_s: whole_number(self.get(Field::TimelimitRaw))
+                .map(|minutes| 60 * u64::from(minutes))
+                .or_else(|| duration_s(self.get(Field::Timelimit)))
+                .filter(|&limit_s| limit_s < u32::MAX.into()),
             state: state.filter(|_| !is_live).map(Into::into),
             exit_code: self.get(Field::ExitCode).parse().ok().filter(|_| !is_live),
             node_list: self.text(Field::NodeList),
             cpus: tres::value(allocated, "cpu").and_then(|cpus| cpus.parse().ok()),
             host_memory_bytes: tres::value(allocated, "mem").and_then(tres::memory_bytes),
-            gpus: tres::counts(allocated, "gpu"),
+            gpus: self.gpus(),
             provenance: Provenance {
-                has_exact_times: matches!(time(self.get(Field::Start)), Some(Time::Exact(_))),
+                has_exact_times: matches!(
+                    Time::parse(self.get(Field::Start)),
+                    Some(Time::Exact(_))
+                ),
                 may_be_array_task: typed.is_none(),
                 ..Provenance::default()
             },
             ..JobFacts::default()
         };
         let ends_s = if is_live { vec![] } else { self.times(Field::End, zone) };
-        if let Err(why) = self.set_times(&mut facts, &starts_s, &ends_s) {
+        // `sacct -T` moves the end of a job that started after the window to before its start.
+        if self.elapsed_s() == Some(0) && ends_s.last().is_some_and(|end_s| *end_s < starts_s[0]) {
+            return Entry::NeverStarted;
+        }
+        let has_ended = !ends_s.is_empty() || facts.state.is_some() || !has_end_column && !is_live;
+        if let Err(why) = self.set_times(&mut facts, &starts_s, &ends_s, has_ended) {
             return Entry::Bad(why.into());
+        }
+        if let Some(why) =
+            facts.check().err().map(|why| why.to_string()).or_else(|| limits::fault(&facts))
+        {
+            return Entry::Bad(why);
         }
         let summary = if facts.gpus.is_empty() {
             Ok(None)
@@ -232,14 +239,8 @@ impl Row<'_> {
             jobstats::read(self.get(Field::AdminComment))
         };
         let left_out = summary.map(|summary| facts.summary = summary).err();
-        match facts.check() {
-            Ok(()) => Entry::Run(
-                Box::new(facts),
-                left_out
-                    .map(|why| format!("its JS1 summary is left out: {}", text::fit(&why, 200))),
-            ),
-            Err(why) => Entry::Bad(why.to_string()),
-        }
+        let note = |why: String| format!("its JS1 summary is left out: {}", text::fit(&why, 200));
+        Entry::Run(Box::new(facts), left_out.map(note))
     }
 
     /// Elapsed is what Slurm bills, so whatever else lies between start and end counts as
@@ -249,15 +250,10 @@ impl Row<'_> {
         facts: &mut JobFacts,
         starts_s: &[i64],
         ends_s: &[i64],
+        has_ended: bool,
     ) -> Result<(), &'static str> {
-        let duration = |field| tres::duration_s(self.get(field)).map(|seconds| seconds as i64);
-        let elapsed_s = self
-            .get(Field::ElapsedRaw)
-            .parse::<u32>()
-            .ok()
-            .map(i64::from)
-            .or(duration(Field::Elapsed));
-        let suspended_s = duration(Field::Suspended).unwrap_or(0);
+        let elapsed_s = self.elapsed_s();
+        let suspended_s = duration_s(self.get(Field::Suspended)).unwrap_or(0) as i64;
         let misfit = |&(start_s, end_s): &(i64, i64)| {
             (
                 end_s < start_s,
@@ -270,13 +266,12 @@ impl Row<'_> {
             .min_by_key(misfit)
             .unwrap_or((starts_s[0], starts_s[0] + elapsed_s.unwrap_or(0) + suspended_s));
         if end_s < start_s {
-            return Err("it ends before it starts");
+            return Err("it ends before it starts; if the dump was made with -T, make it without");
         }
         let elapsed_s = elapsed_s.unwrap_or((end_s - start_s - suspended_s).max(0));
         if elapsed_s > end_s - start_s {
             return Err("Elapsed is longer than from Start to End; is the time zone right?");
         }
-        let has_ended = !ends_s.is_empty() || facts.state.is_some();
         (facts.start_s, facts.end_s) = (start_s, has_ended.then_some(end_s));
         facts.observed_ms = end_s.saturating_mul(1000);
         facts.suspended_s =

@@ -1,156 +1,221 @@
-//! The output of `sacct -P` or `-p`: finds the header, and joins lines into rows.
+//! Dumps that are tables of text: joins their lines into rows, under whichever header came last.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 
-use gpuacct_units::decode;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text::count;
 
 use super::entry::{Entry, Options, Place, Sink, invalid};
-use super::layout::{Layout, Split};
+use super::fixed::{FixedCells, Widths};
+use super::header::{Dialect, Header, hides_other_header, is_header};
+use super::layout::Layout;
+use super::lines::{Line, Lines, MAX_ROW_BYTES, MAX_ROW_LINES, ROW_TOO_LONG};
+use super::quoted::{CsvRecord, unquote};
+use super::row::{Field, Row};
+use super::unescaped::{Split, continues_last_column, split};
 
-pub const MAX_ROW_BYTES: usize = 1 << 20;
-const MAX_ROW_LINES: usize = 1_000;
-const MAX_LINES_BEFORE_HEADER: u64 = 20;
-const ADVICE: &str = "make it with `sacct -a -X -D -P -o JobID,JobIDRaw,Cluster,User,Account,State,Start,End,ElapsedRaw,AllocTRES`";
+/// A file that has only bad rows gets one message for all of them, if they are more than this.
+const MAX_LISTED_WITHOUT_A_RUN: usize = 10;
+/// A file that begins with this many bad rows is not read further.
+const MAX_BAD_BEFORE_A_RUN: usize = 1_000;
 
-struct Lines<R> {
-    input: R,
-    number: u64,
-    put_back: Option<String>,
+pub fn read(mut input: impl BufRead, options: &Options, sink: Sink) -> io::Result<()> {
+    let mut output = Output { sink, held_back: Some(Vec::new()) };
+    let outcome = read_rows(&mut Lines::new(&mut input), options, &mut output);
+    output.finish().and(outcome)
 }
 
-impl<R: BufRead> Lines<R> {
-    /// The next line, without its end. A line over the limit is cut just past the limit.
-    fn next(&mut self) -> io::Result<Option<String>> {
-        if self.put_back.is_some() {
-            return Ok(self.put_back.take());
+fn read_rows(lines: &mut Lines, options: &Options, output: &mut Output) -> io::Result<()> {
+    let Some(mut header) = Header::first(lines, options)? else { return Ok(()) };
+    let mut table = Table::new(&header.layout, &options.zone);
+    while let Some(line) = lines.next()? {
+        if header.is_blank(&line.text) {
+            continue;
         }
-        let mut bytes = Vec::new();
-        if (&mut self.input).take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
-            return Ok(None);
+        if let Some(next) = Header::at(&line, lines, options)? {
+            header = next;
+            table = Table::new(&header.layout, &options.zone);
+            continue;
         }
-        self.number += 1;
-        if bytes.pop_if(|byte| *byte == b'\n').is_some() {
-            while bytes.pop_if(|byte| *byte == b'\r').is_some() {}
-        } else if bytes.len() > MAX_ROW_BYTES
-            && (&mut self.input).take(64 << 20).skip_until(b'\n')? == 64 << 20
-        {
+        let place = Place::Line(line.number);
+        let layout = &header.layout;
+        let ReadRow { entry, text } = match &mut header.dialect {
+            Dialect::Unescaped => table.read_unescaped(layout, line, lines, options, output)?,
+            Dialect::Quoted(reader) => table.read_quoted(layout, reader.record(line, lines)?),
+            Dialect::Fixed(widths) => table.read_fixed(layout, widths, line),
+        };
+        let is_sure =
+            matches!(header.dialect, Dialect::Quoted(_)) && !matches!(entry, Entry::Bad(_));
+        if !is_sure && hides_other_header(&text, layout) {
             return Err(invalid(format!(
-                "line {} is over 64 MiB long, so this is not sacct's output",
-                self.number
+                "the row in {place} runs into another header, so the columns after it are in doubt; \
+                 import the dumps as separate files, or use sacct --json"
             )));
         }
-        // Slurm passes names on as bytes, so each line can have its own encoding.
-        Ok(Some(String::from_utf8(bytes).unwrap_or_else(|error| decode::text(error.as_bytes()))))
-    }
-}
-
-/// The delimiter of a header line, which is whatever stands between the first two titles.
-fn delimiter_of(header: &str) -> Option<&str> {
-    let rest = header.trim_start().trim_start_matches(|c: char| c.is_ascii_alphanumeric());
-    let between = &rest[..rest.find(|c: char| c.is_ascii_alphabetic())?];
-    Some(between.trim_matches(' ')).filter(|delimiter| !delimiter.is_empty())
-}
-
-/// The columns of a dump.
-struct Header {
-    layout: Layout,
-    /// The header line, which comes again where dumps have been joined.
-    line: String,
-}
-
-/// Finds the header, or makes one from the options. None for an empty file.
-fn find_header(lines: &mut Lines<impl BufRead>, options: &Options) -> io::Result<Option<Header>> {
-    let lacking = |missing: Vec<&str>| {
-        invalid(format!("it has no column for {}; {ADVICE}", missing.join(", ")))
-    };
-    if !options.fields.is_empty() {
-        let delimiter = options.delimiter.as_deref().unwrap_or("|");
-        let mut titles: Vec<&str> = options.fields.iter().map(String::as_str).collect();
-        lines.put_back = lines.next()?;
-        let first = lines.put_back.as_deref().unwrap_or("");
-        if first.ends_with(delimiter) && first.matches(delimiter).count() >= titles.len() {
-            titles.push("");
-        }
-        let layout = Layout::new(&titles, delimiter).map_err(lacking)?;
-        return Ok(Some(Header { layout, line: titles.join(delimiter) }));
-    }
-
-    while let Some(line) = lines
-        .next()?
-        .filter(|line| line.len() <= MAX_ROW_BYTES && lines.number <= MAX_LINES_BEFORE_HEADER)
-    {
-        let Some(delimiter) = options.delimiter.as_deref().or(delimiter_of(&line)) else {
-            continue;
-        };
-        match Layout::new(&line.split(delimiter).collect::<Vec<_>>(), delimiter) {
-            Ok(layout) => return Ok(Some(Header { layout, line })),
-            Err(missing) if missing.len() < 3 || !missing.contains(&"JobID") => {
-                return Err(lacking(missing));
+        let entry = match entry {
+            Entry::Bad(why) if text.contains('\n') => {
+                let more = count(text.matches('\n').count(), "line");
+                Entry::Bad(format!("{why} (with the {more} after it)"))
             }
-            Err(_) => {}
-        }
+            entry => entry,
+        };
+        output.send(place, entry)?;
     }
-    if lines.number == 0 {
-        return Ok(None);
-    }
-    Err(invalid(format!("it has no header of sacct's; give --fields and --delimiter, or {ADVICE}")))
+    Ok(())
 }
 
-pub fn read(input: impl BufRead, options: &Options, sink: Sink) -> io::Result<()> {
-    let mut lines = Lines { input, number: 0, put_back: None };
-    let Some(Header { layout, line: header }) = find_header(&mut lines, options)? else {
-        return Ok(());
-    };
-    if [",", ":", "="].contains(&&*layout.delimiter) || header.contains('\r') {
-        return Err(invalid(format!(
-            "its delimiter also stands inside values, or its lines end in a bare CR; {ADVICE}"
-        )));
-    }
-    while let Some(mut text) = lines.next()? {
-        let first_line = lines.number;
-        if text.split(&layout.delimiter).all(|cell| cell.trim().is_empty())
-            || text.eq_ignore_ascii_case(&header)
-        {
-            continue;
+/// A row's entry, and the lines that it was read from.
+struct ReadRow {
+    entry: Entry,
+    text: String,
+}
+
+/// What is known about the rows under one header.
+struct Table<'a> {
+    zone: &'a Zone,
+    has_end_column: bool,
+    /// Whether a spreadsheet may have written it, and so have quoted some names.
+    may_quote_names: bool,
+    /// Whether each id so far had a dot, as when pandas has turned them into floats.
+    may_have_float_ids: bool,
+}
+
+impl<'a> Table<'a> {
+    fn new(layout: &Layout, zone: &'a Zone) -> Self {
+        Self {
+            zone,
+            has_end_column: layout.has(Field::End),
+            may_quote_names: ["\t", ";"].contains(&&*layout.delimiter),
+            may_have_float_ids: true,
         }
+    }
+
+    fn entry(&mut self, mut row: Row) -> Entry {
+        self.may_have_float_ids &= row.is_step();
+        // `12.0` is otherwise step 0 of job 12, and sacct gives steps no user.
+        if self.may_have_float_ids && !row.get(Field::User).is_empty() {
+            row.drop_fractions_of_ids();
+        }
+        row.entry(self.zone, self.has_end_column)
+    }
+
+    fn read_quoted(&mut self, layout: &Layout, CsvRecord { cells, text }: CsvRecord) -> ReadRow {
+        let entry = cells.and_then(|mut cells| {
+            while cells.len() > layout.columns.len() && cells.pop_if(|it| it.is_empty()).is_some() {
+            }
+            Ok(self.entry(layout.row(&cells)?))
+        });
+        ReadRow { entry: entry.unwrap_or_else(Entry::Bad), text }
+    }
+
+    fn read_fixed(&mut self, layout: &Layout, widths: &Widths, line: Line) -> ReadRow {
+        let entry =
+            widths.cells(line.bytes(), layout).and_then(|FixedCells { cells, cut }| {
+                match (layout.row(&cells).map(|row| self.entry(row)), cut) {
+                    (Ok(skipped @ (Entry::Step | Entry::NeverStarted)), _) => Ok(skipped),
+                    (_, Some(why)) => Err(why),
+                    (entry, None) => entry,
+                }
+            });
+        ReadRow { entry: entry.unwrap_or_else(Entry::Bad), text: line.text }
+    }
+
+    /// Reads the row that begins with `first`, and takes in the lines that can only belong to it.
+    fn read_unescaped(
+        &mut self,
+        layout: &Layout,
+        first: Line,
+        lines: &mut Lines,
+        options: &Options,
+        output: &mut Output,
+    ) -> io::Result<ReadRow> {
+        let mut text = first.text;
         let mut line_count = 1;
+        let mut steps = 0;
         let entry = loop {
             if text.len() > MAX_ROW_BYTES || line_count > MAX_ROW_LINES {
-                break Entry::Bad("it is over the limit of 1 MiB or 1000 lines for one row".into());
+                break Entry::Bad(ROW_TOO_LONG.into());
             }
-            let split = layout.split(&text);
-            let next = lines.next()?;
-            let is_row = |line: &str| matches!(layout.split(line), Split::Whole(_));
-            let goes_on = next.as_deref().is_some_and(|next| match split {
-                Split::Whole(_) => !next.trim().is_empty() && layout.continues_last_column(next),
+            let so_far = split(layout, &text, &mut steps);
+            let goes_on = lines.peek()?.is_some_and(|Line { text: next, .. }| match so_far {
+                Split::Whole(_) => {
+                    !next.trim().is_empty()
+                        && continues_last_column(layout, next)
+                        && !is_header(next, options)
+                }
                 // A row that was cut short must not swallow the one after it.
-                Split::Unfinished(column) => column == 0 || !is_row(next),
+                Split::Unfinished(column) => {
+                    column == 0 || !matches!(split(layout, next, &mut steps), Split::Whole(_))
+                }
                 Split::Bad(_) => false,
             });
-            if !goes_on {
-                lines.put_back = next;
-                break match split {
-                    Split::Whole(row) => row.entry(&options.zone),
+            let next = if goes_on { lines.next()? } else { None };
+            let Some(next) = next else {
+                break match so_far {
+                    Split::Whole(row) => self.entry_with_name_unquoted(*row, &layout.delimiter),
                     Split::Unfinished(_) => {
                         Entry::Bad(layout.fault(text.lines().next().unwrap_or("")))
                     }
                     Split::Bad(why) => Entry::Bad(why),
                 };
+            };
+            if matches!(so_far, Split::Whole(_)) {
+                output.send(Place::Line(next.number), Entry::Continuation)?;
             }
-            if matches!(split, Split::Whole(_)) {
-                sink(Place::Line(lines.number), Entry::Continuation)?;
-            }
-            text = format!("{text}\n{}", next.unwrap_or_default());
+            text.push('\n');
+            text.push_str(&next.text);
             line_count += 1;
         };
-        let entry = match entry {
-            Entry::Bad(why) if line_count > 1 => Entry::Bad(format!(
-                "{why} (with the {} after it)",
-                gpuacct_units::text::count(line_count - 1, "line")
-            )),
-            entry => entry,
-        };
-        sink(Place::Line(first_line), entry)?;
+        Ok(ReadRow { entry, text })
     }
-    Ok(())
+
+    fn entry_with_name_unquoted(&mut self, row: Row, delimiter: &str) -> Entry {
+        match unquote(row.get(Field::Name), delimiter).filter(|_| self.may_quote_names) {
+            Some(name) => {
+                let mut row = row;
+                row.set(Field::Name, &name);
+                self.entry(row)
+            }
+            None => self.entry(row),
+        }
+    }
+}
+
+/// Passes entries on. Bad rows wait for the first run, since a file without one has a single fault,
+/// such as its time format, and needs a single message.
+struct Output<'a> {
+    sink: Sink<'a>,
+    /// None once there has been a run.
+    held_back: Option<Vec<(Place, String)>>,
+}
+
+impl Output<'_> {
+    fn send(&mut self, place: Place, entry: Entry) -> io::Result<()> {
+        match (entry, &mut self.held_back) {
+            (Entry::Bad(why), Some(held_back)) => {
+                held_back.push((place, why));
+                if held_back.len() < MAX_BAD_BEFORE_A_RUN { Ok(()) } else { self.finish() }
+            }
+            (run @ Entry::Run(..), Some(_)) => {
+                self.release().and_then(|()| (self.sink)(place, run))
+            }
+            (entry, _) => (self.sink)(place, entry),
+        }
+    }
+
+    fn release(&mut self) -> io::Result<()> {
+        let mut held_back = self.held_back.take().into_iter().flatten();
+        held_back.try_for_each(|(place, why)| (self.sink)(place, Entry::Bad(why)))
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        let Some(bad) = self.held_back.take_if(|bad| bad.len() > MAX_LISTED_WITHOUT_A_RUN) else {
+            return self.release();
+        };
+        let (place, why) = &bad[0];
+        Err(invalid(format!(
+            "its first {} jobs are all bad rows, such as {place}: {why}",
+            bad.len()
+        )))
+    }
 }

@@ -1,3 +1,6 @@
+mod formats;
+mod limits;
+
 use std::io::Write;
 
 use base64::Engine;
@@ -8,9 +11,9 @@ use gpuacct_units::period::Zone;
 
 use super::*;
 
-const TEXT: &str = include_str!("../../samples/sacct.txt");
+const TEXT: &str = include_str!("../../../samples/sacct.txt");
 
-const JSON: &str = include_str!("../../samples/sacct.json");
+const JSON: &str = include_str!("../../../samples/sacct.json");
 
 fn entries_in(zone: Zone, input: &[u8]) -> io::Result<Vec<(Place, Entry)>> {
     let mut entries = Vec::new();
@@ -24,6 +27,19 @@ fn entries_in(zone: Zone, input: &[u8]) -> io::Result<Vec<(Place, Entry)>> {
 
 fn entries(text: &str) -> Vec<Entry> {
     entries_in(Zone::UTC, text.as_bytes()).unwrap().into_iter().map(|(_, entry)| entry).collect()
+}
+
+/// Why a whole file is refused.
+fn refusal(input: impl AsRef<[u8]>) -> String {
+    entries_in(Zone::UTC, input.as_ref()).unwrap_err().to_string()
+}
+
+/// Why the only row of a file is bad.
+fn fault(text: &str) -> String {
+    match &entries(text)[..] {
+        [Entry::Bad(why)] => why.clone(),
+        other => panic!("{other:?}"),
+    }
 }
 
 fn facts(entry: &Entry) -> &JobFacts {
@@ -124,9 +140,9 @@ fn a_file_without_the_needed_columns_says_how_to_make_one() {
     for (text, cause) in [
         ("JobID|Start|End\n", "no column for AllocTRES"),
         (ROW, "give --fields"),
-        (&TEXT.replace('|', ","), "inside values"),
+        (&TEXT.replace('|', ":"), "inside values"),
         (&TEXT.replace('\n', "\r"), "bare CR"),
-        ("{}", "missing field `jobs`"),
+        ("{}", "neither sacct's `jobs`"),
     ] {
         assert!(
             entries_in(Zone::UTC, text.as_bytes()).unwrap_err().to_string().contains(cause),
