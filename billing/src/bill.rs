@@ -20,6 +20,16 @@ pub struct ItemKey {
     pub gpu_type: Option<String>,
 }
 
+/// What an item or a line is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Usage,
+    /// A correction whose price is unknown. It has lines of its own, so that it never looks free.
+    Unpriced,
+}
+
 /// What one run owes for one GPU type in one month, or a subtotal of such items.
 ///
 /// Closed months are stored as these, so fields may only be added, with defaults.
@@ -35,6 +45,8 @@ pub struct Item {
     /// The closed month that this corrects.
     pub corrects: Option<Month>,
     pub billed: Billed,
+    #[serde(default)]
+    pub kind: Kind,
 }
 
 /// Billed quantities and money. They are signed, because a correction can be a refund.
@@ -132,6 +144,8 @@ pub struct LineKey {
     pub corrects: Option<Month>,
     /// A value for each key asked for.
     pub keys: Vec<Option<String>>,
+    #[serde(default)]
+    pub kind: Kind,
     pub gpu_type: Option<String>,
     /// The run, if the statement is in detail.
     pub run: Option<RunName>,
@@ -152,6 +166,13 @@ pub struct RunName {
 pub struct StatementLine {
     pub heading: LineKey,
     pub billed: Billed,
+}
+
+impl StatementLine {
+    /// Adds another line's sums to this one's.
+    pub fn absorb(&mut self, other: &Self) {
+        self.billed.add(&other.billed);
+    }
 }
 
 /// One page of a statement's lines.
@@ -181,13 +202,13 @@ impl<'a> Lines<'a> {
     /// Adds an item to its line, and returns how many lines there now are.
     pub fn add(&mut self, item: Item) -> usize {
         let keys = self.by.iter().map(|by| by.of(&item).cloned()).collect();
-        let Item { key, job_id, user, payer, corrects, billed, .. } = item;
+        let Item { key, job_id, user, payer, corrects, billed, kind, .. } = item;
         if payer.is_unmapped {
             self.unmapped.insert(key.account.clone());
         }
         let ItemKey { start_s, cluster, account, gpu_type, .. } = key;
         let run = self.in_detail.then_some(RunName { start_s, cluster, job_id, user, account });
-        let heading = LineKey { corrects, keys, gpu_type, run };
+        let heading = LineKey { corrects, keys, kind, gpu_type, run };
         if self.after.as_ref().is_none_or(|after| heading > *after) {
             self.sums.entry(heading).or_default().add(&billed);
         }

@@ -12,7 +12,7 @@ pub struct Terms {
     pub window: Window,
     pub currency: Option<String>,
     pub provider: String,
-    /// The [`crate::price::tariff`] at which the month has been billed, corrections included.
+    /// The stored [`crate::tariff::Tariff`] at which the month has been billed, corrections included.
     pub tariff: String,
     /// The month is never corrected again, because some of its jobs have been pruned.
     pub is_final: bool,
@@ -25,6 +25,11 @@ pub struct ClosedMonths(pub BTreeMap<Month, Terms>);
 impl ClosedMonths {
     pub fn terms(&self, month: Month) -> Option<&Terms> {
         self.0.get(&month)
+    }
+
+    /// The window of any month, closed or open.
+    pub fn window(&self, month: Month, zone: &Zone) -> Window {
+        self.terms(month).map_or_else(|| self.open_window(month, zone), |terms| terms.window)
     }
 
     /// The window of an open month. It meets its closed neighbours exactly, even if the site's time
@@ -45,6 +50,22 @@ impl ClosedMonths {
         let earlier = std::iter::successors(Some(month.previous()), |month| Some(month.previous()));
         earlier.map_while(|month| Some((month, self.terms(month)?)))
     }
+
+    /// The open month that gets the corrections of a closed one.
+    pub fn next_open(&self, month: Month) -> Month {
+        let mut later = std::iter::successors(Some(month), |month| Some(month.next()));
+        later.find(|&month| self.terms(month).is_none()).unwrap_or(month)
+    }
+
+    /// Whether money in `currency` can be set against what was billed for a closed month.
+    ///
+    /// A month that named no currency has that of the first statement which could correct it.
+    pub fn is_billed_in(&self, month: Month, currency: Option<&str>) -> bool {
+        let later = std::iter::successors(Some(month), |month| Some(month.next()));
+        let billed_in =
+            later.map_while(|month| self.terms(month)).find_map(|terms| terms.currency.as_deref());
+        billed_in.zip(currency).is_none_or(|(then, now)| then.eq_ignore_ascii_case(now))
+    }
 }
 
 /// How far a month's items are added up. The numbers are stored.
@@ -59,6 +80,8 @@ pub enum Level {
 }
 
 impl Level {
+    pub const ALL: [Self; 3] = [Self::Runs, Self::Owners, Self::Payers];
+
     /// The empty subtotal that `item` belongs to at this level.
     pub fn subtotal_for(self, item: &Item) -> Item {
         let key = ItemKey {
@@ -73,7 +96,8 @@ impl Level {
                 Item { key, job_id: String::new(), billed: Billed::default(), ..item.clone() }
             }
             Self::Payers => {
-                Item { key, payer: item.payer.clone(), corrects: item.corrects, ..Item::default() }
+                let (payer, corrects) = (item.payer.clone(), item.corrects);
+                Item { key, payer, corrects, kind: item.kind, ..Item::default() }
             }
         }
     }

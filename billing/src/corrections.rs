@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuacct_units::period::Month;
 
-use crate::bill::{Billed, Item, ItemKey};
+use crate::bill::{Billed, Item, ItemKey, Kind};
 use crate::rounding::RunningSum;
 
 /// Compares the items that were billed for some runs with what those runs would be billed today.
@@ -24,11 +24,13 @@ impl Comparison {
     }
 
     /// The difference between today's item and what was billed for it, if there is one. It goes to
-    /// whoever paid, even if the mapping has changed since.
+    /// whoever paid, even if the mapping has changed since. If today's price is unknown, the money
+    /// that was billed stands, and only a change of quantity is a difference.
     pub fn difference(&mut self, today: Item) -> Option<Item> {
-        let Some(before) = self.billed.remove(&today.key) else {
+        let Some(mut before) = self.billed.remove(&today.key) else {
             return Some(Item { billed: today.billed.beyond(&Billed::default())?, ..today });
         };
+        before.billed.cost = today.billed.cost.and(before.billed.cost);
         Some(Item { billed: today.billed.beyond(&before.billed)?, ..before })
     }
 
@@ -69,7 +71,8 @@ impl Corrector {
 
     /// The correction for a difference or a refund from a [`Comparison`].
     pub fn correction(&mut self, difference: Item) -> Item {
-        let mut item = Item { corrects: Some(self.month), ..difference };
+        let kind = if difference.billed.cost.is_some() { Kind::Usage } else { Kind::Unpriced };
+        let mut item = Item { corrects: Some(self.month), kind, ..difference };
         self.sum_of(&item).round(&mut item.billed);
         item
     }
@@ -142,6 +145,20 @@ mod tests {
             described(&corrections(&billed, &today)),
             ["1 old 0 -5.00", "3 new 2 1.00", "2 old -3 -3.00"]
         );
+    }
+
+    #[test]
+    fn an_unknown_price_is_no_refund_and_is_made_good_once_it_is_known() {
+        let unpriced = |hours| {
+            let item = job(1, hours, "1", "p");
+            Item { billed: Billed { cost: None, ..item.billed }, ..item }
+        };
+        let mut billed = vec![job(1, 10, "1", "p")];
+        assert_eq!(corrections(&billed, &[unpriced(10)]), []);
+        billed.extend(corrections(&billed, &[unpriced(12)]));
+        let Item { kind, billed: longer, .. } = billed[1];
+        assert_eq!((kind, longer.gpu_ms, longer.amount), (Kind::Unpriced, 7_200_000, None));
+        assert_eq!(described(&corrections(&billed, &[job(1, 12, "1", "p")])), ["1 p 0 2.00"]);
     }
 
     #[test]

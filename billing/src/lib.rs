@@ -9,6 +9,7 @@ pub mod corrections;
 pub mod mapping;
 pub mod price;
 pub mod rounding;
+pub mod tariff;
 
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]

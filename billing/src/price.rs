@@ -1,6 +1,5 @@
 //! Dated rates, and what usage costs at them.
 
-use gpuacct_units::period::Zone;
 use rust_decimal::{Decimal, RoundingStrategy};
 use serde::{Deserialize, Serialize};
 use time::Date;
@@ -93,18 +92,6 @@ pub fn rate_on<'a>(rates: &'a [Rate], purchase: Purchase, day: Date) -> Option<&
         (rate.qos.is_some(), rate.partition.is_some(), rate.gpu_type.is_some(), rate.from)
     };
     rates.iter().filter(applies).max_by_key(rank)
-}
-
-/// A fingerprint of all that decides prices. It changes whenever the same usage could cost something
-/// else. Closed months store it.
-pub fn tariff(zone: &Zone, rates: &[Rate], exempt_states: &[String]) -> String {
-    let describe = |rate: &Rate| {
-        let from = rate.from.map(|day| day.to_string());
-        let prices = [rate.per_gpu_hour, rate.per_kwh].map(|price| price.normalize());
-        serde_json::json!([rate.gpu_type, rate.partition, rate.qos, from, prices])
-    };
-    let rates: Vec<_> = rates.iter().map(describe).collect();
-    serde_json::json!([zone.name(), rates, exempt_states]).to_string()
 }
 
 #[cfg(test)]

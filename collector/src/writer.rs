@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use gpuacct_protocol::change::{Change, ChangeOutcome};
+use gpuacct_protocol::change::{Change, ChangeOutcome, Closing};
 use gpuacct_record::Record;
-use gpuacct_store::{Error, IngestResults, Result, Site, Store};
+use gpuacct_store::{Error, IngestResults, PreparedClose, Result, Site, Store};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock;
@@ -19,9 +19,14 @@ struct Delivery {
     done: oneshot::Sender<Result<IngestResults>>,
 }
 
+/// Where the outcome of a change goes.
+type Done = oneshot::Sender<Result<ChangeOutcome>>;
+
 enum Work {
     Ingest(Delivery),
-    Change(Change, oneshot::Sender<Result<ChangeOutcome>>),
+    Change(Change, Done),
+    /// A statement has been worked out, and can be stored.
+    FinishClose(Box<PreparedClose>, Done),
     /// It is time to see whether rollups are missing.
     RefreshDerived,
     Stop,
@@ -41,7 +46,8 @@ impl WriteQueue {
 
     fn start_with(store: Store, site: Arc<Site>, apply: Apply) -> (Self, JoinHandle<Result<()>>) {
         let (sender, queue) = mpsc::unbounded_channel();
-        (Self(sender), thread::spawn(move || WriteThread { store, site, apply }.run(queue)))
+        let thread = WriteThread { store, site, apply, own_queue: sender.downgrade() };
+        (Self(sender), thread::spawn(move || thread.run(queue)))
     }
 
     /// Stores records, and returns after the commit.
@@ -73,10 +79,19 @@ impl WriteQueue {
     }
 }
 
+/// Does some work on the store. A panic rolls it back, and fails only that work.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        let why = "the collector had an internal error, and changed nothing; its log says why";
+        Err(Error::Request(why.into()))
+    })
+}
+
 struct WriteThread {
     store: Store,
     site: Arc<Site>,
     apply: Apply,
+    own_queue: mpsc::WeakUnboundedSender<Work>,
 }
 
 impl WriteThread {
@@ -98,25 +113,49 @@ impl WriteThread {
                 match work {
                     Work::Ingest(delivery) => deliveries.push(delivery),
                     Work::Change(change, done) => changes.push((change, done)),
+                    Work::FinishClose(prepared, done) => {
+                        let finished = guarded(|| self.store.finish_close(*prepared));
+                        let _ = done.send(finished.map(|()| true.into()));
+                    }
                     Work::RefreshDerived => needs_refresh = true,
                     Work::Stop => is_stopping = true,
                 }
             }
             self.commit(deliveries);
             for (change, done) in changes {
-                let _ = done.send(self.change(&change));
+                match change.closing() {
+                    Some(closing) => self.begin_close(closing, done),
+                    None => drop(done.send(self.change(&change))),
+                }
             }
         }
         self.store.close()
     }
 
-    /// Applies a change. A panic rolls it back and fails only that change.
     fn change(&mut self, change: &Change) -> Result<ChangeOutcome> {
-        let apply = AssertUnwindSafe(|| (self.apply)(&mut self.store, &self.site, change));
-        catch_unwind(apply).unwrap_or_else(|_| {
-            let why = "the collector had an internal error, and changed nothing; its log says why";
-            Err(Error::Request(why.into()))
-        })
+        guarded(|| (self.apply)(&mut self.store, &self.site, change))
+    }
+
+    /// Has another thread work the statement out, so that ingest goes on meanwhile.
+    fn begin_close(&mut self, closing: Closing, done: Done) {
+        let begun = guarded(|| {
+            let begun = self.store.begin_close(&self.site, closing)?;
+            begun.map(|begun| Ok((begun, self.store.reader()?))).transpose()
+        });
+        let (begun, reader) = match begun {
+            Ok(Some(both)) => both,
+            Ok(None) => return drop(done.send(Ok(false.into()))),
+            Err(error) => return drop(done.send(Err(error))),
+        };
+        let (site, queue) = (self.site.clone(), self.own_queue.clone());
+        thread::spawn(move || match guarded(|| reader.prepare_close(&site, begun)) {
+            Ok(prepared) => {
+                if let Some(queue) = queue.upgrade() {
+                    let _ = queue.send(Work::FinishClose(prepared.into(), done));
+                }
+            }
+            Err(error) => drop(done.send(Err(error))),
+        });
     }
 
     /// Does one step, and returns whether more is left to do.

@@ -12,6 +12,8 @@ use crate::imports::ImportDescription;
 pub enum Change {
     /// Removes a batch of what ended before `before_ms`. Repeat it until nothing is left.
     Prune { what: Prunable, before_ms: i64 },
+    /// The same for jobs, but it removes none from a month that is open, unless forced.
+    PruneJobs { before_ms: i64, is_forced: bool, dry_run: bool },
     /// Stores rows of sacct, with no record of it. With `wants_differences` they come straight
     /// from sacct, as for `reconcile`, and overrule every dump.
     Import { rows: Vec<JobFacts>, wants_differences: bool, dry_run: bool },
@@ -21,8 +23,10 @@ pub enum Change {
     ImportRows { import: Option<i64>, rows: Vec<JobFacts> },
     /// Undoes some more of an import. Repeat it until it counts nothing.
     UndoImport { import: i64, now_ms: i64 },
-    /// Freezes a month's statement.
+    /// A forced [`Self::CloseMonth`].
     Close { month: Month, now_ms: i64 },
+    /// Freezes a month's statement. It counts nothing if the month was closed already.
+    CloseMonth(Closing),
     /// See [`Self::refresh_derived`].
     Tidy { now_ms: i64, afresh: bool },
     /// Notes that a message is about to be sent. It counts nothing if it has been before.
@@ -37,6 +41,33 @@ impl Change {
     pub fn refresh_derived(now_ms: i64, afresh: bool) -> Self {
         Self::Tidy { now_ms, afresh }
     }
+
+    /// What it asks for, if it closes a month.
+    pub fn closing(&self) -> Option<Closing> {
+        match *self {
+            Self::Close { month, now_ms } => Some(Closing { month, now_ms, is_forced: true }),
+            Self::CloseMonth(closing) => Some(closing),
+            _ => None,
+        }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        matches!(
+            self,
+            Self::Import { dry_run: true, .. }
+                | Self::ImportRows { import: None, .. }
+                | Self::PruneJobs { dry_run: true, .. }
+        )
+    }
+}
+
+/// A request to close a month.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Closing {
+    pub month: Month,
+    pub now_ms: i64,
+    /// Closes it even if the site's mapping has no payer for some charges.
+    pub is_forced: bool,
 }
 
 /// What a prune can remove.

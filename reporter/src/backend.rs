@@ -10,7 +10,7 @@ use gpuacct_protocol::Client;
 use gpuacct_protocol::change::{Change, ChangeOutcome};
 use gpuacct_protocol::query::{Cursor, Filter, JobList, Question, Viewer, WhoAsks};
 use gpuacct_record::doctor::Fixable;
-use gpuacct_store::{Access, Site, Store};
+use gpuacct_store::{Access, Exports, Site, Store};
 
 use crate::messages::note;
 
@@ -27,6 +27,7 @@ pub struct Backend {
     database: PathBuf,
     collector: gpuacct_config::Collector,
     site: Site,
+    exports: Exports,
     client: OnceCell<Option<Client>>,
 }
 
@@ -36,6 +37,7 @@ impl Backend {
             database: config.database.clone(),
             collector: config.collector.clone(),
             site: Site::new(config),
+            exports: Exports::default(),
             client: OnceCell::new(),
         }
     }
@@ -76,7 +78,7 @@ impl Backend {
         let reply = match self.client()? {
             Some(client) => client.ask(&request)?,
             // Whoever can read the file can see everything in it anyway.
-            None => Store::read(&self.database, |store| {
+            None => Store::read_with(&self.database, &self.exports, |store| {
                 store.answer(&self.site, &Viewer::Everything, &request)
             })?,
         };

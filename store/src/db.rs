@@ -45,7 +45,7 @@ pub struct Db<'a> {
     lasting_names: Option<&'a mut NameCache>,
     /// The rules by which stored runs are judged, once they have been read.
     pub rules: OnceCell<Rules>,
-    /// When the last closed month ended, once that has been read.
+    /// When the last month that is closed, or is being closed, ended, once that has been read.
     pub closed_until: OnceCell<WallMs>,
 }
 

@@ -10,6 +10,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::error::{Error, Result};
+use crate::exports::Exports;
 use crate::paths::{beside, uri};
 use crate::store::Store;
 use crate::{backup, migrate};
@@ -74,7 +75,11 @@ impl Store {
 
     /// A further connection, for reading only, in a process that has the file open already.
     pub fn reader(&self) -> Result<Self> {
-        Self::open_for_reading(Path::new(self.connection.path().unwrap_or_default()), "")
+        Self::open_for_reading(
+            Path::new(self.connection.path().unwrap_or_default()),
+            "",
+            &self.exports,
+        )
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -85,28 +90,40 @@ impl Store {
 
     /// Runs `question` on the database, without changing or creating any file.
     pub fn read<T>(path: &Path, question: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        Self::read_with(path, &Exports::default(), question)
+    }
+
+    /// The same as [`Self::read`], for a caller that fetches long statements page by page.
+    pub fn read_with<T>(
+        path: &Path,
+        exports: &Exports,
+        question: impl Fn(&Self) -> Result<T>,
+    ) -> Result<T> {
         check_header(path)?;
         let wal = beside(&fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()), "-wal");
         loop {
             if wal.exists() {
-                return question(&Self::open_for_reading(path, "")?);
+                return question(&Self::open_for_reading(path, "", exports)?);
             }
             // A copy, or a file that sqlite3 last closed: everything is in the main file. Read
             // it without locks, and again if a writer came by meanwhile.
             let modified = || fs::metadata(path).and_then(|file| file.modified()).ok();
             let before = modified();
-            let answer = Self::open_for_reading(path, "?immutable=1").and_then(|s| question(&s));
+            let answer =
+                Self::open_for_reading(path, "?immutable=1", exports).and_then(|s| question(&s));
             if !wal.exists() && modified() == before {
                 return answer;
             }
         }
     }
 
-    fn open_for_reading(path: &Path, options: &str) -> Result<Self> {
+    fn open_for_reading(path: &Path, options: &str, exports: &Exports) -> Result<Self> {
         let connection = Connection::open_with_flags(uri(path, options), flags(false))?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         migrate::require_current(&connection, path)?;
-        Ok(Self::new(connection))
+        let mut store = Self::new(connection);
+        store.exports = exports.clone();
+        Ok(store)
     }
 
     /// Copies the database to `target`, which must not exist.

@@ -11,12 +11,14 @@ mod compat;
 mod db;
 mod derived;
 mod error;
+mod exports;
 mod file;
 mod ingest;
 mod migrate;
 mod paths;
 mod rollup_kind;
 mod site;
+mod sorted_lines;
 mod store;
 mod tables;
 #[cfg(test)]
@@ -24,7 +26,8 @@ mod tests;
 
 pub use compat::*;
 pub use error::{Error, Result};
+pub use exports::Exports;
 pub use file::Access;
-pub use ingest::IngestResults;
+pub use ingest::{BegunClose, IngestResults, PreparedClose};
 pub use site::Site;
 pub use store::Store;

@@ -9,6 +9,7 @@ use crate::db::{Db, NameCache};
 use crate::error::{Error, Result};
 use crate::ingest::rederive_shares;
 use crate::paths::beside;
+use crate::tables::statements;
 
 /// Marks a SQLite file as ours. It spells "GPUA".
 pub const APP_ID: u32 = 0x4750_5541;
@@ -62,6 +63,9 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     }
     if old < 4 {
         rederive_shares(&db)?;
+    }
+    if old < 6 {
+        statements::add_checksums(&db)?;
     }
     db.run_script(&format!("PRAGMA user_version = {CURRENT}"))?;
     Ok(db.commit()?)

@@ -4,12 +4,14 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
 use crate::db::{Db, NameCache};
+use crate::exports::Exports;
 
 /// One connection to the database.
 #[derive(Debug)]
 pub struct Store {
     pub(crate) connection: Connection,
     names: NameCache,
+    pub(crate) exports: Exports,
 }
 
 impl Store {
@@ -17,7 +19,7 @@ impl Store {
         // Without this, SQLite plans a statement again whenever a value that is bound to it changes.
         let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true);
         connection.set_prepared_statement_cache_capacity(64);
-        Self { connection, names: NameCache::default() }
+        Self { connection, names: NameCache::default(), exports: Exports::default() }
     }
 
     /// Begins a transaction that can write.

@@ -136,7 +136,8 @@ fn a_closed_month_never_changes_and_later_changes_are_corrections() {
     assert_eq!([bill(&site, 4, columns), bill(&site, 5, columns)], [april, ""]);
     site.add(&[Job::new(4, "bob", "bio", 7, 4)]);
     assert_eq!(bill(&site, 5, columns), "2026-03,,4,2.04\n");
-    bill(&site, 5, "--close");
+    site.sh("gpuacct chargeback --month 2026-05 --close").fails(1, "no payer for bio");
+    bill(&site, 5, "--close --force");
 
     // Neither pruning nor a new zone and currency touches a closed month, or refunds it.
     site.sh("gpuacct db prune --jobs 1d").ok();

@@ -138,7 +138,7 @@ pub struct Report {
 }
 
 /// Asks for a month's statement. The filter's states, nodes, job ids and names are ignored.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chargeback {
     pub filter: Filter,
     pub month: Month,

@@ -38,6 +38,9 @@ pub struct Prune {
     /// Only count what would be removed
     #[arg(long)]
     dry_run: bool,
+    /// Remove jobs even from months that have not been closed, and so never bill them
+    #[arg(long, requires = "jobs")]
+    force: bool,
 }
 
 /// Reads an age in days, weeks or years. Shorter units are refused: someone who writes `6m` may
@@ -91,8 +94,16 @@ fn prune(options: &Prune, app: &App, out: &mut dyn Write) -> Result<()> {
         let Some(before_ms) = age_ms.map(|age_ms| app.clock.now_ms - age_ms) else { continue };
         // This is asked even when it is not needed, so that a mistyped path is not created.
         let mut count = app.backend.ask(PruneCount { what, before_ms })?;
-        if !options.dry_run {
-            count = remove(what, before_ms, &app.backend, app.clock.now_ms)?;
+        let Prune { dry_run, force: is_forced, .. } = *options;
+        let change = match what {
+            Prunable::Jobs => Change::PruneJobs { before_ms, is_forced, dry_run },
+            Prunable::Timelines => Change::Prune { what, before_ms },
+        };
+        if !dry_run {
+            count = remove(&change, &app.backend, app.clock.now_ms)?;
+        } else if change.is_dry_run() && count > 0 {
+            // A dry run is refused for the same reasons as the real one.
+            app.backend.open_for_changes()?.apply(&change)?;
         }
         let verb = if options.dry_run { "would remove" } else { "removed" };
         let before = clock::to_the_second(before_ms, &app.clock.zone);
@@ -102,10 +113,10 @@ fn prune(options: &Prune, app: &App, out: &mut dyn Write) -> Result<()> {
 }
 
 /// Removes in batches, and returns how many were removed.
-fn remove(what: Prunable, before_ms: i64, backend: &Backend, now_ms: i64) -> Result<u64> {
+fn remove(change: &Change, backend: &Backend, now_ms: i64) -> Result<u64> {
     let mut session = backend.open_for_changes()?;
     let mut count = 0;
-    while let removed @ 1.. = session.apply(&Change::Prune { what, before_ms })?.count {
+    while let removed @ 1.. = session.apply(change)?.count {
         count += removed;
     }
     session.refresh_derived(now_ms)?;

@@ -1,8 +1,9 @@
 //! `gpuacct db check`: works out again all that is derived, and compares it with what is stored.
 
 use gpuacct_analysis::ledger::settle_node;
+use gpuacct_billing::closing::{Level, Terms};
 use gpuacct_protocol::query::Health;
-use gpuacct_units::period::Window;
+use gpuacct_units::period::{Month, Window};
 
 use crate::db::Db;
 use crate::derived::context::Context;
@@ -11,6 +12,7 @@ use crate::error::Result;
 use crate::rollup_kind::Basis;
 use crate::tables::rollups::{self, Part};
 use crate::tables::runs::{self, RunRow};
+use crate::tables::statements::{self, Checksum};
 use crate::tables::{detail, ledger, segments};
 
 const MAX_PROBLEMS: usize = 100;
@@ -30,6 +32,8 @@ pub fn check(context @ Context { db, .. }: &Context) -> Result<Health> {
         problems.extend(db.all(sql, [], text)?);
     }
 
+    problems.extend(damaged_months(db));
+
     let has_findings = context.has_current_findings()?;
     let mut count = 0;
     runs::for_each(db, |run| {
@@ -47,6 +51,24 @@ pub fn check(context @ Context { db, .. }: &Context) -> Result<Health> {
     })?;
     problems.extend(wrong_rollups(context)?.into_iter().take(MAX_PROBLEMS));
     Ok(Health { runs: count, problems })
+}
+
+/// Describes the closed months that are no longer as they were closed.
+fn damaged_months(db: &Db) -> Vec<String> {
+    let is_intact = |month: Month, terms: &Terms| -> Result<bool> {
+        // A month may have been damaged before an upgrade gave it its checksum.
+        for level in Level::ALL {
+            statements::issued_in(db, month, level, &mut |_| Ok(()))?;
+        }
+        Checksum::of_stored(db, month, terms)?.is_saved(db, month)
+    };
+    match statements::closed_months(db) {
+        Ok(closed) => (closed.0.iter())
+            .filter(|(month, terms)| !is_intact(**month, terms).unwrap_or(false))
+            .map(|(month, _)| format!("the statement of {month} is not as it was closed"))
+            .collect(),
+        Err(error) => vec![error.to_string()],
+    }
 }
 
 /// Works the run's ledger out again from its segments and facts.

@@ -9,6 +9,7 @@ use super::{check, fleet, groups, jobs, statement, waste};
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::{Error, Result};
+use crate::exports::Exports;
 use crate::site::Site;
 use crate::store::Store;
 use crate::tables::{imports, inventory, notices, prunable};
@@ -42,11 +43,11 @@ impl Store {
     /// Answers from one snapshot of the database, with only what `viewer` may see.
     pub fn answer(&self, site: &Site, viewer: &Viewer, request: &Request) -> Result<Reply> {
         let db = Db::for_reading(&self.connection)?;
-        dispatch(&Context::new(&db, site, viewer), request)
+        dispatch(&Context::new(&db, site, viewer), request, &self.exports)
     }
 }
 
-fn dispatch(context: &Context, request: &Request) -> Result<Reply> {
+fn dispatch(context: &Context, request: &Request, exports: &Exports) -> Result<Reply> {
     let db = context.db;
     Ok(match request {
         Request::JobDetails(question) => Reply::JobDetails(jobs::details(context, question)?),
@@ -57,7 +58,7 @@ fn dispatch(context: &Context, request: &Request) -> Result<Reply> {
         Request::Cards(question) => Reply::Cards(fleet::fleet(context, question)?),
         Request::Report(question) => Reply::Report(groups::report(context, question)?),
         Request::Chargeback(question) => {
-            Reply::Chargeback(statement::chargeback(context, question)?)
+            Reply::Chargeback(statement::chargeback(context, question, exports)?)
         }
         Request::WhoAsks(_) => Reply::WhoAsks(context.viewer.clone()),
         Request::ClusterNames(_) => Reply::ClusterNames(cluster_names(db)?),

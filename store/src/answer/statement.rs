@@ -1,53 +1,108 @@
 //! A month's statement: worked out while the month is open, and read back once it is closed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
-use gpuacct_billing::bill::{By, LinePage, Lines};
+use gpuacct_billing::bill::{By, Lines};
 use gpuacct_billing::closing::Level;
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter, Statement, Viewer};
 use gpuacct_units::millis::GpuMs;
 
 use crate::derived::context::{Context, within_limit};
 use crate::derived::open_month;
-use crate::error::Result;
-use crate::tables::statements;
+use crate::error::{Error, Result};
+use crate::exports::{Export, Exports};
+use crate::sorted_lines::SortedParts;
+use crate::tables::statements::{self, ItemSink};
 
-/// A statement in detail comes in pages of this many lines.
-const PAGE_LINES: usize = 50_000;
+/// A statement in detail is sorted, and sent, this many lines at a time.
+const PAGE_LINES: usize = if cfg!(test) { 16 } else { 10_000 };
 
-pub fn chargeback(context: &Context, question: &Chargeback) -> Result<Statement> {
-    let &Chargeback { ref filter, month, ref by, in_detail, ref after } = question;
+fn cannot_sort(cause: io::Error) -> Error {
+    let place = std::env::temp_dir();
+    Error::Request(format!(
+        "cannot sort the statement in {}: {cause}; make room there, or set TMPDIR",
+        place.display()
+    ))
+}
+
+pub fn chargeback(
+    context: &Context,
+    question: &Chargeback,
+    exports: &Exports,
+) -> Result<Statement> {
+    if let Some(export) = exports.take(context.viewer, question) {
+        return next_page(context, question, export, exports);
+    }
+    let keys = &question.by[..question.by.len().min(Dimension::ON_STATEMENTS.len())];
+    let no_lines = || Lines::new(keys, question.in_detail, question.after.clone(), usize::MAX);
+    let mut lines = no_lines();
+    let mut parts: Option<SortedParts> = None;
+    let mut unmapped = BTreeSet::new();
+    let mut statement = each_item(context, question, &mut |item| {
+        let count = lines.add(item);
+        if question.in_detail && count == PAGE_LINES {
+            let page = std::mem::replace(&mut lines, no_lines()).into_page();
+            unmapped.extend(page.unmapped_accounts);
+            let parts = match &mut parts {
+                Some(parts) => parts,
+                none => none.insert(SortedParts::new().map_err(cannot_sort)?),
+            };
+            parts.add(page.lines).map_err(cannot_sort)?;
+        }
+        within_limit(count)
+    })?;
+    let last = lines.into_page();
+    unmapped.extend(last.unmapped_accounts);
+    statement.unmapped_accounts = unmapped.into_iter().collect();
+    let Some(mut parts) = parts else { return Ok(Statement { lines: last.lines, ..statement }) };
+    let lines = parts.add(last.lines).and_then(|()| parts.merge()).map_err(cannot_sort)?;
+    next_page(context, question, Export { statement, lines }, exports)
+}
+
+fn next_page(
+    context: &Context,
+    question: &Chargeback,
+    mut export: Export,
+    exports: &Exports,
+) -> Result<Statement> {
+    let lines = export.lines.take(PAGE_LINES).map_err(cannot_sort)?;
+    let page = Statement { lines, has_more: export.lines.has_more(), ..export.statement.clone() };
+    if page.has_more {
+        let after = page.lines.last().map(|line| line.heading.clone());
+        exports.keep(context.viewer, Chargeback { after, ..question.clone() }, export);
+    }
+    Ok(page)
+}
+
+/// Gives `sink` the statement's items, and returns the statement without any lines.
+fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result<Statement> {
+    let &Chargeback { ref filter, month, ref by, in_detail, .. } = question;
     let Context { db, site, viewer, .. } = context;
     let filter =
         Filter { states: vec![], nodes: vec![], job_ids: vec![], names: vec![], ..filter.clone() };
     let level = if in_detail { Level::Runs } else { coarsest_level(&filter, by, viewer) };
-    let keys = &by[..by.len().min(Dimension::ON_STATEMENTS.len())];
-    let limit = if in_detail { PAGE_LINES } else { usize::MAX };
-    let mut lines = Lines::new(keys, in_detail, after.clone(), limit);
-    let mut add = |item| within_limit(lines.add(item));
-
     let closed = statements::closed_months(db)?;
     let mut exempt = GpuMs(0);
     let terms = if let Some(terms) = closed.terms(month) {
         let wanted = filter.predicate(viewer);
         statements::issued_in(db, month, level, &mut |item| {
-            if wanted.holds_for(&item) { add(item) } else { Ok(()) }
+            if wanted.holds_for(&item) { sink(item) } else { Ok(()) }
         })?;
         terms.clone()
     } else {
-        exempt = open_month::items(context, &filter, month, &closed, level, &mut add)?;
+        exempt = open_month::items(context, &filter, month, &closed, level, sink)?;
         site.terms(month, &closed)
     };
 
-    let LinePage { lines, unmapped_accounts, has_more } = lines.into_page();
     let mut windows: BTreeMap<_, _> =
         closed.0.range(..month).map(|(month, terms)| (*month, terms.window)).collect();
     windows.insert(month, terms.window);
     Ok(Statement {
         windows,
-        lines,
-        has_more,
-        unmapped_accounts,
+        lines: vec![],
+        has_more: false,
+        unmapped_accounts: vec![],
         exempt_ms: exempt.0,
         currency: terms.currency,
         provider: terms.provider,

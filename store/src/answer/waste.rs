@@ -68,7 +68,7 @@ impl TopRuns<'_> {
 
     fn consider(&mut self, among: Among) -> Result<()> {
         let Underused { filter, selection, limit, .. } = self.question;
-        scan(self.context, filter, Scope { among, is_judged: true, after: None }, |run| {
+        scan(self.context, filter, Scope { among, is_judged: true, ..Scope::default() }, |run| {
             if run.is_in(selection, filter.window) {
                 let part = self.part_of(run)?;
                 let key = (Reverse(self.score(part.wasted_cost(), GpuMs(part.rank_ms()))), run.at);

@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use gpuacct_billing::bill::Item;
-use gpuacct_billing::closing::Level;
+use gpuacct_billing::closing::{ClosedMonths, Level};
 use gpuacct_billing::corrections::{Comparison, Corrector};
 use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::tariff::Tariff;
 use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_units::period::{Month, Window};
 
 use super::context::Context;
-use super::run_items::run_items;
+use super::run_items::{RunItems, WithoutRate};
 use super::scan::Among;
 use crate::db::Db;
 use crate::error::Result;
@@ -37,17 +38,20 @@ fn changed_runs(db: &Db, month: Month) -> Result<Vec<Part>> {
     Ok(statements::changed_starts_s(db, month)?.chunks(PART_STARTS).map(part).collect())
 }
 
-/// Gives `sink` the corrections of a closed month, whose window the filter must have. With
-/// `is_repriced`, every run may cost something else.
+/// Gives `sink` the corrections of a closed month that no closed statement has yet.
 pub fn corrections(
     context: &Context,
     filter: &Filter,
     month: Month,
-    is_repriced: bool,
+    closed: &ClosedMonths,
     mapping: &Mapping,
     sink: ItemSink,
 ) -> Result<()> {
     let Context { db, site, viewer, .. } = context;
+    let Some(terms) = closed.terms(month).filter(|terms| !terms.is_final) else { return Ok(()) };
+    let filter = &Filter { window: terms.window, ..filter.clone() };
+    let is_repriced = Tariff::from_stored(&terms.tariff, terms.window, &site.zone)
+        .is_none_or(|billed| site.tariff_today(month, closed).may_reprice(&billed));
     let parts = if is_repriced { every_run(filter.window) } else { changed_runs(db, month)? };
     if parts.is_empty() {
         return Ok(());
@@ -77,18 +81,25 @@ pub fn corrections(
         ..Filter::default()
     };
     let comparable = by_key.predicate(&Viewer::Everything);
+    let mut runs = RunItems::new(&everything, mapping, WithoutRate::LeaveUnknown);
+    // Money in one currency is never set against money in another.
+    let can_price = site.can_price(month, closed);
+    let in_one_currency = |mut item: Item| {
+        item.billed.cost = item.billed.cost.filter(|_| can_price);
+        item
+    };
     for part in parts {
         let mut comparison = Comparison::default();
         statements::billed_for(db, month, Level::Runs, Some(&part), &mut |item| {
             if comparable.holds_for(&item) {
-                comparison.add_billed(item);
+                comparison.add_billed(in_one_currency(item));
             }
             Ok(())
         })?;
         for starts_s in part {
             let started = Window { start_ms: starts_s.start * 1000, end_ms: starts_s.end * 1000 };
-            run_items(&everything, &by_key, Among::Started(started), mapping, &mut |_, today| {
-                comparison.difference(today).map_or(Ok(()), &mut correct)
+            runs.each(&by_key, Among::Started(started), &mut |_, today| {
+                comparison.difference(in_one_currency(today)).map_or(Ok(()), &mut correct)
             })?;
         }
         comparison.into_refunds().try_for_each(&mut correct)?;

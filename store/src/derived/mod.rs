@@ -7,7 +7,7 @@ pub mod card_loads;
 pub mod cell_key;
 pub mod cells;
 pub mod context;
-mod corrections;
+pub mod corrections;
 pub mod findings;
 pub mod open_month;
 pub mod pricer;

@@ -7,13 +7,13 @@ use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::rounding::{Subtotal, round_subtotals};
 use gpuacct_protocol::query::{Attribute, Filter};
 use gpuacct_units::millis::GpuMs;
-use gpuacct_units::period::{Month, Window};
+use gpuacct_units::period::Month;
 
 use super::cell_key::{CellKey, Mask};
 use super::context::Context;
 use super::corrections::corrections;
 use super::pricer::{Pricer, priced_attributes};
-use super::run_items::run_items;
+use super::run_items::{RunItems, WithoutRate};
 use super::scan::Among;
 use super::totals::Totals;
 use crate::error::Result;
@@ -34,8 +34,7 @@ pub fn items(
 ) -> Result<GpuMs> {
     let site = context.site;
     let mapping = site.mapping()?;
-    let within = |window: Window| Filter { window, ..filter.clone() };
-    let own = within(closed.open_window(month, &site.zone));
+    let own = Filter { window: closed.open_window(month, &site.zone), ..filter.clone() };
     // Without a mapping, the payer is the account.
     let needs_users = level != Level::Payers || site.billing.has_mapping();
     let attributes = if needs_users { BY_USER } else { BY_ACCOUNT };
@@ -44,7 +43,8 @@ pub fn items(
     let mut rounding = round_subtotals(&mut subtotals);
     if level == Level::Runs {
         let mask = Mask::of(attributes.iter().copied());
-        run_items(context, &own, Among::All, &mapping, &mut |cell, mut item| {
+        let mut runs = RunItems::new(context, &mapping, WithoutRate::Fail);
+        runs.each(&own, Among::All, &mut |cell, mut item| {
             rounding.round(cell.keep(mask), &mut item.billed);
             sink(item)
         })?;
@@ -53,9 +53,8 @@ pub fn items(
             sink(subtotal.item)?;
         }
     }
-    for (earlier, terms) in closed.corrected_in(month).filter(|(_, terms)| !terms.is_final) {
-        let is_repriced = terms.tariff != site.tariff();
-        corrections(context, &within(terms.window), earlier, is_repriced, &mapping, sink)?;
+    for (earlier, _) in closed.corrected_in(month) {
+        corrections(context, filter, earlier, closed, &mapping, sink)?;
     }
     Ok(exempt)
 }
@@ -90,7 +89,8 @@ fn add_up(
             if cost.is_none() && pricer.has_rates() {
                 // This fails, and names the first day without a rate.
                 let unpriced = Filter { window: piece, ..filter.clone() };
-                run_items(context, &unpriced, Among::All, mapping, &mut |_, _| Ok(()))?;
+                let mut runs = RunItems::new(context, mapping, WithoutRate::Fail);
+                runs.each(&unpriced, Among::All, &mut |_, _| Ok(()))?;
             }
             sums.entry(key.keep(mask)).or_default().add(&Billed::new(cell.usage, cost));
         }

@@ -23,7 +23,7 @@ enum Price<'a> {
 }
 
 /// What a ledger row costs.
-enum RowCost {
+pub enum RowCost {
     Known(Cost),
     /// This is the first moment that has no rate.
     NoRateAt(WallMs),
@@ -154,7 +154,8 @@ impl<'a> Pricer<'a> {
         )
     }
 
-    fn row_cost(&mut self, key: &CellKey, row: &LedgerRow, window: Window) -> Result<RowCost> {
+    /// The cost of a ledger row during `window`.
+    pub fn row_cost(&mut self, key: &CellKey, row: &LedgerRow, window: Window) -> Result<RowCost> {
         let mut rest = Window { start_ms: row.span.start_ms.max(window.start_ms), ..window };
         let mut total = Cost::default();
         loop {
@@ -187,27 +188,13 @@ impl<'a> Pricer<'a> {
         Ok(Some(total))
     }
 
-    /// The cost of a row during `window`, for a bill. Usage without a rate is an error, except at a
-    /// site with no rates at all, where the cost is none.
-    pub fn charge(
-        &mut self,
-        key: &CellKey,
-        row: &LedgerRow,
-        window: Window,
-    ) -> Result<Option<Cost>> {
-        if !self.has_rates() {
-            return Ok(None);
-        }
-        match self.row_cost(key, row, window)? {
-            RowCost::Known(cost) => Ok(Some(cost)),
-            RowCost::NoRateAt(time) => {
-                let Context { db, site, .. } = self.context;
-                let gpu_type = db.maybe_text(row.gpu_type)?.unwrap_or("(unknown)".into());
-                let day = site.zone.local(time.0).date();
-                Err(Error::Request(format!(
-                    "no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier"
-                )))
-            }
-        }
+    /// The error for a bill that has a row without a rate at `time`.
+    pub fn no_rate_error(&self, row: &LedgerRow, time: WallMs) -> Result<Error> {
+        let Context { db, site, .. } = self.context;
+        let gpu_type = db.maybe_text(row.gpu_type)?.unwrap_or("(unknown)".into());
+        let day = site.zone.local(time.0).date();
+        Ok(Error::Request(format!(
+            "no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier"
+        )))
     }
 }

@@ -6,64 +6,111 @@ use std::ops::ControlFlow;
 use gpuacct_billing::bill::{Billed, Item, ItemKey};
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_protocol::query::Filter;
+use gpuacct_units::period::Window;
 
 use super::cell_key::CellKey;
 use super::context::Context;
-use super::pricer::Pricer;
-use super::scan::{Among, Scope, scan};
+use super::pricer::{Pricer, RowCost};
+use super::scan::{Among, ScannedRun, Scope, scan};
 use crate::error::Result;
-use crate::tables::runs;
 
-/// Gives `sink` the items in the filter's window, priced but not rounded. Each comes with the key
-/// of its first ledger row.
-pub fn run_items(
-    context: &Context,
-    filter: &Filter,
-    among: Among,
-    mapping: &Mapping,
-    sink: &mut dyn FnMut(CellKey, Item) -> Result<()>,
-) -> Result<()> {
-    let mut pricer = Pricer::new(context);
-    scan(context, filter, Scope { among, ..Scope::default() }, |run| {
-        let mut by_type: BTreeMap<Option<String>, (CellKey, Billed)> = BTreeMap::new();
+/// Takes an item, with the key of its first ledger row.
+type Sink<'a> = &'a mut dyn FnMut(CellKey, Item) -> Result<()>;
+
+/// What to do about usage that no rate covers, at a site that has rates.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WithoutRate {
+    Fail,
+    LeaveUnknown,
+}
+
+/// Turns runs into items, which are priced but not rounded.
+pub struct RunItems<'a> {
+    context: &'a Context<'a>,
+    mapping: &'a Mapping,
+    pricer: Pricer<'a>,
+    without_rate: WithoutRate,
+}
+
+/// The rows of one run and GPU type, added up.
+struct TypeSum {
+    first_cell: CellKey,
+    billed: Billed,
+    is_priced: bool,
+}
+
+impl<'a> RunItems<'a> {
+    pub fn new(context: &'a Context<'a>, mapping: &'a Mapping, without_rate: WithoutRate) -> Self {
+        Self { context, mapping, pricer: Pricer::new(context), without_rate }
+    }
+
+    /// Gives `sink` the items in the filter's window.
+    pub fn each(&mut self, filter: &Filter, among: Among, sink: Sink) -> Result<()> {
+        scan(
+            self.context,
+            filter,
+            Scope { among, with_identity: true, ..Scope::default() },
+            |run| {
+                for (gpu_type, mut sum) in self.by_type(run, filter.window)? {
+                    sum.billed.cost = sum.billed.cost.filter(|_| sum.is_priced);
+                    sink(sum.first_cell, self.item(run, gpu_type, sum.billed)?)?;
+                }
+                Ok(ControlFlow::Continue(()))
+            },
+        )
+    }
+
+    fn by_type(
+        &mut self,
+        run: &ScannedRun,
+        window: Window,
+    ) -> Result<BTreeMap<Option<String>, TypeSum>> {
+        let mut sums = BTreeMap::new();
         for scanned in &run.rows {
             let cell = CellKey::of(run, scanned);
             let row = &scanned.ledger;
-            if let Some(usage) = row.usage.clip(row.span, filter.window)
-                && !pricer.is_exempt(&cell)?
-            {
-                let gpu_type = context.db.maybe_text(row.gpu_type)?;
-                let (_, sum) = by_type.entry(gpu_type).or_insert((cell, Billed::default()));
-                sum.add(&Billed::new(usage, pricer.charge(&cell, row, filter.window)?));
+            let Some(usage) = row.usage.clip(row.span, window) else { continue };
+            if self.pricer.is_exempt(&cell)? {
+                continue;
             }
+            let cost = match self.pricer.row_cost(&cell, row, window)? {
+                RowCost::Known(cost) => Some(cost),
+                RowCost::NoRateAt(time)
+                    if self.without_rate == WithoutRate::Fail && self.pricer.has_rates() =>
+                {
+                    return Err(self.pricer.no_rate_error(row, time)?);
+                }
+                RowCost::NoRateAt(_) => None,
+            };
+            let empty = TypeSum { first_cell: cell, billed: Billed::default(), is_priced: true };
+            let sum = sums.entry(self.context.db.maybe_text(row.gpu_type)?).or_insert(empty);
+            sum.billed.add(&Billed::new(usage, cost));
+            sum.is_priced &= cost.is_some();
         }
-        let summary = runs::by_id(context.db, run.at.run)?.into_summary(None, None);
-        let job = &summary.job;
-        for (gpu_type, (cell, billed)) in by_type {
-            let key = ItemKey {
-                start_s: job.start_s,
-                cluster: job.cluster.clone(),
-                job_id_raw: job.job_id,
-                account: job.account.clone(),
+        Ok(sums)
+    }
+
+    fn item(&self, run: &ScannedRun, gpu_type: Option<String>, billed: Billed) -> Result<Item> {
+        let db = self.context.db;
+        let account = db.maybe_text(run.account)?;
+        let user = db.maybe_text(run.user)?;
+        let wckey = db.maybe_text(run.wckey)?;
+        Ok(Item {
+            payer: self.mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref()),
+            key: ItemKey {
+                start_s: run.at.start_ms / 1000,
+                cluster: db.text(run.cluster)?,
+                job_id_raw: run.identity.job_id_raw,
+                account,
                 gpu_type,
-            };
-            let item = Item {
-                key,
-                job_id: summary.id().to_string(),
-                uid: job.uid,
-                user: job.user.clone(),
-                partition: job.partition.clone(),
-                qos: job.qos.clone(),
-                payer: mapping.payer(
-                    job.account.as_deref(),
-                    job.user.as_deref(),
-                    job.wckey.as_deref(),
-                ),
-                corrects: None,
-                billed,
-            };
-            sink(cell, item)?;
-        }
-        Ok(ControlFlow::Continue(()))
-    })
+            },
+            job_id: run.identity.id().to_string(),
+            uid: run.uid,
+            user,
+            partition: db.maybe_text(run.partition)?,
+            qos: db.maybe_text(run.qos)?,
+            billed,
+            ..Item::default()
+        })
+    }
 }

@@ -6,6 +6,8 @@ use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::StoredFindings;
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
+use gpuacct_record::Member;
+use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::usage::Usage;
 use rusqlite::params_from_iter;
@@ -40,6 +42,8 @@ pub struct Scope {
     pub among: Among,
     /// Fills in each run's findings, and skips the runs that have none.
     pub is_judged: bool,
+    /// Fills in each run's [`Identity`].
+    pub with_identity: bool,
 }
 
 /// The runs that a scan looks at.
@@ -61,6 +65,32 @@ pub struct ScannedRow {
     pub is_reported: bool,
 }
 
+/// What names a run on a statement.
+#[derive(Clone, Default)]
+pub struct Identity {
+    pub job_id_raw: u32,
+    array: Option<Member>,
+    het: Option<Member>,
+}
+
+impl Identity {
+    const COLUMNS: &[&str] =
+        &["job_id", "array_job_id", "array_task_id", "het_job_id", "het_offset"];
+
+    fn read(row: &mut Columns) -> rusqlite::Result<Self> {
+        let job_id_raw = row.take()?;
+        let mut member = || -> rusqlite::Result<_> {
+            let (leader_id, index): (Option<u32>, Option<u32>) = (row.take()?, row.take()?);
+            Ok(leader_id.zip(index).map(|(leader_id, index)| Member { leader_id, index }))
+        };
+        Ok(Self { job_id_raw, array: member()?, het: member()? })
+    }
+
+    pub fn id(&self) -> JobId {
+        JobId::new(self.job_id_raw, self.array, self.het)
+    }
+}
+
 /// A run, with what sums need to know about it.
 #[derive(Clone, Default)]
 pub struct ScannedRun {
@@ -76,6 +106,7 @@ pub struct ScannedRun {
     pub wait_s: Option<u64>,
     pub is_open: bool,
     pub findings: StoredFindings,
+    pub identity: Identity,
     /// All of its rows, not clipped to the window.
     pub rows: Vec<ScannedRow>,
 }
@@ -182,10 +213,12 @@ pub fn scan(
             visit(run)
         }
     };
+    let identity = if scope.with_identity { Identity::COLUMNS } else { &[] };
+    let identity: String = identity.iter().map(|name| format!("run.{name}, ")).collect();
     for tier in tiers {
         // The unary plus keeps SQLite from choosing an index by these terms.
         let sql = format!(
-            "SELECT run.start_ms, run.id, {}, reporter, {}
+            "SELECT run.start_ms, run.id, {}, {identity} reporter, {}
              FROM run LEFT JOIN ledger ON ledger.run = run.id
              WHERE {tier} AND +run.end_ms >= {from} AND +run.start_ms < {to} {only} AND {condition}
                 AND (+run.start_ms, +run.id) > ({after_start}, {after_run})
@@ -195,7 +228,7 @@ pub fn scan(
         );
         let mut statement = context.db.prepare(&sql)?;
         let rows = statement.query(params_from_iter(&bindings.values))?;
-        if stream(rows, filter.window, &mut visit)?.is_break() {
+        if stream(rows, filter.window, scope, &mut visit)?.is_break() {
             break;
         }
     }
@@ -206,6 +239,7 @@ pub fn scan(
 fn stream(
     mut rows: rusqlite::Rows,
     window: Window,
+    scope: Scope,
     visit: &mut impl FnMut(&mut ScannedRun) -> Result<ControlFlow<()>>,
 ) -> Result<ControlFlow<()>> {
     let mut run = ScannedRun::default();
@@ -214,7 +248,7 @@ fn stream(
         let mut row = Columns::new(row);
         let at = Cursor { start_ms: row.take()?, run: row.take()? };
         if at == run.at {
-            row.skip(RUN_COLUMN_COUNT);
+            row.skip(RUN_COLUMN_COUNT + usize::from(scope.with_identity) * Identity::COLUMNS.len());
         } else {
             if in_window && visit(&mut run)?.is_break() {
                 return Ok(ControlFlow::Break(()));
@@ -234,9 +268,13 @@ fn stream(
                 wait_s: row.take::<Option<i64>>()?.and_then(|wait_s| wait_s.try_into().ok()),
                 is_open: row.take()?,
                 findings: run.findings,
+                identity: Identity::default(),
                 rows: run.rows,
             };
             findings::unpack(row.take()?, row.take_blob()?, &mut run.findings);
+            if scope.with_identity {
+                run.identity = Identity::read(&mut row)?;
+            }
         }
         let is_reported = row.take::<Option<LabelId>>()? != Some(NO_NODE);
         if let Some(entry) = LedgerRow::read(&mut row)? {

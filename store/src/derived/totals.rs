@@ -153,7 +153,7 @@ impl<'a> Totals<'a> {
         among: Among,
         mut visit: impl FnMut(&ScannedRun),
     ) -> Result<()> {
-        let scope = Scope { among, is_judged: self.selection.is_some(), after: None };
+        let scope = Scope { among, is_judged: self.selection.is_some(), ..Scope::default() };
         scan(self.context, &Filter { window, ..self.filter.clone() }, scope, |run| {
             if self.selection.is_none_or(|selection| run.is_in(selection, self.filter.window)) {
                 visit(run);

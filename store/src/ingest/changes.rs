@@ -1,11 +1,10 @@
 //! Applies an admin's change. Each is one short transaction, so that ingest goes on between them.
 
-use gpuacct_protocol::change::{Change, ChangeOutcome};
+use gpuacct_protocol::change::{Change, ChangeOutcome, Prunable};
 use gpuacct_units::millis::WallMs;
 
-use super::close::close;
 use super::import::{Origin, import};
-use super::prune::prune;
+use super::prune::{prune_jobs, prune_timelines};
 use super::settle::close_ended_runs;
 use super::undo::undo;
 use crate::derived::findings;
@@ -18,9 +17,20 @@ use crate::tables::{imports, notices};
 impl Store {
     /// Makes a change, and commits it unless it is a dry run.
     pub fn apply(&mut self, site: &Site, change: &Change) -> Result<ChangeOutcome> {
+        if let Some(closing) = change.closing() {
+            return self.close_month(site, closing).map(Into::into);
+        }
         let db = self.begin()?;
         let outcome = match *change {
-            Change::Prune { what, before_ms } => prune(&db, what, WallMs(before_ms))?,
+            Change::Prune { what: Prunable::Timelines, before_ms } => {
+                prune_timelines(&db, WallMs(before_ms))?
+            }
+            Change::Prune { what: Prunable::Jobs, before_ms } => {
+                prune_jobs(&db, site, WallMs(before_ms), true)?
+            }
+            Change::PruneJobs { before_ms, is_forced, .. } => {
+                prune_jobs(&db, site, WallMs(before_ms), is_forced)?
+            }
             Change::Import { ref rows, wants_differences, .. } => {
                 findings::adopt(&db, &site.rules)?;
                 let origin = if wants_differences { Origin::Reconcile } else { Origin::Unrecorded };
@@ -36,7 +46,7 @@ impl Store {
                 import(&db, site, rows, Origin::Import(number))?
             }
             Change::UndoImport { import, now_ms } => undo(&db, import, WallMs(now_ms))?,
-            Change::Close { month, now_ms } => close(&db, site, month, WallMs(now_ms))?.into(),
+            Change::Close { .. } | Change::CloseMonth(_) => unreachable!("closed above"),
             Change::Tidy { now_ms, afresh } => {
                 findings::adopt(&db, &site.rules)?;
                 close_ended_runs(&db)?;
@@ -45,10 +55,7 @@ impl Store {
             Change::Claim { ref key, now_ms } => notices::claim(&db, key, WallMs(now_ms))?.into(),
             Change::Release { ref key } => notices::release(&db, key)?.into(),
         };
-        if !matches!(
-            change,
-            Change::Import { dry_run: true, .. } | Change::ImportRows { import: None, .. }
-        ) {
+        if !change.is_dry_run() {
             db.commit()?;
         }
         Ok(outcome)

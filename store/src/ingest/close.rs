@@ -1,48 +1,141 @@
 //! Closes a month: stores its statement, in detail and as subtotals.
+//!
+//! Working the statement out takes seconds, so that is done on a snapshot, between two short
+//! transactions. Records that arrive meanwhile become corrections.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_billing::bill::Item;
-use gpuacct_billing::closing::Level;
+use gpuacct_billing::closing::{Level, Terms};
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_protocol::change::Closing;
 use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Month;
+use gpuacct_units::text;
 
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::derived::open_month;
 use crate::error::{Error, Result};
 use crate::site::Site;
+use crate::store::Store;
+use crate::tables::closing;
 use crate::tables::columns::to_json;
-use crate::tables::statements::{self, Batch};
+use crate::tables::statements::{self, Batch, Checksum};
 
 const BATCH_ITEMS: usize = 250;
 
-/// Closes `month`. False if it was closed already.
-pub fn close(db: &Db, site: &Site, month: Month, now: WallMs) -> Result<bool> {
-    let closed = statements::closed_months(db)?;
-    if closed.terms(month).is_some() {
-        return Ok(false);
-    }
-    let terms = site.terms(month, &closed);
-    if now < WallMs(terms.window.end_ms) {
-        return Err(Error::Request(format!("{month} is not over, so it cannot be closed yet")));
-    }
-    let context = Context::new(db, site, &Viewer::Everything);
-    let mut packer = StatementPacker::new(month);
-    open_month::items(&context, &Filter::default(), month, &closed, Level::Runs, &mut |item| {
-        packer.add(item)
-    })?;
+/// A close that has begun.
+#[derive(Clone, Copy)]
+pub struct BegunClose {
+    number: i64,
+    request: Closing,
+}
 
-    // Nothing is saved before here, because working out the corrections reads these tables.
-    statements::save_terms(db, month, &terms)?;
-    for batch in packer.finish()? {
-        batch.save(db, month)?;
+/// A statement that is ready to be stored.
+pub struct PreparedClose {
+    begun: BegunClose,
+    terms: Terms,
+    batches: Vec<Batch>,
+    checksum: Checksum,
+    /// The earlier months whose corrections it has, each with its tariff.
+    corrected: BTreeMap<Month, String>,
+}
+
+impl Store {
+    /// The first step of closing a month. None if it is closed already.
+    pub fn begin_close(&mut self, site: &Site, request: Closing) -> Result<Option<BegunClose>> {
+        let Closing { month, now_ms, .. } = request;
+        let db = self.begin()?;
+        let closed = statements::closed_months(&db)?;
+        if closed.terms(month).is_some() {
+            return Ok(None);
+        }
+        let end = WallMs(closed.open_window(month, &site.zone).end_ms);
+        if WallMs(now_ms) < end {
+            return Err(Error::Request(format!("{month} is not over, so it cannot be closed yet")));
+        }
+        let number = closing::begin(&db, end)?;
+        db.commit()?;
+        Ok(Some(BegunClose { number, request }))
     }
-    for (earlier, _) in closed.corrected_in(month) {
-        statements::mark_corrected(db, earlier, &terms.tariff)?;
+
+    /// The second step, which only reads. Any connection can take it.
+    pub fn prepare_close(&self, site: &Site, begun: BegunClose) -> Result<PreparedClose> {
+        let Closing { month, is_forced, .. } = begun.request;
+        let db = Db::for_reading(&self.connection)?;
+        let context = Context::new(&db, site, &Viewer::Everything);
+        let closed = statements::closed_months(&db)?;
+        let mapping = site.mapping()?;
+        let mut packer = StatementPacker::new(month);
+        let mut without_payer = BTreeSet::new();
+        open_month::items(
+            &context,
+            &Filter::default(),
+            month,
+            &closed,
+            Level::Runs,
+            &mut |item| {
+                if !is_forced && is_charge_without_payer(&item, &mapping) {
+                    without_payer.insert(item.key.account.clone().unwrap_or("(no account)".into()));
+                }
+                packer.add(item)
+            },
+        )?;
+        if !without_payer.is_empty() {
+            return Err(Error::Request(format!(
+                "{month} was not closed, because the mapping has no payer for {}; add the rows, or give --force",
+                text::some_of(&Vec::from_iter(without_payer))
+            )));
+        }
+
+        let terms = site.terms(month, &closed);
+        let batches = packer.finish()?;
+        let mut checksum = Checksum::new(month, &terms)?;
+        batches.iter().for_each(|batch| checksum.add(batch));
+        let tariff = |(earlier, _)| (earlier, site.tariff_today(earlier, &closed).to_stored());
+        let corrected = closed.corrected_in(month).map(tariff).collect();
+        Ok(PreparedClose { begun, terms, batches, checksum, corrected })
     }
-    Ok(true)
+
+    /// The last step, which stores the statement.
+    pub fn finish_close(&mut self, prepared: PreparedClose) -> Result<()> {
+        let PreparedClose { begun, terms, batches, checksum, corrected } = prepared;
+        let month = begun.request.month;
+        let db = self.begin()?;
+        let Some(changed) = closing::finish(&db, begun.number)? else {
+            return Err(Error::Request(format!(
+                "{month} was not closed, because another admin changed the bills meanwhile; try again"
+            )));
+        };
+        statements::save_terms(&db, month, &terms)?;
+        for batch in batches {
+            batch.save(&db, month)?;
+        }
+        checksum.save(&db, month)?;
+        for (earlier, tariff) in corrected {
+            statements::mark_corrected(&db, earlier, &tariff)?;
+        }
+        for span in changed {
+            statements::mark_changed(&db, span)?;
+        }
+        Ok(db.commit()?)
+    }
+
+    /// All three steps. False if the month was closed already.
+    pub(super) fn close_month(&mut self, site: &Site, request: Closing) -> Result<bool> {
+        let Some(begun) = self.begin_close(site, request)? else { return Ok(false) };
+        let prepared = self.prepare_close(site, begun)?;
+        self.finish_close(prepared).map(|()| true)
+    }
+}
+
+/// A correction keeps the payer of its month, so the mapping is asked again whether it has one now.
+fn is_charge_without_payer(item: &Item, mapping: &Mapping) -> bool {
+    item.payer.is_unmapped
+        && item.billed.cost != Some(Default::default())
+        && mapping.payer(item.key.account.as_deref(), item.user.as_deref(), None).is_unmapped
 }
 
 /// What the items of one batch have in common.
@@ -78,8 +171,8 @@ impl StatementPacker {
         let corrects = item.corrects;
         for level in [Level::Owners, Level::Payers] {
             let empty = level.subtotal_for(&item);
-            let Item { key, uid, user, partition, qos, payer, .. } = &empty;
-            let names = to_json(&(key, uid, user, partition, qos, payer))?;
+            let Item { key, uid, user, partition, qos, payer, kind, .. } = &empty;
+            let names = to_json(&(key, uid, user, partition, qos, payer, kind))?;
             let subtotal =
                 self.subtotals.entry((BatchKey { level, corrects }, names)).or_insert(empty);
             subtotal.billed.add(&item.billed);

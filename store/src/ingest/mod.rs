@@ -12,5 +12,6 @@ mod records;
 mod settle;
 mod undo;
 
+pub use close::{BegunClose, PreparedClose};
 pub use records::IngestResults;
 pub use settle::rederive_shares;

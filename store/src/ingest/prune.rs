@@ -1,31 +1,103 @@
 //! Removes old timelines and jobs.
 
+use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_protocol::change::{ChangeOutcome, Prunable};
+use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_units::millis::WallMs;
-use gpuacct_units::period::Window;
+use gpuacct_units::period::{Month, Window};
+use gpuacct_units::text;
 use rusqlite::named_params;
 
 use super::settle;
 use crate::db::Db;
-use crate::error::Result;
+use crate::derived::context::Context;
+use crate::derived::corrections::corrections;
+use crate::derived::scan::first_to_last;
+use crate::error::{Error, Result};
 use crate::rollup_kind::Basis;
-use crate::tables::{prunable, runs, statements};
+use crate::site::Site;
+use crate::tables::{closing, prunable, runs, statements};
 
 const BATCH_ROWS: usize = 2_000;
 
-/// Removes one batch of what ended before `before`.
-pub fn prune(db: &Db, what: Prunable, before: WallMs) -> Result<ChangeOutcome> {
-    let ids = prunable::row_ids(db, what, before, BATCH_ROWS)?;
-    for &id in &ids {
-        match what {
-            Prunable::Timelines => drop(db.run("DELETE FROM timeline WHERE rowid = ?", [id])?),
-            Prunable::Jobs => delete_run(db, id)?,
-        }
+/// Removes one batch of the timelines that ended before `before`.
+pub fn prune_timelines(db: &Db, before: WallMs) -> Result<ChangeOutcome> {
+    remove_batch(db, Prunable::Timelines, before, |id| {
+        Ok(db.run("DELETE FROM timeline WHERE rowid = ?", [id]).map(drop)?)
+    })
+}
+
+/// Removes one batch of the runs that ended before `before`. It removes nothing if this batch or a
+/// later one would lose money.
+pub fn prune_jobs(db: &Db, site: &Site, before: WallMs, is_forced: bool) -> Result<ChangeOutcome> {
+    let closed = statements::closed_months(db)?;
+    let (closed_ones, open_ones): (Vec<_>, Vec<_>) = months_losing_runs(db, site, &closed, before)?
+        .into_iter()
+        .partition(|&month| closed.terms(month).is_some());
+    let bills_anyone = !closed.0.is_empty() || !site.billing.rates.is_empty();
+    if bills_anyone && !is_forced && !open_ones.is_empty() {
+        let names: Vec<_> = open_ones.iter().map(Month::to_string).collect();
+        return Err(Error::Request(format!(
+            "this would remove jobs that have not been billed, from {}; close with `gpuacct chargeback --close` first, or give --force",
+            text::some_of(&names)
+        )));
     }
-    if what == Prunable::Jobs && !ids.is_empty() {
+    for month in closed_ones {
+        refuse_pending_corrections(db, site, month, &closed)?;
         // Without this, the missing jobs would come back as refunds.
-        statements::mark_final(db, before)?;
+        statements::mark_final(db, month)?;
     }
+    let outcome = remove_batch(db, Prunable::Jobs, before, |id| delete_run(db, id))?;
+    if outcome.count > 0 {
+        closing::cancel(db)?;
+    }
+    Ok(outcome)
+}
+
+/// The months with usage of a run that ended before `before`.
+fn months_losing_runs(
+    db: &Db,
+    site: &Site,
+    closed: &ClosedMonths,
+    before: WallMs,
+) -> Result<Vec<Month>> {
+    let Some(known) = first_to_last(db)? else { return Ok(vec![]) };
+    let month_at = |time_ms| Month::of(site.zone.local(time_ms).date());
+    // A closed month's window can be from another time zone, so the neighbours are tried too.
+    let mut month = month_at(known.start_ms).previous();
+    let mut found = Vec::new();
+    while month <= month_at(before.0.min(known.end_ms)).next() {
+        if prunable::has_usage_in(db, closed.window(month, &site.zone), before)? {
+            found.push(month);
+        }
+        month = month.next();
+    }
+    Ok(found)
+}
+
+fn refuse_pending_corrections(
+    db: &Db,
+    site: &Site,
+    month: Month,
+    closed: &ClosedMonths,
+) -> Result<()> {
+    let context = Context::new(db, site, &Viewer::Everything);
+    let next = closed.next_open(month);
+    corrections(&context, &Filter::default(), month, closed, &Default::default(), &mut |_| {
+        Err(Error::Request(format!(
+            "this would lose the corrections of {month}, which are on the statement of {next}; close {next} first, or keep the jobs of {month}"
+        )))
+    })
+}
+
+fn remove_batch(
+    db: &Db,
+    what: Prunable,
+    before: WallMs,
+    remove: impl FnMut(i64) -> Result<()>,
+) -> Result<ChangeOutcome> {
+    let ids = prunable::row_ids(db, what, before, BATCH_ROWS)?;
+    ids.iter().copied().try_for_each(remove)?;
     // Gives the space back. The pragma frees a page for each row that is asked for.
     db.all("PRAGMA incremental_vacuum", [], |_| Ok(()))?;
     Ok(ChangeOutcome { count: ids.len() as u64, ..ChangeOutcome::default() })

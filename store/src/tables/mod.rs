@@ -1,5 +1,6 @@
 //! The rows of each table: how they are written and read, and nothing about why.
 
+pub mod closing;
 pub mod columns;
 pub mod condition;
 pub mod detail;

@@ -2,9 +2,12 @@
 
 use gpuacct_protocol::change::Prunable;
 use gpuacct_units::millis::WallMs;
+use gpuacct_units::period::Window;
 use rusqlite::{Result, named_params};
 
 use crate::db::Db;
+
+const DAY_MS: i64 = 86_400_000;
 
 fn select(what: Prunable) -> &'static str {
     match what {
@@ -26,4 +29,20 @@ pub fn count(db: &Db, what: Prunable, before: WallMs) -> Result<u64> {
 pub fn row_ids(db: &Db, what: Prunable, before: WallMs, limit: usize) -> Result<Vec<i64>> {
     let sql = format!("{} LIMIT :limit", select(what));
     db.all(&sql, named_params! { ":before": before.0, ":limit": limit }, |row| row.get(0))
+}
+
+/// Whether a run that would be removed has usage in `window`.
+pub fn has_usage_in(db: &Db, window: Window, before: WallMs) -> Result<bool> {
+    // Runs that are longer than a day have an index of their own.
+    let sql = format!(
+        "SELECT EXISTS ({jobs} AND start_ms >= :from - 2 * {DAY_MS} AND start_ms < :to AND {touches})
+            OR EXISTS ({jobs} AND {touches} AND id IN
+                (SELECT id FROM run WHERE end_ms - start_ms > {DAY_MS} AND end_ms >= :from - {DAY_MS} AND end_ms < :before))",
+        jobs = select(Prunable::Jobs),
+        touches = "EXISTS (SELECT 1 FROM ledger WHERE ledger.run = run.id AND ledger.start_ms < :to
+            AND (ledger.start_ms >= :from OR ledger.start_ms + length_ms > :from))",
+    );
+    let values =
+        named_params! { ":from": window.start_ms, ":to": window.end_ms, ":before": before.0 };
+    db.one(&sql, values, |row| row.get(0))
 }

@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::ops::Range;
+use std::sync::mpsc;
+use std::thread;
 
 use flate2::Compression;
 use flate2::read::GzDecoder;
@@ -11,10 +13,14 @@ use gpuacct_billing::closing::{ClosedMonths, Level, Terms};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
 use rusqlite::named_params;
+use sha2::{Digest, Sha256};
 
+use super::closing;
 use super::columns::to_json;
 use crate::db::Db;
 use crate::error::{Error, Result};
+
+const BATCHES_AT_ONCE: usize = 200;
 
 /// Takes the items of a statement, one at a time.
 pub type ItemSink<'a> = &'a mut dyn FnMut(Item) -> Result<()>;
@@ -69,7 +75,7 @@ pub struct Batch {
 
 impl Batch {
     pub fn pack(usage_month: Month, level: Level, items: &[Item]) -> Result<Self> {
-        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+        let mut packer = GzEncoder::new(Vec::new(), Compression::new(3));
         packer.write_all(to_json(&items)?.as_bytes()).map_err(damaged)?;
         let starts_s = items.iter().map(|item| item.key.start_s);
         Ok(Self {
@@ -79,6 +85,22 @@ impl Batch {
             last_start_s: starts_s.max().unwrap_or(0),
             packed: packer.finish().map_err(damaged)?,
         })
+    }
+
+    fn load(db: &Db, row: i64) -> Result<Self> {
+        let sql = "SELECT usage_period, grain, first_start_s, last_start_s, items
+            FROM statement_item WHERE rowid = ?";
+        let (usage_month, level, first_start_s, last_start_s, packed): (String, usize, _, _, _) =
+            db.one(sql, [row], |row| row.try_into())?;
+        let level = *Level::ALL.get(level).ok_or_else(|| damaged("a row has no valid grain"))?;
+        let usage_month = usage_month.parse().map_err(damaged)?;
+        Ok(Self { usage_month, level, first_start_s, last_start_s, packed })
+    }
+
+    fn items(&self) -> Result<Vec<Item>> {
+        let mut json = String::new();
+        GzDecoder::new(&self.packed[..]).read_to_string(&mut json).map_err(damaged)?;
+        serde_json::from_str(&json).map_err(damaged)
     }
 
     /// Stores it as part of the statement of `month`.
@@ -100,11 +122,7 @@ impl Batch {
 }
 
 fn unpack(db: &Db, row: i64, sink: ItemSink) -> Result<()> {
-    let sql = "SELECT items FROM statement_item WHERE rowid = ?";
-    let packed: Vec<u8> = db.one(sql, [row], |row| row.get(0))?;
-    let mut json = Vec::new();
-    GzDecoder::new(&packed[..]).read_to_end(&mut json).map_err(damaged)?;
-    serde_json::from_slice::<Vec<Item>>(&json).map_err(damaged)?.into_iter().try_for_each(sink)
+    Batch::load(db, row)?.items()?.into_iter().try_for_each(sink)
 }
 
 /// Gives `sink` the items on a month's statement.
@@ -112,8 +130,15 @@ pub fn issued_in(db: &Db, month: Month, level: Level, sink: ItemSink) -> Result<
     let sql =
         "SELECT rowid FROM statement_item WHERE period = :month AND grain = :level ORDER BY rowid";
     let values = named_params! { ":month": month.to_string(), ":level": level as i64 };
-    for row in db.all(sql, values, |row| row.get(0))? {
-        unpack(db, row, sink)?;
+    for rows in db.all(sql, values, |row| row.get(0))?.chunks(BATCHES_AT_ONCE) {
+        let batches: Vec<_> =
+            rows.iter().map(|&row| Batch::load(db, row)).collect::<Result<_>>()?;
+        // Unpacking takes about as long as all that follows it, so it gets a thread of its own.
+        let (sender, unpacked) = mpsc::sync_channel(4);
+        thread::scope(|scope| {
+            scope.spawn(move || batches.iter().all(|batch| sender.send(batch.items()).is_ok()));
+            unpacked.into_iter().try_for_each(|items| items?.into_iter().try_for_each(&mut *sink))
+        })?;
     }
     Ok(())
 }
@@ -149,11 +174,13 @@ pub fn billed_for(
 /// Notes that the run with this span has changed, in each closed month that it touches.
 pub fn mark_changed(db: &Db, span: Window) -> rusqlite::Result<()> {
     if db.closed_until.get().is_none() {
-        let end_ms =
-            db.one("SELECT coalesce(max(end_ms), 0) FROM statement", [], |row| row.get(0))?;
-        let _ = db.closed_until.set(WallMs(end_ms));
+        let sql =
+            "SELECT max(coalesce(max(end_ms), 0), (SELECT coalesce(max(end_ms), 0) FROM closing))
+            FROM statement";
+        let _ = db.closed_until.set(WallMs(db.one(sql, [], |row| row.get(0))?));
     }
     if db.closed_until.get() > Some(&WallMs(span.start_ms)) {
+        closing::note_change(db, span)?;
         db.run(
             "INSERT OR IGNORE INTO restated SELECT period, :from / 1000 FROM statement
              WHERE end_ms > :from AND start_ms <= :to AND NOT is_final",
@@ -178,8 +205,58 @@ pub fn mark_corrected(db: &Db, month: Month, tariff: &str) -> Result<()> {
     Ok(())
 }
 
-/// Ends all correcting of the months that began before `before`.
-pub fn mark_final(db: &Db, before: WallMs) -> Result<()> {
-    db.run("UPDATE statement SET is_final = 1 WHERE start_ms < ?", [before.0])?;
+/// Ends all correcting of a month.
+pub fn mark_final(db: &Db, month: Month) -> Result<()> {
+    db.run("UPDATE statement SET is_final = 1 WHERE period = ?", [month.to_string()])?;
+    Ok(())
+}
+
+/// The checksum of all that a statement prints.
+pub struct Checksum(Sha256);
+
+impl Checksum {
+    pub fn new(month: Month, terms: &Terms) -> Result<Self> {
+        let Terms { window, currency, provider, .. } = terms;
+        Ok(Self(Sha256::new_with_prefix(to_json(&(month, window, currency, provider))?)))
+    }
+
+    /// Adds the statement's next batch.
+    pub fn add(&mut self, batch: &Batch) {
+        let Batch { usage_month, level, first_start_s, last_start_s, packed } = batch;
+        let (level, bytes) = (*level as i64, packed.len());
+        self.0.update(format!("{usage_month} {level} {first_start_s} {last_start_s} {bytes} "));
+        self.0.update(packed);
+    }
+
+    /// Works it out from the stored rows.
+    pub fn of_stored(db: &Db, month: Month, terms: &Terms) -> Result<Self> {
+        let mut checksum = Self::new(month, terms)?;
+        let sql = "SELECT rowid FROM statement_item WHERE period = ? ORDER BY rowid";
+        for row in db.all(sql, [month.to_string()], |row| row.get(0))? {
+            checksum.add(&Batch::load(db, row)?);
+        }
+        Ok(checksum)
+    }
+
+    pub fn save(self, db: &Db, month: Month) -> Result<()> {
+        let sql = "UPDATE statement SET checksum = :checksum WHERE period = :month";
+        let checksum = self.0.finalize().to_vec();
+        db.run(sql, named_params! { ":checksum": checksum, ":month": month.to_string() })?;
+        Ok(())
+    }
+
+    /// Whether it is the one that was saved when the month was closed.
+    pub fn is_saved(self, db: &Db, month: Month) -> Result<bool> {
+        let sql = "SELECT checksum FROM statement WHERE period = ?";
+        let saved: Option<Vec<u8>> = db.one(sql, [month.to_string()], |row| row.get(0))?;
+        Ok(saved == Some(self.0.finalize().to_vec()))
+    }
+}
+
+/// Gives a checksum to the months that were closed before there were any.
+pub fn add_checksums(db: &Db) -> Result<()> {
+    for (month, terms) in closed_months(db)?.0 {
+        Checksum::of_stored(db, month, &terms)?.save(db, month)?;
+    }
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! Tests of the whole store, on databases in memory.
 
+mod books;
 mod imports;
 mod ingest;
+mod months;
 mod rollups;

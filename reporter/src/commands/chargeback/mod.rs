@@ -3,9 +3,11 @@
 mod fields;
 mod focus;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
-use gpuacct_billing::bill::StatementLine;
-use gpuacct_protocol::change::Change;
+use gpuacct_billing::bill::{Kind, StatementLine};
+use gpuacct_protocol::change::{Change, Closing};
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter, Statement};
 use gpuacct_units::period::{Month, Zone};
 use gpuacct_units::text;
@@ -35,6 +37,9 @@ pub struct Options {
     /// Close the month permanently, and then print it. Later changes are billed as corrections
     #[arg(long)]
     close: bool,
+    /// Close it even if the mapping has no payer for some charges
+    #[arg(long, requires = "close")]
+    force: bool,
     #[command(flatten)]
     owner: OwnerArgs,
     #[command(flatten)]
@@ -47,7 +52,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let mut payers = Dimension::ON_STATEMENTS.to_vec();
     payers.retain(|dimension| options.by.contains(dimension));
     if options.close {
-        close(month, &filter, app)?;
+        close(month, options.force, &filter, app)?;
     }
     let by = payers.iter().filter_map(|payer| payer.on_statement()).collect();
     let mut question =
@@ -76,10 +81,13 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     })?;
 
     let mut total = StatementLine::default();
+    let mut unpriced_months = BTreeSet::new();
     let is_empty = statement.lines.is_empty();
     loop {
         for line in std::mem::take(&mut statement.lines) {
             total.billed.add(&line.billed);
+            unpriced_months
+                .extend(line.heading.corrects.filter(|_| line.heading.kind == Kind::Unpriced));
             writer.row(&line)?;
             question.after = Some(line.heading);
         }
@@ -95,7 +103,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if filter.owner.is_some() && !is_empty {
         note(format_args!("this statement covers jobs {scope}"));
     }
-    note_gaps(&statement, &total);
+    note_gaps(&statement, &total, &unpriced_months, app.pricing.has_rates);
     let mut total = field::cells(&quantities, &total);
     total.retain(|total| total.name != "corrects");
     let partial = scope::partial(&filter, &app.backend)?;
@@ -109,7 +117,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 /// Closes the month, unless it is closed already.
-fn close(month: Month, filter: &Filter, app: &App) -> Result<()> {
+fn close(month: Month, is_forced: bool, filter: &Filter, app: &App) -> Result<()> {
     let unfiltered =
         Filter { window: filter.window, owner: filter.owner.clone(), ..Filter::default() };
     if *filter != unfiltered {
@@ -118,15 +126,29 @@ fn close(month: Month, filter: &Filter, app: &App) -> Result<()> {
     app.backend.require_database()?;
     app.backend.require_current_config()?;
     let mut session = app.backend.open_for_changes()?;
-    let was_open = session.apply(&Change::Close { month, now_ms: app.clock.now_ms })?.count > 0;
+    let was_open = session
+        .apply(&Change::CloseMonth(Closing { month, now_ms: app.clock.now_ms, is_forced }))?
+        .count
+        > 0;
     note(format_args!("{month} {}", if was_open { "is now closed" } else { "was closed already" }));
     session.close()
 }
 
 /// Notes what the statement leaves out or cannot price.
-fn note_gaps(statement: &Statement, total: &StatementLine) {
+fn note_gaps(
+    statement: &Statement,
+    total: &StatementLine,
+    unpriced_months: &BTreeSet<Month>,
+    has_rates: bool,
+) {
     let hours = |ms: f64| text::amount(ms / MS_PER_HOUR);
-    if total.billed.amount.is_none() {
+    if has_rates && !unpriced_months.is_empty() {
+        let months: Vec<_> = unpriced_months.iter().map(Month::to_string).collect();
+        note(format_args!(
+            "some corrections of {} have no amount, and are not in the total: no rate covers them, or the month was billed in another currency",
+            text::some_of(&months)
+        ));
+    } else if total.billed.amount.is_none() {
         note(
             "no rates are configured, so only quantities are given; add [[billing.rate]] to the config",
         );
