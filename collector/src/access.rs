@@ -1,9 +1,11 @@
 //! What an authenticated uid may see and do.
 
 use gpuacct_config::Collector;
-use gpuacct_protocol::query::{Person, Viewer};
-
 use gpuacct_protocol::is_service_user;
+use gpuacct_protocol::query::{Person, Viewer};
+use hyper::StatusCode;
+
+use crate::refusal::{Refusal, refuse};
 
 /// What a user may do and see.
 pub struct Rights {
@@ -22,4 +24,11 @@ pub fn rights_of(uid: u32, config: &Collector) -> Rights {
     let coordinated = config.coordinators.iter().filter(|(listed, _)| is_caller(listed));
     let accounts = coordinated.flat_map(|(_, accounts)| accounts.clone()).collect();
     Rights { is_admin, viewer: Viewer::User { person: Person { uid, name }, accounts } }
+}
+
+pub fn not_an_admin<T>(uid: u32) -> Result<T, Refusal> {
+    refuse(
+        StatusCode::FORBIDDEN,
+        format!("this needs an admin, and uid {uid} is not among `admins` under [collector]"),
+    )
 }

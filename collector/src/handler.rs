@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuacct_config::Collector;
-use gpuacct_protocol::wire::{
-    self, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, METRICS, PING, Route,
-};
+use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, MAX_BODY_BYTES, METRICS, PING, Route};
 use gpuacct_protocol::{Munge, RecordOutcome, is_service_user};
 use gpuacct_record::{Record, envelope};
 use http_body_util::{BodyExt, Full};
@@ -14,11 +12,13 @@ use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::sync::Semaphore;
 
-use crate::access::rights_of;
+use crate::access::{not_an_admin, rights_of};
 use crate::clock;
 use crate::connection::Connection;
+use crate::json::{from_json, to_json};
 use crate::metrics::{Exporter, RecordCounts};
 use crate::permits::Permits;
+use crate::query;
 use crate::readers::Readers;
 use crate::refusal::{Refusal, refuse};
 use crate::stale::ConfigWatch;
@@ -159,7 +159,7 @@ impl Service {
 
         let reply = match route {
             Route::Ingest => self.ingest(body).await?,
-            Route::Query => self.query(uid, body).await?,
+            Route::Query => query::answer(&self.readers, self.config.clone(), uid, body).await?,
             Route::Change => self.change(uid, body).await?,
         };
         let munge = self.munge.clone();
@@ -239,53 +239,13 @@ impl Service {
         to_json(&outcomes)
     }
 
-    async fn query(&self, uid: u32, body: Bytes) -> Result<Vec<u8>, Refusal> {
-        let config = self.config.clone();
-        let answer = self.readers.run(move |reader| {
-            let request: gpuacct_protocol::query::Request = from_json(&body)?;
-            let rights = rights_of(uid, &config);
-            let time = match request.needs_admin() {
-                true if !rights.is_admin => return not_an_admin(uid),
-                true => wire::ADMIN_TIME,
-                false => wire::QUERY_TIME,
-            };
-            to_json(&reader.answer(&rights.viewer, &request, time)?)
-        });
-        answer.await?
-    }
-
     async fn change(&self, uid: u32, body: Bytes) -> Result<Vec<u8>, Refusal> {
         let config = self.config.clone();
+        let turn = self.readers.turns.short(uid).await;
         let check = move |_: &mut _| {
+            let _held = turn;
             if rights_of(uid, &config).is_admin { from_json(&body) } else { not_an_admin(uid) }
         };
         to_json(&self.writer.change(self.readers.run(check).await??).await?)
-    }
-}
-
-fn not_an_admin<T>(uid: u32) -> Result<T, Refusal> {
-    refuse(
-        StatusCode::FORBIDDEN,
-        format!("this needs an admin, and uid {uid} is not among `admins` under [collector]"),
-    )
-}
-
-fn from_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(body).or_else(|error| {
-        refuse(
-            StatusCode::BAD_REQUEST,
-            format!("the request cannot be read ({error}); is the collector an older release?"),
-        )
-    })
-}
-
-fn to_json(reply: &impl serde::Serialize) -> Result<Vec<u8>, Refusal> {
-    match serde_json::to_vec(reply) {
-        Ok(json) if json.len() <= MAX_REPLY_BYTES => Ok(json),
-        Ok(_) => refuse(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "the answer is larger than the collector's limit of 64 MiB; ask for less",
-        ),
-        Err(error) => refuse(StatusCode::INTERNAL_SERVER_ERROR, error),
     }
 }

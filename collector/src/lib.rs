@@ -11,13 +11,16 @@ mod compat;
 mod connection;
 mod connections;
 mod handler;
+mod json;
 mod logger;
 mod metrics;
 mod permits;
+mod query;
 mod readers;
 mod refusal;
 mod serve;
 mod stale;
+mod turns;
 mod writer;
 
 pub use compat::*;

@@ -2,31 +2,33 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gpuacct_protocol::query::{Question, Reply, Request, Viewer};
+use gpuacct_protocol::wire::{MAX_REPLY_BYTES, QUERY_TIME};
 use gpuacct_store::Site;
 use gpuacct_store::{Error, Result, Store};
 use tokio::sync::oneshot;
 
-use gpuacct_protocol::wire::QUERY_TIME;
+use crate::turns::{ALL_TURNS, Turns};
 
-const THREADS: usize = 4;
+/// One for each turn, and one for the page of metrics.
+const THREADS: usize = ALL_TURNS + 1;
 const NICENESS: i32 = 10;
 
-struct Task {
-    queued: Instant,
-    work: Box<dyn FnOnce(&mut Reader) + Send>,
-}
+type Task = Box<dyn FnOnce(&mut Reader) + Send>;
 
 /// Hands work to the reading threads.
-pub struct Readers(mpsc::Sender<Task>);
+pub struct Readers {
+    tasks: mpsc::Sender<Task>,
+    /// Work for a user must hold one of these while it runs.
+    pub turns: Turns,
+}
 
 /// One reading thread's connection.
 pub struct Reader {
     store: Store,
     site: Arc<Site>,
-    asked: Instant,
 }
 
 impl Reader {
@@ -36,14 +38,21 @@ impl Reader {
 
     /// Answers a question of the collector's own.
     pub fn ask<Q: Question>(&mut self, question: Q) -> Result<Q::Answer> {
-        let reply = self.answer(&Viewer::Everything, &question.into_request(), 10 * QUERY_TIME)?;
+        let deadline = Instant::now() + 10 * QUERY_TIME;
+        let request = question.into_request();
+        let reply = self.store.answer_by(deadline, &self.site, &Viewer::Everything, &request)?;
         Q::answer_in(reply)
             .ok_or_else(|| Error::Request("the answer is to another question".into()))
     }
 
-    /// Answers a request within `time`, which counts from when the request was queued.
-    pub fn answer(&mut self, viewer: &Viewer, request: &Request, time: Duration) -> Result<Reply> {
-        self.store.answer_by(self.asked + time, &self.site, viewer, request)
+    /// Answers a user's request. None if `must_stop` returned true first.
+    pub fn answer_unless(
+        &mut self,
+        must_stop: impl FnMut() -> bool + Send + 'static,
+        viewer: &Viewer,
+        request: &Request,
+    ) -> Result<Option<Reply>> {
+        self.store.answer_unless(must_stop, MAX_REPLY_BYTES, &self.site, viewer, request)
     }
 }
 
@@ -52,20 +61,18 @@ impl Readers {
         let (sender, queue) = mpsc::channel::<Task>();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..THREADS {
-            let mut reader =
-                Reader { store: store.reader()?, site: site.clone(), asked: Instant::now() };
+            let mut reader = Reader { store: store.reader()?, site: site.clone() };
             let queue = queue.clone();
             std::thread::spawn(move || {
                 // On Linux this is the thread's own priority.
                 let _ = rustix::process::nice(NICENESS);
                 let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv();
-                while let Ok(Task { queued, work }) = next() {
-                    reader.asked = queued;
+                while let Ok(work) = next() {
                     let _ = catch_unwind(AssertUnwindSafe(|| work(&mut reader)));
                 }
             });
         }
-        Ok(Self(sender))
+        Ok(Self { tasks: sender, turns: Turns::default() })
     }
 
     pub async fn run<T: Send + 'static>(
@@ -79,7 +86,7 @@ impl Readers {
                 let _ = sender.send(work(reader));
             }
         };
-        let _ = self.0.send(Task { queued: Instant::now(), work: Box::new(work) });
+        let _ = self.tasks.send(Box::new(work));
         result.await.map_err(|_| {
             Error::Request("the collector failed on this request; its log says why".into())
         })

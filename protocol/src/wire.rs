@@ -19,6 +19,11 @@ pub const METRICS: &str = "/metrics";
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
+/// The error for a reply of more than [`MAX_REPLY_BYTES`].
+pub const REPLY_TOO_LARGE: &str =
+    "the answer is larger than the collector's limit of 64 MiB; ask for less";
+/// The error for a query that has run out of time.
+pub const QUERY_TOO_LONG: &str = "the query took too long; ask for a shorter window";
 pub const QUERY_TIME: Duration = Duration::from_secs(60);
 /// For the requests that only admins may make, such as checking the whole database.
 pub const ADMIN_TIME: Duration = Duration::from_secs(4 * 3600);

@@ -447,6 +447,30 @@ fn a_caller_who_may_see_only_part_is_told_so_in_every_report() {
 }
 
 #[test]
+fn a_large_array_comes_in_pages_to_several_queries_at_once() {
+    let cluster = cluster!["--collector"];
+    let mut dump = "JobID|JobIDRaw|Cluster|User|State|Start|End|AllocTRES\n".to_owned();
+    for task in 0..2500 {
+        let (id, start_s) = (10 + task, 1_772_400_000 + task % 7);
+        dump +=
+            &format!("10_{task}|{id}|lab|alice|COMPLETED|{start_s}|{}|gres/gpu=1\n", start_s + 36);
+    }
+    cluster.write("work/dump", &dump);
+    cluster.sh("root", "gpuacct import dump");
+
+    let summary = cluster.sh("alice", "gpuacct job 10");
+    assert_says(&summary, "2500 COMPLETED");
+    assert_says(&summary, "25.00 GPU-hours");
+    let answer = cluster.run("alice", "gpuacct job 10 10_3 --json -o job_id", &[]).json();
+    assert_eq!(answer["rows"].as_array().unwrap().len(), 2500);
+    assert_eq!(answer["arrays"][0]["tasks"], 2500);
+    assert_says(&cluster.sh("alice", "gpuacct job 10 --html -"), "the first 1024 of 2500");
+    let at_once =
+        "for _ in 1 2 3 4 5; do gpuacct job 10 --csv -n -o job_id | sort -u | wc -l & done; wait";
+    assert_eq!(cluster.sh("alice", at_once), "2500\n".repeat(5));
+}
+
+#[test]
 fn a_closed_month_is_as_private_as_an_open_one() {
     let cluster =
         cluster!["--collector", "--toml", "[collector.coordinators]\ncarol = ['physics']"];

@@ -3,6 +3,7 @@
 mod dimension;
 mod filter;
 mod group;
+mod job_runs;
 mod predicate;
 mod questions;
 mod request;
@@ -10,6 +11,7 @@ mod request;
 pub use dimension::{Attribute, Dimension, Origin};
 pub use filter::{Filter, Person, Viewer};
 pub use group::{Group, Groups, Loss};
+pub use job_runs::{ArraySummary, Found, JobLookup, JobRuns, RunPage, Spread, WorstTask};
 pub use predicate::{Predicate, RunTest, Subject};
 pub use questions::*;
 pub use request::{Question, Reply, Request};

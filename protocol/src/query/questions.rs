@@ -17,6 +17,7 @@ use super::group::{Group, Groups};
 use crate::change::Prunable;
 
 /// Asks for all that is known about these jobs. The answer has the runs of each id, oldest first.
+/// It can be too large for a collector, unlike the answer to [`super::JobLookup`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobDetails {
     pub ids: Vec<JobId>,
@@ -30,11 +31,16 @@ pub struct JobList {
     pub after: Option<Cursor>,
 }
 
-/// A place in the order of runs.
+/// A place in the order of runs. Only the store knows what it means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor {
     pub start_ms: i64,
     pub run: i64,
+}
+
+impl Cursor {
+    /// The place before every run.
+    pub const START: Self = Self { start_ms: -1, run: 0 };
 }
 
 /// One page of a [`JobList`].

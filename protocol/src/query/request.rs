@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::Viewer;
 use super::group::Groups;
+use super::job_runs::{Found, JobLookup, JobRuns, RunPage};
 use super::questions::*;
 use crate::imports::{ImportRecord, Imports};
 
@@ -34,6 +35,16 @@ macro_rules! questions {
         #[serde(rename_all = "snake_case")]
         pub enum Reply { $($variant($answer),)* }
 
+        impl Request {
+            /// The name of every kind of question.
+            pub const KINDS: &[&str] = &[$(stringify!($variant),)*];
+
+            /// Which of [`Self::KINDS`] this is.
+            pub fn kind(&self) -> &'static str {
+                match self { $(Self::$variant(_) => stringify!($variant),)* }
+            }
+        }
+
         $(impl Question for $question {
             type Answer = $answer;
 
@@ -50,6 +61,8 @@ macro_rules! questions {
 
 questions! {
     JobDetails(JobDetails) -> Vec<Vec<RunDetail>>;
+    JobLookup(JobLookup) -> Vec<Found>;
+    JobRuns(JobRuns) -> RunPage;
     JobList(JobList) -> JobPage;
     Running(Running) -> Vec<RunDetail>;
     Faulty(Faulty) -> Vec<RunDetail>;

@@ -21,6 +21,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use super::job::show::ShowArgs;
 use crate::app::App;
 use crate::args::filters;
+use crate::commands::job::named::Named;
 use crate::messages::note;
 
 const SAMPLER: &str = "gpuacct-sampler";
@@ -58,7 +59,7 @@ pub fn run(options: &Options, config_path: Option<&Path>, app: &App) -> Result<E
     if let Ok(sampler) = sampler {
         let shown = sampler.finish().and_then(|records| {
             let run = summarise(&records, &options.command, status, app.backend.site())?;
-            options.show.show(&[vec![run]], app, &mut anstream::stderr())
+            options.show.show(vec![Named::one(run)], app, &mut anstream::stderr())
         });
         // The command's status matters more than ours.
         shown.unwrap_or_else(|error| note(format_args!("there is no summary: {error:#}")));

@@ -78,15 +78,6 @@ pub fn group(pricing: &Pricing) -> Vec<Field<Group>> {
     fields
 }
 
-/// Adds up the usage and cost of `runs`.
-pub fn total_of<'a>(runs: impl IntoIterator<Item = &'a RunSummary>) -> Group {
-    let mut total = Group::default();
-    for run in runs {
-        total.add(run.usage.unwrap_or_default(), run.cost);
-    }
-    total
-}
-
 /// The fields of one run.
 pub fn run(pricing: &Pricing) -> Vec<Field<RunSummary>> {
     type F = Field<RunSummary>;

@@ -3,8 +3,11 @@
 use std::time::Instant;
 
 use gpuacct_protocol::query::{PruneCount, Reply, Request, Viewer};
+use gpuacct_protocol::wire::QUERY_TOO_LONG;
 use gpuacct_units::millis::WallMs;
+use rusqlite::ErrorCode;
 
+use super::reply_size::ReplySize;
 use super::{check, fleet, groups, jobs, statement, waste};
 use crate::db::Db;
 use crate::derived::context::Context;
@@ -25,38 +28,74 @@ impl Store {
         request: &Request,
     ) -> Result<Reply> {
         let is_late = move || Instant::now() >= deadline;
-        self.connection.progress_handler(1_000, Some(is_late))?;
-        let reply = self.answer(site, viewer, request);
+        self.answer_unless(is_late, usize::MAX, site, viewer, request)?
+            .ok_or_else(|| Error::Request(QUERY_TOO_LONG.into()))
+    }
+
+    /// The same as [`Self::answer`], but within limits. It calls `must_stop` often, and gives none if
+    /// that returns true. It fails as soon as it finds that the reply would exceed `max_bytes` of JSON.
+    pub fn answer_unless(
+        &mut self,
+        must_stop: impl FnMut() -> bool + Send + 'static,
+        max_bytes: usize,
+        site: &Site,
+        viewer: &Viewer,
+        request: &Request,
+    ) -> Result<Option<Reply>> {
+        self.connection.progress_handler(1_000, Some(must_stop))?;
+        let reply = self.answer_up_to(max_bytes, site, viewer, request);
         self.connection.progress_handler(0, None::<fn() -> bool>)?;
         if !self.connection.is_autocommit() {
-            // The deadline can interrupt the snapshot's own end.
+            // The snapshot's own end can be interrupted.
             self.connection.execute_batch("ROLLBACK")?;
         }
         match reply {
-            Err(Error::Sqlite(_)) if is_late() => {
-                Err(Error::Request("the query took too long; ask for a shorter window".into()))
+            Err(Error::Sqlite(error))
+                if error.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) =>
+            {
+                Ok(None)
             }
-            reply => reply,
+            reply => reply.map(Some),
         }
     }
 
     /// Answers from one snapshot of the database, with only what `viewer` may see.
     pub fn answer(&self, site: &Site, viewer: &Viewer, request: &Request) -> Result<Reply> {
+        self.answer_up_to(usize::MAX, site, viewer, request)
+    }
+
+    fn answer_up_to(
+        &self,
+        max_bytes: usize,
+        site: &Site,
+        viewer: &Viewer,
+        request: &Request,
+    ) -> Result<Reply> {
         let db = Db::for_reading(&self.connection)?;
-        dispatch(&Context::new(&db, site, viewer), request, &self.exports)
+        let size = &mut ReplySize::up_to(max_bytes);
+        dispatch(&Context::new(&db, site, viewer), request, &self.exports, size)
     }
 }
 
-fn dispatch(context: &Context, request: &Request, exports: &Exports) -> Result<Reply> {
+fn dispatch(
+    context: &Context,
+    request: &Request,
+    exports: &Exports,
+    size: &mut ReplySize,
+) -> Result<Reply> {
     let db = context.db;
     Ok(match request {
-        Request::JobDetails(question) => Reply::JobDetails(jobs::details(context, question)?),
+        Request::JobDetails(question) => Reply::JobDetails(jobs::details(context, question, size)?),
+        Request::JobLookup(question) => Reply::JobLookup(jobs::look_up(context, question, size)?),
+        Request::JobRuns(question) => Reply::JobRuns(jobs::runs_of(context, question, size)?),
         Request::JobList(question) => Reply::JobList(jobs::list(context, question)?),
-        Request::Running(question) => Reply::Running(jobs::running(context, question)?),
-        Request::Faulty(question) => Reply::Faulty(jobs::faulty(context, question)?),
-        Request::Underused(question) => Reply::Underused(waste::underused(context, question)?),
+        Request::Running(question) => Reply::Running(jobs::running(context, question, size)?),
+        Request::Faulty(question) => Reply::Faulty(jobs::faulty(context, question, size)?),
+        Request::Underused(question) => {
+            Reply::Underused(waste::underused(context, question, size)?)
+        }
         Request::Cards(question) => Reply::Cards(fleet::fleet(context, question)?),
-        Request::Report(question) => Reply::Report(groups::report(context, question)?),
+        Request::Report(question) => Reply::Report(groups::report(context, question, size)?),
         Request::Chargeback(question) => {
             Reply::Chargeback(statement::chargeback(context, question, exports)?)
         }

@@ -128,12 +128,19 @@ impl KnownCards {
     /// Adds the loads that nodes measured.
     fn add_measured(&mut self, context: &Context, filter: &Filter) -> Result<()> {
         let db = context.db;
-        let mut loads: Vec<_> = card_loads::loads(context, filter)?.into_iter().collect();
-        loads.sort_unstable_by_key(|(key, _)| *key);
-        for (key, load) in loads {
+        let mut loads = Vec::new();
+        for (key, load) in card_loads::loads(context, filter)? {
+            let device = key.device.map(|id| db.device(id)).transpose()?;
+            let description = device
+                .as_ref()
+                .map(|it| (it.uuid.clone(), it.model.clone(), it.slowdown_temperature_c));
+            loads.push(((db.maybe_text(key.gpu_type)?, description), key, device, load));
+        }
+        // The last one describes its card. The order of ids would depend on other people's jobs.
+        loads.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        for (_, key, device, load) in loads {
             let partition = db.maybe_text(key.partition)?;
             if allows(Attribute::Partition, &filter.partitions, partition.as_ref()) {
-                let device = key.device.map(|id| db.device(id)).transpose()?;
                 let node = NodeId { cluster: key.cluster, node: Some(key.node) };
                 self.card(db, node, key.gpu_type, device.as_ref())?.add_load(partition, &load);
             }
@@ -193,7 +200,13 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
         if question.with_steps { steps(context, filter, nodes, &all, past)? } else { vec![] };
     let mut cards: Vec<FleetCard> = all.cards.into_values().map(|known| known.card).collect();
     cards.sort_by(|a, b| {
-        (&a.cluster, &a.node, a.number, &a.uuid).cmp(&(&b.cluster, &b.node, b.number, &b.uuid))
+        (&a.cluster, &a.node, a.number, &a.uuid, &a.gpu_type).cmp(&(
+            &b.cluster,
+            &b.node,
+            b.number,
+            &b.uuid,
+            &b.gpu_type,
+        ))
     });
     let of_clusters =
         Filter { window: filter.window, clusters: filter.clusters.clone(), ..Filter::default() };
@@ -245,7 +258,8 @@ fn steps(
     };
     let available_by_node: HashMap<NodeId, Window> =
         all.cards.iter().filter_map(|(id, known)| Some((id.node, known.available?))).collect();
-    let mut totals = Totals::new(context, filter, None, BY_NODE)?;
+    let on_nodes = Filter { nodes: nodes.to_vec(), ..filter.clone() };
+    let mut totals = Totals::new(context, &on_nodes, None, BY_NODE)?;
     let mut steps = Vec::new();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
@@ -261,13 +275,11 @@ fn steps(
             waits: 0,
         };
         for (key, sums) in totals.of(window)? {
-            if !nodes.is_empty()
-                && !allows(
-                    Attribute::Node,
-                    nodes,
-                    db.maybe_text(key.label(Attribute::Node))?.as_ref(),
-                )
-            {
+            // A run's wait is in the cell of only one of its nodes, which need not be a chosen one.
+            step.wait_s += sums.wait_s;
+            step.waits += sums.waits;
+            let node = db.maybe_text(key.label(Attribute::Node).filter(|_| !nodes.is_empty()))?;
+            if !allows(Attribute::Node, nodes, node.as_ref()) {
                 continue;
             }
             let usage = all.in_card_time(&key, sums.usage);
@@ -279,8 +291,6 @@ fn steps(
                 step.rated_ms += usage.allocated_ms;
             }
             step.usage += usage;
-            step.wait_s += sums.wait_s;
-            step.waits += sums.waits;
         }
         steps.push(step);
         start_ms = window.end_ms;

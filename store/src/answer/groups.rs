@@ -10,6 +10,7 @@ use gpuacct_protocol::query::{
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
+use super::reply_size::{MIN_GROUP_BYTES, ReplySize};
 use crate::db::Db;
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::{CellSums, Counting};
@@ -77,8 +78,12 @@ pub fn priced(pricer: &mut Pricer, key: &CellKey, sums: &CellSums, piece: Window
     Ok(Group { usage: sums.usage, cost, losses, ..Group::default() })
 }
 
-pub fn report(context: &Context, Report { filter, by }: &Report) -> Result<Groups> {
-    sum(context, filter, by, None)
+pub fn report(
+    context: &Context,
+    Report { filter, by }: &Report,
+    size: &ReplySize,
+) -> Result<Groups> {
+    sum(context, filter, by, None, size)
 }
 
 /// Adds up the runs that the filter selects. With `selection`, it adds up their waste too.
@@ -87,6 +92,7 @@ pub fn sum(
     filter: &Filter,
     by: &[Dimension],
     selection: Option<&Selection>,
+    size: &ReplySize,
 ) -> Result<Groups> {
     if (1..by.len()).any(|at| by[..at].contains(&by[at])) {
         return Err(Error::Request("a report can have each key only once".into()));
@@ -139,6 +145,7 @@ pub fn sum(
             groups[at].absorb(&part);
         }
         within_limit(groups.len())?;
+        size.require_room(groups.len() * MIN_GROUP_BYTES)?;
         start_ms = piece.end_ms;
     }
 

@@ -1,9 +1,12 @@
 //! The read side: answers the protocol's questions from one snapshot, and changes nothing.
 
+mod array;
 mod check;
 mod dispatch;
 mod fleet;
 mod groups;
 mod jobs;
+mod pages;
+mod reply_size;
 mod statement;
 mod waste;

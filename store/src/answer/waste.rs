@@ -13,6 +13,7 @@ use rusqlite::named_params;
 
 use super::groups::{mapping_for, priced, sum};
 use super::jobs::in_full;
+use super::reply_size::{MIN_RUN_BYTES, ReplySize};
 use crate::derived::cells::contribute;
 use crate::derived::context::{Context, within_limit};
 use crate::derived::pricer::Pricer;
@@ -114,10 +115,11 @@ impl TopRuns<'_> {
     }
 }
 
-pub fn underused(context: &Context, question: &Underused) -> Result<Ranking> {
+pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) -> Result<Ranking> {
     let Underused { filter, selection, by, limit, .. } = question;
     within_limit(*limit)?;
-    let sums = sum(context, filter, by, Some(selection))?;
+    let sums = sum(context, filter, by, Some(selection), size)?;
+    size.require_room((sums.total.runs as usize).min(*limit) * MIN_RUN_BYTES)?;
     let mut top =
         TopRuns { context, question, pricer: Pricer::new(context), runs: BTreeMap::new() };
     if *limit > 0 && sums.total.runs > 0 {
@@ -140,7 +142,9 @@ pub fn underused(context: &Context, question: &Underused) -> Result<Ranking> {
             mapping.payer(job.account.as_deref(), job.user.as_deref(), job.wckey.as_deref())
         };
         let payer = mapping.as_ref().map(payer).unwrap_or_default();
-        worst.push(Wasteful { run: summary, findings: full.findings, part, payer });
+        let listed = Wasteful { run: summary, findings: full.findings, part, payer };
+        size.add(&listed)?;
+        worst.push(listed);
     }
     Ok(Ranking { worst, sums, period: period(context, filter.window)? })
 }

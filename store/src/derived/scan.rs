@@ -24,6 +24,8 @@ use crate::tables::{detail, runs, segments};
 
 /// Runs longer than this are in the index `long_run_by_end`.
 const DAY_MS: i64 = 86_400_000;
+/// What the index `run_by_leader` holds.
+const LEADER: &str = "coalesce(array_job_id, het_job_id)";
 const RUN_COLUMN_COUNT: usize = 13;
 
 /// The columns of a run that [`stream`] reads, after its start and id.
@@ -158,6 +160,14 @@ pub fn months_with_runs(db: &Db, zone: &Zone) -> Result<Option<Window>> {
     Ok(ends.map(|(first_ms, last_ms)| zone.month_around(first_ms).hull(zone.month_around(last_ms))))
 }
 
+/// The filter's job id, if it has one only, and that names nothing but the members that it leads.
+/// An index has those in order, so a page of a large array needs no sorting of all its tasks.
+fn sole_leader(db: &Db, filter: &Filter) -> Result<Option<u32>> {
+    let [JobId::Plain(id)] = filter.job_ids[..] else { return Ok(None) };
+    let sql = format!("SELECT 1 FROM run WHERE job_id = ?1 AND {LEADER} IS NOT ?1");
+    Ok(db.first(&sql, [id], |_| Ok(()))?.is_none().then_some(id))
+}
+
 /// Gives `visit` each run that the filter selects and the viewer may see, until it breaks.
 pub fn scan(
     context: &Context,
@@ -166,8 +176,13 @@ pub fn scan(
     mut visit: impl FnMut(&ScannedRun) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let mut bindings = Bindings::default();
-    let condition = bindings.condition(&filter.predicate(context.viewer));
-    let after = scope.after.unwrap_or(Cursor { start_ms: -1, run: 0 });
+    let leader = if scope.among == Among::All { sole_leader(context.db, filter)? } else { None };
+    let predicate = match leader {
+        Some(_) => Filter { job_ids: vec![], ..filter.clone() }.predicate(context.viewer),
+        None => filter.predicate(context.viewer),
+    };
+    let condition = bindings.condition(&predicate);
+    let after = scope.after.unwrap_or(Cursor::START);
     let Window { start_ms: from_ms, end_ms: to_ms } = filter.window;
     let recent_ms = from_ms.saturating_sub(DAY_MS);
     let (low, high) = match scope.among {
@@ -184,6 +199,10 @@ pub fn scan(
         Among::One(_) => vec![format!("run.id = {low}")],
         Among::Started(_) => vec![started],
         Among::Open => vec!["run.id IN (SELECT id FROM run WHERE is_open)".into()],
+        _ if let Some(leader) = leader => {
+            let leader = bindings.bind(leader);
+            vec![format!("{LEADER} = {leader} AND run.start_ms >= {after_start}")]
+        }
         _ if !filter.job_ids.is_empty() => vec!["1".into()],
         Among::All | Among::Finished => vec![
             format!(

@@ -9,16 +9,16 @@ use crate::Store;
 use gpuacct_protocol::change::{Change, Prunable};
 use gpuacct_protocol::query::*;
 
-const START_S: i64 = 1_772_323_200;
-const DAY_S: i64 = 86_400;
-const NOW_MS: i64 = (START_S + 70 * DAY_S) * 1000;
+pub const START_S: i64 = 1_772_323_200;
+pub const DAY_S: i64 = 86_400;
+pub const NOW_MS: i64 = (START_S + 70 * DAY_S) * 1000;
 
 fn pick(rng: &mut fastrand::Rng, names: &[&str]) -> Option<String> {
     rng.choice(names).map(|&name| name.into())
 }
 
 /// A run on one or two nodes, in segments of any length. Some records come again, changed.
-fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
+pub fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
     let start_s = START_S + rng.i64(0..65 * DAY_S);
     let length_s =
         [0, rng.i64(1..4000), rng.i64(1..2 * DAY_S), rng.i64(1..20 * DAY_S)][rng.usize(..4)];
@@ -87,7 +87,7 @@ fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
     records
 }
 
-fn site(rng: &mut fastrand::Rng) -> Site {
+pub fn site(rng: &mut fastrand::Rng) -> Site {
     let zone = ["UTC", "Europe/Oslo", "America/St_Johns"][rng.usize(..3)];
     let mut site = Site {
         zone: gpuacct_units::zone_files::zone_named(zone).unwrap(),

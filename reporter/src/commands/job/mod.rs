@@ -5,6 +5,7 @@ mod canvas;
 mod charts;
 pub mod fields;
 mod gpu_table;
+pub mod named;
 mod notes;
 mod over_time;
 mod page;
@@ -15,9 +16,10 @@ mod wording;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gpuacct_protocol::query::JobDetails;
+use gpuacct_protocol::query::Viewer;
 use gpuacct_slurm::job_id::JobId;
 
+use self::named::Named;
 use self::show::ShowArgs;
 use crate::app::App;
 use crate::args::filters::ClusterArgs;
@@ -43,21 +45,17 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
             ids.push(*id);
         }
     }
-    let found =
-        app.backend.ask(JobDetails { ids: ids.clone(), clusters: options.clusters.names() })?;
+    let clusters = options.clusters.names();
+    let named = Named::look_up(&ids, &clusters, &app.backend)?;
 
-    let missing: Vec<_> = ids.iter().zip(&found).filter(|(_, runs)| runs.is_empty()).collect();
+    let missing: Vec<_> =
+        ids.iter().zip(&named).filter_map(|(id, named)| named.is_none().then_some(id)).collect();
     if missing.len() < ids.len() {
-        options.show.show(&found, app, &mut output::stdout())?;
+        options.show.show(named.into_iter().flatten().collect(), app, &mut output::stdout())?;
     }
-    let private = if !missing.is_empty()
-        && app.backend.viewer()? != gpuacct_protocol::query::Viewer::Everything
-    {
-        " may be private to another user,"
-    } else {
-        ""
-    };
-    for (id, _) in &missing {
+    let may_be_private = !missing.is_empty() && app.backend.viewer()? != Viewer::Everything;
+    let private = if may_be_private { " may be private to another user," } else { "" };
+    for id in &missing {
         note(format_args!(
             "job {id} was not found: it may have had no GPUs, may not have started,{private} or its \
              record may not have arrived yet"

@@ -67,20 +67,33 @@ struct GpuSection {
     charts: Vec<Chart>,
 }
 
-/// Writes the page of `runs` to `path`.
+/// Writes the page of these runs to `path`. It keeps only those that the page has room for.
 pub fn write(
-    mut runs: Vec<RunDetail>,
+    all: impl Iterator<Item = Result<RunDetail>>,
     path: &Path,
     clock: &Clock,
     pricing: &Pricing,
 ) -> Result<()> {
+    let most_idle_first =
+        |run: &RunDetail| std::cmp::Reverse(run.summary.usage.map(|usage| usage.idle_ms));
+    let mut runs = Vec::new();
+    let mut count = 0;
+    for run in all {
+        runs.push(run?);
+        count += 1;
+        if runs.len() == 2 * MAX_TABLE_ROWS {
+            runs.sort_by_key(most_idle_first);
+            runs.truncate(MAX_TABLE_ROWS);
+        }
+    }
     let title = match &runs[..] {
         [only] => text::printable(&wording::title(&only.summary)).into(),
-        _ => text::count(runs.len(), "run"),
+        _ => text::count(count, "run"),
     };
-    let all_runs = (runs.len() > MAX_RUNS).then(|| {
-        runs.sort_by_key(|run| std::cmp::Reverse(run.summary.usage.map(|usage| usage.idle_ms)));
+    let all_runs = (count > MAX_RUNS).then(|| {
+        runs.sort_by_key(most_idle_first);
         HtmlTable::new(&fields::run(pricing), &fields::IN_TABLE, &runs, MAX_TABLE_ROWS, &clock.zone)
+            .out_of(count)
     });
     let runs = runs.iter().take(MAX_RUNS).map(|run| section(run, &clock.zone, pricing)).collect();
     html::write(&JobPage { title, made: html::made(clock), all_runs, runs }, path)

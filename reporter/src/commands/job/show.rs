@@ -6,13 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_protocol::query::Group;
 
-use super::array::Array;
+use super::named::Named;
 use super::terminal::TerminalView;
-use super::{fields, page};
+use super::{array, fields, page};
 use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::output::{Footer, common_fields, field};
+use crate::output::{self, Footer, common_fields, field};
 
 /// The flags that choose how runs are shown.
 #[derive(clap::Args)]
@@ -35,52 +36,46 @@ impl ShowArgs {
         Ok(())
     }
 
-    /// Shows `found`, which has the runs of each id. The terminal view goes to `terminal`, and
-    /// other formats go to stdout.
-    pub fn show(
-        &self,
-        found: &[Vec<RunDetail>],
-        app: &App,
-        terminal: &mut dyn Write,
-    ) -> Result<()> {
+    /// Shows what each id names. The terminal view goes to `terminal`, and other formats go to stdout.
+    pub fn show(&self, found: Vec<Named>, app: &App, terminal: &mut dyn Write) -> Result<()> {
         if let Some(path) = &self.html {
-            return page::write(
-                distinct_runs(found).cloned().collect(),
-                path,
-                &app.clock,
-                &app.pricing,
-            );
+            return page::write(distinct_runs(found), path, &app.clock, &app.pricing);
         }
         if self.output.asked_format().is_some() || self.output.names_fields() {
             return self.write_rows(found, app);
         }
         let mut view = TerminalView::new(terminal, &app.clock.zone, &app.pricing, self.verbose);
-        for runs in found {
-            view.job(runs)?;
+        for named in found {
+            view.job(named)?;
         }
         Ok(terminal.flush()?)
     }
 
-    fn write_rows(&self, found: &[Vec<RunDetail>], app: &App) -> Result<()> {
+    fn write_rows(&self, found: Vec<Named>, app: &App) -> Result<()> {
         let fields = fields::run(&app.pricing);
         let mut writer =
             self.output.open(TableSpec::new(&fields, &fields::IN_TABLE, &app.clock.zone))?;
-        for run in distinct_runs(found) {
-            writer.row(run)?;
-        }
-        let total = common_fields::total_of(distinct_runs(found).map(|run| &run.summary));
-        let total = field::cells(&common_fields::group(&app.pricing), &total);
         let arrays: Vec<_> =
-            found.iter().filter_map(|runs| Some(Array::of(runs)?.json())).collect();
+            found.iter().filter_map(|named| named.array.as_deref()).map(array::json).collect();
+        let mut total = Group::default();
+        for run in distinct_runs(found).take_while(|_| !output::reader_has_left()) {
+            let run = run?;
+            total.add(run.summary.usage.unwrap_or_default(), run.summary.cost);
+            writer.row(&run)?;
+        }
+        let total = field::cells(&common_fields::group(&app.pricing), &total);
         Ok(writer.finish(Footer { total, ..Footer::default() }.with_json("arrays", arrays))?)
     }
 }
 
 /// Each run once. An array's id and the id of one of its tasks both name that task's runs.
-fn distinct_runs(found: &[Vec<RunDetail>]) -> impl Iterator<Item = &RunDetail> {
+fn distinct_runs(found: Vec<Named<'_>>) -> impl Iterator<Item = Result<RunDetail>> {
+    let may_repeat = found.len() > 1;
     let mut seen = HashSet::new();
-    found.iter().flatten().filter(move |run| {
-        let job = &run.summary.job;
-        seen.insert((job.cluster.clone(), job.job_id, run.summary.span.start_ms))
+    found.into_iter().flat_map(|named| named.runs).filter(move |run| match run {
+        Ok(RunDetail { summary: run, .. }) if may_repeat => {
+            seen.insert((run.job.cluster.clone(), run.job.job_id, run.span.start_ms))
+        }
+        _ => true,
     })
 }

@@ -7,20 +7,22 @@ use anstyle::{AnsiColor, Style};
 use gpuacct_analysis::findings::{Finding, Severity};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_billing::price::Cost;
-use gpuacct_protocol::query::Group;
+use gpuacct_protocol::query::{ArraySummary, Group};
+use gpuacct_record::JobFacts;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::{Usage, percent};
 
-use super::array::{Array, Spread};
+use super::array::{self, SpreadRow};
 use super::canvas::{Canvas, WIDTH};
 use super::gpu_table::GpuTable;
+use super::named::Named;
 use super::notes;
 use super::wording::{self, status, title};
 use crate::clock;
 use crate::output::pricing::Pricing;
 use crate::output::table::{BOLD, TextTable, score_style};
-use crate::output::{Unit, common_fields, findings};
+use crate::output::{self, Unit, findings};
 
 /// Writes the summaries of jobs, one after another.
 pub struct TerminalView<'a> {
@@ -48,34 +50,35 @@ impl<'a> TerminalView<'a> {
     }
 
     /// Writes all the runs that one id names, and their total if they belong together.
-    pub fn job(&mut self, runs: &[RunDetail]) -> Result<()> {
-        let array = Array::of(runs);
+    pub fn job(&mut self, Named { array, runs }: Named) -> anyhow::Result<()> {
+        let mut total = Group::default();
+        let mut previous: Option<JobFacts> = None;
+        let mut is_one_job = true;
         if array.is_none() || self.verbose {
-            for run in runs {
-                self.run(run)?;
+            for run in runs.take_while(|_| !output::reader_has_left()) {
+                let run = run?;
+                self.run(&run)?;
+                let RunSummary { job, usage, cost, .. } = run.summary;
+                total.add(usage.unwrap_or_default(), cost);
+                is_one_job &= previous.is_none_or(|previous| belong_together(&previous, &job));
+                previous = Some(job);
             }
         }
-        let total = common_fields::total_of(runs.iter().map(|run| &run.summary));
-        let jobs: Vec<_> = runs.iter().map(|run| &run.summary.job).collect();
-        let is_one_job = jobs.windows(2).all(|pair| {
-            let is_requeue =
-                pair[0].job_id == pair[1].job_id && pair[0].restart_count != pair[1].restart_count;
-            pair[0].cluster == pair[1].cluster
-                && (is_requeue || pair[0].het.and(pair[1].het).is_some())
-        });
-        match (array, runs.len()) {
-            (Some(array), _) => self.array(&array, &total),
-            (None, 0 | 1) => Ok(()),
+        match (array, total.runs) {
+            (Some(array), _) => self.array(&array)?,
+            (None, 0 | 1) => {}
             (None, count) if is_one_job => {
-                let parts = if jobs[0].het.is_some() { "components" } else { "attempts" };
+                let is_het = previous.is_some_and(|job| job.het.is_some());
+                let parts = if is_het { "components" } else { "attempts" };
                 self.canvas.heading(&format!("All {count} {parts} together"), "")?;
-                self.totals(&total)
+                self.totals(&total)?;
             }
             (None, count) => self.canvas.heading(
                 &format!("These {count} runs share an id, but may be different jobs."),
                 "",
-            ),
+            )?,
         }
+        Ok(())
     }
 
     /// Writes peak memory as a bar if the capacity is known, and otherwise as a number.
@@ -262,34 +265,37 @@ impl<'a> TerminalView<'a> {
         self.energy_and_coverage(total, *cost)
     }
 
-    fn array(&mut self, array: &Array, total: &Group) -> Result<()> {
-        let first = array.tasks[0].run;
-        let title = format!("Array {}  {}", array.id, first.job.name.as_deref().unwrap_or(""));
-        self.canvas.heading(&title, &text::count(array.tasks.len(), "task"))?;
-        let mut anywhere = first.clone();
+    fn array(&mut self, array: &ArraySummary) -> Result<()> {
+        let title =
+            format!("Array {}  {}", array.id, array.first.job.name.as_deref().unwrap_or(""));
+        self.canvas.heading(&title, &text::count(array.tasks, "task"))?;
+        let mut anywhere = array.first.clone();
         anywhere.job.node_list = None;
         self.who_and_where(&anywhere)?;
         let states: Vec<_> =
-            array.states().iter().map(|(state, count)| format!("{count} {state}")).collect();
+            array.states.iter().map(|(state, count)| format!("{count} {state}")).collect();
         self.canvas.line("Tasks", &states.join(", "))?;
-        self.totals(total)?;
-        let findings: Vec<_> =
+        self.totals(&array.total)?;
+        let mut findings: Vec<_> =
             array.findings.iter().map(|(id, count)| format!("{id} in {count}")).collect();
+        if !array.has_every_finding && array.total.usage.measured_ms > 0 {
+            findings.push("only waste and faults are counted; -v shows all".into());
+        }
         self.canvas.line("Findings", &findings.join(", "))?;
         let mut spread = TextTable::new(4, None);
         spread.header(["Per task", "Min", "Median", "Max"]);
-        for Spread { title, min, median, max, .. } in array.spreads() {
+        for SpreadRow { title, min, median, max, .. } in array::spreads(array) {
             spread.row(&[title.into(), min, median, max], Style::new(), self.zone);
         }
         let mut worst = TextTable::new(5, None);
         worst.header(["Worst tasks", "State", "Efficiency", "Peak memory", "Run time"]);
-        for task in array.worst() {
+        for task in &array.worst {
             let cells = [
-                task.run.id().to_string().into(),
-                task.run.state().into(),
-                Unit::Score.of(task.usage.efficiency_percent()),
-                Unit::Bytes.of_integer(task.usage.peak_memory_bytes),
-                Unit::Seconds.of(task.run.elapsed_seconds()),
+                task.id.to_string().into(),
+                task.state.as_deref().into(),
+                Unit::Score.of(task.efficiency_percent),
+                Unit::Bytes.of_integer(task.peak_memory_bytes),
+                Unit::Seconds.of(task.elapsed_seconds),
             ];
             worst.row(&cells, Style::new(), self.zone);
         }
@@ -299,6 +305,12 @@ impl<'a> TerminalView<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether two runs are attempts of one job, or components of one heterogeneous job.
+fn belong_together(one: &JobFacts, other: &JobFacts) -> bool {
+    let is_requeue = one.job_id == other.job_id && one.restart_count != other.restart_count;
+    one.cluster == other.cluster && (is_requeue || one.het.and(other.het).is_some())
 }
 
 fn gpu_hours(usage: &Usage) -> String {

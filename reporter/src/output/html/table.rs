@@ -65,6 +65,11 @@ impl HtmlTable {
         }
         table
     }
+
+    /// The same table, for rows that were themselves only the first of `all_rows`.
+    pub fn out_of(self, all_rows: usize) -> Self {
+        Self { all_rows, ..self }
+    }
 }
 
 fn is_large_amount(cell: &Cell) -> bool {

@@ -1,0 +1,42 @@
+//! Decodes requests, and encodes replies.
+
+use std::io;
+
+use gpuacct_protocol::wire::{MAX_REPLY_BYTES, REPLY_TOO_LARGE};
+use hyper::StatusCode;
+
+use crate::refusal::{Refusal, refuse};
+
+pub fn from_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body).or_else(|error| {
+        refuse(
+            StatusCode::BAD_REQUEST,
+            format!("the request cannot be read ({error}); is the collector an older release?"),
+        )
+    })
+}
+
+/// Encodes a reply. It stops as soon as the reply is too large to send.
+pub fn to_json(reply: &impl serde::Serialize) -> Result<Vec<u8>, Refusal> {
+    let mut json = BoundedReply(Vec::new());
+    match serde_json::to_writer(&mut json, reply) {
+        Ok(()) => Ok(json.0),
+        Err(error) if error.is_io() => refuse(StatusCode::UNPROCESSABLE_ENTITY, REPLY_TOO_LARGE),
+        Err(error) => refuse(StatusCode::INTERNAL_SERVER_ERROR, error),
+    }
+}
+
+struct BoundedReply(Vec<u8>);
+
+impl io::Write for BoundedReply {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_REPLY_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! What a job id names. The runs are fetched a page at a time, and only if they are shown.
+
+use anyhow::Result;
+use gpuacct_analysis::run::RunDetail;
+use gpuacct_protocol::query::{ArraySummary, Found, JobLookup, JobRuns, RunPage};
+use gpuacct_slurm::job_id::JobId;
+
+use crate::backend::{Backend, in_pages};
+
+/// So many ordinary jobs fit in one reply.
+const IDS_PER_LOOKUP: usize = 100;
+
+/// The runs that one id names.
+pub struct Named<'a> {
+    pub array: Option<Box<ArraySummary>>,
+    /// The oldest comes first.
+    pub runs: Box<dyn Iterator<Item = Result<RunDetail>> + 'a>,
+}
+
+impl<'a> Named<'a> {
+    pub fn one(run: RunDetail) -> Self {
+        Self { array: None, runs: Box::new(std::iter::once(Ok(run))) }
+    }
+
+    /// What each of `ids` names, or none for an id that names nothing.
+    pub fn look_up(
+        ids: &[JobId],
+        clusters: &'a [String],
+        backend: &'a Backend,
+    ) -> Result<Vec<Option<Self>>> {
+        let mut named = Vec::new();
+        for ids in ids.chunks(IDS_PER_LOOKUP) {
+            let found =
+                backend.ask(JobLookup { ids: ids.to_vec(), clusters: clusters.to_vec() })?;
+            for (&id, found) in ids.iter().zip(found) {
+                named.push(Self::new(id, found, clusters, backend));
+            }
+        }
+        Ok(named)
+    }
+
+    fn new(id: JobId, found: Found, clusters: &'a [String], backend: &'a Backend) -> Option<Self> {
+        let RunPage { mut runs, next } = found.first_page;
+        if runs.is_empty() && next.is_none() {
+            return None;
+        }
+        let runs = in_pages(move |after| match after {
+            None => Ok((std::mem::take(&mut runs), next)),
+            Some(after) => {
+                let page = backend.ask(JobRuns { id, clusters: clusters.to_vec(), after })?;
+                Ok((page.runs, page.next))
+            }
+        });
+        Some(Self { array: found.array, runs: Box::new(runs) })
+    }
+}

@@ -1,0 +1,148 @@
+//! Large arrays: their summaries, their pages, and the limit on a reply.
+
+use gpuacct_analysis::run::RunDetail;
+use gpuacct_protocol::query::*;
+use gpuacct_protocol::wire::REPLY_TOO_LARGE;
+use gpuacct_record::*;
+use gpuacct_slurm::job_id::JobId;
+
+use super::rollups::{self, START_S};
+use crate::{Site, Store};
+
+const ARRAY: JobId = JobId::Plain(7);
+
+fn site() -> Site {
+    rollups::site(&mut fastrand::Rng::with_seed(0))
+}
+
+fn user() -> Viewer {
+    Viewer::User { person: Person { uid: 1, name: None }, accounts: vec![] }
+}
+
+fn ask<Q: Question>(store: &Store, viewer: &Viewer, question: Q) -> Q::Answer {
+    Q::answer_in(store.answer(&site(), viewer, &question.into_request()).unwrap()).unwrap()
+}
+
+/// A task that runs for as many seconds as its index. Many start in the same second.
+fn task(index: u32) -> JobFacts {
+    let start_s = START_S + i64::from(index % 3);
+    JobFacts {
+        cluster: "lab".into(),
+        job_id: 100 + index,
+        array: Some(Member { leader_id: 7, index }),
+        uid: Some(1),
+        start_s,
+        end_s: Some(start_s + i64::from(index)),
+        state: Some("COMPLETED".into()),
+        gpus: vec![GpuCount { gpu_type: None, amount: Fraction::ONE }],
+        ..JobFacts::default()
+    }
+}
+
+fn store_of(jobs: impl IntoIterator<Item = JobFacts>) -> Store {
+    let mut store = Store::in_memory().unwrap();
+    store.ingest(&jobs.into_iter().map(Record::Job).collect::<Vec<_>>()).unwrap();
+    store
+}
+
+fn look_up(store: &Store) -> Found {
+    ask(store, &user(), JobLookup { ids: vec![ARRAY], clusters: vec![] }).remove(0)
+}
+
+fn in_one_reply(store: &Store) -> Vec<RunDetail> {
+    ask(store, &user(), JobDetails { ids: vec![ARRAY], clusters: vec![] }).remove(0)
+}
+
+fn pages(store: &Store, viewer: &Viewer) -> Vec<RunPage> {
+    let page = |after| ask(store, viewer, JobRuns { id: ARRAY, clusters: vec![], after });
+    std::iter::successors(Some(page(Cursor::START)), |last| last.next.map(page)).collect()
+}
+
+#[test]
+fn a_large_array_is_summarised_and_its_pages_hold_each_task_once() {
+    let store = store_of((1..=2500).map(task));
+    let Found { array, first_page } = look_up(&store);
+    let array = array.unwrap();
+    assert_eq!((array.tasks, array.has_every_finding, first_page.runs.len()), (2500, false, 0));
+    assert_eq!(array.total.usage.allocated_ms, 2500 * 2501 / 2 * 1000);
+    assert_eq!(array.elapsed_seconds, Some(Spread { min: 1.0, median: 1250.5, max: 2500.0 }));
+    assert_eq!((array.efficiency_percent, array.energy_joules), (None, None));
+
+    let whole = in_one_reply(&store);
+    for viewer in [user(), Viewer::Everything] {
+        let pages = pages(&store, &viewer);
+        assert!(pages.len() > 1);
+        assert!(pages.iter().flat_map(|page| &page.runs).eq(&whole), "{viewer:?}");
+    }
+
+    let other = JobFacts { job_id: 7, array: None, uid: Some(2), ..task(1) };
+    let crowded = store_of([other].into_iter().chain((1..=2500).map(task)));
+    assert!(pages(&crowded, &user()) == pages(&store, &user()), "a cursor tells of other jobs");
+}
+
+#[test]
+fn a_task_has_the_usage_of_all_its_attempts_and_the_state_of_its_last() {
+    let failed = JobFacts { state: Some("REQUEUED".into()), ..task(30) };
+    let again = JobFacts {
+        start_s: START_S + 1000,
+        end_s: Some(START_S + 1025),
+        suspended_s: Some(5),
+        restart_count: Some(1),
+        ..task(30)
+    };
+    let array = look_up(&store_of([again.clone(), task(40), failed.clone()])).array.unwrap();
+    assert_eq!((array.tasks, array.total.runs, array.first.attempt()), (2, 3, Some(2)));
+    assert_eq!(array.total.usage.allocated_ms, 90_000);
+    assert_eq!(array.states, [("COMPLETED".into(), 2)].into());
+    assert_eq!(array.elapsed_seconds, Some(Spread { min: 20.0, median: 30.0, max: 40.0 }));
+
+    let earlier_job = JobFacts { job_id: 7, array: None, ..task(1) };
+    let elsewhere = JobFacts { cluster: "far".into(), ..task(1) };
+    for jobs in [vec![failed, again], vec![task(2), task(3), earlier_job], vec![task(2), elsewhere]]
+    {
+        let found = look_up(&store_of(jobs.clone()));
+        assert_eq!((found.array, found.first_page.runs.len()), (None, jobs.len()));
+    }
+}
+
+#[test]
+fn a_summary_of_measured_tasks_agrees_with_their_details() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let mut records: Vec<Record> = (100..130).flat_map(|id| rollups::run(rng, id)).collect();
+    for record in &mut records {
+        if let Record::Job(job) = record {
+            job.array = Some(Member { leader_id: 7, index: job.job_id });
+            (job.uid, job.user) = (Some(1), None);
+        }
+    }
+    let mut store = Store::in_memory().unwrap();
+    store.ingest(&records).unwrap();
+    let array = look_up(&store).array.unwrap();
+    let runs = in_one_reply(&store);
+
+    let mut total = Group::default();
+    for run in &runs {
+        total.add(run.summary.usage.unwrap_or_default(), run.summary.cost);
+    }
+    assert_eq!(array.total, total);
+    let efficiencies = runs.iter().filter_map(|run| run.summary.usage?.efficiency_percent());
+    assert_eq!(array.efficiency_percent, Spread::of(efficiencies));
+    assert_eq!((array.worst.len(), array.worst[0].efficiency_percent), (5, 0.0));
+    let findings = runs.iter().map(|run| run.findings.len()).sum::<usize>();
+    assert_eq!(array.findings.iter().map(|(_, count)| count).sum::<usize>(), findings);
+}
+
+#[test]
+fn a_reply_is_given_up_once_it_is_too_large_or_must_stop() {
+    let mut store = store_of((1..=50).map(task));
+    let details = JobDetails { ids: vec![ARRAY], clusters: vec![] }.into_request();
+    let bytes = serde_json::to_vec(&in_one_reply(&store)).unwrap().len();
+    let mut answer = |must_stop: bool, max_bytes| {
+        store.answer_unless(move || must_stop, max_bytes, &site(), &user(), &details)
+    };
+    for max_bytes in [1000, bytes - 100] {
+        assert_eq!(answer(false, max_bytes).unwrap_err().to_string(), REPLY_TOO_LARGE);
+    }
+    assert_eq!(answer(true, bytes).unwrap(), None);
+    assert!(answer(false, bytes).unwrap().is_some());
+}
