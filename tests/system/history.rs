@@ -240,3 +240,18 @@ fn a_dump_from_pandas_is_billed_and_what_it_lacks_is_said() {
     site.sh(r#"echo '{"jobs": [], "errors": [{"error": "timed out"}]}' | gpuacct import -"#)
         .fails(1, "jobs may be missing: `timed out`");
 }
+
+#[test]
+fn a_runaway_job_is_pointed_out_and_a_dump_made_after_its_fix_corrects_it() {
+    let site = Site::new(&[]);
+    let import = |ending: &str| {
+        site.sh(&format!(
+            "echo '6|lab|geo|2025-02-03T04:05:06|1-00:00:00|gres/gpu=1|{ending}' | \
+             gpuacct import - --fields job,clus,acc,start,time,alloct,state,end,elapsedr"
+        ))
+    };
+    import("RUNNING|Unknown|9000000").succeeds_saying("1 likely runaway job");
+    assert_eq!(totals(&site).1, json!(9e6));
+    import("COMPLETED|2025-02-03T04:05:06|0").ok();
+    assert_eq!(totals(&site).1, json!(0.0));
+}

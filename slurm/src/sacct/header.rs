@@ -6,6 +6,7 @@ use std::io;
 use super::entry::{ADVICE, Options, invalid};
 use super::fields;
 use super::fixed::Widths;
+use super::json;
 use super::layout::Layout;
 use super::lines::{Line, Lines};
 use super::quoted::CsvReader;
@@ -44,8 +45,12 @@ impl Header {
             return Self::from_fields(lines, options).map(Some);
         }
         let mut is_empty = true;
+        let mut json_line = None;
         while let Some(line) = lines.next()?.filter(|line| line.number <= MAX_LINES_BEFORE_HEADER) {
             is_empty = false;
+            if json::starts(line.bytes()) {
+                json_line.get_or_insert(line.number);
+            }
             if line.text.split_once('\r').is_some_and(|(first, _)| is_header(first, options)) {
                 return Err(invalid(
                     "its lines end in a bare CR; run `tr '\\r' '\\n' <FILE | gpuacct import -`",
@@ -57,6 +62,11 @@ impl Header {
         }
         if is_empty {
             return Ok(None);
+        }
+        if let Some(number) = json_line {
+            return Err(invalid(format!(
+                "it has other text before its JSON; run `tail -n +{number} FILE | gpuacct import -`"
+            )));
         }
         Err(invalid(format!(
             "it has no header of sacct's; give --fields and --delimiter, or {ADVICE}"

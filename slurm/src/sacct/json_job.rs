@@ -62,7 +62,11 @@ impl IndexMut<Member> for Job {
 fn plain(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        Value::Number(number) => number.to_string(),
+        Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
+            // This prints 2.0 as 2.
+            Some(float) => float.to_string(),
+            None => number.to_string(),
+        },
         Value::Array(items) => items.first().map(plain).unwrap_or_default(),
         Value::Object(_) if value["set"] == true && value["infinite"] != true => {
             plain(&value["number"])

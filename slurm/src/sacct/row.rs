@@ -50,7 +50,11 @@ pub struct Row<'a>([&'a str; Field::AdminComment as usize + 1]);
 
 /// Without its step, and none for the range of an array that is still pending.
 fn job_id(text: &str) -> Option<Option<JobId>> {
-    let job = text.split_once('.').map_or(text, |(job, _)| job);
+    let (job, step) = text.split_once('.').unwrap_or((text, ""));
+    // A spreadsheet writes a long id as 1.23E+07, which is no step of job 1.
+    if step.starts_with(|c: char| c.is_ascii_digit()) && step.contains(['e', 'E']) {
+        return None;
+    }
     let pending = job.split_once("_[").filter(|(leader, _)| leader.parse::<u32>().is_ok());
     if pending.is_some() { Some(None) } else { JobId::exact(job).map(Some) }
 }

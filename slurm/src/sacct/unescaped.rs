@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::row::{Field, Row};
 
 /// Bounds the search for a reading of one text.
-const MAX_STEPS: usize = 20_000;
+const MAX_STEPS: usize = 40_000;
 /// Bounds all the searches for one row, since there is another each time that it gains a line.
 const MAX_STEPS_PER_ROW: usize = 1_000_000;
 /// Looking at this much text counts as one more step.

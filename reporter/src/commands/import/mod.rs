@@ -25,7 +25,7 @@ use crate::messages::{UsageError, note};
 #[derive(clap::Args)]
 #[command(mut_arg("separator", |flag| flag.alias(None)))]
 pub struct Options {
-    /// The output of sacct -P, -p or --json, which may be compressed; - for standard input
+    /// The output of sacct, as text, CSV or JSON, which may be compressed; - for standard input
     #[arg(required_unless_present_any = ["list", "undo"], value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The fields that were given to sacct -o, if the file has no header

@@ -72,6 +72,9 @@ fn an_id_that_ends_in_dot_zero_is_a_job_only_if_it_cannot_be_a_step() {
     assert_eq!(entries(&format!("{HEADER}\n{dotted}")), expected("x"));
     assert_eq!(entries(&format!("{HEADER}\n{}", dotted.replace("kim", ""))), [Entry::Step]);
     assert_eq!(entries(&format!("{HEADER}\n{}\n{dotted}", row("x")))[1], Entry::Step);
+    assert!(
+        fault(&format!("{HEADER}\n{}", dotted.replace("31.0", "3.1E+07"))).contains("not a job id")
+    );
     let task = entries(&format!("JobIDRaw|{SHORT}\n40.0|{}", ROW.replacen('1', "31_2", 1)));
     assert_eq!((facts(&task[0]).job_id, facts(&task[0]).array.unwrap().index), (40, 2));
 }
@@ -143,6 +146,8 @@ fn what_jq_makes_of_a_dump_reads_like_the_dump() {
     for text in [format!("[\n{JOB},{JOB}]"), format!("{JOB}\n{JOB}\n"), format!("[]\n[{dump}]")] {
         assert_eq!(entries(&text), whole, "{text}");
     }
+    assert_eq!(entries(&dump.replace(": 1}", ": 1.0}")), whole);
+    assert!(refusal(format!("sacct: warning\n{dump}")).contains("tail -n +2"));
     assert!(fault(&JOB.replace("tres", "other")).contains("keep whole jobs"));
     assert!(refusal(format!("{JOB} and more")).contains("cannot be read"));
 }
