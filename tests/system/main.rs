@@ -28,6 +28,7 @@ mod metrics;
 mod pages;
 mod prometheus;
 mod promises;
+mod queries;
 mod reporter;
 mod run_command;
 mod simulator;

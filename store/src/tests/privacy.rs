@@ -55,7 +55,7 @@ fn run(rng: &mut Rng, cluster: &str, job_id: u32, owner: Owner, types: &[&str]) 
                 (stay.uid, stay.user, stay.account) = (uid, user.clone(), account.clone());
                 stay.partition = partition.clone();
                 gpus[0].gpu_type = gpu_type.clone();
-                gpus[0].metrics.ecc_uncorrected_errors = Some((job_id % 4 == 0).into());
+                gpus[0].metrics.ecc_uncorrected_errors = Some(job_id.is_multiple_of(4).into());
                 gpus[0].device.as_mut().unwrap().driver = driver.clone();
             }
             _ => {}
