@@ -75,6 +75,34 @@ def race(site: Site) -> None:
     path.unlink()
 
 
+def price_lists(site: Site) -> None:
+    """A thousand rates by account and type, and an award for each account."""
+    plain = site.config.read_text()
+    rates = "".join(
+        f'[[billing.rate]]\naccount = "account{number % 300}"\n'
+        f'gpu_type = "{["h100", "a100", "l40s", "t4"][number // 300]}"\n'
+        f'per_gpu_hour = "{1 + number / 1000:.3f}"\n'
+        for number in range(1000)
+    )
+    awards = "".join(
+        f"account{number},2025-{1 + number % 12:02}-01,2199-01-01,{['9999,', ',9999'][number % 2]}\n"
+        for number in range(300)
+    )
+    site.config.with_name("awards.csv").write_text(f"account,from,until,gpu hours,amount\n{awards}")
+    priced = plain.replace("[billing]", '[billing]\nbudgets = "awards.csv"') + rates
+    factor = '[[billing.factor]]\nqos = "normal"\nfactor = "0.5"\n'
+    allowance = '[[billing.allowance]]\namount = "1000"\nper = "year"\n'
+    for name, config in [
+        ("1,000 rates", priced),
+        ("and a factor for a QOS", priced + factor),
+        ("and a yearly allowance", priced + allowance),
+    ]:
+        site.config.write_text(config)
+        for words in ["chargeback -a --month 2025-06", "budget"]:
+            show(f"{words}, {name}", timed(site.command(words)))
+    site.config.write_text(plain)
+
+
 def others(site: Site, jobs: int) -> None:
     for words in [
         f"job {jobs // 2}",
@@ -135,6 +163,7 @@ def main(directory: Path, jobs: int) -> None:
             f"{(size - timelines) // jobs} bytes a job, {size // jobs} with timelines",
         )
     race(site)
+    price_lists(site)
     others(site, jobs)
     site.remove()
 

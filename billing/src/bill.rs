@@ -7,6 +7,7 @@ use gpuacct_units::usage::Usage;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
+use crate::charge::Charges;
 use crate::mapping::Payer;
 use crate::price::Cost;
 
@@ -28,6 +29,40 @@ pub enum Kind {
     Usage,
     /// A correction whose price is unknown. It has lines of its own, so that it never looks free.
     Unpriced,
+    Allowance,
+    /// A refund, a credit or a charge that an admin made.
+    Credit,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Usage => "usage",
+            Self::Unpriced => "unpriced",
+            Self::Allowance => "allowance",
+            Self::Credit => "credit",
+        }
+    }
+
+    pub fn is_usage(self) -> bool {
+        matches!(self, Self::Usage | Self::Unpriced)
+    }
+}
+
+/// What helps a payer to recognise a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobInfo {
+    pub name: Option<String>,
+    pub state: Option<String>,
+    pub end_s: Option<i64>,
+}
+
+/// The same, on a line of a statement in detail.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LineJob {
+    pub info: JobInfo,
+    pub partition: Option<String>,
+    pub qos: Option<String>,
 }
 
 /// What one run owes for one GPU type in one month, or a subtotal of such items.
@@ -47,6 +82,21 @@ pub struct Item {
     pub billed: Billed,
     #[serde(default)]
     pub kind: Kind,
+    /// Why an allowance or a credit was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobInfo>,
+    #[serde(default, skip_serializing_if = "Charges::is_empty")]
+    pub charges: Charges,
+}
+
+impl Item {
+    /// Adds another item's sums to this one's.
+    pub fn absorb(&mut self, other: &Self) {
+        self.billed.add(&other.billed);
+        self.charges.add(&other.charges);
+    }
 }
 
 /// Billed quantities and money. They are signed, because a correction can be a refund.
@@ -80,6 +130,11 @@ impl Billed {
             amount: None,
             usage,
         }
+    }
+
+    /// Money that is not for any usage.
+    pub fn of_amount(amount: Decimal) -> Self {
+        Self { cost: Some(Cost::of_amount(amount)), amount: Some(amount), ..Self::default() }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -149,9 +204,11 @@ pub struct LineKey {
     pub gpu_type: Option<String>,
     /// The run, if the statement is in detail.
     pub run: Option<RunName>,
+    #[serde(default)]
+    pub reason: Option<String>,
 }
 
-/// The run that a line is for.
+/// The run that a line is for. A line for a whole account has an empty job id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunName {
     pub start_s: i64,
@@ -166,12 +223,18 @@ pub struct RunName {
 pub struct StatementLine {
     pub heading: LineKey,
     pub billed: Billed,
+    /// This and `job` are filled in only if they are asked for.
+    #[serde(default)]
+    pub charges: Charges,
+    #[serde(default)]
+    pub job: Option<Box<LineJob>>,
 }
 
 impl StatementLine {
     /// Adds another line's sums to this one's.
     pub fn absorb(&mut self, other: &Self) {
         self.billed.add(&other.billed);
+        self.charges.add(&other.charges);
     }
 }
 
@@ -187,7 +250,9 @@ pub struct LinePage {
 pub struct Lines<'a> {
     by: &'a [By],
     in_detail: bool,
-    sums: BTreeMap<LineKey, Billed>,
+    /// The lines, without their headings.
+    sums: BTreeMap<LineKey, StatementLine>,
+    explains: bool,
     unmapped: BTreeSet<Option<String>>,
     after: Option<LineKey>,
     limit: usize,
@@ -196,21 +261,42 @@ pub struct Lines<'a> {
 impl<'a> Lines<'a> {
     /// Keeps the first `limit` lines that come after `after`.
     pub fn new(by: &'a [By], in_detail: bool, after: Option<LineKey>, limit: usize) -> Self {
-        Self { by, in_detail, sums: BTreeMap::new(), unmapped: BTreeSet::new(), after, limit }
+        Self {
+            by,
+            in_detail,
+            sums: BTreeMap::new(),
+            explains: false,
+            unmapped: BTreeSet::new(),
+            after,
+            limit,
+        }
+    }
+
+    /// Whether lines get their charges and, in detail, what is known about their job.
+    pub fn explaining(self, explains: bool) -> Self {
+        Self { explains, ..self }
     }
 
     /// Adds an item to its line, and returns how many lines there now are.
     pub fn add(&mut self, item: Item) -> usize {
         let keys = self.by.iter().map(|by| by.of(&item).cloned()).collect();
-        let Item { key, job_id, user, payer, corrects, billed, kind, .. } = item;
+        let Item { key, job_id, user, payer, corrects, billed, kind, reason, .. } = item;
         if payer.is_unmapped {
             self.unmapped.insert(key.account.clone());
         }
         let ItemKey { start_s, cluster, account, gpu_type, .. } = key;
         let run = self.in_detail.then_some(RunName { start_s, cluster, job_id, user, account });
-        let heading = LineKey { corrects, keys, kind, gpu_type, run };
+        let heading = LineKey { corrects, keys, kind, gpu_type, run, reason };
         if self.after.as_ref().is_none_or(|after| heading > *after) {
-            self.sums.entry(heading).or_default().add(&billed);
+            let line = self.sums.entry(heading).or_default();
+            line.billed.add(&billed);
+            if self.explains {
+                line.charges.add(&item.charges);
+            }
+            if self.explains && self.in_detail {
+                let info = item.job.unwrap_or_default();
+                line.job = Some(LineJob { info, partition: item.partition, qos: item.qos }.into());
+            }
         }
         // One more is kept, to show that there are more.
         if self.sums.len() > self.limit.saturating_add(1) {
@@ -225,7 +311,7 @@ impl<'a> Lines<'a> {
             .sums
             .into_iter()
             .take(self.limit)
-            .map(|(heading, billed)| StatementLine { heading, billed });
+            .map(|(heading, line)| StatementLine { heading, ..line });
         let unmapped_accounts = self.unmapped.into_iter().collect();
         LinePage { lines: lines.collect(), unmapped_accounts, has_more }
     }

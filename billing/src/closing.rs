@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window, Zone};
 
 use crate::bill::{Billed, Item, ItemKey};
+use crate::charge::Charges;
 
 /// What a month was closed with, or would be closed with today.
 #[derive(Clone, Debug)]
@@ -16,6 +18,8 @@ pub struct Terms {
     pub tariff: String,
     /// The month is never corrected again, because some of its jobs have been pruned.
     pub is_final: bool,
+    /// Its items have their charges and jobs. Those that the first release closed do not.
+    pub is_explained: bool,
 }
 
 /// The terms of each closed month.
@@ -25,6 +29,13 @@ pub struct ClosedMonths(pub BTreeMap<Month, Terms>);
 impl ClosedMonths {
     pub fn terms(&self, month: Month) -> Option<&Terms> {
         self.0.get(&month)
+    }
+
+    /// The closed month that `time` lies in.
+    pub fn holding(&self, time: WallMs) -> Option<Month> {
+        let (&month, terms) =
+            self.0.iter().rev().find(|(_, terms)| terms.window.start_ms <= time.0)?;
+        (time.0 < terms.window.end_ms).then_some(month)
     }
 
     /// The window of any month, closed or open.
@@ -53,15 +64,14 @@ impl ClosedMonths {
 
     /// The open month that gets the corrections of a closed one.
     pub fn next_open(&self, month: Month) -> Month {
-        let mut later = std::iter::successors(Some(month), |month| Some(month.next()));
-        later.find(|&month| self.terms(month).is_none()).unwrap_or(month)
+        month.onwards().find(|&month| self.terms(month).is_none()).unwrap_or(month)
     }
 
     /// Whether money in `currency` can be set against what was billed for a closed month.
     ///
     /// A month that named no currency has that of the first statement which could correct it.
     pub fn is_billed_in(&self, month: Month, currency: Option<&str>) -> bool {
-        let later = std::iter::successors(Some(month), |month| Some(month.next()));
+        let later = month.onwards();
         let billed_in =
             later.map_while(|month| self.terms(month)).find_map(|terms| terms.currency.as_deref());
         billed_in.zip(currency).is_none_or(|(then, now)| then.eq_ignore_ascii_case(now))
@@ -89,16 +99,27 @@ impl Level {
             gpu_type: item.key.gpu_type.clone(),
             ..ItemKey::default()
         };
+        let of_payer = Item {
+            key,
+            payer: item.payer.clone(),
+            corrects: item.corrects,
+            kind: item.kind,
+            reason: item.reason.clone(),
+            ..Item::default()
+        };
         match self {
-            Self::Runs => Item { billed: Billed::default(), ..item.clone() },
-            Self::Owners => {
-                let key = ItemKey { cluster: item.key.cluster.clone(), ..key };
-                Item { key, job_id: String::new(), billed: Billed::default(), ..item.clone() }
+            Self::Runs => {
+                Item { billed: Billed::default(), charges: Charges::default(), ..item.clone() }
             }
-            Self::Payers => {
-                let (payer, corrects) = (item.payer.clone(), item.corrects);
-                Item { key, payer, corrects, kind: item.kind, ..Item::default() }
-            }
+            Self::Owners => Item {
+                key: ItemKey { cluster: item.key.cluster.clone(), ..of_payer.key.clone() },
+                uid: item.uid,
+                user: item.user.clone(),
+                partition: item.partition.clone(),
+                qos: item.qos.clone(),
+                ..of_payer
+            },
+            Self::Payers => of_payer,
         }
     }
 }
@@ -118,6 +139,7 @@ mod tests {
             provider: String::new(),
             tariff: String::new(),
             is_final: false,
+            is_explained: true,
         };
         ClosedMonths(numbers.iter().map(|&number| (month(number), terms(month(number)))).collect())
     }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use gpuacct_units::period::Month;
 
 use crate::bill::{Billed, Item, ItemKey, Kind};
+use crate::charge::Charges;
+use crate::currency::Decimals;
 use crate::rounding::RunningSum;
 
 /// Compares the items that were billed for some runs with what those runs would be billed today.
@@ -18,7 +20,7 @@ impl Comparison {
     /// Takes an item of the closed month or an earlier correction of it, the oldest first.
     pub fn add_billed(&mut self, item: Item) {
         match self.billed.get_mut(&item.key) {
-            Some(known) => known.billed.add(&item.billed),
+            Some(known) => known.absorb(&item),
             None => drop(self.billed.insert(item.key.clone(), item)),
         }
     }
@@ -31,13 +33,17 @@ impl Comparison {
             return Some(Item { billed: today.billed.beyond(&Billed::default())?, ..today });
         };
         before.billed.cost = today.billed.cost.and(before.billed.cost);
-        Some(Item { billed: today.billed.beyond(&before.billed)?, ..before })
+        let billed = today.billed.beyond(&before.billed)?;
+        let charges = today.charges.beyond(&before.charges);
+        Some(Item { billed, charges, job: today.job, ..before })
     }
 
     /// A refund for each billed item that has no item today.
     pub fn into_refunds(self) -> impl Iterator<Item = Item> {
-        let refund =
-            |gone: Item| Some(Item { billed: Billed::default().beyond(&gone.billed)?, ..gone });
+        let refund = |gone: Item| {
+            let billed = Billed::default().beyond(&gone.billed)?;
+            Some(Item { billed, charges: Charges::default().beyond(&gone.charges), ..gone })
+        };
         self.billed.into_values().filter_map(refund)
     }
 }
@@ -53,13 +59,14 @@ struct RoundingKey {
 /// and its corrections together are rounded only once.
 pub struct Corrector {
     month: Month,
+    decimals: Decimals,
     sums: BTreeMap<RoundingKey, RunningSum>,
 }
 
 impl Corrector {
     /// `month` is the closed month.
-    pub fn new(month: Month) -> Self {
-        Self { month, sums: BTreeMap::new() }
+    pub fn new(month: Month, decimals: Decimals) -> Self {
+        Self { month, decimals, sums: BTreeMap::new() }
     }
 
     /// Takes an item or subtotal that was billed. All of them must come before any correction.
@@ -73,6 +80,9 @@ impl Corrector {
     pub fn correction(&mut self, difference: Item) -> Item {
         let kind = if difference.billed.cost.is_some() { Kind::Usage } else { Kind::Unpriced };
         let mut item = Item { corrects: Some(self.month), kind, ..difference };
+        if kind == Kind::Unpriced {
+            item.charges = Charges::default();
+        }
         self.sum_of(&item).round(&mut item.billed);
         item
     }
@@ -80,7 +90,7 @@ impl Corrector {
     fn sum_of(&mut self, item: &Item) -> &mut RunningSum {
         let ItemKey { account, gpu_type, .. } = &item.key;
         let key = RoundingKey { account: account.clone(), gpu_type: gpu_type.clone() };
-        self.sums.entry(key).or_default()
+        self.sums.entry(key).or_insert(RunningSum::new(self.decimals))
     }
 }
 
@@ -108,7 +118,7 @@ mod tests {
     fn corrections(billed: &[Item], today: &[Item]) -> Vec<Item> {
         let march = "2026-03".parse().unwrap();
         let mut comparison = Comparison::default();
-        let mut corrector = Corrector::new(march);
+        let mut corrector = Corrector::new(march, Decimals::CENTS);
         for item in billed {
             corrector.add_billed(item);
             comparison.add_billed(item.clone());

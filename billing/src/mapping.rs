@@ -1,22 +1,30 @@
-//! Finance's table of who pays for each account, read as people really save it.
+//! Finance's table of who pays for each account.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use gpuacct_units::{decode, text};
+use gpuacct_units::text;
 use serde::{Deserialize, Serialize};
 
-/// How far down the header may be, since a title and notes may come first.
-const MAX_LINES_BEFORE_HEADER: usize = 50;
+use crate::classes::{Classes, rows_for};
+pub use crate::spreadsheet::Error;
+use crate::spreadsheet::{Layout, Row};
 
-/// The titles of each column: three for a [`Selector`], and then three for a [`Target`].
-const COLUMNS: [&[&str]; 6] = [
-    &["account", "slurmaccount", "accountname"],
-    &["user", "username"],
-    &["wckey"],
-    &["project"],
-    &["department", "dept"],
-    &["costcentre", "costcenter"],
-];
+const LAYOUT: Layout<9> = Layout {
+    titles: [
+        &["account", "slurmaccount", "accountname"],
+        &["user", "username"],
+        &["wckey"],
+        &["project"],
+        &["department", "dept"],
+        &["costcentre", "costcenter"],
+        &["class", "customerclass"],
+        &["leader", "projectleader", "pi"],
+        &["email", "mail", "emailaddress"],
+    ],
+    first_value: 3,
+    first_note: 7,
+    header: "`account` and one of `project`, `department`, `cost centre`, `class` or `email`",
+};
 
 /// Who pays for a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,14 +35,19 @@ pub struct Payer {
     pub cost_centre: Option<String>,
     /// The site has a mapping, and no row of it applies.
     pub is_unmapped: bool,
+    /// The class of customer, in lower case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
 }
 
-/// A mistake in a mapping file.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {cause}")]
-pub struct Error {
-    pub line: usize,
-    pub cause: String,
+/// A project of the mapping, and whom to tell about it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Project {
+    pub name: String,
+    /// The accounts whose own row is for this project.
+    pub accounts: BTreeSet<String>,
+    pub leaders: BTreeSet<String>,
+    pub emails: BTreeSet<String>,
 }
 
 /// The jobs that a row applies to. Names are in lower case, and empty for any.
@@ -51,157 +64,46 @@ struct Target {
     project: String,
     department: String,
     cost_centre: String,
+    class: String,
+}
+
+/// All that the rows with one selector say.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Entry {
+    target: Target,
+    leaders: BTreeSet<String>,
+    emails: BTreeSet<String>,
 }
 
 /// The site's table of payers. The default is a site without one.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Mapping(Option<HashMap<Selector, Target>>);
-
-/// The header line of a file, and what it says about the rows.
-struct Header {
-    line: usize,
-    delimiter: u8,
-    cells: Vec<String>,
-    /// Where each of [`COLUMNS`] is.
-    places: [Option<usize>; 6],
-}
-
-fn rows(text: &str, delimiter: u8) -> csv::StringRecordsIntoIter<&[u8]> {
-    csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes())
-        .into_records()
-}
-
-/// A cell without spaces around it, and without the quoting that keeps a spreadsheet from dropping leading zeros.
-fn clean(cell: &str) -> String {
-    let cell = cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}' || c == '\u{feff}');
-    let quoted =
-        cell.strip_prefix('=').unwrap_or(cell).strip_prefix('"').and_then(|c| c.strip_suffix('"'));
-    quoted
-        .or(cell.strip_prefix('\'').map(|c| c.strip_suffix('\'').unwrap_or(c)))
-        .unwrap_or(cell)
-        .trim()
-        .to_owned()
-}
-
-impl Header {
-    fn find(text: &str) -> Result<Self, Error> {
-        let lines = (1..).zip(text.lines()).take(MAX_LINES_BEFORE_HEADER);
-        let mut tries =
-            lines.flat_map(|(line, text)| [b',', b';', b'\t', b'|'].map(|d| (line, text, d)));
-        let cause =
-            "there is no header with `account` and one of `project`, `department` or `cost centre`";
-        tries.find_map(Self::read).unwrap_or(Err(Error { line: 1, cause: cause.into() }))
-    }
-
-    fn read((line, text, delimiter): (usize, &str, u8)) -> Option<Result<Self, Error>> {
-        let cells: Vec<String> = rows(text, delimiter).next()?.ok()?.iter().map(clean).collect();
-        let plain: Vec<_> = cells
-            .iter()
-            .map(|c| c.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase())
-            .collect();
-        let matches = COLUMNS.map(|names| {
-            (0..cells.len()).filter(|&at| names.contains(&&*plain[at])).collect::<Vec<_>>()
-        });
-        if matches[0].is_empty() || matches[3..].iter().all(Vec::is_empty) {
-            return None;
-        }
-        Some(match matches.iter().find(|places| places.len() > 1) {
-            Some(places) => Err(Error {
-                line,
-                cause: format!("two columns mean `{}`; remove one", cells[places[0]]),
-            }),
-            None => Ok(Self {
-                line,
-                delimiter,
-                cells,
-                places: matches.map(|places| places.first().copied()),
-            }),
-        })
-    }
-
-    /// Reads a row. None for a blank row, a comment or the header again.
-    fn parse_row(&self, row: &csv::StringRecord) -> Result<Option<(Selector, Target)>, String> {
-        let cells: Vec<String> = row.iter().map(clean).collect();
-        let used =
-            self.places.map(|at| at.and_then(|at| cells.get(at).cloned()).unwrap_or_default());
-        let has_line_break = used.iter().any(|cell| cell.contains('\n'));
-        let [account, user, wckey, project, department, cost_centre] = used;
-        let target = Target { project, department, cost_centre };
-        let has_target = target != Target::default();
-        if cells.iter().all(String::is_empty)
-            || cells == self.cells
-            || cells[0].starts_with('#') && !has_target
-        {
-            return Ok(None);
-        }
-        // A note may have line breaks, unless it looks as if it has swallowed other rows.
-        let holds_rows = |cell: &str| {
-            cell.contains(char::from(self.delimiter)) && cell.matches('\n').count() > 1
-        };
-        if has_line_break || row.iter().any(holds_rows) {
-            return Err("a cell runs over several lines; is a closing quote missing?".into());
-        }
-        if cells.iter().skip(self.cells.len()).any(|cell| !cell.is_empty()) {
-            return Err("it has more cells than the header; put quotes around text that holds the separator".into());
-        }
-        if account.is_empty() {
-            return Err(
-                "the account is empty; write it on every row, also under merged cells".into()
-            );
-        }
-        if !has_target {
-            let account = text::fit(&account, 40);
-            return Err(format!(
-                "`{account}` gets no project, department or cost centre; fill one in, or remove the row"
-            ));
-        }
-        if account == "*" {
-            return Err("`*` is not an account; give each account a row".into());
-        }
-        let [account, user, wckey] = [account, user, wckey]
-            .map(|cell| if cell == "*" { String::new() } else { cell.to_lowercase() });
-        Ok(Some((Selector { account, user, wckey }, target)))
-    }
-}
+pub struct Mapping(Option<HashMap<Selector, Entry>>);
 
 impl Mapping {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let text = decode::text(bytes).replace("\r\n", "\n").replace('\r', "\n");
-        if let Some((before, _)) = text.split_once('\0') {
-            let cause = "it has zero bytes, as UTF-16 without a byte order mark does; save it as \"CSV UTF-8\"";
-            return Err(Error { line: 1 + before.matches('\n').count(), cause: cause.into() });
-        }
-        let header = Header::find(&text)?;
-        let body = text.splitn(header.line + 1, '\n').nth(header.line).unwrap_or("");
         let mut entries = HashMap::new();
         let mut first_lines = HashMap::new();
-        for row in rows(body, header.delimiter) {
-            let row = row.map_err(|error| Error { line: header.line, cause: error.to_string() })?;
-            // The reader's position is before any blank lines that it skipped.
-            let (before, offset) =
-                row.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-            let line = header.line
-                + before
-                + body.as_bytes()[offset..].iter().take_while(|&&byte| byte == b'\n').count();
-            let refuse = |cause| Error { line, cause };
-            let Some((selector, target)) = header.parse_row(&row).map_err(refuse)? else {
-                continue;
-            };
-            let first_line = *first_lines.entry(selector.clone()).or_insert(line);
-            if entries
-                .insert(selector.clone(), target.clone())
-                .is_some_and(|earlier| earlier != target)
-            {
-                let account = text::fit(&selector.account, 40);
-                return Err(refuse(format!(
-                    "`{account}` is mapped differently on line {first_line}; keep one of them"
-                )));
+        LAYOUT.read(bytes, |Row { line, cells, .. }| {
+            let shown = text::fit(&cells[0], 40);
+            if cells[LAYOUT.first_value..].iter().all(String::is_empty) {
+                return Err(format!(
+                    "`{shown}` gets no project, department or cost centre; fill one in, or remove the row"
+                ));
             }
-        }
+            let [account, user, wckey, project, department, cost_centre, class, leader, emails] = cells;
+            let [account, user, wckey] = [account, user, wckey]
+                .map(|cell| if cell == "*" { String::new() } else { cell.to_lowercase() });
+            let selector = Selector { account, user, wckey };
+            let target = Target { project, department, cost_centre, class: class.to_lowercase() };
+            let first_line = *first_lines.entry(selector.clone()).or_insert(line);
+            let entry = entries.entry(selector).or_insert_with(|| Entry { target: target.clone(), ..Entry::default() });
+            if entry.target != target {
+                return Err(format!("`{}` is mapped differently on line {first_line}; keep one of them", shown.to_lowercase()));
+            }
+            entry.leaders.extend(Some(leader).filter(|name| !name.is_empty()));
+            entry.emails.extend(addresses(&emails));
+            Ok(())
+        })?;
         Ok(Self(Some(entries)))
     }
 
@@ -210,10 +112,13 @@ impl Mapping {
     pub fn payer(&self, account: Option<&str>, user: Option<&str>, wckey: Option<&str>) -> Payer {
         let mut rows = Vec::new();
         if let Some(entries) = &self.0 {
-            for (user, wckey) in [(user, wckey), (None, wckey), (user, None), (None, None)] {
-                let [account, user, wckey] =
-                    [account, user, wckey].map(|name| name.unwrap_or("").to_lowercase());
-                rows.extend(entries.get(&Selector { account, user, wckey }));
+            let [account, user, wckey] =
+                [account, user, wckey].map(|name| name.unwrap_or("").to_lowercase());
+            let mut selector = Selector { account, user: String::new(), wckey: String::new() };
+            for (user, wckey) in rows_for(&user, &wckey) {
+                user.clone_into(&mut selector.user);
+                wckey.clone_into(&mut selector.wckey);
+                rows.extend(entries.get(&selector).map(|entry| &entry.target));
             }
         }
         let first = |cell: fn(&Target) -> &String| {
@@ -223,9 +128,43 @@ impl Mapping {
             project: first(|row| &row.project).or(account.map(Into::into)),
             department: first(|row| &row.department),
             cost_centre: first(|row| &row.cost_centre),
+            class: first(|row| &row.class),
             is_unmapped: self.0.is_some() && rows.is_empty(),
         }
     }
+
+    pub fn classes(&self) -> Classes {
+        let mut classes = Classes::default();
+        for (Selector { account, user, wckey }, entry) in self.0.iter().flatten() {
+            classes.add(account, user, wckey, &entry.target.class);
+        }
+        classes
+    }
+
+    /// The projects, by name. A leader or an address counts only for the project of its own row,
+    /// so that nobody is sent another project's statement.
+    pub fn projects(&self) -> Vec<Project> {
+        let mut projects = BTreeMap::<String, Project>::new();
+        for (Selector { account, user, wckey }, entry) in self.0.iter().flatten() {
+            let name =
+                self.payer(Some(account), Some(user), Some(wckey)).project.unwrap_or_default();
+            let project =
+                projects.entry(name.clone()).or_insert(Project { name, ..Project::default() });
+            project.accounts.extend((user.is_empty() && wckey.is_empty()).then(|| account.clone()));
+            project.leaders.extend(entry.leaders.iter().cloned());
+            project.emails.extend(entry.emails.iter().cloned());
+        }
+        projects.into_values().collect()
+    }
+}
+
+/// The addresses in a cell such as `a@x.org; Bo Li <b@x.org>`.
+fn addresses(cell: &str) -> impl Iterator<Item = String> {
+    let words = cell.split(|c: char| c.is_whitespace() || ",;<>".contains(c));
+    let has_domains = cell.contains('@');
+    let is_address =
+        move |word: &&str| if has_domains { word.contains('@') } else { *word == cell };
+    words.filter(is_address).filter(|word| !word.is_empty()).map(Into::into)
 }
 
 #[cfg(test)]
@@ -233,6 +172,27 @@ mod tests {
     use super::*;
 
     const CLEAN: &str = include_str!("../samples/mapping.csv");
+
+    #[test]
+    fn a_class_is_inherited_but_an_address_stays_with_its_project() {
+        let text = "account;user;project;class;PI;e-mail\nlab;;Lab;Internal;Al;\"a@x.org; Bo Li <b@x.org>\"\n\
+            lab;cy;Guests;;;\nlab;di;;external;;\nsolo;;;;;s@x.org";
+        let mapping = Mapping::parse(text.as_bytes()).unwrap();
+        for (user, class) in [("al", "internal"), ("cy", "internal"), ("Di", "external")] {
+            assert_eq!(mapping.payer(Some("Lab"), Some(user), None).class.as_deref(), Some(class));
+            assert_eq!(mapping.classes().of(Some("Lab"), Some(user), None), Some(class));
+        }
+        let told =
+            |it: Project| format!("{} {:?} {:?} {:?}", it.name, it.accounts, it.leaders, it.emails);
+        assert_eq!(
+            Vec::from_iter(mapping.projects().into_iter().map(told)),
+            [
+                "Guests {} {} {}",
+                r#"Lab {"lab"} {"Al"} {"a@x.org", "b@x.org"}"#,
+                r#"solo {"solo"} {} {"s@x.org"}"#
+            ]
+        );
+    }
 
     #[test]
     fn rows_apply_from_the_most_specific() {

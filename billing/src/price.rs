@@ -1,14 +1,16 @@
-//! Dated rates, and what usage costs at them.
+//! Rates and factors, as the config gives them, and exact amounts of money.
 
-use rust_decimal::{Decimal, RoundingStrategy};
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use time::Date;
+
+use crate::currency::Decimals;
+use crate::selectors::{Purchase, Selectors};
 
 const MS_PER_HOUR: u64 = 3_600_000;
 const MJ_PER_KWH: u64 = 3_600_000_000;
 
-/// A price, and the usage that it applies to. A condition that is none allows anything, except that
-/// a MIG instance needs a rate for its own type.
+/// A price, and the usage that it applies to. A selector that is none allows anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rate {
     pub gpu_type: Option<String>,
@@ -17,6 +19,23 @@ pub struct Rate {
     pub from: Option<Date>,
     pub per_gpu_hour: Decimal,
     pub per_kwh: Decimal,
+    pub account: Option<String>,
+    pub class: Option<String>,
+    pub cluster: Option<String>,
+    /// The price of one unit of Slurm's `billing` TRES for an hour.
+    pub per_billing_hour: Decimal,
+    /// Where it is in the config file.
+    pub line: usize,
+}
+
+/// A number by which the prices of some usage are multiplied.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Factor {
+    pub selectors: Selectors,
+    pub from: Option<Date>,
+    pub factor: Decimal,
+    /// Where it is in the config file.
+    pub line: usize,
 }
 
 /// An exact amount of money. It is kept multiplied by the millijoules in a kWh, so that adding
@@ -27,10 +46,28 @@ pub struct Cost(pub Decimal);
 impl Cost {
     /// The cost to the cent, with halves away from zero.
     pub fn rounded(self) -> Decimal {
-        let exact = self.0 / Decimal::from(MJ_PER_KWH);
-        let mut cents = exact.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero);
-        cents.rescale(2);
-        cents
+        self.rounded_to(Decimals::CENTS)
+    }
+
+    pub fn rounded_to(self, decimals: Decimals) -> Decimal {
+        decimals.round(self.0 / Decimal::from(MJ_PER_KWH))
+    }
+
+    pub fn of_amount(amount: Decimal) -> Self {
+        Self(amount.saturating_mul(MJ_PER_KWH.into()))
+    }
+
+    /// What some milliseconds cost at an hourly price.
+    pub(crate) fn of_time(ms: impl Into<Decimal>, per_hour: Decimal) -> Self {
+        Self(ms.into().saturating_mul((MJ_PER_KWH / MS_PER_HOUR).into()).saturating_mul(per_hour))
+    }
+
+    pub(crate) fn of_energy(energy_mj: impl Into<Decimal>, per_kwh: Decimal) -> Self {
+        Self(energy_mj.into().saturating_mul(per_kwh))
+    }
+
+    pub fn times(self, factor: Decimal) -> Self {
+        Self(self.0.saturating_mul(factor))
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -57,79 +94,38 @@ impl Cost {
 }
 
 impl Rate {
+    /// What GPU time and energy cost, without any factor.
     pub fn cost(&self, gpu_ms: u64, energy_mj: u64) -> Cost {
-        let time = Decimal::from(gpu_ms) * Decimal::from(MJ_PER_KWH / MS_PER_HOUR);
-        let energy = Decimal::from(energy_mj);
-        Cost(time.saturating_mul(self.per_gpu_hour)).plus(Cost(energy.saturating_mul(self.per_kwh)))
+        Cost::of_time(gpu_ms, self.per_gpu_hour).plus(Cost::of_energy(energy_mj, self.per_kwh))
     }
-}
 
-/// What decides the rate.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Purchase<'a> {
-    pub gpu_type: Option<&'a str>,
-    pub is_mig: bool,
-    pub partition: Option<&'a str>,
-    pub qos: Option<&'a str>,
-}
+    pub fn selectors(&self) -> Selectors {
+        let names = Purchase {
+            account: self.account.as_deref(),
+            class: self.class.as_deref(),
+            qos: self.qos.as_deref(),
+            partition: self.partition.as_deref(),
+            cluster: self.cluster.as_deref(),
+            gpu_type: self.gpu_type.as_deref(),
+            is_mig: false,
+        };
+        names.selectors()
+    }
 
-/// The rate for a purchase on `day`. A rate for the QOS goes before one for the partition, and that
-/// before one for the GPU type. Among equals, the latest counts.
-pub fn rate_on<'a>(rates: &'a [Rate], purchase: Purchase, day: Date) -> Option<&'a Rate> {
-    let allows = |wanted: &Option<String>, actual: Option<&str>| {
-        wanted
-            .as_ref()
-            .is_none_or(|wanted| actual.is_some_and(|actual| wanted.eq_ignore_ascii_case(actual)))
-    };
-    let applies = |rate: &&Rate| {
-        allows(&rate.gpu_type, purchase.gpu_type)
-            && allows(&rate.partition, purchase.partition)
-            && allows(&rate.qos, purchase.qos)
-            && (rate.gpu_type.is_some() || !purchase.is_mig)
-            && rate.from.is_none_or(|from| from <= day)
-    };
-    let rank = |rate: &&Rate| {
-        (rate.qos.is_some(), rate.partition.is_some(), rate.gpu_type.is_some(), rate.from)
-    };
-    rates.iter().filter(applies).max_by_key(rank)
+    /// Whether it can apply to a MIG instance. The price of a whole card cannot, but a price on
+    /// the `billing` TRES can, since Slurm has weighed the instance already.
+    pub fn covers_mig(&self) -> bool {
+        self.gpu_type.is_some() || self.per_gpu_hour.is_zero() && !self.per_billing_hour.is_zero()
+    }
+
+    pub fn is_free(&self) -> bool {
+        [self.per_gpu_hour, self.per_kwh, self.per_billing_hour].iter().all(Decimal::is_zero)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use time::macros::date;
-
     use super::*;
-
-    fn rate(gpu_type: Option<&str>, from: Date) -> Rate {
-        Rate { gpu_type: gpu_type.map(Into::into), from: Some(from), ..Rate::default() }
-    }
-
-    #[test]
-    fn the_most_specific_and_then_the_latest_rate_applies() {
-        let rates = [
-            rate(Some("a100"), date!(2026 - 06 - 01)),
-            rate(Some("a100"), date!(2026 - 02 - 01)),
-            rate(None, date!(2026 - 01 - 01)),
-            Rate { partition: Some("debug".into()), ..rate(None, date!(2026 - 01 - 01)) },
-            Rate { qos: Some("low".into()), ..rate(None, date!(2026 - 01 - 01)) },
-        ];
-        let on = |purchase, day| {
-            rates.iter().position(|rate| Some(rate) == rate_on(&rates, purchase, day))
-        };
-        let a100 = Purchase { gpu_type: Some("A100"), ..Purchase::default() };
-        let june = date!(2026 - 06 - 01);
-        assert_eq!([on(a100, june), on(a100, date!(2026 - 05 - 31))], [Some(0), Some(1)]);
-        assert_eq!(
-            [on(a100, date!(2026 - 01 - 31)), on(a100, date!(2025 - 12 - 31))],
-            [Some(2), None]
-        );
-        let debug = Purchase { partition: Some("debug"), ..a100 };
-        assert_eq!(
-            [on(debug, june), on(Purchase { qos: Some("low"), ..debug }, june)],
-            [Some(3), Some(4)]
-        );
-        assert_eq!(on(Purchase { gpu_type: Some("1g.10gb"), is_mig: true, ..debug }, june), None);
-    }
 
     #[test]
     fn thirds_of_a_half_cent_add_up_and_round_up() {

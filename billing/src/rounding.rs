@@ -9,24 +9,32 @@ use std::hash::Hash;
 use rust_decimal::Decimal;
 
 use crate::bill::{Billed, Item};
+use crate::currency::Decimals;
 use crate::price::Cost;
 
 /// The exact cost so far of one account and GPU type.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RunningSum(Cost);
+#[derive(Clone, Copy, Debug)]
+pub struct RunningSum {
+    exact: Cost,
+    rounded: Decimal,
+    decimals: Decimals,
+}
 
 impl RunningSum {
+    pub fn new(decimals: Decimals) -> Self {
+        Self { exact: Cost::default(), rounded: Decimal::ZERO, decimals }
+    }
+
     /// Adds `cost`, and returns how much the rounded sum has grown.
     pub fn add(&mut self, cost: Cost) -> Decimal {
-        let before = self.0;
-        self.0 = before.plus(cost);
-        let mut amount = self.0.rounded() - before.rounded();
-        amount.rescale(2);
-        amount
+        let before = self.rounded;
+        self.exact = self.exact.plus(cost);
+        self.rounded = self.exact.rounded_to(self.decimals);
+        self.decimals.round(self.rounded - before)
     }
 
     /// Adds the cost of `billed`, and sets its amount.
-    pub(crate) fn round(&mut self, billed: &mut Billed) {
+    pub fn round(&mut self, billed: &mut Billed) {
         billed.amount = billed.cost.map(|cost| self.add(cost));
     }
 }
@@ -43,29 +51,33 @@ pub struct Subtotal<Id> {
 pub struct JobRounding<Id> {
     /// For each subtotal, the running sum before its next job.
     sums: HashMap<Id, RunningSum>,
+    decimals: Decimals,
 }
 
 /// Sorts a month's subtotals by their names, and sets their amounts.
-pub fn round_subtotals<Id: Copy + Eq + Hash>(subtotals: &mut [Subtotal<Id>]) -> JobRounding<Id> {
+pub fn round_subtotals<Id: Copy + Eq + Hash>(
+    subtotals: &mut [Subtotal<Id>],
+    decimals: Decimals,
+) -> JobRounding<Id> {
     subtotals.sort_unstable_by(|a, b| {
         (&a.item.key, &a.item.user, &a.wckey).cmp(&(&b.item.key, &b.item.user, &b.wckey))
     });
     let mut sums = HashMap::new();
     // A subtotal's key has only the account and the GPU type.
     for rounded_together in subtotals.chunk_by_mut(|a, b| a.item.key == b.item.key) {
-        let mut sum = RunningSum::default();
+        let mut sum = RunningSum::new(decimals);
         for subtotal in rounded_together {
             sums.insert(subtotal.id, sum);
             sum.round(&mut subtotal.item.billed);
         }
     }
-    JobRounding { sums }
+    JobRounding { sums, decimals }
 }
 
 impl<Id: Eq + Hash> JobRounding<Id> {
     /// Sets the amount of the next job of a subtotal.
     pub fn round(&mut self, subtotal: Id, job: &mut Billed) {
-        self.sums.entry(subtotal).or_default().round(job);
+        self.sums.entry(subtotal).or_insert(RunningSum::new(self.decimals)).round(job);
     }
 }
 
@@ -97,7 +109,7 @@ mod tests {
     fn each_account_is_rounded_by_itself_in_the_order_of_its_users() {
         let mut subtotals = [("b", 4), ("a", 3), ("a", 1), ("a", 2), ("c", 5)]
             .map(|(account, user)| subtotal(account, user, costing(3_330)));
-        round_subtotals(&mut subtotals);
+        round_subtotals(&mut subtotals, Decimals::CENTS);
         let found = subtotals.map(|one| format!("{} {}", one.id, amount(&one.item.billed)));
         assert_eq!(found, ["1 0.33", "2 0.34", "3 0.33", "4 0.33", "5 0.33"]);
     }
@@ -105,7 +117,7 @@ mod tests {
     #[test]
     fn without_rates_there_is_no_amount() {
         let mut subtotals = [subtotal("a", 1, Billed::default())];
-        round_subtotals(&mut subtotals);
+        round_subtotals(&mut subtotals, Decimals::CENTS);
         assert_eq!(subtotals[0].item.billed.amount, None);
     }
 
@@ -118,7 +130,7 @@ mod tests {
         ) {
             let of_user = |user| jobs.iter().filter(|job| job.0 == user).map(|job| job.1).sum();
             let mut users = [0, 1, 2].map(|user| subtotal("a", user, costing(of_user(user))));
-            let mut rounding = round_subtotals(&mut users);
+            let mut rounding = round_subtotals(&mut users, Decimals::CENTS);
             let mut paid = [Decimal::ZERO; 3];
             for &(user, cost) in &jobs {
                 let mut job = costing(cost);

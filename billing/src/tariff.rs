@@ -9,51 +9,92 @@ use sha2::{Digest, Sha256};
 use time::Date;
 use time::macros::format_description;
 
-use crate::price::Rate;
+use crate::price::{Factor, Rate};
+use crate::selectors::Selectors;
 
 /// All that decides what one month's usage costs. Closed months store it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tariff {
     exempt_states: Vec<String>,
-    /// A digest of the rates in force during the month. None if there are none.
+    /// A digest of the rates and factors in force during the month. None if no rate is.
     prices: Option<[u8; 16]>,
 }
 
 /// A rate as the first release stored it: GPU type, partition, QOS, first day and the two prices.
 type FirstRate = (Option<String>, Option<String>, Option<String>, Option<String>, [Decimal; 2]);
 
-impl Tariff {
-    /// The tariff of the month with this window.
-    pub fn of(window: Window, zone: &Zone, rates: &[Rate], exempt_states: &[String]) -> Self {
-        Self::in_named_zone(window, zone, zone.name(), rates, exempt_states.into())
+/// A rate or a factor.
+struct Entry {
+    from: Option<Date>,
+    selectors: Selectors,
+    numbers: Vec<Decimal>,
+}
+
+/// The days of a month.
+struct Days<'a> {
+    first: Date,
+    last: Date,
+    zone_name: &'a str,
+}
+
+impl<'a> Days<'a> {
+    fn of(window: Window, zone: &Zone, zone_name: &'a str) -> Self {
+        let [first, last] =
+            [window.start_ms, window.end_ms - 1].map(|time_ms| zone.local(time_ms).date());
+        Self { first, last, zone_name }
     }
 
-    fn in_named_zone(
+    /// A line for each entry that is in force on any of the days.
+    fn in_force(&self, entries: impl Iterator<Item = Entry>) -> String {
+        let mut oldest_first: Vec<_> =
+            entries.filter(|entry| entry.from <= Some(self.last)).collect();
+        oldest_first.sort_by_key(|entry| entry.from);
+        // An entry that began before the month replaces the older ones with the same selectors.
+        let mut in_force = BTreeMap::new();
+        for Entry { from, selectors, numbers } in oldest_first {
+            in_force.insert((selectors, from.filter(|&day| day > self.first)), numbers);
+        }
+        let line = |((selectors, from), numbers): ((Selectors, Option<Date>), Vec<Decimal>)| {
+            let from = from.map_or(String::new(), |day| format!("{day} {}", self.zone_name));
+            let numbers: String =
+                numbers.iter().map(|number| format!(" {}", number.normalize())).collect();
+            format!("{selectors};{from};{numbers}\n")
+        };
+        in_force.into_iter().map(line).collect()
+    }
+}
+
+impl Tariff {
+    /// The tariff of the month with this window.
+    pub fn of(
         window: Window,
         zone: &Zone,
-        zone_name: &str,
         rates: &[Rate],
+        factors: &[Factor],
+        exempt_states: &[String],
+    ) -> Self {
+        Self::of_days(&Days::of(window, zone, zone.name()), rates, factors, exempt_states.into())
+    }
+
+    fn of_days(
+        days: &Days,
+        rates: &[Rate],
+        factors: &[Factor],
         mut exempt_states: Vec<String>,
     ) -> Self {
-        let [first_day, last_day] =
-            [window.start_ms, window.end_ms - 1].map(|time_ms| zone.local(time_ms).date());
-        let mut oldest_first: Vec<_> =
-            rates.iter().filter(|rate| rate.from <= Some(last_day)).collect();
-        oldest_first.sort_by_key(|rate| rate.from);
-        // A rate that began before the month replaces the older ones with the same selectors.
-        let mut in_force = BTreeMap::new();
-        for rate in oldest_first {
-            let begins = rate.from.filter(|&day| day > first_day);
-            let begins = begins.map(|day| format!("{day} {zone_name}"));
-            let prices = [rate.per_gpu_hour, rate.per_kwh].map(|price| price.normalize());
-            in_force.insert((&rate.gpu_type, &rate.partition, &rate.qos, begins), prices);
-        }
-        let digest = Sha256::digest(serde_json::json!(Vec::from_iter(&in_force)).to_string());
+        let rates = days.in_force(rates.iter().map(|rate| {
+            let numbers = [rate.per_gpu_hour, rate.per_kwh, rate.per_billing_hour];
+            Entry { from: rate.from, selectors: rate.selectors(), numbers: numbers.into() }
+        }));
+        let factors =
+            days.in_force(factors.iter().map(|Factor { selectors, from, factor, .. }| Entry {
+                from: *from,
+                selectors: selectors.clone(),
+                numbers: vec![*factor],
+            }));
+        let digest = Sha256::digest(format!("{rates}\n{factors}"));
         exempt_states.sort();
-        Self {
-            exempt_states,
-            prices: digest.first_chunk().copied().filter(|_| !in_force.is_empty()),
-        }
+        Self { exempt_states, prices: digest.first_chunk().copied().filter(|_| !rates.is_empty()) }
     }
 
     /// Reads what a month stored. The first release stored the site's whole table of rates.
@@ -66,10 +107,10 @@ impl Tariff {
         let rate = |(gpu_type, partition, qos, from, [per_gpu_hour, per_kwh]): FirstRate| {
             let format = format_description!("[year]-[month]-[day]");
             let from = from.and_then(|day| Date::parse(&day, format).ok());
-            Rate { gpu_type, partition, qos, from, per_gpu_hour, per_kwh }
+            Rate { gpu_type, partition, qos, from, per_gpu_hour, per_kwh, ..Rate::default() }
         };
         let rates: Vec<_> = rates.into_iter().map(rate).collect();
-        Some(Self::in_named_zone(window, zone, &zone_name, &rates, exempt_states))
+        Some(Self::of_days(&Days::of(window, zone, &zone_name), &rates, &[], exempt_states))
     }
 
     pub fn to_stored(&self) -> String {
@@ -104,7 +145,7 @@ mod tests {
     }
 
     fn march(rates: &[Rate]) -> Tariff {
-        Tariff::of(window(), &Zone::UTC, rates, &[])
+        Tariff::of(window(), &Zone::UTC, rates, &[], &[])
     }
 
     #[test]
@@ -118,7 +159,9 @@ mod tests {
         assert!(reprices(rate(Some(date!(2026 - 03 - 01)), "9")));
         assert!(reprices(rate(Some(date!(2026 - 03 - 31)), "9")));
         assert!(!march(&[]).may_reprice(&billed));
-        assert!(Tariff::of(window(), &Zone::UTC, &[], &["FAILED".into()]).may_reprice(&billed));
+        assert!(
+            Tariff::of(window(), &Zone::UTC, &[], &[], &["FAILED".into()]).may_reprice(&billed)
+        );
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuacct_config::Collector;
+use gpuacct_protocol::change::Change;
 use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, MAX_BODY_BYTES, METRICS, PING, Route};
 use gpuacct_protocol::{Munge, RecordOutcome, is_service_user};
 use gpuacct_record::{Record, envelope};
@@ -12,7 +12,7 @@ use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::sync::Semaphore;
 
-use crate::access::{not_an_admin, rights_of};
+use crate::access::{Access, not_an_admin};
 use crate::clock;
 use crate::connection::Connection;
 use crate::json::{from_json, to_json};
@@ -21,7 +21,6 @@ use crate::permits::Permits;
 use crate::query;
 use crate::readers::Readers;
 use crate::refusal::{Refusal, refuse};
-use crate::stale::ConfigWatch;
 use crate::writer::WriteQueue;
 
 const BODY_TIME: Duration = Duration::from_secs(15);
@@ -32,7 +31,7 @@ const SCRAPERS_UID: u32 = u32::MAX;
 
 /// Everything that requests share.
 pub struct Service {
-    config: Arc<Collector>,
+    access: Access,
     /// The service user's uid. It is looked up once, so that ingest never waits on the name service.
     service_uid: Option<u32>,
     munge: Arc<Munge>,
@@ -42,7 +41,6 @@ pub struct Service {
     permits: Permits,
     exporter: Option<Arc<tokio::sync::Mutex<Exporter>>>,
     record_counts: Arc<RecordCounts>,
-    config_watch: ConfigWatch,
 }
 
 async fn blocking<T: Send + 'static>(
@@ -55,20 +53,20 @@ async fn blocking<T: Send + 'static>(
 
 impl Service {
     pub fn new(
-        config: Collector,
+        access: Access,
         munge: Munge,
         writer: WriteQueue,
         readers: Readers,
         exporter: Option<Exporter>,
-        config_watch: ConfigWatch,
     ) -> Self {
+        let config = access.settings.current().collector;
         let named = uzers::get_user_by_name(&config.user).map(|user| user.uid());
         Self {
             service_uid: named
                 .into_iter()
                 .chain(config.user.parse())
                 .find(|&uid| is_service_user(uid, &config)),
-            config: Arc::new(config),
+            access,
             munge: Arc::new(munge),
             writer,
             readers,
@@ -76,7 +74,6 @@ impl Service {
             permits: Permits::default(),
             exporter: exporter.map(|exporter| Arc::new(exporter.into())),
             record_counts: Arc::default(),
-            config_watch,
         }
     }
 
@@ -106,8 +103,12 @@ impl Service {
             None if head.uri.path() == PING => {
                 let mut response = Response::new(Full::from("gpuacct\n"));
                 response.headers_mut().insert(wire::CLOCK_HEADER, clock::now().0.into());
-                if self.config_watch.is_stale().await {
+                let settings = self.access.settings.fresh().await;
+                if settings.is_stale {
                     response.headers_mut().insert(wire::STALE_HEADER, 1.into());
+                }
+                if settings.needs_restart {
+                    response.headers_mut().insert(wire::RESTART_HEADER, 1.into());
                 }
                 return Ok(response);
             }
@@ -159,7 +160,7 @@ impl Service {
 
         let reply = match route {
             Route::Ingest => self.ingest(body).await?,
-            Route::Query => query::answer(&self.readers, self.config.clone(), uid, body).await?,
+            Route::Query => query::answer(&self.readers, self.access.clone(), uid, body).await?,
             Route::Change => self.change(uid, body).await?,
         };
         let munge = self.munge.clone();
@@ -240,11 +241,17 @@ impl Service {
     }
 
     async fn change(&self, uid: u32, body: Bytes) -> Result<Vec<u8>, Refusal> {
-        let config = self.config.clone();
+        let access = self.access.clone();
         let turn = self.readers.turns.short(uid).await;
         let check = move |_: &mut _| {
             let _held = turn;
-            if rights_of(uid, &config).is_admin { from_json(&body) } else { not_an_admin(uid) }
+            let rights = access.rights_of(uid);
+            let mut change: Change =
+                if rights.is_admin { from_json(&body)? } else { not_an_admin(uid)? };
+            if let Change::Credit(credit) = &mut change {
+                (credit.by, credit.at_ms) = (rights.who, clock::now().0);
+            }
+            Ok::<_, Refusal>(change)
         };
         to_json(&self.writer.change(self.readers.run(check).await??).await?)
     }

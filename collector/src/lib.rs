@@ -19,7 +19,8 @@ mod query;
 mod readers;
 mod refusal;
 mod serve;
-mod stale;
+mod settings;
+mod slurm_accounts;
 mod turns;
 mod writer;
 

@@ -3,13 +3,12 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use gpuacct_config::Collector;
 use gpuacct_protocol::query::{Request, Viewer};
 use gpuacct_protocol::wire::{ADMIN_TIME, QUERY_TIME, QUERY_TOO_LONG};
 use hyper::StatusCode;
 use hyper::body::Bytes;
 
-use crate::access::{not_an_admin, rights_of};
+use crate::access::{Access, not_an_admin};
 use crate::json::{from_json, to_json};
 use crate::readers::Readers;
 use crate::refusal::{Refusal, refuse};
@@ -24,9 +23,9 @@ struct Query {
 
 impl Query {
     /// This can block on the name service.
-    fn check(uid: u32, body: &[u8], config: &Collector, asked: Instant) -> Result<Self, Refusal> {
+    fn check(uid: u32, body: &[u8], access: &Access, asked: Instant) -> Result<Self, Refusal> {
         let request: Request = from_json(body)?;
-        let rights = rights_of(uid, config);
+        let rights = access.rights_of(uid);
         let time = match request.needs_admin() {
             true if !rights.is_admin => return not_an_admin(uid),
             true => ADMIN_TIME,
@@ -39,14 +38,14 @@ impl Query {
 /// The reply to the query in `body`, as JSON.
 pub async fn answer(
     readers: &Readers,
-    config: Arc<Collector>,
+    access: Access,
     uid: u32,
     body: Bytes,
 ) -> Result<Vec<u8>, Refusal> {
     let asked = Instant::now();
     let turn = readers.turns.short(uid).await;
     let (query, turn) =
-        readers.run(move |_| (Query::check(uid, &body, &config, asked), turn)).await?;
+        readers.run(move |_| (Query::check(uid, &body, &access, asked), turn)).await?;
     let query = Arc::new(query?);
     if let Some(reply) = attempt(readers, &query, turn).await? {
         return Ok(reply);

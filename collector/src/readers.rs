@@ -10,6 +10,7 @@ use gpuacct_store::Site;
 use gpuacct_store::{Error, Result, Store};
 use tokio::sync::oneshot;
 
+use crate::settings::LiveSettings;
 use crate::turns::{ALL_TURNS, Turns};
 
 /// One for each turn, and one for the page of metrics.
@@ -57,17 +58,19 @@ impl Reader {
 }
 
 impl Readers {
-    pub fn start(store: &Store, site: &Arc<Site>) -> Result<Self> {
+    pub fn start(store: &Store, settings: &LiveSettings) -> Result<Self> {
         let (sender, queue) = mpsc::channel::<Task>();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..THREADS {
-            let mut reader = Reader { store: store.reader()?, site: site.clone() };
+            let mut reader = Reader { store: store.reader()?, site: settings.current().site };
+            let settings = settings.clone();
             let queue = queue.clone();
             std::thread::spawn(move || {
                 // On Linux this is the thread's own priority.
                 let _ = rustix::process::nice(NICENESS);
                 let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv();
                 while let Ok(work) = next() {
+                    reader.site = settings.current().site;
                     let _ = catch_unwind(AssertUnwindSafe(|| work(&mut reader)));
                 }
             });

@@ -13,7 +13,9 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::handler::Service;
-use crate::{clock, connections, logger, metrics, readers, stale, writer};
+use crate::settings::LiveSettings;
+use crate::slurm_accounts::SlurmAccounts;
+use crate::{access, clock, connections, logger, metrics, readers, writer};
 use gpuacct_protocol::{Munge, is_service_user};
 
 const MUNGE_THREADS: usize = 4;
@@ -25,7 +27,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(3);
 /// acknowledged committed.
 pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()> {
     logger::start();
-    let watch = stale::ConfigWatch::start(config_path);
+    let settings = LiveSettings::start(config.collector.clone(), site, config_path);
     let collector = &config.collector;
     ensure!(
         is_service_user(uzers::get_effective_uid(), collector),
@@ -41,8 +43,7 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
         format!("cannot listen on {}; check `listen` under [collector]", collector.listen)
     })?;
     let store = Store::open_for_writing(&config.database, Access::Owner)?;
-    let site = Arc::new(site);
-    let readers = readers::Readers::start(&store, &site)?;
+    let readers = readers::Readers::start(&store, &settings)?;
     // The exporter starts before the first record, so that the counters miss none.
     let names_accounts = collector.metrics_accounts;
     let start =
@@ -52,9 +53,9 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
             }))?
         };
     let exporter = collector.metrics.then(start).transpose()?;
-    let (writer, writing) = writer::WriteQueue::start(store, site);
-    let service =
-        Arc::new(Service::new(collector.clone(), munge, writer, readers, exporter, watch));
+    let (writer, writing) = writer::WriteQueue::start(store, settings.clone());
+    let access = access::Access { slurm: SlurmAccounts::start(settings.clone()), settings };
+    let service = Arc::new(Service::new(access, munge, writer, readers, exporter));
 
     let outcome = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;

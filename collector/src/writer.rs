@@ -1,7 +1,6 @@
 //! The one thread that writes. Whatever arrives during a commit goes into the next one together.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use gpuacct_protocol::change::{Change, ChangeOutcome, Closing};
@@ -10,6 +9,7 @@ use gpuacct_store::{Error, IngestResults, PreparedClose, Result, Site, Store};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock;
+use crate::settings::LiveSettings;
 
 const MAX_GROUP_REQUESTS: usize = 500;
 
@@ -40,13 +40,17 @@ pub struct WriteQueue(mpsc::UnboundedSender<Work>);
 
 impl WriteQueue {
     /// Starts the thread, which ends after [`Self::stop`].
-    pub fn start(store: Store, site: Arc<Site>) -> (Self, JoinHandle<Result<()>>) {
-        Self::start_with(store, site, Store::apply)
+    pub fn start(store: Store, settings: LiveSettings) -> (Self, JoinHandle<Result<()>>) {
+        Self::start_with(store, settings, Store::apply)
     }
 
-    fn start_with(store: Store, site: Arc<Site>, apply: Apply) -> (Self, JoinHandle<Result<()>>) {
+    fn start_with(
+        store: Store,
+        settings: LiveSettings,
+        apply: Apply,
+    ) -> (Self, JoinHandle<Result<()>>) {
         let (sender, queue) = mpsc::unbounded_channel();
-        let thread = WriteThread { store, site, apply, own_queue: sender.downgrade() };
+        let thread = WriteThread { store, settings, apply, own_queue: sender.downgrade() };
         (Self(sender), thread::spawn(move || thread.run(queue)))
     }
 
@@ -89,7 +93,7 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 struct WriteThread {
     store: Store,
-    site: Arc<Site>,
+    settings: LiveSettings,
     apply: Apply,
     own_queue: mpsc::WeakUnboundedSender<Work>,
 }
@@ -133,13 +137,14 @@ impl WriteThread {
     }
 
     fn change(&mut self, change: &Change) -> Result<ChangeOutcome> {
-        guarded(|| (self.apply)(&mut self.store, &self.site, change))
+        guarded(|| (self.apply)(&mut self.store, &self.settings.current().site, change))
     }
 
     /// Has another thread work the statement out, so that ingest goes on meanwhile.
     fn begin_close(&mut self, closing: Closing, done: Done) {
+        let site = self.settings.current().site;
         let begun = guarded(|| {
-            let begun = self.store.begin_close(&self.site, closing)?;
+            let begun = self.store.begin_close(&site, closing)?;
             begun.map(|begun| Ok((begun, self.store.reader()?))).transpose()
         });
         let (begun, reader) = match begun {
@@ -147,7 +152,7 @@ impl WriteThread {
             Ok(None) => return drop(done.send(Ok(false.into()))),
             Err(error) => return drop(done.send(Err(error))),
         };
-        let (site, queue) = (self.site.clone(), self.own_queue.clone());
+        let queue = self.own_queue.clone();
         thread::spawn(move || match guarded(|| reader.prepare_close(&site, begun)) {
             Ok(prepared) => {
                 if let Some(queue) = queue.upgrade() {
@@ -199,7 +204,11 @@ mod tests {
     async fn ingest_goes_on_after_a_change_has_panicked() {
         let site = Site { zone: Zone::UTC, billing: Default::default(), rules: Default::default() };
         let store = Store::in_memory().unwrap();
-        let (queue, thread) = WriteQueue::start_with(store, site.into(), |_, _, _| panic!("a bug"));
+        let (queue, thread) = WriteQueue::start_with(
+            store,
+            LiveSettings::start(Default::default(), site, None),
+            |_, _, _| panic!("a bug"),
+        );
 
         queue.refresh_derived();
         let error = queue.change(Change::Release { key: "x".into() }).await.unwrap_err();

@@ -1,19 +1,21 @@
 //! The `[billing]` table.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use gpuacct_billing::mapping::Mapping;
-use gpuacct_billing::price::Rate;
+use gpuacct_billing::allowance::Allowance;
+use gpuacct_billing::awards::{self, Award};
+use gpuacct_billing::currency::Decimals;
+use gpuacct_billing::mapping::{self, Mapping};
+use gpuacct_billing::price::{Factor, Rate};
 use gpuacct_slurm::state;
 use rust_decimal::Decimal;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
-use time::Date;
 use toml::Value;
 
-/// The highest price. It keeps every product of a rate and a quantity within what `Decimal` can hold.
-const MAX_PRICE: i64 = 1_000_000_000;
-const MAX_MAPPING_BYTES: u64 = 16 << 20;
+use crate::prices::{allowances, decimal, factors, rates};
+
+const MAX_TABLE_BYTES: u64 = 16 << 20;
 
 /// The site's rates, and what its statements say.
 #[derive(Clone, Debug, Deserialize)]
@@ -24,6 +26,14 @@ pub struct Billing {
     pub provider: String,
     #[serde(rename = "rate", deserialize_with = "rates")]
     pub rates: Vec<Rate>,
+    #[serde(rename = "factor", deserialize_with = "factors")]
+    pub factors: Vec<Factor>,
+    #[serde(rename = "allowance", deserialize_with = "allowances")]
+    pub allowances: Vec<Allowance>,
+    /// The number of the fiscal year's first month.
+    #[serde(deserialize_with = "month_number")]
+    pub year_starts: u8,
+    pub(crate) budgets: Option<PathBuf>,
     #[serde(deserialize_with = "states")]
     pub exempt_states: Vec<String>,
     pub(crate) mapping: Option<PathBuf>,
@@ -39,6 +49,10 @@ impl Default for Billing {
             currency: None,
             provider: "HPC centre".into(),
             rates: Vec::new(),
+            factors: Vec::new(),
+            allowances: Vec::new(),
+            year_starts: 1,
+            budgets: None,
             exempt_states: Vec::new(),
             mapping: None,
             pue: None,
@@ -54,10 +68,29 @@ impl Billing {
 
     /// Reads the mapping file. It is read afresh each time, so that finance's edits need no restart.
     pub fn mapping(&self) -> Result<Mapping, crate::Error> {
-        let Some(path) = &self.mapping else { return Ok(Mapping::default()) };
-        Mapping::parse(&crate::read(path, MAX_MAPPING_BYTES)?).map_err(|error| {
-            crate::Error::Invalid { path: path.clone(), line: error.line, message: error.cause }
-        })
+        self.mapping
+            .as_ref()
+            .map_or(Ok(Mapping::default()), |path| read_table(path, Mapping::parse))
+    }
+
+    /// Reads the file of awards, afresh too.
+    pub fn awards(&self) -> Result<Vec<Award>, crate::Error> {
+        self.budgets.as_ref().map_or(Ok(vec![]), |path| read_table(path, awards::parse))
+    }
+
+    pub fn decimals(&self) -> Decimals {
+        Decimals::of(self.currency.as_deref())
+    }
+
+    /// Turns the byte offsets that the parser left in each `line` into the lines of `text`.
+    pub(crate) fn number_lines(&mut self, text: &str) {
+        let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let of_rates = self.rates.iter_mut().map(|rate| &mut rate.line);
+        let of_factors = self.factors.iter_mut().map(|factor| &mut factor.line);
+        let of_allowances = self.allowances.iter_mut().map(|allowance| &mut allowance.line);
+        for line in of_rates.chain(of_factors).chain(of_allowances) {
+            *line = 1 + line_ends.partition_point(|end| end < line);
+        }
     }
 
     /// Grams of CO2e for each joule that a GPU uses, if the site gives both figures.
@@ -66,44 +99,15 @@ impl Billing {
     }
 }
 
-/// One `[[billing.rate]]`, as it is written.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct RateTable {
-    gpu_type: Option<String>,
-    partition: Option<String>,
-    qos: Option<String>,
-    #[serde(deserialize_with = "day")]
-    from: Option<Date>,
-    #[serde(deserialize_with = "decimal")]
-    per_gpu_hour: Option<Decimal>,
-    #[serde(deserialize_with = "decimal")]
-    per_kwh: Option<Decimal>,
-}
-
-fn rates<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rate>, D::Error> {
-    let mut rates: Vec<Rate> = Vec::new();
-    for (position, table) in Vec::<RateTable>::deserialize(input)?.into_iter().enumerate() {
-        let refuse = |why| Err(D::Error::custom(format!("rate number {} {why}", position + 1)));
-        if table.per_gpu_hour.or(table.per_kwh).is_none() {
-            return refuse("has no price; give per_gpu_hour, per_kwh or both");
-        }
-        let [gpu_type, partition, qos] = [table.gpu_type, table.partition, table.qos]
-            .map(|name| Some(name?.to_ascii_lowercase()));
-        let unpriced = Rate { gpu_type, partition, qos, from: table.from, ..Rate::default() };
-        if rates.iter().any(|other| {
-            Rate { per_gpu_hour: Decimal::ZERO, per_kwh: Decimal::ZERO, ..other.clone() }
-                == unpriced
-        }) {
-            return refuse("repeats an earlier one for the same date; remove one of them");
-        }
-        rates.push(Rate {
-            per_gpu_hour: table.per_gpu_hour.unwrap_or_default(),
-            per_kwh: table.per_kwh.unwrap_or_default(),
-            ..unpriced
-        });
-    }
-    Ok(rates)
+fn read_table<T>(
+    path: &Path,
+    parse: fn(&[u8]) -> Result<T, mapping::Error>,
+) -> Result<T, crate::Error> {
+    parse(&crate::read(path, MAX_TABLE_BYTES)?).map_err(|error| crate::Error::Invalid {
+        path: path.into(),
+        line: error.line,
+        message: error.cause,
+    })
 }
 
 fn states<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
@@ -113,29 +117,11 @@ fn states<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> 
         .collect()
 }
 
-fn day<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Date>, D::Error> {
-    let text = match Value::deserialize(input)? {
-        Value::Datetime(day) => day.to_string(),
-        Value::String(text) => text,
-        _ => String::new(),
-    };
-    Date::parse(&text, time::macros::format_description!("[year]-[month]-[day]"))
-        .map(Some)
-        .map_err(|_| D::Error::custom("write a date as YYYY-MM-DD, such as 2026-01-01"))
-}
-
-fn decimal<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Decimal>, D::Error> {
-    let text = match Value::deserialize(input)? {
-        Value::String(text) => text,
-        Value::Integer(number) => number.to_string(),
-        // The shortest form that reads back the same, which is what was typed.
-        Value::Float(number) => number.to_string(),
-        _ => String::new(),
-    };
-    match Decimal::from_str_exact(text.trim()) {
-        Ok(price) if (Decimal::ZERO..=MAX_PRICE.into()).contains(&price) => Ok(Some(price)),
-        _ => Err(D::Error::custom(
-            "write a number from 0 to 1000000000 with a decimal point, such as \"1.20\"",
-        )),
+fn month_number<'de, D: Deserializer<'de>>(input: D) -> Result<u8, D::Error> {
+    match Value::deserialize(input)? {
+        Value::Integer(number @ 1..=12) => Ok(number as u8),
+        _ => {
+            Err(D::Error::custom("write the number of the fiscal year's first month, from 1 to 12"))
+        }
     }
 }

@@ -9,6 +9,7 @@ mod billing;
 mod compat;
 mod notify;
 mod parse;
+mod prices;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -68,6 +69,10 @@ pub struct Collector {
     pub admins: Vec<String>,
     /// The accounts that each user coordinates.
     pub coordinators: BTreeMap<String, Vec<String>>,
+    /// The accounts that each user belongs to.
+    pub members: BTreeMap<String, Vec<String>>,
+    /// Whether coordinators and members also come from slurmdbd.
+    pub ask_slurmdbd: bool,
     /// Whether anyone who can reach the collector can read `/metrics`.
     pub metrics: bool,
     pub metrics_accounts: bool,
@@ -110,6 +115,8 @@ impl Default for Collector {
             user: "gpuacct".into(),
             admins: Vec::new(),
             coordinators: BTreeMap::new(),
+            members: BTreeMap::new(),
+            ask_slurmdbd: true,
             metrics: false,
             metrics_accounts: false,
         }
@@ -155,7 +162,12 @@ impl Config {
     /// With no file, every key has its default.
     pub fn load(path: Option<&Path>) -> Result<Self, Error> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let config = parse::strict(&read_text(path)?).map_err(|problem| problem.in_file(path))?;
+        Self::parse(&read_text(path)?, path)
+    }
+
+    /// The config in `text`, which [`read_text`] has read from `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
+        let config = parse::strict(text).map_err(|problem| problem.in_file(path))?;
         Ok(config.relative_to(path))
     }
 
@@ -176,6 +188,7 @@ impl Config {
         for path in [&mut self.database, &mut self.sampler.state_dir]
             .into_iter()
             .chain(&mut self.billing.mapping)
+            .chain(&mut self.billing.budgets)
         {
             *path = file.with_file_name("").join(&path);
         }
@@ -183,7 +196,8 @@ impl Config {
     }
 }
 
-fn read_text(path: &Path) -> Result<String, Error> {
+/// The text of a config file.
+pub fn read_text(path: &Path) -> Result<String, Error> {
     read(path, MAX_FILE_BYTES).map(|bytes| gpuacct_units::decode::text(&bytes))
 }
 

@@ -15,6 +15,8 @@ pub struct Notify {
     pub admins: Vec<String>,
     pub idle_after: HumanDuration,
     pub digest: bool,
+    /// Whether projects are sent their statement when a month is closed.
+    pub statements: bool,
 }
 
 impl Default for Notify {
@@ -26,6 +28,7 @@ impl Default for Notify {
             admins: vec!["root".into()],
             idle_after: HumanDuration::minutes(60),
             digest: true,
+            statements: true,
         }
     }
 }

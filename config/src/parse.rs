@@ -35,7 +35,9 @@ impl Problem {
 }
 
 pub fn strict(text: &str) -> Result<Config, Problem> {
-    toml::from_str(text).map_err(|error| Problem::new(text, &error))
+    let mut config: Config = toml::from_str(text).map_err(|error| Problem::new(text, &error))?;
+    config.billing.number_lines(text);
+    Ok(config)
 }
 
 pub fn lenient(whole_text: &str) -> Result<(Config, Vec<Problem>), Problem> {
@@ -144,6 +146,7 @@ per_kwh = 0.25
             assert_eq!(config.sampler.state_dir("n1"), Path::new("/state/n1"));
             let rate = &config.billing.rates[0];
             assert_eq!(format!("{} {}", rate.per_gpu_hour, rate.per_kwh), "1.20 0.25");
+            assert_eq!(rate.line, 11);
         }
     }
 

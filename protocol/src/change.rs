@@ -4,6 +4,7 @@ use gpuacct_record::JobFacts;
 use gpuacct_units::period::Month;
 use serde::{Deserialize, Serialize};
 
+use crate::credits::NewCredit;
 use crate::imports::ImportDescription;
 
 /// One short transaction. Variants are only ever added, so that releases one apart understand each other.
@@ -27,6 +28,8 @@ pub enum Change {
     Close { month: Month, now_ms: i64 },
     /// Freezes a month's statement. It counts nothing if the month was closed already.
     CloseMonth(Closing),
+    /// Adds a credit. Its number comes back as the count.
+    Credit(NewCredit),
     /// See [`Self::refresh_derived`].
     Tidy { now_ms: i64, afresh: bool },
     /// Notes that a message is about to be sent. It counts nothing if it has been before.
@@ -93,7 +96,7 @@ pub struct ChangeOutcome {
     pub differences: Vec<Difference>,
     /// How many rows were further parts of a run that the same import had a row for.
     pub joined: u64,
-    /// The rows that were stored, but that the admin should know about.
+    /// The rows that were stored, or the credit that was added, with what the admin should know.
     pub remarks: Vec<(usize, String)>,
     pub undone: Undone,
 }

@@ -24,6 +24,8 @@ const TRANSFER_TIME: Duration = Duration::from_secs(45);
 pub struct Greeting {
     pub clock_ms: Option<i64>,
     pub has_stale_config: bool,
+    /// Whether a key has changed that it reads only when it starts.
+    pub needs_restart: bool,
 }
 
 /// A connection to the site's collector.
@@ -68,6 +70,7 @@ impl Client {
         Ok(Greeting {
             clock_ms: headers.get(CLOCK_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()),
             has_stale_config: headers.contains_key(wire::STALE_HEADER),
+            needs_restart: headers.contains_key(wire::RESTART_HEADER),
         })
     }
 

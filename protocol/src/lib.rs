@@ -3,6 +3,7 @@
 
 pub mod change;
 mod client;
+pub mod credits;
 pub mod imports;
 #[allow(unsafe_code)]
 mod munge;

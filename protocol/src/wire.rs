@@ -12,6 +12,8 @@ pub const CREDENTIAL_HEADER: &str = "gpuacct-credential";
 pub const CLOCK_HEADER: &str = "gpuacct-clock";
 /// In the same reply, if the collector's config file has changed since it started.
 pub const STALE_HEADER: &str = "gpuacct-stale-config";
+/// Set if a key has changed that the collector reads only when it starts.
+pub const RESTART_HEADER: &str = "gpuacct-needs-restart";
 /// The path that needs no credential, and says only that the collector is there.
 pub const PING: &str = "/v1/ping";
 /// Prometheus's path. It needs no credential, and is there only if the site turns it on.

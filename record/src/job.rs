@@ -49,6 +49,9 @@ pub struct JobFacts {
     pub earlier: Vec<Allocation>,
     #[serde(default, skip_serializing_if = "Provenance::is_plain")]
     pub provenance: Provenance,
+    /// Slurm's `billing` TRES: the weighted worth of all that the run holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub billing: Option<u32>,
 }
 
 /// What a run held until it was resized.
@@ -59,6 +62,8 @@ pub struct Allocation {
     pub node_list: Option<String>,
     /// For how long the run was suspended while it held this.
     pub suspended_s: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub billing: Option<u32>,
 }
 
 /// How far a row of sacct can be trusted.
@@ -208,7 +213,7 @@ impl JobFacts {
         }
         fill!(restart_count, name, uid, user, account, partition, qos, wckey, array, het);
         fill!(submit_s, eligible_s, end_s, suspended_s, time_limit_s, exit_code, node_list);
-        fill!(state, cpus, host_memory_bytes, summary);
+        fill!(state, cpus, host_memory_bytes, summary, billing);
         if self.earlier.is_empty() {
             self.earlier = rest.earlier;
         }

@@ -14,11 +14,11 @@ use gpuacct_store::{Access, Exports, Site, Store};
 
 use crate::messages::note;
 
-/// The error for a collector whose config file has changed since it started.
+/// The error for a collector that could not take its changed config file in.
 pub fn stale_config() -> Fixable {
     Fixable::new(
-        "the collector's config file has changed since it started",
-        "restart the collector",
+        "the collector cannot use its changed config file, and goes by the old one",
+        "correct the file on its host; its log says what is wrong",
     )
 }
 

@@ -9,8 +9,8 @@ use gpuacct_config::Config;
 
 use crate::app::App;
 use crate::commands::{
-    chargeback, dashboard, db, doctor, fleet, import, job, jobs, manual, notify, progress,
-    reconcile, report, run, serve, store_records, top, underused,
+    budget, chargeback, credit, dashboard, db, doctor, fleet, import, job, jobs, manual, notify,
+    progress, reconcile, report, run, serve, store_records, top, underused,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -49,6 +49,10 @@ enum Command {
     Underused(underused::Options),
     /// Print a month's statement of charges, as CSV by default
     Chargeback(chargeback::Options),
+    /// Show what is left of each account's award, and when it runs out
+    Budget(budget::Options),
+    /// Refund a job, or credit or charge an account
+    Credit(credit::Options),
     /// Show the use and health of the cards
     Fleet(fleet::Options),
     /// Show what the GPUs of running jobs are doing now
@@ -57,7 +61,7 @@ enum Command {
     Dashboard(dashboard::Options),
     /// Report, from inside a job, how much work it has done
     Progress(progress::Options),
-    /// Mail users about idle jobs and admins about faults. Run it from cron or a timer
+    /// Mail users about idle jobs, projects about money, and admins about faults. Run it from cron or a timer
     Notify(notify::Options),
     /// Measure one command, without Slurm or root
     Run(run::Options),
@@ -98,6 +102,8 @@ impl Cli {
             Command::Report(options) => report::run(options, &app()?)?,
             Command::Underused(options) => underused::run(options, &app()?)?,
             Command::Chargeback(options) => chargeback::run(options, &app()?)?,
+            Command::Budget(options) => budget::run(options, &app()?)?,
+            Command::Credit(options) => credit::run(options, &app()?)?,
             Command::Fleet(options) => fleet::run(options, &app()?)?,
             Command::Top(options) => top::run(options, &app()?)?,
             Command::Dashboard(options) => dashboard::run(options, &app()?)?,

@@ -166,6 +166,7 @@ impl JobRow {
             exit_code: fields.parsed("exit_code").filter(|_| is_done),
             node_list: fields.text("NodeList"),
             cpus: tres::value(allocated, "cpu").and_then(|cpus| cpus.parse().ok()),
+            billing: tres::value(allocated, "billing").and_then(|units| units.parse().ok()),
             host_memory_bytes: tres::value(allocated, "mem").and_then(tres::memory_bytes),
             gpus: Vec::new(),
             ..JobFacts::default()

@@ -9,7 +9,7 @@ use crate::db::{Db, NameCache};
 use crate::error::{Error, Result};
 use crate::ingest::rederive_shares;
 use crate::paths::beside;
-use crate::tables::statements;
+use crate::tables::{statement_lines, statements};
 
 /// Marks a SQLite file as ours. It spells "GPUA".
 pub const APP_ID: u32 = 0x4750_5541;
@@ -22,6 +22,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../sql/005_imports.sql"),
     include_str!("../../sql/006_closed_months.sql"),
     include_str!("../../sql/007_names.sql"),
+    include_str!("../../sql/008_prices.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 
@@ -66,6 +67,9 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     }
     if old < 6 {
         statements::add_checksums(&db)?;
+    }
+    if old < 8 {
+        statement_lines::add_to_closed_months(&db)?;
     }
     db.run_script(&format!("PRAGMA user_version = {CURRENT}"))?;
     Ok(db.commit()?)

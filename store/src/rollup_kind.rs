@@ -1,7 +1,7 @@
 //! The kinds of rollup, and what each is made from.
 
-/// Which sums a rollup holds. The numbers are stored, in the column `sheet`. A kind whose cells
-/// change in form or meaning gets a new number.
+/// Which sums a rollup holds. The numbers are stored, in the column `sheet`. When the cells of a
+/// kind change in form or meaning, a migration deletes its rollups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RollupKind {
     Owners = 1,

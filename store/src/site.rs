@@ -31,7 +31,13 @@ impl Site {
     }
 
     fn tariff(&self, window: Window) -> Tariff {
-        Tariff::of(window, &self.zone, &self.billing.rates, &self.billing.exempt_states)
+        Tariff::of(
+            window,
+            &self.zone,
+            &self.billing.rates,
+            &self.billing.factors,
+            &self.billing.exempt_states,
+        )
     }
 
     /// Whether today's rates are in the currency of a closed month.
@@ -54,6 +60,7 @@ impl Site {
             provider: self.billing.provider.clone(),
             tariff: self.tariff(window).to_stored(),
             is_final: false,
+            is_explained: true,
         }
     }
 }

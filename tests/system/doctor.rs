@@ -96,11 +96,9 @@ fn daemons_that_have_not_been_restarted_are_found() {
     }
     cluster.write("etc/plugstack.conf", &stack);
     cluster.write("etc/slurm.conf", &conf);
-    cluster.edit("etc/gpuacct.toml", "[collector]", "[collector]\nadmins = ['alice']");
-    cluster.run("root", "gpuacct chargeback --close", &[]).fails(1, "restart the collector");
+    cluster.edit("etc/gpuacct.toml", "[collector]", "[collector]\nmetrics_accounts = true");
     let found = doctor(&cluster, "").stdout;
     assert_says(&found, "fix: restart the collector");
     assert_says(&found, "the running slurmd has not loaded the plugin");
     assert_says(&found, "the running slurmctld has other PrologFlags");
-    cluster.run("root", "gpuacct jobs", &[]).succeeds_saying("restart the collector");
 }

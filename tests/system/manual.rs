@@ -110,6 +110,10 @@ fn commands() -> Vec<String> {
 fn expected_output(command: &str) -> &'static str {
     let subcommand = command.split("gpuacct ").nth(1).and_then(|rest| rest.split(' ').next());
     match subcommand.unwrap() {
+        "budget" if command.contains("--sacctmgr") => "counters decay",
+        "budget" => "that you may see",
+        "credit" if command.contains("--list") => "there are no credits",
+        "credit" => "no job that a hardware fault ended",
         "chargeback" => "2026-03,physics,a100,20,,20.00,EUR",
         "dashboard" => "<dt>GPU-hours</dt><dd>20.00<small>in 1 job",
         "fleet" => "n1 3 a100",
@@ -142,7 +146,7 @@ fn every_command_gives_sensible_output() {
 
     let commands = commands();
     assert!(commands.len() > 10, "{commands:?}");
-    let mut script = String::from("until gpuacct job 1; do sleep 0.2; done\n");
+    let mut script = String::from("until gpuacct job 1 | grep -q examples; do sleep 0.2; done\n");
     for (number, command) in commands.iter().enumerate() {
         script += &format!("mkdir {number}; (cd {number}; {command}\n) >{number}/output 2>&1\n");
     }

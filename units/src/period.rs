@@ -164,7 +164,7 @@ impl Period {
 }
 
 /// A calendar month, written `YYYY-MM`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Month {
     first_day: Date,
@@ -177,6 +177,21 @@ impl Month {
 
     pub fn next(self) -> Self {
         Self::of(self.first_day.saturating_add(time::Duration::days(31)))
+    }
+
+    pub fn first_day(self) -> Date {
+        self.first_day
+    }
+
+    /// The first month of its fiscal year, if those begin in the month with this number.
+    pub fn year_from(self, first_month: u8) -> Self {
+        let months_before = (self.first_day.month() as u8 + 12 - first_month) % 12;
+        (0..months_before).fold(self, |month, _| month.previous())
+    }
+
+    /// This month and all later ones.
+    pub fn onwards(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |month| Some(month.next()))
     }
 
     pub fn previous(self) -> Self {

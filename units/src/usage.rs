@@ -24,6 +24,12 @@ pub struct Usage {
     pub energy_mj: Option<u64>,
     pub energy_estimated_mj: u64,
     pub peak_memory_bytes: Option<u64>,
+    /// Slurm's `billing` TRES times the time for which it was held.
+    #[serde(default)]
+    pub billing_ms: u64,
+    /// Allocated time whose `billing` TRES is unknown.
+    #[serde(default)]
+    pub without_billing_ms: u64,
 }
 
 pub fn percent(part: u64, whole: u64) -> Option<f64> {
@@ -51,6 +57,7 @@ impl Usage {
             energy_mj: metrics.energy_mj,
             energy_estimated_mj: metrics.energy_estimated_mj.unwrap_or(0),
             peak_memory_bytes: metrics.peak_memory_bytes,
+            ..Self::default()
         }
     }
 
@@ -96,6 +103,8 @@ impl Usage {
                 .then(|| f(self.energy_mj.unwrap_or(0), other.energy_mj.unwrap_or(0))),
             energy_estimated_mj: f(self.energy_estimated_mj, other.energy_estimated_mj),
             peak_memory_bytes: self.peak_memory_bytes.max(other.peak_memory_bytes),
+            billing_ms: f(self.billing_ms, other.billing_ms),
+            without_billing_ms: f(self.without_billing_ms, other.without_billing_ms),
         }
     }
 

@@ -14,6 +14,7 @@ pub fn with_own_allocation(mut row: JobFacts) -> JobFacts {
             gpus: row.gpus.clone(),
             node_list: row.node_list.clone(),
             suspended_s: row.suspended_s.unwrap_or(0),
+            billing: row.billing,
         });
     }
     row
@@ -73,9 +74,10 @@ fn allocations(stored: &JobFacts, row: &JobFacts) -> Vec<Allocation> {
         match all.binary_search_by_key(&held.until_s, |other| other.until_s) {
             Ok(at) if may_overrule(stored, row) => {
                 held.node_list = held.node_list.or(all[at].node_list.take());
+                held.billing = held.billing.or(all[at].billing);
                 all[at] = held;
             }
-            Ok(_) => {}
+            Ok(at) => all[at].billing = all[at].billing.or(held.billing),
             Err(at) => all.insert(at, held),
         }
     }

@@ -27,6 +27,9 @@ pub enum Viewer {
     User {
         person: Person,
         accounts: Vec<String>,
+        /// The accounts that they belong to. They see the budgets of these, but not their jobs.
+        #[serde(default)]
+        member_of: Vec<String>,
     },
 }
 
@@ -71,7 +74,7 @@ impl Filter {
     /// The test that a run must pass for `viewer` to get it. The window is not part of it.
     pub fn predicate(&self, viewer: &Viewer) -> Predicate {
         let mut tests = Vec::new();
-        if let Viewer::User { person, accounts } = viewer {
+        if let Viewer::User { person, accounts, .. } = viewer {
             let is_coordinated = Predicate::Is(Attribute::Account, accounts.clone());
             tests.push(Predicate::Any(vec![person.owns(), is_coordinated]));
         }
@@ -106,10 +109,16 @@ impl Filter {
 }
 
 impl Viewer {
+    /// Whether the viewer may see an account's budget and its totals.
+    pub fn sees_budget_of(&self, account: &str) -> bool {
+        let Self::User { accounts, member_of, .. } = self else { return true };
+        accounts.iter().chain(member_of).any(|other| Attribute::Account.is_same(account, other))
+    }
+
     /// Whether the viewer may see every run that `filter` asks for. The answer does not depend on
     /// which runs there are, so telling it reveals nothing about them.
     pub fn sees_all_of(&self, filter: &Filter) -> bool {
-        let Self::User { person, accounts } = self else { return true };
+        let Self::User { person, accounts, .. } = self else { return true };
         let is_viewer =
             |user: &String| Some(user) == person.name.as_ref() || user.parse() == Ok(person.uid);
         let is_coordinated = |account: &String| {
@@ -143,7 +152,7 @@ mod tests {
 
     fn al() -> Viewer {
         let person = Person { uid: 1, name: Some("al".into()) };
-        Viewer::User { person, accounts: vec!["lab".into()] }
+        Viewer::User { person, accounts: vec!["lab".into()], member_of: vec![] }
     }
 
     #[test]

@@ -152,6 +152,27 @@ pub struct Chargeback {
     pub in_detail: bool,
     /// The last line of the page before.
     pub after: Option<LineKey>,
+    /// Gives each line its charges and, in detail, what is known about its job.
+    #[serde(default)]
+    pub is_explained: bool,
+    /// Keeps only the lines of these projects. An empty list allows any.
+    #[serde(default)]
+    pub projects: Vec<String>,
+}
+
+impl Chargeback {
+    /// Asks for the first page, with a line for each of `by`.
+    pub fn new(filter: Filter, month: Month, by: Vec<By>) -> Self {
+        Self {
+            filter,
+            month,
+            by,
+            in_detail: false,
+            after: None,
+            is_explained: false,
+            projects: vec![],
+        }
+    }
 }
 
 /// The answer to [`Chargeback`], or one page of it.
@@ -166,7 +187,23 @@ pub struct Statement {
     pub unmapped_accounts: Vec<Option<String>>,
     /// GPU time that is left out for its jobs' state. Not kept for a closed month.
     pub exempt_ms: u64,
+    #[serde(default)]
+    pub is_closed: bool,
+    /// Whether its lines can be explained. Those that the first release closed cannot.
+    #[serde(default)]
+    pub can_explain: bool,
 }
+
+/// Asks for the awards of some accounts, and their use. An empty list allows any account.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Budgets {
+    pub accounts: Vec<String>,
+    pub now_ms: i64,
+}
+
+/// Asks for the projects of the site's mapping.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Projects {}
 
 /// Asks whose runs the asker may see.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 
 use gpuacct_analysis::fleet::Fleet;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_billing::budget::Balance;
+use gpuacct_billing::credit::Credit;
+use gpuacct_billing::mapping::Project;
 use gpuacct_record::Heartbeat;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +14,7 @@ use super::filter::Viewer;
 use super::group::Groups;
 use super::job_runs::{Found, JobLookup, JobRuns, RunPage};
 use super::questions::*;
+use crate::credits::Credits;
 use crate::imports::{ImportRecord, Imports};
 
 /// A question whose answer has a known type.
@@ -70,6 +74,9 @@ questions! {
     Cards(Cards) -> Fleet;
     Report(Report) -> Groups;
     Chargeback(Chargeback) -> Statement;
+    Budgets(Budgets) -> Vec<Balance>;
+    Projects(Projects) -> Vec<Project>;
+    Credits(Credits) -> Vec<Credit>;
     WhoAsks(WhoAsks) -> Viewer;
     ClusterNames(ClusterNames) -> Vec<String>;
     Pulses(Heartbeats) -> Vec<Heartbeat>;
@@ -90,6 +97,7 @@ impl Request {
                 | Self::Pulses(_)
                 | Self::Notices(_)
                 | Self::Imports(_)
+                | Self::Credits(_)
         )
     }
 }

@@ -43,6 +43,9 @@ pub struct OutputArgs {
     /// Print CSV: a header and data rows only
     #[arg(long, group = "style")]
     csv: bool,
+    /// Print CSV that Excel opens correctly: with a byte order mark, and local times
+    #[arg(long, conflicts_with_all = ["json", "parsable2", "parsable", "table"])]
+    excel: bool,
     /// Like CSV, but separated by |
     #[arg(short = 'P', long, group = "style")]
     parsable2: bool,
@@ -79,7 +82,7 @@ impl OutputArgs {
     pub fn asked_format(&self) -> Option<Format> {
         if self.json {
             Some(Format::Json)
-        } else if self.csv {
+        } else if self.csv || self.excel {
             Some(Format::Csv)
         } else if self.parsable2 || self.parsable {
             Some(Format::Pipes)
@@ -98,6 +101,7 @@ impl OutputArgs {
     /// The flags with which to write FOCUS: all fields, in the one form that it allows.
     pub fn for_focus(&self) -> Result<Self> {
         let is_plain = self.decimal_mark == "."
+            && !self.excel
             && self.asked_format().is_none_or(|format| format == Format::Csv);
         ensure!(
             is_plain,
@@ -106,6 +110,10 @@ impl OutputArgs {
             )
         );
         Ok(Self { format: vec![], ..self.clone() })
+    }
+
+    pub fn is_for_excel(&self) -> bool {
+        self.excel
     }
 
     /// Whether `-o` was given.
@@ -131,6 +139,7 @@ impl OutputArgs {
             has_header: !self.noheader,
             separator: self.separator.unwrap_or(if has_decimal_comma { b';' } else { b',' }),
             has_decimal_comma,
+            is_for_excel: self.excel,
             has_final_pipe: self.parsable,
             max_text_columns: (!self.names_fields()).then_some(MAX_TEXT_COLUMNS),
         };

@@ -1,6 +1,8 @@
 //! One module for each command. A large one is a folder, with its fields, terminal view and page.
 
+pub mod budget;
 pub mod chargeback;
+pub mod credit;
 pub mod dashboard;
 pub mod db;
 pub mod doctor;

@@ -125,7 +125,7 @@ fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> 
     let in_table: Vec<_> =
         fields.iter().map(|field| field.name).chain(["jobs"]).chain(waste_columns(app)).collect();
     fields.extend(common_fields::group(&app.pricing));
-    fields.extend(findings::waste_fields());
+    fields.extend(findings::waste_fields(app.pricing.decimals));
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
 
     let mut answer = app.backend.ask(question.clone())?;
@@ -150,7 +150,7 @@ fn footer(
 ) -> Result<Footer> {
     let total = &answer.sums.total;
     let mut footer = scope::footer(total, "jobs that wasted GPU time", filter, app)?;
-    footer.total.extend(field::cells(&findings::waste_fields(), total));
+    footer.total.extend(field::cells(&findings::waste_fields(app.pricing.decimals), total));
     let wasted_gpus = WastedGpus::of(answer, &app.clock).map(|gpus| gpus.count);
     footer.total.push(NamedCell { name: "wasted_gpus", cell: Unit::Amount.of(wasted_gpus) });
     if let Some(message) = &mut footer.if_empty {

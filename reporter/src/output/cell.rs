@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use gpuacct_billing::currency::Decimals;
 use gpuacct_billing::price::Cost;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Zone;
@@ -96,8 +97,8 @@ impl Cell {
         Unit::Amount.of(hours(time))
     }
 
-    pub fn cost(cost: Option<Cost>) -> Self {
-        cost.map(|cost| Self::Money(cost.rounded())).into()
+    pub fn cost(cost: Option<Cost>, decimals: Decimals) -> Self {
+        cost.map(|cost| Self::Money(cost.rounded_to(decimals))).into()
     }
 
     /// Formats the value for a table or a page, with its unit.
@@ -134,6 +135,21 @@ impl Cell {
             }
             Self::Flag(flag) => flag.to_string(),
             Self::Money(amount) => amount.to_string(),
+        }
+    }
+
+    /// Formats the value for CSV that Excel opens as it is. Excel reads no offset in a time, would
+    /// drop the zeros of `0042`, and would take `2026-03` for a day.
+    pub fn for_excel(&self, zone: &Zone) -> String {
+        let is_code = |words: &str| {
+            words.starts_with(|c: char| c.is_ascii_digit())
+                && words.chars().all(|c| c.is_ascii_digit() || "-./eE".contains(c))
+                && (words.starts_with('0') || words.len() > 11 || words.parse::<u64>().is_err())
+        };
+        match self {
+            Self::Time(time_ms) => clock::to_the_second(*time_ms, zone),
+            Self::Text(words) if is_code(words) => format!("=\"{words}\""),
+            _ => self.for_csv(zone),
         }
     }
 
@@ -180,6 +196,13 @@ mod tests {
         for (name, safe) in [("=1+1", "'=1+1"), (" @x", "' @x"), ("\t-2", "'?-2"), ("a=b", "a=b")] {
             assert_eq!(Cell::from(name).for_csv(&Zone::UTC), safe);
         }
+    }
+
+    #[test]
+    fn excel_gets_codes_as_text_and_no_formula_of_a_users() {
+        let cells = ["0042", "2026-03", "1e5", "77", "1\"&A1", "=A1"];
+        let written = cells.map(|words| Cell::from(words).for_excel(&Zone::UTC));
+        assert_eq!(written, ["=\"0042\"", "=\"2026-03\"", "=\"1e5\"", "77", "1\"&A1", "'=A1"]);
     }
 
     #[test]

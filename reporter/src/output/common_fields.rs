@@ -51,9 +51,10 @@ fn cost_and_co2e<T: 'static>(
     usage: fn(&T) -> Option<&Usage>,
 ) -> [Field<T>; 3] {
     let currency = pricing.currency.clone();
+    let decimals = pricing.decimals;
     let pricing = pricing.clone();
     [
-        Field::new("cost", "Cost", move |row| Cell::cost(cost(row))),
+        Field::new("cost", "Cost", move |row| Cell::cost(cost(row), decimals)),
         Field::new("currency", "Currency", move |_| currency.clone()),
         Field::new("co2e_kg", "CO2e, kg", move |row| {
             Some(Unit::Amount.of(pricing.co2e_kg(usage(row)?.energy_joules())))

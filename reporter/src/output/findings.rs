@@ -1,6 +1,7 @@
 //! Findings and waste, as fields and in words.
 
 use gpuacct_analysis::findings::Finding;
+use gpuacct_billing::currency::Decimals;
 use gpuacct_protocol::query::{Group, Loss, Ranking, Wasteful};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
@@ -13,7 +14,7 @@ use super::field::Field;
 use super::pricing::Pricing;
 use crate::clock::{self, Clock};
 
-fn json(finding: &Finding) -> Value {
+fn json(finding: &Finding, decimals: Decimals) -> Value {
     json!({
         "id": finding.id,
         "severity": finding.severity,
@@ -23,7 +24,7 @@ fn json(finding: &Finding) -> Value {
         "places": finding.places,
         "is_waste": finding.id.is_waste(),
         "gpu_seconds": finding.gpu_ms as f64 / 1e3,
-        "cost": Cell::cost(finding.cost).into_json(),
+        "cost": Cell::cost(finding.cost, decimals).into_json(),
         "advice": finding.advice,
         "sbatch": finding.sbatch.as_ref().map(|flags| format!("#SBATCH {flags}")),
         "url": finding.url,
@@ -31,8 +32,10 @@ fn json(finding: &Finding) -> Value {
 }
 
 /// The `findings` field, for rows that have findings.
-pub fn field<T: 'static>(findings: fn(&T) -> &[Finding]) -> Field<T> {
-    Field::nested("findings", move |row| findings(row).iter().map(json).collect())
+pub fn field<T: 'static>(findings: fn(&T) -> &[Finding], decimals: Decimals) -> Field<T> {
+    Field::nested("findings", move |row| {
+        findings(row).iter().map(|it| json(it, decimals)).collect()
+    })
 }
 
 /// Says what a finding wasted or put at stake. None if that is no GPU time, or if the time is
@@ -48,16 +51,16 @@ pub fn wasted_time_and_money(group: &Group, pricing: &Pricing) -> String {
     pricing.time_and_money(GpuMs(group.wasted_ms()), group.wasted_cost())
 }
 
-fn loss_json(loss: Loss) -> Value {
+fn loss_json(loss: Loss, decimals: Decimals) -> Value {
     json!({
         "id": loss.id,
         "gpu_seconds": loss.gpu_ms as f64 / 1e3,
-        "cost": Cell::cost(loss.cost).into_json(),
+        "cost": Cell::cost(loss.cost, decimals).into_json(),
     })
 }
 
 /// The fields that say how much a group wasted, and why.
-pub fn waste_fields() -> Vec<Field<Group>> {
+pub fn waste_fields(decimals: Decimals) -> Vec<Field<Group>> {
     type F = Field<Group>;
     vec![
         F::new("cause", "Main cause", |group| group.causes().first().map(|loss| loss.id.name())),
@@ -66,8 +69,12 @@ pub fn waste_fields() -> Vec<Field<Group>> {
             Cell::gpu_hours(GpuMs(group.wasted_ms()))
         })
         .on_request(),
-        F::new("wasted_cost", "Wasted cost", |group| Cell::cost(group.wasted_cost())),
-        F::nested("causes", |group| group.causes().into_iter().map(loss_json).collect()),
+        F::new("wasted_cost", "Wasted cost", move |group| {
+            Cell::cost(group.wasted_cost(), decimals)
+        }),
+        F::nested("causes", move |group| {
+            group.causes().into_iter().map(|it| loss_json(it, decimals)).collect()
+        }),
     ]
 }
 
@@ -76,9 +83,13 @@ pub fn wasteful_fields(pricing: &Pricing) -> Vec<Field<Wasteful>> {
     let of_run = common_fields::run(pricing)
         .into_iter()
         .map(|field| field.within(|row: &Wasteful| Some(&row.run)));
-    let of_waste =
-        waste_fields().into_iter().map(|field| field.within(|row: &Wasteful| Some(&row.part)));
-    of_run.chain(of_waste).chain([field(|row: &Wasteful| &row.findings)]).collect()
+    let of_waste = waste_fields(pricing.decimals)
+        .into_iter()
+        .map(|field| field.within(|row: &Wasteful| Some(&row.part)));
+    of_run
+        .chain(of_waste)
+        .chain([field(|row: &Wasteful| &row.findings, pricing.decimals)])
+        .collect()
 }
 
 /// Waste, expressed as a number of GPUs that do nothing for all of a span of time.

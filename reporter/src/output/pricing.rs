@@ -1,5 +1,6 @@
 //! Money and CO2e, as reports show them.
 
+use gpuacct_billing::currency::Decimals;
 use gpuacct_billing::price::Cost;
 use gpuacct_config::Billing;
 use gpuacct_units::millis::GpuMs;
@@ -10,6 +11,7 @@ use gpuacct_units::text;
 pub struct Pricing {
     pub currency: Option<String>,
     pub has_rates: bool,
+    pub decimals: Decimals,
     gco2e_per_joule: Option<f64>,
 }
 
@@ -18,6 +20,7 @@ impl Pricing {
         Self {
             currency: billing.currency.clone(),
             has_rates: !billing.rates.is_empty(),
+            decimals: billing.decimals(),
             gco2e_per_joule: billing.gco2e_per_joule(),
         }
     }
@@ -29,7 +32,7 @@ impl Pricing {
 
     /// Formats a cost, as in `3.00 EUR`.
     pub fn money(&self, cost: Cost) -> String {
-        self.with_currency(cost.rounded())
+        self.with_currency(cost.rounded_to(self.decimals))
     }
 
     /// Formats GPU time and its cost, as in `2.50 GPU-hours, 3.00 EUR`.

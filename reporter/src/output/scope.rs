@@ -54,7 +54,8 @@ pub fn partial(filter: &Filter, backend: &Backend) -> Result<Option<String>> {
     }
     let viewer = backend.viewer()?;
     let visible = match &viewer {
-        Viewer::User { person, accounts } if !viewer.sees_all_of(filter) => match &accounts[..] {
+        Viewer::User { person, accounts, .. } if !viewer.sees_all_of(filter) => match &accounts[..]
+        {
             [] => format!("user {}", name_of(person)),
             [account] => format!("user {} and of account {account}", name_of(person)),
             _ => format!("user {} and of accounts {}", name_of(person), accounts.join(", ")),

@@ -33,6 +33,8 @@ pub struct WriterSettings {
     /// The byte between CSV fields.
     pub separator: u8,
     pub has_decimal_comma: bool,
+    /// Whether CSV has a byte order mark, and cells as [`Cell::for_excel`] writes them.
+    pub is_for_excel: bool,
     /// Whether [`Format::Pipes`] also ends each line with a pipe.
     pub has_final_pipe: bool,
     /// The width to which a table cuts text.
@@ -81,6 +83,9 @@ impl<'a, T> RowWriter<'a, T> {
     }
 
     fn begin(&mut self) -> io::Result<()> {
+        if self.settings.is_for_excel {
+            write!(self.out, "\u{feff}")?;
+        }
         match self.settings.format {
             Format::Json => write!(self.out, "{{\"schema\":{JSON_SCHEMA},\"rows\":[")?,
             _ if !self.settings.has_header => {}
@@ -122,7 +127,8 @@ impl<'a, T> RowWriter<'a, T> {
             }
             Format::Csv | Format::Pipes => {
                 let has_comma = self.settings.has_decimal_comma;
-                let value = |cell: &Cell| match cell.for_csv(self.zone) {
+                let text = if self.settings.is_for_excel { Cell::for_excel } else { Cell::for_csv };
+                let value = |cell: &Cell| match text(cell, self.zone) {
                     number if has_comma && cell.is_quantity() => number.replace('.', ","),
                     value => value,
                 };

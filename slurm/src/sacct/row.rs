@@ -211,6 +211,7 @@ impl<'a> Row<'a> {
             exit_code: self.get(Field::ExitCode).parse().ok().filter(|_| !is_live),
             node_list: self.text(Field::NodeList),
             cpus: tres::value(allocated, "cpu").and_then(|cpus| cpus.parse().ok()),
+            billing: tres::value(allocated, "billing").and_then(|units| units.parse().ok()),
             host_memory_bytes: tres::value(allocated, "mem").and_then(tres::memory_bytes),
             gpus: self.gpus(),
             provenance: Provenance {

@@ -66,7 +66,7 @@ struct Attempts {
 
 /// Reads the runs that `filter` selects. None unless all are of one array, of one user and cluster.
 fn attempts(context: &Context, filter: &Filter) -> Result<Option<Attempts>> {
-    let mut pricer = Pricer::new(context);
+    let mut pricer = Pricer::new(context)?;
     let mut select = context.db.prepare(
         "SELECT array_job_id, array_task_id, max(0, end_ms - start_ms - 1000 * coalesce(suspended_s, 0))
          FROM run WHERE id = ?",
@@ -163,7 +163,7 @@ fn states(db: &Db, tasks: &[Task]) -> Result<BTreeMap<String, usize>> {
 
 /// The number of runs that have each finding.
 fn findings(context: &Context, filter: &Filter, wants_all: bool) -> Result<Vec<(Id, usize)>> {
-    let mut pricer = Pricer::new(context);
+    let mut pricer = Pricer::new(context)?;
     let mut counts = BTreeMap::new();
     let mut count = |id| *counts.entry(id).or_default() += 1;
     scan(context, filter, Scope { is_judged: !wants_all, ..Scope::default() }, |run| {

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::rollup_kind::Basis;
 use crate::tables::rollups::{self, Part};
 use crate::tables::runs::{self, RunRow};
+use crate::tables::statement_lines::StatementLines;
 use crate::tables::statements::{self, Checksum};
 use crate::tables::{detail, ledger, segments};
 
@@ -60,7 +61,9 @@ fn damaged_months(db: &Db) -> Vec<String> {
         for level in Level::ALL {
             statements::issued_in(db, month, level, &mut |_| Ok(()))?;
         }
-        Checksum::of_stored(db, month, terms)?.is_saved(db, month)
+        statements::classes(db, month)?;
+        Ok(Checksum::of_stored(db, month, terms)?.verify(db, month)?
+            && StatementLines::of_stored(db, month)?.are_saved(db, month)?)
     };
     match statements::closed_months(db) {
         Ok(closed) => (closed.0.iter())

@@ -8,14 +8,14 @@ use gpuacct_units::millis::WallMs;
 use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
-use super::{check, fleet, groups, jobs, statement, waste};
+use super::{budgets, check, fleet, groups, jobs, statement, waste};
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{imports, inventory, notices, prunable};
+use crate::tables::{credits, imports, inventory, notices, prunable};
 
 impl Store {
     /// The same as [`Self::answer`], but it fails at the deadline. A long read keeps SQLite's log from
@@ -99,6 +99,9 @@ fn dispatch(
         Request::Chargeback(question) => {
             Reply::Chargeback(statement::chargeback(context, question, exports)?)
         }
+        Request::Budgets(question) => Reply::Budgets(budgets::balances(context, question)?),
+        Request::Projects(_) => Reply::Projects(budgets::projects(context)?),
+        Request::Credits(_) => Reply::Credits(credits::all(db)?),
         Request::WhoAsks(_) => Reply::WhoAsks(context.viewer.clone()),
         Request::ClusterNames(_) => Reply::ClusterNames(cluster_names(db)?),
         Request::Pulses(_) => Reply::Pulses(inventory::heartbeats(db)?),

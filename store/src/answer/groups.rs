@@ -7,7 +7,6 @@ use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{
     Attribute, Dimension, Filter, Group, Groups, Loss, Origin, Report, Selection,
 };
-use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
 use super::reply_size::{MIN_GROUP_BYTES, ReplySize};
@@ -15,7 +14,7 @@ use crate::db::Db;
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::{CellSums, Counting};
 use crate::derived::context::{Context, within_limit};
-use crate::derived::pricer::{Pricer, priced_attributes};
+use crate::derived::pricer::Pricer;
 use crate::derived::totals::Totals;
 use crate::error::{Error, Result};
 use crate::tables::labels::LabelId;
@@ -71,7 +70,7 @@ pub fn mapping_for(context: &Context, by: &[Dimension]) -> Result<Option<Mapping
 pub fn priced(pricer: &mut Pricer, key: &CellKey, sums: &CellSums, piece: Window) -> Result<Group> {
     let mut losses = Vec::new();
     for (id, share) in key.causes().iter().zip(&sums.waste) {
-        let cost = pricer.cost(key, share.time, share.energy_mj, WallMs(piece.start_ms))?;
+        let cost = pricer.usage_cost(key, &share.of(&sums.usage), piece)?;
         losses.push(Loss { id, gpu_ms: share.time.0, cost });
     }
     let cost = pricer.usage_cost(key, &sums.usage, piece)?;
@@ -100,8 +99,8 @@ pub fn sum(
     let Context { db, site, .. } = context;
     let mapping = mapping_for(context, by)?.unwrap_or_default();
     let mut payers = PayerNames { mapping, ..PayerNames::default() };
-    let mut pricer = Pricer::new(context);
-    let kept_apart = by.iter().flat_map(attributes).chain(priced_attributes(site));
+    let mut pricer = Pricer::new(context)?;
+    let kept_apart = by.iter().flat_map(attributes).chain(pricer.attributes());
     let mut totals = Totals::new(context, filter, selection, kept_apart)?;
     let Some(window) = totals.window()? else { return Ok(Groups::default()) };
     let counting = Counting {

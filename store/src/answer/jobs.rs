@@ -28,6 +28,11 @@ const PAGE_BYTES: usize = 2 << 20;
 pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Result<RunDetail> {
     let Context { db, site, .. } = context;
     let mut full = detail::load(db, runs::by_id(db, run.at.run)?, segments::with_timelines)?;
+    if let Some((usage, scanned)) = full.summary.usage.as_mut().zip(run.usage_in(Window::ALL_TIME))
+    {
+        usage.billing_ms = scanned.billing_ms;
+        usage.without_billing_ms = scanned.without_billing_ms;
+    }
     full.summary.cost = pricer.run_cost(run, Window::ALL_TIME)?;
     full.findings = findings::judge(&full, &site.rules, &inventory::offers(db, run.cluster)?);
     Ok(full)
@@ -42,7 +47,7 @@ fn runs_in_full(
     choose: impl Fn(&ScannedRun, &mut Pricer) -> Result<Option<RunDetail>>,
 ) -> Result<Vec<RunDetail>> {
     let mut runs = Vec::new();
-    let mut pricer = Pricer::new(context);
+    let mut pricer = Pricer::new(context)?;
     scan(context, filter, scope, |run| {
         if let Some(full) = choose(run, &mut pricer)? {
             size.add(&full)?;
@@ -109,7 +114,7 @@ fn page_in_full(
     size: &mut ReplySize,
 ) -> Result<RunPage> {
     let mut runs = Vec::new();
-    let mut pricer = Pricer::new(context);
+    let mut pricer = Pricer::new(context)?;
     let next = fill_page(context, filter, after, |run| {
         let has_room = size.bytes() < PAGE_BYTES;
         if has_room {
@@ -151,7 +156,7 @@ pub fn faulty(
 
 pub fn list(context: &Context, JobList { filter, after }: &JobList) -> Result<JobPage> {
     let mut runs = Vec::new();
-    let mut pricer = Pricer::new(context);
+    let mut pricer = Pricer::new(context)?;
     let next = fill_page(context, filter, after.unwrap_or(Cursor::START), |run| {
         let has_room = runs.len() < PAGE_RUNS;
         if has_room {

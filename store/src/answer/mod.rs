@@ -1,6 +1,7 @@
 //! The read side: answers the protocol's questions from one snapshot, and changes nothing.
 
 mod array;
+mod budgets;
 mod check;
 mod dispatch;
 mod fleet;

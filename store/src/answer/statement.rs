@@ -35,11 +35,17 @@ pub fn chargeback(
         return next_page(context, question, export, exports);
     }
     let keys = &question.by[..question.by.len().min(Dimension::ON_STATEMENTS.len())];
-    let no_lines = || Lines::new(keys, question.in_detail, question.after.clone(), usize::MAX);
+    let no_lines = || {
+        Lines::new(keys, question.in_detail, question.after.clone(), usize::MAX)
+            .explaining(question.is_explained)
+    };
     let mut lines = no_lines();
     let mut parts: Option<SortedParts> = None;
     let mut unmapped = BTreeSet::new();
     let mut statement = each_item(context, question, &mut |item| {
+        if !is_among(item.payer.project.as_deref(), &question.projects) {
+            return Ok(());
+        }
         let count = lines.add(item);
         if question.in_detail && count == PAGE_LINES {
             let page = std::mem::replace(&mut lines, no_lines()).into_page();
@@ -58,6 +64,12 @@ pub fn chargeback(
     let Some(mut parts) = parts else { return Ok(Statement { lines: last.lines, ..statement }) };
     let lines = parts.add(last.lines).and_then(|()| parts.merge()).map_err(cannot_sort)?;
     next_page(context, question, Export { statement, lines }, exports)
+}
+
+fn is_among(project: Option<&str>, projects: &[String]) -> bool {
+    let is_same =
+        |other: &String| project.is_some_and(|name| name.to_lowercase() == other.to_lowercase());
+    projects.is_empty() || projects.iter().any(is_same)
 }
 
 fn next_page(
@@ -82,7 +94,7 @@ fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result
     let filter =
         Filter { states: vec![], nodes: vec![], job_ids: vec![], names: vec![], ..filter.clone() };
     let level = if in_detail { Level::Runs } else { coarsest_level(&filter, by, viewer) };
-    let closed = statements::closed_months(db)?;
+    let closed = context.closed()?;
     let mut exempt = GpuMs(0);
     let terms = if let Some(terms) = closed.terms(month) {
         let wanted = filter.predicate(viewer);
@@ -91,8 +103,8 @@ fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result
         })?;
         terms.clone()
     } else {
-        exempt = open_month::items(context, &filter, month, &closed, level, sink)?;
-        site.terms(month, &closed)
+        exempt = open_month::items(context, &filter, month, level, &site.mapping()?, sink)?;
+        site.terms(month, closed)
     };
 
     let mut windows: BTreeMap<_, _> =
@@ -104,6 +116,8 @@ fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result
         has_more: false,
         unmapped_accounts: vec![],
         exempt_ms: exempt.0,
+        is_closed: closed.terms(month).is_some(),
+        can_explain: terms.is_explained,
         currency: terms.currency,
         provider: terms.provider,
     })

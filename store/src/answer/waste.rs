@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::price::Cost;
+use gpuacct_config::Billing;
 use gpuacct_protocol::query::{Cursor, Group, Rank, Ranking, Underused, Viewer, Wasteful};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
@@ -44,8 +45,16 @@ struct TopRuns<'a> {
     context: &'a Context<'a>,
     question: &'a Underused,
     pricer: Pricer<'a>,
+    highest_hourly_cost: Option<Cost>,
     /// The worst comes first.
     runs: BTreeMap<(Reverse<Score>, Cursor), Candidate>,
+}
+
+/// The most that a GPU-hour can cost, with its energy.
+fn highest_hourly_cost(billing: &Billing) -> Option<Cost> {
+    let rates = billing.rates.iter().map(|rate| rate.cost(INDEXED.0, INDEXED.0 * MAX_WATTS));
+    let surcharges = billing.factors.iter().map(|it| it.factor).filter(|factor| *factor > 1.into());
+    Some(surcharges.fold(rates.max()?, Cost::times))
 }
 
 impl TopRuns<'_> {
@@ -88,8 +97,7 @@ impl TopRuns<'_> {
 
     /// Whether the list is full, and no run whose stored rank is `rank` or less could get on it.
     fn is_closed_to(&self, rank: GpuMs) -> bool {
-        let rates = self.context.site.billing.rates.iter();
-        let highest_cost = rates.map(|rate| rate.cost(rank.0, rank.0 * MAX_WATTS)).max();
+        let highest_cost = self.highest_hourly_cost.map(|cost| cost.portion(rank.0 + 1, INDEXED.0));
         let highest = self.score(highest_cost, rank);
         self.runs.len() == self.question.limit
             && self.runs.last_key_value().is_none_or(|((Reverse(last), _), _)| *last > highest)
@@ -120,13 +128,22 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
     within_limit(*limit)?;
     let sums = sum(context, filter, by, Some(selection), size)?;
     size.require_room((sums.total.runs as usize).min(*limit) * MIN_RUN_BYTES)?;
-    let mut top =
-        TopRuns { context, question, pricer: Pricer::new(context), runs: BTreeMap::new() };
+    let billing = &context.site.billing;
+    let mut top = TopRuns {
+        context,
+        question,
+        pricer: Pricer::new(context)?,
+        highest_hourly_cost: highest_hourly_cost(billing),
+        runs: BTreeMap::new(),
+    };
     if *limit > 0 && sums.total.runs > 0 {
         top.consider(Among::Open)?;
         // Among few runs, or one user's, the index would mostly name others.
         let is_broad = sums.total.runs > 100 * *limit as u64 && context.has_current_findings()?;
-        if !(is_broad && top.fill_from_index()?) {
+        // The stored ranks say nothing about what a run's `billing` TRES costs.
+        let is_bounded = question.rank == Rank::Time
+            || billing.rates.iter().all(|rate| rate.per_billing_hour.is_zero());
+        if !(is_broad && is_bounded && top.fill_from_index()?) {
             top.consider(Among::Finished)?;
         }
     }

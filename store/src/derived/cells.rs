@@ -106,6 +106,7 @@ impl CellSums {
             for (own, other) in self.waste.iter_mut().zip(other.waste) {
                 own.time = own.time + other.time;
                 own.energy_mj += other.energy_mj;
+                own.billing_ms += other.billing_ms;
             }
         }
     }

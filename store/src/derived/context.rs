@@ -2,12 +2,14 @@
 
 use std::cell::OnceCell;
 
+use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_protocol::query::Viewer;
 
 use super::findings;
 use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::site::Site;
+use crate::tables::statements;
 
 /// The most rows that one answer may hold, since it is built in memory.
 const MAX_ROWS: usize = 500_000;
@@ -18,11 +20,20 @@ pub struct Context<'a> {
     pub site: &'a Site,
     pub viewer: &'a Viewer,
     has_current_findings: OnceCell<bool>,
+    closed: OnceCell<ClosedMonths>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(db: &'a Db<'a>, site: &'a Site, viewer: &'a Viewer) -> Self {
-        Self { db, site, viewer, has_current_findings: OnceCell::new() }
+        Self { db, site, viewer, has_current_findings: OnceCell::new(), closed: OnceCell::new() }
+    }
+
+    pub fn closed(&self) -> Result<&ClosedMonths> {
+        if let Some(closed) = self.closed.get() {
+            return Ok(closed);
+        }
+        let found = statements::closed_months(self.db)?;
+        Ok(self.closed.get_or_init(|| found))
     }
 
     /// Whether the findings that are stored with runs are what the site's rules would give.

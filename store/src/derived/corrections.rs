@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gpuacct_billing::bill::Item;
-use gpuacct_billing::closing::{ClosedMonths, Level};
+use gpuacct_billing::closing::Level;
 use gpuacct_billing::corrections::{Comparison, Corrector};
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::tariff::Tariff;
@@ -43,11 +43,11 @@ pub fn corrections(
     context: &Context,
     filter: &Filter,
     month: Month,
-    closed: &ClosedMonths,
     mapping: &Mapping,
     sink: ItemSink,
 ) -> Result<()> {
     let Context { db, site, viewer, .. } = context;
+    let closed = context.closed()?;
     let Some(terms) = closed.terms(month).filter(|terms| !terms.is_final) else { return Ok(()) };
     let filter = &Filter { window: terms.window, ..filter.clone() };
     let is_repriced = Tariff::from_stored(&terms.tariff, terms.window, &site.zone)
@@ -60,9 +60,9 @@ pub fn corrections(
     let wants_all = **viewer == Viewer::Everything
         && *filter == Filter { window: filter.window, ..Filter::default() };
     let level = if wants_all { Level::Payers } else { Level::Owners };
-    let mut corrector = Corrector::new(month);
+    let mut corrector = Corrector::new(month, site.billing.decimals());
     statements::billed_for(db, month, level, None, &mut |subtotal| {
-        if wanted.holds_for(&subtotal) {
+        if subtotal.kind.is_usage() && wanted.holds_for(&subtotal) {
             corrector.add_billed(&subtotal);
         }
         Ok(())
@@ -81,7 +81,7 @@ pub fn corrections(
         ..Filter::default()
     };
     let comparable = by_key.predicate(&Viewer::Everything);
-    let mut runs = RunItems::new(&everything, mapping, WithoutRate::LeaveUnknown);
+    let mut runs = RunItems::new(&everything, mapping, WithoutRate::LeaveUnknown)?;
     // Money in one currency is never set against money in another.
     let can_price = site.can_price(month, closed);
     let in_one_currency = |mut item: Item| {
@@ -91,7 +91,7 @@ pub fn corrections(
     for part in parts {
         let mut comparison = Comparison::default();
         statements::billed_for(db, month, Level::Runs, Some(&part), &mut |item| {
-            if comparable.holds_for(&item) {
+            if item.kind.is_usage() && comparable.holds_for(&item) {
                 comparison.add_billed(in_one_currency(item));
             }
             Ok(())

@@ -1,86 +1,117 @@
-//! Finds the rate of a cell, and prices it.
+//! Finds the price of a cell, and prices it. Reports and bills both go through here.
+
+use std::rc::Rc;
 
 use foldhash::HashMap;
-use gpuacct_billing::price::{Cost, Purchase, Rate, rate_on};
+use gpuacct_billing::charge::{Charges, Price};
+use gpuacct_billing::price::Cost;
+use gpuacct_billing::price_list::PriceList;
+use gpuacct_billing::selectors::{Purchase, Selectors};
 use gpuacct_protocol::query::Attribute;
-use gpuacct_units::millis::{GpuMs, WallMs};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
 use super::cell_key::{CellKey, Mask};
+use super::classifier::Classifier;
 use super::context::Context;
 use super::scan::ScannedRun;
-use crate::error::{Error, Result};
-use crate::site::Site;
+use crate::error::Result;
 use crate::tables::labels::{RUNNING, SUSPENDED};
 use crate::tables::ledger::LedgerRow;
 
+/// Why some usage has no cost.
 #[derive(Clone, Copy)]
-enum Price<'a> {
-    Exempt,
-    At(&'a Rate),
-    Missing,
-}
-
-/// What a ledger row costs.
-pub enum RowCost {
-    Known(Cost),
-    /// This is the first moment that has no rate.
+pub enum Gap {
+    /// This is the first moment that no rate covers.
     NoRateAt(WallMs),
+    NoBillingTres,
 }
 
-/// Prices usage at the site's rates, and remembers the rates that it has found.
+pub type CostOrGap = std::result::Result<Cost, Gap>;
+
+/// Prices usage at the site's rates, and remembers the prices that it has found.
 pub struct Pricer<'a> {
     context: &'a Context<'a>,
-    /// When rates change, in order.
+    list: PriceList<'a>,
+    /// When prices can change, in order.
     changes: Vec<WallMs>,
+    /// The attributes on which a price depends at this site.
+    attributes: Vec<Attribute>,
     mask: Mask,
+    has_classes: bool,
+    pub classifier: Classifier<'a>,
     /// The price for a cell, after so many changes.
-    prices: HashMap<(CellKey, usize), Price<'a>>,
-}
-
-/// The attributes on which a price depends at this site.
-pub fn priced_attributes(site: &Site) -> Vec<Attribute> {
-    let rates = &site.billing.rates;
-    let matter = [
-        (Attribute::GpuType, !rates.is_empty()),
-        (Attribute::IsMig, !rates.is_empty()),
-        (Attribute::Partition, rates.iter().any(|rate| rate.partition.is_some())),
-        (Attribute::Qos, rates.iter().any(|rate| rate.qos.is_some())),
-        (Attribute::State, !site.billing.exempt_states.is_empty()),
-    ];
-    matter.into_iter().filter_map(|(attribute, matters)| matters.then_some(attribute)).collect()
+    prices: HashMap<(CellKey, usize), Option<Rc<Price>>>,
+    is_exempt: HashMap<Option<i64>, bool>,
 }
 
 impl<'a> Pricer<'a> {
-    pub fn new(context: &'a Context<'a>) -> Self {
-        let site = context.site;
-        let days = site.billing.rates.iter().filter_map(|rate| rate.from);
-        let mut changes: Vec<_> = days.map(|day| WallMs(site.zone.day_start_ms(day))).collect();
-        changes.sort_unstable();
-        Self {
-            context,
-            changes,
-            mask: Mask::of(priced_attributes(site)),
-            prices: HashMap::default(),
+    pub fn new(context: &'a Context<'a>) -> Result<Self> {
+        let billing = &context.site.billing;
+        let list = PriceList::new(&billing.rates, &billing.factors);
+        let uses = |name: fn(&Selectors) -> &Option<String>| {
+            list.selectors().any(|selectors| name(selectors).is_some())
+        };
+        let has_classes = uses(|it| &it.class);
+        let matter = [
+            (Attribute::GpuType, !billing.rates.is_empty()),
+            (Attribute::IsMig, !billing.rates.is_empty()),
+            (Attribute::Partition, uses(|it| &it.partition)),
+            (Attribute::Qos, uses(|it| &it.qos)),
+            (Attribute::Cluster, uses(|it| &it.cluster)),
+            (Attribute::Account, has_classes || uses(|it| &it.account)),
+            (Attribute::User, has_classes),
+            (Attribute::Wckey, has_classes),
+        ];
+        let mut attributes: Vec<_> =
+            matter.into_iter().filter_map(|(it, matters)| matters.then_some(it)).collect();
+        let mask = Mask::of(attributes.iter().copied());
+        attributes.extend((!billing.exempt_states.is_empty()).then_some(Attribute::State));
+
+        let of_rates = billing.rates.iter().filter_map(|rate| rate.from);
+        let days = of_rates.chain(billing.factors.iter().filter_map(|factor| factor.from));
+        let mut changes: Vec<_> =
+            days.map(|day| WallMs(context.site.zone.day_start_ms(day))).collect();
+        if has_classes {
+            let windows = context.closed()?.0.values().map(|terms| terms.window);
+            changes.extend(windows.flat_map(|window| [window.start_ms, window.end_ms].map(WallMs)));
         }
+        changes.sort_unstable();
+        changes.dedup();
+        Ok(Self {
+            context,
+            list,
+            changes,
+            attributes,
+            mask,
+            has_classes,
+            classifier: Classifier::new(context),
+            prices: HashMap::default(),
+            is_exempt: HashMap::default(),
+        })
     }
 
     pub fn has_rates(&self) -> bool {
         !self.context.site.billing.rates.is_empty()
     }
 
+    /// The attributes that cells must keep apart in order to be priced.
+    pub fn attributes(&self) -> Vec<Attribute> {
+        self.attributes.clone()
+    }
+
     fn changes_by(&self, time: WallMs) -> usize {
         self.changes.partition_point(|&change| change <= time)
     }
 
-    /// The start of `window`, up to the first change of rates in it.
+    /// The start of `window`, up to the first change of prices in it.
     pub fn first_piece(&self, window: Window) -> Window {
         let next_change = self.changes.get(self.changes_by(WallMs(window.start_ms)));
         Window { end_ms: next_change.unwrap_or(&WallMs::NEVER).0.min(window.end_ms), ..window }
     }
 
-    /// Cuts `window` where rates change.
+    /// Cuts `window` where prices change.
     pub fn pieces(&self, window: Window) -> Vec<Window> {
         let next = |last: &Window| {
             let rest = Window { start_ms: last.end_ms, ..window };
@@ -89,112 +120,123 @@ impl<'a> Pricer<'a> {
         std::iter::successors(Some(self.first_piece(window)), next).collect()
     }
 
-    fn price(&mut self, key: &CellKey, time: WallMs) -> Result<Price<'a>> {
-        let key = key.keep(self.mask);
-        let changes = self.changes_by(time);
-        if let Some(&price) = self.prices.get(&(key, changes)) {
-            return Ok(price);
+    fn price(&mut self, key: &CellKey, time: WallMs) -> Result<Option<Rc<Price>>> {
+        let place = (key.keep(self.mask), self.changes_by(time));
+        if let Some(price) = self.prices.get(&place) {
+            return Ok(price.clone());
         }
-        let Context { db, site, .. } = self.context;
-        let gpu_type = db.maybe_text(key.label(Attribute::GpuType))?;
-        let partition = db.maybe_text(key.label(Attribute::Partition))?;
-        let qos = db.maybe_text(key.label(Attribute::Qos))?;
-        let purchase = Purchase {
+        let price = self.look_up(&place.0, time)?.map(Rc::new);
+        self.prices.insert(place, price.clone());
+        Ok(price)
+    }
+
+    fn look_up(&mut self, key: &CellKey, time: WallMs) -> Result<Option<Price>> {
+        use Attribute::*;
+        let context = self.context;
+        let text = |attribute| context.db.maybe_text(key.label(attribute));
+        let (account, gpu_type, cluster) = (text(Account)?, text(GpuType)?, text(Cluster)?);
+        let (partition, qos) = (text(Partition)?, text(Qos)?);
+        let mut purchase = Purchase {
+            account: account.as_deref(),
+            class: None,
+            qos: qos.as_deref(),
+            partition: partition.as_deref(),
+            cluster: cluster.as_deref(),
             gpu_type: gpu_type.as_deref(),
             is_mig: key.is_mig(),
-            partition: partition.as_deref(),
-            qos: qos.as_deref(),
         };
-        let final_state =
-            key.label(Attribute::State).filter(|&id| id != RUNNING && id != SUSPENDED);
-        let price = match db.maybe_text(final_state)? {
-            Some(state) if site.billing.exempt_states.contains(&state) => Price::Exempt,
-            _ => rate_on(&site.billing.rates, purchase, site.zone.local(time.0).date())
-                .map_or(Price::Missing, Price::At),
-        };
-        self.prices.insert((key, changes), price);
-        Ok(price)
+        if self.has_classes {
+            let Some(classes) = self.classifier.classes(purchase.account, time)? else {
+                return Ok(None);
+            };
+            purchase.class =
+                classes.of(purchase.account, text(User)?.as_deref(), text(Wckey)?.as_deref());
+        }
+        Ok(self.list.price(purchase, context.site.zone.local(time.0).date()))
     }
 
     /// Whether the cell's jobs ended in a state that is not billed.
     pub fn is_exempt(&mut self, key: &CellKey) -> Result<bool> {
-        Ok(matches!(self.price(key, WallMs(0))?, Price::Exempt))
+        let Context { db, site, .. } = self.context;
+        let final_state =
+            key.label(Attribute::State).filter(|&id| id != RUNNING && id != SUSPENDED);
+        if let Some(&known) = self.is_exempt.get(&final_state) {
+            return Ok(known);
+        }
+        let found =
+            db.maybe_text(final_state)?.is_some_and(|it| site.billing.exempt_states.contains(&it));
+        Ok(*self.is_exempt.entry(final_state).or_insert(found))
     }
 
-    /// The cost of GPU time and energy at the rates of `at`. None if no rate covers it.
-    pub fn cost(
+    /// The cost of usage during `piece`, in which prices do not change. It adds to `charges` too.
+    pub fn charge(
         &mut self,
         key: &CellKey,
-        time: GpuMs,
-        energy_mj: u64,
-        at: WallMs,
-    ) -> Result<Option<Cost>> {
+        usage: &Usage,
+        piece: Window,
+        charges: Option<&mut Charges>,
+    ) -> Result<CostOrGap> {
+        let time = WallMs(piece.start_ms);
+        let is_nothing = usage.allocated_ms == 0 && usage.energy_mj.unwrap_or(0) == 0;
         if !self.has_rates() {
-            return Ok(None);
+            return Ok(Err(Gap::NoRateAt(time)));
+        } else if self.is_exempt(key)? {
+            return Ok(Ok(Cost::default()));
         }
-        Ok(match self.price(key, at)? {
-            Price::At(rate) => Some(rate.cost(time.0, energy_mj)),
-            Price::Missing if time.0 > 0 || energy_mj > 0 => None,
-            Price::Missing | Price::Exempt => Some(Cost::default()),
-        })
+        let Some(price) = self.price(key, time)? else {
+            return Ok(if is_nothing { Ok(Cost::default()) } else { Err(Gap::NoRateAt(time)) });
+        };
+        if let Some(charges) = charges {
+            charges.add_usage(&price, usage);
+        }
+        Ok(price.cost(usage).ok_or(Gap::NoBillingTres))
     }
 
-    /// The cost of usage during `piece`, in which the rates do not change.
+    /// The same, for a report. None if the cost is unknown.
     pub fn usage_cost(
         &mut self,
         key: &CellKey,
         usage: &Usage,
         piece: Window,
     ) -> Result<Option<Cost>> {
-        self.cost(
-            key,
-            GpuMs(usage.allocated_ms),
-            usage.energy_mj.unwrap_or(0),
-            WallMs(piece.start_ms),
-        )
+        Ok(self.charge(key, usage, piece, None)?.ok())
     }
 
     /// The cost of a ledger row during `window`.
-    pub fn row_cost(&mut self, key: &CellKey, row: &LedgerRow, window: Window) -> Result<RowCost> {
+    pub fn row_cost(
+        &mut self,
+        key: &CellKey,
+        row: &LedgerRow,
+        window: Window,
+        mut charges: Option<&mut Charges>,
+    ) -> Result<CostOrGap> {
         let mut rest = Window { start_ms: row.span.start_ms.max(window.start_ms), ..window };
         let mut total = Cost::default();
         loop {
             let piece = self.first_piece(rest);
             if let Some(usage) = row.usage.clip(row.span, piece) {
-                match self.usage_cost(key, &usage, piece)? {
-                    Some(cost) => total = total.plus(cost),
-                    None => return Ok(RowCost::NoRateAt(WallMs(piece.start_ms))),
+                match self.charge(key, &usage, piece, charges.as_deref_mut())? {
+                    Ok(cost) => total = total.plus(cost),
+                    gap => return Ok(gap),
                 }
             }
             rest.start_ms = piece.end_ms;
             if rest.start_ms >= row.span.end_ms.min(window.end_ms) {
-                return Ok(RowCost::Known(total));
+                return Ok(Ok(total));
             }
         }
     }
 
-    /// The cost of a run during `window`, for a report. None unless all of it has a rate.
+    /// The cost of a run during `window`, for a report. None unless all of it has a price.
     pub fn run_cost(&mut self, run: &ScannedRun, window: Window) -> Result<Option<Cost>> {
         if !self.has_rates() || run.rows.is_empty() {
             return Ok(None);
         }
-        let mut total = Cost::default();
+        let mut total = Some(Cost::default());
         for row in &run.rows {
-            match self.row_cost(&CellKey::of(run, row), &row.ledger, window)? {
-                RowCost::Known(cost) => total = total.plus(cost),
-                RowCost::NoRateAt(_) => return Ok(None),
-            }
+            let cost = self.row_cost(&CellKey::of(run, row), &row.ledger, window, None)?;
+            total = Cost::sum(total, cost.ok());
         }
-        Ok(Some(total))
-    }
-
-    /// The error for a bill that has a row without a rate at `time`.
-    pub fn no_rate_error(&self, row: &LedgerRow, time: WallMs) -> Result<Error> {
-        let Context { db, site, .. } = self.context;
-        let gpu_type = db.maybe_text(row.gpu_type)?.unwrap_or("(unknown)".into());
-        let day = site.zone.local(time.0).date();
-        Ok(Error::Request(format!(
-            "no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier"
-        )))
+        Ok(total)
     }
 }

@@ -3,21 +3,25 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use gpuacct_billing::bill::{Billed, Item, ItemKey};
+use gpuacct_billing::bill::{Billed, Item, ItemKey, JobInfo};
+use gpuacct_billing::charge::Charges;
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_protocol::query::Filter;
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
 use super::cell_key::CellKey;
 use super::context::Context;
-use super::pricer::{Pricer, RowCost};
+use super::pricer::{Gap, Pricer};
 use super::scan::{Among, ScannedRun, Scope, scan};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::tables::labels::{RUNNING, SUSPENDED};
+use crate::tables::ledger::LedgerRow;
 
 /// Takes an item, with the key of its first ledger row.
 type Sink<'a> = &'a mut dyn FnMut(CellKey, Item) -> Result<()>;
 
-/// What to do about usage that no rate covers, at a site that has rates.
+/// What to do about usage whose cost is unknown, at a site that has rates.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WithoutRate {
     Fail,
@@ -36,28 +40,39 @@ pub struct RunItems<'a> {
 struct TypeSum {
     first_cell: CellKey,
     billed: Billed,
+    charges: Charges,
     is_priced: bool,
 }
 
 impl<'a> RunItems<'a> {
-    pub fn new(context: &'a Context<'a>, mapping: &'a Mapping, without_rate: WithoutRate) -> Self {
-        Self { context, mapping, pricer: Pricer::new(context), without_rate }
+    pub fn new(
+        context: &'a Context<'a>,
+        mapping: &'a Mapping,
+        without_rate: WithoutRate,
+    ) -> Result<Self> {
+        Ok(Self { context, mapping, pricer: Pricer::new(context)?, without_rate })
     }
 
-    /// Gives `sink` the items in the filter's window.
+    /// Gives `sink` the items in the filter's window, which must be one month's or a part of it.
     pub fn each(&mut self, filter: &Filter, among: Among, sink: Sink) -> Result<()> {
         scan(
             self.context,
             filter,
             Scope { among, with_identity: true, ..Scope::default() },
-            |run| {
-                for (gpu_type, mut sum) in self.by_type(run, filter.window)? {
-                    sum.billed.cost = sum.billed.cost.filter(|_| sum.is_priced);
-                    sink(sum.first_cell, self.item(run, gpu_type, sum.billed)?)?;
-                }
-                Ok(ControlFlow::Continue(()))
-            },
+            |run| self.of_run(run, filter.window, sink).map(ControlFlow::Continue),
         )
+    }
+
+    /// Gives `sink` the items of one run, which must have been scanned with its identity.
+    pub fn of_run(&mut self, run: &ScannedRun, window: Window, sink: Sink) -> Result<()> {
+        for (gpu_type, sum) in self.by_type(run, window)? {
+            let mut item = self.item(run, window)?;
+            item.key.gpu_type = gpu_type;
+            item.billed = Billed { cost: sum.billed.cost.filter(|_| sum.is_priced), ..sum.billed };
+            item.charges = sum.charges;
+            sink(sum.first_cell, item)?;
+        }
+        Ok(())
     }
 
     fn by_type(
@@ -73,43 +88,78 @@ impl<'a> RunItems<'a> {
             if self.pricer.is_exempt(&cell)? {
                 continue;
             }
-            let cost = match self.pricer.row_cost(&cell, row, window)? {
-                RowCost::Known(cost) => Some(cost),
-                RowCost::NoRateAt(time)
-                    if self.without_rate == WithoutRate::Fail && self.pricer.has_rates() =>
-                {
-                    return Err(self.pricer.no_rate_error(row, time)?);
-                }
-                RowCost::NoRateAt(_) => None,
-            };
-            let empty = TypeSum { first_cell: cell, billed: Billed::default(), is_priced: true };
+            let (billed, charges) = Default::default();
+            let empty = TypeSum { first_cell: cell, billed, charges, is_priced: true };
             let sum = sums.entry(self.context.db.maybe_text(row.gpu_type)?).or_insert(empty);
-            sum.billed.add(&Billed::new(usage, cost));
-            sum.is_priced &= cost.is_some();
+            let cost = self.pricer.row_cost(&cell, row, window, Some(&mut sum.charges))?;
+            if let Err(gap) = cost
+                && self.without_rate == WithoutRate::Fail
+                && self.pricer.has_rates()
+            {
+                return Err(Error::Request(self.describe(gap, run, row)?));
+            }
+            sum.billed.add(&Billed::new(usage, cost.ok()));
+            sum.is_priced &= cost.is_ok();
         }
         Ok(sums)
     }
 
-    fn item(&self, run: &ScannedRun, gpu_type: Option<String>, billed: Billed) -> Result<Item> {
+    /// Says why a row cannot be billed, and what to do about it.
+    fn describe(&self, gap: Gap, run: &ScannedRun, row: &LedgerRow) -> Result<String> {
+        let Context { db, site, .. } = self.context;
+        let id = run.identity.id();
+        Ok(match gap {
+            Gap::NoRateAt(time) => {
+                let gpu_type = db.maybe_text(row.gpu_type)?.unwrap_or("(unknown)".into());
+                let day = site.zone.local(time.0).date();
+                let account = db.maybe_text(run.account)?.unwrap_or("(none)".into());
+                format!(
+                    "no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier (job {id}, account {account})"
+                )
+            }
+            Gap::NoBillingTres => {
+                let day = site.zone.local(run.at.start_ms).date();
+                format!(
+                    "the billing TRES of job {id} is unknown, and its rate has a price for it; run `gpuacct reconcile -S {day}`, or import a dump whose AllocTRES has `billing`. If Slurm gives such jobs none, give them a rate without per_billing_hour"
+                )
+            }
+        })
+    }
+
+    /// An item of the run without a GPU type or any usage.
+    fn item(&mut self, run: &ScannedRun, window: Window) -> Result<Item> {
         let db = self.context.db;
         let account = db.maybe_text(run.account)?;
         let user = db.maybe_text(run.user)?;
         let wckey = db.maybe_text(run.wckey)?;
+        let mut payer = self.mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref());
+        let time = WallMs(window.start_ms);
+        if self.context.closed()?.holding(time).is_some()
+            && let Some(classes) = self.pricer.classifier.classes(account.as_deref(), time)?
+        {
+            payer.class =
+                classes.of(account.as_deref(), user.as_deref(), wckey.as_deref()).map(Into::into);
+        }
+        let is_over = !matches!(run.state, Some(RUNNING | SUSPENDED));
         Ok(Item {
-            payer: self.mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref()),
+            payer,
             key: ItemKey {
                 start_s: run.at.start_ms / 1000,
                 cluster: db.text(run.cluster)?,
                 job_id_raw: run.identity.job_id_raw,
                 account,
-                gpu_type,
+                gpu_type: None,
             },
             job_id: run.identity.id().to_string(),
             uid: run.uid,
             user,
             partition: db.maybe_text(run.partition)?,
             qos: db.maybe_text(run.qos)?,
-            billed,
+            job: Some(JobInfo {
+                name: run.identity.name.clone(),
+                state: db.maybe_text(run.state)?,
+                end_s: is_over.then_some(run.end_ms / 1000),
+            }),
             ..Item::default()
         })
     }

@@ -2,6 +2,7 @@
 //!
 //! Sums are made by the callers: SQLite sorts in order to group, which is several times slower.
 
+use std::borrow::{Borrow, BorrowMut};
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::StoredFindings;
@@ -12,11 +13,12 @@ use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::usage::Usage;
 use rusqlite::params_from_iter;
 
+use super::billing_tres::BillingTres;
 use super::context::Context;
 use super::findings;
 use crate::db::Db;
 use crate::error::Result;
-use crate::tables::columns::Columns;
+use crate::tables::columns::{Columns, from_json};
 use crate::tables::condition::Bindings;
 use crate::tables::labels::{LabelId, RUNNING, SUSPENDED};
 use crate::tables::ledger::{self, LedgerRow, NO_NODE};
@@ -26,14 +28,17 @@ use crate::tables::{detail, runs, segments};
 const DAY_MS: i64 = 86_400_000;
 /// What the index `run_by_leader` holds.
 const LEADER: &str = "coalesce(array_job_id, het_job_id)";
-const RUN_COLUMN_COUNT: usize = 13;
+const RUN_COLUMN_COUNT: usize = 16;
 
 /// The columns of a run that [`stream`] reads, after its start and id.
 fn run_columns() -> String {
     format!(
         "run.end_ms, cluster, uid, user, account, partition, qos, wckey,
         coalesce(state, CASE status WHEN 1 THEN {RUNNING} WHEN 2 THEN {SUSPENDED} END),
-        run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, findings, wasted"
+        run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, billing, earlier,
+        CASE WHEN source = 1 OR suspended_s NOT NULL
+            THEN max(0, slurm_end_s - run.start_ms / 1000 - coalesce(suspended_s, 0)) * 1000 END,
+        findings, wasted"
     )
 }
 
@@ -67,17 +72,30 @@ pub struct ScannedRow {
     pub is_reported: bool,
 }
 
+impl Borrow<LedgerRow> for ScannedRow {
+    fn borrow(&self) -> &LedgerRow {
+        &self.ledger
+    }
+}
+
+impl BorrowMut<LedgerRow> for ScannedRow {
+    fn borrow_mut(&mut self) -> &mut LedgerRow {
+        &mut self.ledger
+    }
+}
+
 /// What names a run on a statement.
 #[derive(Clone, Default)]
 pub struct Identity {
     pub job_id_raw: u32,
     array: Option<Member>,
     het: Option<Member>,
+    pub name: Option<String>,
 }
 
 impl Identity {
     const COLUMNS: &[&str] =
-        &["job_id", "array_job_id", "array_task_id", "het_job_id", "het_offset"];
+        &["job_id", "array_job_id", "array_task_id", "het_job_id", "het_offset", "name"];
 
     fn read(row: &mut Columns) -> rusqlite::Result<Self> {
         let job_id_raw = row.take()?;
@@ -85,7 +103,7 @@ impl Identity {
             let (leader_id, index): (Option<u32>, Option<u32>) = (row.take()?, row.take()?);
             Ok(leader_id.zip(index).map(|(leader_id, index)| Member { leader_id, index }))
         };
-        Ok(Self { job_id_raw, array: member()?, het: member()? })
+        Ok(Self { job_id_raw, array: member()?, het: member()?, name: row.take()? })
     }
 
     pub fn id(&self) -> JobId {
@@ -97,6 +115,7 @@ impl Identity {
 #[derive(Clone, Default)]
 pub struct ScannedRun {
     pub at: Cursor,
+    pub end_ms: i64,
     pub cluster: LabelId,
     pub uid: Option<u32>,
     pub user: Option<LabelId>,
@@ -107,6 +126,7 @@ pub struct ScannedRun {
     pub state: Option<LabelId>,
     pub wait_s: Option<u64>,
     pub is_open: bool,
+    billing: BillingTres,
     pub findings: StoredFindings,
     pub identity: Identity,
     /// All of its rows, not clipped to the window.
@@ -221,6 +241,7 @@ pub fn scan(
     }
 
     let mut visit = |run: &mut ScannedRun| {
+        run.billing.share(&mut run.rows);
         if scope.is_judged && (run.is_open || !trusts_stored) {
             let detail =
                 detail::load(context.db, runs::by_id(context.db, run.at.run)?, segments::of_stay)?;
@@ -272,10 +293,12 @@ fn stream(
             if in_window && visit(&mut run)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
-            in_window = Window { start_ms: at.start_ms, end_ms: row.take()? }.touches(window);
+            let end_ms = row.take()?;
+            in_window = Window { start_ms: at.start_ms, end_ms }.touches(window);
             run.rows.clear();
             run = ScannedRun {
                 at,
+                end_ms,
                 cluster: row.take()?,
                 uid: row.take()?,
                 user: row.take()?,
@@ -286,6 +309,14 @@ fn stream(
                 state: row.take()?,
                 wait_s: row.take::<Option<i64>>()?.and_then(|wait_s| wait_s.try_into().ok()),
                 is_open: row.take()?,
+                billing: BillingTres {
+                    start_ms: at.start_ms,
+                    units: row.take()?,
+                    earlier: row
+                        .take::<Option<String>>()?
+                        .map_or(Ok(vec![]), |it| from_json(&it))?,
+                    elapsed_ms: row.take()?,
+                },
                 findings: run.findings,
                 identity: Identity::default(),
                 rows: run.rows,

@@ -10,11 +10,24 @@ use serde::{Deserialize, Serialize};
 use super::scan::ScannedRun;
 use crate::tables::ledger::LedgerRow;
 
-/// The GPU time that one cause wasted, and that time's share of the energy. Both are priced.
+/// The GPU time that one cause wasted, and that time's share of all else that has a price.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WasteShare {
     pub time: GpuMs,
     pub energy_mj: u64,
+    pub billing_ms: u64,
+}
+
+impl WasteShare {
+    /// The part of a cell's usage that it is.
+    pub fn of(self, cell: &Usage) -> Usage {
+        Usage {
+            energy_mj: Some(self.energy_mj),
+            billing_ms: self.billing_ms,
+            without_billing_ms: cell.without_billing_ms.min(self.time.0),
+            ..Usage::unmeasured(self.time.0)
+        }
+    }
 }
 
 /// How the waste of one cause is shared among a run's ledger rows.
@@ -62,15 +75,17 @@ impl Spread {
 
     /// The GPU time wasted in a row during `window`, and its share of the row's energy.
     pub fn share(&self, row: &LedgerRow, window: Window) -> WasteShare {
-        let Usage { allocated_ms, energy_mj, .. } = row.usage;
+        let Usage { allocated_ms, energy_mj, billing_ms, .. } = row.usage;
         let gpu_ms =
             portion(self.wasted_ms, self.basis_ms(row), self.total_basis_ms).min(allocated_ms);
         let energy_mj = energy_mj.map(|mj| portion(mj, gpu_ms, allocated_ms));
-        Usage { allocated_ms: gpu_ms, energy_mj, ..Usage::default() }
+        let billing_ms = portion(billing_ms, gpu_ms, allocated_ms);
+        Usage { allocated_ms: gpu_ms, energy_mj, billing_ms, ..Usage::default() }
             .clip(row.span.clamp(self.during), window)
             .map(|part| WasteShare {
                 time: GpuMs(part.allocated_ms),
                 energy_mj: part.energy_mj.unwrap_or(0),
+                billing_ms: part.billing_ms,
             })
             .unwrap_or_default()
     }

@@ -3,6 +3,7 @@
 use gpuacct_protocol::change::{Change, ChangeOutcome, Prunable};
 use gpuacct_units::millis::WallMs;
 
+use super::credit::add_credit;
 use super::import::{Origin, import};
 use super::prune::{prune_jobs, prune_timelines};
 use super::settle::close_ended_runs;
@@ -47,6 +48,7 @@ impl Store {
             }
             Change::UndoImport { import, now_ms } => undo(&db, import, WallMs(now_ms))?,
             Change::Close { .. } | Change::CloseMonth(_) => unreachable!("closed above"),
+            Change::Credit(ref request) => add_credit(&db, site, request)?,
             Change::Tidy { now_ms, afresh } => {
                 findings::adopt(&db, &site.rules)?;
                 close_ended_runs(&db)?;

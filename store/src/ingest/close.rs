@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_billing::bill::Item;
+use gpuacct_billing::classes::Classes;
 use gpuacct_billing::closing::{Level, Terms};
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_protocol::change::Closing;
@@ -22,6 +23,7 @@ use crate::site::Site;
 use crate::store::Store;
 use crate::tables::closing;
 use crate::tables::columns::to_json;
+use crate::tables::statement_lines::StatementLines;
 use crate::tables::statements::{self, Batch, Checksum};
 
 const BATCH_ITEMS: usize = 250;
@@ -41,6 +43,9 @@ pub struct PreparedClose {
     checksum: Checksum,
     /// The earlier months whose corrections it has, each with its tariff.
     corrected: BTreeMap<Month, String>,
+    /// The classes of those months, and its own.
+    classes: BTreeMap<Month, Classes>,
+    lines: StatementLines,
 }
 
 impl Store {
@@ -66,20 +71,27 @@ impl Store {
         let Closing { month, is_forced, .. } = begun.request;
         let db = Db::for_reading(&self.connection)?;
         let context = Context::new(&db, site, &Viewer::Everything);
-        let closed = statements::closed_months(&db)?;
+        let closed = context.closed()?;
         let mapping = site.mapping()?;
+        let todays_classes = mapping.classes();
+        let mut classes = BTreeMap::from([(month, todays_classes.clone())]);
+        for (earlier, _) in closed.corrected_in(month) {
+            classes.insert(earlier, statements::classes(&db, earlier)?);
+        }
         let mut packer = StatementPacker::new(month);
         let mut without_payer = BTreeSet::new();
         open_month::items(
             &context,
             &Filter::default(),
             month,
-            &closed,
             Level::Runs,
+            &mapping,
             &mut |item| {
                 if !is_forced && is_charge_without_payer(&item, &mapping) {
                     without_payer.insert(item.key.account.clone().unwrap_or("(no account)".into()));
                 }
+                let of_month = classes.entry(item.corrects.unwrap_or(month)).or_default();
+                of_month.pin(item.key.account.as_deref(), &todays_classes);
                 packer.add(item)
             },
         )?;
@@ -90,18 +102,19 @@ impl Store {
             )));
         }
 
-        let terms = site.terms(month, &closed);
+        let terms = site.terms(month, closed);
+        let lines = packer.lines();
         let batches = packer.finish()?;
         let mut checksum = Checksum::new(month, &terms)?;
         batches.iter().for_each(|batch| checksum.add(batch));
-        let tariff = |(earlier, _)| (earlier, site.tariff_today(earlier, &closed).to_stored());
+        let tariff = |(earlier, _)| (earlier, site.tariff_today(earlier, closed).to_stored());
         let corrected = closed.corrected_in(month).map(tariff).collect();
-        Ok(PreparedClose { begun, terms, batches, checksum, corrected })
+        Ok(PreparedClose { begun, terms, batches, checksum, corrected, classes, lines })
     }
 
     /// The last step, which stores the statement.
     pub fn finish_close(&mut self, prepared: PreparedClose) -> Result<()> {
-        let PreparedClose { begun, terms, batches, checksum, corrected } = prepared;
+        let PreparedClose { begun, terms, batches, checksum, corrected, classes, lines } = prepared;
         let month = begun.request.month;
         let db = self.begin()?;
         let Some(changed) = closing::finish(&db, begun.number)? else {
@@ -114,6 +127,10 @@ impl Store {
             batch.save(&db, month)?;
         }
         checksum.save(&db, month)?;
+        lines.save(&db, month)?;
+        for (month, classes) in classes {
+            statements::save_classes(&db, month, &classes)?;
+        }
         for (earlier, tariff) in corrected {
             statements::mark_corrected(&db, earlier, &tariff)?;
         }
@@ -171,11 +188,11 @@ impl StatementPacker {
         let corrects = item.corrects;
         for level in [Level::Owners, Level::Payers] {
             let empty = level.subtotal_for(&item);
-            let Item { key, uid, user, partition, qos, payer, kind, .. } = &empty;
-            let names = to_json(&(key, uid, user, partition, qos, payer, kind))?;
+            let Item { key, uid, user, partition, qos, payer, kind, reason, .. } = &empty;
+            let names = to_json(&(key, uid, user, partition, qos, payer, kind, reason))?;
             let subtotal =
                 self.subtotals.entry((BatchKey { level, corrects }, names)).or_insert(empty);
-            subtotal.billed.add(&item.billed);
+            subtotal.absorb(&item);
         }
         self.push(BatchKey { level: Level::Runs, corrects }, item)
     }
@@ -196,6 +213,13 @@ impl StatementPacker {
             self.waiting.clear();
         }
         Ok(())
+    }
+
+    fn lines(&self) -> StatementLines {
+        let mut lines = StatementLines::default();
+        let by_owner = self.subtotals.iter().filter(|((key, _), _)| key.level == Level::Owners);
+        by_owner.for_each(|(_, subtotal)| lines.add(subtotal.clone()));
+        lines
     }
 
     fn finish(mut self) -> Result<Vec<Batch>> {

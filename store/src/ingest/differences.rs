@@ -28,7 +28,7 @@ impl Description {
         Ok(Some(Self { run: first.clone().into_summary(None, None), allocated }))
     }
 
-    fn values(&self) -> [(&'static str, Option<String>); 10] {
+    fn values(&self) -> [(&'static str, Option<String>); 11] {
         let Self { run, allocated } = self;
         let seconds = |ms: i64| (ms as f64 / 1e3).to_string();
         [
@@ -42,6 +42,7 @@ impl Description {
             ("partition", run.job.partition.clone()),
             ("qos", run.job.qos.clone()),
             ("wckey", run.job.wckey.clone()),
+            ("billing", run.job.billing.map(|units| units.to_string())),
         ]
     }
 
@@ -65,6 +66,8 @@ impl Description {
     pub fn differences(&self, before: &Self) -> Vec<Difference> {
         (before.values().into_iter().zip(self.values()))
             .filter(|(stored, sacct)| stored != sacct)
+            // No run that the first release stored has its billing TRES.
+            .filter(|(stored, _)| *stored != ("billing", None))
             .map(|((field, stored), (_, sacct))| self.difference(field, stored, sacct))
             .collect()
     }

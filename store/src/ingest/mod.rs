@@ -3,12 +3,14 @@
 mod alias;
 mod changes;
 mod close;
+mod credit;
 mod differences;
 mod import;
 mod news;
 mod one_node;
 mod prune;
 mod records;
+mod refund;
 mod settle;
 mod undo;
 

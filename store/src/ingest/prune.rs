@@ -10,6 +10,7 @@ use rusqlite::named_params;
 
 use super::settle;
 use crate::db::Db;
+use crate::derived::allowances::unbilled_allowances;
 use crate::derived::context::Context;
 use crate::derived::corrections::corrections;
 use crate::derived::scan::first_to_last;
@@ -50,6 +51,7 @@ pub fn prune_jobs(db: &Db, site: &Site, before: WallMs, is_forced: bool) -> Resu
     let outcome = remove_batch(db, Prunable::Jobs, before, |id| delete_run(db, id))?;
     if outcome.count > 0 {
         closing::cancel(db)?;
+        prunable::note_pruned(db, before)?;
     }
     Ok(outcome)
 }
@@ -83,11 +85,21 @@ fn refuse_pending_corrections(
 ) -> Result<()> {
     let context = Context::new(db, site, &Viewer::Everything);
     let next = closed.next_open(month);
-    corrections(&context, &Filter::default(), month, closed, &Default::default(), &mut |_| {
+    let refusal = || {
         Err(Error::Request(format!(
             "this would lose the corrections of {month}, which are on the statement of {next}; close {next} first, or keep the jobs of {month}"
         )))
-    })
+    };
+    if closed.terms(month).is_some_and(|terms| terms.is_final) {
+        return Ok(());
+    }
+    let mapping = site.mapping()?;
+    corrections(&context, &Filter::default(), month, &mapping, &mut |_| refusal())?;
+    if unbilled_allowances(&context, vec![], month..=month, &mapping)?.is_empty() {
+        Ok(())
+    } else {
+        refusal()
+    }
 }
 
 fn remove_batch(

@@ -71,6 +71,7 @@ impl LedgerRow {
                 energy_mj: row.energy_mj,
                 energy_estimated_mj: row.energy_estimated_mj,
                 peak_memory_bytes: row.peak_memory_bytes,
+                ..Usage::default()
             },
         }))
     }

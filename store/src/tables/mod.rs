@@ -3,6 +3,7 @@
 pub mod closing;
 pub mod columns;
 pub mod condition;
+pub mod credits;
 pub mod detail;
 pub mod imports;
 pub mod inventory;
@@ -14,5 +15,6 @@ pub mod rollups;
 pub mod run_search;
 pub mod runs;
 pub mod segments;
+pub mod statement_lines;
 pub mod statements;
 pub mod stays;

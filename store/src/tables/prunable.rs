@@ -46,3 +46,14 @@ pub fn has_usage_in(db: &Db, window: Window, before: WallMs) -> Result<bool> {
         named_params! { ":from": window.start_ms, ":to": window.end_ms, ":before": before.0 };
     db.one(&sql, values, |row| row.get(0))
 }
+
+/// Notes that the jobs which ended before `before` are being removed.
+pub fn note_pruned(db: &Db, before: WallMs) -> Result<()> {
+    db.run("DELETE FROM pruned WHERE before_ms <= ?", [before.0])?;
+    db.run("INSERT INTO pruned (before_ms) VALUES (?)", [before.0]).map(drop)
+}
+
+/// The time before which some jobs may have been removed.
+pub fn pruned_before(db: &Db) -> Result<WallMs> {
+    db.one("SELECT coalesce(max(before_ms), 0) FROM pruned", [], |row| row.get(0).map(WallMs))
+}

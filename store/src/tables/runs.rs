@@ -53,6 +53,7 @@ columns! {
         is_open: bool,
         earlier: Option<String>,
         provenance: Code<Provenance>,
+        billing: Option<u32>,
     }
 }
 
@@ -266,6 +267,7 @@ impl RunRow {
             summary: job.summary.as_ref().map(to_json).transpose()?,
             earlier: (!job.earlier.is_empty()).then(|| to_json(&job.earlier)).transpose()?,
             provenance: Code(job.provenance),
+            billing: job.billing,
         })
     }
 
@@ -304,6 +306,7 @@ impl RunRow {
             summary: row.summary.map(|json| from_json(&json)).transpose()?,
             earlier: row.earlier.map_or(Ok(vec![]), |json| from_json(&json))?,
             provenance: row.provenance.0,
+            billing: row.billing,
         };
         Ok(Self {
             id: row.id,

@@ -9,6 +9,7 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use gpuacct_billing::bill::Item;
+use gpuacct_billing::classes::Classes;
 use gpuacct_billing::closing::{ClosedMonths, Level, Terms};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
@@ -30,8 +31,7 @@ fn damaged(error: impl std::fmt::Display) -> Error {
 }
 
 pub fn closed_months(db: &Db) -> Result<ClosedMonths> {
-    let sql =
-        "SELECT period, start_ms, end_ms, currency, provider, tariff, is_final FROM statement";
+    let sql = "SELECT period, start_ms, end_ms, currency, provider, tariff, is_final, is_explained FROM statement";
     let rows = db.all(sql, [], |row| {
         let terms = Terms {
             window: Window { start_ms: row.get("start_ms")?, end_ms: row.get("end_ms")? },
@@ -39,6 +39,7 @@ pub fn closed_months(db: &Db) -> Result<ClosedMonths> {
             provider: row.get("provider")?,
             tariff: row.get("tariff")?,
             is_final: row.get("is_final")?,
+            is_explained: row.get("is_explained")?,
         };
         Ok((row.get::<_, String>("period")?, terms))
     })?;
@@ -49,8 +50,8 @@ pub fn closed_months(db: &Db) -> Result<ClosedMonths> {
 
 pub fn save_terms(db: &Db, month: Month, terms: &Terms) -> Result<()> {
     db.run(
-        "INSERT INTO statement (period, start_ms, end_ms, currency, provider, tariff)
-         VALUES (:month, :start_ms, :end_ms, :currency, :provider, :tariff)",
+        "INSERT INTO statement (period, start_ms, end_ms, currency, provider, tariff, is_explained)
+         VALUES (:month, :start_ms, :end_ms, :currency, :provider, :tariff, 1)",
         named_params! {
             ":month": month.to_string(),
             ":start_ms": terms.window.start_ms,
@@ -60,6 +61,19 @@ pub fn save_terms(db: &Db, month: Month, terms: &Terms) -> Result<()> {
             ":tariff": terms.tariff,
         },
     )?;
+    Ok(())
+}
+
+/// The classes that a month was closed with.
+pub fn classes(db: &Db, month: Month) -> Result<Classes> {
+    let sql = "SELECT classes FROM statement WHERE period = ?";
+    let json: Option<String> = db.one(sql, [month.to_string()], |row| row.get(0))?;
+    json.map_or(Ok(Classes::default()), |json| serde_json::from_str(&json).map_err(damaged))
+}
+
+pub fn save_classes(db: &Db, month: Month, classes: &Classes) -> Result<()> {
+    let sql = "UPDATE statement SET classes = :classes WHERE period = :month";
+    db.run(sql, named_params! { ":classes": to_json(classes)?, ":month": month.to_string() })?;
     Ok(())
 }
 
@@ -246,7 +260,7 @@ impl Checksum {
     }
 
     /// Whether it is the one that was saved when the month was closed.
-    pub fn is_saved(self, db: &Db, month: Month) -> Result<bool> {
+    pub fn verify(self, db: &Db, month: Month) -> Result<bool> {
         let sql = "SELECT checksum FROM statement WHERE period = ?";
         let saved: Option<Vec<u8>> = db.one(sql, [month.to_string()], |row| row.get(0))?;
         Ok(saved == Some(self.0.finalize().to_vec()))

@@ -16,7 +16,7 @@ fn site() -> Site {
 }
 
 fn user() -> Viewer {
-    Viewer::User { person: Person { uid: 1, name: None }, accounts: vec![] }
+    Viewer::User { person: Person { uid: 1, name: None }, accounts: vec![], member_of: vec![] }
 }
 
 fn ask<Q: Question>(store: &Store, viewer: &Viewer, question: Q) -> Q::Answer {

@@ -3,9 +3,11 @@
 use gpuacct_billing::bill::{By, StatementLine};
 use gpuacct_config::Config;
 use gpuacct_protocol::change::{Change, Closing};
+use gpuacct_protocol::credits::{CreditFor, NewCredit};
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;
-use gpuacct_units::period::{Month, Zone};
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::{Month, Window, Zone};
 
 use crate::{Result, Site, Store};
 
@@ -81,6 +83,13 @@ impl Books {
         self.apply(Change::CloseMonth(closing(number))).unwrap();
     }
 
+    /// Adds a credit to a month's statement, and returns its number or the error.
+    pub fn credit(&mut self, number: u32, what: CreditFor) -> std::result::Result<u64, String> {
+        let (by, reason) = ("ada".into(), "why".into());
+        let request = NewCredit { by, at_ms: NOW_MS, month: month(number), reason, what };
+        self.apply(Change::Credit(request)).map_err(|error| error.to_string())
+    }
+
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
         let reply = self.store.answer(&self.site, &self.viewer, &question.into_request())?;
         Ok(Q::answer_in(reply).unwrap())
@@ -112,17 +121,25 @@ impl Books {
     }
 }
 
+pub fn refund_of(job_id: u32) -> CreditFor {
+    CreditFor::Job { id: JobId::Plain(job_id), clusters: vec![], window: Window::ALL_TIME }
+}
+
+pub fn credit_to(account: &str, amount: &str) -> CreditFor {
+    CreditFor::Account { account: account.into(), amount: amount.parse().unwrap() }
+}
+
+/// The user `bo`, who has no jobs.
+pub fn bo(coordinates: &[&str], member_of: &[&str]) -> Viewer {
+    let [accounts, member_of] =
+        [coordinates, member_of].map(|all| all.iter().map(|&it| it.into()).collect());
+    Viewer::User { person: Person { uid: 2, name: Some("bo".into()) }, accounts, member_of }
+}
+
 pub fn closing(number: u32) -> Closing {
     Closing { month: month(number), now_ms: NOW_MS, is_forced: false }
 }
 
 pub fn statement_of(number: u32) -> Chargeback {
-    let by = vec![By::Account];
-    Chargeback {
-        filter: Filter::default(),
-        month: month(number),
-        by,
-        in_detail: false,
-        after: None,
-    }
+    Chargeback::new(Filter::default(), month(number), vec![By::Account])
 }

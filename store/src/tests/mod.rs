@@ -2,8 +2,12 @@
 
 mod arrays;
 mod books;
+mod budgets;
+mod credits;
 mod imports;
 mod ingest;
+mod money;
 mod months;
+mod prices;
 mod privacy;
 mod rollups;

@@ -157,6 +157,7 @@ fn any_damage_to_a_closed_month_fails_the_check() {
         "UPDATE statement_item SET items = substr(items, 2) WHERE grain = 0",
         "UPDATE statement_item SET usage_period = '2026-02' WHERE grain = 1",
         "DELETE FROM statement_item WHERE grain = 2",
+        "UPDATE statement_line SET amount = '1.00'",
     ] {
         let books = closed_march(ONE_EUR);
         assert_eq!(books.ask(Check {}).unwrap().problems, [""; 0]);

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use gpuacct_billing::allowance::{Allowance, Holder, Per};
 use gpuacct_billing::bill::By;
 use gpuacct_billing::price::Rate;
 use gpuacct_protocol::change::{Change, Prunable};
+use gpuacct_protocol::credits::Credits;
 use gpuacct_protocol::imports::Imports;
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;
@@ -30,7 +32,7 @@ const OTHERS: [Owner; 4] =
 
 fn viewer() -> Viewer {
     let person = Person { uid: 1, name: Some("al".into()) };
-    Viewer::User { person, accounts: vec!["lab".into()] }
+    Viewer::User { person, accounts: vec!["lab".into()], member_of: vec![] }
 }
 
 /// The records of a run, on one of these types of GPU.
@@ -107,6 +109,8 @@ fn site(rng: &mut Rng) -> Site {
     let for_each_type =
         |rate: &Rate| ["a", "b"].map(|name| Rate { gpu_type: Some(name.into()), ..rate.clone() });
     site.billing.rates = site.billing.rates.iter().flat_map(for_each_type).collect();
+    let holder = Holder { account: None, class: None, per: Per::Year };
+    site.billing.allowances = vec![Allowance { holder, from: None, amount: 500.into(), line: 1 }];
     site
 }
 
@@ -159,6 +163,9 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Underused { filter: filter(rng, site), by, rank, limit: 2, ..Underused::default() }
             .into_request(),
         Cards { filter: filter(rng, site), now_ms: NOW_MS, with_steps: true }.into_request(),
+        Budgets { accounts: vec![], now_ms: NOW_MS }.into_request(),
+        Projects {}.into_request(),
+        Credits {}.into_request(),
         WhoAsks {}.into_request(),
         ClusterNames {}.into_request(),
         Heartbeats {}.into_request(),
@@ -174,6 +181,8 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
             by: if rng.bool() { vec![By::User] } else { vec![] },
             in_detail: rng.bool(),
             after: None,
+            is_explained: true,
+            projects: vec![],
         }
         .into_request()
     }));

@@ -75,6 +75,7 @@ pub fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
             source,
             end_s: Some(start_s + length_s + delay_s),
             submit_s: Some(start_s - 60),
+            billing: Some(job_id % 7),
             uid: rng.choice([None, Some(1), Some(2)]).unwrap(),
             user: pick(rng, &["al", "bo"]),
             account: pick(rng, &["x", "y"]),
@@ -152,6 +153,8 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
             by: vec![gpuacct_billing::bill::By::User],
             in_detail: rng.bool(),
             after: None,
+            is_explained: true,
+            projects: vec![],
         }
         .into_request(),
     ]
@@ -196,7 +199,7 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
                 let site = if rng.u8(..4) == 0 { site(&mut rng) } else { refreshed.clone() };
                 let person = Person { uid: 1, name: Some("al".into()) };
                 let viewer = if rng.u8(..4) == 0 {
-                    Viewer::User { person, accounts: vec!["y".into()] }
+                    Viewer::User { person, accounts: vec!["y".into()], member_of: vec![] }
                 } else {
                     Viewer::Everything
                 };

@@ -1,37 +1,68 @@
 //! The fields of a statement's lines.
 
-use gpuacct_billing::bill::{RunName, StatementLine};
-use gpuacct_protocol::query::{Dimension, Statement};
-use gpuacct_units::period::Month;
+use gpuacct_billing::bill::{LineJob, RunName, StatementLine};
+use gpuacct_protocol::query::Dimension;
 
+use super::prices;
 use crate::output::{Cell, Field, Unit, common_fields};
 
 pub const MS_PER_HOUR: f64 = 3.6e6;
 
+/// The run of a line, unless the line is for a whole account.
+pub fn run_of(line: &StatementLine) -> Option<&RunName> {
+    line.heading.run.as_ref().filter(|run| !run.job_id.is_empty())
+}
+
 /// The fields that say what a line is for.
-pub fn headings(month: Month, payers: &[Dimension], in_detail: bool) -> Vec<Field<StatementLine>> {
-    let mut fields =
-        vec![Field::new("period", "Period", move |_: &StatementLine| month.to_string())];
+pub fn headings(payers: &[Dimension], in_detail: bool, by_type: bool) -> Vec<Field<StatementLine>> {
+    let mut fields = Vec::new();
     for (at, payer) in payers.iter().enumerate() {
         fields.push(Field::new(payer.field(), payer.title(), move |line: &StatementLine| {
             line.heading.keys.get(at)?.clone()
         }));
     }
+    type F = Field<StatementLine>;
     let of_run = [
-        Field::new("job_id", "JobID", |run: &RunName| run.job_id.clone()),
-        Field::new("cluster", "Cluster", |run: &RunName| run.cluster.clone()),
-        Field::new("start", "Start (UTC)", |run: &RunName| Cell::Time(run.start_s * 1000)),
-        Field::new("account", "Account", |run: &RunName| run.account.clone()),
-        Field::new("user", "User", |run: &RunName| run.user.clone()),
+        F::new("job_id", "JobID", |line| Some(run_of(line)?.job_id.clone())),
+        F::new("cluster", "Cluster", |line| Some(run_of(line)?.cluster.clone())),
+        F::new("start", "Start (UTC)", |line| Some(Cell::Time(run_of(line)?.start_s * 1000))),
+        F::new("account", "Account", |line| line.heading.run.as_ref()?.account.clone()),
+        F::new("user", "User", |line| run_of(line)?.user.clone()),
     ];
     for field in of_run.into_iter().filter(|_| in_detail) {
         if fields.iter().all(|known| known.name != field.name) {
-            fields.push(field.within(|line: &StatementLine| line.heading.run.as_ref()));
+            fields.push(field);
         }
     }
-    fields.push(Field::new("gpu_type", "GPU type", |line: &StatementLine| {
-        line.heading.gpu_type.clone()
-    }));
+    if by_type {
+        fields.push(F::new("gpu_type", "GPU type", |line| line.heading.gpu_type.clone()));
+    }
+    fields
+}
+
+/// The fields that say why a line is there, and how its amount came about.
+pub fn explanations(in_detail: bool) -> Vec<Field<StatementLine>> {
+    let mut fields = vec![
+        Field::new("kind", "Kind", |line: &StatementLine| line.heading.kind.name()),
+        Field::new("reason", "Reason", |line: &StatementLine| line.heading.reason.clone()),
+        Field::new("billing_hours", "Billing-hours", |line: &StatementLine| {
+            let charges = line.charges.explaining(line.billed.cost)?;
+            let billing_ms: i64 = charges.iter().map(|it| it.quantities.billing_ms).sum();
+            let is_priced = charges.iter().all(|it| !it.price.per_billing_hour.is_zero());
+            let is_known = is_priced && line.billed.usage.without_billing_ms == 0;
+            is_known.then(|| Unit::Amount.of(billing_ms as f64 / MS_PER_HOUR))
+        }),
+    ];
+    fields.extend(prices::fields());
+    let of_job = [
+        Field::new("name", "JobName", |job: &LineJob| job.info.name.clone()),
+        Field::new("qos", "QOS", |job: &LineJob| job.qos.clone()),
+        Field::new("partition", "Partition", |job: &LineJob| job.partition.clone()),
+        Field::new("state", "State", |job: &LineJob| job.info.state.clone()),
+        Field::new("end", "End", |job: &LineJob| job.info.end_s.map(|s| Cell::Time(s * 1000))),
+    ];
+    let of_job = of_job.map(|field| field.within(|line: &StatementLine| line.job.as_deref()));
+    fields.extend(of_job.into_iter().filter(|_| in_detail));
     fields
 }
 
@@ -45,9 +76,8 @@ pub fn energy_kwh(line: &StatementLine) -> Cell {
 
 /// The fields that say how much a line bills. CSV gets the statement's own columns, and JSON also
 /// gets the usage fields that other reports have.
-pub fn quantities(statement: &Statement, is_json: bool) -> Vec<Field<StatementLine>> {
+pub fn quantities(currency: Option<String>, is_json: bool) -> Vec<Field<StatementLine>> {
     type F = Field<StatementLine>;
-    let currency = statement.currency.clone();
     let mut fields = vec![
         F::new("gpu_hours", "GPU-hours", gpu_hours),
         F::new("energy_kwh", "kWh", energy_kwh),

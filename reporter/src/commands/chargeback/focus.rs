@@ -1,11 +1,11 @@
 //! A statement in the mandatory columns of the FinOps FOCUS 1.2 specification.
 
 use anyhow::{Result, ensure};
-use gpuacct_billing::bill::StatementLine;
+use gpuacct_billing::bill::{Kind, StatementLine};
 use gpuacct_protocol::query::Statement;
 use gpuacct_units::period::{Month, Window};
 
-use super::fields::{energy_kwh, gpu_hours};
+use super::fields::{energy_kwh, gpu_hours, run_of};
 use crate::output::{Cell, Field};
 
 /// The FOCUS columns of `month`'s statement. It fails if a line has no cost.
@@ -37,7 +37,7 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Statement
         fixed("BillingCurrency", statement.currency.clone().into()),
         billing_time("BillingPeriodEnd", |window| window.end_ms),
         billing_time("BillingPeriodStart", |window| window.start_ms),
-        fixed("ChargeCategory", "Usage".into()),
+        column("ChargeCategory", category),
         column("ChargeClass", |line| line.heading.corrects.map(|_| "Correction")),
         column("ChargeDescription", description),
         charge_time("ChargePeriodEnd", |window| window.end_ms),
@@ -46,8 +46,8 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Statement
         cost("EffectiveCost"),
         fixed("InvoiceIssuerName", provider()),
         cost("ListCost"),
-        column("PricingQuantity", gpu_hours),
-        fixed("PricingUnit", "GPU-Hours".into()),
+        column("PricingQuantity", |line| line.heading.kind.is_usage().then(|| gpu_hours(line))),
+        column("PricingUnit", |line| line.heading.kind.is_usage().then_some("GPU-Hours")),
         fixed("ProviderName", provider()),
         fixed("PublisherName", provider()),
         fixed("ServiceCategory", "Compute".into()),
@@ -70,9 +70,20 @@ fn payer(line: &StatementLine) -> String {
     names.collect::<Vec<_>>().join("/")
 }
 
+fn category(line: &StatementLine) -> &'static str {
+    match line.heading.kind {
+        Kind::Usage | Kind::Unpriced => "Usage",
+        Kind::Credit if line.billed.amount > Some(0.into()) => "Adjustment",
+        Kind::Credit | Kind::Allowance => "Credit",
+    }
+}
+
 fn description(line: &StatementLine) -> String {
+    if let Some(reason) = &line.heading.reason {
+        return reason.clone();
+    }
     let gpu_type = line.heading.gpu_type.as_deref().unwrap_or("unknown type");
-    match &line.heading.run {
+    match run_of(line) {
         Some(run) => {
             format!("GPU time and energy, {gpu_type}, job {} on {}", run.job_id, run.cluster)
         }

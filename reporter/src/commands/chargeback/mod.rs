@@ -1,39 +1,55 @@
-//! `gpuacct chargeback`: a month's statement.
+//! `gpuacct chargeback`: the statement of a month, a quarter or a year.
 
+mod fetch;
 mod fields;
 mod focus;
+pub mod page;
+mod prices;
+pub mod span;
 
-use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use gpuacct_billing::bill::{Kind, StatementLine};
+use anyhow::{Result, bail, ensure};
+use gpuacct_billing::bill::{LineKey, StatementLine};
 use gpuacct_protocol::change::{Change, Closing};
-use gpuacct_protocol::query::{Chargeback, Dimension, Filter, Statement};
+use gpuacct_protocol::query::{Chargeback, Dimension, Filter};
 use gpuacct_units::period::{Month, Zone};
 use gpuacct_units::text;
 
+use self::fetch::{Fetched, Summary};
 use self::fields::MS_PER_HOUR;
+use self::span::Span;
 use crate::app::App;
 use crate::args::filters::OwnerArgs;
 use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::messages::{UsageError, note};
-use crate::output::{Footer, Format, field, scope};
+use crate::output::{Field, Footer, Format, field, html, scope};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "With --format focus, it writes the columns of the FinOps FOCUS 1.2 specification."
 )]
 pub struct Options {
-    /// The month, in the site's time zone [default: last month]
-    #[arg(long, value_name = "YYYY-MM")]
-    month: Option<Month>,
+    /// The month, in the site's time zone; or a quarter (2026-Q1); or a fiscal year, by the year in
+    /// which it begins [default: last month]
+    #[arg(long, visible_aliases = ["quarter", "year"], alias = "period", value_name = "YYYY-MM")]
+    month: Option<String>,
     /// A line for each of these, and for each GPU type
     #[arg(long, value_delimiter = ',', default_value = "account", value_name = "KEYS", value_parser = keys::parser_among(Dimension::ON_STATEMENTS))]
     by: Vec<Dimension>,
     /// A line for each job
     #[arg(long)]
     detail: bool,
+    /// Only one line for each key, with its GPU types, corrections, allowances and credits added up
+    #[arg(long, conflicts_with = "detail")]
+    totals: bool,
+    /// Only these projects of the mapping
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    project: Vec<String>,
+    /// Write a page for each project to this file, or with - to standard output
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["by", "detail", "totals", "style", "format", "excel"])]
+    html: Option<PathBuf>,
     /// Close the month permanently, and then print it. Later changes are billed as corrections
     #[arg(long)]
     close: bool,
@@ -46,134 +62,187 @@ pub struct Options {
     output: OutputArgs,
 }
 
+/// A line, with the period that it is printed under.
+struct Row {
+    period: String,
+    line: StatementLine,
+}
+
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let month = options.month.unwrap_or(Month::of(app.clock.today()).previous());
-    let filter = options.owner.for_window(app.clock.zone.month_window(month));
+    let span = match &options.month {
+        Some(typed) => Span::parse(typed, app.config.billing.year_starts)?,
+        None => Span::month(Month::of(app.clock.today()).previous()),
+    };
+    let zone = &app.clock.zone;
+    let filter =
+        options.owner.for_window(zone.month_window(span.first).hull(zone.month_window(span.last)));
+    let question = Chargeback {
+        projects: options.project.clone(),
+        ..Chargeback::new(filter, span.first, vec![])
+    };
+    ensure!(
+        !options.output.is_focus() || span.is_one_month() && !options.totals,
+        UsageError("FOCUS is for the lines of one month; give one --month, and no --totals".into())
+    );
+    if options.close {
+        close(&span, options.force, &question, app)?;
+    }
+    match &options.html {
+        Some(path) => html::write(&page::Pages::ask(question, &span, app)?.all(app), path),
+        None => print(question, &span, options, app),
+    }
+}
+
+fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) -> Result<()> {
     let mut payers = Dimension::ON_STATEMENTS.to_vec();
     payers.retain(|dimension| options.by.contains(dimension));
-    if options.close {
-        close(month, options.force, &filter, app)?;
-    }
-    let by = payers.iter().filter_map(|payer| payer.on_statement()).collect();
-    let mut question =
-        Chargeback { filter: filter.clone(), month, by, in_detail: options.detail, after: None };
-    let mut statement = app.backend.ask(question.clone())?;
-    let is_json = options.output.asked_format() == Some(Format::Json);
-    let quantities = fields::quantities(&statement, is_json);
+    let format = options.output.asked_format();
+    let is_json = format == Some(Format::Json);
+    question.by = payers.iter().filter_map(|payer| payer.on_statement()).collect();
+    question.in_detail = options.detail;
+    question.is_explained = is_json || options.output.names_fields();
+    let fetched = Fetched::ask(&question, span, &app.backend)?;
+    let mut quantities = fields::quantities(fetched.preview()?.currency, is_json);
+    quantities.retain(|field| !options.totals || field.name != "corrects");
+
     let mut output = options.output.clone();
-    let mut fields;
+    let mut fields = Vec::new();
+    let of_line = |field: Field<StatementLine>| field.within(|row: &Row| Some(&row.line));
     if output.is_focus() {
-        fields = focus::fields(&statement, month)?;
+        fields.extend(focus::fields(&fetched.months[0].1, span.first)?.into_iter().map(of_line));
         output = output.for_focus()?;
     } else {
-        fields = fields::headings(month, &payers, options.detail);
-        fields.extend(quantities.clone());
+        // A month that the first release closed prints the same bytes as it did then.
+        let is_shown = is_json && fetched.months.iter().any(|(_, month)| month.can_explain);
+        let explanations =
+            fields::explanations(options.detail).into_iter().filter(|_| !options.totals);
+        let explanations = explanations.map(|it| if is_shown { it } else { it.on_request() });
+        let headings = fields::headings(&payers, options.detail, !options.totals);
+        fields.push(Field::new("period", "Period", |row: &Row| row.period.clone()));
+        fields.extend(
+            headings.into_iter().chain(quantities.clone()).chain(explanations).map(of_line),
+        );
     }
-    let in_table: Vec<_> =
+    let mut in_table: Vec<_> =
         fields.iter().filter(|field| field.is_default).map(|field| field.name).collect();
+    let lines = fetched.months.iter().flat_map(|(_, month)| &month.lines);
+    if !options.totals && lines.into_iter().any(|line| line.heading.reason.is_some()) {
+        in_table.push("reason");
+    }
     // Times are in UTC, so that a closed month stays the same if the site's zone changes.
-    let zone = &Zone::UTC;
-    let mut writer = output.open(TableSpec {
-        fields: &fields,
-        in_table: &in_table,
-        default_format: Format::Csv,
-        zone,
-    })?;
+    let zone = if output.is_for_excel() { &app.clock.zone } else { &Zone::UTC };
+    let spec =
+        TableSpec { fields: &fields, in_table: &in_table, default_format: Format::Csv, zone };
+    let mut writer = output.open(spec)?;
 
-    let mut total = StatementLine::default();
-    let mut unpriced_months = BTreeSet::new();
-    let is_empty = statement.lines.is_empty();
-    loop {
-        for line in std::mem::take(&mut statement.lines) {
-            total.billed.add(&line.billed);
-            unpriced_months
-                .extend(line.heading.corrects.filter(|_| line.heading.kind == Kind::Unpriced));
-            writer.row(&line)?;
-            question.after = Some(line.heading);
+    let mut summary;
+    if options.detail {
+        summary = fetched.each_line(&app.backend, |month, line| {
+            Ok(writer.row(&Row { period: month.to_string(), line })?)
+        })?;
+    } else {
+        let simplify = |heading: &mut LineKey| {
+            if options.totals {
+                *heading =
+                    LineKey { keys: std::mem::take(&mut heading.keys), ..LineKey::default() };
+            }
+        };
+        let lines;
+        (lines, summary) = fetched.merged(&app.backend, simplify)?;
+        for line in lines {
+            writer.row(&Row { period: span.name.clone(), line })?;
         }
-        if !statement.has_more || crate::output::reader_has_left() {
-            break;
-        }
-        statement = app.backend.ask(question.clone())?;
     }
-    if is_empty && app.pricing.has_rates {
-        total.billed.amount = Some(rust_decimal::Decimal::new(0, 2));
+    if summary.lines == 0 && app.pricing.has_rates {
+        summary.total.billed.amount = Some(app.pricing.decimals.round(0.into()));
     }
-    let scope = scope::describe(&filter, &app.clock.zone);
-    if filter.owner.is_some() && !is_empty {
+    let footer = footer(summary, &quantities, &question.filter, span, app)?;
+    Ok(writer.finish(footer)?)
+}
+
+fn footer(
+    summary: Summary,
+    quantities: &[Field<StatementLine>],
+    filter: &Filter,
+    span: &Span,
+    app: &App,
+) -> Result<Footer> {
+    let scope = scope::describe(filter, &app.clock.zone);
+    if filter.owner.is_some() && summary.lines > 0 {
         note(format_args!("this statement covers jobs {scope}"));
     }
-    note_gaps(&statement, &total, &unpriced_months, app.pricing.has_rates);
-    let mut total = field::cells(&quantities, &total);
+    if !span.is_one_month() && !summary.open_months.is_empty() {
+        let months: Vec<_> = summary.open_months.iter().map(Month::to_string).collect();
+        note(format_args!(
+            "these months are not closed, and can still change: {}",
+            text::some_of(&months)
+        ));
+    }
+    note_gaps(&summary, app.pricing.has_rates);
+    let mut total = field::cells(quantities, &summary.total);
     total.retain(|total| total.name != "corrects");
-    let partial = scope::partial(&filter, &app.backend)?;
+    let partial = scope::partial(filter, &app.backend)?;
     let footer = Footer {
         total,
         partial,
         if_empty: Some(format!("no GPU jobs {scope}")),
         ..Footer::default()
     };
-    Ok(writer.finish(footer.with_json("unmapped_accounts", statement.unmapped_accounts))?)
+    Ok(footer.with_json("unmapped_accounts", Vec::from_iter(summary.unmapped_accounts)))
 }
 
 /// Closes the month, unless it is closed already.
-fn close(month: Month, is_forced: bool, filter: &Filter, app: &App) -> Result<()> {
+fn close(span: &Span, is_forced: bool, question: &Chargeback, app: &App) -> Result<()> {
+    let Chargeback { filter, month, projects, .. } = question;
     let unfiltered =
         Filter { window: filter.window, owner: filter.owner.clone(), ..Filter::default() };
-    if *filter != unfiltered {
+    if *filter != unfiltered || !projects.is_empty() {
         bail!(UsageError("--close is for the whole month; leave the filters out".into()));
+    } else if !span.is_one_month() {
+        bail!(UsageError("--close is for one month at a time; give --month YYYY-MM".into()));
     }
     app.backend.require_database()?;
     app.backend.require_current_config()?;
     let mut session = app.backend.open_for_changes()?;
-    let was_open = session
-        .apply(&Change::CloseMonth(Closing { month, now_ms: app.clock.now_ms, is_forced }))?
-        .count
-        > 0;
+    let closing = Closing { month: *month, now_ms: app.clock.now_ms, is_forced };
+    let was_open = session.apply(&Change::CloseMonth(closing))?.count > 0;
     note(format_args!("{month} {}", if was_open { "is now closed" } else { "was closed already" }));
     session.close()
 }
 
 /// Notes what the statement leaves out or cannot price.
-fn note_gaps(
-    statement: &Statement,
-    total: &StatementLine,
-    unpriced_months: &BTreeSet<Month>,
-    has_rates: bool,
-) {
+fn note_gaps(summary: &Summary, has_rates: bool) {
     let hours = |ms: f64| text::amount(ms / MS_PER_HOUR);
-    if has_rates && !unpriced_months.is_empty() {
-        let months: Vec<_> = unpriced_months.iter().map(Month::to_string).collect();
+    let total = &summary.total.billed;
+    if has_rates && !summary.unpriced_months.is_empty() {
+        let months: Vec<_> = summary.unpriced_months.iter().map(Month::to_string).collect();
         note(format_args!(
-            "some corrections of {} have no amount, and are not in the total: no rate covers them, or the month was billed in another currency",
+            "some corrections of {} have no amount, and are not in the total: they have no price, or the month was billed in another currency",
             text::some_of(&months)
         ));
-    } else if total.billed.amount.is_none() {
+    } else if total.amount.is_none() && !has_rates {
         note(
             "no rates are configured, so only quantities are given; add [[billing.rate]] to the config",
         );
     }
-    if total.billed.unmeasured_ms >= 1000 {
-        let hours = hours(total.billed.unmeasured_ms as f64);
+    if has_rates && summary.unpriced_ms > 0 {
+        let hours = hours(summary.unpriced_ms as f64);
+        note(format_args!("{hours} GPU-hours were closed without rates, and have no amount"));
+    }
+    if total.unmeasured_ms >= 1000 {
+        let hours = hours(total.unmeasured_ms as f64);
         note(format_args!(
             "energy was not measured for {hours} GPU-hours, so no energy is billed for those hours"
         ));
     }
-    if statement.exempt_ms > 0 {
-        note(format_args!(
-            "{} GPU-hours of jobs in exempt states are left out",
-            hours(statement.exempt_ms as f64)
-        ));
+    if summary.exempt_ms > 0 {
+        let hours = hours(summary.exempt_ms as f64);
+        note(format_args!("{hours} GPU-hours of jobs in exempt states are left out"));
     }
-    if !statement.unmapped_accounts.is_empty() {
-        let names: Vec<_> = statement
-            .unmapped_accounts
-            .iter()
-            .map(|name| name.as_deref().unwrap_or("(no account)"))
-            .collect();
-        note(format_args!(
-            "these accounts are billed, but are not in the mapping: {}",
-            names.join(", ")
-        ));
+    if !summary.unmapped_accounts.is_empty() {
+        let names =
+            summary.unmapped_accounts.iter().map(|it| it.as_deref().unwrap_or("(no account)"));
+        let names = Vec::from_iter(names).join(", ");
+        note(format_args!("these accounts are billed, but are not in the mapping: {names}"));
     }
 }

@@ -143,7 +143,7 @@ fn consumer_fields(level: usize, pricing: &Pricing) -> Vec<Field<Consumer>> {
         .into_iter()
         .chain(common_fields::group(pricing))
         .map(|field| field.within(|row: &Consumer| row.used.as_ref()));
-    let of_waste = findings::waste_fields()
+    let of_waste = findings::waste_fields(pricing.decimals)
         .into_iter()
         .map(|field| field.within(|row: &Consumer| row.waste.as_ref()));
     let worst_job = Field::new("worst_job", "Worst job", |row: &Consumer| row.worst_job.clone());

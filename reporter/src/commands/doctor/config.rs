@@ -67,7 +67,12 @@ fn check_values(diagnosis: &mut Diagnosis, config: &Config, path: Option<&Path>)
         diagnosis.warn("config", message, "write `listen` as HOST:PORT");
     }
     let service = (collector.user != defaults.collector.user).then_some(&collector.user);
-    let users = collector.admins.iter().chain(collector.coordinators.keys()).chain(service);
+    let users = collector
+        .admins
+        .iter()
+        .chain(collector.coordinators.keys())
+        .chain(collector.members.keys())
+        .chain(service);
     for name in
         users.filter(|name| name.parse::<u32>().is_err() && uzers::get_user_by_name(name).is_none())
     {

@@ -1,5 +1,6 @@
 //! `gpuacct doctor`: checks this host's part of the installation. No check changes anything.
 
+mod billing;
 mod config;
 mod programs;
 mod running;
@@ -75,7 +76,7 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
         let app = App::new(config, database);
         let can_ask = site::check_destination(&mut diagnosis, &app, options.local);
         if is_complete && !options.local {
-            site::check_billing(&mut diagnosis, &app, can_ask);
+            billing::check_billing(&mut diagnosis, &app, can_ask);
         }
     }
     diagnosis

@@ -1,15 +1,10 @@
-//! Checks that records have somewhere to go, and can be billed once they are there.
-
-use std::collections::BTreeSet;
+//! Checks that records have somewhere to go.
 
 use anyhow::Result;
-use gpuacct_billing::price::{Purchase, Rate, rate_on};
-use gpuacct_protocol::query::{Dimension, Filter, JobDetails, Report};
+use gpuacct_protocol::query::JobDetails;
 use gpuacct_protocol::{Client, Munge};
-use gpuacct_record::doctor::{Diagnosis, GpuMapping};
+use gpuacct_record::doctor::Diagnosis;
 use gpuacct_store::Store;
-use gpuacct_units::period::Window;
-use gpuacct_units::text;
 
 use super::programs;
 use crate::app::App;
@@ -98,7 +93,13 @@ fn ping_collector(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Collect
             diagnosis.fail("collector", stale.problem, stale.fix);
             return false;
         }
-        Ok(greeting) => greeting.and_then(|greeting| greeting.clock_ms),
+        Ok(greeting) => {
+            if greeting.as_ref().is_some_and(|greeting| greeting.needs_restart) {
+                let problem = "a key has changed that the collector reads only when it starts";
+                diagnosis.warn("collector", problem, "restart the collector");
+            }
+            greeting.and_then(|greeting| greeting.clock_ms)
+        }
         Err(error) => {
             diagnosis.fail_from("collector", error.as_ref(), "check `url` under [collector]");
             return false;
@@ -121,70 +122,4 @@ fn check_own_clock(diagnosis: &mut Diagnosis) {
         Some(_) => diagnosis.warn("clock", "the clock is not synchronised", CLOCK_FIX),
         None => diagnosis.ok("clock", "there is nothing here to check the clock against"),
     }
-}
-
-/// Checks the mapping, and that a rate covers each GPU type of this node today. With `can_ask`, it
-/// also checks that rates cover all usage since the start of last month.
-pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
-    let billing = &app.config.billing;
-    // With a collector, only its host needs the mapping file.
-    let needs_mapping = app.config.collector.url.is_none() || app.config.database.exists();
-    if needs_mapping && let Err(error) = billing.mapping() {
-        diagnosis.fail_from("billing", &error, "correct the file, or `mapping` under [billing]");
-    }
-    if billing.rates.is_empty() {
-        return diagnosis.ok("billing", "there are no rates, so reports give quantities only");
-    }
-
-    let mut unpriced: BTreeSet<_> = diagnosis
-        .gpus
-        .iter()
-        .filter(|gpu| gpu.number.is_some() && !has_rate(gpu, &billing.rates, app.clock.today()))
-        .map(|gpu| gpu.gpu_type.clone())
-        .collect();
-    if can_ask {
-        match types_used_without_rate(app) {
-            Ok(types) => unpriced.extend(types),
-            Err(error) => diagnosis.fail_from("billing", error.as_ref(), "run `gpuacct db check`"),
-        }
-    }
-    if unpriced.is_empty() {
-        let rates = text::count(billing.rates.len(), "rate");
-        return diagnosis.ok("billing", format!("{rates}, which cover every GPU type seen"));
-    }
-    let names: Vec<_> =
-        unpriced.iter().map(|name| name.as_deref().unwrap_or("(unknown)")).collect();
-    diagnosis.fail(
-        "billing",
-        format!("no rate covers GPU type {}", names.join(", ")),
-        "add a [[billing.rate]] for it that starts no later than its first use",
-    );
-}
-
-/// Whether some rate covers a GPU on `day`. A rate for one partition or QOS counts, since the GPU
-/// may be used only there.
-fn has_rate(gpu: &GpuMapping, rates: &[Rate], day: time::Date) -> bool {
-    rates.iter().any(|rate| {
-        let purchase = Purchase {
-            gpu_type: gpu.gpu_type.as_deref(),
-            is_mig: gpu.is_mig,
-            partition: rate.partition.as_deref(),
-            qos: rate.qos.as_deref(),
-        };
-        rate_on(rates, purchase, day).is_some()
-    })
-}
-
-/// The GPU types that have usage without a cost since the start of last month.
-fn types_used_without_rate(app: &App) -> Result<Vec<Option<String>>> {
-    let this_month = app.clock.zone.month_around(app.clock.now_ms);
-    let start_ms = app.clock.zone.month_around(this_month.start_ms - 1).start_ms;
-    let filter = Filter { window: Window { start_ms, ..Window::ALL_TIME }, ..Filter::default() };
-    let used = app.backend.ask(Report { filter, by: vec![Dimension::GpuType] })?;
-    Ok(used
-        .groups
-        .into_iter()
-        .filter(|group| group.cost.is_none())
-        .flat_map(|group| group.keys)
-        .collect())
 }

@@ -47,7 +47,7 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         }),
         F::nested("unreported_nodes", |run| run.unreported_nodes().into()),
         F::nested("notes", |run| notes::of(run).into()),
-        findings::field(|run: &RunDetail| &run.findings),
+        findings::field(|run: &RunDetail| &run.findings, pricing.decimals),
         F::nested("progress", |run| progress::outputs(run).iter().map(progress_json).collect()),
     ]);
     fields

@@ -1,5 +1,6 @@
 //! A mail, and how it is formatted for sendmail.
 
+use base64::prelude::*;
 use gpuacct_config::Notify;
 use gpuacct_units::text;
 
@@ -12,10 +13,14 @@ pub struct Mail {
     /// The subject, which must not contain text from users.
     pub subject: String,
     pub paragraphs: Vec<String>,
+    /// An HTML page to attach, as `statement.html`.
+    pub statement: Option<String>,
 }
 
 pub enum Recipient {
     User(String),
+    /// Addresses from the mapping. One without a domain is a user's name.
+    Project(Vec<String>),
     Admins,
 }
 
@@ -31,10 +36,17 @@ pub fn is_plain(address: &str) -> bool {
 impl Mail {
     /// Formats the headers and the body. It fails, with the reason, if an address is not plain.
     pub fn format(&self, config: &Notify) -> Result<String, String> {
-        let to = match (&self.to, &config.domain) {
-            (Recipient::User(name), Some(domain)) => vec![format!("{name}@{domain}")],
-            (Recipient::User(name), None) => vec![name.clone()],
-            (Recipient::Admins, _) => config.admins.clone(),
+        let of_user = |name: &String| match &config.domain {
+            Some(domain) => format!("{name}@{domain}"),
+            None => name.clone(),
+        };
+        let to = match &self.to {
+            Recipient::User(name) => vec![of_user(name)],
+            Recipient::Project(addresses) => addresses
+                .iter()
+                .map(|it| if it.contains('@') { it.clone() } else { of_user(it) })
+                .collect(),
+            Recipient::Admins => config.admins.clone(),
         };
         if let Some(odd) =
             to.iter().find(|address| !is_plain(address) || address.matches('@').count() > 1)
@@ -49,12 +61,29 @@ impl Mail {
         let wrapped = |words: &String| {
             text::wrap(words, WIDTH).iter().map(|line| format!("  {line}\n")).collect::<String>()
         };
+        let mut content = format!(
+            "Content-Type: text/plain; charset=utf-8\nContent-Transfer-Encoding: 8bit\n\n{}",
+            self.paragraphs.iter().map(wrapped).collect::<Vec<_>>().join("\n"),
+        );
+        if let Some(page) = &self.statement {
+            content = with_statement(&content, page);
+        }
         Ok(format!(
-            "{from}To: {}\nSubject: {}\nAuto-Submitted: auto-generated\nMIME-Version: 1.0\n\
-             Content-Type: text/plain; charset=utf-8\nContent-Transfer-Encoding: 8bit\n\n{}",
+            "{from}To: {}\nSubject: {}\nAuto-Submitted: auto-generated\nMIME-Version: 1.0\n{content}",
             to.join(", "),
             self.subject,
-            self.paragraphs.iter().map(wrapped).collect::<Vec<_>>().join("\n"),
         ))
     }
+}
+
+/// Joins a text and a page. No line of either can be the boundary: the text's are indented, and
+/// Base64 has no hyphen.
+fn with_statement(content: &str, page: &str) -> String {
+    let lines = page.as_bytes().chunks(57).map(|bytes| BASE64_STANDARD.encode(bytes) + "\n");
+    format!(
+        "Content-Type: multipart/mixed; boundary=gpuacct\n\n--gpuacct\n{content}\n--gpuacct\n\
+         Content-Type: text/html; charset=utf-8\nContent-Transfer-Encoding: base64\n\
+         Content-Disposition: attachment; filename=statement.html\n\n{}--gpuacct--\n",
+        String::from_iter(lines)
+    )
 }

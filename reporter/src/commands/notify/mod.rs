@@ -1,6 +1,7 @@
-//! `gpuacct notify`: mails idle warnings, fault reports and weekly digests, each only once.
+//! `gpuacct notify`: mails warnings, fault reports, digests and statements, each only once.
 
 mod mail;
+mod money;
 mod send;
 mod texts;
 mod week;
@@ -43,6 +44,10 @@ enum Kind {
     Faults,
     /// To each user about last week, with a summary to the admins
     Digest,
+    /// To a project whose award is 80% or 100% used
+    Budgets,
+    /// To each project, when a month has been closed
+    Statements,
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
@@ -63,6 +68,18 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if is_week_due {
         mails.extend(week.mails(app)?);
     }
+    let mut period_ids = Vec::from_iter(is_week_due.then(|| week.id()));
+    // A mistake in finance's files must not keep the other mails from being sent.
+    let mut money_outcome = Ok(());
+    if wants(Kind::Budgets) {
+        money_outcome = money::budget_warnings(app).map(|found| mails.extend(found));
+    }
+    if wants(Kind::Statements) && app.config.notify.statements {
+        money_outcome = money_outcome.and(money::statements(app).map(|found| {
+            mails.extend(found.mails);
+            period_ids.extend(found.month_ids);
+        }));
+    }
     let unsent_ids = unsent(mails.iter().map(|mail| mail.id.clone()).collect())?;
     mails.retain(|mail| unsent_ids.contains(&mail.id));
 
@@ -70,11 +87,15 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     for mail in mails {
         match mail.format(&app.config.notify) {
             Ok(text) => outgoing.push(Outgoing { id: mail.id, text }),
-            Err(why) => note(format_args!("a message is left out: {why}")),
+            Err(why) => {
+                note(format_args!("a message is left out: {why}"));
+                // The statement is sent once its address has been corrected.
+                period_ids.retain(|id| mail.statement.is_none() || *id == week.id());
+            }
         }
     }
     if options.send {
-        return send::send_all(&outgoing, is_week_due.then(|| week.id()), app);
+        return send::send_all(&outgoing, period_ids, app).and(money_outcome);
     }
     let mut out = output::stdout();
     for mail in &outgoing {
@@ -82,7 +103,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     }
     out.flush()?;
     note(format_args!("{} would be sent with --send", text::count(outgoing.len(), "message")));
-    Ok(())
+    money_outcome
 }
 
 fn fault_mails(app: &App) -> Result<Vec<Mail>> {

@@ -24,11 +24,11 @@ enum Delivery {
     TimedOut,
 }
 
-/// Sends the mails, and records `week_id` if none of them failed.
+/// Sends the mails, and records `period_ids` if none of them failed.
 ///
 /// Each mail's id is recorded before it is sent, so that neither a crash nor a second run at the
 /// same time can send it twice.
-pub fn send_all(mails: &[Outgoing], week_id: Option<String>, app: &App) -> Result<()> {
+pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Result<()> {
     let mut session = app.backend.open_for_changes()?;
     let now_ms = app.clock.now_ms;
     let mut failures = 0;
@@ -49,9 +49,7 @@ pub fn send_all(mails: &[Outgoing], week_id: Option<String>, app: &App) -> Resul
         }
         failures += 1;
     }
-    if let Some(key) = week_id
-        && failures == 0
-    {
+    for key in period_ids.into_iter().filter(|_| failures == 0) {
         session.apply(&Change::Claim { key, now_ms })?;
     }
     session.close()?;

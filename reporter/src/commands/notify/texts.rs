@@ -60,6 +60,7 @@ pub fn idle(run: &RunDetail, idle_ms: u64, pricing: &Pricing) -> Option<Mail> {
         to: Recipient::User(summary.job.user.clone()?),
         subject: format!("Job {} has left its GPUs idle for {length}", summary.id()),
         paragraphs,
+        statement: None,
     })
 }
 
@@ -81,6 +82,7 @@ pub fn faults(run: &RunDetail) -> Vec<Mail> {
                 advice(finding),
                 format!("For details, run: gpuacct job {} -v", run.summary.id()),
             ],
+            statement: None,
         }
     };
     run.gpus().filter(|gpu| gpu.whole.has_fault()).map(mail).collect()
@@ -131,6 +133,7 @@ pub fn digest(
         to: Recipient::User(user.into()),
         subject: format!("Your GPU jobs in the week of {week}"),
         paragraphs,
+        statement: None,
     }
 }
 
@@ -167,5 +170,6 @@ pub fn summary(
         to: Recipient::Admins,
         subject: format!("GPU use in the week of {week}"),
         paragraphs,
+        statement: None,
     }
 }

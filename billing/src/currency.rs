@@ -1,0 +1,55 @@
+//! How many decimals a currency has.
+
+use rust_decimal::{Decimal, RoundingStrategy};
+
+/// The currencies whose minor unit in ISO 4217 is not a hundredth.
+const WITHOUT_DECIMALS: [&str; 17] = [
+    "BIF", "CLP", "DJF", "GNF", "ISK", "JPY", "KMF", "KRW", "PYG", "RWF", "UGX", "UYI", "VND",
+    "VUV", "XAF", "XOF", "XPF",
+];
+const WITH_THREE_DECIMALS: [&str; 7] = ["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"];
+
+/// The number of decimals to which money is rounded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decimals(pub u32);
+
+impl Decimals {
+    pub const CENTS: Self = Self(2);
+
+    /// Any label that is not in the lists above, such as `SU`, has two.
+    pub fn of(currency: Option<&str>) -> Self {
+        let is_among = |codes: &[&str]| {
+            currency.is_some_and(|name| codes.iter().any(|code| code.eq_ignore_ascii_case(name)))
+        };
+        if is_among(&WITHOUT_DECIMALS) {
+            Self(0)
+        } else if is_among(&WITH_THREE_DECIMALS) {
+            Self(3)
+        } else {
+            Self::CENTS
+        }
+    }
+
+    /// Rounds with halves away from zero. The result prints with exactly these decimals.
+    pub fn round(self, exact: Decimal) -> Decimal {
+        let mut amount =
+            exact.round_dp_with_strategy(self.0, RoundingStrategy::MidpointAwayFromZero);
+        amount.rescale(self.0);
+        amount.set_sign_positive(amount >= Decimal::ZERO);
+        amount
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn money_has_its_currencys_decimals() {
+        let rounded = |currency, exact: &str| {
+            Decimals::of(Some(currency)).round(exact.parse().unwrap()).to_string()
+        };
+        assert_eq!([rounded("jpy", "2.5"), rounded("KWD", "0.0005")], ["3", "0.001"]);
+        assert_eq!([rounded("SU", "-2"), rounded("EUR", "-0.001")], ["-2.00", "0.00"]);
+    }
+}

@@ -1,0 +1,97 @@
+//! Keeps a copy of slurmdbd's coordinators and account members, so that no query waits for slurmdbd.
+
+use std::process::Command;
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use gpuacct_slurm::sacctmgr::{self, AccountsByUser};
+use gpuacct_units::text;
+
+use crate::settings::LiveSettings;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The copy is made afresh this often, and sooner if users ask questions.
+const ASK_EVERY: Duration = Duration::from_secs(300);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+/// A pause is this many times as long as the last question took, which bounds the load on slurmdbd.
+const PAUSE_FACTOR: u32 = 20;
+/// An older copy gives no rights, since they may have been taken away meanwhile.
+const MAX_AGE: Duration = Duration::from_secs(3600);
+/// How long a query waits for the very first copy.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The accounts that each user coordinates, and belongs to.
+#[derive(Default)]
+pub struct Roles {
+    pub coordinates: AccountsByUser,
+    pub member_of: AccountsByUser,
+}
+
+/// The latest copy, which is none until slurmdbd has been tried once.
+type Latest = (Mutex<Option<Arc<Roles>>>, Condvar);
+
+#[derive(Clone)]
+pub struct SlurmAccounts {
+    nudge: SyncSender<()>,
+    latest: Arc<Latest>,
+    started: Instant,
+}
+
+/// `sacctmgr show` only reads.
+fn ask() -> Result<Roles> {
+    let list = |arguments: &[&str]| {
+        let ran = gpuacct_child::run(Command::new("sacctmgr").args(arguments), &[], TIMEOUT)?;
+        ensure!(ran.status.success(), "sacctmgr failed: {}", text::fit(ran.stderr.trim(), 200));
+        Ok(sacctmgr::parse(&ran.stdout))
+    };
+    Ok(Roles { coordinates: list(&sacctmgr::COORDINATORS)?, member_of: list(&sacctmgr::MEMBERS)? })
+}
+
+impl SlurmAccounts {
+    pub fn start(settings: LiveSettings) -> Self {
+        let (nudge, nudges) = mpsc::sync_channel(1);
+        let latest = Arc::new(Latest::default());
+        let shared = latest.clone();
+        thread::spawn(move || {
+            let (mut roles, mut answered, mut was_working) = (Arc::default(), Instant::now(), true);
+            loop {
+                let began = Instant::now();
+                let collector = settings.current().collector;
+                let outcome = if collector.ask_slurmdbd && collector.private {
+                    ask()
+                } else {
+                    Ok(Roles::default())
+                };
+                if was_working && let Err(error) = &outcome {
+                    log::warn!("coordinators and members cannot be had from slurmdbd: {error}");
+                }
+                was_working = outcome.is_ok();
+                match outcome {
+                    Ok(new) => (roles, answered) = (Arc::new(new), began),
+                    Err(_) if answered.elapsed() > MAX_AGE => roles = Arc::default(),
+                    Err(_) => {}
+                }
+                *shared.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(roles.clone());
+                shared.1.notify_all();
+                thread::sleep((began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, TIMEOUT));
+                if nudges.recv_timeout(ASK_EVERY) == Err(mpsc::RecvTimeoutError::Disconnected) {
+                    return;
+                }
+            }
+        });
+        Self { nudge, latest, started: Instant::now() }
+    }
+
+    /// The latest copy. It also asks for a new one, which later queries get.
+    pub fn roles(&self) -> Arc<Roles> {
+        let _ = self.nudge.try_send(());
+        let (latest, arrived) = &*self.latest;
+        let latest = latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let patience = PATIENCE.saturating_sub(self.started.elapsed());
+        let waited = arrived.wait_timeout_while(latest, patience, |latest| latest.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).0.clone().unwrap_or_default()
+    }
+}

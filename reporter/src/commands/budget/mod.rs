@@ -1,0 +1,180 @@
+//! `gpuacct budget`: what is left of each award, and when it runs out.
+
+mod slurm;
+pub mod wording;
+
+use anyhow::Result;
+use gpuacct_billing::awards::{Award, Unit as AwardUnit};
+use gpuacct_billing::budget::{Balance, PACE_DAYS};
+use gpuacct_protocol::query::Budgets;
+use gpuacct_slurm::sshare::AccountShare;
+use rust_decimal::Decimal;
+use time::Date;
+
+use crate::app::App;
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::messages::note;
+use crate::output::{self, Cell, Field, Footer, Unit};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "gpuacct enforces nothing. You see the accounts that you belong to or coordinate."
+)]
+pub struct Options {
+    /// These accounts [default: all that you may see]
+    #[arg(short = 'A', long, alias = "account", value_delimiter = ',', value_name = "LIST")]
+    accounts: Vec<String>,
+    /// Only the current awards that will not be used up, the most unspent first
+    #[arg(long)]
+    unspent: bool,
+    /// Print the sacctmgr commands that would make Slurm enforce the current awards
+    #[arg(long, conflicts_with_all = ["unspent", "style", "format", "excel"])]
+    sacctmgr: bool,
+    /// Other commands need -a to cover everyone.
+    #[arg(short = 'a', long = "allusers", hide = true)]
+    _all: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+/// An award, or a limit of Slurm's.
+#[derive(Default)]
+struct Row {
+    account: String,
+    from: Option<Date>,
+    until: Option<Date>,
+    unit: String,
+    is_money: bool,
+    limit: Decimal,
+    used: Option<Decimal>,
+    runs_out: Option<Date>,
+    unspent: Option<Decimal>,
+}
+
+impl Row {
+    fn of_award(balance: &Balance, app: &App) -> Self {
+        let Award { account, from, until, unit, limit } = balance.award.clone();
+        let is_money = unit == AwardUnit::Money;
+        let money = app.pricing.currency.clone().unwrap_or("money".into());
+        Self {
+            account,
+            from: Some(from),
+            until: Some(until),
+            unit: if is_money { money } else { "gpu_hours".into() },
+            is_money,
+            limit,
+            used: balance.used,
+            runs_out: balance.runs_out(app.clock.today()),
+            unspent: balance.unspent(app.clock.today()),
+        }
+    }
+
+    fn of_slurm(share: &AccountShare) -> impl Iterator<Item = Self> {
+        let hours = |minutes: u64| Decimal::from(minutes) / Decimal::from(60);
+        let units = [(slurm::GPU_TRES, "gpu_hours"), ("billing", "billing_hours")];
+        units.into_iter().filter_map(move |(tres, unit)| {
+            Some(Self {
+                account: share.account.clone(),
+                unit: unit.into(),
+                limit: hours(share.limit_minutes(tres)?),
+                used: share.used_minutes(tres).map(hours),
+                ..Self::default()
+            })
+        })
+    }
+
+    fn percent(&self, part: Option<Decimal>) -> Option<f64> {
+        f64::try_from((part? * Decimal::ONE_HUNDRED).checked_div(self.limit)?).ok()
+    }
+}
+
+fn fields(app: &App) -> [Field<Row>; 11] {
+    type F = Field<Row>;
+    let decimals = app.pricing.decimals;
+    let quantity = |name, title, get: fn(&Row) -> Option<Decimal>| {
+        F::new(name, title, move |row| match get(row)? {
+            value if row.is_money => Some(Cell::Money(decimals.round(value))),
+            value => Some(Unit::Amount.of(f64::try_from(value).ok())),
+        })
+    };
+    let day = |name, title, get: fn(&Row) -> Option<Date>| {
+        F::new(name, title, move |row| get(row).map(|day| day.to_string()))
+    };
+    [
+        F::new("account", "Account", |row| row.account.clone()),
+        day("from", "From", |row| row.from),
+        day("until", "Until", |row| row.until),
+        F::new("unit", "Unit", |row| row.unit.clone()),
+        quantity("limit", "Limit", |row| Some(row.limit)),
+        quantity("used", "Used", |row| row.used),
+        quantity("left", "Left", |row| Some(row.limit - row.used?)),
+        day("runs_out", "Runs out", |row| row.runs_out),
+        quantity("unspent", "Unspent", |row| row.unspent),
+        F::new("used_percent", "Spent", |row| Unit::Percent.of(row.percent(row.used))),
+        F::new("source", "Source", |row| if row.from.is_some() { "award" } else { "slurm" }),
+    ]
+}
+
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let question = Budgets { accounts: options.accounts.clone(), now_ms: app.clock.now_ms };
+    let balances = app.backend.ask(question)?;
+    let today = app.clock.today();
+    if options.sacctmgr {
+        let lines = slurm::commands(&balances, &slurm::shares()?, today);
+        return Ok(output::print(&(lines.join("\n") + "\n"))?);
+    }
+    let mut rows: Vec<_> = balances.iter().map(|balance| Row::of_award(balance, app)).collect();
+    if options.unspent {
+        rows.retain(|row| {
+            row.from <= Some(today) && row.until >= Some(today) && row.unspent > Some(Decimal::ZERO)
+        });
+        rows.sort_by(|a, b| {
+            b.percent(b.unspent).unwrap_or(0.0).total_cmp(&a.percent(a.unspent).unwrap_or(0.0))
+        });
+    } else {
+        rows.extend(slurms_limits(options, &rows, app)?);
+    }
+    if rows.iter().any(|row| row.used.is_none()) {
+        note(
+            "some use is unknown, because jobs have no price or were pruned; `gpuacct chargeback` says which have no price",
+        );
+    }
+
+    let fields = fields(app);
+    let in_table =
+        ["account", "from", "until", "unit", "limit", "used", "left", "runs_out", "unspent"];
+    let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+    let mut caption =
+        vec![format!("`Runs out` and `Unspent` assume the pace of the last {PACE_DAYS} days.")];
+    if rows.iter().any(|row| row.from.is_none()) {
+        caption.push(
+            "A row without dates is Slurm's GrpTRESMins and its counter, which may decay.".into(),
+        );
+    }
+    let none = match options.unspent {
+        true => "no current award that you may see will go unspent",
+        false => {
+            "no account that you may see has an award; admins list them in the file that `budgets` under [billing] names"
+        }
+    };
+    Ok(writer
+        .write_all(&rows, Footer { caption, if_empty: Some(none.into()), ..Footer::default() })?)
+}
+
+/// The rows for the accounts that have a limit in Slurm, and no award.
+fn slurms_limits(options: &Options, awards: &[Row], app: &App) -> Result<Vec<Row>> {
+    // Many hosts have no sshare, and many sites no fair share. That matters only if it leaves no answer.
+    let shares = slurm::shares().inspect_err(|error| {
+        if awards.is_empty() {
+            note(format_args!("Slurm's own limits are unknown: {error}"));
+        }
+    });
+    let viewer = app.backend.viewer()?;
+    let is_wanted = |AccountShare { account, is_callers, .. }: &&AccountShare| {
+        (options.accounts.is_empty()
+            || options.accounts.iter().any(|it| it.to_lowercase() == *account))
+            && (*is_callers || viewer.sees_budget_of(account))
+            && awards.iter().all(|row| row.account != *account)
+    };
+    Ok(shares.unwrap_or_default().iter().filter(is_wanted).flat_map(Row::of_slurm).collect())
+}

@@ -1,0 +1,104 @@
+//! Slurm's own limits, and the commands that would make Slurm enforce the awards.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use gpuacct_billing::awards::Unit;
+use gpuacct_billing::budget::Balance;
+use gpuacct_slurm::sshare::{self, AccountShare};
+use gpuacct_units::text;
+use rust_decimal::Decimal;
+use time::Date;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+pub const GPU_TRES: &str = "gres/gpu";
+
+/// Asks slurmctld, as the caller. sshare only reads.
+pub fn shares() -> Result<Vec<AccountShare>> {
+    let ran = gpuacct_child::run(Command::new("sshare").args(sshare::ARGUMENTS), &[], TIMEOUT)?;
+    ensure!(ran.status.success(), "sshare failed: {}", text::fit(ran.stderr.trim(), 200));
+    Ok(sshare::parse(&ran.stdout))
+}
+
+/// A shell script that lets each account use what is left of its current award, and no more.
+///
+/// Slurm's counter began at another time than the award, so the limit is that counter plus what is left.
+pub fn commands(balances: &[Balance], shares: &[AccountShare], today: Date) -> Vec<String> {
+    let mut lines = vec![
+        "# Slurm's counters decay unless PriorityDecayHalfLife=0. See \"Budgets\" in the manual."
+            .to_owned(),
+    ];
+    let mut limits = BTreeMap::new();
+    for balance in balances.iter().filter(|balance| balance.is_current(today)) {
+        let account = &balance.award.account;
+        let is_plain = account.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        let share = shares.iter().find(|share| share.account == *account);
+        let why = match (balance.left(), share.and_then(|share| share.used_minutes(GPU_TRES))) {
+            _ if !is_plain => "its name is not safe in a command",
+            _ if balance.award.unit == Unit::Money => "Slurm can limit GPU time, but not money",
+            (None, _) => "its use is unknown",
+            (_, None) => {
+                "Slurm has no counter for it; is it an account, and is gres/gpu in AccountingStorageTRES?"
+            }
+            (Some(left), Some(counted)) => {
+                let minutes =
+                    (left.max(Decimal::ZERO) * Decimal::from(60)).floor() + Decimal::from(counted);
+                let limit = limits.entry(account).or_insert(minutes);
+                *limit = minutes.min(*limit);
+                continue;
+            }
+        };
+        lines.push(format!("# {}: {why}", text::printable(account)));
+    }
+    let cluster = "where cluster=\"$cluster\"";
+    if !limits.is_empty() {
+        lines.push(
+            "cluster=$(scontrol show config | awk '$1 == \"ClusterName\" { print $3 }')".into(),
+        );
+    }
+    lines.extend(limits.iter().map(|(account, minutes)| {
+        format!("sacctmgr -i modify account {cluster} name={account} set GrpTRESMins={GPU_TRES}={minutes}")
+    }));
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuacct_billing::awards::Award;
+    use time::macros::date;
+
+    use super::*;
+
+    #[test]
+    fn the_limit_is_slurms_counter_plus_what_is_left_and_names_stay_text() {
+        let today = date!(2026 - 06 - 01);
+        let balance = |account: &str, unit, used: i64| Balance {
+            award: Award {
+                account: account.into(),
+                from: today,
+                until: today,
+                unit,
+                limit: 10.into(),
+            },
+            used: Some(used.into()),
+            recent: None,
+        };
+        let balances = [
+            balance("a", Unit::GpuHours, 4),
+            balance("b", Unit::GpuHours, 99),
+            balance("c", Unit::Money, 0),
+            balance("d;reboot", Unit::GpuHours, 0),
+        ];
+        let shares =
+            sshare::parse("a|||gres/gpu=7\nb|||gres/gpu=5\nc|||gres/gpu=0\nd;reboot|||gres/gpu=0");
+        let lines = commands(&balances, &shares, today);
+        let limits =
+            lines.iter().filter_map(|line| line.strip_prefix("sacctmgr")?.split("name=").last());
+        assert_eq!(
+            Vec::from_iter(limits),
+            ["a set GrpTRESMins=gres/gpu=367", "b set GrpTRESMins=gres/gpu=5"]
+        );
+    }
+}

@@ -1,0 +1,136 @@
+//! `gpuacct credit`: refunds a job, or credits or charges an account.
+
+mod candidates;
+
+use anyhow::{Context, Result};
+use gpuacct_billing::credit::Credit;
+use gpuacct_protocol::change::Change;
+use gpuacct_protocol::credits::{CreditFor, Credits, NewCredit};
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::Month;
+use gpuacct_units::text;
+use rust_decimal::Decimal;
+
+use crate::app::App;
+use crate::args::filters::{ClusterArgs, WindowArgs, caller};
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::messages::note;
+use crate::output::{self, Cell, Field, Footer, Unit};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("action").required(true))]
+#[command(
+    after_help = "Only admins can use it. A credit is never changed or removed: reverse a wrong one."
+)]
+pub struct Options {
+    /// Refund this job, with all its attempts, or all the tasks of this array
+    #[arg(short, long, group = "action", requires = "reason", value_name = "ID")]
+    job: Option<JobId>,
+    /// Credit or charge this account
+    #[arg(short = 'A', long, group = "action", requires_all = ["reason", "amount"], conflicts_with_all = ["clusters", "starttime", "endtime"])]
+    account: Option<String>,
+    /// What comes off the account's bill. A negative amount is a charge
+    #[arg(long, conflicts_with_all = ["job", "reverse", "list", "candidates"], allow_negative_numbers = true, value_parser = amount)]
+    amount: Option<Decimal>,
+    /// Take back the credit with this number
+    #[arg(long, group = "action", requires = "reason", value_name = "NUMBER")]
+    reverse: Option<u64>,
+    /// Why. The payer sees it on the statement
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// The open month whose statement gets it [default: this month]
+    #[arg(long, value_name = "YYYY-MM", conflicts_with = "candidates")]
+    month: Option<Month>,
+    /// List the credits so far, or those of --month
+    #[arg(long, group = "action", conflicts_with = "reason")]
+    list: bool,
+    /// List the jobs that a hardware fault ended, and that are not refunded [default: since last month began]
+    #[arg(long, group = "action", conflicts_with = "reason")]
+    candidates: bool,
+    #[command(flatten)]
+    window: WindowArgs,
+    #[command(flatten)]
+    clusters: ClusterArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+fn amount(typed: &str) -> Result<Decimal, &'static str> {
+    Decimal::from_str_exact(typed).map_err(|_| "write a number with a decimal point, such as 12.50")
+}
+
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    let what = if let Some(id) = options.job {
+        let window = options.window.resolve(0, &app.clock)?;
+        CreditFor::Job { id, clusters: options.clusters.names(), window }
+    } else if let Some((account, amount)) = options.account.clone().zip(options.amount) {
+        CreditFor::Account { account, amount }
+    } else if let Some(number) = options.reverse {
+        CreditFor::Reversal(number)
+    } else if options.candidates {
+        return candidates::list(&options.window, &options.clusters, &options.output, app);
+    } else {
+        let mut credits = app.backend.ask(Credits {})?;
+        credits.retain(|credit| options.month.is_none_or(|month| credit.month == month));
+        return list(&credits, &options.output, app);
+    };
+    add(what, options, app)
+}
+
+fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
+    let caller = caller();
+    let request = NewCredit {
+        by: caller.name.unwrap_or(caller.uid.to_string()),
+        at_ms: app.clock.now_ms,
+        month: options.month.unwrap_or(Month::of(app.clock.today())),
+        reason: options.reason.clone().unwrap_or_default(),
+        what,
+    };
+    // A mistake in the output flags must not come to light only after the credit is made.
+    options.output.open(TableSpec::new(&fields(), &[], &app.clock.zone))?;
+    app.backend.require_database()?;
+    app.backend.require_current_config()?;
+    let mut session = app.backend.open_for_changes()?;
+    let outcome = session.apply(&Change::Credit(request))?;
+    session.close()?;
+    outcome.remarks.iter().for_each(|(_, remark)| note(remark));
+
+    let mut credits = app.backend.ask(Credits {})?;
+    credits.retain(|credit| credit.number == outcome.count);
+    if options.output.asked_format().is_some() || options.output.names_fields() {
+        return list(&credits, &options.output, app);
+    }
+    let Credit { number, amount, currency, account, month, .. } =
+        credits.pop().context("the credit has gone")?;
+    let money = format!("{} {}", amount.abs(), currency.unwrap_or_default());
+    let verb = if amount < Decimal::ZERO { "is added to" } else { "comes off" };
+    let account = account.unwrap_or("(no account)".into());
+    let line =
+        format!("credit {number}: {} {verb} the bill of {account} for {month}", money.trim_end());
+    Ok(output::print(&format!("{}\n", text::printable(&line)))?)
+}
+
+fn fields() -> [Field<Credit>; 11] {
+    type F = Field<Credit>;
+    [
+        F::new("credit", "Credit", |it| Unit::Integer.of_integer(Some(it.number))),
+        F::new("time", "Time", |it| Cell::Time(it.at_ms)),
+        F::new("by", "By", |it| it.by.clone()),
+        F::new("period", "Period", |it| it.month.to_string()),
+        F::new("account", "Account", |it| it.account.clone()),
+        F::new("job_id", "JobID", |it| it.job_id.clone()),
+        F::new("amount", "Amount", |it| Cell::Money(it.amount)),
+        F::new("currency", "Currency", |it| it.currency.clone()),
+        F::new("reverses", "Reverses", |it| Unit::Integer.of_integer(it.reverses)),
+        F::new("reversed_by", "Reversed by", |it| Unit::Integer.of_integer(it.reversed_by)),
+        F::new("reason", "Reason", |it| it.reason.clone()),
+    ]
+}
+
+fn list(credits: &[Credit], output: &OutputArgs, app: &App) -> Result<()> {
+    let fields = fields();
+    let in_table = fields.each_ref().map(|field| field.name);
+    let writer = output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+    let footer = Footer { if_empty: Some("there are no credits".into()), ..Footer::default() };
+    Ok(writer.write_all(credits, footer)?)
+}

@@ -1,0 +1,102 @@
+//! The mails about money: a project's monthly statement, and warnings about its budget.
+
+use anyhow::Result;
+use askama::Template;
+use gpuacct_billing::awards::Award;
+use gpuacct_protocol::query::{Budgets, Chargeback, Filter, Notices, Projects};
+use gpuacct_units::period::Month;
+use gpuacct_units::text;
+
+use super::mail::{Mail, Recipient, is_plain};
+use crate::app::App;
+use crate::commands::budget::wording;
+use crate::commands::chargeback::page::Pages;
+use crate::commands::chargeback::span::Span;
+
+/// A month that is closed later than this many months after its end is not mailed.
+const MONTHS_BACK: usize = 3;
+
+/// The statements of the months that have been closed lately.
+#[derive(Default)]
+pub struct Statements {
+    pub mails: Vec<Mail>,
+    /// The ids to record once all the mails are sent, so that later runs skip those months.
+    pub month_ids: Vec<String>,
+}
+
+pub fn statements(app: &App) -> Result<Statements> {
+    let mut found = Statements::default();
+    if app.backend.ask(Projects {})?.iter().all(|project| project.emails.is_empty()) {
+        return Ok(found);
+    }
+    let first = (0..MONTHS_BACK).fold(Month::of(app.clock.today()), |month, _| month.previous());
+    for month in first.onwards().take(MONTHS_BACK) {
+        let id = format!("statements {month}");
+        if app.backend.ask(Notices { keys: vec![id.clone()] })?.is_empty() {
+            continue;
+        }
+        // No account has an empty name, so this asks only whether the month is closed.
+        let no_jobs = Filter { accounts: vec![String::new()], ..Filter::default() };
+        let state = app.backend.ask(Chargeback::new(no_jobs, month, vec![]))?;
+        // What the first release closed has been sent in some other way.
+        if state.is_closed && state.can_explain {
+            found.mails.extend(statements_of(month, app)?);
+            found.month_ids.push(id);
+        }
+    }
+    Ok(found)
+}
+
+fn statements_of(month: Month, app: &App) -> Result<Vec<Mail>> {
+    let question = Chargeback::new(Filter::default(), month, vec![]);
+    let pages = Pages::ask(question, &Span::month(month), app)?;
+    let mut mails = Vec::new();
+    for project in pages.projects.iter().filter(|project| !project.emails.is_empty()) {
+        let mut paragraphs = vec![format!(
+            "The project {} is billed {} for {month}, with {} GPU-hours.",
+            text::fit(&project.name, 60),
+            project.total,
+            project.gpu_hours
+        )];
+        paragraphs.extend(project.budgets.iter().cloned());
+        paragraphs.push("The attached page has the prices, the users and the trend.".into());
+        mails.push(Mail {
+            id: format!("statement {month} {}", project.name),
+            to: Recipient::Project(project.emails.clone()),
+            subject: format!("GPU statement for {month}"),
+            paragraphs,
+            statement: Some(pages.of(vec![project], app).render()?),
+        });
+    }
+    Ok(mails)
+}
+
+/// A warning for each current award that has reached 80% or 100%.
+pub fn budget_warnings(app: &App) -> Result<Vec<Mail>> {
+    let today = app.clock.today();
+    let mut balances = app.backend.ask(Budgets { accounts: vec![], now_ms: app.clock.now_ms })?;
+    balances.retain(|balance| balance.is_current(today));
+    let projects = if balances.is_empty() { vec![] } else { app.backend.ask(Projects {})? };
+    let mut mails = Vec::new();
+    for balance in balances {
+        let Some(percent) = balance.warning_percent() else { continue };
+        let Award { account, from, unit, limit, .. } = &balance.award;
+        let project =
+            projects.iter().find(|it| it.accounts.contains(account) && !it.emails.is_empty());
+        let name = if is_plain(account) { account } else { "An account" };
+        mails.push(Mail {
+            // A new limit is a new award, with warnings of its own.
+            id: format!("budget {percent} {account} {from} {unit:?} {limit}"),
+            to: project.map_or(Recipient::Admins, |it| {
+                Recipient::Project(it.emails.iter().cloned().collect())
+            }),
+            subject: format!("{name} has used {percent}% of its GPU budget"),
+            paragraphs: vec![
+                wording::sentence(&balance, today, &app.pricing),
+                "For today's figures, run: gpuacct budget".into(),
+            ],
+            statement: None,
+        });
+    }
+    Ok(mails)
+}

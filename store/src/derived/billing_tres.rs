@@ -1,0 +1,127 @@
+//! Shares a run's `billing` TRES among its ledger rows, so that it is split at midnight and by GPU
+//! type as the GPU time is.
+
+use std::borrow::{Borrow, BorrowMut};
+
+use gpuacct_record::{Allocation, portion};
+use gpuacct_units::period::Window;
+
+use crate::tables::ledger::LedgerRow;
+
+/// What Slurm says that a run held.
+#[derive(Clone, Default)]
+pub struct BillingTres {
+    pub start_ms: i64,
+    /// The TRES of its last allocation.
+    pub units: Option<u32>,
+    pub earlier: Vec<Allocation>,
+    /// Its elapsed time without suspension, once Slurm has said.
+    pub elapsed_ms: Option<u64>,
+}
+
+impl BillingTres {
+    /// Sets `billing_ms` and `without_billing_ms` in the usage of each row.
+    pub fn share<R: BorrowMut<LedgerRow>>(&self, rows: &mut [R]) {
+        let mut during = Window::ALL_TIME;
+        let mut last_ms = self.elapsed_ms;
+        for held in &self.earlier {
+            let span = Window {
+                start_ms: during.start_ms.max(self.start_ms),
+                end_ms: held.until_s * 1000,
+            };
+            let held_ms = span.length_ms().saturating_sub(held.suspended_s * 1000);
+            share_one(rows, Window { end_ms: span.end_ms, ..during }, held.billing, held_ms);
+            during.start_ms = span.end_ms;
+            last_ms = last_ms.map(|ms| ms.saturating_sub(held_ms));
+        }
+        let held_ms =
+            self.units.map_or(0, |_| last_ms.unwrap_or_else(|| time_with_gpus_ms(rows, during)));
+        share_one(rows, during, self.units, held_ms);
+    }
+}
+
+/// Shares one allocation among the rows, in proportion to their GPU time while it was held.
+fn share_one<R: BorrowMut<LedgerRow>>(
+    rows: &mut [R],
+    during: Window,
+    units: Option<u32>,
+    held_ms: u64,
+) {
+    let gpu_ms = |row: &LedgerRow| row.usage.clip(row.span, during).map_or(0, |it| it.allocated_ms);
+    let all_gpu_ms = rows.iter().map(|row| gpu_ms(row.borrow())).sum();
+    let mut before_ms = 0;
+    for row in rows.iter_mut().map(R::borrow_mut) {
+        let own_ms = gpu_ms(row);
+        match units.map(|units| held_ms.saturating_mul(units.into())) {
+            Some(total) => {
+                row.usage.billing_ms += portion(total, before_ms + own_ms, all_gpu_ms)
+                    - portion(total, before_ms, all_gpu_ms);
+            }
+            None => row.usage.without_billing_ms += own_ms,
+        }
+        before_ms += own_ms;
+    }
+}
+
+/// For how long any row had GPU time.
+fn time_with_gpus_ms<R: Borrow<LedgerRow>>(rows: &[R], during: Window) -> u64 {
+    let held = rows.iter().map(R::borrow).filter(|row| row.usage.allocated_ms > 0);
+    let mut spans: Vec<_> = held.map(|row| row.span.clamp(during)).collect();
+    spans.sort_unstable_by_key(|span| span.start_ms);
+    let (mut total_ms, mut reached_ms) = (0, 0);
+    for span in spans {
+        total_ms += Window { start_ms: span.start_ms.max(reached_ms), ..span }.length_ms();
+        reached_ms = span.end_ms.max(reached_ms);
+    }
+    total_ms
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuacct_units::usage::Usage;
+
+    use super::*;
+
+    /// The billing time, and the GPU time without any, of rows of (from, to, GPUs), in seconds.
+    fn shared(tres: BillingTres, rows: &[(i64, i64, u64)]) -> Vec<(u64, u64)> {
+        let row = |&(from_s, to_s, gpus): &(i64, i64, u64)| {
+            let span = Window { start_ms: from_s * 1000, end_ms: to_s * 1000 };
+            let usage = Usage::unmeasured(span.length_ms() * gpus);
+            LedgerRow { span, node: None, gpu_type: None, is_mig: false, usage }
+        };
+        let mut rows: Vec<_> = rows.iter().map(row).collect();
+        tres.share(&mut rows);
+        rows.iter()
+            .map(|row| (row.usage.billing_ms / 1000, row.usage.without_billing_ms / 1000))
+            .collect()
+    }
+
+    #[test]
+    fn a_job_pays_once_however_many_nodes_it_has_and_not_while_it_is_suspended() {
+        let rows = [(0, 10, 1), (0, 10, 3), (10, 50, 0), (50, 60, 4)];
+        for elapsed_ms in [None, Some(20_000)] {
+            let tres = BillingTres { units: Some(8), elapsed_ms, ..BillingTres::default() };
+            assert_eq!(shared(tres, &rows), [(20, 0), (60, 0), (0, 0), (80, 0)]);
+        }
+        assert_eq!(shared(BillingTres::default(), &rows[..2]), [(0, 10), (0, 30)]);
+    }
+
+    #[test]
+    fn each_allocation_of_a_resized_job_has_its_own_tres() {
+        let resized = |billing| BillingTres {
+            start_ms: 100_000,
+            units: Some(5),
+            earlier: vec![Allocation {
+                until_s: 110,
+                gpus: vec![],
+                node_list: None,
+                suspended_s: 0,
+                billing,
+            }],
+            elapsed_ms: Some(40_000),
+        };
+        let rows = [(100, 140, 1), (100, 110, 1)];
+        assert_eq!(shared(resized(Some(100)), &rows), [(500 + 150, 0), (500, 0)]);
+        assert_eq!(shared(resized(None), &rows), [(150, 10), (0, 10)]);
+    }
+}

@@ -1,0 +1,77 @@
+//! Adds an open month's own usage up, and prices it.
+
+use foldhash::HashMap;
+use gpuacct_billing::bill::{Billed, Item, ItemKey};
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::rounding::{JobRounding, Subtotal, round_subtotals};
+use gpuacct_protocol::query::{Attribute, Filter};
+use gpuacct_units::millis::GpuMs;
+
+use super::cell_key::{CellKey, Mask};
+use super::context::Context;
+use super::pricer::Pricer;
+use super::run_items::{RunItems, WithoutRate};
+use super::scan::Among;
+use super::totals::Totals;
+use crate::error::Result;
+
+const BY_ACCOUNT: &[Attribute] = &[Attribute::Account, Attribute::GpuType];
+const BY_USER: &[Attribute] =
+    &[Attribute::Account, Attribute::GpuType, Attribute::User, Attribute::Wckey];
+
+/// A month's own usage, priced and rounded.
+pub struct MonthSums {
+    pub subtotals: Vec<Subtotal<CellKey>>,
+    /// Shares each subtotal among its jobs. It knows a subtotal by the attributes of `mask`.
+    pub rounding: JobRounding<CellKey>,
+    pub mask: Mask,
+    /// The GPU time that is left out for its jobs' state.
+    pub exempt: GpuMs,
+}
+
+/// Adds the filter's window up by account and GPU type, and by user if that is needed.
+pub fn add_up(
+    context: &Context,
+    filter: &Filter,
+    mapping: &Mapping,
+    needs_users: bool,
+) -> Result<MonthSums> {
+    let billing = &context.site.billing;
+    // Without a mapping, the payer is the account.
+    let attributes = if needs_users || billing.has_mapping() { BY_USER } else { BY_ACCOUNT };
+    let mut pricer = Pricer::new(context)?;
+    let mask = Mask::of(attributes.iter().copied());
+    let kept_apart = attributes.iter().copied().chain(pricer.attributes());
+    let mut totals = Totals::new(context, filter, None, kept_apart)?;
+    let mut sums = HashMap::<CellKey, Item>::default();
+    let mut exempt = GpuMs(0);
+    for piece in pricer.pieces(filter.window) {
+        for (key, cell) in totals.of(piece)? {
+            if pricer.is_exempt(&key)? {
+                exempt = exempt + GpuMs(cell.usage.allocated_ms);
+                continue;
+            }
+            let sum = sums.entry(key.keep(mask)).or_default();
+            let cost = pricer.charge(&key, &cell.usage, piece, Some(&mut sum.charges))?.ok();
+            if cost.is_none() && pricer.has_rates() {
+                // This fails, and names the first job without a price.
+                let unpriced = Filter { window: piece, ..filter.clone() };
+                let mut runs = RunItems::new(context, mapping, WithoutRate::Fail)?;
+                runs.each(&unpriced, Among::All, &mut |_, _| Ok(()))?;
+            }
+            sum.billed.add(&Billed::new(cell.usage, cost));
+        }
+    }
+    let mut subtotals = Vec::with_capacity(sums.len());
+    for (id, sum) in sums {
+        let text = |attribute| context.db.maybe_text(id.label(attribute));
+        let account = text(Attribute::Account)?;
+        let user = text(Attribute::User)?;
+        let wckey = text(Attribute::Wckey)?;
+        let payer = mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref());
+        let key = ItemKey { account, gpu_type: text(Attribute::GpuType)?, ..ItemKey::default() };
+        subtotals.push(Subtotal { id, wckey, item: Item { key, user, payer, ..sum } });
+    }
+    let rounding = round_subtotals(&mut subtotals, billing.decimals());
+    Ok(MonthSums { subtotals, rounding, mask, exempt })
+}

@@ -1,0 +1,132 @@
+//! Adds a refund, a credit or a charge.
+
+use gpuacct_billing::credit::Credit;
+use gpuacct_protocol::change::ChangeOutcome;
+use gpuacct_protocol::credits::{CreditFor, NewCredit};
+use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_units::period::Month;
+use gpuacct_units::text;
+use rust_decimal::Decimal;
+
+use super::refund::refund;
+use crate::db::Db;
+use crate::derived::context::Context;
+use crate::error::{Error, Result};
+use crate::site::Site;
+use crate::tables::{closing, credits};
+
+const MAX_TEXT_CHARS: usize = 500;
+const MAX_AMOUNT: i64 = 1_000_000_000_000;
+
+fn refuse<T>(why: impl Into<String>) -> Result<T> {
+    Err(Error::Request(why.into()))
+}
+
+pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<ChangeOutcome> {
+    let context = Context::new(db, site, &Viewer::Everything);
+    let mut credit = blank(&context, request)?;
+    let mut remarks = Vec::new();
+    match &request.what {
+        CreditFor::Job { id, clusters, window } => {
+            let filter = Filter {
+                job_ids: vec![*id],
+                clusters: clusters.clone(),
+                window: *window,
+                ..Filter::default()
+            };
+            credit.refunded = refund(&context, *id, &filter)?;
+            credit.job_id = Some(id.to_string());
+            credit.account = credit.refunded.last().and_then(|part| part.item.key.account.clone());
+            credit.amount = credit.refunded.iter().filter_map(|part| part.item.billed.amount).sum();
+        }
+        CreditFor::Account { account, amount } => {
+            credit.amount = checked_amount(*amount, site)?;
+            let account = checked_text("account", account)?;
+            let spelling = spelling_in_jobs(db, &account)?;
+            if spelling.is_none() && !site.mapping()?.classes().knows(Some(&account)) {
+                remarks.push((
+                    0,
+                    format!("no job and no row of the mapping has the account `{account}`"),
+                ));
+            }
+            credit.account = Some(spelling.unwrap_or(account.to_lowercase()));
+        }
+        &CreditFor::Reversal(number) => {
+            let Credit { at_ms, by, month, reason, .. } = credit;
+            credit = Credit { at_ms, by, month, reason, ..reversible(db, number)?.reversal() };
+        }
+    }
+    closing::cancel(db)?;
+    Ok(ChangeOutcome { count: credits::add(db, &credit)?, remarks, ..ChangeOutcome::default() })
+}
+
+/// A credit of nothing, with the request's month and reason if those are valid.
+fn blank(context: &Context, request: &NewCredit) -> Result<Credit> {
+    let Context { site, .. } = context;
+    let month = request.month;
+    let closed = context.closed()?;
+    let this_month = Month::of(site.zone.local(request.at_ms).date());
+    if closed.terms(month).is_some() {
+        return refuse(format!("{month} is closed; give --month {}", closed.next_open(month)));
+    } else if this_month.onwards().take(13).all(|near| near < month) {
+        return refuse(format!("{month} is more than a year ahead; give an earlier --month"));
+    } else if site.billing.rates.is_empty() {
+        return refuse(
+            "there are no rates, so nothing is billed; add [[billing.rate]] to the config",
+        );
+    }
+    Ok(Credit {
+        number: 0,
+        at_ms: request.at_ms,
+        by: request.by.clone(),
+        month,
+        account: None,
+        amount: Decimal::ZERO,
+        currency: site.billing.currency.clone(),
+        reason: checked_text("reason", &request.reason)?,
+        job_id: None,
+        refunded: vec![],
+        reverses: None,
+        reversed_by: None,
+    })
+}
+
+fn checked_text(noun: &str, typed: &str) -> Result<String> {
+    match typed.trim().chars().count() {
+        1..=MAX_TEXT_CHARS => Ok(text::printable(typed.trim()).into()),
+        _ => refuse(format!("give the {noun} in 1 to {MAX_TEXT_CHARS} characters")),
+    }
+}
+
+fn checked_amount(amount: Decimal, site: &Site) -> Result<Decimal> {
+    let decimals = site.billing.decimals();
+    if amount.is_zero() || amount.abs() > MAX_AMOUNT.into() || decimals.round(amount) != amount {
+        return refuse(format!(
+            "give an amount that is not zero, has at most {} decimals, and is at most {MAX_AMOUNT}",
+            decimals.0
+        ));
+    }
+    Ok(decimals.round(amount))
+}
+
+/// How the latest job of an account spells it.
+fn spelling_in_jobs(db: &Db, account: &str) -> Result<Option<String>> {
+    let sql = "SELECT text FROM run JOIN label ON label.id = run.account
+        WHERE run.account IN (SELECT id FROM label WHERE text = :name COLLATE NOCASE)
+            AND EXISTS (SELECT 1 FROM label WHERE text = :name COLLATE NOCASE)
+        ORDER BY run.id DESC LIMIT 1";
+    Ok(db.first(sql, rusqlite::named_params! { ":name": account }, |row| row.get(0))?)
+}
+
+fn reversible(db: &Db, number: u64) -> Result<Credit> {
+    match credits::all(db)?.into_iter().find(|credit| credit.number == number) {
+        None => refuse(format!("there is no credit {number}; see `gpuacct credit --list`")),
+        Some(Credit { reversed_by: Some(later), .. }) => {
+            refuse(format!("credit {number} is reversed already, by credit {later}"))
+        }
+        Some(Credit { reverses: Some(first), .. }) => refuse(format!(
+            "credit {number} reverses credit {first}, and cannot itself be reversed; make that credit again"
+        )),
+        Some(credit) => Ok(credit),
+    }
+}

@@ -1,0 +1,121 @@
+//! The rows behind the view `billed`: a closed month's items, added up by user.
+
+use std::collections::BTreeMap;
+
+use gpuacct_billing::bill::{Billed, Item};
+use gpuacct_billing::classes::Classes;
+use gpuacct_billing::closing::Level;
+use gpuacct_units::period::Month;
+use rusqlite::types::Value;
+use rusqlite::{Row, params_from_iter};
+
+use super::columns::insert_sql;
+use super::statements;
+use crate::db::Db;
+use crate::error::{Error, Result};
+
+const COLUMNS: [&str; 15] = [
+    "period",
+    "position",
+    "corrects",
+    "kind",
+    "account",
+    "user",
+    "project",
+    "department",
+    "cost_centre",
+    "class",
+    "gpu_type",
+    "reason",
+    "gpu_ms",
+    "energy_mj",
+    "amount",
+];
+
+/// The sums of one month, by the columns from `corrects` to `reason`.
+#[derive(Default)]
+pub struct StatementLines(BTreeMap<[Option<String>; 10], Billed>);
+
+impl StatementLines {
+    /// Adds an item, or a subtotal by owner.
+    pub fn add(&mut self, item: Item) {
+        let Item { corrects, kind, key, user, payer, reason, billed, .. } = item;
+        let names = [
+            corrects.map(|month| month.to_string()),
+            Some(kind.name().into()),
+            key.account,
+            user,
+            payer.project,
+            payer.department,
+            payer.cost_centre,
+            payer.class,
+            key.gpu_type,
+            reason,
+        ];
+        self.0.entry(names).or_default().add(&billed);
+    }
+
+    /// Works them out from a closed month's items.
+    pub fn of_stored(db: &Db, month: Month) -> Result<Self> {
+        let mut lines = Self::default();
+        statements::issued_in(db, month, Level::Owners, &mut |item| {
+            lines.add(item);
+            Ok(())
+        })?;
+        Ok(lines)
+    }
+
+    /// The values of [`COLUMNS`].
+    fn rows(self, month: Month) -> impl Iterator<Item = Vec<Value>> {
+        self.0.into_iter().zip(0i64..).map(move |((names, billed), position)| {
+            let mut row: Vec<Value> = vec![month.to_string().into(), position.into()];
+            row.extend(names.map(Value::from));
+            let amount = billed.amount.map(|amount| amount.to_string());
+            row.extend([billed.gpu_ms.into(), billed.energy_mj.into(), amount.into()]);
+            row
+        })
+    }
+
+    pub fn save(self, db: &Db, month: Month) -> Result<()> {
+        let sql = insert_sql("statement_line", &COLUMNS);
+        for row in self.rows(month) {
+            db.run(&sql, params_from_iter(row))?;
+        }
+        Ok(())
+    }
+
+    /// Whether they are the rows that are stored for the month.
+    pub fn are_saved(self, db: &Db, month: Month) -> Result<bool> {
+        let columns = COLUMNS.join(", ");
+        let sql =
+            format!("SELECT {columns} FROM statement_line WHERE period = ? ORDER BY position");
+        let values = |row: &Row| (0..COLUMNS.len()).map(|at| row.get(at)).collect();
+        let saved: Vec<Vec<Value>> = db.all(&sql, [month.to_string()], values)?;
+        Ok(self.rows(month).eq(saved))
+    }
+}
+
+/// Fills in the months that were closed before there were lines and classes.
+pub fn add_to_closed_months(db: &Db) -> Result<()> {
+    for month in statements::closed_months(db)?.0.into_keys() {
+        let mut classes = Classes::default();
+        let pinned = statements::billed_for(db, month, Level::Payers, None, &mut |item| {
+            classes.pin(item.key.account.as_deref(), &Classes::default());
+            Ok(())
+        });
+        match pinned.and_then(|()| StatementLines::of_stored(db, month)) {
+            Ok(lines) => lines.save(db, month)?,
+            // A damaged month must not stop the upgrade, and with it ingest. `db check` reports it.
+            Err(Error::Request(_)) => {}
+            Err(error) => return Err(error),
+        }
+        statements::save_classes(db, month, &classes)?;
+    }
+    Ok(())
+}
+
+/// Whether any closed statement has given an allowance.
+pub fn has_allowances(db: &Db) -> Result<bool> {
+    let sql = "SELECT EXISTS (SELECT 1 FROM statement_line WHERE kind = 'allowance')";
+    Ok(db.one(sql, [], |row| row.get(0))?)
+}

@@ -1,0 +1,74 @@
+//! The use of awards.
+
+use gpuacct_billing::budget::Balance;
+use gpuacct_protocol::change::Change;
+use gpuacct_protocol::query::*;
+
+use super::books::*;
+
+const AWARDS: &str = "account,from,until,gpu hours,amount
+    a,2026-03-02,2026-03-31,100,
+    a,2026-04-01,2026-12-31,,500
+    b,2026-01-01,2026-12-31,100,";
+
+/// The account `a` has 48 hours on 1 and 2 March, and 48 around the end of March.
+fn books(billing: &str) -> Books {
+    let mut books = Books::new(&format!("budgets = 'awards.csv'\n{billing}"));
+    books.write("awards.csv", AWARDS);
+    books.add([
+        job(1, "A", day_s(3, 1), 48),
+        job(2, "a", day_s(3, 31), 48),
+        job(3, "c", day_s(4, 1), 1),
+    ]);
+    books
+}
+
+/// What each award has used, and its account lately, on 10 April.
+fn used(books: &Books) -> Vec<String> {
+    let describe = |Balance { used, recent, .. }: Balance| {
+        let [used, recent] =
+            [used, recent].map(|it| it.map_or("?".into(), |it| it.normalize().to_string()));
+        format!("{used} {recent}")
+    };
+    let balances = books.ask(Budgets { accounts: vec![], now_ms: day_s(4, 10) * 1000 }).unwrap();
+    balances.into_iter().map(describe).collect()
+}
+
+#[test]
+fn an_award_counts_from_its_first_day_through_its_last() {
+    assert_eq!(used(&books("rate = [{ per_gpu_hour = 2 }]")), ["48 48", "48 96", "0 0"]);
+    assert_eq!(used(&books("")), ["48 48", "? ?", "0 0"]);
+}
+
+#[test]
+fn refunds_credits_and_allowances_give_an_award_back_what_they_are_worth() {
+    let mut books =
+        books("rate = [{ per_gpu_hour = 2 }]\nallowance = [{ amount = 5, per = 'month' }]");
+    books.credit(4, credit_to("a", "3")).unwrap();
+    assert_eq!(used(&books)[..2], ["48 48", "40 96"]);
+    books.credit(4, refund_of(2)).unwrap();
+    assert_eq!(used(&books)[..2], ["24 48", "-3 96"]);
+}
+
+#[test]
+fn members_see_their_own_accounts_totals_and_none_of_its_jobs() {
+    let mut books = books("");
+    books.viewer = bo(&[], &["A"]);
+    assert_eq!(used(&books), ["48 48", "? ?"]);
+    assert_eq!(books.ask(JobList { filter: Filter::default(), after: None }).unwrap().runs, []);
+    books.viewer = bo(&[], &[]);
+    assert_eq!(used(&books), [""; 0]);
+}
+
+#[test]
+fn an_award_whose_jobs_were_pruned_has_an_unknown_use_even_if_the_month_was_open() {
+    let mut books = books("");
+    books
+        .apply(Change::PruneJobs {
+            before_ms: day_s(3, 10) * 1000,
+            is_forced: true,
+            dry_run: false,
+        })
+        .unwrap();
+    assert_eq!(used(&books)[0], "? 48");
+}

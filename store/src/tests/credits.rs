@@ -1,0 +1,91 @@
+//! Refunds, credits and charges.
+
+use gpuacct_protocol::credits::{CreditFor, Credits};
+use gpuacct_record::JobFacts;
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::Window;
+
+use super::books::*;
+
+const ONE_EUR: &str = "currency = 'EUR'\nrate = [{ per_gpu_hour = 1 }]";
+
+#[track_caller]
+fn assert_refused(books: &mut Books, month: u32, what: CreditFor, why: &str) {
+    let error = books.credit(month, what).unwrap_err();
+    assert!(error.contains(why), "{error}");
+}
+
+#[test]
+fn a_job_is_refunded_once_with_all_its_attempts_and_again_only_after_a_reversal() {
+    let mut books = Books::new(ONE_EUR);
+    books.add([job(1, "a", day_s(3, 30), 2), job(1, "a", day_s(3, 31), 30)]);
+    books.close(3);
+    assert_refused(&mut books, 3, refund_of(1), "2026-03 is closed; give --month 2026-04");
+    assert_eq!(books.credit(4, refund_of(1)), Ok(1));
+    assert_eq!(books.bill(4), "a 6h 6.00; a 0h -32.00");
+    books.close(4);
+    assert_refused(&mut books, 5, refund_of(1), "refunded already, by credit 1");
+
+    assert_eq!(books.credit(5, CreditFor::Reversal(1)), Ok(2));
+    assert_eq!(books.bill(5), "a 0h 32.00");
+    assert_refused(&mut books, 5, CreditFor::Reversal(1), "reversed already, by credit 2");
+    assert_refused(&mut books, 5, CreditFor::Reversal(2), "cannot itself be reversed");
+    assert_eq!(books.credit(5, refund_of(1)), Ok(3));
+    let list = books.ask(Credits {}).unwrap();
+    assert_eq!(Vec::from_iter(list.iter().map(|it| it.reversed_by)), [Some(2), None, None]);
+    for sql in ["DELETE FROM credit", "UPDATE credit SET amount = '1'"] {
+        assert!(books.store.connection.execute(sql, []).is_err());
+    }
+}
+
+#[test]
+fn a_refund_is_what_was_billed_with_its_corrections() {
+    for (billing, expected) in [
+        ("currency = 'EUR'\nrate = [{ per_gpu_hour = 2 }]", "a 0h -20.00; a 0h 10.00 for 2026-03"),
+        ("currency = 'EUR'\nrate = [{ from = 2026-04-01, per_gpu_hour = 2 }]", "a 0h -10.00"),
+    ] {
+        let mut books = Books::new(ONE_EUR);
+        books.add([job(1, "a", day_s(3, 1), 10)]);
+        books.close(3);
+        books.configure(billing);
+        books.credit(4, refund_of(1)).unwrap();
+        assert_eq!(books.bill(4), expected);
+    }
+}
+
+#[test]
+fn a_job_that_is_unclear_unfinished_or_free_is_not_refunded() {
+    let mut books = Books::new(&format!("{ONE_EUR}\nexempt_states = ['NODE_FAIL']"));
+    books.add([
+        job(1, "a", day_s(1, 1), 1),
+        job(1, "a", day_s(3, 1), 5),
+        job(2, "a", day_s(3, 1), 1),
+        JobFacts { cluster: "other".into(), ..job(2, "a", day_s(3, 1), 1) },
+        job(3, "a", day_s(3, 1), 1).unfinished(),
+        JobFacts { state: Some("NODE_FAIL".into()), ..job(4, "a", day_s(3, 1), 1) },
+    ]);
+    for (id, why) in
+        [(1, "-S and -E"), (2, "-M"), (3, "has not ended"), (4, "cost nothing"), (5, "not found")]
+    {
+        assert_refused(&mut books, 4, refund_of(id), why);
+    }
+    let window = Window { start_ms: day_s(2, 1) * 1000, ..Window::ALL_TIME };
+    books.credit(4, CreditFor::Job { id: JobId::Plain(1), clusters: vec![], window }).unwrap();
+    assert_eq!(books.bill(4), "a 0h -5.00");
+}
+
+#[test]
+fn an_account_is_credited_or_charged_in_the_sites_currency_only() {
+    let mut books = Books::new(ONE_EUR);
+    books.add([job(1, "a", day_s(2, 1), 1)]);
+    books.close(2);
+    books.credit(3, credit_to("A", "2.5")).unwrap();
+    books.credit(3, credit_to("a", "-7")).unwrap();
+    assert_eq!(books.bill(3), "a 0h -2.50; a 0h 7.00");
+    for amount in ["0", "0.001"] {
+        assert_refused(&mut books, 3, credit_to("a", amount), "at most 2 decimals");
+    }
+    books.configure(&ONE_EUR.replace("EUR", "NOK"));
+    assert_eq!(books.bill(3), "a 0h ?; a 0h ?");
+    assert_refused(&mut books, 3, refund_of(1), "another currency");
+}

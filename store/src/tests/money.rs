@@ -1,0 +1,222 @@
+//! With any prices, allowances, credits, late records and order of closing, the statements add up.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use gpuacct_billing::bill::{By, Kind, StatementLine};
+use gpuacct_protocol::change::Change;
+use gpuacct_protocol::credits::{CreditFor, Credits};
+use gpuacct_protocol::query::*;
+use gpuacct_record::*;
+use rust_decimal::Decimal;
+
+use super::books::*;
+
+const ACCOUNTS: [&str; 3] = ["a", "b", "c"];
+/// Jobs run in the first four months. The last one takes what is left to correct.
+const MONTHS: u32 = 6;
+const MAPPING: &str = "account,user,project,class\na,,P,\na,bo,Q,\nb,,P,outside\nc,,R,outside";
+
+/// A price list. Its numbers are ten-thousandths, and the allowances whole units.
+struct Prices {
+    base: i64,
+    /// For every class from 10 March, unless one below applies.
+    later: i64,
+    outside: i64,
+    /// The account `c` pays for the billing TRES.
+    billing: i64,
+    low_factor: i64,
+    monthly: i64,
+    yearly: i64,
+}
+
+fn decimal(ten_thousandths: i64) -> Decimal {
+    Decimal::new(ten_thousandths, 4)
+}
+
+impl Prices {
+    fn random(rng: &mut Rng) -> Self {
+        let [base, later, outside, billing, low_factor] = [(); 5].map(|()| rng.i64(0..20_000));
+        Self {
+            base,
+            later,
+            outside,
+            billing,
+            low_factor,
+            monthly: rng.i64(0..30),
+            yearly: rng.i64(0..150),
+        }
+    }
+
+    fn config(&self) -> String {
+        let [base, later, outside, billing, low] =
+            [self.base, self.later, self.outside, self.billing, self.low_factor].map(decimal);
+        format!(
+            "mapping = 'map.csv'\nyear_starts = 4
+            rate = [{{ per_gpu_hour = '{base}' }}, {{ from = 2026-03-10, per_gpu_hour = '{later}' }},
+                {{ class = 'outside', per_gpu_hour = '{outside}' }}, {{ account = 'c', per_billing_hour = '{billing}' }}]
+            factor = [{{ qos = 'low', factor = '{low}' }}]
+            allowance = [{{ account = 'a', amount = {}, per = 'month' }}, {{ class = 'outside', amount = {}, per = 'year' }}]",
+            self.monthly, self.yearly
+        )
+    }
+
+    /// What the hour of a job that begins at `time_s` costs, worked out without the product's code.
+    fn of_hour(&self, job: &JobFacts, time_s: i64) -> Decimal {
+        let gpus = i64::from(job.gpus[0].amount.parts);
+        let price = match job.account.as_deref() {
+            Some("c") => self.billing * i64::from(job.billing.unwrap()),
+            Some("b") => self.outside * gpus,
+            _ if time_s >= day_s(3, 10) => self.later * gpus,
+            _ => self.base * gpus,
+        };
+        decimal(price) * if job.qos.is_some() { decimal(self.low_factor) } else { Decimal::ONE }
+    }
+}
+
+fn random_job(rng: &mut Rng, job_id: u32) -> JobFacts {
+    let start_s =
+        day_s(rng.u32(1..=4), rng.choice([1, 9, 27, 28]).unwrap()) + 3600 * rng.i64(0..24);
+    let gpu_type = rng.choice(["x", "y"]).map(Into::into);
+    let (uid, user) = rng.choice([(1, "al"), (2, "bo"), (3, "cy")]).unwrap();
+    let hours = rng.i64(1..if start_s > day_s(4, 20) { 24 } else { 120 });
+    JobFacts {
+        uid: Some(uid),
+        user: Some(user.into()),
+        qos: rng.bool().then(|| "low".into()),
+        billing: Some(rng.u32(1..9)),
+        gpus: vec![GpuCount { gpu_type, amount: Fraction::whole(rng.u32(1..4)) }],
+        ..job(job_id, rng.choice(ACCOUNTS).unwrap(), start_s, hours)
+    }
+}
+
+fn total(lines: &[StatementLine]) -> Decimal {
+    lines.iter().map(|line| line.billed.amount.unwrap()).sum()
+}
+
+/// The detail adds up to its line, every grouping has one total, and the charges explain each amount.
+fn assert_consistent(books: &Books, month: u32) {
+    let by_heading = |in_detail| {
+        let mut sums = BTreeMap::<_, Decimal>::new();
+        for mut line in books.lines(month, &[By::Account, By::User], in_detail) {
+            line.heading.run = None;
+            *sums.entry(line.heading).or_default() += line.billed.amount.unwrap();
+        }
+        sums
+    };
+    let lines = by_heading(false);
+    assert_eq!(by_heading(true), lines);
+    for by in [&[][..], &[By::Account], &[By::Project], &[By::User]] {
+        let question = Chargeback { by: by.into(), is_explained: true, ..statement_of(month) };
+        let grouped = books.ask(question).unwrap().lines;
+        assert_eq!(total(&grouped), lines.values().sum::<Decimal>());
+        for line in grouped.iter().filter(|line| line.heading.kind == Kind::Usage) {
+            assert!(line.charges.explaining(line.billed.cost).is_some(), "{line:?}");
+        }
+    }
+}
+
+/// The price of all usage, less the allowances and the credits.
+fn expected_total(prices: &Prices, jobs: &[JobFacts], books: &Books) -> Decimal {
+    let mut exact = BTreeMap::<_, Decimal>::new();
+    for job in jobs {
+        for time_s in (job.start_s..job.end_s.unwrap()).step_by(3600) {
+            let number = (1..=MONTHS).rfind(|&number| day_s(number, 1) <= time_s).unwrap();
+            let key = (job.account.clone().unwrap(), month(number), job.gpus[0].gpu_type.clone());
+            *exact.entry(key).or_default() += prices.of_hour(job, time_s);
+        }
+    }
+    let cents = |exact: Decimal| {
+        (exact * Decimal::from(100) + Decimal::new(5, 1)).floor() / Decimal::from(100)
+    };
+    let mut owed = BTreeMap::<_, Decimal>::new();
+    for ((account, month, _), cost) in exact {
+        *owed.entry((account, month)).or_default() += cents(cost);
+    }
+    let credits = books.ask(Credits {}).unwrap();
+    let mut total =
+        owed.values().sum::<Decimal>() - credits.iter().map(|it| it.amount).sum::<Decimal>();
+    for part in credits.iter().flat_map(|credit| &credit.refunded) {
+        let key = (part.item.key.account.clone().unwrap(), part.usage_month);
+        *owed.entry(key).or_default() -= part.item.billed.amount.unwrap();
+    }
+    let mut by_period = BTreeMap::<_, Decimal>::new();
+    for ((account, usage_month), amount) in owed {
+        let period = if account == "a" {
+            usage_month
+        } else {
+            month(if usage_month < month(4) { 1 } else { 4 })
+        };
+        *by_period.entry((account, period)).or_default() += amount.max(Decimal::ZERO);
+    }
+    for ((account, _), amount) in by_period {
+        total -= amount.min(if account == "a" { prices.monthly } else { prices.yearly }.into());
+    }
+    total
+}
+
+fn try_seed(seed: u64) {
+    let rng = &mut Rng::with_seed(seed);
+    let mut prices = Prices::random(rng);
+    let mut books = Books::new(&prices.config());
+    books.write("map.csv", MAPPING);
+    let mut jobs = Vec::new();
+    let mut closed = BTreeMap::new();
+    for _ in 0..30 {
+        let number = rng.u32(1..MONTHS);
+        // A credit is refused if its month is closed, or if its job is refunded or missing.
+        match rng.u8(..12) {
+            0..=3 => {
+                for _ in 0..3 {
+                    jobs.push(random_job(rng, jobs.len() as u32 + 1));
+                    books.add(jobs.last().cloned());
+                }
+            }
+            4 if !jobs.is_empty() => {
+                let job = rng.choice(&mut jobs).unwrap();
+                job.observed_ms += 1;
+                job.account = rng.choice(ACCOUNTS).map(Into::into);
+                job.end_s = Some(job.start_s + 3600 * rng.i64(1..24));
+                books.add([job.clone()]);
+            }
+            5 => {
+                prices = Prices::random(rng);
+                books.configure(&prices.config());
+            }
+            6 => drop(books.credit(number, refund_of(rng.u32(1..20)))),
+            7 => {
+                let amount = Decimal::new(rng.i64(-999..999), 2).to_string();
+                let _ = books.credit(number, credit_to(rng.choice(ACCOUNTS).unwrap(), &amount));
+            }
+            8 => drop(books.credit(number, CreditFor::Reversal(rng.u64(1..4)))),
+            9 => while books.apply(Change::refresh_derived(NOW_MS, false)).unwrap() > 0 {},
+            _ => {
+                let before = books.lines(number, &[By::Project], true);
+                books.close(number);
+                assert_eq!(books.lines(number, &[By::Project], true), before, "seed {seed}");
+                closed.entry(number).or_insert(before);
+            }
+        }
+    }
+    let mut sum = Decimal::ZERO;
+    for number in 1..=MONTHS {
+        assert_consistent(&books, number);
+        let lines = books.lines(number, &[By::Project], true);
+        assert!(closed.get(&number).is_none_or(|then| *then == lines), "seed {seed}");
+        sum += total(&lines);
+    }
+    assert_eq!(sum, expected_total(&prices, &jobs, &books), "seed {seed}");
+
+    (1..=MONTHS).for_each(|number| books.close(number));
+    assert_eq!(books.bill(MONTHS + 1), "", "seed {seed}");
+    let sql = "SELECT coalesce(sum(round(amount * 100)), 0) FROM billed";
+    let cents: f64 = books.store.connection.query_row(sql, [], |row| row.get(0)).unwrap();
+    assert_eq!(Decimal::new(cents as i64, 2), sum, "seed {seed}");
+    assert_eq!(books.ask(Check {}).unwrap().problems, [""; 0], "seed {seed}");
+}
+
+#[test]
+fn all_statements_add_up_to_the_price_of_all_usage_less_allowances_and_credits() {
+    let seeds = std::env::var("GPUACCT_MONEY_SEEDS").map_or(12, |count| count.parse().unwrap());
+    (0..seeds).for_each(try_seed);
+}
