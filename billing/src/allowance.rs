@@ -8,6 +8,7 @@ use serde::Deserialize;
 use time::Date;
 
 use crate::currency::Decimals;
+use crate::mapping::Payer;
 
 /// How often an allowance is given. A monthly one is used first, since it lapses first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -45,6 +46,31 @@ pub struct Grant {
     pub amount: Decimal,
     /// The config's lines of the allowances that gave any of it.
     pub lines: Vec<usize>,
+    /// How much of the amount covers the charges of each class.
+    by_class: ChargesByClass,
+}
+
+impl Grant {
+    /// Shares the grant among the payers of the charges that it covers, in proportion to those.
+    pub fn shares<'a>(
+        &self,
+        charges: impl Iterator<Item = (&'a Payer, Decimal)> + Clone,
+        decimals: Decimals,
+    ) -> BTreeMap<Payer, Decimal> {
+        let mut shares = BTreeMap::new();
+        for (class, &covered) in &self.by_class {
+            let owing = charges.clone().filter(|it| it.0.class == *class && it.1 > Decimal::ZERO);
+            let all: Decimal = owing.clone().map(|(_, amount)| amount).sum();
+            let (mut owed, mut shared) = (Decimal::ZERO, Decimal::ZERO);
+            for (payer, amount) in owing {
+                owed += amount;
+                let so_far = decimals.round(owed / all * covered);
+                shares.insert(payer.clone(), so_far - shared);
+                shared = so_far;
+            }
+        }
+        shares
+    }
 }
 
 /// Goes through the months in order, and keeps what each account has used of its allowances.
@@ -112,6 +138,7 @@ impl<'a> Granter<'a> {
                 *used += part;
                 *unpaid -= part;
                 grant.amount += part;
+                *grant.by_class.entry(class.clone()).or_default() += part;
                 grant.lines.push(*line);
             }
         }

@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_european_spreadsheet_reads_like_the_clean_file() {
-        let saved = "\u{feff}Awards 2026\r\n\r\nAccount;From;Until;GPU-hours;Amount;Note\r\n\
+        let saved = "\u{feff}Awards 2026\r\n\r\nAccount;From;Until;GPU-hours;Amount (EUR);Note\r\n\
             Biology;1.4.2026;31.03.2027;;12.500,50 €;new\r\nphysics;2026-01-01 00:00:00;2026/12/31;20 000;;\r\n;;;;;\r\n";
         let clean = parse(include_bytes!("../samples/awards.csv")).unwrap();
         assert_eq!(parse(saved.as_bytes()).unwrap(), clean);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window, Zone};
+use time::Date;
 
 use crate::bill::{Billed, Item, ItemKey};
 use crate::charge::Charges;
@@ -53,6 +54,28 @@ impl ClosedMonths {
                 .map_or(own.start_ms, |before| before.window.end_ms),
             end_ms: self.terms(month.next()).map_or(own.end_ms, |after| after.window.start_ms),
         }
+    }
+
+    /// The day whose prices apply at `time`. It lies in the month that bills `time`, even if the
+    /// site's time zone has changed since a month was closed.
+    pub fn day_at(&self, time: WallMs, zone: &Zone) -> Date {
+        let day = zone.local(time.0).date();
+        let month = Month::of(day);
+        let window = self.window(month, zone);
+        if time.0 < window.start_ms {
+            month.first_day().previous_day().unwrap_or(day)
+        } else if time.0 >= window.end_ms {
+            month.next().first_day()
+        } else {
+            day
+        }
+    }
+
+    /// When the prices of `day` begin to apply.
+    pub fn day_start(&self, day: Date, zone: &Zone) -> WallMs {
+        let window = self.window(Month::of(day), zone);
+        let own_ms = zone.day_start_ms(day).max(window.start_ms).min(window.end_ms);
+        WallMs(if day.day() == 1 { window.start_ms } else { own_ms })
     }
 
     /// The closed months whose corrections go on `month`, because it is the next open one after
@@ -153,6 +176,18 @@ mod tests {
         assert_eq!(corrected(2), [month(1)]);
         assert_eq!(corrected(5), [month(4), month(3)]);
         assert_eq!(corrected(6), []);
+    }
+
+    #[test]
+    fn a_change_of_zone_does_not_move_the_next_months_prices_into_a_closed_one() {
+        let closed = closed_in_utc(&[3]);
+        let april = month(4).first_day();
+        let end = WallMs(Zone::UTC.month_window(month(3)).end_ms);
+        for name in ["Asia/Tokyo", "America/Denver"] {
+            let zone = gpuacct_units::zone_files::zone_named(name).unwrap();
+            assert_eq!((closed.day_start(april, &zone), closed.day_at(end, &zone)), (end, april));
+            assert_eq!(closed.day_at(WallMs(end.0 - 1), &zone).next_day(), Some(april));
+        }
     }
 
     #[test]

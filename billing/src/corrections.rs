@@ -1,6 +1,6 @@
 //! Corrections: what a closed month would bill today, less all that has been billed for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_units::period::Month;
 
@@ -14,6 +14,8 @@ use crate::rounding::RunningSum;
 pub struct Comparison {
     /// For each key, the first item that was billed, with the later corrections added to it.
     billed: BTreeMap<ItemKey, Item>,
+    /// The jobs, by cluster and raw id, with an item that has never had a price.
+    unpriced: BTreeSet<(String, u32)>,
 }
 
 impl Comparison {
@@ -29,7 +31,12 @@ impl Comparison {
     /// whoever paid, even if the mapping has changed since. If today's price is unknown, the money
     /// that was billed stands, and only a change of quantity is a difference.
     pub fn difference(&mut self, today: Item) -> Option<Item> {
-        let Some(mut before) = self.billed.remove(&today.key) else {
+        let before = self.billed.remove(&today.key);
+        if today.billed.cost.is_none() && before.as_ref().is_none_or(|it| it.billed.cost.is_none())
+        {
+            self.unpriced.insert((today.key.cluster.clone(), today.key.job_id_raw));
+        }
+        let Some(mut before) = before else {
             return Some(Item { billed: today.billed.beyond(&Billed::default())?, ..today });
         };
         before.billed.cost = today.billed.cost.and(before.billed.cost);
@@ -38,9 +45,13 @@ impl Comparison {
         Some(Item { billed, charges, job: today.job, ..before })
     }
 
-    /// A refund for each billed item that has no item today.
+    /// A refund for each billed item that has no item today. If its usage has moved to a GPU type or
+    /// an account without a price, the money stands until that has one.
     pub fn into_refunds(self) -> impl Iterator<Item = Item> {
-        let refund = |gone: Item| {
+        let refund = move |mut gone: Item| {
+            if self.unpriced.contains(&(gone.key.cluster.clone(), gone.key.job_id_raw)) {
+                gone.billed.cost = None;
+            }
             let billed = Billed::default().beyond(&gone.billed)?;
             Some(Item { billed, charges: Charges::default().beyond(&gone.charges), ..gone })
         };
@@ -169,6 +180,18 @@ mod tests {
         let Item { kind, billed: longer, .. } = billed[1];
         assert_eq!((kind, longer.gpu_ms, longer.amount), (Kind::Unpriced, 7_200_000, None));
         assert_eq!(described(&corrections(&billed, &[job(1, 12, "1", "p")])), ["1 p 0 2.00"]);
+    }
+
+    #[test]
+    fn usage_that_moves_to_where_it_has_no_price_is_no_refund() {
+        let mut priced = job(1, 10, "3", "p");
+        priced.key.gpu_type = Some("other".into());
+        let unpriced = Item { billed: Billed { cost: None, ..priced.billed }, ..priced.clone() };
+        let mut billed = vec![job(1, 10, "1", "p")];
+        billed.extend(corrections(&billed, std::slice::from_ref(&unpriced)));
+        assert_eq!(Vec::from_iter(billed[1..].iter().map(|it| it.billed.amount)), [None; 2]);
+        assert_eq!(corrections(&billed, &[unpriced]), []);
+        assert_eq!(described(&corrections(&billed, &[priced])), ["1 p 0 30.00", "1 p 0 -10.00"]);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Refunds, credits and charges that admins make. They are only ever added.
 
+use std::collections::BTreeMap;
+
 use gpuacct_units::period::{Month, Window};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -47,6 +49,26 @@ impl Credit {
             .is_none_or(|(own, other)| own.eq_ignore_ascii_case(other))
     }
 
+    /// Whether it is neither reversed nor a reversal.
+    pub fn stands(&self) -> bool {
+        self.reverses.or(self.reversed_by).is_none()
+    }
+
+    /// Whether it gives each payer the same for each month as `parts` would.
+    pub fn gives_the_same_as(&self, parts: &[Refunded]) -> bool {
+        let by_payer = |parts: &[Refunded]| {
+            let mut sums = BTreeMap::<_, Decimal>::new();
+            for Refunded { item, usage_month, .. } in parts {
+                let account = item.key.account.as_deref().map(str::to_lowercase);
+                *sums.entry((*usage_month, account, item.payer.clone())).or_default() +=
+                    item.billed.amount.unwrap_or_default();
+            }
+            sums.retain(|_, amount| !amount.is_zero());
+            sums
+        };
+        by_payer(&self.refunded) == by_payer(parts)
+    }
+
     /// Whether it is a refund of this run that has not been reversed. The run's times may have been
     /// corrected a little since.
     pub fn refunds(&self, cluster: &str, job_id: &str, job_id_raw: u32, span: Window) -> bool {
@@ -55,7 +77,7 @@ impl Credit {
                 && item.key.cluster.eq_ignore_ascii_case(cluster)
                 && (run.overlap_ms(span) > 0 || run.start_ms == span.start_ms)
         };
-        self.reverses.or(self.reversed_by).is_none() && self.refunded.iter().any(is_for_it)
+        self.stands() && self.refunded.iter().any(is_for_it)
     }
 
     /// The same money, the other way. The caller fills in who made it, when and why.

@@ -27,7 +27,7 @@ const LAYOUT: Layout<9> = Layout {
 };
 
 /// Who pays for a job.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Payer {
     /// The account, unless the mapping says otherwise.
     pub project: Option<String>,

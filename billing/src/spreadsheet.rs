@@ -63,6 +63,18 @@ fn clean(cell: &str) -> String {
         .to_owned()
 }
 
+/// A title as a [`Layout`] has it. The currency in `Amount (EUR)` is left out.
+fn plain_title(cell: &str) -> String {
+    let plain = cell.replace(|c: char| !c.is_alphanumeric(), "");
+    let is_code = |rest: &str| rest.len() == 3 && rest.bytes().all(|it| it.is_ascii_uppercase());
+    match plain.split_at_checked("amount".len()) {
+        Some((word, rest)) if word.eq_ignore_ascii_case("amount") && is_code(rest) => {
+            "amount".into()
+        }
+        _ => plain.to_lowercase(),
+    }
+}
+
 impl<const N: usize> Layout<N> {
     /// Gives `visit` each row. What it fails with is the cause of an error on that row's line.
     pub fn read(
@@ -106,10 +118,7 @@ impl<const N: usize> Layout<N> {
 
     fn header(&self, line: usize, text: &str, delimiter: u8) -> Option<Result<Header<N>, Error>> {
         let cells: Vec<String> = rows(text, delimiter).next()?.ok()?.iter().map(clean).collect();
-        let plain: Vec<_> = cells
-            .iter()
-            .map(|c| c.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase())
-            .collect();
+        let plain: Vec<_> = cells.iter().map(|cell| plain_title(cell)).collect();
         let matches = self.titles.map(|names| {
             (0..cells.len()).filter(|&at| names.contains(&&*plain[at])).collect::<Vec<_>>()
         });

@@ -69,7 +69,7 @@ impl Change {
 pub struct Closing {
     pub month: Month,
     pub now_ms: i64,
-    /// Closes it even if the site's mapping has no payer for some charges.
+    /// Closes it even if the site's mapping has no payer for some charges, or a refund is outdated.
     pub is_forced: bool,
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use gpuacct_billing::awards::{Award, Unit};
 use gpuacct_billing::budget::{Balance, PACE_DAYS};
+use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Project;
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{Attribute, Budgets, Filter, Viewer};
@@ -106,9 +107,15 @@ pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
 fn add_usage(context: &Context, awards: &mut Awards, now_ms: i64) -> Result<()> {
     let recently = Window { start_ms: now_ms - PACE_DAYS * DAY_MS, end_ms: now_ms };
     let windows = awards.values().flatten().map(|tracked| tracked.window).chain([recently]);
-    let edges_ms: BTreeSet<_> = windows.clone().flat_map(|it| [it.start_ms, it.end_ms]).collect();
+    let mut edges_ms: BTreeSet<_> =
+        windows.clone().flat_map(|it| [it.start_ms, it.end_ms]).collect();
     let window = windows.fold(recently, Window::hull);
     let filter = Filter { window, accounts: awards.keys().cloned().collect(), ..Filter::default() };
+    // Money in one currency is never added to money in another.
+    let closed = context.closed()?;
+    let foreign = closed.0.iter().filter(|(month, _)| !context.site.can_price(**month, closed));
+    let foreign = Vec::from_iter(foreign.map(|(_, terms)| terms.window));
+    edges_ms.extend(foreign.iter().flat_map(|it| [it.start_ms, it.end_ms]));
     let mut pricer = Pricer::new(context)?;
     let kept_apart = pricer.attributes().into_iter().chain([Attribute::Account]);
     let mut totals = Totals::new(context, &filter, None, kept_apart)?;
@@ -116,10 +123,11 @@ fn add_usage(context: &Context, awards: &mut Awards, now_ms: i64) -> Result<()> 
     while rest.length_ms() > 0 {
         let end_ms = edges_ms.range(rest.start_ms + 1..).next().unwrap_or(&rest.end_ms);
         let piece = pricer.first_piece(Window { end_ms: rest.end_ms.min(*end_ms), ..rest });
+        let is_own_currency = !foreign.iter().any(|&month| piece.touches(month));
         let mut by_account = HashMap::default();
         for (key, cell) in totals.of(piece)? {
             if !pricer.is_exempt(&key)? {
-                let cost = pricer.usage_cost(&key, &cell.usage, piece)?;
+                let cost = pricer.usage_cost(&key, &cell.usage, piece)?.filter(|_| is_own_currency);
                 let spent =
                     by_account.entry(key.label(Attribute::Account)).or_insert(Spent::NOTHING);
                 spent.add(cell.usage.allocated_ms as i64, cost);
@@ -157,7 +165,8 @@ fn take_off_in(awards: &mut Awards, account: Option<&str>, month: Window, amount
 fn take_off_credits(context: &Context, awards: &mut Awards) -> Result<()> {
     let Context { db, site, .. } = context;
     let window_of = |month| site.zone.month_window(month);
-    for credit in credits::all(db)?.iter().filter(|it| it.is_in(site.billing.currency.as_deref())) {
+    let counts = |it: &&Credit| it.stands() && it.is_in(site.billing.currency.as_deref());
+    for credit in credits::all(db)?.iter().filter(counts) {
         if credit.refunded.is_empty() {
             take_off_in(awards, credit.account.as_deref(), window_of(credit.month), credit.amount);
         }

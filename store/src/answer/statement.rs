@@ -66,10 +66,14 @@ pub fn chargeback(
     next_page(context, question, Export { statement, lines }, exports)
 }
 
+/// A name with commas counts too, although the command line has cut it into several.
 fn is_among(project: Option<&str>, projects: &[String]) -> bool {
-    let is_same =
-        |other: &String| project.is_some_and(|name| name.to_lowercase() == other.to_lowercase());
-    projects.is_empty() || projects.iter().any(is_same)
+    let is_listed = |name: &str| {
+        let name = name.to_lowercase();
+        let is_it = |asked: &[String]| asked.join(",").to_lowercase() == name;
+        projects.windows(1).chain(projects.windows(name.split(',').count())).any(is_it)
+    };
+    projects.is_empty() || project.is_some_and(is_listed)
 }
 
 fn next_page(

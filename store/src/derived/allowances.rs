@@ -21,7 +21,7 @@ use super::month_sums::add_up;
 use crate::error::Result;
 use crate::tables::{credits, statement_lines, statements};
 
-/// One account's allowance for one month.
+/// One payer's part of an account's allowance for one month.
 pub struct MonthAllowance {
     pub usage_month: Month,
     /// What it takes off the month's charges in all.
@@ -35,10 +35,26 @@ pub struct MonthAllowance {
 struct AccountMonth {
     /// The account, as the statement spells it.
     name: String,
-    charges: ChargesByClass,
-    /// The allowance that closed statements have given for it, and to whom.
+    payers: BTreeMap<Payer, PayerMonth>,
+    has_refunds: bool,
+}
+
+/// One payer's part of that.
+#[derive(Default)]
+struct PayerMonth {
+    charges: Decimal,
+    /// The allowance that closed statements have given for them.
     given: Decimal,
-    given_to: Option<Payer>,
+}
+
+impl AccountMonth {
+    fn charges(&self) -> ChargesByClass {
+        let mut by_class = ChargesByClass::new();
+        for (payer, own) in &self.payers {
+            *by_class.entry(payer.class.clone()).or_default() += own.charges;
+        }
+        by_class
+    }
 }
 
 /// The months of the accounts, by their names in lower case.
@@ -46,21 +62,18 @@ struct AccountMonth {
 struct Accounts(BTreeMap<String, AccountMonth>);
 
 impl Accounts {
-    fn add(&mut self, item: &Item, sign: i64) {
+    fn add(&mut self, item: &Item, is_refund: bool) {
         let (Some(name), Some(amount)) = (&item.key.account, item.billed.amount) else { return };
         let account = self.0.entry(name.to_lowercase()).or_default();
         if account.name.is_empty() || *name > account.name {
             account.name.clone_from(name);
         }
+        account.has_refunds |= is_refund;
+        let own = account.payers.entry(item.payer.clone()).or_default();
         match item.kind {
-            Kind::Usage | Kind::Unpriced => {
-                *account.charges.entry(item.payer.class.clone()).or_default() +=
-                    amount * Decimal::from(sign);
-            }
-            Kind::Allowance => {
-                account.given -= amount;
-                account.given_to.get_or_insert_with(|| item.payer.clone());
-            }
+            Kind::Usage | Kind::Unpriced if is_refund => own.charges -= amount,
+            Kind::Usage | Kind::Unpriced => own.charges += amount,
+            Kind::Allowance => own.given -= amount,
             Kind::Credit => {}
         }
     }
@@ -114,19 +127,31 @@ pub fn allowances(
         };
         let is_final = closed.terms(month).is_some_and(|terms| terms.is_final);
         for (name, account) in usage_of(&everything, &filter, month, mapping, &credits)?.0 {
-            let grant = granter.grant(&name, &account.charges);
-            let total = if is_final { account.given } else { grant.amount };
-            if is_wanted && !(total.is_zero() && account.given.is_zero()) {
-                let lines: Vec<_> =
-                    grant.lines.iter().map(|line| format!(", config line {line}")).collect();
+            let grant = granter.grant(&name, &account.charges());
+            if !is_wanted {
+                continue;
+            }
+            let charges = account.payers.iter().map(|(payer, own)| (payer, own.charges));
+            let shares = grant.shares(charges, decimals);
+            let lines =
+                String::from_iter(grant.lines.iter().map(|it| format!(", config line {it}")));
+            for (payer, PayerMonth { charges, given }) in account.payers {
+                let share = shares.get(&payer).copied().unwrap_or_default();
+                // A pruned month keeps its allowance, except for what refunds leave nothing to cover.
+                let total = match (is_final, account.has_refunds) {
+                    (false, _) => share,
+                    (true, false) => given,
+                    (true, true) => share.max(given).min(charges.max(Decimal::ZERO)),
+                };
+                if total.is_zero() && given.is_zero() {
+                    continue;
+                }
                 let item = Item {
-                    payer: account
-                        .given_to
-                        .unwrap_or_else(|| mapping.payer(Some(&account.name), None, None)),
-                    key: ItemKey { account: Some(account.name), ..ItemKey::default() },
+                    payer,
+                    key: ItemKey { account: Some(account.name.clone()), ..ItemKey::default() },
                     kind: Kind::Allowance,
-                    reason: Some(format!("Free allowance{}", lines.concat())),
-                    billed: Billed::of_amount(decimals.round(account.given - total)),
+                    reason: Some(format!("Free allowance{lines}")),
+                    billed: Billed::of_amount(decimals.round(given - total)),
                     ..Item::default()
                 };
                 found.push(MonthAllowance { usage_month: month, total, item });
@@ -149,7 +174,7 @@ fn usage_of(
     let mut accounts = Accounts::default();
     let mut add = |item: Item| {
         if wanted.holds_for(&item) {
-            accounts.add(&item, 1);
+            accounts.add(&item, false);
         }
         Ok(())
     };
@@ -163,9 +188,13 @@ fn usage_of(
             .try_for_each(|it| add(it.item))?;
     }
     // A refunded job gives its allowance back, so that free usage is never paid out as money.
-    for part in credits.iter().flat_map(|credit| &credit.refunded) {
+    for part in credits
+        .iter()
+        .filter(|credit| credit.is_in(site.billing.currency.as_deref()))
+        .flat_map(|credit| &credit.refunded)
+    {
         if part.usage_month == month && wanted.holds_for(&part.item) {
-            accounts.add(&part.item, -1);
+            accounts.add(&part.item, true);
         }
     }
     Ok(accounts)

@@ -71,10 +71,11 @@ impl<'a> Pricer<'a> {
 
         let of_rates = billing.rates.iter().filter_map(|rate| rate.from);
         let days = of_rates.chain(billing.factors.iter().filter_map(|factor| factor.from));
+        let closed = context.closed()?;
         let mut changes: Vec<_> =
-            days.map(|day| WallMs(context.site.zone.day_start_ms(day))).collect();
+            days.map(|day| closed.day_start(day, &context.site.zone)).collect();
         if has_classes {
-            let windows = context.closed()?.0.values().map(|terms| terms.window);
+            let windows = closed.0.values().map(|terms| terms.window);
             changes.extend(windows.flat_map(|window| [window.start_ms, window.end_ms].map(WallMs)));
         }
         changes.sort_unstable();
@@ -152,7 +153,7 @@ impl<'a> Pricer<'a> {
             purchase.class =
                 classes.of(purchase.account, text(User)?.as_deref(), text(Wckey)?.as_deref());
         }
-        Ok(self.list.price(purchase, context.site.zone.local(time.0).date()))
+        Ok(self.list.price(purchase, context.closed()?.day_at(time, &context.site.zone)))
     }
 
     /// Whether the cell's jobs ended in a state that is not billed.

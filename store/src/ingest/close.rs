@@ -15,16 +15,17 @@ use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
 
+use super::refund::is_outdated;
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::derived::open_month;
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::closing;
 use crate::tables::columns::to_json;
 use crate::tables::statement_lines::StatementLines;
 use crate::tables::statements::{self, Batch, Checksum};
+use crate::tables::{closing, credits};
 
 const BATCH_ITEMS: usize = 250;
 
@@ -73,6 +74,9 @@ impl Store {
         let context = Context::new(&db, site, &Viewer::Everything);
         let closed = context.closed()?;
         let mapping = site.mapping()?;
+        if !is_forced {
+            require_fitting_refunds(&context, month, &mapping)?;
+        }
         let todays_classes = mapping.classes();
         let mut classes = BTreeMap::from([(month, todays_classes.clone())]);
         for (earlier, _) in closed.corrected_in(month) {
@@ -146,6 +150,24 @@ impl Store {
         let prepared = self.prepare_close(site, begun)?;
         self.finish_close(prepared).map(|()| true)
     }
+}
+
+/// A refund is a fixed amount, so one whose job has changed would pay back too much or too little.
+fn require_fitting_refunds(context: &Context, month: Month, mapping: &Mapping) -> Result<()> {
+    let mut outdated = Vec::new();
+    for credit in credits::all(context.db)?.into_iter().filter(|credit| credit.month <= month) {
+        if is_outdated(context, &credit, mapping)? {
+            let job_id = credit.job_id.unwrap_or_default();
+            outdated.push(format!("credit {} (job {job_id})", credit.number));
+        }
+    }
+    if outdated.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Request(format!(
+        "{month} was not closed, because a job's cost or payer has changed since it was refunded: {}; take each back with `gpuacct credit --reverse NUMBER --month {month}` and refund the job again, or give --force",
+        text::some_of(&outdated)
+    )))
 }
 
 /// A correction keeps the payer of its month, so the mapping is asked again whether it has one now.

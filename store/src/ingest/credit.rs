@@ -35,8 +35,16 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<ChangeOut
                 ..Filter::default()
             };
             credit.refunded = refund(&context, *id, &filter)?;
+            let began = credit.refunded[0].usage_month;
+            if credit.month < began {
+                return refuse(format!(
+                    "job {id} ran in {began}; give that --month or a later one"
+                ));
+            }
             credit.job_id = Some(id.to_string());
-            credit.account = credit.refunded.last().and_then(|part| part.item.key.account.clone());
+            credit.account = credit.refunded[0].item.key.account.clone().filter(|first| {
+                credit.refunded.iter().all(|part| part.item.key.account.as_ref() == Some(first))
+            });
             credit.amount = credit.refunded.iter().filter_map(|part| part.item.billed.amount).sum();
         }
         CreditFor::Account { account, amount } => {
@@ -68,6 +76,11 @@ fn blank(context: &Context, request: &NewCredit) -> Result<Credit> {
     let this_month = Month::of(site.zone.local(request.at_ms).date());
     if closed.terms(month).is_some() {
         return refuse(format!("{month} is closed; give --month {}", closed.next_open(month)));
+    } else if let Some(&first) = closed.0.keys().next().filter(|&&first| month < first) {
+        let next = closed.next_open(first);
+        return refuse(format!(
+            "{month} is before the first closed month, {first}; give --month {next}"
+        ));
     } else if this_month.onwards().take(13).all(|near| near < month) {
         return refuse(format!("{month} is more than a year ahead; give an earlier --month"));
     } else if site.billing.rates.is_empty() {

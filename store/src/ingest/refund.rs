@@ -1,12 +1,13 @@
-//! Works out what a refund of a job gives back.
+//! Works out what a refund of a job gives back, and whether an earlier refund still fits its job.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use gpuacct_billing::bill::{Billed, Item, ItemKey};
 use gpuacct_billing::closing::Level;
 use gpuacct_billing::corrections::Comparison;
-use gpuacct_billing::credit::Refunded;
+use gpuacct_billing::credit::{Credit, Refunded};
+use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::rounding::RunningSum;
 use gpuacct_protocol::query::Filter;
 use gpuacct_slurm::job_id::JobId;
@@ -28,12 +29,60 @@ fn span(run: &ScannedRun) -> Window {
 
 /// The parts of a refund of the runs that `filter` selects, without those that are refunded already.
 pub fn refund(context: &Context, id: JobId, filter: &Filter) -> Result<Vec<Refunded>> {
-    let Context { site, .. } = context;
     let refuse = |why: &str| Error::Request(format!("job {id} {why}"));
-    let runs = without_refunded(context, runs_of_one_job(context, filter, &refuse)?, &refuse)?;
+    let mapping = context.site.mapping()?;
+    let runs = runs_of_one_job(context, filter, &refuse)?;
+    let runs = without_refunded(context, runs, &mapping, &refuse)?;
+    let parts = parts_for(context, &runs, &mapping, &refuse)?;
+    if parts.iter().all(|part| part.item.billed.amount.is_some_and(|amount| amount.is_zero())) {
+        return Err(refuse("cost nothing, so there is nothing to refund"));
+    }
+    Ok(parts)
+}
+
+/// Whether a refund no longer fits its job, because the job's record, price or payer has changed.
+/// A job that has been pruned, or whose price is unknown today, cannot be compared.
+pub fn is_outdated(context: &Context, credit: &Credit, mapping: &Mapping) -> Result<bool> {
+    let Context { db, site, .. } = context;
+    let closed = context.closed()?;
+    let is_final = |part: &Refunded| closed.terms(part.usage_month).is_some_and(|it| it.is_final);
+    let id = credit.job_id.as_ref().and_then(|id| id.parse::<JobId>().ok());
+    let life = credit.refunded.iter().map(|part| part.run).reduce(Window::hull);
+    let Some((id, life)) = id.zip(life) else { return Ok(false) };
+    if !credit.stands()
+        || !credit.is_in(site.billing.currency.as_deref())
+        || credit.refunded.iter().any(is_final)
+    {
+        return Ok(false);
+    }
+    let window =
+        Window { start_ms: life.start_ms - MAX_PAUSE_MS, end_ms: life.end_ms + MAX_PAUSE_MS };
+    let filter = Filter { job_ids: vec![id], window, ..Filter::default() };
+    let mut runs = Vec::new();
+    scan(context, &filter, Scope { with_identity: true, ..Scope::default() }, |run| {
+        let (cluster, job_id) = (db.text(run.cluster)?, run.identity.id().to_string());
+        if credit.refunds(&cluster, &job_id, run.identity.job_id_raw, span(run)) {
+            runs.push(run.clone());
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    match parts_for(context, &runs, mapping, &|why| Error::Request(why.into())) {
+        Ok(parts) => Ok(!credit.gives_the_same_as(&parts)),
+        Err(Error::Request(_)) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// What some runs of one job cost today, by month and payer.
+fn parts_for(
+    context: &Context,
+    runs: &[ScannedRun],
+    mapping: &Mapping,
+    refuse: &dyn Fn(&str) -> Error,
+) -> Result<Vec<Refunded>> {
+    let Context { site, .. } = context;
     let rows = runs.iter().flat_map(|run| run.ledger());
-    let life =
-        rows.map(|row| row.span).reduce(Window::hull).ok_or_else(|| refuse("held no GPUs"))?;
+    let Some(life) = rows.map(|row| row.span).reduce(Window::hull) else { return Ok(vec![]) };
 
     let closed = context.closed()?;
     let mut sum = RunningSum::new(site.billing.decimals());
@@ -44,7 +93,7 @@ pub fn refund(context: &Context, id: JobId, filter: &Filter) -> Result<Vec<Refun
         if window.start_ms > life.end_ms {
             break;
         }
-        for (run, mut item) in owed(context, &runs, usage_month)? {
+        for (run, mut item) in owed(context, runs, usage_month, mapping)? {
             if !site.can_price(usage_month, closed) {
                 return Err(refuse(
                     "was billed in another currency; credit its account with --amount",
@@ -58,9 +107,6 @@ pub fn refund(context: &Context, id: JobId, filter: &Filter) -> Result<Vec<Refun
             item.billed = Billed::of_amount(sum.add(cost));
             parts.push(Refunded { item, run, usage_month, gpu_ms });
         }
-    }
-    if parts.iter().all(|part| part.item.billed.amount.is_some_and(|amount| amount.is_zero())) {
-        return Err(refuse("cost nothing, so there is nothing to refund"));
     }
     Ok(parts)
 }
@@ -97,9 +143,24 @@ fn runs_of_one_job(
 fn without_refunded(
     context: &Context,
     runs: Vec<ScannedRun>,
+    mapping: &Mapping,
     refuse: &dyn Fn(&str) -> Error,
 ) -> Result<Vec<ScannedRun>> {
     let credits = credits::all(context.db)?;
+    // A run whose times or cluster have been corrected is not recognised, so any refund under one
+    // of these ids must first be seen to fit.
+    let ids = runs.iter().map(|run| run.identity.id().to_string()).collect::<BTreeSet<_>>();
+    let raw_ids = runs.iter().map(|run| run.identity.job_id_raw).collect::<BTreeSet<_>>();
+    let is_namesake =
+        |it: &Refunded| ids.contains(&it.item.job_id) || raw_ids.contains(&it.item.key.job_id_raw);
+    for credit in credits.iter().filter(|credit| credit.refunded.iter().any(is_namesake)) {
+        if is_outdated(context, credit, mapping)? {
+            let number = credit.number;
+            return Err(refuse(&format!(
+                "has changed since credit {number} refunded it; first run `gpuacct credit --reverse {number}`"
+            )));
+        }
+    }
     let mut left = Vec::new();
     let mut earlier = 0;
     for run in runs {
@@ -121,13 +182,17 @@ fn without_refunded(
 
 /// An item for each run with usage in a month, with the run's span. In a closed month it is what
 /// was billed, together with the corrections that are on their way.
-fn owed(context: &Context, runs: &[ScannedRun], month: Month) -> Result<Vec<(Window, Item)>> {
+fn owed(
+    context: &Context,
+    runs: &[ScannedRun],
+    month: Month,
+    mapping: &Mapping,
+) -> Result<Vec<(Window, Item)>> {
     let Context { db, site, .. } = context;
     let closed = context.closed()?;
     let terms = closed.terms(month);
-    let mapping = site.mapping()?;
     let without_rate = if terms.is_some() { WithoutRate::LeaveUnknown } else { WithoutRate::Fail };
-    let mut pricer = RunItems::new(context, &mapping, without_rate)?;
+    let mut pricer = RunItems::new(context, mapping, without_rate)?;
     let cluster = db.text(runs[0].cluster)?;
     let spans: BTreeMap<_, _> = runs
         .iter()

@@ -2,6 +2,7 @@
 
 use gpuacct_billing::budget::Balance;
 use gpuacct_protocol::change::Change;
+use gpuacct_protocol::credits::CreditFor;
 use gpuacct_protocol::query::*;
 
 use super::books::*;
@@ -71,4 +72,21 @@ fn an_award_whose_jobs_were_pruned_has_an_unknown_use_even_if_the_month_was_open
         })
         .unwrap();
     assert_eq!(used(&books)[0], "? 48");
+}
+
+#[test]
+fn a_credit_and_its_reversal_leave_every_award_as_it_was() {
+    let mut books = books("rate = [{ per_gpu_hour = 2 }]");
+    let before = used(&books);
+    books.credit(3, credit_to("a", "1000")).unwrap();
+    books.credit(4, CreditFor::Reversal(1)).unwrap();
+    assert_eq!(used(&books), before);
+}
+
+#[test]
+fn money_that_was_billed_in_another_currency_makes_the_use_unknown() {
+    let mut books = books("currency = 'EUR'\nrate = [{ per_gpu_hour = 2 }]");
+    books.close(4);
+    books.configure("budgets = 'awards.csv'\ncurrency = 'JPY'\nrate = [{ per_gpu_hour = 2 }]");
+    assert_eq!(used(&books), ["48 48", "? ?", "0 0"]);
 }

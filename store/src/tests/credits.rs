@@ -1,5 +1,7 @@
 //! Refunds, credits and charges.
 
+use gpuacct_billing::bill::{By, StatementLine};
+use gpuacct_protocol::change::Change;
 use gpuacct_protocol::credits::{CreditFor, Credits};
 use gpuacct_record::JobFacts;
 use gpuacct_slurm::job_id::JobId;
@@ -88,4 +90,78 @@ fn an_account_is_credited_or_charged_in_the_sites_currency_only() {
     books.configure(&ONE_EUR.replace("EUR", "NOK"));
     assert_eq!(books.bill(3), "a 0h ?; a 0h ?");
     assert_refused(&mut books, 3, refund_of(1), "another currency");
+}
+
+/// The error of closing a month, or nothing.
+fn refusal_to_close(books: &mut Books, month: u32) -> String {
+    let outcome = books.apply(Change::CloseMonth(closing(month)));
+    outcome.err().map(|error| error.to_string()).unwrap_or_default()
+}
+
+#[test]
+fn a_refund_whose_job_has_changed_is_neither_made_again_nor_closed_until_it_is_reversed() {
+    let first = JobFacts { observed_ms: 0, ..job(1, "a", day_s(3, 1), 10) };
+    let changes: [&dyn Fn(&mut Books); 4] = [
+        &|books| books.configure(&ONE_EUR.replace("= 1", "= 2")),
+        &|books| books.add([job(1, "b", day_s(3, 1), 10)]),
+        &|books| books.add([job(1, "a", day_s(3, 1), 12)]),
+        &|books| books.configure(&format!("{ONE_EUR}\nexempt_states = ['COMPLETED']")),
+    ];
+    for change in changes {
+        let mut books = Books::new(ONE_EUR);
+        books.add([first.clone()]);
+        books.close(3);
+        books.credit(4, refund_of(1)).unwrap();
+        books.close(4);
+        change(&mut books);
+        assert_refused(&mut books, 5, refund_of(1), "credit --reverse 1");
+        assert!(refusal_to_close(&mut books, 5).contains("credit 1 (job 1)"));
+        books.credit(5, CreditFor::Reversal(1)).unwrap();
+        assert_eq!(refusal_to_close(&mut books, 5), "");
+    }
+}
+
+#[test]
+fn a_refund_follows_its_job_to_the_payer_that_the_mapping_gives_before_the_close() {
+    let mut books = Books::new(&format!("{ONE_EUR}\nmapping = 'map.csv'"));
+    books.write("map.csv", "account,project\nb,Q");
+    books.add([job(1, "a", day_s(3, 1), 10)]);
+    books.credit(3, refund_of(1)).unwrap();
+    books.write("map.csv", "account,project\na,P");
+    assert!(refusal_to_close(&mut books, 3).contains("credit 1 (job 1)"));
+    books.credit(3, CreditFor::Reversal(1)).unwrap();
+    books.credit(3, refund_of(1)).unwrap();
+    books.close(3);
+    books.write("map.csv", "account,project\na,Renamed");
+    assert_eq!(refusal_to_close(&mut books, 4), "");
+}
+
+#[test]
+fn a_credit_is_not_put_where_nobody_will_see_it() {
+    let mut books = Books::new(ONE_EUR);
+    books.add([job(1, "a", day_s(4, 1), 1)]);
+    assert_refused(&mut books, 3, refund_of(1), "ran in 2026-04");
+    books.close(3);
+    assert_refused(&mut books, 2, credit_to("a", "1"), "give --month 2026-04");
+}
+
+#[test]
+fn an_allowance_goes_to_the_payers_whose_charges_it_covers_and_is_never_paid_out() {
+    let allowance = "mapping = 'map.csv'\nallowance = [{ amount = 20, per = 'month' }]";
+    let mut books = Books::new(&format!("{ONE_EUR}\n{allowance}"));
+    books.write("map.csv", "account,user,project\na,,P\na,al,Q\na,bo,R");
+    let of_bo = JobFacts { user: Some("bo".into()), ..job(2, "a", day_s(3, 20), 20) };
+    books.add([job(1, "a", day_s(3, 1), 10), of_bo]);
+    let by_project = |books: &Books, month| {
+        let describe = |it: &StatementLine| {
+            format!("{} {}", it.heading.keys[0].as_ref().unwrap(), it.billed.amount.unwrap())
+        };
+        Vec::from_iter(books.lines(month, &[By::Project], false).iter().map(describe))
+    };
+    assert_eq!(by_project(&books, 3), ["Q 10.00", "Q -6.67", "R 20.00", "R -13.33"]);
+    books.close(3);
+    let before_ms = day_s(3, 10) * 1000;
+    books.apply(Change::PruneJobs { before_ms, is_forced: false, dry_run: false }).unwrap();
+    books.credit(4, refund_of(2)).unwrap();
+    assert_eq!(by_project(&books, 4), ["R -20.00", "Q -3.33", "R 13.33"]);
 }

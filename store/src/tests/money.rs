@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use gpuacct_billing::bill::{By, Kind, StatementLine};
-use gpuacct_protocol::change::Change;
+use gpuacct_protocol::change::{Change, Closing};
 use gpuacct_protocol::credits::{CreditFor, Credits};
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;
@@ -155,6 +155,11 @@ fn expected_total(prices: &Prices, jobs: &[JobFacts], books: &Books) -> Decimal 
     total
 }
 
+/// Closes a month even if a job has changed since its refund.
+fn close_anyway(books: &mut Books, number: u32) {
+    books.apply(Change::CloseMonth(Closing { is_forced: true, ..closing(number) })).unwrap();
+}
+
 fn try_seed(seed: u64) {
     let rng = &mut Rng::with_seed(seed);
     let mut prices = Prices::random(rng);
@@ -192,7 +197,7 @@ fn try_seed(seed: u64) {
             9 => while books.apply(Change::refresh_derived(NOW_MS, false)).unwrap() > 0 {},
             _ => {
                 let before = books.lines(number, &[By::Project], true);
-                books.close(number);
+                close_anyway(&mut books, number);
                 assert_eq!(books.lines(number, &[By::Project], true), before, "seed {seed}");
                 closed.entry(number).or_insert(before);
             }
@@ -207,7 +212,7 @@ fn try_seed(seed: u64) {
     }
     assert_eq!(sum, expected_total(&prices, &jobs, &books), "seed {seed}");
 
-    (1..=MONTHS).for_each(|number| books.close(number));
+    (1..=MONTHS).for_each(|number| close_anyway(&mut books, number));
     assert_eq!(books.bill(MONTHS + 1), "", "seed {seed}");
     let sql = "SELECT coalesce(sum(round(amount * 100)), 0) FROM billed";
     let cents: f64 = books.store.connection.query_row(sql, [], |row| row.get(0)).unwrap();

@@ -53,7 +53,7 @@ pub struct Options {
     /// Close the month permanently, and then print it. Later changes are billed as corrections
     #[arg(long)]
     close: bool,
-    /// Close it even if the mapping has no payer for some charges
+    /// Close it even if the mapping has no payer for some charges, or a job has changed since its refund
     #[arg(long, requires = "close")]
     force: bool,
     #[command(flatten)]
@@ -152,6 +152,10 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
         for line in lines {
             writer.row(&Row { period: span.name.clone(), line })?;
         }
+    }
+    if summary.lines == 0 && !question.projects.is_empty() {
+        let names = text::fit(&question.projects.join(","), 200);
+        note(format_args!("no line is for the project `{names}`; `--by project` lists the names"));
     }
     if summary.lines == 0 && app.pricing.has_rates {
         summary.total.billed.amount = Some(app.pricing.decimals.round(0.into()));

@@ -2,6 +2,8 @@
 
 mod candidates;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use gpuacct_billing::credit::Credit;
 use gpuacct_protocol::change::Change;
@@ -100,11 +102,13 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
     if options.output.asked_format().is_some() || options.output.names_fields() {
         return list(&credits, &options.output, app);
     }
-    let Credit { number, amount, currency, account, month, .. } =
+    let Credit { number, amount, currency, account, month, refunded, .. } =
         credits.pop().context("the credit has gone")?;
     let money = format!("{} {}", amount.abs(), currency.unwrap_or_default());
     let verb = if amount < Decimal::ZERO { "is added to" } else { "comes off" };
-    let account = account.unwrap_or("(no account)".into());
+    let accounts = refunded.into_iter().map(|part| part.item.key.account);
+    let accounts = accounts.chain(account.map(Some)).map(|it| it.unwrap_or("(no account)".into()));
+    let account = text::some_of(&Vec::from_iter(BTreeSet::from_iter(accounts)));
     let line =
         format!("credit {number}: {} {verb} the bill of {account} for {month}", money.trim_end());
     Ok(output::print(&format!("{}\n", text::printable(&line)))?)

@@ -1,5 +1,7 @@
 //! The mails about money: a project's monthly statement, and warnings about its budget.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use askama::Template;
 use gpuacct_billing::awards::Award;
@@ -12,6 +14,7 @@ use crate::app::App;
 use crate::commands::budget::wording;
 use crate::commands::chargeback::page::Pages;
 use crate::commands::chargeback::span::Span;
+use crate::messages::note;
 
 /// A month that is closed later than this many months after its end is not mailed.
 const MONTHS_BACK: usize = 3;
@@ -26,7 +29,8 @@ pub struct Statements {
 
 pub fn statements(app: &App) -> Result<Statements> {
     let mut found = Statements::default();
-    if app.backend.ask(Projects {})?.iter().all(|project| project.emails.is_empty()) {
+    let projects = app.backend.ask(Projects {})?;
+    if projects.iter().all(|project| project.emails.is_empty()) {
         return Ok(found);
     }
     let first = (0..MONTHS_BACK).fold(Month::of(app.clock.today()), |month, _| month.previous());
@@ -40,16 +44,27 @@ pub fn statements(app: &App) -> Result<Statements> {
         let state = app.backend.ask(Chargeback::new(no_jobs, month, vec![]))?;
         // What the first release closed has been sent in some other way.
         if state.is_closed && state.can_explain {
-            found.mails.extend(statements_of(month, app)?);
-            found.month_ids.push(id);
+            let question = Chargeback::new(Filter::default(), month, vec![]);
+            let pages = Pages::ask(question, &Span::month(month), app)?;
+            found.mails.extend(statements_of(month, &pages, app)?);
+            let known = BTreeSet::from_iter(projects.iter().map(|it| it.name.to_lowercase()));
+            let names = pages.projects.iter().map(|page| page.name.clone());
+            let unknown =
+                Vec::from_iter(names.filter(|name| !known.contains(&name.to_lowercase())));
+            if unknown.is_empty() {
+                found.month_ids.push(id);
+            } else {
+                note(format_args!(
+                    "the statement of {month} is not mailed to {}, which the mapping lacks; add a row with that project",
+                    text::some_of(&unknown)
+                ));
+            }
         }
     }
     Ok(found)
 }
 
-fn statements_of(month: Month, app: &App) -> Result<Vec<Mail>> {
-    let question = Chargeback::new(Filter::default(), month, vec![]);
-    let pages = Pages::ask(question, &Span::month(month), app)?;
+fn statements_of(month: Month, pages: &Pages, app: &App) -> Result<Vec<Mail>> {
     let mut mails = Vec::new();
     for project in pages.projects.iter().filter(|project| !project.emails.is_empty()) {
         let mut paragraphs = vec![format!(
