@@ -96,6 +96,8 @@ pub struct ChangeOutcome {
     pub differences: Vec<Difference>,
     /// How many rows were further parts of a run that the same import had a row for.
     pub joined: u64,
+    /// How many rows changed nothing although they differ from their run. Each has a remark.
+    pub in_doubt: u64,
     /// The rows that were stored, or the credit that was added, with what the admin should know.
     pub remarks: Vec<(usize, String)>,
     pub undone: Undone,

@@ -1,9 +1,10 @@
 //! Joins a row of sacct with what is stored of the same run.
 
-use gpuacct_record::{Allocation, CLOCK_SLACK_S, FactsSource, JobFacts, Status};
+use gpuacct_record::{Allocation, CLOCK_SLACK_S, FactsSource, GpuCount, JobFacts, Status};
 
 use super::relate::{follows_resize, is_window_edge, may_follow_resize};
 use crate::gather::Sighting;
+use crate::ledger::ppm;
 
 /// Gives a row that ends in a resize its own GPUs as an earlier allocation. Rows must have been
 /// through this before they are related or combined.
@@ -20,7 +21,7 @@ pub fn with_own_allocation(mut row: JobFacts) -> JobFacts {
     row
 }
 
-fn may_overrule(stored: &JobFacts, row: &JobFacts) -> bool {
+pub(super) fn may_overrule(stored: &JobFacts, row: &JobFacts) -> bool {
     row.provenance.is_reconciled || !stored.provenance.is_reconciled
 }
 
@@ -36,6 +37,8 @@ fn is_cut_short(stored: &JobFacts, row: &JobFacts, utc_offset_s: i64) -> bool {
 fn has_last_word(stored: &JobFacts, row: &JobFacts, utc_offset_s: i64) -> bool {
     match (stored.is_resizing(), row.is_resizing()) {
         (true, true) if row.end_s == stored.end_s => may_overrule(stored, row),
+        // sacct has the end of the run, and it is before a resize that only a dump had.
+        (true, false) if row.end_s.is_some() && !may_overrule(row, stored) => true,
         (true, _) => row.last_s() >= stored.last_s(),
         (false, true) => false,
         _ if row.end_s.is_none() => {
@@ -62,6 +65,18 @@ fn start_s(stored: &JobFacts, row: &JobFacts) -> i64 {
     }
 }
 
+/// Gives GPUs without a type the types that are `known` of the same run. Slurm shows types only if
+/// AccountingStorageTRES lists them.
+fn with_known_types(gpus: &[GpuCount], known: &[GpuCount]) -> Vec<GpuCount> {
+    let [GpuCount { gpu_type: None, amount }] = *gpus else { return gpus.to_vec() };
+    let known_ppm: u64 = known.iter().map(|count| ppm(count.amount)).sum();
+    match known {
+        [only] => vec![GpuCount { gpu_type: only.gpu_type.clone(), amount }],
+        [_, ..] if known_ppm == ppm(amount) => known.to_vec(),
+        _ => gpus.to_vec(),
+    }
+}
+
 fn allocations(stored: &JobFacts, row: &JobFacts) -> Vec<Allocation> {
     let mut all = stored.earlier.clone();
     for mut held in row.earlier.iter().cloned() {
@@ -71,10 +86,15 @@ fn allocations(stored: &JobFacts, row: &JobFacts) -> Vec<Allocation> {
         let counted_s: u64 =
             stored.earlier.iter().filter(is_covered).map(|other| other.suspended_s).sum();
         held.suspended_s = held.suspended_s.saturating_sub(counted_s);
+        let at_that_time = stored.earlier.iter().find(|other| other.until_s >= held.until_s);
+        held.gpus = with_known_types(&held.gpus, at_that_time.map_or(&stored.gpus, |it| &it.gpus));
         match all.binary_search_by_key(&held.until_s, |other| other.until_s) {
             Ok(at) if may_overrule(stored, row) => {
                 held.node_list = held.node_list.or(all[at].node_list.take());
                 held.billing = held.billing.or(all[at].billing);
+                if row.suspended_s.is_none() {
+                    held.suspended_s = all[at].suspended_s;
+                }
                 all[at] = held;
             }
             Ok(at) => all[at].billing = all[at].billing.or(held.billing),
@@ -128,11 +148,16 @@ pub fn combine(stored: &JobFacts, row: &JobFacts, utc_offset_s: i64) -> JobFacts
         submit_s: first_of(|facts| facts.submit_s),
         eligible_s: first_of(|facts| facts.eligible_s),
         suspended_s,
+        gpus: with_known_types(&last.gpus, &other.gpus),
         earlier,
         provenance,
         ..last.clone()
     }
-    .filled_from(JobFacts { earlier: vec![], ..rest })
+    .filled_from(JobFacts {
+        earlier: vec![],
+        suspended_s: rest.suspended_s.filter(|&time_s| time_s <= last.last_s().abs_diff(start_s)),
+        ..rest
+    })
 }
 
 /// Keeps a row from cutting short a run that nodes have measured, and that Slurm has not described.

@@ -6,8 +6,10 @@
 
 mod combine;
 mod relate;
+mod resizes;
 #[cfg(test)]
 mod tests;
 
 pub use combine::{combine, fit_to_stays, with_own_allocation};
-pub use relate::{Relation, Shape, looks_the_same, relate};
+pub use relate::{Relation, RunningShift, Shape, looks_the_same, relate, running_shift};
+pub use resizes::{has_doubtful_resize, without_wrong_resizes};

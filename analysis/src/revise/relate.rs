@@ -64,18 +64,60 @@ fn follows_cut(earlier: &JobFacts, later: &JobFacts, utc_offset_s: i64) -> bool 
         && is_window_edge(later.start_s, utc_offset_s)
 }
 
+fn was_interrupted(facts: &JobFacts) -> bool {
+    matches!(facts.state.as_deref(), Some("REQUEUED" | "PREEMPTED" | "NODE_FAIL"))
+}
+
+fn is_exact(facts: &JobFacts) -> bool {
+    facts.source == FactsSource::Squeue || facts.provenance.has_exact_times
+}
+
+fn is_gap_between_zones(gap_s: i64) -> bool {
+    (1..DAY_S).contains(&gap_s) && gap_s % QUARTER_HOUR_S == 0
+}
+
+/// How far apart two descriptions start that look like one run in two time zones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RunningShift {
+    pub gap_s: i64,
+    /// They could also be two attempts: they do not overlap, and one has no Submit.
+    pub may_be_other_attempt: bool,
+}
+
+/// Looks for a mistaken time zone where the job was still running in one description or both. Their
+/// lengths then differ, so [`relate`] does not find them alike.
+pub fn running_shift(stored: &JobFacts, row: &JobFacts) -> Option<RunningShift> {
+    let is_running = |facts: &JobFacts| facts.end_s.is_none() && facts.state.is_none();
+    let length_s = |facts: &JobFacts| facts.last_s() - facts.start_s;
+    let grows_into = |running: &JobFacts, other: &JobFacts| {
+        is_running(running) && (is_running(other) || length_s(running) <= length_s(other))
+    };
+    let (first, second) = if stored.start_s < row.start_s { (stored, row) } else { (row, stored) };
+    let gap_s = second.start_s - first.start_s;
+    let waits_s = [stored, row].map(|facts| Some(facts.start_s - facts.submit_s?));
+    let may_be_other_attempt = waits_s.contains(&None) && first.last_s() <= second.start_s;
+    let is_alike = (grows_into(stored, row) || grows_into(row, stored))
+        && agree(&waits_s[0], &waits_s[1])
+        && agree(&stored.restart_count, &row.restart_count)
+        && agree(&stored.user, &row.user)
+        && !(was_interrupted(first) && first.last_s() <= second.start_s)
+        && !follows_resize(first, second);
+    (is_alike && is_gap_between_zones(gap_s) && !(is_exact(stored) && is_exact(row)))
+        .then_some(RunningShift { gap_s, may_be_other_attempt })
+}
+
 fn shift_s(stored: &JobFacts, row: &JobFacts) -> Option<i64> {
     let gap_s = (row.start_s - stored.start_s).abs();
     let shapes = [Shape::of(stored)?, Shape::of(row)?];
     // Attempts of a requeued job are often equally long, so their waits must be known too.
-    let is_attempt = matches!(row.state.as_deref(), Some("REQUEUED" | "PREEMPTED" | "NODE_FAIL"));
+    let is_attempt = was_interrupted(row);
     let is_alike = shapes[0].length_s == shapes[1].length_s
         && agree(&shapes[0].wait_s, &shapes[1].wait_s)
         && !(is_attempt && shapes.iter().any(|shape| shape.wait_s.is_none()))
         && agree(&stored.restart_count, &row.restart_count)
         && stored.user == row.user
         && stored.state == row.state;
-    (is_alike && gap_s < DAY_S && gap_s % QUARTER_HOUR_S == 0).then_some(gap_s)
+    (is_alike && is_gap_between_zones(gap_s)).then_some(gap_s)
 }
 
 fn of_overlapping(stored: &JobFacts, row: &JobFacts) -> Relation {
@@ -117,8 +159,6 @@ pub fn relate(
     if stored.start_s == row.start_s || follows(stored, row) || follows(row, stored) {
         return Relation::SameRun;
     }
-    let is_exact =
-        |facts: &JobFacts| facts.source == FactsSource::Squeue || facts.provenance.has_exact_times;
     let is_doubtful = may_be_shifted && !(is_exact(stored) && is_exact(row));
     if let Some(gap_s) = shift_s(stored, row).filter(|_| is_doubtful) {
         return Relation::Shifted(gap_s);

@@ -258,7 +258,14 @@ impl<'a> Row<'a> {
         has_ended: bool,
     ) -> Result<(), &'static str> {
         let elapsed_s = self.elapsed_s();
-        let suspended_s = duration_s(self.get(Field::Suspended)).unwrap_or(0) as i64;
+        if has_ended && ends_s.is_empty() && elapsed_s.is_none() && !facts.gpus.is_empty() {
+            return Err(
+                "it has ended, but has neither an End nor an Elapsed; add ElapsedRaw to the dump",
+            );
+        }
+        let suspended_s = duration_s(self.get(Field::Suspended));
+        let is_suspension_known = elapsed_s.is_some() || suspended_s.is_some();
+        let suspended_s = suspended_s.unwrap_or(0) as i64;
         let misfit = |&(start_s, end_s): &(i64, i64)| {
             (
                 end_s < start_s,
@@ -279,8 +286,8 @@ impl<'a> Row<'a> {
         }
         (facts.start_s, facts.end_s) = (start_s, has_ended.then_some(end_s));
         facts.observed_ms = end_s.saturating_mul(1000);
-        facts.suspended_s =
-            Some((end_s - start_s).abs_diff(elapsed_s)).filter(|&s| has_ended || s > 0);
+        facts.suspended_s = Some((end_s - start_s).abs_diff(elapsed_s))
+            .filter(|&s| is_suspension_known && (has_ended || s > 0));
         Ok(())
     }
 }

@@ -28,15 +28,18 @@ impl Description {
         Ok(Some(Self { run: first.clone().into_summary(None, None), allocated }))
     }
 
-    fn values(&self) -> [(&'static str, Option<String>); 11] {
+    fn values(&self) -> [(&'static str, Option<String>); 12] {
         let Self { run, allocated } = self;
         let seconds = |ms: i64| (ms as f64 / 1e3).to_string();
+        let mut types = Vec::from_iter(run.job.gpus.iter().filter_map(|it| it.gpu_type.as_deref()));
+        types.sort_unstable();
         [
             ("cluster", Some(run.job.cluster.clone())),
             ("state", run.state().map(str::to_owned)),
             ("start", Some(seconds(run.span.start_ms))),
             ("end", run.end_ms().map(seconds)),
             ("gpu_seconds", allocated.map(|time: GpuMs| seconds(time.0 as i64))),
+            ("gpu_type", (!types.is_empty()).then(|| types.join(","))),
             ("user", run.job.user.clone()),
             ("account", run.job.account.clone()),
             ("partition", run.job.partition.clone()),
@@ -68,6 +71,8 @@ impl Description {
             .filter(|(stored, sacct)| stored != sacct)
             // No run that the first release stored has its billing TRES.
             .filter(|(stored, _)| *stored != ("billing", None))
+            // The nodes can know a type that Slurm's facts lacked.
+            .filter(|(stored, _)| *stored != ("gpu_type", None))
             .map(|((field, stored), (_, sacct))| self.difference(field, stored, sacct))
             .collect()
     }

@@ -4,13 +4,17 @@ use std::collections::{HashMap, HashSet};
 
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::revise::{
-    Relation, Shape, combine, fit_to_stays, relate, with_own_allocation,
+    Relation, Shape, combine, fit_to_stays, relate, running_shift, with_own_allocation,
+    without_wrong_resizes,
 };
 use gpuacct_protocol::change::ChangeOutcome;
 use gpuacct_record::{FactsSource, JobFacts, Provenance};
+use gpuacct_slurm::job_id::JobId;
 
 use super::alias;
 use super::differences::Description;
+use super::doubts::{Doubt, ShownTimes};
+use super::final_months::FinalMonths;
 use super::settle::Draft;
 use crate::db::Db;
 use crate::error::{Error, Result};
@@ -34,16 +38,18 @@ pub enum Origin {
 }
 
 pub fn import(db: &Db, site: &Site, rows: &[JobFacts], origin: Origin) -> Result<ChangeOutcome> {
+    let shown = ShownTimes::by_job(rows);
     let mut batch = Batch {
         db,
         site,
         origin,
         repeating: repeating_jobs(rows),
+        final_months: FinalMonths::read(db)?,
         outcome: ChangeOutcome::default(),
     };
     for (position, row) in rows.iter().enumerate() {
         match row.check_with_cluster() {
-            Ok(()) => batch.take(position, row.clone())?,
+            Ok(()) => batch.take(position, row.clone(), &shown[&row.job_id])?,
             Err(why) => batch.outcome.refused.push((position, why.to_string())),
         }
     }
@@ -71,6 +77,7 @@ struct Batch<'a> {
     site: &'a Site,
     origin: Origin,
     repeating: HashSet<u32>,
+    final_months: FinalMonths,
     outcome: ChangeOutcome,
 }
 
@@ -82,7 +89,7 @@ enum Plan {
 }
 
 impl Batch<'_> {
-    fn take(&mut self, position: usize, mut row: JobFacts) -> Result<()> {
+    fn take(&mut self, position: usize, mut row: JobFacts, shown: &ShownTimes) -> Result<()> {
         let db = self.db;
         row.cluster = alias::cluster_name(db, &row.cluster)?;
         row.provenance.is_reconciled = self.origin == Origin::Reconcile;
@@ -93,7 +100,7 @@ impl Batch<'_> {
         alias::bring_stand_ins(db, &mut draft, &row)?;
         let lookalike = alias::bring_from_other_clusters(db, &mut draft, &row)?;
 
-        let (mut facts, replaced) = match self.plan(&draft, &row)? {
+        let (mut facts, replaced) = match self.plan(position, &draft, &row, shown)? {
             Plan::Store(facts, replaced) => (*facts, replaced),
             Plan::Refuse(why) => {
                 self.outcome.refused.push((position, why));
@@ -123,11 +130,50 @@ impl Batch<'_> {
             );
             self.outcome.remarks.push((position, remark));
         }
-        self.store(draft, facts, &replaced, &old, &row)
+        let doubt = self.doubt(&old, &row, &facts, shown)?;
+        let job = job_name(&facts);
+        let stored = old.first().and_then(RunRow::facts);
+        if stored.as_ref().is_none_or(|stored| !says_the_same(stored, &facts))
+            && let Some(remark) = self.final_months.remark(&job, stored.as_ref(), &facts)
+        {
+            self.outcome.remarks.push((position, remark));
+        }
+        let run = self.store(draft, facts, &replaced, &old, &row, doubt.is_some())?;
+        if let Some(doubt) = doubt {
+            let imports = Vec::from_iter(imports::of_run(db, run)?.iter().map(|it| it.import));
+            self.outcome.remarks.push((position, doubt.remark(&job, &imports)));
+        }
+        Ok(())
+    }
+
+    /// What the row and an earlier dump disagree on. Nodes and `reconcile` leave no doubt.
+    fn doubt(
+        &self,
+        old: &[RunRow],
+        row: &JobFacts,
+        facts: &JobFacts,
+        shown: &ShownTimes,
+    ) -> Result<Option<Doubt>> {
+        let Some(run) = old.first() else { return Ok(None) };
+        let stored = run.job();
+        let doubt = Doubt::find(stored, row, facts, shown);
+        if doubt.is_none() || stored.source != FactsSource::Sacct || stored.provenance.is_reconciled
+        {
+            return Ok(None);
+        }
+        let is_own = self.own_entry(run.id)?.is_some_and(|entry| entry.has_added());
+        let is_measured = !stays::some_of_run(self.db, run.id, 1)?.is_empty();
+        Ok(doubt.filter(|_| !is_own && !is_measured))
     }
 
     /// Decides which stored runs the row describes, and what their facts become.
-    fn plan(&self, draft: &Draft, row: &JobFacts) -> Result<Plan> {
+    fn plan(
+        &mut self,
+        position: usize,
+        draft: &Draft,
+        row: &JobFacts,
+        shown: &ShownTimes,
+    ) -> Result<Plan> {
         let offset_s = self.site.zone.local(row.start_s * 1000).offset().whole_seconds().into();
         let stored = || draft.described.iter().map(|run| &run.facts);
         let may_be_shifted = !self.repeating.contains(&row.job_id)
@@ -140,10 +186,30 @@ impl Batch<'_> {
             let may_be_shifted = may_be_shifted && self.own_entry(run.run)?.is_none();
             let is_imported =
                 run.facts.source == FactsSource::Sacct && !run.facts.provenance.is_reconciled;
-            let why = match relate(&run.facts, row, may_be_shifted, offset_s) {
+            let old = draft.old_runs.iter().find(|old| old.id == run.run);
+            // A dump that has the stored start too is in the same zone.
+            let shift = running_shift(&run.facts, row)
+                .filter(|_| may_be_shifted && !shown.starts_s.contains(&run.facts.start_s));
+            let may_be_other_attempt = shift.is_some_and(|shift| shift.may_be_other_attempt);
+            let relation = match shift {
+                Some(shift) => Relation::Shifted(shift.gap_s),
+                None => relate(&run.facts, row, may_be_shifted, offset_s),
+            };
+            let why = match relation {
                 Relation::OtherRun => continue,
                 Relation::SameRun => {
                     same.push(at);
+                    continue;
+                }
+                Relation::Shifted(gap_s) if may_be_other_attempt && row.provenance.has_exact_times => {
+                    let advice = old.map(|old| self.undo_advice(old)).transpose()?;
+                    let remark = format!(
+                        "job {} is also stored {} h apart from here, and now counts twice if that is the same run in a wrong time zone{}",
+                        job_name(row),
+                        gap_s as f64 / 3600.0,
+                        advice.unwrap_or_default()
+                    );
+                    self.outcome.remarks.push((position, remark));
                     continue;
                 }
                 Relation::Shifted(_) if is_imported && row.provenance.has_exact_times => None,
@@ -156,7 +222,7 @@ impl Batch<'_> {
                     "it overlaps another run of the same job, which cannot be; is the time zone right?".into(),
                 ),
             };
-            match (why, draft.old_runs.iter().find(|old| old.id == run.run)) {
+            match (why, old) {
                 (Some(why), Some(old)) => return Ok(Plan::Refuse(why + &self.undo_advice(old)?)),
                 _ => mistaken.push(at),
             }
@@ -168,7 +234,9 @@ impl Batch<'_> {
         let mut parts = same.iter().map(|&at| &draft.described[at]);
         let mut facts = match parts.next() {
             Some(run) if self.is_step_of(row, run.run, &run.facts)? => run.facts.clone(),
-            Some(run) => combine(&run.facts, row, offset_s),
+            Some(run) => {
+                combine(&without_wrong_resizes(&run.facts, row, &shown.resizes_s), row, offset_s)
+            }
             None => row.clone(),
         };
         for run in parts {
@@ -203,7 +271,7 @@ impl Batch<'_> {
     }
 
     /// Writes `facts` over the first of the `old` runs, drops the others, and keeps count.
-    /// `replaced` are their positions in the draft.
+    /// `replaced` are their positions in the draft. It returns the run's id.
     fn store(
         &mut self,
         mut draft: Draft,
@@ -211,7 +279,8 @@ impl Batch<'_> {
         replaced: &[usize],
         old: &[RunRow],
         row: &JobFacts,
-    ) -> Result<()> {
+        is_in_doubt: bool,
+    ) -> Result<Option<i64>> {
         let db = self.db;
         let stored = old.first().and_then(RunRow::facts);
         let is_unchanged =
@@ -219,7 +288,14 @@ impl Batch<'_> {
         let own_entry = self.own_entry(old.first().and_then(|run| run.id))?;
         let is_further_part =
             own_entry.is_some() && (row.start_s != facts.start_s || !facts.earlier.is_empty());
-        let is_confirmed = facts.provenance.is_reconciled && facts.end_s.is_some();
+        let is_own_run = own_entry.as_ref().is_some_and(Entry::has_added);
+        let was_unchanged = own_entry.as_ref().is_some_and(|entry| entry.replaced.is_none());
+        if is_in_doubt && is_unchanged {
+            // The import gets no entry for the run, so that it cannot keep the run from an undo.
+            self.outcome.in_doubt += 1;
+            return Ok(old[0].id);
+        }
+        let is_confirmed = facts.provenance.is_reconciled && facts.end_s.is_some() && !is_in_doubt;
         // What is known about the facts can improve while they stay the same.
         let is_better_known =
             stored.as_ref().is_some_and(|it| is_better(facts.provenance, it.provenance));
@@ -238,7 +314,7 @@ impl Batch<'_> {
             run =
                 draft.described.iter().find(|it| it.facts.start_s == start_s).and_then(|it| it.run);
         }
-        let Some(run) = run else { return Ok(()) };
+        let Some(run) = run else { return Ok(None) };
 
         match self.origin {
             Origin::Reconcile if is_confirmed && !old.is_empty() => imports::forget_run(db, run)?,
@@ -254,7 +330,7 @@ impl Batch<'_> {
             _ => {}
         }
         let count = match old {
-            _ if is_further_part => &mut self.outcome.joined,
+            _ if is_further_part && (is_unchanged || !was_unchanged) => &mut self.outcome.joined,
             _ if is_unchanged => &mut self.outcome.unchanged,
             [] => &mut self.outcome.added,
             _ => &mut self.outcome.count,
@@ -262,10 +338,15 @@ impl Batch<'_> {
         *count += 1;
         let is_worth_telling = match self.origin {
             Origin::Reconcile => !is_unchanged,
-            Origin::Import(_) => !is_unchanged && !is_further_part && stored.is_some(),
+            Origin::Import(_) => {
+                !(is_unchanged || is_further_part && is_own_run) && stored.is_some()
+            }
             Origin::Unrecorded => false,
         };
-        if is_worth_telling { self.note_differences(run, before) } else { Ok(()) }
+        if is_worth_telling {
+            self.note_differences(run, before)?;
+        }
+        Ok(Some(run))
     }
 
     /// What an undo would have to put back.
@@ -287,6 +368,10 @@ impl Batch<'_> {
         }
         Ok(())
     }
+}
+
+fn job_name(facts: &JobFacts) -> String {
+    JobId::new(facts.job_id, facts.array, facts.het).to_string()
 }
 
 /// The run that nodes have measured at the time of `facts`, and that Slurm has not described.

@@ -5,6 +5,8 @@ mod changes;
 mod close;
 mod credit;
 mod differences;
+mod doubts;
+mod final_months;
 mod import;
 mod news;
 mod one_node;

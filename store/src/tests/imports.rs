@@ -7,12 +7,12 @@ use gpuacct_units::period::Zone;
 
 use crate::{Site, Store};
 
-const HOUR_S: i64 = 3600;
+pub const HOUR_S: i64 = 3600;
 /// A midnight.
-const ORIGIN_S: i64 = 20_000 * 24 * HOUR_S;
+pub const ORIGIN_S: i64 = 20_000 * 24 * HOUR_S;
 
 /// A row of a dump with local times. They are Submit, Start and End, in hours from the origin.
-fn row(job_id: u32, hours: [i64; 3], gpus: u32) -> JobFacts {
+pub fn row(job_id: u32, hours: [i64; 3], gpus: u32) -> JobFacts {
     let [submit_s, start_s, end_s] = hours.map(|hour| ORIGIN_S + hour * HOUR_S);
     JobFacts {
         cluster: "lab".into(),
@@ -31,12 +31,12 @@ fn row(job_id: u32, hours: [i64; 3], gpus: u32) -> JobFacts {
     }
 }
 
-fn with(mut facts: JobFacts, change: impl FnOnce(&mut JobFacts)) -> JobFacts {
+pub fn with(mut facts: JobFacts, change: impl FnOnce(&mut JobFacts)) -> JobFacts {
     change(&mut facts);
     facts
 }
 
-fn resizing(facts: JobFacts) -> JobFacts {
+pub fn resizing(facts: JobFacts) -> JobFacts {
     with(facts, |row| row.state = Some("RESIZING".into()))
 }
 
@@ -45,7 +45,7 @@ fn report(facts: JobFacts) -> Record {
 }
 
 /// What a node measured of two GPUs, between two hours. Each used 1 kJ.
-fn measured(job_id: u32, node: &str, hours: [i64; 2]) -> Record {
+pub fn measured(job_id: u32, node: &str, hours: [i64; 2]) -> Record {
     let [start_ms, end_ms] = hours.map(|hour| (ORIGIN_S + hour * HOUR_S) * 1000);
     let stay = Stay {
         cluster: "lab".into(),
@@ -70,30 +70,30 @@ fn measured(job_id: u32, node: &str, hours: [i64; 2]) -> Record {
     })
 }
 
-struct Books(Store, Site);
+pub struct Books(pub Store, Site);
 
 impl Books {
-    fn new(records: &[Record]) -> Self {
+    pub fn new(records: &[Record]) -> Self {
         let site = Site { zone: Zone::UTC, billing: Default::default(), rules: Default::default() };
         let mut store = Store::in_memory().unwrap();
         store.ingest(records).unwrap();
         Self(store, site)
     }
 
-    fn apply(&mut self, change: Change) -> ChangeOutcome {
+    pub fn apply(&mut self, change: Change) -> ChangeOutcome {
         self.0.apply(&self.1, &change).unwrap()
     }
 
-    fn import(&mut self, rows: &[JobFacts]) -> ChangeOutcome {
+    pub fn import(&mut self, rows: &[JobFacts]) -> ChangeOutcome {
         let number = self.apply(Change::BeginImport(Default::default())).count as i64;
         self.apply(Change::ImportRows { import: Some(number), rows: rows.to_vec() })
     }
 
-    fn reconcile(&mut self, rows: &[JobFacts]) -> ChangeOutcome {
+    pub fn reconcile(&mut self, rows: &[JobFacts]) -> ChangeOutcome {
         self.apply(Change::Import { rows: rows.to_vec(), wants_differences: true, dry_run: false })
     }
 
-    fn undo(&mut self, import: i64) -> Undone {
+    pub fn undo(&mut self, import: i64) -> Undone {
         let outcome = self.apply(Change::UndoImport { import, now_ms: 1 });
         if outcome.count > 0 {
             assert_eq!(self.apply(Change::UndoImport { import, now_ms: 1 }).count, 0);
@@ -102,7 +102,7 @@ impl Books {
     }
 
     /// Each run, as `cluster job account start+hours GPU-hours`, once the database is found sound.
-    fn runs(&self) -> Vec<String> {
+    pub fn runs(&self) -> Vec<String> {
         let reply = self.0.answer(&self.1, &Viewer::Everything, &Check {}.into_request()).unwrap();
         assert_eq!(Check::answer_in(reply).unwrap().problems, [""; 0]);
         let sql =
@@ -117,7 +117,7 @@ impl Books {
             .collect()
     }
 
-    fn joules(&self) -> f64 {
+    pub fn joules(&self) -> f64 {
         self.0
             .connection
             .query_row("SELECT sum(energy_joules) FROM jobs", [], |row| row.get(0))
@@ -125,7 +125,7 @@ impl Books {
     }
 }
 
-fn changed_fields(outcome: &ChangeOutcome) -> Vec<&str> {
+pub fn changed_fields(outcome: &ChangeOutcome) -> Vec<&str> {
     outcome.differences.iter().map(|difference| &*difference.field).collect()
 }
 

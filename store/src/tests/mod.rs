@@ -3,6 +3,7 @@
 mod arrays;
 mod books;
 mod budgets;
+mod corrected_dumps;
 mod credits;
 mod imports;
 mod ingest;

@@ -1,5 +1,6 @@
 //! Feeds sacct's rows to the database in batches, for `import` and `reconcile`.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
@@ -19,7 +20,7 @@ use crate::backend::{Backend, WriteSession};
 /// nodes' records be stored between batches.
 const BATCH_ROWS: usize = 4_000;
 const BATCH_TEXT_BYTES: usize = 200_000;
-/// A wrong cluster name gives every row the same remark.
+/// The most remarks of one kind. A wrong cluster name gives every row the same one.
 const MAX_REMARKS: usize = 5;
 
 /// What happened to the rows of an import.
@@ -33,6 +34,7 @@ pub struct ImportCounts {
     pub never_started: u64,
     pub continuations: u64,
     pub joined: u64,
+    pub in_doubt: u64,
     pub bad: u64,
     pub differences: Vec<Difference>,
     /// The import's number, once it has stored something.
@@ -96,6 +98,14 @@ struct Unread {
     error: io::Error,
 }
 
+/// The remarks of one kind.
+#[derive(Default)]
+struct LikeRemarks {
+    count: usize,
+    /// The last one that was printed.
+    last: String,
+}
+
 /// An import in progress: the rows that wait to be stored, and the counts so far.
 struct Batcher<'a> {
     loader: &'a Loader<'a>,
@@ -106,7 +116,8 @@ struct Batcher<'a> {
     origins: Vec<Origin>,
     rows: Vec<JobFacts>,
     text_bytes: usize,
-    remarks: usize,
+    /// By their words, without the numbers.
+    remarks: BTreeMap<String, LikeRemarks>,
     counts: ImportCounts,
 }
 
@@ -123,7 +134,7 @@ impl Loader<'_> {
             origins: vec![],
             rows: vec![],
             text_bytes: 0,
-            remarks: 0,
+            remarks: BTreeMap::new(),
             counts: ImportCounts::default(),
         };
         let (sender, chunks) = mpsc::sync_channel(8);
@@ -140,10 +151,11 @@ impl Loader<'_> {
             }
             session.close()
         });
-        if batcher.remarks > MAX_REMARKS {
+        for like in batcher.remarks.values().filter(|like| like.count > MAX_REMARKS) {
+            let job = Vec::from_iter(like.last.split(' ').take(2)).join(" ");
             (self.warn)(format!(
-                "the same holds for {}",
-                count(batcher.remarks - MAX_REMARKS, "more job")
+                "the same holds for {} as for {job}",
+                count(like.count - MAX_REMARKS, "more job")
             ));
         }
         batcher.warnings.lines().into_iter().for_each(self.warn);
@@ -280,16 +292,19 @@ impl Batcher<'_> {
         };
         let outcome = session.apply(&change)?;
         self.counts.joined += outcome.joined;
+        self.counts.in_doubt += outcome.in_doubt;
         self.counts.added += outcome.added;
         self.counts.updated += outcome.count;
         self.counts.unchanged += outcome.unchanged;
         self.counts.without_gpus += outcome.without_gpus;
         self.counts.differences.extend(outcome.differences);
         for (position, remark) in outcome.remarks {
-            self.remarks += 1;
-            match origins.get(position) {
-                Some(&origin) if self.remarks <= MAX_REMARKS => self.warn_at(origin, &remark),
-                _ => {}
+            let words = remark.chars().filter(|c| c.is_alphabetic()).collect();
+            let like = self.remarks.entry(words).or_default();
+            like.count += 1;
+            if let Some(&origin) = origins.get(position).filter(|_| like.count <= MAX_REMARKS) {
+                like.last.clone_from(&remark);
+                self.warn_at(origin, &remark);
             }
         }
         for (position, why) in outcome.refused {

@@ -147,6 +147,7 @@ fn summary(counts: &ImportCounts) -> String {
         (counts.without_gpus, "job", " without whole GPUs"),
         (counts.never_started, "job", " that never started"),
         (counts.joined, "row", " for a further part of a run"),
+        (counts.in_doubt, "row", " in doubt, as listed above"),
         (counts.steps, "step", ""),
         (counts.continuations, "line", " taken as the rest of a name"),
     ];

@@ -23,6 +23,8 @@ pub struct Warnings {
     steps: usize,
     /// By job id and start, so that a later row that ends the run takes it off again.
     runaways: BTreeMap<(u32, i64), String>,
+    /// The running jobs without an elapsed time, by job id and start too.
+    without_elapsed: BTreeMap<(u32, i64), String>,
     attempts: Attempts,
 }
 
@@ -50,6 +52,11 @@ impl Warnings {
         self.gpu_runs += 1;
         self.without_account += usize::from(facts.account.is_none());
         let key = (facts.job_id, facts.start_s);
+        if facts.end_s.is_some() || facts.last_s() > facts.start_s {
+            self.without_elapsed.remove(&key);
+        } else if !self.is_from_own_sacct {
+            self.without_elapsed.insert(key, id(facts).to_string());
+        }
         if facts.end_s.is_some() {
             self.runaways.remove(&key);
         } else if let Some(description) = describe_runaway(facts) {
@@ -78,6 +85,14 @@ impl Warnings {
                 "there is no account for {}, and so no payer unless one is known already; \
                  does the dump have the Account column?",
                 count(self.without_account, "run")
+            ));
+        }
+        if !self.without_elapsed.is_empty() {
+            lines.push(format!(
+                "there is no elapsed time for {} ({}), and so no GPU time unless some is known already; \
+                 add the ElapsedRaw column, or import again after the end",
+                count(self.without_elapsed.len(), "running job"),
+                text::some_of(&Vec::from_iter(self.without_elapsed.values().cloned()))
             ));
         }
         if !self.runaways.is_empty() {
@@ -203,6 +218,13 @@ mod tests {
         assert!(warnings(&[&SOUND.replace("geo", "")]).contains("no account for 1 run"));
         assert!(warnings(&[CPU_ONLY]).contains("AccountingStorageTRES"));
         assert!(warnings(&[&SOUND.replacen('1', "1.0", 1)]).contains("only steps"));
+    }
+
+    #[test]
+    fn a_running_job_without_an_elapsed_time_is_named_unless_a_later_row_has_one() {
+        let running = "1|geo|1780000000|Unknown|INVALID|10:00|0|gres/gpu=1";
+        assert!(warnings(&[running]).contains("no elapsed time for 1 running job (1)"));
+        assert_eq!(warnings(&[running, SOUND]), "");
     }
 
     #[test]

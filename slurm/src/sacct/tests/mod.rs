@@ -59,6 +59,15 @@ const SHORT: &str = "JobID|Start|ElapsedRaw|AllocTRES";
 const ROW: &str = "1|1772323200|5|gres/gpu=1";
 
 #[test]
+fn times_that_a_dump_lacks_are_not_zero() {
+    let header = "JobID|State|Start|End|AllocTRES";
+    let rows = entries(&format!("{header}\n1|FAILED|1772323200|1772323260|gres/gpu=1\n"));
+    assert_eq!(facts(&rows[0]).suspended_s, None);
+    let why = fault(&format!("{header}\n1|FAILED|1772323200|Unknown|gres/gpu=1\n"));
+    assert!(why.contains("neither an End nor an Elapsed"), "{why}");
+}
+
+#[test]
 fn every_kind_of_row_is_told_apart() {
     let [task, step, running, pending] = &entries(TEXT)[..] else { panic!() };
     assert_eq!([step, pending], [&Entry::Step, &Entry::NeverStarted]);
