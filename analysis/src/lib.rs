@@ -8,6 +8,7 @@ pub mod fleet;
 pub mod gather;
 pub mod ledger;
 pub mod progress;
+pub mod reclaim;
 pub mod revise;
 pub mod run;
 

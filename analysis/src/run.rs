@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use gpuacct_record::{
-    GpuSegment, HostUsage, IdleStretches, JobFacts, Metrics, Progress, Segment, Status,
+    GpuSegment, HostUsage, IdleStretches, JobFacts, Metrics, NodeSize, Progress, Segment, Status,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::findings::Finding;
 use crate::ledger::{self, Entry};
+use crate::reclaim::Event;
 use gpuacct_billing::price::Cost;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
@@ -71,6 +72,9 @@ pub struct RunDetail {
     pub unreported: Vec<Entry>,
     #[serde(default, deserialize_with = "crate::findings::known_only")]
     pub findings: Vec<Finding>,
+    /// What `gpuacct reclaim` has done about it, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reclaims: Vec<Event>,
 }
 
 impl RunDetail {
@@ -137,6 +141,8 @@ pub struct NodeDetail {
     pub progress: Vec<Progress>,
     /// The times of its first and latest data.
     pub span: Window,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_size: Option<NodeSize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -212,6 +218,7 @@ impl NodeDetail {
             host: last.host,
             problem: last.problem.clone(),
             progress: last.progress.clone(),
+            node_size: last.node_size,
             span: Window { start_ms: segments[0].start_ms, end_ms: last.end_ms },
             gpus,
         })

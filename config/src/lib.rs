@@ -16,6 +16,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use gpuacct_analysis::findings::Rules;
+use gpuacct_analysis::reclaim::Policy;
 use gpuacct_units::period::Zone;
 use gpuacct_units::zone_files;
 use serde::Deserialize;
@@ -38,6 +39,7 @@ pub struct Config {
     pub billing: Billing,
     pub findings: Rules,
     pub notify: Notify,
+    pub reclaim: Policy,
     /// A key that was left out may have said where records go, so they must wait.
     #[serde(skip)]
     pub destination_is_unclear: bool,
@@ -88,6 +90,7 @@ impl Default for Config {
             billing: Billing::default(),
             findings: Rules::default(),
             notify: Notify::default(),
+            reclaim: Policy::default(),
             destination_is_unclear: false,
         }
     }

@@ -1,41 +1,76 @@
 //! What admins can change in the database, besides sending records.
 
+use gpuacct_analysis::reclaim::Event;
 use gpuacct_record::JobFacts;
 use gpuacct_units::period::Month;
 use serde::{Deserialize, Serialize};
 
 use crate::credits::NewCredit;
 use crate::imports::ImportDescription;
+use crate::upkeep::{Outages, Repair};
 
 /// One short transaction. Variants are only ever added, so that releases one apart understand each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     /// Removes a batch of what ended before `before_ms`. Repeat it until nothing is left.
-    Prune { what: Prunable, before_ms: i64 },
+    Prune {
+        what: Prunable,
+        before_ms: i64,
+    },
     /// The same for jobs, but it removes none from a month that is open, unless forced.
-    PruneJobs { before_ms: i64, is_forced: bool, dry_run: bool },
+    PruneJobs {
+        before_ms: i64,
+        is_forced: bool,
+        dry_run: bool,
+    },
     /// Stores rows of sacct, with no record of it. With `wants_differences` they come straight
     /// from sacct, as for `reconcile`, and overrule every dump.
-    Import { rows: Vec<JobFacts>, wants_differences: bool, dry_run: bool },
+    Import {
+        rows: Vec<JobFacts>,
+        wants_differences: bool,
+        dry_run: bool,
+    },
     /// Records a new import. Its number comes back as the count.
     BeginImport(ImportDescription),
     /// Stores rows of a dump, as part of an import. Without an import, it is a dry run.
-    ImportRows { import: Option<i64>, rows: Vec<JobFacts> },
+    ImportRows {
+        import: Option<i64>,
+        rows: Vec<JobFacts>,
+    },
     /// Undoes some more of an import. Repeat it until it counts nothing.
-    UndoImport { import: i64, now_ms: i64 },
+    UndoImport {
+        import: i64,
+        now_ms: i64,
+    },
     /// A forced [`Self::CloseMonth`].
-    Close { month: Month, now_ms: i64 },
+    Close {
+        month: Month,
+        now_ms: i64,
+    },
     /// Freezes a month's statement. It counts nothing if the month was closed already.
     CloseMonth(Closing),
     /// Adds a credit. Its number comes back as the count.
     Credit(NewCredit),
+    /// Stores a warning, an excuse or a cancellation.
+    Reclaim(Event),
+    /// Replaces what is known of the outages in a window.
+    Outages(Outages),
+    Repair(Repair),
     /// See [`Self::refresh_derived`].
-    Tidy { now_ms: i64, afresh: bool },
+    Tidy {
+        now_ms: i64,
+        afresh: bool,
+    },
     /// Notes that a message is about to be sent. It counts nothing if it has been before.
-    Claim { key: String, now_ms: i64 },
+    Claim {
+        key: String,
+        now_ms: i64,
+    },
     /// Takes a claim back, because the message could not be sent.
-    Release { key: String },
+    Release {
+        key: String,
+    },
 }
 
 impl Change {

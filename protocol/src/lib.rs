@@ -8,6 +8,7 @@ pub mod imports;
 #[allow(unsafe_code)]
 mod munge;
 pub mod query;
+pub mod upkeep;
 pub mod wire;
 
 pub use client::{Client, Greeting};

@@ -53,4 +53,7 @@ pub struct Heartbeat {
     pub spooled: u32,
     /// Files that it has set aside.
     pub rejected: u32,
+    /// The release of its sampler. The first release did not say.
+    #[serde(default)]
+    pub version: Option<String>,
 }

@@ -31,8 +31,8 @@ pub use limits::Implausible;
 pub use metrics::Metrics;
 pub use progress::{Progress, ProgressReply, ProgressUpdate};
 pub use segment::{
-    BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, Segment, Status, Stay,
-    Xid, XidClass,
+    BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, NodeSize, Segment,
+    Status, Stay, Xid, XidClass,
 };
 pub use timeline::{Point, Timeline};
 

@@ -49,6 +49,7 @@ impl Record {
             Self::Pulse(pulse) => {
                 require(is_name(&pulse.cluster) && is_name(&pulse.node), "cluster or node name")
                     .and(require(is_time_ms(pulse.at_ms), "time"))
+                    .and(require(pulse.version.as_deref().is_none_or(is_name), "version"))
             }
         }
     }

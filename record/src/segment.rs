@@ -44,6 +44,18 @@ pub struct Segment {
     /// Since the stay began.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub progress: Vec<Progress>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_size: Option<NodeSize>,
+}
+
+/// All that Slurm can hand out on a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeSize {
+    pub gpus: u32,
+    /// None if that is unknown, or if running out of them keeps no job from starting.
+    pub cpus: Option<u32>,
+    /// The same holds for this.
+    pub memory_bytes: Option<u64>,
 }
 
 /// A GPU in the last few seconds before a record of a running job was made.
@@ -53,6 +65,9 @@ pub struct Gauges {
     pub memory_bytes: Option<u64>,
     pub power_mw: Option<u32>,
     pub temperature_c: Option<u8>,
+    /// For how long, without a break, it has had no work at all and its card has drawn idle power.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quiet_ms: Option<u64>,
 }
 
 /// The state of the stay at the segment's end.

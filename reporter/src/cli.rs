@@ -9,8 +9,8 @@ use gpuacct_config::Config;
 
 use crate::app::App;
 use crate::commands::{
-    budget, chargeback, credit, dashboard, db, doctor, fleet, import, job, jobs, manual, notify,
-    progress, reconcile, report, run, serve, store_records, top, underused,
+    budget, chargeback, credit, dashboard, db, doctor, fleet, import, job, jobs, manual, nodes,
+    notify, progress, reclaim, reconcile, report, run, serve, store_records, top, underused,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -55,6 +55,10 @@ enum Command {
     Credit(credit::Options),
     /// Show the use and health of the cards
     Fleet(fleet::Options),
+    /// List the nodes with their release, last contact and spool, or mark a card as repaired
+    Nodes(nodes::Options),
+    /// Warn the owners of idle jobs, and then cancel the jobs. Without --enforce it only says what it would do
+    Reclaim(reclaim::Options),
     /// Show what the GPUs of running jobs are doing now
     Top(top::Options),
     /// Write an overview of the site as one HTML page
@@ -105,6 +109,8 @@ impl Cli {
             Command::Budget(options) => budget::run(options, &app()?)?,
             Command::Credit(options) => credit::run(options, &app()?)?,
             Command::Fleet(options) => fleet::run(options, &app()?)?,
+            Command::Nodes(options) => nodes::run(options, &app()?)?,
+            Command::Reclaim(options) => reclaim::run(options, &app()?)?,
             Command::Top(options) => top::run(options, &app()?)?,
             Command::Dashboard(options) => dashboard::run(options, &app()?)?,
             Command::Notify(options) => notify::run(options, &app()?)?,

@@ -10,6 +10,7 @@ mod clock;
 mod commands;
 mod messages;
 mod output;
+mod slurm;
 
 use std::process::ExitCode;
 

@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn a_shard_is_a_fraction_of_the_gpu_with_its_file() {
         let gpus = vec![row(0, 1, &[]), row(1, 1, &[])];
-        let table = Table { gpus, shards: vec![row(1, 8, &[])], mps: vec![] };
+        let table = Table { node_size: None, gpus, shards: vec![row(1, 8, &[])], mps: vec![] };
         let layout = NodeGpus { table: Some(&table), cards: &[card(0), card(1)], mig_minors: "" };
         let claim = Claim { resource: Resource::Shard, count: 3, ..Claim::whole(0) };
         let binding = layout.bind(&claim).unwrap();

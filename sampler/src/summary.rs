@@ -30,7 +30,7 @@ pub fn own_part(meter: &StayMeter, facts: Option<&JobFacts>) -> RunDetail {
         job.gpus.clear();
     }
     let summary = RunSummary { job, span: node.span, status: Status::Ended, usage, cost: None };
-    RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![] }
+    RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![], reclaims: vec![] }
 }
 
 /// The lines of the summary. `job_id` is as the user would type it.

@@ -14,9 +14,13 @@ pub fn conf_file(conf: Option<&Path>) -> Option<PathBuf> {
 
 /// The outer `None` means that some file could not be read.
 pub fn exact_setting(conf: Option<&Path>, key: &str) -> Option<Option<String>> {
+    Some(last_value(&words(&conf_file(conf)?)?, key).map(Into::into))
+}
+
+/// Every `KEY=VALUE` of a file and those that it includes. None if one cannot be read.
+pub fn words(path: &Path) -> Option<Vec<String>> {
     let mut words = Vec::new();
-    read_words(&conf_file(conf)?, MAX_DEPTH, &mut words)?;
-    Some(last_value(&words, key).map(Into::into))
+    read_words(path, MAX_DEPTH, &mut words).map(|()| words)
 }
 
 /// The same in lower case.
@@ -28,7 +32,7 @@ pub fn cluster_name(conf: Option<&Path>) -> Option<String> {
     setting(conf, "ClusterName")?
 }
 
-fn last_value<'a>(words: &'a [String], key: &str) -> Option<&'a str> {
+pub(crate) fn last_value<'a>(words: &'a [String], key: &str) -> Option<&'a str> {
     let mut pairs = words.iter().filter_map(|word| word.split_once('='));
     pairs
         .rfind(|(name, _)| name.eq_ignore_ascii_case(key))

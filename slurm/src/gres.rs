@@ -1,6 +1,7 @@
 //! The node's GRES list, from `slurmd -G`. A GPU's number is its position in that list: not the
 //! `Index=` that is printed, not the device's minor, and not NVML's index.
 
+use gpuacct_record::NodeSize;
 use serde::{Deserialize, Serialize};
 
 use crate::hostlist;
@@ -29,6 +30,8 @@ pub struct Table {
     pub gpus: Vec<GresRow>,
     pub shards: Vec<GresRow>,
     pub mps: Vec<GresRow>,
+    /// This comes from slurm.conf, and is kept here because it holds for as long as the list does.
+    pub node_size: Option<NodeSize>,
 }
 
 /// The number that ends a file's name, as 3 for `/dev/nvidia3` after `nvidia`.

@@ -1,6 +1,8 @@
-//! Who belongs to each account and who coordinates it, as sacctmgr prints them.
+//! What sacctmgr prints: who belongs to each account, who coordinates it, and when nodes were out.
 
 use std::collections::{BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
 
 /// The arguments of sacctmgr that list an account and its coordinators on each line.
 pub const COORDINATORS: [&str; 6] =
@@ -22,9 +24,49 @@ pub fn parse(output: &str) -> AccountsByUser {
     found
 }
 
+/// The fields that [`outages`] reads, from `sacctmgr -n -P show event` with Unix times.
+pub const EVENT_FORMAT: &str = "format=Cluster,NodeName,TimeStart,TimeEnd,State";
+
+/// A time during which a node was down or drained.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outage {
+    pub cluster: String,
+    pub node: String,
+    pub start_s: i64,
+    /// None if it still is.
+    pub end_s: Option<i64>,
+}
+
+/// The events in which a node took no jobs. One that is only powered down still takes them.
+pub fn outages(output: &str) -> Vec<Outage> {
+    let outage = |line: &str| {
+        let [cluster, node, start, end, state] = line.split('|').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let is_out =
+            |part: &str| ["DOWN", "DRAIN", "DRNG", "FAIL"].iter().any(|it| part.starts_with(it));
+        let start_s =
+            start.parse().ok().filter(|_| !node.is_empty() && state.split('+').any(is_out))?;
+        let end_s = end.parse().ok().filter(|&end_s| end_s > 0);
+        Some(Outage { cluster: cluster.to_lowercase(), node: node.into(), start_s, end_s })
+    };
+    output.lines().filter_map(outage).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_node_is_out_when_it_is_drained_or_down_but_not_when_it_saves_power() {
+        let found = outages(
+            "c||1|2|\nc|a|1|2|IDLE+DRAIN\nc|b|3|Unknown|DOWN*\nc|d|1|2|IDLE+POWERED_DOWN\n",
+        );
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|it| (&*it.node, it.end_s))),
+            [("a", Some(2)), ("b", None)]
+        );
+    }
 
     #[test]
     fn an_account_can_have_any_number_of_users() {

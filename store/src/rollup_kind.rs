@@ -10,6 +10,7 @@ pub enum RollupKind {
     Cards = 4,
     /// Far smaller than `Owners`, and enough for most reports.
     Payers = 5,
+    Waits = 6,
 }
 
 /// What a rollup is made from.
@@ -27,7 +28,7 @@ impl Basis {
     pub fn kinds(self) -> &'static [RollupKind] {
         use RollupKind::*;
         match self {
-            Self::Runs => &[Payers, Owners, Nodes, Waste],
+            Self::Runs => &[Payers, Owners, Nodes, Waste, Waits],
             Self::Segments => &[Cards],
         }
     }

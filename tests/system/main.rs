@@ -31,6 +31,7 @@ mod prices;
 mod prometheus;
 mod promises;
 mod queries;
+mod reclaim;
 mod reporter;
 mod run_command;
 mod simulator;

@@ -39,6 +39,18 @@ impl Window {
         Self { start_ms: within(self.start_ms), end_ms: within(self.end_ms) }
     }
 
+    /// How much of it any of `spans` covers.
+    pub fn covered_ms(self, spans: impl IntoIterator<Item = Self>) -> u64 {
+        let mut spans: Vec<_> = spans.into_iter().map(|span| span.clamp(self)).collect();
+        spans.sort_unstable_by_key(|span| span.start_ms);
+        let (mut total_ms, mut reached_ms) = (0, self.start_ms);
+        for span in spans {
+            total_ms += Self { start_ms: span.start_ms.max(reached_ms), ..span }.length_ms();
+            reached_ms = span.end_ms.max(reached_ms);
+        }
+        total_ms
+    }
+
     pub fn hull(self, other: Self) -> Self {
         Self { start_ms: self.start_ms.min(other.start_ms), end_ms: self.end_ms.max(other.end_ms) }
     }

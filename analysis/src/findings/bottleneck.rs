@@ -10,8 +10,10 @@ use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::percent;
 
 const BUSY_PERCENT: f64 = 50.0;
-/// With SM activity below this, unused tensor cores are worth pointing out.
-const MIDDLING_SM_PERCENT: f64 = 50.0;
+/// Work that keeps the tensor cores busier than this does not wait for memory.
+const COMPUTING_TENSOR_PERCENT: f64 = 25.0;
+/// A program that feeds a GPU too slowly is at work itself. A server that waits for requests is not.
+const WAITING_CPU_PERCENT: f64 = 25.0;
 /// Work that stops this often comes in batches; work that stops more rarely has phases.
 const MIN_DROPS: u64 = 4;
 const MAX_MS_PER_DROP: u64 = 600_000;
@@ -70,7 +72,9 @@ pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
     let is_video = video_ms > work.usage.busy_ms / 2;
     let of_busy = stuck(case, work, &metrics)
         .or_else(|| busy_cause(case, work, &signs).filter(|_| !is_video));
-    let is_explained = of_busy.as_ref().is_some_and(|finding| finding.id != Id::Shallow);
+    let is_explained = of_busy
+        .as_ref()
+        .is_some_and(|finding| matches!(finding.id, Id::PossiblyStuck | Id::CommunicationBound));
     let input = (!is_explained).then(|| input_bound(case, work, &signs, &metrics)).flatten();
     let mut low = low_utilization(case, work, &signs);
     let input = input.map(|InputBound { finding: mut input, is_sure }| {
@@ -123,14 +127,18 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     ];
     let heavy = links.into_iter().find(|&(_, rate, limit)| rate >= Some(f64::from(limit) * 1e9));
 
-    let finding = if has_low_sm
-        && signs.bandwidth_percent >= Some(rules.saturated_bandwidth_percent.0)
+    // A warp that waits for memory counts as active, so SM activity says nothing about this.
+    let finding = if signs.bandwidth_percent >= Some(rules.saturated_bandwidth_percent.0)
+        && signs.tensor_percent < Some(COMPUTING_TENSOR_PERCENT)
     {
         let finding = Finding::new(
             Id::MemoryBound,
-            unused_ms,
-            format!("Memory bandwidth was at {bandwidth} while SM activity was {sm}."),
-            "Move less data for each operation: lower precision, fused kernels or larger batches.",
+            work.usage.busy_ms,
+            format!(
+                "Memory bandwidth was at {bandwidth}, so the GPUs mostly waited for their memory."
+            ),
+            "This is usual for decoding. To go faster, move less data for each operation: lower \
+             precision, fused kernels or larger batches.",
         );
         Finding { severity: Severity::Note, ..finding }
     } else if let Some((link, rate, _)) = heavy
@@ -146,20 +154,13 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
             ),
             "Give each GPU more work between exchanges, overlap them with computing, or use fewer GPUs.",
         )
-    } else if signs.busy_percent >= BUSY_PERCENT
-        && (sm_while_busy < rules.low_sm_percent.0
-            || sm_while_busy < MIDDLING_SM_PERCENT
-                && is_below(signs.tensor_percent, rules.low_tensor_percent.0))
-    {
-        let tensor = or_unknown(signs.tensor_percent, text::percent);
+    } else if signs.busy_percent >= BUSY_PERCENT && sm_while_busy < rules.low_sm_percent.0 {
         Finding::new(
             Id::Shallow,
             unused_ms,
-            format!(
-                "The GPUs read {busy} busy, but SM activity was {sm} and tensor activity {tensor}."
-            ),
-            "The kernels are too small for this card. Use larger batches or mixed precision, or run \
-             several tasks on one GPU.",
+            format!("The GPUs read {busy} busy, but SM activity was {sm}."),
+            "The kernels are small for this card. Unless latency is what counts, use larger batches or \
+             problems, or run several tasks on one GPU.",
         )
     } else {
         return None;
@@ -186,6 +187,11 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
     let is_sawtooth = drops >= Some(MIN_DROPS.max(case.elapsed_ms() / MAX_MS_PER_DROP));
     let cpu_percent = case.run.cpu_percent();
     let is_saturated = cpu_percent >= Some(rules.saturated_cpu_percent.0);
+    let holds_a_model =
+        case.fullest_gpu().is_some_and(|(_, full)| full >= rules.memory_watch_percent.0);
+    if holds_a_model && is_below(cpu_percent, WAITING_CPU_PERCENT) {
+        return None;
+    }
     let is_all_low = signs.busy_percent < rules.low_utilization_percent.0
         && is_below(signs.sm_percent, rules.low_sm_percent.0)
         && is_below(signs.bandwidth_percent, rules.low_bandwidth_percent.0);
@@ -198,13 +204,13 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
         _ if is_all_low => {
             "Compute and memory bandwidth were both low, as when a GPU waits for data.".into()
         }
-        _ if is_saturated => format!("The GPUs were busy {busy} of the time."),
         _ => return None,
     };
     let mut advice =
         "Feed the GPUs faster: more loader workers, prefetching, or data on a local disk.";
     let mut sbatch = None;
-    if let Some(cpus) = case.run.summary.job.cpus.filter(|_| is_saturated) {
+    // CUDA, MPI and OpenMP all wait by spinning, so busy CPUs count only beside GPUs that run dry.
+    if let Some(cpus) = case.run.summary.job.cpus.filter(|_| is_saturated && is_sawtooth) {
         let used = or_unknown(cpu_percent, text::percent);
         message += &format!(
             " The job's {} saturated, at {used}.",
@@ -221,7 +227,7 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
         .with([("drops", drops.map(|drops| drops as f64)), ("cpu_percent", cpu_percent)]);
     Some(InputBound {
         finding: Finding { sbatch, ..signs.add_evidence(finding) },
-        is_sure: is_sawtooth || is_saturated,
+        is_sure: is_sawtooth,
     })
 }
 
@@ -231,11 +237,7 @@ fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     if busy_percent >= rules.low_utilization_percent.0 {
         return None;
     }
-    let which = match (case.is_whole, work.gpus.len() == case.rated.len()) {
-        (true, true) => "GPUs",
-        (true, false) => "working GPUs",
-        (false, _) => "measured GPUs",
-    };
+    let which = if work.gpus.len() == case.rated.len() { "GPUs" } else { "working GPUs" };
     let has_stretch = work.usage.util_ms < usage_of(&work.gpus).util_ms;
     let time = if has_stretch { "the remaining time" } else { "the time" };
     let message = format!("The {which} were busy {} of {time}.", text::percent(busy_percent));

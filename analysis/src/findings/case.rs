@@ -56,6 +56,27 @@ impl<'a> Case<'a> {
             && !self.rules.exempt.covers(&self.run.summary.job)
     }
 
+    pub fn has_failed_hardware(&self) -> bool {
+        self.run.summary.state() == Some("NODE_FAIL")
+            || self.run.gpus().any(|gpu| gpu.whole.has_fault())
+    }
+
+    /// Whether it is judged, and its user answers for how it went.
+    pub fn is_users_doing(&self) -> bool {
+        self.is_judged() && !self.has_failed_hardware()
+    }
+
+    /// The fullest GPU, and how full its memory was in percent.
+    pub fn fullest_gpu(&self) -> Option<(&'a GpuDetail, f64)> {
+        let fullness = |gpu: &'a GpuDetail| {
+            Some((
+                gpu,
+                percent(gpu.peak_memory_bytes()?, gpu.whole.device.as_ref()?.memory_bytes?)?,
+            ))
+        };
+        self.run.gpus().filter_map(fullness).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
     pub fn is_long(&self, stretch_ms: u64) -> bool {
         self.is_much(stretch_ms) || stretch_ms >= self.rules.long_stretch.ms.max(1)
     }

@@ -35,31 +35,21 @@ fn is_flat(timeline: &Timeline) -> bool {
     used.iter().position(|&percent| percent + 1 >= peak).is_some_and(|at| at <= used.len() / 10)
 }
 
+/// Only for memory that grew. JAX, TensorFlow and vLLM take most of it at once, and that is no risk.
 fn memory_risk(case: &Case) -> Option<Finding> {
-    let fullness = |gpu| {
-        let used = GpuDetail::peak_memory_bytes(gpu)?;
-        let capacity = capacity_bytes(gpu)?;
-        Some((percent(used, capacity)?, used as f64, capacity as f64, gpu))
-    };
-    let (share, used, capacity, gpu) =
-        case.run.gpus().filter_map(fullness).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (gpu, share) = case.fullest_gpu()?;
     let is_over = share > case.rules.memory_risk_percent.0;
-    if !is_over && share < case.rules.memory_watch_percent.0 {
+    if !is_over && share < case.rules.memory_watch_percent.0
+        || is_flat(gpu.whole.timeline.as_ref()?)
+    {
         return None;
     }
-    let used_text = text::bytes(used);
-    let capacity_text = text::bytes(capacity);
-    let mut message =
-        format!("GPU memory peaked at {used_text} of {capacity_text}, {}.", text::percent(share));
-    let is_flat = gpu.whole.timeline.as_ref().is_some_and(is_flat);
-    let advice = if is_flat {
-        message += " It was level from the start.";
-        "JAX, TensorFlow and vLLM take most of the memory at once, and then this means nothing. \
-         Otherwise, leave room before the input grows."
-    } else {
-        "A little more would run out of memory. Use smaller batches or a larger card, and look for a leak."
-    };
-    let severity = if is_over && !is_flat { Severity::Warning } else { Severity::Note };
+    let (used, capacity) = (gpu.peak_memory_bytes()? as f64, capacity_bytes(gpu)? as f64);
+    let [used_text, capacity_text] = [used, capacity].map(text::bytes);
+    let message =
+        format!("GPU memory grew to {used_text} of {capacity_text}, {}.", text::percent(share));
+    let advice = "A little more would run out of memory. Use smaller batches or a larger card, and look for a leak.";
+    let severity = if is_over { Severity::Warning } else { Severity::Note };
     let finding = Finding::new(Id::MemoryRisk, case.allocated_ms(), message, advice).with([
         ("peak_memory_percent", Some(share)),
         ("peak_memory_bytes", Some(used)),
@@ -106,6 +96,7 @@ fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
             && offer.memory_bytes as f64 >= MEMORY_HEADROOM * peak_bytes as f64
             && offer.memory_bytes <= own_bytes / 4 * 3
             && gpus.iter().all(|gpu| gpu.whole.gpu_type.as_ref() != Some(&offer.gpu_type))
+            && case.gres_type() != format!("{}:", offer.gpu_type)
     };
     let offer =
         offers.iter().filter(fits).min_by_key(|offer| (offer.memory_bytes, &offer.gpu_type))?;

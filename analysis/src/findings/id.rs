@@ -51,9 +51,9 @@ ids! {
     IdleTail = 4, "idle-tail", IdleWaste;
     LowUtilization = 5, "low-utilization", IdleWaste;
     InputBound = 6, "input-bound", IdleWaste;
-    Shallow = 7, "shallow", BusyWaste;
+    Shallow = 7, "shallow", AtStake;
     PossiblyStuck = 8, "possibly-stuck", BusyWaste;
-    CommunicationBound = 9, "communication-bound", BusyWaste;
+    CommunicationBound = 9, "communication-bound", AtStake;
     MemoryBound = 10, "memory-bound", AtStake;
     Straggler = 11, "straggler", AtStake;
     MemoryRisk = 12, "memory-risk", AtStake;
@@ -62,6 +62,11 @@ ids! {
     PowerCapped = 15, "power-capped", AtStake;
     HardwareFault = 16, "hardware-fault", AtStake;
     TimeLimit = 17, "time-limit", AtStake;
+    OutOfGpuMemory = 18, "out-of-gpu-memory", AtStake;
+    TimedOutBusy = 19, "timed-out-busy", AtStake;
+    TooManyCpus = 20, "too-many-cpus", AtStake;
+    TooMuchMemory = 21, "too-much-memory", AtStake;
+    StrandedGpus = 22, "stranded-gpus", AtStake;
 }
 
 // Wasted times are stored in the order of their bits, and read back in the order of this table.

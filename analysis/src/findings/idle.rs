@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_record::IdleStretches;
+use gpuacct_record::{Fraction, IdleStretches};
 
 use super::case::{Case, Rated, clock, details, seconds, usage_of};
 use super::finding::{Finding, Severity};
@@ -17,20 +17,17 @@ pub struct Work<'a> {
 }
 
 pub fn find<'a>(case: &Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<'a>> {
-    let (mut unused, used): (Vec<Rated>, Vec<Rated>) =
+    let (unused, used): (Vec<Rated>, Vec<Rated>) =
         case.rated.iter().partition(|gpu| gpu.never_worked());
-    let (mut loaded, mut working): (Vec<Rated>, Vec<Rated>) =
+    let (mut loaded, working): (Vec<Rated>, Vec<Rated>) =
         used.iter().partition(|gpu| is_loaded(case, gpu));
 
     if !used.is_empty() {
         findings.extend((!unused.is_empty()).then(|| unused_gpus(case, &unused, &used)));
     } else if unused.iter().any(|gpu| is_loaded(case, gpu)) {
         loaded = unused;
-    } else if case.is_whole && !unused.is_empty() {
+    } else if !unused.is_empty() {
         findings.push(never_used(&unused));
-    } else {
-        // The others may have worked, so all that can be said is that these did little.
-        working.append(&mut unused);
     }
     findings.extend((!loaded.is_empty()).then(|| idle_loaded(case, &loaded)));
 
@@ -76,11 +73,16 @@ fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
     for gpu in details(used) {
         *used_by_node.entry(&gpu.node).or_default() += 1;
     }
-    let sbatch = used_by_node.values().max().filter(|_| case.is_whole).map(|per_node| {
-        let gres = format!("--gres=gpu:{}{per_node}", case.gres_type());
+    let is_plain = case.is_whole && case.run.gpus().all(|gpu| gpu.whole.share == Fraction::ONE);
+    let sbatch = used_by_node.values().max().filter(|_| is_plain).map(|per_node| {
+        let (gpu_type, nodes) = (case.gres_type(), used_by_node.len());
         match case.run.nodes.len() {
-            1 => gres,
-            _ => format!("--nodes={} {gres}", used_by_node.len()),
+            1 => format!("--gres=gpu:{gpu_type}{per_node}"),
+            _ if nodes * per_node == used.len() => {
+                format!("--nodes={nodes} --gres=gpu:{gpu_type}{per_node}")
+            }
+            // The same number on each node would be more than it used.
+            _ => format!("--gpus={gpu_type}{}", used.len()),
         }
     });
     let advice = "Ask for only the GPUs that the program uses, or start a process for each GPU.";

@@ -4,20 +4,31 @@ use super::case::Case;
 use super::finding::{Finding, Offer};
 use super::id::{Id, Ids};
 use super::rules::Rules;
-use super::{bottleneck, fit, hardware, idle, straggler};
+use super::{bottleneck, ending, fit, hardware, host, idle, straggler};
 use crate::run::RunDetail;
 
 /// Raise it with any change to what [`StoredFindings::of`] gives, so that stored runs are judged again.
-pub const EDITION: u32 = 2;
+pub const EDITION: u32 = 3;
 
 /// All findings of a run, the most serious first. `offers` are the site's other GPU types.
 pub fn judge(run: &RunDetail, rules: &Rules, offers: &[Offer]) -> Vec<Finding> {
     let case = Case::new(run, rules);
     let mut findings = lasting(&case);
     if case.is_judged() {
-        findings.extend(straggler::find(&case));
         findings.extend(hardware::throttling(&case));
+    }
+    // Memory often runs out in the first seconds.
+    if !case.has_failed_hardware() && !rules.exempt.covers(&run.summary.job) {
+        findings.extend(ending::out_of_memory(&case));
+    }
+    if case.is_users_doing() {
+        findings.extend(straggler::find(&case));
+        findings.extend(ending::timed_out(&case, &findings));
         findings.extend(fit::find(&case, offers));
+        findings.extend(host::excess(&case));
+    }
+    if findings.iter().any(|finding| finding.id == Id::OutOfGpuMemory) {
+        findings.retain(|finding| finding.id != Id::MemoryRisk);
     }
     findings.retain(|finding| !rules.disabled.contains(&finding.id));
     let allocated_ms = run.summary.usage.map_or(0, |usage| usage.allocated_ms);
@@ -33,17 +44,21 @@ pub fn judge(run: &RunDetail, rules: &Rules, offers: &[Offer]) -> Vec<Finding> {
 fn lasting(case: &Case) -> Vec<Finding> {
     // A fault is worth telling of even if it ended the job at once, and whoever's job it was.
     let mut findings = Vec::from_iter(hardware::fault(case));
-    if case.is_judged() {
+    if case.is_users_doing() {
+        findings.extend(host::stranding(case));
         let work = idle::find(case, &mut findings);
         findings.extend(work.iter().flat_map(|work| bottleneck::find(case, work)));
     }
+    // The measured GPUs may have been waiting for the others. That one never worked beside one that
+    // did needs no word from the others.
+    findings.retain(|it| case.is_whole || !it.id.is_waste() || it.id == Id::UnusedGpus);
     findings
 }
 
 /// What is kept of a run's findings, so that waste can be added up without judging again.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredFindings {
-    /// The findings of waste, and a hardware fault.
+    /// The findings of waste, a hardware fault, and stranded GPUs.
     pub ids: Ids,
     /// The wasted GPU time for each of [`Self::causes`].
     pub wasted_ms: Vec<u64>,
@@ -52,7 +67,7 @@ pub struct StoredFindings {
 impl StoredFindings {
     pub fn of(run: &RunDetail, rules: &Rules) -> Self {
         let mut findings = lasting(&Case::new(run, rules));
-        let is_kept = |id: Id| id.is_waste() || id == Id::HardwareFault;
+        let is_kept = |id: Id| id.is_waste() || matches!(id, Id::HardwareFault | Id::StrandedGpus);
         findings.retain(|finding| is_kept(finding.id) && !rules.disabled.contains(&finding.id));
         findings.sort_by_key(|finding| finding.id);
         let waste = findings.iter().filter(|finding| finding.id.is_waste());

@@ -5,9 +5,11 @@
 mod bottleneck;
 mod case;
 mod compat;
+mod ending;
 mod finding;
 mod fit;
 mod hardware;
+mod host;
 mod id;
 mod idle;
 mod judge;
@@ -18,6 +20,7 @@ mod tests;
 
 pub use compat::*;
 pub use finding::{Actor, Finding, Offer, Severity};
+pub use host::stranded_gpus;
 pub use id::{Id, Ids, known_only};
 pub use judge::{EDITION, StoredFindings, judge};
-pub use rules::Rules;
+pub use rules::{Exempt, Rules};

@@ -24,6 +24,7 @@ pub struct Rules {
     pub input_bound_percent: Percent,
     pub saturated_cpu_percent: Percent,
     pub low_sm_percent: Percent,
+    /// No rule uses this, since having no tensor activity is no fault. Configs may still set it.
     pub low_tensor_percent: Percent,
     pub low_bandwidth_percent: Percent,
     pub saturated_bandwidth_percent: Percent,
@@ -32,6 +33,8 @@ pub struct Rules {
     pub straggler_gap_percent: Percent,
     pub memory_watch_percent: Percent,
     pub memory_risk_percent: Percent,
+    pub memory_full_percent: Percent,
+    pub low_host_percent: Percent,
     pub oversized_percent: Percent,
     pub thermal_percent: Percent,
     pub power_capped_percent: Percent,
@@ -65,6 +68,8 @@ impl Default for Rules {
             straggler_gap_percent: Percent(20.0),
             memory_watch_percent: Percent(80.0),
             memory_risk_percent: Percent(90.0),
+            memory_full_percent: Percent(95.0),
+            low_host_percent: Percent(20.0),
             oversized_percent: Percent(30.0),
             thermal_percent: Percent(5.0),
             power_capped_percent: Percent(20.0),
@@ -94,7 +99,9 @@ impl Exempt {
             (&self.qos, &job.qos),
         ]
         .into_iter()
-        .any(|(names, name)| name.as_ref().is_some_and(|name| names.contains(name)))
+        .any(|(names, name)| {
+            name.as_ref().is_some_and(|name| names.iter().any(|it| it.eq_ignore_ascii_case(name)))
+        })
     }
 }
 

@@ -31,7 +31,7 @@ fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
         usage: Some(node.gpus[0].usage),
         cost: None,
     };
-    RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![] }
+    RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![], reclaims: vec![] }
 }
 
 fn found(run: &RunDetail) -> Vec<(&'static str, u64)> {
@@ -44,21 +44,22 @@ fn found(run: &RunDetail) -> Vec<(&'static str, u64)> {
 #[test]
 fn nothing_is_said_of_time_or_nodes_that_were_not_measured() {
     assert_eq!(found(&run("n1", |_| {})), [("never-used", HOUR_MS)]);
-    assert_eq!(found(&run("n[1-2]", |_| {})), [("low-utilization", HOUR_MS)]);
+    assert_eq!(found(&run("n[1-2]", |_| {})), []);
     assert_eq!(found(&run("n1", |s| s.gpus[0].metrics.util_ms = Some(HOUR_MS / 2))), []);
 }
 
 #[test]
-fn saturated_cpus_explain_a_slow_gpu_and_take_its_idle_hours() {
-    let with_cpus = |busy_cpus: u64| {
+fn saturated_cpus_count_only_beside_a_gpu_that_runs_dry() {
+    let with_drops = |drops| {
         run("n1", |segment| {
             segment.gpus[0].metrics.busy_ms = Some(HOUR_MS / 5);
-            segment.host.cpu_ms = Some(busy_cpus * HOUR_MS);
+            segment.gpus[0].metrics.busy_drops = Some(drops);
+            segment.host.cpu_ms = Some(4 * HOUR_MS);
         })
     };
-    assert_eq!(found(&with_cpus(3)), [("low-utilization", HOUR_MS / 5 * 4)]);
-    assert_eq!(found(&with_cpus(4)), [("input-bound", HOUR_MS / 5 * 4), ("low-utilization", 0)]);
-    let finding = judge(&with_cpus(4), &Rules::default(), &[]).remove(0);
+    assert_eq!(found(&with_drops(0)), [("low-utilization", HOUR_MS / 5 * 4)]);
+    assert_eq!(found(&with_drops(50)), [("input-bound", HOUR_MS / 5 * 4), ("low-utilization", 0)]);
+    let finding = judge(&with_drops(50), &Rules::default(), &[]).remove(0);
     assert!(finding.message.contains("4 CPUs were saturated"), "{}", finding.message);
     assert_eq!(finding.sbatch.as_deref(), Some("--cpus-per-gpu=8"));
 }
@@ -139,4 +140,40 @@ fn a_finding_from_a_newer_release_is_left_out_and_the_rest_is_read() {
 fn the_stored_bits_of_waste_are_those_of_the_first_release() {
     assert_eq!(Ids::waste(), Ids(0b11_1111_1111));
     assert_eq!(Ids::from_iter([Id::HardwareFault]), Ids(1 << 16));
+}
+
+const GIB: u64 = 1 << 30;
+
+/// A busy hour that ended in `state`, on a node with 32 CPUs, 128 GiB and four GPUs.
+fn ended(state: &str, cpus: u32, memory_gib: u64, gpu_memory_gib: u64) -> Vec<String> {
+    let mut run = run("n1", |segment| {
+        let gpu = &mut segment.gpus[0];
+        gpu.device = Some(Device { memory_bytes: Some(40 * GIB), ..Device::default() });
+        gpu.metrics.busy_ms = Some(HOUR_MS);
+        gpu.metrics.peak_memory_bytes = Some(gpu_memory_gib * GIB);
+        (segment.host.cpu_ms, segment.host.peak_memory_bytes) = (Some(2 * HOUR_MS), Some(4 * GIB));
+        segment.node_size =
+            Some(NodeSize { cpus: Some(32), memory_bytes: Some(128 * GIB), gpus: 4 });
+    });
+    let job = &mut run.summary.job;
+    (job.state, job.time_limit_s) = (Some(state.into()), Some(3600));
+    (job.cpus, job.host_memory_bytes) = (Some(cpus), Some(memory_gib * GIB));
+    let describe = |it: Finding| format!("{} {}", it.id, it.sbatch.unwrap_or_default());
+    let mut found = Vec::from_iter(judge(&run, &Rules::default(), &[]).into_iter().map(describe));
+    found.sort();
+    found
+}
+
+#[test]
+fn how_a_job_ended_and_what_it_took_of_its_node() {
+    assert_eq!(ended("COMPLETED", 4, 8, 39), [""; 0]);
+    assert_eq!(ended("FAILED", 4, 8, 39), ["out-of-gpu-memory "]);
+    assert_eq!(ended("FAILED", 16, 64, 20), [""; 0]);
+    assert_eq!(ended("TIMEOUT", 4, 8, 20), ["timed-out-busy --time=02:00:00"]);
+    assert_eq!(
+        ended("COMPLETED", 16, 64, 20),
+        ["too-many-cpus --cpus-per-gpu=4", "too-much-memory --mem=8G"]
+    );
+    assert_eq!(ended("FAILED", 32, 8, 20), ["stranded-gpus --cpus-per-gpu=8"]);
+    assert_eq!(ended("FAILED", 4, 128, 20), ["stranded-gpus --mem-per-gpu=32768M"]);
 }

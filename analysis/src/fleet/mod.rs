@@ -1,11 +1,13 @@
 //! How the cards are doing: each by itself, added up, and over time.
 
 mod compat;
+mod demand;
 mod load;
 mod remarks;
 mod totals;
 
 pub use compat::*;
+pub use demand::{Demand, Need, Waits, rounded_wait_s};
 pub use load::{CardLoad, Errors};
 pub use remarks::Remark;
-pub use totals::{Fleet, FleetCard, FleetPeriod, Pool};
+pub use totals::{Fault, Fleet, FleetCard, FleetPeriod, Pool};

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::totals::{Fleet, FleetCard, FleetPeriod, Pool};
 use crate::findings::{Actor, Rules};
+use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;
 
@@ -13,6 +14,8 @@ const MANY_CORRECTED_ERRORS: u64 = 1_000;
 /// A node that gets less than a tenth of its peers' work is being passed over.
 const PASSED_OVER: f64 = 0.1;
 const NEAR_CAPACITY_PERCENT: f64 = 80.0;
+/// Below this allocation, waits say more about limits than about demand.
+const BUSY_PERCENT: f64 = 50.0;
 const MIN_TREND_STEPS: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -24,8 +27,14 @@ pub struct Remark {
 }
 
 impl Fleet {
+    /// The remarks, with dates in UTC.
     pub fn remarks(&self, rules: &Rules) -> Vec<Remark> {
-        let mut remarks: Vec<_> = self.cards.iter().filter_map(failing).collect();
+        self.remarks_in(rules, &Zone::UTC)
+    }
+
+    pub fn remarks_in(&self, rules: &Rules, zone: &Zone) -> Vec<Remark> {
+        let mut remarks: Vec<_> =
+            self.cards.iter().filter_map(|card| failing(card, zone)).collect();
         remarks.extend(self.cards.iter().filter_map(|card| hot(card, rules)));
         if self.is_whole {
             remarks.extend(self.idle_nodes());
@@ -66,6 +75,7 @@ impl Fleet {
         let third = self.steps.len() / 3;
         let early = &self.steps[..third];
         let late = &self.steps[self.steps.len() - third..];
+        let waits_s = typical_wait_s(early).zip(typical_wait_s(late));
         let Some((early, late)) = FleetPeriod::sum(early).zip(FleetPeriod::sum(late)) else {
             return vec![];
         };
@@ -88,21 +98,36 @@ impl Fleet {
                 format!("Allocation {course} {to_text} of capacity. See `gpuacct underused` before buying more."),
             ));
         }
-        if let Some((from, to)) = early.mean_wait_s().zip(late.mean_wait_s())
+        if let Some((from, to)) = waits_s
+            && late.allocated_percent().is_none_or(|percent| percent >= BUSY_PERCENT)
             && to >= 2.0 * from
             && to - from >= 300.0
         {
             let [from, to] = [from, to].map(text::duration);
             remarks.push(remark(
                 "waits-growing",
-                format!("The mean wait in the queue grew from {from} to {to}."),
+                format!("On a typical day, the mean wait in the queue grew from {from} to {to}."),
             ));
         }
         remarks
     }
 }
 
-fn failing(card: &FleetCard) -> Option<Remark> {
+/// The median of the steps' mean waits, which one day's outlier does not move.
+fn typical_wait_s(steps: &[FleetPeriod]) -> Option<f64> {
+    let mut waits_s: Vec<_> = steps.iter().filter_map(FleetPeriod::mean_wait_s).collect();
+    waits_s.sort_by(f64::total_cmp);
+    waits_s.get(waits_s.len().checked_sub(1)? / 2).copied()
+}
+
+fn failing(card: &FleetCard, zone: &Zone) -> Option<Remark> {
+    if card.is_repaired() {
+        return None;
+    }
+    let last = card.last_fault.as_ref().map_or(String::new(), |fault| {
+        let codes: String = fault.xid_codes.iter().map(|code| format!(", Xid {code}")).collect();
+        format!(", last on {} in job {}{codes}", zone.local(fault.at_ms).date(), fault.job_id)
+    });
     let errors = card.load().errors();
     let counts = [
         (errors.ecc_uncorrected, "uncorrectable ECC error"),
@@ -121,7 +146,7 @@ fn failing(card: &FleetCard) -> Option<Remark> {
         id: "failing-card",
         actor: Actor::Platform,
         place: Some(card.place()),
-        message: format!("{}: {}. Drain and test it.", card.place(), signs.join(", ")),
+        message: format!("{}: {}{last}. Drain and test it.", card.place(), signs.join(", ")),
     })
 }
 

@@ -5,6 +5,7 @@ use gpuacct_units::text;
 use gpuacct_units::usage::{Usage, percent};
 use serde::{Deserialize, Serialize};
 
+use super::demand::Demand;
 use super::load::{CardLoad, plus};
 use crate::findings::Rules;
 
@@ -25,6 +26,26 @@ pub struct FleetCard {
     /// For how long Slurm could hand it out. None if its node has listed no inventory.
     pub capacity_ms: Option<u64>,
     pub by_partition: Vec<(Option<String>, CardLoad)>,
+    /// Its part of the time in which a job's CPUs or memory kept its node's free cards from others.
+    #[serde(default)]
+    pub stranded_ms: Option<u64>,
+    /// The time in which it was not allocated, and its node was drained or down.
+    #[serde(default)]
+    pub drained_ms: Option<u64>,
+    #[serde(default)]
+    pub last_fault: Option<Fault>,
+    /// When an admin last marked it as repaired.
+    #[serde(default)]
+    pub repaired_ms: Option<i64>,
+}
+
+/// A card's hardware fault during one job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    /// The time of the last Xid. Other errors have none, and get the end of the job's data.
+    pub at_ms: i64,
+    pub xid_codes: Vec<u32>,
+    pub job_id: String,
 }
 
 impl FleetCard {
@@ -43,6 +64,11 @@ impl FleetCard {
             (None, Some(uuid)) => format!("{node} {}", text::fit(uuid, 13)),
             (None, None) => node.into(),
         }
+    }
+
+    /// Whether it has been marked as repaired since its last fault.
+    pub fn is_repaired(&self) -> bool {
+        self.repaired_ms > self.last_fault.as_ref().map(|fault| fault.at_ms)
     }
 
     pub fn is_hot(&self, load: &CardLoad, rules: &Rules) -> bool {
@@ -65,6 +91,8 @@ pub struct Pool {
     pub load: CardLoad,
     pub least_allocated_percent: Option<f64>,
     pub most_allocated_percent: Option<f64>,
+    pub stranded_ms: Option<u64>,
+    pub drained_ms: Option<u64>,
 }
 
 impl Pool {
@@ -73,6 +101,8 @@ impl Pool {
         self.capacity_ms = plus(self.capacity_ms, card.capacity_ms);
         self.rated_ms += card.capacity_ms.map_or(0, |_| load.usage.allocated_ms);
         self.load.absorb_other(load);
+        self.stranded_ms = plus(self.stranded_ms, card.stranded_ms);
+        self.drained_ms = plus(self.drained_ms, card.drained_ms);
         if let Some(share) = card.capacity_ms.and_then(|ms| percent(load.usage.allocated_ms, ms)) {
             self.least_allocated_percent =
                 Some(self.least_allocated_percent.map_or(share, |p| p.min(share)));
@@ -91,6 +121,12 @@ impl Pool {
 
     pub fn allocated_percent(&self) -> Option<f64> {
         percent(self.rated_ms, self.capacity_ms?)
+    }
+
+    /// What is left of the capacity. It includes the drained time, where that is unknown.
+    pub fn free_ms(&self) -> Option<u64> {
+        let taken_ms = self.rated_ms + self.stranded_ms? + self.drained_ms.unwrap_or(0);
+        Some(self.capacity_ms?.saturating_sub(taken_ms))
     }
 }
 
@@ -135,4 +171,7 @@ pub struct Fleet {
     pub steps: Vec<FleetPeriod>,
     /// Whether all jobs are in it. If not, a card without work may only look so.
     pub is_whole: bool,
+    /// The demand for each type of card. It is empty unless all jobs are in it.
+    #[serde(default)]
+    pub demand: Vec<Demand>,
 }

@@ -22,6 +22,8 @@ pub enum Attribute {
     IsReported,
     /// The run's causes of waste.
     Causes,
+    /// Its wait in the queue, rounded.
+    Wait,
 }
 
 impl Attribute {

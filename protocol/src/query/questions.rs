@@ -31,6 +31,22 @@ pub struct JobList {
     pub after: Option<Cursor>,
 }
 
+/// Asks for the same as [`JobList`], with the findings of each run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JudgedList {
+    pub filter: Filter,
+    pub after: Option<Cursor>,
+    /// Keeps only the runs that have any of these.
+    pub only: Option<Ids>,
+}
+
+/// One page of a [`JudgedList`]. It can be empty, and still have a next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JudgedPage {
+    pub runs: Vec<(RunSummary, Ids)>,
+    pub next: Option<Cursor>,
+}
+
 /// A place in the order of runs. Only the store knows what it means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor {
@@ -81,18 +97,20 @@ pub struct Selection {
     pub causes: Ids,
     pub below_percent: Option<f64>,
     pub min_wasted_ms: u64,
+    /// Findings that are not waste count too. Every run must then be judged afresh, which is slow.
+    pub is_any_finding: bool,
 }
 
 impl Selection {
     /// Whether a run's causes of waste are all that decides if it counts.
     pub fn is_by_cause_alone(&self) -> bool {
-        self.below_percent.is_none() && self.min_wasted_ms == 0
+        self.below_percent.is_none() && self.min_wasted_ms == 0 && !self.is_any_finding
     }
 }
 
 impl Default for Selection {
     fn default() -> Self {
-        Self { causes: Ids::waste(), below_percent: None, min_wasted_ms: 0 }
+        Self { causes: Ids::waste(), below_percent: None, min_wasted_ms: 0, is_any_finding: false }
     }
 }
 

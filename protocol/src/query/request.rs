@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpuacct_analysis::fleet::Fleet;
+use gpuacct_analysis::reclaim::Event;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_billing::budget::Balance;
 use gpuacct_billing::credit::Credit;
@@ -16,6 +17,7 @@ use super::job_runs::{Found, JobLookup, JobRuns, RunPage};
 use super::questions::*;
 use crate::credits::Credits;
 use crate::imports::{ImportRecord, Imports};
+use crate::upkeep::{NodeStatus, Nodes, QuietPage, QuietRuns, Reclaims};
 
 /// A question whose answer has a known type.
 pub trait Question {
@@ -68,6 +70,7 @@ questions! {
     JobLookup(JobLookup) -> Vec<Found>;
     JobRuns(JobRuns) -> RunPage;
     JobList(JobList) -> JobPage;
+    JudgedList(JudgedList) -> JudgedPage;
     Running(Running) -> Vec<RunDetail>;
     Faulty(Faulty) -> Vec<RunDetail>;
     Underused(Underused) -> Ranking;
@@ -84,6 +87,9 @@ questions! {
     Check(Check) -> Health;
     PruneCount(PruneCount) -> u64;
     Imports(Imports) -> Vec<ImportRecord>;
+    Reclaims(Reclaims) -> Vec<Event>;
+    QuietRuns(QuietRuns) -> QuietPage;
+    Nodes(Nodes) -> Vec<NodeStatus>;
 }
 
 impl Request {
@@ -98,6 +104,9 @@ impl Request {
                 | Self::Notices(_)
                 | Self::Imports(_)
                 | Self::Credits(_)
+                | Self::Reclaims(_)
+                | Self::QuietRuns(_)
+                | Self::Nodes(_)
         )
     }
 }

@@ -121,6 +121,12 @@ impl OutputArgs {
         !self.format.is_empty()
     }
 
+    /// Whether `-o` names a field whose name and title are the same word.
+    pub fn names_field(&self, name: &str) -> bool {
+        let letters = |typed: &String| typed.replace(|c: char| !c.is_alphabetic(), "");
+        self.format.iter().any(|typed| letters(typed).eq_ignore_ascii_case(name))
+    }
+
     /// Opens a writer to stdout. It fails if `-o` names a field that `spec` does not have.
     pub fn open<'a, T>(&self, spec: TableSpec<'a, T>) -> Result<RowWriter<'a, T>> {
         let format = self.asked_format().unwrap_or(spec.default_format);

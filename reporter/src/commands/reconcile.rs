@@ -76,6 +76,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             None => Vec::from_iter(gpuacct_slurm::conf::cluster_name(None)),
         };
         let filter = Filter { window, clusters, ..Filter::default() };
+        if let Err(error) = super::outages::store(&filter, app) {
+            note(format_args!("the time in which nodes were drained stays unknown: {error:#}"));
+        }
         counts.differences.extend(unknown_to_sacct(filter, app)?);
     }
 

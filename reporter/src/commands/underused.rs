@@ -1,10 +1,16 @@
 //! `gpuacct underused`: the runs that wasted GPU time, and why.
 
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use anyhow::Result;
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_protocol::query::{Dimension, Filter, Group, Rank, Ranking, Selection, Underused};
+use gpuacct_protocol::query::{
+    Dimension, Filter, Group, Rank, Ranking, Report, Selection, Underused,
+};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
+use gpuacct_units::usage::{Usage, percent};
 
 use crate::app::App;
 use crate::args::filters::{FilterArgs, WindowArgs};
@@ -12,7 +18,7 @@ use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::output::field::{self, NamedCell};
 use crate::output::findings::{self, WastedGpus};
-use crate::output::{Footer, Unit, common_fields, scope};
+use crate::output::{Cell, Field, Footer, Unit, common_fields, scope};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,7 +32,7 @@ pub struct Options {
     #[arg(long, alias = "sort", default_value = "hours", value_name = "WHAT")]
     rank: Order,
     /// Only jobs with any of these findings, such as never-used,idle-tail
-    #[arg(long, value_delimiter = ',', value_name = "LIST", value_parser = cause)]
+    #[arg(long, value_delimiter = ',', value_name = "LIST", value_parser = findings::parse_id)]
     cause: Vec<Id>,
     /// Only jobs with an efficiency below this
     #[arg(long, alias = "threshold", value_name = "PERCENT", value_parser = amount)]
@@ -48,13 +54,6 @@ enum Order {
     Hours,
     #[value(alias = "cost")]
     Money,
-}
-
-fn cause(text: &str) -> Result<Id, String> {
-    text.parse().ok().filter(|id: &Id| id.is_waste()).ok_or_else(|| {
-        let names: Vec<_> = Ids::waste().iter().map(Id::name).collect();
-        format!("the causes of waste are {}", names.join(", "))
-    })
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {
@@ -90,6 +89,7 @@ fn question(options: &Options, app: &App) -> Result<Underused> {
         filter,
         selection: Selection {
             causes,
+            is_any_finding: options.cause.iter().any(|id| !id.is_waste()),
             below_percent: options.below,
             min_wasted_ms: (options.min_hours * 3.6e6) as u64,
         },
@@ -102,15 +102,13 @@ fn question(options: &Options, app: &App) -> Result<Underused> {
 /// The names of the fields with which every table ends.
 fn waste_columns(app: &App) -> impl Iterator<Item = &'static str> {
     let cost = app.pricing.has_rates.then_some("wasted_cost");
-    ["gpu_util_percent", "idle_gpu_hours", "wasted_gpu_hours"]
-        .into_iter()
-        .chain(cost)
-        .chain(["cause"])
+    ["wasted_gpu_hours"].into_iter().chain(cost).chain(["cause"])
 }
 
 fn list_runs(question: Underused, options: &Options, app: &App) -> Result<()> {
     let fields = findings::wasteful_fields(&app.pricing);
-    let mut in_table = vec!["job_id", "name", "user", "account", "state"];
+    let mut in_table =
+        vec!["job_id", "name", "user", "account", "state", "gpu_util_percent", "idle_gpu_hours"];
     in_table.extend(waste_columns(app));
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
 
@@ -122,10 +120,15 @@ fn list_runs(question: Underused, options: &Options, app: &App) -> Result<()> {
 
 fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> {
     let mut fields = keys::fields(&question.by);
-    let in_table: Vec<_> =
-        fields.iter().map(|field| field.name).chain(["jobs"]).chain(waste_columns(app)).collect();
+    let in_table: Vec<_> = fields
+        .iter()
+        .map(|field| field.name)
+        .chain(STANDING_COLUMNS)
+        .chain(waste_columns(app))
+        .collect();
     fields.extend(common_fields::group(&app.pricing));
     fields.extend(findings::waste_fields(app.pricing.decimals));
+    fields.extend(standing_fields(standings(&question, app)?));
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
 
     let mut answer = app.backend.ask(question.clone())?;
@@ -138,6 +141,56 @@ fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> 
     field::sort(groups, &fields, &keys::periods(&question.by).collect::<Vec<_>>())?;
     let footer = footer(&answer, answer.sums.groups.len(), all, &question.filter, app)?;
     Ok(writer.write_all(&answer.sums.groups, footer)?)
+}
+
+/// What tells a group's waste from its whole use.
+const STANDING_COLUMNS: [&str; 5] =
+    ["jobs", "all_gpu_hours", "overall_efficiency_percent", "wasted_percent", "weeks"];
+
+/// A group's use in all its jobs, and the number of weeks in which it wasted any.
+#[derive(Default)]
+struct Standing {
+    usage: Usage,
+    weeks: u64,
+}
+
+/// The standing of each group, by its keys.
+type Standings = HashMap<Vec<Option<String>>, Standing>;
+
+fn standings(question: &Underused, app: &App) -> Result<Standings> {
+    let Underused { filter, by, .. } = question;
+    let mut found = Standings::new();
+    for group in app.backend.ask(Report { filter: filter.clone(), by: by.clone() })?.groups {
+        found.entry(group.keys).or_default().usage = group.usage;
+    }
+    let by_week = keys::without_repeats(&[&by[..], &[Dimension::Week]].concat());
+    for mut group in app.backend.ask(Underused { by: by_week, ..question.clone() })?.sums.groups {
+        group.keys.truncate(by.len());
+        found.entry(group.keys).or_default().weeks += 1;
+    }
+    Ok(found)
+}
+
+fn standing_fields(standings: Standings) -> [Field<Group>; 4] {
+    let standings = Rc::new(standings);
+    let field = |name, title, cell: fn(&Group, &Standing) -> Cell| {
+        let standings = Rc::clone(&standings);
+        Field::new(name, title, move |group: &Group| {
+            standings.get(&group.keys).map(|standing| cell(group, standing))
+        })
+    };
+    [
+        field("all_gpu_hours", "All GPU-h", |_, all| {
+            Cell::gpu_hours(GpuMs(all.usage.allocated_ms))
+        }),
+        field("overall_efficiency_percent", "Overall eff", |_, all| {
+            Unit::Score.of(all.usage.efficiency_percent())
+        }),
+        field("wasted_percent", "Wasted", |group, all| {
+            Unit::Percent.of(percent(group.wasted_ms(), all.usage.allocated_ms))
+        }),
+        field("weeks", "Weeks", |_, all| Unit::Integer.of_integer(Some(all.weeks))),
+    ]
 }
 
 /// The total and its causes, for a table that has `listed` rows out of `all`.

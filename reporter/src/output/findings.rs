@@ -1,6 +1,6 @@
 //! Findings and waste, as fields and in words.
 
-use gpuacct_analysis::findings::Finding;
+use gpuacct_analysis::findings::{Finding, Id};
 use gpuacct_billing::currency::Decimals;
 use gpuacct_protocol::query::{Group, Loss, Ranking, Wasteful};
 use gpuacct_units::millis::GpuMs;
@@ -13,6 +13,12 @@ use super::common_fields;
 use super::field::Field;
 use super::pricing::Pricing;
 use crate::clock::{self, Clock};
+
+/// Reads the id of a finding from the command line.
+pub fn parse_id(typed: &str) -> Result<Id, String> {
+    let names = Vec::from_iter(Id::ALL.iter().map(|id| id.name()));
+    typed.parse().map_err(|_| format!("the findings are {}", names.join(", ")))
+}
 
 fn json(finding: &Finding, decimals: Decimals) -> Value {
     json!({

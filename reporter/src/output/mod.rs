@@ -6,6 +6,7 @@ pub mod field;
 pub mod findings;
 pub mod html;
 pub mod pricing;
+pub mod reclaims;
 pub mod scope;
 mod stdout;
 pub mod table;

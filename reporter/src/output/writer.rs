@@ -48,6 +48,8 @@ pub struct Footer {
     pub total: Vec<NamedCell>,
     /// Further members of the JSON object.
     pub json_members: serde_json::Map<String, Value>,
+    /// Paragraphs above a table that is written all at once.
+    pub lead: Vec<String>,
     /// Paragraphs under a table.
     pub caption: Vec<String>,
     /// A note for stderr, printed if there are no rows.
@@ -207,6 +209,13 @@ impl<'a, T> RowWriter<'a, T> {
 
     /// Writes `rows`, and then the footer.
     pub fn write_all(mut self, rows: &[T], footer: Footer) -> io::Result<()> {
+        if self.settings.format == Format::Table
+            && self.settings.has_header
+            && !footer.lead.is_empty()
+        {
+            let lines = footer.lead.iter().flat_map(|words| text::wrap(words, CAPTION_COLUMNS));
+            writeln!(self.out, "{}\n", Vec::from_iter(lines).join("\n"))?;
+        }
         for row in rows {
             self.row(row)?;
         }

@@ -37,7 +37,8 @@ pub enum Nudge {
 pub fn start(spool: Arc<Spool>, config_path: Option<PathBuf>, node: String) -> Sender<Nudge> {
     let (nudge, nudges) = mpsc::channel();
     let place = spool.state.shown(SPOOL);
-    let heartbeat = Heartbeat { node, ..Heartbeat::default() };
+    let heartbeat =
+        Heartbeat { node, version: Some(env!("CARGO_PKG_VERSION").into()), ..Heartbeat::default() };
     let mut courier = Courier { spool, config_path, heartbeat, last_heartbeat: None };
     thread::spawn(move || {
         keep_trying(&nudges, &place.display().to_string(), |cluster| courier.deliver(cluster))

@@ -46,6 +46,8 @@ impl Engine {
             if job.needs_detail(self.hardware.table()) {
                 job.inquiry.hurry(now_ms);
             }
+            job.meter.node_size =
+                self.hardware.table().and_then(|it| it.node_size).or(job.meter.node_size);
             let is_new = job.needs_binding;
             if is_new || job.is_open() && job.has_unresolved_gpus() {
                 self.hardware.with_node_gpus(&*self.host, |node| job.bind(node));

@@ -2,6 +2,7 @@
 //! and a near miss that does not.
 
 use gpuacct_analysis::findings::{self, Finding, Rules, Severity};
+use gpuacct_analysis::run::RunDetail;
 use gpuacct_record::{Device, Fraction, Stay};
 
 use super::*;
@@ -72,7 +73,7 @@ fn watts(phase: &Phase) -> f64 {
 }
 
 /// Measures a job with one card for each list of phases.
-fn judge(cards: &[&[Phase]]) -> Vec<Finding> {
+fn measure(cards: &[&[Phase]]) -> RunDetail {
     let mut meter = StayMeter::new(Stay::default(), Moment::default(), &Zone::UTC);
     let mut baselines = Baselines::default();
     for (number, phases) in (0..).zip(cards) {
@@ -110,7 +111,11 @@ fn judge(cards: &[&[Phase]]) -> Vec<Finding> {
             );
         }
     }
-    let run = summary::own_part(&meter, None);
+    summary::own_part(&meter, None)
+}
+
+fn judge(cards: &[&[Phase]]) -> Vec<Finding> {
+    let run = measure(cards);
     let found = findings::judge(&run, &Rules::default(), &[]);
     let wasted_ms: u64 =
         found.iter().filter(|finding| finding.id.is_waste()).map(|finding| finding.gpu_ms).sum();
@@ -166,10 +171,10 @@ fn gpus_that_are_starved() {
 fn busy_gpus_that_use_few_sms() {
     assert_finds(&[&[Phase { nvlink_gb_per_s: 90.0, ..hopper(85.0, 50.0, 70.0) }]], &[]);
     assert_finds(&[&[hopper(12.0, 0.0, 10.0)]], &["shallow"]);
-    assert_finds(&[&[hopper(45.0, 1.0, 10.0)]], &["shallow"]);
+    assert_finds(&[&[hopper(45.0, 1.0, 10.0)]], &[]);
     assert_finds(&[&[hopper(45.0, 30.0, 10.0)]], &[]);
     assert_finds(&[&[hopper(25.0, 0.0, 85.0)]], &["memory-bound"]);
-    assert_finds(&[&[hopper(60.0, 0.0, 85.0)]], &[]);
+    assert_finds(&[&[hopper(60.0, 0.0, 55.0)]], &[]);
     let exchanging = hopper(15.0, 0.0, 8.0);
     assert_finds(&[&[Phase { nvlink_gb_per_s: 100.0, ..exchanging }]], &["communication-bound"]);
     assert_finds(&[&[Phase { pcie_gb_per_s: 15.0, ..exchanging }]], &["communication-bound"]);
@@ -197,11 +202,10 @@ fn a_gpu_that_lags() {
 }
 
 #[test]
-fn memory_that_grows_is_a_warning_and_memory_taken_at_once_a_note() {
+fn memory_that_grows_is_a_warning_and_memory_taken_at_once_is_no_risk() {
     let holding = |minutes, memory_gib| Phase { memory_gib, ..busy(minutes, 90) };
-    assert_finds(&[&[holding(20, 76)]], &["memory-risk"]);
-    assert_finds(&[&[holding(20, 60)]], &[]);
-    assert_eq!(judge(&[&[holding(20, 76)]])[0].severity, Severity::Note);
+    assert_finds(&[&[holding(20, 76)]], &[]);
+    assert_finds(&[&[holding(18, 40), holding(2, 60)]], &[]);
     assert_eq!(judge(&[&[holding(18, 40), holding(2, 76)]])[0].severity, Severity::Warning);
 }
 
@@ -214,4 +218,71 @@ fn cards_that_are_slowed_or_broken() {
     assert_finds(&[&[Phase { watts: Some(170.0), ..slowed(20, Throttle::PowerCap) }]], &[]);
     assert_finds(&[&[Phase { uncorrected_errors: 1, ..busy(20, 90) }]], &["hardware-fault"]);
     assert_finds(&[&[busy(19, 90), Phase { is_lost: true, ..busy(1, 90) }]], &["hardware-fault"]);
+}
+
+/// Each row has the published figures of one workload, with their source. Where those lack a
+/// figure, the row has a plain one. `cpus` is how many of the job's four CPUs are busy.
+#[test]
+fn real_workloads_get_the_findings_that_their_users_would_accept() {
+    let gpm = |busy, sm, tensor, bandwidth| Phase { busy, ..hopper(sm, tensor, bandwidth) };
+    let served = |seconds, percent| Phase { seconds, memory_gib: 73, ..busy(0, percent) };
+    let context = Phase { seconds: 5, ..busy(0, 2) };
+    let workloads: [(&str, Vec<Phase>, u64, &[&str]); 9] = [
+        ("LLM training (guilbaults/slurm-job-exporter)", vec![gpm(98, 92.0, 28.0, 20.0)], 4, &[]),
+        ("vLLM under load (chuyishang/inference-energy)", vec![served(1200, 91)], 1, &[]),
+        (
+            "vLLM with light traffic (powertrace-sim)",
+            [served(20, 90), served(30, 0)].repeat(24),
+            0,
+            &[],
+        ),
+        (
+            "decoding (sgl-project/sglang-omni)",
+            vec![gpm(92, 64.0, 12.0, 63.0)],
+            1,
+            &["memory-bound"],
+        ),
+        (
+            "small-batch decoding (wtdcode/vllm-backport)",
+            vec![gpm(95, 28.0, 5.0, 25.0)],
+            1,
+            &["shallow"],
+        ),
+        ("quantised decoding (turboderp/exllama)", vec![gpm(95, 42.0, 2.0, 30.0)], 1, &[]),
+        ("molecular dynamics (openmm/openmm)", vec![busy(20, 30)], 4, &[]),
+        ("an FP64 code, with made-up figures", vec![gpm(95, 46.0, 0.0, 30.0)], 4, &[]),
+        ("AlphaFold (CINECA's guide)", vec![context, busy(14, 0), busy(6, 95)], 4, &["idle-start"]),
+    ];
+    for (name, phases, cpus, expected) in workloads {
+        let mut run = measure(&[&phases]);
+        run.summary.job.cpus = Some(4);
+        run.nodes[0].host.cpu_ms = Some(cpus * run.summary.span.length_ms());
+        let found = findings::judge(&run, &Rules::default(), &[]);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| it.id.name())), expected, "{name}");
+        assert!(
+            found.iter().all(|it| it.id.is_waste() == (it.id.name() == "idle-start")),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn no_waste_is_charged_after_a_hardware_fault() {
+    assert_finds(
+        &[&[busy(5, 90), Phase { uncorrected_errors: 1, ..busy(20, 0) }]],
+        &["hardware-fault"],
+    );
+}
+
+#[test]
+fn the_quiet_stretch_ends_with_the_least_work_or_with_more_than_idle_power() {
+    let quiet_s = |phases: &[Phase]| {
+        measure(&[phases]).nodes[0].gpus[0].whole.gauges?.quiet_ms.map(|ms| ms / 1000)
+    };
+    assert_eq!(
+        quiet_s(&[busy(5, 0), Phase { seconds: 5, ..busy(0, 1) }, busy(2, 0)])
+            .map(|s| s.div_ceil(60)),
+        Some(2)
+    );
+    assert_eq!(quiet_s(&[Phase { watts: Some(300.0), ..busy(5, 0) }]), Some(0));
 }

@@ -1,11 +1,13 @@
 //! One GPU of one job, over the whole stay.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gpuacct_record::{BusySources, EnergyMethod, Gauges, GpuSegment, Metrics, Xid};
 use serde::{Deserialize, Serialize};
 
+use super::activity::Activity;
 use super::binding::Binding;
 use super::idle::IdleTracker;
 use super::interval::Interval;
@@ -30,6 +32,9 @@ pub struct GpuMeter {
     was_busy: bool,
     /// For how long it has been stalled without a break.
     stall_ms: u64,
+    /// The present quiet stretch on the boot clock. A restart of the sampler ends it.
+    #[serde(skip)]
+    quiet: Option<Range<i64>>,
     #[serde(skip)]
     gauges: Option<(i64, Gauges)>,
     /// What happened on the card while this was provisional, oldest first.
@@ -51,6 +56,7 @@ impl GpuMeter {
             timeline: TimelineBuilder::default(),
             was_busy: false,
             stall_ms: 0,
+            quiet: None,
             gauges: None,
             backlog: VecDeque::new(),
         }
@@ -98,12 +104,29 @@ impl GpuMeter {
             total.video_ms = video_ms.map(|ms| ms + total.video_ms.unwrap_or(0)).or(total.video_ms);
         }
         self.idle.observe(interval.activity);
-        self.gauges = interval.watched.then(|| (interval.end_ms, gauges_of(interval)));
+        let quiet_ms = self.follow_quiet(interval);
+        self.gauges = interval.watched.then(|| (interval.end_ms, gauges_of(interval, quiet_ms)));
         if let Some(device) = self.binding.device.as_ref().filter(|_| interval.watched) {
             let offset = |boot_ms: i64| (boot_ms - stay_start_ms).try_into().unwrap_or(0);
             let point = point_of(interval, device);
             self.timeline.add(offset(interval.start_ms), offset(interval.end_ms), point);
         }
+    }
+
+    /// The length of the quiet stretch after `interval`. None if that was not measured in full.
+    ///
+    /// Jobs are cancelled by this, so the least work ends it, and so does any gap or suspension.
+    fn follow_quiet(&mut self, interval: &Interval) -> Option<u64> {
+        let before = self.quiet.take().filter(|quiet| quiet.end == interval.start_ms);
+        let is_whole = |it: &Activity| it.util_ms >= interval.length_ms() * 9 / 10;
+        let activity = interval.activity.filter(is_whole).filter(|_| !self.lost)?;
+        let has_worked = activity.idle_edges_ms.is_some() || activity.busy_ms > 0;
+        if !interval.is_near_idle_power? || has_worked {
+            return Some(0);
+        }
+        let start_ms = before.map_or(interval.start_ms, |quiet| quiet.start);
+        self.quiet = Some(start_ms..interval.end_ms);
+        Some(interval.end_ms.abs_diff(start_ms))
     }
 
     pub(super) fn segment(&self, metrics: Metrics, xids: Vec<Xid>, now_ms: i64) -> GpuSegment {
@@ -129,8 +152,9 @@ impl GpuMeter {
     }
 }
 
-fn gauges_of(interval: &Interval) -> Gauges {
+fn gauges_of(interval: &Interval, quiet_ms: Option<u64>) -> Gauges {
     Gauges {
+        quiet_ms,
         busy_percent: interval.activity.map(|activity| activity.mean_percent().round() as u8),
         memory_bytes: interval.memory_bytes,
         power_mw: interval.metrics.mean_power_watts().map(|watts| (watts * 1e3) as u32),

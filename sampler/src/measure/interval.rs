@@ -80,6 +80,8 @@ pub struct Interval {
     pub memory_bytes: Option<u64>,
     /// An estimate of what the card draws when it does nothing.
     pub idle_power_mw: Option<u64>,
+    /// Whether the whole card drew no more than an idle one can. None if that is unknown.
+    pub is_near_idle_power: Option<bool>,
 }
 
 impl Interval {
@@ -179,6 +181,8 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
     // A card that has been busy since it was first seen has not shown its idle power.
     interval.idle_power_mw =
         lowest_power_mw(Some(before), reading).into_iter().chain(near_idle_mw).min();
+    let mean_mw = interval.metrics.mean_power_watts().map(|watts| (watts * 1e3) as u64);
+    interval.is_near_idle_power = mean_mw.zip(near_idle_mw).map(|(mw, most_mw)| mw <= most_mw);
     interval.metrics.stalled_ms = near_idle_mw.and_then(|mw| stalled_ms(&interval, mw));
     let answers = interval.metrics.energy_mj.or(interval.metrics.peak_memory_bytes).is_some();
     interval.metrics.measured_ms = match before.watch {

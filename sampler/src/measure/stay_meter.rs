@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpuacct_analysis::run::{GpuDetail, NodeDetail};
-use gpuacct_record::{ExitCode, HostUsage, Metrics, Progress, Segment, Status, Stay, Xid};
+use gpuacct_record::{
+    ExitCode, HostUsage, Metrics, NodeSize, Progress, Segment, Status, Stay, Xid,
+};
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::usage::Usage;
 use serde::{Deserialize, Serialize};
@@ -32,6 +34,8 @@ pub struct StayMeter {
     pub exit_code: Option<ExitCode>,
     pub problem: Option<String>,
     pub progress: Vec<Progress>,
+    #[serde(default)]
+    pub node_size: Option<NodeSize>,
     /// These three are on the boot clock. Nothing after `end_ms` is credited.
     pub start_ms: i64,
     pub alive_ms: i64,
@@ -70,6 +74,7 @@ impl StayMeter {
             exit_code: None,
             problem: None,
             progress: Vec::new(),
+            node_size: None,
             start_ms: start.boot_ms,
             alive_ms: start.boot_ms,
             end_ms: None,
@@ -242,6 +247,7 @@ impl StayMeter {
                 problem: self.problem.clone(),
                 gpus: gpus.collect(),
                 progress: self.progress.clone(),
+                node_size: self.node_size,
             });
         }
         self.days.drain(..self.days.len() - 1);
@@ -277,6 +283,7 @@ impl StayMeter {
             problem: self.problem.clone(),
             gpus: self.gpus.iter().filter(|gpu| !gpu.provisional).map(detail).collect(),
             progress: self.progress.clone(),
+            node_size: self.node_size,
             span: Window {
                 start_ms: self.wall_ms(self.start_ms),
                 end_ms: self.wall_ms(self.alive_ms),

@@ -12,6 +12,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use gpuacct_slurm::gres::{self, Table};
 use gpuacct_slurm::slurmd_options::SlurmdOptions;
+use gpuacct_slurm::{conf, node_size};
 
 use super::installation::{Slurm, succeeded};
 use super::slurmd::Slurmd;
@@ -43,7 +44,11 @@ pub fn table(slurm: &Slurm, node: &str, scratch: &Path) -> Result<Table> {
         output = run(INERT_CGROUP_PLUGINS[1])?;
     }
     let output = succeeded("slurmd", output)?;
-    Ok(Table::parse(&(output.stderr + &output.stdout), minor_of))
+    let table = Table::parse(&(output.stderr + &output.stdout), minor_of);
+    let size = |words: Vec<_>| {
+        node_size::of(&words, node, running.hardware.as_deref(), table.gpus.len() as u32)
+    };
+    Ok(Table { node_size: conf::words(&conf).map(size), ..table })
 }
 
 /// Without `-D`, 24.11.0 to 24.11.2 go into the background and print nothing. The running slurmd's

@@ -8,14 +8,14 @@ use gpuacct_units::millis::WallMs;
 use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
-use super::{budgets, check, fleet, groups, jobs, statement, waste};
+use super::{budgets, check, fleet, groups, jobs, statement, upkeep, waste};
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{credits, imports, inventory, notices, prunable};
+use crate::tables::{credits, imports, inventory, notices, prunable, reclaims};
 
 impl Store {
     /// The same as [`Self::answer`], but it fails at the deadline. A long read keeps SQLite's log from
@@ -89,6 +89,10 @@ fn dispatch(
         Request::JobLookup(question) => Reply::JobLookup(jobs::look_up(context, question, size)?),
         Request::JobRuns(question) => Reply::JobRuns(jobs::runs_of(context, question, size)?),
         Request::JobList(question) => Reply::JobList(jobs::list(context, question)?),
+        Request::JudgedList(question) => Reply::JudgedList(jobs::judged_list(context, question)?),
+        Request::Reclaims(question) => Reply::Reclaims(reclaims::during(db, question.window)?),
+        Request::QuietRuns(question) => Reply::QuietRuns(upkeep::quiet_runs(context, question)?),
+        Request::Nodes(_) => Reply::Nodes(upkeep::nodes(db)?),
         Request::Running(question) => Reply::Running(jobs::running(context, question, size)?),
         Request::Faulty(question) => Reply::Faulty(jobs::faulty(context, question, size)?),
         Request::Underused(question) => {

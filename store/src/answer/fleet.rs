@@ -9,8 +9,10 @@ use gpuacct_protocol::query::{Attribute, Cards, Filter, Viewer};
 use gpuacct_record::{Device, Fraction};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
-use gpuacct_units::usage::Usage;
+use gpuacct_units::usage::{Usage, percent};
 
+use super::demand::{CardTypes, demand};
+use super::unusable;
 use crate::db::Db;
 use crate::derived::card_loads;
 use crate::derived::cell_key::CellKey;
@@ -196,8 +198,18 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
     });
     within_limit(all.cards.len())?;
 
-    let steps =
-        if question.with_steps { steps(context, filter, nodes, &all, past)? } else { vec![] };
+    let of_clusters =
+        Filter { window: filter.window, clusters: filter.clusters.clone(), ..Filter::default() };
+    let is_whole = *context.viewer == Viewer::Everything && *filter == of_clusters;
+    let mut peaks = BTreeMap::new();
+    let steps = if question.with_steps {
+        steps(context, filter, nodes, &all, past, &mut peaks)?
+    } else {
+        vec![]
+    };
+    let with_time =
+        all.cards.values_mut().map(|it| (&mut it.card, it.available.map(|span| span.clamp(past))));
+    unusable::add_to(context, filter, is_whole, &mut Vec::from_iter(with_time))?;
     let mut cards: Vec<FleetCard> = all.cards.into_values().map(|known| known.card).collect();
     cards.sort_by(|a, b| {
         (&a.cluster, &a.node, a.number, &a.uuid, &a.gpu_type).cmp(&(
@@ -208,13 +220,9 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
             &b.gpu_type,
         ))
     });
-    let of_clusters =
-        Filter { window: filter.window, clusters: filter.clusters.clone(), ..Filter::default() };
-    Ok(Fleet {
-        cards,
-        steps,
-        is_whole: *context.viewer == Viewer::Everything && *filter == of_clusters,
-    })
+    let has_demand = is_whole && question.with_steps && nodes.is_empty();
+    let demand = if has_demand { demand(context, filter, &cards, &peaks)? } else { vec![] };
+    Ok(Fleet { cards, steps, is_whole, demand })
 }
 
 /// The time before which there are no steps. None if there is nothing to show.
@@ -240,12 +248,14 @@ fn first_step_ms(context: &Context, filter: &Filter, available: &[Window]) -> Re
 }
 
 /// The capacity and usage of each day of `past`, or of shorter or longer steps as its length needs.
+/// `peaks` gets the highest allocation of each type of card, in percent.
 fn steps(
     context: &Context,
     filter: &Filter,
     nodes: &[String],
     all: &KnownCards,
     past: Window,
+    peaks: &mut BTreeMap<String, f64>,
 ) -> Result<Vec<FleetPeriod>> {
     let Context { db, site, .. } = context;
     let available: Vec<Window> = all.cards.values().filter_map(|known| known.available).collect();
@@ -260,6 +270,7 @@ fn steps(
         all.cards.iter().filter_map(|(id, known)| Some((id.node, known.available?))).collect();
     let on_nodes = Filter { nodes: nodes.to_vec(), ..filter.clone() };
     let mut totals = Totals::new(context, &on_nodes, None, BY_NODE)?;
+    let types = CardTypes::of(all.cards.values().map(|known| &known.card));
     let mut steps = Vec::new();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
@@ -274,6 +285,7 @@ fn steps(
             wait_s: 0,
             waits: 0,
         };
+        let mut rated_by_type = HashMap::<_, u64>::default();
         for (key, sums) in totals.of(window)? {
             // A run's wait is in the cell of only one of its nodes, which need not be a chosen one.
             step.wait_s += sums.wait_s;
@@ -289,11 +301,42 @@ fn steps(
                 .is_some_and(|&span| key.is_reported() || window.clamp(span) == window);
             if has_capacity {
                 step.rated_ms += usage.allocated_ms;
+                *rated_by_type.entry(key.label(Attribute::GpuType)).or_default() +=
+                    usage.allocated_ms;
             }
             step.usage += usage;
         }
+        raise_peaks(db, all, &types, window, rated_by_type, peaks)?;
         steps.push(step);
         start_ms = window.end_ms;
     }
     Ok(steps)
+}
+
+/// Raises each type's peak to its allocation during one step.
+fn raise_peaks(
+    db: &Db,
+    all: &KnownCards,
+    types: &CardTypes,
+    step: Window,
+    rated_by_type: HashMap<Option<LabelId>, u64>,
+    peaks: &mut BTreeMap<String, f64>,
+) -> Result<()> {
+    let mut rated_ms = HashMap::<_, u64>::default();
+    for (label, ms) in rated_by_type {
+        *rated_ms.entry(types.behind(db.maybe_text(label)?.as_deref())).or_default() += ms;
+    }
+    let mut capacity_ms = HashMap::<_, u64>::default();
+    for KnownCard { card, available } in all.cards.values() {
+        if let Some((name, span)) = card.gpu_type.as_ref().zip(*available) {
+            *capacity_ms.entry(name).or_default() += span.clamp(step).length_ms();
+        }
+    }
+    for (name, ms) in capacity_ms {
+        if let Some(share) = percent(rated_ms.get(&Some(name)).copied().unwrap_or(0), ms) {
+            let peak = peaks.entry(name.clone()).or_default();
+            *peak = peak.max(share);
+        }
+    }
+    Ok(())
 }

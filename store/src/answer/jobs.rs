@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use gpuacct_analysis::findings::{self, Id};
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::{
-    Cursor, Faulty, Filter, Found, JobDetails, JobList, JobLookup, JobPage, JobRuns, RunPage,
-    Running,
+    Cursor, Faulty, Filter, Found, JobDetails, JobList, JobLookup, JobPage, JobRuns, JudgedList,
+    JudgedPage, RunPage, Running,
 };
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
@@ -15,10 +15,11 @@ use super::array;
 use super::pages::fill_page;
 use super::reply_size::{MIN_DETAIL_BYTES, ReplySize};
 use crate::derived::context::{Context, within_limit};
+use crate::derived::findings::all_ids;
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::{Among, ScannedRun, Scope, scan};
 use crate::error::Result;
-use crate::tables::{detail, inventory, runs, segments};
+use crate::tables::{detail, inventory, reclaims, runs, segments};
 
 const PAGE_RUNS: usize = 5_000;
 /// A reply with runs in full takes no further run once it is this large.
@@ -34,6 +35,7 @@ pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Resu
         usage.without_billing_ms = scanned.without_billing_ms;
     }
     full.summary.cost = pricer.run_cost(run, Window::ALL_TIME)?;
+    full.reclaims = reclaims::of_run(db, &full.summary)?;
     full.findings = findings::judge(&full, &site.rules, &inventory::offers(db, run.cluster)?);
     Ok(full)
 }
@@ -167,4 +169,25 @@ pub fn list(context: &Context, JobList { filter, after }: &JobList) -> Result<Jo
         Ok(has_room)
     })?;
     Ok(JobPage { runs, next })
+}
+
+pub fn judged_list(context: &Context, question: &JudgedList) -> Result<JudgedPage> {
+    let JudgedList { filter, after, only } = question;
+    let Context { db, site, .. } = context;
+    let mut runs = Vec::new();
+    let mut judged = 0;
+    let mut pricer = Pricer::new(context)?;
+    let next = fill_page(context, filter, after.unwrap_or(Cursor::START), |run| {
+        if judged == PAGE_RUNS {
+            return Ok(false);
+        }
+        judged += 1;
+        let ids = all_ids(db, run.at.run, run.cluster, &site.rules)?;
+        if only.is_none_or(|only| ids.meets(only)) {
+            let (usage, cost) = (run.usage_in(filter.window), pricer.run_cost(run, filter.window)?);
+            runs.push((runs::by_id(db, run.at.run)?.into_summary(usage, cost), ids));
+        }
+        Ok(true)
+    })?;
+    Ok(JudgedPage { runs, next })
 }

@@ -3,6 +3,7 @@
 mod array;
 mod budgets;
 mod check;
+mod demand;
 mod dispatch;
 mod fleet;
 mod groups;
@@ -10,4 +11,6 @@ mod jobs;
 mod pages;
 mod reply_size;
 mod statement;
+mod unusable;
+mod upkeep;
 mod waste;

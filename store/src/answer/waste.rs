@@ -78,7 +78,7 @@ impl TopRuns<'_> {
 
     fn consider(&mut self, among: Among) -> Result<()> {
         let Underused { filter, selection, limit, .. } = self.question;
-        scan(self.context, filter, Scope { among, is_judged: true, ..Scope::default() }, |run| {
+        scan(self.context, filter, Scope::for_selection(among, selection), |run| {
             if run.is_in(selection, filter.window) {
                 let part = self.part_of(run)?;
                 let key = (Reverse(self.score(part.wasted_cost(), GpuMs(part.rank_ms()))), run.at);
@@ -143,7 +143,7 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
         // The stored ranks say nothing about what a run's `billing` TRES costs.
         let is_bounded = question.rank == Rank::Time
             || billing.rates.iter().all(|rate| rate.per_billing_hour.is_zero());
-        if !(is_broad && is_bounded && top.fill_from_index()?) {
+        if !(is_broad && is_bounded && !selection.is_any_finding && top.fill_from_index()?) {
             top.consider(Among::Finished)?;
         }
     }

@@ -66,14 +66,7 @@ fn share_one<R: BorrowMut<LedgerRow>>(
 /// For how long any row had GPU time.
 fn time_with_gpus_ms<R: Borrow<LedgerRow>>(rows: &[R], during: Window) -> u64 {
     let held = rows.iter().map(R::borrow).filter(|row| row.usage.allocated_ms > 0);
-    let mut spans: Vec<_> = held.map(|row| row.span.clamp(during)).collect();
-    spans.sort_unstable_by_key(|span| span.start_ms);
-    let (mut total_ms, mut reached_ms) = (0, 0);
-    for span in spans {
-        total_ms += Window { start_ms: span.start_ms.max(reached_ms), ..span }.length_ms();
-        reached_ms = span.end_ms.max(reached_ms);
-    }
-    total_ms
+    during.covered_ms(held.map(|row| row.span))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The key of a cell. A cell is the sum of all usage that has the same attributes.
 
 use gpuacct_analysis::findings::Ids;
+use gpuacct_analysis::fleet::rounded_wait_s;
 use gpuacct_protocol::query::{Attribute, Subject};
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +46,7 @@ cell_key! {
     Node: node,
     IsReported: is_reported,
     Causes: causes,
+    Wait: wait_s_plus_one,
 }
 
 impl CellKey {
@@ -64,6 +66,9 @@ impl CellKey {
             node: label(row.ledger.node),
             is_reported: row.is_reported.into(),
             causes: run.findings.causes().0,
+            wait_s_plus_one: run
+                .wait_s
+                .map_or(0, |it| (rounded_wait_s(it) as u32).saturating_add(1)),
         }
     }
 
@@ -81,6 +86,10 @@ impl CellKey {
 
     pub fn is_reported(&self) -> bool {
         self.is_reported != 0
+    }
+
+    pub fn wait_s(&self) -> Option<u64> {
+        self.wait_s_plus_one.checked_sub(1).map(Into::into)
     }
 
     pub fn causes(&self) -> Ids {

@@ -12,8 +12,9 @@ use crate::db::Db;
 use crate::rollup_kind::Basis;
 use crate::tables::columns::{from_json, to_json};
 use crate::tables::detail::{self, NodeSegments};
+use crate::tables::labels::LabelId;
 use crate::tables::runs::{self, PackedFindings, RunRow};
-use crate::tables::{rollups, segments};
+use crate::tables::{inventory, rollups, segments};
 
 /// The setting that holds the rules.
 const RULES: &str = "rules";
@@ -125,4 +126,11 @@ pub fn of_parts(
         return Ok(PackedFindings::default());
     }
     Ok(judge(&detail::assemble(run.clone(), nodes, unreported.to_vec()), stored_rules(db)?))
+}
+
+/// Every finding of a run, as `gpuacct job` would show them.
+pub fn all_ids(db: &Db, run: i64, cluster: LabelId, rules: &Rules) -> Result<Ids> {
+    let full = detail::load(db, runs::by_id(db, run)?, segments::with_timelines)?;
+    let found = findings::judge(&full, rules, &inventory::offers(db, cluster)?);
+    Ok(found.iter().map(|finding| finding.id).collect())
 }

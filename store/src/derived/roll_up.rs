@@ -79,11 +79,13 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
     let mut payers = Draft::new(RollupKind::Payers);
     let mut owners = Draft::new(RollupKind::Owners);
     let mut nodes = Draft::new(RollupKind::Nodes);
+    let mut waits = Draft::new(RollupKind::Waits);
     let mut waste = Draft::new(RollupKind::Waste);
     scan(context, filter, Scope { among: Among::Finished, ..Scope::default() }, |run| {
         contribute(run, filter.window, false, |key, sums| {
             payers.add(key, sums.clone(), true);
             owners.add(key, sums.clone(), true);
+            waits.add(key, sums.clone(), true);
             nodes.add(key, sums, true);
         });
         if !run.findings.wasted_ms.is_empty() {
@@ -91,7 +93,7 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    [payers, owners, nodes, waste].into_iter().map(Draft::pack).collect()
+    [payers, owners, nodes, waste, waits].into_iter().map(Draft::pack).collect()
 }
 
 fn merge_days(db: &Db, kind: RollupKind, month: Window) -> Result<PackedRollup> {

@@ -5,7 +5,7 @@
 use std::borrow::{Borrow, BorrowMut};
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::findings::StoredFindings;
+use gpuacct_analysis::findings::{Id, StoredFindings};
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_record::Member;
 use gpuacct_slurm::job_id::JobId;
@@ -28,6 +28,8 @@ use crate::tables::{detail, runs, segments};
 const DAY_MS: i64 = 86_400_000;
 /// What the index `run_by_leader` holds.
 const LEADER: &str = "coalesce(array_job_id, het_job_id)";
+/// The bits of the findings in the index `notable_run`.
+const NOTABLE: u32 = 1 << Id::HardwareFault as u32 | 1 << Id::StrandedGpus as u32;
 const RUN_COLUMN_COUNT: usize = 16;
 
 /// The columns of a run that [`stream`] reads, after its start and id.
@@ -51,6 +53,20 @@ pub struct Scope {
     pub is_judged: bool,
     /// Fills in each run's [`Identity`].
     pub with_identity: bool,
+    /// With `is_judged`, the ids are those of all findings, and not only of those that are stored.
+    pub with_all_findings: bool,
+}
+
+impl Scope {
+    /// The scope that finds the runs which `selection` may want.
+    pub fn for_selection(among: Among, selection: &Selection) -> Self {
+        Self {
+            among,
+            is_judged: true,
+            with_all_findings: selection.is_any_finding,
+            ..Self::default()
+        }
+    }
 }
 
 /// The runs that a scan looks at.
@@ -62,6 +78,8 @@ pub enum Among {
     Finished,
     One(i64),
     Started(Window),
+    /// The open runs, and those with a hardware fault or stranded GPUs.
+    Notable,
 }
 
 /// A ledger row of a scanned run.
@@ -141,7 +159,8 @@ impl ScannedRun {
     /// Whether it wasted time in the way that `selection` asks for.
     pub fn is_in(&self, selection: &Selection, window: Window) -> bool {
         let efficiency = || self.usage_in(window)?.efficiency_percent();
-        self.findings.causes().meets(selection.causes)
+        let ids = if selection.is_any_finding { self.findings.ids } else { self.findings.causes() };
+        ids.meets(selection.causes)
             && self.findings.wasted_ms.iter().sum::<u64>() >= selection.min_wasted_ms
             && selection
                 .below_percent
@@ -219,6 +238,9 @@ pub fn scan(
         Among::One(_) => vec![format!("run.id = {low}")],
         Among::Started(_) => vec![started],
         Among::Open => vec!["run.id IN (SELECT id FROM run WHERE is_open)".into()],
+        Among::Notable => vec![format!(
+            "run.id IN (SELECT id FROM run WHERE is_open UNION SELECT id FROM run WHERE findings & {NOTABLE} AND end_ms >= {from})"
+        )],
         _ if let Some(leader) = leader => {
             let leader = bindings.bind(leader);
             vec![format!("{LEADER} = {leader} AND run.start_ms >= {after_start}")]
@@ -231,7 +253,8 @@ pub fn scan(
             started,
         ],
     };
-    let trusts_stored = scope.is_judged && context.has_current_findings()?;
+    let trusts_stored =
+        scope.is_judged && !scope.with_all_findings && context.has_current_findings()?;
     let mut only = String::new();
     if scope.among == Among::Finished {
         only += " AND NOT is_open";
@@ -246,6 +269,10 @@ pub fn scan(
             let detail =
                 detail::load(context.db, runs::by_id(context.db, run.at.run)?, segments::of_stay)?;
             run.findings = StoredFindings::of(&detail, &context.site.rules);
+        }
+        if scope.with_all_findings {
+            run.findings.ids =
+                findings::all_ids(context.db, run.at.run, run.cluster, &context.site.rules)?;
         }
         if scope.is_judged && run.findings.ids.0 == 0 {
             Ok(ControlFlow::Continue(()))

@@ -24,6 +24,7 @@ pub fn mask_of(kind: RollupKind) -> Mask {
         RollupKind::Owners => &[Uid, User, Account, Wckey, Partition, Qos, State],
         RollupKind::Waste => &[Uid, User, Account, Wckey, Partition, Qos, State, Causes],
         RollupKind::Nodes => &[Node, IsReported, Partition, Qos, State],
+        RollupKind::Waits => &[Wait],
         // It has keys of another type.
         RollupKind::Cards => &[],
     };
@@ -78,7 +79,7 @@ impl<'a> Totals<'a> {
         let attributes: Vec<_> =
             attributes.into_iter().chain(selection.map(|_| Attribute::Causes)).collect();
         let kinds: &[RollupKind] = match selection {
-            None => &[RollupKind::Payers, RollupKind::Nodes, RollupKind::Owners],
+            None => &[RollupKind::Payers, RollupKind::Nodes, RollupKind::Owners, RollupKind::Waits],
             Some(selection)
                 if selection.is_by_cause_alone() && context.has_current_findings()? =>
             {
@@ -153,7 +154,9 @@ impl<'a> Totals<'a> {
         among: Among,
         mut visit: impl FnMut(&ScannedRun),
     ) -> Result<()> {
-        let scope = Scope { among, is_judged: self.selection.is_some(), ..Scope::default() };
+        let scope = self
+            .selection
+            .map_or(Scope { among, ..Scope::default() }, |it| Scope::for_selection(among, it));
         scan(self.context, &Filter { window, ..self.filter.clone() }, scope, |run| {
             if self.selection.is_none_or(|selection| run.is_in(selection, self.filter.window)) {
                 visit(run);

@@ -13,7 +13,7 @@ use crate::derived::refresh::refresh_derived;
 use crate::error::Result;
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{imports, notices};
+use crate::tables::{imports, inventory, notices, outages, reclaims};
 
 impl Store {
     /// Makes a change, and commits it unless it is a dry run.
@@ -49,6 +49,11 @@ impl Store {
             Change::UndoImport { import, now_ms } => undo(&db, import, WallMs(now_ms))?,
             Change::Close { .. } | Change::CloseMonth(_) => unreachable!("closed above"),
             Change::Credit(ref request) => add_credit(&db, site, request)?,
+            Change::Reclaim(ref event) => reclaims::add(&db, event).map(|()| true)?.into(),
+            Change::Outages(ref found) => outages::save(&db, found).map(|()| true)?.into(),
+            Change::Repair(ref repair) => {
+                inventory::save_repair(&db, repair).map(|()| true)?.into()
+            }
             Change::Tidy { now_ms, afresh } => {
                 findings::adopt(&db, &site.rules)?;
                 close_ended_runs(&db)?;

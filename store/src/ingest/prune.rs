@@ -3,6 +3,7 @@
 use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_protocol::change::{ChangeOutcome, Prunable};
 use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_record::CLOCK_SLACK_S;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
@@ -122,5 +123,11 @@ fn delete_run(db: &Db, id: i64) -> Result<()> {
     for (start_ms, end_ms) in db.all(sql, values, |row| row.try_into())? {
         db.mark_stale(Basis::Segments, Window { start_ms, end_ms });
     }
+    let sql = "DELETE FROM reclaim WHERE job_id = :job_id AND at_ms <= :end_ms AND event ->> 'cluster' = :cluster";
+    let end_ms = run.span.end_ms + CLOCK_SLACK_S * 1000;
+    db.run(
+        sql,
+        named_params! { ":job_id": run.job_id(), ":end_ms": end_ms, ":cluster": run.cluster() },
+    )?;
     Ok(settle::delete(db, &run)?)
 }

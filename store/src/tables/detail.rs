@@ -75,5 +75,11 @@ pub fn assemble(run: RunRow, nodes: &[NodeSegments], unreported: Vec<Entry>) -> 
     let measured = nodes.iter().flat_map(|node| &node.gpus).map(|gpu| gpu.usage);
     let mut parts = measured.chain(unreported.iter().map(|entry| entry.usage)).peekable();
     let usage = parts.peek().is_some().then(|| parts.sum::<Usage>());
-    RunDetail { summary: run.into_summary(usage, None), nodes, unreported, findings: vec![] }
+    RunDetail {
+        summary: run.into_summary(usage, None),
+        nodes,
+        unreported,
+        findings: vec![],
+        reclaims: vec![],
+    }
 }

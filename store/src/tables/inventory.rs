@@ -1,6 +1,9 @@
 //! The rows that say which cards there are, and when each node was last heard from.
 
+use std::collections::BTreeMap;
+
 use gpuacct_analysis::findings::Offer;
+use gpuacct_protocol::upkeep::Repair;
 use gpuacct_record::{Device, Heartbeat, NodeReport};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
@@ -71,14 +74,15 @@ pub fn listings(db: &Db, now: WallMs) -> Result<Vec<Listing>> {
 
 pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
     db.run(
-        "INSERT OR REPLACE INTO pulse (cluster, node, at_ms, spooled, rejected)
-         VALUES (:cluster, :node, :at_ms, :spooled, :rejected)",
+        "INSERT OR REPLACE INTO pulse (cluster, node, at_ms, spooled, rejected, version)
+         VALUES (:cluster, :node, :at_ms, :spooled, :rejected, :version)",
         named_params! {
             ":cluster": db.label(&heartbeat.cluster)?,
             ":node": db.label(&heartbeat.node)?,
             ":at_ms": heartbeat.at_ms,
             ":spooled": heartbeat.spooled,
             ":rejected": heartbeat.rejected,
+            ":version": heartbeat.version,
         },
     )?;
     Ok(())
@@ -86,15 +90,28 @@ pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
 
 /// The latest heartbeat of each node.
 pub fn heartbeats(db: &Db) -> Result<Vec<Heartbeat>> {
-    db.all("SELECT cluster, node, at_ms, spooled, rejected FROM pulse", [], |row| {
+    db.all("SELECT cluster, node, at_ms, spooled, rejected, version FROM pulse", [], |row| {
         Ok(Heartbeat {
             cluster: db.text(row.get("cluster")?)?,
             node: db.text(row.get("node")?)?,
             at_ms: row.get("at_ms")?,
             spooled: row.get("spooled")?,
             rejected: row.get("rejected")?,
+            version: row.get("version")?,
         })
     })
+}
+
+/// Notes that a card has been repaired.
+pub fn save_repair(db: &Db, Repair { uuid, at_ms }: &Repair) -> Result<()> {
+    let sql = "INSERT OR IGNORE INTO repair (uuid, at_ms) VALUES (:uuid, :at_ms)";
+    db.run(sql, named_params! { ":uuid": uuid, ":at_ms": at_ms }).map(drop)
+}
+
+/// When each card that has been repaired last was, by its UUID.
+pub fn repairs(db: &Db) -> Result<BTreeMap<String, i64>> {
+    let sql = "SELECT uuid, max(at_ms) FROM repair GROUP BY uuid";
+    Ok(db.all(sql, [], |row| row.try_into())?.into_iter().collect())
 }
 
 /// Each type that a node of the cluster still lists. It steps from type to type through the

@@ -90,8 +90,8 @@ fn save_latest(db: &Db, stay: i64, segment: &Segment) -> Result<()> {
         }
         if let Some(gauges) = gpu.gauges.filter(|_| !segment.status.is_over()) {
             db.run(
-                "INSERT INTO gauge (stay, number, busy_percent, memory_bytes, power_mw, temperature_c)
-                 VALUES (:stay, :number, :busy_percent, :memory_bytes, :power_mw, :temperature_c)",
+                "INSERT INTO gauge (stay, number, busy_percent, memory_bytes, power_mw, temperature_c, quiet_ms)
+                 VALUES (:stay, :number, :busy_percent, :memory_bytes, :power_mw, :temperature_c, :quiet_ms)",
                 named_params! {
                     ":stay": stay,
                     ":number": gpu.number,
@@ -99,6 +99,7 @@ fn save_latest(db: &Db, stay: i64, segment: &Segment) -> Result<()> {
                     ":memory_bytes": gauges.memory_bytes,
                     ":power_mw": gauges.power_mw,
                     ":temperature_c": gauges.temperature_c,
+                    ":quiet_ms": gauges.quiet_ms.and_then(|ms| i64::try_from(ms).ok()),
                 },
             )?;
         }
@@ -214,6 +215,7 @@ pub fn of_stay(db: &Db, stay: &StayRow) -> Result<Vec<Segment>> {
             problem: stay.problem.clone(),
             gpus: std::iter::from_fn(next_own).collect(),
             progress: Vec::new(),
+            node_size: stay.node_size,
         })
     })?;
     db.all("SELECT position, number, at_ms, code FROM xid WHERE stay = ?", [stay.id], |row| {
@@ -238,7 +240,7 @@ pub fn with_timelines(db: &Db, stay: &StayRow) -> Result<Vec<Segment>> {
         }
         Ok(())
     })?;
-    let sql = "SELECT number, busy_percent, memory_bytes, power_mw, temperature_c FROM gauge WHERE stay = ?";
+    let sql = "SELECT number, busy_percent, memory_bytes, power_mw, temperature_c, quiet_ms FROM gauge WHERE stay = ?";
     db.all(sql, [stay.id], |row| {
         if let Some(gpu) = gpu_in(last, row.get("number")?) {
             gpu.gauges = Some(Gauges {
@@ -246,6 +248,7 @@ pub fn with_timelines(db: &Db, stay: &StayRow) -> Result<Vec<Segment>> {
                 memory_bytes: row.get("memory_bytes")?,
                 power_mw: row.get("power_mw")?,
                 temperature_c: row.get("temperature_c")?,
+                quiet_ms: row.get("quiet_ms")?,
             });
         }
         Ok(())

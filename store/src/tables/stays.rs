@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use gpuacct_analysis::gather::Sighting;
-use gpuacct_record::{ExitCode, HostUsage, Segment, Status, Stay};
+use gpuacct_record::{ExitCode, HostUsage, NodeSize, Segment, Status, Stay};
 use gpuacct_units::period::Window;
 use rusqlite::{Result, Row, named_params, params, params_from_iter};
 
-use super::columns::{Code, Columns, columns, insert_sql};
+use super::columns::{Code, Columns, columns, from_json, insert_sql, to_json};
 use super::labels::LabelId;
 use crate::db::Db;
 
@@ -50,6 +50,7 @@ columns! {
         cpu_ms: Option<u64>,
         peak_host_memory_bytes: Option<u64>,
         problem: Option<LabelId>,
+        node_size: Option<LabelId>,
     }
 }
 
@@ -64,6 +65,7 @@ pub struct StayRow {
     pub last_segment: u32,
     pub host: HostUsage,
     pub problem: Option<String>,
+    pub node_size: Option<NodeSize>,
 }
 
 /// The stay that a segment belongs to.
@@ -106,6 +108,7 @@ pub fn save(db: &Db, segment: &Segment) -> Result<SavedStay> {
         cpu_ms: segment.host.cpu_ms,
         peak_host_memory_bytes: segment.host.peak_memory_bytes,
         problem: db.maybe_label(&segment.problem)?,
+        node_size: db.maybe_label(&segment.node_size.as_ref().map(to_json).transpose()?)?,
     };
     db.run(&UPSERT, params_from_iter(key.values().into_iter().chain(latest.values())))?;
     Ok(SavedStay { id: known.map_or_else(|| db.last_row_id(), |(id, _)| id), is_latest: true })
@@ -213,5 +216,6 @@ fn read(db: &Db, row: &Row) -> Result<StayRow> {
         exit_code: latest.exit_code.map(|Code(code)| code),
         host: HostUsage { cpu_ms: latest.cpu_ms, peak_memory_bytes: latest.peak_host_memory_bytes },
         problem: db.maybe_text(latest.problem)?,
+        node_size: db.maybe_text(latest.node_size)?.map(|json| from_json(&json)).transpose()?,
     })
 }

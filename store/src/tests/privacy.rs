@@ -10,6 +10,7 @@ use gpuacct_protocol::change::{Change, Prunable};
 use gpuacct_protocol::credits::Credits;
 use gpuacct_protocol::imports::Imports;
 use gpuacct_protocol::query::*;
+use gpuacct_protocol::upkeep::{Nodes, QuietRuns, Reclaims};
 use gpuacct_record::*;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
@@ -166,6 +167,10 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Budgets { accounts: vec![], now_ms: NOW_MS }.into_request(),
         Projects {}.into_request(),
         Credits {}.into_request(),
+        JudgedList { filter: filter(rng, site), after: None, only: None }.into_request(),
+        Reclaims { window: Window::ALL_TIME }.into_request(),
+        QuietRuns { window: Window::ALL_TIME, min_ms: 0, after: None }.into_request(),
+        Nodes {}.into_request(),
         WhoAsks {}.into_request(),
         ClusterNames {}.into_request(),
         Heartbeats {}.into_request(),

@@ -58,7 +58,7 @@ impl Tile {
         Self {
             place: text::fit(&card.place(), 28),
             gpu_type: card.gpu_type.clone().unwrap_or_default(),
-            is_failing: load.errors().faults() > Some(0),
+            is_failing: load.errors().faults() > Some(0) && !card.is_repaired(),
             is_hot: card.is_hot(&load, rules),
             busy: Meter::new("Use", busy),
             memory: Meter::new("Memory", load.peak_memory_percent()),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use askama::Template;
-use gpuacct_analysis::fleet::{Fleet, FleetPeriod, Pool, Remark};
+use gpuacct_analysis::fleet::{Demand, Fleet, FleetPeriod, Pool, Remark};
 use gpuacct_protocol::query::{Group, Groups, Ranking};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Zone;
@@ -44,6 +44,8 @@ struct DashboardPage {
     made: String,
     scope: String,
     partial: Option<String>,
+    /// For each GPU type, whether more are needed.
+    demand: Vec<String>,
     figures: Vec<Figure>,
     waste_in_gpus: Option<String>,
     remarks: Vec<Callout>,
@@ -61,7 +63,7 @@ struct DashboardPage {
 pub fn write(contents: Contents, path: &Path, app: &App) -> Result<()> {
     let Contents { title, scope, partial, fleet, used, waste } = contents;
     let zone = &app.clock.zone;
-    let remarks = fleet.remarks(&app.config.findings);
+    let remarks = fleet.remarks_in(&app.config.findings, zone);
     let callouts = callouts(&remarks);
     let nodes = cards::tiles_by_node(&fleet.cards, &app.config.findings);
     let page = DashboardPage {
@@ -69,6 +71,7 @@ pub fn write(contents: Contents, path: &Path, app: &App) -> Result<()> {
         made: html::made(&app.clock),
         scope,
         partial,
+        demand: fleet.demand.iter().map(Demand::sentence).collect(),
         figures: figures(&fleet, &used.total, &waste.sums.total, &app.pricing),
         waste_in_gpus: WastedGpus::of(&waste, &app.clock).map(|gpus| {
             let count = numbers::amount(gpus.count);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuacct_analysis::fleet::{Errors, FleetCard, FleetPeriod, Pool};
 use gpuacct_units::millis::GpuMs;
+use gpuacct_units::usage::percent;
 
 use crate::output::{Cell, Field, Unit, common_fields};
 
@@ -93,6 +94,10 @@ fn name_fields(by: Grouping) -> Vec<Field<PoolRow>> {
     }
 }
 
+fn of_capacity(part_ms: Option<u64>, pool: &Pool) -> Cell {
+    Unit::Percent.of(part_ms.zip(pool.capacity_ms).and_then(|(part, all)| percent(part, all)))
+}
+
 /// The fields of cards that have been added up.
 pub fn pool_fields() -> Vec<Field<Pool>> {
     type F = Field<Pool>;
@@ -147,6 +152,9 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
         ),
         F::new("link_errors", "Link errors", errors(|errors| errors.link)),
         F::new("hardware_xids", "Hardware Xids", errors(|errors| errors.hardware_xids)),
+        F::new("stranded_percent", "Stranded", |pool| of_capacity(pool.stranded_ms, pool)),
+        F::new("drained_percent", "Drained", |pool| of_capacity(pool.drained_ms, pool)),
+        F::new("free_percent", "Free", |pool| of_capacity(pool.free_ms(), pool)),
     ]);
     fields
 }
@@ -169,6 +177,9 @@ pub fn in_table(by: Grouping, has_clusters: bool) -> Vec<&'static str> {
         _ => &["cards", "allocated_percent", "least_allocated_percent", "most_allocated_percent"],
     };
     let rest = [
+        "stranded_percent",
+        "drained_percent",
+        "free_percent",
         "gpu_hours",
         "gpu_util_percent",
         "peak_memory_percent",

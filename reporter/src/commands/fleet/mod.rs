@@ -3,7 +3,7 @@
 pub mod fields;
 
 use anyhow::Result;
-use gpuacct_analysis::fleet::{Fleet, FleetPeriod, Pool};
+use gpuacct_analysis::fleet::{Demand, Fleet, FleetPeriod, Pool};
 use gpuacct_protocol::query::{Cards, Filter};
 
 use self::fields::Grouping;
@@ -64,7 +64,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
 /// The scope and the remarks. The caller adds the total.
 fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
-    let remarks = fleet.remarks(&app.config.findings);
+    let remarks = fleet.remarks_in(&app.config.findings, &app.clock.zone);
     let scope = scope::describe(filter, &app.clock.zone);
     let mut caption = vec![format!("GPUs {scope}")];
     let partial = scope::partial(filter, &app.backend)?;
@@ -78,6 +78,15 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
         caption.push(format!("--json has all {} remarks.", remarks.len()));
     }
     let if_empty = Some(format!("no GPUs are known {scope}"));
-    Ok(Footer { caption, if_empty, partial, ..Footer::default() }
+    let lead = fleet.demand.iter().map(Demand::sentence).collect();
+    Ok(Footer { lead, caption, if_empty, partial, ..Footer::default() }
+        .with_json("demand", Vec::from_iter(fleet.demand.iter().map(demand_json)))
         .with_json("remarks", serde_json::json!(remarks)))
+}
+
+fn demand_json(demand: &Demand) -> serde_json::Value {
+    let mut object = serde_json::json!(demand);
+    object["need"] = serde_json::json!(demand.need());
+    object["message"] = demand.sentence().into();
+    object
 }

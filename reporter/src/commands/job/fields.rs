@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::notes;
 use crate::output::pricing::Pricing;
-use crate::output::{Cell, Field, Unit, common_fields, field, findings};
+use crate::output::{Cell, Field, Unit, common_fields, field, findings, reclaims};
 
 /// The fields of a run that a table shows by default.
 pub const IN_TABLE: [&str; 9] = [
@@ -29,7 +29,7 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         .into_iter()
         .map(|f| f.within(|run: &RunDetail| Some(&run.summary)))
         .collect();
-    let gpu_fields = gpu();
+    let (gpu_fields, reclaim_fields) = (gpu(), reclaims::fields());
     fields.extend([
         F::new("sm_activity_percent", "SM activity", |run| {
             Unit::Percent.of(run.metrics().sm_activity_percent())
@@ -49,6 +49,9 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         F::nested("notes", |run| notes::of(run).into()),
         findings::field(|run: &RunDetail| &run.findings, pricing.decimals),
         F::nested("progress", |run| progress::outputs(run).iter().map(progress_json).collect()),
+        F::nested("reclaims", move |run| {
+            run.reclaims.iter().map(|event| field::object(&reclaim_fields, event)).collect()
+        }),
     ]);
     fields
 }

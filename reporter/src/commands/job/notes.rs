@@ -5,6 +5,8 @@ use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_record::{Allocation, EnergyMethod, GpuCount, JobFacts, Metrics, Status, XidClass};
 use gpuacct_units::text;
 
+use crate::output::reclaims;
+
 /// Whether the energy counter and the integrated power differ by more than 20%. It is unknown for
 /// less than five seconds, over which the sensors' own steps are that large.
 pub fn energy_disagrees(metrics: &Metrics) -> Option<bool> {
@@ -23,7 +25,7 @@ struct Note {
     places: Vec<String>,
 }
 
-/// The notes on a run. Each but that on a resize starts with the nodes or GPUs that it applies to.
+/// The notes on a run. One that is not about the whole job starts with its nodes or GPUs.
 pub fn of(run: &RunDetail) -> Vec<String> {
     let mut notes: Vec<Note> = Vec::new();
     let mut add =
@@ -58,7 +60,9 @@ pub fn of(run: &RunDetail) -> Vec<String> {
         }
     }
     let line = |note: &Note| format!("{}: {}", text::some_of(&note.places), note.text);
-    notes.iter().map(line).chain(resizes(&run.summary.job)).collect()
+    let of_job =
+        resizes(&run.summary.job).into_iter().chain(run.reclaims.iter().map(reclaims::describe));
+    notes.iter().map(line).chain(of_job).collect()
 }
 
 /// Says what a resized job held when, since its GPU time is not its elapsed time × its GPUs.

@@ -1,8 +1,8 @@
 //! `gpuacct notify`: mails warnings, fault reports, digests and statements, each only once.
 
-mod mail;
+pub mod mail;
 mod money;
-mod send;
+pub mod send;
 mod texts;
 mod week;
 

@@ -18,7 +18,7 @@ pub struct Outgoing {
     pub text: String,
 }
 
-enum Delivery {
+pub enum Delivery {
     Sent,
     /// The command was killed, and may or may not have sent the mail.
     TimedOut,
@@ -62,7 +62,7 @@ pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Resul
 }
 
 /// Runs the mail command. An error means that the mail was not sent.
-fn send(text: &str, command: &[String]) -> Result<Delivery> {
+pub fn send(text: &str, command: &[String]) -> Result<Delivery> {
     let (program, arguments) = command.split_first().context("the mail command is empty")?;
     // The command keeps our output, since sendmail may leave a child behind that holds it open.
     match gpuacct_child::status(

@@ -1,0 +1,48 @@
+//! Why a job that did not complete may have ended.
+
+use super::case::{Case, clock, seconds, usage_of};
+use super::finding::Finding;
+use super::id::Id;
+use gpuacct_units::text;
+
+/// A job that was this busy was cut short, and not merely left running.
+const BUSY_PERCENT: f64 = 50.0;
+
+pub fn out_of_memory(case: &Case) -> Option<Finding> {
+    let (gpu, share) = case.fullest_gpu()?;
+    if case.run.summary.state() != Some("FAILED") || share < case.rules.memory_full_percent.0 {
+        return None;
+    }
+    let message = format!(
+        "It failed with {} of a GPU's memory in use, so it probably ran out of GPU memory.",
+        text::percent(share)
+    );
+    let advice = "Look for \"out of memory\" in its output. Then use smaller batches, or a card with more memory.";
+    let finding = Finding::new(Id::OutOfGpuMemory, case.allocated_ms(), message, advice).with([
+        ("peak_memory_percent", Some(share)),
+        ("peak_memory_bytes", gpu.peak_memory_bytes().map(|bytes| bytes as f64)),
+    ]);
+    Some(Finding { places: vec![gpu.place()], ..finding })
+}
+
+/// `found` are the job's other findings. More time would not help one that was idle or stuck.
+pub fn timed_out(case: &Case, found: &[Finding]) -> Option<Finding> {
+    let job = &case.run.summary.job;
+    let busy_percent = usage_of(&case.rated).efficiency_percent()?;
+    let had_stopped = found.iter().any(|it| matches!(it.id, Id::IdleTail | Id::PossiblyStuck));
+    if job.state.as_deref() != Some("TIMEOUT") || busy_percent < BUSY_PERCENT || had_stopped {
+        return None;
+    }
+    let message = format!(
+        "It reached its time limit after {}, with its GPUs {} busy.",
+        clock(case.elapsed_ms()),
+        text::percent(busy_percent)
+    );
+    let advice = "Unless it is meant to run to the limit, ask for more time, or save checkpoints and continue from the last.";
+    let limit_ms = job.time_limit_s.filter(|&limit_s| limit_s > 0).map(|limit_s| limit_s * 1000);
+    let finding = Finding::new(Id::TimedOutBusy, case.allocated_ms(), message, advice).with([
+        ("gpu_util_percent", Some(busy_percent)),
+        ("time_limit_seconds", limit_ms.and_then(seconds)),
+    ]);
+    Some(Finding { sbatch: limit_ms.map(|ms| format!("--time={}", clock(2 * ms))), ..finding })
+}

@@ -1,0 +1,13 @@
+//! Which idle jobs to warn and to cancel. Whatever is in doubt spares the job.
+
+mod decide;
+mod event;
+mod policy;
+mod replay;
+#[cfg(test)]
+mod tests;
+
+pub use decide::{Decision, Spared, decide};
+pub use event::{Action, Event, Evidence, cancellations};
+pub use policy::{Limits, Never, Policy, PolicyTable};
+pub use replay::{Replayed, quiet_stretches, replay};

@@ -1,0 +1,124 @@
+//! `gpuacct nodes`: which nodes report, and with what release; and marking a card as repaired.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use gpuacct_analysis::fleet::FleetCard;
+use gpuacct_protocol::change::Change;
+use gpuacct_protocol::query::{Cards, Filter};
+use gpuacct_protocol::upkeep::{NodeStatus, Nodes, Repair};
+use gpuacct_slurm::{conf, sinfo};
+use gpuacct_units::period::Window;
+use gpuacct_units::text;
+
+use crate::app::App;
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::clock::DAY_MS;
+use crate::messages::note;
+use crate::output::{Cell, Field, Footer, Unit, field};
+use crate::slurm;
+
+#[derive(clap::Args)]
+#[command(after_help = "Only admins can use it.")]
+pub struct Options {
+    /// Mark a card as repaired, so that its faults so far no longer make it a failing card
+    #[arg(long, value_name = "NODE:GPU or UUID")]
+    repaired: Option<String>,
+    /// Sort by these fields. Prefix + for ascending or - for descending
+    #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
+    sort: Vec<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+struct Row {
+    status: NodeStatus,
+    slurm_state: Option<String>,
+}
+
+pub fn run(options: &Options, app: &App) -> Result<()> {
+    if let Some(card) = &options.repaired {
+        return mark_repaired(card, app);
+    }
+    let fields = fields();
+    let in_table = fields.each_ref().map(|field| field.name);
+    let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+    let known = app.backend.ask(Nodes {})?;
+    let (cluster, mut states) = slurms_gpu_nodes().unwrap_or_else(|error| {
+        note(format_args!("nodes that have never reported are left out: {error:#}"));
+        Default::default()
+    });
+
+    let mut rows = Vec::new();
+    for status in known {
+        let is_own = status.cluster.eq_ignore_ascii_case(&cluster);
+        let slurm_state = is_own.then(|| states.remove(&status.node)).flatten();
+        rows.push(Row { status, slurm_state });
+    }
+    let silent = Vec::from_iter(states.keys().cloned());
+    rows.extend(states.into_iter().map(|(node, state)| Row {
+        status: NodeStatus { cluster: cluster.clone(), node, ..NodeStatus::default() },
+        slurm_state: Some(state),
+    }));
+    field::sort(&mut rows, &fields, &options.sort)?;
+    let never =
+        (!silent.is_empty()).then(|| format!("Never reported: {}.", text::some_of(&silent)));
+    let if_empty = Some("no node has reported".into());
+    Ok(writer.write_all(
+        &rows,
+        Footer { caption: Vec::from_iter(never), if_empty, ..Footer::default() },
+    )?)
+}
+
+/// This host's cluster, and the state of each of its nodes with GPUs.
+fn slurms_gpu_nodes() -> Result<(String, BTreeMap<String, String>)> {
+    let cluster = conf::cluster_name(None).ok_or(anyhow::anyhow!("slurm.conf was not found"))?;
+    let output = slurm::output(slurm::command("sinfo").arg("--local").args(sinfo::ARGUMENTS))?;
+    Ok((cluster, sinfo::gpu_nodes(&output)))
+}
+
+fn fields() -> [Field<Row>; 8] {
+    type F = Field<Row>;
+    [
+        F::new("cluster", "Cluster", |row| row.status.cluster.clone()),
+        F::new("node", "Node", |row| row.status.node.clone()),
+        F::new("gpus", "GPUs", |row| Unit::Integer.of_integer(row.status.gpus)),
+        F::new("slurm_state", "State", |row| row.slurm_state.clone()),
+        F::new("version", "Version", |row| {
+            row.status.heartbeat.as_ref().and_then(|it| it.version.clone())
+        }),
+        F::new("last_contact", "Last contact", |row| row.status.last_contact_ms.map(Cell::Time)),
+        F::new("spooled", "Spooled", |row| {
+            Unit::Integer.of_integer(row.status.heartbeat.as_ref().map(|it| it.spooled))
+        }),
+        F::new("rejected", "Rejected", |row| {
+            Unit::Integer.of_integer(row.status.heartbeat.as_ref().map(|it| it.rejected))
+        }),
+    ]
+}
+
+fn mark_repaired(name: &str, app: &App) -> Result<()> {
+    let now_ms = app.clock.now_ms;
+    let window = Window { start_ms: now_ms - 365 * DAY_MS, ..Window::ALL_TIME };
+    let filter = Filter { window, ..Filter::default() };
+    let mut cards = app.backend.ask(Cards { filter, now_ms, with_steps: false })?.cards;
+    let place = |card: &FleetCard| Some(format!("{}:{}", card.node.as_ref()?, card.number?));
+    cards.retain(|card| {
+        card.uuid.as_ref().is_some_and(|uuid| uuid == name || place(card).as_deref() == Some(name))
+    });
+    let shown = text::fit(name, 60);
+    ensure!(
+        !cards.is_empty(),
+        "there is no card `{shown}`; see `gpuacct fleet --by card -o +uuid`"
+    );
+    let clusters = BTreeSet::from_iter(cards.iter().map(|card| &card.cluster));
+    ensure!(clusters.len() == 1, "`{shown}` is on several clusters; give the card's UUID");
+
+    let mut session = app.backend.open_for_changes()?;
+    for uuid in cards.iter().filter_map(|card| card.uuid.clone()) {
+        session.apply(&Change::Repair(Repair { uuid, at_ms: now_ms }))?;
+    }
+    session.close()?;
+    note(format_args!("{} is marked as repaired", cards[0].place()));
+    Ok(())
+}

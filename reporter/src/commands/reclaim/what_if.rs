@@ -1,0 +1,104 @@
+//! `gpuacct reclaim --what-if`: what a policy would have done to past jobs.
+
+use anyhow::Result;
+use gpuacct_analysis::reclaim::{Policy, Replayed, replay};
+use gpuacct_analysis::run::RunSummary;
+use gpuacct_protocol::upkeep::{QuietRun, QuietRuns};
+use gpuacct_units::millis::GpuMs;
+use gpuacct_units::period::{Month, Window};
+use gpuacct_units::text;
+
+use crate::app::App;
+use crate::args::filters::WindowArgs;
+use crate::args::output::{OutputArgs, TableSpec};
+use crate::backend::in_pages;
+use crate::clock;
+use crate::output::{Cell, Field, Footer, Unit, common_fields};
+
+struct Row {
+    run: RunSummary,
+    replayed: Replayed,
+}
+
+impl Row {
+    /// The GPU time that the run went on to hold after it would have been cancelled.
+    fn won_ms(&self) -> Option<u64> {
+        let rest = Window { start_ms: self.replayed.cancelled_ms?, ..self.run.span };
+        let share = rest.length_ms() as f64 / self.run.span.length_ms().max(1) as f64;
+        Some((self.run.usage?.allocated_ms as f64 * share) as u64)
+    }
+}
+
+pub fn list(policy: &Policy, asked: &WindowArgs, output: &OutputArgs, app: &App) -> Result<()> {
+    let zone = &app.clock.zone;
+    let fields = fields(app);
+    let in_table = [
+        "job_id",
+        "name",
+        "user",
+        "state",
+        "warnings",
+        "cancelled",
+        "won_back_gpu_hours",
+        "worked_again",
+    ];
+    let writer = output.open(TableSpec::new(&fields, &in_table, zone))?;
+    let last_month = zone.month_window(Month::of(app.clock.today()).previous());
+    let window = asked.resolve(last_month.start_ms, &app.clock)?;
+    let is_default = window == Window { start_ms: last_month.start_ms, ..Window::ALL_TIME };
+    let window = if is_default { last_month } else { window };
+
+    let (mut rows, mut unknown) = (Vec::new(), 0);
+    let min_ms = policy.shortest_warn_ms();
+    let ask =
+        |after| app.backend.ask(QuietRuns { window, min_ms, after }).map(|it| (it.runs, it.next));
+    for found in in_pages(ask) {
+        let QuietRun { run, stretches } = found?;
+        let job = &run.job;
+        if policy.table().exempt.covers(job) || app.config.findings.exempt.covers(job) {
+            continue;
+        }
+        unknown += usize::from(stretches.is_none());
+        let [partition, qos] = [&job.partition, &job.qos].map(|it| it.as_deref().unwrap_or(""));
+        let replayed =
+            replay(&stretches.unwrap_or_default(), run.span.end_ms, policy.limits(partition, qos));
+        rows.extend((replayed.warnings > 0).then_some(Row { run, replayed }));
+    }
+    rows.sort_by_key(|row| std::cmp::Reverse(row.won_ms()));
+    Ok(writer.write_all(&rows, footer(&rows, unknown, window, app))?)
+}
+
+fn footer(rows: &[Row], unknown: usize, window: Window, app: &App) -> Footer {
+    let cancelled = rows.iter().filter(|row| row.replayed.cancelled_ms.is_some()).count();
+    let worked_again = rows.iter().filter(|row| row.replayed.worked_again).count();
+    let won_ms = rows.iter().filter_map(Row::won_ms).sum();
+    let [from, to] = [window.start_ms, window.end_ms.min(app.clock.now_ms)]
+        .map(|time_ms| clock::to_the_minute(time_ms, &app.clock.zone));
+    let summary = format!(
+        "Of the jobs that began from {from} to {to}, {} would have been warned and {cancelled} cancelled, \
+         which would have won back {}. {worked_again} of the cancelled went back to work later. \
+         {} could not be judged, for lack of a timeline.",
+        rows.len(),
+        text::gpu_hours(won_ms),
+        text::count(unknown, "job")
+    );
+    Footer { caption: vec![summary.clone()], if_empty: Some(summary), ..Footer::default() }
+        .with_json("cancelled", cancelled)
+        .with_json("worked_again", worked_again)
+        .with_json("not_judged", unknown)
+        .with_json("won_back_gpu_hours", Cell::gpu_hours(GpuMs(won_ms)).into_json())
+}
+
+fn fields(app: &App) -> Vec<Field<Row>> {
+    type F = Field<Row>;
+    let of_run = common_fields::run(&app.pricing).into_iter();
+    let own = [
+        F::new("warnings", "Warnings", |row| Unit::Integer.of_integer(Some(row.replayed.warnings))),
+        F::new("cancelled", "Cancelled", |row| row.replayed.cancelled_ms.map(Cell::Time)),
+        F::new("won_back_gpu_hours", "Won GPU-h", |row| {
+            row.won_ms().map(GpuMs).map(Cell::gpu_hours)
+        }),
+        F::new("worked_again", "Worked again", |row| Cell::Flag(row.replayed.worked_again)),
+    ];
+    of_run.map(|field| field.within(|row: &Row| Some(&row.run))).chain(own).collect()
+}

@@ -1,0 +1,92 @@
+//! The demand for each type of card: its allocation, its waits and its waste.
+
+use std::collections::BTreeMap;
+
+use gpuacct_analysis::fleet::{Demand, FleetCard, Pool, Waits};
+use gpuacct_protocol::query::{Attribute, Filter, Selection};
+use gpuacct_units::usage::percent;
+
+use crate::derived::cells::Counting;
+use crate::derived::context::Context;
+use crate::derived::totals::Totals;
+use crate::error::Result;
+
+/// The types of the site's cards.
+pub struct CardTypes(Vec<String>);
+
+impl CardTypes {
+    pub fn of<'a>(cards: impl Iterator<Item = &'a FleetCard>) -> Self {
+        // Cards that no node has listed count only at a site that has no others.
+        let (listed, others): (Vec<_>, Vec<_>) = cards.partition(|card| card.capacity_ms.is_some());
+        let cards = if listed.is_empty() { others } else { listed };
+        let mut names: Vec<_> = cards.iter().filter_map(|card| card.gpu_type.clone()).collect();
+        names.sort();
+        names.dedup();
+        Self(names)
+    }
+
+    /// The type of card behind a job's type of GPU, which may be a MIG profile or unknown.
+    pub fn behind(&self, gpu_type: Option<&str>) -> Option<&String> {
+        let is_part = |name: &&String| {
+            gpu_type.and_then(|it| it.strip_prefix(*name)).is_some_and(|it| it.starts_with('_'))
+        };
+        let only = self
+            .0
+            .first()
+            .filter(|_| self.0.len() == 1 && gpu_type.is_none_or(gpuacct_slurm::tres::is_mig_type));
+        self.0
+            .iter()
+            .find(|name| Some(name.as_str()) == gpu_type)
+            .or(self.0.iter().rfind(is_part))
+            .or(only)
+    }
+}
+
+/// `peaks` has the highest allocation of each type, in percent.
+pub fn demand(
+    context: &Context,
+    filter: &Filter,
+    cards: &[FleetCard],
+    peaks: &BTreeMap<String, f64>,
+) -> Result<Vec<Demand>> {
+    let types = CardTypes::of(cards.iter());
+    let type_of =
+        |label| -> Result<_> { Ok(types.behind(context.db.maybe_text(label)?.as_deref())) };
+    let mut waits = BTreeMap::<_, Waits>::new();
+    let mut measured_ms = BTreeMap::<_, u64>::new();
+    let mut wasted_ms = BTreeMap::<_, u64>::new();
+    let mut all = Totals::new(context, filter, None, [Attribute::GpuType, Attribute::Wait])?;
+    if let Some(window) = all.window()? {
+        for (key, sums) in all.of(window)? {
+            let gpu_type = type_of(key.label(Attribute::GpuType))?;
+            *measured_ms.entry(gpu_type).or_default() += sums.usage.util_ms;
+            if let Some(wait_s) = key.wait_s() {
+                let begun = sums.runs(Counting { per_type: true, per_node: false }, false);
+                *waits.entry(gpu_type).or_default().0.entry(wait_s).or_default() += begun;
+            }
+        }
+        let selection = Selection::default();
+        for (key, sums) in
+            Totals::new(context, filter, Some(&selection), [Attribute::GpuType])?.of(window)?
+        {
+            let ms: u64 = sums.waste.iter().map(|share| share.time.0).sum();
+            *wasted_ms.entry(type_of(key.label(Attribute::GpuType))?).or_default() += ms;
+        }
+    }
+    let of_type = |name: &String| {
+        let key = Some(name);
+        let wait_s = |percent| waits.get(&key)?.percentile_s(percent);
+        Demand {
+            gpu_type: name.clone(),
+            allocated_percent: Pool::of(cards.iter().filter(|card| card.gpu_type.as_ref() == key))
+                .allocated_percent(),
+            peak_allocated_percent: peaks.get(name).copied(),
+            median_wait_seconds: wait_s(50),
+            p90_wait_seconds: wait_s(90),
+            wasted_percent: measured_ms
+                .get(&key)
+                .and_then(|&ms| percent(wasted_ms.get(&key).copied().unwrap_or(0), ms)),
+        }
+    };
+    Ok(types.0.iter().map(of_type).collect())
+}

@@ -1,0 +1,68 @@
+//! The state of the nodes, and the runs that a policy for idle jobs would have met.
+
+use std::collections::BTreeMap;
+
+use gpuacct_analysis::reclaim::quiet_stretches;
+use gpuacct_protocol::query::{Cursor, Filter};
+use gpuacct_protocol::upkeep::{NodeStatus, QuietPage, QuietRun, QuietRuns};
+
+use super::pages::fill_page;
+use crate::db::Db;
+use crate::derived::context::Context;
+use crate::error::Result;
+use crate::tables::{detail, inventory, runs, segments};
+
+/// How many runs one page loads in full.
+const PAGE_RUNS: usize = 2_000;
+
+pub fn quiet_runs(
+    context: &Context,
+    &QuietRuns { window, min_ms, after }: &QuietRuns,
+) -> Result<QuietPage> {
+    let db = context.db;
+    let mut runs = Vec::new();
+    let mut loaded = 0;
+    let filter = Filter { window, ..Filter::default() };
+    let next = fill_page(context, &filter, after.unwrap_or(Cursor::START), |run| {
+        if loaded == PAGE_RUNS {
+            return Ok(false);
+        }
+        if run.at.start_ms >= window.start_ms && run.end_ms.abs_diff(run.at.start_ms) >= min_ms {
+            loaded += 1;
+            let full = detail::load(db, runs::by_id(db, run.at.run)?, segments::with_timelines)?;
+            let mut stretches = quiet_stretches(&full);
+            stretches.iter_mut().for_each(|all| all.retain(|it| it.length_ms() >= min_ms));
+            if stretches.as_ref().is_none_or(|all| !all.is_empty()) {
+                runs.push(QuietRun { run: full.summary, stretches });
+            }
+        }
+        Ok(true)
+    })?;
+    Ok(QuietPage { runs, next })
+}
+
+pub fn nodes(db: &Db) -> Result<Vec<NodeStatus>> {
+    let sql = "SELECT cluster, node, last_seen_ms, count(number) FROM inventory AS own
+        WHERE last_seen_ms = (SELECT max(last_seen_ms) FROM inventory WHERE (cluster, node) = (own.cluster, own.node))
+        GROUP BY cluster, node
+        UNION ALL
+        SELECT cluster, node, max(end_ms), NULL FROM (SELECT * FROM stay ORDER BY id DESC LIMIT 200000)
+        GROUP BY cluster, node";
+    let mut nodes = BTreeMap::<_, NodeStatus>::new();
+    for (cluster, node, at_ms, gpus) in
+        db.all(sql, [], |row| <(_, _, i64, Option<u32>)>::try_from(row))?
+    {
+        let known = nodes.entry((db.text(cluster)?, db.text(node)?)).or_default();
+        known.gpus = known.gpus.or(gpus);
+        known.last_contact_ms = known.last_contact_ms.max(Some(at_ms));
+    }
+    for heartbeat in inventory::heartbeats(db)? {
+        let known = nodes.entry((heartbeat.cluster.clone(), heartbeat.node.clone())).or_default();
+        known.last_contact_ms = known.last_contact_ms.max(Some(heartbeat.at_ms));
+        known.heartbeat = Some(heartbeat);
+    }
+    Ok(nodes
+        .into_iter()
+        .map(|((cluster, node), known)| NodeStatus { cluster, node, ..known })
+        .collect())
+}

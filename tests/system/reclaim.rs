@@ -1,0 +1,222 @@
+//! Idle jobs under real Slurm: which are warned and cancelled, and which are spared.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const MAIL: &str = "[notify]\ncommand = ['sh', '-c', 'test ! -e broken && cat >>mail']";
+const LIMITS: &str = "[reclaim]\nwarn_after = '4s'\ncancel_after = '10s'";
+
+/// The rows of one pass.
+fn pass(cluster: &Cluster, flags: &str) -> Vec<Value> {
+    cluster.gpuacct(&format!("reclaim --json {flags}")).json()["rows"].as_array().unwrap().clone()
+}
+
+/// A job's action and reason in a pass.
+fn outcome(rows: &[Value], job: &str) -> String {
+    let row = rows.iter().find(|row| row["job_id"] == job);
+    row.map_or(String::new(), |row| format!("{} {}", row["action"], row["reason"]).replace('"', ""))
+}
+
+fn enforce_until(cluster: &Cluster, job: &str, action: &str) -> Vec<Value> {
+    wait_for(&format!("{action} for job {job}"), || {
+        Some(pass(cluster, "--enforce")).filter(|rows| outcome(rows, job).starts_with(action))
+    })
+}
+
+fn history(cluster: &Cluster, job: &str) -> Vec<String> {
+    let rows = pass(cluster, "--history").into_iter().filter(|row| row["job_id"] == job);
+    rows.map(|row| row["action"].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn an_idle_job_is_warned_both_ways_and_cancelled_after_the_whole_time() {
+    let cluster = cluster!["--collector", "--toml", MAIL, "--toml", LIMITS];
+    // The last task has the array's own id, which to scancel would mean the working task too.
+    let script = "[ $SLURM_ARRAY_TASK_ID = 2 ] || gpusim load 600 --busy 90; sleep 600";
+    let array = cluster.sbatch("alice", "--array=1-2 --gres=gpu:1 -t 60 -o log-%a", script);
+    let [working, idle] = [1, 2].map(|task| format!("{array}_{task}"));
+    wait_until("a warning to be due", || outcome(&pass(&cluster, ""), &idle).starts_with("warn"));
+    cluster.run("alice", "gpuacct reclaim --enforce", &[]).fails(1, "this needs an admin");
+    cluster.run("root", "touch broken; gpuacct reclaim --enforce", &[]).fails(1, "1 action failed");
+    assert_eq!((cluster.read("work/mail"), history(&cluster, &idle)), (String::new(), vec![]));
+
+    cluster.sh("root", "rm broken; gpuacct reclaim --enforce & gpuacct reclaim --enforce; wait");
+    wait_until("the line in its log", || cluster.read("work/log-2").contains("will be cancelled"));
+    wait_until("a cancellation to be due", || {
+        outcome(&pass(&cluster, ""), &idle).starts_with("cancel")
+    });
+    assert_eq!(cluster.squeue(&idle, "State"), "RUNNING");
+    enforce_until(&cluster, &idle, "cancel");
+
+    let run = cluster.ended(&idle);
+    assert_eq!(column(&run["reclaims"], "action"), json!(["warned", "cancelled"]));
+    let idle_s = |at: usize| number(&run["reclaims"][at]["idle_seconds"]);
+    assert!(idle_s(0) >= 4.0 && idle_s(1) - idle_s(0) >= 6.0, "{:#}", run["reclaims"]);
+    assert_says(&cluster.sh("alice", &format!("gpuacct job {idle}")), "it was cancelled");
+    assert_eq!(cluster.read("work/mail").matches("To: alice\n").count(), 1);
+    assert!(cluster.sh("root", "squeue -h -r -t R -o %i").lines().eq([&*working]));
+    assert_near(
+        &cluster.gpuacct("reclaim --history --json").json()["won_back_gpu_hours"],
+        0.97,
+        0.03,
+    );
+}
+
+#[test]
+fn every_job_that_is_not_surely_idle_is_spared() {
+    let limits = format!("{LIMITS}\nexempt.users = ['carol']\nmax_cancels = 1");
+    let cluster = cluster!["--nodes", "4", "--toml", MAIL, "--toml", &limits];
+    cluster.await_inventory();
+    (0..4).for_each(|minor| cluster.fault("n3", &format!("{minor} absurd")));
+    let on =
+        |user, flags: &str, script| cluster.sbatch(user, &format!("--gres=gpu:1 {flags}"), script);
+    let spared = [
+        (on("alice", "-w n1", "gpusim load 600 --busy 1"), ""),
+        (on("alice", "-w n1", "gpusim load 600 --busy 0 --watts 350"), ""),
+        (on("alice", "-N2 -w n1,n2", "gpusim load 600 --busy 90"), ""),
+        (on("carol", "-w n2", "sleep 600"), "spare it is exempt"),
+        (on("bob", "-w n2 --comment=x,gpuacct:idle=3h", "sleep 600"), "excuse"),
+        (on("bob", "-w n2", "sleep 600"), "spare Slurm does not have it as running"),
+        (on("bob", "-w n3", "sleep 600"), "spare the utilisation or power of a GPU is unknown"),
+    ];
+    cluster.await_state(&spared[5].0, "RUNNING");
+    cluster.sh("root", &format!("scontrol suspend {}", spared[5].0));
+    let idle = [(); 2].map(|()| on("bob", "-w n4", "sleep 600"));
+
+    idle.iter().for_each(|job| drop(enforce_until(&cluster, job, "wa")));
+    wait_until("both cancellations to be due", || {
+        let rows = pass(&cluster, "");
+        idle.iter().any(|job| outcome(&rows, job).contains("max_cancels"))
+    });
+    let rows = pass(&cluster, "--enforce");
+    assert_eq!(rows.iter().filter(|row| row["action"] == "cancel").count(), 1, "{rows:#?}");
+    for (job, expected) in &spared {
+        let found = outcome(&rows, job);
+        assert!(
+            found.starts_with(expected) && found.is_empty() == expected.is_empty(),
+            "{job}: {found}"
+        );
+        assert_eq!(
+            history(&cluster, job),
+            Vec::from_iter((*expected == "excuse").then_some("excused"))
+        );
+    }
+    assert_eq!(cluster.sh("root", "squeue -h -t R,S").lines().count(), spared.len() + 1);
+}
+
+#[test]
+fn work_after_a_warning_begins_everything_anew() {
+    let cluster = cluster!["--toml", MAIL, "--toml", LIMITS];
+    let script =
+        "until [ -e work ]; do sleep 0.1; done; gpusim load 3 --busy 50; touch worked; sleep 600";
+    let job = cluster.sbatch("alice", "--gres=gpu:1", script);
+    enforce_until(&cluster, &job, "warn");
+    wait_until("a cancellation to be due", || {
+        outcome(&pass(&cluster, ""), &job).starts_with("cancel")
+    });
+    cluster.write("work/work", "");
+    cluster.await_file("worked");
+    enforce_until(&cluster, &job, "warn");
+    assert_eq!(history(&cluster, &job), ["warned", "warned"]);
+
+    cluster.sh("root", &format!("scancel {job}"));
+    cluster.ended(&job);
+    let tried = cluster
+        .gpuacct("reclaim --what-if -S now-1hour --warn-after 2s --cancel-after 5s --json")
+        .json();
+    assert_eq!(
+        (&tried["cancelled"], &tried["rows"][0]["job_id"]),
+        (&json!(1), &json!(job)),
+        "{tried:#}"
+    );
+}
+
+#[test]
+fn nodes_are_listed_and_a_failing_card_is_marked_as_repaired() {
+    let cluster = cluster!["--collector"];
+    let job = cluster.sbatch(
+        "alice",
+        "-w n1 --gres=gpu:4",
+        "gpusim fault 0 xid 79; gpusim load 3 --busy 90",
+    );
+    cluster.ended(&job);
+    let rows = wait_for("a heartbeat", || {
+        Some(cluster.gpuacct("nodes --json").json()["rows"].clone())
+            .filter(|it| !it[0]["version"].is_null())
+    });
+    assert_eq!(column(&rows, "node"), json!(["n1", "n2"]));
+    assert_eq!(
+        (&rows[0]["version"], &rows[0]["gpus"]),
+        (&json!(env!("CARGO_PKG_VERSION")), &json!(4))
+    );
+
+    assert_says(&cluster.gpuacct("fleet --json").ok(), &format!("in job {job}, Xid 79"));
+    cluster.gpuacct("nodes --repaired n1:9").fails(1, "there is no card");
+    cluster.run("alice", "gpuacct nodes --repaired n1:0", &[]).fails(1, "");
+    cluster.gpuacct("nodes --repaired n1:0").succeeds_saying("n1 GPU 0 is marked as repaired");
+    let fleet = cluster.gpuacct("fleet").ok();
+    assert!(!fleet.contains("failing-card") && fleet.starts_with("a100: "), "{fleet}");
+}
+
+#[test]
+fn a_shard_whose_own_work_is_unknown_is_spared() {
+    let gres_conf = "Name=gpu File=@DEV@/nvidia0\nName=shard Count=4";
+    let cluster = cluster![
+        "--cards",
+        "a100",
+        "--gres",
+        "gpu:1,shard:4",
+        "--gres-conf",
+        gres_conf,
+        "--toml",
+        MAIL,
+        "--toml",
+        LIMITS
+    ];
+    let shard = |script| cluster.sbatch("alice", "-w n1 --gres=shard:1", script);
+    let shards = [shard("sleep 600"), shard("gpusim load 600 --busy 80")];
+    shards.iter().for_each(|job| cluster.await_state(job, "RUNNING"));
+    let whole = cluster.sbatch("bob", "-w n2 --gres=gpu:1", "sleep 600");
+    enforce_until(&cluster, &whole, "cancel");
+    for job in &shards {
+        assert_eq!(
+            (cluster.squeue(job, "State"), history(&cluster, job)),
+            ("RUNNING".into(), vec![])
+        );
+    }
+}
+
+#[test]
+fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
+    let cluster = cluster!["--dbd", "--toml", "[findings]\nmin_runtime = '1s'"];
+    cluster.await_inventory();
+    cluster.sh("root", "scontrol update node=n2 state=drain reason=test");
+    let job = cluster.sbatch(
+        "alice",
+        "-w n1 --gres=gpu:1 -c $(sinfo -h -n n1 -o %c)",
+        "gpusim load 6 --busy 90",
+    );
+    cluster.ended(&job);
+    for command in [
+        "jobs -a --finding stranded-gpus",
+        "jobs -a --finding any",
+        "underused -a --cause stranded-gpus",
+    ] {
+        assert_eq!(
+            cluster.gpuacct(&format!("{command} -S now-1hour -P -n -o job_id")).ok(),
+            format!("{job}\n")
+        );
+    }
+    assert_eq!(cluster.gpuacct("jobs -a -S now-1hour --finding never-used -P -n").ok(), "");
+    assert_says(&cluster.gpuacct("jobs -a -S now-1hour -o +findings").ok(), "stranded-gpus");
+
+    let nodes = || cluster.gpuacct("fleet -S now-1hour --json").json()["rows"].clone();
+    assert_eq!(nodes()[1]["drained_percent"], Value::Null);
+    cluster.gpuacct("reconcile").ok();
+    let nodes = nodes();
+    let share = |node: usize, name: &str| number(&nodes[node][format!("{name}_percent")]);
+    assert!((share(0, "stranded") / share(0, "allocated") - 3.0).abs() < 0.3, "{nodes:#}");
+    assert!(share(0, "drained") == 0.0 && share(1, "drained") > 30.0, "{nodes:#}");
+    assert!((share(1, "drained") + share(1, "free") - 100.0).abs() < 0.1, "{nodes:#}");
+}
