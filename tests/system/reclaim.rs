@@ -7,9 +7,15 @@ use crate::support::*;
 const MAIL: &str = "[notify]\ncommand = ['sh', '-c', 'test ! -e broken && cat >>mail']";
 const LIMITS: &str = "[reclaim]\nwarn_after = '4s'\ncancel_after = '10s'";
 
+/// Runs `gpuacct` beside Slurm's commands, as root.
+fn admin(cluster: &Cluster, words: &str) -> Ran {
+    cluster.run("root", &format!("gpuacct {words}"), &[])
+}
+
 /// The rows of one pass.
 fn pass(cluster: &Cluster, flags: &str) -> Vec<Value> {
-    cluster.gpuacct(&format!("reclaim --json {flags}")).json()["rows"].as_array().unwrap().clone()
+    cluster.await_inventory();
+    admin(cluster, &format!("reclaim --json {flags}")).json()["rows"].as_array().unwrap().clone()
 }
 
 /// A job's action and reason in a pass.
@@ -31,7 +37,8 @@ fn history(cluster: &Cluster, job: &str) -> Vec<String> {
 
 #[test]
 fn an_idle_job_is_warned_both_ways_and_cancelled_after_the_whole_time() {
-    let cluster = cluster!["--collector", "--toml", MAIL, "--toml", LIMITS];
+    let cluster =
+        cluster!["--cards", "h200,h200,h200,h200", "--collector", "--toml", MAIL, "--toml", LIMITS];
     // The last task has the array's own id, which to scancel would mean the working task too.
     let script = "[ $SLURM_ARRAY_TASK_ID = 2 ] || gpusim load 600 --busy 90; sleep 600";
     let array = cluster.sbatch("alice", "--array=1-2 --gres=gpu:1 -t 60 -o log-%a", script);
@@ -67,7 +74,6 @@ fn an_idle_job_is_warned_both_ways_and_cancelled_after_the_whole_time() {
 fn every_job_that_is_not_surely_idle_is_spared() {
     let limits = format!("{LIMITS}\nexempt.users = ['carol']\nmax_cancels = 1");
     let cluster = cluster!["--nodes", "4", "--toml", MAIL, "--toml", &limits];
-    cluster.await_inventory();
     (0..4).for_each(|minor| cluster.fault("n3", &format!("{minor} absurd")));
     let on =
         |user, flags: &str, script| cluster.sbatch(user, &format!("--gres=gpu:1 {flags}"), script);
@@ -133,6 +139,27 @@ fn work_after_a_warning_begins_everything_anew() {
 }
 
 #[test]
+fn a_job_is_spared_if_its_node_falls_silent_and_a_warning_does_not_outlive_its_run() {
+    let cluster = cluster!["--toml", MAIL, "--toml", LIMITS];
+    let job = cluster.sbatch("alice", "-w n1 --gres=gpu:1 --requeue", "sleep 600");
+    enforce_until(&cluster, &job, "warn");
+    wait_until("a cancellation to be due", || {
+        outcome(&pass(&cluster, ""), &job).starts_with("cancel")
+    });
+    let sampler = cluster.sampler_pid("n1").unwrap();
+    cluster.sh("root", &format!("kill -STOP {sampler}"));
+    let found = outcome(&pass(&cluster, "--enforce"), &job);
+    cluster.sh("root", &format!("kill -CONT {sampler}"));
+    assert_eq!(found, "spare a node's data is not fresh");
+
+    cluster.sh("root", &format!("scontrol requeue {job}"));
+    cluster.await_state(&job, "PENDING");
+    cluster.sh("root", &format!("scontrol update job={job} starttime=now"));
+    enforce_until(&cluster, &job, "warn");
+    assert_eq!(history(&cluster, &job), ["warned", "warned"]);
+}
+
+#[test]
 fn nodes_are_listed_and_a_failing_card_is_marked_as_repaired() {
     let cluster = cluster!["--collector"];
     let job = cluster.sbatch(
@@ -142,10 +169,11 @@ fn nodes_are_listed_and_a_failing_card_is_marked_as_repaired() {
     );
     cluster.ended(&job);
     let rows = wait_for("a heartbeat", || {
-        Some(cluster.gpuacct("nodes --json").json()["rows"].clone())
+        Some(admin(&cluster, "nodes --json").json()["rows"].clone())
             .filter(|it| !it[0]["version"].is_null())
     });
     assert_eq!(column(&rows, "node"), json!(["n1", "n2"]));
+    assert_says(&admin(&cluster, "nodes").ok(), "Never reported: n2.");
     assert_eq!(
         (&rows[0]["version"], &rows[0]["gpus"]),
         (&json!(env!("CARGO_PKG_VERSION")), &json!(4))
@@ -190,7 +218,7 @@ fn a_shard_whose_own_work_is_unknown_is_spared() {
 #[test]
 fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
     let cluster = cluster!["--dbd", "--toml", "[findings]\nmin_runtime = '1s'"];
-    cluster.await_inventory();
+    cluster.ended(&cluster.sbatch("alice", "-w n2 --gres=gpu:1", "true"));
     cluster.sh("root", "scontrol update node=n2 state=drain reason=test");
     let job = cluster.sbatch(
         "alice",
@@ -213,7 +241,7 @@ fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
 
     let nodes = || cluster.gpuacct("fleet -S now-1hour --json").json()["rows"].clone();
     assert_eq!(nodes()[1]["drained_percent"], Value::Null);
-    cluster.gpuacct("reconcile").ok();
+    admin(&cluster, "reconcile").ok();
     let nodes = nodes();
     let share = |node: usize, name: &str| number(&nodes[node][format!("{name}_percent")]);
     assert!((share(0, "stranded") / share(0, "allocated") - 3.0).abs() < 0.3, "{nodes:#}");

@@ -1,6 +1,7 @@
 //! Logs of real cards, against values worked out from them by the trapezoid rule.
 //!
-//! The logs are other people's and are not in this repository: `smi-training-5s.csv` is
+//! Those in `tests/traces` are this project's own. Two more are other people's, and are not in this
+//! repository: `smi-training-5s.csv` is
 //! `gpu_log.csv` of beam11221/plato, and `smi-a100-squarewave.csv` is an A100 run of
 //! JimZeyuYang/GPU_Power_Benchmark. `GPUACCT_TEST_DATA` names the directory that holds them.
 
@@ -78,4 +79,36 @@ fn a_pulsed_log_gives_its_values_through_the_arithmetic_and_in_real_time() {
     let (seconds, played_s) = (number(&run["gpu_seconds"]), usage.gpu_seconds());
     assert_near(&run["energy_joules"], 1308.8 + 67.0 * (seconds - played_s), 20.0);
     assert_near(&run["gpu_util_percent"], 31.42 * played_s / seconds, 1.0);
+}
+
+/// Replays a log of PyTorch on an H200, and checks its busy seconds, its joules and its findings.
+fn assert_replays(name: &str, busy_s: f64, joules: f64, findings: &[&str]) {
+    let machine = Machine::new("h200");
+    std::fs::write(machine.path("gpuacct.toml"), "[findings]\nmin_runtime = '5s'").unwrap();
+    let path = format!("{}/traces/h200-{name}.csv", env!("CARGO_MANIFEST_DIR"));
+    let log = trace::parse(&std::fs::read_to_string(&path).unwrap(), None).unwrap();
+    let run = machine.measure(&format!("gpusim trace {path} --on 0"));
+
+    let seconds = number(&run["gpu_seconds"]);
+    let around_s = seconds - accumulate(&log).gpu_seconds();
+    assert_near(&run["energy_joules"], joules + 77.0 * around_s, 100.0);
+    assert_near(&run["gpu_util_percent"], 100.0 * busy_s / seconds, 2.0);
+    // The log has no SM activity or memory traffic, so only the findings of waste are compared.
+    let waste = run["findings"].as_array().unwrap().iter().filter(|it| it["is_waste"] == true);
+    assert_eq!(Vec::from_iter(waste.map(|it| it["id"].as_str().unwrap())), findings, "{run:#}");
+}
+
+#[test]
+fn real_training_wastes_nothing() {
+    assert_replays("training", 13.0, 8952.0, &[]);
+}
+
+#[test]
+fn a_real_idle_start_is_found_between_the_blips_of_its_context() {
+    assert_replays("idle-start", 5.2, 5889.0, &["idle-start"]);
+}
+
+#[test]
+fn a_real_starved_loader_is_input_bound() {
+    assert_replays("starved", 2.0, 3064.0, &["input-bound", "low-utilization"]);
 }

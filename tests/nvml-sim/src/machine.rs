@@ -18,6 +18,7 @@ pub enum Model {
     Rtx3090,
     A100,
     H100,
+    H200,
     B200,
 }
 
@@ -27,6 +28,8 @@ pub struct Profile {
     pub memory_mib: u64,
     pub reserved_mib: u64,
     pub idle_watts: f64,
+    /// What a CUDA context adds while it has no work. Only the H200's has been measured.
+    pub context_watts: f64,
     pub limit_watts: f64,
     pub slowdown_c: u32,
     pub shutdown_c: u32,
@@ -53,6 +56,7 @@ impl Model {
             Self::Rtx3090 => ("NVIDIA GeForce RTX 3090", 24576, 316, 27.0, 350.0, 95, 98, 2100),
             Self::A100 => ("NVIDIA A100-SXM4-80GB", 81920, 869, 67.0, 500.0, 89, 92, 1410),
             Self::H100 => ("NVIDIA H100 80GB HBM3", 81559, 479, 70.0, 700.0, 89, 95, 1980),
+            Self::H200 => ("NVIDIA H200", 143_771, 616, 77.0, 700.0, 89, 95, 1980),
             Self::B200 => ("NVIDIA B200", 183_359, 728, 140.0, 1000.0, 89, 95, 1965),
         };
         Profile {
@@ -60,13 +64,14 @@ impl Model {
             memory_mib,
             reserved_mib,
             idle_watts,
+            context_watts: if self == Self::H200 { 43.0 } else { 0.0 },
             limit_watts,
             slowdown_c,
             shutdown_c,
             clock_mhz,
             has_ecc: self != Self::Rtx3090,
-            is_sxm: matches!(self, Self::A100 | Self::H100 | Self::B200),
-            has_gpm: matches!(self, Self::H100 | Self::B200),
+            is_sxm: matches!(self, Self::A100 | Self::H100 | Self::H200 | Self::B200),
+            has_gpm: matches!(self, Self::H100 | Self::H200 | Self::B200),
         }
     }
 }

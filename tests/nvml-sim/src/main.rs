@@ -25,7 +25,7 @@ struct Cli {
 enum Command {
     /// Make a machine in the directory
     Init {
-        /// In NVML's order, each MODEL[:MINOR[:SLICES+..]]; models are t4, rtx3090, a100, h100 and b200
+        /// In NVML's order, each MODEL[:MINOR[:SLICES+..]]; models are t4, rtx3090, a100, h100, h200 and b200
         #[arg(value_delimiter = ',', required = true)]
         cards: Vec<String>,
         /// NVML functions that answer NOT_SUPPORTED

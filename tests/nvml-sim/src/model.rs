@@ -50,12 +50,13 @@ impl<'a> Gpu<'a> {
     }
 
     fn extra_watts(&self, load: &Load) -> f64 {
-        let Profile { idle_watts, limit_watts, .. } = self.profile();
+        let Profile { idle_watts, context_watts, limit_watts, .. } = self.profile();
         let size =
             load.instance.map_or(1.0, |instance| f64::from(self.card.mig_slices[instance]) / 7.0);
+        let range_watts = limit_watts - idle_watts - context_watts;
         load.work
             .watts
-            .unwrap_or((limit_watts - idle_watts) * size * load.work.sm_percent() / 100.0)
+            .unwrap_or(context_watts + range_watts * size * load.work.sm_percent() / 100.0)
     }
 
     pub fn watts(&self, time_us: i64) -> f64 {
