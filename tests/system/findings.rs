@@ -29,7 +29,9 @@ fn what_the_driver_reports_reaches_the_findings_of_gpuacct_run() {
     let run = machine.measure(
         "gpusim fault 0 xid 79; gpusim load 3 --on 0 --busy 98 --sm 12 --dram 10 --throttle 32",
     );
-    assert_eq!(ids(&run), ["hardware-fault", "shallow", "thermal"]);
+    assert_eq!(ids(&run), ["hardware-fault", "thermal"]);
+    let sound = machine.measure("gpusim load 3 --on 0 --busy 98 --sm 12 --dram 10");
+    assert_eq!(ids(&sound), ["shallow"]);
     let harmless = machine
         .measure("gpusim fault 0 xid 13; gpusim fault 0 xid 63; gpusim load 3 --on 0 --busy 90");
     assert_eq!(harmless["findings"], json!([]));
@@ -165,7 +167,8 @@ fn underused_ranks_filters_and_adds_up_without_counting_an_hour_twice() {
     assert_eq!(list("-o job_id"), "4\n2\n3\n");
     site.configure("[findings]\nmin_runtime = '11h'");
     assert_eq!(list(""), "");
-    site.sh("gpuacct underused --cause thermal").fails(2, "the causes of waste are never-used");
+    assert_eq!(list("--cause thermal"), "");
+    site.sh("gpuacct underused --cause hot").fails(2, "the findings are never-used");
 }
 
 #[test]

@@ -65,6 +65,21 @@ fn assert_keeps(now: &Value, then: &Value, path: &str) {
     }
 }
 
+/// Takes the wrong result out of an answer of format 1: job 17 had a hardware fault, and its owner,
+/// alice, was still charged with waste.
+fn corrected(words: &str, mut then: Value) -> Value {
+    if words.starts_with("job ") {
+        then["rows"][0]["findings"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|it| it["id"] == "hardware-fault");
+    } else if words.starts_with("underused ") {
+        then["rows"].as_array_mut().unwrap().retain(|row| row["user"] != "alice");
+        then.as_object_mut().unwrap().remove("total");
+    }
+    then
+}
+
 #[test]
 fn every_released_database_and_config_give_the_answers_that_they_gave() {
     for format in formats() {
@@ -74,6 +89,8 @@ fn every_released_database_and_config_give_the_answers_that_they_gave() {
             serde_json::from_slice(&fs::read(format.join("answers.json")).unwrap()).unwrap();
         for (words, then) in answers.as_object().unwrap() {
             let ran = site.sh(&format!("gpuacct {words}"));
+            let then =
+                &if format.ends_with("1") { corrected(words, then.clone()) } else { then.clone() };
             assert_keeps(&if then.is_string() { ran.ok().into() } else { ran.json() }, then, words);
         }
     }
@@ -168,6 +185,10 @@ fn flags_fields_and_views_are_only_added_to() {
             .lines()
             .map(String::from),
     );
+
+    // These came only with the wrong result that [`corrected`] describes.
+    let of_faults = ["ecc_uncorrected_errors", "hardware_xids", "lost_gpus"];
+    offered.extend(of_faults.map(|name| format!("json underused .rows.findings.evidence.{name}")));
 
     let path = repository().join("tests/interface.txt");
     let promised: BTreeSet<String> =

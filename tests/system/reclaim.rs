@@ -218,7 +218,7 @@ fn a_shard_whose_own_work_is_unknown_is_spared() {
 #[test]
 fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
     let cluster = cluster!["--dbd", "--toml", "[findings]\nmin_runtime = '1s'"];
-    cluster.ended(&cluster.sbatch("alice", "-w n2 --gres=gpu:1", "true"));
+    cluster.ended(&cluster.sbatch("alice", "-w n2 --gres=gpu:4", "gpusim load 2 --busy 90"));
     cluster.sh("root", "scontrol update node=n2 state=drain reason=test");
     let job = cluster.sbatch(
         "alice",
@@ -228,7 +228,7 @@ fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
     cluster.ended(&job);
     for command in [
         "jobs -a --finding stranded-gpus",
-        "jobs -a --finding any",
+        "jobs -a -N n1 --finding any",
         "underused -a --cause stranded-gpus",
     ] {
         assert_eq!(
@@ -246,5 +246,6 @@ fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
     let share = |node: usize, name: &str| number(&nodes[node][format!("{name}_percent")]);
     assert!((share(0, "stranded") / share(0, "allocated") - 3.0).abs() < 0.3, "{nodes:#}");
     assert!(share(0, "drained") == 0.0 && share(1, "drained") > 30.0, "{nodes:#}");
-    assert!((share(1, "drained") + share(1, "free") - 100.0).abs() < 0.1, "{nodes:#}");
+    let whole: f64 = ["allocated", "drained", "free"].iter().map(|name| share(1, name)).sum();
+    assert!((whole - 100.0).abs() < 0.1, "{nodes:#}");
 }

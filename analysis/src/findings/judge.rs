@@ -1,7 +1,7 @@
 //! Applies every rule to a run.
 
 use super::case::Case;
-use super::finding::{Finding, Offer};
+use super::finding::{Actor, Finding, Offer};
 use super::id::{Id, Ids};
 use super::rules::Rules;
 use super::{bottleneck, ending, fit, hardware, host, idle, straggler};
@@ -16,13 +16,14 @@ pub fn judge(run: &RunDetail, rules: &Rules, offers: &[Offer]) -> Vec<Finding> {
     let mut findings = lasting(&case);
     if case.is_judged() {
         findings.extend(hardware::throttling(&case));
+        let is_fair = |it: &Finding| it.actor != Actor::User || case.is_users_doing();
+        findings.extend(straggler::find(&case).into_iter().filter(is_fair));
     }
     // Memory often runs out in the first seconds.
     if !case.has_failed_hardware() && !rules.exempt.covers(&run.summary.job) {
         findings.extend(ending::out_of_memory(&case));
     }
     if case.is_users_doing() {
-        findings.extend(straggler::find(&case));
         findings.extend(ending::timed_out(&case, &findings));
         findings.extend(fit::find(&case, offers));
         findings.extend(host::excess(&case));
