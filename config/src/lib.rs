@@ -23,7 +23,7 @@ use serde::Deserialize;
 
 pub use billing::Billing;
 pub use compat::*;
-pub use notify::Notify;
+pub use notify::{JobMail, Notify};
 
 pub const DEFAULT_PATH: &str = "/etc/gpuacct/gpuacct.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -39,6 +39,7 @@ pub struct Config {
     pub billing: Billing,
     pub findings: Rules,
     pub notify: Notify,
+    pub job_mail: JobMail,
     pub reclaim: Policy,
     /// A key that was left out may have said where records go, so they must wait.
     #[serde(skip)]
@@ -90,6 +91,7 @@ impl Default for Config {
             billing: Billing::default(),
             findings: Rules::default(),
             notify: Notify::default(),
+            job_mail: JobMail::default(),
             reclaim: Policy::default(),
             destination_is_unclear: false,
         }

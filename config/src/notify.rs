@@ -1,4 +1,4 @@
-//! The `[notify]` table.
+//! The `[notify]` and `[job_mail]` tables.
 
 use gpuacct_units::duration::HumanDuration;
 use serde::Deserialize;
@@ -30,5 +30,23 @@ impl Default for Notify {
             digest: true,
             statements: true,
         }
+    }
+}
+
+/// How Slurm's own mail about jobs is sent, where gpuacct is the MailProg.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobMail {
+    /// The longest wait for a job's final figures.
+    pub wait: HumanDuration,
+    /// The site's other MailProg and its first arguments. It gets the mails that have no summary.
+    pub chain: Vec<String>,
+    /// Whether it gets the others too, with the summary on its standard input.
+    pub chain_all: bool,
+}
+
+impl Default for JobMail {
+    fn default() -> Self {
+        Self { wait: HumanDuration { ms: 20_000 }, chain: vec![], chain_all: false }
     }
 }

@@ -76,7 +76,9 @@ fn findings_alone(text: &str) -> Option<Rules> {
 /// Whether a misspelt key or table seems meant to name the collector or the database.
 fn hides_destination(text: &str, config: &Config) -> bool {
     let text = only_tables(text, |name| {
-        !["billing", FINDINGS, "notify", "reclaim"].iter().any(|known| name.starts_with(known))
+        !["billing", FINDINGS, "job_mail", "notify", "reclaim"]
+            .iter()
+            .any(|known| name.starts_with(known))
     });
     let has = |value: &str| {
         text.lines().any(|line| line.split('#').next().is_some_and(|line| line.contains(value)))

@@ -9,8 +9,8 @@ use gpuacct_config::Config;
 
 use crate::app::App;
 use crate::commands::{
-    budget, chargeback, credit, dashboard, db, doctor, fleet, import, job, jobs, manual, nodes,
-    notify, progress, reclaim, reconcile, report, run, serve, store_records, top, underused,
+    budget, chargeback, credit, dashboard, db, doctor, fleet, import, job, jobs, mail_prog, manual,
+    nodes, notify, progress, reclaim, reconcile, report, run, serve, store_records, top, underused,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -67,6 +67,8 @@ enum Command {
     Progress(progress::Options),
     /// Mail users about idle jobs, projects about money, and admins about faults. Run it from cron or a timer
     Notify(notify::Options),
+    /// Send one of Slurm's mails about a job, with the job's summary. slurmctld runs this, as gpuacct-mail
+    MailProg(mail_prog::Options),
     /// Measure one command, without Slurm or root
     Run(run::Options),
     /// Import past jobs from saved sacct output
@@ -102,6 +104,7 @@ impl Cli {
             Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),
             Command::Progress(options) => progress::run(options, config_path)?,
             Command::Serve(options) => serve::run(options, config_path, app()?)?,
+            Command::MailProg(options) => mail_prog::run(options, config_path, self.db.clone())?,
             Command::Jobs(options) => jobs::run(options, &app()?)?,
             Command::Report(options) => report::run(options, &app()?)?,
             Command::Underused(options) => underused::run(options, &app()?)?,

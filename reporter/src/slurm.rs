@@ -1,5 +1,6 @@
 //! Runs Slurm's commands against this host's own cluster.
 
+use std::hash::{BuildHasher, RandomState};
 use std::process::Command;
 use std::time::Duration;
 
@@ -28,4 +29,9 @@ pub fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy();
     ensure!(ran.status.success(), "{program} failed: {}", text::fit(ran.stderr.trim(), 200));
     Ok(ran.stdout)
+}
+
+/// A delimiter for a command's output. It is random, so that no user's text can contain it.
+pub fn delimiter() -> String {
+    format!("|{:016x}|", RandomState::new().hash_one(0))
 }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod admin_comment;
 pub mod conf;
 pub mod gres;
 pub mod gres_detail;

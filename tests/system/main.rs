@@ -21,6 +21,8 @@ mod fleet;
 mod fuzz;
 mod harmless;
 mod history;
+mod job_mail;
+mod jobstats;
 mod layouts;
 mod lives;
 mod manual;

@@ -10,6 +10,8 @@ pub mod fleet;
 pub mod import;
 pub mod job;
 pub mod jobs;
+mod jobstats;
+pub mod mail_prog;
 pub mod manual;
 pub mod nodes;
 pub mod notify;

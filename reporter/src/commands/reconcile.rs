@@ -1,6 +1,5 @@
 //! `gpuacct reconcile`: updates the stored runs to match sacct, and says what differed.
 
-use std::hash::{BuildHasher, RandomState};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -33,6 +32,9 @@ pub struct Options {
     /// Print the differences, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Also write a jobstats summary to each measured job's AdminComment, if that is empty
+    #[arg(long)]
+    write_jobstats: bool,
     #[command(flatten)]
     window: WindowArgs,
     #[command(flatten)]
@@ -50,9 +52,11 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if options.dry_run {
         app.backend.require_database()?;
     }
+    if options.write_jobstats {
+        super::jobstats::check_release()?;
+    }
 
-    // Random, so that no job name can contain it.
-    let delimiter = format!("|{:016x}|", RandomState::new().hash_one(0));
+    let delimiter = crate::slurm::delimiter();
     let mut sacct = start_sacct(window, &options.clusters, &delimiter)?;
     let format = sacct::Options {
         fields: FIELDS.split(',').map(Into::into).collect(),
@@ -70,16 +74,16 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let input = Input::from_sacct(sacct.stdout.take().context("sacct has no output")?);
     let Loaded { mut counts, outcome } = loader.load(vec![input], &format);
     let status = sacct.wait()?;
+    let clusters = match options.clusters.as_typed() {
+        Some(_) => options.clusters.names(),
+        None => Vec::from_iter(gpuacct_slurm::conf::cluster_name(None)),
+    };
+    let filter = Filter { window, clusters, ..Filter::default() };
     if outcome.is_ok() && status.success() && !options.dry_run && app.backend.has_database() {
-        let clusters = match options.clusters.as_typed() {
-            Some(_) => options.clusters.names(),
-            None => Vec::from_iter(gpuacct_slurm::conf::cluster_name(None)),
-        };
-        let filter = Filter { window, clusters, ..Filter::default() };
         if let Err(error) = super::outages::store(&filter, app) {
             note(format_args!("the time in which nodes were drained stays unknown: {error:#}"));
         }
-        counts.differences.extend(unknown_to_sacct(filter, app)?);
+        counts.differences.extend(unknown_to_sacct(&filter, app)?);
     }
 
     writer.write_all(&counts.differences, Footer::default())?;
@@ -94,6 +98,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         status.success(),
         "sacct failed ({status}), so the window may be reconciled only in part"
     );
+    if options.write_jobstats && app.backend.has_database() {
+        super::jobstats::write(&filter, options.dry_run, app)?;
+    }
     ensure!(
         counts.bad == 0,
         "{} from sacct could not be used, as listed above",
@@ -118,9 +125,9 @@ fn start_sacct(window: Window, clusters: &ClusterArgs, delimiter: &str) -> Resul
 }
 
 /// Finds the stored runs that sacct does not have. They are kept, since slurmdbd may be behind.
-fn unknown_to_sacct(filter: Filter, app: &App) -> Result<Vec<Difference>> {
+fn unknown_to_sacct(filter: &Filter, app: &App) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
-    app.backend.each_run(&filter, |run| {
+    app.backend.each_run(filter, |run| {
         if run.job.source != gpuacct_record::FactsSource::Sacct
             && run.end_ms().is_some_and(|end_ms| end_ms < app.clock.now_ms - 60_000)
         {

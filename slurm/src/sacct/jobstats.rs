@@ -1,13 +1,46 @@
 //! The summary that jobstats leaves in AdminComment: `JS1:`, then base64 of gzipped JSON.
 
-use std::io::Read;
+use std::collections::BTreeMap;
+use std::io::{self, Read};
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use gpuacct_record::Summary;
+use serde::Serialize;
 use serde_json::Value;
 
 const MAX_UNPACKED_BYTES: u64 = 4 << 20;
+
+/// A summary, under jobstats' own names.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Stats {
+    pub gpus: usize,
+    /// From start to end, in seconds.
+    pub total_time: i64,
+    pub nodes: BTreeMap<String, NodeStats>,
+}
+
+/// One node's part. What is unknown is left out. The three maps have the same keys, one for each GPU.
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct NodeStats {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<u32>,
+    /// The CPU seconds that were used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_time: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_memory: Option<u64>,
+    pub gpu_total_memory: BTreeMap<u32, u64>,
+    pub gpu_used_memory: BTreeMap<u32, u64>,
+    pub gpu_utilization: BTreeMap<u32, f64>,
+}
+
+/// The text for AdminComment.
+pub fn write(stats: &Stats) -> io::Result<String> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    serde_json::to_writer(&mut packed, stats)?;
+    Ok(format!("JS1:{}", STANDARD.encode(packed.finish()?)))
+}
 
 /// None if there is none, or if it says nothing of GPUs.
 pub fn read(comment: &str) -> Result<Option<Summary>, String> {

@@ -5,7 +5,7 @@ mod fields;
 mod fixed;
 mod foreign;
 mod header;
-mod jobstats;
+pub mod jobstats;
 mod json;
 mod json_job;
 mod layout;

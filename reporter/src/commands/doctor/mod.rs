@@ -73,6 +73,7 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
         check_node(&mut diagnosis, options.node.as_deref(), plugin, config_path);
     }
     if let Some(UsableConfig { config, is_complete }) = config {
+        slurm::check_mail_prog(&mut diagnosis, &config.collector);
         let app = App::new(config, database);
         let can_ask = site::check_destination(&mut diagnosis, &app, options.local);
         if is_complete && !options.local {

@@ -65,6 +65,28 @@ pub fn check(diagnosis: &mut Diagnosis, is_node: bool) -> Option<Arguments> {
     )
 }
 
+/// Warns if gpuacct is the MailProg, and the collector would hide the jobs from it.
+pub fn check_mail_prog(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Collector) {
+    let setting = |key| conf::exact_setting(None, key).flatten();
+    if !setting("MailProg").is_some_and(|program| program.ends_with("/gpuacct-mail")) {
+        return;
+    }
+    let user = setting("SlurmUser").unwrap_or("root".into());
+    let uid = uzers::get_user_by_name(&user).map(|it| it.uid().to_string());
+    let mut admins =
+        ["root", &collector.user].into_iter().chain(collector.admins.iter().map(|it| &**it));
+    if collector.url.is_some()
+        && collector.private
+        && !admins.any(|it| it == user || Some(it) == uid.as_deref())
+    {
+        diagnosis.warn(
+            "mail",
+            format!("Slurm's mail gets no summary, since {user} may not see the jobs"),
+            format!("add {user} to `admins` under [collector]"),
+        );
+    }
+}
+
 /// Checks that the plugin knows this host's release of Slurm, and returns that release.
 fn check_release(diagnosis: &mut Diagnosis) -> Option<Release> {
     let output = programs::ask("scontrol", &["--version"]).unwrap_or_default();

@@ -10,7 +10,7 @@ mod notes;
 mod over_time;
 mod page;
 pub mod show;
-mod terminal;
+pub mod terminal;
 mod wording;
 
 use std::process::ExitCode;

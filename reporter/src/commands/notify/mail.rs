@@ -5,12 +5,12 @@ use gpuacct_config::Notify;
 use gpuacct_units::text;
 
 const WIDTH: usize = 72;
+const MAX_SUBJECT_COLUMNS: usize = 400;
 
 pub struct Mail {
     /// What identifies the mail. The database records it, so that the mail is sent only once.
     pub id: String,
     pub to: Recipient,
-    /// The subject, which must not contain text from users.
     pub subject: String,
     pub paragraphs: Vec<String>,
     /// An HTML page to attach, as `statement.html`.
@@ -19,7 +19,7 @@ pub struct Mail {
 
 pub enum Recipient {
     User(String),
-    /// Addresses from the mapping. One without a domain is a user's name.
+    /// Addresses from the mapping, or from `--mail-user`. One without a domain is a user's name.
     Project(Vec<String>),
     Admins,
 }
@@ -36,6 +36,11 @@ pub fn is_plain(address: &str) -> bool {
 impl Mail {
     /// Formats the headers and the body. It fails, with the reason, if an address is not plain.
     pub fn format(&self, config: &Notify) -> Result<String, String> {
+        self.format_with("", config)
+    }
+
+    /// The same, with `laid_out` after the paragraphs. Its lines are not wrapped.
+    pub fn format_with(&self, laid_out: &str, config: &Notify) -> Result<String, String> {
         let of_user = |name: &String| match &config.domain {
             Some(domain) => format!("{name}@{domain}"),
             None => name.clone(),
@@ -65,15 +70,31 @@ impl Mail {
             "Content-Type: text/plain; charset=utf-8\nContent-Transfer-Encoding: 8bit\n\n{}",
             self.paragraphs.iter().map(wrapped).collect::<Vec<_>>().join("\n"),
         );
+        if !laid_out.is_empty() {
+            content.push('\n');
+            content.extend(laid_out.lines().map(|line| format!("  {line}\n")));
+        }
         if let Some(page) = &self.statement {
             content = with_statement(&content, page);
         }
         Ok(format!(
             "{from}To: {}\nSubject: {}\nAuto-Submitted: auto-generated\nMIME-Version: 1.0\n{content}",
             to.join(", "),
-            self.subject,
+            header_text(&self.subject),
         ))
     }
+}
+
+/// A header's value that reads as `words`. Whatever is not plain ASCII is encoded as in RFC 2047.
+fn header_text(words: &str) -> String {
+    let words = text::fit(words, MAX_SUBJECT_COLUMNS);
+    if words.is_ascii() && !words.contains("=?") {
+        return words;
+    }
+    // Eleven characters are at most 44 bytes, which fit in one encoded word.
+    let encoded =
+        |chunk| format!("=?utf-8?B?{}?=", BASE64_STANDARD.encode(String::from_iter(chunk)));
+    Vec::from_iter(Vec::from_iter(words.chars()).chunks(11).map(encoded)).join("\n ")
 }
 
 /// Joins a text and a page. No line of either can be the boundary: the text's are indented, and

@@ -1,7 +1,6 @@
 //! Holds the running jobs' data against what slurmctld says of them now.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context, Result, anyhow};
 use gpuacct_analysis::reclaim::{Decision, Spared, decide};
@@ -39,8 +38,7 @@ pub fn stored_runs(job_ids: Vec<JobId>, app: &App) -> Result<Vec<RunDetail>> {
 
 /// The jobs that slurmctld has as running, by their raw ids.
 pub fn live_jobs() -> Result<HashMap<u32, LiveJob>> {
-    // Random, and not on the command line, so that no comment can contain it.
-    let delimiter = format!("|{:016x}|", RandomState::new().hash_one(0));
+    let delimiter = slurm::delimiter();
     let mut squeue = slurm::command("squeue");
     squeue.args(["--all", "--local", "--noheader", "--states=RUNNING"]);
     let output = slurm::output(squeue.env("SQUEUE_FORMAT2", running::format(&delimiter)))?;
