@@ -1,5 +1,8 @@
 //! `reconcile --write-jobstats`, read back by the real reportseff and Job Defense Shield.
 
+use std::path::Path;
+use std::process::Command;
+
 use crate::support::*;
 
 /// Job Defense Shield's own reading of a summary: its efficiency, and its number of unused GPUs.
@@ -60,18 +63,23 @@ fn summaries_are_written_where_they_are_true_and_nothing_is_overwritten() {
     write().succeeds_saying("0 jobs got a jobstats summary");
     assert_eq!([&unmeasured, &taken].map(|job| comment(job)), ["", "theirs"]);
 
-    let reportseff = std::path::Path::new(&python).with_file_name("reportseff");
+    // reportseff runs outside, since the cluster may have another root.
+    let enter = format!("{:?} exec {:?}", repository().join("scripts/cluster"), cluster.path(""));
+    for name in ["sacct", "scontrol"] {
+        cluster.write(&format!("work/{name}"), &format!("#!/bin/sh\nexec {enter} {name} \"$@\"\n"));
+    }
+    cluster.sh("root", "chmod +x sacct scontrol");
+    let path = format!("{}:{}", cluster.path("work").display(), std::env::var("PATH").unwrap());
     for (job, run) in [(&half_used, &runs[0]), (&first, &runs[3]), (&last, &runs[4])] {
-        let flags = "--parsable --format JobID,GPUEff,GPUMem";
-        let table = cluster.sh("root", &format!("{} {flags} {job}", reportseff.display()));
+        let mut reportseff = Command::new(Path::new(&python).with_file_name("reportseff"));
+        reportseff.env("PATH", &path).args(["--parsable", "--format", "JobID,GPUEff,GPUMem", job]);
+        let table = Ran::of(&mut reportseff).ok();
         let row = Vec::from_iter(table.lines().nth(1).unwrap().split('|'));
         let percent: f64 = row[1].trim_end_matches('%').parse().unwrap();
         assert_near(&run["gpu_util_percent"], percent, 0.15);
         assert_eq!(cluster.ended(job)["gpu_util_percent"], run["gpu_util_percent"]);
     }
-    let read =
-        Ran::of(std::process::Command::new(&python).args(["-c", SHIELD, &comment(&half_used)]))
-            .ok();
+    let read = Ran::of(Command::new(&python).args(["-c", SHIELD, &comment(&half_used)])).ok();
     let (percent, unused_and_errors) = read.trim().split_once(' ').unwrap();
     assert_near(&runs[0]["gpu_util_percent"], percent.parse().unwrap(), 0.15);
     assert_eq!(unused_and_errors, "0 1 0 0");

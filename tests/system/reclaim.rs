@@ -154,7 +154,7 @@ fn a_job_is_spared_if_its_node_falls_silent_and_a_warning_does_not_outlive_its_r
 
     cluster.sh("root", &format!("scontrol requeue {job}"));
     cluster.await_state(&job, "PENDING");
-    cluster.sh("root", &format!("scontrol update job={job} starttime=now"));
+    cluster.sh("root", &format!("scontrol update job={job} starttime=now+2"));
     enforce_until(&cluster, &job, "warn");
     assert_eq!(history(&cluster, &job), ["warned", "warned"]);
 }

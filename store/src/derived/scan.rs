@@ -239,7 +239,7 @@ pub fn scan(
         Among::Started(_) => vec![started],
         Among::Open => vec!["run.id IN (SELECT id FROM run WHERE is_open)".into()],
         Among::Notable => vec![format!(
-            "run.id IN (SELECT id FROM run WHERE is_open UNION SELECT id FROM run WHERE findings & {NOTABLE} AND end_ms >= {from})"
+            "run.id IN (SELECT id FROM run WHERE is_open UNION ALL SELECT id FROM run INDEXED BY notable_run WHERE findings & {NOTABLE} AND end_ms >= {from})"
         )],
         _ if let Some(leader) = leader => {
             let leader = bindings.bind(leader);
