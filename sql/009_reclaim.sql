@@ -5,8 +5,8 @@ ALTER TABLE gauge ADD COLUMN quiet_ms INTEGER;
 ALTER TABLE stay ADD COLUMN node_size INTEGER; -- label: JSON of gpuacct_record::NodeSize
 ALTER TABLE pulse ADD COLUMN version TEXT;
 
--- The runs with the finding hardware-fault or stranded-gpus.
-CREATE INDEX notable_run ON run (end_ms) WHERE findings & 4259840;
+-- The runs that had a hardware fault, or stranded GPUs.
+CREATE INDEX notable_run ON run (end_ms) WHERE findings & 1073807360;
 
 -- What `gpuacct reclaim` has done.
 CREATE TABLE reclaim (

@@ -27,6 +27,7 @@ pub struct QuietRuns {
 pub struct QuietRun {
     pub run: RunSummary,
     pub stretches: Option<Vec<Window>>,
+    pub last_work_ms: Option<i64>,
 }
 
 /// One page of [`QuietRuns`].

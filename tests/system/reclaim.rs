@@ -160,6 +160,25 @@ fn a_job_is_spared_if_its_node_falls_silent_and_a_warning_does_not_outlive_its_r
 }
 
 #[test]
+fn work_that_begins_during_a_pass_spares_the_job() {
+    let cluster = cluster!["--toml", MAIL, "--toml", LIMITS];
+    let first = cluster.sbatch("alice", "-w n1 --gres=gpu:1", "sleep 600");
+    enforce_until(&cluster, &first, "warn");
+    let second = cluster.sbatch("bob", "-w n2 --gres=gpu:1", "await go; gpusim load 600 --busy 95");
+    // This pass cannot cancel, so the first job stays.
+    cluster.edit("etc/gpuacct.toml", "[reclaim]", "[reclaim]\nmax_cancels = 0");
+    enforce_until(&cluster, &second, "warn");
+    cluster.edit("etc/gpuacct.toml", "max_cancels = 0", "");
+    wait_until("both cancellations to be due", || {
+        pass(&cluster, "").iter().filter(|row| row["action"] == "cancel").count() == 2
+    });
+    cluster.wrap_program("scancel", "touch go; exec $real \"$@\"");
+    let rows = pass(&cluster, "--enforce");
+    assert!(outcome(&rows, &first).starts_with("cancel"), "{rows:#?}");
+    assert_eq!(outcome(&rows, &second), "spare a GPU has work, or draws more than idle power");
+}
+
+#[test]
 fn nodes_are_listed_and_a_failing_card_is_marked_as_repaired() {
     let cluster = cluster!["--collector"];
     let job = cluster.sbatch(
@@ -188,7 +207,7 @@ fn nodes_are_listed_and_a_failing_card_is_marked_as_repaired() {
 }
 
 #[test]
-fn a_shard_whose_own_work_is_unknown_is_spared() {
+fn a_shard_of_a_card_with_the_least_work_is_spared() {
     let gres_conf = "Name=gpu File=@DEV@/nvidia0\nName=shard Count=4";
     let cluster = cluster![
         "--cards",
@@ -203,7 +222,7 @@ fn a_shard_whose_own_work_is_unknown_is_spared() {
         LIMITS
     ];
     let shard = |script| cluster.sbatch("alice", "-w n1 --gres=shard:1", script);
-    let shards = [shard("sleep 600"), shard("gpusim load 600 --busy 80")];
+    let shards = [shard("sleep 600"), shard("gpusim load 600 --busy 2")];
     shards.iter().for_each(|job| cluster.await_state(job, "RUNNING"));
     let whole = cluster.sbatch("bob", "-w n2 --gres=gpu:1", "sleep 600");
     enforce_until(&cluster, &whole, "cancel");
@@ -241,6 +260,8 @@ fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
 
     let nodes = || cluster.gpuacct("fleet -S now-1hour --json").json()["rows"].clone();
     assert_eq!(nodes()[1]["drained_percent"], Value::Null);
+    // They are not free, even if nobody is told off for it.
+    cluster.edit("etc/gpuacct.toml", "[findings]", "[findings]\nexempt.users = ['alice']");
     admin(&cluster, "reconcile").ok();
     let nodes = nodes();
     let share = |node: usize, name: &str| number(&nodes[node][format!("{name}_percent")]);

@@ -15,8 +15,6 @@ const MIN_SPARE_CPUS: u64 = 4;
 const MIN_SPARE_BYTES: u64 = 4 * GIB;
 /// A mean hides busy phases, and a sampled peak a short one.
 const HEADROOM: u64 = 2;
-/// A node with less than this part of its memory free can start no GPU job.
-const USELESS_MEMORY_PART: u64 = 50;
 
 /// What a job has taken all of, on every one of its nodes.
 struct Exhausted {
@@ -35,7 +33,7 @@ impl Exhausted {
         let memory = sum(|size| size.memory_bytes).zip(job.host_memory_bytes);
         let found = Self {
             cpus: cpus.is_some_and(|(all, held)| u64::from(held) >= all),
-            memory: memory.is_some_and(|(all, held)| held >= all - all / USELESS_MEMORY_PART),
+            memory: memory.is_some_and(|(all, held)| held >= all),
         };
         let is_plain = job.earlier.is_empty()
             && run.is_complete()
@@ -52,6 +50,11 @@ pub fn stranded_gpus(run: &RunDetail) -> Vec<(&NodeDetail, u64)> {
     let nodes = run.nodes.iter().filter(|node| !node.gpus.is_empty());
     let stranded = nodes.filter_map(|node| Some((node, others(node).filter(|&count| count > 0)?)));
     Exhausted::by(run).map_or(vec![], |_| stranded.collect())
+}
+
+/// Whether it holds its nodes whole. With `--exclusive` it does, however few GPUs it asked for.
+pub fn may_be_exclusive(run: &RunDetail) -> bool {
+    Exhausted::by(run).is_some_and(|it| it.cpus) && stranded_gpus(run).is_empty()
 }
 
 pub fn stranding(case: &Case) -> Option<Finding> {

@@ -130,6 +130,9 @@ impl FromStr for Id {
 pub struct Ids(pub u32);
 
 impl Ids {
+    /// A stored mark, and no finding: the run stranded GPUs, whether or not it is judged for that.
+    pub const STRANDS: Self = Self(1 << 30);
+
     pub fn waste() -> Self {
         Self(WASTE_BITS)
     }

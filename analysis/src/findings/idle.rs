@@ -73,7 +73,10 @@ fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
     for gpu in details(used) {
         *used_by_node.entry(&gpu.node).or_default() += 1;
     }
-    let is_plain = case.is_whole && case.run.gpus().all(|gpu| gpu.whole.share == Fraction::ONE);
+    let may_be_exclusive = super::host::may_be_exclusive(case.run);
+    let is_plain = !may_be_exclusive
+        && case.is_whole
+        && case.run.gpus().all(|gpu| gpu.whole.share == Fraction::ONE);
     let sbatch = used_by_node.values().max().filter(|_| is_plain).map(|per_node| {
         let (gpu_type, nodes) = (case.gres_type(), used_by_node.len());
         match case.run.nodes.len() {
@@ -85,7 +88,11 @@ fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
             _ => format!("--gpus={gpu_type}{}", used.len()),
         }
     });
-    let advice = "Ask for only the GPUs that the program uses, or start a process for each GPU.";
+    let advice = if may_be_exclusive {
+        "Ask for only the GPUs that the program uses, and leave out --exclusive, which takes them all. Or start a process for each GPU."
+    } else {
+        "Ask for only the GPUs that the program uses, or start a process for each GPU."
+    };
     let finding = Finding::new(Id::UnusedGpus, usage_of(unused).idle_ms, message, advice);
     Finding { severity: Severity::Severe, places, sbatch, ..finding }
         .with([("unused_gpus", Some(unused.len() as f64)), ("gpus", Some(held as f64))])

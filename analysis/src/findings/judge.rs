@@ -59,7 +59,7 @@ fn lasting(case: &Case) -> Vec<Finding> {
 /// What is kept of a run's findings, so that waste can be added up without judging again.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredFindings {
-    /// The findings of waste, a hardware fault, and stranded GPUs.
+    /// The findings of waste, a hardware fault, stranded GPUs, and [`Ids::STRANDS`].
     pub ids: Ids,
     /// The wasted GPU time for each of [`Self::causes`].
     pub wasted_ms: Vec<u64>,
@@ -72,8 +72,13 @@ impl StoredFindings {
         findings.retain(|finding| is_kept(finding.id) && !rules.disabled.contains(&finding.id));
         findings.sort_by_key(|finding| finding.id);
         let waste = findings.iter().filter(|finding| finding.id.is_waste());
+        let Ids(found) = findings.iter().map(|finding| finding.id).collect();
         Self {
-            ids: findings.iter().map(|finding| finding.id).collect(),
+            ids: Ids(if host::stranded_gpus(run).is_empty() {
+                found
+            } else {
+                found | Ids::STRANDS.0
+            }),
             wasted_ms: waste.map(|finding| finding.gpu_ms).collect(),
         }
     }

@@ -174,6 +174,7 @@ fn how_a_job_ended_and_what_it_took_of_its_node() {
         ended("COMPLETED", 16, 64, 20),
         ["too-many-cpus --cpus-per-gpu=4", "too-much-memory --mem=8G"]
     );
+    assert_eq!(ended("FAILED", 4, 127, 20), [""; 0]);
     assert_eq!(ended("FAILED", 32, 8, 20), ["stranded-gpus --cpus-per-gpu=8"]);
     assert_eq!(ended("FAILED", 4, 128, 20), ["stranded-gpus --mem-per-gpu=32768M"]);
 }

@@ -175,14 +175,14 @@ fn next_step(
     let is_of_stretch = |event: &&Event| {
         event.start_s == live.start_s && evidence.idle_since_ms < event.evidence.measured_ms
     };
-    let mut events = run.reclaims.iter().filter(is_of_stretch);
+    let events = run.reclaims.iter().filter(is_of_stretch).rev();
     let idle_ms = evidence.idle_ms().min(live.used_s * 1000);
     if idle_ms < limits.warn_ms {
         return Decision::Spare(Spared::NotYet);
     } else if idle_ms < excuse_ms {
         return Decision::Excuse {
             evidence,
-            is_new: events.all(|it| it.action != Action::Excused),
+            is_new: events.map(|it| it.action).next() != Some(Action::Excused),
         };
     }
     // A warning counts only if it came after any excuse, and spoke of cancelling if that is now possible.
@@ -191,7 +191,8 @@ fn next_step(
             && it.evidence.excuse_ms >= excuse_ms
             && (it.evidence.grace_ms.is_some() || limits.grace_ms.is_none())
     };
-    let Some(warning) = events.rfind(is_valid) else { return Decision::Warn(evidence) };
+    let mut since_excuse = events.take_while(|it| it.action != Action::Excused);
+    let Some(warning) = since_excuse.find(is_valid) else { return Decision::Warn(evidence) };
     let Some(grace_ms) = limits.grace_ms.map(|ms| ms.max(warning.evidence.grace_ms.unwrap_or(0)))
     else {
         return Decision::Wait(evidence);
@@ -200,5 +201,7 @@ fn next_step(
     let has_had_time = now_ms.min(evidence.measured_ms)
         >= warning.at_ms.saturating_add_unsigned(grace_ms)
         && live.used_s.saturating_sub(warning.evidence.used_s) * 1000 >= grace_ms;
-    if has_had_time { Decision::Cancel(evidence) } else { Decision::Wait(evidence) }
+    // The limits may have been raised since the warning.
+    let is_due = has_had_time && Some(idle_ms - limits.warn_ms) >= limits.grace_ms;
+    if is_due { Decision::Cancel(evidence) } else { Decision::Wait(evidence) }
 }

@@ -10,4 +10,4 @@ mod tests;
 pub use decide::{Decision, Spared, decide};
 pub use event::{Action, Event, Evidence, cancellations};
 pub use policy::{Limits, Never, Policy, PolicyTable};
-pub use replay::{Replayed, quiet_stretches, replay};
+pub use replay::{Replayed, last_work_ms, quiet_stretches, replay};

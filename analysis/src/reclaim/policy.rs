@@ -20,7 +20,7 @@ impl TryFrom<String> for Never {
     }
 }
 
-/// One `[[reclaim.limit]]`. What it leaves out is as under `[reclaim]`.
+/// One `[[reclaim.limit]]`. What it leaves out is as in a wider one, or under `[reclaim]`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Override {
@@ -58,6 +58,38 @@ impl Default for PolicyTable {
     }
 }
 
+impl PolicyTable {
+    /// One key, from the narrowest limit that has it: one for both names, else for the QOS, else for the partition.
+    fn narrowest<T>(
+        &self,
+        partition: &str,
+        qos: &str,
+        key: fn(&Override) -> Option<T>,
+    ) -> Option<T> {
+        let allows = |wanted: &Option<String>, name: &str| {
+            wanted.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(name))
+        };
+        let applies = |it: &&Override| {
+            allows(&it.partition, partition) && allows(&it.qos, qos) && key(it).is_some()
+        };
+        key(self
+            .overrides
+            .iter()
+            .filter(applies)
+            .max_by_key(|it| (it.qos.is_some(), it.partition.is_some()))?)
+    }
+
+    fn warn_ms(&self, partition: &str, qos: &str) -> u64 {
+        self.narrowest(partition, qos, |it| it.warn_after).unwrap_or(self.warn_after).ms
+    }
+
+    fn cancel_ms(&self, partition: &str, qos: &str) -> Option<u64> {
+        Some(
+            self.narrowest(partition, qos, |it| it.cancel_after).unwrap_or(self.cancel_after).0?.ms,
+        )
+    }
+}
+
 /// A table in which every job is warned before it is cancelled.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "PolicyTable")]
@@ -67,16 +99,26 @@ impl TryFrom<PolicyTable> for Policy {
     type Error = &'static str;
 
     fn try_from(table: PolicyTable) -> Result<Self, Self::Error> {
-        let is_sound = |own: &Override| {
-            let warn_ms = own.warn_after.unwrap_or(table.warn_after).ms;
-            warn_ms > 0
-                && own.cancel_after.unwrap_or(table.cancel_after).0.is_none_or(|it| it.ms > warn_ms)
+        let names = |of: fn(&Override) -> &Option<String>| {
+            Vec::from_iter(table.overrides.iter().filter_map(|it| of(it).as_deref()).chain([""]))
         };
-        if table.overrides.iter().chain([&Override::default()]).all(is_sound) {
+        let (partitions, all_qos) = (names(|it| &it.partition), names(|it| &it.qos));
+        let is_sound = |partition, qos| {
+            let warn_ms = table.warn_ms(partition, qos);
+            warn_ms > 0 && table.cancel_ms(partition, qos).is_none_or(|ms| ms > warn_ms)
+        };
+        if partitions.iter().chain(&all_qos).any(|name| name.contains([',', ' '])) {
+            Err(
+                "a limit names one partition and one QOS at most; write a `[[reclaim.limit]]` for each",
+            )
+        } else if partitions
+            .iter()
+            .all(|partition| all_qos.iter().all(|qos| is_sound(partition, qos)))
+        {
             Ok(Self(table))
         } else {
             Err(
-                "`warn_after` must be over zero, and `cancel_after` longer than it, since both count from when the job became idle",
+                "`warn_after` must be over zero, and `cancel_after` longer than it for every partition and QOS together, since both count from when the job became idle",
             )
         }
     }
@@ -96,25 +138,14 @@ impl Policy {
         &self.0
     }
 
-    /// A limit for the QOS goes before one for the partition, and one for both before either.
     pub fn limits(&self, partition: &str, qos: &str) -> Limits {
         let Self(table) = self;
-        let allows = |wanted: &Option<String>, name: &str| {
-            wanted.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(name))
-        };
-        let applying = table
-            .overrides
-            .iter()
-            .filter(|it| allows(&it.partition, partition) && allows(&it.qos, qos));
-        let own = applying
-            .max_by_key(|it| (it.qos.is_some(), it.partition.is_some()))
-            .cloned()
-            .unwrap_or_default();
-        let warn_ms = own.warn_after.unwrap_or(table.warn_after).ms;
+        let warn_ms = table.warn_ms(partition, qos);
+        let max_excuse = table.narrowest(partition, qos, |it| it.max_excuse);
         Limits {
             warn_ms,
-            grace_ms: own.cancel_after.unwrap_or(table.cancel_after).0.map(|it| it.ms - warn_ms),
-            max_excuse_ms: own.max_excuse.unwrap_or(table.max_excuse).ms,
+            grace_ms: table.cancel_ms(partition, qos).map(|ms| ms - warn_ms),
+            max_excuse_ms: max_excuse.unwrap_or(table.max_excuse).ms,
         }
     }
 

@@ -1,20 +1,25 @@
 //! What a policy would have done to a run that is over, judged from its timelines.
 
-use gpuacct_record::{Point, Timeline};
+use gpuacct_record::{GpuSegment, Point, Timeline};
 use gpuacct_units::period::Window;
 
 use super::policy::Limits;
-use crate::run::RunDetail;
+use crate::run::{NodeDetail, RunDetail};
 
-/// About the most that an idle card draws, as a part of its limit.
-const IDLE_POWER_PERCENT: u8 = 30;
-
-fn is_quiet(point: &Point) -> bool {
-    point.peak_busy_percent == Some(0)
-        && point.peak_power_percent.is_some_and(|it| it <= IDLE_POWER_PERCENT)
+/// The most that an idle card draws, as a part of its limit: 10 W + 28%, as on the nodes.
+fn idle_power_percent(gpu: &GpuSegment) -> u32 {
+    let limit_mw = gpu.device.as_ref().and_then(|device| device.power_limit_mw);
+    28 + limit_mw.and_then(|mw| 1_000_000u32.checked_div(mw)).unwrap_or(0)
 }
 
-fn stretches_of(timeline: &Timeline, life: Window) -> Vec<Window> {
+/// None if the GPU's utilisation or power was never known.
+fn stretches_of(gpu: &GpuSegment, life: Window) -> Option<Vec<Window>> {
+    let is_known = |it: &Point| it.peak_busy_percent.and(it.peak_power_percent).is_some();
+    let timeline = gpu.timeline.as_ref().filter(|it| it.points.iter().any(is_known))?;
+    let is_quiet = |it: &Point| {
+        it.peak_busy_percent == Some(0)
+            && it.peak_power_percent.is_some_and(|it| u32::from(it) <= idle_power_percent(gpu))
+    };
     let step_ms = i64::from(timeline.step_s) * 1000;
     let mut start_ms = life.start_ms;
     let mut found = Vec::new();
@@ -23,7 +28,20 @@ fn stretches_of(timeline: &Timeline, life: Window) -> Vec<Window> {
         found.extend(is_quiet(&points[0]).then(|| span.clamp(life)));
         start_ms = span.end_ms;
     }
-    found
+    Some(found)
+}
+
+/// When the last step with work on any GPU ended.
+pub fn last_work_ms(run: &RunDetail) -> Option<i64> {
+    let of_gpu = |start_ms: i64, gpu: &GpuSegment| {
+        let Timeline { step_s, points } = gpu.timeline.as_ref()?;
+        let steps = points.iter().rposition(|it| it.peak_busy_percent > Some(0))? + 1;
+        Some(start_ms + i64::from(*step_s) * 1000 * steps as i64)
+    };
+    let of_node = |node: &NodeDetail| {
+        node.gpus.iter().filter_map(|it| of_gpu(node.span.start_ms, &it.whole)).max()
+    };
+    run.nodes.iter().filter_map(of_node).max()
 }
 
 /// The stretches in which every GPU of a run was idle, in order. None if a timeline is missing.
@@ -31,7 +49,7 @@ pub fn quiet_stretches(run: &RunDetail) -> Option<Vec<Window>> {
     let mut common = vec![run.is_complete().then_some(run.summary.span)?];
     for node in &run.nodes {
         for gpu in &node.gpus {
-            let own = stretches_of(gpu.whole.timeline.as_ref()?, node.span);
+            let own = stretches_of(&gpu.whole, node.span)?;
             let both = common.iter().flat_map(|a| own.iter().map(|b| a.clamp(*b)));
             common = both.filter(|span| span.length_ms() > 0).collect();
         }
@@ -49,10 +67,7 @@ pub struct Replayed {
     pub worked_again: bool,
 }
 
-/// `end_ms` is when the run's data ends.
-pub fn replay(stretches: &[Window], end_ms: i64, limits: Limits) -> Replayed {
-    /// The last reading of a node comes a little before the run's end.
-    const SLACK_MS: i64 = 60_000;
+pub fn replay(stretches: &[Window], last_work_ms: Option<i64>, limits: Limits) -> Replayed {
     let mut replayed = Replayed::default();
     for stretch in stretches.iter().filter(|it| it.length_ms() >= limits.warn_ms) {
         replayed.warnings += 1;
@@ -60,7 +75,7 @@ pub fn replay(stretches: &[Window], end_ms: i64, limits: Limits) -> Replayed {
             limits.grace_ms.map(|ms| ms + limits.warn_ms).filter(|&ms| stretch.length_ms() > ms);
         if let Some(after_ms) = cancel_ms {
             replayed.cancelled_ms = Some(stretch.start_ms + after_ms as i64);
-            replayed.worked_again = stretch.end_ms + SLACK_MS < end_ms;
+            replayed.worked_again = last_work_ms > Some(stretch.end_ms);
             break;
         }
     }

@@ -161,6 +161,35 @@ fn an_excuse_puts_the_warning_off_up_to_the_cap_even_after_a_warning() {
 }
 
 #[test]
+fn raised_limits_hold_at_once_and_an_excuse_voids_the_warning_before_it() {
+    let mut job = Job::new();
+    job.passes(70);
+    job.policy = policy(r#"{"warn_after": "3h", "cancel_after": "4h"}"#);
+    assert_eq!(job.passes(999), "cancelled 240");
+
+    let mut job = Job::new();
+    job.passes(70);
+    for (until, comment, done) in [
+        (130, "gpuacct:idle=4h", "excused 71"),
+        (140, "", "warned 131"),
+        (210, "gpuacct:idle=4h", "excused 141"),
+        (999, "", "warned 211, cancelled 271"),
+    ] {
+        job.comment = comment;
+        assert_eq!(job.passes(until), done);
+    }
+}
+
+#[test]
+fn a_limit_for_a_qos_leaves_the_other_keys_of_the_partition() {
+    let policy = policy(
+        r#"{"cancel_after": "2h", "limit": [{"partition": "p", "cancel_after": "never"}, {"qos": "q", "max_excuse": "8h"}]}"#,
+    );
+    let limits = policy.limits("p", "q");
+    assert_eq!((limits.grace_ms, limits.max_excuse_ms()), (None, 8 * 3_600_000));
+}
+
+#[test]
 fn whatever_is_in_doubt_spares_a_job_that_is_due() {
     type Change = fn(&mut RunDetail, &mut LiveJob);
     let cases: [(Change, Spared); 12] = [
@@ -201,11 +230,14 @@ fn limits_differ_by_partition_and_qos_and_must_leave_time_after_the_warning() {
     };
     assert_eq!(
         [minutes("a", "b"), minutes("Debug", "b"), minutes("debug", "long")],
-        [(60, Some(60)), (10, Some(5)), (60, None)]
+        [(60, Some(60)), (10, Some(5)), (10, None)]
     );
-    for wrong in
-        [r#"{"cancel_after": "1h"}"#, r#"{"cancel_after": "2h", "limit": [{"warn_after": "3h"}]}"#]
-    {
+    for wrong in [
+        r#"{"cancel_after": "1h"}"#,
+        r#"{"cancel_after": "2h", "limit": [{"warn_after": "3h"}]}"#,
+        r#"{"limit": [{"qos": "a", "warn_after": "3h"}, {"partition": "b", "cancel_after": "2h"}]}"#,
+        r#"{"limit": [{"partition": "a,b"}]}"#,
+    ] {
         assert!(serde_json::from_str::<Policy>(wrong).is_err());
     }
 }
@@ -214,11 +246,11 @@ fn limits_differ_by_partition_and_qos_and_must_leave_time_after_the_warning() {
 fn a_replay_finds_what_all_gpus_had_in_common_and_tells_of_later_work() {
     let mut run = Job { minute: 600, ..Job::new() }.run();
     let replayed = |run: &RunDetail| {
-        replay(&quiet_stretches(run).unwrap(), 600 * MINUTE_MS, Job::new().policy.limits("", ""))
+        replay(&quiet_stretches(run).unwrap(), last_work_ms(run), Job::new().policy.limits("", ""))
     };
     let timeline = |hours: &str| {
         let point = |c| Point {
-            peak_busy_percent: Some((c == '#').into()),
+            peak_busy_percent: (c != '?').then_some((c == '#').into()),
             peak_power_percent: Some(9),
             ..Point::default()
         };
@@ -237,4 +269,8 @@ fn a_replay_finds_what_all_gpus_had_in_common_and_tells_of_later_work() {
         replayed(&run),
         Replayed { warnings: 1, cancelled_ms: Some(360 * MINUTE_MS), worked_again: true }
     );
+    run.nodes[1].gpus[0].whole.timeline = timeline("####...?..");
+    assert!(!replayed(&run).worked_again);
+    run.nodes[1].gpus[0].whole.timeline = timeline("??????????");
+    assert_eq!(quiet_stretches(&run), None);
 }

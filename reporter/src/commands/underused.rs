@@ -165,8 +165,9 @@ fn standings(question: &Underused, app: &App) -> Result<Standings> {
     }
     let by_week = keys::without_repeats(&[&by[..], &[Dimension::Week]].concat());
     for mut group in app.backend.ask(Underused { by: by_week, ..question.clone() })?.sums.groups {
+        let has_waste = group.wasted_ms() > 0;
         group.keys.truncate(by.len());
-        found.entry(group.keys).or_default().weeks += 1;
+        found.entry(group.keys).or_default().weeks += u64::from(has_waste);
     }
     Ok(found)
 }

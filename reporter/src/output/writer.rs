@@ -84,6 +84,11 @@ impl<'a, T> RowWriter<'a, T> {
         Self { fields, settings, zone, table, rows: 0, out: stdout() }
     }
 
+    /// The same writer, with a table that cuts no text short.
+    pub fn uncut(self) -> Self {
+        Self { table: TextTable::new(self.fields.len(), None), ..self }
+    }
+
     fn begin(&mut self) -> io::Result<()> {
         if self.settings.is_for_excel {
             write!(self.out, "\u{feff}")?;

@@ -17,6 +17,8 @@ use crate::measure::{GpuMeter, StayMeter};
 use crate::spool::Outbox;
 
 const SNAPSHOT_MS: i64 = 30_000;
+/// The end of a shorter pause in the GPUs' work waits for the next snapshot.
+const MIN_IDLE_MS: u64 = 10_000;
 /// How long a job that seems over waits for its epilog, for a last reading, or for Slurm to say
 /// what it held.
 const GRACE_MS: i64 = 10_000;
@@ -53,6 +55,9 @@ pub struct Job {
     host: HostMeter,
     pub looked_suspended: bool,
     snapshot_due_ms: BootMs,
+    /// Its last snapshot showed it as idle. It could be cancelled for that, so work is told at once.
+    #[serde(skip)]
+    was_shown_idle: bool,
 }
 
 /// How far a job has come.
@@ -104,6 +109,7 @@ impl Job {
             host: HostMeter::default(),
             looked_suspended: false,
             snapshot_due_ms: at.boot(),
+            was_shown_idle: false,
         }
     }
 
@@ -296,6 +302,10 @@ impl Job {
         if matches!(self.stage, Stage::Ending { until_ms, .. } if now_ms >= until_ms) {
             self.after_last_reading();
         }
+        let is_idle = self.meter.gpus.iter().all(|gpu| gpu.quiet_ms() >= MIN_IDLE_MS);
+        if self.was_shown_idle && !is_idle {
+            self.snapshot_due_ms = now_ms;
+        }
         let status = match self.stage {
             Stage::Running if now_ms < self.snapshot_due_ms && !self.meter.has_complete_day() => {
                 return;
@@ -318,6 +328,7 @@ impl Job {
             // So that silent nodes, too, are counted up to midnight.
             self.inquiry.refresh(now_ms);
         }
+        self.was_shown_idle = is_idle && !self.meter.gpus.is_empty();
         self.snapshot_due_ms = next_snapshot_ms(now_ms, now_ms - self.start_ms());
         // Without a prolog, nothing says whose job it is until Slurm has.
         let is_known = !self.claims.is_empty() && !self.meter.stay.cluster.is_empty();

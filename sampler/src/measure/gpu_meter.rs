@@ -70,6 +70,11 @@ impl GpuMeter {
         !self.provisional && self.was_read_by(boot_ms)
     }
 
+    /// For how long it has had no work at all, and idle power.
+    pub fn quiet_ms(&self) -> u64 {
+        self.quiet.as_ref().map_or(0, |quiet| quiet.end.abs_diff(quiet.start))
+    }
+
     pub(super) fn was_read_by(&self, boot_ms: i64) -> bool {
         self.since_ms.is_some_and(|since_ms| since_ms <= boot_ms)
     }

@@ -115,9 +115,17 @@ impl CardInterval {
             card.weigh(glances).filter_map(of_glance).sum()
         };
         let is_own = |owner| owner == Some(job_id);
+        // A process of no job, such as an MPS server, may be working for one that shows no work.
+        let may_work_unseen = weight(&is_own) == 0 && weight(&|owner| owner.is_none()) > 0;
         let is_explained = |all: &Activity| {
-            all.mean_percent() < UNEXPLAINED_PERCENT || weight(&|owner| owner.is_some()) > 0
+            !may_work_unseen
+                && (all.mean_percent() < UNEXPLAINED_PERCENT
+                    || weight(&|owner| owner.is_some()) > 0)
         };
+        // Processes' figures are too coarse to cancel a job by, while anything works on the card.
+        if card.activity.is_none_or(|all| all.busy_ms > 0) {
+            part.is_near_idle_power = None;
+        }
         let own = card.activity_by(glances, |glance| Some(busy_percent(glance, &is_own)?.min(100)));
         let found = card.activity.filter(is_explained).zip(own).map(|(all, own)| {
             let util_ms = own.util_ms.min(all.util_ms);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::findings::{Id, stranded_gpus};
+use gpuacct_analysis::findings::{Id, Ids, stranded_gpus};
 use gpuacct_analysis::fleet::{Fault, FleetCard};
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::Filter;
@@ -72,9 +72,8 @@ pub fn add_to(
         filter,
         Scope { among: Among::Notable, is_judged: true, ..Scope::default() },
         |run| {
-            let [has_fault, strands] =
-                [Id::HardwareFault, Id::StrandedGpus].map(|id| run.findings.ids.has(id));
-            if has_fault || strands {
+            let ids = run.findings.ids;
+            if ids.has(Id::HardwareFault) || ids.meets(Ids::STRANDS) {
                 let full = detail::load(db, runs::by_id(db, run.at.run)?, segments::of_stay)?;
                 notable.add_faults(&full);
                 notable.add_stranded(&full, filter.window);

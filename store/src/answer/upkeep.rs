@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::reclaim::quiet_stretches;
+use gpuacct_analysis::reclaim::{last_work_ms, quiet_stretches};
 use gpuacct_protocol::query::{Cursor, Filter};
 use gpuacct_protocol::upkeep::{NodeStatus, QuietPage, QuietRun, QuietRuns};
 
@@ -33,7 +33,11 @@ pub fn quiet_runs(
             let mut stretches = quiet_stretches(&full);
             stretches.iter_mut().for_each(|all| all.retain(|it| it.length_ms() >= min_ms));
             if stretches.as_ref().is_none_or(|all| !all.is_empty()) {
-                runs.push(QuietRun { run: full.summary, stretches });
+                runs.push(QuietRun {
+                    last_work_ms: last_work_ms(&full),
+                    run: full.summary,
+                    stretches,
+                });
             }
         }
         Ok(true)

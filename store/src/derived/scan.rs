@@ -5,7 +5,7 @@
 use std::borrow::{Borrow, BorrowMut};
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::findings::{Id, StoredFindings};
+use gpuacct_analysis::findings::{Id, Ids, StoredFindings};
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_record::Member;
 use gpuacct_slurm::job_id::JobId;
@@ -29,7 +29,7 @@ const DAY_MS: i64 = 86_400_000;
 /// What the index `run_by_leader` holds.
 const LEADER: &str = "coalesce(array_job_id, het_job_id)";
 /// The bits of the findings in the index `notable_run`.
-const NOTABLE: u32 = 1 << Id::HardwareFault as u32 | 1 << Id::StrandedGpus as u32;
+const NOTABLE: u32 = 1 << Id::HardwareFault as u32 | Ids::STRANDS.0;
 const RUN_COLUMN_COUNT: usize = 16;
 
 /// The columns of a run that [`stream`] reads, after its start and id.

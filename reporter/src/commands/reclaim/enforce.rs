@@ -16,7 +16,7 @@ use crate::commands::notify::send::{self, Delivery};
 use crate::messages::note;
 use crate::{clock, slurm};
 
-/// How long a pass waits for the nodes' next data. They send every half minute.
+/// How long a pass waits for a job's next data. Nodes send every half minute.
 const DATA_TIMEOUT: Duration = Duration::from_secs(45);
 const POLL: Duration = Duration::from_millis(500);
 
@@ -24,17 +24,13 @@ const POLL: Duration = Duration::from_millis(500);
 pub fn carry_out(jobs: &mut [Judged], app: &App) -> Result<usize> {
     app.backend.require_database()?;
     let mut failures = 0;
-    let (began_ms, mut deadline) = (clock::now_ms(), None);
     for job in jobs {
         let outcome = match job.decision {
             Decision::Excuse { evidence, is_new: true } => {
                 with_session(app, |session| store(job, Action::Excused, evidence, session))
             }
             Decision::Warn(evidence) => with_session(app, |it| warn(job, evidence, it, app)),
-            Decision::Cancel(_) => {
-                let deadline = *deadline.get_or_insert_with(|| Instant::now() + DATA_TIMEOUT);
-                cancel_if_still_idle(job, began_ms, deadline, app)
-            }
+            Decision::Cancel(_) => cancel_if_still_idle(job, app),
             _ => Ok(()),
         };
         if let Err(error) = outcome {
@@ -93,10 +89,12 @@ fn once(
     outcome
 }
 
-/// What tells this step from the job's other steps, and from those of other runs.
+/// What tells this step from the job's other steps, and from those of other runs. It has the hour,
+/// so that a step is tried again if a pass was killed after claiming it.
 fn step_name(job: &Judged) -> Result<String> {
     let (LiveJob { job_id, start_s, .. }, run) = (live(job)?, &job.run);
-    Ok(format!("{} {job_id} {start_s} {}", run.summary.job.cluster, run.reclaims.len()))
+    let hour = clock::now_ms() / 3_600_000;
+    Ok(format!("{} {job_id} {start_s} {} {hour}", run.summary.job.cluster, run.reclaims.len()))
 }
 
 /// A warning is stored, and its time begins to run, only once it has gone both ways.
@@ -126,13 +124,9 @@ fn tell(live: &LiveJob, line: &str) -> Result<()> {
         .map(drop)
 }
 
-/// The job's data, once every node has measured it after `since_ms`. None if that takes too long.
-fn newer_data(
-    job: &Judged,
-    since_ms: i64,
-    deadline: Instant,
-    app: &App,
-) -> Result<Option<RunDetail>> {
+/// The job's data, once every node has measured it again. None if that takes too long.
+fn newer_data(job: &Judged, app: &App) -> Result<Option<RunDetail>> {
+    let (since_ms, deadline) = (clock::now_ms(), Instant::now() + DATA_TIMEOUT);
     let before = &job.run.summary;
     let is_newer = |run: &RunDetail| {
         (run.summary.job.job_id, run.summary.job.start_s) == (before.job.job_id, before.job.start_s)
@@ -147,13 +141,8 @@ fn newer_data(
     }
 }
 
-fn cancel_if_still_idle(
-    job: &mut Judged,
-    began_ms: i64,
-    deadline: Instant,
-    app: &App,
-) -> Result<()> {
-    let Some(run) = newer_data(job, began_ms, deadline, app)? else {
+fn cancel_if_still_idle(job: &mut Judged, app: &App) -> Result<()> {
+    let Some(run) = newer_data(job, app)? else {
         job.decision = Decision::Spare(Spared::Stale);
         return Ok(());
     };

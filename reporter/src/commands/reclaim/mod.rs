@@ -54,7 +54,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     }
     let fields = fields();
     let in_table = fields.each_ref().map(|field| field.name);
-    let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+    let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?.uncut();
 
     let mut jobs = survey::running_jobs(app)?;
     jobs.retain(|job| job.decision != Decision::Spare(Spared::Working));

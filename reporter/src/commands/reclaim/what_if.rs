@@ -53,7 +53,7 @@ pub fn list(policy: &Policy, asked: &WindowArgs, output: &OutputArgs, app: &App)
     let ask =
         |after| app.backend.ask(QuietRuns { window, min_ms, after }).map(|it| (it.runs, it.next));
     for found in in_pages(ask) {
-        let QuietRun { run, stretches } = found?;
+        let QuietRun { run, stretches, last_work_ms } = found?;
         let job = &run.job;
         if policy.table().exempt.covers(job) || app.config.findings.exempt.covers(job) {
             continue;
@@ -61,7 +61,7 @@ pub fn list(policy: &Policy, asked: &WindowArgs, output: &OutputArgs, app: &App)
         unknown += usize::from(stretches.is_none());
         let [partition, qos] = [&job.partition, &job.qos].map(|it| it.as_deref().unwrap_or(""));
         let replayed =
-            replay(&stretches.unwrap_or_default(), run.span.end_ms, policy.limits(partition, qos));
+            replay(&stretches.unwrap_or_default(), last_work_ms, policy.limits(partition, qos));
         rows.extend((replayed.warnings > 0).then_some(Row { run, replayed }));
     }
     rows.sort_by_key(|row| std::cmp::Reverse(row.won_ms()));
@@ -77,7 +77,7 @@ fn footer(rows: &[Row], unknown: usize, window: Window, app: &App) -> Footer {
     let summary = format!(
         "Of the jobs that began from {from} to {to}, {} would have been warned and {cancelled} cancelled, \
          which would have won back {}. {worked_again} of the cancelled went back to work later. \
-         {} could not be judged, for lack of a timeline.",
+         {} could not be judged, for lack of measurements.",
         rows.len(),
         text::gpu_hours(won_ms),
         text::count(unknown, "job")
