@@ -102,7 +102,7 @@ impl Cli {
             Command::Doctor(options) => return doctor::run(options, config_path, self.db.clone()),
             // The sampler names the config file if there is one, so no other is looked for.
             Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),
-            Command::Progress(options) => progress::run(options, config_path)?,
+            Command::Progress(options) => return progress::run(options, config_path),
             Command::Serve(options) => serve::run(options, config_path, app()?)?,
             Command::MailProg(options) => mail_prog::run(options, config_path, self.db.clone())?,
             Command::Jobs(options) => jobs::run(options, &app()?)?,

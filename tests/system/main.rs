@@ -30,6 +30,7 @@ mod messages;
 mod metrics;
 mod pages;
 mod prices;
+mod progress;
 mod prometheus;
 mod promises;
 mod queries;

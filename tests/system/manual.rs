@@ -121,6 +121,7 @@ fn expected_output(command: &str) -> &'static str {
         "job" => "<h1>Job 1 examples</h1>",
         "jobs" | "top" => "examples root",
         "nodes" => "n1",
+        "progress" if command.contains(" -- ") => "gpuacct-progress: 1000",
         "progress" => "",
         "reclaim" if command.contains("--what-if") => "0 would have been warned",
         "reclaim" if command.contains("--history") => "no job was warned",
@@ -140,7 +141,7 @@ fn every_command_gives_sensible_output() {
         "--toml",
         "[billing]\ncurrency = 'EUR'\n[[billing.rate]]\nper_gpu_hour = 1"
     ];
-    cluster.write("bin/python", "#!/bin/sh\necho 1000\n");
+    cluster.write("bin/python", "#!/bin/sh\necho gpuacct-progress: 1000\n");
     cluster.write(
         "work/march",
         "JobID|Cluster|User|Account|State|Start|End|AllocTRES\n\

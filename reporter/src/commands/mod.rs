@@ -25,3 +25,4 @@ pub mod serve;
 pub mod store_records;
 pub mod top;
 pub mod underused;
+mod wrapped;

@@ -2,7 +2,7 @@
 //! through a database in memory, so that the figures are those that a job would get.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, ExitCode, ExitStatus, Stdio};
@@ -13,12 +13,10 @@ use gpuacct_protocol::query::{JobDetails, Question, Viewer};
 use gpuacct_record::{self as record, Record};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::{Site, Store};
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::consts::SIGINT;
 
 use super::job::show::ShowArgs;
+use super::wrapped::{self, Wrapped};
 use crate::app::App;
 use crate::args::filters;
 use crate::commands::job::named::Named;
@@ -42,19 +40,12 @@ pub fn run(options: &Options, config_path: Option<&Path>, app: &App) -> Result<E
     options.show.check(app)?;
     let sampler = SamplerProcess::start(config_path)
         .inspect_err(|error| note(format_args!("the command runs unmeasured: {error:#}")));
-    let program = &options.command[0];
-    let mut child = match Command::new(program).args(&options.command[1..]).spawn() {
-        Ok(child) => child,
-        Err(error) => {
-            note(format_args!("cannot run {}: {error}", program.display()));
-            return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
-                127
-            } else {
-                126
-            }));
-        }
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]);
+    let status = match Wrapped::start(command) {
+        Ok(mut wrapped) => wrapped.wait()?,
+        Err(status) => return Ok(status),
     };
-    let status = wait_passing_signals(&mut child)?;
 
     if let Ok(sampler) = sampler {
         let shown = sampler.finish().and_then(|records| {
@@ -64,31 +55,9 @@ pub fn run(options: &Options, config_path: Option<&Path>, app: &App) -> Result<E
         // The command's status matters more than ours.
         shown.unwrap_or_else(|error| note(format_args!("there is no summary: {error:#}")));
     }
-    if status.signal() == Some(SIGINT) {
-        // A shell stops its loop only for a child that died of the interrupt.
-        signal_hook::low_level::emulate_default_handler(SIGINT)?;
-    }
-    Ok(ExitCode::from(
-        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-    ))
-}
-
-/// Waits for the command, and passes on to it the signals that this process is sent.
-fn wait_passing_signals(child: &mut Child) -> io::Result<ExitStatus> {
-    // Handlers are set after the command starts, so that it inherits signals that nohup ignores.
-    let wanted = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted)?;
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        // A signal from the terminal has a positive code, and has reached the command already.
-        for info in signals.wait().filter(|info| info.si_signo != SIGCHLD && info.si_code <= 0) {
-            if let Some(signal) = Signal::from_named_raw(info.si_signo) {
-                let _ = kill_process(Pid::from_child(child), signal);
-            }
-        }
-    }
+    // A shell stops its loop only for a child that died of the interrupt.
+    let is_interrupted = status.signal() == Some(SIGINT);
+    Ok(if is_interrupted { wrapped::end_like(status) } else { wrapped::exit_code(status) })
 }
 
 /// The sampler program: the one beside this program, or else the one on the `PATH`.
