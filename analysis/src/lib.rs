@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod brief;
 mod compat;
 pub mod findings;
 pub mod fleet;

@@ -55,6 +55,8 @@ pub struct Sampler {
     pub job_summary: bool,
     /// Whether the summary goes to any regular file, and not only to one that is plainly a log.
     pub summary_in_any_file: bool,
+    /// Whether an `srun` or `salloc` that made an allocation of GPUs ends with the summary.
+    pub session_summary: bool,
     /// Whether NVML is let go of during every Prolog and Epilog, even while other jobs run.
     pub release_for_scripts: bool,
 }
@@ -105,6 +107,7 @@ impl Default for Sampler {
             nvml_library: "libnvidia-ml.so.1".into(),
             job_summary: true,
             summary_in_any_file: false,
+            session_summary: false,
             release_for_scripts: false,
         }
     }

@@ -10,7 +10,8 @@ use gpuacct_config::Config;
 use crate::app::App;
 use crate::commands::{
     budget, chargeback, credit, dashboard, db, doctor, fleet, import, job, jobs, mail_prog, manual,
-    nodes, notify, progress, reclaim, reconcile, report, run, serve, store_records, top, underused,
+    nodes, notify, progress, reclaim, reconcile, report, run, serve, session_summary,
+    store_records, top, underused,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -88,6 +89,9 @@ enum Command {
     /// Store the spool records on standard input in the local database. The sampler runs this
     #[command(hide = true)]
     StoreRecords,
+    /// Write the summary that ends an srun or salloc. The plugin runs this
+    #[command(hide = true)]
+    SessionSummary(session_summary::Options),
 }
 
 impl Cli {
@@ -103,6 +107,7 @@ impl Cli {
             // The sampler names the config file if there is one, so no other is looked for.
             Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),
             Command::Progress(options) => return progress::run(options, config_path),
+            Command::SessionSummary(options) => session_summary::run(options, config_path)?,
             Command::Serve(options) => serve::run(options, config_path, app()?)?,
             Command::MailProg(options) => mail_prog::run(options, config_path, self.db.clone())?,
             Command::Jobs(options) => jobs::run(options, &app()?)?,

@@ -35,6 +35,11 @@ impl Arguments {
         }
         arguments
     }
+
+    /// How long a hook's child may wait. It gives up a little before the hook, so that it can say why.
+    pub fn patience(&self) -> Duration {
+        self.timeout - (self.timeout / 4).min(Duration::from_millis(250))
+    }
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ const MAX_OUTPUT_BYTES: usize = 8192;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stdin {
     Null,
-    /// This process's stderr, which in a batch step is the job's. The child writes to it in our
+    /// This process's stderr, which is the batch job's or the user's. The child writes to it in our
     /// place, so that a write that blocks can be given up on.
     OurStderr,
 }

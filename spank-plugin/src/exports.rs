@@ -60,6 +60,7 @@ macro_rules! export {
 export! {
     slurm_spank_init => hooks::init,
     slurm_spank_job_prolog => hooks::prolog,
+    slurm_spank_local_user_init => hooks::local_user_init,
     slurm_spank_task_init => hooks::task_init,
     slurm_spank_task_post_fork => hooks::task_post_fork,
     slurm_spank_task_exit => hooks::task_exit,

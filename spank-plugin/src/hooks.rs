@@ -2,14 +2,14 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{env, io};
 
 use gpuacct_slurm::plugin_arguments::{Arguments, USAGE};
 
 use crate::child::{Child, Stdin};
 use crate::spank::{self, Spank, Step, Wish};
-use crate::streams;
+use crate::{session, streams};
 
 /// Set by slurmd in this process's own environment. The job's environment is never read.
 const TRUSTED_VARIABLES: [&str; 15] = [
@@ -59,6 +59,7 @@ pub fn epilog(spank: &Spank, words: &[String]) {
 /// sees every GPU and outlives the job.
 pub fn init(spank: &Spank, words: &[String]) {
     spank.register_option();
+    session::begin();
     let Some(step) = spank.step() else { return };
     let arguments = Arguments::parse(words);
     if step == Step::Extern {
@@ -72,6 +73,11 @@ pub fn init(spank: &Spank, words: &[String]) {
         let event = if step == Step::Batch { "batch-start" } else { "step-start" };
         tell(spank, &arguments, &[event], spank::log_verbose);
     }
+}
+
+/// Runs in srun, once it has an allocation.
+pub fn local_user_init(spank: &Spank, _: &[String]) {
+    session::launch(spank);
 }
 
 /// Runs in the task, as the user, just before the job's own program.
@@ -105,6 +111,9 @@ pub fn task_exit(spank: &Spank, words: &[String]) {
 }
 
 pub fn exit(spank: &Spank, words: &[String]) {
+    if spank::submitter().is_some() {
+        return session::end(&Arguments::parse(words));
+    }
     if spank.step() != Some(Step::Extern) {
         return;
     }
@@ -125,8 +134,7 @@ fn may_have_gpus(spank: &Spank) -> bool {
 
 fn start(spank: &Spank, arguments: &Arguments, event: &[&str]) -> io::Result<Child> {
     let job_id = spank.job_id().ok_or_else(|| io::Error::other("Slurm gave no job id"))?;
-    // The sampler gives up a little sooner, so that it can say why.
-    let patience = arguments.timeout - (arguments.timeout / 4).min(Duration::from_millis(250));
+    let patience = arguments.patience();
     let mut words = vec!["hook".to_owned()];
     words.extend(event.iter().map(|word| word.to_string()));
     words.extend([format!("--job={job_id}"), format!("--timeout-ms={}", patience.as_millis())]);

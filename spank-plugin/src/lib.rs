@@ -10,6 +10,7 @@ mod child;
 mod exports;
 mod guard;
 mod hooks;
+mod session;
 #[allow(unsafe_code)]
 mod spank;
 #[allow(unsafe_code)]

@@ -28,6 +28,14 @@ pub enum Step {
     Other,
 }
 
+/// The kind of user's command that has loaded the plugin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Submitter {
+    Srun,
+    /// salloc, sbatch and the like.
+    Allocator,
+}
+
 pub struct Spank(sys::spank_t);
 
 impl Spank {
@@ -58,6 +66,16 @@ impl Spank {
         self.number(sys::S_JOB_LOCAL_TASK_COUNT)
     }
 
+    /// How many words the step's command has.
+    pub fn command_length(&self) -> Option<usize> {
+        let mut count: c_int = 0;
+        let mut words: *mut *mut c_char = std::ptr::null_mut();
+        // SAFETY: the handle is valid, and this item writes one `int` and one `char **`.
+        let status =
+            unsafe { sys::spank_get_item(self.0, sys::S_JOB_ARGV, &raw mut count, &raw mut words) };
+        count.try_into().ok().filter(|_| status == 0)
+    }
+
     /// None outside a step's slurmstepd.
     pub fn step(&self) -> Option<Step> {
         if context() != sys::S_CTX_REMOTE {
@@ -85,9 +103,7 @@ impl Spank {
         let mut option = sys::spank_option {
             name: c"gpuacct".as_ptr().cast_mut(),
             arginfo: c"quiet|summary".as_ptr().cast_mut(),
-            usage: c"Leave the GPU summary out of the job's output, or write it to any file"
-                .as_ptr()
-                .cast_mut(),
+            usage: c"Leave the job's GPU summary out, or ask for it".as_ptr().cast_mut(),
             has_arg: 1,
             val: 0,
             cb: Some(on_option),
@@ -100,6 +116,15 @@ impl Spank {
 fn context() -> sys::spank_context_t {
     // SAFETY: it takes no arguments and reads a global.
     unsafe { sys::spank_context() }
+}
+
+/// None in Slurm's daemons.
+pub fn submitter() -> Option<Submitter> {
+    match context() {
+        sys::S_CTX_LOCAL => Some(Submitter::Srun),
+        sys::S_CTX_ALLOCATOR => Some(Submitter::Allocator),
+        _ => None,
+    }
 }
 
 /// A wrong value is refused where it is typed, and never on the node.
@@ -116,7 +141,7 @@ unsafe extern "C" fn on_option(_: c_int, value: *const c_char, remote: c_int) ->
     }
     log_error(
         "the values of --gpuacct are `quiet`, which leaves out the summary, and `summary`, \
-         which writes it whatever the output file is called",
+         which writes it to any output file, or when srun or salloc ends",
     );
     -1
 }

@@ -1,8 +1,9 @@
-//! Finds out whether a batch job's stderr is a file of its own, or shares one with its stdout.
+//! Finds out whether a job's stderr is a file of its own, or shares one with its stdout.
 //!
 //! slurmstepd keeps only stderr open. The task has both for a moment before it runs the job's
 //! script, so it looks, and leaves the answer in memory that the two processes share.
 
+use std::io::{self, IsTerminal};
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::OnceLock;
@@ -34,6 +35,11 @@ pub fn compare() {
 /// False unless the task has seen two different files.
 pub fn is_stderr_separate() -> bool {
     IS_SEPARATE.get().is_some_and(|flag| flag.load(Ordering::Relaxed))
+}
+
+/// Whether this process's own stderr is a terminal, or at least is not also its stdout.
+pub fn is_own_stderr_for_messages() -> bool {
+    io::stderr().is_terminal() || file_identity(1) != file_identity(2)
 }
 
 fn file_identity(descriptor: libc::c_int) -> Option<(libc::dev_t, libc::ino_t)> {

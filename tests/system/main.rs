@@ -37,6 +37,7 @@ mod queries;
 mod reclaim;
 mod reporter;
 mod run_command;
+mod sessions;
 mod simulator;
 mod sites;
 mod statements;

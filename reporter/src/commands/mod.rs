@@ -22,6 +22,7 @@ pub mod reconcile;
 pub mod report;
 pub mod run;
 pub mod serve;
+pub mod session_summary;
 pub mod store_records;
 pub mod top;
 pub mod underused;
