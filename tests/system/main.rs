@@ -12,6 +12,7 @@ mod broken_setups;
 mod budgets;
 mod collector;
 mod corrections;
+mod demo;
 mod dimensions;
 mod doctor;
 mod drivers;
