@@ -18,6 +18,7 @@ mod rules;
 mod straggler;
 #[cfg(test)]
 mod tests;
+mod unjudged;
 
 pub use compat::*;
 pub use finding::{Actor, Finding, Offer, Severity};
@@ -26,3 +27,4 @@ pub use id::{Id, Ids, known_only};
 pub use jobstats::jobstats;
 pub use judge::{EDITION, StoredFindings, judge};
 pub use rules::{Exempt, Rules};
+pub use unjudged::Unjudged;

@@ -79,7 +79,12 @@ impl Demand {
 
     /// The answer and its grounds, in one sentence.
     pub fn sentence(&self) -> String {
-        let answer = match self.need() {
+        format!("{}: {} ({}).", text::printable(&self.gpu_type), self.answer(), self.grounds())
+    }
+
+    /// [`Self::need`], in words.
+    pub fn answer(&self) -> &'static str {
+        match self.need() {
             Need::Yes => "more are needed",
             Need::WasteFirst => "win back the waste before buying more",
             Need::NotYet => "more are not needed yet",
@@ -88,7 +93,11 @@ impl Demand {
             }
             Need::No => "more are not needed",
             Need::Unknown => "there is too little data to say whether more are needed",
-        };
+        }
+    }
+
+    /// The figures from which the answer follows.
+    pub fn grounds(&self) -> String {
         let allocation = match (self.allocated_percent, self.peak_allocated_percent) {
             (Some(mean), peak) => format!(
                 "{} allocated and {} at the peak",
@@ -107,7 +116,7 @@ impl Demand {
         let waste = self
             .wasted_percent
             .map_or("waste unknown".into(), |it| format!("{} wasted", text::percent(it)));
-        format!("{}: {answer} ({allocation}; {waits}; {waste}).", text::printable(&self.gpu_type))
+        format!("{allocation}; {waits}; {waste}")
     }
 }
 

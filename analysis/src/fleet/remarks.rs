@@ -113,6 +113,13 @@ impl Fleet {
     }
 }
 
+impl FleetCard {
+    /// Whether the card gets a `failing-card` remark.
+    pub fn is_failing(&self) -> bool {
+        failing(self, &Zone::UTC).is_some()
+    }
+}
+
 /// The median of the steps' mean waits, which one day's outlier does not move.
 fn typical_wait_s(steps: &[FleetPeriod]) -> Option<f64> {
     let mut waits_s: Vec<_> = steps.iter().filter_map(FleetPeriod::mean_wait_s).collect();

@@ -101,7 +101,7 @@ pub fn wasteful_fields(pricing: &Pricing) -> Vec<Field<Wasteful>> {
 /// Waste, expressed as a number of GPUs that do nothing for all of a span of time.
 pub struct WastedGpus {
     pub count: f64,
-    span: Window,
+    pub span: Window,
 }
 
 impl WastedGpus {

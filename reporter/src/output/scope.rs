@@ -24,6 +24,13 @@ pub fn describe(filter: &Filter, zone: &Zone) -> String {
         0 => format!("up to {end}"),
         _ => format!("from {} to {end} ({})", clock::to_the_second(start_ms, zone), zone.name()),
     }];
+    parts.extend(filters(filter));
+    parts.join(", ")
+}
+
+/// Describes each filter other than the window, as in `account physics`.
+pub fn filters(filter: &Filter) -> Vec<String> {
+    let mut parts = Vec::new();
     if let Some(owner) = &filter.owner {
         parts.push(format!("user {} only (-a is for everyone)", name_of(owner)));
     }
@@ -43,7 +50,7 @@ pub fn describe(filter: &Filter, zone: &Zone) -> String {
             parts.push(format!("{noun} {}", text::fit(&values.join(","), 60)));
         }
     }
-    parts.join(", ")
+    parts
 }
 
 /// A sentence that warns the caller, if `filter` asks for more than the caller may see.

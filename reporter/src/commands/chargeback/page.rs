@@ -17,7 +17,7 @@ use super::prices;
 use super::span::Span;
 use crate::app::App;
 use crate::commands::budget::wording;
-use crate::output::html::{self, numbers, parts::Figure};
+use crate::output::html::{self, links::Links, numbers, parts::Figure};
 use crate::output::scope;
 
 const TREND_MONTHS: usize = 12;
@@ -28,6 +28,7 @@ const TREND_MONTHS: usize = 12;
 pub struct StatementPage<'a> {
     title: String,
     made: String,
+    links: Links,
     pages: &'a Pages,
     projects: Vec<&'a ProjectPage>,
 }
@@ -262,6 +263,12 @@ impl Pages {
     /// The page of some of the projects.
     pub fn of<'a>(&'a self, projects: Vec<&'a ProjectPage>, app: &App) -> StatementPage<'a> {
         let title = format!("GPU statement for {}", self.period);
-        StatementPage { title, made: html::made(&app.clock), pages: self, projects }
+        StatementPage {
+            title,
+            made: html::made(&app.clock),
+            links: Links::default(),
+            pages: self,
+            projects,
+        }
     }
 }

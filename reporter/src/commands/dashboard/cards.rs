@@ -1,20 +1,38 @@
 //! The dashboard's views of the cards: a tile for each, and tables by cluster, type and node.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use gpuacct_analysis::findings::Rules;
 use gpuacct_analysis::fleet::FleetCard;
-use gpuacct_units::period::Zone;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::percent;
 
-use crate::commands::fleet::fields::{self, Grouping};
+use crate::app::App;
+use crate::commands::fleet::fields::{self, Grouping, PoolRow};
 use crate::output::html::chart;
 use crate::output::html::parts::TitledTable;
 use crate::output::html::table::HtmlTable;
+use crate::output::{Field, Unit};
 
 /// The most rows in a table. It keeps the page under 2 MB for 10,000 cards.
 const MAX_ROWS: usize = 2_500;
+
+/// The cards of one node, as the map shows them.
+pub struct NodeTiles {
+    pub name: String,
+    pub tiles: Vec<Tile>,
+}
+
+impl NodeTiles {
+    pub fn is_failing(&self) -> bool {
+        self.tiles.iter().any(|tile| tile.is_failing)
+    }
+
+    pub fn is_hot(&self) -> bool {
+        self.tiles.iter().any(|tile| tile.is_hot)
+    }
+}
 
 /// One card at a glance.
 pub struct Tile {
@@ -46,9 +64,12 @@ impl Meter {
 }
 
 impl Tile {
-    fn of(card: &FleetCard, rules: &Rules) -> Self {
+    /// `unreported_ms` is the card's part of the jobs that ran on its node, on cards that are unknown.
+    fn of(card: &FleetCard, unreported_ms: u64, rules: &Rules) -> Self {
         let load = card.load();
-        let is_known = load.usage.util_ms > 0 || load.usage.allocated_ms == 0;
+        // With much of its allocated time unmeasured, a busy card would look idle.
+        let is_known = percent(load.usage.util_ms, load.usage.allocated_ms + unreported_ms)
+            .is_none_or(|measured| measured >= rules.min_coverage_percent.0);
         let busy =
             card.capacity_ms.filter(|_| is_known).and_then(|ms| percent(load.usage.busy_ms, ms));
         let heat = load
@@ -58,7 +79,7 @@ impl Tile {
         Self {
             place: text::fit(&card.place(), 28),
             gpu_type: card.gpu_type.clone().unwrap_or_default(),
-            is_failing: load.errors().faults() > Some(0) && !card.is_repaired(),
+            is_failing: card.is_failing(),
             is_hot: card.is_hot(&load, rules),
             busy: Meter::new("Use", busy),
             memory: Meter::new("Memory", load.peak_memory_percent()),
@@ -74,37 +95,71 @@ impl Tile {
     }
 }
 
-/// The tiles of each node, for the cards that a node has reported.
-pub fn tiles_by_node(cards: &[FleetCard], rules: &Rules) -> Vec<Vec<Tile>> {
-    let cards: Vec<_> = cards.iter().filter(|card| card.uuid.is_some()).collect();
-    cards
+/// The tiles of the cards that nodes have reported. Nodes with a failing or hot card come first.
+pub fn tiles_by_node(cards: &[FleetCard], rules: &Rules) -> Vec<NodeTiles> {
+    let has_clusters = fields::has_clusters(cards);
+    let of_node = |cards: &[FleetCard]| {
+        let (known, unknown): (Vec<_>, Vec<_>) = cards.iter().partition(|card| card.uuid.is_some());
+        let FleetCard { cluster, node, .. } = known.first()?;
+        let node = node.as_deref().unwrap_or(text::UNKNOWN);
+        let name = if has_clusters { format!("{cluster} {node}") } else { node.into() };
+        let unreported_ms: u64 = unknown.iter().map(|card| card.load().usage.allocated_ms).sum();
+        let each_ms = unreported_ms / known.len() as u64;
+        let tiles = known.iter().map(|card| Tile::of(card, each_ms, rules)).collect();
+        Some(NodeTiles { name: text::fit(&name, 60), tiles })
+    };
+    let mut nodes: Vec<_> = cards
         .chunk_by(|a, b| a.cluster == b.cluster && a.node == b.node)
-        .map(|cards| cards.iter().map(|card| Tile::of(card, rules)).collect())
-        .collect()
+        .filter_map(of_node)
+        .collect();
+    nodes.sort_by_key(|node| Reverse((node.is_failing(), node.is_hot())));
+    nodes
 }
 
-/// The tables of clusters, GPU types, partitions and nodes.
-pub fn tables(cards: &[FleetCard], zone: &Zone) -> Vec<TitledTable> {
+/// The tables of clusters, GPU types and partitions, where there are several, and of nodes.
+pub fn tables(cards: &[FleetCard], app: &App) -> Vec<TitledTable> {
     let has_clusters = fields::has_clusters(cards);
     let mut tables = Vec::new();
     for (heading, by) in [
         ("Clusters", Grouping::Cluster),
         ("GPU types", Grouping::Type),
         ("Partitions", Grouping::Partition),
-        ("Nodes", Grouping::Node),
     ] {
-        let mut rows = fields::rows(cards, by);
-        if rows.is_empty() {
-            continue;
+        let rows = fields::rows(cards, by);
+        if rows.len() > 1 {
+            let named = fields::in_table(by, has_clusters);
+            let table = HtmlTable::new(&fields::fields(by), &named, &rows, MAX_ROWS, app);
+            tables.push(TitledTable { heading, hint: "", table });
         }
-        // Rows with faults or throttling go first, so that the limit never leaves them out.
-        rows.sort_by_key(|row| {
-            let load = &row.pool.load;
-            Reverse((load.errors().faults() > Some(0), load.throttled_thermal_ms > Some(0)))
-        });
-        let named = fields::in_table(by, has_clusters);
-        let table = HtmlTable::new(&fields::fields(by), &named, &rows, MAX_ROWS, zone);
-        tables.push(TitledTable { heading, table });
     }
+    tables.extend((!cards.is_empty()).then(|| node_table(cards, app)));
     tables
+}
+
+/// The table of nodes. Those with trouble go first, so that no limit leaves them out.
+fn node_table(cards: &[FleetCard], app: &App) -> TitledTable {
+    let node_of = |card: &FleetCard| (card.cluster.clone(), card.node.clone());
+    let mut failing = HashMap::<_, u64>::new();
+    for card in cards.iter().filter(|card| card.uuid.is_some()) {
+        *failing.entry(node_of(card)).or_default() += u64::from(card.is_failing());
+    }
+    let failing_cards = move |row: &PoolRow| failing.get(&node_of(&row.card)).copied();
+
+    let mut rows = fields::rows(cards, Grouping::Node);
+    rows.sort_by_cached_key(|row| {
+        Reverse((failing_cards(row) > Some(0), row.pool.load.throttled_thermal_ms > Some(0)))
+    });
+    let mut all = fields::fields(Grouping::Node);
+    all.push(Field::new("failing_cards", "Failing cards", move |row| {
+        Unit::Integer.of_integer(failing_cards(row))
+    }));
+    // The node comes first, since a phone keeps the first column in view.
+    let mut named = vec!["node", "failing_cards"];
+    let usual = fields::in_table(Grouping::Node, fields::has_clusters(cards));
+    named.extend(usual.into_iter().filter(|&name| name != "node"));
+    TitledTable {
+        heading: "Nodes",
+        hint: "those with failing or hot cards first",
+        table: HtmlTable::new(&all, &named, &rows, MAX_ROWS, app),
+    }
 }

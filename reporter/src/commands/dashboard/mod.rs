@@ -2,23 +2,23 @@
 
 mod cards;
 mod consumers;
+mod contents;
+mod jobs;
 mod page;
+mod remarks;
+mod summary;
+mod supply;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gpuacct_protocol::query::{Cards, Rank, Report, Underused};
+use gpuacct_protocol::query::Filter;
 use gpuacct_units::period::Month;
+use gpuacct_units::text;
 
-use self::consumers::CONSUMERS;
-use self::page::Contents;
 use crate::app::App;
 use crate::args::filters::{FilterArgs, WindowArgs};
-use crate::output::scope;
-
-/// How many of the most wasteful jobs to ask for. A consumer's worst job is named only if it is
-/// among them.
-const WORST_JOBS: usize = 1_000;
+use crate::output::html::{self, links::Links};
 
 #[derive(clap::Args)]
 #[command(
@@ -45,28 +45,15 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if let Some(month) = options.month {
         filter.window = app.clock.zone.month_window(month);
     }
-    let rank = if app.pricing.has_rates { Rank::Money } else { Rank::Time };
-    let fleet = app.backend.ask(Cards {
-        filter: filter.clone(),
-        now_ms: app.clock.now_ms,
-        with_steps: true,
-    })?;
-    let partial = scope::partial(&filter, &app.backend)?;
-    let limited =
-        if fleet.is_whole || partial.is_some() { "" } else { ". Only these jobs are counted." };
-    let contents = Contents {
-        title: options.title.clone(),
-        scope: format!("GPU jobs {}{limited}", scope::describe(&filter, &app.clock.zone)),
-        used: app.backend.ask(Report { filter: filter.clone(), by: CONSUMERS.into() })?,
-        waste: app.backend.ask(Underused {
-            filter,
-            by: CONSUMERS.into(),
-            rank,
-            limit: WORST_JOBS,
-            ..Underused::default()
-        })?,
-        fleet,
-        partial,
+    html::save(&page::render(&options.title, &filter, app, &Links::default())?, &options.html)
+}
+
+/// The dashboard of the jobs that `filter` selects. Its heading names their users and accounts.
+pub fn html(filter: &Filter, app: &App, links: &Links) -> Result<String> {
+    let title = match [&filter.users, &filter.accounts].map(|names| names.join(", ")) {
+        [users, accounts] if users.is_empty() && accounts.is_empty() => "GPU use".into(),
+        [names, none] | [none, names] if none.is_empty() => format!("GPU use by {names}"),
+        [users, accounts] => format!("GPU use by {users} in {accounts}"),
     };
-    page::write(contents, &options.html, app)
+    page::render(&text::fit(&title, 120), filter, app, links)
 }

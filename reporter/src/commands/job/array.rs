@@ -1,4 +1,4 @@
-//! The figures of an array's summary, for the terminal and for JSON.
+//! The figures of an array's summary, for the terminal, the page and JSON.
 
 use gpuacct_protocol::query::{ArraySummary, Spread};
 use serde_json::{Value, json};

@@ -5,13 +5,14 @@ use gpuacct_record::Point;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
-use super::over_time::{self, TimedPoint};
+use super::over_time::{self, Oddness, TimedPoint};
 use crate::output::html::axis::Axis;
 use crate::output::html::chart::{Chart, HeatMapRow, Look, Mark, Sample, Series};
 
 const HEIGHT: u32 = 100;
 const MAP_COLUMNS: usize = 100;
 const MAX_MAP_ROWS: usize = 1024;
+const MAX_NODE_LETTERS: usize = 16;
 
 const BY_HEAT: u8 = Point::THERMAL;
 const BY_POWER: u8 = Point::POWER_CAP | Point::POWER_BRAKE;
@@ -23,8 +24,8 @@ pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
         points.iter().map(|timed| Sample { span: timed.span, value: value(&timed.point) }).collect()
     };
     // A timeline stores percentages, of which `full` is 100%.
-    let scaled = |value: fn(&Point) -> Option<u8>, full: f64| {
-        samples(&|point| Some(f64::from(value(point)?) * full / 100.0))
+    let scaled = |value: fn(&Point) -> Option<u8>, full: Option<f64>| {
+        samples(&|point| Some(f64::from(value(point)?) * full? / 100.0))
     };
     let limit = |label, value| {
         Series::new(label, Look::Limit, vec![Sample { span: run.summary.span, value }])
@@ -34,19 +35,19 @@ pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
     let memory_gib = device.memory_bytes.map(|bytes| bytes as f64 / f64::from(1 << 30));
     let limit_watts = device.power_limit_mw.map(|mw| f64::from(mw) / 1e3);
     let activity = [
-        Series::new("busy", Look::Area, scaled(|p| p.busy_percent, 100.0)),
-        Series::new("SM", Look::Line, scaled(|p| p.sm_percent, 100.0)),
+        Series::new("busy", Look::Area, scaled(|p| p.busy_percent, Some(100.0))),
+        Series::new("SM", Look::Line, scaled(|p| p.sm_percent, Some(100.0))),
     ];
     let memory = [
-        Series::new("", Look::Area, scaled(|p| p.peak_memory_percent, memory_gib.unwrap_or(0.0))),
+        Series::new("", Look::Area, scaled(|p| p.peak_memory_percent, memory_gib)),
         limit("size", memory_gib),
     ];
     let power = [
-        Series::new("", Look::Area, scaled(|p| p.peak_power_percent, limit_watts.unwrap_or(0.0))),
+        Series::new("", Look::Area, scaled(|p| p.peak_power_percent, limit_watts)),
         limit("limit", limit_watts),
     ];
     let heat = [
-        Series::new("", Look::Line, scaled(|p| p.peak_temperature_c, 100.0)),
+        Series::new("", Look::Line, scaled(|p| p.peak_temperature_c, Some(100.0))),
         limit("slowdown", device.slowdown_temperature_c.map(f64::from)),
     ];
     let traffic =
@@ -86,20 +87,38 @@ fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }
 
+/// The end of a long node name, since nodes differ in their last letters.
+fn short_name(node: &str) -> String {
+    let letters: Vec<char> = text::printable(node).chars().collect();
+    match letters.len().checked_sub(MAX_NODE_LETTERS) {
+        None | Some(0) => letters.iter().collect(),
+        Some(excess) => format!("…{}", String::from_iter(&letters[excess + 1..])),
+    }
+}
+
 /// A heat map of how busy each GPU was over time. In a very large job, GPUs share rows.
 pub fn heat_map(run: &RunDetail) -> Chart {
     let gpus: Vec<_> = run.gpus().collect();
     let per_row = gpus.len().div_ceil(MAX_MAP_ROWS).max(1);
+    let oddness = Oddness::among(&gpus);
     let row = |gpus: &[&GpuDetail]| {
         let each: Vec<_> =
             gpus.iter().map(|gpu| over_time::busy_percent(run, gpu, MAP_COLUMNS)).collect();
         let column = |at: usize| mean(&each.iter().filter_map(|gpu| gpu[at]).collect::<Vec<_>>());
+        let outlier = gpus.iter().find(|gpu| oddness.is_outlier(gpu));
+        let named = outlier.unwrap_or(&gpus[0]);
         HeatMapRow {
-            name: format!("{} /{}", text::fit(&gpus[0].node, 12), gpus[0].whole.number),
+            name: format!("{} GPU {}", short_name(&named.node), named.whole.number),
+            is_outlier: outlier.is_some(),
             percents: (0..MAP_COLUMNS).map(column).collect(),
         }
     };
-    let rows: Vec<_> = gpus.chunks(per_row).map(row).collect();
+    let unreported = run.unreported_nodes().into_iter().map(|node| HeatMapRow {
+        name: short_name(node),
+        is_outlier: true,
+        percents: vec![None; MAP_COLUMNS],
+    });
+    let rows: Vec<_> = gpus.chunks(per_row).map(row).chain(unreported).collect();
     let title = if per_row == 1 {
         "Busy time, a row for each GPU".into()
     } else {

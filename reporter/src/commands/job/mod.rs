@@ -8,7 +8,7 @@ mod gpu_table;
 pub mod named;
 mod notes;
 mod over_time;
-mod page;
+pub mod page;
 pub mod show;
 pub mod terminal;
 mod wording;

@@ -2,7 +2,9 @@
 
 use gpuacct_analysis::findings::Id;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
-use gpuacct_record::{Allocation, EnergyMethod, GpuCount, JobFacts, Metrics, Status, XidClass};
+use gpuacct_record::{
+    Allocation, EnergyMethod, FactsSource, GpuCount, JobFacts, Metrics, Status, XidClass,
+};
 use gpuacct_units::text;
 
 use crate::output::reclaims;
@@ -35,6 +37,7 @@ pub fn of(run: &RunDetail) -> Vec<String> {
         };
     let unreported = match run.summary.job.summary.filter(|_| run.nodes.is_empty()) {
         Some(_) => "not measured by gpuacct; the figures are from jobstats' summary",
+        None if is_only_imported(run) => "not measured; the job was imported from Slurm's records",
         None => {
             "has not reported, so its GPU time counts as unmeasured; if the plugin failed, slurmd's log there says why"
         }
@@ -63,6 +66,12 @@ pub fn of(run: &RunDetail) -> Vec<String> {
     let of_job =
         resizes(&run.summary.job).into_iter().chain(run.reclaims.iter().map(reclaims::describe));
     notes.iter().map(line).chain(of_job).collect()
+}
+
+/// Whether all that is known of a run comes from `gpuacct import`.
+pub fn is_only_imported(run: &RunDetail) -> bool {
+    let job = &run.summary.job;
+    run.nodes.is_empty() && job.source == FactsSource::Sacct && !job.provenance.is_reconciled
 }
 
 /// Says what a resized job held when, since its GPU time is not its elapsed time × its GPUs.

@@ -3,6 +3,7 @@
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_record::Point;
 use gpuacct_units::period::Window;
+use gpuacct_units::usage::percent;
 
 const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const ASCII: [char; 8] = ['_', '.', ':', '-', '=', '+', '*', '#'];
@@ -63,23 +64,47 @@ pub fn sparkline(run: &RunDetail, gpu: &GpuDetail, width: usize) -> String {
     busy_percent(run, gpu, width).into_iter().map(|percent| percent.map_or(' ', mark)).collect()
 }
 
-/// Chooses at most `limit` GPUs to show. If the run has more, it chooses the faulty, the throttled
-/// and those furthest from the median, and ends with a typical one.
+/// Measures how much a GPU differs from the others of its run.
+pub struct Oddness {
+    median_busy_percent: f64,
+}
+
+impl Oddness {
+    /// From this many percentage points, a GPU is an outlier.
+    const OUTLIER_POINTS: f64 = 15.0;
+
+    pub fn among(gpus: &[&GpuDetail]) -> Self {
+        let mut busy: Vec<f64> =
+            gpus.iter().filter_map(|gpu| gpu.usage.efficiency_percent()).collect();
+        busy.sort_by(f64::total_cmp);
+        Self { median_busy_percent: busy.get(busy.len() / 2).copied().unwrap_or(0.0) }
+    }
+
+    /// Adds up its distance from the median, its time throttled by heat and its unmeasured time, in
+    /// percentage points. A fault outweighs them all.
+    fn points(&self, GpuDetail { whole, usage, .. }: &GpuDetail) -> f64 {
+        let hot_ms = whole.metrics.throttled_thermal_ms().unwrap_or(0);
+        let hot = 100.0 * hot_ms as f64 / usage.expected_ms.max(1) as f64;
+        let unmeasured = 100.0 - percent(usage.util_ms, usage.expected_ms).unwrap_or(100.0);
+        let apart =
+            usage.efficiency_percent().map_or(0.0, |it| (it - self.median_busy_percent).abs());
+        apart + hot + unmeasured + if whole.has_fault() { 1000.0 } else { 0.0 }
+    }
+
+    pub fn is_outlier(&self, gpu: &GpuDetail) -> bool {
+        self.points(gpu) >= Self::OUTLIER_POINTS
+    }
+}
+
+/// Chooses at most `limit` GPUs to show. If the run has more, it chooses the oddest, and ends with
+/// a typical one.
 pub fn outliers(run: &RunDetail, limit: usize) -> Vec<&GpuDetail> {
     let mut gpus: Vec<&GpuDetail> = run.gpus().collect();
     if gpus.len() <= limit {
         return gpus;
     }
-    let mut busy: Vec<f64> = gpus.iter().filter_map(|gpu| gpu.usage.efficiency_percent()).collect();
-    busy.sort_by(f64::total_cmp);
-    let median = busy.get(busy.len() / 2).copied().unwrap_or(0.0);
-    let oddness = |gpu: &GpuDetail| {
-        let hot = gpu.whole.metrics.throttled_thermal_ms().unwrap_or(0) as f64
-            / gpu.usage.expected_ms.max(1) as f64;
-        let apart = gpu.usage.efficiency_percent().map_or(0.0, |percent| (percent - median).abs());
-        apart + 100.0 * hot + if gpu.whole.has_fault() { 1000.0 } else { 0.0 }
-    };
-    gpus.sort_by(|a, b| oddness(b).total_cmp(&oddness(a)));
+    let oddness = Oddness::among(&gpus);
+    gpus.sort_by(|a, b| oddness.points(b).total_cmp(&oddness.points(a)));
     let typical = gpus.iter().copied().rfind(|gpu| gpu.usage.util_ms > 0);
     gpus.truncate(limit - 1);
     gpus.extend(typical);

@@ -39,7 +39,7 @@ impl ShowArgs {
     /// Shows what each id names. The terminal view goes to `terminal`, and other formats go to stdout.
     pub fn show(&self, found: Vec<Named>, app: &App, terminal: &mut dyn Write) -> Result<()> {
         if let Some(path) = &self.html {
-            return page::write(distinct_runs(found), path, &app.clock, &app.pricing);
+            return page::write(found, path, app);
         }
         if self.output.asked_format().is_some() || self.output.names_fields() {
             return self.write_rows(found, app);
@@ -69,7 +69,7 @@ impl ShowArgs {
 }
 
 /// Each run once. An array's id and the id of one of its tasks both name that task's runs.
-fn distinct_runs(found: Vec<Named<'_>>) -> impl Iterator<Item = Result<RunDetail>> {
+pub fn distinct_runs(found: Vec<Named<'_>>) -> impl Iterator<Item = Result<RunDetail>> {
     let may_repeat = found.len() > 1;
     let mut seen = HashSet::new();
     found.into_iter().flat_map(|named| named.runs).filter(move |run| match run {

@@ -15,7 +15,7 @@ pub struct Tick {
 
 #[derive(Clone)]
 pub struct Axis {
-    window: Window,
+    pub window: Window,
     pub title: String,
     pub ticks: Vec<Tick>,
 }

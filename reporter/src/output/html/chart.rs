@@ -9,6 +9,13 @@ use super::axis::{Axis, Tick, tick_label, tick_spacing};
 
 /// The width and the height of the coordinates in which a series is drawn.
 const VIEW: f64 = 1000.0;
+/// A node starts to measure a moment after its job starts. Such a short edge is not a gap.
+const MAX_EDGE_MS: u64 = 3_000;
+
+/// The height that the name of a heat map's row needs, and about the width of one of its letters.
+const NAME_HEIGHT_PX: usize = 14;
+const LETTER_WIDTH_PX: usize = 7;
+const MAX_MAP_HEIGHT_PX: usize = 64 * NAME_HEIGHT_PX;
 
 /// One shade of a heat map.
 struct Shade {
@@ -42,6 +49,8 @@ pub enum Look {
     Solid,
     Line,
     Limit,
+    /// An area about which nothing more is known.
+    Unknown,
 }
 
 impl Look {
@@ -51,11 +60,12 @@ impl Look {
             Self::Solid => "solid",
             Self::Line => "line",
             Self::Limit => "limit",
+            Self::Unknown => "unknown",
         }
     }
 
     fn is_filled(self) -> bool {
-        matches!(self, Self::Area | Self::Solid)
+        matches!(self, Self::Area | Self::Solid | Self::Unknown)
     }
 }
 
@@ -80,24 +90,43 @@ impl Series {
         self.values().next().is_some()
     }
 
+    /// The parts of `window` in which the series has no value.
+    fn gaps(&self, window: Window) -> Vec<Window> {
+        let mut gaps: Vec<_> = self
+            .samples
+            .split(|sample| sample.value.is_some())
+            .filter_map(|unknown| Some(unknown.first()?.span.hull(unknown.last()?.span)))
+            .collect();
+        if let Some((first, last)) = self.samples.first().zip(self.samples.last()) {
+            let before = Window { end_ms: first.span.start_ms, ..window };
+            let after = Window { start_ms: last.span.end_ms, ..window };
+            let is_long =
+                |edge: &Window| edge.length_ms() > MAX_EDGE_MS.max(window.length_ms() / 500);
+            gaps.extend([before, after].into_iter().filter(is_long));
+        }
+        gaps
+    }
+
     /// Draws the series on a chart whose top edge is the value `top`. Unknown values leave gaps.
     fn draw(&self, axis: &Axis, top: f64) -> SvgPath {
         let x = |time_ms| (axis.percent(time_ms) * VIEW / 100.0).round();
         let y = |sample: &Sample| (VIEW - VIEW * sample.value.unwrap_or(0.0) / top).round();
         let is_filled = self.look.is_filled();
-        let mut data = String::new();
+        let mut line = String::new();
+        let mut area = String::new();
         for known in self.samples.split(|sample| sample.value.is_none()) {
             let Some(first) = known.first() else { continue };
-            let start_y = if is_filled { VIEW } else { y(first) };
-            let _ = write!(data, "M{} {start_y}", x(first.span.start_ms));
+            let mut steps = String::new();
             for flat in known.chunk_by(|a, b| y(a) == y(b)) {
-                let _ = write!(data, "V{}H{}", y(&flat[0]), x(flat[flat.len() - 1].span.end_ms));
+                let _ = write!(steps, "V{}H{}", y(&flat[0]), x(flat[flat.len() - 1].span.end_ms));
             }
-            if is_filled {
-                let _ = write!(data, "V{VIEW}");
-            }
+            let left = x(first.span.start_ms);
+            let _ = write!(line, "M{left} {}{steps}", y(first));
+            let _ = write!(area, "M{left} {VIEW}{steps}V{VIEW}");
         }
-        SvgPath { label: self.label, class: self.look.class(), is_filled, data }
+        let edge = (self.look == Look::Area).then(|| line.clone());
+        let data = if is_filled { area } else { line };
+        SvgPath { label: self.label, class: self.look.class(), is_filled, data, edge }
     }
 }
 
@@ -107,6 +136,8 @@ struct SvgPath {
     class: &'static str,
     is_filled: bool,
     data: String,
+    /// The line along the top of an area. It stops at a gap, and does not fall to zero there.
+    edge: Option<String>,
 }
 
 impl SvgPath {
@@ -116,10 +147,17 @@ impl SvgPath {
     }
 }
 
-/// A hatched span of time, in percent of the width.
+/// A marked span of time, in percent of the width.
 struct Band {
     left: f64,
     width: f64,
+}
+
+impl Band {
+    fn over(span: Window, axis: &Axis) -> Self {
+        let left = axis.percent(span.start_ms);
+        Self { left, width: axis.percent(span.end_ms) - left }
+    }
 }
 
 /// An instant to mark on a chart.
@@ -131,6 +169,8 @@ pub struct Mark {
 /// One row of a heat map: a percentage for each of its equal columns.
 pub struct HeatMapRow {
     pub name: String,
+    /// Such a row's name is bold, and is shown before any other.
+    pub is_outlier: bool,
     pub percents: Vec<Option<f64>>,
 }
 
@@ -143,8 +183,12 @@ pub struct Chart {
     view_height: f64,
     axis: Axis,
     y_ticks: Vec<Tick>,
-    /// A heat map has named rows, and its band lies behind the paths.
-    is_heat_map: bool,
+    /// The names of a heat map's outliers.
+    bold_y_ticks: Vec<Tick>,
+    /// The room that a heat map needs for the names of its rows.
+    names_width_px: Option<usize>,
+    /// Where the value is unknown. These lie behind the paths.
+    gaps: Vec<Band>,
     paths: Vec<SvgPath>,
     bands: Vec<Band>,
     band_label: &'static str,
@@ -153,7 +197,7 @@ pub struct Chart {
 
 impl Chart {
     /// Makes a chart whose scale reaches at least `least_top`. The title should name the unit.
-    /// None if the first series has no value.
+    /// Where the first series has no value, the chart is marked as unknown. None if it has none.
     pub fn new(
         title: &str,
         height: u32,
@@ -179,7 +223,13 @@ impl Chart {
             view_height: VIEW,
             axis: axis.clone(),
             y_ticks: (0..=parts as u32).map(tick).collect(),
-            is_heat_map: false,
+            bold_y_ticks: vec![],
+            names_width_px: None,
+            gaps: series[0]
+                .gaps(axis.window)
+                .into_iter()
+                .map(|gap| Band::over(gap, axis))
+                .collect(),
             paths: drawn.map(|series| series.draw(axis, parts * spacing)).collect(),
             bands: vec![],
             band_label: "",
@@ -189,10 +239,7 @@ impl Chart {
 
     /// Hatches `spans`, and explains them in the legend with `label`.
     pub fn with_bands(mut self, label: &'static str, spans: &[Window]) -> Self {
-        for span in spans {
-            let left = self.axis.percent(span.start_ms);
-            self.bands.push(Band { left, width: self.axis.percent(span.end_ms) - left });
-        }
+        self.bands = spans.iter().map(|&span| Band::over(span, &self.axis)).collect();
         self.band_label = label;
         self
     }
@@ -212,13 +259,14 @@ impl Chart {
         self
     }
 
-    /// Makes a heat map. Unknown values are hatched.
+    /// Makes a heat map. The mark for unknown shows through where a row has no value.
     pub fn heat_map(title: String, axis: &Axis, rows: &[HeatMapRow]) -> Self {
         let mut paths = SHADES.map(|Shade { class, label }| SvgPath {
             label,
             class,
             is_filled: true,
             data: String::new(),
+            edge: None,
         });
         for (y, row) in rows.iter().enumerate() {
             let mut x = 0;
@@ -229,25 +277,83 @@ impl Chart {
                 x += alike.len();
             }
         }
-        let height = (rows.len() as u32 * 12).clamp(200, 1024);
-        let rows_per_name = (rows.len() * 16).div_ceil(height as usize).max(1);
-        let names = rows.iter().enumerate().step_by(rows_per_name).map(|(y, row)| Tick {
-            percent: 100.0 * (y as f64 + 0.5) / rows.len() as f64,
-            label: row.name.clone(),
-        });
+        let height_px = (rows.len() * NAME_HEIGHT_PX).min(MAX_MAP_HEIGHT_PX);
+        let named = named_rows(rows, height_px);
+        let names = |is_outlier: bool| {
+            let tick = |&y: &usize| Tick {
+                percent: 100.0 * (y as f64 + 0.5) / rows.len() as f64,
+                label: rows[y].name.clone(),
+            };
+            named.iter().filter(|&&y| rows[y].is_outlier == is_outlier).map(tick).collect()
+        };
+        let longest_name = rows.iter().map(|row| row.name.chars().count()).max().unwrap_or(0);
         let has_gaps = rows.iter().any(|row| row.percents.contains(&None));
         Self {
             title,
-            height,
+            height: height_px as u32,
             view_width: rows.first().map_or(1, |row| row.percents.len()) as f64,
             view_height: rows.len() as f64,
             axis: axis.clone(),
-            y_ticks: names.collect(),
-            is_heat_map: true,
+            y_ticks: names(false),
+            bold_y_ticks: names(true),
+            names_width_px: Some((longest_name + 2) * LETTER_WIDTH_PX),
+            gaps: if has_gaps { vec![Band::over(axis.window, axis)] } else { vec![] },
             paths: paths.into(),
-            bands: if has_gaps { vec![Band { left: 0.0, width: 100.0 }] } else { vec![] },
-            band_label: "unknown",
+            bands: vec![],
+            band_label: "",
             marks: vec![],
         }
+    }
+}
+
+/// The positions of the rows whose names fit beside a heat map. Outliers get their room first.
+fn named_rows(rows: &[HeatMapRow], height_px: usize) -> Vec<usize> {
+    let rows_per_name = (rows.len() * NAME_HEIGHT_PX).div_ceil(height_px.max(1));
+    let outliers = (0..rows.len()).filter(|&y| rows[y].is_outlier);
+    let mut named: Vec<usize> = Vec::new();
+    for y in outliers.chain(0..rows.len()) {
+        if named.iter().all(|other| other.abs_diff(y) >= rows_per_name) {
+            named.push(y);
+        }
+    }
+    named
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seconds(start_s: i64, end_s: i64) -> Window {
+        Window { start_ms: start_s * 1000, end_ms: end_s * 1000 }
+    }
+
+    /// A sample every ten seconds, from the first second.
+    fn series(values: &[Option<f64>]) -> Series {
+        let sample = |(at, &value)| Sample { span: seconds(1 + at * 10, 11 + at * 10), value };
+        Series::new("", Look::Area, (0..).zip(values).map(sample).collect())
+    }
+
+    #[test]
+    fn unknown_values_and_an_early_end_are_gaps_but_zero_is_not() {
+        let series = series(&[Some(0.0), None, None, Some(5.0)]);
+        assert_eq!(series.gaps(seconds(0, 60)), [seconds(11, 31), seconds(41, 60)]);
+    }
+
+    #[test]
+    fn the_edge_of_an_area_does_not_fall_to_zero_at_a_gap() {
+        let axis = Axis::since_start(seconds(1, 21), 5.0);
+        let path = series(&[Some(80.0), None]).draw(&axis, 100.0);
+        assert_eq!(path.edge.unwrap(), "M0 200V200H500");
+    }
+
+    #[test]
+    fn every_row_is_named_if_there_is_room_and_an_outlier_always_is() {
+        let rows = |count: usize| -> Vec<_> {
+            let row = |y| HeatMapRow { name: String::new(), is_outlier: y == 13, percents: vec![] };
+            (0..count).map(row).collect()
+        };
+        assert_eq!(named_rows(&rows(40), 40 * NAME_HEIGHT_PX).len(), 40);
+        let named = named_rows(&rows(512), MAX_MAP_HEIGHT_PX);
+        assert!(named.contains(&13) && named.len() <= 64, "{named:?}");
     }
 }

@@ -4,9 +4,11 @@
 
 pub mod axis;
 pub mod chart;
+pub mod links;
 pub mod numbers;
 pub mod parts;
 pub mod table;
+pub mod words;
 
 use std::path::Path;
 
@@ -22,9 +24,13 @@ pub fn made(clock: &Clock) -> String {
 
 /// Writes a page to `path`, or to standard output if that is `-`.
 pub fn write(page: &impl Template, path: &Path) -> Result<()> {
-    let html = page.render()?;
+    save(&page.render()?, path)
+}
+
+/// Does the same as [`write`], for a page that is already rendered.
+pub fn save(html: &str, path: &Path) -> Result<()> {
     if [Path::new("-"), Path::new("/dev/stdout")].contains(&path) {
-        return Ok(super::stdout::print(&html)?);
+        return Ok(super::stdout::print(html)?);
     }
     std::fs::write(path, html).with_context(|| format!("cannot write {}", path.display()))
 }

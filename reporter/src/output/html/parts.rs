@@ -28,8 +28,7 @@ impl Figure {
     }
 }
 
-/// A box that shows a finding, or a remark on the fleet.
-#[derive(Default)]
+/// A box that shows a finding.
 pub struct Callout {
     pub id: &'static str,
     pub severity: &'static str,
@@ -62,5 +61,7 @@ impl Callout {
 /// A table, with the heading above it.
 pub struct TitledTable {
     pub heading: &'static str,
+    /// Says which rows come first. It may be empty.
+    pub hint: &'static str,
     pub table: HtmlTable,
 }

@@ -1,28 +1,26 @@
-//! The page of a job: its findings, and then each GPU over time.
+//! One run on the job page: its findings, its figures, and then each GPU over time.
 
-use std::path::Path;
-
-use anyhow::Result;
-use askama::Template;
-use gpuacct_analysis::run::{GpuDetail, RunDetail};
+use gpuacct_analysis::findings::Unjudged;
+use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
+use gpuacct_record::JobFacts;
 use gpuacct_units::millis::GpuMs;
-use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 
-use super::wording::{self, Labelled};
-use super::{charts, fields, notes, over_time};
+use super::MAX_TABLE_ROWS;
+use crate::app::App;
 use crate::clock::{self, Clock};
+use crate::commands::job::over_time::{self, Oddness};
+use crate::commands::job::wording::{self, Labelled};
+use crate::commands::job::{charts, fields, notes};
 use crate::output::html::axis::Axis;
 use crate::output::html::chart::Chart;
+use crate::output::html::numbers;
 use crate::output::html::parts::{Callout, Figure};
-use crate::output::html::table::HtmlTable;
-use crate::output::html::{self, numbers};
+use crate::output::html::table::{HtmlTable, LEADING_ROWS};
 use crate::output::pricing::Pricing;
 
-const MAX_RUNS: usize = 4;
 /// The most GPUs that get charts. A job with more also gets a heat map of them all.
 const MAX_CHARTED_GPUS: usize = 8;
-const MAX_TABLE_ROWS: usize = 1024;
 
 const GPU_TABLE: [&str; 12] = [
     "node",
@@ -39,102 +37,94 @@ const GPU_TABLE: [&str; 12] = [
     "coverage_percent",
 ];
 
-#[derive(Template)]
-#[template(path = "job.html")]
-struct JobPage {
-    title: String,
-    made: String,
-    /// A table of all the runs, if there are too many to give each a section.
-    all_runs: Option<HtmlTable>,
-    runs: Vec<RunSection>,
+pub struct RunSection {
+    pub title: String,
+    pub about: String,
+    pub data_age: Option<String>,
+    pub unjudged: Option<Unjudged>,
+    pub findings: Vec<Callout>,
+    pub figures: Vec<Figure>,
+    pub progress: Vec<Labelled>,
+    pub notes: Vec<String>,
+    pub heat_map: Option<Chart>,
+    pub gpus: Vec<GpuSection>,
+    pub table: HtmlTable,
 }
 
-struct RunSection {
-    title: String,
-    about: String,
-    findings: Vec<Callout>,
-    figures: Vec<Figure>,
-    progress: Vec<Labelled>,
-    notes: Vec<String>,
-    heat_map: Option<Chart>,
-    gpus: Vec<GpuSection>,
-    table: HtmlTable,
+pub struct GpuSection {
+    pub title: String,
+    pub detail: String,
+    pub has_activity: bool,
+    pub charts: Vec<Chart>,
 }
 
-struct GpuSection {
-    title: String,
-    detail: String,
-    charts: Vec<Chart>,
-}
-
-/// Writes the page of these runs to `path`. It keeps only those that the page has room for.
-pub fn write(
-    all: impl Iterator<Item = Result<RunDetail>>,
-    path: &Path,
-    clock: &Clock,
-    pricing: &Pricing,
-) -> Result<()> {
-    let most_idle_first =
-        |run: &RunDetail| std::cmp::Reverse(run.summary.usage.map(|usage| usage.idle_ms));
-    let mut runs = Vec::new();
-    let mut count = 0;
-    for run in all {
-        runs.push(run?);
-        count += 1;
-        if runs.len() == 2 * MAX_TABLE_ROWS {
-            runs.sort_by_key(most_idle_first);
-            runs.truncate(MAX_TABLE_ROWS);
-        }
-    }
-    let title = match &runs[..] {
-        [only] => text::printable(&wording::title(&only.summary)).into(),
-        _ => text::count(count, "run"),
-    };
-    let all_runs = (count > MAX_RUNS).then(|| {
-        runs.sort_by_key(most_idle_first);
-        HtmlTable::new(&fields::run(pricing), &fields::IN_TABLE, &runs, MAX_TABLE_ROWS, &clock.zone)
-            .out_of(count)
-    });
-    let runs = runs.iter().take(MAX_RUNS).map(|run| section(run, &clock.zone, pricing)).collect();
-    html::write(&JobPage { title, made: html::made(clock), all_runs, runs }, path)
-}
-
-fn section(run: &RunDetail, zone: &Zone, pricing: &Pricing) -> RunSection {
-    let summary = &run.summary;
-    let job = &summary.job;
-    let named = [
+/// Whose job it is and where it ran, as phrases.
+pub fn who_and_where(job: &JobFacts) -> impl Iterator<Item = String> {
+    [
         ("", &job.user),
         ("account ", &job.account),
         ("on ", &job.node_list),
         ("cluster ", &Some(job.cluster.clone())),
         ("partition ", &job.partition),
     ]
-    .map(|(noun, name)| Some(format!("{noun}{}", text::fit(name.as_ref()?, 60))));
-    let started = format!("started {}", clock::to_the_second(summary.span.start_ms, zone));
+    .map(|(noun, name)| Some(format!("{noun}{}", text::fit(name.as_ref()?, 60))))
+    .into_iter()
+    .flatten()
+}
+
+pub fn section(run: &RunDetail, app: &App) -> RunSection {
+    let App { clock, pricing, config, .. } = app;
+    let summary = &run.summary;
+    let started = format!("started {}", clock::to_the_second(summary.span.start_ms, &clock.zone));
     let about: Vec<_> = [wording::status(summary)]
         .into_iter()
-        .chain(named.into_iter().flatten())
+        .chain(who_and_where(&summary.job))
         .chain([started])
+        .chain(notes::is_only_imported(run).then(|| "imported".into()))
         .collect();
 
     let axis = Axis::since_start(summary.span, 5.0);
     let gpu = |gpu: &GpuDetail| GpuSection {
         title: gpu.place(),
         detail: gpu.whole.device.iter().flat_map(|device| device.model.clone()).collect(),
+        has_activity: gpu.usage.util_ms > 0,
         charts: charts::of(run, gpu, &axis),
     };
     let gpus: Vec<GpuDetail> = run.gpus().cloned().collect();
+    let oddness = Oddness::among(&Vec::from_iter(&gpus));
     RunSection {
         title: text::fit(&wording::title(summary), 120),
         about: about.join(" · "),
+        data_age: data_age(summary, clock),
+        unjudged: Unjudged::of(run, &config.findings),
         findings: run.findings.iter().map(|finding| Callout::of(finding, pricing)).collect(),
         figures: figures(run, pricing),
         progress: wording::progress(run, pricing),
         notes: notes::of(run),
         heat_map: (gpus.len() > MAX_CHARTED_GPUS).then(|| charts::heat_map(run)),
         gpus: over_time::outliers(run, MAX_CHARTED_GPUS).into_iter().map(gpu).collect(),
-        table: HtmlTable::new(&fields::gpu(), &GPU_TABLE, &gpus, MAX_TABLE_ROWS, zone),
+        table: HtmlTable::new(&fields::gpu(), &GPU_TABLE, &gpus, MAX_TABLE_ROWS, app)
+            .leading_with(|at| at < LEADING_ROWS || oddness.is_outlier(&gpus[at])),
     }
+}
+
+/// Says how old the figures are, if the run has not ended.
+fn data_age(run: &RunSummary, clock: &Clock) -> Option<String> {
+    let age_s = (clock.now_ms - run.span.end_ms).max(0) as f64 / 1e3;
+    run.end_ms().is_none().then(|| {
+        format!(
+            "The job has not ended. Its data goes up to {}, which was {} before this page was made.",
+            clock::to_the_second(run.span.end_ms, &clock.zone),
+            text::duration(age_s)
+        )
+    })
+}
+
+/// The number of GPUs that a run held. Slurm's count comes first, since it includes silent nodes.
+fn gpu_count(run: &RunDetail) -> Option<f64> {
+    let allocated: f64 = run.summary.job.gpus.iter().map(|it| it.amount.as_f64()).sum();
+    let reported: f64 = run.gpus().map(|gpu| gpu.whole.share.as_f64()).sum();
+    [allocated, reported].into_iter().find(|&count| count > 0.0)
 }
 
 /// The headline figures of a run.
@@ -151,8 +141,6 @@ fn figures(run: &RunDetail, pricing: &Pricing) -> Vec<Figure> {
     let fullest = run.gpus().max_by_key(|gpu| gpu.peak_memory_bytes());
     let size = fullest
         .and_then(|gpu| Some(format!("of {}", bytes(gpu.whole.device.as_ref()?.memory_bytes?))));
-    let held = (!run.nodes.is_empty())
-        .then(|| text::gpus(run.gpus().map(|gpu| gpu.whole.share.as_f64()).sum()));
     let partial = usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT);
     let always = [
         Figure::new("Efficiency", usage.efficiency_percent().map(text::percent), sm),
@@ -160,7 +148,7 @@ fn figures(run: &RunDetail, pricing: &Pricing) -> Vec<Figure> {
         Figure::new(
             "GPU-hours",
             summary.usage.map(|usage| numbers::hours(GpuMs(usage.allocated_ms))),
-            held,
+            gpu_count(run).map(text::gpus),
         ),
         Figure::new("Peak GPU memory", usage.peak_memory_bytes.map(bytes), size),
         Figure::new(
