@@ -97,7 +97,7 @@ impl Demand {
     }
 
     /// The figures from which the answer follows.
-    pub fn grounds(&self) -> String {
+    fn grounds(&self) -> String {
         let allocation = match (self.allocated_percent, self.peak_allocated_percent) {
             (Some(mean), peak) => format!(
                 "{} allocated and {} at the peak",

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::{program, scratch_dir, wait_until};
@@ -81,13 +82,25 @@ impl Browser {
         self.call("Runtime.evaluate", json!({"expression": script, "returnByValue": true}))["result"]["value"].take()
     }
 
+    pub fn resize(&mut self, width_px: u32, height_px: u32) {
+        self.call(
+            "Emulation.setDeviceMetricsOverride",
+            json!({"width": width_px, "height": height_px, "deviceScaleFactor": 1, "mobile": false}),
+        );
+    }
+
+    /// Prints the page on A4 paper, and counts the sheets.
+    pub fn a4_pages(&mut self) -> usize {
+        let printed =
+            self.call("Page.printToPDF", json!({"paperWidth": 8.27, "paperHeight": 11.69}));
+        let pdf = BASE64_STANDARD.decode(printed["data"].as_str().unwrap()).unwrap();
+        String::from_utf8_lossy(&pdf).matches("/Type /Page\n").count()
+    }
+
     /// Nothing was logged or thrown, nothing but the page was fetched, and it fits a phone.
     #[track_caller]
     pub fn assert_well_behaved(&mut self) {
-        self.call(
-            "Emulation.setDeviceMetricsOverride",
-            json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false}),
-        );
+        self.resize(360, 740);
         assert_eq!(self.eval("document.documentElement.scrollWidth <= innerWidth"), true);
         let of = |methods: &[&str]| -> Vec<&Value> {
             self.events

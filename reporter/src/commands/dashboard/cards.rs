@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::commands::fleet::fields::{self, Grouping, PoolRow};
 use crate::output::html::chart;
 use crate::output::html::parts::TitledTable;
-use crate::output::html::table::HtmlTable;
+use crate::output::html::table::{HtmlTable, LEADING_ROWS};
 use crate::output::{Field, Unit};
 
 /// The most rows in a table. It keeps the page under 2 MB for 10,000 cards.
@@ -149,6 +149,7 @@ fn node_table(cards: &[FleetCard], app: &App) -> TitledTable {
     rows.sort_by_cached_key(|row| {
         Reverse((failing_cards(row) > Some(0), row.pool.load.throttled_thermal_ms > Some(0)))
     });
+    let failing_nodes = rows.iter().filter(|row| failing_cards(row) > Some(0)).count();
     let mut all = fields::fields(Grouping::Node);
     all.push(Field::new("failing_cards", "Failing cards", move |row| {
         Unit::Integer.of_integer(failing_cards(row))
@@ -160,6 +161,7 @@ fn node_table(cards: &[FleetCard], app: &App) -> TitledTable {
     TitledTable {
         heading: "Nodes",
         hint: "those with failing or hot cards first",
-        table: HtmlTable::new(&all, &named, &rows, MAX_ROWS, app),
+        table: HtmlTable::new(&all, &named, &rows, MAX_ROWS, app)
+            .leading_with(|at| at < failing_nodes.max(LEADING_ROWS)),
     }
 }

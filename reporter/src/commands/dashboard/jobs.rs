@@ -41,7 +41,8 @@ pub fn tables(contents: &Contents, app: &App, links: &Links) -> Vec<TitledTable>
         let fields = findings::wasteful_fields(&app.pricing);
         let table = HtmlTable::new(&fields, &WORST_COLUMNS, worst, worst.len(), app);
         let table = linked(table, worst.iter().map(|it| &it.run), links);
-        tables.push(TitledTable { heading: "The jobs that wasted most", hint: "", table });
+        let hint = if app.pricing.has_rates { "by cost" } else { "" };
+        tables.push(TitledTable { heading: "The jobs that wasted most", hint, table });
     }
     let jobs = &contents.jobs;
     if !jobs.is_empty() {

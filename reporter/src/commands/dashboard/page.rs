@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use askama::Template;
+use gpuacct_analysis::fleet::Demand;
 use gpuacct_protocol::query::Filter;
 
 use super::cards::{self, NodeTiles};
@@ -31,6 +32,8 @@ struct DashboardPage {
     is_about_people: bool,
     figures: Vec<Figure>,
     demand: Vec<Answer>,
+    /// For each GPU type, the answer again with its grounds.
+    demand_in_full: Vec<String>,
     waste: Option<Answer>,
     health: Option<Answer>,
     supply: Vec<Chart>,
@@ -61,6 +64,7 @@ pub fn render(title: &str, filter: &Filter, app: &App, links: &Links) -> Result<
         is_about_people,
         figures: summary::figures(&contents, &app.pricing),
         demand: summary::demand(&contents),
+        demand_in_full: contents.fleet.demand.iter().map(Demand::sentence).collect(),
         waste: summary::waste(&contents, &app.clock),
         health: summary::health(&contents).filter(|it| it.is_urgent || !is_about_people),
         supply: supply::charts(&contents, &app.clock.zone),

@@ -1,5 +1,8 @@
 //! The top of the dashboard: its scope, its headline figures and its answers in a few sentences.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use gpuacct_analysis::fleet::{Need, Pool};
 use gpuacct_protocol::query::{Filter, Group};
 use gpuacct_units::millis::GpuMs;
@@ -99,12 +102,17 @@ fn waste_figure(used: &Group, waste: &Group, pricing: &Pricing) -> Figure {
     )
 }
 
-/// For each GPU type, whether more are needed.
+/// Whether more GPUs are needed. Types with the same answer share a line, and urgent lines lead.
 pub fn demand(contents: &Contents) -> Vec<Answer> {
-    let answers = contents.fleet.demand.iter().map(|demand| Answer {
-        text: format!("{}: {}.", text::printable(&demand.gpu_type), demand.answer()),
-        grounds: format!("({})", demand.grounds()),
-        is_urgent: matches!(demand.need(), Need::Yes | Need::WasteFirst),
+    let mut by_answer = BTreeMap::<_, Vec<&str>>::new();
+    for demand in &contents.fleet.demand {
+        let is_urgent = matches!(demand.need(), Need::Yes | Need::WasteFirst);
+        by_answer.entry((Reverse(is_urgent), demand.answer())).or_default().push(&demand.gpu_type);
+    }
+    let answers = by_answer.into_iter().map(|((Reverse(is_urgent), answer), types)| Answer {
+        text: format!("{}: {answer}.", text::printable(&types.join(", "))),
+        grounds: String::new(),
+        is_urgent,
     });
     answers.collect()
 }
