@@ -329,7 +329,8 @@ mod tests {
 
     /// A sample every ten seconds, from the first second.
     fn series(values: &[Option<f64>]) -> Series {
-        let sample = |(at, &value)| Sample { span: seconds(1 + at * 10, 11 + at * 10), value };
+        let sample =
+            |(at, &value): (i64, _)| Sample { span: seconds(1 + at * 10, 11 + at * 10), value };
         Series::new("", Look::Area, (0..).zip(values).map(sample).collect())
     }
 

@@ -36,7 +36,7 @@ struct Column {
     name: &'static str,
     title: String,
     is_number: bool,
-    /// Whether any amount in the column is large. If so, none of them has decimals.
+    /// Whether any amount in the column is large. If so, only those under 1 have decimals.
     has_large_amounts: bool,
 }
 
@@ -119,6 +119,15 @@ fn is_large_amount(cell: &Cell) -> bool {
     }
 }
 
+/// Whether an amount is between 0 and 1, so that rounding could make it look like nothing.
+fn is_small_amount(cell: &Cell) -> bool {
+    match *cell {
+        Cell::Number(value, Unit::Amount) => value > 0.0 && value < 1.0,
+        Cell::Money(amount) => amount > 0.into() && amount < 1.into(),
+        _ => false,
+    }
+}
+
 impl Column {
     fn format(&self, cell: &Cell, zone: &Zone) -> HtmlCell {
         let sort_value = match *cell {
@@ -130,6 +139,7 @@ impl Column {
         };
         let text = match *cell {
             _ if sort_value.is_some() => cell.for_people(zone),
+            _ if is_small_amount(cell) => cell.for_people(zone),
             Cell::Number(value, _) if self.has_large_amounts => grouped(&format!("{value:.0}")),
             Cell::Money(amount) if self.has_large_amounts => grouped(&amount.round().to_string()),
             Cell::Text(ref id) if self.name == "cause" => {
