@@ -240,7 +240,9 @@ fn time_that_was_not_measured_is_not_drawn_as_idle() {
 fn the_page_of_an_account_leads_with_its_users_and_that_of_a_user_with_their_jobs() {
     let site = busy_site();
     let mut browser = need!(open(&site, &format!("{MARCH} -A project30")));
-    assert_eq!(texts(&mut browser, "h2")[0], "Use and waste");
+    assert_eq!(texts(&mut browser, "h2"), json!(["Use and waste", "Use over time"]));
+    let has_work = "document.querySelector('.plot .solid').getBBox().height > 0";
+    assert_eq!(browser.eval(has_work), true);
     assert_eq!(texts(&mut browser, "h3")[0], "Users");
     let mut browser = need!(open(&site, &format!("{MARCH} -A project30 -u idler")));
     assert_eq!(texts(&mut browser, "h3")[0], "The jobs that wasted most by cost");
