@@ -204,6 +204,10 @@ fn nodes_are_listed_and_a_failing_card_is_marked_as_repaired() {
     cluster.gpuacct("nodes --repaired n1:0").succeeds_saying("n1 GPU 0 is marked as repaired");
     let fleet = cluster.gpuacct("fleet").ok();
     assert!(!fleet.contains("failing-card") && fleet.starts_with("a100: "), "{fleet}");
+
+    let script = "sleep 2; gpusim fault 0 errors --ecc-corrected 5000; sleep 2";
+    cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:4", script));
+    assert_says(&cluster.gpuacct("fleet").ok(), "failing-card");
 }
 
 #[test]

@@ -9,5 +9,5 @@ mod totals;
 pub use compat::*;
 pub use demand::{Demand, Need, Waits, rounded_wait_s};
 pub use load::{CardLoad, Errors};
-pub use remarks::Remark;
+pub use remarks::{MANY_CORRECTED_ERRORS, Remark};
 pub use totals::{Fault, Fleet, FleetCard, FleetPeriod, Pool};

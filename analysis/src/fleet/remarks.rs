@@ -10,7 +10,7 @@ use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;
 
-const MANY_CORRECTED_ERRORS: u64 = 1_000;
+pub const MANY_CORRECTED_ERRORS: u64 = 1_000;
 /// A node that gets less than a tenth of its peers' work is being passed over.
 const PASSED_OVER: f64 = 0.1;
 const NEAR_CAPACITY_PERCENT: f64 = 80.0;

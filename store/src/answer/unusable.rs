@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::{Id, Ids, stranded_gpus};
-use gpuacct_analysis::fleet::{Fault, FleetCard};
+use gpuacct_analysis::fleet::{Fault, FleetCard, MANY_CORRECTED_ERRORS};
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::Filter;
 use gpuacct_units::period::Window;
 
+use crate::derived::card_loads;
 use crate::derived::context::Context;
 use crate::derived::scan::{Among, Scope, scan};
 use crate::error::Result;
@@ -84,11 +85,31 @@ pub fn add_to(
     let repairs = inventory::repairs(db)?;
     for (card, _) in cards.iter_mut() {
         card.last_fault = card.uuid.as_ref().and_then(|uuid| notable.faults.remove(uuid));
-        // Corrected errors have no time, so a repair before the window says nothing about them.
         let repaired_ms = card.uuid.as_ref().and_then(|uuid| repairs.get(uuid).copied());
         card.repaired_ms = repaired_ms.filter(|&at_ms| at_ms >= filter.window.start_ms);
+        if let Some(start_ms) = card.repaired_ms
+            && card.load().errors().ecc_corrected >= Some(MANY_CORRECTED_ERRORS)
+        {
+            let window = Window { start_ms, ..filter.window }.clamp(filter.window);
+            if corrected_errors(context, &Filter { window, ..filter.clone() }, card)?
+                >= MANY_CORRECTED_ERRORS
+            {
+                card.repaired_ms = None;
+            }
+        }
     }
     if is_whole { add_times(context, filter.window, &notable, cards) } else { Ok(()) }
+}
+
+fn corrected_errors(context: &Context, filter: &Filter, card: &FleetCard) -> Result<u64> {
+    let mut count = 0;
+    for (key, load) in card_loads::loads(context, filter)? {
+        let device = key.device.map(|id| context.db.device(id)).transpose()?;
+        if device.map(|it| it.card_uuid.unwrap_or(it.uuid)) == card.uuid {
+            count += load.errors().ecc_corrected.unwrap_or(0);
+        }
+    }
+    Ok(count)
 }
 
 /// A node's stranded time is shared among its cards, by the time that each was not allocated.

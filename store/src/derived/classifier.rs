@@ -26,7 +26,8 @@ impl<'a> Classifier<'a> {
     pub fn classes(&mut self, account: Option<&str>, time: WallMs) -> Result<Option<&Classes>> {
         let Context { db, site, .. } = self.context;
         if let Some(month) = self.context.closed()?.holding(time) {
-            if let std::collections::hash_map::Entry::Vacant(entry) = self.closed_with.entry(month) {
+            if let std::collections::hash_map::Entry::Vacant(entry) = self.closed_with.entry(month)
+            {
                 entry.insert(statements::classes(db, month)?);
             }
             if self.closed_with[&month].knows(account) {
