@@ -9,7 +9,8 @@ use gpuacct_units::text;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The variables that would change what a command selects, or which cluster it asks.
-const SETTINGS: [&str; 5] = ["SQUEUE_", "SCANCEL_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS"];
+const SETTINGS: [&str; 6] =
+    ["SACCT_", "SQUEUE_", "SCANCEL_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS"];
 
 /// A command that ignores the caller's own settings, reads times in UTC and prints Unix times.
 pub fn command(program: &str) -> Command {

@@ -20,6 +20,7 @@ mod faults;
 mod findings;
 mod fleet;
 mod fuzz;
+mod habits;
 mod harmless;
 mod history;
 mod job_mail;

@@ -33,6 +33,22 @@ pub struct JobRuns {
     pub after: Cursor,
 }
 
+/// Asks whether the runs that one id names are final.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobStanding {
+    pub id: JobId,
+    pub clusters: Vec<String>,
+}
+
+/// The answer to [`JobStanding`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    pub runs: u64,
+    /// The runs that lack their end, their final state or a node's last record.
+    pub unfinished_runs: u64,
+    pub last_start_ms: Option<i64>,
+}
+
 /// Runs in full, oldest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunPage {

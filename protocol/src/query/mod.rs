@@ -11,7 +11,9 @@ mod request;
 pub use dimension::{Attribute, Dimension, Origin};
 pub use filter::{Filter, Person, Viewer};
 pub use group::{Group, Groups, Loss};
-pub use job_runs::{ArraySummary, Found, JobLookup, JobRuns, RunPage, Spread, WorstTask};
+pub use job_runs::{
+    ArraySummary, Found, JobLookup, JobRuns, JobStanding, RunPage, Spread, Standing, WorstTask,
+};
 pub use predicate::{Predicate, RunTest, Subject};
 pub use questions::*;
 pub use request::{Question, Reply, Request};

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::Viewer;
 use super::group::Groups;
-use super::job_runs::{Found, JobLookup, JobRuns, RunPage};
+use super::job_runs::{Found, JobLookup, JobRuns, JobStanding, RunPage, Standing};
 use super::questions::*;
 use crate::credits::Credits;
 use crate::imports::{ImportRecord, Imports};
@@ -69,6 +69,7 @@ questions! {
     JobDetails(JobDetails) -> Vec<Vec<RunDetail>>;
     JobLookup(JobLookup) -> Vec<Found>;
     JobRuns(JobRuns) -> RunPage;
+    JobStanding(JobStanding) -> Standing;
     JobList(JobList) -> JobPage;
     JudgedList(JudgedList) -> JudgedPage;
     Running(Running) -> Vec<RunDetail>;

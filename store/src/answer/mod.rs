@@ -10,6 +10,7 @@ mod groups;
 mod jobs;
 mod pages;
 mod reply_size;
+mod standing;
 mod statement;
 mod unusable;
 mod upkeep;

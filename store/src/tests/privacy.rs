@@ -156,6 +156,7 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
     let mut requests = vec![
         JobDetails { ids: ids.clone(), clusters: vec![] }.into_request(),
         JobRuns { id: ids[0], clusters: vec![], after }.into_request(),
+        JobStanding { id: ids[0], clusters: vec![] }.into_request(),
         JobLookup { ids, clusters: vec![] }.into_request(),
         JobList { filter: filter(rng, site), after: rng.bool().then_some(after) }.into_request(),
         Running { filter: filter(rng, site) }.into_request(),

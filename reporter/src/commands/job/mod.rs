@@ -1,26 +1,32 @@
 //! `gpuacct job`: shows jobs in full.
 
 mod array;
+pub mod ask_slurm;
 mod canvas;
 mod charts;
 pub mod fields;
 mod gpu_table;
+pub mod missing;
 pub mod named;
 mod notes;
 mod over_time;
 pub mod page;
 pub mod show;
 pub mod terminal;
+pub mod wait;
 mod wording;
 
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use gpuacct_protocol::query::Viewer;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::duration::HumanDuration;
+use gpuacct_units::text;
 
 use self::named::Named;
 use self::show::ShowArgs;
+use self::wait::Awaited;
 use crate::app::App;
 use crate::args::filters::ClusterArgs;
 use crate::args::sluid;
@@ -32,6 +38,9 @@ pub struct Options {
     /// Such as 123, 123_4, 123+1, 123.batch, slurm-123.out or a SLUID
     #[arg(required = true, value_delimiter = ',', value_name = "ID", value_parser = sluid::parse_job_id)]
     ids: Vec<JobId>,
+    /// First wait until the job has ended and its final figures are stored, for at most this long [default: 30s]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "30s")]
+    wait: Option<HumanDuration>,
     #[command(flatten)]
     clusters: ClusterArgs,
     #[command(flatten)]
@@ -46,20 +55,37 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
         }
     }
     let clusters = options.clusters.names();
+    let unfinished = match options.wait {
+        Some(patience) => {
+            options.show.check(app)?;
+            wait_for(&ids, &clusters, patience, app)
+        }
+        None => vec![],
+    };
     let named = Named::look_up(&ids, &clusters, &app.backend)?;
 
     let missing: Vec<_> =
-        ids.iter().zip(&named).filter_map(|(id, named)| named.is_none().then_some(id)).collect();
+        ids.iter().zip(&named).filter_map(|(id, named)| named.is_none().then_some(*id)).collect();
     if missing.len() < ids.len() {
         options.show.show(named.into_iter().flatten().collect(), app, &mut output::stdout())?;
     }
-    let may_be_private = !missing.is_empty() && app.backend.viewer()? != Viewer::Everything;
-    let private = if may_be_private { " may be private to another user," } else { "" };
-    for id in &missing {
+    if !unfinished.is_empty() {
         note(format_args!(
-            "job {id} was not found: it may have had no GPUs, may not have started,{private} or its \
-             record may not have arrived yet"
+            "the figures of job {} are not final yet; to wait longer, use a time such as --wait=10m",
+            text::some_of(&unfinished)
         ));
     }
-    Ok(if missing.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let lack_only_gpus = missing::explain(&missing, &clusters, &app.backend)?;
+    // A folder of output files may well hold some of jobs without GPUs.
+    let is_success = lack_only_gpus && missing.len() < ids.len();
+    Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Waits for all the jobs, and returns the ids of those that are stored only in part.
+fn wait_for(ids: &[JobId], clusters: &[String], patience: HumanDuration, app: &App) -> Vec<String> {
+    let deadline = Instant::now() + Duration::from_millis(patience.ms);
+    let is_unfinished = |id: &&JobId| {
+        wait::until_final(**id, clusters, deadline, &app.backend) == Awaited::TimedOut
+    };
+    ids.iter().filter(is_unfinished).map(JobId::to_string).collect()
 }
