@@ -1,5 +1,7 @@
 //! The `[notify]` and `[job_mail]` tables.
 
+use std::path::PathBuf;
+
 use gpuacct_units::duration::HumanDuration;
 use serde::Deserialize;
 
@@ -15,6 +17,10 @@ pub struct Notify {
     pub admins: Vec<String>,
     pub idle_after: HumanDuration,
     pub digest: bool,
+    /// The names of users who get no digest.
+    pub no_digest: Vec<String>,
+    /// A directory that all users can write. Whoever owns a file in it gets no digest.
+    pub no_digest_dir: Option<PathBuf>,
     /// Whether projects are sent their statement when a month is closed.
     pub statements: bool,
 }
@@ -28,6 +34,8 @@ impl Default for Notify {
             admins: vec!["root".into()],
             idle_after: HumanDuration::minutes(60),
             digest: true,
+            no_digest: vec![],
+            no_digest_dir: None,
             statements: true,
         }
     }

@@ -8,10 +8,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 use gpuacct_config::Config;
 
 use crate::app::App;
+use crate::args::filters::{everyone_by_default, starts_by_default};
 use crate::commands::{
-    budget, chargeback, credit, dashboard, db, doctor, fleet, import, job, jobs, mail_prog, manual,
-    nodes, notify, progress, reclaim, reconcile, report, run, serve, session_summary,
-    store_records, top, underused,
+    budget, chargeback, compare, credit, dashboard, db, doctor, fleet, import, job, jobs,
+    mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run, serve,
+    session_summary, store_records, top, underused,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -32,18 +33,21 @@ pub struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  gpuacct job 123
-  gpuacct jobs -S now-7days
-  gpuacct report -a --by account,gpu-type -S 2026-03-01 -E 2026-04-01
+  gpuacct 123
+  gpuacct jobs --last 10
+  gpuacct compare 123 124
+  gpuacct report -a --by account,gpu-type --month 2026-03
   gpuacct chargeback -a --month 2026-03 > march.csv
   gpuacct run -- python train.py";
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show how a job used its GPUs
+    /// Show how a job used its GPUs. `gpuacct 123` is short for `gpuacct job 123`
     Job(job::Options),
     /// List jobs, one line for each
     Jobs(jobs::Options),
+    /// Set two or more runs side by side: throughput, work per kWh, power limit and more
+    Compare(compare::Options),
     /// Add up GPU use by user, account or other keys
     Report(report::Options),
     /// List the jobs that wasted the most GPU time, and why
@@ -53,16 +57,22 @@ enum Command {
     /// Show what is left of each account's award, and when it runs out
     Budget(budget::Options),
     /// Refund a job, or credit or charge an account
+    #[command(mut_arg("starttime", starts_by_default("any time, but see --candidates")))]
     Credit(credit::Options),
     /// Show the use and health of the cards
+    #[command(mut_arg("starttime", starts_by_default("30 days ago")))]
+    #[command(mut_arg("user", everyone_by_default))]
     Fleet(fleet::Options),
     /// List the nodes with their release, last contact and spool, or mark a card as repaired
     Nodes(nodes::Options),
     /// Warn the owners of idle jobs, and then cancel the jobs. Without --enforce it only says what it would do
+    #[command(mut_arg("starttime", starts_by_default("see --history and --what-if")))]
     Reclaim(reclaim::Options),
     /// Show what the GPUs of running jobs are doing now
     Top(top::Options),
     /// Write an overview of the site as one HTML page
+    #[command(mut_arg("starttime", starts_by_default("30 days ago")))]
+    #[command(mut_arg("user", everyone_by_default))]
     Dashboard(dashboard::Options),
     /// Report, from inside a job, how much work it has done
     Progress(progress::Options),
@@ -75,6 +85,8 @@ enum Command {
     /// Import past jobs from saved sacct output
     Import(import::Options),
     /// Update the stored jobs to match sacct, and print the differences
+    #[command(mut_arg("starttime", starts_by_default("a week ago")))]
+    #[command(mut_arg("clusters", |flag| flag.help("These clusters [default: this host's own]")))]
     Reconcile(reconcile::Options),
     /// Run the collector, which stores the nodes' records and answers users' queries
     Serve(serve::Options),
@@ -102,6 +114,7 @@ impl Cli {
         let app = || Config::load(config_path).map(|config| App::new(config, self.db.clone()));
         match &self.command {
             Command::Job(options) => return job::run(options, &app()?),
+            Command::Compare(options) => compare::run(options, &app()?)?,
             Command::Run(options) => return run::run(options, config_path, &app()?),
             Command::Doctor(options) => return doctor::run(options, config_path, self.db.clone()),
             // The sampler names the config file if there is one, so no other is looked for.

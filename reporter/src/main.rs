@@ -24,7 +24,8 @@ use crate::messages::{UsageError, note};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let error = match Cli::parse().run() {
+    let words = args::shortcuts::written_out(std::env::args_os().collect());
+    let error = match Cli::parse_from(words).run() {
         Ok(status) => return status,
         Err(error) => error,
     };

@@ -6,6 +6,8 @@ use std::str::FromStr;
 use gpuacct_record::Member;
 use serde::{Deserialize, Serialize};
 
+use crate::hostlist;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JobId {
     /// A job, or all the tasks or components that it leads.
@@ -31,6 +33,23 @@ impl JobId {
         } else {
             number(text).map(Self::Plain)
         }
+    }
+
+    /// Reads some tasks of an array as squeue prints them: `6_[1-3,7]`, `6_[0-8:2]` or `6_[1-9%2]`.
+    pub fn tasks(text: &str) -> Option<Vec<Self>> {
+        let (leader, ranges) = text.strip_suffix(']')?.split_once("_[")?;
+        let mut tasks = Vec::new();
+        for range in ranges.split('%').next()?.split(',') {
+            let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+            let step = step.parse().ok().filter(|&step| step > 0)?;
+            for index in hostlist::numbers(range).ok()?.iter().step_by(step) {
+                tasks.push(Self::exact(&format!("{leader}_{index}"))?);
+            }
+            if tasks.len() > hostlist::MAX_NAMES {
+                return None;
+            }
+        }
+        Some(tasks)
     }
 
     /// The id that ends a name such as `slurm-123`, `train_123_4` or `v2.123`.
@@ -82,6 +101,16 @@ mod tests {
             ("v1.5-123.out", "123"),
         ] {
             assert_eq!(typed.parse::<JobId>().unwrap().to_string(), meant);
+        }
+    }
+
+    #[test]
+    fn ranges_of_tasks_are_read_as_squeue_prints_them() {
+        let tasks = |text| Some(Vec::from_iter(JobId::tasks(text)?.iter().map(JobId::to_string)));
+        assert_eq!(tasks("6_[1-2,7]").unwrap(), ["6_1", "6_2", "6_7"]);
+        assert_eq!(tasks("6_[0-4:2%2]").unwrap(), ["6_0", "6_2", "6_4"]);
+        for text in ["6_[]", "6_[3-1]", "6_[1-3", "x_[1]", "6_[1-3:0]", "6_[0-4000000000]"] {
+            assert_eq!(tasks(text), None, "{text}");
         }
     }
 

@@ -106,6 +106,36 @@ impl Zone {
             .unwrap_or(i64::MAX)
     }
 
+    /// The same time of day, so many days later. A negative number goes back.
+    pub fn add_days(&self, time_ms: i64, days: i64) -> Option<i64> {
+        self.on_date(time_ms, |date| {
+            Date::from_julian_day(
+                i64::from(date.to_julian_day()).checked_add(days)?.try_into().ok()?,
+            )
+            .ok()
+        })
+    }
+
+    /// The same for months. A day that the month lacks becomes its last.
+    pub fn add_months(&self, time_ms: i64, months: i64) -> Option<i64> {
+        self.on_date(time_ms, |date| {
+            let index =
+                months.checked_add(i64::from(date.year()) * 12 + date.month() as i64 - 1)?;
+            let year = index.div_euclid(12).try_into().ok()?;
+            let month = time::Month::January.nth_next(index.rem_euclid(12) as u8);
+            Date::from_calendar_date(year, month, date.day().min(month.length(year))).ok()
+        })
+    }
+
+    /// The same time of day, on the date that `change` makes of the instant's own.
+    fn on_date(&self, time_ms: i64, change: impl FnOnce(Date) -> Option<Date>) -> Option<i64> {
+        let local = self.local(time_ms);
+        Some(
+            self.instant_ms(change(local.date())?.with_time(local.time()))
+                + time_ms.rem_euclid(1000),
+        )
+    }
+
     /// The day that holds `time_ms`.
     pub fn day_window(&self, time_ms: i64) -> Window {
         let end_ms = self.next_midnight_ms(time_ms);

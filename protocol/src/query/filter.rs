@@ -49,6 +49,7 @@ pub struct Filter {
     /// Selects the whole of each job that ran on one of these nodes, as in sacct.
     pub nodes: Vec<String>,
     pub job_ids: Vec<JobId>,
+    /// Job names, in which `*` stands for any text and `?` for any one character.
     pub names: Vec<String>,
 }
 

@@ -1,6 +1,7 @@
 //! Typed questions and their answers. A local file and a collector take the same questions.
 
 mod dimension;
+mod figures;
 mod filter;
 mod group;
 mod job_runs;
@@ -9,6 +10,7 @@ mod questions;
 mod request;
 
 pub use dimension::{Attribute, Dimension, Origin};
+pub use figures::{RunFigures, Work};
 pub use filter::{Filter, Person, Viewer};
 pub use group::{Group, Groups, Loss};
 pub use job_runs::{

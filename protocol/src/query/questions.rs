@@ -12,6 +12,7 @@ use gpuacct_units::period::{Month, Window};
 use serde::{Deserialize, Serialize};
 
 use super::dimension::Dimension;
+use super::figures::RunFigures;
 use super::filter::Filter;
 use super::group::{Group, Groups};
 use crate::change::Prunable;
@@ -45,6 +46,24 @@ pub struct JudgedList {
 pub struct JudgedPage {
     pub runs: Vec<(RunSummary, Ids)>,
     pub next: Option<Cursor>,
+}
+
+/// Asks for the same as [`JudgedList`], with the figures that only a run in full has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MeasuredList(pub JudgedList);
+
+/// One page of a [`MeasuredList`]. It can be empty, and still have a next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MeasuredPage {
+    pub runs: Vec<(RunSummary, Ids, RunFigures)>,
+    pub next: Option<Cursor>,
+}
+
+/// Asks for a place from which a list has at least the `count` runs that started last, or else all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastRuns {
+    pub filter: Filter,
+    pub count: u32,
 }
 
 /// A place in the order of runs. Only the store knows what it means.

@@ -72,6 +72,8 @@ questions! {
     JobStanding(JobStanding) -> Standing;
     JobList(JobList) -> JobPage;
     JudgedList(JudgedList) -> JudgedPage;
+    MeasuredList(MeasuredList) -> MeasuredPage;
+    LastRuns(LastRuns) -> Cursor;
     Running(Running) -> Vec<RunDetail>;
     Faulty(Faulty) -> Vec<RunDetail>;
     Underused(Underused) -> Ranking;

@@ -1,13 +1,15 @@
 //! sacct's filter flags.
 
 use anyhow::{Result, bail};
-use clap::Args;
-use gpuacct_protocol::query::{Filter, Person};
+use clap::{Arg, Args};
+use gpuacct_protocol::query::{Filter, Person, Viewer};
 use gpuacct_slurm::hostlist;
-use gpuacct_slurm::job_id::JobId;
-use gpuacct_units::period::Window;
+use gpuacct_units::period::{Month, Window};
 
+use super::job_ids::{self, IdList};
 use super::timespec;
+use crate::app::App;
+use crate::backend::Backend;
 use crate::clock::{self, Clock, DAY_MS};
 use crate::messages::UsageError;
 
@@ -15,16 +17,42 @@ use crate::messages::UsageError;
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct WindowArgs {
-    /// Count from this time, such as 2026-03-01, 09:00 or now-7days [default: midnight]
-    #[arg(short = 'S', long, alias = "start", value_name = "TIME")]
+    #[arg(short = 'S', long, alias = "start", value_name = "TIME", help = start_help("midnight"))]
     starttime: Option<String>,
     /// Count up to this time, but not including it [default: now]
     #[arg(short = 'E', long, alias = "end", value_name = "TIME")]
     endtime: Option<String>,
 }
 
-/// The flags that choose jobs by who pays for them. A statement can be filtered only by these.
+fn start_help(default: &str) -> String {
+    format!(
+        "Count from this time, such as 2026-03, 2026-03-01, 09:00, now-7days or now-1month [default: {default}]"
+    )
+}
+
+/// Corrects the help of `-S`, for a command whose window does not start at midnight.
+pub fn starts_by_default(default: &'static str) -> impl FnOnce(Arg) -> Arg {
+    move |flag| flag.help(start_help(default))
+}
+
+/// Corrects the help of `-u`, for a command that uses [`WindowArgs::fleet_filter`].
+pub fn everyone_by_default(flag: Arg) -> Arg {
+    flag.help("These users, by name or uid [default: everyone whose jobs you may see]")
+}
+
+/// The flags that choose a window of time, or a month.
 #[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub struct PeriodArgs {
+    /// A whole month, in place of -S and -E
+    #[arg(long, value_name = "YYYY-MM", conflicts_with_all = ["starttime", "endtime"])]
+    month: Option<Month>,
+    #[command(flatten)]
+    window: WindowArgs,
+}
+
+/// The flags that choose jobs by who pays for them. A statement can be filtered only by these.
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]
 pub struct OwnerArgs {
     /// These users, by name or uid [default: you; for root, everyone]
@@ -47,7 +75,7 @@ pub struct OwnerArgs {
 }
 
 /// All the flags that choose jobs, except the window.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterArgs {
     #[command(flatten)]
@@ -59,9 +87,9 @@ pub struct FilterArgs {
     #[arg(short = 'N', long, value_name = "LIST")]
     nodelist: Option<String>,
     /// These jobs, of any user and any time
-    #[arg(short, long, value_delimiter = ',', value_name = "LIST")]
-    jobs: Vec<JobId>,
-    /// Jobs with these names
+    #[arg(short, long, value_name = "LIST", value_parser = job_ids::parse)]
+    jobs: Vec<IdList>,
+    /// Jobs with these names. In a name, * stands for any text and ? for any one character
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     name: Vec<String>,
     /// sacct's -X, -D, -T and -L describe what gpuacct always does.
@@ -70,7 +98,7 @@ pub struct FilterArgs {
 }
 
 /// The flag that chooses clusters.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct ClusterArgs {
     /// These clusters [default: all]
     #[arg(short = 'M', long, alias = "cluster", value_delimiter = ',', value_name = "LIST")]
@@ -132,6 +160,41 @@ impl WindowArgs {
     }
 }
 
+impl PeriodArgs {
+    fn or_month(&self, filter: Filter, clock: &Clock) -> Filter {
+        let window = self.month.map_or(filter.window, |month| clock.zone.month_window(month));
+        Filter { window, ..filter }
+    }
+
+    /// The same as [`WindowArgs::filter`], and [widened](for_coordinator) for a coordinator.
+    pub fn filter(&self, args: &FilterArgs, app: &App) -> Result<Filter> {
+        let filter = self.or_month(self.window.filter(args, &app.clock)?, &app.clock);
+        for_coordinator(filter, &app.backend)
+    }
+
+    /// The same, but by default it covers all time.
+    pub fn unbounded_filter(&self, args: &FilterArgs, app: &App) -> Result<Filter> {
+        let filter = args.for_window(self.window.resolve(0, &app.clock)?)?;
+        for_coordinator(self.or_month(filter, &app.clock), &app.backend)
+    }
+
+    /// See [`WindowArgs::fleet_filter`].
+    pub fn fleet_filter(&self, args: &FilterArgs, clock: &Clock) -> Result<Filter> {
+        Ok(self.or_month(self.window.fleet_filter(args, clock)?, clock))
+    }
+}
+
+/// Widens a filter from the caller's jobs to everyone's, if the caller coordinates all its accounts.
+pub fn for_coordinator(filter: Filter, backend: &Backend) -> Result<Filter> {
+    if filter.owner.is_none() || filter.accounts.is_empty() {
+        return Ok(filter);
+    }
+    let of_everyone = Filter { owner: None, ..filter.clone() };
+    let viewer = backend.viewer()?;
+    let is_coordinator = viewer != Viewer::Everything && viewer.sees_all_of(&of_everyone);
+    Ok(if is_coordinator { of_everyone } else { filter })
+}
+
 impl OwnerArgs {
     /// The filter that these flags give, over `window`.
     pub fn for_window(&self, window: Window) -> Filter {
@@ -150,6 +213,11 @@ impl OwnerArgs {
 }
 
 impl FilterArgs {
+    /// The same flags, as if `ids` had been given with `-j`.
+    pub fn with_jobs(&self, ids: &[IdList]) -> Self {
+        Self { jobs: [&self.jobs, ids].concat(), ..self.clone() }
+    }
+
     /// The filter that these flags give, over `window`.
     pub fn for_window(&self, window: Window) -> Result<Filter> {
         let nodes = hostlist::expand(self.nodelist.as_deref().unwrap_or(""))
@@ -162,7 +230,7 @@ impl FilterArgs {
             owner: by_owner.owner.clone().filter(|_| self.jobs.is_empty()),
             states: if allows_any_state { vec![] } else { self.state.clone() },
             nodes,
-            job_ids: self.jobs.clone(),
+            job_ids: job_ids::distinct(&self.jobs),
             names: self.name.clone(),
             ..by_owner
         })

@@ -1,7 +1,8 @@
 //! Flags and value parsers that several commands share.
 
 pub mod filters;
+pub mod job_ids;
 pub mod keys;
 pub mod output;
-pub mod sluid;
+pub mod shortcuts;
 pub mod timespec;

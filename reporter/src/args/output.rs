@@ -1,19 +1,26 @@
 //! The flags that choose the output's format and fields.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Result, ensure};
 use gpuacct_units::period::Zone;
 
-use crate::messages::UsageError;
+use crate::messages::{UsageError, note};
 use crate::output::{Field, Format, RowWriter, WriterSettings, field};
 
 /// A table cuts longer text short, unless the user named the fields.
 const MAX_TEXT_COLUMNS: usize = 24;
+
+/// Some commands open a writer more than once. Notes on the fields come only the first time.
+static HAS_OPENED: AtomicBool = AtomicBool::new(false);
 
 /// The rows that a command can print, and how it prints them when no flag says otherwise.
 pub struct TableSpec<'a, T> {
     pub fields: &'a [Field<T>],
     /// The names of the fields that [`Format::Table`] shows by default.
     pub in_table: &'a [&'a str],
+    /// The same for CSV, if that is not to have every default field.
+    pub in_csv: Option<&'a [&'a str]>,
     pub default_format: Format,
     pub zone: &'a Zone,
 }
@@ -21,15 +28,21 @@ pub struct TableSpec<'a, T> {
 impl<'a, T> TableSpec<'a, T> {
     /// A spec whose default format is a table.
     pub fn new(fields: &'a [Field<T>], in_table: &'a [&'a str], zone: &'a Zone) -> Self {
-        Self { fields, in_table, default_format: Format::Table, zone }
+        Self { fields, in_table, in_csv: None, default_format: Format::Table, zone }
     }
 
     fn default_fields(&self, format: Format) -> Result<Vec<&'a Field<T>>> {
-        if format == Format::Table {
-            return self.in_table.iter().map(|name| field::find(self.fields, name)).collect();
+        let names = match format {
+            Format::Table => Some(self.in_table),
+            Format::Csv | Format::Pipes => self.in_csv,
+            Format::Json => None,
+        };
+        if let Some(names) = names {
+            return names.iter().map(|name| field::find(self.fields, name)).collect();
         }
-        let is_printed =
-            |field: &&Field<T>| field.is_default && (format == Format::Json || !field.is_nested);
+        let is_printed = |field: &&Field<T>| {
+            if format == Format::Json { field.is_default } else { field.is_default_in_csv() }
+        };
         Ok(self.fields.iter().filter(is_printed).collect())
     }
 }
@@ -121,24 +134,42 @@ impl OutputArgs {
         !self.format.is_empty()
     }
 
-    /// Whether `-o` names a field whose name and title are the same word.
-    pub fn names_field(&self, name: &str) -> bool {
-        let letters = |typed: &String| typed.replace(|c: char| !c.is_alphabetic(), "");
-        self.format.iter().any(|typed| letters(typed).eq_ignore_ascii_case(name))
+    /// Whether the usual fields are printed, which they are unless `-o` replaces them.
+    pub fn keeps_defaults(&self) -> bool {
+        self.format.first().is_none_or(|first| first.starts_with('+'))
+    }
+
+    pub fn has_header(&self) -> bool {
+        !self.noheader
+    }
+
+    /// The fields that `-o` names.
+    pub fn named<'a, T>(&self, fields: &'a [Field<T>]) -> Result<Vec<&'a Field<T>>> {
+        // sacct's width, as in `JobName%30`, is not needed: named fields are never cut.
+        let find = |typed: &String| field::find(fields, typed.split('%').next().unwrap_or(typed));
+        self.format.iter().map(find).collect()
     }
 
     /// Opens a writer to stdout. It fails if `-o` names a field that `spec` does not have.
     pub fn open<'a, T>(&self, spec: TableSpec<'a, T>) -> Result<RowWriter<'a, T>> {
         let format = self.asked_format().unwrap_or(spec.default_format);
-        let keeps_defaults = self.format.first().is_none_or(|first| first.starts_with('+'));
-        let mut fields = if keeps_defaults { spec.default_fields(format)? } else { Vec::new() };
-        for typed in &self.format {
-            // sacct's width, as in `JobName%30`, is not needed: named fields are never cut.
-            let field = field::find(spec.fields, typed.split('%').next().unwrap_or(typed))?;
+        let mut fields =
+            if self.keeps_defaults() { spec.default_fields(format)? } else { Vec::new() };
+        for field in self.named(spec.fields)? {
+            ensure!(
+                format == Format::Json || !field.needs_json(),
+                UsageError(format!("only JSON can show the field `{}`; add --json", field.name))
+            );
+            if let Some(reason) = field.why_empty
+                && !HAS_OPENED.load(Ordering::Relaxed)
+            {
+                note(format_args!("the field `{}` is empty: {reason}", field.name));
+            }
             if fields.iter().all(|chosen| chosen.name != field.name) {
                 fields.push(field);
             }
         }
+        HAS_OPENED.store(true, Ordering::Relaxed);
         let has_decimal_comma = self.decimal_mark == ",";
         let settings = WriterSettings {
             format,

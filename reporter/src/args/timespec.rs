@@ -1,13 +1,13 @@
 //! Times as sacct takes them.
 
 use gpuacct_units::duration::HumanDuration;
-use gpuacct_units::period::Zone;
+use gpuacct_units::period::{Month, Zone};
 use time::format_description::well_known::Rfc3339;
 use time::{Date, OffsetDateTime, Time};
 
 /// The accepted forms, for error messages.
-pub const FORMS: &str = "YYYY-MM-DD[THH:MM[:SS]], HH:MM[:SS][AM|PM], MM/DD[/YY][-HH:MM], \
-    today, yesterday, midnight, noon, now or now-7days";
+pub const FORMS: &str = "YYYY-MM[-DD[THH:MM[:SS]]], HH:MM[:SS][AM|PM], MM/DD[/YY][-HH:MM], \
+    today, yesterday, midnight, noon, now, now-7days or now-1month";
 
 /// Reads a time, and returns it in milliseconds since the epoch.
 pub fn parse(text: &str, now_ms: i64, zone: &Zone) -> Option<i64> {
@@ -16,7 +16,13 @@ pub fn parse(text: &str, now_ms: i64, zone: &Zone) -> Option<i64> {
     }
     let text = text.trim().to_ascii_lowercase();
     if let Some(offset) = text.strip_prefix("now") {
-        return now_ms.checked_add(offset_ms(offset)?);
+        return match offset_months(offset) {
+            Some(months) => zone.add_months(now_ms, months),
+            None => now_ms.checked_add(offset_ms(offset)?),
+        };
+    }
+    if let Ok(month) = text.parse::<Month>() {
+        return Some(zone.month_window(month).start_ms);
     }
     if let Some(seconds) = text.strip_prefix("uts") {
         return number::<u32>(seconds).map(|seconds| i64::from(seconds) * 1000);
@@ -47,6 +53,12 @@ fn offset_ms(text: &str) -> Option<i64> {
     let length: HumanDuration = format!("{length}{default_unit}").parse().ok()?;
     let length_ms = i64::try_from(length.ms).ok()?;
     Some(if text.starts_with('-') { -length_ms } else { length_ms })
+}
+
+/// Reads a signed number of calendar months, such as `-1month`.
+fn offset_months(text: &str) -> Option<i64> {
+    let count = ["months", "month", "mo"].iter().find_map(|unit| text.strip_suffix(unit))?;
+    count.trim_end().parse().ok().filter(|_| text.starts_with(['+', '-']))
 }
 
 fn date(text: &str, today: Date) -> Option<Date> {
@@ -137,6 +149,9 @@ mod tests {
             ("now-1h30m", datetime!(2026-03-10 13:00)),
             ("now-1500000000", datetime!(1978-08-28 11:50)),
             ("now+1weeks", datetime!(2026-03-17 14:30)),
+            ("now-1month", datetime!(2026-02-10 14:30)),
+            ("now-14 months", datetime!(2025-01-10 14:30)),
+            ("2025-12", datetime!(2025-12-01 0:00)),
             ("uts86400", datetime!(1970-01-02 0:00)),
         ] {
             assert_eq!(at(text), Some(Zone::UTC.instant_ms(meant)), "{text}");
@@ -148,13 +163,13 @@ mod tests {
         for text in [
             "",
             "2026-02-30",
-            "2026-03",
+            "2026-13",
             "25:00",
             "13:00pm",
             "now7days",
             "now-",
             "now--1day",
-            "now-1month",
+            "now-1.5months",
             "é/é",
             "1é2",
         ] {

@@ -1,18 +1,33 @@
 //! `gpuacct jobs`: lists runs, one line for each.
 
-use anyhow::Result;
+use std::collections::VecDeque;
+
+use anyhow::{Result, ensure};
 use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_protocol::query::{Group, JobList, JudgedList};
+use gpuacct_protocol::query::{
+    Cursor, Filter, Group, JobList, JudgedList, LastRuns, MeasuredList, RunFigures,
+};
+use gpuacct_units::text;
 
 use crate::app::App;
-use crate::args::filters::{FilterArgs, WindowArgs};
+use crate::args::filters::{FilterArgs, PeriodArgs};
+use crate::args::job_ids::{self, IdList};
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::backend::in_pages;
+use crate::backend::{Backend, in_pages};
 use crate::output::{self, Field, common_fields, field, findings, scope};
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Only these jobs, as with -j. Output files such as slurm-*.out work too
+    #[arg(value_name = "ID", value_parser = job_ids::parse)]
+    ids: Vec<IdList>,
+    /// Only the N runs that started last. Without -S, they can be from any time
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_HELD as i64))]
+    last: Option<u32>,
+    /// List only the first N rows. With it, --sort takes any number of jobs
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_HELD as i64))]
+    limit: Option<u32>,
     /// Sort by these fields, quantities largest first. Prefix + for ascending or - for descending
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
@@ -20,15 +35,17 @@ pub struct Options {
     #[arg(long, alias = "cause", value_delimiter = ',', value_name = "LIST", value_parser = finding)]
     finding: Vec<Ids>,
     #[command(flatten)]
-    window: WindowArgs,
+    period: PeriodArgs,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
 
-/// The most runs that `--sort` takes, since it holds them all in memory.
-const MAX_SORTED: usize = 80_000;
+/// The most runs that are held in memory, to be sorted or to be the last.
+const MAX_HELD: usize = 80_000;
+/// How many runs are read beyond `--limit` before the surplus is sorted out.
+const SORT_BATCH: usize = 5_000;
 
 const IN_TABLE: [&str; 11] = [
     "job_id",
@@ -44,38 +61,164 @@ const IN_TABLE: [&str; 11] = [
     "coverage_percent",
 ];
 
+/// A run, with as much about it as was asked for.
+struct Row {
+    run: RunSummary,
+    findings: Ids,
+    figures: RunFigures,
+}
+
+/// How much is read of each run. Each level is slower than the one before.
+#[derive(Clone, Copy)]
+enum Depth {
+    Summary,
+    Findings,
+    Figures,
+}
+
+/// The question, apart from where to start.
+struct Listing<'a> {
+    backend: &'a Backend,
+    filter: &'a Filter,
+    only: Option<Ids>,
+    depth: Depth,
+}
+
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let filter = options.window.filter(&options.filter, &app.clock)?;
+    let flags = options.filter.with_jobs(&options.ids);
+    let filter = match options.last {
+        Some(_) => options.period.unbounded_filter(&flags, app)?,
+        None => options.period.filter(&flags, app)?,
+    };
     let only = (!options.finding.is_empty())
         .then(|| options.finding.iter().flat_map(|ids| ids.iter()).collect::<Ids>());
-    let is_judged = only.is_some() || options.output.names_field("findings");
-    let fields = fields(is_judged, app);
+    let fields = fields(only.is_some(), app);
     let in_table = Vec::from_iter(IN_TABLE.into_iter().chain(only.map(|_| "findings")));
     let mut writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
-    let rows = in_pages(|after| {
-        let filter = filter.clone();
-        Ok(if is_judged {
-            let page = app.backend.ask(JudgedList { filter, after, only })?;
-            (page.runs, page.next)
-        } else {
-            let page = app.backend.ask(JobList { filter, after })?;
-            (page.runs.into_iter().map(|run| (run, Ids::default())).collect(), page.next)
-        })
-    });
+    let depth = depth(options, &fields)?;
+    let listing = Listing { backend: &app.backend, filter: &filter, only, depth };
+    let rows: Box<dyn Iterator<Item = Result<Row>>> = match options.last {
+        Some(count) => Box::new(listing.last(count)?.into_iter().map(Ok)),
+        None => Box::new(listing.rows(Cursor::START)),
+    };
 
+    let limit = options.limit.map_or(usize::MAX, |limit| limit as usize);
     let mut total = Group::default();
-    let mut unsorted = Vec::new();
+    let mut clipped = 0;
+    let mut held = Vec::new();
     for row in rows.take_while(|_| !output::reader_has_left()) {
         let row = row?;
-        total.add(row.0.usage.unwrap_or_default(), row.0.cost);
-        anyhow::ensure!(
-            unsorted.len() < MAX_SORTED,
-            "--sort takes at most {MAX_SORTED} jobs; choose fewer, or sort the output of --csv"
-        );
-        if options.sort.is_empty() { writer.row(&row)? } else { unsorted.push(row) }
+        total.add(row.run.usage.unwrap_or_default(), row.run.cost);
+        clipped += usize::from(row.run.span.clamp(filter.window) != row.run.span);
+        if !options.sort.is_empty() {
+            hold(&mut held, row, options, &fields)?;
+        } else if total.runs as usize <= limit {
+            writer.row(&row)?;
+        }
     }
-    field::sort(&mut unsorted, &fields, &options.sort)?;
-    Ok(writer.write_all(&unsorted, scope::footer(&total, "GPU jobs", &filter, app)?)?)
+    field::sort(&mut held, &fields, &options.sort)?;
+    held.truncate(limit);
+
+    let mut footer = scope::footer(&total, "GPU jobs", &filter, app)?;
+    if options.last.is_some_and(|count| u64::from(count) == total.runs) {
+        footer.caption.push(format!("Only the last {} are counted.", total.runs));
+    }
+    if total.runs as usize > limit {
+        footer
+            .caption
+            .push(format!("The first {limit} are listed. The total covers all {}.", total.runs));
+    }
+    if clipped > 0 {
+        footer.caption.push(format!(
+            "{} ran partly outside this window. Elapsed is that of the whole run, but GPU time, \
+             energy and cost are only those inside the window.",
+            text::count(clipped, "job")
+        ));
+    }
+    if let Some(message) = footer.if_empty.as_mut().filter(|_| filter.window.start_ms > 0) {
+        *message += "; --last 10 shows the latest of any time";
+    }
+    Ok(writer.write_all(&held, footer)?)
+}
+
+/// Keeps a row for sorting, and drops those that can no longer be within the limit.
+fn hold(held: &mut Vec<Row>, row: Row, options: &Options, fields: &[Field<Row>]) -> Result<()> {
+    held.push(row);
+    match options.limit.map(|limit| limit as usize) {
+        Some(limit) if held.len() >= limit + SORT_BATCH => {
+            field::sort(held, fields, &options.sort)?;
+            held.truncate(limit);
+        }
+        Some(_) => {}
+        None => ensure!(
+            held.len() <= MAX_HELD,
+            "--sort takes at most {MAX_HELD} jobs; add --limit, or sort the output of --csv"
+        ),
+    }
+    Ok(())
+}
+
+/// The least depth that has all the fields that are printed, sorted by or chosen by.
+fn depth(options: &Options, fields: &[Field<Row>]) -> Result<Depth> {
+    let mut used = options.output.named(fields)?;
+    for name in &options.sort {
+        used.push(field::find(fields, name)?);
+    }
+    let is_used = |name| used.iter().any(|field| field.name == name);
+    Ok(if common_fields::figures().iter().any(|field| is_used(field.name)) {
+        Depth::Figures
+    } else if is_used("findings") || !options.finding.is_empty() {
+        Depth::Findings
+    } else {
+        Depth::Summary
+    })
+}
+
+impl Listing<'_> {
+    fn rows(&self, start: Cursor) -> impl Iterator<Item = Result<Row>> {
+        let row = |(run, findings, figures)| Row { run, findings, figures };
+        let judged = move |(run, findings)| row((run, findings, RunFigures::default()));
+        let plain = move |run| judged((run, Ids::default()));
+        in_pages(move |after| {
+            let filter = self.filter.clone();
+            let after = after.or(Some(start));
+            let only = self.only;
+            Ok(match self.depth {
+                Depth::Summary => {
+                    let page = self.backend.ask(JobList { filter, after })?;
+                    (page.runs.into_iter().map(plain).collect(), page.next)
+                }
+                Depth::Findings => {
+                    let page = self.backend.ask(JudgedList { filter, after, only })?;
+                    (page.runs.into_iter().map(judged).collect(), page.next)
+                }
+                Depth::Figures => {
+                    let page =
+                        self.backend.ask(MeasuredList(JudgedList { filter, after, only }))?;
+                    (page.runs.into_iter().map(row).collect(), page.next)
+                }
+            })
+        })
+    }
+
+    /// The rows that started last. It looks further back for as long as too few have the findings.
+    fn last(&self, wanted: u32) -> Result<VecDeque<Row>> {
+        let mut count = wanted;
+        loop {
+            let start = self.backend.ask(LastRuns { filter: self.filter.clone(), count })?;
+            let mut last = VecDeque::new();
+            for row in self.rows(start) {
+                if last.len() == wanted as usize {
+                    last.pop_front();
+                }
+                last.push_back(row?);
+            }
+            if last.len() == wanted as usize || start == Cursor::START {
+                return Ok(last);
+            }
+            count = count.saturating_mul(8);
+        }
+    }
 }
 
 fn finding(typed: &str) -> Result<Ids, String> {
@@ -85,13 +228,14 @@ fn finding(typed: &str) -> Result<Ids, String> {
     }
 }
 
-/// A run, and its findings if those were asked for.
-type Row = (RunSummary, Ids);
-
-fn fields(is_judged: bool, app: &App) -> Vec<Field<Row>> {
+/// Findings and figures are on request, because they take much longer to read than the rest.
+fn fields(shows_findings: bool, app: &App) -> Vec<Field<Row>> {
     let of_run = common_fields::run(&app.pricing).into_iter();
-    let names = |(_, ids): &Row| Vec::from_iter(ids.iter().map(Id::name)).join(",");
+    let names = |row: &Row| Vec::from_iter(row.findings.iter().map(Id::name)).join(",");
     let findings = Field::new("findings", "Findings", names);
-    let findings = if is_judged { findings } else { findings.on_request() };
-    of_run.map(|field| field.within(|(run, _): &Row| Some(run))).chain([findings]).collect()
+    let findings = if shows_findings { findings } else { findings.on_request() };
+    let figures = common_fields::figures()
+        .map(|field| field.on_request().within(|row: &Row| Some(&row.figures)));
+    let of_run = of_run.map(|field| field.within(|row: &Row| Some(&row.run)));
+    of_run.chain([findings]).chain(figures).collect()
 }

@@ -2,6 +2,7 @@
 
 pub mod budget;
 pub mod chargeback;
+pub mod compare;
 pub mod credit;
 pub mod dashboard;
 pub mod db;

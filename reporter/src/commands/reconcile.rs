@@ -93,6 +93,11 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         text::count(counts.differences.len(), "difference"),
         counts.runs()
     ));
+    if counts.updated > 0 {
+        note(
+            "an updated run takes its details from sacct; any change to its state, times, GPU time or payer is listed as a difference",
+        );
+    }
     outcome?;
     ensure!(
         status.success(),

@@ -13,7 +13,8 @@ use gpuacct_units::usage::Usage;
 
 use super::job;
 use crate::app::App;
-use crate::args::filters::FilterArgs;
+use crate::args::filters::{self, FilterArgs};
+use crate::args::job_ids::{self, IdList};
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::backend::Backend;
 use crate::clock;
@@ -39,6 +40,9 @@ const IN_TABLE: [&str; 11] = [
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Only these jobs, as with -j
+    #[arg(value_name = "ID", value_parser = job_ids::parse)]
+    ids: Vec<IdList>,
     /// Seconds between refreshes
     #[arg(short = 'i', long, default_value_t = 5, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=3600))]
     interval: u64,
@@ -146,7 +150,8 @@ fn rows(filter: &Filter, backend: &Backend) -> Result<Vec<GpuRow>> {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let filter = options.filter.for_window(Window::ALL_TIME)?;
+    let filter = options.filter.with_jobs(&options.ids).for_window(Window::ALL_TIME)?;
+    let filter = filters::for_coordinator(filter, &app.backend)?;
     let fields = row_fields(&app.pricing);
     let open = || options.output.open(TableSpec::new(&fields, &IN_TABLE, &app.clock.zone));
     let sorted = || {
@@ -155,6 +160,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     };
     let whose = if filter.owner.is_some() { " of yours (-a is for everyone)" } else { "" };
     let status = |rows: &[GpuRow]| match rows.iter().map(|row| row.age_s).reduce(f64::max) {
+        None if !filter.job_ids.is_empty() => {
+            "none of these jobs is known to be running on GPUs; try `gpuacct job ID`".into()
+        }
         None => format!("no GPU jobs{whose} are running"),
         Some(age_s) => format!(
             "{} in jobs{whose}; the oldest data is {age_s:.0} s old",

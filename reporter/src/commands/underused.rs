@@ -13,7 +13,7 @@ use gpuacct_units::text;
 use gpuacct_units::usage::{Usage, percent};
 
 use crate::app::App;
-use crate::args::filters::{FilterArgs, WindowArgs};
+use crate::args::filters::{FilterArgs, PeriodArgs};
 use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::output::field::{self, NamedCell};
@@ -41,7 +41,7 @@ pub struct Options {
     #[arg(long, default_value = "0", value_name = "HOURS", value_parser = amount)]
     min_hours: f64,
     #[command(flatten)]
-    window: WindowArgs,
+    period: PeriodArgs,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
@@ -71,7 +71,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 fn question(options: &Options, app: &App) -> Result<Underused> {
-    let filter = options.window.filter(&options.filter, &app.clock)?;
+    let filter = options.period.filter(&options.filter, app)?;
     let by = keys::without_repeats(&options.by);
     let causes = if options.cause.is_empty() {
         Ids::waste()

@@ -23,7 +23,9 @@ pub enum Cell {
     Time(i64),
     Flag(bool),
     Money(Decimal),
-    /// A list or an object, which only JSON can show.
+    /// Work in a unit that a job has named. Tables show the unit, such as `tokens/s`, after it.
+    Work(f64, String),
+    /// A list or an object. Outside JSON, its field turns it into text.
     Nested(Value),
 }
 
@@ -38,6 +40,8 @@ pub enum Unit {
     Percent,
     /// A percentage that is better when high.
     Score,
+    /// A change in percent, which tables show with its sign.
+    Change,
     Seconds,
     Bytes,
     BytesPerSecond,
@@ -112,6 +116,10 @@ impl Cell {
             Self::Number(value, Unit::Integer | Unit::Rounded) => format!("{value:.0}"),
             Self::Number(value, Unit::Amount) => text::amount(value),
             Self::Number(value, Unit::Percent | Unit::Score) => text::percent(value),
+            Self::Work(value, ref unit) => {
+                format!("{} {}", text::quantity(value), text::printable(unit))
+            }
+            Self::Number(value, Unit::Change) => format!("{value:+.1}%"),
             Self::Number(value, Unit::Seconds) => text::duration(value),
             Self::Number(value, Unit::Bytes) => text::bytes(value),
             Self::Number(value, Unit::BytesPerSecond) => text::bytes(value) + "/s",
@@ -129,6 +137,7 @@ impl Cell {
                 format!("{}{}", if is_formula { "'" } else { "" }, text::printable(words))
             }
             Self::Number(value, _) => rounded(*value).to_string(),
+            Self::Work(value, _) => value.to_string(),
             Self::Time(time_ms) => {
                 let utc = || Zone::UTC.local(*time_ms).format(&Rfc3339).unwrap_or_default();
                 zone.local(*time_ms).format(&Rfc3339).unwrap_or_else(|_| utc())
@@ -159,6 +168,7 @@ impl Cell {
             Self::Text(words) => words.into(),
             Self::Number(value, Unit::Integer | Unit::Bytes) => (value.round() as i64).into(),
             Self::Number(value, _) => rounded(value).into(),
+            Self::Work(value, _) => value.into(),
             Self::Time(time_ms) => time_ms.div_euclid(1000).into(),
             Self::Flag(flag) => flag.into(),
             Self::Money(amount) => amount.to_string().into(),
@@ -166,8 +176,19 @@ impl Cell {
         }
     }
 
+    /// The change from `before` to this quantity, in percent. It is unknown if `before` is zero.
+    pub fn change_from(&self, before: &Self) -> Self {
+        let number = |cell: &Self| match cell {
+            Self::Number(value, _) | Self::Work(value, _) => Some(*value),
+            Self::Money(amount) => f64::try_from(*amount).ok(),
+            _ => None,
+        };
+        let ratio = number(self).zip(number(before)).map(|(now, before)| now / before);
+        Unit::Change.of(ratio.map(|ratio| 100.0 * (ratio - 1.0)))
+    }
+
     pub fn is_quantity(&self) -> bool {
-        matches!(self, Self::Number(..) | Self::Money(_))
+        matches!(self, Self::Number(..) | Self::Money(_) | Self::Work(..))
     }
 
     /// Orders two cells of one column, ascending. Text that starts with digits is ordered by its
@@ -178,7 +199,9 @@ impl Cell {
         };
         match (self, other) {
             (Self::Text(a), Self::Text(b)) => (natural(a), a).cmp(&(natural(b), b)),
-            (Self::Number(a, _), Self::Number(b, _)) => a.total_cmp(b),
+            (Self::Number(a, _), Self::Number(b, _)) | (Self::Work(a, _), Self::Work(b, _)) => {
+                a.total_cmp(b)
+            }
             (Self::Time(a), Self::Time(b)) => a.cmp(b),
             (Self::Flag(a), Self::Flag(b)) => a.cmp(b),
             (Self::Money(a), Self::Money(b)) => a.cmp(b),

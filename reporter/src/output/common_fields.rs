@@ -1,8 +1,11 @@
 //! The fields that several commands share. Their names are a promise to users' scripts.
 
+use std::collections::BTreeSet;
+
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
-use gpuacct_protocol::query::Group;
+use gpuacct_protocol::query::{Group, RunFigures};
+use gpuacct_record::GpuCount;
 use gpuacct_units::usage::Usage;
 
 use super::cell::{Cell, Unit};
@@ -11,6 +14,7 @@ use super::pricing::Pricing;
 
 const SECONDS_PER_HOUR: f64 = 3600.0;
 const JOULES_PER_KWH: f64 = 3.6e6;
+pub const NO_RATES: &str = "the config has no [[billing.rate]]";
 
 /// The fields of a [`Usage`]: GPU time, efficiency, energy, memory and coverage.
 pub fn usage() -> Vec<Field<Usage>> {
@@ -52,13 +56,19 @@ fn cost_and_co2e<T: 'static>(
 ) -> [Field<T>; 3] {
     let currency = pricing.currency.clone();
     let decimals = pricing.decimals;
+    let has_co2e = pricing.has_co2e();
+    let has_rates = pricing.has_rates;
+    let has_currency = currency.is_some();
     let pricing = pricing.clone();
     [
-        Field::new("cost", "Cost", move |row| Cell::cost(cost(row), decimals)),
-        Field::new("currency", "Currency", move |_| currency.clone()),
+        Field::new("cost", "Cost", move |row| Cell::cost(cost(row), decimals))
+            .needs(has_rates, NO_RATES),
+        Field::new("currency", "Currency", move |_| currency.clone())
+            .needs(has_currency, "the config has no `currency` under [billing]"),
         Field::new("co2e_kg", "CO2e, kg", move |row| {
             Some(Unit::Amount.of(pricing.co2e_kg(usage(row)?.energy_joules())))
-        }),
+        })
+        .needs(has_co2e, "the config has no figure for emissions under [billing]"),
     ]
 }
 
@@ -114,5 +124,46 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunSummary>> {
         }),
     ]);
     fields.extend(cost_and_co2e(pricing, |run: &RunSummary| run.cost, |run| run.usage.as_ref()));
+    fields.extend([
+        F::new("gpu_count", "GPUs", |run| gpu_count(&run.job.gpus)).not_in_csv(),
+        F::new("gpu_type", "GPU type", |run| gpu_types(&run.job.gpus)).not_in_csv(),
+    ]);
     fields
+}
+
+/// The number of GPUs, which is a fraction for a share of a card.
+fn gpu_count(gpus: &[GpuCount]) -> Cell {
+    let count = gpus.iter().map(|it| it.amount.as_f64()).reduce(|a, b| a + b);
+    let is_whole = count.is_some_and(|count| count.fract() == 0.0);
+    if is_whole { Unit::Integer.of(count) } else { Unit::Amount.of(count) }
+}
+
+fn gpu_types(gpus: &[GpuCount]) -> Option<String> {
+    let types = BTreeSet::from_iter(gpus.iter().filter_map(|it| it.gpu_type.as_deref()));
+    (!types.is_empty()).then(|| Vec::from_iter(types).join(","))
+}
+
+/// The fields that only a run in full has.
+pub fn figures() -> [Field<RunFigures>; 6] {
+    type F = Field<RunFigures>;
+    [
+        F::new("sm_activity_percent", "SM activity", |it| Unit::Percent.of(it.sm_activity_percent)),
+        F::new("power_limit_watts", "Power limit, W", |it| {
+            Unit::Integer.of_integer(it.power_limit_mw.map(|mw| mw / 1000))
+        })
+        .not_in_csv(),
+        F::new("mean_power_watts", "Mean W", |it| Unit::Rounded.of(it.mean_power_watts))
+            .not_in_csv(),
+        F::new("work_unit", "Work unit", |it| Some(it.work.as_ref()?.unit.clone())).not_in_csv(),
+        F::new("work_per_second", "Throughput", |it| {
+            let work = it.work.as_ref()?;
+            Some(Cell::Work(work.per_second?, format!("{}/s", work.unit)))
+        })
+        .not_in_csv(),
+        F::new("work_per_kwh", "Work per kWh", |it| {
+            let work = it.work.as_ref()?;
+            Some(Cell::Work(work.per_kwh?, work.unit.clone()))
+        })
+        .not_in_csv(),
+    ]
 }

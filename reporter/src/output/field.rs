@@ -22,6 +22,12 @@ pub struct Field<T> {
     pub is_default: bool,
     /// Whether the value is a list or an object.
     pub is_nested: bool,
+    /// Whether CSV prints it when `-o` does not name it, if it is a default field at all.
+    is_in_csv: bool,
+    /// Turns the items of a nested field into text. Without it, only JSON can show the field.
+    in_words: Option<fn(&[Value]) -> String>,
+    /// Why the field has no value in any row, if the site's config shows that.
+    pub why_empty: Option<&'static str>,
     get: Rc<dyn Fn(&T) -> Cell>,
 }
 
@@ -37,13 +43,33 @@ impl<T: 'static> Field<T> {
             former_title: None,
             is_default: true,
             is_nested: false,
+            is_in_csv: true,
+            in_words: None,
+            why_empty: None,
             get: Rc::new(move |row| get(row).into()),
         }
     }
 
     /// A field whose value is a list or an object.
     pub fn nested(name: &'static str, get: impl Fn(&T) -> Value + 'static) -> Self {
-        Self { is_nested: true, ..Self::new(name, name, move |row| Cell::Nested(get(row))) }
+        let field = Self::new(name, name, move |row| Cell::Nested(get(row)));
+        Self { is_nested: true, ..field.not_in_csv() }
+    }
+
+    /// Gives a nested field a text for tables and CSV, such as the ids of its items.
+    pub fn in_words(self, words: fn(&[Value]) -> String) -> Self {
+        Self { in_words: Some(words), ..self }
+    }
+
+    /// Leaves the field out of CSV unless `-o` names it. Scripts count CSV's columns, so every field
+    /// that is added to a command needs this.
+    pub fn not_in_csv(self) -> Self {
+        Self { is_in_csv: false, ..self }
+    }
+
+    /// Gives the reason why the field is empty unless `is_configured`, for a user who names it.
+    pub fn needs(self, is_configured: bool, why_empty: &'static str) -> Self {
+        Self { why_empty: (!is_configured).then_some(why_empty), ..self }
     }
 
     /// Leaves the field out of JSON and CSV unless `-o` names it. This suits a field that repeats
@@ -59,9 +85,30 @@ impl<T: 'static> Field<T> {
 
     /// Turns this into a field of a larger row, which may hold a `T`.
     pub fn within<Outer>(self, part: impl Fn(&Outer) -> Option<&T> + 'static) -> Field<Outer> {
-        let Self { name, title, former_title, is_default, is_nested, get } = self;
-        let get = Rc::new(move |row: &Outer| part(row).map_or(Cell::Unknown, &*get));
-        Field { name, title, former_title, is_default, is_nested, get }
+        self.through(move |row, get| part(row).map_or(Cell::Unknown, get))
+    }
+
+    /// Turns this into a field of another kind of row, from which a `T` can be made.
+    pub fn derived<Outer>(self, make: impl Fn(&Outer) -> T + 'static) -> Field<Outer> {
+        self.through(move |row, get| get(&make(row)))
+    }
+
+    fn through<Outer>(
+        self,
+        cell: impl Fn(&Outer, &dyn Fn(&T) -> Cell) -> Cell + 'static,
+    ) -> Field<Outer> {
+        let get = self.get;
+        Field {
+            name: self.name,
+            title: self.title,
+            former_title: self.former_title,
+            is_default: self.is_default,
+            is_nested: self.is_nested,
+            is_in_csv: self.is_in_csv,
+            in_words: self.in_words,
+            why_empty: self.why_empty,
+            get: Rc::new(move |row| cell(row, &*get)),
+        }
     }
 }
 
@@ -70,6 +117,29 @@ impl<T> Field<T> {
     pub fn of(&self, row: &T) -> Cell {
         (self.get)(row)
     }
+
+    /// Whether CSV prints the field when `-o` does not name it.
+    pub fn is_default_in_csv(&self) -> bool {
+        self.is_default && self.is_in_csv
+    }
+
+    /// Whether only JSON can show the field.
+    pub fn needs_json(&self) -> bool {
+        self.is_nested && self.in_words.is_none()
+    }
+
+    /// One of the field's cells as a table or CSV shows it, which is with a list as text.
+    pub fn flatten(&self, cell: Cell) -> Cell {
+        match (&cell, self.in_words) {
+            (Cell::Nested(Value::Array(items)), Some(words)) => words(items).into(),
+            _ => cell,
+        }
+    }
+}
+
+/// Joins one member of each of some JSON objects with commas.
+pub fn members(items: &[Value], name: &str) -> String {
+    Vec::from_iter(items.iter().filter_map(|item| item[name].as_str())).join(",")
 }
 
 /// Finds a field by its name or title. Case and punctuation are ignored, so that sacct's `JobID`
@@ -83,6 +153,7 @@ pub fn find<'a, T>(fields: &'a [Field<T>], typed: &str) -> Result<&'a Field<T>> 
     };
     by_name.or_else(by_title).ok_or_else(|| {
         let names: Vec<_> = fields.iter().map(|field| field.name).collect();
+        let typed = typed.trim_start_matches(['+', '-']);
         UsageError(format!("there is no field `{typed}`; the fields are {}", names.join(", ")))
             .into()
     })

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::cell::Cell;
 use super::common_fields;
-use super::field::Field;
+use super::field::{Field, members};
 use super::pricing::Pricing;
 use crate::clock::{self, Clock};
 
@@ -42,6 +42,7 @@ pub fn field<T: 'static>(findings: fn(&T) -> &[Finding], decimals: Decimals) -> 
     Field::nested("findings", move |row| {
         findings(row).iter().map(|it| json(it, decimals)).collect()
     })
+    .in_words(|findings| members(findings, "id"))
 }
 
 /// Says what a finding wasted or put at stake. None if that is no GPU time, or if the time is
@@ -80,7 +81,8 @@ pub fn waste_fields(decimals: Decimals) -> Vec<Field<Group>> {
         }),
         F::nested("causes", move |group| {
             group.causes().into_iter().map(|it| loss_json(it, decimals)).collect()
-        }),
+        })
+        .in_words(|causes| members(causes, "id")),
     ]
 }
 

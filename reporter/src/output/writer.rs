@@ -124,7 +124,10 @@ impl<'a, T> RowWriter<'a, T> {
             self.begin()?;
         }
         self.rows += 1;
-        let cells: Vec<Cell> = self.fields.iter().map(|field| field.of(row)).collect();
+        let is_json = self.settings.format == Format::Json;
+        let cell =
+            |field: &&Field<T>| if is_json { field.of(row) } else { field.flatten(field.of(row)) };
+        let cells: Vec<Cell> = self.fields.iter().map(cell).collect();
         match self.settings.format {
             Format::Table => {
                 self.table.row(&cells, Style::new(), self.zone);
@@ -186,7 +189,7 @@ impl<'a, T> RowWriter<'a, T> {
             let mut cells = Vec::new();
             for field in &self.fields {
                 cells.push(match footer.total.iter().find(|total| total.name == field.name) {
-                    Some(total) => total.cell.clone(),
+                    Some(total) => field.flatten(total.cell.clone()),
                     None if cells.is_empty() => "Total".into(),
                     None => "".into(),
                 });

@@ -8,7 +8,7 @@ use gpuacct_units::millis::WallMs;
 use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
-use super::{budgets, check, fleet, groups, jobs, standing, statement, upkeep, waste};
+use super::{budgets, check, fleet, groups, jobs, lists, standing, statement, upkeep, waste};
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::{Error, Result};
@@ -89,8 +89,10 @@ fn dispatch(
         Request::JobLookup(question) => Reply::JobLookup(jobs::look_up(context, question, size)?),
         Request::JobRuns(question) => Reply::JobRuns(jobs::runs_of(context, question, size)?),
         Request::JobStanding(question) => Reply::JobStanding(standing::of_job(context, question)?),
-        Request::JobList(question) => Reply::JobList(jobs::list(context, question)?),
-        Request::JudgedList(question) => Reply::JudgedList(jobs::judged_list(context, question)?),
+        Request::JobList(question) => Reply::JobList(lists::plain(context, question)?),
+        Request::JudgedList(question) => Reply::JudgedList(lists::judged(context, question)?),
+        Request::MeasuredList(question) => Reply::MeasuredList(lists::measured(context, question)?),
+        Request::LastRuns(question) => Reply::LastRuns(lists::before_last(context, question)?),
         Request::Reclaims(question) => Reply::Reclaims(reclaims::during(db, question.window)?),
         Request::QuietRuns(question) => Reply::QuietRuns(upkeep::quiet_runs(context, question)?),
         Request::Nodes(_) => Reply::Nodes(upkeep::nodes(db)?),

@@ -1,27 +1,24 @@
-//! Answers that list runs.
+//! Answers that have runs in full.
 
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::{self, Id};
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::{
-    Cursor, Faulty, Filter, Found, JobDetails, JobList, JobLookup, JobPage, JobRuns, JudgedList,
-    JudgedPage, RunPage, Running,
+    Cursor, Faulty, Filter, Found, JobDetails, JobLookup, JobRuns, RunPage, Running,
 };
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
 
-use super::array;
 use super::pages::fill_page;
 use super::reply_size::{MIN_DETAIL_BYTES, ReplySize};
+use super::{array, held_gpus};
 use crate::derived::context::{Context, within_limit};
-use crate::derived::findings::all_ids;
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::{Among, ScannedRun, Scope, scan};
 use crate::error::Result;
 use crate::tables::{detail, inventory, reclaims, runs, segments};
 
-const PAGE_RUNS: usize = 5_000;
 /// A reply with runs in full takes no further run once it is this large.
 const PAGE_BYTES: usize = 2 << 20;
 
@@ -37,6 +34,7 @@ pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Resu
     full.summary.cost = pricer.run_cost(run, Window::ALL_TIME)?;
     full.reclaims = reclaims::of_run(db, &full.summary)?;
     full.findings = findings::judge(&full, &site.rules, &inventory::offers(db, run.cluster)?);
+    full.summary.job.gpus = held_gpus::of(&full);
     Ok(full)
 }
 
@@ -154,40 +152,4 @@ pub fn faulty(
     runs_in_full(context, filter, scope, size, |run, pricer| {
         run.findings.ids.has(Id::HardwareFault).then(|| in_full(context, pricer, run)).transpose()
     })
-}
-
-pub fn list(context: &Context, JobList { filter, after }: &JobList) -> Result<JobPage> {
-    let mut runs = Vec::new();
-    let mut pricer = Pricer::new(context)?;
-    let next = fill_page(context, filter, after.unwrap_or(Cursor::START), |run| {
-        let has_room = runs.len() < PAGE_RUNS;
-        if has_room {
-            let usage = run.usage_in(filter.window);
-            let cost = pricer.run_cost(run, filter.window)?;
-            runs.push(runs::by_id(context.db, run.at.run)?.into_summary(usage, cost));
-        }
-        Ok(has_room)
-    })?;
-    Ok(JobPage { runs, next })
-}
-
-pub fn judged_list(context: &Context, question: &JudgedList) -> Result<JudgedPage> {
-    let JudgedList { filter, after, only } = question;
-    let Context { db, site, .. } = context;
-    let mut runs = Vec::new();
-    let mut judged = 0;
-    let mut pricer = Pricer::new(context)?;
-    let next = fill_page(context, filter, after.unwrap_or(Cursor::START), |run| {
-        if judged == PAGE_RUNS {
-            return Ok(false);
-        }
-        judged += 1;
-        let ids = all_ids(db, run.at.run, run.cluster, &site.rules)?;
-        if only.is_none_or(|only| ids.meets(only)) {
-            let (usage, cost) = (run.usage_in(filter.window), pricer.run_cost(run, filter.window)?);
-            runs.push((runs::by_id(db, run.at.run)?.into_summary(usage, cost), ids));
-        }
-        Ok(true)
-    })?;
-    Ok(JudgedPage { runs, next })
 }

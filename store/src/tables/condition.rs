@@ -6,6 +6,16 @@ use rusqlite::types::Value;
 
 use super::labels::collation;
 
+/// A longer name is matched only exactly. SQLite fails on a very long pattern.
+const MAX_PATTERN_BYTES: usize = 1024;
+
+/// A name with `*` or `?` as a pattern for LIKE. None for any other name.
+fn like_pattern(name: &str) -> Option<String> {
+    let escaped = name.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
+    (name.contains(['*', '?']) && name.len() <= MAX_PATTERN_BYTES)
+        .then(|| escaped.replace('*', "%").replace('?', "_"))
+}
+
 /// The values that are bound to a statement. Users' text only ever goes here, never into the SQL.
 #[derive(Default)]
 pub struct Bindings {
@@ -28,9 +38,7 @@ impl Bindings {
                 "EXISTS (SELECT 1 FROM ledger AS l WHERE l.run = run.id AND l.node IN {})",
                 self.labels(Attribute::Node, nodes)
             ),
-            Predicate::Run(RunTest::JobNames(names)) => {
-                format!("run.name COLLATE NOCASE IN {}", self.list(names))
-            }
+            Predicate::Run(RunTest::JobNames(names)) => self.has_name(names),
             Predicate::Run(RunTest::JobIds(ids)) => self.is_one_of(ids),
         }
     }
@@ -60,6 +68,18 @@ impl Bindings {
             _ => return "0".into(),
         };
         format!("run.{column} IN {}", self.labels(attribute, names))
+    }
+
+    fn has_name(&mut self, names: &[String]) -> String {
+        let exact = format!("run.name COLLATE NOCASE IN {}", self.list(names));
+        let patterns = Vec::from_iter(names.iter().filter_map(|name| like_pattern(name)));
+        if patterns.is_empty() {
+            return exact;
+        }
+        format!(
+            r"({exact} OR EXISTS (SELECT 1 FROM {} WHERE run.name LIKE value ESCAPE '\'))",
+            self.list(&patterns)
+        )
     }
 
     fn is_one_of(&mut self, ids: &[JobId]) -> String {

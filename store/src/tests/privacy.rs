@@ -169,6 +169,9 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Projects {}.into_request(),
         Credits {}.into_request(),
         JudgedList { filter: filter(rng, site), after: None, only: None }.into_request(),
+        MeasuredList(JudgedList { filter: filter(rng, site), after: None, only: None })
+            .into_request(),
+        LastRuns { filter: filter(rng, site), count: rng.u32(1..20) }.into_request(),
         Reclaims { window: Window::ALL_TIME }.into_request(),
         QuietRuns { window: Window::ALL_TIME, min_ms: 0, after: None }.into_request(),
         Nodes {}.into_request(),

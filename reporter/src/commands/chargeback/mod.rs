@@ -132,7 +132,7 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     // Times are in UTC, so that a closed month stays the same if the site's zone changes.
     let zone = if output.is_for_excel() { &app.clock.zone } else { &Zone::UTC };
     let spec =
-        TableSpec { fields: &fields, in_table: &in_table, default_format: Format::Csv, zone };
+        TableSpec { default_format: Format::Csv, ..TableSpec::new(&fields, &in_table, zone) };
     let mut writer = output.open(spec)?;
 
     let mut summary;
@@ -182,7 +182,7 @@ fn footer(
             text::some_of(&months)
         ));
     }
-    note_gaps(&summary, app.pricing.has_rates);
+    note_gaps(&summary, &app.config.billing);
     let mut total = field::cells(quantities, &summary.total);
     total.retain(|total| total.name != "corrects");
     let partial = scope::partial(filter, &app.backend)?;
@@ -215,7 +215,9 @@ fn close(span: &Span, is_forced: bool, question: &Chargeback, app: &App) -> Resu
 }
 
 /// Notes what the statement leaves out or cannot price.
-fn note_gaps(summary: &Summary, has_rates: bool) {
+fn note_gaps(summary: &Summary, billing: &gpuacct_config::Billing) {
+    let has_rates = !billing.rates.is_empty();
+    let bills_energy = billing.rates.iter().any(|rate| !rate.per_kwh.is_zero());
     let hours = |ms: f64| text::amount(ms / MS_PER_HOUR);
     let total = &summary.total.billed;
     if has_rates && !summary.unpriced_months.is_empty() {
@@ -233,7 +235,7 @@ fn note_gaps(summary: &Summary, has_rates: bool) {
         let hours = hours(summary.unpriced_ms as f64);
         note(format_args!("{hours} GPU-hours were closed without rates, and have no amount"));
     }
-    if total.unmeasured_ms >= 1000 {
+    if bills_energy && total.unmeasured_ms >= 1000 {
         let hours = hours(total.unmeasured_ms as f64);
         note(format_args!(
             "energy was not measured for {hours} GPU-hours, so no energy is billed for those hours"
@@ -247,6 +249,11 @@ fn note_gaps(summary: &Summary, has_rates: bool) {
         let names =
             summary.unmapped_accounts.iter().map(|it| it.as_deref().unwrap_or("(no account)"));
         let names = Vec::from_iter(names).join(", ");
-        note(format_args!("these accounts are billed, but are not in the mapping: {names}"));
+        let problem = if summary.open_months.is_empty() {
+            "were not in the mapping when the month was closed"
+        } else {
+            "are billed, but are not in the mapping"
+        };
+        note(format_args!("these accounts {problem}: {names}"));
     }
 }

@@ -126,9 +126,10 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
         F::new("busy_gpu_seconds", "Busy time", |pool| {
             Cell::seconds((pool.load.usage.util_ms > 0).then_some(pool.load.usage.busy_ms))
         }),
-        F::new("peak_memory_percent", "Memory", |pool| {
+        F::new("peak_memory_percent", "Peak mem", |pool| {
             Unit::Percent.of(pool.load.peak_memory_percent())
-        }),
+        })
+        .formerly("Memory"),
         F::new("mean_temperature_celsius", "Mean C", |pool| {
             Unit::Rounded.of(pool.load.mean_temperature_c())
         }),

@@ -8,7 +8,7 @@ use gpuacct_protocol::query::{Cards, Filter};
 
 use self::fields::Grouping;
 use crate::app::App;
-use crate::args::filters::{FilterArgs, WindowArgs};
+use crate::args::filters::{FilterArgs, PeriodArgs};
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::output::{Footer, field, scope};
 
@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
     #[command(flatten)]
-    window: WindowArgs,
+    period: PeriodArgs,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
@@ -34,7 +34,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let filter = options.window.fleet_filter(&options.filter, &app.clock)?;
+    let filter = options.period.fleet_filter(&options.filter, &app.clock)?;
     let mut answer = app.backend.ask(Cards {
         filter: filter.clone(),
         now_ms: app.clock.now_ms,

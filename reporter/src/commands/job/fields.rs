@@ -2,6 +2,7 @@
 
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
+use gpuacct_protocol::query::RunFigures;
 use gpuacct_record::{Device, GpuSegment, IdleStretches, Metrics, Point, Timeline};
 use serde_json::{Value, json};
 
@@ -30,10 +31,8 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         .map(|f| f.within(|run: &RunDetail| Some(&run.summary)))
         .collect();
     let (gpu_fields, reclaim_fields) = (gpu(), reclaims::fields());
+    fields.extend(common_fields::figures().map(|field| field.derived(RunFigures::of)));
     fields.extend([
-        F::new("sm_activity_percent", "SM activity", |run| {
-            Unit::Percent.of(run.metrics().sm_activity_percent())
-        }),
         F::new("cpus", "AllocCPUS", |run| Unit::Integer.of_integer(run.summary.job.cpus)),
         F::new("cpu_seconds", "TotalCPU", |run| Cell::seconds(run.host().cpu_ms)),
         F::new("host_memory_bytes", "ReqMem", |run| {
@@ -44,16 +43,36 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         }),
         F::nested("gpus", move |run| {
             run.gpus().map(|gpu| field::object(&gpu_fields, gpu)).collect()
-        }),
-        F::nested("unreported_nodes", |run| run.unreported_nodes().into()),
-        F::nested("notes", |run| notes::of(run).into()),
+        })
+        .in_words(gpu_places),
+        F::nested("unreported_nodes", |run| run.unreported_nodes().into())
+            .in_words(|nodes| texts(nodes).join(",")),
+        F::nested("notes", |run| notes::of(run).into()).in_words(|notes| texts(notes).join(". ")),
         findings::field(|run: &RunDetail| &run.findings, pricing.decimals),
-        F::nested("progress", |run| progress::outputs(run).iter().map(progress_json).collect()),
+        F::nested("progress", |run| progress::outputs(run).iter().map(progress_json).collect())
+            .in_words(work_counts),
         F::nested("reclaims", move |run| {
             run.reclaims.iter().map(|event| field::object(&reclaim_fields, event)).collect()
-        }),
+        })
+        .in_words(|events| field::members(events, "action")),
     ]);
     fields
+}
+
+fn texts(items: &[Value]) -> Vec<&str> {
+    items.iter().filter_map(Value::as_str).collect()
+}
+
+/// Such as `n1:0,n1:1`.
+fn gpu_places(gpus: &[Value]) -> String {
+    let place = |gpu: &Value| Some(format!("{}:{}", gpu["node"].as_str()?, gpu["number"]));
+    Vec::from_iter(gpus.iter().filter_map(place)).join(",")
+}
+
+/// Such as `3 epochs,1000 tokens`.
+fn work_counts(outputs: &[Value]) -> String {
+    let count = |work: &Value| Some(format!("{} {}", work["count"], work["unit"].as_str()?));
+    Vec::from_iter(outputs.iter().filter_map(count)).join(",")
 }
 
 fn progress_json(output: &progress::Output) -> Value {

@@ -18,7 +18,7 @@ const MAX_LISTED_GPUS: usize = 32;
 const COLUMNS: [(&str, &str); 8] = [
     ("node", "Node"),
     ("number", "GPU"),
-    ("gpu_util_percent", "Busy"),
+    ("gpu_util_percent", "Efficiency"),
     ("sm_activity_percent", "SM"),
     ("peak_memory_bytes", "Memory"),
     ("energy_joules", "Energy"),
@@ -62,7 +62,7 @@ impl<'a> GpuTable<'a> {
         }
         if listed.iter().any(|gpu| gpu.whole.timeline.is_some()) {
             let width = (WIDTH - 2).saturating_sub(table.width()).clamp(4, 30);
-            let title = if width < 14 { "Busy" } else { "Busy over time" };
+            let title = if width < 14 { "Time" } else { "Busy over time" };
             table.add_column(title, listed.iter().map(|gpu| over_time::sparkline(run, gpu, width)));
         }
         writeln!(out)?;

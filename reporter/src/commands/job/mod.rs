@@ -6,6 +6,7 @@ mod canvas;
 mod charts;
 pub mod fields;
 mod gpu_table;
+mod implied;
 pub mod missing;
 pub mod named;
 mod notes;
@@ -29,15 +30,15 @@ use self::show::ShowArgs;
 use self::wait::Awaited;
 use crate::app::App;
 use crate::args::filters::ClusterArgs;
-use crate::args::sluid;
+use crate::args::job_ids::{self, IdList};
 use crate::messages::note;
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Such as 123, 123_4, 123+1, 123.batch, slurm-123.out or a SLUID
-    #[arg(required = true, value_delimiter = ',', value_name = "ID", value_parser = sluid::parse_job_id)]
-    ids: Vec<JobId>,
+    /// Such as 123, 123_4, 123_[1-3], 123+1, 123.batch, slurm-123.out or a SLUID [default: the job that this runs in, else your latest]
+    #[arg(value_name = "ID", value_parser = job_ids::parse)]
+    ids: Vec<IdList>,
     /// First wait until the job has ended and its final figures are stored, for at most this long [default: 30s]
     #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "30s")]
     wait: Option<HumanDuration>,
@@ -48,13 +49,13 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
-    let mut ids = Vec::new();
-    for id in &options.ids {
-        if !ids.contains(id) {
-            ids.push(*id);
-        }
+    let mut ids = job_ids::distinct(&options.ids);
+    let mut clusters = options.clusters.names();
+    if ids.is_empty() {
+        let implied = implied::find(clusters, &app.backend)?;
+        ids.push(implied.id);
+        clusters = implied.clusters;
     }
-    let clusters = options.clusters.names();
     let unfinished = match options.wait {
         Some(patience) => {
             options.show.check(app)?;

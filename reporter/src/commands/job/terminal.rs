@@ -1,6 +1,5 @@
 //! The summary of a job for people to read, in 80 columns.
 
-use std::collections::BTreeMap;
 use std::io::{Result, Write};
 
 use anstyle::{AnsiColor, Style};
@@ -106,7 +105,8 @@ impl<'a> TerminalView<'a> {
         let Some(usage) = &summary.usage else {
             return self.canvas.line("GPUs", "unknown: no node has reported the job's GPUs");
         };
-        self.canvas.line("GPUs", &format!("{}{}", hardware(run), gpu_hours(usage)))?;
+        let held = format!("{}, {}", wording::hardware(run), gpu_hours(usage));
+        self.canvas.line("GPUs", held.trim_start_matches(", "))?;
         self.efficiency(usage)?;
         if let Some(percent) = run.metrics().sm_activity_percent() {
             self.canvas.bar("SM activity", percent, Style::new(), "")?;
@@ -315,19 +315,4 @@ fn belong_together(one: &JobFacts, other: &JobFacts) -> bool {
 
 fn gpu_hours(usage: &Usage) -> String {
     text::gpu_hours(usage.allocated_ms)
-}
-
-/// Lists the GPU models of a run, each followed by a comma, as in `2 x NVIDIA A100-SXM4-80GB, `.
-fn hardware(run: &RunDetail) -> String {
-    let mut amounts = BTreeMap::<_, f64>::new();
-    for GpuDetail { whole: gpu, .. } in run.gpus() {
-        let model =
-            gpu.device.as_ref().and_then(|device| device.model.as_ref()).or(gpu.gpu_type.as_ref());
-        *amounts.entry(model.map_or("unknown model", String::as_str)).or_default() +=
-            gpu.share.as_f64();
-    }
-    amounts
-        .iter()
-        .map(|(model, amount)| format!("{} x {model}, ", (amount * 1e3).round() / 1e3))
-        .collect()
 }

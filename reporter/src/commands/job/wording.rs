@@ -1,5 +1,7 @@
 //! The phrases about a run that the terminal view and the HTML page share.
 
+use std::collections::BTreeMap;
+
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_record::ExitCode;
@@ -25,11 +27,12 @@ pub fn progress(run: &RunDetail, pricing: &Pricing) -> Vec<Labelled> {
         );
         lines.push(Labelled { label: "Throughput", text });
 
-        let per_kwh = work.per_kwh.map(|count| format!("{} {unit} per kWh", text::quantity(count)));
-        let cost = work.cost_per_unit.map(|each| unit_cost(each, unit, pricing));
-        let yields: Vec<_> = per_kwh.into_iter().chain(cost).collect();
-        if !yields.is_empty() {
-            lines.push(Labelled { label: "Yield", text: yields.join(", ") });
+        if let Some(count) = work.per_kwh {
+            let text = format!("{} {unit}", text::quantity(count));
+            lines.push(Labelled { label: "Work per kWh", text });
+        }
+        if let Some(each) = work.cost_per_unit {
+            lines.push(Labelled { label: "Cost of work", text: unit_cost(each, unit, pricing) });
         }
 
         if let Some([slowest, median, fastest]) = work.spread() {
@@ -64,6 +67,39 @@ fn unit_cost(each: f64, unit: &str, pricing: &Pricing) -> String {
         .find(|(count, _)| each * count >= 0.01)
         .unwrap_or((1e9, "billion"));
     format!("{} per {name} {unit}", price(count))
+}
+
+/// The GPUs of a run, as in `2 x NVIDIA A100-SXM4-80GB`. If a node has not reported, the count is
+/// Slurm's. It is empty if nothing is known.
+pub fn hardware(run: &RunDetail) -> String {
+    let reported = amounts(run.gpus().map(|gpu| {
+        let model = gpu.whole.device.as_ref().and_then(|device| device.model.as_deref());
+        (model.or(gpu.whole.gpu_type.as_deref()), gpu.whole.share.as_f64())
+    }));
+    let counts = run.summary.job.gpus.iter();
+    let allocated = amounts(counts.map(|it| (it.gpu_type.as_deref(), it.amount.as_f64())));
+    if reported.is_empty() {
+        allocated
+    } else if run.is_complete() {
+        reported
+    } else if allocated.is_empty() {
+        format!("at least {reported}")
+    } else {
+        format!("{allocated} (reported: {reported})")
+    }
+}
+
+/// Adds up GPUs by their model, and lists the sums.
+fn amounts<'a>(gpus: impl Iterator<Item = (Option<&'a str>, f64)>) -> String {
+    let mut sums = BTreeMap::<_, f64>::new();
+    for (model, amount) in gpus {
+        *sums.entry(model).or_default() += amount;
+    }
+    let describe = |(model, amount): (Option<&str>, f64)| match model {
+        Some(model) => format!("{} x {model}", (amount * 1e3).round() / 1e3),
+        None => text::gpus(amount),
+    };
+    Vec::from_iter(sums.into_iter().map(describe)).join(", ")
 }
 
 /// The heading of a run. Job 0 is the command of `gpuacct run`, and shows only its name.

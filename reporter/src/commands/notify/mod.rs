@@ -2,6 +2,7 @@
 
 pub mod mail;
 mod money;
+mod opt_out;
 pub mod send;
 mod texts;
 mod week;
@@ -65,10 +66,17 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if wants(Kind::Idle) {
         mails.extend(idle_mails(app)?);
     }
+    let mut period_ids = Vec::new();
+    let mut week_outcome = Ok(());
     if is_week_due {
-        mails.extend(week.mails(app)?);
+        match opt_out::users(&app.config.notify) {
+            Ok(opted_out) => {
+                mails.extend(week.mails(&opted_out, app)?);
+                period_ids.push(week.id());
+            }
+            Err(error) => week_outcome = Err(error),
+        }
     }
-    let mut period_ids = Vec::from_iter(is_week_due.then(|| week.id()));
     // A mistake in finance's files must not keep the other mails from being sent.
     let mut money_outcome = Ok(());
     if wants(Kind::Budgets) {
@@ -95,7 +103,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         }
     }
     if options.send {
-        return send::send_all(&outgoing, period_ids, app).and(money_outcome);
+        return send::send_all(&outgoing, period_ids, app).and(money_outcome).and(week_outcome);
     }
     let mut out = output::stdout();
     for mail in &outgoing {
@@ -103,7 +111,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     }
     out.flush()?;
     note(format_args!("{} would be sent with --send", text::count(outgoing.len(), "message")));
-    money_outcome
+    money_outcome.and(week_outcome)
 }
 
 fn fault_mails(app: &App) -> Result<Vec<Mail>> {

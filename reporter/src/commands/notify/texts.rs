@@ -5,7 +5,7 @@ use gpuacct_analysis::fleet::{Fleet, Pool};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_protocol::query::{Group, Loss, Ranking, Wasteful};
 use gpuacct_units::millis::GpuMs;
-use gpuacct_units::text::{self, or_unknown};
+use gpuacct_units::text;
 
 use super::mail::{Mail, Recipient, is_plain};
 use crate::clock::Clock;
@@ -90,12 +90,14 @@ pub fn faults(run: &RunDetail) -> Vec<Mail> {
 
 /// The opening paragraphs of a digest or a summary.
 fn overview(used: &Group, waste: Option<&Group>, pricing: &Pricing) -> Vec<String> {
+    let efficiency = used.usage.efficiency_percent().map_or("not measured".into(), text::percent);
+    let energy = used.usage.energy_joules().map_or("Energy was not measured".into(), |joules| {
+        format!("The GPUs used {}", text::energy(joules))
+    });
     let mut paragraphs = vec![format!(
-        "{} held {}. Efficiency was {}, and the GPUs used {}.",
+        "{} held {}. Efficiency was {efficiency}. {energy}.",
         text::count(used.runs as usize, "job"),
         pricing.time_and_money(GpuMs(used.usage.allocated_ms), used.cost),
-        or_unknown(used.usage.efficiency_percent(), text::percent),
-        or_unknown(used.usage.energy_joules(), text::energy),
     )];
     if let Some(waste) = waste.filter(|waste| waste.runs > 0) {
         let cause = |loss: &Loss| {

@@ -1,13 +1,13 @@
 //! The weekly mails: a digest for each user, and a summary for the admins.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Report, Underused};
 use gpuacct_units::period::Window;
 
 use super::mail::Mail;
-use super::texts;
+use super::{opt_out, texts};
 use crate::app::App;
 use crate::clock::{Clock, HOUR_MS};
 
@@ -40,7 +40,7 @@ impl Week {
         format!("week {}", self.monday)
     }
 
-    pub fn mails(&self, app: &App) -> Result<Vec<Mail>> {
+    pub fn mails(&self, opted_out: &HashSet<String>, app: &App) -> Result<Vec<Mail>> {
         let filter = Filter { window: self.window, ..Filter::default() };
         let used = app.backend.ask(Report { filter: filter.clone(), by: vec![Dimension::User] })?;
         if used.groups.is_empty() {
@@ -61,13 +61,15 @@ impl Week {
         let mut mails = Vec::new();
         for group in &used.groups {
             let Some(Some(user)) = group.keys.first() else { continue };
-            if rules.exempt.users.contains(user) {
+            if rules.exempt.users.contains(user) || opted_out.contains(user) {
                 continue;
             }
             let wasted = waste_by_user.get(&group.keys).copied();
             let worst: Vec<_> =
                 waste.worst.iter().filter(|row| row.run.job.user.as_ref() == Some(user)).collect();
-            mails.push(texts::digest(&self.monday, user, group, wasted, &worst, &app.pricing));
+            let mut digest = texts::digest(&self.monday, user, group, wasted, &worst, &app.pricing);
+            digest.paragraphs.push(opt_out::advice(&app.config.notify));
+            mails.push(digest);
         }
         mails.push(texts::summary(
             &self.monday,
