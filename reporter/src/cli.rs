@@ -12,7 +12,7 @@ use crate::args::filters::{everyone_by_default, starts_by_default};
 use crate::commands::{
     budget, chargeback, compare, credit, dashboard, db, doctor, fleet, import, job, jobs,
     mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run, serve,
-    session_summary, store_records, top, underused,
+    session_summary, store_records, top, underused, web,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -74,6 +74,8 @@ enum Command {
     #[command(mut_arg("starttime", starts_by_default("30 days ago")))]
     #[command(mut_arg("user", everyone_by_default))]
     Dashboard(dashboard::Options),
+    /// Answer one CGI request with a live page, as the user who runs it
+    Web,
     /// Report, from inside a job, how much work it has done
     Progress(progress::Options),
     /// Mail users about idle jobs, projects about money, and admins about faults. Run it from cron or a timer
@@ -134,6 +136,7 @@ impl Cli {
             Command::Reclaim(options) => reclaim::run(options, &app()?)?,
             Command::Top(options) => top::run(options, &app()?)?,
             Command::Dashboard(options) => dashboard::run(options, &app()?)?,
+            Command::Web => web::run(app().map_err(Into::into))?,
             Command::Notify(options) => notify::run(options, &app()?)?,
             Command::Import(options) => import::run(options, &app()?)?,
             Command::Reconcile(options) => reconcile::run(options, &app()?)?,

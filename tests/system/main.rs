@@ -31,6 +31,7 @@ mod manual;
 mod messages;
 mod metrics;
 mod pages;
+mod portal;
 mod prices;
 mod progress;
 mod prometheus;

@@ -205,7 +205,7 @@ fn nodes_are_listed_and_a_failing_card_is_marked_as_repaired() {
     let fleet = cluster.gpuacct("fleet").ok();
     assert!(!fleet.contains("failing-card") && fleet.starts_with("a100: "), "{fleet}");
 
-    let script = "sleep 2; gpusim fault 0 errors --ecc-corrected 5000; sleep 2";
+    let script = "sleep 2; gpusim fault 0 errors 5000 0 0 0; sleep 2";
     cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:4", script));
     assert_says(&cluster.gpuacct("fleet").ok(), "failing-card");
 }

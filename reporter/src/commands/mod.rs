@@ -27,4 +27,5 @@ pub mod session_summary;
 pub mod store_records;
 pub mod top;
 pub mod underused;
+pub mod web;
 mod wrapped;

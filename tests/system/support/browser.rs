@@ -20,8 +20,20 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(page: &Path) -> Result<Self, String> {
+        let mut browser = Self::start(Command::new("sh"))?;
+        browser.go(&format!("file://{}", page.display()));
+        Ok(browser)
+    }
+
+    /// One that can reach the loopback of the process `pid`, and no other network.
+    pub fn beside(pid: &str) -> Result<Self, String> {
+        let mut shell = Command::new("nsenter");
+        shell.args(["-t", pid, "-n", "sh"]);
+        Self::start(shell)
+    }
+
+    fn start(mut command: Command) -> Result<Self, String> {
         let profile = scratch_dir();
-        let mut command = Command::new("sh");
         command
             .args(["-c", "exec \"$@\" 3<&0 4>&1 </dev/null >/dev/null 2>&1", "sh"])
             .arg(program("chromium")?);
@@ -32,7 +44,7 @@ impl Browser {
             "--disable-sync",
         ]);
         command
-            .arg("--host-resolver-rules=MAP * ~NOTFOUND")
+            .arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
             .arg(format!("--user-data-dir={}", profile.path().display()));
         command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -51,11 +63,17 @@ impl Browser {
         for domain in ["Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        browser.call("Page.navigate", json!({"url": format!("file://{}", page.display())}));
-        wait_until("the page to load", || {
-            browser.eval("location.protocol == 'file:' && document.readyState") == "complete"
-        });
         Ok(browser)
+    }
+
+    /// Opens a page, and forgets what earlier ones logged and fetched.
+    pub fn go(&mut self, url: &str) {
+        self.eval("window.isLeft = true");
+        self.events.clear();
+        self.call("Page.navigate", json!({"url": url}));
+        wait_until("the page to load", || {
+            self.eval("!window.isLeft && document.readyState") == "complete"
+        });
     }
 
     fn call(&mut self, method: &str, params: Value) -> Value {
