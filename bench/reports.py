@@ -103,6 +103,23 @@ def price_lists(site: Site) -> None:
     site.config.write_text(plain)
 
 
+def web_pages(site: Site, jobs: int) -> None:
+    """Root has no jobs, so its own page has to search the whole month."""
+    for path, query in [
+        ("/", ""),
+        (f"/job/{jobs // 2}", ""),
+        ("/projects", ""),
+        ("/dashboard", ""),
+        ("/dashboard", "&account=account1"),
+        ("/dashboard", "&user=user1"),
+    ]:
+        cgi = ["env", f"PATH_INFO={path}", f"QUERY_STRING=month=2025-03{query}"]
+        command = [*cgi, *site.command("web")]
+        if not output(command).startswith("Status: 200"):
+            sys.exit(f"gpuacct web gave no page for {path}")
+        show(f"web {path} {query}", timed(command))
+
+
 def others(site: Site, jobs: int) -> None:
     for words in [
         f"job {jobs // 2}",
@@ -164,6 +181,7 @@ def main(directory: Path, jobs: int) -> None:
         )
     race(site)
     price_lists(site)
+    web_pages(site, jobs)
     others(site, jobs)
     site.remove()
 

@@ -95,8 +95,10 @@ pub fn before_last(context: &Context, LastRuns { filter, count }: &LastRuns) -> 
     let [from, to, skipped] =
         [filter.window.start_ms, filter.window.end_ms, count.saturating_sub(1).into()]
             .map(|value| bindings.bind(value));
+    // If the search ends here, the cursor is the start, which also takes in the few longer runs.
+    let earliest = bindings.bind(filter.window.start_ms.saturating_sub(86_400_000));
     let sql = format!(
-        "SELECT start_ms FROM run WHERE start_ms < {to} AND +end_ms > {from} AND {condition}
+        "SELECT start_ms FROM run WHERE start_ms >= {earliest} AND start_ms < {to} AND +end_ms > {from} AND {condition}
          ORDER BY start_ms DESC LIMIT 1 OFFSET {skipped}"
     );
     let start_ms = context.db.first(&sql, params_from_iter(&bindings.values), |row| row.get(0))?;

@@ -110,6 +110,7 @@ fn latest(filter: &Filter, app: &App) -> Result<Vec<(RunSummary, Ids)>> {
     });
     let mut rows = rows.collect::<Result<Vec<_>>>()?;
     rows.reverse();
+    rows.truncate(MAX_JOBS as usize);
     Ok(rows)
 }
 
