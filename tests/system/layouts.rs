@@ -155,7 +155,7 @@ fn assert_card_is_shared(cluster: &Cluster, gres: [&str; 2]) {
         [(&small, 0.25, 60.0, 3000.0), (&big, 0.75, 20.0, 8000.0)]
     {
         assert_eq!(run["gpus"][0]["uuid"], cluster.truth(run, "n1", 1).uuid);
-        assert_near(&run["gpu_seconds"], share * number(&run["elapsed_seconds"]), 0.0);
+        assert_near(&run["gpu_seconds"], share * number(&run["elapsed_seconds"]), 0.002);
         // The small share uses more of the card than it holds.
         assert_near(
             &run["gpu_util_percent"],

@@ -149,7 +149,8 @@ fn an_allocation_is_measured_on_nodes_that_run_no_step() {
         let run = cluster.ended(job);
         cluster.assert_true(&run, 0, "n1", 0);
         cluster.assert_true(&run, 1, "n2", 0);
-        assert_eq!(run["gpus"][1]["gpu_util_percent"], 0.0);
+        // Either node can be the batch host, where one of them is dynamic.
+        assert!((0..2).any(|gpu| run["gpus"][gpu]["gpu_util_percent"] == 0.0), "{run:#}");
     }
 }
 
