@@ -8,6 +8,7 @@ pub mod findings;
 pub mod fleet;
 pub mod gather;
 pub mod ledger;
+pub mod logged;
 pub mod progress;
 pub mod reclaim;
 pub mod revise;

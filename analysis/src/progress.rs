@@ -44,24 +44,29 @@ pub fn outputs(run: &RunDetail) -> Vec<Output> {
             });
         }
     }
-    let usage =
-        run.summary.usage.filter(|usage| usage.energy_missing_ms() <= usage.expected_ms / 100);
     let output = |(unit, mut ranks): (&str, Vec<Rank>)| {
         ranks.sort_by_key(|rank| rank.rank);
         let count: f64 = ranks.iter().map(|rank| rank.count as f64).sum();
-        Output {
-            unit: unit.into(),
-            count,
-            per_second: ratio(count, run.summary.elapsed_seconds()),
-            per_kwh: usage.and_then(|usage| ratio(count, usage.energy_joules()? / 3.6e6)),
-            cost_per_unit: run.summary.cost.and_then(|cost| ratio(cost.as_f64(), count)),
-            ranks,
-        }
+        Output { ranks, ..Output::new(run, unit.into(), count) }
     };
     by_unit.into_iter().map(output).collect()
 }
 
 impl Output {
+    /// Sets `count` units of work against the whole run's time, energy and cost.
+    pub fn new(run: &RunDetail, unit: String, count: f64) -> Self {
+        let usage =
+            run.summary.usage.filter(|usage| usage.energy_missing_ms() <= usage.expected_ms / 100);
+        Self {
+            unit,
+            count,
+            per_second: ratio(count, run.summary.elapsed_seconds()),
+            per_kwh: usage.and_then(|usage| ratio(count, usage.energy_joules()? / 3.6e6)),
+            cost_per_unit: run.summary.cost.and_then(|cost| ratio(cost.as_f64(), count)),
+            ranks: vec![],
+        }
+    }
+
     /// The slowest, the median and the fastest of several ranks.
     pub fn spread(&self) -> Option<[&Rank; 3]> {
         let mut ranks: Vec<&Rank> =

@@ -44,5 +44,6 @@ mod sessions;
 mod simulator;
 mod sites;
 mod statements;
+mod tensorboard;
 mod top;
 mod traces;

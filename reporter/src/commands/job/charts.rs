@@ -75,6 +75,39 @@ pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
     charts.into_iter().flatten().collect()
 }
 
+/// The mean activity of all the run's GPUs. Time in which any of them was throttled is hatched.
+pub fn mean_activity(run: &RunDetail, height: u32, axis: &Axis, parts: usize) -> Option<Chart> {
+    let columns = over_time::columns(run.summary.span, parts);
+    let series = |label, look, value: fn(&Point) -> Option<u8>| {
+        let each: Vec<_> =
+            run.gpus().map(|gpu| over_time::mean_percent(run, gpu, parts, value)).collect();
+        let sample = |(at, &span): (usize, _)| {
+            let known: Vec<_> = each.iter().filter_map(|gpu| gpu[at]).collect();
+            Sample { span, value: mean(&known) }
+        };
+        Series::new(label, look, columns.iter().enumerate().map(sample).collect())
+    };
+    let activity = [
+        series("busy", Look::Area, |p| p.busy_percent),
+        series("SM", Look::Line, |p| p.sm_percent),
+    ];
+
+    let mut slowed: Vec<_> = run
+        .gpus()
+        .flat_map(|gpu| throttled(&over_time::points(run, gpu), BY_HEAT | BY_POWER))
+        .collect();
+    slowed.sort_by_key(|span| span.start_ms);
+    slowed.dedup_by(|next, kept| {
+        let touches = next.start_ms <= kept.end_ms;
+        if touches {
+            *kept = kept.hull(*next);
+        }
+        touches
+    });
+    let chart = Chart::new("Mean GPU activity, %", height, axis, &activity, 100.0)?;
+    Some(chart.with_bands("throttled", &slowed))
+}
+
 /// The spans in which the GPU was throttled for any of the `reasons`.
 fn throttled(points: &[TimedPoint], reasons: u8) -> Vec<Window> {
     points

@@ -13,6 +13,7 @@ mod notes;
 mod over_time;
 pub mod page;
 pub mod show;
+mod tensorboard;
 pub mod terminal;
 pub mod wait;
 mod wording;
@@ -27,6 +28,7 @@ use gpuacct_units::text;
 
 use self::named::Named;
 use self::show::ShowArgs;
+use self::tensorboard::BoardArgs;
 use self::wait::Awaited;
 use crate::app::App;
 use crate::args::filters::ClusterArgs;
@@ -46,9 +48,12 @@ pub struct Options {
     clusters: ClusterArgs,
     #[command(flatten)]
     show: ShowArgs,
+    #[command(flatten)]
+    board: BoardArgs,
 }
 
 pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
+    let board = options.board.board();
     let mut ids = job_ids::distinct(&options.ids);
     let mut clusters = options.clusters.names();
     if ids.is_empty() {
@@ -58,18 +63,23 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     }
     let unfinished = match options.wait {
         Some(patience) => {
-            options.show.check(app)?;
+            options.show.check_with(board.as_ref(), app)?;
             wait_for(&ids, &clusters, patience, app)
         }
         None => vec![],
     };
+    if let Some(board) = &board {
+        board.check_path()?;
+    }
     let named = Named::look_up(&ids, &clusters, &app.backend)?;
 
     let missing: Vec<_> =
         ids.iter().zip(&named).filter_map(|(id, named)| named.is_none().then_some(*id)).collect();
     if missing.len() < ids.len() {
-        options.show.show(named.into_iter().flatten().collect(), app, &mut output::stdout())?;
+        let found = named.into_iter().flatten().collect();
+        options.show.show_with(found, board.as_ref(), app, &mut output::stdout())?;
     }
+    let lacks_throughput = board.is_some_and(|board| !board.finish());
     if !unfinished.is_empty() {
         note(format_args!(
             "the figures of job {} are not final yet; to wait longer, use a time such as --wait=10m",
@@ -78,7 +88,7 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     }
     let lack_only_gpus = missing::explain(&missing, &clusters, &app.backend)?;
     // A folder of output files may well hold some of jobs without GPUs.
-    let is_success = lack_only_gpus && missing.len() < ids.len();
+    let is_success = lack_only_gpus && missing.len() < ids.len() && !lacks_throughput;
     Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -25,18 +25,31 @@ pub fn points(run: &RunDetail, gpu: &GpuDetail) -> Vec<TimedPoint> {
     (0..).zip(&timeline.points).map(|(at, &point)| TimedPoint { span: span(at), point }).collect()
 }
 
+/// Cuts `span` into `parts` equal parts.
+pub fn columns(span: Window, parts: usize) -> Vec<Window> {
+    let at_ms =
+        |part: usize| span.start_ms + (span.length_ms() * part as u64 / parts as u64) as i64;
+    (0..parts).map(|at| Window { start_ms: at_ms(at), end_ms: at_ms(at + 1) }).collect()
+}
+
 /// How busy a GPU was in each of `parts` equal parts of the run.
 pub fn busy_percent(run: &RunDetail, gpu: &GpuDetail, parts: usize) -> Vec<Option<f64>> {
-    let run_span = run.summary.span;
+    mean_percent(run, gpu, parts, |point| point.busy_percent)
+}
+
+/// The mean of one of a timeline's percentages in each of `parts` equal parts of the run.
+pub fn mean_percent(
+    run: &RunDetail,
+    gpu: &GpuDetail,
+    parts: usize,
+    value: fn(&Point) -> Option<u8>,
+) -> Vec<Option<f64>> {
     let points = points(run, gpu);
-    let at_ms = |part: usize| {
-        run_span.start_ms + (run_span.length_ms() * part as u64 / parts as u64) as i64
-    };
     let mean_in = |window: Window| {
         let mut weighted_sum = 0.0;
         let mut known_ms = 0.0;
         for TimedPoint { span, point } in &points {
-            if let Some(percent) = point.busy_percent {
+            if let Some(percent) = value(point) {
                 let overlap_ms = span.overlap_ms(window).max(0) as f64;
                 weighted_sum += f64::from(percent) * overlap_ms;
                 known_ms += overlap_ms;
@@ -44,7 +57,7 @@ pub fn busy_percent(run: &RunDetail, gpu: &GpuDetail, parts: usize) -> Vec<Optio
         }
         (known_ms > 0.0).then(|| weighted_sum / known_ms)
     };
-    (0..parts).map(|at| mean_in(Window { start_ms: at_ms(at), end_ms: at_ms(at + 1) })).collect()
+    columns(run.summary.span, parts).into_iter().map(mean_in).collect()
 }
 
 fn is_utf8_locale() -> bool {

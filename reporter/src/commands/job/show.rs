@@ -3,17 +3,19 @@
 use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::Group;
 
 use super::named::Named;
+use super::tensorboard::{Board, view};
 use super::terminal::TerminalView;
 use super::{array, fields, page};
 use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::output::{self, Footer, common_fields, field};
+use crate::output::{self, Field, Footer, common_fields, field};
 
 /// The flags that choose how runs are shown.
 #[derive(clap::Args)]
@@ -31,30 +33,43 @@ pub struct ShowArgs {
 impl ShowArgs {
     /// Checks the flags, so that a mistake is found before there is anything to show.
     pub fn check(&self, app: &App) -> Result<()> {
-        let fields = fields::run(&app.pricing);
-        self.output.open(TableSpec::new(&fields, &fields::IN_TABLE, &app.clock.zone))?;
+        self.check_with(None, app)
+    }
+
+    pub(super) fn check_with(&self, board: Option<&Rc<Board>>, app: &App) -> Result<()> {
+        self.output.open(Columns::new(board, app).spec(app))?;
         Ok(())
     }
 
     /// Shows what each id names. The terminal view goes to `terminal`, and other formats go to stdout.
     pub fn show(&self, found: Vec<Named>, app: &App, terminal: &mut dyn Write) -> Result<()> {
+        self.show_with(found, None, app, terminal)
+    }
+
+    /// The same, with each run's throughput if there is a `board`.
+    pub(super) fn show_with(
+        &self,
+        found: Vec<Named>,
+        board: Option<&Rc<Board>>,
+        app: &App,
+        terminal: &mut dyn Write,
+    ) -> Result<()> {
         if let Some(path) = &self.html {
-            return page::write(found, path, app);
+            return page::write(found, board.map(Rc::as_ref), path, app);
         }
         if self.output.asked_format().is_some() || self.output.names_fields() {
-            return self.write_rows(found, app);
+            return self.write_rows(found, &Columns::new(board, app), app);
         }
-        let mut view = TerminalView::new(terminal, &app.clock.zone, &app.pricing, self.verbose);
+        let mut view = TerminalView::new(terminal, &app.clock.zone, &app.pricing, self.verbose)
+            .with_board(board.map(Rc::as_ref));
         for named in found {
             view.job(named)?;
         }
         Ok(terminal.flush()?)
     }
 
-    fn write_rows(&self, found: Vec<Named>, app: &App) -> Result<()> {
-        let fields = fields::run(&app.pricing);
-        let mut writer =
-            self.output.open(TableSpec::new(&fields, &fields::IN_TABLE, &app.clock.zone))?;
+    fn write_rows(&self, found: Vec<Named>, columns: &Columns, app: &App) -> Result<()> {
+        let mut writer = self.output.open(columns.spec(app))?;
         let arrays: Vec<_> =
             found.iter().filter_map(|named| named.array.as_deref()).map(array::json).collect();
         let mut total = Group::default();
@@ -65,6 +80,28 @@ impl ShowArgs {
         }
         let total = field::cells(&common_fields::group(&app.pricing), &total);
         Ok(writer.finish(Footer { total, ..Footer::default() }.with_json("arrays", arrays))?)
+    }
+}
+
+/// The fields of a row, and those of them that a table shows.
+struct Columns {
+    fields: Vec<Field<RunDetail>>,
+    in_table: Vec<&'static str>,
+}
+
+impl Columns {
+    fn new(board: Option<&Rc<Board>>, app: &App) -> Self {
+        let mut columns =
+            Self { fields: fields::run(&app.pricing), in_table: fields::IN_TABLE.into() };
+        if let Some(board) = board {
+            columns.fields.extend(view::fields(board));
+            columns.in_table.extend(view::IN_TABLE);
+        }
+        columns
+    }
+
+    fn spec<'a>(&'a self, app: &'a App) -> TableSpec<'a, RunDetail> {
+        TableSpec::new(&self.fields, &self.in_table, &app.clock.zone)
     }
 }
 

@@ -17,6 +17,7 @@ use super::canvas::{Canvas, WIDTH};
 use super::gpu_table::GpuTable;
 use super::named::Named;
 use super::notes;
+use super::tensorboard::Board;
 use super::wording::{self, status, title};
 use crate::clock;
 use crate::output::pricing::Pricing;
@@ -30,6 +31,7 @@ pub struct TerminalView<'a> {
     zone: &'a Zone,
     pricing: &'a Pricing,
     verbose: bool,
+    board: Option<&'a Board>,
 }
 
 impl<'a> TerminalView<'a> {
@@ -45,7 +47,13 @@ impl<'a> TerminalView<'a> {
             zone,
             pricing,
             verbose,
+            board: None,
         }
+    }
+
+    /// Adds each run's throughput from TensorBoard.
+    pub(super) fn with_board(self, board: Option<&'a Board>) -> Self {
+        Self { board, ..self }
     }
 
     /// Writes all the runs that one id names, and their total if they belong together.
@@ -53,15 +61,18 @@ impl<'a> TerminalView<'a> {
         let mut total = Group::default();
         let mut previous: Option<JobFacts> = None;
         let mut is_one_job = true;
-        if array.is_none() || self.verbose {
-            for run in runs.take_while(|_| !output::reader_has_left()) {
-                let run = run?;
-                self.run(&run)?;
-                let RunSummary { job, usage, cost, .. } = run.summary;
-                total.add(usage.unwrap_or_default(), cost);
-                is_one_job &= previous.is_none_or(|previous| belong_together(&previous, &job));
-                previous = Some(job);
-            }
+        let runs = runs.take_while(|_| !output::reader_has_left());
+        if let Some(array) = array.as_ref().filter(|_| !self.verbose) {
+            self.array(array)?;
+            return self.throughput_of_tasks(runs);
+        }
+        for run in runs {
+            let run = run?;
+            self.run(&run)?;
+            let RunSummary { job, usage, cost, .. } = run.summary;
+            total.add(usage.unwrap_or_default(), cost);
+            is_one_job &= previous.is_none_or(|previous| belong_together(&previous, &job));
+            previous = Some(job);
         }
         match (array, total.runs) {
             (Some(array), _) => self.array(&array)?,
@@ -76,6 +87,19 @@ impl<'a> TerminalView<'a> {
                 &format!("These {count} runs share an id, but may be different jobs."),
                 "",
             )?,
+        }
+        Ok(())
+    }
+
+    fn throughput_of_tasks(
+        &mut self,
+        runs: impl Iterator<Item = anyhow::Result<RunDetail>>,
+    ) -> anyhow::Result<()> {
+        let Some(board) = self.board else { return Ok(()) };
+        self.canvas.heading("Throughput of each task, from TensorBoard", "")?;
+        for run in runs {
+            let run = run?;
+            self.canvas.line(&format!("{} ", run.summary.id()), &board.outcome(&run).in_brief())?;
         }
         Ok(())
     }
@@ -97,7 +121,8 @@ impl<'a> TerminalView<'a> {
     fn run(&mut self, run: &RunDetail) -> Result<()> {
         let summary = &run.summary;
         self.canvas.heading(&title(summary), &status(summary))?;
-        for line in wording::progress(run, self.pricing) {
+        let logged = self.board.iter().flat_map(|board| board.outcome(run).lines(self.pricing));
+        for line in wording::progress(run, self.pricing).into_iter().chain(logged) {
             self.canvas.line(line.label, &line.text)?;
         }
         self.who_and_where(summary)?;

@@ -17,37 +17,38 @@ pub struct Labelled {
 
 /// Describes the work that a job reported with `gpuacct progress`.
 pub fn progress(run: &RunDetail, pricing: &Pricing) -> Vec<Labelled> {
+    let outputs = progress::outputs(run);
+    outputs.iter().flat_map(|output| work(output, "reported by the job", pricing)).collect()
+}
+
+/// Describes the work in one unit. `source` says where its count is from.
+pub fn work(work: &progress::Output, source: &str, pricing: &Pricing) -> Vec<Labelled> {
     let mut lines = Vec::new();
-    for work in progress::outputs(run) {
-        let progress::Output { unit, count, per_second, .. } = &work;
+    let progress::Output { unit, count, per_second, .. } = work;
+    let text =
+        format!("{} {unit}/s, {} in total ({source})", rate(*per_second), text::quantity(*count));
+    lines.push(Labelled { label: "Throughput", text });
+
+    if let Some(count) = work.per_kwh {
+        let text = format!("{} {unit}", text::quantity(count));
+        lines.push(Labelled { label: "Work per kWh", text });
+    }
+    if let Some(each) = work.cost_per_unit {
+        lines.push(Labelled { label: "Cost of work", text: unit_cost(each, unit, pricing) });
+    }
+
+    if let Some([slowest, median, fastest]) = work.spread() {
+        let named = |rank: &progress::Rank| {
+            format!("{} (rank {} on {})", rate(rank.per_second), rank.rank, rank.node)
+        };
         let text = format!(
-            "{} {unit}/s, {} in total (reported by the job)",
-            rate(*per_second),
-            text::quantity(*count)
+            "{}, in {unit}/s: slowest {}, median {}, fastest {}",
+            work.ranks.len(),
+            named(slowest),
+            rate(median.per_second),
+            named(fastest)
         );
-        lines.push(Labelled { label: "Throughput", text });
-
-        if let Some(count) = work.per_kwh {
-            let text = format!("{} {unit}", text::quantity(count));
-            lines.push(Labelled { label: "Work per kWh", text });
-        }
-        if let Some(each) = work.cost_per_unit {
-            lines.push(Labelled { label: "Cost of work", text: unit_cost(each, unit, pricing) });
-        }
-
-        if let Some([slowest, median, fastest]) = work.spread() {
-            let named = |rank: &progress::Rank| {
-                format!("{} (rank {} on {})", rate(rank.per_second), rank.rank, rank.node)
-            };
-            let text = format!(
-                "{}, in {unit}/s: slowest {}, median {}, fastest {}",
-                work.ranks.len(),
-                named(slowest),
-                rate(median.per_second),
-                named(fastest)
-            );
-            lines.push(Labelled { label: "Ranks", text });
-        }
+        lines.push(Labelled { label: "Ranks", text });
     }
     lines
 }

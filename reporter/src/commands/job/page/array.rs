@@ -14,6 +14,7 @@ use super::run::{self, RunSection};
 use crate::app::App;
 use crate::commands::job::array::{self, SpreadRow};
 use crate::commands::job::named::Named;
+use crate::commands::job::tensorboard::Board;
 use crate::output::html::links::Links;
 use crate::output::html::parts::Figure;
 use crate::output::html::table::HtmlTable;
@@ -41,7 +42,12 @@ pub struct CountedFinding {
     pub runs: usize,
 }
 
-pub fn section(summary: &ArraySummary, app: &App, links: &Links) -> Result<ArraySection> {
+pub fn section(
+    summary: &ArraySummary,
+    board: Option<&Board>,
+    app: &App,
+    links: &Links,
+) -> Result<ArraySection> {
     let job = JobFacts { node_list: None, ..summary.first.job.clone() };
     let filter = Filter {
         job_ids: vec![summary.id],
@@ -50,7 +56,7 @@ pub fn section(summary: &ArraySummary, app: &App, links: &Links) -> Result<Array
     };
     let tasks = MostIdle::of(app.backend.runs(&filter), |run: &RunSummary| run)?;
     let worst = match tasks.runs.first() {
-        Some(run) if run.usage.is_some_and(|usage| usage.idle_ms > 0) => in_full(run, app)?,
+        Some(run) if run.usage.is_some_and(|usage| usage.idle_ms > 0) => in_full(run, board, app)?,
         _ => None,
     };
 
@@ -77,13 +83,13 @@ pub fn section(summary: &ArraySummary, app: &App, links: &Links) -> Result<Array
 }
 
 /// Fetches the rest of what is known about one run.
-fn in_full(wanted: &RunSummary, app: &App) -> Result<Option<RunSection>> {
+fn in_full(wanted: &RunSummary, board: Option<&Board>, app: &App) -> Result<Option<RunSection>> {
     let clusters = [wanted.job.cluster.clone()];
     let found = Named::look_up(&[wanted.id()], &clusters, &app.backend)?;
     for run in found.into_iter().flatten().flat_map(|named| named.runs) {
         let run = run?;
         if run.summary.span.start_ms == wanted.span.start_ms {
-            return Ok(Some(run::section(&run, app)));
+            return Ok(Some(run::section(&run, board, app)));
         }
     }
     Ok(None)

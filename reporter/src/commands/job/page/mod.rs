@@ -16,6 +16,7 @@ use self::array::ArraySection;
 use self::run::RunSection;
 use super::named::Named;
 use super::show::distinct_runs;
+use super::tensorboard::Board;
 use crate::app::App;
 use crate::output::common_fields;
 use crate::output::html;
@@ -54,20 +55,25 @@ struct JobPage {
 /// The page of one job or array, in any cluster. None if the caller may see no such job.
 pub fn html(id: JobId, app: &App, links: &Links) -> Result<Option<String>> {
     let named = Named::look_up(&[id], &[], &app.backend)?.pop().flatten();
-    named.map(|named| render(vec![named], app, links)).transpose()
+    named.map(|named| render(vec![named], None, app, links)).transpose()
 }
 
 /// Writes the page of all that was found to `path`.
-pub fn write(found: Vec<Named>, path: &Path, app: &App) -> Result<()> {
-    html::save(&render(found, app, &Links::default())?, path)
+pub(super) fn write(
+    found: Vec<Named>,
+    board: Option<&Board>,
+    path: &Path,
+    app: &App,
+) -> Result<()> {
+    html::save(&render(found, board, app, &Links::default())?, path)
 }
 
-fn render(found: Vec<Named>, app: &App, links: &Links) -> Result<String> {
+fn render(found: Vec<Named>, board: Option<&Board>, app: &App, links: &Links) -> Result<String> {
     let mut arrays = Vec::new();
     let mut others = Vec::new();
     for named in found {
         match named.array {
-            Some(summary) => arrays.push(array::section(&summary, app, links)?),
+            Some(summary) => arrays.push(array::section(&summary, board, app, links)?),
             None => others.push(named),
         }
     }
@@ -76,7 +82,8 @@ fn render(found: Vec<Named>, app: &App, links: &Links) -> Result<String> {
     if all_runs.is_none() {
         kept.runs.sort_by_key(|run| run.summary.span.start_ms);
     }
-    let runs: Vec<_> = kept.runs.iter().take(MAX_RUNS).map(|it| run::section(it, app)).collect();
+    let runs: Vec<_> =
+        kept.runs.iter().take(MAX_RUNS).map(|it| run::section(it, board, app)).collect();
     let title = match (&arrays[..], &runs[..]) {
         ([only], []) => only.title.clone(),
         ([], [only]) => only.title.clone(),

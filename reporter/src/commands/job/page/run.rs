@@ -10,6 +10,7 @@ use super::MAX_TABLE_ROWS;
 use crate::app::App;
 use crate::clock::{self, Clock};
 use crate::commands::job::over_time::{self, Oddness};
+use crate::commands::job::tensorboard::Board;
 use crate::commands::job::wording::{self, Labelled};
 use crate::commands::job::{charts, fields, notes};
 use crate::output::html::axis::Axis;
@@ -46,6 +47,8 @@ pub struct RunSection {
     pub figures: Vec<Figure>,
     pub progress: Vec<Labelled>,
     pub notes: Vec<String>,
+    /// Throughput and GPU activity, if event files were read.
+    pub throughput: Vec<Chart>,
     pub heat_map: Option<Chart>,
     pub gpus: Vec<GpuSection>,
     pub table: HtmlTable,
@@ -72,7 +75,7 @@ pub fn who_and_where(job: &JobFacts) -> impl Iterator<Item = String> {
     .flatten()
 }
 
-pub fn section(run: &RunDetail, app: &App) -> RunSection {
+pub fn section(run: &RunDetail, board: Option<&Board>, app: &App) -> RunSection {
     let App { clock, pricing, config, .. } = app;
     let summary = &run.summary;
     let started = format!("started {}", clock::to_the_second(summary.span.start_ms, &clock.zone));
@@ -92,6 +95,16 @@ pub fn section(run: &RunDetail, app: &App) -> RunSection {
     };
     let gpus: Vec<GpuDetail> = run.gpus().cloned().collect();
     let oddness = Oddness::among(&Vec::from_iter(&gpus));
+    let mut progress = wording::progress(run, pricing);
+    let mut notes = notes::of(run);
+    let mut throughput = Vec::new();
+    if let Some(outcome) = board.map(|board| board.outcome(run)) {
+        progress.extend(outcome.lines(pricing));
+        notes.extend(
+            outcome.messages().iter().map(|it| format!("TensorBoard: {}", text::printable(it))),
+        );
+        throughput = outcome.charts(run);
+    }
     RunSection {
         title: text::fit(&wording::title(summary), 120),
         about: about.join(" · "),
@@ -99,8 +112,9 @@ pub fn section(run: &RunDetail, app: &App) -> RunSection {
         unjudged: Unjudged::of(run, &config.findings),
         findings: run.findings.iter().map(|finding| Callout::of(finding, pricing)).collect(),
         figures: figures(run, pricing),
-        progress: wording::progress(run, pricing),
-        notes: notes::of(run),
+        progress,
+        notes,
+        throughput,
         heat_map: (gpus.len() > MAX_CHARTED_GPUS).then(|| charts::heat_map(run)),
         gpus: over_time::outliers(run, MAX_CHARTED_GPUS).into_iter().map(gpu).collect(),
         table: HtmlTable::new(&fields::gpu(), &GPU_TABLE, &gpus, MAX_TABLE_ROWS, app)
