@@ -27,7 +27,7 @@ impl Problem {
             return Self { brief: "there are no event files", detail };
         }
         let detail = format!(
-            "read {} in {root}; check the job id and the directory. A running program writes its events up to two minutes late",
+            "found {} in {root}; check the job id and the directory. A running program writes its events up to two minutes late",
             text::count(tree.files.len(), "event file")
         );
         Self { brief: "no scalar was logged in the job's time", detail }
@@ -90,7 +90,7 @@ impl Problem {
         let is_nested = one.directory().starts_with(other.directory())
             || other.directory().starts_with(one.directory());
         let [one, other] = [one, other]
-            .map(|file| if is_nested { &*file.path } else { file.directory() }.display());
+            .map(|file| if is_nested { file.path.as_path() } else { file.directory() }.display());
         let detail = format!(
             "{one} and {other} count differently; give --tensorboard the job's own directory or file, or name a scalar that only one has with --steps-of or --tag. For several jobs, write %j, %A or %a in the path"
         );
