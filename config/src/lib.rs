@@ -7,6 +7,7 @@
 
 mod billing;
 mod compat;
+mod loopback;
 mod notify;
 mod parse;
 mod prices;
@@ -23,6 +24,7 @@ use serde::Deserialize;
 
 pub use billing::Billing;
 pub use compat::*;
+pub use loopback::LoopbackUrl;
 pub use notify::{JobMail, Notify};
 
 pub const DEFAULT_PATH: &str = "/etc/gpuacct/gpuacct.toml";
@@ -59,6 +61,8 @@ pub struct Sampler {
     pub session_summary: bool,
     /// Whether NVML is let go of during every Prolog and Epilog, even while other jobs run.
     pub release_for_scripts: bool,
+    /// The node's dcgm-exporter, which is asked for what NVML lacks on cards older than Hopper.
+    pub dcgm_exporter: Option<LoopbackUrl>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -109,6 +113,7 @@ impl Default for Sampler {
             summary_in_any_file: false,
             session_summary: false,
             release_for_scripts: false,
+            dcgm_exporter: None,
         }
     }
 }

@@ -81,7 +81,9 @@ fn hides_destination(text: &str, config: &Config) -> bool {
             .any(|known| name.starts_with(known))
     });
     let has = |value: &str| {
-        text.lines().any(|line| line.split('#').next().is_some_and(|line| line.contains(value)))
+        // The exporter's URL is no destination.
+        let mut lines = text.lines().filter(|line| !line.trim_start().starts_with("dcgm"));
+        lines.any(|line| line.split('#').next().is_some_and(|line| line.contains(value)))
     };
     config.collector.url.is_none()
         && (has("http://") || has(".db") && !has(&config.database.to_string_lossy()))
@@ -187,6 +189,13 @@ per_kwh = 0.25
         let mut lines = lines(&skipped);
         lines.sort();
         assert_eq!(lines, [3, 5, 7]);
+    }
+
+    #[test]
+    fn a_wrong_exporter_is_left_out_and_holds_no_records_back() {
+        let (config, skipped) = lenient("[sampler]\ndcgm_exporter = 'http://head:9400'").unwrap();
+        assert_eq!((config.sampler.dcgm_exporter, lines(&skipped)), (None, vec![2]));
+        assert!(!config.destination_is_unclear);
     }
 
     #[test]

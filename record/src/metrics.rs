@@ -139,6 +139,14 @@ metrics! {
         ecc_uncorrected_errors: Card,
         pcie_replays: Card,
         nvlink_errors: Card,
+        /// The part of `util_ms` that is known from dcgm-exporter, and not from NVML.
+        dcgm_util_ms: Own,
+        /// Likewise of `gpm_ms`.
+        dcgm_activity_ms: Own,
+        /// Likewise of `pcie_ms`.
+        dcgm_pcie_ms: Own,
+        /// Likewise of `nvlink_ms`.
+        dcgm_nvlink_ms: Own,
     }
     peaks {
         peak_memory_bytes: Own,

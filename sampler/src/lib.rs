@@ -8,6 +8,7 @@ mod bind;
 pub mod clock;
 mod compat;
 pub mod daemon;
+mod dcgm;
 mod deliver;
 pub mod doctor;
 mod engine;

@@ -66,7 +66,7 @@ fn a_uuid_in_the_prologs_cuda_visible_devices_names_the_card() {
 }
 
 /// What AutoDetect finds for GPU instance `gi` of a card, but without its UUID.
-fn mig_line(gpu_type: &str, minor: u32, gi: u32) -> String {
+pub fn mig_line(gpu_type: &str, minor: u32, gi: u32) -> String {
     let cap = 3 + 135 * minor + 9 * gi;
     let files = format!("@DEV@/nvidia{minor},@DEV@/nvidia-cap{cap},@DEV@/nvidia-cap{}", cap + 1);
     format!("{gpu_type}|16|0-15|(null)|{files}|(null)|nvidia_gpu_env")

@@ -1,6 +1,6 @@
 //! The ledger's entries for the GPUs that a node reported.
 
-use gpuacct_record::{Allocation, JobFacts, Segment, Status, portion};
+use gpuacct_record::{Allocation, GpuSegment, JobFacts, Segment, Status, portion};
 use gpuacct_slurm::hostlist;
 use gpuacct_slurm::tres::is_mig_type;
 use gpuacct_units::period::Window;
@@ -128,6 +128,25 @@ fn without_overrun(usage: Usage, overrun_ms: u64) -> Usage {
     }
 }
 
+/// A GPU's usage, without a suspension that the node did not notice and without an overrun.
+fn corrected_usage(gpu: &GpuSegment, held_ms: u64, unnoticed_ms: u64, overrun_ms: u64) -> Usage {
+    let correct = |usage| {
+        let usage = without_idle(usage, gpu.share.scale(unnoticed_ms));
+        match overrun_ms {
+            0 => usage,
+            _ => without_overrun(usage, gpu.share.scale(overrun_ms)),
+        }
+    };
+    let measured = Usage::of_gpu(&gpu.metrics, gpu.share, held_ms);
+    let usage = correct(measured);
+    if gpu.metrics.dcgm_util_ms.is_none() {
+        return usage;
+    }
+    // Idle time bounds the corrections. If dcgm-exporter gave it, it must not change what is billed.
+    let billed = correct(Usage { idle_ms: 0, ..measured });
+    Usage { util_ms: usage.util_ms, idle_ms: usage.idle_ms, ..billed }
+}
+
 /// For how long Slurm says that the run was suspended before `end_ms`, which is its end or a resize.
 fn suspended_ms_until(facts: &JobFacts, end_ms: i64) -> Option<u64> {
     let Some(at) = facts.earlier.iter().position(|held| held.until_s * 1000 == end_ms) else {
@@ -171,14 +190,10 @@ pub fn settle_node(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry>
             } else {
                 let held_ms = node_span(segment).length_ms() - segment.suspended_ms;
                 let unnoticed_ms = piece.suspended_ms.saturating_sub(segment.suspended_ms);
-                let usage = Usage::of_gpu(&gpu.metrics, gpu.share, held_ms);
-                let usage = without_idle(usage, gpu.share.scale(unnoticed_ms));
                 let after =
                     Window { start_ms: whole.end_ms.max(segment.start_ms), end_ms: segment.end_ms };
-                match after.length_ms().min(excess_ms.unwrap_or(0)) {
-                    0 => usage,
-                    overrun_ms => without_overrun(usage, gpu.share.scale(overrun_ms)),
-                }
+                let overrun_ms = after.length_ms().min(excess_ms.unwrap_or(0));
+                corrected_usage(gpu, held_ms, unnoticed_ms, overrun_ms)
             };
             usage.allocated_ms = gpu.share.scale(piece.running_ms());
             usage.idle_ms = usage.idle_ms.min(usage.allocated_ms);
@@ -196,4 +211,24 @@ pub fn settle_node(segments: &[Segment], facts: Option<&JobFacts>) -> Vec<Entry>
         }
     }
     entries
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuacct_record::{Fraction, Metrics};
+
+    use super::*;
+
+    #[test]
+    fn idle_time_from_dcgm_exporter_changes_no_correction_of_energy() {
+        let known = Some(100_000);
+        let plain = Metrics { energy_mj: Some(777_777), energy_ms: known, ..Metrics::default() };
+        let exported =
+            Metrics { util_ms: known, dcgm_util_ms: known, busy_ms: Some(0), ..plain.clone() };
+        let [plain, exported] = [plain, exported].map(|metrics| {
+            let gpu = GpuSegment { metrics, ..GpuSegment::unmeasured(0, None, Fraction::ONE) };
+            corrected_usage(&gpu, 100_000, 30_000, 20_000)
+        });
+        assert_eq!(exported, Usage { util_ms: 50_000, idle_ms: 50_000, ..plain });
+    }
 }

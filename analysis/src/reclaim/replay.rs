@@ -12,8 +12,11 @@ fn idle_power_percent(gpu: &GpuSegment) -> u32 {
     28 + limit_mw.and_then(|mw| 1_000_000u32.checked_div(mw)).unwrap_or(0)
 }
 
-/// None if the GPU's utilisation or power was never known.
+/// None if NVML never gave the GPU's utilisation or power.
 fn stretches_of(gpu: &GpuSegment, life: Window) -> Option<Vec<Window>> {
+    if gpu.metrics.dcgm_util_ms.is_some() {
+        return None;
+    }
     let is_known = |it: &Point| it.peak_busy_percent.and(it.peak_power_percent).is_some();
     let timeline = gpu.timeline.as_ref().filter(|it| it.points.iter().any(is_known))?;
     let is_quiet = |it: &Point| {

@@ -8,7 +8,7 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use gpuacct_config::Config;
 
 use super::message::{Caller, Message};
@@ -24,7 +24,7 @@ use crate::slurm::round::Round;
 use crate::slurm::{Slurm, gres_query};
 use crate::spool::Spool;
 use crate::state_dir::{RUN, StateDir};
-use crate::{logger, trust};
+use crate::{dcgm, logger, trust};
 
 /// A hook that waits for the engine's reply.
 struct WaitingHook {
@@ -213,6 +213,11 @@ impl Runner {
                     }));
                 });
             }
+            Action::Scrape(url) => self.in_background(move |send| {
+                // A scrape that never ended would stop all later ones.
+                let page = catch_unwind(|| dcgm::scrape(&url));
+                send(Input::Scraped(page.unwrap_or_else(|_| Err(anyhow!("an internal error")))));
+            }),
             Action::Ask(questions) => {
                 let slurm = self.slurm();
                 let node = self.node.clone();

@@ -1,5 +1,6 @@
 //! The node's part of `gpuacct doctor`. It changes nothing.
 
+mod exporter;
 mod mapping;
 mod metrics;
 
@@ -180,7 +181,11 @@ fn hardware(diagnosis: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &st
     let mut read = || session.read(Moment::now(), Patience::LONG, &|_| Some(options));
     read();
     std::thread::sleep(BETWEEN_READINGS);
-    metrics::check(diagnosis, &read());
+    let readings = read();
+    metrics::check(diagnosis, &readings);
+    if let Some(url) = &config.sampler.dcgm_exporter {
+        exporter::check(diagnosis, url, &readings);
+    }
     if let Some(table) = table.filter(|_| silent_cards == 0 || is_hung) {
         mapping::check(diagnosis, &table, &cards);
     }

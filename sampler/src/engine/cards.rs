@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpuacct_slurm::gres::Table;
 use gpuacct_units::millis::BootMs;
 
-use super::io::JobKey;
+use super::io::{Action, JobKey};
 use super::job::{Job, PROMPT_MS, Stage};
 use super::state::Engine;
 use crate::clock::Moment;
@@ -89,7 +89,8 @@ impl Engine {
             .hardware
             .gpus()
             .map(|gpus| gpus.read(now, Patience::SHORT, &|uuid| wanted.get(uuid).copied()));
-        if let Some(readings) = readings {
+        if let Some(mut readings) = readings {
+            self.add_exported(&mut readings, now, is_tick);
             self.mark_edges(&due, now.boot());
             self.credit(&readings);
         }
@@ -103,6 +104,18 @@ impl Engine {
             .filter(|job| job.stage == Stage::Running && due.contains(&job.key()))
         {
             job.meter.advance(now.boot_ms, &self.settings.zone);
+        }
+    }
+
+    /// Adds dcgm-exporter's latest figures to the cards that lack GPM. At a tick it also asks for
+    /// new ones, for the next reading, so nothing ever waits for the exporter.
+    fn add_exported(&mut self, readings: &mut [(Card, Reading)], now: Moment, is_tick: bool) {
+        let Some(url) = &self.settings.dcgm_exporter else { return };
+        for (card, reading) in readings.iter_mut().filter(|(_, reading)| reading.lacks_gpm) {
+            reading.exported = self.exporter.latest(&card.device.uuid, reading.at.boot_ms);
+            if is_tick && self.exporter.begin_scrape(now.boot_ms) {
+                self.actions.push(Action::Scrape(url.clone()));
+            }
         }
     }
 

@@ -41,6 +41,7 @@ impl Engine {
                 }
             }
             Input::RoundOver => self.is_asking = false,
+            Input::Scraped(page) => self.exporter.finish_scrape(page),
         }
         std::mem::take(&mut self.actions)
     }

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use gpuacct_analysis::findings::Rules;
-use gpuacct_config::Config;
+use gpuacct_config::{Config, LoopbackUrl};
 use gpuacct_slurm::gres::Table;
 use gpuacct_units::millis::{BootMs, WallMs};
 use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
 
+use crate::dcgm::Page;
 use crate::event::{Event, Reply};
 use crate::gpus::Gpus;
 use crate::host::Process;
@@ -30,6 +31,7 @@ pub struct Settings {
     pub zone: Zone,
     pub rules: Rules,
     pub release_for_scripts: bool,
+    pub dcgm_exporter: Option<LoopbackUrl>,
 }
 
 impl Settings {
@@ -38,6 +40,7 @@ impl Settings {
             zone: config.zone(),
             rules: config.findings.clone(),
             release_for_scripts: config.sampler.release_for_scripts,
+            dcgm_exporter: config.sampler.dcgm_exporter.clone(),
         }
     }
 }
@@ -59,6 +62,8 @@ pub enum Input {
     Answered(JobKey, Result<Answer, String>),
     /// Every question of [`Action::Ask`] has had its outcome.
     RoundOver,
+    /// The outcome of [`Action::Scrape`].
+    Scraped(Result<Page>),
 }
 
 /// slurmd's GRES list, and what else was found out with it.
@@ -78,6 +83,8 @@ pub enum Action {
     LoadTable,
     /// Put these questions to slurmctld, one after another.
     Ask(Vec<(JobKey, Question)>),
+    /// Fetch dcgm-exporter's page.
+    Scrape(LoopbackUrl),
     /// The checkpoint has changed. It must be written before any hook of the same batch of actions
     /// is answered, and its outbox then goes to the spool.
     Save,

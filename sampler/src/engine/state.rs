@@ -6,6 +6,7 @@ use super::checkpoint::Checkpoint;
 use super::hardware::Hardware;
 use super::io::{Action, CallerId, JobKey, Settings};
 use super::job::Job;
+use crate::dcgm::Exporter;
 use crate::event::Kind;
 use crate::host::{Host, Process};
 
@@ -27,6 +28,7 @@ pub struct Engine {
     /// `saved` has changed in a way that a crash must not lose.
     pub(super) has_changed: bool,
     pub(super) hardware: Hardware,
+    pub(super) exporter: Exporter,
     /// What the present call will return.
     pub(super) actions: Vec<Action>,
     pub(super) waiters: Vec<Waiter>,
@@ -76,6 +78,7 @@ impl Engine {
             saved,
             has_changed: true,
             hardware: Hardware::default(),
+            exporter: Exporter::default(),
             actions: Vec::new(),
             waiters: Vec::new(),
             next_tick_ms: now_ms,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
 use super::binding::Binding;
+use super::exported::ExportTracker;
 use super::idle::IdleTracker;
 use super::interval::Interval;
 use super::share::CardInterval;
@@ -37,6 +38,8 @@ pub struct GpuMeter {
     quiet: Option<Range<i64>>,
     #[serde(skip)]
     gauges: Option<(i64, Gauges)>,
+    #[serde(skip)]
+    exports: ExportTracker,
     /// What happened on the card while this was provisional, oldest first.
     #[serde(skip)]
     pub(super) backlog: VecDeque<Arc<CardInterval>>,
@@ -58,6 +61,7 @@ impl GpuMeter {
             stall_ms: 0,
             quiet: None,
             gauges: None,
+            exports: ExportTracker::default(),
             backlog: VecDeque::new(),
         }
     }
@@ -79,9 +83,20 @@ impl GpuMeter {
         self.since_ms.is_some_and(|since_ms| since_ms <= boot_ms)
     }
 
-    /// Adds what reaches back into the last interval: a drop, and a stall that goes on.
+    /// The job's part of an interval. dcgm-exporter's figures come last, when the energy has been split.
+    pub(super) fn part_of(&mut self, card: &CardInterval, job_id: u32) -> Interval {
+        let mut part = card.part_of(job_id, &self.binding);
+        if let Some(since_ms) = self.since_ms {
+            self.exports.fill(&mut part, card, &self.binding, since_ms);
+        }
+        part
+    }
+
+    /// Adds what reaches back into earlier intervals: a drop, a stall that goes on, and zeros that
+    /// have been confirmed.
     pub(super) fn metrics_of(&mut self, interval: &Interval) -> Metrics {
         let mut metrics = interval.metrics.clone();
+        self.exports.add_confirmed_zeros(&mut metrics);
         if let Some((begins_low, ends_high)) = interval.activity.and_then(|activity| activity.ends)
         {
             let has_dropped = std::mem::replace(&mut self.was_busy, ends_high) && begins_low;
@@ -118,11 +133,14 @@ impl GpuMeter {
         }
     }
 
-    /// The length of the quiet stretch after `interval`. None if that was not measured in full.
+    /// The length of the quiet stretch after `interval`. None if NVML did not measure that in full.
     ///
     /// Jobs are cancelled by this, so the least work ends it, and so does any gap or suspension.
     fn follow_quiet(&mut self, interval: &Interval) -> Option<u64> {
         let before = self.quiet.take().filter(|quiet| quiet.end == interval.start_ms);
+        if interval.metrics.dcgm_util_ms.is_some() {
+            return None;
+        }
         let is_whole = |it: &Activity| it.util_ms >= interval.length_ms() * 9 / 10;
         let activity = interval.activity.filter(is_whole).filter(|_| !self.lost)?;
         let has_worked = activity.idle_edges_ms.is_some() || activity.busy_ms > 0;

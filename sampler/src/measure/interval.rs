@@ -13,12 +13,12 @@ use crate::clock::Moment;
 /// Past this, the ring has overflowed and gauges say nothing about the time between.
 const MAX_WATCHED_MS: u64 = 15_000;
 /// A bare CUDA context is larger; an unused card shows less.
-const MEMORY_HELD_BYTES: u64 = 128 << 20;
+pub const MEMORY_HELD_BYTES: u64 = 128 << 20;
 /// Small cards idle at well over a third of their limit, and large ones at a tenth.
 const NEAR_IDLE_MW: u64 = 10_000;
 const NEAR_IDLE_PERCENT: u64 = 28;
 /// A collective that waits spins on a few SMs. Work that stays in the cache uses most of them.
-const STALLED_SM_PERCENT: f64 = 25.0;
+pub const STALLED_SM_PERCENT: f64 = 25.0;
 const MAX_MEMORY_BYTES: u64 = 1 << 44;
 const MAX_BYTES_PER_S: f64 = 1e13;
 const MAX_NEW_ERRORS: u64 = 1 << 31;
@@ -265,7 +265,7 @@ fn add_energy(interval: &mut Interval, before_mj: Option<u64>, after_mj: Option<
 }
 
 /// Its length, and the bytes sent and received.
-fn traffic(rate: Option<Traffic>, length_ms: u64) -> Option<[u64; 3]> {
+pub fn traffic(rate: Option<Traffic>, length_ms: u64) -> Option<[u64; 3]> {
     let bytes = |per_s: f64| {
         (0.0..=MAX_BYTES_PER_S).contains(&per_s).then(|| (per_s * length_ms as f64 / 1e3) as u64)
     };

@@ -6,6 +6,7 @@
 mod activity;
 mod binding;
 mod compat;
+mod exported;
 mod gpu_meter;
 mod idle;
 mod interval;
@@ -25,8 +26,8 @@ pub use binding::Binding;
 pub use compat::*;
 pub use gpu_meter::GpuMeter;
 pub use reading::{
-    Card, Counters, GaugeSample, Gpm, Instance, InstanceReading, Owner, Reading, RingSample,
-    Throttle, Traffic, XidEvent,
+    Card, Counters, Exported, GaugeSample, Gpm, Instance, InstanceReading, Owner, Reading,
+    RingSample, Throttle, Traffic, XidEvent,
 };
 pub use stay_meter::StayMeter;
 
@@ -85,6 +86,8 @@ impl Baselines {
     }
 }
 
+#[cfg(test)]
+mod exported_tests;
 #[cfg(test)]
 mod finding_tests;
 #[cfg(test)]

@@ -42,6 +42,20 @@ pub struct Reading {
     pub instances: Vec<InstanceReading>,
     /// The limit that the card has when nobody has lowered it.
     pub default_power_limit_mw: Option<u32>,
+    /// The driver has said that the card has no GPM.
+    pub lacks_gpm: bool,
+    /// The latest from dcgm-exporter, for a card that lacks GPM.
+    pub exported: Vec<Exported>,
+}
+
+/// What dcgm-exporter says of a card or of one of its MIG instances.
+#[derive(Clone, Copy, Debug)]
+pub struct Exported {
+    /// None for the whole card.
+    pub gpu_instance_id: Option<u32>,
+    /// The figures describe no time before this, on the boot clock.
+    pub since_ms: i64,
+    pub figures: Gpm,
 }
 
 /// A reason for which a card slows down. The values are bits of [`Reading::throttle_bits`].
@@ -106,8 +120,8 @@ pub struct RingSample {
     pub percent: u32,
 }
 
-/// Means from the performance monitor (GPM) of Hopper and later cards.
-#[derive(Clone, Copy, Debug, Default)]
+/// Means from the performance monitor (GPM) of Hopper and later cards, or from dcgm-exporter.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Gpm {
     pub busy_percent: Option<f64>,
     pub sm_active_percent: Option<f64>,
@@ -118,7 +132,14 @@ pub struct Gpm {
     pub nvlink: Option<Traffic>,
 }
 
-#[derive(Clone, Copy, Debug)]
+impl Gpm {
+    /// Whether it shows no work at all. Links carry some traffic even then.
+    pub fn is_zero(&self) -> bool {
+        [self.busy_percent, self.sm_active_percent].iter().flatten().all(|&percent| percent == 0.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Traffic {
     pub tx_bytes_per_s: f64,
     pub rx_bytes_per_s: f64,

@@ -162,7 +162,8 @@ impl StayMeter {
             while !self.gpus[gpu].provisional
                 && let Some(card) = self.gpus[gpu].backlog.pop_front()
             {
-                self.credit(gpu, &card.part_of(self.stay.job_id, &self.gpus[gpu].binding));
+                let part = self.gpus[gpu].part_of(&card, self.stay.job_id);
+                self.credit(gpu, &part);
             }
         }
     }

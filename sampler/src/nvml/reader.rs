@@ -201,6 +201,7 @@ impl<'nvml> Reader<'nvml> {
         let at = reading.at;
         self.has_gpm = self.has_gpm.or_else(|| gpm::is_supported(device));
         let has_gpm = self.has_gpm == Some(true);
+        reading.lacks_gpm = self.has_gpm == Some(false);
         if has_gpm && self.instances.is_empty() {
             reading.gpm = self.gpm.read(at, || device.gpm_sample());
             has_progressed();

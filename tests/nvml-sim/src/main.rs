@@ -1,5 +1,7 @@
 //! `gpusim`: makes simulated machines, and stands in for GPU programs and for faults.
 
+mod exporter;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -57,6 +59,8 @@ enum Command {
         #[command(flatten)]
         target: Target,
     },
+    /// Serve the cards' activity on loopback, in dcgm-exporter's format
+    Exporter(exporter::Options),
     /// Make something go wrong with a card
     Fault {
         minor: u32,
@@ -99,6 +103,7 @@ fn main() -> Result<()> {
         Command::Quirks(quirks) => {
             return Ok(Machine { quirks, ..Machine::load(&dir)? }.save(&dir)?);
         }
+        Command::Exporter(options) => return exporter::serve(&dir, &options),
         Command::Reset { minor } => {
             let mut clients = Script::open(&dir)?.clients;
             clients.retain(|pid| fs::exists(format!("/proc/{pid}")).unwrap_or(false));

@@ -255,7 +255,22 @@ fn metrics() -> Vec<Field<Metrics>> {
         }),
         F::new("pcie_replays", "PCIe replays", |m| Unit::Integer.of_integer(m.pcie_replays)),
         F::new("nvlink_errors", "NVLink errors", |m| Unit::Integer.of_integer(m.nvlink_errors)),
+        F::nested("from_dcgm_exporter", from_dcgm_exporter),
     ]
+}
+
+/// For how long each kind of figure came from dcgm-exporter. Null if none did.
+fn from_dcgm_exporter(m: &Metrics) -> Value {
+    let times_ms = [
+        ("gpu_util_seconds", m.dcgm_util_ms),
+        ("sm_activity_seconds", m.dcgm_activity_ms),
+        ("pcie_seconds", m.dcgm_pcie_ms),
+        ("nvlink_seconds", m.dcgm_nvlink_ms),
+    ];
+    if times_ms.iter().all(|(_, ms)| ms.is_none()) {
+        return Value::Null;
+    }
+    times_ms.into_iter().map(|(name, ms)| (name, Cell::seconds(ms).into_json())).collect()
 }
 
 fn timeline(timeline: &Timeline) -> Value {

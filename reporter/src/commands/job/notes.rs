@@ -87,6 +87,20 @@ fn resizes(job: &JobFacts) -> Option<String> {
     (!earlier.is_empty()).then(|| format!("resized: it held {}{then}", text::some_of(&earlier)))
 }
 
+/// Names the figures that are not NVML's.
+fn from_dcgm_exporter(metrics: &Metrics) -> Option<String> {
+    let figures = [
+        (metrics.dcgm_util_ms, "utilisation"),
+        (metrics.dcgm_activity_ms, "SM, tensor and memory activity"),
+        (metrics.dcgm_pcie_ms, "PCIe traffic"),
+        (metrics.dcgm_nvlink_ms, "NVLink traffic"),
+    ];
+    let names: Vec<_> = figures.iter().filter_map(|(ms, name)| ms.map(|_| *name)).collect();
+    (!names.is_empty()).then(|| {
+        format!("from dcgm-exporter, which misses a job's first seconds: {}", names.join("; "))
+    })
+}
+
 /// The notes on one GPU. Heat is not mentioned if a finding reports it already.
 fn of_gpu(
     GpuDetail { whole: gpu, usage, .. }: &GpuDetail,
@@ -125,6 +139,7 @@ fn of_gpu(
     ];
     let mut notes: Vec<String> =
         facts.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect();
+    notes.extend(from_dcgm_exporter(metrics));
     let mut xids = gpu.xids.clone();
     xids.sort_by_key(|xid| xid.code);
     for repeats in xids.chunk_by(|a, b| a.code == b.code) {

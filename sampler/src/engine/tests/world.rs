@@ -97,8 +97,12 @@ impl World {
                 .as_ref()
                 .map(|json| serde_json::from_str(json).unwrap())
                 .unwrap_or_default();
-            let settings =
-                Settings { zone: Zone::UTC, rules: Default::default(), release_for_scripts: false };
+            let settings = Settings {
+                zone: Zone::UTC,
+                rules: Default::default(),
+                release_for_scripts: false,
+                dcgm_exporter: None,
+            };
             let host = Box::new(self.node.clone());
             self.engine = Some(Engine::resume(
                 "n1".into(),
@@ -372,6 +376,7 @@ impl World {
                 self.records.extend(saved.outbox.take());
                 vec![]
             }
+            Action::Scrape(_) => panic!("no exporter is configured"),
             Action::ReloadConfig | Action::Reply(..) | Action::NameCluster(_) => vec![],
         }
     }
