@@ -171,6 +171,11 @@ impl Metrics {
         mean(self.sm_active_ms, self.gpm_ms).map(|share| (100.0 * share).min(100.0))
     }
 
+    /// Whether SM activity is known for at least half as long as utilisation, so that the two can be compared.
+    pub fn knows_sm_activity(&self) -> bool {
+        self.sm_active_ms.is_some() && self.gpm_ms >= self.util_ms.map(|ms| ms / 2)
+    }
+
     pub fn mean_power_watts(&self) -> Option<f64> {
         mean(self.energy_mj, self.energy_ms)
     }

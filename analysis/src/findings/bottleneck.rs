@@ -107,9 +107,7 @@ fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
     let is_stuck =
         metrics.longest_stall_ms.is_some_and(|ms| case.is_long(ms)) || case.is_much(stalled_ms);
     // Without SM activity, work that stays in the cache looks the same.
-    let knows_sm =
-        metrics.sm_active_ms.is_some() && metrics.gpm_ms >= metrics.util_ms.map(|ms| ms / 2);
-    let severity = if knows_sm { Severity::Severe } else { Severity::Warning };
+    let severity = if metrics.knows_sm_activity() { Severity::Severe } else { Severity::Warning };
     is_stuck.then_some(Finding { severity, ..finding })
 }
 

@@ -41,7 +41,7 @@ impl Sign {
             Self::PowerCap => percent(m.throttled_power_ms()?, m.measured_ms?),
             Self::Clock => m.mean_sm_clock_mhz(),
             Self::Busy => percent(m.busy_ms?, m.util_ms?),
-            Self::Sm => m.sm_activity_percent(),
+            Self::Sm => m.sm_activity_percent().filter(|_| m.knows_sm_activity()),
             Self::Temperature => m.peak_temperature_c.map(|celsius| celsius as f64),
             Self::LinkErrors => {
                 Some(m.pcie_replays?.saturating_add(m.nvlink_errors.unwrap_or(0)) as f64)

@@ -104,6 +104,7 @@ impl Gpus for SharedNode {
                 busy_percent: Some(50),
                 ..GaugeSample::default()
             }],
+            lacks_gpm: true,
             ..Reading::default()
         };
         let answers = |minor: &u32| {

@@ -28,6 +28,24 @@ fn a_plain_job_costs_two_questions_and_the_driver_is_let_go_of() {
 }
 
 #[test]
+fn an_exporter_that_never_answers_is_asked_once_and_delays_nothing() {
+    let live = |url: Option<&str>| {
+        let mut world = World::new();
+        world.dcgm_exporter = url.map(|url| url.to_owned().try_into().unwrap());
+        for job_id in [7, 8] {
+            let job = world.start(job_id, 0);
+            world.pass(MINUTE_MS);
+            world.end(job, "COMPLETED");
+        }
+        world.pass(MINUTE_MS);
+        (world.scrapes, Vec::from_iter(world.stored_runs().into_iter().map(|run| run.segments)))
+    };
+    let (scrapes, segments) = live(None);
+    assert_eq!(scrapes, 0);
+    assert_eq!(live(Some("http://127.0.0.1:9400")), (1, segments));
+}
+
+#[test]
 fn a_requeued_job_is_two_runs_even_if_the_second_has_no_prolog() {
     let mut world = World::new();
     let first = world.start(7, 0);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_analysis::gather::{Sighting, gather};
+use gpuacct_config::LoopbackUrl;
 use gpuacct_record::{JobFacts, Record, Segment, Status, Stay};
 use gpuacct_slurm::gres::{Claim, Table};
 use gpuacct_slurm::squeue;
@@ -64,6 +65,9 @@ pub struct World {
     /// Hooks leave their events here while the sampler does not answer.
     pub inbox: Option<Vec<Event>>,
     pub site_has_scripts: bool,
+    /// An exporter that never answers.
+    pub dcgm_exporter: Option<LoopbackUrl>,
+    pub scrapes: u32,
     engine: Option<Engine>,
     boots: u32,
     checkpoint: Option<String>,
@@ -80,6 +84,8 @@ impl World {
             questions_ms: Vec::new(),
             inbox: None,
             site_has_scripts: false,
+            dcgm_exporter: None,
+            scrapes: 0,
             engine: None,
             boots: 0,
             checkpoint: None,
@@ -101,7 +107,7 @@ impl World {
                 zone: Zone::UTC,
                 rules: Default::default(),
                 release_for_scripts: false,
-                dcgm_exporter: None,
+                dcgm_exporter: self.dcgm_exporter.clone(),
             };
             let host = Box::new(self.node.clone());
             self.engine = Some(Engine::resume(
@@ -376,7 +382,10 @@ impl World {
                 self.records.extend(saved.outbox.take());
                 vec![]
             }
-            Action::Scrape(_) => panic!("no exporter is configured"),
+            Action::Scrape(_) => {
+                self.scrapes += 1;
+                vec![]
+            }
             Action::ReloadConfig | Action::Reply(..) | Action::NameCluster(_) => vec![],
         }
     }
