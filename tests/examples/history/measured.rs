@@ -91,6 +91,7 @@ fn metrics(job: &Job, ms: u64, busy_ms: u64, is_hot: bool, rng: &mut Rng) -> Met
         peak_power_mw: part(1100, watts),
         peak_temperature_c: Some(celsius),
         peak_memory_temperature_c: nvlink.map(|()| celsius + 5),
+        ..Metrics::default()
     }
 }
 
