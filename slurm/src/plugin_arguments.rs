@@ -27,9 +27,10 @@ impl Arguments {
             match word.split_once('=') {
                 Some(("sampler", path)) => arguments.sampler = path.into(),
                 Some(("config", path)) => arguments.config = Some(path.into()),
-                Some(("timeout_ms", ms)) if let Ok(ms @ 100..=30_000) = ms.parse() => {
-                    arguments.timeout = Duration::from_millis(ms);
-                }
+                Some(("timeout_ms", ms)) => match ms.parse() {
+                    Ok(ms @ 100..=30_000) => arguments.timeout = Duration::from_millis(ms),
+                    _ => arguments.ignored.push(word.clone()),
+                },
                 _ => arguments.ignored.push(word.clone()),
             }
         }

@@ -61,11 +61,9 @@ impl TextTable {
         let mut row = Vec::new();
         for (cell, column) in cells.iter().zip(&mut self.columns) {
             column.is_right_aligned |= cell.is_quantity();
-            row.push(match cell {
-                Cell::Text(words) if let Some(most) = self.max_text_columns => {
-                    Styled { text: text::fit(words, most), style }
-                }
-                Cell::Number(percent, Unit::Score) if style.is_plain() => {
+            row.push(match (cell, self.max_text_columns) {
+                (Cell::Text(words), Some(most)) => Styled { text: text::fit(words, most), style },
+                (Cell::Number(percent, Unit::Score), _) if style.is_plain() => {
                     Styled { text: cell.for_people(zone), style: score_style(*percent) }
                 }
                 _ => Styled { text: cell.for_people(zone), style },

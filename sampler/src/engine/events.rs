@@ -88,9 +88,10 @@ impl Engine {
             }
             let claims =
                 if let Kind::Prolog { claims } = &event.kind { Some(claims.clone()) } else { None };
-            let job = self.admit(event, claims, now_ms);
+            let mut job = self.admit(event, claims, now_ms);
             job.script = event.precedes_script.then(|| ScriptWatch::new(event.at.boot(), now_ms));
-            position = Some(self.saved.jobs.len() - 1);
+            position = Some(self.saved.jobs.len());
+            self.saved.jobs.push(job);
         }
         let Some(position) = position else {
             let is_known = self.saved.jobs.iter().any(|job| job.key().job_id == event.stay.job_id);
@@ -160,8 +161,8 @@ impl Engine {
         self.has_changed |= !job.is_open();
     }
 
-    /// Adds a job. `claims` are the prolog's, if there was one.
-    fn admit(&mut self, event: &Event, claims: Option<Vec<Claim>>, now_ms: BootMs) -> &mut Job {
+    /// Makes a job, for the caller to add. `claims` are the prolog's, if there was one.
+    fn admit(&mut self, event: &Event, claims: Option<Vec<Claim>>, now_ms: BootMs) -> Job {
         self.actions.push(Action::ReloadConfig);
         self.watch_slurmd(now_ms);
         self.hardware.forget_failures();
@@ -177,7 +178,7 @@ impl Engine {
         let mut job = Job::new(event.stay.clone(), claims, event.at, &self.settings.zone);
         job.inquiry = Inquiry::open(node_position.unwrap_or(0), now_ms);
         self.has_changed = true;
-        self.saved.jobs.push_mut(job)
+        job
     }
 
     /// Notes an epilog without a prolog. Nothing was measured, but Slurm can still say what was held.
@@ -186,10 +187,11 @@ impl Engine {
             "job {} was first heard of at its epilog, so it is unmeasured here; check that PrologFlags has Alloc",
             event.stay.job_id
         );
-        let job = self.admit(event, None, now_ms);
+        let mut job = self.admit(event, None, now_ms);
         // The epilog of a requeued run has the next run's count.
         job.meter.stay.restart_count = None;
         job.claims_are_final = true;
         job.end(event.at.boot(), None, now_ms);
+        self.saved.jobs.push(job);
     }
 }

@@ -139,11 +139,9 @@ impl<'a> TerminalView<'a> {
         let memory = |gpu: &GpuDetail| {
             Some((gpu.usage.peak_memory_bytes?, gpu.whole.device.as_ref()?.memory_bytes))
         };
-        match run.gpus().filter_map(memory).max() {
+        let of_run = usage.peak_memory_bytes.map(|used| (used, None));
+        match run.gpus().filter_map(memory).max().or(of_run) {
             Some((used, capacity)) => self.memory("GPU memory", used, capacity)?,
-            None if let Some(used) = usage.peak_memory_bytes => {
-                self.memory("GPU memory", used, None)?
-            }
             None => self.canvas.line("GPU memory", "not measured")?,
         }
         self.host(run)?;

@@ -81,12 +81,13 @@ impl Request {
 
         // CGI decodes the path, and Rack does not.
         let path = percent_decode_str(path).decode_utf8_lossy();
+        let no_page = || Refusal::not_found("There is no such page.");
         let route = match Vec::from_iter(path.split('/').filter(|part| !part.is_empty()))[..] {
             [] => Route::Jobs,
             ["projects"] => Route::Projects,
             ["dashboard"] => Route::Dashboard { account: value("account"), user: value("user") },
-            ["job", id] if let Some(id) = JobId::exact(id) => Route::Job(id),
-            _ => return Err(Refusal::not_found("There is no such page.")),
+            ["job", id] => Route::Job(JobId::exact(id).ok_or_else(no_page)?),
+            _ => return Err(no_page()),
         };
         Ok(Self { route, period })
     }

@@ -8,10 +8,10 @@ use crate::output::pricing::Pricing;
 
 /// The heading of a field's column. `short_title` is the one for a terminal, which has less room.
 pub fn column_title(field_name: &str, short_title: &str, pricing: &Pricing) -> String {
+    if let ("cost" | "wasted_cost", Some(currency)) = (field_name, &pricing.currency) {
+        return format!("{short_title}, {currency}");
+    }
     let title = match field_name {
-        "cost" | "wasted_cost" if let Some(currency) = &pricing.currency => {
-            return format!("{short_title}, {currency}");
-        }
         "job_id" => "Job",
         "name" => "Name",
         "elapsed_seconds" => "Run time",
