@@ -53,22 +53,20 @@ fn keep_trying(
     mut deliver: impl FnMut(Option<&str>) -> Result<()>,
 ) {
     let mut failure = LogOnce::default();
-    let mut retry = FIRST_RETRY;
+    let mut failing_since = None;
     let mut cluster = None;
     loop {
         let outcome = catch_unwind(AssertUnwindSafe(|| deliver(cluster.as_deref())));
         let wait = match outcome.unwrap_or_else(|_| Err(anyhow!("an internal error"))) {
             Ok(()) => {
                 failure.clear();
-                retry = FIRST_RETRY;
+                failing_since = None;
                 LAST_RETRY
             }
             Err(error) => {
                 failure.raise(format!("records wait in {place}: {error:#}"));
-                // Jittered, so that a whole cluster does not come back at once.
-                let wait = retry.mul_f64(0.5 + fastrand::f64() / 2.0);
-                retry = (retry * 2).min(LAST_RETRY);
-                wait
+                let outage = failing_since.get_or_insert_with(Instant::now).elapsed();
+                retry_wait(outage, fastrand::f64())
             }
         };
         let first = match nudges.recv_timeout(wait) {
@@ -81,6 +79,13 @@ fn keep_trying(
             }
         }
     }
+}
+
+/// The wait before the next try. It grows with the length of the outage, and not with the number of
+/// tries, since every new record brings a try. `jitter`, from 0 to 1, keeps a whole cluster from coming
+/// back at once.
+fn retry_wait(outage: Duration, jitter: f64) -> Duration {
+    (outage / 2).clamp(FIRST_RETRY, LAST_RETRY).mul_f64(0.5 + jitter / 2.0)
 }
 
 /// A file of the spool, as it was when it was read.
@@ -176,6 +181,13 @@ impl Courier {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_short_outage_is_followed_by_a_short_wait() {
+        let longest_s = |outage_s| retry_wait(Duration::from_secs(outage_s), 1.0).as_secs_f64();
+        assert_eq!([0, 5, 60, 86_400].map(longest_s), [1.0, 2.5, 30.0, 60.0]);
+        assert_eq!(retry_wait(Duration::from_secs(86_400), 0.0), LAST_RETRY / 2);
+    }
 
     #[test]
     fn delivery_goes_on_after_a_panic() {
