@@ -17,7 +17,7 @@ use crate::bind::{self, NodeGpus};
 use crate::clock::Moment;
 use crate::gpus::{Gpus, Patience, ReadOptions};
 use crate::host;
-use crate::measure::{Baselines, Binding, Card, GpuMeter, StayMeter, TICK_MS};
+use crate::measure::{Baselines, Binding, Card, GpuMeter, StayMeter, TICK_MS, XidEvent};
 use crate::nvml::{self, Session};
 
 /// Without persistence mode, eight cards can take half a minute to wake.
@@ -60,7 +60,8 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
             baselines.credit(&card, &reading, &mut [meter], &zone);
         }
         for (uuid, xid) in session.take_xids() {
-            meter.note_xid(&uuid, xid);
+            // It is dated from the reading before, which a slow card can put before the start.
+            meter.note_xid(&uuid, XidEvent { boot_ms: xid.boot_ms.max(meter.start_ms), ..xid });
         }
         meter.advance(at.boot_ms, &zone);
     };

@@ -7,19 +7,20 @@ mod counters;
 mod describe;
 mod gate;
 mod gpm;
+mod link;
 mod processes;
 #[allow(unsafe_code)]
 mod raw;
 mod reader;
 mod worker;
+mod xids;
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -28,70 +29,35 @@ use gpuacct_record::doctor::Fixable;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use worker::{Answer, Identity, Request};
+use link::Link;
+use worker::{Answer, Request};
 
 use crate::clock::Moment;
 use crate::gpus::{Condition, Gpus, Patience, ReadOptions};
 use crate::measure::{Card, Reading, XidEvent};
 
-/// How long one wait for an Xid lasts, and so how long letting go of NVML can take.
-const XID_WAIT: Duration = Duration::from_millis(200);
-/// How many requests a card may have waiting. Two, so that a job's last reading can queue behind a tick's.
-const MAX_UNANSWERED: u32 = 2;
-
 /// An attachment to NVML. While it lasts, cards cannot be reset.
 pub struct Session {
     nvml: Arc<Nvml>,
     links: Vec<Link>,
-    answers: Receiver<(usize, Answer)>,
-    xids: Receiver<(raw::Handle, XidEvent)>,
-    stop: Arc<AtomicBool>,
+    messages: Receiver<Message>,
+    /// None if the driver has no events.
+    xid_requests: Option<Sender<Moment>>,
+    /// The time of the latest request for Xids, until it is answered.
+    xids_asked_ms: Option<i64>,
+    /// A caller has given up on that answer, so the next does not wait.
+    are_xids_overdue: bool,
+    xids: Vec<(raw::Handle, XidEvent)>,
     threads: Vec<JoinHandle<()>>,
 }
 
-/// The caller's end of a card's thread.
-struct Link {
-    requests: Sender<Request>,
-    identity: Option<Identity>,
-    /// It has answered once, if only to say that the card cannot be opened.
-    has_answered: bool,
-    unanswered: u32,
-    /// When it last got anywhere, or was given work after having none.
-    heard: Instant,
-    /// A caller has given up on it, so the next does not wait.
-    is_overdue: bool,
-    watching: bool,
-    readings: Vec<Reading>,
-}
-
-impl Link {
-    fn card(&self) -> Option<&Card> {
-        self.identity.as_ref().map(|identity| &identity.card)
-    }
-
-    fn is_on(&self, uuid: &str) -> bool {
-        self.card().is_some_and(|card| card.device.uuid == uuid)
-    }
-
-    fn ask(&mut self, request: Request) {
-        if self.unanswered == 0 {
-            self.heard = Instant::now();
-        }
-        if self.unanswered < MAX_UNANSWERED && self.requests.send(request).is_ok() {
-            self.unanswered += 1;
-        }
-    }
-
-    fn take_answer(&mut self, answer: Answer) {
-        self.heard = Instant::now();
-        match answer {
-            Answer::Progress => return,
-            Answer::Identity(identity) => self.identity = identity.or(self.identity.take()),
-            Answer::Reading(reading) => self.readings.push(*reading),
-        }
-        self.unanswered -= 1;
-        (self.has_answered, self.is_overdue) = (true, false);
-    }
+/// What the session's threads send to its owner.
+enum Message {
+    /// From the card with this index.
+    Card(usize, Answer),
+    Xid(raw::Handle, XidEvent),
+    /// The request for Xids with this time has been answered.
+    XidsFetched(Moment),
 }
 
 impl Session {
@@ -112,33 +78,36 @@ impl Session {
         let nvml = Arc::new(nvml);
         let count = nvml.device_count().context("NVML cannot count the cards")?;
         let events = raw::XidSet::new(nvml.clone()).map(Arc::new);
-        let (xid_sender, xids) = mpsc::channel();
-        let (outbox, answers) = mpsc::channel();
-        let mut session =
-            Self { nvml, links: vec![], answers, xids, stop: Arc::default(), threads: vec![] };
+        let (outbox, messages) = mpsc::channel();
+        let mut session = Self {
+            nvml,
+            links: vec![],
+            messages,
+            xid_requests: None,
+            xids_asked_ms: None,
+            are_xids_overdue: false,
+            xids: vec![],
+            threads: vec![],
+        };
 
         for index in 0..count {
             let (requests, inbox) = mpsc::channel();
+            let link = Link::new(requests);
             let nvml = session.nvml.clone();
             let events = events.clone();
             let outbox = outbox.clone();
-            session.spawn("card", move || worker::serve(&nvml, index, events, &inbox, &outbox))?;
-            session.links.push(Link {
-                requests,
-                identity: None,
-                has_answered: false,
-                unanswered: 0,
-                heard: Instant::now(),
-                is_overdue: false,
-                watching: false,
-                readings: vec![],
-            });
+            let progress = link.progress.clone();
+            session.spawn("card", move || {
+                worker::serve(&nvml, index, events, &inbox, &outbox, &progress)
+            })?;
+            session.links.push(link);
+        }
+        if let Some(events) = events {
+            let (requests, inbox) = mpsc::channel();
+            session.spawn("xids", move || xids::serve(&events, &inbox, &outbox))?;
+            session.xid_requests = Some(requests);
         }
         session.identify();
-        if let Some(events) = events {
-            let stop = session.stop.clone();
-            session.spawn("xids", move || watch_xids(&events, &stop, &xid_sender))?;
-        }
         Ok(session)
     }
 
@@ -161,22 +130,48 @@ impl Session {
         Ok(())
     }
 
+    fn take(&mut self, message: Message) {
+        match message {
+            Message::Card(index, answer) => self.links[index].take_answer(answer),
+            Message::Xid(handle, event) => self.xids.push((handle, event)),
+            Message::XidsFetched(at) => {
+                self.xids_asked_ms.take_if(|asked_ms| *asked_ms <= at.boot_ms);
+                self.are_xids_overdue = false;
+            }
+        }
+    }
+
     /// Takes in the answers that have come.
     fn collect(&mut self) {
-        for (index, answer) in self.answers.try_iter() {
-            self.links[index].take_answer(answer);
+        while let Ok(message) = self.messages.try_recv() {
+            self.take(message);
+        }
+    }
+
+    fn ask_for_xids(&mut self, at: Moment) {
+        if self.xid_requests.as_ref().is_some_and(|requests| requests.send(at).is_ok()) {
+            self.xids_asked_ms = Some(at.boot_ms);
         }
     }
 
     fn wait(&mut self, patience: Patience) {
-        let deadline = Instant::now() + patience.total;
-        while self.links.iter().any(|link| link.unanswered > 0 && !link.is_overdue) {
-            let left = patience.silence.min(deadline.saturating_duration_since(Instant::now()));
-            match self.answers.recv_timeout(left) {
-                Ok((index, answer)) => self.links[index].take_answer(answer),
-                Err(_) => {
-                    self.links.iter_mut().for_each(|link| link.is_overdue = link.unanswered > 0)
-                }
+        let started = Instant::now();
+        while self.links.iter().any(Link::is_awaited)
+            || self.xids_asked_ms.is_some() && !self.are_xids_overdue
+        {
+            let progress =
+                self.links.iter().map(|link| link.progress.time()).fold(started, Ord::max);
+            let deadline = (progress + patience.silence).min(started + patience.total);
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                self.collect();
+                self.links.iter_mut().for_each(|link| link.is_overdue = link.unanswered > 0);
+                self.are_xids_overdue = self.xids_asked_ms.is_some();
+                return;
+            };
+            match self.messages.recv_timeout(left) {
+                Ok(message) => self.take(message),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
             }
         }
     }
@@ -210,7 +205,10 @@ impl Gpus for Session {
             lacks_persistence: links()
                 .flat_map(|link| &link.identity)
                 .any(|card| card.is_persistent == Some(false)),
-            silence: involved.map(|link| link.heard.elapsed()).min().filter(|_| is_waiting),
+            silence: involved
+                .map(|link| link.progress.time().elapsed())
+                .min()
+                .filter(|_| is_waiting),
         }
     }
 
@@ -221,11 +219,16 @@ impl Gpus for Session {
         wanted: &dyn Fn(&str) -> Option<ReadOptions>,
     ) -> Vec<(Card, Reading)> {
         self.collect();
+        let mut has_asked = false;
         for link in &mut self.links {
             if let Some(options) = link.card().and_then(|card| wanted(&card.device.uuid)) {
                 link.watching = true;
                 link.ask(Request::Read(at, options));
+                has_asked = true;
             }
+        }
+        if has_asked {
+            self.ask_for_xids(at);
         }
         self.wait(patience);
         let mut readings = Vec::new();
@@ -255,15 +258,13 @@ impl Gpus for Session {
             let known = identities().find(|known| known.handle == handle)?;
             Some((known.card.device.uuid.clone(), event))
         };
-        self.xids.try_iter().filter_map(named).collect()
+        self.xids.drain(..).filter_map(named).collect()
     }
 
     fn detach(self: Box<Self>) {
-        let Self { nvml, links, stop, threads, .. } = *self;
-        stop.store(true, Ordering::Relaxed);
-        drop(links);
+        let Self { nvml, links, messages, xid_requests, threads, .. } = *self;
+        drop((links, messages, xid_requests));
         for thread in threads {
-            thread.thread().unpark();
             let _ = thread.join();
         }
         drop(nvml);
@@ -275,20 +276,4 @@ pub fn take_stdout() -> io::Result<File> {
     let own = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
     Ok(own)
-}
-
-/// Passes Xids on. It has its own thread, because the worst Xids come just when their card stops answering.
-fn watch_xids(events: &raw::XidSet, stop: &AtomicBool, xids: &Sender<(raw::Handle, XidEvent)>) {
-    while !stop.load(Ordering::Relaxed) {
-        let started = Instant::now();
-        match events.wait(XID_WAIT) {
-            Some((handle, code, gpu_instance_id)) => {
-                let event = XidEvent { boot_ms: Moment::now().boot_ms, code, gpu_instance_id };
-                let _ = xids.send((handle, event));
-                // Bounds the work that a card in a storm of Xids can cause.
-                thread::park_timeout(Duration::from_millis(1));
-            }
-            None => thread::park_timeout(XID_WAIT.saturating_sub(started.elapsed())),
-        }
-    }
 }

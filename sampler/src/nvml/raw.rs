@@ -3,7 +3,6 @@
 
 use std::mem::zeroed;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -173,13 +172,14 @@ impl XidSet {
         }
     }
 
-    /// The card, the Xid, and the GPU instance if it concerns only one.
-    pub fn wait(&self, timeout: Duration) -> Option<(Handle, u32, Option<u32>)> {
+    /// The oldest Xid in the queue, without waiting for one: the card, the Xid, and the GPU instance if
+    /// it concerns only one.
+    pub fn next(&self) -> Option<(Handle, u32, Option<u32>)> {
         let wait = self.nvml.lib().nvmlEventSetWait_v2.as_ref().ok()?;
         // SAFETY: the structure is valid when zeroed and valid to write, and the set is live.
         let (status, event) = unsafe {
             let mut event: nvmlEventData_t = zeroed();
-            (wait(self.set, &raw mut event, timeout.as_millis() as u32), event)
+            (wait(self.set, &raw mut event, 0), event)
         };
         let instance = Some(event.gpuInstanceId).filter(|&id| id != u32::MAX);
         (status == SUCCESS && event.eventType == XID_EVENTS).then_some((

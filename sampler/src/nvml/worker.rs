@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nvml_wrapper::Nvml;
 
+use super::Message;
+use super::link::LastProgress;
 use super::raw::{Handle, XidSet};
 use super::reader::Reader;
 use crate::clock::Moment;
 use crate::gpus::ReadOptions;
 use crate::measure::{Card, Reading};
 
-const GLANCE_PERIOD: Duration = Duration::from_secs(1);
+const GLANCE_PERIOD_MS: i64 = 1_000;
 /// Just after a job starts, so that a one-second job has a memory peak too.
-const EARLY_GLANCE_PERIOD: Duration = Duration::from_millis(200);
-const EARLY_PHASE: Duration = Duration::from_secs(3);
+const EARLY_GLANCE_PERIOD_MS: i64 = 200;
+const EARLY_PHASE_MS: i64 = 3_000;
+/// Puts the glance that is due with the next tick after it, so that the tick's reading replaces it.
+const GLANCE_DELAY_MS: i64 = 20;
 
 pub enum Request {
     Identify,
@@ -33,8 +37,6 @@ pub struct Identity {
 pub enum Answer {
     Identity(Box<Option<Identity>>),
     Reading(Box<Reading>),
-    /// The answer is on its way.
-    Progress,
 }
 
 /// Every card answers on the same channel, with its index.
@@ -43,15 +45,14 @@ pub fn serve(
     index: u32,
     mut unregistered: Option<Arc<XidSet>>,
     requests: &Receiver<Request>,
-    answers: &Sender<(usize, Answer)>,
+    messages: &Sender<Message>,
+    progress: &LastProgress,
 ) {
-    let send = |answer| drop(answers.send((index as usize, answer)));
+    let send = |answer| drop(messages.send(Message::Card(index as usize, answer)));
     let mut reader: Option<Reader> = None;
-    let mut next_glance: Option<Instant> = None;
-    let mut early_until = Instant::now();
+    let mut schedule: Option<Schedule> = None;
     loop {
-        let wait =
-            next_glance.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let wait = schedule.map_or(Duration::MAX, |it| it.wait(Moment::now().boot_ms));
         match (requests.recv_timeout(wait), &mut reader) {
             (Err(RecvTimeoutError::Disconnected), _) => return,
             (Ok(Request::Identify), _) => {
@@ -65,29 +66,59 @@ pub fn serve(
                     is_persistent: reader.is_persistent(),
                 });
                 send(Answer::Identity(Box::new(identity)));
-                continue;
             }
             (Ok(Request::Read(at, _)), None) => {
                 let reading = Reading { at, ..Reading::default() };
                 send(Answer::Reading(Box::new(reading)));
-                continue;
             }
             (Ok(Request::Rest), _) | (_, None) => {
                 reader.iter_mut().for_each(Reader::rest);
-                next_glance = None;
-                continue;
+                schedule = None;
             }
             (Ok(Request::Read(at, options)), Some(reader)) => {
-                if options.job_starts {
-                    early_until = Instant::now() + EARLY_PHASE;
-                }
-                let reading = reader.read(at, options, &|| send(Answer::Progress));
+                let early_until_ms = match schedule {
+                    _ if options.job_starts => at.boot_ms + EARLY_PHASE_MS,
+                    Some(earlier) => earlier.early_until_ms,
+                    None => at.boot_ms,
+                };
+                schedule = Some(Schedule { read_ms: at.boot_ms, early_until_ms });
+                let reading = reader.read(at, options, &|| progress.note());
                 send(Answer::Reading(Box::new(reading)));
             }
             (Err(RecvTimeoutError::Timeout), Some(reader)) => reader.glance(),
         }
-        let now = Instant::now();
-        next_glance =
-            Some(now + if now < early_until { EARLY_GLANCE_PERIOD } else { GLANCE_PERIOD });
+    }
+}
+
+/// When to glance at a card between readings. Cards that are read together are also glanced at
+/// together, because waking a core costs more than a glance does.
+#[derive(Clone, Copy)]
+struct Schedule {
+    read_ms: i64,
+    early_until_ms: i64,
+}
+
+impl Schedule {
+    /// The time until the next glance. It is at least half a period, so a slow driver gets a rest.
+    fn wait(self, now_ms: i64) -> Duration {
+        let is_early = now_ms < self.early_until_ms;
+        let period_ms = if is_early { EARLY_GLANCE_PERIOD_MS } else { GLANCE_PERIOD_MS };
+        let left_ms = period_ms - (now_ms - self.read_ms - GLANCE_DELAY_MS).rem_euclid(period_ms);
+        let wait_ms = if left_ms < period_ms / 2 { left_ms + period_ms } else { left_ms };
+        Duration::from_millis(wait_ms.unsigned_abs())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cards_that_took_different_times_to_read_are_glanced_at_together() {
+        let schedule = Schedule { read_ms: 10_000, early_until_ms: 0 };
+        let next_ms = |now_ms| now_ms + schedule.wait(now_ms).as_millis() as i64;
+        assert_eq!([10_001, 10_045, 11_020, 11_700].map(next_ms), [11_020, 11_020, 12_020, 13_020]);
+        let young = Schedule { early_until_ms: 13_000, ..schedule };
+        assert_eq!(young.wait(10_001), Duration::from_millis(219));
     }
 }
