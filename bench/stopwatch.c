@@ -27,5 +27,6 @@ static int note(const char *hook)
 __attribute__((constructor)) static void loaded(void) { note("load"); }
 int slurm_spank_job_prolog(spank_t spank, int count, char **words) { return note("prolog"); }
 int slurm_spank_init(spank_t spank, int count, char **words) { return note("init"); }
+int slurm_spank_task_post_fork(spank_t spank, int count, char **words) { return note("post_fork"); }
 int slurm_spank_task_exit(spank_t spank, int count, char **words) { return note("task_exit"); }
 int slurm_spank_job_epilog(spank_t spank, int count, char **words) { return note("epilog"); }

@@ -35,6 +35,8 @@ const OFFERS_OUTPUT: &str = "--output-on-stdin";
 
 /// The children that a job's start does not wait for.
 static UNAWAITED: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+/// The child that tells of this step's start, and its deadline.
+static STEP_START: Mutex<Option<(io::Result<Child>, Instant)>> = Mutex::new(None);
 static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
 
 pub fn prolog(spank: &Spank, words: &[String]) {
@@ -71,7 +73,11 @@ pub fn init(spank: &Spank, words: &[String]) {
             streams::prepare();
         }
         let event = if step == Step::Batch { "batch-start" } else { "step-start" };
-        tell(spank, &arguments, &[event], spank::log_verbose);
+        // It runs while slurmstepd sets the step up.
+        let child = start(spank, &arguments, &[event]);
+        if let Ok(mut slot) = STEP_START.lock() {
+            *slot = Some((child, Instant::now() + arguments.timeout));
+        }
     }
 }
 
@@ -85,12 +91,19 @@ pub fn task_init(_: &Spank, _: &[String]) {
     streams::compare();
 }
 
-/// Here slurmstepd is in the job's device cgroup, so a child can ask the kernel which GPUs the job
-/// holds. Other steps than these two may have only some of them.
+/// No task runs before this returns, so here the step waits for its first reading.
+///
+/// slurmstepd is now in the job's device cgroup, so a child can ask the kernel which GPUs the job
+/// holds. Other steps than the extern and the batch step may have only some of them.
 pub fn task_post_fork(spank: &Spank, words: &[String]) {
+    let arguments = Arguments::parse(words);
+    if let Some((child, deadline)) = STEP_START.lock().ok().and_then(|mut slot| slot.take()) {
+        let outcome = child.and_then(|child| child.finish(deadline));
+        log_outcome(spank, &arguments, outcome, spank::log_verbose);
+    }
     let step = spank.step();
     if step == Some(Step::Extern) || step == Some(Step::Batch) && may_have_gpus(spank) {
-        announce(spank, &Arguments::parse(words), &["devices"]);
+        announce(spank, &arguments, &["devices"]);
     }
 }
 
@@ -155,7 +168,12 @@ fn announce(spank: &Spank, arguments: &Arguments, event: &[&str]) {
 /// Tells the sampler, and logs what it prints.
 fn tell(spank: &Spank, arguments: &Arguments, event: &[&str], log: fn(&str)) {
     let deadline = Instant::now() + arguments.timeout;
-    match start(spank, arguments, event).and_then(|child| child.finish(deadline)) {
+    let outcome = start(spank, arguments, event).and_then(|child| child.finish(deadline));
+    log_outcome(spank, arguments, outcome, log);
+}
+
+fn log_outcome(spank: &Spank, arguments: &Arguments, outcome: io::Result<String>, log: fn(&str)) {
+    match outcome {
         Ok(output) => output.lines().for_each(log),
         Err(error) => log(&format!(
             "job {} may go unmeasured: the sampler {} failed: {error}; check sampler= in plugstack.conf",

@@ -48,7 +48,9 @@ impl Engine {
             Kind::Prolog { .. } if job.is_in_prolog() => {
                 !self.wants_nvml() && self.hardware.may_hold_nvml()
             }
-            Kind::Prolog { .. } | Kind::StepStart { .. } => {
+            // The driver wakes while slurmd launches the first step, and that step waits for it.
+            Kind::Prolog { .. } => false,
+            Kind::StepStart { .. } => {
                 !job.is_in_prolog() && (is_preparing || is_waking && job.has_unresolved_gpus())
             }
             Kind::DeviceFiles => {
