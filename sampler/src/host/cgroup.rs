@@ -9,7 +9,11 @@ use std::path::{Path, PathBuf};
 use gpuacct_record::HostUsage;
 use serde::{Deserialize, Serialize};
 
+use super::{Process, kernel_text};
+
 pub const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+/// A task that has only just been started may not be in its cgroups yet.
+const MAX_LOOKS_AT_STEP: usize = 3;
 
 /// A line of `/proc/PID/cgroup`. `controllers` is empty for v2.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +51,7 @@ fn under(root: &Path, controller: &str, path: &str) -> PathBuf {
 
 pub fn is_frozen(root: &Path, memberships: &[Membership]) -> bool {
     let read = |controller, path, file| {
-        fs::read_to_string(under(root, controller, path).join(file)).unwrap_or_default()
+        kernel_text(&under(root, controller, path).join(file)).unwrap_or_default()
     };
     memberships.iter().any(|Membership { controllers, path }| match controllers.as_str() {
         "" => read("", path, "cgroup.events").contains("frozen 1"),
@@ -64,14 +68,25 @@ pub struct HostMeter {
     inode: u64,
     earlier_cpu_ms: u64,
     usage: HostUsage,
+    /// A step for each time that its task's cgroups were looked at.
+    #[serde(skip)]
+    looks: Vec<Process>,
 }
 
 impl HostMeter {
-    pub fn is_placed(&self) -> bool {
-        self.path.is_some()
+    /// Learns the job's path from its steps. Where Slurm uses no cgroups, it soon stops looking.
+    pub fn find_among(&mut self, steps: &[Process]) {
+        self.looks.retain(|step| steps.contains(step));
+        for &step in steps {
+            let looks = self.looks.iter().filter(|&&seen| seen == step).count();
+            if self.path.is_none() && looks < MAX_LOOKS_AT_STEP {
+                self.looks.extend(step.has_task().then_some(step));
+                self.place(&step.step_cgroups());
+            }
+        }
     }
 
-    pub fn place(&mut self, memberships: &[Membership]) {
+    fn place(&mut self, memberships: &[Membership]) {
         let found = memberships.iter().find_map(Membership::job_and_step);
         self.path = self.path.take().or(found.map(|(job, _)| job.to_owned()));
     }
@@ -79,8 +94,7 @@ impl HostMeter {
     /// Keeps the last values once the cgroup has gone.
     pub fn read(&mut self, root: &Path) -> HostUsage {
         let Some(path) = &self.path else { return self.usage };
-        let text =
-            |controller, file| fs::read_to_string(under(root, controller, path).join(file)).ok();
+        let text = |controller, file| kernel_text(&under(root, controller, path).join(file));
         let number = |controller, file| text(controller, file)?.trim().parse::<u64>().ok();
 
         let v2_cpu_us = text("", "cpu.stat").and_then(|stat| {

@@ -4,9 +4,21 @@ mod cgroup;
 mod process;
 mod view;
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 pub use cgroup::HostMeter;
 pub use process::{Owners, Process};
 pub use view::{Host, ThisHost};
+
+/// The text of a file in /proc or /sys. These give no size, so `fs::read` would need several more
+/// system calls for each, and many are read at every tick.
+fn kernel_text(path: &Path) -> Option<String> {
+    let mut bytes = Vec::with_capacity(1024);
+    File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
 
 /// An id that changes at every reboot, after which boot-clock times and process ids mean nothing.
 pub fn boot_id() -> String {

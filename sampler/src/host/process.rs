@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::{self, CGROUP_ROOT, Membership};
+use super::kernel_text;
 
 /// A process id together with its start time, since ids are reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,8 +24,7 @@ struct Stat {
 }
 
 fn read(pid: u32, file: &str) -> Option<String> {
-    let bytes = fs::read(format!("/proc/{pid}/{file}")).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    kernel_text(Path::new(&format!("/proc/{pid}/{file}")))
 }
 
 fn stat(pid: u32) -> Option<Stat> {
@@ -118,6 +118,11 @@ impl Process {
     fn children(self) -> Vec<u32> {
         let list = read(self.pid, &format!("task/{}/children", self.pid)).unwrap_or_default();
         list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// For a slurmstepd: whether it has started a task.
+    pub fn has_task(self) -> bool {
+        !self.children().is_empty()
     }
 
     /// For a slurmstepd: the cgroups that it and its first task are in.

@@ -49,11 +49,7 @@ impl Host for ThisHost {
     }
 
     fn usage(&self, meter: &mut HostMeter, steps: &[Process]) -> HostUsage {
-        for step in steps {
-            if !meter.is_placed() {
-                meter.place(&step.step_cgroups());
-            }
-        }
+        meter.find_among(steps);
         meter.read(Path::new(CGROUP_ROOT))
     }
 
