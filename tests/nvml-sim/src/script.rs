@@ -125,6 +125,7 @@ pub fn append(dir: &Path, events: &[Event]) -> io::Result<()> {
 /// The script so far, which can be read on as it grows.
 pub struct Script {
     file: BufReader<File>,
+    read_bytes: u64,
     partial_line: String,
     pub loads: Vec<Load>,
     pub incidents: Vec<Incident>,
@@ -137,6 +138,7 @@ impl Script {
         let file = BufReader::new(File::open(dir.join(FILE))?);
         let mut script = Self {
             file,
+            read_bytes: 0,
             partial_line: String::new(),
             loads: vec![],
             incidents: vec![],
@@ -146,9 +148,16 @@ impl Script {
         Ok(script)
     }
 
+    /// Whether [`Self::catch_up`] may find something new.
+    pub fn is_behind(&self) -> bool {
+        rustix::fs::fstat(self.file.get_ref())
+            .map_or(true, |found| found.st_size.unsigned_abs() != self.read_bytes)
+    }
+
     pub fn catch_up(&mut self) -> io::Result<()> {
         while self.file.read_line(&mut self.partial_line)? > 0 && self.partial_line.ends_with('\n')
         {
+            self.read_bytes += self.partial_line.len() as u64;
             match serde_json::from_str(&std::mem::take(&mut self.partial_line))? {
                 Event::Load(load) => self.loads.push(load),
                 Event::Exit { pid, at_us } => {

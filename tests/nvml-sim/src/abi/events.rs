@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::sync::MutexGuard;
 use std::time::Instant;
 
 use nvml_wrapper_sys::bindings::nvmlEventData_t;

@@ -209,12 +209,9 @@ export! {
                 let is_kept = timeStamp > after_us && (uiVal > 0 || !quirks.ring_skips_idle);
                 is_kept.then_some(nvmlSample_t { timeStamp, sampleValue: nvmlValue_t { uiVal } })
             };
-            let ring: Vec<_> = (0..RING_SAMPLES).rev().filter_map(sample).collect();
-            match (ring.len(), samples.0.is_null()) {
-                (0, _) => Err(NOT_FOUND),
-                (_, true) => count.set(RING_SAMPLES as c_uint),
-                (_, false) => samples.fill(count, ring),
-            }
+            let mut ring = (0..RING_SAMPLES).rev().filter_map(sample).peekable();
+            ring.peek().ok_or(NOT_FOUND)?;
+            if samples.0.is_null() { count.set(RING_SAMPLES as c_uint) } else { samples.fill(count, ring.collect()) }
         })
     }
 

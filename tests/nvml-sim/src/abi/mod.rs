@@ -23,7 +23,7 @@ use std::ffi::{CStr, OsStr, c_char, c_uint};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use crate::machine::{self, Machine, Quirks};
@@ -132,17 +132,26 @@ fn require(is_supported: bool) -> Outcome {
 
 struct Driver {
     dir: PathBuf,
-    machine: Machine,
+    machine: Arc<Machine>,
     script: Script,
     attachments: u32,
     attached_us: i64,
 }
 
-static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
+static DRIVER: RwLock<Option<Driver>> = RwLock::new(None);
 
 /// With the script read up to date.
-fn driver() -> Outcome<MutexGuard<'static, Option<Driver>>> {
-    let mut guard = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+fn driver() -> Outcome<RwLockReadGuard<'static, Option<Driver>>> {
+    let read = || DRIVER.read().unwrap_or_else(PoisonError::into_inner);
+    let is_behind = read().as_ref().is_some_and(|driver| driver.script.is_behind());
+    if is_behind {
+        drop(driver_to_change()?);
+    }
+    Ok(read())
+}
+
+fn driver_to_change() -> Outcome<RwLockWriteGuard<'static, Option<Driver>>> {
+    let mut guard = DRIVER.write().unwrap_or_else(PoisonError::into_inner);
     guard
         .iter_mut()
         .try_for_each(|driver| driver.script.catch_up())
@@ -194,7 +203,7 @@ impl Unsafe {
 }
 
 fn supported(function: &str) -> Outcome {
-    let guard = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+    let guard = DRIVER.read().unwrap_or_else(PoisonError::into_inner);
     require(
         guard.iter().flat_map(|driver| &driver.machine.unsupported).all(|name| name != function),
     )
@@ -228,8 +237,14 @@ fn attach() -> Outcome {
     if machine.quirks.prints {
         println!("WARNING: this is a simulated NVML.");
     }
-    let fresh = Driver { dir, machine, script, attachments: 0, attached_us: crate::now_us() };
-    driver()?.get_or_insert(fresh).attachments += 1;
+    let fresh = Driver {
+        dir,
+        machine: machine.into(),
+        script,
+        attachments: 0,
+        attached_us: crate::now_us(),
+    };
+    driver_to_change()?.get_or_insert(fresh).attachments += 1;
     Ok(())
 }
 
@@ -240,7 +255,7 @@ export! {
 
     fn nvmlShutdown() {
         std::thread::sleep(Duration::from_millis(quirks()?.shutdown_ms));
-        let mut guard = driver()?;
+        let mut guard = driver_to_change()?;
         let driver = guard.as_mut().ok_or(UNINITIALIZED)?;
         note_client(&driver.dir, -1);
         driver.attachments -= 1;
