@@ -78,7 +78,7 @@ pub fn energy(joules: f64) -> String {
 /// Two decimals, and more for a small value, so that it does not read as zero.
 pub fn amount(value: f64) -> String {
     let decimals =
-        if value > 0.0 && value < 0.1 { (1.0 - value.log10().floor()).min(6.0) } else { 2.0 };
+        if value > 0.0 && value < 0.1 { (1.0 - libm::log10(value).floor()).min(6.0) } else { 2.0 };
     format!("{value:.*}", decimals as usize)
 }
 
@@ -117,8 +117,11 @@ pub fn quantity(value: f64) -> String {
         Some((size, suffix)) => (value / size, suffix),
         None => (value, ""),
     };
-    let decimals =
-        if scaled.fract() == 0.0 { 0.0 } else { (2.0 - scaled.log10().floor()).clamp(0.0, 12.0) };
+    let decimals = if scaled.fract() == 0.0 {
+        0.0
+    } else {
+        (2.0 - libm::log10(scaled).floor()).clamp(0.0, 12.0)
+    };
     format!("{scaled:.*}{suffix}", decimals as usize)
 }
 

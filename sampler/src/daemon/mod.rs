@@ -34,6 +34,7 @@ pub struct Options {
 
 /// Runs the sampler until it gets SIGTERM.
 pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
+    share_one_heap();
     if options.detach {
         let _ = rustix::process::setsid();
         // slurmd's children inherit its immunity to the OOM killer.
@@ -100,6 +101,13 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     }
     // Exit handlers would call into the driver.
     signal_hook::low_level::exit(1)
+}
+
+/// glibc would give each card's thread a heap of its own, which together take half a megabyte.
+#[allow(unsafe_code)]
+fn share_one_heap() {
+    // SAFETY: it takes no pointers, and no other thread has started yet.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 }
 
 fn forward_signals(messages: mpsc::Sender<Message>) -> Result<()> {

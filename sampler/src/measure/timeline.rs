@@ -94,7 +94,7 @@ pub fn point_of(interval: &Interval, device: &Device) -> Point {
             .map(|(peak_mw, limit_mw)| byte(100.0 * peak_mw as f64 / f64::from(limit_mw))),
         peak_temperature_c: m.peak_temperature_c.map(|celsius| byte(celsius as f64)),
         peak_traffic_log: (traffic.into_iter().flatten().reduce(|a, b| a + b))
-            .map(|bytes_per_s| byte(6.0 * (1.0 + bytes_per_s).log2())),
+            .map(|bytes_per_s| byte(6.0 * libm::log2(1.0 + bytes_per_s))),
         throttle_bits: (throttled.into_iter())
             .filter_map(|(ms, bit)| Some(if ms? > 0 { bit } else { 0 }))
             .reduce(|a, b| a | b),
