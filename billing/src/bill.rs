@@ -250,8 +250,8 @@ pub struct LinePage {
 pub struct Lines<'a> {
     by: &'a [By],
     in_detail: bool,
-    /// The lines, without their headings.
-    sums: BTreeMap<LineKey, StatementLine>,
+    /// The lines, without their headings. They are boxed, because the map moves its values.
+    sums: BTreeMap<LineKey, Box<StatementLine>>,
     explains: bool,
     unmapped: BTreeSet<Option<String>>,
     after: Option<LineKey>,
@@ -311,7 +311,7 @@ impl<'a> Lines<'a> {
             .sums
             .into_iter()
             .take(self.limit)
-            .map(|(heading, line)| StatementLine { heading, ..line });
+            .map(|(heading, line)| StatementLine { heading, ..*line });
         let unmapped_accounts = self.unmapped.into_iter().collect();
         LinePage { lines: lines.collect(), unmapped_accounts, has_more }
     }

@@ -3,9 +3,9 @@
 //! Money is rounded once for each account and GPU type. That amount is shared among the account's
 //! users, and each user's share among their jobs. Three jobs of 0.333 get 0.33, 0.34 and 0.33.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 
+use foldhash::{HashMap, HashMapExt};
 use rust_decimal::Decimal;
 
 use crate::bill::{Billed, Item};
@@ -44,7 +44,15 @@ pub struct Subtotal<Id> {
     /// What the caller knows the subtotal by.
     pub id: Id,
     pub wckey: Option<String>,
-    pub item: Item,
+    /// Boxed, because subtotals are sorted.
+    pub item: Box<Item>,
+}
+
+impl<Id> Subtotal<Id> {
+    /// Subtotals with the same account and GPU type are rounded together.
+    fn group(&self) -> (&Option<String>, &Option<String>) {
+        (&self.item.key.account, &self.item.key.gpu_type)
+    }
 }
 
 /// Shares the amount of each subtotal among its jobs.
@@ -60,11 +68,10 @@ pub fn round_subtotals<Id: Copy + Eq + Hash>(
     decimals: Decimals,
 ) -> JobRounding<Id> {
     subtotals.sort_unstable_by(|a, b| {
-        (&a.item.key, &a.item.user, &a.wckey).cmp(&(&b.item.key, &b.item.user, &b.wckey))
+        (a.group(), &a.item.user, &a.wckey).cmp(&(b.group(), &b.item.user, &b.wckey))
     });
-    let mut sums = HashMap::new();
-    // A subtotal's key has only the account and the GPU type.
-    for rounded_together in subtotals.chunk_by_mut(|a, b| a.item.key == b.item.key) {
+    let mut sums = HashMap::with_capacity(subtotals.len());
+    for rounded_together in subtotals.chunk_by_mut(|a, b| a.group() == b.group()) {
         let mut sum = RunningSum::new(decimals);
         for subtotal in rounded_together {
             sums.insert(subtotal.id, sum);
@@ -98,7 +105,7 @@ mod tests {
     fn subtotal(account: &str, user: usize, billed: Billed) -> Subtotal<usize> {
         let key = ItemKey { account: Some(account.into()), ..ItemKey::default() };
         let item = Item { key, user: Some(user.to_string()), billed, ..Item::default() };
-        Subtotal { id: user, wckey: None, item }
+        Subtotal { id: user, wckey: None, item: item.into() }
     }
 
     fn amount(billed: &Billed) -> Decimal {

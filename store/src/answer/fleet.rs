@@ -115,9 +115,11 @@ impl KnownCards {
         let id = CardId { node, uuid: uuid.clone(), gpu_type: gpu_type.filter(|_| uuid.is_none()) };
         let known = self.cards.entry(id).or_default();
         let card = &mut known.card;
-        card.cluster = db.text(node.cluster)?;
-        card.node = db.maybe_text(node.node)?;
-        card.uuid = uuid;
+        if card.cluster.is_empty() {
+            card.cluster = db.text(node.cluster)?;
+            card.node = db.maybe_text(node.node)?;
+            card.uuid = uuid;
+        }
         // A MIG instance describes its card only until the card itself has been seen.
         if card.gpu_type.is_none() || device.is_some_and(|device| device.card_uuid.is_none()) {
             card.gpu_type = db.maybe_text(gpu_type)?.or(card.gpu_type.take());
@@ -130,21 +132,25 @@ impl KnownCards {
     /// Adds the loads that nodes measured.
     fn add_measured(&mut self, context: &Context, filter: &Filter) -> Result<()> {
         let db = context.db;
-        let mut loads = Vec::new();
-        for (key, load) in card_loads::loads(context, filter)? {
-            let device = key.device.map(|id| db.device(id)).transpose()?;
-            let description = device
-                .as_ref()
-                .map(|it| (it.uuid.clone(), it.model.clone(), it.slowdown_temperature_c));
-            loads.push(((db.maybe_text(key.gpu_type)?, description), key, device, load));
+        let all_loads = card_loads::loads(context, filter)?;
+        let mut by_device = HashMap::<_, Vec<_>>::default();
+        for (key, load) in &all_loads {
+            by_device.entry((key.gpu_type, key.device)).or_default().push((key, load));
+        }
+        let mut devices = Vec::new();
+        for ((gpu_type, id), loads) in by_device {
+            let device = id.map(|id| db.device(id).map(Box::new)).transpose()?;
+            devices.push((db.maybe_text(gpu_type)?, device, loads));
         }
         // The last one describes its card. The order of ids would depend on other people's jobs.
-        loads.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        for (_, key, device, load) in loads {
+        devices.sort_unstable_by(|a, b| (&a.0, description(&a.1)).cmp(&(&b.0, description(&b.1))));
+        let each_load =
+            devices.iter().flat_map(|(_, device, loads)| loads.iter().map(move |it| (device, it)));
+        for (device, (key, load)) in each_load {
             let partition = db.maybe_text(key.partition)?;
             if allows(Attribute::Partition, &filter.partitions, partition.as_ref()) {
                 let node = NodeId { cluster: key.cluster, node: Some(key.node) };
-                self.card(db, node, key.gpu_type, device.as_ref())?.add_load(partition, &load);
+                self.card(db, node, key.gpu_type, device.as_deref())?.add_load(partition, load);
             }
         }
         Ok(())
@@ -172,6 +178,11 @@ impl KnownCards {
         let fraction = self.fractions.get(&key.label(Attribute::GpuType)).filter(|_| key.is_mig());
         fraction.map_or(usage, |&fraction| usage.with_times_scaled(fraction))
     }
+}
+
+/// What a device says about its card.
+fn description(device: &Option<Box<Device>>) -> Option<impl Ord> {
+    device.as_ref().map(|it| (&it.uuid, &it.model, it.slowdown_temperature_c))
 }
 
 /// Whether a card's name is among the wanted ones. An empty list wants all.
@@ -271,6 +282,12 @@ fn steps(
     let on_nodes = Filter { nodes: nodes.to_vec(), ..filter.clone() };
     let mut totals = Totals::new(context, &on_nodes, None, BY_NODE)?;
     let types = CardTypes::of(all.cards.values().map(|known| &known.card));
+    let mut available_by_type = HashMap::<_, Vec<_>>::default();
+    for KnownCard { card, available } in all.cards.values() {
+        if let Some((name, span)) = card.gpu_type.as_ref().zip(*available) {
+            available_by_type.entry(name).or_default().push(span);
+        }
+    }
     let mut steps = Vec::new();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
@@ -306,7 +323,7 @@ fn steps(
             }
             step.usage += usage;
         }
-        raise_peaks(db, all, &types, window, rated_by_type, peaks)?;
+        raise_peaks(db, &available_by_type, &types, window, rated_by_type, peaks)?;
         steps.push(step);
         start_ms = window.end_ms;
     }
@@ -316,7 +333,7 @@ fn steps(
 /// Raises each type's peak to its allocation during one step.
 fn raise_peaks(
     db: &Db,
-    all: &KnownCards,
+    available_by_type: &HashMap<&String, Vec<Window>>,
     types: &CardTypes,
     step: Window,
     rated_by_type: HashMap<Option<LabelId>, u64>,
@@ -326,13 +343,8 @@ fn raise_peaks(
     for (label, ms) in rated_by_type {
         *rated_ms.entry(types.behind(db.maybe_text(label)?.as_deref())).or_default() += ms;
     }
-    let mut capacity_ms = HashMap::<_, u64>::default();
-    for KnownCard { card, available } in all.cards.values() {
-        if let Some((name, span)) = card.gpu_type.as_ref().zip(*available) {
-            *capacity_ms.entry(name).or_default() += span.clamp(step).length_ms();
-        }
-    }
-    for (name, ms) in capacity_ms {
+    for (&name, spans) in available_by_type {
+        let ms = spans.iter().map(|span| span.clamp(step).length_ms()).sum();
         if let Some(share) = percent(rated_ms.get(&Some(name)).copied().unwrap_or(0), ms) {
             let peak = peaks.entry(name.clone()).or_default();
             *peak = peak.max(share);

@@ -185,7 +185,7 @@ fn usage_of(
         add_up(context, filter, mapping, false)?
             .subtotals
             .into_iter()
-            .try_for_each(|it| add(it.item))?;
+            .try_for_each(|it| add(*it.item))?;
     }
     // A refunded job gives its allowance back, so that free usage is never paid out as money.
     for part in credits

@@ -1,5 +1,7 @@
 //! The key of a cell. A cell is the sum of all usage that has the same attributes.
 
+use std::hash::{Hash, Hasher};
+
 use gpuacct_analysis::findings::Ids;
 use gpuacct_analysis::fleet::rounded_wait_s;
 use gpuacct_protocol::query::{Attribute, Subject};
@@ -12,8 +14,15 @@ macro_rules! cell_key {
     ($($attribute:ident: $field:ident,)*) => {
         /// A number for each attribute, which is zero where it is unknown or left out. Most are label
         /// ids. Rollups store these fields, in this order.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub struct CellKey { $($field: u32,)* }
+
+        /// All fields at once, which is several times faster than one by one.
+        impl Hash for CellKey {
+            fn hash<H: Hasher>(&self, hasher: &mut H) {
+                u32::hash_slice(&[$(self.$field,)*], hasher);
+            }
+        }
 
         impl CellKey {
             fn field(&self, attribute: Attribute) -> &u32 {

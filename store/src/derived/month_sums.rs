@@ -43,7 +43,7 @@ pub fn add_up(
     let mask = Mask::of(attributes.iter().copied());
     let kept_apart = attributes.iter().copied().chain(pricer.attributes());
     let mut totals = Totals::new(context, filter, None, kept_apart)?;
-    let mut sums = HashMap::<CellKey, Item>::default();
+    let mut sums = HashMap::<CellKey, Box<Item>>::default();
     let mut exempt = GpuMs(0);
     for piece in pricer.pieces(filter.window) {
         for (key, cell) in totals.of(piece)? {
@@ -63,14 +63,15 @@ pub fn add_up(
         }
     }
     let mut subtotals = Vec::with_capacity(sums.len());
-    for (id, sum) in sums {
+    for (id, mut item) in sums {
         let text = |attribute| context.db.maybe_text(id.label(attribute));
         let account = text(Attribute::Account)?;
         let user = text(Attribute::User)?;
         let wckey = text(Attribute::Wckey)?;
-        let payer = mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref());
-        let key = ItemKey { account, gpu_type: text(Attribute::GpuType)?, ..ItemKey::default() };
-        subtotals.push(Subtotal { id, wckey, item: Item { key, user, payer, ..sum } });
+        item.payer = mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref());
+        item.key = ItemKey { account, gpu_type: text(Attribute::GpuType)?, ..ItemKey::default() };
+        item.user = user;
+        subtotals.push(Subtotal { id, wckey, item });
     }
     let rounding = round_subtotals(&mut subtotals, billing.decimals());
     Ok(MonthSums { subtotals, rounding, mask, exempt })

@@ -38,7 +38,7 @@ pub fn items(
             sink(item)
         })?;
     } else {
-        subtotals.into_iter().try_for_each(|subtotal| sink(subtotal.item))?;
+        subtotals.into_iter().try_for_each(|subtotal| sink(*subtotal.item))?;
     }
 
     let mut first = month;

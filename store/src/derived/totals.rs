@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use gpuacct_protocol::query::{Attribute, Filter, Predicate, Selection};
 use gpuacct_units::period::Window;
 
@@ -67,6 +67,8 @@ pub struct Totals<'a> {
     rollups: Option<RollupFilter>,
     /// The open runs, which rollups leave out. They are loaded when first needed.
     open_runs: Option<Vec<ScannedRun>>,
+    /// How many cells the window before had. The next will have about as many.
+    cell_count: usize,
 }
 
 impl<'a> Totals<'a> {
@@ -95,6 +97,7 @@ impl<'a> Totals<'a> {
             mask: Mask::of(attributes),
             rollups,
             open_runs: None,
+            cell_count: 0,
         })
     }
 
@@ -114,7 +117,7 @@ impl<'a> Totals<'a> {
 
     /// The cells of a part of the filter's window.
     pub fn of(&mut self, window: Window) -> Result<Cells> {
-        let mut cells = Cells::default();
+        let mut cells = Cells::with_capacity(self.cell_count);
         let mask = self.mask;
         let with_waste = self.selection.is_some();
         let kind = self.rollups.as_ref().map(|rollups| rollups.kind);
@@ -145,6 +148,7 @@ impl<'a> Totals<'a> {
             }
             within_limit(cells.len())?;
         }
+        self.cell_count = cells.len();
         Ok(cells)
     }
 

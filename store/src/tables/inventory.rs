@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use gpuacct_analysis::findings::Offer;
 use gpuacct_protocol::upkeep::Repair;
 use gpuacct_record::{Device, Heartbeat, NodeReport};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
-use rusqlite::{Result, named_params};
+use rusqlite::{Result, Row, named_params};
 
 use super::labels::LabelId;
 use crate::db::Db;
@@ -54,22 +55,35 @@ pub struct Listing {
 
 /// Everything that nodes have ever listed, the most recently listed last.
 pub fn listings(db: &Db, now: WallMs) -> Result<Vec<Listing>> {
-    let sql = "SELECT i.cluster AS cluster, i.node AS node, number, gpu_type, device, first_seen_ms, coalesce(
-            (SELECT min(iif(o.first_seen_ms > i.last_seen_ms, o.first_seen_ms, o.last_seen_ms)) FROM inventory AS o
-             WHERE (o.cluster, o.node) = (i.cluster, i.node) AND o.last_seen_ms > i.last_seen_ms),
-            (SELECT at_ms FROM pulse WHERE (cluster, node) = (i.cluster, i.node) AND at_ms < :now - :retired_ms),
-            :now) AS until_ms
-        FROM inventory AS i ORDER BY last_seen_ms";
-    db.all(sql, named_params! { ":now": now.0, ":retired_ms": RETIRED_MS }, |row| {
-        Ok(Listing {
-            cluster: row.get("cluster")?,
-            node: row.get("node")?,
-            number: row.get("number")?,
-            gpu_type: row.get("gpu_type")?,
-            device: db.device(row.get("device")?)?,
-            span: Window { start_ms: row.get("first_seen_ms")?, end_ms: row.get("until_ms")? },
-        })
-    })
+    let sql = "SELECT cluster, node, at_ms FROM pulse WHERE at_ms < ?";
+    let heard = |row: &Row| Ok(((row.get("cluster")?, row.get("node")?), row.get("at_ms")?));
+    let retired_ms: HashMap<(LabelId, LabelId), i64> =
+        db.all(sql, [now.0 - RETIRED_MS], heard)?.into_iter().collect();
+
+    // By position, since finding columns by name would take a tenth of `gpuacct fleet`'s time.
+    let sql = "SELECT cluster, node, number, gpu_type, device, first_seen_ms, last_seen_ms
+        FROM inventory ORDER BY last_seen_ms";
+    let mut listings = db.all(sql, [], |row| {
+        let (cluster, node, number, gpu_type, device, start_ms, end_ms) = row.try_into()?;
+        let span = Window { start_ms, end_ms };
+        Ok(Listing { cluster, node, number, gpu_type, device: db.device(device)?, span })
+    })?;
+    let mut seen = HashMap::<_, Vec<Window>>::default();
+    for listing in &listings {
+        seen.entry((listing.cluster, listing.node)).or_default().push(listing.span);
+    }
+    for Listing { cluster, node, span, .. } in &mut listings {
+        let place = (*cluster, *node);
+        let missed_ms = first_missed_ms(span.end_ms, &seen[&place]);
+        span.end_ms = missed_ms.or(retired_ms.get(&place).copied()).unwrap_or(now.0);
+    }
+    Ok(listings)
+}
+
+/// When a node is first known to have listed its cards after `last_seen_ms`. `seen` has the first and
+/// the last time that it listed each card.
+fn first_missed_ms(last_seen_ms: i64, seen: &[Window]) -> Option<i64> {
+    seen.iter().flat_map(|it| [it.start_ms, it.end_ms]).filter(|&ms| ms > last_seen_ms).min()
 }
 
 pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {

@@ -100,7 +100,6 @@ impl Db<'_> {
         let sql = "SELECT description FROM device WHERE id = ?";
         let device: Device = self.one(sql, [id], |row| from_json(&row.get::<_, String>(0)?))?;
         self.names.devices.borrow_mut().insert(id, device.clone());
-        self.names.device_ids.borrow_mut().insert(device.clone(), id);
         Ok(device)
     }
 }

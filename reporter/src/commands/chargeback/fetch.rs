@@ -119,13 +119,13 @@ impl Fetched {
         backend: &Backend,
         simplify: impl Fn(&mut LineKey),
     ) -> Result<(Vec<StatementLine>, Summary)> {
-        let mut sums = BTreeMap::<LineKey, StatementLine>::new();
+        let mut sums = BTreeMap::<LineKey, Box<StatementLine>>::new();
         let summary = self.each_line(backend, |_, mut line| {
             simplify(&mut line.heading);
             sums.entry(std::mem::take(&mut line.heading)).or_default().absorb(&line);
             Ok(())
         })?;
-        let lines = sums.into_iter().map(|(heading, line)| StatementLine { heading, ..line });
+        let lines = sums.into_iter().map(|(heading, line)| StatementLine { heading, ..*line });
         Ok((lines.collect(), summary))
     }
 }
