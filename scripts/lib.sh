@@ -98,8 +98,13 @@ install_slurm() {
     fi
 }
 
+# With GPUACCT_BUILT set, the programs in target/ are used as they are.
+is_built() { [[ -n ${GPUACCT_BUILT-} ]]; }
+
 # Installs what is missing, PACKAGE.. too, and builds the programs with cargo's $PROFILE.
 set_up() {
+    export GPUACCT_BIN=$REPO/target/${PROFILE/dev/debug}
+    if is_built; then return; fi
     say "this installs, where they are missing: Rust (with rustup), and with apt" \
         "${BUILD_PACKAGES[*]} ${CLUSTER_PACKAGES[*]} ${SLURM_PACKAGES[*]} libslurm-dev $*"
     install_packages "${BUILD_PACKAGES[@]}" "${CLUSTER_PACKAGES[@]}" "$@"
@@ -107,7 +112,19 @@ set_up() {
     install_rust
     say "building"
     (cd "$REPO" && cargo build --profile "$PROFILE" --locked)
-    export GPUACCT_BIN=$REPO/target/${PROFILE/dev/debug}
+}
+
+# Prints the path of a copy of COMMIT's source, making it if need be.
+source_of() {
+    local commit copy
+    commit=$(git -C "$REPO" rev-parse --verify --quiet "$1^{commit}") || die "there is no commit \`$1\`"
+    copy=$REPO/target/commits/$commit
+    if [[ ! -d $copy ]]; then
+        mkdir -p "$copy.part"
+        git -C "$REPO" archive "$commit" | tar -x -C "$copy.part"
+        mv "$copy.part" "$copy"
+    fi
+    echo "$copy"
 }
 
 # Makes target/venv, with PACKAGE.. in it.
