@@ -8,6 +8,10 @@ from pathlib import Path
 
 RELEASE = Path(__file__).resolve().parent.parent / "target/release"
 HISTORY = RELEASE / "examples/history"
+MONTH = "-a -S 2025-03-01 -E 2025-04-01"
+YEAR = "-a -S 2025-01-01 -E 2026-01-01"
+# Making up measurements takes ten times as long as importing.
+MAX_MEASURED_JOBS = 1_000_000
 CONFIG = """\
 database = "{name}.db"
 timezone = "Europe/Berlin"
@@ -76,13 +80,14 @@ def assert_equal(ours: dict[str, float], theirs: dict[str, float], tolerance: fl
 
 
 class Site:
-    def __init__(self, directory: Path, name: str) -> None:
+    def __init__(self, directory: Path, name: str, release: Path = RELEASE) -> None:
+        self.program = release / "gpuacct"
         self.config = directory / f"{name}.toml"
         self.database = directory / f"{name}.db"
         self.config.write_text(CONFIG.format(name=name))
 
     def command(self, words: str) -> Command:
-        return [RELEASE / "gpuacct", "--config", self.config, *words.split()]
+        return [self.program, "--config", self.config, *words.split()]
 
     def column(self, words: str, key: str, field: str) -> dict[str, float]:
         """The sum of a field for each value of a key."""

@@ -9,13 +9,21 @@ import time
 from pathlib import Path
 
 import duckdb
-from common import HISTORY, Site, assert_equal, once, output, show, timed, write_dump
+from common import (
+    HISTORY,
+    MAX_MEASURED_JOBS,
+    MONTH,
+    YEAR,
+    Site,
+    assert_equal,
+    once,
+    output,
+    show,
+    timed,
+    write_dump,
+)
 
-MONTH = "-a -S 2025-03-01 -E 2025-04-01"
-YEAR = "-a -S 2025-01-01 -E 2026-01-01"
 WINDOWS_MS = {MONTH: (1740783600000, 1743458400000), YEAR: (1735686000000, 1767222000000)}
-# Making up measurements takes ten times as long as importing.
-MAX_MEASURED_JOBS = 1_000_000
 SUMS = ["allocated_ms", "util_ms", "busy_ms", "idle_ms", "measured_ms", "energy_mj"]
 
 
