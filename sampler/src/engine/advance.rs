@@ -4,7 +4,7 @@ use gpuacct_record::{NodeReport, Record};
 use gpuacct_units::millis::BootMs;
 
 use super::io::Action;
-use super::job::{Job, Stage};
+use super::job::{Job, PROMPT_MS, Stage};
 use super::state::Engine;
 use crate::clock::Moment;
 use crate::measure::TICK_MS;
@@ -98,7 +98,9 @@ impl Engine {
         let is_loading = self.hardware.is_preparing(now_ms) || self.hardware.is_waking();
         for job in self.saved.jobs.iter_mut().filter(|job| !job.is_in_prolog()) {
             let is_held_back = self.waiters.iter().any(|waiter| waiter.job == Some(job.key()));
-            let is_starting = job.needs_binding || is_loading && is_held_back;
+            // Once it is reported, its start can no longer move to its first reading.
+            let is_young = now_ms - job.start_ms() < PROMPT_MS;
+            let is_starting = job.needs_binding || is_loading && (is_held_back || is_young);
             let has_news = !is_starting && (is_tick || !job.meter.has_reported());
             if job.stage != Stage::Running || has_news {
                 let awaits_detail = job.needs_binding || job.needs_detail(self.hardware.table());

@@ -107,6 +107,20 @@ fn an_allocation_without_steps_or_epilog_is_closed_by_the_hourly_question() {
 }
 
 #[test]
+fn a_driver_that_wakes_promptly_after_the_prolog_leaves_no_gap() {
+    let mut world = World::new();
+    world.is_driver_asleep = true;
+    let job = world.start(7, 0);
+    world.pass(300);
+    world.wake_driver();
+    world.pass(MINUTE_MS);
+    world.end(job, "COMPLETED");
+    world.pass(MINUTE_MS);
+    let run = world.only_run(Status::Ended);
+    assert_eq!((run.last().start_ms, run.energy_mj()), (START_MS + 300, energy_mj(MINUTE_MS)));
+}
+
+#[test]
 fn a_long_job_is_asked_about_once_an_hour() {
     let mut world = World::new();
     world.start(7, 0);

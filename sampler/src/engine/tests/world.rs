@@ -68,6 +68,8 @@ pub struct World {
     /// An exporter that never answers.
     pub dcgm_exporter: Option<LoopbackUrl>,
     pub scrapes: u32,
+    /// The driver answers only at [`Self::wake_driver`].
+    pub is_driver_asleep: bool,
     engine: Option<Engine>,
     boots: u32,
     checkpoint: Option<String>,
@@ -86,6 +88,7 @@ impl World {
             site_has_scripts: false,
             dcgm_exporter: None,
             scrapes: 0,
+            is_driver_asleep: false,
             engine: None,
             boots: 0,
             checkpoint: None,
@@ -233,6 +236,13 @@ impl World {
         self.settle();
     }
 
+    pub fn wake_driver(&mut self) {
+        self.is_driver_asleep = false;
+        for input in self.perform(Action::Attach) {
+            self.feed(input);
+        }
+    }
+
     /// Lets a frozen sampler go on, with what is in its inbox.
     pub fn thaw(&mut self) {
         self.start_sampler();
@@ -350,6 +360,7 @@ impl World {
 
     fn perform(&mut self, action: Action) -> Vec<Input> {
         match action {
+            Action::Attach if self.is_driver_asleep => vec![],
             Action::Attach => {
                 self.node.get().attachments += 1;
                 vec![Input::Attached(Ok(Box::new(self.node.clone())))]
