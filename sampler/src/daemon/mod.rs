@@ -103,7 +103,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     signal_hook::low_level::exit(1)
 }
 
-/// glibc would give each card's thread a heap of its own, which together take half a megabyte.
+/// glibc would give each card's thread a heap of its own, which takes more memory.
 #[allow(unsafe_code)]
 fn share_one_heap() {
     // SAFETY: it takes no pointers, and no other thread has started yet.

@@ -17,7 +17,7 @@ macro_rules! cell_key {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub struct CellKey { $($field: u32,)* }
 
-        /// All fields at once, which is several times faster than one by one.
+        /// All fields at once, in one call to the hasher.
         impl Hash for CellKey {
             fn hash<H: Hasher>(&self, hasher: &mut H) {
                 u32::hash_slice(&[$(self.$field,)*], hasher);

@@ -60,7 +60,7 @@ pub fn listings(db: &Db, now: WallMs) -> Result<Vec<Listing>> {
     let retired_ms: HashMap<(LabelId, LabelId), i64> =
         db.all(sql, [now.0 - RETIRED_MS], heard)?.into_iter().collect();
 
-    // By position, since finding columns by name would take a tenth of `gpuacct fleet`'s time.
+    // By position, since finding columns by name is repeated for every row.
     let sql = "SELECT cluster, node, number, gpu_type, device, first_seen_ms, last_seen_ms
         FROM inventory ORDER BY last_seen_ms";
     let mut listings = db.all(sql, [], |row| {
