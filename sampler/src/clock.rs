@@ -1,6 +1,6 @@
 //! Durations come from the boot clock, which never steps. The wall clock only labels them.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gpuacct_units::millis::{BootMs, WallMs};
 use rustix::time::{ClockId, clock_gettime};
@@ -35,4 +35,10 @@ impl Moment {
     pub fn boot_time_ms(self) -> i64 {
         self.wall_ms - self.boot_ms
     }
+}
+
+/// The time left until the boot clock shows `boot_ms`, to the nanosecond.
+pub(crate) fn time_until(boot_ms: BootMs) -> Duration {
+    let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    Duration::from_millis(boot_ms.0.unsigned_abs()).saturating_sub(now)
 }

@@ -4,18 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs, io};
 
-use gpuacct_record::Record;
+use gpuacct_record::{Record, Segment};
 use serde::{Deserialize, Serialize};
 
 use crate::state_dir::{SPOOL, StateDir};
 
-/// Records that are not yet in the spool, by file name. They are checkpointed with the jobs that
-/// made them, so a crash can only repeat them.
+/// Records that are not yet in the spool.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Outbox(BTreeMap<String, Record>);
+#[serde(transparent)]
+pub struct Outbox {
+    /// By file name. They are checkpointed with the jobs that made them, so a crash can only repeat them.
+    records: BTreeMap<String, Record>,
+    #[serde(skip)]
+    pub snapshots: Snapshots,
+}
 
 impl Outbox {
-    /// Adds a record. A later copy replaces an earlier one, so an outage does not pile up snapshots.
+    /// Adds a record. A later copy replaces an earlier one.
     pub fn push(&mut self, record: Record) {
         let name = match &record {
             Record::Segment(s) => {
@@ -25,12 +30,46 @@ impl Outbox {
             Record::Node(report) => format!("{}-inventory", report.observed_ms),
             Record::Pulse(_) => "pulse".into(),
         };
-        self.0.insert(format!("{SPOOL}/{name}.rec"), record);
+        self.records.insert(format!("{SPOOL}/{name}.rec"), record);
     }
 
     #[cfg(test)]
     pub fn take(&mut self) -> Vec<Record> {
-        std::mem::take(&mut self.0).into_values().collect()
+        let Self { records, snapshots } = std::mem::take(self);
+        snapshots.0.into_values().chain(records.into_values()).collect()
+    }
+
+    pub fn has_records(&self) -> bool {
+        !self.records.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.snapshots.is_empty()
+    }
+}
+
+/// The latest copies of segments that are still growing, by file name.
+///
+/// The checkpoint holds all that they say, and later copies will follow. So they go to the disk only
+/// if they cannot be delivered at once. Their names are not those of finished segments, which a late
+/// snapshot must never replace.
+#[derive(Debug, Default)]
+pub struct Snapshots(BTreeMap<String, Record>);
+
+impl Snapshots {
+    /// A later copy replaces an earlier one, so an outage does not pile them up.
+    pub fn push(&mut self, segment: Segment) {
+        let Segment { stay, index, .. } = &segment;
+        let name = format!("{SPOOL}/{}-{}-snapshot{index}.rec", stay.seen_ms, stay.job_id);
+        self.0.insert(name, Record::Segment(segment));
+    }
+
+    pub fn append(&mut self, mut later: Self) {
+        self.0.append(&mut later.0);
+    }
+
+    pub fn records(&self) -> Vec<&Record> {
+        self.0.values().collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -52,13 +91,25 @@ impl Spool {
 
     /// Moves the outbox's records to files. On an error the outbox keeps everything.
     pub fn take_in(&self, outbox: &mut Outbox) -> io::Result<()> {
-        for (name, record) in &outbox.0 {
+        self.write(&mut outbox.records)
+    }
+
+    /// The same, for snapshots that could not be delivered.
+    pub fn take_in_snapshots(&self, snapshots: &mut Snapshots) -> io::Result<()> {
+        self.write(&mut snapshots.0)
+    }
+
+    fn write(&self, records: &mut BTreeMap<String, Record>) -> io::Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        for (name, record) in &*records {
             let draft = self.state.draft(name, &record.encode())?;
             let _guard = self.replacing.lock().unwrap_or_else(PoisonError::into_inner);
             draft.commit()?;
         }
         self.state.sync(SPOOL)?;
-        outbox.0.clear();
+        records.clear();
         Ok(())
     }
 

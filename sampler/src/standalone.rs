@@ -20,9 +20,6 @@ use crate::host;
 use crate::measure::{Baselines, Binding, Card, GpuMeter, StayMeter, TICK_MS, XidEvent};
 use crate::nvml::{self, Session};
 
-/// How soon after the command's end a reading counts as prompt.
-const PROMPT_MS: i64 = 250;
-
 /// Without persistence mode, eight cards can take half a minute to wake.
 const ATTACH_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -85,8 +82,8 @@ pub fn run(config_path: Option<&Path>) -> Result<()> {
         let end_ms = ended.recv_timeout(Duration::from_millis(TICK_MS.unsigned_abs())).ok();
         let is_over = end_ms.is_some();
         at = Moment::now();
-        // A prompt reading marks the end. An earlier end would get only a part of its error counts.
-        meter.end_ms = end_ms.map(|ms| if at.boot_ms - ms < PROMPT_MS { at.boot_ms } else { ms });
+        meter.end_ms = end_ms;
+        meter.before_last_reading(at.boot_ms);
         read(&mut meter, at, ReadOptions { unhurried: !is_over, ..ReadOptions::default() });
         if is_over {
             break;

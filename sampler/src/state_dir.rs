@@ -17,7 +17,7 @@ pub const SOCKET: &str = "run/socket";
 pub const LOCK: &str = "run/lock";
 pub const LOG: &str = "sampler.log";
 pub const CHECKPOINT: &str = "checkpoint";
-/// Events that a hook could not hand over in time.
+/// Events whose hooks have not waited for the daemon, or have given up.
 pub const INBOX: &str = "inbox";
 pub const SPOOL: &str = "spool";
 /// Files that could not be used, each beside a `.why`.
@@ -131,6 +131,11 @@ impl Draft {
     /// The directory still has to be synced.
     pub fn commit(self) -> io::Result<()> {
         self.file.sync_all()?;
+        self.publish()
+    }
+
+    /// Gives the file its name without waiting for the disk, for what a reboot makes useless.
+    pub fn publish(self) -> io::Result<()> {
         fs::rename(self.path, self.target)
     }
 }

@@ -61,6 +61,35 @@ fn events_that_a_frozen_sampler_missed_are_handled_once() {
 }
 
 #[test]
+fn a_prolog_waits_for_no_sampler_and_outlives_one_that_dies() {
+    let cluster = cluster![];
+    cluster.start_sampler("n1", "");
+    cluster.sh("root", &format!("kill -STOP {}", cluster.sampler_pid("n1").unwrap()));
+    // salloc returns once the prolog has, and this job has no step to tell of it again.
+    cluster.sh("alice", "salloc --no-shell -w n1 --gres=gpu:1");
+    wait_until("the prolog's event", || !cluster.files_in("nodes/n1/inbox").is_empty());
+    cluster.kill_sampler("n1");
+    cluster.start_sampler("n1", "");
+    cluster.measured("1");
+    assert_eq!(cluster.log_of("n1"), [""; 0]);
+    assert_eq!(cluster.files_in("nodes/n1/inbox"), [""; 0]);
+}
+
+#[test]
+fn a_snapshot_that_cannot_be_delivered_is_spooled_and_does_not_undo_the_end() {
+    let cluster = cluster![];
+    let job = steady_job(&cluster, 1);
+    let is_spooled =
+        |kind: &str| cluster.files_in("nodes/n1/spool").iter().any(|name| name.contains(kind));
+    cluster.sh("root", "chmod -x ../bin/gpuacct");
+    wait_until("a snapshot in the spool", || is_spooled("snapshot"));
+    cluster.open_gate("go");
+    wait_until("the last segment in the spool", || is_spooled("segment"));
+    cluster.sh("root", "chmod +x ../bin/gpuacct");
+    cluster.assert_true(&finish(&cluster, &job), 0, "n1", 0);
+}
+
+#[test]
 fn a_restart_of_slurmd_goes_unnoticed() {
     let cluster = cluster![];
     let job = steady_job(&cluster, 1);

@@ -16,6 +16,8 @@ pub enum Message {
         uid: u32,
         caller: Caller,
     },
+    /// There may be a new event in the inbox.
+    Inbox,
     /// The outcome of an action.
     Outcome(Input),
     Stop,

@@ -104,6 +104,7 @@ impl Runner {
             Message::Progress { update, uid, caller } => {
                 caller.reply(&self.engine.note_progress(update, uid, Moment::now().boot()));
             }
+            Message::Inbox => self.read_inbox(),
             Message::Outcome(input) => self.feed(input),
             Message::Stop => {}
         }
@@ -167,7 +168,8 @@ impl Runner {
             let has_records = !self.engine.checkpoint().outbox.is_empty();
             self.storage.commit(draft, self.engine.checkpoint());
             if has_records {
-                let _ = self.delivery.send(Nudge::Spooled);
+                let snapshots = std::mem::take(&mut self.engine.checkpoint().outbox.snapshots);
+                let _ = self.delivery.send(Nudge::Records(snapshots));
             }
         }
     }

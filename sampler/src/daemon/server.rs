@@ -25,8 +25,7 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
     thread::spawn(move || {
         for stream in listener.incoming() {
             match stream.map_err(Into::into).and_then(receive) {
-                Ok(None) => {}
-                Ok(Some(message)) => drop(messages.send(message)),
+                Ok(message) => drop(messages.send(message)),
                 Err(error) => {
                     log::info!("a request was refused: {error:#}");
                     thread::sleep(Duration::from_millis(10));
@@ -37,8 +36,8 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
     Ok(())
 }
 
-/// Reads one hook's event. None for a caller that only wanted to know that the daemon is there.
-fn receive(stream: UnixStream) -> Result<Option<Message>> {
+/// Reads one hook's event. A caller that says nothing may have left its event in the inbox.
+fn receive(stream: UnixStream) -> Result<Message> {
     let peer = rustix::net::sockopt::socket_peercred(&stream)?;
     let uid = peer.uid.as_raw();
     ensure!(trust::is_ours(uid), "it came from uid {uid}");
@@ -47,12 +46,12 @@ fn receive(stream: UnixStream) -> Result<Option<Message>> {
     let mut line = String::new();
     BufReader::new((&stream).take(MAX_EVENT_BYTES)).read_line(&mut line)?;
     if line.is_empty() {
-        return Ok(None);
+        return Ok(Message::Inbox);
     }
     // The kernel gives the hook's id as this process sees it.
     let step = || Process::find(peer.pid.as_raw_pid().unsigned_abs())?.parent();
     let event = in_our_namespace(serde_json::from_str(&line)?, step);
-    Ok(Some(Message::Hook(Box::new(event), Caller(stream))))
+    Ok(Message::Hook(Box::new(event), Caller(stream)))
 }
 
 /// Replaces the step of an event from another PID namespace, where its id was a different one.

@@ -86,7 +86,7 @@ impl Storage {
             }
         }
         let mut result = committed.and_then(|()| state.sync(""));
-        if !checkpoint.outbox.is_empty() {
+        if checkpoint.outbox.has_records() {
             result = self.spool.take_in(&mut checkpoint.outbox).and(result);
             // So that an idle node's checkpoint does not keep old records.
             self.is_behind |= checkpoint.is_idle();

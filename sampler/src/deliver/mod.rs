@@ -16,7 +16,7 @@ use gpuacct_record::{Heartbeat, Record, envelope};
 
 use crate::clock::Moment;
 use crate::logger::LogOnce;
-use crate::spool::Spool;
+use crate::spool::{Snapshots, Spool};
 use crate::state_dir::{REJECTED, SPOOL};
 use crate::trust;
 
@@ -27,10 +27,17 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(50);
 
 /// A reason for the thread to wake before its time.
 pub enum Nudge {
-    /// The spool has something new.
-    Spooled,
+    /// There is something new: in the spool, among these snapshots, or both.
+    Records(Snapshots),
     /// The name of this node's cluster, once it is known.
     Cluster(String),
+}
+
+/// What the nudges have brought.
+#[derive(Default)]
+struct News {
+    cluster: Option<String>,
+    snapshots: Snapshots,
 }
 
 /// Starts the thread. It ends when the returned sender is dropped.
@@ -41,7 +48,7 @@ pub fn start(spool: Arc<Spool>, config_path: Option<PathBuf>, node: String) -> S
         Heartbeat { node, version: Some(env!("CARGO_PKG_VERSION").into()), ..Heartbeat::default() };
     let mut courier = Courier { spool, config_path, heartbeat, last_heartbeat: None };
     thread::spawn(move || {
-        keep_trying(&nudges, &place.display().to_string(), |cluster| courier.deliver(cluster))
+        keep_trying(&nudges, &place.display().to_string(), |news| courier.deliver(news))
     });
     nudge
 }
@@ -50,13 +57,13 @@ pub fn start(spool: Arc<Spool>, config_path: Option<PathBuf>, node: String) -> S
 fn keep_trying(
     nudges: &Receiver<Nudge>,
     place: &str,
-    mut deliver: impl FnMut(Option<&str>) -> Result<()>,
+    mut deliver: impl FnMut(&mut News) -> Result<()>,
 ) {
     let mut failure = LogOnce::default();
     let mut failing_since = None;
-    let mut cluster = None;
+    let mut news = News::default();
     loop {
-        let outcome = catch_unwind(AssertUnwindSafe(|| deliver(cluster.as_deref())));
+        let outcome = catch_unwind(AssertUnwindSafe(|| deliver(&mut news)));
         let wait = match outcome.unwrap_or_else(|_| Err(anyhow!("an internal error"))) {
             Ok(()) => {
                 failure.clear();
@@ -74,8 +81,9 @@ fn keep_trying(
             first => first.ok(),
         };
         for nudge in first.into_iter().chain(nudges.try_iter()) {
-            if let Nudge::Cluster(name) = nudge {
-                cluster = Some(name);
+            match nudge {
+                Nudge::Records(snapshots) => news.snapshots.append(snapshots),
+                Nudge::Cluster(name) => news.cluster = Some(name),
             }
         }
     }
@@ -104,10 +112,17 @@ struct Courier {
 
 impl Courier {
     /// One try. The config is read each time, so that fixing it is all that an admin has to do.
-    fn deliver(&mut self, cluster: Option<&str>) -> Result<()> {
+    fn deliver(&mut self, news: &mut News) -> Result<()> {
+        let delivered = self.send_everything(news);
+        // With a full disk they stay in memory, and the main thread tells of the disk.
+        let _ = self.spool.take_in_snapshots(&mut news.snapshots);
+        delivered
+    }
+
+    fn send_everything(&mut self, news: &mut News) -> Result<()> {
         let (config, _) = trust::load_config(self.config_path.as_deref())?;
-        let drained = self.drain(&config);
-        if let Some(cluster) = cluster {
+        let drained = self.drain(&config, &mut news.snapshots);
+        if let Some(cluster) = &news.cluster {
             // Only the collector misses a heartbeat, and it will say so.
             let _ = self.send_heartbeat(&config, cluster);
         }
@@ -134,7 +149,17 @@ impl Courier {
     }
 
     /// Delivers all that can be. It is an error if anything stays in the spool.
-    fn drain(&self, config: &Config) -> Result<()> {
+    fn drain(&self, config: &Config, snapshots: &mut Snapshots) -> Result<()> {
+        if !snapshots.is_empty() && self.spool.state.list(SPOOL)?.is_empty() {
+            let outcomes =
+                destination::commit(config, self.config_path.as_deref(), &snapshots.records())?;
+            if outcomes.iter().all(|outcome| matches!(outcome, RecordOutcome::Stored)) {
+                *snapshots = Snapshots::default();
+                return Ok(());
+            }
+        }
+        // They join the other records, to be sent with them, or to be set aside like them.
+        let _ = self.spool.take_in_snapshots(snapshots);
         let mut held_back = None;
         for names in self.spool.state.list(SPOOL)?.chunks(BATCH_RECORDS) {
             let mut batch = Vec::new();
@@ -195,8 +220,8 @@ mod tests {
         nudge.send(Nudge::Cluster("lab".into())).unwrap();
         drop(nudge);
         let mut tries = Vec::new();
-        keep_trying(&nudges, "the spool", |cluster| {
-            tries.push(cluster.map(str::to_owned));
+        keep_trying(&nudges, "the spool", |news| {
+            tries.push(news.cluster.clone());
             assert!(tries.len() > 1, "the first try panics");
             Ok(())
         });

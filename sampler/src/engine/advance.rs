@@ -4,10 +4,10 @@ use gpuacct_record::{NodeReport, Record};
 use gpuacct_units::millis::BootMs;
 
 use super::io::Action;
-use super::job::{Job, PROMPT_MS, Stage};
+use super::job::{Job, Stage};
 use super::state::Engine;
 use crate::clock::Moment;
-use crate::measure::TICK_MS;
+use crate::measure::{PROMPT_MS, TICK_MS};
 
 /// How often to look for answers from cards that are slow.
 const POLL_MS: i64 = 50;

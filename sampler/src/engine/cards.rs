@@ -6,12 +6,12 @@ use gpuacct_slurm::gres::Table;
 use gpuacct_units::millis::BootMs;
 
 use super::io::{Action, JobKey};
-use super::job::{Job, PROMPT_MS, Stage};
+use super::job::{Job, Stage};
 use super::state::Engine;
 use crate::clock::Moment;
 use crate::event::Kind;
 use crate::gpus::{Patience, ReadOptions};
-use crate::measure::{Card, Reading};
+use crate::measure::{Card, PROMPT_MS, Reading};
 
 impl Engine {
     /// Starts loading the table and the driver, if they are wanted and not there.

@@ -13,7 +13,7 @@ use super::io::JobKey;
 use super::script::ScriptWatch;
 use crate::clock::Moment;
 use crate::host::{Host, HostMeter, Process};
-use crate::measure::{GpuMeter, StayMeter};
+use crate::measure::{GpuMeter, PROMPT_MS, StayMeter};
 use crate::spool::Outbox;
 
 const SNAPSHOT_MS: i64 = 30_000;
@@ -22,8 +22,6 @@ const MIN_IDLE_MS: u64 = 10_000;
 /// How long a job that seems over waits for its epilog, for a last reading, or for Slurm to say
 /// what it held.
 const GRACE_MS: i64 = 10_000;
-/// A reading that comes sooner than this after the start or end marks that edge itself.
-pub const PROMPT_MS: i64 = 1_000;
 
 /// One run of a job on this node.
 #[derive(Debug, Serialize, Deserialize)]
@@ -272,9 +270,7 @@ impl Job {
     pub fn before_last_reading(&mut self, at_ms: BootMs) {
         if self.needs_last_reading() {
             self.awaits_last_reading = true;
-            if self.meter.end_ms.is_some_and(|end_ms| at_ms - BootMs(end_ms) < PROMPT_MS) {
-                self.meter.end_ms = Some(at_ms.0);
-            }
+            self.meter.before_last_reading(at_ms.0);
         }
     }
 
@@ -335,8 +331,11 @@ impl Job {
         if is_known {
             self.explain(status.is_over());
         }
-        let segments = self.meter.take_segments(status);
+        let mut segments = self.meter.take_segments(status);
         if is_known {
+            if let Some(growing) = segments.pop_if(|_| !status.is_over()) {
+                outbox.snapshots.push(growing);
+            }
             for segment in segments {
                 outbox.push(Record::Segment(segment));
             }

@@ -21,7 +21,7 @@ use crate::event::{Event, Kind, Reply};
 use crate::host::{self, Process};
 use crate::launch::Launch;
 use crate::slurm::Slurm;
-use crate::state_dir::{INBOX, LOG, SOCKET, StateDir};
+use crate::state_dir::{Draft, INBOX, LOG, SOCKET, StateDir};
 use crate::trust;
 use gpuacct_slurm::gres::Claim;
 use gpuacct_slurm::squeue;
@@ -84,6 +84,11 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
         let _ = tell_device_access(event, &state);
         return Ok(());
     }
+    // Before the site's Prolog, the daemon may have to let go of the cards. Otherwise it can get
+    // ready while slurmd launches the first step, which waits for it.
+    if options.hook == Hook::Prolog && !event.precedes_script && post(&event, &state).is_ok() {
+        return Ok(());
+    }
     let policy = Policy {
         user_asked: options.summary_wanted,
         site_wants_it: config.sampler.job_summary,
@@ -102,11 +107,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
         Ok(reply) => reply,
         Err(_) if !is_vital => return Ok(()),
         Err(error) => {
-            let name = format!("{INBOX}/{}-{job_id}", event.at.wall_ms);
-            state
-                .draft(&name, &serde_json::to_vec(&event)?)
-                .and_then(|d| d.commit())
-                .with_context(context)?;
+            inbox_draft(&event, &state).and_then(Draft::commit).with_context(context)?;
             let log = state.shown(LOG);
             bail!(
                 "job {job_id} waits in the inbox for the sampler ({error}); see {}",
@@ -120,6 +121,18 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     output
         .map_or(Ok(()), |output| output.append(&reply.summary))
         .context("cannot write the summary")
+}
+
+fn inbox_draft(event: &Event, state: &StateDir) -> io::Result<Draft> {
+    let name = format!("{INBOX}/{}-{}", event.at.wall_ms, event.stay.job_id);
+    state.draft(&name, &serde_json::to_vec(event)?)
+}
+
+/// Leaves the event in the inbox and wakes the daemon, which reads the inbox before any later event.
+/// It fails if there is no daemon.
+fn post(event: &Event, state: &StateDir) -> io::Result<()> {
+    inbox_draft(event, state)?.publish()?;
+    UnixStream::connect(state.path(SOCKET)).map(drop)
 }
 
 /// Asks the kernel which of the node's GPUs this process, and so the job, may use. That opens none.

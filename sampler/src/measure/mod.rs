@@ -29,6 +29,7 @@ pub use reading::{
     Card, Counters, Exported, GaugeSample, Gpm, Instance, InstanceReading, Owner, Reading,
     RingSample, Throttle, Traffic, XidEvent,
 };
+pub(crate) use stay_meter::PROMPT_MS;
 pub use stay_meter::StayMeter;
 
 /// The driver's utilisation ring can be as short as 11.75 s.

@@ -20,6 +20,8 @@ use super::reading::XidEvent;
 use super::share::CardInterval;
 use crate::clock::Moment;
 
+/// A reading that comes sooner than this after the start or end marks that edge itself.
+pub(crate) const PROMPT_MS: i64 = 1_000;
 /// A failing card can repeat an Xid without end.
 const MAX_XIDS_PER_CODE: usize = 8;
 /// Ten minutes of ticks, which is twice as long as a node waits for its turn to ask Slurm.
@@ -91,6 +93,14 @@ impl StayMeter {
         if !self.has_reported() && self.end_ms.is_none() {
             (self.start_ms, self.alive_ms) = (boot_ms, boot_ms);
             self.days = vec![Day::new(0, boot_ms, self.boot_time_ms, zone)];
+        }
+    }
+
+    /// Moves the end to the last reading, if that comes promptly. Otherwise the job would get only
+    /// a part of the last interval, and of its error counts.
+    pub(crate) fn before_last_reading(&mut self, boot_ms: i64) {
+        if self.end_ms.is_some_and(|end_ms| boot_ms - end_ms < PROMPT_MS) {
+            self.end_ms = Some(boot_ms);
         }
     }
 

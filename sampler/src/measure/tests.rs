@@ -276,3 +276,24 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_prompt_last_reading_keeps_every_error_and_a_late_one_adds_no_time() {
+    let ended = |end_ms: i64| {
+        let mut meter = job(1, Fraction::ONE, 0);
+        let mut baselines = Baselines::default();
+        for (at_ms, errors) in [(0, 0), (4000, 4)] {
+            let mut reading = reading(at_ms, 100);
+            reading.counters.nvlink_errors = Some(errors);
+            if at_ms > 0 {
+                meter.end_ms = Some(end_ms);
+                meter.before_last_reading(at_ms);
+            }
+            baselines.credit(&card(), &reading, &mut [&mut meter], &Zone::UTC);
+        }
+        let segments = meter.take_segments(Status::Ended);
+        (segments[0].end_ms, total(&segments).nvlink_errors)
+    };
+    assert_eq!(ended(3999), (4000, Some(4)));
+    assert_eq!(ended(2000), (2000, Some(2)));
+}

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
+use gpuacct_units::millis::BootMs;
 use nvml_wrapper::Nvml;
 
 use super::Message;
 use super::link::LastProgress;
 use super::raw::{Handle, XidSet};
 use super::reader::Reader;
-use crate::clock::Moment;
+use crate::clock::{self, Moment};
 use crate::gpus::ReadOptions;
 use crate::measure::{Card, Reading};
 
@@ -52,7 +53,8 @@ pub fn serve(
     let mut reader: Option<Reader> = None;
     let mut schedule: Option<Schedule> = None;
     loop {
-        let wait = schedule.map_or(Duration::MAX, |it| it.wait(Moment::now().boot_ms));
+        let next_ms = schedule.map(|schedule| schedule.next_ms(Moment::now().boot_ms));
+        let wait = next_ms.map_or(Duration::MAX, |ms| clock::time_until(BootMs(ms)));
         match (requests.recv_timeout(wait), &mut reader) {
             (Err(RecvTimeoutError::Disconnected), _) => return,
             (Ok(Request::Identify), _) => {
@@ -99,13 +101,12 @@ struct Schedule {
 }
 
 impl Schedule {
-    /// The time until the next glance. It is at least half a period, so a slow driver gets a rest.
-    fn wait(self, now_ms: i64) -> Duration {
+    /// When the next glance is due. That is at least half a period away, so a slow driver gets a rest.
+    fn next_ms(self, now_ms: i64) -> i64 {
         let is_early = now_ms < self.early_until_ms;
         let period_ms = if is_early { EARLY_GLANCE_PERIOD_MS } else { GLANCE_PERIOD_MS };
         let left_ms = period_ms - (now_ms - self.read_ms - GLANCE_DELAY_MS).rem_euclid(period_ms);
-        let wait_ms = if left_ms < period_ms / 2 { left_ms + period_ms } else { left_ms };
-        Duration::from_millis(wait_ms.unsigned_abs())
+        now_ms + if left_ms < period_ms / 2 { left_ms + period_ms } else { left_ms }
     }
 }
 
@@ -116,9 +117,9 @@ mod tests {
     #[test]
     fn cards_that_took_different_times_to_read_are_glanced_at_together() {
         let schedule = Schedule { read_ms: 10_000, early_until_ms: 0 };
-        let next_ms = |now_ms| now_ms + schedule.wait(now_ms).as_millis() as i64;
+        let next_ms = |now_ms| schedule.next_ms(now_ms);
         assert_eq!([10_001, 10_045, 11_020, 11_700].map(next_ms), [11_020, 11_020, 12_020, 13_020]);
         let young = Schedule { early_until_ms: 13_000, ..schedule };
-        assert_eq!(young.wait(10_001), Duration::from_millis(219));
+        assert_eq!(young.next_ms(10_001), 10_220);
     }
 }
