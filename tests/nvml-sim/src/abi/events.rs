@@ -82,7 +82,8 @@ export! {
         let deadline = Instant::now() + Duration::from_millis(timeout_ms.into());
         loop {
             let changes = CHANGES.with(|watch| watch.get_or_init(watch_script).clone());
-            if let Some(found) = with_driver(|driver| Ok(next_event(driver, &mut members(set)?)))? {
+            let next = next_event(driver()?.as_ref().ok_or(UNINITIALIZED)?, &mut members(set)?);
+            if let Some(found) = next {
                 return event.set(found);
             }
             await_change(changes.as_deref(), deadline.checked_duration_since(Instant::now()).ok_or(TIMEOUT)?);

@@ -159,8 +159,9 @@ fn driver_to_change() -> Outcome<RwLockWriteGuard<'static, Option<Driver>>> {
     Ok(guard)
 }
 
+/// For what has stayed the same since NVML started. The script is not read on.
 fn with_driver<T>(look: impl FnOnce(&Driver) -> Outcome<T>) -> Outcome<T> {
-    look(driver()?.as_ref().ok_or(UNINITIALIZED)?)
+    look(DRIVER.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or(UNINITIALIZED)?)
 }
 
 fn quirks() -> Outcome<Quirks> {
