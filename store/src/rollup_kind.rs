@@ -11,6 +11,8 @@ pub enum RollupKind {
     /// Far smaller than `Owners`, and enough for most reports.
     Payers = 5,
     Waits = 6,
+    /// Far smaller than `Nodes`, and enough for the fleet's use day by day.
+    NodeTotals = 7,
 }
 
 /// What a rollup is made from.
@@ -28,7 +30,7 @@ impl Basis {
     pub fn kinds(self) -> &'static [RollupKind] {
         use RollupKind::*;
         match self {
-            Self::Runs => &[Payers, Owners, Nodes, Waste, Waits],
+            Self::Runs => &[Payers, Owners, Nodes, NodeTotals, Waste, Waits],
             Self::Segments => &[Cards],
         }
     }

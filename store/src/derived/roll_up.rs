@@ -93,7 +93,11 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    [payers, owners, nodes, waste, waits].into_iter().map(Draft::pack).collect()
+    let mut node_totals = Draft::new(RollupKind::NodeTotals);
+    for (&key, sums) in &nodes.cells {
+        node_totals.add(key, sums.clone(), true);
+    }
+    [payers, owners, nodes, node_totals, waste, waits].into_iter().map(Draft::pack).collect()
 }
 
 fn merge_days(db: &Db, kind: RollupKind, month: Window) -> Result<PackedRollup> {

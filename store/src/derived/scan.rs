@@ -241,9 +241,9 @@ pub fn scan(
         Among::Notable => vec![format!(
             "run.id IN (SELECT id FROM run WHERE is_open UNION ALL SELECT id FROM run INDEXED BY notable_run WHERE findings & {NOTABLE} AND end_ms >= {from})"
         )],
-        _ if leader.is_some() => Vec::from_iter(leader.map(|leader| {
-            format!("{LEADER} = {} AND run.start_ms >= {after_start}", bindings.bind(leader))
-        })),
+        _ if leader.is_some() => {
+            vec![format!("{LEADER} = {} AND run.start_ms >= {after_start}", bindings.bind(leader))]
+        }
         _ if !filter.job_ids.is_empty() => vec!["1".into()],
         Among::All | Among::Finished => vec![
             format!(

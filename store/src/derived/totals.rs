@@ -24,6 +24,7 @@ pub fn mask_of(kind: RollupKind) -> Mask {
         RollupKind::Owners => &[Uid, User, Account, Wckey, Partition, Qos, State],
         RollupKind::Waste => &[Uid, User, Account, Wckey, Partition, Qos, State, Causes],
         RollupKind::Nodes => &[Node, IsReported, Partition, Qos, State],
+        RollupKind::NodeTotals => &[Node, IsReported],
         RollupKind::Waits => &[Wait],
         // It has keys of another type.
         RollupKind::Cards => &[],
@@ -81,7 +82,13 @@ impl<'a> Totals<'a> {
         let attributes: Vec<_> =
             attributes.into_iter().chain(selection.map(|_| Attribute::Causes)).collect();
         let kinds: &[RollupKind] = match selection {
-            None => &[RollupKind::Payers, RollupKind::Nodes, RollupKind::Owners, RollupKind::Waits],
+            None => &[
+                RollupKind::Payers,
+                RollupKind::NodeTotals,
+                RollupKind::Nodes,
+                RollupKind::Owners,
+                RollupKind::Waits,
+            ],
             Some(selection)
                 if selection.is_by_cause_alone() && context.has_current_findings()? =>
             {
