@@ -8,7 +8,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use gpuacct_config::Config;
 
 use crate::app::App;
-use crate::args::filters::{everyone_by_default, starts_by_default};
 use crate::commands::{
     budget, chargeback, compare, credit, dashboard, db, doctor, fleet, import, job, jobs,
     mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run, serve,
@@ -40,7 +39,10 @@ Examples:
   gpuacct chargeback -a --month 2026-03 > march.csv
   gpuacct run -- python train.py";
 
+// Only the chosen command's flags are built, which starts the program sooner. A doc comment on a
+// struct of flags would then replace its command's description, so those structs have none.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Show how a job used its GPUs. `gpuacct 123` is short for `gpuacct job 123`
     Job(job::Options),
@@ -57,22 +59,16 @@ enum Command {
     /// Show what is left of each account's award, and when it runs out
     Budget(budget::Options),
     /// Refund a job, or credit or charge an account
-    #[command(mut_arg("starttime", starts_by_default("any time, but see --candidates")))]
     Credit(credit::Options),
     /// Show the use and health of the cards
-    #[command(mut_arg("starttime", starts_by_default("30 days ago")))]
-    #[command(mut_arg("user", everyone_by_default))]
     Fleet(fleet::Options),
     /// List the nodes with their release, last contact and spool, or mark a card as repaired
     Nodes(nodes::Options),
     /// Warn the owners of idle jobs, and then cancel the jobs. Without --enforce it only says what it would do
-    #[command(mut_arg("starttime", starts_by_default("see --history and --what-if")))]
     Reclaim(reclaim::Options),
     /// Show what the GPUs of running jobs are doing now
     Top(top::Options),
     /// Write an overview of the site as one HTML page
-    #[command(mut_arg("starttime", starts_by_default("30 days ago")))]
-    #[command(mut_arg("user", everyone_by_default))]
     Dashboard(dashboard::Options),
     /// Answer one CGI request with a live page, as the user who runs it
     Web,
@@ -87,8 +83,6 @@ enum Command {
     /// Import past jobs from saved sacct output
     Import(import::Options),
     /// Update the stored jobs to match sacct, and print the differences
-    #[command(mut_arg("starttime", starts_by_default("a week ago")))]
-    #[command(mut_arg("clusters", |flag| flag.help("These clusters [default: this host's own]")))]
     Reconcile(reconcile::Options),
     /// Run the collector, which stores the nodes' records and answers users' queries
     Serve(serve::Options),
@@ -144,5 +138,19 @@ impl Cli {
             Command::Manual { directory } => manual::write(Self::command(), directory)?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn building_its_flags_leaves_a_commands_description_alone() {
+        let mut built = Cli::command();
+        built.build();
+        for (listed, built) in Cli::command().get_subcommands().zip(built.get_subcommands()) {
+            assert_eq!(listed.get_about(), built.get_about());
+        }
     }
 }

@@ -13,7 +13,7 @@ use crate::backend::Backend;
 use crate::clock::{self, Clock, DAY_MS};
 use crate::messages::UsageError;
 
-/// The flags that choose a window of time.
+// The flags that choose a window of time.
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct WindowArgs {
@@ -40,7 +40,7 @@ pub fn everyone_by_default(flag: Arg) -> Arg {
     flag.help("These users, by name or uid [default: everyone whose jobs you may see]")
 }
 
-/// The flags that choose a window of time, or a month.
+// The flags that choose a window of time, or a month.
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct PeriodArgs {
@@ -51,7 +51,7 @@ pub struct PeriodArgs {
     window: WindowArgs,
 }
 
-/// The flags that choose jobs by who pays for them. A statement can be filtered only by these.
+// The flags that choose jobs by who pays for them. A statement can be filtered only by these.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]
 pub struct OwnerArgs {
@@ -74,7 +74,7 @@ pub struct OwnerArgs {
     clusters: ClusterArgs,
 }
 
-/// All the flags that choose jobs, except the window.
+// All the flags that choose jobs, except the window.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterArgs {
@@ -97,7 +97,7 @@ pub struct FilterArgs {
     _implied: u8,
 }
 
-/// The flag that chooses clusters.
+// The flag that chooses clusters.
 #[derive(Args, Clone)]
 pub struct ClusterArgs {
     /// These clusters [default: all]

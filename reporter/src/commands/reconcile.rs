@@ -13,7 +13,7 @@ use super::import::changes;
 use super::import::input::Input;
 use super::import::loader::{Loaded, Loader, RowSource};
 use crate::app::App;
-use crate::args::filters::{ClusterArgs, WindowArgs};
+use crate::args::filters::{ClusterArgs, WindowArgs, starts_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::clock::{self, DAY_MS};
 use crate::messages::note;
@@ -28,6 +28,8 @@ const FIELDS: &str = "JobID,JobIDRaw,Cluster,User,UID,Account,Partition,QOS,WCKe
 
 #[derive(clap::Args)]
 #[command(after_help = "By default it covers the last week, and this host's own cluster.")]
+#[command(mut_arg("starttime", starts_by_default("a week ago")))]
+#[command(mut_arg("clusters", |flag| flag.help("These clusters [default: this host's own]")))]
 pub struct Options {
     /// Print the differences, and change nothing
     #[arg(long)]

@@ -14,7 +14,7 @@ use gpuacct_units::text;
 use rust_decimal::Decimal;
 
 use crate::app::App;
-use crate::args::filters::{ClusterArgs, WindowArgs, caller};
+use crate::args::filters::{ClusterArgs, WindowArgs, caller, starts_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::messages::note;
 use crate::output::{self, Cell, Field, Footer, Unit};
@@ -24,6 +24,7 @@ use crate::output::{self, Cell, Field, Footer, Unit};
 #[command(
     after_help = "Only admins can use it. A credit is never changed or removed: reverse a wrong one."
 )]
+#[command(mut_arg("starttime", starts_by_default("any time, but see --candidates")))]
 pub struct Options {
     /// Refund this job, with all its attempts, or all the tasks of this array
     #[arg(short, long, group = "action", requires = "reason", value_name = "ID")]

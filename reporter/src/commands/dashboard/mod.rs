@@ -17,13 +17,15 @@ use gpuacct_units::period::Month;
 use gpuacct_units::text;
 
 use crate::app::App;
-use crate::args::filters::{FilterArgs, WindowArgs};
+use crate::args::filters::{FilterArgs, WindowArgs, everyone_by_default, starts_by_default};
 use crate::output::html::{self, links::Links};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "It covers the last 30 days, and all the jobs that you may see, unless told otherwise."
 )]
+#[command(mut_arg("starttime", starts_by_default("30 days ago")))]
+#[command(mut_arg("user", everyone_by_default))]
 pub struct Options {
     /// Write the page to this file, or to standard output with -
     #[arg(long, value_name = "FILE")]

@@ -8,7 +8,7 @@ use gpuacct_protocol::query::{Cards, Filter};
 
 use self::fields::Grouping;
 use crate::app::App;
-use crate::args::filters::{FilterArgs, PeriodArgs};
+use crate::args::filters::{FilterArgs, PeriodArgs, everyone_by_default, starts_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::output::{Footer, field, scope};
 
@@ -18,6 +18,8 @@ const MAX_REMARKS: usize = 20;
 #[command(
     after_help = "It covers everyone's jobs and the last 30 days unless told otherwise. -N chooses cards, not jobs."
 )]
+#[command(mut_arg("starttime", starts_by_default("30 days ago")))]
+#[command(mut_arg("user", everyone_by_default))]
 pub struct Options {
     /// A row for each of these
     #[arg(long, default_value = "node", value_name = "KEY")]

@@ -17,7 +17,7 @@ use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::output::{self, Field, Footer, common_fields, field};
 
-/// The flags that choose how runs are shown.
+// The flags that choose how runs are shown.
 #[derive(clap::Args)]
 pub struct ShowArgs {
     /// Show every measurement of every GPU, and every task of an array

@@ -13,13 +13,14 @@ use gpuacct_units::text;
 
 use self::survey::Judged;
 use crate::app::App;
-use crate::args::filters::WindowArgs;
+use crate::args::filters::{WindowArgs, starts_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::output::{Cell, Field, Footer, Unit};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("past"))]
 #[command(after_help = "Only admins can use it. The limits are under [reclaim] in the config.")]
+#[command(mut_arg("starttime", starts_by_default("see --history and --what-if")))]
 pub struct Options {
     /// Warn and cancel. Without it, nothing is done
     #[arg(long, conflicts_with_all = ["past", "starttime", "endtime"])]
