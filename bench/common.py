@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 RELEASE = Path(__file__).resolve().parent.parent / "target/release"
+CLUSTER = RELEASE.parent.parent / "scripts/cluster"
 HISTORY = RELEASE / "examples/history"
 MONTH = "-a -S 2025-03-01 -E 2025-04-01"
 YEAR = "-a -S 2025-01-01 -E 2026-01-01"

@@ -8,9 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from common import RELEASE, Command, Timing, output, show
+from common import CLUSTER, RELEASE, Command, Timing, output, show
 
-CLUSTER = RELEASE.parent.parent / "scripts/cluster"
 START_S = 1_772_400_000
 ARRAY = 100_000
 HEAVY_QUERIES = 8

@@ -1,4 +1,7 @@
-"""What gpuacct costs a job and a node, under real Slurm on simulated GPUs: node.py DIRECTORY."""
+"""What gpuacct costs a job and a node, under real Slurm on simulated GPUs: node.py DIRECTORY BIN.
+
+BIN has the programs to measure.
+"""
 
 import os
 import re
@@ -10,10 +13,9 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from common import RELEASE, output, show
+from common import CLUSTER, RELEASE, output, show
 
 HERE = Path(__file__).resolve().parent
-CLUSTER = HERE.parent / "scripts/cluster"
 JOBS = 15
 # After this the sampler has settled into sending each job every half minute.
 WARM_UP_S = 130
@@ -21,7 +23,7 @@ WATCH_S = 120
 
 
 class Cluster:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, programs: Path) -> None:
         self.directory = directory
         cards = [
             "--cards",
@@ -31,7 +33,7 @@ class Cluster:
             "--gres-conf",
             "Name=gpu File=@DEV@/nvidia[0-7]",
         ]
-        output([CLUSTER, "up", directory, "--nodes", "1", "--collector", *cards])
+        output([CLUSTER, "up", directory, "--bin", programs, "--nodes", "1", "--collector", *cards])
 
     def sh(self, script: str) -> str:
         return output([CLUSTER, "exec", self.directory, "sh", "-c", script])
@@ -166,16 +168,16 @@ def sampler_cost(cluster: Cluster) -> None:
     loop.kill()
 
 
-def main(directory: Path) -> None:
-    plugin = RELEASE / "libgpuacct_spank.so"
+def main(directory: Path, programs: Path) -> None:
+    plugin = programs / "libgpuacct_spank.so"
     symbols = output(["nm", "-D", "--defined-only", "--format=just-symbols", plugin]).split()
     show("the plugin", f"{plugin.stat().st_size // 1000} KB, exports {' '.join(symbols)}")
     print(output([RELEASE / "examples/month"]), end="")
-    cluster = Cluster(directory / "cluster")
+    cluster = Cluster(directory / "cluster", programs)
     hook_times(cluster)
     sampler_cost(cluster)
     output([CLUSTER, "down", cluster.directory])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

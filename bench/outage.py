@@ -4,9 +4,8 @@ import sys
 import time
 from pathlib import Path
 
-from common import output, show
+from common import CLUSTER, output, show
 
-CLUSTER = Path(__file__).resolve().parent.parent / "scripts/cluster"
 OUTAGE_S = 5
 ROUNDS = 6
 # Each job's start and end brings a try that fails. No job runs afterwards, so nothing prompts a node.
