@@ -1,6 +1,6 @@
 //! Processes, and the jobs that they belong to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -60,16 +60,16 @@ impl Process {
         Self::find(stat(self.pid)?.parent)
     }
 
-    /// The running slurmd daemons. A `slurmd -G`, which only prints, is not among them.
+    /// The running slurmd daemons, oldest first.
     pub fn slurmds() -> Vec<Self> {
+        let is_slurmd = |pid| read(pid, "comm").is_some_and(|name| name == "slurmd\n");
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        (entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
-            .filter(|&pid| {
-                read(pid, "comm").is_some_and(|name| name == "slurmd\n") && is_roots(pid)
-            })
-            .filter_map(Self::find)
-            .filter(|slurmd| !slurmd.arguments().iter().any(|word| word == "-G"))
-            .collect()
+        let named = (entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+            .filter(|&pid| is_slurmd(pid) && is_roots(pid))
+            .filter_map(|pid| Some((Self::find(pid)?, read(pid, "cmdline")?)))
+            // It may have become another program meanwhile.
+            .filter(|(process, _)| is_slurmd(process.pid));
+        daemons(named.collect())
     }
 
     /// Its command line, without the program.
@@ -139,6 +139,18 @@ impl Process {
     }
 }
 
+/// Picks the daemons from the processes that are named slurmd, each given with its command line.
+///
+/// slurmd forks to start a step or a script. Such a copy has the command line of an older process,
+/// or none while it ends, and its end must not be taken for a restart of slurmd.
+fn daemons(mut named: Vec<(Process, String)>) -> Vec<Process> {
+    let only_prints = |line: &str| line.split('\0').any(|word| matches!(word, "-C" | "-G" | "-V"));
+    named.sort_by_key(|(process, _)| (process.start_ticks, process.pid));
+    let mut lines = HashSet::new();
+    named.retain(|(_, line)| !line.is_empty() && !only_prints(line) && lines.insert(line.clone()));
+    named.into_iter().map(|(process, _)| process).collect()
+}
+
 /// Finds the job of a process, and remembers it a while: the driver names processes that have
 /// just ended.
 #[derive(Default)]
@@ -192,6 +204,20 @@ fn is_roots(pid: u32) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_fork_of_slurmd_is_not_a_daemon() {
+        let named = [
+            (7, 900, "slurmd\0-N\0n1\0"),
+            (20, 100, "slurmd\0-N\0n1\0"),
+            (21, 101, "slurmd\0-N\0n2\0"),
+            (30, 900, ""),
+            (31, 900, "slurmd\0-G\0"),
+        ];
+        let named =
+            named.map(|(pid, start_ticks, line)| (Process { pid, start_ticks }, line.into()));
+        assert_eq!(daemons(named.to_vec()), [named[1].0, named[2].0]);
+    }
 
     #[test]
     fn a_reused_pid_is_not_the_same_process() {
