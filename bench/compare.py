@@ -29,7 +29,7 @@ QUESTIONS = [
     "dashboard --month 2025-03 --html -",
     f"jobs {MONTH} --csv",
 ]
-MAX_TURNS = 21
+MAX_TURNS = 41
 TURNS_S = 8
 
 
@@ -39,8 +39,10 @@ def seconds(command: Command) -> float:
     return time.perf_counter() - started
 
 
-def show_pair(what: str, earlier_s: float, now_s: float) -> None:
-    change = now_s / earlier_s - 1
+def show_turns(what: str, turns: list[list[float]]) -> None:
+    """The change is the median of each turn's own, since the machine's speed jumps between turns."""
+    earlier_s, now_s = (statistics.median(times) for times in zip(*turns, strict=True))
+    change = statistics.median(now / earlier for earlier, now in turns) - 1
     show(what, f"{earlier_s * 1e3:9.1f} ms, now {now_s * 1e3:9.1f} ms  {change:+5.0%}")
 
 
@@ -48,12 +50,12 @@ def take_turns(sites: list[Site], words: str) -> None:
     """The two alternate, so that a change in the machine's speed affects both."""
     first = [seconds(site.command(words)) for site in sites]
     count = min(MAX_TURNS, int(TURNS_S / sum(first)))
-    turns = [[seconds(site.command(words)) for site in sites] for _ in range(count)] or [first]
-    show_pair(words, *(statistics.median(times) for times in zip(*turns, strict=True)))
+    turns = [[seconds(site.command(words)) for site in sites] for _ in range(count)]
+    show_turns(words, turns or [first])
 
 
 def once_each(sites: list[Site], words: str) -> None:
-    show_pair(words.split(" /")[0], *(once(site.command(words)).seconds for site in sites))
+    show_turns(words.split(" /")[0], [[once(site.command(words)).seconds for site in sites]])
 
 
 def main(directory: Path, earlier_release: Path, jobs: int) -> None:
