@@ -25,6 +25,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../sql/008_prices.sql"),
     include_str!("../../sql/009_reclaim.sql"),
     include_str!("../../sql/010_dcgm.sql"),
+    include_str!("../../sql/011_node_totals.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

@@ -1,7 +1,7 @@
 //! The kinds of rollup, and what each is made from.
 
-/// Which sums a rollup holds. The numbers are stored, in the column `sheet`. When the cells of a
-/// kind change in form or meaning, a migration deletes its rollups.
+/// Which sums a rollup holds. The numbers are stored, in the column `sheet`. When a kind is
+/// added, or its cells change in form or meaning, a migration deletes the rollups of its basis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RollupKind {
     Owners = 1,
