@@ -86,10 +86,7 @@ fn its_run(db: &Db, job: JobKey, row: &StayRow) -> Result<Option<RunRow>> {
 /// Takes a new node's place among the silent ones away, if that leaves the others as they are. That
 /// is so if each of them is taken to hold just as many GPUs as this one.
 fn replaces_silent_row(db: &Db, run: i64, facts: &JobFacts, stay: &StayRow) -> Result<bool> {
-    let silent = ledger::silent(db, run)?;
-    if silent.rows == 0 {
-        return Ok(true);
-    }
+    let Some((first, last)) = ledger::outer_silent_rows(db, run)? else { return Ok(true) };
     let gpus = segments::reported_gpus(db, stay)?;
     let [allocated] = &facts.gpus[..] else { return Ok(false) };
     let is_plain =
@@ -97,10 +94,12 @@ fn replaces_silent_row(db: &Db, run: i64, facts: &JobFacts, stay: &StayRow) -> R
     let running_ms =
         slurm_span(facts).length_ms().saturating_sub(facts.suspended_s.unwrap_or(0) * 1000);
     let is_even = if running_ms > 0 {
-        running_ms * gpus.len() as u64 * silent.rows == silent.allocated_ms
+        // Where the time does not divide evenly, the first row gets the least and the last the most.
+        [first.allocated_ms, last.allocated_ms] == [running_ms * gpus.len() as u64; 2]
     } else {
         let nodes = hostlist::expand(facts.node_list.as_deref().unwrap_or("")).unwrap_or_default();
         allocated.amount == Fraction::whole((gpus.len() * nodes.len()) as u32)
     };
-    Ok(is_plain && is_even && silent.rows > 1 && ledger::remove_silent(db, run, stay.node)?)
+    let has_others = first.position != last.position;
+    Ok(is_plain && is_even && has_others && ledger::remove_silent(db, run, stay.node)?)
 }

@@ -118,21 +118,34 @@ pub fn remove(db: &Db, run: i64, reported_by: LabelId) -> Result<()> {
     db.run("DELETE FROM ledger WHERE run = ? AND reporter = ?", [run, reported_by]).map(drop)
 }
 
-/// The rows that stand in for the nodes that have not reported a run.
-pub struct Silent {
-    pub rows: u64,
+/// A row that stands in for a node that has not reported a run.
+pub struct SilentRow {
+    pub position: u64,
     pub allocated_ms: u64,
 }
 
-pub fn silent(db: &Db, run: i64) -> Result<Silent> {
-    let sql = "SELECT count(*), coalesce(sum(allocated_ms), 0) FROM ledger WHERE run = ? AND reporter = ?";
-    db.one(sql, [run, NO_NODE], |row| Ok(Silent { rows: row.get(0)?, allocated_ms: row.get(1)? }))
+/// The first and the last of a run's silent rows, which may be the same one.
+pub fn outer_silent_rows(db: &Db, run: i64) -> Result<Option<(SilentRow, SilentRow)>> {
+    let find = |order: &str| {
+        let sql = format!(
+            "SELECT position, allocated_ms FROM ledger WHERE run = ? AND reporter = ?
+             ORDER BY position {order} LIMIT 1"
+        );
+        db.first(&sql, [run, NO_NODE], |row| {
+            Ok(SilentRow { position: row.get(0)?, allocated_ms: row.get(1)? })
+        })
+    };
+    Ok(find("ASC")?.zip(find("DESC")?))
 }
 
 /// Removes the row that stands in for one silent node. False if there is none.
 pub fn remove_silent(db: &Db, run: i64, node: LabelId) -> Result<bool> {
-    let sql = "DELETE FROM ledger WHERE run = :run AND reporter = :none AND node = :node";
-    Ok(db.run(sql, named_params! { ":run": run, ":none": NO_NODE, ":node": node })? > 0)
+    let sql = "DELETE FROM ledger WHERE run = :run AND reporter = 0 AND position IN (
+                   SELECT position FROM ledger
+                   WHERE run = :run AND node = :node AND reporter = 0 AND position < 8
+                   UNION ALL SELECT position FROM ledger INDEXED BY ledger_silent
+                   WHERE run = :run AND node = :node AND reporter = 0 AND position >= 8)";
+    Ok(db.run(sql, named_params! { ":run": run, ":node": node })? > 0)
 }
 
 /// Adds what one node has reported for a run.

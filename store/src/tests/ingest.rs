@@ -180,6 +180,29 @@ fn so_they_do_for_a_job_of_many_nodes_whether_or_not_it_has_ended() {
     }
 }
 
+/// Over 5 ms, most of the silent nodes are taken to hold one GPU, as the others do, but not all.
+#[test]
+fn and_for_a_job_whose_gpus_do_not_divide_evenly_among_its_nodes() {
+    for seed in 0..8 {
+        assert_order_is_no_matter(seed, |rng| {
+            let mut records = run(rng, 1, 0, 1_000_000, 40, 40);
+            records.retain(|record| !matches!(record, Record::Job(_)));
+            let facts = JobFacts {
+                cluster: "lab".into(),
+                job_id: 1,
+                start_s: 1_000_000,
+                observed_ms: 1_000_000_005,
+                restart_count: Some(0),
+                node_list: Some("n[1-40]".into()),
+                gpus: vec![GpuCount { gpu_type: None, amount: Fraction::whole(41) }],
+                ..JobFacts::default()
+            };
+            records.extend(vec![Record::Job(facts); 20]);
+            records
+        });
+    }
+}
+
 #[test]
 fn and_for_a_job_id_with_many_runs() {
     for seed in 0..3 {
