@@ -33,10 +33,8 @@ pub trait Subject {
 
     fn uid(&self) -> Option<u32>;
     fn name(&self, attribute: Attribute) -> Option<&Self::Name>;
-    /// Whether two names of an attribute name the same thing.
-    fn is_same(_attribute: Attribute, name: &Self::Name, other: &Self::Name) -> bool {
-        name == other
-    }
+    /// Whether one of `names` names the same thing as `name`.
+    fn is_among(attribute: Attribute, name: &Self::Name, names: &[Self::Name]) -> bool;
 }
 
 impl<Name: PartialEq> Predicate<Name> {
@@ -45,9 +43,9 @@ impl<Name: PartialEq> Predicate<Name> {
         match self {
             Self::All(tests) => tests.iter().all(|test| test.holds_for(subject)),
             Self::Any(tests) => tests.iter().any(|test| test.holds_for(subject)),
-            Self::Is(attribute, names) => subject
-                .name(*attribute)
-                .is_some_and(|name| names.iter().any(|other| S::is_same(*attribute, name, other))),
+            Self::Is(attribute, names) => {
+                subject.name(*attribute).is_some_and(|name| S::is_among(*attribute, name, names))
+            }
             Self::UidIn(uids) => subject.uid().is_some_and(|uid| uids.contains(&uid)),
             Self::UidUnknown => subject.uid().is_none(),
             Self::Run(_) => false,
@@ -68,8 +66,8 @@ impl<Name: PartialEq> Predicate<Name> {
     }
 
     /// The same test, with each name replaced by the ids that `find` gives: one for each
-    /// spelling that is in use.
-    pub fn resolve<Id, E>(
+    /// spelling that is in use. The ids are sorted, so that a long list is quick to search.
+    pub fn resolve<Id: Ord, E>(
         &self,
         find: &impl Fn(Attribute, &Name) -> Result<Vec<Id>, E>,
     ) -> Result<Predicate<Id>, E> {
@@ -84,6 +82,7 @@ impl<Name: PartialEq> Predicate<Name> {
                 for name in names {
                     ids.extend(find(*attribute, name)?);
                 }
+                ids.sort_unstable();
                 Predicate::Is(*attribute, ids)
             }
             Self::UidIn(uids) => Predicate::UidIn(uids.clone()),
@@ -112,7 +111,19 @@ impl Subject for Item {
         }
     }
 
-    fn is_same(attribute: Attribute, name: &String, other: &String) -> bool {
-        attribute.is_same(name, other)
+    fn is_among(attribute: Attribute, name: &String, names: &[String]) -> bool {
+        names.iter().any(|other| attribute.is_same(name, other))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_resolve_to_sorted_ids() {
+        let accounts = Predicate::Is(Attribute::Account, vec!["physics", "lab"]);
+        let find = |_, name: &&str| Ok::<_, ()>(if *name == "lab" { vec![9, 2] } else { vec![5] });
+        assert_eq!(accounts.resolve(&find), Ok(Predicate::Is(Attribute::Account, vec![2, 5, 9])));
     }
 }

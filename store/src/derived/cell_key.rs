@@ -116,6 +116,11 @@ impl Subject for CellKey {
     fn name(&self, attribute: Attribute) -> Option<&u32> {
         Some(self.field(attribute))
     }
+
+    /// `Predicate::resolve` has sorted the ids.
+    fn is_among(_: Attribute, id: &u32, ids: &[u32]) -> bool {
+        ids.binary_search(id).is_ok()
+    }
 }
 
 /// A set of attributes.
