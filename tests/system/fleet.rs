@@ -82,6 +82,47 @@ fn a_mig_instance_is_a_fraction_of_its_card() {
 }
 
 #[test]
+fn one_mig_type_on_two_kinds_of_card_counts_for_the_card_that_has_it() {
+    let site = Site::new(&[]);
+    // Both cards are full: n1's with two instances, and n2's with one.
+    for (node, card_type, count, wait_s) in [("n1", "a100", 2, 60), ("n2", "h100", 1, 600)] {
+        let card = Device { uuid: format!("GPU-{node}"), ..Device::default() };
+        let instance = |number| InventoryItem {
+            number: Some(number),
+            gpu_type: Some("3g.40gb".into()),
+            device: Device {
+                uuid: format!("MIG-{node}-{number}"),
+                card_uuid: Some(card.uuid.clone()),
+                card_fraction: Some(Fraction { parts: 3, of: 3 * count }),
+                ..Device::default()
+            },
+        };
+        let mut gpus = Vec::from_iter((0..count).map(instance));
+        let job = Job::new(count, "alice", "physics", 0, 24).with(|job| {
+            (job.gpus, job.gpu_type) = (count, "3g.40gb");
+            job.facts.node_list = Some(node.into());
+            job.facts.submit_s = Some(job.facts.start_s - wait_s);
+        });
+        let mut records = job.records();
+        let Record::Segment(segment) = &mut records[0] else { panic!() };
+        segment.stay.node = node.into();
+        for (gpu, listed) in segment.gpus.iter_mut().zip(&gpus) {
+            gpu.device = Some(listed.device.clone());
+        }
+        gpus.push(InventoryItem { number: None, gpu_type: Some(card_type.into()), device: card });
+        let (cluster, observed_ms) = ("lab".into(), MARCH_S * 1000);
+        records.push(Record::Node(NodeReport { cluster, node: node.into(), observed_ms, gpus }));
+        site.ingest(&records);
+    }
+    let demand = &site.sh("gpuacct fleet -S 2026-03-01 -E 2026-03-03 --json").json()["demand"];
+    assert_eq!(column(demand, "gpu_type"), json!(["a100", "h100"]));
+    assert_eq!(column(demand, "allocated_percent"), json!([50.0, 50.0]));
+    assert_eq!(column(demand, "peak_allocated_percent"), json!([100.0, 100.0]));
+    assert_near(&demand[0]["median_wait_seconds"], 60.0, 6.0);
+    assert_near(&demand[1]["median_wait_seconds"], 600.0, 60.0);
+}
+
+#[test]
 fn allocation_that_creeps_toward_capacity_and_growing_waits_are_pointed_out() {
     let remarks = |hours: fn(i64) -> i64, wait_s: fn(i64) -> i64| {
         let job = |day: i64| {

@@ -6,12 +6,13 @@ use std::ops::ControlFlow;
 use foldhash::HashMap;
 use gpuacct_analysis::fleet::{CardLoad, Fleet, FleetCard, FleetPeriod};
 use gpuacct_protocol::query::{Attribute, Cards, Filter, Viewer};
-use gpuacct_record::{Device, Fraction};
+use gpuacct_record::Device;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::{Usage, percent};
 
 use super::demand::{CardTypes, demand};
+use super::mig::{MigInstances, NodeId};
 use super::unusable;
 use crate::db::Db;
 use crate::derived::card_loads;
@@ -34,19 +35,6 @@ const BY_NODE: [Attribute; 5] = [
     Attribute::IsMig,
     Attribute::IsReported,
 ];
-
-/// A node, which is unknown for some imported jobs.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct NodeId {
-    cluster: LabelId,
-    node: Option<LabelId>,
-}
-
-impl NodeId {
-    fn of(key: &CellKey) -> Self {
-        Self { cluster: key.cluster(), node: key.label(Attribute::Node) }
-    }
-}
 
 /// A physical card. Where its UUID is unknown, all the node's cards of one type count as one.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -75,22 +63,16 @@ impl KnownCard {
 }
 
 /// Every card that a node has listed or a job has held.
-#[derive(Default)]
 struct KnownCards {
     cards: BTreeMap<CardId, KnownCard>,
-    /// For each type of MIG instance, its fraction of a card.
-    fractions: HashMap<Option<LabelId>, Fraction>,
+    instances: MigInstances,
 }
 
 impl KnownCards {
     fn from_inventory(db: &Db, now: WallMs) -> Result<Self> {
-        let mut all = Self::default();
-        for Listing { cluster, node, number, gpu_type, device, span } in
-            inventory::listings(db, now)?
-        {
-            if let Some(fraction) = device.card_fraction {
-                all.fractions.insert(gpu_type, fraction);
-            }
+        let listings = inventory::listings(db, now)?;
+        let mut all = Self { cards: BTreeMap::new(), instances: MigInstances::of(&listings) };
+        for Listing { cluster, node, number, gpu_type, device, span } in listings {
             let known =
                 all.card(db, NodeId { cluster, node: Some(node) }, gpu_type, Some(&device))?;
             if number.is_some() {
@@ -164,7 +146,7 @@ impl KnownCards {
         let Some(window) = totals.window()? else { return Ok(()) };
         for (key, sums) in totals.of(window)? {
             if !key.is_reported() && sums.usage.allocated_ms > 0 {
-                let load = CardLoad::unreported(self.in_card_time(&key, sums.usage));
+                let load = CardLoad::unreported(self.in_card_time(&key, sums.usage, window));
                 let partition = db.maybe_text(key.label(Attribute::Partition))?;
                 self.card(db, NodeId::of(&key), key.label(Attribute::GpuType), None)?
                     .add_load(partition, &load);
@@ -174,9 +156,9 @@ impl KnownCards {
     }
 
     /// Scales a cell's usage so that a MIG instance counts as its fraction of a card.
-    fn in_card_time(&self, key: &CellKey, usage: Usage) -> Usage {
-        let fraction = self.fractions.get(&key.label(Attribute::GpuType)).filter(|_| key.is_mig());
-        fraction.map_or(usage, |&fraction| usage.with_times_scaled(fraction))
+    fn in_card_time(&self, key: &CellKey, usage: Usage, window: Window) -> Usage {
+        let fraction = self.instances.fraction(key, window);
+        fraction.map_or(usage, |fraction| usage.with_times_scaled(fraction))
     }
 }
 
@@ -232,7 +214,8 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
         ))
     });
     let has_demand = is_whole && question.with_steps && nodes.is_empty();
-    let demand = if has_demand { demand(context, filter, &cards, &peaks)? } else { vec![] };
+    let demand =
+        if has_demand { demand(context, filter, &cards, &all.instances, &peaks)? } else { vec![] };
     Ok(Fleet { cards, steps, is_whole, demand })
 }
 
@@ -281,7 +264,7 @@ fn steps(
         all.cards.iter().filter_map(|(id, known)| Some((id.node, known.available?))).collect();
     let on_nodes = Filter { nodes: nodes.to_vec(), ..filter.clone() };
     let mut totals = Totals::new(context, &on_nodes, None, BY_NODE)?;
-    let types = CardTypes::of(all.cards.values().map(|known| &known.card));
+    let types = CardTypes::of(all.cards.values().map(|known| &known.card), &all.instances);
     let mut available_by_type = HashMap::<_, Vec<_>>::default();
     for KnownCard { card, available } in all.cards.values() {
         if let Some((name, span)) = card.gpu_type.as_ref().zip(*available) {
@@ -311,19 +294,19 @@ fn steps(
             if !allows(Attribute::Node, nodes, node.as_ref()) {
                 continue;
             }
-            let usage = all.in_card_time(&key, sums.usage);
+            let usage = all.in_card_time(&key, sums.usage, window);
             // Usage that no node reported can be from before its cards were listed.
             let has_capacity = available_by_node
                 .get(&NodeId::of(&key))
                 .is_some_and(|&span| key.is_reported() || window.clamp(span) == window);
             if has_capacity {
                 step.rated_ms += usage.allocated_ms;
-                *rated_by_type.entry(key.label(Attribute::GpuType)).or_default() +=
+                *rated_by_type.entry(types.behind(db, &key, window)?).or_default() +=
                     usage.allocated_ms;
             }
             step.usage += usage;
         }
-        raise_peaks(db, &available_by_type, &types, window, rated_by_type, peaks)?;
+        raise_peaks(&available_by_type, window, &rated_by_type, peaks);
         steps.push(step);
         start_ms = window.end_ms;
     }
@@ -332,17 +315,11 @@ fn steps(
 
 /// Raises each type's peak to its allocation during one step.
 fn raise_peaks(
-    db: &Db,
     available_by_type: &HashMap<&String, Vec<Window>>,
-    types: &CardTypes,
     step: Window,
-    rated_by_type: HashMap<Option<LabelId>, u64>,
+    rated_ms: &HashMap<Option<&String>, u64>,
     peaks: &mut BTreeMap<String, f64>,
-) -> Result<()> {
-    let mut rated_ms = HashMap::<_, u64>::default();
-    for (label, ms) in rated_by_type {
-        *rated_ms.entry(types.behind(db.maybe_text(label)?.as_deref())).or_default() += ms;
-    }
+) {
     for (&name, spans) in available_by_type {
         let ms = spans.iter().map(|span| span.clamp(step).length_ms()).sum();
         if let Some(share) = percent(rated_ms.get(&Some(name)).copied().unwrap_or(0), ms) {
@@ -350,5 +327,4 @@ fn raise_peaks(
             *peak = peak.max(share);
         }
     }
-    Ok(())
 }

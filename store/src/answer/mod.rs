@@ -10,6 +10,7 @@ mod groups;
 mod held_gpus;
 mod jobs;
 mod lists;
+mod mig;
 mod pages;
 mod reply_size;
 mod standing;
