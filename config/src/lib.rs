@@ -2,6 +2,7 @@
 //!
 //! [`Config::load`] is strict, for the reporter. [`Config::load_for_node`] forgives whatever a
 //! node does not need, so that a typo under `[billing]` never stops the measuring.
+//! [`Config::load_for_wrapper`] never fails, for commands that have someone else's work to do.
 
 #![forbid(unsafe_code)]
 
@@ -189,6 +190,16 @@ impl Config {
         let Some(path) = path else { return Ok((Self::default(), vec![])) };
         let (config, skipped) = parse::lenient(&read_text(path)?).map_err(|p| p.in_file(path))?;
         Ok((config.relative_to(path), skipped.into_iter().map(|p| p.in_file(path)).collect()))
+    }
+
+    /// Loads what can be used of the config, and returns its first mistake. After any mistake there
+    /// are no prices, since half a price list would give wrong costs.
+    pub fn load_for_wrapper(path: Option<&Path>) -> (Self, Option<Error>) {
+        let Some(path) = path else { return (Self::default(), None) };
+        match read_text(path).map(|text| parse::salvaged(&text)) {
+            Ok((config, problem)) => (config.relative_to(path), problem.map(|p| p.in_file(path))),
+            Err(error) => (Self::default(), Some(error)),
+        }
     }
 
     pub fn zone(&self) -> Zone {

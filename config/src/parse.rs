@@ -4,6 +4,7 @@ use std::path::Path;
 
 use gpuacct_analysis::findings::Rules;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue, Deserializer, ValueDeserializer};
 
 use crate::{Config, Error};
@@ -64,6 +65,32 @@ pub fn lenient(whole_text: &str) -> Result<(Config, Vec<Problem>), Problem> {
         if skipped.iter().all(|known| known.line != problem.line) {
             skipped.push(problem);
         }
+    }
+}
+
+/// What a node would read, and the keys about mail that are right. The rest has its defaults.
+pub fn salvaged(text: &str) -> (Config, Option<Problem>) {
+    let problem = match strict(text) {
+        Ok(config) => return (config, None),
+        Err(problem) => problem,
+    };
+    let mut config = lenient(text).map(|(config, _)| config).unwrap_or_default();
+    config.notify = right_keys_of(text, "notify").unwrap_or_default();
+    config.job_mail = right_keys_of(text, "job_mail").unwrap_or_default();
+    (config, Some(problem))
+}
+
+/// One table, without the keys that are wrong.
+fn right_keys_of<T: DeserializeOwned>(text: &str, wanted: &str) -> Option<T> {
+    let text = only_tables(text, |name| name == wanted);
+    let mut table = DeTable::parse_recoverable(&text).0.get_mut().remove(wanted)?;
+    loop {
+        let error = match T::deserialize(ValueDeserializer::from(table.clone())) {
+            Ok(value) => return Some(value),
+            Err(error) => error,
+        };
+        let DeValue::Table(keys) = table.get_mut() else { return None };
+        remove_entry(keys, error.span()?.start).then_some(())?;
     }
 }
 
@@ -196,6 +223,23 @@ per_kwh = 0.25
         let (config, skipped) = lenient("[sampler]\ndcgm_exporter = 'http://head:9400'").unwrap();
         assert_eq!((config.sampler.dcgm_exporter, lines(&skipped)), (None, vec![2]));
         assert!(!config.destination_is_unclear);
+    }
+
+    #[test]
+    fn a_wrapper_keeps_the_mail_settings_and_loses_the_prices_after_any_mistake() {
+        let mail = "[notify]\ndigest = true\ncommand = ['mailer']\n[job_mail]\nchain = ['other']";
+        for (right, wrong) in [
+            ("currency", "curency"),
+            ("\"1.20\"", "1,20"),
+            ("\"/data/gpuacct.db\"", "/no/quotes"),
+            ("digest", "digets"),
+            ("true", "yes"),
+        ] {
+            let (config, problem) = salvaged(&format!("{FULL}{mail}").replace(right, wrong));
+            assert!(problem.is_some() && config.billing.rates.is_empty(), "{wrong}");
+            assert_eq!(config.notify.command, ["mailer"], "{wrong}");
+            assert_eq!(config.job_mail.chain, ["other"], "{wrong}");
+        }
     }
 
     #[test]

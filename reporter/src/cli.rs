@@ -111,7 +111,7 @@ impl Cli {
         match &self.command {
             Command::Job(options) => return job::run(options, &app()?),
             Command::Compare(options) => compare::run(options, &app()?)?,
-            Command::Run(options) => return run::run(options, config_path, &app()?),
+            Command::Run(options) => return run::run(options, config_path),
             Command::Doctor(options) => return doctor::run(options, config_path, self.db.clone()),
             // The sampler names the config file if there is one, so no other is looked for.
             Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),

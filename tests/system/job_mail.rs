@@ -83,3 +83,15 @@ fn names_and_recipients_stay_text_and_a_mail_goes_out_whatever_is_broken() {
     submit("no-collector");
     mail(&cluster, "chained", "Name=no-collector");
 }
+
+#[test]
+fn a_mistake_in_the_config_or_a_broken_database_keeps_no_mail_from_the_site_s_mailer() {
+    let site = records::Site::new(&[]);
+    let job = "SLURM_JOB_MAIL_TYPE=Ended SLURM_JOB_ID=1 SLURM_JOB_UID=1 SLURM_CLUSTER_NAME=lab";
+    for mistake in ["", "[billing]\ncurency = 'EUR'", "digets = true", "[sampler]\nstate_dir = 7"] {
+        site.configure(&format!("[notify]\ncommand = ['sh', '-c', 'cat >mail']\n{mistake}"));
+        let send = format!("{job} gpuacct --db gpuacct.toml mail-prog -s Ended alice");
+        let mail = site.sh(&format!("{send} && cat mail && rm mail")).ok();
+        assert_says(&mail, "Subject: Ended");
+    }
+}

@@ -30,14 +30,14 @@ fn progress_leads_the_summary_comes_only_from_the_owner_and_changes_no_bill() {
     assert_near(&tokens["per_kwh"], 3000.0 * 3.6e6 / number(&run["energy_joules"]), 1.0);
     assert_near(&tokens["cost_per_unit"], 2.0 * seconds / 3000.0, 1e-9);
     assert_eq!(run["cost"], format!("{:.2}", 2.0 * seconds));
-    assert!(cluster.output_of(&job).starts_with("hello\nhello\n"));
+    assert_eq!(cluster.output_of(&job).matches("hello\n").count(), 2);
     let page = cluster.gpuacct(&format!("job {job}")).ok();
     assert!(page.lines().nth(1).unwrap().starts_with("  Throughput"), "{page}");
     assert_says(&page, "(rank 0 on n1)");
 
     let pipe = "(echo hello; seq 200000) | gpuacct --config nope.toml progress - tokens";
     let cpu_only = format!("srun -w n1 bash -eo pipefail -c 'gpuacct progress 1 steps; {pipe}'");
-    assert_eq!(cluster.run("alice", &cpu_only, &[]).ok(), "hello\n");
+    assert_eq!(cluster.run("alice", &cpu_only, &[]).ok().lines().count(), 200_001);
 
     cluster.kill_sampler("n1");
     cluster.run("alice", &forged, &[]).succeeds_saying("the last count was not recorded");

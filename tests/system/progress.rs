@@ -1,6 +1,7 @@
 //! `gpuacct progress UNIT -- COMMAND`, which must change nothing about the command.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 
@@ -81,6 +82,40 @@ fn the_status_is_the_commands_whatever_becomes_of_the_counts() {
     machine.sh("gpuacct progress steps").fails(2, "UNIT -- COMMAND");
     machine.sh("gpuacct progress 5 steps --marker x").fails(2, "needs a command");
     machine.sh("gpuacct progress -- 5 steps").fails(1, "not inside a Slurm job");
+}
+
+#[test]
+fn in_a_pipe_every_byte_passes_through_whatever_becomes_of_the_counts() {
+    let machine = machine();
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut bytes = b"0.931\n1000\nloss 2\r\n".to_vec();
+    bytes.extend((0..1 << 20).map(|_| rng.u8(..)).chain(*b"\n12"));
+    fs::write(machine.path("data"), bytes).unwrap();
+    for job in ["", "SLURM_JOB_ID=1 SLURMD_NODENAME=n1"] {
+        let pipe = format!("cat data | {job} gpuacct progress - steps >out && cmp data out");
+        machine.sh(&pipe).succeeds_saying("recorded");
+    }
+    machine
+        .sh("seq 99999 | gpuacct progress - steps >/dev/full")
+        .fails(1, "could not be passed on");
+    assert_eq!(machine.sh("yes | gpuacct progress - steps | head -1").ok(), "y\n");
+}
+
+#[test]
+fn in_a_pipe_an_unfinished_line_shows_at_once_and_a_signal_loses_no_line() {
+    let machine = machine();
+    let mut command = machine.command("exec gpuacct progress - steps >out 2>/dev/null");
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    input.write_all(b"10%\r").unwrap();
+    wait_until("the progress bar", || read(&machine, "out") == "10%\r");
+    for signal in [Signal::USR1, Signal::TERM] {
+        kill_process(Pid::from_child(&child), signal).unwrap();
+    }
+    input.write_all(b"saved\n").unwrap();
+    drop(input);
+    assert!(child.wait().unwrap().success());
+    assert_eq!(read(&machine, "out"), "10%\rsaved\n");
 }
 
 #[test]

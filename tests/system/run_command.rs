@@ -53,3 +53,19 @@ fn without_a_driver_the_command_still_runs() {
     assert_eq!(ran.stdout, "ran\n");
     ran.succeeds_saying("runs unmeasured: cannot load NVML");
 }
+
+#[test]
+fn whatever_is_wrong_with_the_config_the_command_runs_and_keeps_its_status() {
+    let machine = Machine::new("a100");
+    for (spoil, is_measured) in [
+        ("printf '[billing]\\ncurency = 1' >gpuacct.toml", true),
+        ("echo 'timezone = \"Mars\"' >gpuacct.toml", true),
+        ("echo 'database = \"/dev/null\"' >gpuacct.toml", true),
+        ("echo 'not toml' >gpuacct.toml", false),
+        ("rm gpuacct.toml", false),
+    ] {
+        let ran = machine.sh(&format!("{spoil}; gpuacct run -- sh -c 'echo ran; exit 7'"));
+        assert_eq!(ran.stdout, "ran\n", "{spoil}");
+        ran.fails(7, if is_measured { "FAILED (exit code 7)" } else { "runs unmeasured" });
+    }
+}

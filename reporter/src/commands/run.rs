@@ -2,12 +2,16 @@
 //! through a database in memory, so that the figures are those that a job would get.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::{JobDetails, Question, Viewer};
 use gpuacct_record::{self as record, Record};
@@ -23,6 +27,9 @@ use crate::commands::job::named::Named;
 use crate::messages::note;
 
 const SAMPLER: &str = "gpuacct-sampler";
+/// The longest wait for the sampler, before the command and after it. The sampler itself gives a
+/// cold driver a minute.
+const SAMPLER_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(clap::Args)]
 #[command(
@@ -36,9 +43,12 @@ pub struct Options {
     show: ShowArgs,
 }
 
-pub fn run(options: &Options, config_path: Option<&Path>, app: &App) -> Result<ExitCode> {
+pub fn run(options: &Options, config_path: Option<&Path>) -> Result<ExitCode> {
+    let app = &App::new(wrapped::config(config_path), None);
     options.show.check(app)?;
-    let sampler = SamplerProcess::start(config_path)
+    let mut measure = Command::new(sampler_program());
+    measure.arg("measure").args(config_path.iter().flat_map(|path| [Path::new("--config"), path]));
+    let sampler = SamplerProcess::start(measure, SAMPLER_TIMEOUT)
         .inspect_err(|error| note(format_args!("the command runs unmeasured: {error:#}")));
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
@@ -48,11 +58,13 @@ pub fn run(options: &Options, config_path: Option<&Path>, app: &App) -> Result<E
     };
 
     if let Ok(sampler) = sampler {
-        let shown = sampler.finish().and_then(|records| {
-            let run = summarise(&records, &options.command, status, app.backend.site())?;
+        let show = || {
+            let run = summarise(&sampler.finish()?, &options.command, status, app.backend.site())?;
             options.show.show(vec![Named::one(run)], app, &mut anstream::stderr())
-        });
-        // The command's status matters more than ours.
+        };
+        // The command's status matters more than ours, even after a panic.
+        let shown = panic::catch_unwind(AssertUnwindSafe(show))
+            .unwrap_or_else(|_| Err(anyhow!("internal error")));
         shown.unwrap_or_else(|error| note(format_args!("there is no summary: {error:#}")));
     }
     // A shell stops its loop only for a child that died of the interrupt.
@@ -69,38 +81,64 @@ pub fn sampler_program() -> PathBuf {
 /// A running `gpuacct-sampler measure`. It measures until its standard input is closed.
 struct SamplerProcess {
     process: Child,
-    output: BufReader<ChildStdout>,
+    /// Its first line, and then the rest of its output. A thread reads them, so a wait can end.
+    output: Receiver<Vec<u8>>,
+    timeout: Duration,
 }
 
 impl SamplerProcess {
     /// Starts the sampler, and returns once it has taken its first reading.
-    fn start(config_path: Option<&Path>) -> Result<Self> {
-        let mut process = Command::new(sampler_program())
-            .arg("measure")
-            .args(config_path.into_iter().flat_map(|path| [Path::new("--config"), path]))
-            // Out of reach of Ctrl-C, which is meant for the command.
+    fn start(mut command: Command, timeout: Duration) -> Result<Self> {
+        // Out of reach of Ctrl-C, which is meant for the command.
+        command
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .with_context(|| {
-                format!("cannot run {SAMPLER}; install it beside gpuacct or on the PATH")
-            })?;
-        let mut output = BufReader::new(process.stdout.take().context("it has no output")?);
-        if output.read_line(&mut String::new())? == 0 {
-            bail!("{}", String::from_utf8_lossy(&process.wait_with_output()?.stderr).trim());
+            .stderr(Stdio::piped());
+        let mut process = command.spawn().with_context(|| {
+            format!("cannot run {SAMPLER}; install it beside gpuacct or on the PATH")
+        })?;
+        let output = read_in_two_parts(process.stdout.take().context("it has no output")?)?;
+        let errors = read_in_two_parts(process.stderr.take().context("it has no stderr")?)?;
+        let mut sampler = Self { process, output, timeout };
+        if sampler.next_part()?.is_empty() {
+            let parts = [(); 2].map(|()| errors.recv_timeout(timeout).unwrap_or_default());
+            match String::from_utf8_lossy(&parts.concat()).trim() {
+                "" => bail!("{SAMPLER} ended without saying why"),
+                why => bail!("{why}"),
+            }
         }
-        Ok(Self { process, output })
+        Ok(sampler)
     }
 
     /// Stops the sampler, and returns its records.
     fn finish(mut self) -> Result<Vec<Record>> {
         drop(self.process.stdin.take());
-        let mut bytes = Vec::new();
-        self.output.read_to_end(&mut bytes)?;
-        Ok(Record::decode_all(&bytes).into_iter().collect::<Result<_, _>>()?)
+        Ok(Record::decode_all(&self.next_part()?).into_iter().collect::<Result<_, _>>()?)
     }
+
+    /// It kills a sampler that hangs.
+    fn next_part(&mut self) -> Result<Vec<u8>> {
+        self.output.recv_timeout(self.timeout).map_err(|_| {
+            let _ = self.process.kill();
+            anyhow!("{SAMPLER} gave no answer in {} s", self.timeout.as_secs())
+        })
+    }
+}
+
+/// Sends the first line of `pipe`, and at its end all the rest.
+fn read_in_two_parts(pipe: impl Read + Send + 'static) -> io::Result<Receiver<Vec<u8>>> {
+    let (sender, parts) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        let mut pipe = BufReader::new(pipe);
+        let mut line = Vec::new();
+        let _ = pipe.read_until(b'\n', &mut line);
+        let _ = sender.send(line);
+        let mut rest = Vec::new();
+        let _ = pipe.read_to_end(&mut rest);
+        let _ = sender.send(rest);
+    })?;
+    Ok(parts)
 }
 
 /// Turns the sampler's records into a run that is named after the command.
@@ -124,4 +162,27 @@ fn summarise(
     job.state = Some(if status.success() { "COMPLETED" } else { "FAILED" }.into());
     job.exit_code = Some(record::ExitCode::from_wait_status(status.into_raw().cast_unsigned()));
     Ok(run)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn start(script: &str, timeout: Duration) -> Result<SamplerProcess> {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]);
+        SamplerProcess::start(command, timeout)
+    }
+
+    #[test]
+    fn a_sampler_that_hangs_or_crashes_is_given_up() {
+        let short = Duration::from_millis(20);
+        let why = |script, timeout| start(script, timeout).err().unwrap().to_string();
+        assert!(why("exec sleep 600", short).contains("gave no answer"));
+        assert!(why("kill -KILL $$", SAMPLER_TIMEOUT).contains("without saying why"));
+
+        let started = start("echo ready; exec sleep 600", SAMPLER_TIMEOUT).unwrap();
+        let error = SamplerProcess { timeout: short, ..started }.finish().unwrap_err();
+        assert!(error.to_string().contains("gave no answer"));
+    }
 }

@@ -37,10 +37,7 @@ struct JobMail {
 }
 
 pub fn run(options: &Options, config_path: Option<&Path>, database: Option<PathBuf>) -> Result<()> {
-    let config = Config::load(config_path).unwrap_or_else(|error| {
-        note(format_args!("{error:#}; this mail goes by the defaults"));
-        Config::default()
-    });
+    let config = super::wrapped::config(config_path);
     let subject = text::printable(&options.subject.to_string_lossy()).into_owned();
     let owner = env::var("SLURM_JOB_USER").ok();
     let (to, remark) = addresses(&options.recipients.to_string_lossy(), owner)?;

@@ -1,11 +1,9 @@
 //! Finds counts in a program's output.
 
-use std::io::{BufRead, Read, Write};
-
 use gpuacct_record::Progress;
 use memchr::memmem::Finder;
 
-const MAX_LINE_BYTES: u64 = 4096;
+const MAX_LINE_BYTES: usize = 4096;
 /// How far past its marker a count may end.
 const MAX_COUNT_BYTES: usize = 64;
 
@@ -15,24 +13,28 @@ pub fn parse(text: &str) -> Option<u64> {
     (0.0..=Progress::MAX_COUNT as f64).contains(&count).then_some(count.round() as u64)
 }
 
-/// Gives each line that is a count to `take`, and copies the other lines to `output`. It reads to
-/// the end whatever happens, because a closed pipe would kill the job's program.
-pub fn filter_lines(mut input: impl BufRead, mut output: impl Write, mut take: impl FnMut(u64)) {
-    let mut line = Vec::new();
-    let mut is_line_start = true;
-    while (&mut input)
-        .take(MAX_LINE_BYTES)
-        .read_until(b'\n', &mut line)
-        .is_ok_and(|length| length > 0)
-    {
-        match str::from_utf8(&line).ok().and_then(parse).filter(|_| is_line_start) {
-            Some(count) => take(count),
-            None => drop(output.write_all(&line)),
+/// Finds the lines that are nothing but a count, in a stream that arrives in pieces.
+#[derive(Default)]
+pub struct NumberLines {
+    /// The start of the unfinished line.
+    line: Vec<u8>,
+}
+
+impl NumberLines {
+    /// Gives `take` each count that this piece completes.
+    pub fn feed(&mut self, piece: &[u8], mut take: impl FnMut(u64)) {
+        for part in piece.split_inclusive(|&byte| byte == b'\n') {
+            self.line.extend(part.iter().take(MAX_LINE_BYTES - self.line.len()));
+            if part.ends_with(b"\n") {
+                // A line that was too long to keep has lost its newline, and is no count.
+                let text = self.line.strip_suffix(b"\n").and_then(|line| str::from_utf8(line).ok());
+                if let Some(count) = text.and_then(parse) {
+                    take(count);
+                }
+                self.line.clear();
+            }
         }
-        is_line_start = line.ends_with(b"\n");
-        line.clear();
     }
-    let _ = output.flush();
 }
 
 /// Finds the count after each marker, in a stream that arrives in pieces.
@@ -103,6 +105,20 @@ mod tests {
                 scanner.feed(piece, |count| counts.push(count));
             }
             assert_eq!(counts, [1, 2, 30, 4, 5, 8], "in pieces of {piece_bytes}");
+        }
+    }
+
+    #[test]
+    fn only_lines_that_are_a_number_count_however_the_stream_is_cut() {
+        let long = [b"5".as_slice(), &[b' '; MAX_LINE_BYTES], b"x\n"].concat();
+        let stream = [b"1\nloss 9\n\xff\n 2.0\r\n\n".as_slice(), &long, b"3e1\n4"].concat();
+        for piece_bytes in [1, 2, 3, 7, stream.len()] {
+            let mut lines = NumberLines::default();
+            let mut counts = Vec::new();
+            for piece in stream.chunks(piece_bytes) {
+                lines.feed(piece, |count| counts.push(count));
+            }
+            assert_eq!(counts, [1, 2, 30], "in pieces of {piece_bytes}");
         }
     }
 

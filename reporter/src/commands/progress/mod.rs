@@ -8,11 +8,10 @@ mod route;
 mod sender;
 
 use std::ffi::OsString;
-use std::io;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::builder::NonEmptyStringValueParser;
 use gpuacct_record::{Progress, ProgressUpdate};
 
@@ -37,7 +36,7 @@ Examples:
 )]
 pub struct Options {
     /// The work done so far in this run. With -, each line of standard input that is a number is
-    /// taken as a count, and other lines pass through
+    /// taken as a count, and every line passes through
     count: Option<String>,
     /// A word, such as steps, tokens or samples
     unit: Option<String>,
@@ -53,6 +52,9 @@ pub struct Options {
     /// The rank that the count belongs to. The job's work is the sum over its ranks
     #[arg(long, env = "SLURM_PROCID", default_value_t = 0)]
     rank: u32,
+    /// Print the sampler's reply as JSON. The job step that brings a count from a login host does
+    #[arg(long, hide = true, env = route::WANTS_REPLY)]
+    reply: bool,
 }
 
 /// Where the counts come from.
@@ -104,33 +106,39 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<ExitCode> {
             ProgressUpdate { job_id, unit, rank: options.rank, count: 0, adds: options.add };
         Sender::start(route, update, tally.clone())
     });
-    let has_command = matches!(source, Source::Command(_));
-    let sender = match sender {
-        Err(Failure::Refused(why)) if !has_command => Some(Err(Failure::Refused(why))),
-        Err(failure) => {
-            note(format_args!("no count will be recorded: {failure}"));
-            None
-        }
-        Ok(sender) => Some(Ok(sender)),
-    };
-    let finish = || sender.map_or(Ok(()), |sender| sender?.finish());
-
     match source {
-        Source::One(count) => tally.put(count),
+        Source::One(count) => {
+            tally.put(count);
+            match sender.and_then(Sender::finish) {
+                outcome if options.reply => route::print_reply(outcome)?,
+                Err(Failure::Refused(why)) => bail!(why),
+                Err(failure) => warn_of(&failure),
+                Ok(()) => {}
+            }
+        }
         Source::Stdin => {
-            counts::filter_lines(io::stdin().lock(), io::stdout(), |count| tally.put(count));
+            let finish = finisher(sender);
+            let copied = relay::copy_standard_input(&tally);
+            finish();
+            copied.context("some of the input could not be passed on")?;
         }
         Source::Command(words) => {
             let marker = options.marker.as_deref().unwrap_or(MARKER);
-            return run_command(words, &Scanner::new(marker), &tally, finish);
+            return run_command(words, &Scanner::new(marker), &tally, finisher(sender));
         }
     }
-    match finish() {
-        Err(Failure::Refused(why)) => bail!(why),
-        Err(failure) => warn_of(&failure),
-        Ok(()) => {}
-    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Returns what sends the last count. Around a program, every failure to send is only a warning.
+fn finisher(sender: Result<Sender, Failure>) -> impl FnOnce() {
+    let sender =
+        sender.inspect_err(|failure| note(format_args!("no count will be recorded: {failure}")));
+    move || {
+        if let Ok(Err(failure)) = sender.map(Sender::finish) {
+            warn_of(&failure);
+        }
+    }
 }
 
 fn warn_of(failure: &Failure) {
@@ -142,7 +150,7 @@ fn run_command(
     words: &[OsString],
     scanner: &Scanner,
     tally: &Tally,
-    finish: impl FnOnce() -> Result<(), Failure>,
+    finish: impl FnOnce(),
 ) -> Result<ExitCode> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
@@ -154,9 +162,7 @@ fn run_command(
     };
     let status = wrapped.wait()?;
     let lost = relays.ok().and_then(|relays| relays.finish(|| wrapped.is_told_to_stop()));
-    if let Err(failure) = finish() {
-        warn_of(&failure);
-    }
+    finish();
     if let Some(error) = lost {
         // The command would have met this error itself, and must not seem to have succeeded.
         note(format_args!("some of the command's output could not be written: {error}"));

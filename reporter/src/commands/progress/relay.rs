@@ -1,4 +1,4 @@
-//! Copies a command's output to ours, unchanged and at once, and looks for counts on the way.
+//! Copies a command's output, or our own input, to our output, unchanged and at once, and looks for counts on the way.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
@@ -9,12 +9,14 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions};
 
-use super::counts::Scanner;
+use super::counts::{NumberLines, Scanner};
 use super::sender::Tally;
+use crate::commands::wrapped;
 
 const PIECE_BYTES: usize = 64 << 10;
 /// The most that a command can have left unread. It is Linux's usual limit on the size of a pipe.
@@ -77,6 +79,37 @@ impl Relays {
             }
         }
     }
+}
+
+/// Copies our input to our output, and counts the lines that are a number. It returns the first
+/// failure to write, but reads on after it, because a closed pipe would kill the job's program.
+pub fn copy_standard_input(tally: &Tally) -> io::Result<()> {
+    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    if FileType::from_raw_mode(rustix::fs::fstat(&input)?.st_mode) == FileType::Fifo {
+        // Slurm signals the whole pipeline, and the program may go on to save a checkpoint.
+        wrapped::outlive_signals();
+    }
+    let mut lines = NumberLines::default();
+    let mut buffer = vec![0; PIECE_BYTES];
+    let mut outcome = Ok(());
+    loop {
+        let piece = match input.read(&mut buffer) {
+            Ok(0) => break,
+            Ok(length) => &buffer[..length],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Err(error) => return Err(error),
+        };
+        lines.feed(piece, |count| tally.put(count));
+        match write_all(&output, piece) {
+            // The program gets SIGPIPE, as it would without us.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return outcome,
+            written => outcome = outcome.and(written),
+        }
+    }
+    // The last line may lack its newline.
+    lines.feed(b"\n", |count| tally.put(count));
+    outcome
 }
 
 fn is_stderr_stdout() -> bool {

@@ -22,6 +22,10 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 const KEPT_FOR_SRUN: [&str; 4] =
     ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_WORKING_CLUSTER"];
 
+/// The variable that makes `gpuacct progress` print its reply. Unlike a flag, it does no harm on a
+/// node that has yet to be upgraded.
+pub const WANTS_REPLY: &str = "GPUACCT_PROGRESS_REPLY";
+
 /// Why a count was not recorded.
 pub enum Failure {
     /// The caller is not in a job of its own, so no count will be taken.
@@ -92,17 +96,19 @@ impl Route {
 }
 
 fn by_socket(state_dir: &Path, update: &ProgressUpdate) -> Result<(), Failure> {
-    Err(match exchange(state_dir, update) {
-        Ok(ProgressReply::Taken) => return Ok(()),
-        Ok(ProgressReply::Refused(why)) => Failure::Refused(why),
-        Ok(ProgressReply::Ignored(why)) => Failure::Missed(why),
-        Ok(ProgressReply::Busy) => {
+    outcome_of(exchange(state_dir, update).map_err(|error| {
+        Failure::Missed(format!("the sampler in {} does not answer ({error})", state_dir.display()))
+    })?)
+}
+
+fn outcome_of(reply: ProgressReply) -> Result<(), Failure> {
+    Err(match reply {
+        ProgressReply::Taken => return Ok(()),
+        ProgressReply::Refused(why) => Failure::Refused(why),
+        ProgressReply::Ignored(why) => Failure::Missed(why),
+        ProgressReply::Busy => {
             Failure::Missed("the sampler takes at most 50 counts a second from a user".into())
         }
-        Err(error) => Failure::Missed(format!(
-            "the sampler in {} does not answer ({error})",
-            state_dir.display()
-        )),
     })
 }
 
@@ -139,6 +145,7 @@ fn by_step(node: &str, config_path: Option<&Path>, update: &ProgressUpdate) -> R
     }
     // Out of reach of Ctrl-C, which is meant for the user's command.
     srun.process_group(0)
+        .env(WANTS_REPLY, "true")
         .args([format!("--jobid={}", update.job_id), format!("--nodelist={node}")])
         .args(["--overlap", "--nodes=1", "--ntasks=1", "--gres=none", "--mpi=none", "--quiet"])
         .args(["--job-name=gpuacct-progress", "--chdir=/"])
@@ -153,12 +160,19 @@ fn by_step(node: &str, config_path: Option<&Path>, update: &ProgressUpdate) -> R
         gpuacct_child::Error::Start { .. } => Failure::Missed(error.to_string()),
         gpuacct_child::Error::TimedOut { .. } => Failure::Unconfirmed(error.to_string()),
     })?;
-    match ran.stderr.lines().find_map(|line| line.strip_prefix("gpuacct: ")) {
-        Some(warning) => {
-            let why = warning.split_once("recorded: ").map_or(warning, |(_, why)| why);
-            Err(Failure::Missed(format!("on {node}, {why}")))
+    // A site's TaskProlog can print lines of its own.
+    match ran.stdout.lines().find_map(|line| serde_json::from_str(line).ok()) {
+        Some(reply) => {
+            outcome_of(reply).map_err(|why| Failure::Missed(format!("on {node}, {why}")))
         }
         None if ran.status.success() => Ok(()),
         None => Err(Failure::Unconfirmed(text::fit(&ran.stderr.trim().replace('\n', "; "), 200))),
     }
+}
+
+/// The node's side of [`by_step`]: tells the login host what became of the count.
+pub fn print_reply(outcome: Result<(), Failure>) -> io::Result<()> {
+    let reply = outcome
+        .map_or_else(|why| ProgressReply::Ignored(why.to_string()), |()| ProgressReply::Taken);
+    crate::output::print(&(serde_json::to_string(&reply)? + "\n"))
 }

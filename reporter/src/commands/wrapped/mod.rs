@@ -1,12 +1,18 @@
-//! Runs the user's command for `run` and `progress`, and passes signals and its exit status on.
+//! What the wrappers share. `run`, `progress` and `mail-prog` always do their caller's work, so a
+//! problem of our own is only a note. This runs the user's command, and passes signals and its exit
+//! status on.
 
 mod witness;
 
 use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::{fs, io};
 
+use gpuacct_config::Config;
 use rustix::process::{DumpableBehavior, Pid, Signal, kill_process, set_dumpable_behavior};
 use signal_hook::consts::signal::*;
 use signal_hook::iterator::SignalsInfo;
@@ -20,6 +26,26 @@ const ENDING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// The others that a user may choose with sbatch's `--signal`, or that a limit raises.
 const WARNING: [c_int; 7] = [SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGXCPU, SIGXFSZ, SIGABRT];
 const REAL_TIME: std::ops::RangeInclusive<c_int> = 34..=64;
+
+/// What can be used of the config. A mistake in it is a note.
+pub fn config(path: Option<&Path>) -> Config {
+    let (config, mistake) = Config::load_for_wrapper(path);
+    if let Some(error) = mistake {
+        note(format_args!("{error}; going on without prices, and with defaults where needed"));
+    }
+    config
+}
+
+fn passed_on_signals() -> impl Iterator<Item = c_int> {
+    ENDING.into_iter().chain(WARNING).chain(REAL_TIME)
+}
+
+/// Keeps the signals that are meant for a command from ending this process.
+pub fn outlive_signals() {
+    for signal in passed_on_signals() {
+        let _ = signal_hook::flag::register(signal, Arc::new(AtomicBool::new(false)));
+    }
+}
 
 /// A running command.
 pub struct Wrapped {
@@ -38,7 +64,7 @@ impl Wrapped {
     }
 
     fn spawn(command: &mut Command) -> io::Result<Self> {
-        let passed_on: Vec<_> = ENDING.into_iter().chain(WARNING).chain(REAL_TIME).collect();
+        let passed_on: Vec<_> = passed_on_signals().collect();
         let ignored_bits = ignored_signal_bits().unwrap_or(u64::MAX);
         let (ignored, others): (Vec<c_int>, Vec<c_int>) =
             passed_on.iter().partition(|&signal| ignored_bits >> (signal - 1) & 1 == 1);
