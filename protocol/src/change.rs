@@ -75,7 +75,7 @@ pub enum Change {
 
 impl Change {
     /// Brings some more of the stored findings and rollups up to date. Repeat it until it counts
-    /// nothing. With `afresh`, it first throws them all away.
+    /// nothing. With `afresh`, it starts over, and every run's ledger is worked out again too.
     pub fn refresh_derived(now_ms: i64, afresh: bool) -> Self {
         Self::Tidy { now_ms, afresh }
     }

@@ -10,7 +10,7 @@ use gpuacct_protocol::Client;
 use gpuacct_protocol::change::{Change, ChangeOutcome};
 use gpuacct_protocol::query::{Cursor, Filter, JobList, Question, Viewer, WhoAsks};
 use gpuacct_record::doctor::Fixable;
-use gpuacct_store::{Access, Exports, Site, Store};
+use gpuacct_store::{Access, ReadOnlyFile, Site, Store};
 
 use crate::messages::note;
 
@@ -27,7 +27,7 @@ pub struct Backend {
     database: PathBuf,
     collector: gpuacct_config::Collector,
     site: Site,
-    exports: Exports,
+    read_only: ReadOnlyFile,
     client: OnceCell<Option<Client>>,
 }
 
@@ -37,7 +37,7 @@ impl Backend {
             database: config.database.clone(),
             collector: config.collector.clone(),
             site: Site::new(config),
-            exports: Exports::default(),
+            read_only: ReadOnlyFile::new(&config.database),
             client: OnceCell::new(),
         }
     }
@@ -78,9 +78,9 @@ impl Backend {
         let reply = match self.client()? {
             Some(client) => client.ask(&request)?,
             // Whoever can read the file can see everything in it anyway.
-            None => Store::read_with(&self.database, &self.exports, |store| {
-                store.answer(&self.site, &Viewer::Everything, &request)
-            })?,
+            None => self
+                .read_only
+                .read(|store| store.answer(&self.site, &Viewer::Everything, &request))?,
         };
         Q::answer_in(reply).context("the reply does not match the question")
     }
@@ -113,12 +113,17 @@ impl Backend {
         Ok(())
     }
 
-    /// Opens the backend for changes that will not be kept. A missing database file stays missing.
+    /// Opens the backend for changes that will not be kept. A collector rolls them back. In place of
+    /// a file they go to a private copy, so the file is never written, upgraded or created.
     pub fn open_for_dry_run(&self) -> Result<WriteSession<'_>> {
-        if self.has_database() {
-            return self.open_for_changes();
+        if let Some(client) = self.client()? {
+            return Ok(WriteSession::Collector(client));
         }
-        Ok(WriteSession::File { store: Box::new(Store::in_memory()?), site: &self.site })
+        let copy = match self.read_only.private_copy() {
+            Err(gpuacct_store::Error::Missing(_)) => Store::in_memory()?,
+            copy => copy?,
+        };
+        Ok(WriteSession::File { store: Box::new(copy), site: &self.site })
     }
 
     /// Opens the backend for changes. A missing database file is created.
@@ -182,7 +187,7 @@ impl WriteSession<'_> {
         Ok(())
     }
 
-    /// Discards the stored findings and the rollups, and computes them again.
+    /// Computes all that is derived from the records again.
     pub fn rebuild_derived(&mut self, now_ms: i64) -> Result<()> {
         if self.apply(&Change::Tidy { now_ms, afresh: true })?.count > 0 {
             self.refresh_derived(now_ms)?;

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use gpuacct_record::doctor::Fixable;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why the database could not be opened, read or changed.
 #[derive(Debug)]
@@ -17,7 +17,16 @@ pub enum Error {
         path: PathBuf,
         version: u32,
     },
-    Older(PathBuf),
+    /// The temporary copy for a dry run, or for reading an older format, could not be made.
+    NoPrivateCopy {
+        path: PathBuf,
+        cause: rusqlite::Error,
+    },
+    /// A backup could not be written to this path.
+    Backup {
+        path: PathBuf,
+        cause: io::Error,
+    },
     NetworkFileSystem {
         path: PathBuf,
         kind: &'static str,
@@ -37,6 +46,12 @@ impl Error {
         Some(Fixable::new(self.problem(), self.fix()?))
     }
 
+    /// Whether SQLite has found its own pages damaged.
+    fn is_corruption(&self) -> bool {
+        let corrupt = Some(rusqlite::ErrorCode::DatabaseCorrupt);
+        matches!(self, Self::Sqlite(cause) if cause.sqlite_error_code() == corrupt)
+    }
+
     fn problem(&self) -> String {
         match self {
             Self::Missing(path) => format!("there is no database at {}", path.display()),
@@ -47,7 +62,12 @@ impl Error {
                 "{} is from a newer release (format {version}), and was left untouched",
                 path.display()
             ),
-            Self::Older(path) => format!("{} is in an older format", path.display()),
+            Self::NoPrivateCopy { path, cause } => {
+                format!("cannot make a temporary copy of {}: {cause}", path.display())
+            }
+            Self::Backup { path, cause } => {
+                format!("cannot write the backup {}: {cause}", path.display())
+            }
             Self::NetworkFileSystem { path, kind } => {
                 format!("{} is on {kind}, where SQLite's locks are unsafe", path.display())
             }
@@ -66,14 +86,19 @@ impl Error {
             }
             Self::Foreign(_) => "give another path",
             Self::Newer { .. } => "upgrade gpuacct",
-            Self::Older(_) => "the sampler or collector upgrades it when it next writes",
+            Self::NoPrivateCopy { .. } => {
+                "a dry run and an older format need one, so set TMPDIR to a directory with room for it"
+            }
+            Self::Sqlite(_) if self.is_corruption() => "keep the file, and restore a backup",
             Self::NetworkFileSystem { .. } => {
                 "keep the database on a local disk, and run `gpuacct serve` there for other hosts"
             }
             Self::Io { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
                 "its writer must own it and its directory, and the users of a collector need `url` under [collector]"
             }
-            Self::Io { .. } | Self::Sqlite(_) | Self::Request(_) => return None,
+            Self::Backup { .. } | Self::Io { .. } | Self::Sqlite(_) | Self::Request(_) => {
+                return None;
+            }
         })
     }
 }

@@ -1,19 +1,19 @@
-//! Opens the file: safely for writers, and without write permission for readers.
+//! Creates and opens the file, and refuses one that is not ours or not safe to write.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::error::{Error, Result};
-use crate::exports::Exports;
+use crate::migrate;
 use crate::paths::{beside, uri};
 use crate::store::Store;
-use crate::{backup, migrate};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -61,8 +61,9 @@ impl Store {
         // FULL, because nodes delete their copy once a commit returns.
         connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")?;
         migrate::upgrade(&mut connection, path)?;
+        switch_to_wal(&connection)?;
         connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864;
+            "PRAGMA journal_size_limit = 67108864;
              PRAGMA cache_size = -65536; SELECT count(*) FROM sqlite_schema;",
         )?;
         Ok(Self::new(connection))
@@ -75,63 +76,14 @@ impl Store {
 
     /// A further connection, for reading only, in a process that has the file open already.
     pub fn reader(&self) -> Result<Self> {
-        Self::open_for_reading(
-            Path::new(self.connection.path().unwrap_or_default()),
-            "",
-            &self.exports,
-        )
+        let path = Path::new(self.connection.path().unwrap_or_default());
+        Ok(Self::new(connect_for_reading(path, "")?).sharing(&self.exports))
     }
 
     pub fn in_memory() -> Result<Self> {
         let mut connection = Connection::open_in_memory()?;
-        migrate::upgrade(&mut connection, Path::new(":memory:"))?;
+        migrate::upgrade_unnamed(&mut connection)?;
         Ok(Self::new(connection))
-    }
-
-    /// Runs `question` on the database, without changing or creating any file.
-    pub fn read<T>(path: &Path, question: impl Fn(&Self) -> Result<T>) -> Result<T> {
-        Self::read_with(path, &Exports::default(), question)
-    }
-
-    /// The same as [`Self::read`], for a caller that fetches long statements page by page.
-    pub fn read_with<T>(
-        path: &Path,
-        exports: &Exports,
-        question: impl Fn(&Self) -> Result<T>,
-    ) -> Result<T> {
-        check_header(path)?;
-        let wal = beside(&fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()), "-wal");
-        loop {
-            if wal.exists() {
-                return question(&Self::open_for_reading(path, "", exports)?);
-            }
-            // A copy, or a file that sqlite3 last closed: everything is in the main file. Read
-            // it without locks, and again if a writer came by meanwhile.
-            let modified = || fs::metadata(path).and_then(|file| file.modified()).ok();
-            let before = modified();
-            let answer =
-                Self::open_for_reading(path, "?immutable=1", exports).and_then(|s| question(&s));
-            if !wal.exists() && modified() == before {
-                return answer;
-            }
-        }
-    }
-
-    fn open_for_reading(path: &Path, options: &str, exports: &Exports) -> Result<Self> {
-        let connection = Connection::open_with_flags(uri(path, options), flags(false))?;
-        connection.busy_timeout(BUSY_TIMEOUT)?;
-        migrate::require_current(&connection, path)?;
-        let mut store = Self::new(connection);
-        store.exports = exports.clone();
-        Ok(store)
-    }
-
-    /// Copies the database to `target`, which must not exist.
-    pub fn back_up(database: &Path, target: &Path) -> Result<()> {
-        if target.symlink_metadata().is_ok() {
-            return Err(Error::Request(format!("{} exists; give a new name", target.display())));
-        }
-        Self::read(database, |store| backup::copy(&store.connection, target))
     }
 
     /// Closes the database. It moves what it can from the log into the main file, without
@@ -139,6 +91,29 @@ impl Store {
     pub fn close(self) -> Result<()> {
         self.connection.busy_timeout(Duration::ZERO)?;
         Ok(self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
+    }
+}
+
+/// A connection that cannot write. `options` are those of SQLite's URIs.
+pub fn connect_for_reading(path: &Path, options: &str) -> Result<Connection> {
+    let connection = Connection::open_with_flags(uri(path, options), flags(false))?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(connection)
+}
+
+/// Puts the file in WAL mode, if it is not. When two writers try at once, SQLite fails one of them
+/// without waiting, so this does the waiting.
+pub fn switch_to_wal(connection: &Connection) -> Result<()> {
+    let deadline = Instant::now() + BUSY_TIMEOUT;
+    let is_busy =
+        |error: &rusqlite::Error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
+    loop {
+        match connection.execute_batch("PRAGMA journal_mode = WAL") {
+            Err(error) if is_busy(&error) && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            outcome => return Ok(outcome?),
+        }
     }
 }
 
@@ -189,7 +164,7 @@ fn make_private(path: &Path) -> io::Result<()> {
 
 /// Checks that the file is ours before SQLite sees it, since merely opening another program's database
 /// can change it. Closing a file drops a process's locks on it, so no connection may be open yet.
-fn check_header(path: &Path) -> Result<()> {
+pub fn check_header(path: &Path) -> Result<()> {
     let mut header = Vec::new();
     let read = fs::metadata(path).and_then(|found| match found.is_file() {
         true => File::open(path)?.take(100).read_to_end(&mut header),

@@ -16,6 +16,7 @@ mod file;
 mod ingest;
 mod migrate;
 mod paths;
+mod read_only;
 mod rollup_kind;
 mod site;
 mod sorted_lines;
@@ -26,8 +27,8 @@ mod tests;
 
 pub use compat::*;
 pub use error::{Error, Result};
-pub use exports::Exports;
 pub use file::Access;
 pub use ingest::{BegunClose, IngestResults, PreparedClose};
+pub use read_only::ReadOnlyFile;
 pub use site::Site;
 pub use store::Store;

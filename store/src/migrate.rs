@@ -4,9 +4,10 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use crate::backup;
+use crate::backup::Backup;
 use crate::db::{Db, NameCache};
 use crate::error::{Error, Result};
+use crate::file::{connect_for_reading, switch_to_wal};
 use crate::ingest::rederive_shares;
 use crate::paths::beside;
 use crate::tables::{statement_lines, statements};
@@ -39,16 +40,24 @@ pub fn refuse_newer(version: u32, path: &Path) -> Result<()> {
     if version > CURRENT { Err(Error::Newer { path: path.to_owned(), version }) } else { Ok(()) }
 }
 
-pub fn require_current(connection: &Connection, path: &Path) -> Result<()> {
+/// How a database's format compares with this release's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Current,
+    Older,
+}
+
+/// It fails for a newer database, and for one that has no tables yet.
+pub fn format(connection: &Connection, path: &Path) -> Result<Format> {
     match version(connection, path)? {
-        CURRENT => Ok(()),
+        CURRENT => Ok(Format::Current),
         0 => Err(Error::Missing(path.to_owned())),
-        _ => Err(Error::Older(path.to_owned())),
+        _ => Ok(Format::Older),
     }
 }
 
-/// Runs the missing migrations. An existing database is copied first, and is left as it was
-/// if that fails.
+/// Runs the missing migrations on the file at `path`. An existing database is copied first, and is
+/// left as it was if that fails.
 pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     match version(connection, path)? {
         CURRENT => return Ok(()),
@@ -56,13 +65,35 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
         0 => connection.execute_batch(&format!(
             "PRAGMA application_id = {APP_ID}; PRAGMA auto_vacuum = INCREMENTAL; VACUUM"
         ))?,
-        old => backup::copy(connection, &beside(path, &format!(".format{old}.backup")))?,
+        // In any other mode, a kill would leave half a migration in the file that readers see.
+        _ => switch_to_wal(connection)?,
     }
     let mut names = NameCache::default();
     let db = Db::for_writing(connection, &mut names)?;
     // Read again, since another writer may have got the lock first.
-    let old = db.one("PRAGMA user_version", [], |row| row.get(0))?;
+    let old = version_in(&db)?;
     refuse_newer(old, path)?;
+    if (1..CURRENT).contains(&old) {
+        // Under the write lock, so that the copy is of the very data that is then migrated.
+        let target = beside(path, &format!(".format{old}.backup"));
+        Backup::of(&connect_for_reading(path, "")?, &target)?.keep()?;
+    }
+    migrate(db, old)
+}
+
+/// Runs the missing migrations on a database in memory, or on a private copy.
+pub fn upgrade_unnamed(connection: &mut Connection) -> Result<()> {
+    let mut names = NameCache::default();
+    let db = Db::for_writing(connection, &mut names)?;
+    let old = version_in(&db)?;
+    migrate(db, old)
+}
+
+fn version_in(db: &Db) -> Result<u32> {
+    Ok(db.one("PRAGMA user_version", [], |row| row.get(0))?)
+}
+
+fn migrate(db: Db, old: u32) -> Result<()> {
     for migration in &MIGRATIONS[old as usize..] {
         db.run_script(migration)?;
     }
@@ -82,7 +113,7 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Access, Store};
+    use crate::{Access, ReadOnlyFile, Store};
 
     #[test]
     fn a_database_whose_making_was_cut_short_is_finished_by_the_next_writer() {
@@ -144,25 +175,56 @@ mod tests {
         assert_eq!(found, (100.0, 100.0, 0.0));
     }
 
-    #[test]
-    fn an_older_database_is_backed_up_and_then_upgraded_whole() {
+    /// A database of format 1 with one label, in a directory of its own.
+    fn format_1() -> (tempfile::TempDir, std::path::PathBuf) {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("old.db");
         let setup = format!(
-            "PRAGMA application_id = {APP_ID}; PRAGMA user_version = 1; INSERT INTO label VALUES (1, 'kept')"
+            "{} PRAGMA application_id = {APP_ID}; PRAGMA user_version = 1;
+             INSERT INTO label VALUES (1, 'kept'); PRAGMA journal_mode = WAL",
+            MIGRATIONS[0]
         );
-        Connection::open(&path)
-            .unwrap()
-            .execute_batch(&format!("{} {setup}", MIGRATIONS[0]))
-            .unwrap();
-        assert!(matches!(Store::read(&path, |_| Ok(())), Err(Error::Older(_))));
+        Connection::open(&path).unwrap().execute_batch(&setup).unwrap();
+        (dir, path)
+    }
 
+    fn label(connection: &Connection) -> Result<String> {
+        Ok(connection.query_row("SELECT text FROM label", [], |row| row.get(0))?)
+    }
+
+    #[test]
+    fn an_older_database_is_backed_up_and_then_upgraded_whole() {
+        let (dir, path) = format_1();
         Store::open_for_writing(&path, Access::Everyone).unwrap().close().unwrap();
         for (name, expected) in [("old.db", CURRENT), ("old.db.format1.backup", 1)] {
             let file = Connection::open(dir.path().join(name)).unwrap();
-            let label: String =
-                file.query_row("SELECT text FROM label", [], |row| row.get(0)).unwrap();
-            assert_eq!((version(&file, &path).unwrap(), label.as_str()), (expected, "kept"));
+            assert_eq!(version(&file, &path).unwrap(), expected);
+            assert_eq!(label(&file).unwrap(), "kept");
         }
+    }
+
+    #[test]
+    fn an_upgrade_removes_the_partial_copies_of_killed_ones_and_nothing_else() {
+        let (_dir, path) = format_1();
+        let files = ["77", "77-journal", "ly-repaired"]
+            .map(|end| beside(&path, &format!(".format1.backup.partial{end}")));
+        for file in &files {
+            std::fs::write(file, "half").unwrap();
+        }
+        Store::open_for_writing(&path, Access::Everyone).unwrap();
+        assert_eq!(files.map(|file| file.exists()), [false, false, true]);
+    }
+
+    #[test]
+    fn a_reader_of_an_older_database_sees_what_is_written_between_its_questions() {
+        let (_dir, path) = format_1();
+        let file = ReadOnlyFile::new(&path);
+        let ask = || file.read(|store| label(&store.connection)).unwrap();
+        assert_eq!(ask(), "kept");
+
+        let older_release = Connection::open(&path).unwrap();
+        older_release.execute("UPDATE label SET text = 'changed'", []).unwrap();
+        assert_eq!(ask(), "changed");
+        assert_eq!(version(&older_release, &path).unwrap(), 1);
     }
 }

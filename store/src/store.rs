@@ -22,6 +22,11 @@ impl Store {
         Self { connection, names: NameCache::default(), exports: Exports::default() }
     }
 
+    /// Makes it keep its unfinished statements where other connections find them.
+    pub(crate) fn sharing(self, exports: &Exports) -> Self {
+        Self { exports: exports.clone(), ..self }
+    }
+
     /// Begins a transaction that can write.
     pub(crate) fn begin(&mut self) -> rusqlite::Result<Db<'_>> {
         Db::for_writing(&mut self.connection, &mut self.names)

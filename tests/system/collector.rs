@@ -335,5 +335,5 @@ fn backup_check_and_prune_work_while_serving() {
 
     let broken = cluster.run("root", "sqlite3 copy.db 'UPDATE ledger SET busy_ms = 1 WHERE run = 2'; gpuacct --db copy.db db check", &[]);
     assert_says(&broken.stdout, "differ from its records");
-    broken.fails(1, "damaged");
+    broken.fails(1, "db rebuild");
 }

@@ -26,6 +26,7 @@ mod harmless;
 mod history;
 mod job_mail;
 mod jobstats;
+mod keeping;
 mod layouts;
 mod lives;
 mod manual;

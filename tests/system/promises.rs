@@ -21,14 +21,20 @@ fn entries(dir: &Path) -> Vec<PathBuf> {
     paths
 }
 
-fn formats() -> Vec<PathBuf> {
+pub fn formats() -> Vec<PathBuf> {
     entries(&repository().join("tests/formats"))
 }
 
-/// With that release's config and database, after a writer has upgraded it.
-pub fn restored(format: &Path) -> Site {
+/// With that release's config and database, as it left them.
+pub fn unpacked(format: &Path) -> Site {
     let site = Site::new(&[]);
     site.sh(&format!("rm gpuacct.db*; cp -r {}/* .; gunzip gpuacct.db.gz", format.display())).ok();
+    site
+}
+
+/// The same, after a writer has upgraded the database.
+pub fn restored(format: &Path) -> Site {
+    let site = unpacked(format);
     Store::open_for_writing(&site.path("gpuacct.db"), Access::Everyone).unwrap().close().unwrap();
     site
 }
@@ -82,8 +88,7 @@ fn corrected(words: &str, mut then: Value) -> Value {
 
 #[test]
 fn every_released_database_and_config_give_the_answers_that_they_gave() {
-    for format in formats() {
-        let site = restored(&format);
+    for (format, site) in formats().iter().flat_map(|it| [(it, unpacked(it)), (it, restored(it))]) {
         site.sh("gpuacct db check").ok();
         let answers: Value =
             serde_json::from_slice(&fs::read(format.join("answers.json")).unwrap()).unwrap();

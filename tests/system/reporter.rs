@@ -184,7 +184,7 @@ fn a_closed_pipe_changes_no_exit_status_and_cuts_no_change_short() {
     unread("mkdir bin; ln -s /bin/false bin/sacct; PATH=$PWD/bin:$PATH gpuacct reconcile --csv")
         .fails(1, "sacct failed");
     site.sh("sqlite3 gpuacct.db 'UPDATE ledger SET busy_ms = 1'").ok();
-    unread("gpuacct db check").fails(1, "damaged");
+    unread("gpuacct db check").fails(1, "db rebuild");
 }
 
 #[test]

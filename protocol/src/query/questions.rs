@@ -268,7 +268,18 @@ pub struct Check {}
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Health {
     pub runs: u64,
+    /// Damage to the file or to records, which only a backup can repair.
     pub problems: Vec<String>,
+    /// Derived data that does not follow from the records. A rebuild repairs it.
+    #[serde(default)]
+    pub stale: Vec<String>,
+}
+
+impl Health {
+    /// Everything that is wrong, the damage first.
+    pub fn lines(self) -> Vec<String> {
+        [self.problems, self.stale].concat()
+    }
 }
 
 /// Asks how much a prune would remove.

@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use gpuacct_protocol::change::{Change, Prunable};
 use gpuacct_protocol::query::{Check, PruneCount};
-use gpuacct_store::Store;
+use gpuacct_store::ReadOnlyFile;
 use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::text;
 
@@ -22,7 +22,7 @@ pub enum Command {
     Check,
     /// Remove old timelines or old jobs permanently
     Prune(Prune),
-    /// Compute the stored findings and cached totals (rollups) again. No record changes
+    /// Compute the totals and findings again from the stored records. No record changes
     Rebuild,
 }
 
@@ -60,20 +60,10 @@ pub fn run(command: &Command, app: &App) -> Result<()> {
     let mut out = output::stdout();
     match command {
         Command::Backup { file } => {
-            Store::back_up(&app.config.database, file)?;
+            ReadOnlyFile::new(&app.config.database).back_up(file)?;
             writeln!(out, "{} is a copy of {}", file.display(), app.config.database.display())?;
         }
-        Command::Check => {
-            let health = app.backend.ask(Check {})?;
-            for problem in &health.problems {
-                writeln!(out, "{}", text::printable(problem))?;
-            }
-            if !health.problems.is_empty() {
-                out.flush()?;
-                bail!("the database is damaged; keep the file, and restore a backup");
-            }
-            writeln!(out, "ok: {} checked", text::count(health.runs as usize, "run"))?;
-        }
+        Command::Check => check(&app.backend, &mut out)?,
         Command::Rebuild => {
             app.backend.require_database()?;
             let mut session = app.backend.open_for_changes()?;
@@ -84,6 +74,23 @@ pub fn run(command: &Command, app: &App) -> Result<()> {
         Command::Prune(options) => prune(options, app, &mut out)?,
     }
     Ok(out.flush()?)
+}
+
+fn check(backend: &Backend, out: &mut dyn Write) -> Result<()> {
+    let health = backend.ask(Check {})?;
+    let runs = text::count(health.runs as usize, "run");
+    let is_damaged = !health.problems.is_empty();
+    let lines = health.lines();
+    for line in &lines {
+        writeln!(out, "{}", text::printable(line))?;
+    }
+    out.flush()?;
+    ensure!(!is_damaged, "the database is damaged; keep the file, and restore a backup");
+    ensure!(
+        lines.is_empty(),
+        "only data that is derived from the records is wrong; run `gpuacct db rebuild`"
+    );
+    Ok(writeln!(out, "ok: {runs} checked")?)
 }
 
 fn prune(options: &Prune, app: &App, out: &mut dyn Write) -> Result<()> {
@@ -103,7 +110,7 @@ fn prune(options: &Prune, app: &App, out: &mut dyn Write) -> Result<()> {
             count = remove(&change, &app.backend, app.clock.now_ms)?;
         } else if change.is_dry_run() && count > 0 {
             // A dry run is refused for the same reasons as the real one.
-            app.backend.open_for_changes()?.apply(&change)?;
+            app.backend.open_for_dry_run()?.apply(&change)?;
         }
         let verb = if options.dry_run { "would remove" } else { "removed" };
         let before = clock::to_the_second(before_ms, &app.clock.zone);

@@ -5,8 +5,7 @@
 use gpuacct_analysis::findings::{self, Ids, Rules, StoredFindings};
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::RunDetail;
-use rusqlite::types::FromSql;
-use rusqlite::{Result, ToSql, params};
+use rusqlite::{Result, params};
 
 use crate::db::Db;
 use crate::rollup_kind::Basis;
@@ -14,7 +13,7 @@ use crate::tables::columns::{from_json, to_json};
 use crate::tables::detail::{self, NodeSegments};
 use crate::tables::labels::LabelId;
 use crate::tables::runs::{self, PackedFindings, RunRow};
-use crate::tables::{inventory, rollups, segments};
+use crate::tables::{inventory, rollups, segments, settings};
 
 /// The setting that holds the rules.
 const RULES: &str = "rules";
@@ -44,14 +43,6 @@ pub fn unpack(findings: u32, mut wasted: &[u8], into: &mut StoredFindings) {
     }
 }
 
-fn setting<T: FromSql>(db: &Db, name: &str) -> Result<Option<T>> {
-    db.first("SELECT value FROM setting WHERE name = ?", [name], |row| row.get(0))
-}
-
-fn set(db: &Db, name: &str, value: impl ToSql) -> Result<()> {
-    db.run("INSERT OR REPLACE INTO setting VALUES (?, ?)", params![name, value]).map(drop)
-}
-
 fn fingerprint(rules: &Rules) -> Result<String> {
     to_json(&(findings::EDITION, rules))
 }
@@ -60,18 +51,18 @@ fn fingerprint(rules: &Rules) -> Result<String> {
 /// replaced, and the defaults will do meanwhile.
 fn stored_rules<'a>(db: &'a Db) -> Result<&'a Rules> {
     if db.rules.get().is_none() {
-        let stored = setting::<String>(db, RULES)?.and_then(|json| from_json(&json).ok());
+        let stored = settings::get::<String>(db, RULES)?.and_then(|json| from_json(&json).ok());
         let _ = db.rules.set(stored.map(|(_, rules): (u32, Rules)| rules).unwrap_or_default());
     }
     Ok(db.rules.get_or_init(Rules::default))
 }
 
 fn unjudged(db: &Db) -> Result<i64> {
-    Ok(setting(db, UNJUDGED)?.unwrap_or(0))
+    Ok(settings::get(db, UNJUDGED)?.unwrap_or(0))
 }
 
 fn holds(db: &Db, rules: &Rules) -> Result<bool> {
-    Ok(setting(db, RULES)? == Some(fingerprint(rules)?))
+    Ok(settings::get(db, RULES)? == Some(fingerprint(rules)?))
 }
 
 /// Whether all stored findings are what `rules` would give.
@@ -87,8 +78,8 @@ pub fn adopt(db: &Db, rules: &Rules) -> Result<()> {
 /// Makes `rules` the database's own, and has every run judged again.
 pub fn start_over(db: &Db, rules: &Rules) -> Result<()> {
     let last: Option<i64> = db.one("SELECT max(id) FROM run", [], |row| row.get(0))?;
-    set(db, RULES, fingerprint(rules)?)?;
-    set(db, UNJUDGED, last.unwrap_or(0))?;
+    settings::set(db, RULES, fingerprint(rules)?)?;
+    settings::set(db, UNJUDGED, last.unwrap_or(0))?;
     rollups::clear(db, Basis::Runs)
 }
 
@@ -103,7 +94,7 @@ pub fn catch_up(db: &Db) -> Result<bool> {
     for &id in &ids {
         runs::save_findings(db, id, &of_stored_run(db, runs::by_id(db, id)?)?)?;
     }
-    set(db, UNJUDGED, ids.last().map_or(0, |id| id - 1))?;
+    settings::set(db, UNJUDGED, ids.last().map_or(0, |id| id - 1))?;
     Ok(true)
 }
 

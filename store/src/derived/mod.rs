@@ -21,3 +21,4 @@ pub mod run_items;
 pub mod scan;
 mod spread;
 pub mod totals;
+pub mod verify;

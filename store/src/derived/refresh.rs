@@ -12,18 +12,20 @@ use crate::rollup_kind::Basis;
 use crate::site::Site;
 use crate::tables::rollups;
 
-const STEP_TIME: Duration = Duration::from_millis(100);
+/// How long one step may hold the write lock.
+pub const STEP_TIME: Duration = Duration::from_millis(100);
 
-/// Works for about a tenth of a second. False if there was nothing to do. With `afresh`, it first
-/// throws all stored findings and rollups away.
-pub fn refresh_derived(db: &Db, site: &Site, now: WallMs, afresh: bool) -> Result<bool> {
-    if afresh {
-        db.run("DELETE FROM rollup", [])?;
-        findings::start_over(db, &site.rules)?;
-    }
+/// Throws all stored findings and rollups away.
+pub fn discard_derived(db: &Db, site: &Site) -> Result<()> {
+    db.run("DELETE FROM rollup", [])?;
+    Ok(findings::start_over(db, &site.rules)?)
+}
+
+/// Works for about a tenth of a second. False if there was nothing to do.
+pub fn refresh_derived(db: &Db, site: &Site, now: WallMs) -> Result<bool> {
     findings::adopt(db, &site.rules)?;
     let started = Instant::now();
-    let mut has_worked = afresh;
+    let mut has_worked = false;
     while findings::catch_up(db)? {
         has_worked = true;
         if started.elapsed() >= STEP_TIME {

@@ -6,10 +6,12 @@ use gpuacct_units::millis::WallMs;
 use super::credit::add_credit;
 use super::import::{Origin, import};
 use super::prune::{prune_jobs, prune_timelines};
+use super::rebuild;
 use super::settle::close_ended_runs;
 use super::undo::undo;
+use crate::db::Db;
 use crate::derived::findings;
-use crate::derived::refresh::refresh_derived;
+use crate::derived::refresh::{discard_derived, refresh_derived};
 use crate::error::Result;
 use crate::site::Site;
 use crate::store::Store;
@@ -54,11 +56,7 @@ impl Store {
             Change::Repair(ref repair) => {
                 inventory::save_repair(&db, repair).map(|()| true)?.into()
             }
-            Change::Tidy { now_ms, afresh } => {
-                findings::adopt(&db, &site.rules)?;
-                close_ended_runs(&db)?;
-                refresh_derived(&db, site, WallMs(now_ms), afresh)?.into()
-            }
+            Change::Tidy { now_ms, afresh } => tidy(&db, site, WallMs(now_ms), afresh)?.into(),
             Change::Claim { ref key, now_ms } => notices::claim(&db, key, WallMs(now_ms))?.into(),
             Change::Release { ref key } => notices::release(&db, key)?.into(),
         };
@@ -67,4 +65,20 @@ impl Store {
         }
         Ok(outcome)
     }
+}
+
+/// Does one short step of the work on derived data. False if there was nothing to do.
+fn tidy(db: &Db, site: &Site, now: WallMs, afresh: bool) -> Result<bool> {
+    findings::adopt(db, &site.rules)?;
+    if afresh {
+        discard_derived(db, site)?;
+        rebuild::begin(db)?;
+        return Ok(true);
+    }
+    // Findings and rollups are made from the ledgers, so those come first.
+    if rebuild::repair_ledgers(db)? {
+        return Ok(true);
+    }
+    close_ended_runs(db)?;
+    refresh_derived(db, site, now)
 }

@@ -11,6 +11,7 @@ mod import;
 mod news;
 mod one_node;
 mod prune;
+mod rebuild;
 mod records;
 mod refund;
 mod settle;

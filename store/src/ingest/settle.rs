@@ -183,13 +183,18 @@ pub fn rederive_shares(db: &Db) -> Result<()> {
     let sql = "SELECT DISTINCT run FROM gpu_segment JOIN stay ON stay.id = stay
                WHERE share_parts != share_of AND run IS NOT NULL";
     for id in db.all(sql, [], |row| row.get(0))? {
-        let run = runs::by_id(db, id)?;
-        let stays = detail::stays_of(db, &run)?;
-        let stays: Vec<_> = stays.iter().collect();
-        let nodes = stays.iter().map(|row| row.node).collect();
-        write_run(db, &run, run.facts().as_ref(), &stays, &nodes)?;
+        rederive(db, &runs::by_id(db, id)?)?;
     }
     Ok(())
+}
+
+/// Replaces a stored run's whole ledger, and its findings, with what its records give.
+pub fn rederive(db: &Db, run: &RunRow) -> Result<()> {
+    db.run("DELETE FROM ledger WHERE run = ?", [run.id])?;
+    let stays = detail::stays_of(db, run)?;
+    let stays: Vec<_> = stays.iter().collect();
+    let nodes = stays.iter().map(|row| row.node).collect();
+    write_run(db, run, run.facts().as_ref(), &stays, &nodes).map(drop)
 }
 
 /// Closes the runs that count as open although nothing more is to come. Latecomers among the nodes of

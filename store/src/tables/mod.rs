@@ -17,6 +17,7 @@ pub mod rollups;
 pub mod run_search;
 pub mod runs;
 pub mod segments;
+pub mod settings;
 pub mod statement_lines;
 pub mod statements;
 pub mod stays;

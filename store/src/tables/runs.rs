@@ -379,13 +379,6 @@ pub fn by_id(db: &Db, id: i64) -> Result<RunRow> {
     db.one(&SELECT, [id], |row| RunRow::read(db, row))
 }
 
-/// Gives every run to `visit`, with one in memory at a time.
-pub fn for_each(db: &Db, mut visit: impl FnMut(RunRow) -> Result<()>) -> Result<()> {
-    db.prepare(&select("1"))?
-        .query_map([], |row| RunRow::read(db, row))?
-        .try_for_each(|run| visit(run?))
-}
-
 pub fn findings(db: &Db, id: Option<i64>) -> Result<PackedFindings> {
     let sql = format!("SELECT {} FROM run WHERE id = ?", FindingColumns::NAMES.join(", "));
     let row = db.one(&sql, [id], |row| FindingColumns::read(&mut Columns::new(row)))?;

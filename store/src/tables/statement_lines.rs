@@ -76,7 +76,9 @@ impl StatementLines {
         })
     }
 
+    /// Stores them in place of any that the month has.
     pub fn save(self, db: &Db, month: Month) -> Result<()> {
+        db.run("DELETE FROM statement_line WHERE period = ?", [month.to_string()])?;
         let sql = insert_sql("statement_line", &COLUMNS);
         for row in self.rows(month) {
             db.run(&sql, params_from_iter(row))?;

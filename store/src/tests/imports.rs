@@ -104,7 +104,7 @@ impl Books {
     /// Each run, as `cluster job account start+hours GPU-hours`, once the database is found sound.
     pub fn runs(&self) -> Vec<String> {
         let reply = self.0.answer(&self.1, &Viewer::Everything, &Check {}.into_request()).unwrap();
-        assert_eq!(Check::answer_in(reply).unwrap().problems, [""; 0]);
+        assert_eq!(Check::answer_in(reply).unwrap().lines(), [""; 0]);
         let sql =
             "SELECT format('%s %s %s %d+%d %g', cluster, job_id, account, start_ms / 3600000 - ?1,
                    (end_ms - start_ms) / 3600000, gpu_seconds / 3600)

@@ -156,7 +156,7 @@ fn assert_order_is_no_matter(seed: u64, make: impl Fn(&mut fastrand::Rng) -> Vec
                AND NOT EXISTS (SELECT 1 FROM stay WHERE run = run.id AND stay.status != 0)";
     assert_eq!(store.connection.query_row(sql, [], |row| row.get(0)), Ok(0), "seed {seed}");
     let health = store.answer(&site(), &Viewer::Everything, &Check {}.into_request()).unwrap();
-    assert_eq!(Check::answer_in(health).unwrap().problems, [""; 0], "seed {seed}");
+    assert_eq!(Check::answer_in(health).unwrap().lines(), [""; 0], "seed {seed}");
 }
 
 #[test]
@@ -290,5 +290,5 @@ fn a_query_stops_at_its_deadline_and_spoils_no_later_one() {
     assert!(late.unwrap_err().to_string().contains("took too long"));
     let health =
         Check::answer_in(store.answer(&site(), &Viewer::Everything, &request).unwrap()).unwrap();
-    assert!(health.runs > 0 && health.problems.is_empty(), "{health:?}");
+    assert!(health.runs > 0 && health.problems.is_empty() && health.stale.is_empty(), "{health:?}");
 }

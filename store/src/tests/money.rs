@@ -217,7 +217,7 @@ fn try_seed(seed: u64) {
     let sql = "SELECT coalesce(sum(round(amount * 100)), 0) FROM billed";
     let cents: f64 = books.store.connection.query_row(sql, [], |row| row.get(0)).unwrap();
     assert_eq!(Decimal::new(cents as i64, 2), sum, "seed {seed}");
-    assert_eq!(books.ask(Check {}).unwrap().problems, [""; 0], "seed {seed}");
+    assert_eq!(books.ask(Check {}).unwrap().lines(), [""; 0], "seed {seed}");
 }
 
 #[test]

@@ -1,0 +1,120 @@
+//! Reads a database file of any released format, and never changes it.
+//!
+//! Reports, dry runs and backups all come through here. They need no write permission, and take no
+//! lock that a writer waits for. What needs a newer format, or tries a change out, gets a private
+//! copy: a temporary file of SQLite's, which has no name and so cannot be left behind.
+
+use std::cell::RefCell;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rusqlite::{Connection, ErrorCode};
+
+use crate::backup::{self, Backup};
+use crate::error::{Error, Result};
+use crate::exports::Exports;
+use crate::file::{check_header, connect_for_reading};
+use crate::migrate::{self, Format};
+use crate::paths::beside;
+use crate::store::Store;
+
+/// The size and time of the main file, and of its log. A write changes one of them.
+type Stamp = [Option<(u64, SystemTime)>; 2];
+
+/// A database file that is only read. It is opened anew for each question.
+pub struct ReadOnlyFile {
+    path: PathBuf,
+    exports: Exports,
+    /// The upgraded copy of an older file. It serves every question until the file changes.
+    upgraded: RefCell<Option<(Stamp, Store)>>,
+}
+
+impl ReadOnlyFile {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), exports: Exports::default(), upgraded: RefCell::default() }
+    }
+
+    /// Runs `question` on the database.
+    pub fn read<T>(&self, question: impl Fn(&Store) -> Result<T>) -> Result<T> {
+        self.with_connection(|connection, format| {
+            if format == Format::Current {
+                return question(&Store::new(connection).sharing(&self.exports));
+            }
+            let stamp = self.stamp();
+            let copy = match self.upgraded.take().filter(|(then, _)| *then == stamp) {
+                Some((_, copy)) => copy,
+                None => self.upgraded_copy(&connection)?,
+            };
+            let answer = question(&copy);
+            self.upgraded.replace(Some((stamp, copy)));
+            answer
+        })
+    }
+
+    /// A copy in this release's format, on which changes can be tried. It goes when it is dropped.
+    pub fn private_copy(&self) -> Result<Store> {
+        self.with_connection(|connection, _| self.upgraded_copy(&connection))
+    }
+
+    /// Copies the database as it is to `target`, which must not exist.
+    pub fn back_up(&self, target: &Path) -> Result<()> {
+        backup::require_new_name(target)?;
+        self.with_connection(|connection, _| Backup::of(&connection, target))?.keep()
+    }
+
+    /// Runs `work` on a connection, and again if a writer may have spoilt what it read.
+    fn with_connection<T>(&self, work: impl Fn(Connection, Format) -> Result<T>) -> Result<T> {
+        check_header(&self.path)?;
+        let open_and_work = |options| {
+            let connection = connect_for_reading(&self.path, options)?;
+            let format = migrate::format(&connection, &self.path)?;
+            work(connection, format)
+        };
+        loop {
+            let before @ [_, log] = self.stamp();
+            if log.is_some() {
+                return open_and_work("");
+            }
+            // A copy, or a file that sqlite3 last closed: everything is in the main file. Locks
+            // would need the side files, so it is read without.
+            let outcome = open_and_work("?immutable=1");
+            if self.stamp() == before {
+                return outcome;
+            }
+        }
+    }
+
+    fn stamp(&self) -> Stamp {
+        let main = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
+        ["", "-wal"].map(|suffix| {
+            let file = fs::metadata(beside(&main, suffix)).ok()?;
+            Some((file.len(), file.modified().ok()?))
+        })
+    }
+
+    fn upgraded_copy(&self, source: &Connection) -> Result<Store> {
+        let make = || {
+            let mut copy = Connection::open("")?;
+            // All pages in one step, which makes them one snapshot.
+            rusqlite::backup::Backup::new(source, &mut copy)?.run_to_completion(
+                i32::MAX,
+                Duration::from_millis(100),
+                None,
+            )?;
+            migrate::upgrade_unnamed(&mut copy)?;
+            Ok(Store::new(copy).sharing(&self.exports))
+        };
+        make().map_err(|error| match error {
+            Error::Sqlite(cause) if lacks_room(&cause) => {
+                Error::NoPrivateCopy { path: self.path.clone(), cause }
+            }
+            other => other,
+        })
+    }
+}
+
+fn lacks_room(error: &rusqlite::Error) -> bool {
+    use ErrorCode::*;
+    matches!(error.sqlite_error_code(), Some(DiskFull | CannotOpen | SystemIoFailure))
+}

@@ -1,0 +1,191 @@
+//! Nothing that was stored is lost: not by looking at it, copying it, moving it or repairing it.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use crate::promises::{formats, unpacked};
+use crate::support::records::{Job, Site};
+use crate::support::*;
+
+/// Every command that has `--dry-run`, with arguments that make it try a change, and what it says.
+const DRY_RUNS: [(&str, &str, &str); 3] = [
+    (
+        "db prune",
+        "--jobs 0d --timelines 0d --force",
+        "gpuacct: this would lose the corrections of 2026-03",
+    ),
+    ("import", "dump", "1 run added"),
+    ("reconcile", "-S 2026-03-01", "1 run added"),
+];
+
+/// A sacct that has one new job, for `reconcile`.
+const SACCT: &str = r#"while [ "$1" != --delimiter ]; do shift; done
+echo '900|900|lab|bob|2|bio|gpu|normal||COMPLETED|0:0|1780000000|1780000000|1780000000|1780003600|00:00:00|60|n1|gres/gpu=1||x|3600' |
+    awk -F'|' -v OFS="$2" '{ $1 = $1; print }'"#;
+
+/// Puts a shell script in the site's `bin`.
+fn add_program(site: &Site, name: &str, script: &str) {
+    let write =
+        format!("mkdir -p bin; printf '#!/bin/sh\\n%s\\n' \"$0\" >bin/{name}; chmod +x bin/*");
+    Ran::of(site.command(&write).arg(script)).ok();
+}
+
+#[test]
+fn a_dry_run_a_report_or_a_backup_changes_no_byte_of_any_released_format() {
+    let flags = fs::read_to_string(repository().join("tests/interface.txt")).unwrap();
+    let offered =
+        flags.lines().filter_map(|it| it.strip_prefix("gpuacct ")?.strip_suffix(" --dry-run"));
+    assert_eq!(Vec::from_iter(offered), DRY_RUNS.map(|(command, ..)| command));
+
+    for format in formats() {
+        let site = unpacked(&format);
+        add_program(&site, "sacct", SACCT);
+        let dump = "JobID|Cluster|User|State|Start|End|AllocTRES\n\
+            900|lab|bob|COMPLETED|2026-06-01T00:00:00|2026-06-01T01:00:00|gres/gpu=1\n";
+        fs::write(site.path("dump"), dump).unwrap();
+        let files = || site.sh("sha256sum gpuacct.db*").ok();
+        let before = files();
+
+        for (command, arguments, says) in DRY_RUNS {
+            let script = format!("PATH=bin:$PATH; gpuacct {command} {arguments} --dry-run 2>&1");
+            assert_says(&site.sh(&script).stdout, says);
+        }
+        for report in ["db check", "db backup copy.db", "import --list", "nodes", "notify"] {
+            site.sh(&format!("gpuacct {report}")).ok();
+        }
+        let jobs = |file| site.sh(&format!("gpuacct --db {file} jobs -a -S 2026-01-01 -P")).ok();
+        assert_says(&jobs("gpuacct.db"), "alice");
+        assert_eq!(jobs("copy.db"), jobs("gpuacct.db"));
+        assert_eq!(files(), before, "{}", format.display());
+
+        let version = |file| site.sh(&format!("sqlite3 {file} 'PRAGMA user_version'")).ok();
+        assert_eq!(version("copy.db"), version("gpuacct.db"));
+    }
+}
+
+#[test]
+fn upgrades_at_the_same_time_all_succeed_and_keep_a_copy_in_the_old_format() {
+    let site = unpacked(&formats()[0]);
+    let rebuild = || site.sh("gpuacct db rebuild").ok();
+    std::thread::scope(|threads| drop([(); 4].map(|()| threads.spawn(rebuild))));
+    let copy = "ls *.backup*; sqlite3 gpuacct.db.format3.backup 'PRAGMA user_version'";
+    assert_eq!(site.sh(copy).ok(), "gpuacct.db.format3.backup\n3\n");
+}
+
+fn one_job() -> Site {
+    Site::new(&[Job::new(1, "alice", "physics", 0, 2)])
+}
+
+#[test]
+fn a_restored_backup_takes_writes_while_a_reader_that_came_first_is_reading() {
+    let site = one_job();
+    let modes = || site.sh("sqlite3 gpuacct.db 'PRAGMA journal_mode; PRAGMA auto_vacuum'").ok();
+    let original = modes();
+    site.sh("gpuacct db backup copy.db && rm gpuacct.db* && mv copy.db gpuacct.db").ok();
+    assert_eq!(modes(), original);
+
+    let mut sqlite = site.command("exec sqlite3 -readonly gpuacct.db");
+    let mut reader = sqlite.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    writeln!(reader.stdin.as_ref().unwrap(), "BEGIN; SELECT count(*) FROM jobs;").unwrap();
+    let first_line = BufReader::new(reader.stdout.as_mut().unwrap()).lines().next();
+    assert_eq!(first_line.unwrap().unwrap(), "1");
+    site.add(&[Job::new(2, "bob", "physics", 0, 2)]);
+    assert_eq!(site.sh("gpuacct db check").ok(), "ok: 2 runs checked\n");
+    assert!(reader.wait().unwrap().success());
+}
+
+#[test]
+fn a_backup_is_not_put_beside_the_log_of_another_database() {
+    let site = one_job();
+    site.sh("touch copy.db-wal; gpuacct db backup copy.db").fails(1, "copy.db-wal exists");
+    site.sh("gpuacct db backup nowhere/copy.db")
+        .fails(1, "cannot write the backup nowhere/copy.db");
+    assert_eq!(site.sh("ls -d copy* nowhere*; true").ok(), "copy.db-wal\n");
+}
+
+#[test]
+fn moving_to_a_collector_loses_nothing_whichever_step_fails() {
+    let page = fs::read_to_string(repository().join("docs/install.md")).unwrap();
+    let section = page.split_once("### Moving to a collector").unwrap().1;
+    let block = section.split("```").nth(1).unwrap().strip_prefix("text\n").unwrap();
+    // The same commands, in the test's directory and for the user who runs it.
+    let block = (block.replace("/var/lib/", "./"))
+        .replace("-o gpuacct", "-o $(id -u)")
+        .replace("chown gpuacct", "chown $(id -u)");
+    let programs = block.lines().map(|line| line.split_whitespace().next());
+
+    for failing in programs.chain([None]) {
+        let site = unpacked(&formats()[0]);
+        let jobs = |file: &str| site.sh(&format!("gpuacct --db {file} jobs -a -S 2026-01-01 -P"));
+        let before = jobs("gpuacct.db").ok();
+        site.sh("mkdir gpuacct; mv gpuacct.db gpuacct").ok();
+        add_program(&site, "systemctl", "true");
+        if let Some(name) = failing {
+            add_program(&site, name, "false");
+        }
+        let paste = || site.sh(&format!("PATH=$PWD/bin:$PATH\n{block}"));
+        assert_eq!(paste().status == Some(0), failing.is_none(), "{failing:?}");
+        if failing.is_some() {
+            assert_eq!(jobs("gpuacct/gpuacct.db").ok(), before, "{failing:?}");
+            continue;
+        }
+        assert!(!site.path("gpuacct/gpuacct.db").exists());
+        assert_ne!(paste().status, Some(0));
+        for kept in ["gpuacct-collector/gpuacct.db", "gpuacct/old-database/gpuacct.db"] {
+            assert_eq!(jobs(kept).ok(), before);
+        }
+    }
+}
+
+/// Two jobs in a month that is closed, with every kind of derived data.
+fn closed_month() -> Site {
+    let idle = Job::new(2, "bob", "bio", 0, 9).with(|job| job.busy_percent = Some(0));
+    let site = Site::new(&[Job::new(1, "alice", "physics", 0, 2), idle]);
+    site.configure("timezone = 'UTC'\n[[billing.rate]]\nper_gpu_hour = 1");
+    site.sh("gpuacct chargeback -a --month 2026-03 --close && gpuacct db rebuild").ok();
+    site
+}
+
+#[test]
+fn wrong_derived_data_is_rebuilt_and_needs_no_backup() {
+    let site = closed_month();
+    let figures =
+        "gpuacct report -a --month 2026-03 --by user -P; gpuacct underused -a --month 2026-03 -P
+        gpuacct chargeback -a --month 2026-04; sqlite3 -readonly gpuacct.db 'SELECT * FROM billed'";
+    let before = site.sh(figures).ok();
+    for damage in [
+        "UPDATE rollup SET cells = x'00'",
+        "UPDATE rollup SET cells = 7",
+        "UPDATE ledger SET allocated_ms = 1",
+        "UPDATE ledger SET busy_ms = 'text'",
+        "DELETE FROM ledger",
+        "UPDATE run SET findings = 0, wasted = NULL",
+        "UPDATE statement_line SET amount = '1.00'",
+        "DELETE FROM statement_line",
+    ] {
+        let check = site.sh(&format!("sqlite3 gpuacct.db \"{damage}\" && gpuacct db check"));
+        assert!(!check.stderr.contains("backup"), "{damage}: {check:?}");
+        check.fails(1, "run `gpuacct db rebuild`");
+        site.sh("gpuacct db rebuild && gpuacct db check").ok();
+        assert_eq!(site.sh(figures).ok(), before, "{damage}");
+    }
+}
+
+#[test]
+fn damage_to_records_needs_a_backup_and_a_rebuild_does_not_hide_it() {
+    for damage in [
+        "DELETE FROM run WHERE job_id = 1",
+        "DELETE FROM gpu_segment",
+        "UPDATE device SET description = '{'",
+        "UPDATE statement_item SET items = substr(items, 2)",
+    ] {
+        let site = closed_month();
+        site.sh(&format!("sqlite3 gpuacct.db \"{damage}\"")).ok();
+        site.sh("gpuacct db check").fails(1, "restore a backup");
+        site.sh("gpuacct db rebuild; gpuacct db check").fails(1, "restore a backup");
+    }
+    let site = closed_month();
+    let overwrite = "dd if=/dev/zero of=gpuacct.db bs=4096 seek=3 count=20 conv=notrunc";
+    site.sh(&format!("{overwrite} && gpuacct db check")).fails(1, "restore a backup");
+}
