@@ -1,140 +1,151 @@
-//! Sorts a statement's lines in bounded memory, by merging sorted parts of a temporary file.
+//! Has SQLite sort a long statement's lines, in a temporary database, so that memory stays bounded.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use gpuacct_billing::bill::{LineKey, RunName, StatementLine};
+use rusqlite::types::Type;
+use rusqlite::{Connection, Error, Result, params};
 
-use gpuacct_billing::bill::{LineKey, StatementLine};
+/// Lines in any order. Their database has no name, and so cannot be left behind.
+pub struct UnsortedLines(Connection);
 
-/// Parts that are each in order, in a file that has no name and so cannot be left behind.
-pub struct SortedParts {
-    file: File,
-    parts: Vec<Range<u64>>,
-}
-
-impl SortedParts {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self { file: tempfile::tempfile()?, parts: Vec::new() })
+impl UnsortedLines {
+    pub fn new() -> Result<Self> {
+        let connection = Connection::open("")?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE line (key BLOB, line BLOB)",
+        )?;
+        Ok(Self(connection))
     }
 
-    /// Adds a part, which must be in order.
-    pub fn add(&mut self, lines: Vec<StatementLine>) -> io::Result<()> {
-        let mut bytes = Vec::new();
+    pub fn add(&mut self, lines: Vec<StatementLine>) -> Result<()> {
+        let mut insert = self.0.prepare("INSERT INTO line VALUES (?, ?)")?;
         for line in lines {
-            let at = bytes.len();
-            bytes.extend([0; 4]);
-            bytes = postcard::to_extend(&line, bytes).map_err(io::Error::other)?;
-            let length = (bytes.len() - at - 4) as u32;
-            bytes[at..at + 4].copy_from_slice(&length.to_le_bytes());
+            let packed = postcard::to_stdvec(&line)
+                .map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
+            insert.execute(params![sort_key(&line.heading), packed])?;
         }
-        let start = self.file.stream_position()?;
-        self.parts.push(start..start + bytes.len() as u64);
-        self.file.write_all(&bytes)
+        Ok(())
     }
 
-    pub fn merge(self) -> io::Result<SortedLines> {
-        let file = Arc::new(self.file);
-        let reader = |left| BufReader::new(Part { file: file.clone(), left });
-        let parts: Vec<_> = self.parts.into_iter().map(reader).collect();
-        let mut lines = SortedLines { parts, heads: BTreeMap::new() };
-        for part in 0..lines.parts.len() {
-            lines.advance(part)?;
-        }
-        Ok(lines)
+    pub fn sort(self) -> Result<SortedLines> {
+        self.0.execute_batch("CREATE INDEX in_order ON line (key); COMMIT")?;
+        Ok(SortedLines { connection: self.0, next_key: Some(vec![]) })
     }
 }
 
-/// The bytes of one part that are still to be read.
-struct Part {
-    file: Arc<File>,
-    left: Range<u64>,
-}
-
-impl Read for Part {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let most = buffer.len().min((self.left.end - self.left.start) as usize);
-        let count = self.file.read_at(&mut buffer[..most], self.left.start)?;
-        self.left.start += count as u64;
-        Ok(count)
-    }
-}
-
-/// The next line of one part.
-struct Head {
-    part: usize,
-    line: Box<StatementLine>,
-}
-
-/// The lines of all parts in order, with those of the same heading added up.
+/// The lines in the order of their headings, with those of the same heading added up.
 pub struct SortedLines {
-    parts: Vec<BufReader<Part>>,
-    heads: BTreeMap<LineKey, Head>,
+    connection: Connection,
+    /// Where the next page starts. None after the last page.
+    next_key: Option<Vec<u8>>,
 }
 
 impl SortedLines {
     pub fn has_more(&self) -> bool {
-        !self.heads.is_empty()
+        self.next_key.is_some()
     }
 
     /// Takes at most `count` lines.
-    pub fn take(&mut self, count: usize) -> io::Result<Vec<StatementLine>> {
-        let mut lines = Vec::with_capacity(count);
-        while lines.len() < count
-            && let Some((heading, Head { part, line })) = self.heads.pop_first()
-        {
-            lines.push(StatementLine { heading, ..*line });
-            self.advance(part)?;
+    pub fn take(&mut self, count: usize) -> Result<Vec<StatementLine>> {
+        let sql = "SELECT line FROM line WHERE key >= ? ORDER BY key, rowid";
+        let mut select = self.connection.prepare(sql)?;
+        let mut rows = select.query([self.next_key.take()])?;
+        let mut lines: Vec<StatementLine> = Vec::with_capacity(count);
+        while let Some(row) = rows.next()? {
+            let line: StatementLine = postcard::from_bytes(row.get_ref(0)?.as_blob()?)
+                .map_err(|error| Error::FromSqlConversionFailure(0, Type::Blob, error.into()))?;
+            if let Some(last) = lines.last_mut().filter(|last| last.heading == line.heading) {
+                last.absorb(&line);
+            } else if lines.len() < count {
+                lines.push(line);
+            } else {
+                self.next_key = Some(sort_key(&line.heading));
+                break;
+            }
         }
         Ok(lines)
     }
+}
 
-    /// Reads a part up to its next line that no other part has reached.
-    fn advance(&mut self, part: usize) -> io::Result<()> {
-        let reader = &mut self.parts[part];
-        while !reader.fill_buf()?.is_empty() {
-            let mut length = [0; 4];
-            reader.read_exact(&mut length)?;
-            let mut bytes = vec![0; u32::from_le_bytes(length) as usize];
-            reader.read_exact(&mut bytes)?;
-            let mut line: Box<StatementLine> =
-                postcard::from_bytes(&bytes).map_err(io::Error::other)?;
-            match self.heads.entry(std::mem::take(&mut line.heading)) {
-                Entry::Occupied(mut known) => known.get_mut().line.absorb(&line),
-                Entry::Vacant(place) => {
-                    place.insert(Head { part, line });
-                    break;
-                }
-            }
+/// Bytes that sort as the headings of one statement do.
+fn sort_key(LineKey { corrects, keys, kind, gpu_type, run, reason }: &LineKey) -> Vec<u8> {
+    let mut key = Vec::with_capacity(96);
+    push_text(&mut key, corrects.map(|month| month.to_string()).as_deref());
+    for value in keys {
+        push_text(&mut key, value.as_deref());
+    }
+    key.push(*kind as u8);
+    push_text(&mut key, gpu_type.as_deref());
+    key.push(run.is_some().into());
+    if let Some(RunName { start_s, cluster, job_id, user, account }) = run {
+        key.extend(start_s.abs_diff(i64::MIN).to_be_bytes());
+        for text in [Some(cluster), Some(job_id), user.as_ref(), account.as_ref()] {
+            push_text(&mut key, text.map(String::as_str));
         }
-        Ok(())
+    }
+    push_text(&mut key, reason.as_deref());
+    key
+}
+
+/// A zero ends the text, so each of its bytes is raised by one. UTF-8 has no byte 255.
+fn push_text(key: &mut Vec<u8>, text: Option<&str>) {
+    key.push(text.is_some().into());
+    if let Some(text) = text {
+        key.extend(text.bytes().map(|byte| byte + 1).chain([0]));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use gpuacct_billing::bill::Billed;
+    use std::collections::BTreeMap;
+
+    use gpuacct_billing::bill::{Billed, Kind};
 
     use super::*;
 
-    #[test]
-    fn parts_come_back_in_order_with_equal_headings_added_up() {
-        let line = |name: char, count: i64| StatementLine {
-            heading: LineKey { gpu_type: Some(name.into()), ..LineKey::default() },
-            billed: Billed { gpu_ms: count, amount: Some(count.into()), ..Billed::default() },
-            ..StatementLine::default()
+    /// Mostly the first choice, so that many headings are equal or differ only late.
+    fn pick<T: Clone>(rng: &mut fastrand::Rng, choices: &[T]) -> T {
+        choices[if rng.u8(..5) > 0 { 0 } else { rng.usize(..choices.len()) }].clone()
+    }
+
+    fn heading(rng: &mut fastrand::Rng) -> LineKey {
+        let texts = [Some("a"), None, Some(""), Some("a\0"), Some("ab"), Some("B"), Some("ø")];
+        let [first, second, gpu_type, cluster, job_id, user, account, reason] =
+            [(); 8].map(|()| pick(rng, &texts).map(String::from));
+        let run = RunName {
+            start_s: pick(rng, &[1, -1, 0, 256]),
+            cluster: cluster.unwrap_or_default(),
+            job_id: job_id.unwrap_or_default(),
+            user,
+            account,
         };
-        let mut parts = SortedParts::new().unwrap();
-        for names in ["bde", "", "abe", "ce"] {
-            parts.add(names.chars().map(|name| line(name, 1)).collect()).unwrap();
+        LineKey {
+            corrects: pick(rng, &["", "2025-12", "2026-02"]).parse().ok(),
+            keys: vec![first, second],
+            kind: pick(rng, &[Kind::Usage, Kind::Unpriced, Kind::Allowance, Kind::Credit]),
+            gpu_type,
+            run: pick(rng, &[Some(run), None]),
+            reason,
         }
-        let mut lines = parts.merge().unwrap();
-        assert_eq!(lines.take(2).unwrap(), [line('a', 1), line('b', 2)]);
-        assert!(lines.has_more());
-        assert_eq!(lines.take(9).unwrap(), [line('c', 1), line('d', 1), line('e', 3)]);
-        assert!(!lines.has_more());
+    }
+
+    #[test]
+    fn lines_come_back_in_order_with_equal_headings_added_up() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut expected = BTreeMap::<LineKey, i64>::new();
+        let mut unsorted = UnsortedLines::new().unwrap();
+        for _ in 0..2000 {
+            let heading = heading(&mut rng);
+            *expected.entry(heading.clone()).or_default() += 1;
+            let billed = Billed { gpu_ms: 1, ..Billed::default() };
+            unsorted.add(vec![StatementLine { heading, billed, ..Default::default() }]).unwrap();
+        }
+        let mut sorted = unsorted.sort().unwrap();
+        let mut found = Vec::new();
+        while sorted.has_more() {
+            let page = sorted.take(7).unwrap();
+            assert!(page.len() == 7 || !page.is_empty() && !sorted.has_more());
+            found.extend(page.into_iter().map(|line| (line.heading, line.billed.gpu_ms)));
+        }
+        assert_eq!(found, Vec::from_iter(expected));
     }
 }

@@ -1,7 +1,6 @@
 //! A month's statement: worked out while the month is open, and read back once it is closed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 
 use gpuacct_billing::bill::{By, Lines};
 use gpuacct_billing::closing::Level;
@@ -12,17 +11,15 @@ use crate::derived::context::{Context, within_limit};
 use crate::derived::open_month;
 use crate::error::{Error, Result};
 use crate::exports::{Export, Exports};
-use crate::sorted_lines::SortedParts;
+use crate::sorted_lines::UnsortedLines;
 use crate::tables::statements::{self, ItemSink};
 
-/// A statement in detail is sorted, and sent, this many lines at a time.
+/// A statement in detail is held in memory, and sent, this many lines at a time.
 const PAGE_LINES: usize = if cfg!(test) { 16 } else { 10_000 };
 
-fn cannot_sort(cause: io::Error) -> Error {
-    let place = std::env::temp_dir();
+fn cannot_sort(cause: rusqlite::Error) -> Error {
     Error::Request(format!(
-        "cannot sort the statement in {}: {cause}; make room there, or set TMPDIR",
-        place.display()
+        "cannot sort the statement: {cause}; make room in /var/tmp on the database's host, or set TMPDIR"
     ))
 }
 
@@ -40,7 +37,7 @@ pub fn chargeback(
             .explaining(question.is_explained)
     };
     let mut lines = no_lines();
-    let mut parts: Option<SortedParts> = None;
+    let mut on_disk: Option<UnsortedLines> = None;
     let mut unmapped = BTreeSet::new();
     let mut statement = each_item(context, question, &mut |item| {
         if !is_among(item.payer.project.as_deref(), &question.projects) {
@@ -50,19 +47,21 @@ pub fn chargeback(
         if question.in_detail && count == PAGE_LINES {
             let page = std::mem::replace(&mut lines, no_lines()).into_page();
             unmapped.extend(page.unmapped_accounts);
-            let parts = match &mut parts {
-                Some(parts) => parts,
-                none => none.insert(SortedParts::new().map_err(cannot_sort)?),
+            let on_disk = match &mut on_disk {
+                Some(on_disk) => on_disk,
+                none => none.insert(UnsortedLines::new().map_err(cannot_sort)?),
             };
-            parts.add(page.lines).map_err(cannot_sort)?;
+            on_disk.add(page.lines).map_err(cannot_sort)?;
         }
         within_limit(count)
     })?;
     let last = lines.into_page();
     unmapped.extend(last.unmapped_accounts);
     statement.unmapped_accounts = unmapped.into_iter().collect();
-    let Some(mut parts) = parts else { return Ok(Statement { lines: last.lines, ..statement }) };
-    let lines = parts.add(last.lines).and_then(|()| parts.merge()).map_err(cannot_sort)?;
+    let Some(mut on_disk) = on_disk else {
+        return Ok(Statement { lines: last.lines, ..statement });
+    };
+    let lines = on_disk.add(last.lines).and_then(|()| on_disk.sort()).map_err(cannot_sort)?;
     next_page(context, question, Export { statement, lines }, exports)
 }
 
