@@ -31,6 +31,16 @@ pub enum Unit {
     Money,
 }
 
+impl Unit {
+    /// Its word in the stored keys of sent warnings. A new word would have them all sent again.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::GpuHours => "GpuHours",
+            Self::Money => "Money",
+        }
+    }
+}
+
 /// What an account may use from one day until another, both included.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Award {

@@ -101,7 +101,7 @@ pub fn budget_warnings(app: &App) -> Result<Vec<Mail>> {
         let name = if is_plain(account) { account } else { "An account" };
         mails.push(Mail {
             // A new limit is a new award, with warnings of its own.
-            id: format!("budget {percent} {account} {from} {unit:?} {limit}"),
+            id: format!("budget {percent} {account} {from} {} {limit}", unit.key()),
             to: project.map_or(Recipient::Admins, |it| {
                 Recipient::Project(it.emails.iter().cloned().collect())
             }),
