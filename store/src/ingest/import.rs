@@ -1,4 +1,8 @@
 //! Takes sacct's rows in. They add Slurm's facts to runs, and never touch a measurement.
+//!
+//! Each row goes through three steps. `Batch::plan` finds the stored runs that the row describes,
+//! and works out what their facts become. `Batch::take` adds remarks on what looks wrong.
+//! `Batch::store` writes the facts, keeps what an undo needs, and counts the row by its [`Effect`].
 
 use std::collections::{HashMap, HashSet};
 
@@ -86,6 +90,34 @@ enum Plan {
     /// It is stored with these facts, in place of the draft's runs at these positions.
     Store(Box<JobFacts>, Vec<usize>),
     Refuse(String),
+}
+
+/// What a row does to its run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Added,
+    Updated,
+    Unchanged,
+}
+
+impl Effect {
+    /// The effect of storing `facts` in place of the `old` runs.
+    fn of(facts: &JobFacts, old: &[RunRow]) -> Self {
+        match old {
+            [] => Self::Added,
+            [only] if only.facts().is_some_and(|it| says_the_same(&it, facts)) => Self::Unchanged,
+            _ => Self::Updated,
+        }
+    }
+
+    /// The effect that an import's rows have had on a run so far.
+    fn so_far(entry: &Entry) -> Self {
+        match entry.replaced.as_deref() {
+            None => Self::Unchanged,
+            Some([]) => Self::Added,
+            Some(_) => Self::Updated,
+        }
+    }
 }
 
 impl Batch<'_> {
@@ -270,11 +302,11 @@ impl Batch<'_> {
         Ok(earlier.map(advice).unwrap_or_default())
     }
 
-    /// Writes `facts` over the first of the `old` runs, drops the others, and keeps count.
+    /// Stores `facts` in place of the `old` runs, notes that for an undo, and counts the row.
     /// `replaced` are their positions in the draft. It returns the run's id.
     fn store(
         &mut self,
-        mut draft: Draft,
+        draft: Draft,
         facts: JobFacts,
         replaced: &[usize],
         old: &[RunRow],
@@ -282,71 +314,80 @@ impl Batch<'_> {
         is_in_doubt: bool,
     ) -> Result<Option<i64>> {
         let db = self.db;
-        let stored = old.first().and_then(RunRow::facts);
-        let is_unchanged =
-            old.len() == 1 && stored.as_ref().is_some_and(|it| says_the_same(it, &facts));
-        let own_entry = self.own_entry(old.first().and_then(|run| run.id))?;
-        let is_further_part =
-            own_entry.is_some() && (row.start_s != facts.start_s || !facts.earlier.is_empty());
-        let is_own_run = own_entry.as_ref().is_some_and(Entry::has_added);
-        let was_unchanged = own_entry.as_ref().is_some_and(|entry| entry.replaced.is_none());
-        if is_in_doubt && is_unchanged {
+        let old_id = old.first().and_then(|run| run.id);
+        let effect = Effect::of(&facts, old);
+        if is_in_doubt && effect == Effect::Unchanged {
             // The import gets no entry for the run, so that it cannot keep the run from an undo.
             self.outcome.in_doubt += 1;
-            return Ok(old[0].id);
+            return Ok(old_id);
         }
-        let is_confirmed = facts.provenance.is_reconciled && facts.end_s.is_some() && !is_in_doubt;
-        // What is known about the facts can improve while they stay the same.
-        let is_better_known =
-            stored.as_ref().is_some_and(|it| is_better(facts.provenance, it.provenance));
-        let before = if is_unchanged { None } else { Description::of(db, &Vec::from_iter(old))? };
-        let previous = self.previous(old)?;
 
-        let mut run = old.first().and_then(|run| run.id);
-        if !is_unchanged || is_better_known {
-            let start_s = facts.start_s;
-            match replaced.first() {
-                Some(&at) => draft.described[at].set(facts),
-                None => drop(draft.add(None, facts)),
-            }
-            draft.described.retain(|it| old.iter().skip(1).all(|gone| gone.id != it.run));
-            draft.settle(db)?;
-            run =
-                draft.described.iter().find(|it| it.facts.start_s == start_s).and_then(|it| it.run);
-        }
+        // All of this is about the state before the write.
+        let stored = old.first().and_then(RunRow::facts);
+        let own_entry = self.own_entry(old_id)?;
+        // sacct gives a resized job a row for each size. This is set for the later rows of a run.
+        let has_parts = row.start_s != facts.start_s || !facts.earlier.is_empty();
+        let earlier_parts = own_entry.as_ref().map(Effect::so_far).filter(|_| has_parts);
+        let lists_differences = self.lists_differences(effect, earlier_parts, stored.as_ref());
+        let before =
+            if lists_differences { Description::of(db, &Vec::from_iter(old))? } else { None };
+        let previous = self.previous(old)?;
+        let is_confirmed = facts.provenance.is_reconciled && facts.end_s.is_some() && !is_in_doubt;
+
+        // What is known about the facts can improve while they stay the same.
+        let needs_writing = effect != Effect::Unchanged
+            || stored.is_some_and(|it| is_better(facts.provenance, it.provenance));
+        let run = if needs_writing { write(db, draft, facts, replaced, old)? } else { old_id };
         let Some(run) = run else { return Ok(None) };
 
         match self.origin {
+            // No undo may take back what Slurm itself has confirmed.
             Origin::Reconcile if is_confirmed && !old.is_empty() => imports::forget_run(db, run)?,
             Origin::Import(import) => {
                 let replaced = match own_entry.and_then(|entry| entry.replaced) {
+                    // An undo goes back to before the import's first row for the run.
                     Some(first) => {
                         Some(first.into_iter().chain(previous.into_iter().skip(1)).collect())
                     }
-                    None => (!is_unchanged).then_some(previous),
+                    None => (effect != Effect::Unchanged).then_some(previous),
                 };
                 Entry { run, import, replaced }.save(db)?;
             }
             _ => {}
         }
-        let count = match old {
-            _ if is_further_part && (is_unchanged || !was_unchanged) => &mut self.outcome.joined,
-            _ if is_unchanged => &mut self.outcome.unchanged,
-            [] => &mut self.outcome.added,
-            _ => &mut self.outcome.count,
-        };
-        *count += 1;
-        let is_worth_telling = match self.origin {
-            Origin::Reconcile => !is_unchanged,
-            Origin::Import(_) => {
-                !(is_unchanged || is_further_part && is_own_run) && stored.is_some()
-            }
-            Origin::Unrecorded => false,
-        };
-        if is_worth_telling {
+        self.count(effect, earlier_parts);
+        if lists_differences {
             self.note_differences(run, before)?;
         }
         Ok(Some(run))
+    }
+
+    /// Counts a row. `earlier_parts` is the effect of the import's rows for other parts of its run.
+    fn count(&mut self, effect: Effect, earlier_parts: Option<Effect>) {
+        let outcome = &mut self.outcome;
+        *match (earlier_parts, effect) {
+            (None, Effect::Unchanged) => &mut outcome.unchanged,
+            (None | Some(Effect::Unchanged), Effect::Added) => &mut outcome.added,
+            (None | Some(Effect::Unchanged), Effect::Updated) => &mut outcome.count,
+            // The run has been counted already.
+            (Some(_), _) => &mut outcome.joined,
+        } += 1;
+    }
+
+    /// Whether the admin is told what a row changes. `stored` is what Slurm had said of the run.
+    fn lists_differences(
+        &self,
+        effect: Effect,
+        earlier_parts: Option<Effect>,
+        stored: Option<&JobFacts>,
+    ) -> bool {
+        effect != Effect::Unchanged
+            && match self.origin {
+                Origin::Reconcile => true,
+                // An import lists only its corrections of what was known before it.
+                Origin::Import(_) => stored.is_some() && earlier_parts != Some(Effect::Added),
+                Origin::Unrecorded => false,
+            }
     }
 
     /// What an undo would have to put back.
@@ -368,6 +409,24 @@ impl Batch<'_> {
         }
         Ok(())
     }
+}
+
+/// Writes `facts` over the first of the `old` runs, drops the others, and returns the run's id.
+fn write(
+    db: &Db,
+    mut draft: Draft,
+    facts: JobFacts,
+    replaced: &[usize],
+    old: &[RunRow],
+) -> Result<Option<i64>> {
+    let start_s = facts.start_s;
+    match replaced.first() {
+        Some(&at) => draft.described[at].set(facts),
+        None => drop(draft.add(None, facts)),
+    }
+    draft.described.retain(|it| old.iter().skip(1).all(|gone| gone.id != it.run));
+    draft.settle(db)?;
+    Ok(draft.described.iter().find(|it| it.facts.start_s == start_s).and_then(|it| it.run))
 }
 
 fn job_name(facts: &JobFacts) -> String {

@@ -1,18 +1,22 @@
 //! Feeds sacct's rows to the database in batches, for `import` and `reconcile`.
+//!
+//! One thread parses the inputs. Meanwhile a [`Batcher`] gathers the rows, and sends each batch as one
+//! change. The database answers with positions in the batch, so the batcher keeps each row's
+//! [`Origin`] to name its file and line.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
 use anyhow::{Result, anyhow};
-use gpuacct_protocol::change::{Change, Difference};
+use gpuacct_protocol::change::{Change, ChangeOutcome, Difference};
 use gpuacct_protocol::imports::ImportDescription;
 use gpuacct_record::JobFacts;
 use gpuacct_slurm::sacct::{self, Entry, Place};
 use gpuacct_units::text::count;
 
 use super::input::Input;
+use super::remarks::Remarks;
 use super::warnings::Warnings;
 use crate::backend::{Backend, WriteSession};
 
@@ -20,8 +24,6 @@ use crate::backend::{Backend, WriteSession};
 /// nodes' records be stored between batches.
 const BATCH_ROWS: usize = 4_000;
 const BATCH_TEXT_BYTES: usize = 200_000;
-/// The most remarks of one kind. A wrong cluster name gives every row the same one.
-const MAX_REMARKS: usize = 5;
 
 /// What happened to the rows of an import.
 #[derive(Default)]
@@ -42,6 +44,17 @@ pub struct ImportCounts {
 }
 
 impl ImportCounts {
+    /// Adds the outcome of a batch, but for its refused rows.
+    fn add(&mut self, batch: ChangeOutcome) {
+        self.added += batch.added;
+        self.updated += batch.count;
+        self.unchanged += batch.unchanged;
+        self.without_gpus += batch.without_gpus;
+        self.joined += batch.joined;
+        self.in_doubt += batch.in_doubt;
+        self.differences.extend(batch.differences);
+    }
+
     /// Says how many runs were added, updated and unchanged.
     pub fn runs(&self) -> String {
         format!(
@@ -98,14 +111,6 @@ struct Unread {
     error: io::Error,
 }
 
-/// The remarks of one kind.
-#[derive(Default)]
-struct LikeRemarks {
-    count: usize,
-    /// The last one that was printed.
-    last: String,
-}
-
 /// An import in progress: the rows that wait to be stored, and the counts so far.
 struct Batcher<'a> {
     loader: &'a Loader<'a>,
@@ -116,8 +121,7 @@ struct Batcher<'a> {
     origins: Vec<Origin>,
     rows: Vec<JobFacts>,
     text_bytes: usize,
-    /// By their words, without the numbers.
-    remarks: BTreeMap<String, LikeRemarks>,
+    remarks: Remarks,
     counts: ImportCounts,
 }
 
@@ -134,7 +138,7 @@ impl Loader<'_> {
             origins: vec![],
             rows: vec![],
             text_bytes: 0,
-            remarks: BTreeMap::new(),
+            remarks: Remarks::default(),
             counts: ImportCounts::default(),
         };
         let (sender, chunks) = mpsc::sync_channel(8);
@@ -151,13 +155,7 @@ impl Loader<'_> {
             }
             session.close()
         });
-        for like in batcher.remarks.values().filter(|like| like.count > MAX_REMARKS) {
-            let job = Vec::from_iter(like.last.split(' ').take(2)).join(" ");
-            (self.warn)(format!(
-                "the same holds for {} as for {job}",
-                count(like.count - MAX_REMARKS, "more job")
-            ));
-        }
+        batcher.remarks.left_out().for_each(self.warn);
         batcher.warnings.lines().into_iter().for_each(self.warn);
         Loaded { counts: batcher.counts, outcome: read.and(flushed) }
     }
@@ -267,6 +265,7 @@ impl Batcher<'_> {
         }
     }
 
+    /// Stores the rows that wait, and reports what the database says about them.
     fn flush(&mut self) -> Result<()> {
         let origins = std::mem::take(&mut self.origins);
         let rows = std::mem::take(&mut self.rows);
@@ -274,6 +273,24 @@ impl Batcher<'_> {
         if rows.is_empty() {
             return Ok(());
         }
+        let outcome = self.send(rows)?;
+        for (position, remark) in &outcome.remarks {
+            if let Some(&origin) = origins.get(*position).filter(|_| self.remarks.admit(remark)) {
+                self.warn_at(origin, remark);
+            }
+        }
+        for (position, why) in &outcome.refused {
+            if let Some(&origin) = origins.get(*position) {
+                self.refuse(origin, why);
+            }
+        }
+        self.counts.add(outcome);
+        Ok(())
+    }
+
+    /// Sends one batch. The database is opened, and the import recorded, only with the first one, so
+    /// that an input without runs leaves no trace.
+    fn send(&mut self, rows: Vec<JobFacts>) -> Result<ChangeOutcome> {
         let Loader { backend, ref source, dry_run, .. } = *self.loader;
         let session = match &mut self.session {
             Some(session) => session,
@@ -290,28 +307,6 @@ impl Batcher<'_> {
                 Change::ImportRows { import: self.counts.number, rows }
             }
         };
-        let outcome = session.apply(&change)?;
-        self.counts.joined += outcome.joined;
-        self.counts.in_doubt += outcome.in_doubt;
-        self.counts.added += outcome.added;
-        self.counts.updated += outcome.count;
-        self.counts.unchanged += outcome.unchanged;
-        self.counts.without_gpus += outcome.without_gpus;
-        self.counts.differences.extend(outcome.differences);
-        for (position, remark) in outcome.remarks {
-            let words = remark.chars().filter(|c| c.is_alphabetic()).collect();
-            let like = self.remarks.entry(words).or_default();
-            like.count += 1;
-            if let Some(&origin) = origins.get(position).filter(|_| like.count <= MAX_REMARKS) {
-                like.last.clone_from(&remark);
-                self.warn_at(origin, &remark);
-            }
-        }
-        for (position, why) in outcome.refused {
-            if let Some(&origin) = origins.get(position) {
-                self.refuse(origin, &why);
-            }
-        }
-        Ok(())
+        session.apply(&change)
     }
 }

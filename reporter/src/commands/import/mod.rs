@@ -4,6 +4,7 @@ pub mod changes;
 mod history;
 pub mod input;
 pub mod loader;
+mod remarks;
 mod warnings;
 
 use std::path::PathBuf;
