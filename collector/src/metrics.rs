@@ -10,13 +10,13 @@ use gpuacct_protocol::RecordOutcome;
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Heartbeats, Report, Running};
 use gpuacct_record::Heartbeat;
 use gpuacct_store::Result;
+use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 use hyper::body::Bytes;
 
 use crate::readers::Reader;
 
-const DAY_MS: i64 = 86_400_000;
 /// Usage is counted if its record arrives within this time.
 const LATE_MS: i64 = 35 * DAY_MS;
 /// A page is kept this long, and twenty times as long as it took to make.

@@ -2,10 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use gpuacct_units::millis::{DAY_MS, HOUR_MS};
 use gpuacct_units::period::Zone;
-
-pub const HOUR_MS: i64 = 3_600_000;
-pub const DAY_MS: i64 = 24 * HOUR_MS;
 
 /// Reads the system's clock, in milliseconds since the epoch.
 pub fn now_ms() -> i64 {

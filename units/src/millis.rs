@@ -4,6 +4,10 @@ use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
+pub const HOUR_MS: i64 = 3_600_000;
+/// 24 hours. A day of the calendar can be longer or shorter; `Zone` knows those.
+pub const DAY_MS: i64 = 24 * HOUR_MS;
+
 macro_rules! instant {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpuacct_units::millis::DAY_MS;
 use serde::Serialize;
 
 use super::totals::{Fleet, FleetCard, FleetPeriod, Pool};
@@ -79,7 +80,7 @@ impl Fleet {
         let Some((early, late)) = FleetPeriod::sum(early).zip(FleetPeriod::sum(late)) else {
             return vec![];
         };
-        if self.steps.len() < MIN_TREND_STEPS || late.window.length_ms() < 86_400_000 {
+        if self.steps.len() < MIN_TREND_STEPS || late.window.length_ms() < DAY_MS as u64 {
             return vec![];
         }
         let remark = |id, message| Remark { id, actor: Actor::Platform, place: None, message };

@@ -1,4 +1,5 @@
 use gpuacct_record::{GpuCount, GpuSegment, Metrics};
+use gpuacct_units::millis::DAY_MS;
 use proptest::prelude::*;
 
 use gpuacct_record::{Fraction, JobFacts, Segment, Status};
@@ -6,8 +7,6 @@ use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
 use super::*;
-
-const DAY_MS: i64 = 86_400_000;
 
 /// One GPU, watched throughout, drawing 100 W.
 fn segment(start_ms: i64, end_ms: i64, busy_ms: u64) -> Segment {

@@ -1,12 +1,11 @@
 use gpuacct_record::{
     Device, EnergyMethod, Fraction, IdleStretches, Metrics, Segment, Status, Stay,
 };
+use gpuacct_units::millis::DAY_MS;
 use proptest::prelude::*;
 
 use super::*;
 use crate::clock::Moment;
-
-const DAY_MS: i64 = 86_400_000;
 
 fn card() -> Card {
     let device = Device {

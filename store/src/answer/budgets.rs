@@ -9,6 +9,7 @@ use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Project;
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{Attribute, Budgets, Filter, Viewer};
+use gpuacct_units::millis::{DAY_MS, HOUR_MS};
 use gpuacct_units::period::{Month, Window};
 use rust_decimal::Decimal;
 
@@ -18,9 +19,6 @@ use crate::derived::pricer::Pricer;
 use crate::derived::totals::Totals;
 use crate::error::{Error, Result};
 use crate::tables::{credits, prunable};
-
-const DAY_MS: i64 = 86_400_000;
-const HOUR_MS: i64 = 3_600_000;
 
 /// What an account has used over some time.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use gpuacct_analysis::fleet::{CardLoad, Fleet, FleetCard, FleetPeriod};
 use gpuacct_protocol::query::{Attribute, Cards, Filter, Viewer};
 use gpuacct_record::Device;
-use gpuacct_units::millis::WallMs;
+use gpuacct_units::millis::{DAY_MS, WallMs};
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::{Usage, percent};
 
@@ -24,7 +24,6 @@ use crate::error::Result;
 use crate::tables::inventory::{self, Listing};
 use crate::tables::labels::LabelId;
 
-const DAY_MS: i64 = 86_400_000;
 /// A window too short for days is cut into this many steps.
 const SHORT_STEPS: i64 = 48;
 /// What usage must be kept apart by, to be put on a node and weighed.

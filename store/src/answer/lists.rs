@@ -6,6 +6,7 @@ use gpuacct_protocol::query::{
     Cursor, Filter, JobList, JobPage, JudgedList, JudgedPage, LastRuns, MeasuredList, MeasuredPage,
     RunFigures,
 };
+use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
 use rusqlite::params_from_iter;
 
@@ -96,7 +97,7 @@ pub fn before_last(context: &Context, LastRuns { filter, count }: &LastRuns) -> 
         [filter.window.start_ms, filter.window.end_ms, count.saturating_sub(1).into()]
             .map(|value| bindings.bind(value));
     // If the search ends here, the cursor is the start, which also takes in the few longer runs.
-    let earliest = bindings.bind(filter.window.start_ms.saturating_sub(86_400_000));
+    let earliest = bindings.bind(filter.window.start_ms.saturating_sub(DAY_MS));
     let sql = format!(
         "SELECT start_ms FROM run WHERE start_ms >= {earliest} AND start_ms < {to} AND +end_ms > {from} AND {condition}
          ORDER BY start_ms DESC LIMIT 1 OFFSET {skipped}"

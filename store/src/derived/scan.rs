@@ -1,5 +1,8 @@
 //! Streams the runs that a filter selects, each with its ledger rows, in the order that they started.
 //!
+//! A scan has three parts. [`Search`] picks the index that finds the runs, and makes the SQL.
+//! [`stream`] puts each run together from its joined rows. [`complete`] adds what no column holds.
+//!
 //! Sums are made by the callers: SQLite sorts in order to group, which is several times slower.
 
 use std::borrow::{Borrow, BorrowMut};
@@ -9,6 +12,7 @@ use gpuacct_analysis::findings::{Id, Ids, StoredFindings};
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_record::Member;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::usage::Usage;
 use rusqlite::params_from_iter;
@@ -25,7 +29,7 @@ use crate::tables::ledger::{self, LedgerRow, NO_NODE};
 use crate::tables::{detail, runs, segments};
 
 /// Runs longer than this are in the index `long_run_by_end`.
-const DAY_MS: i64 = 86_400_000;
+const LONG_RUN_MS: i64 = DAY_MS;
 /// What the index `run_by_leader` holds.
 const LEADER: &str = "coalesce(array_job_id, het_job_id)";
 /// The bits of the findings in the index `notable_run`.
@@ -177,8 +181,8 @@ impl ScannedRun {
 pub fn first_to_last(db: &Db) -> Result<Option<Window>> {
     let sql = format!(
         "SELECT (SELECT min(start_ms) FROM run),
-            (SELECT max(end_ms) FROM run WHERE start_ms >= (SELECT max(start_ms) FROM run) - {DAY_MS}),
-            (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {DAY_MS})"
+            (SELECT max(end_ms) FROM run WHERE start_ms >= (SELECT max(start_ms) FROM run) - {LONG_RUN_MS}),
+            (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {LONG_RUN_MS})"
     );
     let (first_ms, recent_ms, longest_ms): (Option<i64>, Option<i64>, Option<i64>) =
         db.one(&sql, [], |row| row.try_into())?;
@@ -187,11 +191,11 @@ pub fn first_to_last(db: &Db) -> Result<Option<Window>> {
         .map(|(start_ms, end_ms)| Window { start_ms, end_ms }))
 }
 
-/// The detail months that hold every run. None if there is no run.
+/// The whole months that hold every run. None if there is no run.
 pub fn months_with_runs(db: &Db, zone: &Zone) -> Result<Option<Window>> {
     let sql = format!(
-        "SELECT (SELECT min(start_ms) FROM run), (SELECT max(start_ms) FROM run) + {DAY_MS},
-            (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {DAY_MS})"
+        "SELECT (SELECT min(start_ms) FROM run), (SELECT max(start_ms) FROM run) + {LONG_RUN_MS},
+            (SELECT max(end_ms) FROM run WHERE end_ms - start_ms > {LONG_RUN_MS})"
     );
     let (first_ms, last_ms, longest_ms): (Option<i64>, Option<i64>, Option<i64>) =
         db.one(&sql, [], |row| row.try_into())?;
@@ -207,6 +211,96 @@ fn sole_leader(db: &Db, filter: &Filter) -> Result<Option<u32>> {
     Ok(db.first(&sql, [id], |_| Ok(()))?.is_none().then_some(id))
 }
 
+/// The queries that find a scan's runs. One after another, they give the runs in order.
+struct Search {
+    queries: Vec<String>,
+    /// The values of all the queries.
+    bindings: Bindings,
+}
+
+impl Search {
+    /// `trusts_stored` leaves out the finished runs that are stored without a finding.
+    fn new(context: &Context, filter: &Filter, scope: Scope, trusts_stored: bool) -> Result<Self> {
+        let mut bindings = Bindings::default();
+        let leader =
+            if scope.among == Among::All { sole_leader(context.db, filter)? } else { None };
+        let predicate = match leader {
+            Some(_) => Filter { job_ids: vec![], ..filter.clone() }.predicate(context.viewer),
+            None => filter.predicate(context.viewer),
+        };
+        let after = scope.after.unwrap_or(Cursor::START);
+        let ranges = index_ranges(&mut bindings, filter, scope.among, leader, after);
+
+        // These tests make the result exact. The unary plus keeps SQLite from choosing an index by them.
+        let mut wanted = bindings.condition(&predicate);
+        if scope.among == Among::Finished {
+            wanted.insert_str(0, "NOT is_open AND ");
+        }
+        if trusts_stored {
+            wanted.insert_str(0, "(findings > 0 OR is_open) AND ");
+        }
+        let [from, to, after_start, after_run] =
+            [filter.window.start_ms, filter.window.end_ms, after.start_ms, after.run]
+                .map(|value| bindings.bind(value));
+        let identity = if scope.with_identity { Identity::COLUMNS } else { &[] };
+        let identity: String = identity.iter().map(|name| format!("run.{name}, ")).collect();
+        let query = |range| {
+            format!(
+                "SELECT run.start_ms, run.id, {}, {identity} reporter, {}
+                 FROM run LEFT JOIN ledger ON ledger.run = run.id
+                 WHERE {range} AND +run.end_ms >= {from} AND +run.start_ms < {to} AND {wanted}
+                    AND (+run.start_ms, +run.id) > ({after_start}, {after_run})
+                 ORDER BY run.start_ms, run.id",
+                run_columns(),
+                *ledger::COLUMNS,
+            )
+        };
+        Ok(Self { queries: ranges.into_iter().map(query).collect(), bindings })
+    }
+}
+
+/// For each query, a condition that an index can answer. It may let too many runs through.
+fn index_ranges(
+    bindings: &mut Bindings,
+    filter: &Filter,
+    among: Among,
+    leader: Option<u32>,
+    after: Cursor,
+) -> Vec<String> {
+    let mut bind = |value: i64| bindings.bind(value);
+    let started = |from, to| format!("run.start_ms >= {from} AND run.start_ms < {to}");
+    let window = filter.window;
+    let range = match (among, leader) {
+        (Among::One(id), _) => format!("run.id = {}", bind(id)),
+        (Among::Started(span), _) => started(bind(span.start_ms), bind(span.end_ms)),
+        (Among::Open, _) => "run.id IN (SELECT id FROM run WHERE is_open)".into(),
+        (Among::Notable, _) => format!(
+            "run.id IN (SELECT id FROM run WHERE is_open UNION ALL
+                SELECT id FROM run INDEXED BY notable_run WHERE findings & {NOTABLE} AND end_ms >= {})",
+            bind(window.start_ms)
+        ),
+        (_, Some(id)) => {
+            format!("{LEADER} = {} AND run.start_ms >= {}", bind(id.into()), bind(after.start_ms))
+        }
+        // The filter's own test of the ids uses their indexes.
+        _ if !filter.job_ids.is_empty() => "1".into(),
+        (Among::All | Among::Finished, None) => {
+            // No one index finds the runs that overlap a window. But such a run is either one of the
+            // few long ones, or it started no earlier than a day before the window.
+            let recent_ms = window.start_ms.saturating_sub(LONG_RUN_MS);
+            let long_and_earlier = format!(
+                "run.id IN (SELECT id FROM run
+                    WHERE end_ms - start_ms > {LONG_RUN_MS} AND end_ms >= {} AND start_ms < {})",
+                bind(window.start_ms),
+                bind(recent_ms)
+            );
+            let recent = started(bind(recent_ms.max(after.start_ms)), bind(window.end_ms));
+            return vec![long_and_earlier, recent];
+        }
+    };
+    vec![range]
+}
+
 /// Gives `visit` each run that the filter selects and the viewer may see, until it breaks.
 pub fn scan(
     context: &Context,
@@ -214,89 +308,39 @@ pub fn scan(
     scope: Scope,
     mut visit: impl FnMut(&ScannedRun) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
-    let mut bindings = Bindings::default();
-    let leader = if scope.among == Among::All { sole_leader(context.db, filter)? } else { None };
-    let predicate = match leader {
-        Some(_) => Filter { job_ids: vec![], ..filter.clone() }.predicate(context.viewer),
-        None => filter.predicate(context.viewer),
-    };
-    let condition = bindings.condition(&predicate);
-    let after = scope.after.unwrap_or(Cursor::START);
-    let Window { start_ms: from_ms, end_ms: to_ms } = filter.window;
-    let recent_ms = from_ms.saturating_sub(DAY_MS);
-    let (low, high) = match scope.among {
-        Among::One(id) => (id, id),
-        Among::Started(window) => (window.start_ms, window.end_ms),
-        _ => (recent_ms.max(after.start_ms), to_ms),
-    };
-    let [low, high, recent, from, to, after_start, after_run] =
-        [low, high, recent_ms, from_ms, to_ms, after.start_ms, after.run]
-            .map(|value| bindings.bind(value));
-    let started = format!("run.start_ms >= {low} AND run.start_ms < {high}");
-    // Each of these is one query. Long runs that started earlier have an index of their own.
-    let tiers = match scope.among {
-        Among::One(_) => vec![format!("run.id = {low}")],
-        Among::Started(_) => vec![started],
-        Among::Open => vec!["run.id IN (SELECT id FROM run WHERE is_open)".into()],
-        Among::Notable => vec![format!(
-            "run.id IN (SELECT id FROM run WHERE is_open UNION ALL SELECT id FROM run INDEXED BY notable_run WHERE findings & {NOTABLE} AND end_ms >= {from})"
-        )],
-        _ if leader.is_some() => {
-            vec![format!("{LEADER} = {} AND run.start_ms >= {after_start}", bindings.bind(leader))]
-        }
-        _ if !filter.job_ids.is_empty() => vec!["1".into()],
-        Among::All | Among::Finished => vec![
-            format!(
-                "run.id IN (SELECT id FROM run WHERE end_ms - start_ms > {DAY_MS} AND end_ms >= {from} AND start_ms < {recent})"
-            ),
-            started,
-        ],
-    };
     let trusts_stored =
         scope.is_judged && !scope.with_all_findings && context.has_current_findings()?;
-    let mut only = String::new();
-    if scope.among == Among::Finished {
-        only += " AND NOT is_open";
-    }
-    if trusts_stored {
-        only += " AND (findings > 0 OR is_open)";
-    }
-
     let mut visit = |run: &mut ScannedRun| {
-        run.billing.share(&mut run.rows);
-        if scope.is_judged && (run.is_open || !trusts_stored) {
-            let detail =
-                detail::load(context.db, runs::by_id(context.db, run.at.run)?, segments::of_stay)?;
-            run.findings = StoredFindings::of(&detail, &context.site.rules);
-        }
-        if scope.with_all_findings {
-            run.findings.ids =
-                findings::all_ids(context.db, run.at.run, run.cluster, &context.site.rules)?;
-        }
-        if scope.is_judged && run.findings.ids.0 == 0 {
-            Ok(ControlFlow::Continue(()))
-        } else {
-            visit(run)
-        }
+        complete(context, run, scope, trusts_stored)?;
+        let is_skipped = scope.is_judged && run.findings.ids.0 == 0;
+        if is_skipped { Ok(ControlFlow::Continue(())) } else { visit(run) }
     };
-    let identity = if scope.with_identity { Identity::COLUMNS } else { &[] };
-    let identity: String = identity.iter().map(|name| format!("run.{name}, ")).collect();
-    for tier in tiers {
-        // The unary plus keeps SQLite from choosing an index by these terms.
-        let sql = format!(
-            "SELECT run.start_ms, run.id, {}, {identity} reporter, {}
-             FROM run LEFT JOIN ledger ON ledger.run = run.id
-             WHERE {tier} AND +run.end_ms >= {from} AND +run.start_ms < {to} {only} AND {condition}
-                AND (+run.start_ms, +run.id) > ({after_start}, {after_run})
-             ORDER BY run.start_ms, run.id",
-            run_columns(),
-            *ledger::COLUMNS,
-        );
+    let Search { queries, bindings } = Search::new(context, filter, scope, trusts_stored)?;
+    for sql in queries {
         let mut statement = context.db.prepare(&sql)?;
         let rows = statement.query(params_from_iter(&bindings.values))?;
         if stream(rows, filter.window, scope, &mut visit)?.is_break() {
             break;
         }
+    }
+    Ok(())
+}
+
+/// Shares the run's billing units among its rows, and judges it if its stored findings will not do.
+fn complete(
+    context: &Context,
+    run: &mut ScannedRun,
+    scope: Scope,
+    trusts_stored: bool,
+) -> Result<()> {
+    let Context { db, site, .. } = context;
+    run.billing.share(&mut run.rows);
+    if scope.is_judged && (run.is_open || !trusts_stored) {
+        let detail = detail::load(db, runs::by_id(db, run.at.run)?, segments::of_stay)?;
+        run.findings = StoredFindings::of(&detail, &site.rules);
+    }
+    if scope.with_all_findings {
+        run.findings.ids = findings::all_ids(db, run.at.run, run.cluster, &site.rules)?;
     }
     Ok(())
 }

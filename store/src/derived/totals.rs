@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use foldhash::{HashMap, HashMapExt};
 use gpuacct_protocol::query::{Attribute, Filter, Predicate, Selection};
+use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
 
 use super::cell_key::{CellKey, Mask};
@@ -119,7 +120,7 @@ impl<'a> Totals<'a> {
     /// The longest window to ask [`Self::of`] for. Without rollups the cells are many, and are best
     /// taken a few days at a time.
     pub fn piece_ms(&self) -> i64 {
-        if self.rollups.is_some() { Window::ALL_TIME.end_ms } else { 7 * 86_400_000 }
+        if self.rollups.is_some() { Window::ALL_TIME.end_ms } else { 7 * DAY_MS }
     }
 
     /// The cells of a part of the filter's window.

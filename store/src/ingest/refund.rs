@@ -11,6 +11,7 @@ use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::rounding::RunningSum;
 use gpuacct_protocol::query::Filter;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::{Month, Window};
 
 use crate::derived::context::Context;
@@ -21,7 +22,7 @@ use crate::tables::{credits, statements};
 
 const MAX_RUNS: usize = 10_000;
 /// Runs under one id that lie further apart than this may be different jobs, since ids wrap.
-const MAX_PAUSE_MS: i64 = 14 * 86_400_000;
+const MAX_PAUSE_MS: i64 = 14 * DAY_MS;
 
 fn span(run: &ScannedRun) -> Window {
     Window { start_ms: run.at.start_ms, end_ms: run.end_ms }

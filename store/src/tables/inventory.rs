@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use gpuacct_analysis::findings::Offer;
 use gpuacct_protocol::upkeep::Repair;
 use gpuacct_record::{Device, Heartbeat, NodeReport};
-use gpuacct_units::millis::WallMs;
+use gpuacct_units::millis::{DAY_MS, WallMs};
 use gpuacct_units::period::Window;
 use rusqlite::{Result, Row, named_params};
 
@@ -14,7 +14,7 @@ use super::labels::LabelId;
 use crate::db::Db;
 
 /// A node that a collector has not heard from for this long has been taken away.
-const RETIRED_MS: i64 = 7 * 86_400_000;
+const RETIRED_MS: i64 = 7 * DAY_MS;
 
 pub fn save(db: &Db, report: &NodeReport) -> Result<()> {
     for item in &report.gpus {

@@ -1,13 +1,11 @@
 //! Finds the rows that a prune removes: those that are over, and ended before a given time.
 
 use gpuacct_protocol::change::Prunable;
-use gpuacct_units::millis::WallMs;
+use gpuacct_units::millis::{DAY_MS, WallMs};
 use gpuacct_units::period::Window;
 use rusqlite::{Result, named_params};
 
 use crate::db::Db;
-
-const DAY_MS: i64 = 86_400_000;
 
 fn select(what: Prunable) -> &'static str {
     match what {

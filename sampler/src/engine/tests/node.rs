@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use gpuacct_record::{Device, HostUsage};
 use gpuacct_units::millis::BootMs;
+pub use gpuacct_units::millis::DAY_MS;
 
 use crate::clock::Moment;
 use crate::gpus::{Condition, Gpus, Patience, ReadOptions};
@@ -13,7 +14,6 @@ use crate::host::{Host, HostMeter, Process};
 use crate::measure::{Card, Counters, GaugeSample, Reading, XidEvent};
 
 pub const CARDS: u32 = 4;
-pub const DAY_MS: i64 = 86_400_000;
 /// Noon on some day in 2027.
 pub const START_MS: i64 = 21_000 * DAY_MS + DAY_MS / 2;
 pub const SLURMD_PID: u32 = 1;
