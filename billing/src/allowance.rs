@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use rust_decimal::Decimal;
 use serde::Deserialize;
@@ -18,11 +19,11 @@ pub enum Per {
     Year,
 }
 
-/// Whom an allowance is for. Names are in lower case, and one that is none allows any.
+/// Whom an allowance is for. A name that is none allows any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Holder {
-    pub account: Option<String>,
-    pub class: Option<String>,
+    pub account: Option<Name>,
+    pub class: Option<Name>,
     pub per: Per,
 }
 
@@ -38,7 +39,7 @@ pub struct Allowance {
 }
 
 /// What one account owes for one month's usage, by the class that it was billed in.
-pub type ChargesByClass = BTreeMap<Option<String>, Decimal>;
+pub type ChargesByClass = BTreeMap<Option<Name>, Decimal>;
 
 /// What the allowances take off one account's month.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -79,7 +80,7 @@ pub struct Granter<'a> {
     year_starts: u8,
     decimals: Decimals,
     in_force: HashMap<&'a Holder, &'a Allowance>,
-    used: HashMap<(String, &'a Holder), Decimal>,
+    used: HashMap<(Name, &'a Holder), Decimal>,
 }
 
 impl<'a> Granter<'a> {
@@ -103,14 +104,14 @@ impl<'a> Granter<'a> {
         self.in_force.values().copied()
     }
 
-    /// Sets the allowances against an account's charges for this month. Its name is in lower case.
-    pub fn grant(&mut self, account: &str, charges: &ChargesByClass) -> Grant {
+    /// Sets the allowances against an account's charges for this month.
+    pub fn grant(&mut self, account: &Name, charges: &ChargesByClass) -> Grant {
         let mut grant = Grant::default();
         let mut unpaid = charges.clone();
         let classes = charges.keys().filter(|class| class.is_some()).chain([&None]);
         for per in [Per::Month, Per::Year] {
             for class in classes.clone() {
-                for name in [Some(account.to_owned()), None] {
+                for name in [Some(account.clone()), None] {
                     let holder = Holder { account: name, class: class.clone(), per };
                     if let Some(&allowance) = self.in_force.get(&holder) {
                         self.apply(allowance, account, &mut unpaid, &mut grant);
@@ -126,12 +127,12 @@ impl<'a> Granter<'a> {
     fn apply(
         &mut self,
         allowance: &'a Allowance,
-        account: &str,
+        account: &Name,
         unpaid: &mut ChargesByClass,
         grant: &mut Grant,
     ) {
         let Allowance { holder, amount, line, .. } = allowance;
-        let used = self.used.entry((account.into(), holder)).or_default();
+        let used = self.used.entry((account.clone(), holder)).or_default();
         for (class, unpaid) in unpaid {
             let part = (self.decimals.round(*amount) - *used).min(*unpaid);
             if part > Decimal::ZERO && (holder.class.is_none() || holder.class == *class) {
@@ -162,7 +163,7 @@ mod tests {
         let charges = ChargesByClass::from([(Some(class.into()), 10.into())]);
         [1, 2, 3, 4, 5].map(|number| {
             granter.begin(format!("2026-0{number}").parse().unwrap());
-            let [a, b] = ["a", "b"].map(|account| granter.grant(account, &charges).amount);
+            let [a, b] = ["a", "b"].map(|account| granter.grant(&account.into(), &charges).amount);
             assert_eq!(a, b);
             a.to_string()
         })

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gpuacct_units::name::Name;
 use gpuacct_units::text;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -44,8 +45,7 @@ impl Unit {
 /// What an account may use from one day until another, both included.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Award {
-    /// In lower case.
-    pub account: String,
+    pub account: Name,
     pub from: Date,
     pub until: Date,
     pub unit: Unit,
@@ -70,13 +70,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Award>, Error> {
             for (unit, cell) in [(Unit::GpuHours, hours), (Unit::Money, amount)] {
                 if !cell.is_empty() {
                     let limit = number(&cell, delimiter)?;
-                    awards.insert(Award {
-                        account: account.to_lowercase(),
-                        from,
-                        until,
-                        unit,
-                        limit,
-                    });
+                    awards.insert(Award { account: Name::new(&account), from, until, unit, limit });
                 }
             }
             Ok(())

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuacct_units::millis::WallMs;
+use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window, Zone};
 use time::Date;
 
@@ -97,7 +98,7 @@ impl ClosedMonths {
         let later = month.onwards();
         let billed_in =
             later.map_while(|month| self.terms(month)).find_map(|terms| terms.currency.as_deref());
-        billed_in.zip(currency).is_none_or(|(then, now)| then.eq_ignore_ascii_case(now))
+        billed_in.zip(currency).is_none_or(|(then, now)| Name::same(then, now))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -43,10 +44,7 @@ pub struct Credit {
 impl Credit {
     /// Whether its money can be added to money in `currency`.
     pub fn is_in(&self, currency: Option<&str>) -> bool {
-        self.currency
-            .as_deref()
-            .zip(currency)
-            .is_none_or(|(own, other)| own.eq_ignore_ascii_case(other))
+        self.currency.as_deref().zip(currency).is_none_or(|(own, other)| Name::same(own, other))
     }
 
     /// Whether it is neither reversed nor a reversal.
@@ -59,7 +57,7 @@ impl Credit {
         let by_payer = |parts: &[Refunded]| {
             let mut sums = BTreeMap::<_, Decimal>::new();
             for Refunded { item, usage_month, .. } in parts {
-                let account = item.key.account.as_deref().map(str::to_lowercase);
+                let account = item.key.account.as_deref().map(Name::new);
                 *sums.entry((*usage_month, account, item.payer.clone())).or_default() +=
                     item.billed.amount.unwrap_or_default();
             }
@@ -74,7 +72,7 @@ impl Credit {
     pub fn refunds(&self, cluster: &str, job_id: &str, job_id_raw: u32, span: Window) -> bool {
         let is_for_it = |Refunded { item, run, .. }: &Refunded| {
             (item.key.job_id_raw == job_id_raw || item.job_id == job_id)
-                && item.key.cluster.eq_ignore_ascii_case(cluster)
+                && Name::same(&item.key.cluster, cluster)
                 && (run.overlap_ms(span) > 0 || run.start_ms == span.start_ms)
         };
         self.stands() && self.refunded.iter().any(is_for_it)

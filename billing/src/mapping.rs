@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use gpuacct_units::name::Name;
 use gpuacct_units::text;
 use serde::{Deserialize, Serialize};
 
@@ -35,9 +36,9 @@ pub struct Payer {
     pub cost_centre: Option<String>,
     /// The site has a mapping, and no row of it applies.
     pub is_unmapped: bool,
-    /// The class of customer, in lower case.
+    /// The class of customer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub class: Option<String>,
+    pub class: Option<Name>,
 }
 
 /// A project of the mapping, and whom to tell about it.
@@ -45,17 +46,17 @@ pub struct Payer {
 pub struct Project {
     pub name: String,
     /// The accounts whose own row is for this project.
-    pub accounts: BTreeSet<String>,
+    pub accounts: BTreeSet<Name>,
     pub leaders: BTreeSet<String>,
     pub emails: BTreeSet<String>,
 }
 
-/// The jobs that a row applies to. Names are in lower case, and empty for any.
+/// The jobs that a row applies to. An empty name allows any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Selector {
-    account: String,
-    user: String,
-    wckey: String,
+    account: Name,
+    user: Name,
+    wckey: Name,
 }
 
 /// The payer that a row names. A cell that was left empty is an empty text.
@@ -92,13 +93,13 @@ impl Mapping {
             }
             let [account, user, wckey, project, department, cost_centre, class, leader, emails] = cells;
             let [account, user, wckey] = [account, user, wckey]
-                .map(|cell| if cell == "*" { String::new() } else { cell.to_lowercase() });
+                .map(|cell| if cell == "*" { Name::default() } else { cell.into() });
             let selector = Selector { account, user, wckey };
-            let target = Target { project, department, cost_centre, class: class.to_lowercase() };
+            let target = Target { project, department, cost_centre, class: Name::from(class).into() };
             let first_line = *first_lines.entry(selector.clone()).or_insert(line);
             let entry = entries.entry(selector).or_insert_with(|| Entry { target: target.clone(), ..Entry::default() });
             if entry.target != target {
-                return Err(format!("`{}` is mapped differently on line {first_line}; keep one of them", shown.to_lowercase()));
+                return Err(format!("`{}` is mapped differently on line {first_line}; keep one of them", Name::new(&shown)));
             }
             entry.leaders.extend(Some(leader).filter(|name| !name.is_empty()));
             entry.emails.extend(addresses(&emails));
@@ -113,11 +114,11 @@ impl Mapping {
         let mut rows = Vec::new();
         if let Some(entries) = &self.0 {
             let [account, user, wckey] =
-                [account, user, wckey].map(|name| name.unwrap_or("").to_lowercase());
-            let mut selector = Selector { account, user: String::new(), wckey: String::new() };
+                [account, user, wckey].map(|name| Name::new(name.unwrap_or("")));
+            let mut selector = Selector { account, user: Name::default(), wckey: Name::default() };
             for (user, wckey) in rows_for(&user, &wckey) {
-                user.clone_into(&mut selector.user);
-                wckey.clone_into(&mut selector.wckey);
+                selector.user = user.into();
+                selector.wckey = wckey.into();
                 rows.extend(entries.get(&selector).map(|entry| &entry.target));
             }
         }
@@ -128,7 +129,7 @@ impl Mapping {
             project: first(|row| &row.project).or(account.map(Into::into)),
             department: first(|row| &row.department),
             cost_centre: first(|row| &row.cost_centre),
-            class: first(|row| &row.class),
+            class: first(|row| &row.class).map(Name::from),
             is_unmapped: self.0.is_some() && rows.is_empty(),
         }
     }

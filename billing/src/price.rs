@@ -1,5 +1,6 @@
 //! Rates and factors, as the config gives them, and exact amounts of money.
 
+use gpuacct_units::name::Name;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use time::Date;
@@ -13,15 +14,15 @@ const MJ_PER_KWH: u64 = 3_600_000_000;
 /// A price, and the usage that it applies to. A selector that is none allows anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rate {
-    pub gpu_type: Option<String>,
-    pub partition: Option<String>,
-    pub qos: Option<String>,
+    pub gpu_type: Option<Name>,
+    pub partition: Option<Name>,
+    pub qos: Option<Name>,
     pub from: Option<Date>,
     pub per_gpu_hour: Decimal,
     pub per_kwh: Decimal,
-    pub account: Option<String>,
-    pub class: Option<String>,
-    pub cluster: Option<String>,
+    pub account: Option<Name>,
+    pub class: Option<Name>,
+    pub cluster: Option<Name>,
     /// The price of one unit of Slurm's `billing` TRES for an hour.
     pub per_billing_hour: Decimal,
     /// Where it is in the config file.

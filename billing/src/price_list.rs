@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn the_strongest_selector_wins_whatever_the_case() {
-        let named = |name: &str| Some(name.to_owned());
+        let named = |name: &str| Some(name.into());
         let rates = [
             Rate::default(),
             Rate { gpu_type: named("a100"), ..Rate::default() },

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use gpuacct_units::name::Name;
+
 /// What decides a price.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Purchase<'a> {
@@ -17,15 +19,15 @@ pub struct Purchase<'a> {
 /// The keys of the selectors in the config, from the strongest to the weakest.
 const KEYS: [&str; 6] = ["account", "class", "qos", "partition", "cluster", "gpu_type"];
 
-/// The names that a purchase must have, in lower case. One that is none allows any.
+/// The names that a purchase must have. One that is none allows any.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Selectors {
-    pub account: Option<String>,
-    pub class: Option<String>,
-    pub qos: Option<String>,
-    pub partition: Option<String>,
-    pub cluster: Option<String>,
-    pub gpu_type: Option<String>,
+    pub account: Option<Name>,
+    pub class: Option<Name>,
+    pub qos: Option<Name>,
+    pub partition: Option<Name>,
+    pub cluster: Option<Name>,
+    pub gpu_type: Option<Name>,
 }
 
 /// Which selectors are given, from the strongest. Of two rates that apply, the greater shape wins.
@@ -55,7 +57,7 @@ impl<'a> Purchase<'a> {
 impl Selectors {
     fn from_names(names: [Option<&str>; 6]) -> Self {
         let [account, class, qos, partition, cluster, gpu_type] =
-            names.map(|name| name.map(str::to_lowercase));
+            names.map(|name| name.map(Name::new));
         Self { account, class, qos, partition, cluster, gpu_type }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpuacct_units::name::Name;
 use gpuacct_units::period::{Window, Zone};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ pub struct Tariff {
 }
 
 /// A rate as the first release stored it: GPU type, partition, QOS, first day and the two prices.
-type FirstRate = (Option<String>, Option<String>, Option<String>, Option<String>, [Decimal; 2]);
+type FirstRate = (Option<Name>, Option<Name>, Option<Name>, Option<String>, [Decimal; 2]);
 
 /// A rate or a factor.
 struct Entry {

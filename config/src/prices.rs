@@ -6,6 +6,7 @@ use std::hash::Hash;
 use gpuacct_billing::allowance::{Allowance, Holder, Per};
 use gpuacct_billing::price::{Factor, Rate};
 use gpuacct_billing::selectors::Selectors;
+use gpuacct_units::name::Name;
 use rust_decimal::Decimal;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -19,12 +20,12 @@ const MAX_FACTOR: i64 = 1_000;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct RateTable {
-    account: Option<String>,
-    class: Option<String>,
-    qos: Option<String>,
-    partition: Option<String>,
-    cluster: Option<String>,
-    gpu_type: Option<String>,
+    account: Option<Name>,
+    class: Option<Name>,
+    qos: Option<Name>,
+    partition: Option<Name>,
+    cluster: Option<Name>,
+    gpu_type: Option<Name>,
     #[serde(deserialize_with = "day")]
     from: Option<Date>,
     #[serde(deserialize_with = "decimal")]
@@ -38,12 +39,12 @@ struct RateTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct FactorTable {
-    account: Option<String>,
-    class: Option<String>,
-    qos: Option<String>,
-    partition: Option<String>,
-    cluster: Option<String>,
-    gpu_type: Option<String>,
+    account: Option<Name>,
+    class: Option<Name>,
+    qos: Option<Name>,
+    partition: Option<Name>,
+    cluster: Option<Name>,
+    gpu_type: Option<Name>,
     #[serde(deserialize_with = "day")]
     from: Option<Date>,
     #[serde(deserialize_with = "decimal")]
@@ -53,17 +54,13 @@ struct FactorTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct AllowanceTable {
-    account: Option<String>,
-    class: Option<String>,
+    account: Option<Name>,
+    class: Option<Name>,
     #[serde(deserialize_with = "day")]
     from: Option<Date>,
     #[serde(deserialize_with = "decimal")]
     amount: Option<Decimal>,
     per: Option<Per>,
-}
-
-fn lower(name: Option<String>) -> Option<String> {
-    name.map(|name| name.to_lowercase())
 }
 
 /// Reads an array of tables. `convert` gets each with its byte offset, and no two results may have
@@ -92,12 +89,12 @@ pub fn rates<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rate>, D::Error>
         let any_price = table.per_gpu_hour.or(table.per_kwh).or(table.per_billing_hour);
         any_price.ok_or("has no price; give per_gpu_hour, per_kwh or per_billing_hour")?;
         Ok(Rate {
-            account: lower(table.account),
-            class: lower(table.class),
-            qos: lower(table.qos),
-            partition: lower(table.partition),
-            cluster: lower(table.cluster),
-            gpu_type: lower(table.gpu_type),
+            account: table.account,
+            class: table.class,
+            qos: table.qos,
+            partition: table.partition,
+            cluster: table.cluster,
+            gpu_type: table.gpu_type,
             from: table.from,
             per_gpu_hour: table.per_gpu_hour.unwrap_or_default(),
             per_kwh: table.per_kwh.unwrap_or_default(),
@@ -112,12 +109,12 @@ pub fn factors<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Factor>, D::Er
     let convert = |table: FactorTable, line| {
         let factor = table.factor.filter(|factor| *factor <= MAX_FACTOR.into());
         let selectors = Selectors {
-            account: lower(table.account),
-            class: lower(table.class),
-            qos: lower(table.qos),
-            partition: lower(table.partition),
-            cluster: lower(table.cluster),
-            gpu_type: lower(table.gpu_type),
+            account: table.account,
+            class: table.class,
+            qos: table.qos,
+            partition: table.partition,
+            cluster: table.cluster,
+            gpu_type: table.gpu_type,
         };
         let factor = factor.ok_or("needs a `factor` from 0 to 1000, such as \"0.5\"")?;
         Ok(Factor { selectors, from: table.from, factor, line })
@@ -128,7 +125,7 @@ pub fn factors<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Factor>, D::Er
 pub fn allowances<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Allowance>, D::Error> {
     let convert = |table: AllowanceTable, line| {
         let per = table.per.ok_or("needs `per`, which is \"month\" or \"year\"")?;
-        let holder = Holder { account: lower(table.account), class: lower(table.class), per };
+        let holder = Holder { account: table.account, class: table.class, per };
         let amount = table.amount.ok_or("needs an `amount`")?;
         Ok(Allowance { holder, from: table.from, amount, line })
     };

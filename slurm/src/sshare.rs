@@ -1,5 +1,7 @@
 //! The limits that Slurm itself has on accounts, and its counters, as sshare prints them.
 
+use gpuacct_units::name::Name;
+
 use crate::tres;
 
 /// The arguments of sshare for [`parse`]. It then lists the accounts, and the caller's own rows.
@@ -9,7 +11,7 @@ pub const ARGUMENTS: [&str; 3] =
 /// One account's row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AccountShare {
-    pub account: String,
+    pub account: Name,
     /// Whether the caller has a row under it.
     pub is_callers: bool,
     limits: String,
@@ -35,7 +37,7 @@ pub fn parse(output: &str) -> Vec<AccountShare> {
             continue;
         };
         // The account is indented by its depth in the tree.
-        let account = account.trim().to_lowercase();
+        let account = Name::new(account.trim());
         if user.is_empty() {
             shares.push(AccountShare {
                 account,

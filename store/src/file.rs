@@ -66,7 +66,7 @@ impl Store {
             "PRAGMA journal_size_limit = 67108864;
              PRAGMA cache_size = -65536; SELECT count(*) FROM sqlite_schema;",
         )?;
-        Ok(Self::new(connection))
+        Self::new(connection)
     }
 
     /// Whether a writer would accept the file system that `path` is on.
@@ -77,13 +77,13 @@ impl Store {
     /// A further connection, for reading only, in a process that has the file open already.
     pub fn reader(&self) -> Result<Self> {
         let path = Path::new(self.connection.path().unwrap_or_default());
-        Ok(Self::new(connect_for_reading(path, "")?).sharing(&self.exports))
+        Ok(Self::new(connect_for_reading(path, "")?)?.sharing(&self.exports))
     }
 
     pub fn in_memory() -> Result<Self> {
         let mut connection = Connection::open_in_memory()?;
         migrate::upgrade_unnamed(&mut connection)?;
-        Ok(Self::new(connection))
+        Self::new(connection)
     }
 
     /// Closes the database. It moves what it can from the log into the main file, without

@@ -39,7 +39,7 @@ impl ReadOnlyFile {
     pub fn read<T>(&self, question: impl Fn(&Store) -> Result<T>) -> Result<T> {
         self.with_connection(|connection, format| {
             if format == Format::Current {
-                return question(&Store::new(connection).sharing(&self.exports));
+                return question(&Store::new(connection)?.sharing(&self.exports));
             }
             let stamp = self.stamp();
             let copy = match self.upgraded.take().filter(|(then, _)| *then == stamp) {
@@ -103,7 +103,7 @@ impl ReadOnlyFile {
                 None,
             )?;
             migrate::upgrade_unnamed(&mut copy)?;
-            Ok(Store::new(copy).sharing(&self.exports))
+            Ok(Store::new(copy)?.sharing(&self.exports))
         };
         make().map_err(|error| match error {
             Error::Sqlite(cause) if lacks_room(&cause) => {

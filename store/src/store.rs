@@ -4,7 +4,9 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
 use crate::db::{Db, NameCache};
+use crate::error::Result;
 use crate::exports::Exports;
+use crate::tables::labels;
 
 /// One connection to the database.
 #[derive(Debug)]
@@ -15,11 +17,12 @@ pub struct Store {
 }
 
 impl Store {
-    pub(crate) fn new(connection: Connection) -> Self {
+    pub(crate) fn new(connection: Connection) -> Result<Self> {
+        labels::add_name_function(&connection)?;
         // Without this, SQLite plans a statement again whenever a value that is bound to it changes.
         let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true);
         connection.set_prepared_statement_cache_capacity(64);
-        Self { connection, names: NameCache::default(), exports: Exports::default() }
+        Ok(Self { connection, names: NameCache::default(), exports: Exports::default() })
     }
 
     /// Makes it keep its unfinished statements where other connections find them.

@@ -235,6 +235,18 @@ fn mistakes_and_empty_results_are_explained() {
 }
 
 #[test]
+fn filters_ignore_case_in_any_alphabet() {
+    let named = |id, account: &str| {
+        Job::new(id, "alice", account, 0, 1).with(|job| job.facts.name = Some(account.into()))
+    };
+    let site = Site::new(&[named(1, "Økonomi"), named(2, "okonomi")]);
+    for filter in ["-A øKONOMI", "--name øKONOMI", "--name 'ø*'"] {
+        let ids = site.sh(&format!("gpuacct jobs -a --month 2026-03 -P -n -o job_id {filter}"));
+        assert_eq!(ids.ok(), "1\n", "{filter}");
+    }
+}
+
+#[test]
 fn other_files_and_newer_databases_are_refused_untouched() {
     let site = history();
     site.sh("echo notes >text; sqlite3 other.db 'PRAGMA journal_mode=WAL; CREATE TABLE t(x)'

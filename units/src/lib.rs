@@ -5,6 +5,7 @@
 pub mod decode;
 pub mod duration;
 pub mod millis;
+pub mod name;
 pub mod period;
 pub mod text;
 pub mod usage;

@@ -1,6 +1,7 @@
 //! The table of what reports can add up by.
 
 use gpuacct_billing::bill::By;
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Period;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +28,7 @@ pub enum Attribute {
 }
 
 impl Attribute {
-    /// Whether its names are compared without regard to ASCII case, as sacct does. User names are
+    /// Whether its names are compared without regard to case, as sacct does. User names are
     /// not, because `Al` and `al` can be two people.
     pub fn ignores_case(self) -> bool {
         matches!(self, Self::Cluster | Self::Account | Self::Partition | Self::Qos | Self::Wckey)
@@ -35,7 +36,7 @@ impl Attribute {
 
     /// Whether two names of this attribute name the same thing.
     pub fn is_same(self, name: &str, other: &str) -> bool {
-        if self.ignores_case() { name.eq_ignore_ascii_case(other) } else { name == other }
+        if self.ignores_case() { Name::same(name, other) } else { name == other }
     }
 }
 

@@ -8,6 +8,7 @@ use gpuacct_protocol::change::Change;
 use gpuacct_protocol::query::{Cards, Filter};
 use gpuacct_protocol::upkeep::{NodeStatus, Nodes, Repair};
 use gpuacct_slurm::{conf, sinfo};
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
@@ -51,7 +52,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
     let mut rows = Vec::new();
     for status in known {
-        let is_own = status.cluster.eq_ignore_ascii_case(&cluster);
+        let is_own = Name::same(&status.cluster, &cluster);
         let slurm_state = is_own.then(|| states.remove(&status.node)).flatten();
         rows.push(Row { status, slurm_state });
     }

@@ -10,6 +10,7 @@ use gpuacct_billing::mapping::Project;
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{Attribute, Budgets, Filter, Viewer};
 use gpuacct_units::millis::{DAY_MS, HOUR_MS};
+use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window};
 use rust_decimal::Decimal;
 
@@ -48,8 +49,8 @@ struct Tracked {
     recent: Spent,
 }
 
-/// The awards of each account, by its name in lower case.
-type Awards = BTreeMap<String, Vec<Tracked>>;
+/// The awards of each account.
+type Awards = BTreeMap<Name, Vec<Tracked>>;
 
 /// The projects with an account whose budget the viewer may see.
 pub fn projects(context: &Context) -> Result<Vec<Project>> {
@@ -67,7 +68,7 @@ pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
     let Context { db, site, viewer, .. } = context;
     let mut awards = Awards::new();
     for award in site.billing.awards().map_err(|error| Error::Request(error.to_string()))? {
-        let is_it = |name: &String| name.to_lowercase() == award.account;
+        let is_it = |name: &String| award.account.is(name);
         let is_asked = question.accounts.is_empty() || question.accounts.iter().any(is_it);
         if is_asked && viewer.sees_budget_of(&award.account) {
             let start_ms = site.zone.day_start_ms(award.from);
@@ -108,7 +109,11 @@ fn add_usage(context: &Context, awards: &mut Awards, now_ms: i64) -> Result<()> 
     let mut edges_ms: BTreeSet<_> =
         windows.clone().flat_map(|it| [it.start_ms, it.end_ms]).collect();
     let window = windows.fold(recently, Window::hull);
-    let filter = Filter { window, accounts: awards.keys().cloned().collect(), ..Filter::default() };
+    let filter = Filter {
+        window,
+        accounts: awards.keys().map(Name::to_string).collect(),
+        ..Filter::default()
+    };
     // Money in one currency is never added to money in another.
     let closed = context.closed()?;
     let foreign = closed.0.iter().filter(|(month, _)| !context.site.can_price(**month, closed));
@@ -147,7 +152,7 @@ fn add_usage(context: &Context, awards: &mut Awards, now_ms: i64) -> Result<()> 
 }
 
 fn of_account<'a>(awards: &'a mut Awards, account: Option<&str>) -> &'a mut [Tracked] {
-    account.and_then(|name| awards.get_mut(&name.to_lowercase())).map_or(&mut [], |all| all)
+    account.and_then(|name| awards.get_mut(&Name::new(name))).map_or(&mut [], |all| all)
 }
 
 /// Takes money that belongs to a whole month off the account's first award in that month.
@@ -190,7 +195,7 @@ fn take_off_allowances(context: &Context, awards: &mut Awards, now_ms: i64) -> R
     let Some(first) = first.filter(|_| !site.billing.allowances.is_empty()) else {
         return Ok(true);
     };
-    let accounts = in_money.map(|award| award.account.clone()).collect();
+    let accounts = in_money.map(|award| award.account.to_string()).collect();
     let months = first..=Month::of(site.zone.local(now_ms).date());
     // The error would name somebody's job.
     match site.mapping().and_then(|mapping| allowances(context, accounts, months, &mapping)) {

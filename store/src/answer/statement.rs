@@ -6,6 +6,7 @@ use gpuacct_billing::bill::{By, Lines};
 use gpuacct_billing::closing::Level;
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter, Statement, Viewer};
 use gpuacct_units::millis::GpuMs;
+use gpuacct_units::name::Name;
 
 use crate::derived::context::{Context, within_limit};
 use crate::derived::open_month;
@@ -68,8 +69,8 @@ pub fn chargeback(
 /// A name with commas counts too, although the command line has cut it into several.
 fn is_among(project: Option<&str>, projects: &[String]) -> bool {
     let is_listed = |name: &str| {
-        let name = name.to_lowercase();
-        let is_it = |asked: &[String]| asked.join(",").to_lowercase() == name;
+        let name = Name::new(name);
+        let is_it = |asked: &[String]| name.is(&asked.join(","));
         projects.windows(1).chain(projects.windows(name.split(',').count())).any(is_it)
     };
     projects.is_empty() || project.is_some_and(is_listed)

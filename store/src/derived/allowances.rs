@@ -12,6 +12,7 @@ use gpuacct_billing::closing::Level;
 use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::{Mapping, Payer};
 use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use rust_decimal::Decimal;
 
@@ -57,14 +58,14 @@ impl AccountMonth {
     }
 }
 
-/// The months of the accounts, by their names in lower case.
+/// The month of each account.
 #[derive(Default)]
-struct Accounts(BTreeMap<String, AccountMonth>);
+struct Accounts(BTreeMap<Name, AccountMonth>);
 
 impl Accounts {
     fn add(&mut self, item: &Item, is_refund: bool) {
         let (Some(name), Some(amount)) = (&item.key.account, item.billed.amount) else { return };
-        let account = self.0.entry(name.to_lowercase()).or_default();
+        let account = self.0.entry(Name::new(name)).or_default();
         if account.name.is_empty() || *name > account.name {
             account.name.clone_from(name);
         }

@@ -9,6 +9,7 @@ use gpuacct_billing::price_list::PriceList;
 use gpuacct_billing::selectors::{Purchase, Selectors};
 use gpuacct_protocol::query::Attribute;
 use gpuacct_units::millis::WallMs;
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
@@ -50,7 +51,7 @@ impl<'a> Pricer<'a> {
     pub fn new(context: &'a Context<'a>) -> Result<Self> {
         let billing = &context.site.billing;
         let list = PriceList::new(&billing.rates, &billing.factors);
-        let uses = |name: fn(&Selectors) -> &Option<String>| {
+        let uses = |name: fn(&Selectors) -> &Option<Name>| {
             list.selectors().any(|selectors| name(selectors).is_some())
         };
         let has_classes = uses(|it| &it.class);

@@ -5,6 +5,7 @@
 
 use gpuacct_analysis::revise::{Relation, looks_the_same, relate};
 use gpuacct_record::JobFacts;
+use gpuacct_units::name::Name;
 use rusqlite::Result;
 
 use super::settle::Draft;
@@ -18,7 +19,7 @@ fn is_related(run: &RunRow, facts: &JobFacts) -> bool {
 
 /// The stored name of a cluster. Slurm's are in lower case, whatever slurm.conf says.
 pub fn cluster_name(db: &Db, given: &str) -> Result<String> {
-    let lower = given.to_lowercase();
+    let lower = String::from(Name::new(given));
     // Earlier releases stored a name as it was typed.
     let is_kept =
         lower != given && db.find_label(&lower)?.is_none() && db.find_label(given)?.is_some();
@@ -83,7 +84,7 @@ pub fn bring_from_other_clusters(
 ) -> Result<Option<RunRow>> {
     let mut lookalike = None;
     for run in run_search::on_other_clusters(db, facts)? {
-        let is_misnamed = run.cluster().eq_ignore_ascii_case(&facts.cluster)
+        let is_misnamed = Name::same(run.cluster(), &facts.cluster)
             || run.job().provenance.is_cluster_guessed && run.job().user == facts.user;
         if is_misnamed && stays::some_of_run(db, run.id, 1)?.is_empty() {
             bring(draft, run, facts);

@@ -3,7 +3,8 @@
 use gpuacct_billing::credit::Credit;
 use gpuacct_protocol::change::ChangeOutcome;
 use gpuacct_protocol::credits::{CreditFor, NewCredit};
-use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_protocol::query::{Attribute, Filter, Viewer};
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
 use rust_decimal::Decimal;
@@ -13,6 +14,7 @@ use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::{Error, Result};
 use crate::site::Site;
+use crate::tables::columns::to_json;
 use crate::tables::{closing, credits};
 
 const MAX_TEXT_CHARS: usize = 500;
@@ -57,7 +59,7 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<ChangeOut
                     format!("no job and no row of the mapping has the account `{account}`"),
                 ));
             }
-            credit.account = Some(spelling.unwrap_or(account.to_lowercase()));
+            credit.account = Some(spelling.unwrap_or(Name::from(account).into()));
         }
         &CreditFor::Reversal(number) => {
             let Credit { at_ms, by, month, reason, .. } = credit;
@@ -124,11 +126,13 @@ fn checked_amount(amount: Decimal, site: &Site) -> Result<Decimal> {
 
 /// How the latest job of an account spells it.
 fn spelling_in_jobs(db: &Db, account: &str) -> Result<Option<String>> {
+    let spellings = db.find_spellings(Attribute::Account, account)?;
+    if spellings.is_empty() {
+        return Ok(None);
+    }
     let sql = "SELECT text FROM run JOIN label ON label.id = run.account
-        WHERE run.account IN (SELECT id FROM label WHERE text = :name COLLATE NOCASE)
-            AND EXISTS (SELECT 1 FROM label WHERE text = :name COLLATE NOCASE)
-        ORDER BY run.id DESC LIMIT 1";
-    Ok(db.first(sql, rusqlite::named_params! { ":name": account }, |row| row.get(0))?)
+        WHERE run.account IN (SELECT value FROM json_each(?)) ORDER BY run.id DESC LIMIT 1";
+    Ok(db.first(sql, [to_json(&spellings)?], |row| row.get(0))?)
 }
 
 fn reversible(db: &Db, number: u64) -> Result<Credit> {

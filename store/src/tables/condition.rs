@@ -2,9 +2,10 @@
 
 use gpuacct_protocol::query::{Attribute, Predicate, RunTest};
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::name::Name;
 use rusqlite::types::Value;
 
-use super::labels::collation;
+use super::labels::spellings_sql;
 
 /// A longer name is matched only exactly. SQLite fails on a very long pattern.
 const MAX_PATTERN_BYTES: usize = 1024;
@@ -71,13 +72,14 @@ impl Bindings {
     }
 
     fn has_name(&mut self, names: &[String]) -> String {
-        let exact = format!("run.name COLLATE NOCASE IN {}", self.list(names));
+        let names = Vec::from_iter(names.iter().map(|name| String::from(Name::new(name))));
+        let exact = format!("as_name(run.name) IN {}", self.list(&names));
         let patterns = Vec::from_iter(names.iter().filter_map(|name| like_pattern(name)));
         if patterns.is_empty() {
             return exact;
         }
         format!(
-            r"({exact} OR EXISTS (SELECT 1 FROM {} WHERE run.name LIKE value ESCAPE '\'))",
+            r"({exact} OR EXISTS (SELECT 1 FROM {} WHERE as_name(run.name) LIKE value ESCAPE '\'))",
             self.list(&patterns)
         )
     }
@@ -119,7 +121,6 @@ impl Bindings {
     }
 
     fn labels(&mut self, attribute: Attribute, texts: &[String]) -> String {
-        let collation = collation(attribute);
-        format!("(SELECT id FROM label WHERE text COLLATE {collation} IN {})", self.list(texts))
+        format!("({})", spellings_sql(attribute, texts, |list| self.bind(list)))
     }
 }

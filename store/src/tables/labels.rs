@@ -2,9 +2,13 @@
 
 use gpuacct_protocol::query::Attribute;
 use gpuacct_record::Device;
-use rusqlite::{Result, named_params};
+use gpuacct_units::name::Name;
+use rusqlite::functions::FunctionFlags;
+use rusqlite::{Connection, Result, named_params, params_from_iter};
+use serde_json::json;
 
 use super::columns::{from_json, to_json};
+use super::condition::Bindings;
 use crate::db::Db;
 
 pub type LabelId = i64;
@@ -13,9 +17,45 @@ pub type LabelId = i64;
 pub const RUNNING: LabelId = 0xFFFF_FFFF;
 pub const SUSPENDED: LabelId = 0xFFFF_FFFE;
 
-/// How SQLite must compare the names of `attribute`.
-pub fn collation(attribute: Attribute) -> &'static str {
-    if attribute.ignores_case() { "NOCASE" } else { "BINARY" }
+/// Gives a connection the SQL function `as_name`, which is [`Name::new`]. SQLite's own `lower` and
+/// `NOCASE` know only A to Z. No index or view may use it, since `sqlite3` could then not read them.
+pub fn add_name_function(connection: &Connection) -> Result<()> {
+    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
+    connection.create_scalar_function("as_name", 1, flags, |call| {
+        Ok(call.get_raw(0).as_str().ok().map(|text| String::from(Name::new(text))))
+    })
+}
+
+/// A query for the ids of the labels that are one of `names`, as `attribute` compares them.
+/// `bind` takes a value, and returns its parameter.
+pub fn spellings_sql(
+    attribute: Attribute,
+    names: &[impl AsRef<str>],
+    bind: impl FnOnce(String) -> String,
+) -> String {
+    let names = names.iter().map(AsRef::as_ref);
+    if !attribute.ignores_case() {
+        let list = bind(json!(Vec::from_iter(names)).to_string());
+        return format!("SELECT id FROM label WHERE text IN (SELECT value FROM json_each({list}))");
+    }
+    let list = bind(json!(Vec::from_iter(names.map(search_for))).to_string());
+    format!(
+        "SELECT label.id FROM json_each({list}) CROSS JOIN label
+         WHERE text COLLATE NOCASE BETWEEN value ->> 'from' AND value ->> 'to'
+            AND as_name(text) = value ->> 'name'"
+    )
+}
+
+/// A name, and the part of the index `label_in_any_case` that has its spellings. That index can
+/// find a name only up to its first letter beyond ASCII.
+fn search_for(text: &str) -> serde_json::Value {
+    let name = Name::new(text);
+    match text.split_once(|letter: char| !letter.is_ascii()) {
+        None => json!({ "name": name, "from": text, "to": text }),
+        Some((start, _)) => {
+            json!({ "name": name, "from": format!("{start}\u{80}"), "to": format!("{start}{}", char::MAX) })
+        }
+    }
 }
 
 impl Db<'_> {
@@ -39,8 +79,9 @@ impl Db<'_> {
 
     /// The ids of all the texts that are the same name as `name`, in the form that cells hold.
     pub fn find_spellings(&self, attribute: Attribute, name: &str) -> Result<Vec<u32>> {
-        let sql = format!("SELECT id FROM label WHERE text COLLATE {} = ?", collation(attribute));
-        self.all(&sql, [name], |row| row.get(0))
+        let mut bindings = Bindings::default();
+        let sql = spellings_sql(attribute, &[name], |list| bindings.bind(list));
+        self.all(&sql, params_from_iter(bindings.values), |row| row.get(0))
     }
 
     pub fn maybe_label(&self, text: &Option<String>) -> Result<Option<LabelId>> {

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use gpuacct_protocol::upkeep::Outages;
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use rusqlite::{Result, named_params};
 
@@ -15,13 +16,13 @@ pub type Place = (LabelId, Option<LabelId>);
 pub fn save(db: &Db, Outages { clusters, window, outages }: &Outages) -> Result<()> {
     let insert = |cluster: &str, node: Option<String>, span: Window| {
         let sql = "INSERT INTO outage (cluster, node, start_ms, end_ms) VALUES (:cluster, :node, :from, :to)";
-        let (cluster, node) = (db.label(&cluster.to_lowercase())?, db.maybe_label(&node)?);
+        let (cluster, node) = (db.label(&Name::new(cluster))?, db.maybe_label(&node)?);
         db.run(sql, named_params! { ":cluster": cluster, ":node": node, ":from": span.start_ms, ":to": span.end_ms })
     };
     for cluster in clusters {
         let sql =
             "DELETE FROM outage WHERE cluster = :cluster AND start_ms >= :from AND end_ms <= :to";
-        let label = db.label(&cluster.to_lowercase())?;
+        let label = db.label(&Name::new(cluster))?;
         db.run(
             sql,
             named_params! { ":cluster": label, ":from": window.start_ms, ":to": window.end_ms },

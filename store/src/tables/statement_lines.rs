@@ -48,7 +48,7 @@ impl StatementLines {
             payer.project,
             payer.department,
             payer.cost_centre,
-            payer.class,
+            payer.class.map(String::from),
             key.gpu_type,
             reason,
         ];

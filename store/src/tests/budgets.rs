@@ -90,3 +90,20 @@ fn money_that_was_billed_in_another_currency_makes_the_use_unknown() {
     books.configure("budgets = 'awards.csv'\ncurrency = 'JPY'\nrate = [{ per_gpu_hour = 2 }]");
     assert_eq!(used(&books), ["48 48", "? ?", "0 0"]);
 }
+
+#[test]
+fn case_does_not_count_in_any_alphabet() {
+    let mut books = Books::new("budgets = 'awards.csv'\nrate = [{ per_gpu_hour = 2 }]");
+    let awards =
+        ["Økonomi", "LAB-Å", "физика"].map(|name| format!("\n{name},2026-01-01,2026-12-31,500"));
+    books.write("awards.csv", &format!("account,from,until,amount{}", awards.concat()));
+    let accounts = ["Økonomi", "øKONOMI", "okonomi", "Åkonomi", "lab-å", "lab-a", "ФИЗИКА"];
+    books.add((1..).zip(accounts).map(|(id, account)| job(id, account, day_s(4, 1), 1)));
+    for _ in ["from the ledger", "from rollups"] {
+        assert_eq!(used(&books), ["2 2", "4 4", "2 2"]);
+        while books.apply(Change::refresh_derived(day_s(6, 1) * 1000, false)).unwrap() > 0 {}
+    }
+    books.credit(4, credit_to("Физика", "1")).unwrap();
+    books.viewer = bo(&[], &["фИЗИКА"]);
+    assert_eq!(used(&books), ["1 2"]);
+}

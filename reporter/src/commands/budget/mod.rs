@@ -57,7 +57,7 @@ impl Row {
         let is_money = unit == AwardUnit::Money;
         let money = app.pricing.currency.clone().unwrap_or("money".into());
         Self {
-            account,
+            account: account.into(),
             from: Some(from),
             until: Some(until),
             unit: if is_money { money } else { "gpu_hours".into() },
@@ -74,7 +74,7 @@ impl Row {
         let units = [(slurm::GPU_TRES, "gpu_hours"), ("billing", "billing_hours")];
         units.into_iter().filter_map(move |(tres, unit)| {
             Some(Self {
-                account: share.account.clone(),
+                account: share.account.to_string(),
                 unit: unit.into(),
                 limit: hours(share.limit_minutes(tres)?),
                 used: share.used_minutes(tres).map(hours),
@@ -171,10 +171,9 @@ fn slurms_limits(options: &Options, awards: &[Row], app: &App) -> Result<Vec<Row
     });
     let viewer = app.backend.viewer()?;
     let is_wanted = |AccountShare { account, is_callers, .. }: &&AccountShare| {
-        (options.accounts.is_empty()
-            || options.accounts.iter().any(|it| it.to_lowercase() == *account))
+        (options.accounts.is_empty() || options.accounts.iter().any(|it| account.is(it)))
             && (*is_callers || viewer.sees_budget_of(account))
-            && awards.iter().all(|row| row.account != *account)
+            && awards.iter().all(|row| !account.is(&row.account))
     };
     Ok(shares.unwrap_or_default().iter().filter(is_wanted).flat_map(Row::of_slurm).collect())
 }

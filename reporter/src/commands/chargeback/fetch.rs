@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use gpuacct_billing::bill::{Kind, LineKey, StatementLine};
 use gpuacct_protocol::query::{Chargeback, Statement};
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 
 use super::span::Span;
@@ -34,7 +35,7 @@ impl Summary {
         {
             let both = self.currency.as_ref().zip(statement.currency.as_ref());
             ensure!(
-                both.is_none_or(|(before, own)| before.eq_ignore_ascii_case(own)),
+                both.is_none_or(|(before, own)| Name::same(before, own)),
                 "{month} is billed in another currency than the months before it; ask for one month at a time"
             );
         }

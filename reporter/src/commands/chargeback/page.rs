@@ -208,7 +208,7 @@ impl Pages {
             let mapped = mapped.iter().find(|it| it.name == name).cloned().unwrap_or_default();
             // An account's budget belongs to its own project, and not to a guest's.
             let is_own = |Balance { award, .. }: &&Balance| {
-                (mapped.accounts.contains(&award.account) || name.to_lowercase() == award.account)
+                (mapped.accounts.contains(&award.account) || award.account.is(&name))
                     && award.until >= span.first.first_day()
             };
             let total = sum(&lines);

@@ -8,6 +8,7 @@ use gpuacct_protocol::query::{Attribute, Viewer};
 use gpuacct_slurm::conf;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_slurm::lookup::{self, SlurmJob};
+use gpuacct_units::name::Name;
 
 use crate::slurm;
 
@@ -24,9 +25,8 @@ pub struct LocalSlurm {
 impl LocalSlurm {
     /// `clusters` are those that the user chose. An empty list means all.
     pub fn among(clusters: &[String]) -> Self {
-        let is_chosen = |own: String| {
-            clusters.is_empty() || clusters.iter().any(|name| name.eq_ignore_ascii_case(&own))
-        };
+        let is_chosen =
+            |own: String| clusters.is_empty() || clusters.iter().any(|name| Name::same(name, &own));
         Self { is_worth_asking: conf::cluster_name(None).is_some_and(is_chosen), tracks_gpus: None }
     }
 

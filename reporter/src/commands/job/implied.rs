@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use gpuacct_protocol::query::{Filter, JobList, LastRuns};
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::name::Name;
 
 use crate::args::filters::caller;
 use crate::backend::{Backend, in_pages};
@@ -15,9 +16,8 @@ pub struct Implied {
 
 /// The job that this command runs in, or else the caller's job that started last.
 pub fn find(clusters: Vec<String>, backend: &Backend) -> Result<Implied> {
-    let is_chosen = |own: &String| {
-        clusters.is_empty() || clusters.iter().any(|name| name.eq_ignore_ascii_case(own))
-    };
+    let is_chosen =
+        |own: &String| clusters.is_empty() || clusters.iter().any(|name| Name::same(name, own));
     let own_cluster = variable("SLURM_CLUSTER_NAME");
     match current() {
         Some(id) if own_cluster.iter().all(is_chosen) => {

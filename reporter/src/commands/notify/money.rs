@@ -6,6 +6,7 @@ use anyhow::Result;
 use askama::Template;
 use gpuacct_billing::awards::Award;
 use gpuacct_protocol::query::{Budgets, Chargeback, Filter, Notices, Projects};
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
 
@@ -47,10 +48,9 @@ pub fn statements(app: &App) -> Result<Statements> {
             let question = Chargeback::new(Filter::default(), month, vec![]);
             let pages = Pages::ask(question, &Span::month(month), app)?;
             found.mails.extend(statements_of(month, &pages, app)?);
-            let known = BTreeSet::from_iter(projects.iter().map(|it| it.name.to_lowercase()));
+            let known = BTreeSet::from_iter(projects.iter().map(|it| Name::new(&it.name)));
             let names = pages.projects.iter().map(|page| page.name.clone());
-            let unknown =
-                Vec::from_iter(names.filter(|name| !known.contains(&name.to_lowercase())));
+            let unknown = Vec::from_iter(names.filter(|name| !known.contains(&Name::new(name))));
             if unknown.is_empty() {
                 found.month_ids.push(id);
             } else {
