@@ -9,6 +9,8 @@ PATH=$HOME/.cargo/bin:$PATH:/usr/sbin:/sbin
 BUILD_PACKAGES=(build-essential ca-certificates curl libclang-dev)
 CLUSTER_PACKAGES=(iproute2 procps tzdata util-linux)
 SLURM_PACKAGES=(slurmctld slurmd slurm-client slurmdbd munge)
+# shellcheck disable=SC2034 # for scripts/trial-kit and its tests
+KIT_PACKAGES=(binutils gcc libc6-dev patchelf python3 xz-utils)
 
 say() { echo "==> $*" >&2; }
 die() { echo "${0##*/}: $*" >&2; exit 1; }

@@ -49,3 +49,4 @@ mod statements;
 mod tensorboard;
 mod top;
 mod traces;
+mod trial_kit;
