@@ -91,6 +91,14 @@ impl RunDetail {
         total
     }
 
+    /// Identifies the run on one node. It uses the time at which the node first saw the run, because
+    /// the run's own start can be corrected later.
+    pub fn stay_id(&self, node: &str) -> String {
+        let job = &self.summary.job;
+        let own = self.nodes.iter().find(|known| known.node == node);
+        format!("{} {} {node} {}", job.cluster, job.job_id, own.map_or(0, |own| own.span.start_ms))
+    }
+
     pub fn unreported_nodes(&self) -> Vec<&str> {
         let nodes: BTreeSet<_> = self.unreported.iter().filter_map(|e| e.node.as_deref()).collect();
         nodes.into_iter().collect()

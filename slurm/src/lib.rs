@@ -8,6 +8,7 @@ pub mod gres;
 pub mod gres_detail;
 pub mod hostlist;
 pub mod job_id;
+pub mod job_log;
 pub mod lookup;
 pub mod node_size;
 pub mod plugin_arguments;

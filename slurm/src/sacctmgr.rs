@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use gpuacct_units::name::Name;
 use serde::{Deserialize, Serialize};
 
 /// The arguments of sacctmgr that list an account and its coordinators on each line.
@@ -22,6 +23,19 @@ pub fn parse(output: &str) -> AccountsByUser {
         }
     }
     found
+}
+
+/// The fields that [`parents`] reads, from `sacctmgr -n -P show association`.
+pub const PARENT_FORMAT: &str = "format=Account,User,ParentName";
+
+/// Each account and its parent. The root has none.
+pub fn parents(output: &str) -> HashMap<Name, Option<Name>> {
+    let of_account = |line: &str| {
+        let [account, "", parent] = line.split('|').collect::<Vec<_>>()[..] else { return None };
+        let parent = Some(Name::new(parent.trim())).filter(|name| !name.is_empty());
+        Some((Name::new(account.trim()), parent))
+    };
+    output.lines().filter_map(of_account).collect()
 }
 
 /// The fields that [`outages`] reads, from `sacctmgr -n -P show event` with Unix times.
@@ -66,6 +80,12 @@ mod tests {
             Vec::from_iter(found.iter().map(|it| (&*it.node, it.end_s))),
             [("a", Some(2)), ("b", None)]
         );
+    }
+
+    #[test]
+    fn an_account_s_parent_comes_from_its_own_row() {
+        let found = parents("root||\nroot|root|\nlab||root\nlab|al|\n");
+        assert_eq!(found, [("root".into(), None), ("lab".into(), Some("root".into()))].into());
     }
 
     #[test]

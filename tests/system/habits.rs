@@ -268,6 +268,6 @@ fn users_opt_out_of_the_digest() {
     let mail = site.sh("mkdir out; touch out/other; gpuacct notify").ok();
     let to = Vec::from_iter(mail.lines().filter(|line| line.starts_with("To: ")));
     assert_eq!(to, ["To: other", "To: ops"], "only a file's owner counts");
-    assert_says(&mail, "run: touch out/$USER");
+    assert_says(&mail, "run:\n    touch out/$USER\n");
     assert_says(&mail, "Efficiency was not measured.");
 }

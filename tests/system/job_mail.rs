@@ -1,7 +1,5 @@
 //! gpuacct-mail as slurmctld's MailProg.
 
-use base64::prelude::*;
-
 use crate::support::*;
 
 /// Each message becomes a file, named for how it was sent.
@@ -69,9 +67,7 @@ fn names_and_recipients_stay_text_and_a_mail_goes_out_whatever_is_broken() {
         headers.starts_with("To: alice\n") && headers.is_ascii() && !text.contains("\nBcc"),
         "{text}"
     );
-    let words = headers.split("=?utf-8?B?").skip(1).map(|rest| rest.split('?').next().unwrap());
-    let subject = Vec::from_iter(words.flat_map(|word| BASE64_STANDARD.decode(word).unwrap()));
-    assert_says(&String::from_utf8(subject).unwrap(), "Name=Månen");
+    assert_says(&headers.replace("?=\n =?utf-8?Q?", ""), "M=C3=A5nen");
 
     let submit =
         |name| cluster.sbatch("alice", &format!("--mail-type=END --gres=gpu:1 -J {name}"), "true");

@@ -7,6 +7,9 @@ use crate::support::*;
 const MAIL: &str = "[notify]\ncommand = ['sh', '-c', 'test ! -e broken && cat >>mail']";
 const LIMITS: &str = "[reclaim]\nwarn_after = '4s'\ncancel_after = '10s'";
 
+const WARNING: &str = "is idle, and will be cancelled in 00:00:06";
+const CANCELLATION: &str = "was cancelled, because its GPUs were idle";
+
 /// Runs `gpuacct` beside Slurm's commands, as root.
 fn admin(cluster: &Cluster, words: &str) -> Ran {
     cluster.run("root", &format!("gpuacct {words}"), &[])
@@ -35,13 +38,37 @@ fn history(cluster: &Cluster, job: &str) -> Vec<String> {
     rows.map(|row| row["action"].as_str().unwrap().into()).collect()
 }
 
+/// The subjects of the mails about a job, without its id.
+fn subjects(cluster: &Cluster, job: &str) -> Vec<String> {
+    let (mail, start) = (cluster.read("work/mail"), format!("Subject: Job {job} "));
+    mail.lines().filter_map(|line| line.strip_prefix(&start)).map(String::from).collect()
+}
+
+/// Waits until a pass would do `action` to all these jobs.
+fn await_due(cluster: &Cluster, jobs: &[&str], action: &str) {
+    wait_until(&format!("{action} to be due for {jobs:?}"), || {
+        let rows = pass(cluster, "");
+        jobs.iter().all(|job| outcome(&rows, job).starts_with(action))
+    });
+}
+
+/// One pass of `--enforce`, on a host whose clock is off by `skew`.
+fn enforce_with_skew(cluster: &Cluster, skew: &str) -> Vec<Value> {
+    let faked = format!(
+        "FAKETIME={skew} DONT_FAKE_MONOTONIC=1 LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1)"
+    );
+    let ran = cluster.run("root", &format!("{faked} gpuacct reclaim --enforce --json"), &[]);
+    assert!(!ran.stderr.contains("LD_PRELOAD"), "it needs libfaketime: {}", ran.stderr);
+    ran.json()["rows"].as_array().unwrap().clone()
+}
+
 #[test]
 fn an_idle_job_is_warned_both_ways_and_cancelled_after_the_whole_time() {
     let cluster =
         cluster!["--cards", "h200,h200,h200,h200", "--collector", "--toml", MAIL, "--toml", LIMITS];
     // The last task has the array's own id, which to scancel would mean the working task too.
     let script = "[ $SLURM_ARRAY_TASK_ID = 2 ] || gpusim load 600 --busy 90; sleep 600";
-    let array = cluster.sbatch("alice", "--array=1-2 --gres=gpu:1 -t 60 -o log-%a", script);
+    let array = cluster.sbatch("alice", "--array=1-2 --gres=gpu:1 -t 60 -o %a.log", script);
     let [working, idle] = [1, 2].map(|task| format!("{array}_{task}"));
     wait_until("a warning to be due", || outcome(&pass(&cluster, ""), &idle).starts_with("warn"));
     cluster.run("alice", "gpuacct reclaim --enforce", &[]).fails(1, "this needs an admin");
@@ -49,7 +76,7 @@ fn an_idle_job_is_warned_both_ways_and_cancelled_after_the_whole_time() {
     assert_eq!((cluster.read("work/mail"), history(&cluster, &idle)), (String::new(), vec![]));
 
     cluster.sh("root", "rm broken; gpuacct reclaim --enforce & gpuacct reclaim --enforce; wait");
-    wait_until("the line in its log", || cluster.read("work/log-2").contains("will be cancelled"));
+    wait_until("the line in its log", || cluster.read("work/2.log").contains("will be cancelled"));
     wait_until("a cancellation to be due", || {
         outcome(&pass(&cluster, ""), &idle).starts_with("cancel")
     });
@@ -61,7 +88,8 @@ fn an_idle_job_is_warned_both_ways_and_cancelled_after_the_whole_time() {
     let idle_s = |at: usize| number(&run["reclaims"][at]["idle_seconds"]);
     assert!(idle_s(0) >= 4.0 && idle_s(1) - idle_s(0) >= 6.0, "{:#}", run["reclaims"]);
     assert_says(&cluster.sh("alice", &format!("gpuacct job {idle}")), "it was cancelled");
-    assert_eq!(cluster.read("work/mail").matches("To: alice\n").count(), 1);
+    assert_eq!(subjects(&cluster, &idle), [WARNING, CANCELLATION]);
+    assert_eq!(cluster.read("work/mail").matches("To: alice\n").count(), 2);
     assert!(cluster.sh("root", "squeue -h -r -t R -o %i").lines().eq([&*working]));
     assert_near(
         &cluster.gpuacct("reclaim --history --json").json()["won_back_gpu_hours"],
@@ -79,7 +107,10 @@ fn every_job_that_is_not_surely_idle_is_spared() {
         |user, flags: &str, script| cluster.sbatch(user, &format!("--gres=gpu:1 {flags}"), script);
     let spared = [
         (on("alice", "-w n1", "gpusim load 600 --busy 1"), ""),
-        (on("alice", "-w n1", "gpusim load 600 --busy 0 --watts 350"), ""),
+        (
+            on("alice", "-w n1", "gpusim load 600 --busy 0 --watts 350"),
+            "spare it reads 0% busy, but",
+        ),
         (on("alice", "-N2 -w n1,n2", "gpusim load 600 --busy 90"), ""),
         (on("carol", "-w n2", "sleep 600"), "spare it is exempt"),
         (on("bob", "-w n2 --comment=x,gpuacct:idle=3h", "sleep 600"), "excuse"),
@@ -128,9 +159,12 @@ fn work_after_a_warning_begins_everything_anew() {
 
     cluster.sh("root", &format!("scancel {job}"));
     cluster.ended(&job);
-    let tried = cluster
-        .gpuacct("reclaim --what-if -S now-1hour --warn-after 2s --cancel-after 5s --json")
-        .json();
+    let what_if = "reclaim --what-if -S now-1hour --warn-after 2s --cancel-after 5s";
+    let table = cluster.gpuacct(&format!("{what_if} --limit 1")).ok();
+    assert!(table.starts_with("Of the jobs that began") && table.contains("JobID"), "{table}");
+    let cut = cluster.gpuacct(&format!("{what_if} --limit 0 --json")).json();
+    assert_eq!((&cut["cancelled"], &cut["rows"]), (&json!(1), &json!([])));
+    let tried = cluster.gpuacct(&format!("{what_if} --json")).json();
     assert_eq!(
         (&tried["cancelled"], &tried["rows"][0]["job_id"]),
         (&json!(1), &json!(job)),
@@ -176,6 +210,167 @@ fn work_that_begins_during_a_pass_spares_the_job() {
     let rows = pass(&cluster, "--enforce");
     assert!(outcome(&rows, &first).starts_with("cancel"), "{rows:#?}");
     assert_eq!(outcome(&rows, &second), "spare a GPU has work, or draws more than idle power");
+}
+
+#[test]
+fn a_warning_is_written_only_to_a_log() {
+    let cluster = cluster!["--toml", MAIL, "--toml", "[reclaim]\nwarn_after = '4s'"];
+    let data = "echo first; until [ -e go ]; do sleep 0.1; done; echo last";
+    let batch = |flags| cluster.sbatch("alice", &format!("--gres=gpu:1 {flags}"), data);
+    let mut jobs =
+        ["-o shared.gz", "-o same.gz -e ./same.gz", "-o own.gz -e errors", ""].map(batch).to_vec();
+    for (name, command) in [("srun", "srun -Q"), ("salloc", "salloc")] {
+        let script = format!(
+            "setsid -f {command} -J {name} --gres=gpu:1 sh -c \"$1\" >{name}.gz 2>&1 </dev/null"
+        );
+        cluster.run("alice", &script, &[data]).ok();
+        let id = || Some(cluster.sh("root", &format!("squeue -h -n {name} -o %i")));
+        jobs.push(wait_for(name, || id().filter(|it| !it.is_empty())).trim().into());
+    }
+    await_due(&cluster, &Vec::from_iter(jobs.iter().map(String::as_str)), "warn");
+    pass(&cluster, "--enforce");
+    wait_until("the lines in the logs", || {
+        [cluster.read("work/errors"), cluster.output_of(&jobs[3])]
+            .iter()
+            .all(|log| log.contains("If you no longer need it, run: scancel"))
+    });
+    cluster.open_gate("go");
+    for job in &jobs {
+        cluster.ended(job);
+        assert_eq!(
+            (subjects(&cluster, job).len(), history(&cluster, job)),
+            (1, vec!["warned".into()])
+        );
+    }
+    for name in ["shared", "same", "own", "srun", "salloc"] {
+        assert_says(&cluster.read(&format!("work/{name}.gz")), "first\nlast\n");
+    }
+}
+
+#[test]
+fn an_allocation_without_a_shell_is_reclaimed_and_a_scrontab_job_is_spared() {
+    let cluster = cluster!["--toml", MAIL, "--toml", LIMITS];
+    let cron = cluster.sbatch("alice", "--gres=gpu:1", "sleep 600");
+    // Debian's Slurm has no scrontab, so scontrol is made to show the line that such a job has.
+    let line = "echo '   CronJob=Yes CrontabSpec=\"* * * * *\"'";
+    cluster.wrap_program(
+        "scontrol",
+        &format!("$real \"$@\" || exit; [ \"$*\" != 'show job {cron}' ] || {line}"),
+    );
+    let held = cluster.sh("bob", "salloc --no-shell -J held --gres=gpu:1; squeue -h -n held -o %i");
+    let held = held.trim().to_owned();
+    enforce_until(&cluster, &held, "cancel");
+    assert_eq!(subjects(&cluster, &held), [WARNING, CANCELLATION]);
+    await_due(&cluster, &[&cron], "spare cancelling it would disable its scrontab entry");
+    pass(&cluster, "--enforce");
+    assert_eq!(
+        (cluster.squeue(&cron, "State"), history(&cluster, &cron)),
+        ("RUNNING".into(), vec![])
+    );
+}
+
+#[test]
+fn a_wrong_clock_neither_passes_old_data_as_new_nor_spares_an_idle_job() {
+    let cluster = cluster!["--collector", "--toml", MAIL, "--toml", LIMITS];
+    let unseen =
+        cluster.sbatch("alice", "-w n1 --gres=gpu:1", "await go; gpusim load 600 --busy 95");
+    let idle = cluster.sbatch("bob", "-w n2 --gres=gpu:1", "sleep 600");
+    await_due(&cluster, &[&unseen, &idle], "warn");
+    pass(&cluster, "--enforce");
+    await_due(&cluster, &[&unseen, &idle], "cancel");
+    let sampler = cluster.sampler_pid("n1").unwrap();
+    cluster.sh("root", &format!("kill -STOP {sampler}; touch go"));
+    let rows = enforce_with_skew(&cluster, "+200");
+    cluster.sh("root", &format!("kill -CONT {sampler}"));
+    assert_eq!(outcome(&rows, &unseen), "spare a node's data is not fresh");
+    assert!(outcome(&rows, &idle).starts_with("cancel"), "{rows:#?}");
+
+    // To a host that is behind, the data that is stored already seems to come from the future.
+    let unseen =
+        cluster.sbatch("bob", "-w n2 --gres=gpu:1", "await now; gpusim load 600 --busy 95");
+    let behind = |action: &str| {
+        wait_until(action, || {
+            outcome(&enforce_with_skew(&cluster, "-20"), &unseen).starts_with(action)
+        })
+    };
+    behind("warn");
+    await_due(&cluster, &[&unseen], "cancel");
+    let sampler = cluster.sampler_pid("n2").unwrap();
+    cluster.sh("root", &format!("kill -STOP {sampler}; touch now"));
+    behind("spare a node's data is not fresh");
+    assert_eq!(cluster.squeue(&unseen, "State"), "RUNNING");
+}
+
+#[test]
+fn an_exemption_works_however_it_is_written_and_a_wrong_one_stops_all_cancelling() {
+    let exempt = "exempt.users = ['61002', 'nobody, Carol']\nexempt.accounts = ['Other']\nexempt.qos = ['high']";
+    let cluster = cluster!["--dbd", "--toml", MAIL, "--toml", LIMITS, "--toml", exempt];
+    cluster.sh(
+        "root",
+        "sacctmgr -i add account sub parent=other; sacctmgr -i add user alice account=sub",
+    );
+    wait_until("slurmctld to know the account", || {
+        cluster
+            .sh("root", "scontrol show assoc_mgr flags=assoc")
+            .contains("Account=sub UserName=alice")
+    });
+    let on = |user, flags| cluster.sbatch(user, &format!("--gres=gpu:1 {flags}"), "sleep 600");
+    let spared = [on("bob", ""), on("carol", ""), on("alice", "-A sub"), on("alice", "-q high")];
+    let idle = on("alice", "-A physics");
+    enforce_until(&cluster, &idle, "warn");
+    await_due(&cluster, &[&idle], "cancel");
+    assert!(!admin(&cluster, "doctor").stdout.contains("exemptions"));
+
+    let limit = "[[reclaim.limit]]\npartition = 'mian'\ncancel_after = 'never'";
+    for (right, wrong, words) in [
+        ("Carol", "carl", "the user `carl`, which Slurm does not know (did you mean `carol`?)"),
+        ("61002", "61999", "the user `61999`"),
+        ("Other", "othr", "the account `othr`, which Slurm does not know (did you mean `other`?)"),
+        ("'high'", "'hihg'", "the QOS `hihg`, which Slurm does not know (did you mean `high`?)"),
+        ("['high']", &format!("['high']\n{limit}"), "(did you mean `main`?)"),
+    ] {
+        let sound = cluster.edit("etc/gpuacct.toml", right, wrong);
+        let doctor = admin(&cluster, "doctor --json");
+        assert!(doctor.status == Some(1) && doctor.stdout.contains(words), "{}", doctor.stdout);
+        admin(&cluster, "reclaim").succeeds_saying(words);
+        cluster.write("etc/gpuacct.toml", &sound);
+    }
+    let sound = cluster.edit("etc/gpuacct.toml", "nobody", "nobdy");
+    admin(&cluster, "reclaim --enforce").fails(1, "no job was cancelled");
+    assert_eq!(cluster.squeue(&idle, "State"), "RUNNING");
+
+    cluster.write("etc/gpuacct.toml", &sound);
+    let rows = enforce_until(&cluster, &idle, "cancel");
+    for job in &spared {
+        assert_eq!(
+            (&*outcome(&rows, job), subjects(&cluster, job)),
+            ("spare it is exempt", vec![])
+        );
+    }
+    cluster.edit("etc/gpuacct.toml", "['sh',", "['/usr/sbin/sendmial',");
+    assert_says(&admin(&cluster, "doctor").stdout, "there is no program `/usr/sbin/sendmial`");
+}
+
+#[test]
+fn an_owner_gets_one_mail_for_each_event_and_its_command_can_be_pasted() {
+    let mail = format!("{MAIL}\nidle_after = '4s'");
+    let cluster = cluster!["--toml", &mail, "--toml", LIMITS];
+    let [excused, idle] = [(); 2].map(|()| cluster.sbatch("alice", "--gres=gpu:1", "sleep 600"));
+    await_due(&cluster, &[&excused, &idle], "warn");
+    admin(&cluster, "notify --send --only idle").ok();
+    let mail = cluster.read("work/mail");
+    let command = mail.lines().find(|line| line.contains(&format!("update job={excused} ")));
+    cluster.sh("alice", command.unwrap());
+
+    await_due(&cluster, &[&idle], "cancel");
+    cluster.run("root", "touch broken; gpuacct reclaim --enforce", &[]).fails(1, "1 action failed");
+    cluster.sh(
+        "root",
+        "rm broken; for _ in 1 2; do gpuacct reclaim --enforce; gpuacct notify --send; done",
+    );
+    assert_eq!(subjects(&cluster, &idle), [WARNING, CANCELLATION]);
+    assert_eq!(subjects(&cluster, &excused), [WARNING]);
+    assert_eq!(history(&cluster, &excused), ["warned", "excused"]);
 }
 
 #[test]

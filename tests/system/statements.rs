@@ -159,7 +159,7 @@ fn a_statement_is_mailed_once_when_its_month_is_closed_and_a_budget_warns_once_a
     assert_says(&statement, &format!("To: lead@example.org\nSubject: GPU statement for {month}"));
     assert_says(&statement, "is billed 100.23 EUR");
     let encoded =
-        statement.rsplit("\n\n").next().unwrap().replace("--gpuacct--", "").replace('\n', "");
+        statement.split_once("base64\n\n").unwrap().1.replace("--gpuacct--", "").replace('\n', "");
     let page = String::from_utf8(BASE64_STANDARD.decode(encoded).unwrap()).unwrap();
     assert!(page.contains("301 GPU-h × 0.333") && !page.contains("draft"), "{page}");
     assert_eq!(mail(), "");

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use textwrap::core::Word;
+use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
 use unicode_width::UnicodeWidthChar;
 
 pub const UNKNOWN: &str = "-";
@@ -37,16 +39,41 @@ pub fn fit(text: &str, columns: usize) -> String {
     text.chars().take_while(fits).chain(['+']).collect()
 }
 
-/// Breaks at spaces into lines of at most `columns`.
+/// Breaks text at spaces into printable lines of at most `columns`.
+///
+/// A word, or a command in backticks, is never broken or cut, so that it can be copied. One that is
+/// too long gets a longer line.
 pub fn wrap(text: &str, columns: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split_whitespace().map(|word| fit(word, columns)) {
-        match lines.last_mut() {
-            Some(line) if width(line) + 1 + width(&word) <= columns => *line += &format!(" {word}"),
-            _ => lines.push(word),
-        }
+    let text = Vec::from_iter(text.split_whitespace().map(printable)).join(" ");
+    if text.is_empty() {
+        return vec![];
     }
-    lines
+    let options = textwrap::Options::new(columns)
+        .break_words(false)
+        .word_separator(WordSeparator::Custom(words_and_commands))
+        .word_splitter(WordSplitter::NoHyphenation)
+        .wrap_algorithm(WrapAlgorithm::FirstFit);
+    textwrap::wrap(&text, options).into_iter().map(Cow::into_owned).collect()
+}
+
+/// Splits a line after each space that is not between two backticks.
+fn words_and_commands(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let has_pairs = line.matches('`').count().is_multiple_of(2);
+    let mut is_quoted = false;
+    let ends_word = move |c| {
+        is_quoted ^= has_pairs && c == '`';
+        c == ' ' && !is_quoted
+    };
+    Box::new(line.split_inclusive(ends_word).map(Word::from))
+}
+
+/// The known name that `typed` is most likely a slip for, if any is near. Case does not count.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let most_slips = typed.chars().count().div_ceil(3);
+    let with_slips = |name: &'a str| (strsim::osa_distance(&typed, &name.to_lowercase()), name);
+    let (slips, name) = known.into_iter().map(with_slips).min()?;
+    (slips <= most_slips).then_some(name)
 }
 
 /// `[D-]HH:MM:SS`, as Slurm writes it.
@@ -142,6 +169,25 @@ mod tests {
     fn wide_characters_count_double() {
         assert_eq!(fit("訓練ジョブ", 6), "訓練+");
         assert_eq!(fit("short", 5), "short");
+    }
+
+    #[test]
+    fn wrapping_keeps_a_url_and_a_command_whole() {
+        let url = "https://hpc.example.org/gpus/first-steps";
+        assert_eq!(wrap(&format!("See\n {url} \x1b now"), 12), ["See", url, "? now"]);
+        assert_eq!(wrap("Or run `scancel --me`, now", 12), ["Or run", "`scancel --me`,", "now"]);
+        assert_eq!(wrap("a lone ` is only a word", 12), ["a lone ` is", "only a word"]);
+        assert_eq!(wrap("訓練 訓練 訓練", 9), ["訓練 訓練", "訓練"]);
+        assert!(wrap(" ", 12).is_empty());
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        let suggested = |typed| nearest(typed, ["main", "interactive", "debug"]);
+        assert_eq!(
+            ["interactve", "MIAN", "gpu"].map(suggested),
+            [Some("interactive"), Some("main"), None]
+        );
     }
 
     #[test]

@@ -8,7 +8,7 @@ use super::{bottleneck, ending, fit, hardware, host, idle, straggler};
 use crate::run::RunDetail;
 
 /// Raise it with any change to what [`StoredFindings::of`] gives, so that stored runs are judged again.
-pub const EDITION: u32 = 3;
+pub const EDITION: u32 = 4;
 
 /// All findings of a run, the most serious first. `offers` are the site's other GPU types.
 pub fn judge(run: &RunDetail, rules: &Rules, offers: &[Offer]) -> Vec<Finding> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::id::Id;
 use gpuacct_units::duration::HumanDuration;
+use gpuacct_units::name::Name;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -81,27 +82,43 @@ impl Default for Rules {
     }
 }
 
+/// The jobs that are left alone. Case does not count.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Exempt {
+    /// Names or uids.
+    #[serde(deserialize_with = "names")]
     pub users: Vec<String>,
+    #[serde(deserialize_with = "names")]
     pub accounts: Vec<String>,
+    #[serde(deserialize_with = "names")]
     pub partitions: Vec<String>,
+    #[serde(deserialize_with = "names")]
     pub qos: Vec<String>,
+}
+
+/// A list, each item of which may be several names with commas, as in Slurm's own files.
+fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let items = Vec::<String>::deserialize(input)?;
+    let names = items.iter().flat_map(|item| item.split(',')).map(str::trim);
+    Ok(names.filter(|name| !name.is_empty()).map(String::from).collect())
+}
+
+fn lists(names: &[String], name: Option<&str>) -> bool {
+    name.is_some_and(|name| names.iter().any(|it| Name::same(it, name)))
 }
 
 impl Exempt {
     pub fn covers(&self, job: &JobFacts) -> bool {
-        [
-            (&self.users, &job.user),
-            (&self.accounts, &job.account),
-            (&self.partitions, &job.partition),
-            (&self.qos, &job.qos),
-        ]
-        .into_iter()
-        .any(|(names, name)| {
-            name.as_ref().is_some_and(|name| names.iter().any(|it| it.eq_ignore_ascii_case(name)))
-        })
+        self.has_user(job.user.as_deref().unwrap_or(""), job.uid)
+            || lists(&self.accounts, job.account.as_deref())
+            || lists(&self.partitions, job.partition.as_deref())
+            || lists(&self.qos, job.qos.as_deref())
+    }
+
+    pub fn has_user(&self, name: &str, uid: Option<u32>) -> bool {
+        lists(&self.users, Some(name))
+            || uid.is_some_and(|uid| self.users.iter().any(|it| it.parse() == Ok(uid)))
     }
 }
 

@@ -138,7 +138,7 @@ fn a_finding_from_a_newer_release_is_left_out_and_the_rest_is_read() {
 
 #[test]
 fn the_stored_bits_of_waste_change_only_with_the_edition() {
-    assert_eq!((super::EDITION, Ids::waste()), (3, Ids(0b1_0111_1111)));
+    assert_eq!((super::EDITION, Ids::waste()), (4, Ids(0b1_0111_1111)));
     assert_eq!(Ids::from_iter([Id::HardwareFault]), Ids(1 << 16));
 }
 

@@ -1,31 +1,38 @@
 //! What to do about one running job.
 
-use gpuacct_record::{CLOCK_SLACK_S, Status};
+use std::collections::HashMap;
+
+use gpuacct_record::{CLOCK_SLACK_S, JobFacts};
 use gpuacct_slurm::running::LiveJob;
 
 use super::event::{Action, Event, Evidence};
-use super::policy::Policy;
+use super::idle::{has_no_utilization, idleness, quiet_since_ms};
+use super::policy::{Limits, Policy};
 use crate::findings::Exempt;
 use crate::run::RunDetail;
-
-/// Older data does not show what a job is doing. Nodes send every half minute.
-const FRESH_MS: u64 = 90_000;
 
 /// Why a job is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spared {
     Working,
+    /// It would have been warned, had only its utilisation counted.
+    OnlyByPower,
     /// It is idle, but not yet for long enough.
     NotYet,
     Exempt,
     NotRunning,
     OtherRun,
     Heterogeneous,
+    Scrontab,
     Unmeasured,
     Stale,
     HardwareFault,
     /// The pass has cancelled as many jobs as it may.
     PassIsFull,
+    /// The job may be one that a wrong exemption was meant for.
+    WrongExemption,
+    /// `notify` has nothing to add to a warning.
+    Told,
     HasChanged,
     ActionFailed,
 }
@@ -34,15 +41,21 @@ impl Spared {
     pub fn why(self) -> &'static str {
         match self {
             Self::Working => "a GPU has work, or draws more than idle power",
+            Self::OnlyByPower => {
+                "it reads 0% busy, but a card's power or other activity may be work"
+            }
             Self::NotYet => "it has not been idle for long",
             Self::Exempt => "it is exempt",
             Self::NotRunning => "Slurm does not have it as running",
             Self::OtherRun => "Slurm has another run under its id",
             Self::Heterogeneous => "it is part of a heterogeneous job",
+            Self::Scrontab => "cancelling it would disable its scrontab entry",
             Self::Unmeasured => "the utilisation or power of a GPU is unknown",
             Self::Stale => "a node's data is not fresh",
             Self::HardwareFault => "a GPU has a hardware fault",
             Self::PassIsFull => "this pass has reached `max_cancels`",
+            Self::WrongExemption => "an exemption names something that Slurm does not know",
+            Self::Told => "its owner has been told",
             Self::HasChanged => "it changed during the pass",
             Self::ActionFailed => "the action failed",
         }
@@ -57,6 +70,8 @@ pub enum Decision {
         evidence: Evidence,
         is_new: bool,
     },
+    /// `notify` tells its owner that it is idle, once in its run.
+    Remind(Evidence),
     Warn(Evidence),
     /// Its owner has been warned, and still has time.
     Wait(Evidence),
@@ -67,102 +82,168 @@ impl Decision {
     pub fn evidence(&self) -> Option<&Evidence> {
         match self {
             Self::Spare(_) => None,
-            Self::Excuse { evidence, .. } => Some(evidence),
-            Self::Warn(evidence) | Self::Wait(evidence) | Self::Cancel(evidence) => Some(evidence),
+            Self::Excuse { evidence, .. }
+            | Self::Remind(evidence)
+            | Self::Warn(evidence)
+            | Self::Wait(evidence)
+            | Self::Cancel(evidence) => Some(evidence),
         }
     }
 }
 
-/// Decides about a run, given what slurmctld says of its job id. `exempt` is that of the findings.
-pub fn decide(
-    run: &RunDetail,
-    live: Option<&LiveJob>,
-    policy: &Policy,
-    exempt: &Exempt,
-    now_ms: i64,
-) -> Decision {
-    let decided = same_run(run, live).and_then(|live| {
-        let job = gpuacct_record::JobFacts {
+/// The jobs that one cluster's slurmctld has as running, by their raw ids.
+#[derive(Clone, Debug, Default)]
+pub struct Queue {
+    pub cluster: String,
+    pub jobs: HashMap<u32, LiveJob>,
+}
+
+/// A running job, and what is to be done about it.
+#[derive(Clone, Debug)]
+pub struct Judged {
+    pub run: RunDetail,
+    pub live: Option<LiveJob>,
+    pub decision: Decision,
+}
+
+impl Judged {
+    /// The record of an action on this job. None unless Slurm has the job, and it is idle.
+    pub fn event(&self, action: Action, at_ms: i64) -> Option<Event> {
+        let facts = &self.run.summary.job;
+        let nodes = self.run.nodes.iter().map(|node| (node.node.clone(), node.span.end_ms));
+        Some(Event {
+            at_ms,
+            action,
+            cluster: facts.cluster.clone(),
+            job_id_raw: facts.job_id,
+            job_id: self.run.summary.id().to_string(),
+            start_s: self.live.as_ref()?.start_s,
+            user: facts.user.clone(),
+            account: facts.account.clone(),
+            evidence: *self.decision.evidence()?,
+            measured_ms_by_node: nodes.collect(),
+        })
+    }
+}
+
+/// The command that is deciding.
+#[derive(Clone, Copy, Debug)]
+pub enum Role<'a> {
+    /// It cancels only if `are_exemptions_known`, which says that Slurm knows all their names.
+    Reclaim { are_exemptions_known: bool },
+    /// It only mails, and never about a job that is `exempt` from findings.
+    Notify { idle_after_ms: u64, exempt: &'a Exempt },
+}
+
+/// All that a decision depends on, apart from the job.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms<'a> {
+    pub policy: &'a Policy,
+    /// From [`super::exemptions::in_effect`].
+    pub exempt: &'a Exempt,
+    pub role: Role<'a>,
+}
+
+impl Terms<'_> {
+    /// Decides about a run as if its data were fresh. `now_ms` is this host's wall clock.
+    pub fn judge(&self, run: RunDetail, queue: &Queue, now_ms: i64) -> Judged {
+        let job = &run.summary.job;
+        let live = queue.jobs.get(&job.job_id).filter(|_| job.cluster == queue.cluster).cloned();
+        let due = self.due(&run, live.as_ref(), now_ms).unwrap_or_else(Decision::Spare);
+        let decision = match (self.role, due) {
+            (Role::Reclaim { are_exemptions_known: false }, Decision::Cancel(_)) => {
+                Decision::Spare(Spared::WrongExemption)
+            }
+            (Role::Reclaim { .. }, due) => due,
+            (Role::Notify { idle_after_ms, exempt }, due) => {
+                mail_due(&run, live.as_ref(), due, idle_after_ms, exempt)
+                    .unwrap_or_else(Decision::Spare)
+            }
+        };
+        Judged { run, live, decision }
+    }
+
+    /// What the policy asks for.
+    fn due(
+        &self,
+        run: &RunDetail,
+        live: Option<&LiveJob>,
+        now_ms: i64,
+    ) -> Result<Decision, Spared> {
+        let live = same_run(run, live)?;
+        let stored = &run.summary.job;
+        let in_slurm = JobFacts {
+            uid: Some(live.uid),
+            user: Some(live.user.clone()),
+            account: live.account.clone(),
             partition: Some(live.partition.clone()),
             qos: Some(live.qos.clone()),
-            ..run.summary.job.clone()
+            ..JobFacts::default()
         };
-        if exempt.covers(&job) || policy.table().exempt.covers(&job) {
+        // Slurm's word is the latest. But this host may lack the user's name, which a node knew.
+        let user = stored.user.as_deref();
+        if self.exempt.covers(&in_slurm) || user.is_some_and(|it| self.exempt.has_user(it, None)) {
             return Err(Spared::Exempt);
-        }
-        // Without these, an exemption could not be seen, and nobody could be told.
-        let names_accounts =
-            !exempt.accounts.is_empty() || !policy.table().exempt.accounts.is_empty();
-        if job.user.is_none() || job.account.is_none() && names_accounts {
+        } else if user.is_none() {
+            // Nobody could be told.
             return Err(Spared::Unmeasured);
         }
-        Ok(next_step(run, live, idleness(run, now_ms)?, policy, now_ms))
-    });
-    decided.unwrap_or_else(Decision::Spare)
+        let limits = self.policy.limits(&live.partition, &live.qos);
+        match idleness(run) {
+            Ok(idle) => Ok(next_step(run, live, idle, limits, now_ms)),
+            Err(Spared::Working) if has_no_utilization(run, limits.warn_ms) => {
+                Err(Spared::OnlyByPower)
+            }
+            Err(why) => Err(why),
+        }
+    }
+}
+
+/// What `notify` sends. If a warning of cancelling is `due`, that is its mail, so that the owner
+/// does not get two.
+fn mail_due(
+    run: &RunDetail,
+    live: Option<&LiveJob>,
+    due: Decision,
+    idle_after_ms: u64,
+    exempt: &Exempt,
+) -> Result<Decision, Spared> {
+    let idle = idleness(run)?;
+    let idle_ms = idle.idle_ms().min(live.map_or(u64::MAX, |live| live.used_s * 1000));
+    match due {
+        _ if exempt.covers(&run.summary.job) => Err(Spared::Exempt),
+        _ if run.summary.job.user.is_none() => Err(Spared::Unmeasured),
+        _ if idle_ms < idle_after_ms => Err(Spared::NotYet),
+        Decision::Excuse { .. } => Err(Spared::Exempt),
+        Decision::Warn(warning) if warning.grace_ms.is_some() => Ok(due),
+        _ if run.reclaims.iter().any(|it| it.action == Action::Warned) => Err(Spared::Told),
+        _ => Ok(Decision::Remind(idle)),
+    }
 }
 
 fn same_run<'a>(run: &RunDetail, live: Option<&'a LiveJob>) -> Result<&'a LiveJob, Spared> {
     let job = &run.summary.job;
-    let live = live
-        .filter(|live| live.is_running && run.summary.status == Status::Running)
-        .ok_or(Spared::NotRunning)?;
+    let live = live.filter(|live| live.is_running).ok_or(Spared::NotRunning)?;
     let has_other_count = job.restart_count.zip(live.restart_count).is_some_and(|(a, b)| a != b);
-    if live.job_id != job.job_id
-        || has_other_count
-        || (live.start_s - job.start_s).abs() > CLOCK_SLACK_S
-    {
+    if has_other_count || (live.start_s - job.start_s).abs() > CLOCK_SLACK_S {
         Err(Spared::OtherRun)
     } else if live.is_heterogeneous {
         // Its other components may be at work, and would end with it.
         Err(Spared::Heterogeneous)
+    } else if live.is_cron {
+        Err(Spared::Scrontab)
     } else {
         Ok(live)
     }
-}
-
-/// Since when every GPU on every node has been idle.
-fn idleness(run: &RunDetail, now_ms: i64) -> Result<Evidence, Spared> {
-    let job = &run.summary.job;
-    let listed =
-        job.node_list.as_deref().and_then(|list| gpuacct_slurm::hostlist::expand(list).ok());
-    let has_data =
-        |name: &String| run.nodes.iter().any(|node| node.node == *name && !node.gpus.is_empty());
-    if !run.is_complete()
-        || !listed.is_some_and(|names| !names.is_empty() && names.iter().all(has_data))
-    {
-        return Err(Spared::Unmeasured);
-    } else if run.gpus().any(|gpu| gpu.whole.has_fault()) {
-        return Err(Spared::HardwareFault);
-    }
-    let mut evidence = Evidence { measured_ms: i64::MAX, ..Evidence::default() };
-    for node in &run.nodes {
-        if node.status != Status::Running {
-            return Err(Spared::NotRunning);
-        } else if node.span.end_ms.abs_diff(now_ms) > FRESH_MS {
-            return Err(Spared::Stale);
-        }
-        evidence.measured_ms = evidence.measured_ms.min(node.span.end_ms);
-        for gpu in &node.gpus {
-            let gauges = gpu.whole.gauges.ok_or(Spared::Unmeasured)?;
-            let quiet_ms = Some(gauges.quiet_ms.ok_or(Spared::Unmeasured)?).filter(|&ms| ms > 0);
-            let since_ms =
-                node.span.end_ms.saturating_sub_unsigned(quiet_ms.ok_or(Spared::Working)?);
-            evidence.idle_since_ms = evidence.idle_since_ms.max(since_ms);
-            evidence.power_mw = evidence.power_mw.max(gauges.power_mw);
-            evidence.gpus += gpu.whole.share.as_f64();
-        }
-    }
-    Ok(evidence)
 }
 
 fn next_step(
     run: &RunDetail,
     live: &LiveJob,
     idle: Evidence,
-    policy: &Policy,
+    limits: Limits,
     now_ms: i64,
 ) -> Decision {
-    let limits = policy.limits(&live.partition, &live.qos);
     let excuse_ms = limits.excuse_ms(&live.comment);
     let evidence = Evidence {
         used_s: live.used_s,
@@ -172,9 +253,8 @@ fn next_step(
         ..idle
     };
     // Work since an event has begun a new stretch, for which that event does not count.
-    let is_of_stretch = |event: &&Event| {
-        event.start_s == live.start_s && evidence.idle_since_ms < event.evidence.measured_ms
-    };
+    let is_of_stretch =
+        |event: &&Event| event.start_s == live.start_s && quiet_since_ms(run, event).is_some();
     let events = run.reclaims.iter().filter(is_of_stretch).rev();
     let idle_ms = evidence.idle_ms().min(live.used_s * 1000);
     if idle_ms < limits.warn_ms {
@@ -197,9 +277,9 @@ fn next_step(
     else {
         return Decision::Wait(evidence);
     };
-    // The time must have passed by this host's clock, by the nodes' data, and by Slurm's run time.
-    let has_had_time = now_ms.min(evidence.measured_ms)
-        >= warning.at_ms.saturating_add_unsigned(grace_ms)
+    // The time must have passed by this host's clock, by each node's, and by Slurm's run time.
+    let has_had_time = now_ms >= warning.at_ms.saturating_add_unsigned(grace_ms)
+        && quiet_since_ms(run, warning) >= Some(grace_ms + warning.evidence.delay_ms)
         && live.used_s.saturating_sub(warning.evidence.used_s) * 1000 >= grace_ms;
     // The limits may have been raised since the warning.
     let is_due = has_had_time && Some(idle_ms - limits.warn_ms) >= limits.grace_ms;

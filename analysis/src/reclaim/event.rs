@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+/// Slurm's backfill scheduler gives this limit to a job that has none.
+const NO_LIMIT_S: u64 = 365 * 86_400;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
@@ -40,6 +43,9 @@ pub struct Evidence {
     pub time_limit_s: Option<u64>,
     pub excuse_ms: u64,
     pub grace_ms: Option<u64>,
+    /// For a warning, the time from the arrival of this data until the mail had gone.
+    #[serde(default)]
+    pub delay_ms: u64,
 }
 
 impl Evidence {
@@ -49,7 +55,8 @@ impl Evidence {
 
     /// The most GPU time that the job could still have held. None without a time limit.
     pub fn remaining_gpu_ms(&self) -> Option<u64> {
-        Some((self.gpus * 1e3 * self.time_limit_s?.saturating_sub(self.used_s) as f64) as u64)
+        let limit_s = self.time_limit_s.filter(|&limit_s| limit_s < NO_LIMIT_S)?;
+        Some((self.gpus * 1e3 * limit_s.saturating_sub(self.used_s) as f64) as u64)
     }
 }
 
@@ -66,6 +73,16 @@ pub struct Event {
     pub user: Option<String>,
     pub account: Option<String>,
     pub evidence: Evidence,
+    /// When each node's data was measured, by that node's own clock.
+    #[serde(default)]
+    pub measured_ms_by_node: BTreeMap<String, i64>,
+}
+
+impl Event {
+    /// When a node had last measured the job, by its own clock.
+    pub fn measured_ms_on(&self, node: &str) -> i64 {
+        self.measured_ms_by_node.get(node).copied().unwrap_or(self.evidence.measured_ms)
+    }
 }
 
 /// The cancellations that took effect, among events that are in order.

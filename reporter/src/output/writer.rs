@@ -89,6 +89,10 @@ impl<'a, T> RowWriter<'a, T> {
         Self { table: TextTable::new(self.fields.len(), None), ..self }
     }
 
+    pub fn is_table(&self) -> bool {
+        self.settings.format == Format::Table
+    }
+
     fn begin(&mut self) -> io::Result<()> {
         if self.settings.is_for_excel {
             write!(self.out, "\u{feff}")?;

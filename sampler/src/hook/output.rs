@@ -6,6 +6,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use gpuacct_slurm::job_log::is_log;
+
 /// The plugin hands the job's stderr over as this process's standard input.
 const OUTPUT_LINK: &str = "/proc/self/fd/0";
 
@@ -24,10 +26,8 @@ pub struct Policy {
 
 impl Policy {
     fn allows(self, path: &Path) -> bool {
-        let has_log_name =
-            path.extension().is_some_and(|end| ["out", "log", "err"].iter().any(|log| end == *log));
         self.user_asked
-            || self.site_wants_it && (self.any_file || self.is_separate_stderr || has_log_name)
+            || self.site_wants_it && (self.any_file || is_log(path, self.is_separate_stderr))
     }
 }
 

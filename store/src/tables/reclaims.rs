@@ -15,8 +15,9 @@ pub fn add(db: &Db, event: &Event) -> Result<()> {
     db.run(sql, values).map(drop)
 }
 
+/// In the order in which they were stored, which no host's clock can upset.
 fn select(db: &Db, condition: &str, values: impl Params) -> Result<Vec<Event>> {
-    let sql = format!("SELECT event FROM reclaim WHERE {condition} ORDER BY at_ms, rowid");
+    let sql = format!("SELECT event FROM reclaim WHERE {condition} ORDER BY rowid");
     db.all(&sql, values, |row| from_json(&row.get::<_, String>(0)?))
 }
 
@@ -27,9 +28,10 @@ pub fn during(db: &Db, window: Window) -> Result<Vec<Event>> {
 pub fn of_run(db: &Db, run: &RunSummary) -> Result<Vec<Event>> {
     let mut events = select(db, "job_id = ?", [run.job.job_id])?;
     events.retain(|event| {
-        event.cluster == run.job.cluster
-            && (event.start_s - run.job.start_s).abs() <= CLOCK_SLACK_S
-            && (run.span.start_ms..=run.span.end_ms + 1000).contains(&event.evidence.measured_ms)
+        // A start that a node has estimated is only near Slurm's. Then the node's own times decide.
+        let is_near = (event.start_s - run.job.start_s).abs() <= CLOCK_SLACK_S
+            && (run.span.start_ms..=run.span.end_ms + 1000).contains(&event.evidence.measured_ms);
+        event.cluster == run.job.cluster && (event.start_s == run.job.start_s || is_near)
     });
     Ok(events)
 }

@@ -2,6 +2,7 @@
 
 mod billing;
 mod config;
+mod idle_jobs;
 mod programs;
 mod running;
 mod site;
@@ -78,6 +79,7 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
         let can_ask = site::check_destination(&mut diagnosis, &app, options.local);
         if is_complete && !options.local {
             billing::check_billing(&mut diagnosis, &app, can_ask);
+            idle_jobs::check(&mut diagnosis, &app);
         }
     }
     diagnosis

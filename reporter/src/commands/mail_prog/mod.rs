@@ -76,7 +76,11 @@ impl JobMail {
             id: String::new(),
             to: Recipient::Project(self.to.clone()),
             subject: self.subject.clone(),
-            paragraphs: [self.subject.clone()].into_iter().chain(self.remark.clone()).collect(),
+            paragraphs: [self.subject.clone()]
+                .into_iter()
+                .chain(self.remark.clone())
+                .map(Into::into)
+                .collect(),
             statement: None,
         };
         let text = mail.format_with(&self.summary, &config.notify).map_err(anyhow::Error::msg)?;

@@ -1,8 +1,11 @@
 //! A mail, and how it is formatted for sendmail.
 
-use base64::prelude::*;
 use gpuacct_config::Notify;
 use gpuacct_units::text;
+use mail_builder::MessageBuilder;
+use mail_builder::headers::content_type::ContentType;
+use mail_builder::headers::raw::Raw;
+use mail_builder::mime::MimePart;
 
 const WIDTH: usize = 72;
 const MAX_SUBJECT_COLUMNS: usize = 400;
@@ -12,9 +15,36 @@ pub struct Mail {
     pub id: String,
     pub to: Recipient,
     pub subject: String,
-    pub paragraphs: Vec<String>,
+    pub paragraphs: Vec<Paragraph>,
     /// An HTML page to attach, as `statement.html`.
     pub statement: Option<String>,
+}
+
+/// Words that are wrapped, and then lines that are not.
+pub struct Paragraph {
+    pub words: String,
+    /// Commands and URLs. Each stays whole on a line of its own, so that it can be copied.
+    pub to_copy: Vec<String>,
+}
+
+impl Paragraph {
+    /// Words that lead up to a command.
+    pub fn with_command(words: impl Into<String>, command: impl Into<String>) -> Self {
+        Self { words: words.into(), to_copy: vec![command.into()] }
+    }
+
+    /// Lines are indented, so that none is a lone dot or can be mistaken for a header or a boundary.
+    fn format(&self) -> String {
+        let words = text::wrap(&self.words, WIDTH).into_iter().map(|line| format!("  {line}\n"));
+        let to_copy = self.to_copy.iter().map(|line| format!("    {}\n", text::printable(line)));
+        words.chain(to_copy).collect()
+    }
+}
+
+impl From<String> for Paragraph {
+    fn from(words: String) -> Self {
+        Self { words, to_copy: vec![] }
+    }
 }
 
 pub enum Recipient {
@@ -58,53 +88,65 @@ impl Mail {
         {
             return Err(format!("`{}` is not a plain mail address", text::fit(odd, 60)));
         }
-        let from = config
-            .from
-            .as_ref()
-            .map_or(String::new(), |from| format!("From: {}\n", text::printable(from)));
-        // Lines are indented, so that none is a lone dot or can be mistaken for a header.
-        let wrapped = |words: &String| {
-            text::wrap(words, WIDTH).iter().map(|line| format!("  {line}\n")).collect::<String>()
-        };
-        let mut content = format!(
-            "Content-Type: text/plain; charset=utf-8\nContent-Transfer-Encoding: 8bit\n\n{}",
-            self.paragraphs.iter().map(wrapped).collect::<Vec<_>>().join("\n"),
-        );
+        let mut words = Vec::from_iter(self.paragraphs.iter().map(Paragraph::format)).join("\n");
         if !laid_out.is_empty() {
-            content.push('\n');
-            content.extend(laid_out.lines().map(|line| format!("  {line}\n")));
+            words.push('\n');
+            words.extend(laid_out.lines().map(|line| format!("  {line}\n")));
         }
-        if let Some(page) = &self.statement {
-            content = with_statement(&content, page);
-        }
-        Ok(format!(
-            "{from}To: {}\nSubject: {}\nAuto-Submitted: auto-generated\nMIME-Version: 1.0\n{content}",
-            to.join(", "),
-            header_text(&self.subject),
-        ))
+        let message = MessageBuilder::new()
+            .headers("From", config.from.iter().map(|from| Raw::new(text::printable(from))))
+            .header("To", Raw::new(to.join(", ")))
+            // A job's name must not pass for an encoded word, which a mail reader would decode.
+            .subject(text::fit(&self.subject, MAX_SUBJECT_COLUMNS).replace("=?", "= ?"))
+            .header("Auto-Submitted", Raw::new("auto-generated"))
+            .body(body(words, self.statement.as_deref()));
+        let formatted = message.write_to_string().map_err(|error| error.to_string())?;
+        // sendmail takes the host's own line endings.
+        Ok(formatted.replace("\r\n", "\n"))
     }
 }
 
-/// A header's value that reads as `words`. Whatever is not plain ASCII is encoded as in RFC 2047.
-fn header_text(words: &str) -> String {
-    let words = text::fit(words, MAX_SUBJECT_COLUMNS);
-    if words.is_ascii() && !words.contains("=?") {
-        return words;
-    }
-    // Eleven characters are at most 44 bytes, which fit in one encoded word.
-    let encoded =
-        |chunk| format!("=?utf-8?B?{}?=", BASE64_STANDARD.encode(String::from_iter(chunk)));
-    Vec::from_iter(Vec::from_iter(words.chars()).chunks(11).map(encoded)).join("\n ")
+/// The text is not encoded, so that it reads the same in a preview and in a plain mailbox.
+fn body(words: String, statement: Option<&str>) -> MimePart<'_> {
+    let words = MimePart::new("text/plain", words).transfer_encoding("8bit");
+    let Some(page) = statement else { return words };
+    // As bytes, the page goes in Base64, and arrives unchanged.
+    let page = MimePart::raw(page.as_bytes())
+        .header("Content-Type", Raw::new("text/html; charset=utf-8"))
+        .attachment("statement.html");
+    let both = ContentType::new("multipart/mixed").attribute("boundary", "gpuacct");
+    MimePart::new(both, vec![words, page])
 }
 
-/// Joins a text and a page. No line of either can be the boundary: the text's are indented, and
-/// Base64 has no hyphen.
-fn with_statement(content: &str, page: &str) -> String {
-    let lines = page.as_bytes().chunks(57).map(|bytes| BASE64_STANDARD.encode(bytes) + "\n");
-    format!(
-        "Content-Type: multipart/mixed; boundary=gpuacct\n\n--gpuacct\n{content}\n--gpuacct\n\
-         Content-Type: text/html; charset=utf-8\nContent-Transfer-Encoding: base64\n\
-         Content-Disposition: attachment; filename=statement.html\n\n{}--gpuacct--\n",
-        String::from_iter(lines)
-    )
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn formatted(subject: &str, paragraph: Paragraph) -> String {
+        let mail = Mail {
+            id: String::new(),
+            to: Recipient::User("al".into()),
+            subject: subject.into(),
+            paragraphs: vec![paragraph],
+            statement: None,
+        };
+        mail.format(&Notify::default()).unwrap()
+    }
+
+    #[test]
+    fn a_command_stays_whole_on_its_own_line() {
+        let command = format!("scontrol update job=6 comment={}", "x ".repeat(50));
+        let mail = formatted("Idle", Paragraph::with_command("word ".repeat(20), &command));
+        assert!(mail.ends_with(&format!("word\n    {command}\n")), "{mail}");
+    }
+
+    #[test]
+    fn users_text_makes_no_header() {
+        for odd in ["a\r\nBcc: eve", "=?utf-8?Q?=0ABcc?=", "Månen\n.\n"] {
+            let mail = formatted(odd, Paragraph::with_command(odd, odd));
+            let (headers, body) = mail.split_once("\n\n").unwrap();
+            assert!(headers.is_ascii() && !headers.contains("\nBcc"), "{mail}");
+            assert!(!headers.contains(odd) && body.lines().all(|line| line.starts_with("  ")));
+        }
+    }
 }

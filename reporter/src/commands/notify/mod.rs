@@ -1,18 +1,17 @@
 //! `gpuacct notify`: mails warnings, fault reports, digests and statements, each only once.
 
+mod idle;
 pub mod mail;
 mod money;
 mod opt_out;
 pub mod send;
-mod texts;
+pub mod texts;
 mod week;
 
 use std::io::Write;
 
-use anyhow::Result;
-use gpuacct_analysis::run::RunDetail;
-use gpuacct_protocol::query::{Faulty, Filter, Notices, Running};
-use gpuacct_record::Status;
+use anyhow::{Result, ensure};
+use gpuacct_protocol::query::{Faulty, Filter, Notices};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
@@ -23,9 +22,6 @@ use crate::app::App;
 use crate::clock::DAY_MS;
 use crate::messages::note;
 use crate::output;
-
-/// The age at which a node's data no longer shows what a job is doing now.
-const STALE_MS: i64 = 300_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -63,9 +59,6 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if wants(Kind::Faults) {
         mails.extend(fault_mails(app)?);
     }
-    if wants(Kind::Idle) {
-        mails.extend(idle_mails(app)?);
-    }
     let mut period_ids = Vec::new();
     let mut week_outcome = Ok(());
     if is_week_due {
@@ -91,6 +84,10 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let unsent_ids = unsent(mails.iter().map(|mail| mail.id.clone()).collect())?;
     mails.retain(|mail| unsent_ids.contains(&mail.id));
 
+    if wants(Kind::Idle) && !options.send {
+        mails.extend(idle::mails(app)?);
+    }
+
     let mut outgoing = Vec::new();
     for mail in mails {
         match mail.format(&app.config.notify) {
@@ -103,7 +100,17 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         }
     }
     if options.send {
-        return send::send_all(&outgoing, period_ids, app).and(money_outcome).and(week_outcome);
+        let mut failures = send::send_all(&outgoing, period_ids, app)?;
+        // These come last, because they wait for fresh data.
+        if wants(Kind::Idle) {
+            failures += idle::send(app)?;
+        }
+        ensure!(
+            failures == 0,
+            "{} could not be sent; check `command` under [notify]",
+            text::count(failures, "message")
+        );
+        return money_outcome.and(week_outcome);
     }
     let mut out = output::stdout();
     for mail in &outgoing {
@@ -118,30 +125,4 @@ fn fault_mails(app: &App) -> Result<Vec<Mail>> {
     let window = Window { start_ms: app.clock.now_ms - 7 * DAY_MS, ..Window::ALL_TIME };
     let runs = app.backend.ask(Faulty { filter: Filter { window, ..Filter::default() } })?;
     Ok(runs.iter().flat_map(texts::faults).collect())
-}
-
-fn idle_mails(app: &App) -> Result<Vec<Mail>> {
-    let mut mails = Vec::new();
-    for run in app.backend.ask(Running { filter: Filter::default() })? {
-        if let Some(idle_ms @ 1..) = current_idle_ms(&run, app.clock.now_ms)
-            && idle_ms >= app.config.notify.idle_after.ms
-            && !app.config.findings.exempt.covers(&run.summary.job)
-        {
-            mails.extend(texts::idle(&run, idle_ms, &app.pricing));
-        }
-    }
-    Ok(mails)
-}
-
-/// For how long all the GPUs of a running job have been idle. None unless every node has sent
-/// recent data.
-fn current_idle_ms(run: &RunDetail, now_ms: i64) -> Option<u64> {
-    let is_current = run.summary.status == Status::Running
-        && run.is_complete()
-        && run.nodes.iter().all(|node| node.span.end_ms >= now_ms - STALE_MS);
-    if !is_current {
-        return None;
-    }
-    // None is less than any number, so one GPU that is unknown makes the result unknown.
-    run.gpus().map(|gpu| Some(gpu.idle()?.trailing_ms)).min().flatten()
 }

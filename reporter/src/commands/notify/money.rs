@@ -10,7 +10,7 @@ use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
 
-use super::mail::{Mail, Recipient, is_plain};
+use super::mail::{Mail, Paragraph, Recipient, is_plain};
 use crate::app::App;
 use crate::commands::budget::wording;
 use crate::commands::chargeback::page::Pages;
@@ -79,7 +79,7 @@ fn statements_of(month: Month, pages: &Pages, app: &App) -> Result<Vec<Mail>> {
             id: format!("statement {month} {}", project.name),
             to: Recipient::Project(project.emails.clone()),
             subject: format!("GPU statement for {month}"),
-            paragraphs,
+            paragraphs: paragraphs.into_iter().map(Paragraph::from).collect(),
             statement: Some(pages.of(vec![project], app).render()?),
         });
     }
@@ -107,8 +107,8 @@ pub fn budget_warnings(app: &App) -> Result<Vec<Mail>> {
             }),
             subject: format!("{name} has used {percent}% of its GPU budget"),
             paragraphs: vec![
-                wording::sentence(&balance, today, &app.pricing),
-                "For today's figures, run: gpuacct budget".into(),
+                wording::sentence(&balance, today, &app.pricing).into(),
+                Paragraph::with_command("For today's figures, run:", "gpuacct budget"),
             ],
             statement: None,
         });

@@ -8,6 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use gpuacct_config::Notify;
 
+use super::mail::Paragraph;
+
 /// The names in the config, and those of the owners of the files in its directory.
 pub fn users(config: &Notify) -> Result<HashSet<String>> {
     let mut names = HashSet::from_iter(config.no_digest.iter().cloned());
@@ -39,9 +41,12 @@ fn owners(dir: &Path) -> io::Result<HashSet<u32>> {
 }
 
 /// The last paragraph of a digest.
-pub fn advice(config: &Notify) -> String {
+pub fn advice(config: &Notify) -> Paragraph {
     match &config.no_digest_dir {
-        Some(dir) => format!("To get no more digests, run: touch {}/$USER", dir.display()),
-        None => "To get no more digests, tell the cluster's admins.".into(),
+        Some(dir) => Paragraph::with_command(
+            "To get no more digests, run:",
+            format!("touch {}/$USER", dir.display()),
+        ),
+        None => "To get no more digests, tell the cluster's admins.".to_owned().into(),
     }
 }

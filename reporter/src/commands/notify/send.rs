@@ -3,9 +3,8 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use gpuacct_protocol::change::Change;
-use gpuacct_units::text;
 
 use crate::app::App;
 use crate::messages::note;
@@ -24,11 +23,11 @@ pub enum Delivery {
     TimedOut,
 }
 
-/// Sends the mails, and records `period_ids` if none of them failed.
+/// Sends the mails, and records `period_ids` if none of them failed. Returns how many did.
 ///
 /// Each mail's id is recorded before it is sent, so that neither a crash nor a second run at the
 /// same time can send it twice.
-pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Result<()> {
+pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Result<usize> {
     let mut session = app.backend.open_for_changes()?;
     let now_ms = app.clock.now_ms;
     let mut failures = 0;
@@ -53,12 +52,7 @@ pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Resul
         session.apply(&Change::Claim { key, now_ms })?;
     }
     session.close()?;
-    ensure!(
-        failures == 0,
-        "{} could not be sent; check `command` under [notify]",
-        text::count(failures, "message")
-    );
-    Ok(())
+    Ok(failures)
 }
 
 /// Runs the mail command. An error means that the mail was not sent.

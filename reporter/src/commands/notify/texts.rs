@@ -7,7 +7,7 @@ use gpuacct_protocol::query::{Group, Loss, Ranking, Wasteful};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
 
-use super::mail::{Mail, Recipient, is_plain};
+use super::mail::{Mail, Paragraph, Recipient, is_plain};
 use crate::clock::Clock;
 use crate::output::pricing::Pricing;
 use crate::output::{self, findings};
@@ -15,53 +15,19 @@ use crate::output::{self, findings};
 /// The most jobs or users that a mail lists.
 const MAX_LISTED: usize = 5;
 
-fn named(run: &RunSummary) -> String {
+pub fn named(run: &RunSummary) -> String {
     let name =
         run.job.name.as_ref().map_or(String::new(), |name| format!(" ({})", text::fit(name, 40)));
     format!("{}{name} on {}", run.id(), run.job.cluster)
 }
 
-/// Identifies a run on one node. It uses the time at which the node first saw the run, because the
-/// run's own start can be corrected later.
-fn stay_id(run: &RunDetail, node: &str) -> String {
-    let job = &run.summary.job;
-    let own = run.nodes.iter().find(|known| known.node == node);
-    format!("{} {} {node} {}", job.cluster, job.job_id, own.map_or(0, |own| own.span.start_ms))
-}
-
-fn advice(finding: &Finding) -> String {
-    let sbatch =
-        finding.sbatch.as_ref().map_or(String::new(), |flags| format!(" (#SBATCH {flags})"));
-    let url = finding.url.as_ref().map_or(String::new(), |url| format!(" See {url}"));
-    format!("{} {}{sbatch}{url}", finding.message, finding.advice)
-}
-
-/// The warning to a job's owner, when all its GPUs have been idle for `idle_ms`.
-pub fn idle(run: &RunDetail, idle_ms: u64, pricing: &Pricing) -> Option<Mail> {
-    let summary = &run.summary;
-    let length = text::duration(idle_ms as f64 / 1e3);
-    let gpus: f64 = run.gpus().map(|gpu| gpu.whole.share.as_f64()).sum();
-    let idle_gpu_time = GpuMs((gpus * idle_ms as f64) as u64);
-    let cost = summary
-        .cost
-        .zip(summary.usage)
-        .map(|(cost, usage)| cost.portion(idle_gpu_time.0, usage.allocated_ms));
-    let mut paragraphs = vec![format!(
-        "Your job {} holds {}, and has not used any for {length}. So far that is {}.",
-        named(summary),
-        text::gpus(gpus),
-        pricing.time_and_money(idle_gpu_time, cost),
-    )];
-    paragraphs.extend(run.findings.iter().find(|finding| finding.id.is_waste()).map(advice));
-    paragraphs.push(format!("For details, run: gpuacct job {}", summary.id()));
-    paragraphs.push(format!("If you no longer need it, run: scancel {}", summary.id()));
-    Some(Mail {
-        id: format!("idle {}", stay_id(run, &run.nodes.first()?.node)),
-        to: Recipient::User(summary.job.user.clone()?),
-        subject: format!("Job {} has left its GPUs idle for {length}", summary.id()),
-        paragraphs,
-        statement: None,
-    })
+/// A finding and its advice, after `lead`.
+pub fn advice(lead: &str, finding: &Finding) -> Paragraph {
+    let sbatch = finding.sbatch.iter().map(|flags| format!("#SBATCH {flags}"));
+    Paragraph {
+        words: format!("{lead} {} {}", finding.message, finding.advice),
+        to_copy: sbatch.chain(finding.url.clone()).collect(),
+    }
 }
 
 /// The mails to the admins about a run's faulty GPUs. There is one for each GPU, so that a second
@@ -74,13 +40,17 @@ pub fn faults(run: &RunDetail) -> Vec<Mail> {
         let uuid = gpu.whole.device.as_ref().map_or("unknown", |device| &device.uuid);
         let node = Some(&*gpu.node).filter(|node| is_plain(node)).unwrap_or("a node");
         Mail {
-            id: format!("fault {} {}", stay_id(run, &gpu.node), gpu.whole.number),
+            id: format!("fault {} {}", run.stay_id(&gpu.node), gpu.whole.number),
             to: Recipient::Admins,
             subject: format!("Hardware fault on {node} GPU {}", gpu.whole.number),
             paragraphs: vec![
-                format!("{} ({uuid}) failed during job {}.", gpu.place(), named(&run.summary)),
-                advice(finding),
-                format!("For details, run: gpuacct job {} -v", run.summary.id()),
+                format!("{} ({uuid}) failed during job {}.", gpu.place(), named(&run.summary))
+                    .into(),
+                advice("", finding),
+                Paragraph::with_command(
+                    "For details, run:",
+                    format!("gpuacct job {} -v", run.summary.id()),
+                ),
             ],
             statement: None,
         }
@@ -89,7 +59,7 @@ pub fn faults(run: &RunDetail) -> Vec<Mail> {
 }
 
 /// The opening paragraphs of a digest or a summary.
-fn overview(used: &Group, waste: Option<&Group>, pricing: &Pricing) -> Vec<String> {
+fn overview(used: &Group, waste: Option<&Group>, pricing: &Pricing) -> Vec<Paragraph> {
     let efficiency = used.usage.efficiency_percent().map_or("not measured".into(), text::percent);
     let energy = used.usage.energy_joules().map_or("Energy was not measured".into(), |joules| {
         format!("The GPUs used {}", text::energy(joules))
@@ -107,7 +77,7 @@ fn overview(used: &Group, waste: Option<&Group>, pricing: &Pricing) -> Vec<Strin
         let all = findings::wasted_time_and_money(waste, pricing);
         paragraphs.push(format!("Wasted: {all}. By cause, in GPU-hours: {}.", causes.join(", ")));
     }
-    paragraphs
+    paragraphs.into_iter().map(Paragraph::from).collect()
 }
 
 /// A user's weekly digest. `week` is the date of the week's Monday.
@@ -126,10 +96,13 @@ pub fn digest(
             .first()
             .and_then(|loss| findings.iter().find(|finding| finding.id == loss.id));
         if let Some(cause) = cause {
-            paragraphs.push(format!("Job {}, {}: {}", named(run), cause.id, advice(cause)));
+            paragraphs.push(advice(&format!("Job {}, {}:", named(run), cause.id), cause));
         }
     }
-    paragraphs.push(format!("For all your jobs, run: gpuacct jobs -S {week}"));
+    paragraphs.push(Paragraph::with_command(
+        "For all your jobs, run:",
+        format!("gpuacct jobs -S {week}"),
+    ));
     Mail {
         id: format!("digest {week} {user}"),
         to: Recipient::User(user.into()),
@@ -150,9 +123,10 @@ pub fn summary(
     pricing: &Pricing,
 ) -> Mail {
     let mut paragraphs = overview(used, Some(&waste.sums.total), pricing);
-    paragraphs.extend(findings::waste_in_gpus(waste, clock, pricing));
+    paragraphs.extend(findings::waste_in_gpus(waste, clock, pricing).map(Paragraph::from));
     if let Some(percent) = Pool::of(&fleet.cards).allocated_percent() {
-        paragraphs.push(format!("{} of the capacity was allocated.", text::percent(percent)));
+        paragraphs
+            .push(format!("{} of the capacity was allocated.", text::percent(percent)).into());
     }
     let mut wasters: Vec<&Group> = waste.sums.groups.iter().collect();
     wasters.sort_by_key(|group| std::cmp::Reverse(group.wasted_ms()));
@@ -161,12 +135,13 @@ pub fn summary(
         let amount = findings::wasted_time_and_money(group, pricing);
         let cause =
             group.causes().first().map_or(String::new(), |loss| format!(", mostly {}", loss.id));
-        paragraphs.push(format!("{user} wasted {amount}{cause}."));
+        paragraphs.push(format!("{user} wasted {amount}{cause}.").into());
     }
     for remark in fleet.remarks_in(rules, &clock.zone).into_iter().take(2 * MAX_LISTED) {
-        paragraphs.push(remark.message);
+        paragraphs.push(remark.message.into());
     }
-    paragraphs.push(format!("For more, run: gpuacct underused -a -S {week}"));
+    paragraphs
+        .push(Paragraph::with_command("For more, run:", format!("gpuacct underused -a -S {week}")));
     Mail {
         id: format!("summary {week}"),
         to: Recipient::Admins,

@@ -58,10 +58,13 @@ impl Week {
         let rules = &app.config.findings;
         let waste_by_user: HashMap<_, _> =
             waste.sums.groups.iter().map(|group| (&group.keys, group)).collect();
+        // A lookup can be slow, and only an exemption by uid needs it.
+        let has_uids = rules.exempt.users.iter().any(|it| it.parse::<u32>().is_ok());
+        let uid_of = |name| has_uids.then(|| Some(uzers::get_user_by_name(name)?.uid()))?;
         let mut mails = Vec::new();
         for group in &used.groups {
             let Some(Some(user)) = group.keys.first() else { continue };
-            if rules.exempt.users.contains(user) || opted_out.contains(user) {
+            if rules.exempt.has_user(user, uid_of(user)) || opted_out.contains(user) {
                 continue;
             }
             let wasted = waste_by_user.get(&group.keys).copied();

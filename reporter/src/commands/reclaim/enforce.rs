@@ -1,178 +1,131 @@
-//! Carries the decisions out, and stores each with its evidence.
+//! Runs the steps of a [`Pass`], which decides their order.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use gpuacct_analysis::reclaim::{Action, Decision, Event, Evidence, Spared};
-use gpuacct_analysis::run::RunDetail;
+use gpuacct_analysis::reclaim::{
+    Action, Deed, Judged, Outcome, Pass, Queue, Step, Terms, cancellations,
+};
 use gpuacct_protocol::change::Change;
+use gpuacct_protocol::query::Notices;
+use gpuacct_protocol::upkeep::Reclaims;
 use gpuacct_slurm::running::LiveJob;
+use gpuacct_units::period::Window;
 
-use super::survey::{self, Judged};
+use super::survey::{self, Survey};
 use super::warning;
 use crate::app::App;
-use crate::backend::WriteSession;
-use crate::commands::notify::send::{self, Delivery};
+use crate::clock::{self, DAY_MS};
+use crate::commands::notify::send::{self, Delivery, Outgoing};
 use crate::messages::note;
-use crate::{clock, slurm};
+use crate::slurm;
 
-/// How long a pass waits for a job's next data. Nodes send every half minute.
-const DATA_TIMEOUT: Duration = Duration::from_secs(45);
-const POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_secs(1);
 
-/// Acts on each job, and corrects its decision if that was not carried out. Returns how many failed.
-pub fn carry_out(jobs: &mut [Judged], app: &App) -> Result<usize> {
-    app.backend.require_database()?;
-    let mut failures = 0;
-    for job in jobs {
-        let outcome = match job.decision {
-            Decision::Excuse { evidence, is_new: true } => {
-                with_session(app, |session| store(job, Action::Excused, evidence, session))
+/// Does what is due, and returns the jobs with what was done about each.
+pub fn carry_out(jobs: Vec<Judged>, terms: Terms, survey: &Survey) -> Vec<Judged> {
+    let mut pass = Pass::new(jobs, terms, survey.now());
+    loop {
+        let asked = match pass.step() {
+            Step::End => return pass.into_jobs(),
+            Step::Read(job_ids) => {
+                std::thread::sleep(POLL);
+                let began_ms = survey.now().steady_ms;
+                let runs = survey.stored_runs(job_ids);
+                runs.map(|runs| pass.after_reading(runs, began_ms, survey.now()))
             }
-            Decision::Warn(evidence) => with_session(app, |it| warn(job, evidence, it, app)),
-            Decision::Cancel(_) => cancel_if_still_idle(job, app),
-            _ => Ok(()),
+            Step::AskSlurm => {
+                survey.ask_slurm_again().map(|queue| pass.after_asking(queue, survey.now()))
+            }
+            Step::Do(deed, job) => {
+                let outcome = run(deed, job, survey.app).unwrap_or_else(|error| {
+                    note(format_args!("job {}: {error:#}", job.run.summary.id()));
+                    Outcome::Failed
+                });
+                pass.after_deed(outcome, survey.now());
+                Ok(())
+            }
         };
-        if let Err(error) = outcome {
-            note(format_args!("job {}: {error:#}", job.run.summary.id()));
-            job.decision = Decision::Spare(Spared::ActionFailed);
-            failures += 1;
+        if let Err(error) = asked {
+            note(format_args!("{error:#}"));
+            pass.after_failing();
         }
     }
-    Ok(failures)
 }
 
-fn with_session(app: &App, work: impl FnOnce(&mut WriteSession) -> Result<()>) -> Result<()> {
+fn run(deed: &Deed, job: &Judged, app: &App) -> Result<Outcome> {
+    let live = || job.live.as_ref().context("Slurm does not have it");
+    match deed {
+        Deed::Claim(key) | Deed::ClaimReminder(key) => {
+            if apply(&Change::Claim { key: key.clone(), now_ms: clock::now_ms() }, app)? == 0 {
+                return Ok(Outcome::Taken);
+            }
+        }
+        Deed::Release(key) => drop(apply(&Change::Release { key: key.clone() }, app)?),
+        Deed::Mail => {
+            let config = &app.config.notify;
+            let text = warning::mail(job, app)?.format(config).map_err(anyhow::Error::msg)?;
+            if let Delivery::TimedOut = send::send(&text, &config.command)? {
+                note(format_args!("job {}: the mail command did not finish", job.run.summary.id()));
+                return Ok(Outcome::Unsure);
+            }
+        }
+        Deed::Tell => tell(live()?, &warning::line(job, app)?)?,
+        Deed::Store(action) => store(*action, job, app)?,
+        Deed::Cancel => cancel(live()?)?,
+    }
+    Ok(Outcome::Done)
+}
+
+/// Makes one change, and returns its count.
+fn apply(change: &Change, app: &App) -> Result<u64> {
     let mut session = app.backend.open_for_changes()?;
-    let outcome = work(&mut session);
-    outcome.and(session.close())
+    let outcome = session.apply(change)?;
+    session.close()?;
+    Ok(outcome.count)
 }
 
-fn live(job: &Judged) -> Result<&LiveJob> {
-    job.live.as_ref().context("Slurm does not have it")
+fn store(action: Action, job: &Judged, app: &App) -> Result<()> {
+    let event = job.event(action, clock::now_ms()).context("it is not idle")?;
+    apply(&Change::Reclaim(event), app).map(drop)
 }
 
-fn store(
-    job: &Judged,
-    action: Action,
-    evidence: Evidence,
-    session: &mut WriteSession,
-) -> Result<()> {
-    let facts = &job.run.summary.job;
-    let event = Event {
-        at_ms: clock::now_ms(),
-        action,
-        cluster: facts.cluster.clone(),
-        job_id_raw: facts.job_id,
-        job_id: job.run.summary.id().to_string(),
-        start_s: live(job)?.start_s,
-        user: facts.user.clone(),
-        account: facts.account.clone(),
-        evidence,
-    };
-    session.apply(&Change::Reclaim(event)).map(drop)
-}
-
-/// Does `action` unless this or another pass has done it already.
-fn once(
-    key: String,
-    session: &mut WriteSession,
-    action: impl FnOnce(&mut WriteSession) -> Result<()>,
-) -> Result<()> {
-    if session.apply(&Change::Claim { key: key.clone(), now_ms: clock::now_ms() })?.count == 0 {
-        return Ok(());
-    }
-    let outcome = action(session);
-    if outcome.is_err() {
-        session.apply(&Change::Release { key })?;
-    }
-    outcome
-}
-
-/// What tells this step from the job's other steps, and from those of other runs. It has the hour,
-/// so that a step is tried again if a pass was killed after claiming it.
-fn step_name(job: &Judged) -> Result<String> {
-    let (LiveJob { job_id, start_s, .. }, run) = (live(job)?, &job.run);
-    let hour = clock::now_ms() / 3_600_000;
-    Ok(format!("{} {job_id} {start_s} {} {hour}", run.summary.job.cluster, run.reclaims.len()))
-}
-
-/// A warning is stored, and its time begins to run, only once it has gone both ways.
-fn warn(job: &Judged, evidence: Evidence, session: &mut WriteSession, app: &App) -> Result<()> {
-    let live = live(job)?;
-    let limits = app.config.reclaim.limits(&live.partition, &live.qos);
-    let step = format!("{} {}", step_name(job)?, evidence.idle_since_ms / 60_000);
-    let mail = warning::mail(&job.run.summary, &evidence, limits, format!("reclaim mail {step}"))?;
-    let text = mail.format(&app.config.notify).map_err(anyhow::Error::msg)?;
-    once(format!("reclaim warning {step}"), session, |session| {
-        once(mail.id, session, |_| {
-            let delivery = send::send(&text, &app.config.notify.command)?;
-            ensure!(matches!(delivery, Delivery::Sent), "the mail command did not finish");
-            Ok(())
-        })?;
-        tell(live, &warning::line(&job.run.summary, &evidence, limits))?;
-        // Slurm's run time has gone on since it was asked.
-        let waited_s = clock::now_ms().abs_diff(app.clock.now_ms).div_ceil(1000);
-        let evidence = Evidence { used_s: evidence.used_s + waited_s, ..evidence };
-        store(job, Action::Warned, evidence, session)
-    })
-}
-
-/// Writes a line to the job's terminal, or to its log.
+/// Writes a line to the job's log.
 fn tell(live: &LiveJob, line: &str) -> Result<()> {
     slurm::output(slurm::command("scontrol").args(["notify", &live.job_id.to_string(), line]))
         .map(drop)
-}
-
-/// The job's data, once every node has measured it again. None if that takes too long.
-fn newer_data(job: &Judged, app: &App) -> Result<Option<RunDetail>> {
-    let (since_ms, deadline) = (clock::now_ms(), Instant::now() + DATA_TIMEOUT);
-    let before = &job.run.summary;
-    let is_newer = |run: &RunDetail| {
-        (run.summary.job.job_id, run.summary.job.start_s) == (before.job.job_id, before.job.start_s)
-            && run.nodes.iter().all(|node| node.span.end_ms >= since_ms)
-    };
-    loop {
-        let found = survey::stored_runs(vec![before.id()], app)?.into_iter().find(is_newer);
-        if found.is_some() || Instant::now() >= deadline {
-            return Ok(found);
-        }
-        std::thread::sleep(POLL);
-    }
-}
-
-fn cancel_if_still_idle(job: &mut Judged, app: &App) -> Result<()> {
-    let Some(run) = newer_data(job, app)? else {
-        job.decision = Decision::Spare(Spared::Stale);
-        return Ok(());
-    };
-    *job = survey::judge(run, &survey::live_jobs()?, app);
-    let Decision::Cancel(evidence) = job.decision else {
-        // Whatever else is due is left to the next pass.
-        if !matches!(job.decision, Decision::Spare(_)) {
-            job.decision = Decision::Spare(Spared::HasChanged);
-        }
-        return Ok(());
-    };
-    let live = live(job)?;
-    let key = format!("reclaim cancel {}", step_name(job)?);
-    with_session(app, |session| {
-        once(key, session, |session| {
-            // It is stored first, so that no job is ever cancelled without a record.
-            store(job, Action::Cancelled, evidence, session)?;
-            let outcome = cancel(live);
-            if outcome.is_err() {
-                store(job, Action::CancelFailed, evidence, session)?;
-            }
-            outcome
-        })
-    })
+        .context("the warning was mailed, but is not in its log, which only root and SlurmUser may write to")
 }
 
 fn cancel(live: &LiveJob) -> Result<()> {
     slurm::output(slurm::command("scancel").args(["--state=RUNNING", &live.id().to_string()]))?;
     // With a filter, scancel can succeed without having cancelled anything.
-    let is_running = survey::live_jobs().is_ok_and(|jobs| jobs.contains_key(&live.job_id));
-    ensure!(!is_running, "scancel did not end it; run this as root, or as a Slurm operator");
+    let is_running = survey::queue().is_ok_and(|queue| queue.jobs.contains_key(&live.job_id));
+    ensure!(!is_running, "scancel did not end it; run this as root, or as SlurmUser");
     Ok(())
+}
+
+/// Tells the owners of the last day's cancellations, each once. Returns how many mails failed.
+///
+/// It goes by the stored record, so a mail that fails is sent by a later pass.
+pub fn mail_cancellations(cluster: &str, app: &App) -> Result<usize> {
+    let window = Window { start_ms: clock::now_ms() - DAY_MS, ..Window::ALL_TIME };
+    let events = app.backend.ask(Reclaims { window })?;
+    let mut due = Vec::from_iter(cancellations(&events).filter(|it| it.cluster == cluster));
+    let keys = due.iter().map(|event| warning::cancellation_key(event)).collect();
+    let unsent = app.backend.ask(Notices { keys })?;
+    due.retain(|event| unsent.contains(&warning::cancellation_key(event)));
+    if due.is_empty() {
+        return Ok(0);
+    }
+    // A cancellation is stored just before it is made, so the record alone does not show that it was.
+    let Queue { jobs, .. } = survey::queue()?;
+    due.retain(|event| jobs.get(&event.job_id_raw).is_none_or(|it| it.start_s != event.start_s));
+    let mut outgoing = Vec::new();
+    for event in due {
+        let mail = warning::cancellation(event, app)?;
+        let text = mail.format(&app.config.notify).map_err(anyhow::Error::msg)?;
+        outgoing.push(Outgoing { id: mail.id, text });
+    }
+    send::send_all(&outgoing, vec![], app)
 }

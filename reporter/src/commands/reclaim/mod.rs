@@ -1,20 +1,24 @@
 //! `gpuacct reclaim`: warns the owners of idle jobs, and then cancels the jobs.
 
-mod enforce;
+pub mod enforce;
+pub mod exemptions;
 mod history;
-mod survey;
-mod warning;
+pub mod survey;
+pub mod warning;
 mod what_if;
 
 use anyhow::{Result, ensure};
-use gpuacct_analysis::reclaim::{Decision, Never, Spared};
+use gpuacct_analysis::reclaim::exemptions::in_effect;
+use gpuacct_analysis::reclaim::{Decision, Judged, Never, Queue, Role, Spared, Terms, preview};
+use gpuacct_protocol::query::Notices;
 use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::text;
 
-use self::survey::Judged;
+use self::survey::Survey;
 use crate::app::App;
 use crate::args::filters::{WindowArgs, starts_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::messages::note;
 use crate::output::{Cell, Field, Footer, Unit};
 
 #[derive(clap::Args)]
@@ -37,6 +41,9 @@ pub struct Options {
     /// Try this, or `never`, in place of the config's `cancel_after`
     #[arg(long, requires = "what_if", conflicts_with_all = ["enforce", "history"], value_name = "TIME", value_parser = |text: &str| Never::try_from(text.to_owned()))]
     cancel_after: Option<Never>,
+    /// List at most this many of the past jobs [default: 20 in a table, and otherwise all]
+    #[arg(long, requires = "what_if", conflicts_with_all = ["enforce", "history"], value_name = "N")]
+    limit: Option<usize>,
     #[command(flatten)]
     window: WindowArgs,
     #[command(flatten)]
@@ -51,16 +58,40 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         table.warn_after = options.warn_after.unwrap_or(table.warn_after);
         table.cancel_after = options.cancel_after.unwrap_or(table.cancel_after);
         let policy = table.try_into().map_err(anyhow::Error::msg)?;
-        return what_if::list(&policy, &options.window, &options.output, app);
+        return what_if::list(&policy, options, app);
     }
+    pass(options, app)
+}
+
+/// Lists the running jobs that are not at work, and with `--enforce` does what is due.
+fn pass(options: &Options, app: &App) -> Result<()> {
     let fields = fields();
     let in_table = fields.each_ref().map(|field| field.name);
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?.uncut();
 
-    let mut jobs = survey::running_jobs(app)?;
+    // Only an admin may ask this.
+    app.backend.ask(Notices { keys: vec![] })?;
+    let cluster = survey::own_cluster()?;
+    let policy = &app.config.reclaim;
+    let mistakes = exemptions::mistakes(app)?;
+    let parents = exemptions::account_parents(&app.config)?;
+    let exempt = in_effect(policy, &app.config.findings.exempt, &parents);
+    let role = Role::Reclaim { are_exemptions_known: mistakes.is_empty() };
+    let terms = Terms { policy, exempt: &exempt, role };
+
+    let mut survey = Survey::begin(vec![cluster.clone()], app);
+    let runs = survey.stored_runs(vec![])?;
+    let queue = if runs.is_empty() { Queue::default() } else { survey.ask_slurm(&runs)? };
+    let mut jobs = survey::judge(runs, &queue, terms);
     jobs.retain(|job| job.decision != Decision::Spare(Spared::Working));
-    survey::limit_cancels(&mut jobs, app.config.reclaim.table().max_cancels);
-    let failures = if options.enforce { enforce::carry_out(&mut jobs, app)? } else { 0 };
+    let mut unsent_mails = Ok(0);
+    if options.enforce {
+        app.backend.require_database()?;
+        jobs = enforce::carry_out(jobs, terms, &survey);
+        unsent_mails = enforce::mail_cancellations(&cluster, app);
+    } else {
+        preview(&mut jobs, policy.table().max_cancels, app.clock.now_ms);
+    }
 
     let dry_run = "Nothing was done. To warn and cancel, add --enforce.";
     let footer = Footer {
@@ -69,7 +100,13 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         ..Footer::default()
     };
     writer.write_all(&jobs, footer.with_json("enforced", options.enforce))?;
+    for mistake in &mistakes {
+        note(format_args!("{mistake}; {}", exemptions::FIX));
+    }
+    let has_failed = |job: &&Judged| job.decision == Decision::Spare(Spared::ActionFailed);
+    let failures = jobs.iter().filter(has_failed).count() + unsent_mails?;
     ensure!(failures == 0, "{} failed, as listed above", text::count(failures, "action"));
+    ensure!(mistakes.is_empty() || !options.enforce, "no job was cancelled, as said above");
     Ok(())
 }
 
@@ -77,7 +114,9 @@ fn action_and_reason(decision: &Decision) -> (&'static str, &'static str) {
     match decision {
         Decision::Spare(spared) => ("spare", spared.why()),
         Decision::Excuse { .. } => ("excuse", "its comment covers this idleness"),
-        Decision::Warn(_) => ("warn", "it is idle, and its owner has not been told"),
+        Decision::Remind(_) | Decision::Warn(_) => {
+            ("warn", "it is idle, and its owner has not been told")
+        }
         Decision::Wait(it) if it.grace_ms.is_none() => ("wait", "it has no `cancel_after`"),
         Decision::Wait(_) => ("wait", "its owner has been warned, and still has time"),
         Decision::Cancel(_) => ("cancel", "it is still idle after its warning"),

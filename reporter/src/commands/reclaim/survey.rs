@@ -1,64 +1,104 @@
-//! Holds the running jobs' data against what slurmctld says of them now.
+//! Reads the running jobs from the store, and asks slurmctld what it says of them now.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
-use gpuacct_analysis::reclaim::{Decision, Spared, decide};
+use gpuacct_analysis::reclaim::{Judged, Now, Queue, Terms, idleness};
 use gpuacct_analysis::run::RunDetail;
-use gpuacct_protocol::query::{Filter, Notices, Running};
+use gpuacct_protocol::query::{Filter, Running};
 use gpuacct_slurm::job_id::JobId;
-use gpuacct_slurm::running::{self, LiveJob};
+use gpuacct_slurm::running;
 
 use crate::app::App;
+use crate::messages::note;
 use crate::{clock, slurm};
 
-/// A running job, and what is to be done about it.
-pub struct Judged {
-    pub run: RunDetail,
-    pub live: Option<LiveJob>,
-    pub decision: Decision,
+/// The sources of one pass.
+pub struct Survey<'a> {
+    pub app: &'a App,
+    /// The clusters whose jobs are read, or none for all.
+    clusters: Vec<String>,
+    began: Instant,
+    /// Whether Slurm has been asked with success. `notify` can do without it.
+    has_slurm: bool,
+    scrontab_ids: HashSet<u32>,
 }
 
-/// All the running jobs of this host's cluster.
-pub fn running_jobs(app: &App) -> Result<Vec<Judged>> {
-    // Only an admin may ask this.
-    app.backend.ask(Notices { keys: vec![] })?;
-    let runs = stored_runs(vec![], app)?;
-    let live = if runs.is_empty() { HashMap::new() } else { live_jobs()? };
-    Ok(runs.into_iter().map(|run| judge(run, &live, app)).collect())
+impl<'a> Survey<'a> {
+    pub fn begin(clusters: Vec<String>, app: &'a App) -> Self {
+        Self {
+            app,
+            clusters,
+            began: Instant::now(),
+            has_slurm: false,
+            scrontab_ids: HashSet::new(),
+        }
+    }
+
+    pub fn now(&self) -> Now {
+        Now { wall_ms: clock::now_ms(), steady_ms: self.began.elapsed().as_millis() as u64 }
+    }
+
+    /// The latest data of the running jobs with these ids, or of all if there are none.
+    pub fn stored_runs(&self, job_ids: Vec<JobId>) -> Result<Vec<RunDetail>> {
+        let filter = Filter { clusters: self.clusters.clone(), job_ids, ..Filter::default() };
+        self.app.backend.ask(Running { filter })
+    }
+
+    /// Slurm's running jobs. Whether one is from a scrontab takes a question of its own, so that is
+    /// asked only about the `runs` that have been idle for long enough to be warned.
+    pub fn ask_slurm(&mut self, runs: &[RunDetail]) -> Result<Queue> {
+        let mut queue = queue()?;
+        let warn_ms = self.app.config.reclaim.shortest_warn_ms();
+        for run in runs.iter().filter(|run| idleness(run).is_ok_and(|it| it.idle_ms() >= warn_ms)) {
+            let job_id = run.summary.job.job_id;
+            let Some(live) = queue.jobs.get_mut(&job_id).filter(|live| live.is_batch) else {
+                continue;
+            };
+            let id = live.id().to_string();
+            match slurm::output(slurm::command("scontrol").args(["show", "job", &id])) {
+                Ok(shown) => {
+                    live.is_cron = running::shows_cron_job(&shown);
+                    self.scrontab_ids.extend(live.is_cron.then_some(job_id));
+                }
+                Err(error) => {
+                    note(format_args!("job {id} is left alone: {error:#}"));
+                    queue.jobs.remove(&job_id);
+                }
+            }
+        }
+        self.has_slurm = true;
+        Ok(queue)
+    }
+
+    /// The same as [`Self::ask_slurm`] gave, but up to date. It is empty if that failed.
+    pub fn ask_slurm_again(&self) -> Result<Queue> {
+        let mut queue = if self.has_slurm { queue()? } else { Queue::default() };
+        for live in queue.jobs.values_mut() {
+            live.is_cron = self.scrontab_ids.contains(&live.job_id);
+        }
+        Ok(queue)
+    }
 }
 
-/// The latest data of this cluster's running jobs with these ids, or of all if there are none.
-pub fn stored_runs(job_ids: Vec<JobId>, app: &App) -> Result<Vec<RunDetail>> {
-    let cluster = gpuacct_slurm::conf::cluster_name(None)
-        .context("this host's cluster is unknown; run this beside slurm.conf, or set SLURM_CONF")?;
-    let filter = Filter { clusters: vec![cluster], job_ids, ..Filter::default() };
-    app.backend.ask(Running { filter })
+pub fn judge(runs: Vec<RunDetail>, queue: &Queue, terms: Terms) -> Vec<Judged> {
+    runs.into_iter().map(|run| terms.judge(run, queue, clock::now_ms())).collect()
 }
 
-/// The jobs that slurmctld has as running, by their raw ids.
-pub fn live_jobs() -> Result<HashMap<u32, LiveJob>> {
+pub fn own_cluster() -> Result<String> {
+    gpuacct_slurm::conf::cluster_name(None)
+        .context("this host's cluster is unknown; run this beside slurm.conf, or set SLURM_CONF")
+}
+
+/// The jobs that slurmctld has as running.
+pub fn queue() -> Result<Queue> {
+    let cluster = own_cluster()?;
     let delimiter = slurm::delimiter();
     let mut squeue = slurm::command("squeue");
     squeue.args(["--all", "--local", "--noheader", "--states=RUNNING"]);
     let output = slurm::output(squeue.env("SQUEUE_FORMAT2", running::format(&delimiter)))?;
     let jobs = running::parse(&output, &delimiter)
         .map_err(|_| anyhow!("squeue's output cannot be read, so no job is touched"))?;
-    Ok(jobs.into_iter().map(|job| (job.job_id, job)).collect())
-}
-
-pub fn judge(run: RunDetail, live: &HashMap<u32, LiveJob>, app: &App) -> Judged {
-    let live = live.get(&run.summary.job.job_id).cloned();
-    let (policy, exempt) = (&app.config.reclaim, &app.config.findings.exempt);
-    let decision = decide(&run, live.as_ref(), policy, exempt, clock::now_ms());
-    Judged { run, live, decision }
-}
-
-/// Puts the jobs that have been idle longest first, and leaves the cancellations past `most` for later.
-pub fn limit_cancels(jobs: &mut [Judged], most: usize) {
-    jobs.sort_by_key(|job| job.decision.evidence().map_or(i64::MAX, |it| it.idle_since_ms));
-    for job in jobs.iter_mut().filter(|job| matches!(job.decision, Decision::Cancel(_))).skip(most)
-    {
-        job.decision = Decision::Spare(Spared::PassIsFull);
-    }
+    Ok(Queue { cluster, jobs: jobs.into_iter().map(|job| (job.job_id, job)).collect() })
 }

@@ -1,53 +1,102 @@
-//! What the owner of an idle job is told.
+//! What the owner of an idle job is told, by `reclaim` and by `notify`.
 
 use anyhow::{Context, Result};
-use gpuacct_analysis::reclaim::{Evidence, Limits};
-use gpuacct_analysis::run::RunSummary;
+use gpuacct_analysis::reclaim::{Event, Evidence, Judged, reminder_key};
+use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
 
-use crate::commands::notify::mail::{Mail, Recipient};
+use crate::app::App;
+use crate::clock;
+use crate::commands::notify::mail::{Mail, Paragraph, Recipient};
+use crate::commands::notify::texts;
 
 fn duration(ms: u64) -> String {
     text::duration(ms as f64 / 1e3)
 }
 
-/// The warning for the job's terminal or log. It has no text from users.
-pub fn line(run: &RunSummary, evidence: &Evidence, limits: Limits) -> String {
-    format!("gpuacct: {}", sentences(run, evidence, limits).join(" "))
+fn evidence(job: &Judged) -> Result<&Evidence> {
+    job.decision.evidence().context("it is not idle")
 }
 
-pub fn mail(run: &RunSummary, evidence: &Evidence, limits: Limits, id: String) -> Result<Mail> {
-    let job_id = run.id();
-    let name =
-        run.job.name.as_deref().map_or(String::new(), |it| format!(" ({})", text::fit(it, 40)));
-    let mut paragraphs =
-        vec![format!("This is about your job {job_id}{name} on {}.", run.job.cluster)];
-    paragraphs.extend(sentences(run, evidence, limits));
-    paragraphs.push(format!("For details, run: gpuacct job {job_id}"));
+fn holding(evidence: &Evidence) -> String {
+    let (gpus, idle) = (text::gpus(evidence.gpus), duration(evidence.idle_ms()));
+    format!("holds {gpus}, and has not used any for {idle}.")
+}
+
+/// The warning for the job's log. It has no text from users, and ends with its command.
+pub fn line(job: &Judged, app: &App) -> Result<String> {
+    let evidence = evidence(job)?;
+    let Paragraph { words, to_copy } = what_to_do(job, evidence, app);
+    let start = format!("gpuacct: Job {} {} {words}", job.run.summary.id(), holding(evidence));
+    Ok([vec![start], to_copy].concat().join(" "))
+}
+
+/// The reminder or the warning. They differ only in whether the job will be cancelled.
+pub fn mail(job: &Judged, app: &App) -> Result<Mail> {
+    let (summary, evidence) = (&job.run.summary, evidence(job)?);
+    let id = summary.id();
+    let idle_gpu_time = GpuMs((evidence.gpus * evidence.idle_ms() as f64) as u64);
+    let cost = summary
+        .cost
+        .zip(summary.usage)
+        .map(|(cost, usage)| cost.portion(idle_gpu_time.0, usage.allocated_ms));
+    let opening = format!(
+        "Your job {} {} So far that is {}.",
+        texts::named(summary),
+        holding(evidence),
+        app.pricing.time_and_money(idle_gpu_time, cost),
+    );
+    let mut paragraphs = vec![opening.into(), what_to_do(job, evidence, app)];
+    let waste = job.run.findings.iter().find(|finding| finding.id.is_waste());
+    paragraphs.extend(waste.map(|finding| texts::advice("", finding)));
+    paragraphs.push(Paragraph::with_command("For details, run:", format!("gpuacct job {id}")));
     let subject = match evidence.grace_ms {
-        Some(ms) => format!("Job {job_id} is idle, and will be cancelled in {}", duration(ms)),
-        None => format!("Job {job_id} is idle"),
+        Some(ms) => format!("Job {id} is idle, and will be cancelled in {}", duration(ms)),
+        None => format!("Job {id} has left its GPUs idle for {}", duration(evidence.idle_ms())),
     };
-    let to = Recipient::User(run.job.user.clone().context("its owner is unknown")?);
-    Ok(Mail { id, to, subject, paragraphs, statement: None })
+    let to = Recipient::User(summary.job.user.clone().context("its owner is unknown")?);
+    Ok(Mail { id: reminder_key(&job.run), to, subject, paragraphs, statement: None })
 }
 
-fn sentences(run: &RunSummary, evidence: &Evidence, limits: Limits) -> Vec<String> {
-    let (id, gpus, idle) = (run.id(), text::gpus(evidence.gpus), duration(evidence.idle_ms()));
-    let mut sentences = vec![format!("Job {id} holds {gpus}, and has not used any for {idle}.")];
-    let Some(grace_ms) = evidence.grace_ms else {
-        sentences.push(format!("If you no longer need it, run: scancel {id}"));
-        return sentences;
+fn what_to_do(job: &Judged, evidence: &Evidence, app: &App) -> Paragraph {
+    let id = job.run.summary.id();
+    let Some((grace_ms, live)) = evidence.grace_ms.zip(job.live.as_ref()) else {
+        return Paragraph::with_command("If you no longer need it, run:", format!("scancel {id}"));
     };
-    sentences
-        .push(format!("Unless it uses a GPU within {}, it will be cancelled.", duration(grace_ms)));
-    let most_ms = limits.max_excuse_ms();
-    if most_ms > evidence.idle_ms() {
-        sentences.push(format!(
-            "To let it be idle for {} in all, run: scontrol update job={id} comment=gpuacct:idle={}m",
-            duration(most_ms),
-            most_ms.div_ceil(60_000)
-        ));
+    let threat =
+        format!("Unless it uses a GPU within {}, it will be cancelled.", duration(grace_ms));
+    let most_ms = app.config.reclaim.limits(&live.partition, &live.qos).max_excuse_ms();
+    if most_ms <= evidence.idle_ms() {
+        return threat.into();
     }
-    sentences
+    Paragraph::with_command(
+        format!("{threat} To let it be idle for {} in all, run:", duration(most_ms)),
+        format!("scontrol update job={id} comment=gpuacct:idle={}m", most_ms.div_ceil(60_000)),
+    )
+}
+
+pub fn cancellation_key(event: &Event) -> String {
+    format!("cancelled {} {} {}", event.cluster, event.job_id_raw, event.start_s)
+}
+
+/// The mail that says that a job has been cancelled.
+pub fn cancellation(event: &Event, app: &App) -> Result<Mail> {
+    let Event { job_id, cluster, evidence, .. } = event;
+    let what = format!(
+        "Your job {job_id} on {cluster} was cancelled at {}, after a warning. It held {}, and had not used any for {}.",
+        clock::to_the_minute(event.at_ms, &app.clock.zone),
+        text::gpus(evidence.gpus),
+        duration(evidence.idle_ms())
+    );
+    let paragraphs = vec![
+        what.into(),
+        Paragraph::with_command("For details, run:", format!("gpuacct job {job_id}")),
+    ];
+    Ok(Mail {
+        id: cancellation_key(event),
+        to: Recipient::User(event.user.clone().context("its owner is unknown")?),
+        subject: format!("Job {job_id} was cancelled, because its GPUs were idle"),
+        paragraphs,
+        statement: None,
+    })
 }

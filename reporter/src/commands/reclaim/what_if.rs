@@ -1,6 +1,7 @@
 //! `gpuacct reclaim --what-if`: what a policy would have done to past jobs.
 
 use anyhow::Result;
+use gpuacct_analysis::reclaim::exemptions::in_effect;
 use gpuacct_analysis::reclaim::{Policy, Replayed, replay};
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_protocol::upkeep::{QuietRun, QuietRuns};
@@ -8,12 +9,16 @@ use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
 
+use super::{Options, exemptions};
 use crate::app::App;
-use crate::args::filters::WindowArgs;
-use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::output::TableSpec;
 use crate::backend::in_pages;
 use crate::clock;
+use crate::messages::note;
 use crate::output::{Cell, Field, Footer, Unit, common_fields};
+
+/// How many jobs a table lists without `--limit`.
+const TABLE_ROWS: usize = 20;
 
 struct Row {
     run: RunSummary,
@@ -29,7 +34,7 @@ impl Row {
     }
 }
 
-pub fn list(policy: &Policy, asked: &WindowArgs, output: &OutputArgs, app: &App) -> Result<()> {
+pub fn list(policy: &Policy, options: &Options, app: &App) -> Result<()> {
     let zone = &app.clock.zone;
     let fields = fields(app);
     let in_table = [
@@ -42,12 +47,17 @@ pub fn list(policy: &Policy, asked: &WindowArgs, output: &OutputArgs, app: &App)
         "won_back_gpu_hours",
         "worked_again",
     ];
-    let writer = output.open(TableSpec::new(&fields, &in_table, zone))?;
+    let writer = options.output.open(TableSpec::new(&fields, &in_table, zone))?;
     let last_month = zone.month_window(Month::of(app.clock.today()).previous());
-    let window = asked.resolve(last_month.start_ms, &app.clock)?;
+    let window = options.window.resolve(last_month.start_ms, &app.clock)?;
     let is_default = window == Window { start_ms: last_month.start_ms, ..Window::ALL_TIME };
     let window = if is_default { last_month } else { window };
 
+    let parents = exemptions::account_parents(&app.config).unwrap_or_else(|error| {
+        note(format_args!("{error:#}"));
+        Default::default()
+    });
+    let exempt = in_effect(policy, &app.config.findings.exempt, &parents);
     let (mut rows, mut unknown) = (Vec::new(), 0);
     let min_ms = policy.shortest_warn_ms();
     let ask =
@@ -55,7 +65,7 @@ pub fn list(policy: &Policy, asked: &WindowArgs, output: &OutputArgs, app: &App)
     for found in in_pages(ask) {
         let QuietRun { run, stretches, last_work_ms } = found?;
         let job = &run.job;
-        if policy.table().exempt.covers(job) || app.config.findings.exempt.covers(job) {
+        if exempt.covers(job) {
             continue;
         }
         unknown += usize::from(stretches.is_none());
@@ -65,7 +75,14 @@ pub fn list(policy: &Policy, asked: &WindowArgs, output: &OutputArgs, app: &App)
         rows.extend((replayed.warnings > 0).then_some(Row { run, replayed }));
     }
     rows.sort_by_key(|row| std::cmp::Reverse(row.won_ms()));
-    Ok(writer.write_all(&rows, footer(&rows, unknown, window, app))?)
+    let mut footer = footer(&rows, unknown, window, app);
+    let limit = options.limit.or(writer.is_table().then_some(TABLE_ROWS)).unwrap_or(rows.len());
+    if limit < rows.len() {
+        let more = text::count(rows.len() - limit, "more job");
+        footer.caption.push(format!("{more} would have been warned. To list them, raise --limit."));
+        rows.truncate(limit);
+    }
+    Ok(writer.write_all(&rows, footer)?)
 }
 
 fn footer(rows: &[Row], unknown: usize, window: Window, app: &App) -> Footer {
@@ -82,7 +99,10 @@ fn footer(rows: &[Row], unknown: usize, window: Window, app: &App) -> Footer {
         text::gpu_hours(won_ms),
         text::count(unknown, "job")
     );
-    Footer { caption: vec![summary.clone()], if_empty: Some(summary), ..Footer::default() }
+    let (lead, if_empty) =
+        if rows.is_empty() { (vec![], Some(summary)) } else { (vec![summary], None) };
+    Footer { lead, if_empty, ..Footer::default() }
+        .with_json("warned", rows.len())
         .with_json("cancelled", cancelled)
         .with_json("worked_again", worked_again)
         .with_json("not_judged", unknown)

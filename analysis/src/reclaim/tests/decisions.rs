@@ -4,15 +4,12 @@ use gpuacct_record::*;
 use gpuacct_slurm::running::LiveJob;
 use gpuacct_units::period::Window;
 
-use super::*;
+use super::{MINUTE_MS, policy};
 use crate::findings::Exempt;
+use crate::reclaim::*;
 use crate::run::{NodeDetail, RunDetail, RunSummary};
 
-const MINUTE_MS: i64 = 60_000;
-
-fn policy(json: &str) -> Policy {
-    serde_json::from_str(json).unwrap()
-}
+const RECLAIM: Role = Role::Reclaim { are_exemptions_known: true };
 
 /// A job on two nodes with two GPUs each, which began at minute 0.
 struct Job {
@@ -80,8 +77,12 @@ impl Job {
         }
     }
 
-    fn decide(&self, run: &RunDetail, live: &LiveJob) -> Decision {
-        decide(run, Some(live), &self.policy, &Exempt::default(), self.minute * MINUTE_MS)
+    fn judge(&self, role: Role, run: RunDetail, live: LiveJob) -> Judged {
+        let parents = [("sub", "lab"), ("lab", "root")].map(|(a, b)| (a.into(), Some(b.into())));
+        let exempt = exemptions::in_effect(&self.policy, &Exempt::default(), &parents.into());
+        let queue = Queue { jobs: [(0, live)].into(), ..Queue::default() };
+        let terms = Terms { policy: &self.policy, exempt: &exempt, role };
+        terms.judge(run, &queue, self.minute * MINUTE_MS)
     }
 
     /// Makes a pass each minute up to `until`, and says what was done when.
@@ -91,25 +92,14 @@ impl Job {
             && done.last().is_none_or(|it: &String| !it.starts_with("cancelled"))
         {
             self.minute += 1;
-            let (action, evidence) = match self.decide(&self.run(), &self.live()) {
-                Decision::Excuse { evidence, is_new: true } => (Action::Excused, evidence),
-                Decision::Warn(evidence) => (Action::Warned, evidence),
-                Decision::Cancel(evidence) => (Action::Cancelled, evidence),
+            let judged = self.judge(RECLAIM, self.run(), self.live());
+            let action = match judged.decision {
+                Decision::Excuse { is_new: true, .. } => Action::Excused,
+                Decision::Warn(_) => Action::Warned,
+                Decision::Cancel(_) => Action::Cancelled,
                 _ => continue,
             };
-            let (cluster, job_id, user, account) = Default::default();
-            let at_ms = self.minute * MINUTE_MS;
-            self.events.push(Event {
-                at_ms,
-                action,
-                cluster,
-                job_id_raw: 0,
-                job_id,
-                start_s: 0,
-                user,
-                account,
-                evidence,
-            });
+            self.events.extend(judged.event(action, self.minute * MINUTE_MS));
             done.push(format!("{} {}", action.name(), self.minute));
         }
         done.join(", ")
@@ -181,23 +171,13 @@ fn raised_limits_hold_at_once_and_an_excuse_voids_the_warning_before_it() {
 }
 
 #[test]
-fn a_limit_for_a_qos_leaves_the_other_keys_of_the_partition() {
-    let policy = policy(
-        r#"{"cancel_after": "2h", "limit": [{"partition": "p", "cancel_after": "never"}, {"qos": "q", "max_excuse": "8h"}]}"#,
-    );
-    let limits = policy.limits("p", "q");
-    assert_eq!((limits.grace_ms, limits.max_excuse_ms()), (None, 8 * 3_600_000));
-}
-
-#[test]
 fn whatever_is_in_doubt_spares_a_job_that_is_due() {
     type Change = fn(&mut RunDetail, &mut LiveJob);
-    let cases: [(Change, Spared); 12] = [
+    let cases: [(Change, Spared); 16] = [
         (|run, _| drop(run.nodes.pop()), Spared::Unmeasured),
         (|run, _| run.nodes[1].gpus.clear(), Spared::Unmeasured),
         (|run, _| run.nodes[1].gpus[1].whole.gauges = None, Spared::Unmeasured),
         (|run, _| run.nodes[1].gpus[1].whole.gauges = Some(Gauges::default()), Spared::Unmeasured),
-        (|run, _| run.nodes[1].span.end_ms -= 2 * MINUTE_MS, Spared::Stale),
         (|run, _| run.nodes[1].status = Status::Suspended, Spared::NotRunning),
         (|run, _| run.nodes[1].gpus[0].whole.lost = true, Spared::HardwareFault),
         (|_, live| live.is_running = false, Spared::NotRunning),
@@ -205,41 +185,91 @@ fn whatever_is_in_doubt_spares_a_job_that_is_due() {
         (|_, live| live.start_s = 7000, Spared::OtherRun),
         (|_, live| live.is_heterogeneous = true, Spared::Heterogeneous),
         (|_, live| live.qos = "VIP".into(), Spared::Exempt),
+        (|_, live| live.qos = "debug".into(), Spared::Exempt),
+        (|_, live| live.uid = 1234, Spared::Exempt),
+        (|run, _| run.summary.job.user = Some("bo".into()), Spared::Exempt),
+        (|_, live| live.account = Some("sub".into()), Spared::Exempt),
+        (|_, live| live.is_cron = true, Spared::Scrontab),
     ];
     let mut job = Job::new();
-    job.policy = policy(r#"{"cancel_after": "2h", "exempt": {"qos": ["vip"]}}"#);
+    job.policy = policy(
+        r#"{"cancel_after": "2h", "exempt": {"qos": ["vip, debug"], "users": ["1234", "Bo"], "accounts": ["Lab"]}}"#,
+    );
     job.passes(119);
     job.minute = 130;
-    assert!(matches!(job.decide(&job.run(), &job.live()), Decision::Cancel(_)));
+    assert!(matches!(job.judge(RECLAIM, job.run(), job.live()).decision, Decision::Cancel(_)));
+    let doubtful = job.judge(Role::Reclaim { are_exemptions_known: false }, job.run(), job.live());
+    assert_eq!(doubtful.decision, Decision::Spare(Spared::WrongExemption));
     for (change, why) in cases {
         let (mut run, mut live) = (job.run(), job.live());
         change(&mut run, &mut live);
-        assert_eq!(job.decide(&run, &live), Decision::Spare(why));
+        assert_eq!(job.judge(RECLAIM, run, live).decision, Decision::Spare(why));
     }
 }
 
 #[test]
-fn limits_differ_by_partition_and_qos_and_must_leave_time_after_the_warning() {
-    let policy = policy(
-        r#"{"cancel_after": "2h", "limit": [{"qos": "long", "cancel_after": "never"},
-            {"partition": "debug", "warn_after": "10m", "cancel_after": "15m"}]}"#,
-    );
-    let minutes = |partition, qos| {
-        let limits = policy.limits(partition, qos);
-        (limits.warn_ms / 60_000, limits.grace_ms.map(|ms| ms / 60_000))
+fn a_job_that_only_its_power_spares_is_told_from_one_that_works() {
+    let job = Job { minute: 90, ..Job::new() };
+    let decision = |busy_percent, idle_minutes: u64| {
+        let mut run = job.run();
+        for gpu in run.nodes.iter_mut().flat_map(|node| &mut node.gpus) {
+            let busy_percent = Some(busy_percent);
+            gpu.whole.gauges =
+                Some(Gauges { busy_percent, quiet_ms: Some(0), ..Gauges::default() });
+            let trailing_ms = idle_minutes * 60_000;
+            gpu.whole.idle =
+                Some(IdleStretches { leading_ms: 0, trailing_ms, longest_ms: trailing_ms });
+        }
+        job.judge(RECLAIM, run, job.live()).decision
     };
     assert_eq!(
-        [minutes("a", "b"), minutes("Debug", "b"), minutes("debug", "long")],
-        [(60, Some(60)), (10, Some(5)), (10, None)]
+        [decision(0, 60), decision(0, 59), decision(1, 60)],
+        [Spared::OnlyByPower, Spared::Working, Spared::Working].map(Decision::Spare)
     );
-    for wrong in [
-        r#"{"cancel_after": "1h"}"#,
-        r#"{"cancel_after": "2h", "limit": [{"warn_after": "3h"}]}"#,
-        r#"{"limit": [{"qos": "a", "warn_after": "3h"}, {"partition": "b", "cancel_after": "2h"}]}"#,
-        r#"{"limit": [{"partition": "a,b"}]}"#,
-    ] {
-        assert!(serde_json::from_str::<Policy>(wrong).is_err());
+}
+
+#[test]
+fn notify_sends_the_warning_that_is_due_or_else_a_reminder_and_never_both() {
+    let exempt = Exempt::default();
+    let mail = |job: &Job| {
+        let role = Role::Notify { idle_after_ms: 30 * 60_000, exempt: &exempt };
+        match job.judge(role, job.run(), job.live()).decision {
+            Decision::Remind(_) => "reminder",
+            Decision::Warn(_) => "warning",
+            Decision::Spare(_) => "",
+            other => panic!("{other:?}"),
+        }
+    };
+    let at = |minute| Job { minute, ..Job::new() };
+    assert_eq!([29, 30, 60].map(|minute| mail(&at(minute))), ["", "reminder", "warning"]);
+    assert_eq!(mail(&Job { policy: Policy::default(), ..at(60) }), "reminder");
+    assert_eq!(mail(&Job { comment: "gpuacct:idle=3h", ..at(60) }), "");
+    for policy in [Job::new().policy, Policy::default()] {
+        let mut job = Job { policy, ..Job::new() };
+        job.passes(60);
+        job.minute = 200;
+        assert_eq!(mail(&job), "");
     }
+}
+
+#[test]
+fn a_preview_calls_only_very_old_data_stale() {
+    let job = Job { minute: 90, ..Job::new() };
+    let is_stale = |minute: i64| {
+        let mut jobs = [job.judge(RECLAIM, job.run(), job.live())];
+        preview(&mut jobs, 5, minute * MINUTE_MS);
+        jobs[0].decision == Decision::Spare(Spared::Stale)
+    };
+    assert_eq!([85, 95, 100].map(is_stale), [false, false, true]);
+}
+
+#[test]
+fn the_year_that_slurm_gives_a_job_without_a_limit_is_not_won_back() {
+    let remaining = |days: u64| {
+        let time_limit_s = Some(days * 86_400);
+        Evidence { gpus: 2.0, time_limit_s, ..Evidence::default() }.remaining_gpu_ms()
+    };
+    assert_eq!([1, 365].map(remaining), [Some(2 * 86_400_000), None]);
 }
 
 #[test]
