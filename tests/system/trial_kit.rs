@@ -20,6 +20,8 @@ const ENTER: &str = r#"
     hostname secret-host
     exec setpriv --bounding-set -sys_admin,-mknod,-net_admin chroot . /bin/sh -c "$0"
 "#;
+/// Waits until the kit, which runs in the background, has a job at work.
+const AWAIT_LOAD: &str = "until [ -e /tmp/*/job*/busy ] || ! kill -0 $!; do sleep 0.2; done";
 /// Prints the processes and the temporary files that remain. The shell itself is process 1.
 const LIST_REMAINS: &str = "cd /proc; echo remains: [0-9]* /tmp/*";
 const NOTHING_REMAINS: &str = "remains: 1 /tmp/*\n";
@@ -174,7 +176,7 @@ fn a_signal_in_the_middle_of_a_job_leaves_the_report_and_nothing_else() {
         let root = need!(BareRoot::new());
         let script = format!(
             r#""$RUN" --report report.json --simulate h100 --seconds 120 &
-            until [ -e /tmp/*/job*/busy ] || ! kill -0 $!; do sleep 0.2; done
+            {AWAIT_LOAD}
             kill -{signal} $!; wait
             for _ in $(seq 300); do set -- /proc/[0-9]*; [ $# = 1 ] && break; sleep 0.2; done
             {LIST_REMAINS}"#
@@ -184,6 +186,24 @@ fn a_signal_in_the_middle_of_a_job_leaves_the_report_and_nothing_else() {
         assert_says(&lines, "a private slurm");
         assert_says(&lines, &format!("the trial was cut short, because {why}"));
     }
+}
+
+#[test]
+fn the_kit_neither_runs_nor_ends_the_hosts_slurm() {
+    let root = need!(BareRoot::new());
+    // A sampler takes notice of a slurmd that is 10 s old, and looks for Slurm's programs beside it.
+    let script = format!(
+        r#"printf '#!/bin/sh\n[ "$1" = -D ] || exec touch /touched\nsleep 900\n' >/bin/slurmd
+        chmod +x /bin/slurmd; ln /bin/slurmd /bin/squeue; ln /bin/slurmd /bin/scontrol
+        /bin/slurmd -D >/dev/null 2>&1 & host=$!
+        sleep 10
+        "$RUN" --report report.json --simulate h100 --seconds 120 &
+        {AWAIT_LOAD}
+        kill $!; wait $!
+        kill -0 $host"#
+    );
+    assert_says(&Ran::of(&mut root.command(&script)).ok(), "PASS  slurm");
+    assert!(!root.path("touched").exists());
 }
 
 #[test]

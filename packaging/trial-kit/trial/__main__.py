@@ -19,7 +19,7 @@ ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 def supervise(steps: subprocess.Popen[bytes], deadline: float, signals: list[int]) -> str | None:
-    """Waits for the steps, and reaps orphans meanwhile. Returns why they ended early, if they did."""
+    """Waits for the steps, and reaps orphans. Returns why the steps ended early, if they did."""
     while not signals:
         if time.monotonic() > deadline:
             return "its time was up"

@@ -1,4 +1,4 @@
-"""What gpuacct costs a node and a job: the sampler's CPU time, memory and descriptors, and delay."""
+"""What gpuacct costs: the sampler's CPU time, memory and descriptors, and a job's delay."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import re
 import statistics
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from . import processes
@@ -78,8 +79,9 @@ class SamplerMeter:
         helpers_percent = 100 * (last.helpers_cpu_s - first.helpers_cpu_s) / seconds
         who = "the sampler" if self.trial.slurm else "the samplers of `gpuacct run`"
         self.trial.report.note(
-            f"over {seconds:.0f} s, with {count(self.jobs, 'job')}, {who} used {percent:.2f}% of a core and "
-            f"{last.resident_mb:.1f} MB of memory, and its helpers {helpers_percent:.2f}% of a core",
+            f"over {seconds:.0f} s, with {count(self.jobs, 'job')}, {who} used "
+            f"{percent:.2f}% of a core and {last.resident_mb:.1f} MB of memory, "
+            f"and its helpers {helpers_percent:.2f}% of a core",
             sampler_cpu_percent=percent,
             sampler_resident_mb=last.resident_mb,
             helpers_cpu_percent=helpers_percent,
@@ -115,14 +117,14 @@ def start_delay(trial: Trial) -> None:
         slurm.write_plugstack(is_timed=False)
     median_ms = statistics.median(delays_ms)
     trial.report.note(
-        f"gpuacct added {median_ms:.1f} ms to the start of a job with {count(len(gpus), 'GPU')} on an idle node "
-        f"(the median of {TIMED_JOBS}; at most {max(delays_ms):.1f} ms)",
+        f"gpuacct added {median_ms:.1f} ms to the start of a job with {count(len(gpus), 'GPU')} "
+        f"on an idle node (the median of {TIMED_JOBS}; at most {max(delays_ms):.1f} ms)",
         start_delays_ms=delays_ms,
     )
 
 
 def sampler_descriptors(trial: Trial) -> None:
-    """The sampler lets go of NVML whenever the node is idle, so each of these jobs starts it anew."""
+    """The sampler lets go of NVML on an idle node, so each of these jobs starts it anew."""
     slurm = trial.slurm
     if not slurm:
         return trial.report.skip("it needs Slurm")
@@ -141,7 +143,9 @@ def sampler_descriptors(trial: Trial) -> None:
         processes.wait_for("the job to end", 60, slurm.has_no_job, pause_s=0.02)
         pid = processes.wait_for("a sampler", 10, lambda: samplers(trial))[0]
         pids.add(pid)
-        counts.append(len(os.listdir(f"/proc/{pid}/fd")))
+        # It may be replacing itself just now.
+        with suppress(FileNotFoundError):
+            counts.append(len(os.listdir(f"/proc/{pid}/fd")))
     first, last = counts[0], min(counts[-3:])
     restarts = f"; it replaced itself {len(pids) - 1} times" if len(pids) > 1 else ""
     trial.report.check(

@@ -21,7 +21,7 @@ def card_of(trial: Trial, gpu: Gpu) -> Card:
 
 
 def kinds_of_card(trial: Trial) -> list[Card]:
-    """One of each model, and one more of a model that has cards in MIG mode and cards that are not."""
+    """One card of each model in MIG mode, and one of each that is not."""
     return list(
         {(card.model, card.is_mig): card for card in reversed(trial.machine.cards)}.values()
     )
@@ -90,8 +90,9 @@ def deadlock(trial: Trial) -> None:
     load = Load(on_s=2 if trial.machine.simulator else 11, blocks=2)
     row = direct.run(trial.machine, [Request(load, [trial.some_gpu()])])[0].uses[0].row
     trial.report.note(
-        f"a kernel that spun on 2 SMs for {load.on_s} s drew at most {figure(row['peak_power_watts'])} W "
-        f"of {figure(row['power_limit_watts'])}; SM activity in %: {figure(row['sm_activity_percent'])}; "
+        f"a kernel that spun on 2 SMs for {load.on_s} s drew at most "
+        f"{figure(row['peak_power_watts'])} W of {figure(row['power_limit_watts'])}; "
+        f"SM activity in %: {figure(row['sm_activity_percent'])}; "
         f"seconds stalled: {figure(row['stalled_seconds'])}"
     )
 
@@ -120,7 +121,8 @@ def idle_ring(trial: Trial) -> None:
 def reattach(trial: Trial) -> None:
     found = trial.machine.probe("reattach", WAKE_S, index=trial.machine.cards[0].index)
     trial.report.note(
-        f"letting go of NVML took {found['detach_ms']:.0f} ms, and attaching {found['attach_ms']:.0f} ms; "
+        f"letting go of NVML took {found['detach_ms']:.0f} ms, "
+        f"and attaching {found['attach_ms']:.0f} ms; "
         f"across a detach of 2 s, the energy counter gained {figure(found['gain_joules'])} J",
         **found,
     )
@@ -155,6 +157,10 @@ def overlapping_gpm(trial: Trial) -> None:
     indices = [card.index for card in machine.cards if card.gpus[0].has_gpm and not card.is_mig]
     if not indices:
         return trial.report.skip("no whole card has GPM")
+    if machine.simulator:
+        # With a slow call, the threads are sure to meet.
+        quirk = ["--dir", machine.simulator, "quirks", "--unsafe-call-ms=1"]
+        processes.run([machine.work.program("gpusim"), *quirk], machine.environment)
     words = machine.probe_words("overlap_gpm", indices=indices)
     status = processes.attempt(words, machine.environment, WAKE_S).returncode
     trial.report.note(f"GPM from several threads at once: {processes.status_text(status)}")

@@ -1,4 +1,4 @@
-"""Runs known loads as jobs, and compares what gpuacct says with each load and with the witnesses."""
+"""Runs known loads as jobs, and compares gpuacct's figures with the load and the witnesses."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def compare_with_load(report: Report, use: Use) -> None:
 
 
 def cold_start(trial: Trial) -> None:
-    """Before anything holds NVML, so that gpuacct finds the driver as a job on an idle node would."""
+    """Before anything holds NVML, so that gpuacct finds the driver as on an idle node."""
     machine, started = trial.machine, time.monotonic()
     words = direct.measured(machine, ["python3", "-ISc", "import time; time.sleep(2)"])
     ran = processes.attempt(words, direct.environment(machine, machine.gpus), WAKE_S + 10)
@@ -78,12 +78,14 @@ def steady_load(trial: Trial) -> None:
             )
         report.check(
             (use.peak_mib or 0) >= LOAD_MIB,
-            f"{gpu.label}, peak memory of {figure(use.peak_mib)} MiB for the load's {LOAD_MIB} and a context",
+            f"{gpu.label}, peak memory of {figure(use.peak_mib)} MiB "
+            f"for the load's {LOAD_MIB} and a context",
         )
         unknown = ", ".join(name for name, value in row.items() if value is None)
         report.note(
-            f"{gpu.label}, energy by {row['energy_method']} {figure(row['energy_joules'])} J, and by "
-            f"sampled power {figure(row['integrated_power_joules'])} J; unknown: {unknown or 'nothing'}"
+            f"{gpu.label}, energy by {row['energy_method']} {figure(row['energy_joules'])} J, "
+            f"and by sampled power {figure(row['integrated_power_joules'])} J; "
+            f"unknown: {unknown or 'nothing'}"
         )
 
 
@@ -106,8 +108,8 @@ def idle_start(trial: Trial) -> None:
     if use.busy_s is not None:
         found = "idle-start" in outcome.waste()
         leading = figure(use.row["leading_idle_seconds"])
-        text = f"after {idle_s} s of sleep, gpuacct saw {leading} s of idling, and finds {outcome.waste()}"
-        trial.report.check(found, text)
+        text = f"after {idle_s} s of sleep, gpuacct saw {leading} s of idling"
+        trial.report.check(found, f"{text}, and finds {outcome.waste()}")
 
 
 def jobs_at_once(trial: Trial) -> None:

@@ -49,7 +49,7 @@ class Load:
 @dataclass(frozen=True)
 class Orders:
     load: Load
-    # Under Slurm these are all the node's, in Slurm's order, and the job uses those that it is given.
+    # Under Slurm these are all the node's, in Slurm's order, and the job is given some.
     gpus: list[Gpu]
     cuda_library: str
     # The directory of the simulated cards, if they are simulated.

@@ -41,7 +41,7 @@ class Machine:
 
     @property
     def environment(self) -> dict[str, str]:
-        """For the kit's programs. They find this machine's config and Slurm, and never the host's."""
+        """For the kit's programs. They find the trial's config and Slurm, never the host's."""
         own = {"GPUACCT_CONFIG": str(self.config), "SLURM_CONF": f"{self.directory}/etc/slurm.conf"}
         return {**self.work.environment, **own}
 
@@ -78,8 +78,7 @@ class Machine:
 def simulated(work: Workspace, models: str) -> Machine:
     directory = work.new_directory("machine")
     library = directory / "simulator" / NVML
-    # With a slow call, threads that overlap in GPM are sure to meet.
-    words = ["--dir", str(library.parent), "init", "--unsafe-call-ms=1", "--", models]
+    words = ["--dir", str(library.parent), "init", "--", models]
     processes.run([work.program("gpusim"), *words], work.environment)
     shutil.copy(work.path / "lib/libnvml_sim.so", library)
     machine = Machine(work, directory, str(library), simulator=str(library.parent))

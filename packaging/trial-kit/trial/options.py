@@ -32,7 +32,7 @@ def parse(words: list[str]) -> Options:
         prog="run",
         description="Runs real jobs on this machine's idle GPUs, under a private Slurm, and checks "
         "what gpuacct says of them. It installs nothing, and changes no setting of a card.",
-        epilog="It exits with 1 if a check fails, and with 2 if the trial cannot start.",
+        epilog="It exits with 1 if a check fails, and with 2 without root or a place to write.",
     )
     add = parser.add_argument
     add("--report", type=Path, default=Path("trial-report.json"), metavar="FILE",

@@ -78,7 +78,7 @@ VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 
 
 def read_fields(device: Device) -> list[Json]:
-    """Each field's own return code and value. NVLink's are asked of two links, and of all at once."""
+    """Each field's own return code and value. NVLink's are asked of two links, and of all."""
     wanted = [(id_, 0) for ids in CARD_FIELDS.values() for id_ in ids]
     scopes = (0, 1, ALL_LINKS)
     wanted += [(id_, scope) for ids in LINK_FIELDS.values() for id_ in ids for scope in scopes]

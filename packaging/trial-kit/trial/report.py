@@ -85,7 +85,5 @@ class Report:
         whole = {"schema": 1, "simulated": is_simulated, **totals, **sections}
         path.write_text(json.dumps(whole, indent=1, ensure_ascii=False) + "\n")
         cards = ", on simulated cards" if is_simulated else ""
-        say(
-            f"{results['PASS']} passed, {results['FAIL']} failed and {results['SKIP']} skipped{cards}."
-        )
+        say("{passed} passed, {failed} failed and {skipped} skipped".format(**totals) + f"{cards}.")
         return results["FAIL"]

@@ -43,7 +43,7 @@ def gres_conf(gpus: list[Gpu], devices: Path) -> str:
 
 
 def plugstack_conf(work: Path, config: Path, is_timed: bool) -> str:
-    """To time the plugin, it stands between two stopwatches, which note when each hook passes them."""
+    """A timed plugin stands between two stopwatches, which note when each hook passes them."""
     ours = f"{work}/lib/libgpuacct_spank.so sampler={work}/bin/gpuacct-sampler config={config}"
     plugins = [f"{work}/lib/stopwatch-before.so", ours, f"{work}/lib/stopwatch-after.so"]
     return "".join(f"optional {plugin}\n" for plugin in (plugins if is_timed else [ours]))

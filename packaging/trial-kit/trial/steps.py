@@ -1,8 +1,12 @@
-"""Takes the trial's steps in turn: steps.py DEADLINE OPTIONS. One that fails does not stop the others."""
+"""Takes the trial's steps in turn: steps.py DEADLINE OPTIONS.
+
+A step that fails does not stop the others.
+"""
 
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import sys
 import time
@@ -40,6 +44,8 @@ STEPS: list[Callable[[Trial], None]] = [
 ]
 # No step begins with less time left than this.
 LEAST_S = 15
+# Some containers allow a billion, and Slurm has loops that go through all that are allowed.
+MAX_DESCRIPTORS = 8192
 
 
 def cause(error: Exception) -> str:
@@ -73,6 +79,8 @@ def main() -> None:
 
     signal.signal(signal.SIGHUP, clear_up_alone)
     processes.prctl(processes.PR_SET_PDEATHSIG, signal.SIGHUP)
+    most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], MAX_DESCRIPTORS)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
         trial = check_setup.begin(report, given, work)
     except Exception as error:  # noqa: BLE001

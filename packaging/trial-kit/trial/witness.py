@@ -1,4 +1,4 @@
-"""Logs the cards with pynvml and with nvidia-smi while a job runs, and compares gpuacct with that."""
+"""Logs the cards with pynvml and nvidia-smi during a job, and compares gpuacct with the logs."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def watching(machine: Machine, smi: str | None) -> Iterator[Logs]:
 
 
 def compare_card(report: Report, what: str, use: Use, seen: dict[str, Series], card: Card) -> None:
-    """A witness cannot place a change of load within a gap between its readings, so gaps add slack."""
+    """A witness cannot place a change of load between two readings, so gaps add slack."""
     row = use.row
     if energy := seen.get(ENERGY):
         idle_watts = seen[POWER].least() if POWER in seen else 100

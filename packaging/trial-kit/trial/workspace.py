@@ -1,7 +1,7 @@
 """The private directory that holds a working copy of the kit, and everything that the trial writes.
 
-The kernel finds a program's loader only by an absolute path. So the kit's programs name a placeholder,
-and the copies get the workspace's path in its place. They then run from any environment.
+The kernel finds a program's loader only by an absolute path. So the kit's programs name a
+placeholder, and the copies get the workspace's path in its place. They then run in any environment.
 """
 
 from __future__ import annotations
