@@ -77,7 +77,10 @@ impl Act {
                 // It is stored first, so that no job is ever cancelled without a record.
                 deeds.extend([Deed::Store(Action::Cancelled), Deed::Cancel]);
             }
-            Decision::Spare(_) | Decision::Excuse { .. } | Decision::Wait(_) => {}
+            Decision::Spare(_)
+            | Decision::Excuse { .. }
+            | Decision::Wait(_)
+            | Decision::AwaitData(_) => {}
         }
         Self { deeds: deeds.into(), ..Self::default() }
     }

@@ -75,6 +75,8 @@ pub enum Decision {
     Warn(Evidence),
     /// Its owner has been warned, and still has time.
     Wait(Evidence),
+    /// The time is up, but the nodes' data does not reach that far yet.
+    AwaitData(Evidence),
     Cancel(Evidence),
 }
 
@@ -86,6 +88,7 @@ impl Decision {
             | Self::Remind(evidence)
             | Self::Warn(evidence)
             | Self::Wait(evidence)
+            | Self::AwaitData(evidence)
             | Self::Cancel(evidence) => Some(evidence),
         }
     }
@@ -151,9 +154,10 @@ impl Terms<'_> {
         let live = queue.jobs.get(&job.job_id).filter(|_| job.cluster == queue.cluster).cloned();
         let due = self.due(&run, live.as_ref(), now_ms).unwrap_or_else(Decision::Spare);
         let decision = match (self.role, due) {
-            (Role::Reclaim { are_exemptions_known: false }, Decision::Cancel(_)) => {
-                Decision::Spare(Spared::WrongExemption)
-            }
+            (
+                Role::Reclaim { are_exemptions_known: false },
+                Decision::AwaitData(_) | Decision::Cancel(_),
+            ) => Decision::Spare(Spared::WrongExemption),
             (Role::Reclaim { .. }, due) => due,
             (Role::Notify { idle_after_ms, exempt }, due) => {
                 mail_due(&run, live.as_ref(), due, idle_after_ms, exempt)
@@ -277,11 +281,19 @@ fn next_step(
     else {
         return Decision::Wait(evidence);
     };
-    // The time must have passed by this host's clock, by each node's, and by Slurm's run time.
-    let has_had_time = now_ms >= warning.at_ms.saturating_add_unsigned(grace_ms)
-        && quiet_since_ms(run, warning) >= Some(grace_ms + warning.evidence.delay_ms)
-        && live.used_s.saturating_sub(warning.evidence.used_s) * 1000 >= grace_ms;
+    // The time must have passed by this host's clock, by Slurm's run time, and by each node's clock.
+    let passed_ms = u64::try_from(now_ms - warning.at_ms).unwrap_or(0);
+    let run_ms = live.used_s.saturating_sub(warning.evidence.used_s) * 1000;
+    let is_measured = quiet_since_ms(run, warning) >= Some(grace_ms + warning.evidence.delay_ms);
     // The limits may have been raised since the warning.
-    let is_due = has_had_time && Some(idle_ms - limits.warn_ms) >= limits.grace_ms;
-    if is_due { Decision::Cancel(evidence) } else { Decision::Wait(evidence) }
+    let cancel_ms = limits.warn_ms + limits.grace_ms.unwrap_or(0);
+    if passed_ms.min(run_ms) < grace_ms {
+        Decision::Wait(evidence)
+    } else if is_measured && idle_ms >= cancel_ms {
+        Decision::Cancel(evidence)
+    } else if warning.evidence.idle_ms() + passed_ms >= cancel_ms {
+        Decision::AwaitData(evidence)
+    } else {
+        Decision::Wait(evidence)
+    }
 }

@@ -65,8 +65,9 @@ fn sort(jobs: &mut [Judged]) {
     jobs.sort_by_key(|job| Reverse(job.decision.evidence().map(|it| it.idle_ms())));
 }
 
+/// Whether fresh data may show that the job is to be cancelled.
 fn is_cancel(job: &Judged) -> bool {
-    matches!(job.decision, Decision::Cancel(_))
+    matches!(job.decision, Decision::AwaitData(_) | Decision::Cancel(_))
 }
 
 fn is_due(job: &Judged) -> bool {
@@ -83,7 +84,8 @@ pub fn preview(jobs: &mut [Judged], max_cancels: usize, now_ms: i64) {
         }
     }
     sort(jobs);
-    for job in jobs.iter_mut().filter(|job| is_cancel(job)).skip(max_cancels) {
+    let cancels = jobs.iter_mut().filter(|job| matches!(job.decision, Decision::Cancel(_)));
+    for job in cancels.skip(max_cancels) {
         job.decision = Decision::Spare(Spared::PassIsFull);
     }
 }
@@ -93,7 +95,8 @@ impl<'a> Pass<'a> {
     pub fn new(mut jobs: Vec<Judged>, terms: Terms<'a>, now: Now) -> Self {
         sort(&mut jobs);
         let mut waiting = BTreeMap::<usize, Watch>::new();
-        for (index, job) in jobs.iter().enumerate().filter(|(_, job)| is_due(job)) {
+        for (index, job) in jobs.iter().enumerate().filter(|(_, job)| is_due(job) || is_cancel(job))
+        {
             let survey = Reading { began_ms: 0, ended_ms: now.steady_ms };
             waiting.entry(index).or_default().see(&job.run, survey);
         }
@@ -215,9 +218,11 @@ impl<'a> Pass<'a> {
             let Some(index) = self.ready(now) else { break Stage::Reading };
             let Some(queue) = &self.queue else { break Stage::Asking };
             let job = &mut self.jobs[index];
-            let before = job.decision;
+            let (before, was_cancel) = (discriminant(&job.decision), is_cancel(job));
             *job = self.terms.judge(job.run.clone(), queue, now.wall_ms);
-            if is_due(job) && discriminant(&job.decision) == discriminant(&before) {
+            let is_as_before =
+                discriminant(&job.decision) == before || was_cancel && is_cancel(job);
+            if is_due(job) && is_as_before {
                 self.cancels_left -= usize::from(is_cancel(job));
                 break Stage::Acting(index, Act::new(job, now.wall_ms));
             } else if is_due(job) {

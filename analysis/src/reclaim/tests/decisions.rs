@@ -253,6 +253,15 @@ fn notify_sends_the_warning_that_is_due_or_else_a_reminder_and_never_both() {
 }
 
 #[test]
+fn a_job_whose_time_is_up_waits_for_data_that_shows_it() {
+    let mut job = Job::new();
+    job.passes(119);
+    let old = job.run();
+    job.minute = 121;
+    assert!(matches!(job.judge(RECLAIM, old, job.live()).decision, Decision::AwaitData(_)));
+}
+
+#[test]
 fn a_preview_calls_only_very_old_data_stale() {
     let job = Job { minute: 90, ..Job::new() };
     let is_stale = |minute: i64| {

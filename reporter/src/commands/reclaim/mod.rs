@@ -119,6 +119,7 @@ fn action_and_reason(decision: &Decision) -> (&'static str, &'static str) {
         }
         Decision::Wait(it) if it.grace_ms.is_none() => ("wait", "it has no `cancel_after`"),
         Decision::Wait(_) => ("wait", "its owner has been warned, and still has time"),
+        Decision::AwaitData(_) => ("wait", "its time is up, and it waits for newer data"),
         Decision::Cancel(_) => ("cancel", "it is still idle after its warning"),
     }
 }
