@@ -53,7 +53,7 @@ pub enum Change {
     /// Adds a credit. Its number comes back as the count.
     Credit(NewCredit),
     /// Stores a warning, an excuse or a cancellation.
-    Reclaim(Event),
+    Reclaim(Box<Event>),
     /// Replaces what is known of the outages in a window.
     Outages(Outages),
     Repair(Repair),

@@ -87,7 +87,7 @@ fn apply(change: &Change, app: &App) -> Result<u64> {
 
 fn store(action: Action, job: &Judged, app: &App) -> Result<()> {
     let event = job.event(action, clock::now_ms()).context("it is not idle")?;
-    apply(&Change::Reclaim(event), app).map(drop)
+    apply(&Change::Reclaim(event.into()), app).map(drop)
 }
 
 /// Writes a line to the job's log.
