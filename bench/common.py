@@ -81,8 +81,8 @@ def assert_equal(ours: dict[str, float], theirs: dict[str, float], tolerance: fl
 
 
 class Site:
-    def __init__(self, directory: Path, name: str, release: Path = RELEASE) -> None:
-        self.program = release / "gpuacct"
+    def __init__(self, directory: Path, name: str) -> None:
+        self.program = RELEASE / "gpuacct"
         self.config = directory / f"{name}.toml"
         self.database = directory / f"{name}.db"
         self.config.write_text(CONFIG.format(name=name))

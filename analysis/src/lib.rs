@@ -3,7 +3,6 @@
 #![forbid(unsafe_code)]
 
 pub mod brief;
-mod compat;
 pub mod findings;
 pub mod fleet;
 pub mod gather;
@@ -14,7 +13,6 @@ pub mod reclaim;
 pub mod revise;
 pub mod run;
 
-pub use compat::*;
 
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]

@@ -10,7 +10,6 @@ pub mod budget;
 pub mod charge;
 pub mod classes;
 pub mod closing;
-mod compat;
 pub mod corrections;
 pub mod credit;
 pub mod currency;
@@ -23,7 +22,6 @@ pub mod selectors;
 mod spreadsheet;
 pub mod tariff;
 
-pub use compat::*;
 
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]

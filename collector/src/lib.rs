@@ -7,7 +7,6 @@
 
 mod access;
 mod clock;
-mod compat;
 mod connection;
 mod connections;
 mod handler;
@@ -24,5 +23,4 @@ mod slurm_accounts;
 mod turns;
 mod writer;
 
-pub use compat::*;
 pub use serve::run;

@@ -7,7 +7,6 @@
 #![forbid(unsafe_code)]
 
 mod billing;
-mod compat;
 mod loopback;
 mod notify;
 mod parse;
@@ -24,7 +23,6 @@ use gpuacct_units::zone_files;
 use serde::Deserialize;
 
 pub use billing::Billing;
-pub use compat::*;
 pub use loopback::LoopbackUrl;
 pub use notify::{JobMail, Notify};
 

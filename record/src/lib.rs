@@ -5,7 +5,6 @@
 
 #![forbid(unsafe_code)]
 
-mod compat;
 mod delta;
 mod device;
 pub mod doctor;
@@ -20,7 +19,6 @@ mod timeline;
 
 use serde::{Deserialize, Serialize};
 
-pub use compat::*;
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
 pub use job::{

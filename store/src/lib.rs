@@ -7,7 +7,6 @@
 
 mod answer;
 mod backup;
-mod compat;
 mod db;
 mod derived;
 mod error;
@@ -25,7 +24,6 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-pub use compat::*;
 pub use error::{Error, Result};
 pub use file::Access;
 pub use ingest::{BegunClose, IngestResults, PreparedClose};

@@ -1,4 +1,4 @@
-//! What a release stored opens in every later one, and what it offered stays on offer.
+//! What a release stored opens in every later one, and the interface changes only on purpose.
 //!
 //! `scripts/keep-formats` adds a directory to `tests/formats`. None of them is ever changed.
 
@@ -158,9 +158,9 @@ fn fields(value: &Value, path: &str, into: &mut BTreeSet<String>) {
     }
 }
 
-/// Run it with `GPUACCT_ADD_TO_SNAPSHOT=1` to record what is new. Nothing is ever taken out.
+/// Makes every change of the interface show in a diff. `GPUACCT_UPDATE_SNAPSHOT=1` records it.
 #[test]
-fn flags_fields_and_views_are_only_added_to() {
+fn flags_fields_and_views_match_the_snapshot() {
     let (site, mut offered) = (latest(), BTreeSet::new());
     ["gpuacct", "gpuacct-sampler"].iter().for_each(|program| flags(&site, program, &mut offered));
     let answers: Value =
@@ -191,18 +191,12 @@ fn flags_fields_and_views_are_only_added_to() {
             .map(String::from),
     );
 
-    // These came only with the wrong result that [`corrected`] describes.
-    let of_faults = ["ecc_uncorrected_errors", "hardware_xids", "lost_gpus"];
-    offered.extend(of_faults.map(|name| format!("json underused .rows.findings.evidence.{name}")));
-
     let path = repository().join("tests/interface.txt");
-    let promised: BTreeSet<String> =
-        fs::read_to_string(&path).unwrap().lines().map(String::from).collect();
-    assert_eq!(promised.difference(&offered).collect::<Vec<_>>(), [""; 0], "these have gone");
-    if std::env::var_os("GPUACCT_ADD_TO_SNAPSHOT").is_some() {
-        fs::write(&path, offered.iter().map(|line| format!("{line}\n")).collect::<String>())
-            .unwrap();
-    } else {
-        assert_eq!(offered.difference(&promised).collect::<Vec<_>>(), [""; 0], "these are new");
+    if std::env::var_os("GPUACCT_UPDATE_SNAPSHOT").is_some() {
+        fs::write(&path, String::from_iter(offered.iter().map(|line| format!("{line}\n")))).unwrap();
     }
+    let recorded: BTreeSet<String> =
+        fs::read_to_string(&path).unwrap().lines().map(String::from).collect();
+    assert_eq!(recorded.difference(&offered).collect::<Vec<_>>(), [""; 0], "these have gone");
+    assert_eq!(offered.difference(&recorded).collect::<Vec<_>>(), [""; 0], "these are new");
 }

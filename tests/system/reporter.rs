@@ -284,17 +284,6 @@ fn the_sql_views_agree_with_the_reporter() {
 }
 
 #[test]
-fn a_column_is_still_found_by_its_former_title() {
-    let site = history();
-    let header = |words: &str| site.sh(&format!("gpuacct {words} -P | head -1")).ok();
-    assert_eq!(
-        header("fleet -o 'least,most,too hot,capped'"),
-        "least_allocated_percent|most_allocated_percent|throttled_thermal_percent|throttled_power_percent\n"
-    );
-    assert_eq!(header("top -o W,C"), "now_power_watts|now_temperature_celsius\n");
-}
-
-#[test]
 fn store_records_answers_for_each_record_despite_a_typo_or_a_collector() {
     let site = Site::new(&[]);
     let good = Job::new(1, "alice", "physics", 0, 2).records();

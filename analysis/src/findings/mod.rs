@@ -4,7 +4,6 @@
 
 mod bottleneck;
 mod case;
-mod compat;
 mod ending;
 mod finding;
 mod fit;
@@ -20,7 +19,6 @@ mod straggler;
 mod tests;
 mod unjudged;
 
-pub use compat::*;
 pub use finding::{Actor, Finding, Offer, Severity};
 pub use host::stranded_gpus;
 pub use id::{Id, Ids, known_only};

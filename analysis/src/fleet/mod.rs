@@ -1,12 +1,10 @@
 //! How the cards are doing: each by itself, added up, and over time.
 
-mod compat;
 mod demand;
 mod load;
 mod remarks;
 mod totals;
 
-pub use compat::*;
 pub use demand::{Demand, Need, Waits, rounded_wait_s};
 pub use load::{CardLoad, Errors};
 pub use remarks::{MANY_CORRECTED_ERRORS, Remark};

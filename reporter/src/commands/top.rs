@@ -107,12 +107,10 @@ fn row_fields(pricing: &Pricing) -> Vec<Field<GpuRow>> {
         }),
         F::new("now_power_watts", "Watts", |row| {
             Some(Unit::Rounded.of(f64::from(row.gauges()?.power_mw?) / 1e3))
-        })
-        .formerly("W"),
+        }),
         F::new("now_temperature_celsius", "Temp C", |row| {
             Some(Unit::Integer.of_integer(row.gauges()?.temperature_c))
-        })
-        .formerly("C"),
+        }),
         F::new("idle_seconds", "Idle for", |row| {
             row.gauges()?.busy_percent?;
             Some(Unit::Seconds.of(row.current()?.idle()?.trailing_ms as f64 / 1e3))

@@ -16,8 +16,6 @@ pub struct Field<T> {
     pub name: &'static str,
     /// The heading in tables. `-o` and `--sort` accept it too.
     pub title: &'static str,
-    /// The title in an earlier release, which `-o` and `--sort` still accept.
-    former_title: Option<&'static str>,
     /// Whether JSON and CSV print the field when `-o` does not name it.
     pub is_default: bool,
     /// Whether the value is a list or an object.
@@ -40,7 +38,6 @@ impl<T: 'static> Field<T> {
         Self {
             name,
             title,
-            former_title: None,
             is_default: true,
             is_nested: false,
             is_in_csv: true,
@@ -78,11 +75,6 @@ impl<T: 'static> Field<T> {
         Self { is_default: false, ..self }
     }
 
-    /// Records the title that the field had in an earlier release.
-    pub fn formerly(self, title: &'static str) -> Self {
-        Self { former_title: Some(title), ..self }
-    }
-
     /// Turns this into a field of a larger row, which may hold a `T`.
     pub fn within<Outer>(self, part: impl Fn(&Outer) -> Option<&T> + 'static) -> Field<Outer> {
         self.through(move |row, get| part(row).map_or(Cell::Unknown, get))
@@ -101,7 +93,6 @@ impl<T: 'static> Field<T> {
         Field {
             name: self.name,
             title: self.title,
-            former_title: self.former_title,
             is_default: self.is_default,
             is_nested: self.is_nested,
             is_in_csv: self.is_in_csv,
@@ -149,7 +140,7 @@ pub fn find<'a, T>(fields: &'a [Field<T>], typed: &str) -> Result<&'a Field<T>> 
     let matches = |label: &str| plain(label) == plain(typed);
     let by_name = fields.iter().find(|field| matches(field.name));
     let by_title = || {
-        fields.iter().find(|field| matches(field.title) || field.former_title.is_some_and(matches))
+        fields.iter().find(|field| matches(field.title))
     };
     by_name.or_else(by_title).ok_or_else(|| {
         let names: Vec<_> = fields.iter().map(|field| field.name).collect();

@@ -85,8 +85,7 @@ pub fn quantities(currency: Option<String>, is_json: bool) -> Vec<Field<Statemen
         F::new("currency", "Currency", move |_| currency.clone()),
         F::new("unmeasured_gpu_hours", "GPU-h, kWh unknown", |line| {
             Unit::Amount.of(line.billed.unmeasured_ms as f64 / MS_PER_HOUR)
-        })
-        .formerly("No energy, GPU-h"),
+        }),
         F::new("corrects", "Corrects", |line| line.heading.corrects.map(|month| month.to_string())),
     ];
     // Unlike the usage fields of the same names, these can be negative in a correction.

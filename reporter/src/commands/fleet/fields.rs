@@ -114,12 +114,10 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
         F::new("allocated_percent", "Allocated", |pool| Unit::Percent.of(pool.allocated_percent())),
         F::new("least_allocated_percent", "Min alloc", |pool| {
             Unit::Percent.of(pool.least_allocated_percent)
-        })
-        .formerly("Least"),
+        }),
         F::new("most_allocated_percent", "Max alloc", |pool| {
             Unit::Percent.of(pool.most_allocated_percent)
-        })
-        .formerly("Most"),
+        }),
     ];
     fields.extend(common_fields::usage_of(|pool: &Pool| Some(&pool.load.usage)));
     fields.extend([
@@ -128,8 +126,7 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
         }),
         F::new("peak_memory_percent", "Peak mem", |pool| {
             Unit::Percent.of(pool.load.peak_memory_percent())
-        })
-        .formerly("Memory"),
+        }),
         F::new("mean_temperature_celsius", "Mean C", |pool| {
             Unit::Rounded.of(pool.load.mean_temperature_c())
         }),
@@ -138,12 +135,10 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
         }),
         F::new("throttled_thermal_percent", "Throttled", |pool| {
             Unit::Percent.of(pool.load.thermal_percent())
-        })
-        .formerly("Too hot"),
+        }),
         F::new("throttled_power_percent", "Power-capped", |pool| {
             Unit::Percent.of(pool.load.power_capped_percent())
-        })
-        .formerly("Capped"),
+        }),
         F::new("faults", "Faults", errors(Errors::faults)),
         F::new("ecc_corrected_errors", "Corrected ECC", errors(|errors| errors.ecc_corrected)),
         F::new(
