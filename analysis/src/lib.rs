@@ -13,7 +13,6 @@ pub mod reclaim;
 pub mod revise;
 pub mod run;
 
-
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -70,7 +70,6 @@ pub struct RunDetail {
     pub nodes: Vec<NodeDetail>,
     /// GPUs that Slurm allocated and no node reported.
     pub unreported: Vec<Entry>,
-    #[serde(default, deserialize_with = "crate::findings::known_only")]
     pub findings: Vec<Finding>,
     /// What `gpuacct reclaim` has done about it, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -145,7 +144,6 @@ pub struct NodeDetail {
     pub host: HostUsage,
     pub problem: Option<String>,
     pub gpus: Vec<GpuDetail>,
-    #[serde(default)]
     pub progress: Vec<Progress>,
     /// The times of its first and latest data.
     pub span: Window,

@@ -199,12 +199,10 @@ pub struct LineKey {
     pub corrects: Option<Month>,
     /// A value for each key asked for.
     pub keys: Vec<Option<String>>,
-    #[serde(default)]
     pub kind: Kind,
     pub gpu_type: Option<String>,
     /// The run, if the statement is in detail.
     pub run: Option<RunName>,
-    #[serde(default)]
     pub reason: Option<String>,
 }
 
@@ -221,12 +219,10 @@ pub struct RunName {
 /// One line of a statement.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StatementLine {
-    pub heading: LineKey,
+    pub key: LineKey,
     pub billed: Billed,
     /// This and `job` are filled in only if they are asked for.
-    #[serde(default)]
     pub charges: Charges,
-    #[serde(default)]
     pub job: Option<Box<LineJob>>,
 }
 
@@ -250,7 +246,7 @@ pub struct LinePage {
 pub struct Lines<'a> {
     by: &'a [By],
     in_detail: bool,
-    /// The lines, without their headings. They are boxed, because the map moves its values.
+    /// The lines, without their keys. They are boxed, because the map moves its values.
     sums: BTreeMap<LineKey, Box<StatementLine>>,
     explains: bool,
     unmapped: BTreeSet<Option<String>>,
@@ -286,9 +282,9 @@ impl<'a> Lines<'a> {
         }
         let ItemKey { start_s, cluster, account, gpu_type, .. } = key;
         let run = self.in_detail.then_some(RunName { start_s, cluster, job_id, user, account });
-        let heading = LineKey { corrects, keys, kind, gpu_type, run, reason };
-        if self.after.as_ref().is_none_or(|after| heading > *after) {
-            let line = self.sums.entry(heading).or_default();
+        let line_key = LineKey { corrects, keys, kind, gpu_type, run, reason };
+        if self.after.as_ref().is_none_or(|after| line_key > *after) {
+            let line = self.sums.entry(line_key).or_default();
             line.billed.add(&billed);
             if self.explains {
                 line.charges.add(&item.charges);
@@ -311,7 +307,7 @@ impl<'a> Lines<'a> {
             .sums
             .into_iter()
             .take(self.limit)
-            .map(|(heading, line)| StatementLine { heading, ..*line });
+            .map(|(key, line)| StatementLine { key, ..*line });
         let unmapped_accounts = self.unmapped.into_iter().collect();
         LinePage { lines: lines.collect(), unmapped_accounts, has_more }
     }
@@ -333,11 +329,11 @@ mod tests {
         };
         let pages =
             std::iter::successors(Some(page(None)), |LinePage { lines, has_more, .. }| {
-                has_more.then(|| page(Some(lines[2].heading.clone())))
+                has_more.then(|| page(Some(lines[2].key.clone())))
             });
         let lines: Vec<_> = pages
             .flat_map(|page| page.lines)
-            .map(|line| (line.heading.keys, line.billed.gpu_ms))
+            .map(|line| (line.key.keys, line.billed.gpu_ms))
             .collect();
         assert_eq!(lines, (0..8).map(|user| (vec![Some(user.to_string())], 5)).collect::<Vec<_>>());
     }

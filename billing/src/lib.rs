@@ -22,7 +22,6 @@ pub mod selectors;
 mod spreadsheet;
 pub mod tariff;
 
-
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

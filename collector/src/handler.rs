@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuacct_protocol::change::Change;
+use gpuacct_protocol::change::ChangeRequest;
 use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, MAX_BODY_BYTES, METRICS, PING, Route};
 use gpuacct_protocol::{Munge, RecordOutcome, is_service_user};
-use gpuacct_record::{Record, envelope};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
@@ -113,12 +112,12 @@ impl Service {
                 return Ok(response);
             }
             None if head.uri.path() == METRICS => return self.metrics(connection).await,
-            _ => {
-                return refuse(
-                    StatusCode::NOT_FOUND,
-                    "there is no such route; is this collector an older release?",
-                );
+            // With this status, a client prints the text as it is.
+            None if Route::was_at(head.uri.path()) => {
+                let why = "this gpuacct is an older release than the collector; upgrade gpuacct on this host";
+                return refuse(StatusCode::UNPROCESSABLE_ENTITY, why);
             }
+            _ => return refuse(StatusCode::NOT_FOUND, wire::NO_SUCH_ROUTE),
         };
         let Some(length) =
             body.size_hint().exact().filter(|&length| length <= MAX_BODY_BYTES as u64)
@@ -210,27 +209,9 @@ impl Service {
     }
 
     async fn ingest(&self, body: Bytes) -> Result<Vec<u8>, Refusal> {
-        let mut records = Vec::new();
-        // None stands for a record that goes to the store.
-        let mut outcomes = Vec::new();
-        for decoded in blocking(move || Record::decode_all(&body)).await? {
-            outcomes.push(match decoded {
-                Ok(record) => {
-                    records.push(record);
-                    None
-                }
-                // Its sender could read it, so it is we who are behind.
-                Err(error @ (envelope::Error::Newer(_) | envelope::Error::Content(_))) => {
-                    Some(RecordOutcome::Later(format!(
-                        "the collector cannot read it yet, and needs an upgrade: {error}"
-                    )))
-                }
-                Err(error) => Some(RecordOutcome::Rejected(error.to_string())),
-            });
-        }
-        let mut stored = self.writer.ingest(records).await?.into_iter().map(RecordOutcome::from);
-        let outcomes: Vec<_> =
-            outcomes.into_iter().filter_map(|outcome| outcome.or_else(|| stored.next())).collect();
+        let (records, unreadable) = blocking(move || wire::decode_batch(&body)).await?;
+        let stored = self.writer.ingest(records).await?;
+        let outcomes = RecordOutcome::of_batch(unreadable, stored, "the collector");
         for outcome in &outcomes {
             self.record_counts.count(outcome);
             if *outcome != RecordOutcome::Stored {
@@ -246,10 +227,10 @@ impl Service {
         let check = move |_: &mut _| {
             let _held = turn;
             let rights = access.rights_of(uid);
-            let mut change: Change =
+            let mut change: ChangeRequest =
                 if rights.is_admin { from_json(&body)? } else { not_an_admin(uid)? };
-            if let Change::Credit(credit) = &mut change {
-                (credit.by, credit.at_ms) = (rights.who, clock::now().0);
+            if let ChangeRequest::NewCredit(credit) = &mut change {
+                (credit.by, credit.at) = (rights.who, clock::now());
             }
             Ok::<_, Refusal>(change)
         };

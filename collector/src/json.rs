@@ -3,16 +3,18 @@
 use std::io;
 
 use gpuacct_protocol::wire::{MAX_REPLY_BYTES, REPLY_TOO_LARGE};
+use gpuacct_record::envelope;
 use hyper::StatusCode;
 
 use crate::refusal::{Refusal, refuse};
 
+/// Decodes a request. An unknown field is refused, since the answer would silently ignore it.
 pub fn from_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(body).or_else(|error| {
-        refuse(
-            StatusCode::BAD_REQUEST,
-            format!("the request cannot be read ({error}); is the collector an older release?"),
-        )
+    envelope::read_whole(body).or_else(|error| {
+        let why = format!(
+            "the request cannot be used ({error}); upgrade gpuacct on the collector's host"
+        );
+        refuse(StatusCode::BAD_REQUEST, why)
     })
 }
 

@@ -10,7 +10,7 @@ use gpuacct_protocol::RecordOutcome;
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Heartbeats, Report, Running};
 use gpuacct_record::Heartbeat;
 use gpuacct_store::Result;
-use gpuacct_units::millis::DAY_MS;
+use gpuacct_units::millis::{DAY_MS, WallMs};
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 use hyper::body::Bytes;
@@ -239,7 +239,7 @@ fn cards(page: &mut String, reader: &mut Reader, now_ms: i64) -> Result<()> {
     };
     let fleet = reader.ask(Cards {
         filter: Filter { window, ..Filter::default() },
-        now_ms,
+        now: WallMs(now_ms),
         with_steps: false,
     })?;
     let mut now_c = BTreeMap::new();

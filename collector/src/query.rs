@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use gpuacct_protocol::query::{Request, Viewer};
-use gpuacct_protocol::wire::{ADMIN_TIME, QUERY_TIME, QUERY_TOO_LONG};
+use gpuacct_protocol::query::{Audience, Request, Viewer};
+use gpuacct_protocol::wire::QUERY_TOO_LONG;
 use hyper::StatusCode;
 use hyper::body::Bytes;
 
@@ -26,12 +26,11 @@ impl Query {
     fn check(uid: u32, body: &[u8], access: &Access, asked: Instant) -> Result<Self, Refusal> {
         let request: Request = from_json(body)?;
         let rights = access.rights_of(uid);
-        let time = match request.needs_admin() {
-            true if !rights.is_admin => return not_an_admin(uid),
-            true => ADMIN_TIME,
-            false => QUERY_TIME,
-        };
-        Ok(Self { request, viewer: rights.viewer, deadline: asked + time })
+        if request.audience() == Audience::Admins && !rights.is_admin {
+            return not_an_admin(uid);
+        }
+        let deadline = asked + request.audience().time_limit();
+        Ok(Self { request, viewer: rights.viewer, deadline })
     }
 }
 

@@ -14,8 +14,8 @@ pub fn refuse<T>(status: StatusCode, why: impl ToString) -> Result<T, Refusal> {
 impl From<gpuacct_store::Error> for Refusal {
     /// Only what is wrong with the request is for the client to see. The rest goes in the log.
     fn from(error: gpuacct_store::Error) -> Self {
-        if let gpuacct_store::Error::Request(why) = error {
-            return Self { status: StatusCode::UNPROCESSABLE_ENTITY, why };
+        if error.is_for_asker() {
+            return Self { status: StatusCode::UNPROCESSABLE_ENTITY, why: error.to_string() };
         }
         log::error!("{error}");
         let why = "its database failed; the collector's log says why".into();

@@ -3,7 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, JoinHandle};
 
-use gpuacct_protocol::change::{Change, ChangeOutcome, Closing};
+use gpuacct_protocol::change::{
+    Change, ChangeReply, ChangeRequest, CloseMonth, Done, RefreshDerived,
+};
 use gpuacct_record::Record;
 use gpuacct_store::{Error, IngestResults, PreparedClose, Result, Site, Store};
 use tokio::sync::{mpsc, oneshot};
@@ -20,20 +22,20 @@ struct Delivery {
 }
 
 /// Where the outcome of a change goes.
-type Done = oneshot::Sender<Result<ChangeOutcome>>;
+type ReplyTo = oneshot::Sender<Result<ChangeReply>>;
 
 enum Work {
     Ingest(Delivery),
-    Change(Change, Done),
+    Change(ChangeRequest, ReplyTo),
     /// A statement has been worked out, and can be stored.
-    FinishClose(Box<PreparedClose>, Done),
+    FinishClose(Box<PreparedClose>, ReplyTo),
     /// It is time to see whether rollups are missing.
     RefreshDerived,
     Stop,
 }
 
-/// [`Store::apply`], which a test can replace.
-type Apply = fn(&mut Store, &Site, &Change) -> Result<ChangeOutcome>;
+/// [`Store::apply_request`], which a test can replace.
+type Apply = fn(&mut Store, &Site, &ChangeRequest) -> Result<ChangeReply>;
 
 /// Hands work to the writing thread.
 pub struct WriteQueue(mpsc::UnboundedSender<Work>);
@@ -41,7 +43,7 @@ pub struct WriteQueue(mpsc::UnboundedSender<Work>);
 impl WriteQueue {
     /// Starts the thread, which ends after [`Self::stop`].
     pub fn start(store: Store, settings: LiveSettings) -> (Self, JoinHandle<Result<()>>) {
-        Self::start_with(store, settings, Store::apply)
+        Self::start_with(store, settings, Store::apply_request)
     }
 
     fn start_with(
@@ -59,7 +61,7 @@ impl WriteQueue {
         self.submit(|done| Work::Ingest(Delivery { records, done })).await
     }
 
-    pub async fn change(&self, change: Change) -> Result<ChangeOutcome> {
+    pub async fn change(&self, change: ChangeRequest) -> Result<ChangeReply> {
         self.submit(|done| Work::Change(change, done)).await
     }
 
@@ -119,7 +121,7 @@ impl WriteThread {
                     Work::Change(change, done) => changes.push((change, done)),
                     Work::FinishClose(prepared, done) => {
                         let finished = guarded(|| self.store.finish_close(*prepared));
-                        let _ = done.send(finished.map(|()| true.into()));
+                        let _ = done.send(finished.map(|()| ChangeReply::CloseMonth(Done::Now)));
                     }
                     Work::RefreshDerived => needs_refresh = true,
                     Work::Stop => is_stopping = true,
@@ -127,21 +129,21 @@ impl WriteThread {
             }
             self.commit(deliveries);
             for (change, done) in changes {
-                match change.closing() {
-                    Some(closing) => self.begin_close(closing, done),
-                    None => drop(done.send(self.change(&change))),
+                match change {
+                    ChangeRequest::CloseMonth(closing) => self.begin_close(closing, done),
+                    _ => drop(done.send(self.change(&change))),
                 }
             }
         }
         self.store.close()
     }
 
-    fn change(&mut self, change: &Change) -> Result<ChangeOutcome> {
+    fn change(&mut self, change: &ChangeRequest) -> Result<ChangeReply> {
         guarded(|| (self.apply)(&mut self.store, &self.settings.current().site, change))
     }
 
     /// Has another thread work the statement out, so that ingest goes on meanwhile.
-    fn begin_close(&mut self, closing: Closing, done: Done) {
+    fn begin_close(&mut self, closing: CloseMonth, done: ReplyTo) {
         let site = self.settings.current().site;
         let begun = guarded(|| {
             let begun = self.store.begin_close(&site, closing)?;
@@ -149,7 +151,7 @@ impl WriteThread {
         });
         let (begun, reader) = match begun {
             Ok(Some(both)) => both,
-            Ok(None) => return drop(done.send(Ok(false.into()))),
+            Ok(None) => return drop(done.send(Ok(ChangeReply::CloseMonth(Done::Already)))),
             Err(error) => return drop(done.send(Err(error))),
         };
         let queue = self.own_queue.clone();
@@ -165,9 +167,9 @@ impl WriteThread {
 
     /// Does one step, and returns whether more is left to do.
     fn refresh_derived(&mut self) -> bool {
-        self.change(&Change::refresh_derived(clock::now().0, false))
+        self.change(&RefreshDerived { now: clock::now() }.into_request())
             .inspect_err(|error| log::error!("{error}"))
-            .is_ok_and(|outcome| outcome.count > 0)
+            .is_ok_and(|reply| RefreshDerived::outcome_in(reply) == Some(Done::Now))
     }
 
     /// Stores the deliveries together. The store itself rejects a record that causes a panic.
@@ -195,6 +197,7 @@ impl WriteThread {
 
 #[cfg(test)]
 mod tests {
+    use gpuacct_protocol::change::Release;
     use gpuacct_record::JobFacts;
     use gpuacct_units::period::Zone;
 
@@ -211,7 +214,7 @@ mod tests {
         );
 
         queue.refresh_derived();
-        let error = queue.change(Change::Release { key: "x".into() }).await.unwrap_err();
+        let error = queue.change(Release { key: "x".into() }.into_request()).await.unwrap_err();
         assert!(error.to_string().contains("internal error"), "{error}");
         let job =
             JobFacts { cluster: "lab".into(), job_id: 1, start_s: 100, ..JobFacts::default() };

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::change::{Change, ChangeOutcome};
-use crate::query::{Reply, Request};
 use anyhow::{Context, Result, bail, ensure};
 use gpuacct_config::Collector;
 use gpuacct_record::Record;
@@ -105,16 +103,13 @@ impl Client {
         Ok(outcomes)
     }
 
-    pub fn ask(&self, request: &Request) -> Result<Reply> {
-        let time = if request.needs_admin() { wire::ADMIN_TIME } else { wire::QUERY_TIME };
-        self.post(Route::Query, &serde_json::to_vec(request)?, time)
-    }
-
-    pub fn change(&self, change: &Change) -> Result<ChangeOutcome> {
-        self.post(Route::Change, &serde_json::to_vec(change)?, wire::ADMIN_TIME)
-    }
-
-    fn post<T: DeserializeOwned>(&self, route: Route, body: &[u8], time: Duration) -> Result<T> {
+    /// Sends a request, and reads its JSON reply. `time` is what the collector allows itself for it.
+    pub fn post<T: DeserializeOwned>(
+        &self,
+        route: Route,
+        body: &[u8],
+        time: Duration,
+    ) -> Result<T> {
         ensure!(
             body.len() <= MAX_BODY_BYTES,
             "the request is larger than the collector's limit of 4 MiB"
@@ -138,6 +133,10 @@ impl Client {
             200 => {}
             // The database's own answer, worded as it would be locally.
             422 => bail!(text()),
+            404 if text().starts_with(wire::NO_SUCH_ROUTE) => bail!(Fixable::new(
+                format!("the collector at {} is an older release than this gpuacct", self.url),
+                "upgrade gpuacct on the collector's host, and restart the collector"
+            )),
             status => {
                 bail!("the collector at {} refused the request ({status}): {}", self.url, text())
             }
@@ -151,7 +150,8 @@ impl Client {
             "{}: uid {uid} signed it, and is neither root nor `user` under [collector]",
             distrust()
         );
-        serde_json::from_slice(&reply)
-            .context("the collector's reply cannot be read; is it a much newer release?")
+        serde_json::from_slice(&reply).context(
+            "the collector's reply cannot be read; install the same build of gpuacct on both hosts",
+        )
     }
 }

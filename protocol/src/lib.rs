@@ -1,14 +1,15 @@
-//! What nodes, users and the database agree on: questions, changes and their replies. It also has
-//! the client that sends them to a collector, with both directions authenticated by MUNGE.
+//! What nodes, users and the database agree on.
+//!
+//! A [`query::Question`] reads and a [`change::Change`] writes. Each is a type that names the type of
+//! its reply, and a local file and a collector take the same ones. [`wire`] has the collector's
+//! routes and versions. [`Client`] posts to them, with both directions authenticated by MUNGE, and
+//! knows nothing of questions or changes.
 
 pub mod change;
 mod client;
-pub mod credits;
-pub mod imports;
 #[allow(unsafe_code)]
 mod munge;
 pub mod query;
-pub mod upkeep;
 pub mod wire;
 
 pub use client::{Client, Greeting};

@@ -1,10 +1,19 @@
-//! The collector's routes, headers and limits. Releases one apart must understand each other, so
-//! routes stay, and fields are only added.
+//! The collector's routes, headers and limits.
+//!
+//! Records cross releases in both directions, because nodes are upgraded over weeks, so their route
+//! never changes. Questions and changes do not: their routes hold [`VERSION`]. A collector refuses
+//! an earlier version, and has no route for a later one.
 
 use std::time::Duration;
 
+use gpuacct_record::{Record, envelope};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+/// The version of questions, changes and their replies. Raise it in each release that changes any.
+pub const VERSION: u32 = 2;
+/// What a collector says, with status 404, about a path that it does not have.
+pub const NO_SUCH_ROUTE: &str = "there is no such route";
 
 /// Holds a MUNGE credential, in requests and in replies.
 pub const CREDENTIAL_HEADER: &str = "gpuacct-credential";
@@ -42,12 +51,21 @@ pub enum Route {
 impl Route {
     pub const ALL: [Self; 3] = [Self::Ingest, Self::Query, Self::Change];
 
-    pub fn path(self) -> &'static str {
+    pub fn path(self) -> String {
+        self.path_in(VERSION)
+    }
+
+    fn path_in(self, version: u32) -> String {
         match self {
-            Self::Ingest => "/v1/ingest",
-            Self::Query => "/v1/query",
-            Self::Change => "/v1/change",
+            Self::Ingest => "/v1/ingest".into(),
+            Self::Query => format!("/v{version}/query"),
+            Self::Change => format!("/v{version}/change"),
         }
+    }
+
+    /// Whether `path` is one that an earlier version had.
+    pub fn was_at(path: &str) -> bool {
+        (1..VERSION).any(|version| Self::ALL.iter().any(|route| route.path_in(version) == path))
     }
 
     /// The payload of a request's credential, which binds it to this route and body.
@@ -77,8 +95,30 @@ pub enum RecordOutcome {
     Later(String),
 }
 
-impl From<Result<(), String>> for RecordOutcome {
-    fn from(outcome: Result<(), String>) -> Self {
-        outcome.map_or_else(Self::Rejected, |()| Self::Stored)
+impl RecordOutcome {
+    /// The outcomes of a batch. `stored` has a result for each record that could be decoded.
+    pub fn of_batch(
+        unreadable: Vec<Option<envelope::Error>>,
+        stored: Vec<Result<(), String>>,
+        reader: &str,
+    ) -> Vec<Self> {
+        let mut stored = stored.into_iter();
+        let outcome = |error| match error {
+            None => Some(stored.next()?.map_or_else(Self::Rejected, |()| Self::Stored)),
+            // Its sender could read it, so the reader is behind.
+            Some(error @ (envelope::Error::Newer(_) | envelope::Error::Content(_))) => Some(
+                Self::Later(format!("{reader} cannot read it yet, and needs an upgrade: {error}")),
+            ),
+            Some(error) => Some(Self::Rejected(error.to_string())),
+        };
+        unreadable.into_iter().filter_map(outcome).collect()
     }
+}
+
+/// Decodes a batch. It gives the records that can be read, and for each record its error, if any.
+pub fn decode_batch(bytes: &[u8]) -> (Vec<Record>, Vec<Option<envelope::Error>>) {
+    let mut records = Vec::new();
+    let keep = |decoded: Result<_, _>| decoded.map(|record| records.push(record)).err();
+    let errors = Record::decode_all(bytes).into_iter().map(keep).collect();
+    (records, errors)
 }

@@ -13,12 +13,31 @@ pub struct Format {
 pub enum Error {
     #[error("it does not start with a {0} header")]
     NoHeader(&'static str),
-    #[error("it is in format {0}, from a newer release; upgrade gpuacct on this host")]
-    Newer(u32),
+    #[error("it has {0}, from a newer release")]
+    Newer(String),
     #[error("its checksum is wrong, so it is torn or damaged")]
     Damaged,
     #[error("its content cannot be read: {0}")]
     Content(String),
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Content(error.to_string())
+    }
+}
+
+/// Reads JSON, and fails if `T` lacks one of its fields, at any depth.
+pub fn read_whole<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
+    let mut unknown = None;
+    let mut input = serde_json::Deserializer::from_slice(json);
+    let value = serde_ignored::deserialize(&mut input, |path| {
+        if let serde_ignored::Path::Map { key, .. } = path {
+            unknown = Some(key);
+        }
+    })?;
+    input.end()?;
+    unknown.map_or(Ok(value), |key| Err(Error::Newer(format!("the field `{key}`"))))
 }
 
 impl Format {
@@ -28,15 +47,21 @@ impl Format {
         [header.as_bytes(), &json, b"\n"].concat()
     }
 
+    /// Reads a value, and skips the fields that `T` lacks.
     pub fn open<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, Error> {
+        Ok(serde_json::from_slice(self.content(bytes)?)?)
+    }
+
+    /// The JSON inside the frame.
+    pub(crate) fn content(self, bytes: &[u8]) -> Result<&[u8], Error> {
         let (version, checksum, json) = self.split(bytes).ok_or(Error::NoHeader(self.name))?;
         if version > self.version {
-            return Err(Error::Newer(version));
+            return Err(Error::Newer(format!("format {version}")));
         }
         if crc32fast::hash(json) != checksum {
             return Err(Error::Damaged);
         }
-        serde_json::from_slice(json).map_err(|error| Error::Content(error.to_string()))
+        Ok(json)
     }
 
     fn split(self, bytes: &[u8]) -> Option<(u32, u32, &[u8])> {
@@ -73,6 +98,6 @@ mod tests {
     #[test]
     fn older_formats_open_and_newer_ones_say_so() {
         assert_eq!(V2.open(&V1.seal(&7)), Ok(7));
-        assert_eq!(V1.open::<u32>(&V2.seal(&7)), Err(Error::Newer(2)));
+        assert_eq!(V1.open::<u32>(&V2.seal(&7)), Err(Error::Newer("format 2".into())));
     }
 }

@@ -1,16 +1,21 @@
 //! Where questions and changes go: to the collector if there is one, and else to the database file.
 
 use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_config::Config;
 use gpuacct_protocol::Client;
-use gpuacct_protocol::change::{Change, ChangeOutcome};
-use gpuacct_protocol::query::{Cursor, Filter, JobList, Question, Viewer, WhoAsks};
+use gpuacct_protocol::change::{Change, Done, RefreshDerived};
+use gpuacct_protocol::query::{
+    Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Viewer, WhoAsks,
+};
+use gpuacct_protocol::wire::{ADMIN_TIME, Route};
 use gpuacct_record::doctor::Fixable;
 use gpuacct_store::{Access, ReadOnlyFile, Site, Store};
+use gpuacct_units::millis::WallMs;
 
 use crate::messages::note;
 
@@ -76,7 +81,11 @@ impl Backend {
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
         let request = question.into_request();
         let reply = match self.client()? {
-            Some(client) => client.ask(&request)?,
+            Some(client) => client.post(
+                Route::Query,
+                &serde_json::to_vec(&request)?,
+                request.audience().time_limit(),
+            )?,
             // Whoever can read the file can see everything in it anyway.
             None => self
                 .read_only
@@ -85,12 +94,34 @@ impl Backend {
         Q::answer_in(reply).context("the reply does not match the question")
     }
 
-    /// The runs that match `filter`, oldest first. Only one page is in memory at a time.
-    pub fn runs(&self, filter: &Filter) -> impl Iterator<Item = Result<RunSummary>> {
-        in_pages(|after| {
-            let page = self.ask(JobList { filter: filter.clone(), after })?;
-            Ok((page.runs, page.next))
-        })
+    /// The runs of a list, oldest first. Only one page is in memory at a time.
+    pub fn list(&self, list: JobList) -> impl Iterator<Item = Result<ListedRun>> + use<'_> {
+        in_pages(list.after, move |after| self.ask(JobList { after, ..list.clone() }))
+    }
+
+    /// The same, with only the summary of each run that matches `filter`.
+    pub fn runs(&self, filter: &Filter) -> impl Iterator<Item = Result<RunSummary>> + use<'_> {
+        self.list(JobList::new(filter.clone(), Depth::Summary)).map(|listed| Ok(listed?.run))
+    }
+
+    /// The runs of a list that started last, oldest first. It looks further back for as long as too
+    /// few have the findings that the list asks for.
+    pub fn last_of(&self, list: JobList, wanted: u32) -> Result<Vec<ListedRun>> {
+        let mut count = wanted;
+        loop {
+            let after = self.ask(LastRuns { filter: list.filter.clone(), count })?;
+            let mut last = VecDeque::new();
+            for run in self.list(JobList { after, ..list.clone() }) {
+                if last.len() == wanted as usize {
+                    last.pop_front();
+                }
+                last.push_back(run?);
+            }
+            if last.len() == wanted as usize || after == Cursor::START {
+                return Ok(last.into());
+            }
+            count = count.saturating_mul(8);
+        }
     }
 
     /// Visits each of [`Self::runs`].
@@ -100,6 +131,13 @@ impl Backend {
         mut visit: impl FnMut(RunSummary) -> Result<()>,
     ) -> Result<()> {
         self.runs(filter).try_for_each(|run| visit(run?))
+    }
+
+    /// Makes one change, in a session of its own.
+    pub fn apply<C: Change>(&self, change: C) -> Result<C::Outcome> {
+        let mut session = self.open_for_changes()?;
+        let outcome = session.apply(change)?;
+        session.close().map(|()| outcome)
     }
 
     /// Whether there is a collector, or a database file that is not empty.
@@ -138,25 +176,21 @@ impl Backend {
     }
 }
 
-/// The items of one page after another. `fetch` gives a page, and where the next one starts.
+/// The runs of one page after another, from `start` on.
 pub fn in_pages<T>(
-    mut fetch: impl FnMut(Option<Cursor>) -> Result<(Vec<T>, Option<Cursor>)>,
+    start: Cursor,
+    mut fetch: impl FnMut(Cursor) -> Result<Page<T>>,
 ) -> impl Iterator<Item = Result<T>> {
-    let mut items = Vec::new().into_iter();
-    let mut after = None;
-    let mut has_more = true;
+    let mut runs = Vec::new().into_iter();
+    let mut next = Some(start);
     std::iter::from_fn(move || {
-        while has_more && items.len() == 0 {
-            has_more = false;
-            let (page, next) = match fetch(after) {
-                Ok(fetched) => fetched,
+        while runs.len() == 0 {
+            match fetch(next.take()?) {
+                Ok(page) => (runs, next) = (page.runs.into_iter(), page.next),
                 Err(error) => return Some(Err(error)),
-            };
-            items = page.into_iter();
-            after = next;
-            has_more = next.is_some();
+            }
         }
-        items.next().map(Ok)
+        runs.next().map(Ok)
     })
 }
 
@@ -174,24 +208,20 @@ pub enum WriteSession<'a> {
 }
 
 impl WriteSession<'_> {
-    pub fn apply(&mut self, change: &Change) -> Result<ChangeOutcome> {
+    pub fn apply<C: Change>(&mut self, change: C) -> Result<C::Outcome> {
         match self {
-            Self::Collector(client) => client.change(change),
+            Self::Collector(client) => {
+                let body = serde_json::to_vec(&change.into_request())?;
+                C::outcome_in(client.post(Route::Change, &body, ADMIN_TIME)?)
+                    .context("the reply does not match the change")
+            }
             Self::File { store, site } => Ok(store.apply(site, change)?),
         }
     }
 
     /// Brings the stored findings and the rollups up to date.
-    pub fn refresh_derived(&mut self, now_ms: i64) -> Result<()> {
-        while self.apply(&Change::Tidy { now_ms, afresh: false })?.count > 0 {}
-        Ok(())
-    }
-
-    /// Computes all that is derived from the records again.
-    pub fn rebuild_derived(&mut self, now_ms: i64) -> Result<()> {
-        if self.apply(&Change::Tidy { now_ms, afresh: true })?.count > 0 {
-            self.refresh_derived(now_ms)?;
-        }
+    pub fn refresh_derived(&mut self, now: WallMs) -> Result<()> {
+        while self.apply(RefreshDerived { now })? == Done::Now {}
         Ok(())
     }
 

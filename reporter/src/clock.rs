@@ -2,6 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use gpuacct_units::millis::WallMs;
 pub use gpuacct_units::millis::{DAY_MS, HOUR_MS};
 use gpuacct_units::period::Zone;
 
@@ -21,6 +22,10 @@ pub struct Clock {
 impl Clock {
     pub fn start(zone: Zone) -> Self {
         Self { now_ms: now_ms(), zone }
+    }
+
+    pub fn now(&self) -> WallMs {
+        WallMs(self.now_ms)
     }
 
     /// Today's date in the site's zone.

@@ -38,12 +38,26 @@ pub enum Error {
     Sqlite(rusqlite::Error),
     /// The request cannot be answered as it stands. The text says why.
     Request(String),
+    /// Some usage has no price. The text may name a job.
+    NoPrice(String),
+    /// The site's mapping or its awards cannot be read.
+    SiteFile(String),
+    /// What a closed month has stored cannot be read.
+    DamagedMonth(String),
 }
 
 impl Error {
     /// The problem and its fix apart, for `doctor`. None if no fix is known.
     pub fn fixable(&self) -> Option<Fixable> {
         Some(Fixable::new(self.problem(), self.fix()?))
+    }
+
+    /// Whether a collector tells it to whoever asked. The others are about its file, and go in its log.
+    pub fn is_for_asker(&self) -> bool {
+        matches!(
+            self,
+            Self::Request(_) | Self::NoPrice(_) | Self::SiteFile(_) | Self::DamagedMonth(_)
+        )
     }
 
     /// Whether SQLite has found its own pages damaged.
@@ -75,7 +89,8 @@ impl Error {
                 format!("cannot use the database {}: {cause}", path.display())
             }
             Self::Sqlite(cause) => format!("database error: {cause}"),
-            Self::Request(why) => why.clone(),
+            Self::Request(why) | Self::NoPrice(why) | Self::SiteFile(why) => why.clone(),
+            Self::DamagedMonth(cause) => format!("a closed month cannot be read ({cause})"),
         }
     }
 
@@ -90,13 +105,19 @@ impl Error {
                 "a dry run and an older format need one, so set TMPDIR to a directory with room for it"
             }
             Self::Sqlite(_) if self.is_corruption() => "keep the file, and restore a backup",
+            Self::DamagedMonth(_) => "restore a backup",
             Self::NetworkFileSystem { .. } => {
                 "keep the database on a local disk, and run `gpuacct serve` there for other hosts"
             }
             Self::Io { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
                 "its writer must own it and its directory, and the users of a collector need `url` under [collector]"
             }
-            Self::Backup { .. } | Self::Io { .. } | Self::Sqlite(_) | Self::Request(_) => {
+            Self::Backup { .. }
+            | Self::Io { .. }
+            | Self::Sqlite(_)
+            | Self::Request(_)
+            | Self::NoPrice(_)
+            | Self::SiteFile(_) => {
                 return None;
             }
         })

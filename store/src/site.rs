@@ -27,7 +27,7 @@ impl Site {
     }
 
     pub(crate) fn mapping(&self) -> Result<Mapping> {
-        self.billing.mapping().map_err(|error| Error::Request(error.to_string()))
+        self.billing.mapping().map_err(|error| Error::SiteFile(error.to_string()))
     }
 
     fn tariff(&self, window: Window) -> Tariff {

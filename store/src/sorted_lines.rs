@@ -21,7 +21,7 @@ impl UnsortedLines {
         for line in lines {
             let packed = postcard::to_stdvec(&line)
                 .map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
-            insert.execute(params![sort_key(&line.heading), packed])?;
+            insert.execute(params![sort_key(&line.key), packed])?;
         }
         Ok(())
     }
@@ -32,7 +32,7 @@ impl UnsortedLines {
     }
 }
 
-/// The lines in the order of their headings, with those of the same heading added up.
+/// The lines in the order of their keys, with those of the same key added up.
 pub struct SortedLines {
     connection: Connection,
     /// Where the next page starts. None after the last page.
@@ -53,12 +53,12 @@ impl SortedLines {
         while let Some(row) = rows.next()? {
             let line: StatementLine = postcard::from_bytes(row.get_ref(0)?.as_blob()?)
                 .map_err(|error| Error::FromSqlConversionFailure(0, Type::Blob, error.into()))?;
-            if let Some(last) = lines.last_mut().filter(|last| last.heading == line.heading) {
+            if let Some(last) = lines.last_mut().filter(|last| last.key == line.key) {
                 last.absorb(&line);
             } else if lines.len() < count {
                 lines.push(line);
             } else {
-                self.next_key = Some(sort_key(&line.heading));
+                self.next_key = Some(sort_key(&line.key));
                 break;
             }
         }
@@ -66,7 +66,7 @@ impl SortedLines {
     }
 }
 
-/// Bytes that sort as the headings of one statement do.
+/// Bytes that sort as the keys of one statement do.
 fn sort_key(LineKey { corrects, keys, kind, gpu_type, run, reason }: &LineKey) -> Vec<u8> {
     let mut key = Vec::with_capacity(96);
     push_text(&mut key, corrects.map(|month| month.to_string()).as_deref());
@@ -102,12 +102,12 @@ mod tests {
 
     use super::*;
 
-    /// Mostly the first choice, so that many headings are equal or differ only late.
+    /// Mostly the first choice, so that many keys are equal or differ only late.
     fn pick<T: Clone>(rng: &mut fastrand::Rng, choices: &[T]) -> T {
         choices[if rng.u8(..5) > 0 { 0 } else { rng.usize(..choices.len()) }].clone()
     }
 
-    fn heading(rng: &mut fastrand::Rng) -> LineKey {
+    fn key(rng: &mut fastrand::Rng) -> LineKey {
         let texts = [Some("a"), None, Some(""), Some("a\0"), Some("ab"), Some("B"), Some("ø")];
         let [first, second, gpu_type, cluster, job_id, user, account, reason] =
             [(); 8].map(|()| pick(rng, &texts).map(String::from));
@@ -129,22 +129,22 @@ mod tests {
     }
 
     #[test]
-    fn lines_come_back_in_order_with_equal_headings_added_up() {
+    fn lines_come_back_in_order_with_equal_keys_added_up() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut expected = BTreeMap::<LineKey, i64>::new();
         let mut unsorted = UnsortedLines::new().unwrap();
         for _ in 0..2000 {
-            let heading = heading(&mut rng);
-            *expected.entry(heading.clone()).or_default() += 1;
+            let key = key(&mut rng);
+            *expected.entry(key.clone()).or_default() += 1;
             let billed = Billed { gpu_ms: 1, ..Billed::default() };
-            unsorted.add(vec![StatementLine { heading, billed, ..Default::default() }]).unwrap();
+            unsorted.add(vec![StatementLine { key, billed, ..Default::default() }]).unwrap();
         }
         let mut sorted = unsorted.sort().unwrap();
         let mut found = Vec::new();
         while sorted.has_more() {
             let page = sorted.take(7).unwrap();
             assert!(page.len() == 7 || !page.is_empty() && !sorted.has_more());
-            found.extend(page.into_iter().map(|line| (line.heading, line.billed.gpu_ms)));
+            found.extend(page.into_iter().map(|line| (line.key, line.billed.gpu_ms)));
         }
         assert_eq!(found, Vec::from_iter(expected));
     }

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use gpuacct_protocol::change::Change;
+use gpuacct_protocol::change::{BeginImport, ImportRows};
 use gpuacct_record::*;
 use gpuacct_store::{Site, Store};
 
@@ -66,10 +66,9 @@ fn many_runs(runs: i64) {
     let mut store = Store::in_memory().unwrap();
     let row = |start_s| JobFacts { source: FactsSource::Sacct, ..facts(start_s, Some(60), 1) };
     timed(format!("import of {runs} runs under one id"), || {
-        let import = store.apply(&site, &Change::BeginImport(Default::default())).unwrap().count;
-        let change =
-            Change::ImportRows { import: Some(import as i64), rows: starts_s().map(row).collect() };
-        assert_eq!(store.apply(&site, &change).unwrap().added, runs as u64);
+        let import = store.apply(&site, BeginImport(Default::default())).unwrap().number;
+        let change = ImportRows { import: Some(import), rows: starts_s().map(row).collect() };
+        assert_eq!(store.apply(&site, change).unwrap().added, runs as u64);
     });
     let mut store = Store::in_memory().unwrap();
     let records = |start_s| {

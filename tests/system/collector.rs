@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use gpuacct_config::Collector;
+use gpuacct_protocol::query::{Filter, Question, Running};
 use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, RecordOutcome, Route};
 use gpuacct_protocol::{Client, Munge};
 use gpuacct_record::Record;
@@ -239,17 +240,19 @@ fn bad_and_newer_records_block_no_others() {
     newer_field["segment"]["added_later"] = json!(7);
     let sealed =
         |version, value: &serde_json::Value| Format { name: "gpuacct-record", version }.seal(value);
+    let newer_field = sealed(2, &newer_field);
+    let older = sealed(1, &serde_json::to_value(&records(4)[0]).unwrap());
     let implausible =
         Job::new(2, "alice", "physics", 0, 1).with(|job| job.facts.cluster.clear()).records()[1]
             .encode();
 
-    // On a node: what is refused is set aside with its reason.
+    // On a node: what is refused is set aside with its reason, and what is newer waits, whole.
     cluster.sh("root", "mkdir -p ../nodes/n1; mkdir -m 700 ../nodes/n1/spool");
-    for (name, bytes) in [("1", &implausible), ("2", &sealed(1, &newer_field))] {
+    for (name, bytes) in [("1", &implausible), ("2", &newer_field), ("3", &older)] {
         std::fs::write(cluster.path(&format!("nodes/n1/spool/{name}")), bytes).unwrap();
     }
     cluster.start_sampler("n1", "");
-    cluster.rows_when("1", |_| true);
+    cluster.rows_when("4", |_| true);
     let why = wait_for("a reason", || {
         cluster.files_in("nodes/n1/rejected").into_iter().find(|name| name.ends_with(".why"))
     });
@@ -257,11 +260,18 @@ fn bad_and_newer_records_block_no_others() {
         cluster.read(&format!("nodes/n1/rejected/{why}")) == "its cluster name is out of range\n"
     });
 
+    assert_eq!(std::fs::read(cluster.path("nodes/n1/spool/2")).unwrap(), newer_field);
+
     // From a newer node: what cannot be read yet is neither stored nor refused.
     stop_collector(&cluster, "TERM");
     let server = Server::start(&cluster, "127.0.0.1:0");
-    let body = [sealed(2, &json!({})), sealed(1, &json!({"new_kind": {}})), records(3)[0].encode()]
-        .concat();
+    let body = [
+        sealed(3, &json!({})),
+        sealed(2, &json!({"new_kind": {}})),
+        newer_field,
+        records(3)[0].encode(),
+    ]
+    .concat();
     let reply = server.post(
         Route::Ingest,
         &credential(&cluster, "root", &Route::Ingest.claim(&body)),
@@ -272,10 +282,48 @@ fn bad_and_newer_records_block_no_others() {
     assert!(
         matches!(
             outcomes[..],
-            [RecordOutcome::Later(_), RecordOutcome::Later(_), RecordOutcome::Stored]
+            [
+                RecordOutcome::Later(_),
+                RecordOutcome::Later(_),
+                RecordOutcome::Later(_),
+                RecordOutcome::Stored
+            ]
         ),
         "{outcomes:?}"
     );
+}
+
+#[test]
+fn a_question_from_another_release_is_refused_with_the_host_to_upgrade() {
+    let cluster = cluster![];
+    let server = Server::start(&cluster, "127.0.0.1:0");
+    let to = |path: String| {
+        let mut stream = TcpStream::connect(&server.address).unwrap();
+        write!(stream, "POST {path} HTTP/1.1\r\ncontent-length: 0\r\n\r\n").unwrap();
+        response(&mut stream)
+    };
+    for route in ["query", "change"] {
+        assert_says(&to(format!("/v1/{route}")), "upgrade gpuacct on this host");
+        assert_says(&to(format!("/v{}/{route}", wire::VERSION + 1)), wire::NO_SUCH_ROUTE);
+    }
+
+    let mut question = json!(Running { filter: Filter::default() }.into_request());
+    question["running"]["filter"]["programs"] = json!(["python"]);
+    let body = question.to_string().into_bytes();
+    let signed = credential(&cluster, "root", &Route::Query.claim(&body));
+    let reply = server.post(Route::Query, &signed, &body);
+    assert_says(&reply, "the field `programs`");
+    assert_says(&reply, "upgrade gpuacct on the collector's host");
+
+    // A collector of an earlier release has no route for this one's questions.
+    let earlier = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = client(&cluster, &earlier.local_addr().unwrap().to_string());
+    let asking = thread::spawn(move || client.post::<()>(Route::Query, b"{}", wire::QUERY_TIME));
+    let (mut stream, _) = earlier.accept().unwrap();
+    let why = "there is no such route; is this collector an older release?";
+    write!(stream, "HTTP/1.1 404 Not Found\r\ncontent-length: {}\r\n\r\n{why}", why.len()).unwrap();
+    let error = asking.join().unwrap().unwrap_err().to_string();
+    assert_says(&error, "upgrade gpuacct on the collector's host");
 }
 
 #[test]

@@ -193,7 +193,8 @@ fn flags_fields_and_views_match_the_snapshot() {
 
     let path = repository().join("tests/interface.txt");
     if std::env::var_os("GPUACCT_UPDATE_SNAPSHOT").is_some() {
-        fs::write(&path, String::from_iter(offered.iter().map(|line| format!("{line}\n")))).unwrap();
+        fs::write(&path, String::from_iter(offered.iter().map(|line| format!("{line}\n"))))
+            .unwrap();
     }
     let recorded: BTreeSet<String> =
         fs::read_to_string(&path).unwrap().lines().map(String::from).collect();

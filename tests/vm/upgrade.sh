@@ -22,13 +22,8 @@ ls /var/lib/gpuacct-collector/gpuacct.db.format*.backup
 [[ $(sampler_pid) == "$pid" && $(figures gpuacct) == "$before" ]]
 ok "the earlier sampler reports to the new collector, which has kept the earlier job"
 
-[[ $(figures gpuacct-earlier) == "$before" ]]
-for words in "job $job" jobs 'report --by user,node' underused fleet chargeback 'chargeback --detail' 'dashboard --html /tmp/page.html'; do
-    # shellcheck disable=SC2086 # several words
-    gpuacct-earlier $words
-done
-runuser -u alice -- gpuacct-earlier job "$finished"
-ok "the earlier gpuacct gets its answers from the new collector"
+[[ $(gpuacct-earlier job "$finished" 2>&1 || true) == *'upgrade gpuacct on this host'* ]]
+ok "the earlier gpuacct is told to upgrade"
 
 dpkg -i --force-confold /test/gpuacct-node_*.deb
 await is_new_sampler "$pid"

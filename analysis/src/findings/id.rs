@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 /// What a finding's GPU time is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,21 +87,6 @@ impl Id {
     pub fn wastes_busy_time(self) -> bool {
         self.kind() == Kind::BusyWaste
     }
-}
-
-/// Reads a list, and leaves out the items that this release cannot read. A collector is upgraded
-/// first, and may then send findings that an older `gpuacct` does not know.
-pub fn known_only<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    input: D,
-) -> Result<Vec<T>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Item<T> {
-        Known(T),
-        Unknown(IgnoredAny),
-    }
-    let known = |item| if let Item::Known(item) = item { Some(item) } else { None };
-    Ok(Vec::<Item<T>>::deserialize(input)?.into_iter().filter_map(known).collect())
 }
 
 impl fmt::Display for Id {

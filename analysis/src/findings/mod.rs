@@ -21,7 +21,7 @@ mod unjudged;
 
 pub use finding::{Actor, Finding, Offer, Severity};
 pub use host::stranded_gpus;
-pub use id::{Id, Ids, known_only};
+pub use id::{Id, Ids};
 pub use jobstats::jobstats;
 pub use judge::{EDITION, StoredFindings, judge};
 pub use rules::{Exempt, Rules};

@@ -126,17 +126,6 @@ fn a_low_clock_is_the_platforms_matter_only_on_a_gpu_with_as_much_work() {
 }
 
 #[test]
-fn a_finding_from_a_newer_release_is_left_out_and_the_rest_is_read() {
-    let mut run = run("n1", |_| {});
-    run.findings = judge(&run, &Rules::default(), &[]);
-    let mut json = serde_json::to_value(&run).unwrap();
-    let mut newer = json["findings"][0].clone();
-    newer["id"] = "not-invented-yet".into();
-    json["findings"].as_array_mut().unwrap().insert(0, newer);
-    assert_eq!(serde_json::from_value::<RunDetail>(json).unwrap(), run);
-}
-
-#[test]
 fn the_stored_bits_of_waste_change_only_with_the_edition() {
     assert_eq!((super::EDITION, Ids::waste()), (4, Ids(0b1_0111_1111)));
     assert_eq!(Ids::from_iter([Id::HardwareFault]), Ids(1 << 16));

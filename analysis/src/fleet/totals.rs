@@ -27,15 +27,11 @@ pub struct FleetCard {
     pub capacity_ms: Option<u64>,
     pub by_partition: Vec<(Option<String>, CardLoad)>,
     /// Its part of the time in which a job's CPUs or memory kept its node's free cards from others.
-    #[serde(default)]
     pub stranded_ms: Option<u64>,
     /// The time in which it was not allocated, and its node was drained or down.
-    #[serde(default)]
     pub drained_ms: Option<u64>,
-    #[serde(default)]
     pub last_fault: Option<Fault>,
     /// When an admin last marked it as repaired.
-    #[serde(default)]
     pub repaired_ms: Option<i64>,
 }
 
@@ -172,6 +168,5 @@ pub struct Fleet {
     /// Whether all jobs are in it. If not, a card without work may only look so.
     pub is_whole: bool,
     /// The demand for each type of card. It is empty unless all jobs are in it.
-    #[serde(default)]
     pub demand: Vec<Demand>,
 }

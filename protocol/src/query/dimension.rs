@@ -53,7 +53,7 @@ pub enum Origin {
 
 macro_rules! dimensions {
     ($($variant:ident: $flag:literal, $field:literal, $title:literal, $origin:expr;)*) => {
-        /// Something that a report can add up by. Variants are only ever added.
+        /// Something that a report can add up by.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Dimension { $(#[serde(rename = $field)] $variant,)* }
 

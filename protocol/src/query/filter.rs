@@ -28,14 +28,12 @@ pub enum Viewer {
         person: Person,
         accounts: Vec<String>,
         /// The accounts that they belong to. They see the budgets of these, but not their jobs.
-        #[serde(default)]
         member_of: Vec<String>,
     },
 }
 
 /// The runs that a question is about. An empty list allows anything.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Filter {
     pub window: Window,
     pub owner: Option<Person>,

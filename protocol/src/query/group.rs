@@ -1,6 +1,6 @@
 //! Usage, cost and waste, added up over runs.
 
-use gpuacct_analysis::findings::{Id, known_only};
+use gpuacct_analysis::findings::Id;
 use gpuacct_billing::price::Cost;
 use gpuacct_units::usage::Usage;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,6 @@ pub struct Group {
     /// None unless all of the usage has a rate.
     pub cost: Option<Cost>,
     /// Filled in only for waste, in the causes' own order.
-    #[serde(deserialize_with = "known_only")]
     pub losses: Vec<Loss>,
 }
 
@@ -81,19 +80,5 @@ impl Group {
         self.cost = if self.runs == 0 { cost } else { Cost::sum(self.cost, cost) };
         self.runs += 1;
         self.usage += usage;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cause_from_a_later_release_is_left_out() {
-        let loss = |id| Loss { id, gpu_ms: 5, cost: None };
-        let losses = vec![loss(Id::NeverUsed), loss(Id::Shallow)];
-        let json = serde_json::to_string(&Group { losses, ..Group::default() }).unwrap();
-        let read: Group = serde_json::from_str(&json.replace("shallow", "brand-new")).unwrap();
-        assert_eq!(read.losses, [loss(Id::NeverUsed)]);
     }
 }

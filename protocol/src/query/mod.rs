@@ -1,21 +1,24 @@
-//! Typed questions and their answers. A local file and a collector take the same questions.
+//! Typed questions and their answers.
+//!
+//! `request` has the table of all questions, with the type of each one's answer and who may ask it.
+//! They are about runs (`jobs`), about sums of runs (`sums`), or for admins (`upkeep`). Most hold a
+//! [`Filter`]. Together with the [`Viewer`] it becomes a [`Predicate`], which the store applies
+//! before it adds anything up.
 
 mod dimension;
-mod figures;
 mod filter;
 mod group;
-mod job_runs;
+mod jobs;
 mod predicate;
-mod questions;
 mod request;
+mod sums;
+mod upkeep;
 
 pub use dimension::{Attribute, Dimension, Origin};
-pub use figures::{RunFigures, Work};
 pub use filter::{Filter, Person, Viewer};
 pub use group::{Group, Groups, Loss};
-pub use job_runs::{
-    ArraySummary, Found, JobLookup, JobRuns, JobStanding, RunPage, Spread, Standing, WorstTask,
-};
+pub use jobs::*;
 pub use predicate::{Predicate, RunTest, Subject};
-pub use questions::*;
-pub use request::{Question, Reply, Request};
+pub use request::{Audience, Question, Reply, Request};
+pub use sums::*;
+pub use upkeep::*;

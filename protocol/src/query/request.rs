@@ -1,6 +1,7 @@
-//! Pairs each question with the type of its answer.
+//! Pairs each question with the type of its answer, and with who may ask it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use gpuacct_analysis::fleet::Fleet;
 use gpuacct_analysis::reclaim::Event;
@@ -13,11 +14,29 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::Viewer;
 use super::group::Groups;
-use super::job_runs::{Found, JobLookup, JobRuns, JobStanding, RunPage, Standing};
-use super::questions::*;
-use crate::credits::Credits;
-use crate::imports::{ImportRecord, Imports};
-use crate::upkeep::{NodeStatus, Nodes, QuietPage, QuietRuns, Reclaims};
+use super::jobs::*;
+use super::sums::*;
+use super::upkeep::*;
+use crate::wire::{ADMIN_TIME, QUERY_TIME};
+
+/// Who may ask a question.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    /// The answer holds only what the asker's [`Viewer`] may see.
+    Anyone,
+    /// The answer is about the whole database.
+    Admins,
+}
+
+impl Audience {
+    /// How long a collector works on such a question.
+    pub fn time_limit(self) -> Duration {
+        match self {
+            Self::Anyone => QUERY_TIME,
+            Self::Admins => ADMIN_TIME,
+        }
+    }
+}
 
 /// A question whose answer has a known type.
 pub trait Question {
@@ -28,26 +47,30 @@ pub trait Question {
     fn answer_in(reply: Reply) -> Option<Self::Answer>;
 }
 
-/// Declares each question once: its name in requests, its type, and its answer's type.
+/// Declares each question once: who may ask it, its type, and its answer's type.
 macro_rules! questions {
-    ($($variant:ident($question:ty) -> $answer:ty;)*) => {
+    ($($audience:ident: $question:ident -> $answer:ty;)*) => {
         /// Any question.
         #[derive(Clone, Debug, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
-        pub enum Request { $($variant($question),)* }
+        pub enum Request { $($question($question),)* }
 
         /// Any answer.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
-        pub enum Reply { $($variant($answer),)* }
+        pub enum Reply { $($question($answer),)* }
 
         impl Request {
             /// The name of every kind of question.
-            pub const KINDS: &[&str] = &[$(stringify!($variant),)*];
+            pub const KINDS: &[&str] = &[$(stringify!($question),)*];
+
+            pub fn audience(&self) -> Audience {
+                match self { $(Self::$question(_) => Audience::$audience,)* }
+            }
 
             /// Which of [`Self::KINDS`] this is.
             pub fn kind(&self) -> &'static str {
-                match self { $(Self::$variant(_) => stringify!($variant),)* }
+                match self { $(Self::$question(_) => stringify!($question),)* }
             }
         }
 
@@ -55,61 +78,40 @@ macro_rules! questions {
             type Answer = $answer;
 
             fn into_request(self) -> Request {
-                Request::$variant(self)
+                Request::$question(self)
             }
 
             fn answer_in(reply: Reply) -> Option<$answer> {
-                match reply { Reply::$variant(answer) => Some(answer), _ => None }
+                match reply { Reply::$question(answer) => Some(answer), _ => None }
             }
         })*
     };
 }
 
 questions! {
-    JobDetails(JobDetails) -> Vec<Vec<RunDetail>>;
-    JobLookup(JobLookup) -> Vec<Found>;
-    JobRuns(JobRuns) -> RunPage;
-    JobStanding(JobStanding) -> Standing;
-    JobList(JobList) -> JobPage;
-    JudgedList(JudgedList) -> JudgedPage;
-    MeasuredList(MeasuredList) -> MeasuredPage;
-    LastRuns(LastRuns) -> Cursor;
-    Running(Running) -> Vec<RunDetail>;
-    Faulty(Faulty) -> Vec<RunDetail>;
-    Underused(Underused) -> Ranking;
-    Cards(Cards) -> Fleet;
-    Report(Report) -> Groups;
-    Chargeback(Chargeback) -> Statement;
-    Budgets(Budgets) -> Vec<Balance>;
-    Projects(Projects) -> Vec<Project>;
-    Credits(Credits) -> Vec<Credit>;
-    WhoAsks(WhoAsks) -> Viewer;
-    ClusterNames(ClusterNames) -> Vec<String>;
-    Pulses(Heartbeats) -> Vec<Heartbeat>;
-    Notices(Notices) -> BTreeSet<String>;
-    Check(Check) -> Health;
-    PruneCount(PruneCount) -> u64;
-    Imports(Imports) -> Vec<ImportRecord>;
-    Reclaims(Reclaims) -> Vec<Event>;
-    QuietRuns(QuietRuns) -> QuietPage;
-    Nodes(Nodes) -> Vec<NodeStatus>;
-}
-
-impl Request {
-    /// Whether only admins may ask this, because it looks at the whole database.
-    pub fn needs_admin(&self) -> bool {
-        matches!(
-            self,
-            Self::Check(_)
-                | Self::PruneCount(_)
-                | Self::ClusterNames(_)
-                | Self::Pulses(_)
-                | Self::Notices(_)
-                | Self::Imports(_)
-                | Self::Credits(_)
-                | Self::Reclaims(_)
-                | Self::QuietRuns(_)
-                | Self::Nodes(_)
-        )
-    }
+    Anyone: JobList -> Page<ListedRun>;
+    Anyone: JobLookup -> Vec<Found>;
+    Anyone: JobStanding -> Standing;
+    Anyone: LastRuns -> Cursor;
+    Anyone: Running -> Vec<RunDetail>;
+    Anyone: Faulty -> Vec<RunDetail>;
+    Anyone: Underused -> Ranking;
+    Anyone: Cards -> Fleet;
+    Anyone: Report -> Groups;
+    Anyone: Chargeback -> Statement;
+    Anyone: Budgets -> Vec<Balance>;
+    Anyone: Projects -> Vec<Project>;
+    Anyone: WhoAsks -> Viewer;
+    Admins: RequireAdmin -> ();
+    Admins: Closings -> Vec<ClosedMonth>;
+    Admins: Credits -> Vec<Credit>;
+    Admins: ClusterNames -> Vec<String>;
+    Admins: Heartbeats -> Vec<Heartbeat>;
+    Admins: Notices -> BTreeSet<String>;
+    Admins: Check -> Health;
+    Admins: PruneCount -> u64;
+    Admins: Imports -> Vec<ImportRecord>;
+    Admins: Reclaims -> Vec<Event>;
+    Admins: QuietRuns -> Page<QuietRun>;
+    Admins: Nodes -> Vec<NodeStatus>;
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use gpuacct_protocol::change::{Change, Prunable};
+use gpuacct_protocol::change::{self, DiscardDerived, Prunable};
 use gpuacct_protocol::query::{Check, PruneCount};
 use gpuacct_store::ReadOnlyFile;
 use gpuacct_units::duration::HumanDuration;
@@ -67,7 +67,8 @@ pub fn run(command: &Command, app: &App) -> Result<()> {
         Command::Rebuild => {
             app.backend.require_database()?;
             let mut session = app.backend.open_for_changes()?;
-            session.rebuild_derived(app.clock.now_ms)?;
+            session.apply(DiscardDerived {})?;
+            session.refresh_derived(app.clock.now())?;
             session.close()?;
             writeln!(out, "the stored findings and cached totals are rebuilt")?;
         }
@@ -98,35 +99,32 @@ fn prune(options: &Prune, app: &App, out: &mut dyn Write) -> Result<()> {
         (Prunable::Jobs, "run", options.jobs),
         (Prunable::Timelines, "timeline", options.timelines),
     ] {
-        let Some(before_ms) = age_ms.map(|age_ms| app.clock.now_ms - age_ms) else { continue };
+        let Some(before) = age_ms.map(|age_ms| app.clock.now() + -age_ms) else { continue };
         // This is asked even when it is not needed, so that a mistyped path is not created.
-        let mut count = app.backend.ask(PruneCount { what, before_ms })?;
+        let mut count = app.backend.ask(PruneCount { what, before })?;
         let Prune { dry_run, force: is_forced, .. } = *options;
-        let change = match what {
-            Prunable::Jobs => Change::PruneJobs { before_ms, is_forced, dry_run },
-            Prunable::Timelines => Change::Prune { what, before_ms },
-        };
+        let change = change::Prune { what, before, is_forced, dry_run };
         if !dry_run {
-            count = remove(&change, &app.backend, app.clock.now_ms)?;
-        } else if change.is_dry_run() && count > 0 {
+            count = remove(change, app)?;
+        } else if what == Prunable::Jobs && count > 0 {
             // A dry run is refused for the same reasons as the real one.
-            app.backend.open_for_dry_run()?.apply(&change)?;
+            app.backend.open_for_dry_run()?.apply(change)?;
         }
         let verb = if options.dry_run { "would remove" } else { "removed" };
-        let before = clock::to_the_second(before_ms, &app.clock.zone);
+        let before = clock::to_the_second(before.0, &app.clock.zone);
         writeln!(out, "{verb} {} that ended before {before}", text::count(count as usize, noun))?;
     }
     Ok(())
 }
 
 /// Removes in batches, and returns how many were removed.
-fn remove(change: &Change, backend: &Backend, now_ms: i64) -> Result<u64> {
-    let mut session = backend.open_for_changes()?;
+fn remove(change: change::Prune, app: &App) -> Result<u64> {
+    let mut session = app.backend.open_for_changes()?;
     let mut count = 0;
-    while let removed @ 1.. = session.apply(change)?.count {
+    while let removed @ 1.. = session.apply(change)?.removed {
         count += removed;
     }
-    session.refresh_derived(now_ms)?;
+    session.refresh_derived(app.clock.now())?;
     session.close()?;
     Ok(count)
 }

@@ -1,20 +1,14 @@
 //! `gpuacct jobs`: lists runs, one line for each.
 
-use std::collections::VecDeque;
-
 use anyhow::{Result, ensure};
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_analysis::run::RunSummary;
-use gpuacct_protocol::query::{
-    Cursor, Filter, Group, JobList, JudgedList, LastRuns, MeasuredList, RunFigures,
-};
+use gpuacct_protocol::query::{Depth, Group, JobList, ListedRun};
 use gpuacct_units::text;
 
 use crate::app::App;
 use crate::args::filters::{FilterArgs, PeriodArgs};
 use crate::args::job_ids::{self, IdList};
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::backend::{Backend, in_pages};
 use crate::output::{self, Field, common_fields, field, findings, scope};
 
 #[derive(clap::Args)]
@@ -61,29 +55,6 @@ const IN_TABLE: [&str; 11] = [
     "coverage_percent",
 ];
 
-/// A run, with as much about it as was asked for.
-struct Row {
-    run: RunSummary,
-    findings: Ids,
-    figures: RunFigures,
-}
-
-/// How much is read of each run. Each level is slower than the one before.
-#[derive(Clone, Copy)]
-enum Depth {
-    Summary,
-    Findings,
-    Figures,
-}
-
-/// The question, apart from where to start.
-struct Listing<'a> {
-    backend: &'a Backend,
-    filter: &'a Filter,
-    only: Option<Ids>,
-    depth: Depth,
-}
-
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let flags = options.filter.with_jobs(&options.ids);
     let filter = match options.last {
@@ -96,10 +67,10 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let in_table = Vec::from_iter(IN_TABLE.into_iter().chain(only.map(|_| "findings")));
     let mut writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
     let depth = depth(options, &fields)?;
-    let listing = Listing { backend: &app.backend, filter: &filter, only, depth };
-    let rows: Box<dyn Iterator<Item = Result<Row>>> = match options.last {
-        Some(count) => Box::new(listing.last(count)?.into_iter().map(Ok)),
-        None => Box::new(listing.rows(Cursor::START)),
+    let list = JobList { only, ..JobList::new(filter.clone(), depth) };
+    let rows: Box<dyn Iterator<Item = Result<ListedRun>>> = match options.last {
+        Some(count) => Box::new(app.backend.last_of(list, count)?.into_iter().map(Ok)),
+        None => Box::new(app.backend.list(list)),
     };
 
     let limit = options.limit.map_or(usize::MAX, |limit| limit as usize);
@@ -142,7 +113,12 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 /// Keeps a row for sorting, and drops those that can no longer be within the limit.
-fn hold(held: &mut Vec<Row>, row: Row, options: &Options, fields: &[Field<Row>]) -> Result<()> {
+fn hold(
+    held: &mut Vec<ListedRun>,
+    row: ListedRun,
+    options: &Options,
+    fields: &[Field<ListedRun>],
+) -> Result<()> {
     held.push(row);
     match options.limit.map(|limit| limit as usize) {
         Some(limit) if held.len() >= limit + SORT_BATCH => {
@@ -159,7 +135,7 @@ fn hold(held: &mut Vec<Row>, row: Row, options: &Options, fields: &[Field<Row>])
 }
 
 /// The least depth that has all the fields that are printed, sorted by or chosen by.
-fn depth(options: &Options, fields: &[Field<Row>]) -> Result<Depth> {
+fn depth(options: &Options, fields: &[Field<ListedRun>]) -> Result<Depth> {
     let mut used = options.output.named(fields)?;
     for name in &options.sort {
         used.push(field::find(fields, name)?);
@@ -174,53 +150,6 @@ fn depth(options: &Options, fields: &[Field<Row>]) -> Result<Depth> {
     })
 }
 
-impl Listing<'_> {
-    fn rows(&self, start: Cursor) -> impl Iterator<Item = Result<Row>> {
-        let row = |(run, findings, figures)| Row { run, findings, figures };
-        let judged = move |(run, findings)| row((run, findings, RunFigures::default()));
-        let plain = move |run| judged((run, Ids::default()));
-        in_pages(move |after| {
-            let filter = self.filter.clone();
-            let after = after.or(Some(start));
-            let only = self.only;
-            Ok(match self.depth {
-                Depth::Summary => {
-                    let page = self.backend.ask(JobList { filter, after })?;
-                    (page.runs.into_iter().map(plain).collect(), page.next)
-                }
-                Depth::Findings => {
-                    let page = self.backend.ask(JudgedList { filter, after, only })?;
-                    (page.runs.into_iter().map(judged).collect(), page.next)
-                }
-                Depth::Figures => {
-                    let page =
-                        self.backend.ask(MeasuredList(JudgedList { filter, after, only }))?;
-                    (page.runs.into_iter().map(row).collect(), page.next)
-                }
-            })
-        })
-    }
-
-    /// The rows that started last. It looks further back for as long as too few have the findings.
-    fn last(&self, wanted: u32) -> Result<VecDeque<Row>> {
-        let mut count = wanted;
-        loop {
-            let start = self.backend.ask(LastRuns { filter: self.filter.clone(), count })?;
-            let mut last = VecDeque::new();
-            for row in self.rows(start) {
-                if last.len() == wanted as usize {
-                    last.pop_front();
-                }
-                last.push_back(row?);
-            }
-            if last.len() == wanted as usize || start == Cursor::START {
-                return Ok(last);
-            }
-            count = count.saturating_mul(8);
-        }
-    }
-}
-
 fn finding(typed: &str) -> Result<Ids, String> {
     match typed {
         "any" => Ok(Id::ALL.iter().copied().collect()),
@@ -229,13 +158,15 @@ fn finding(typed: &str) -> Result<Ids, String> {
 }
 
 /// Findings and figures are on request, because they take much longer to read than the rest.
-fn fields(shows_findings: bool, app: &App) -> Vec<Field<Row>> {
+fn fields(shows_findings: bool, app: &App) -> Vec<Field<ListedRun>> {
     let of_run = common_fields::run(&app.pricing).into_iter();
-    let names = |row: &Row| Vec::from_iter(row.findings.iter().map(Id::name)).join(",");
+    let names = |row: &ListedRun| {
+        Vec::from_iter(row.findings.unwrap_or_default().iter().map(Id::name)).join(",")
+    };
     let findings = Field::new("findings", "Findings", names);
     let findings = if shows_findings { findings } else { findings.on_request() };
     let figures = common_fields::figures()
-        .map(|field| field.on_request().within(|row: &Row| Some(&row.figures)));
-    let of_run = of_run.map(|field| field.within(|row: &Row| Some(&row.run)));
+        .map(|field| field.on_request().within(|row: &ListedRun| row.figures.as_deref()));
+    let of_run = of_run.map(|field| field.within(|row: &ListedRun| Some(&row.run)));
     of_run.chain([findings]).chain(figures).collect()
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use gpuacct_analysis::fleet::FleetCard;
-use gpuacct_protocol::change::Change;
+use gpuacct_protocol::change::Repair;
 use gpuacct_protocol::query::{Cards, Filter};
-use gpuacct_protocol::upkeep::{NodeStatus, Nodes, Repair};
+use gpuacct_protocol::query::{NodeStatus, Nodes};
 use gpuacct_slurm::{conf, sinfo};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
@@ -99,10 +99,10 @@ fn fields() -> [Field<Row>; 8] {
 }
 
 fn mark_repaired(name: &str, app: &App) -> Result<()> {
-    let now_ms = app.clock.now_ms;
-    let window = Window { start_ms: now_ms - 365 * DAY_MS, ..Window::ALL_TIME };
+    let now = app.clock.now();
+    let window = Window { start_ms: now.0 - 365 * DAY_MS, ..Window::ALL_TIME };
     let filter = Filter { window, ..Filter::default() };
-    let mut cards = app.backend.ask(Cards { filter, now_ms, with_steps: false })?.cards;
+    let mut cards = app.backend.ask(Cards { filter, now, with_steps: false })?.cards;
     let place = |card: &FleetCard| Some(format!("{}:{}", card.node.as_ref()?, card.number?));
     cards.retain(|card| {
         card.uuid.as_ref().is_some_and(|uuid| uuid == name || place(card).as_deref() == Some(name))
@@ -117,7 +117,7 @@ fn mark_repaired(name: &str, app: &App) -> Result<()> {
 
     let mut session = app.backend.open_for_changes()?;
     for uuid in cards.iter().filter_map(|card| card.uuid.clone()) {
-        session.apply(&Change::Repair(Repair { uuid, at_ms: now_ms }))?;
+        session.apply(Repair { uuid, at: now })?;
     }
     session.close()?;
     note(format_args!("{} is marked as repaired", cards[0].place()));

@@ -1,9 +1,8 @@
 //! The part of `gpuacct reconcile` that stores when nodes were drained or down.
 
 use anyhow::Result;
-use gpuacct_protocol::change::Change;
+use gpuacct_protocol::change::Outages;
 use gpuacct_protocol::query::Filter;
-use gpuacct_protocol::upkeep::Outages;
 use gpuacct_slurm::sacctmgr;
 use gpuacct_units::period::Zone;
 
@@ -23,7 +22,5 @@ pub fn store(&Filter { window, ref clusters, .. }: &Filter, app: &App) -> Result
         format!("end={}", utc(window.end_ms)),
     ]);
     let outages = sacctmgr::outages(&slurm::output(&mut command)?);
-    let mut session = app.backend.open_for_changes()?;
-    session.apply(&Change::Outages(Outages { clusters: clusters.clone(), window, outages }))?;
-    session.close()
+    app.backend.apply(Outages { clusters: clusters.clone(), window, outages })
 }

@@ -67,7 +67,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     };
     let loader = Loader {
         backend: &app.backend,
-        now_ms: app.clock.now_ms,
+        now: app.clock.now(),
         default_cluster: &|| anyhow::bail!("sacct named no cluster"),
         source: RowSource::Sacct,
         dry_run: options.dry_run,

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use gpuacct_analysis::run::RunDetail;
-use gpuacct_protocol::query::{JobDetails, Question, Viewer};
+use gpuacct_protocol::query::{JobLookup, Viewer};
 use gpuacct_record::{self as record, Record};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_store::{Site, Store};
@@ -150,10 +150,13 @@ fn summarise(
 ) -> Result<RunDetail> {
     let mut store = Store::in_memory()?;
     store.ingest(records)?;
-    let question = JobDetails { ids: vec![JobId::Plain(0)], clusters: vec![] };
-    let reply = store.answer(site, &Viewer::Everything, &question.into_request())?;
-    let runs = JobDetails::answer_in(reply).unwrap_or_default();
-    let mut run = runs.into_iter().flatten().next().context("the sampler ended early")?;
+    let question = JobLookup { ids: vec![JobId::Plain(0)], clusters: vec![], after: None };
+    let found = store.ask(site, &Viewer::Everything, question)?;
+    let mut run = found
+        .into_iter()
+        .flat_map(|found| found.page.runs)
+        .next()
+        .context("the sampler ended early")?;
 
     let job = &mut run.summary.job;
     job.name = Some(command.join(" ".as_ref()).to_string_lossy().into_owned());

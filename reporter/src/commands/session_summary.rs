@@ -3,27 +3,29 @@
 //! Its standard input is the user's stderr, and it writes there. The plugin can kill a write that
 //! blocks, and a closed pipe cannot end `srun`. What it prints itself shows only with `srun -v`.
 
+use std::cell::LazyCell;
+use std::env;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::Result;
 use gpuacct_analysis::brief;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_config::Config;
-use gpuacct_protocol::query::JobDetails;
+use gpuacct_protocol::query::{Filter, Standing};
 use gpuacct_record::CLOCK_SLACK_S;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
+use super::job::named::Named;
+use super::job::wait;
 use crate::backend::Backend;
 use crate::output::pricing::Pricing;
 use crate::slurm;
-
-const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -50,17 +52,31 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
         return Ok(());
     }
     let backend = Backend::new(&config);
-    let mut runs = look_up(options, &backend)?;
-    if runs.is_empty() && !has_gpus(options.job, deadline) {
+    let id = options.job;
+    let since_s = options.since_s - CLOCK_SLACK_S;
+    let filter = Filter {
+        window: Window { start_ms: since_s * 1000, ..Window::ALL_TIME },
+        job_ids: vec![JobId::Plain(id)],
+        clusters: env::var("SLURM_CLUSTER_NAME").into_iter().collect(),
+        ..Filter::default()
+    };
+    let has_gpus = LazyCell::new(|| has_gpus(id, deadline));
+    let is_hopeless = |stored: &Standing| stored.runs == 0 && !*has_gpus;
+    // Slurm's final state is not waited for, because it comes only after the site's Epilog.
+    let standing = wait::until(&filter, deadline - wait::MIN_PAUSE, &backend, |look| match look {
+        Ok(stored) => stored.is_measured() || is_hopeless(stored),
+        Err(_) => true,
+    })?;
+    if is_hopeless(&standing) {
         return Ok(());
     }
-    while !are_final(&runs) && Instant::now() + POLL < deadline {
-        thread::sleep(POLL);
-        runs = look_up(options, &backend)?;
-    }
 
-    let id = options.job;
-    let lines = if are_final(&runs) {
+    let lines = if standing.is_measured() {
+        // A heterogeneous job has a run for each component.
+        let named = Named::look_up(&filter.job_ids, &filter.clusters, &backend)?;
+        let runs = named.into_iter().flatten().flat_map(|named| named.runs);
+        let mut runs = runs.collect::<Result<Vec<_>>>()?;
+        runs.retain(|run| run.summary.job.start_s >= since_s);
         let pricing = Pricing::new(&config.billing);
         let lines = runs.iter().flat_map(|run| lines(run, &pricing));
         lines.chain([format!("for more, run: gpuacct job {id}")]).collect()
@@ -69,22 +85,6 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     };
     let text: String = lines.iter().map(|line| format!("gpuacct: {line}\n")).collect();
     Ok(File::from(io::stdin().as_fd().try_clone_to_owned()?).write_all(text.as_bytes())?)
-}
-
-/// The job's run, or one for each component of a heterogeneous job.
-fn look_up(options: &Options, backend: &Backend) -> Result<Vec<RunDetail>> {
-    let clusters = env::var("SLURM_CLUSTER_NAME").into_iter().collect();
-    let found = backend.ask(JobDetails { ids: vec![JobId::Plain(options.job)], clusters })?;
-    let is_ours = |run: &RunDetail| run.summary.job.start_s + CLOCK_SLACK_S >= options.since_s;
-    Ok(found.into_iter().flatten().filter(is_ours).collect())
-}
-
-/// Whether every node has sent its last record. Slurm's final state is not waited for, because it
-/// comes only after the site's Epilog.
-fn are_final(runs: &[RunDetail]) -> bool {
-    let is_final =
-        |run: &RunDetail| run.is_complete() && run.nodes.iter().all(|node| node.status.is_over());
-    !runs.is_empty() && runs.iter().all(is_final)
 }
 
 /// Asks Slurm, so that nobody waits for the records of a job without GPUs.

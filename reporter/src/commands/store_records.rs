@@ -10,10 +10,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use gpuacct_config::Config;
-use gpuacct_protocol::RecordOutcome;
-use gpuacct_protocol::change::Change;
-use gpuacct_record::{Record, envelope};
+use gpuacct_protocol::change::RefreshDerived;
+use gpuacct_protocol::wire::{self, RecordOutcome};
 use gpuacct_store::{Access, Site, Store};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::text;
 
 use crate::clock::now_ms;
@@ -36,38 +36,13 @@ fn store_standard_input(config_path: Option<&Path>) -> Result<()> {
     // As on any node, a mistake in a table that nodes do not need must not hold records back.
     let (config, _skipped) = Config::load_for_node(config_path)?;
 
-    let decoded = Record::decode_all(&input);
-    let mut stored = store(&config, decoded.iter().flatten())?.into_iter();
-    let outcomes: Vec<RecordOutcome> = decoded
-        .iter()
-        .filter_map(|record| match record {
-            Ok(_) => stored.next(),
-            Err(error) => Some(outcome_of_unreadable(error)),
-        })
-        .collect();
+    let (records, unreadable) = wire::decode_batch(&input);
+    let mut store = Store::open_for_writing(&config.database, Access::Everyone)?;
+    let outcomes = RecordOutcome::of_batch(unreadable, store.ingest(&records)?, "gpuacct");
+    // The records are committed, even if refreshing the derived data or closing fails.
+    let _ = store.apply(&Site::new(&config), RefreshDerived { now: WallMs(now_ms()) });
+    let _ = store.close();
     let mut out = io::stdout().lock();
     writeln!(out, "{}", serde_json::to_string(&outcomes)?)?;
     Ok(out.flush()?)
-}
-
-fn store<'a>(
-    config: &Config,
-    records: impl Iterator<Item = &'a Record>,
-) -> Result<Vec<RecordOutcome>> {
-    let mut store = Store::open_for_writing(&config.database, Access::Everyone)?;
-    let outcomes = store.ingest(records)?;
-    // The records are committed, even if refreshing the derived data or closing fails.
-    let _ = store.apply(&Site::new(config), &Change::Tidy { now_ms: now_ms(), afresh: false });
-    let _ = store.close();
-    Ok(outcomes.into_iter().map(RecordOutcome::from).collect())
-}
-
-fn outcome_of_unreadable(error: &envelope::Error) -> RecordOutcome {
-    match error {
-        // The sampler could read the record, so this program is the older of the two.
-        envelope::Error::Newer(_) | envelope::Error::Content(_) => RecordOutcome::Later(format!(
-            "gpuacct cannot read it yet, and needs an upgrade: {error}"
-        )),
-        _ => RecordOutcome::Rejected(error.to_string()),
-    }
 }

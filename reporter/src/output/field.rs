@@ -139,9 +139,7 @@ pub fn find<'a, T>(fields: &'a [Field<T>], typed: &str) -> Result<&'a Field<T>> 
     let plain = |text: &str| text.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
     let matches = |label: &str| plain(label) == plain(typed);
     let by_name = fields.iter().find(|field| matches(field.name));
-    let by_title = || {
-        fields.iter().find(|field| matches(field.title))
-    };
+    let by_title = || fields.iter().find(|field| matches(field.title));
     by_name.or_else(by_title).ok_or_else(|| {
         let names: Vec<_> = fields.iter().map(|field| field.name).collect();
         let typed = typed.trim_start_matches(['+', '-']);

@@ -10,7 +10,7 @@ use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::{Usage, percent};
 
-use super::jobs::in_full;
+use super::full_run::in_full;
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::derived::pricer::Pricer;

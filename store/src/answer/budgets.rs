@@ -67,7 +67,7 @@ pub fn projects(context: &Context) -> Result<Vec<Project>> {
 pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
     let Context { db, site, viewer, .. } = context;
     let mut awards = Awards::new();
-    for award in site.billing.awards().map_err(|error| Error::Request(error.to_string()))? {
+    for award in site.billing.awards().map_err(|error| Error::SiteFile(error.to_string()))? {
         let is_it = |name: &String| award.account.is(name);
         let is_asked = question.accounts.is_empty() || question.accounts.iter().any(is_it);
         if is_asked && viewer.sees_budget_of(&award.account) {
@@ -83,9 +83,9 @@ pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
     }
     // Members may see their account's totals, which other people's jobs are part of.
     let everything = Context::new(db, site, &Viewer::Everything);
-    add_usage(&everything, &mut awards, question.now_ms)?;
+    add_usage(&everything, &mut awards, question.now.0)?;
     take_off_credits(&everything, &mut awards)?;
-    let has_allowances = take_off_allowances(&everything, &mut awards, question.now_ms)?;
+    let has_allowances = take_off_allowances(&everything, &mut awards, question.now.0)?;
 
     let pruned_before = prunable::pruned_before(db)?;
     let has_prices = has_allowances && !site.billing.rates.is_empty();
@@ -206,7 +206,7 @@ fn take_off_allowances(context: &Context, awards: &mut Awards, now_ms: i64) -> R
             }
             Ok(true)
         }
-        Err(Error::Request(_)) => Ok(false),
+        Err(Error::NoPrice(_) | Error::SiteFile(_)) => Ok(false),
         Err(error) => Err(error),
     }
 }

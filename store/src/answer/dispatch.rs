@@ -2,13 +2,12 @@
 
 use std::time::Instant;
 
-use gpuacct_protocol::query::{PruneCount, Reply, Request, Viewer};
+use gpuacct_protocol::query::{ClosedMonth, PruneCount, Question, Reply, Request, Viewer};
 use gpuacct_protocol::wire::QUERY_TOO_LONG;
-use gpuacct_units::millis::WallMs;
 use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
-use super::{budgets, check, fleet, groups, jobs, lists, standing, statement, upkeep, waste};
+use super::{budgets, check, fleet, groups, jobs, lists, statement, upkeep, waste};
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::{Error, Result};
@@ -64,6 +63,12 @@ impl Store {
         self.answer_up_to(usize::MAX, site, viewer, request)
     }
 
+    /// The same for a question whose type is known.
+    pub fn ask<Q: Question>(&self, site: &Site, viewer: &Viewer, question: Q) -> Result<Q::Answer> {
+        Q::answer_in(self.answer(site, viewer, &question.into_request())?)
+            .ok_or_else(|| Error::Request("the answer is to another question".into()))
+    }
+
     fn answer_up_to(
         &self,
         max_bytes: usize,
@@ -85,13 +90,9 @@ fn dispatch(
 ) -> Result<Reply> {
     let db = context.db;
     Ok(match request {
-        Request::JobDetails(question) => Reply::JobDetails(jobs::details(context, question, size)?),
+        Request::JobList(question) => Reply::JobList(lists::list(context, question)?),
         Request::JobLookup(question) => Reply::JobLookup(jobs::look_up(context, question, size)?),
-        Request::JobRuns(question) => Reply::JobRuns(jobs::runs_of(context, question, size)?),
-        Request::JobStanding(question) => Reply::JobStanding(standing::of_job(context, question)?),
-        Request::JobList(question) => Reply::JobList(lists::plain(context, question)?),
-        Request::JudgedList(question) => Reply::JudgedList(lists::judged(context, question)?),
-        Request::MeasuredList(question) => Reply::MeasuredList(lists::measured(context, question)?),
+        Request::JobStanding(question) => Reply::JobStanding(jobs::standing(context, question)?),
         Request::LastRuns(question) => Reply::LastRuns(lists::before_last(context, question)?),
         Request::Reclaims(question) => Reply::Reclaims(reclaims::during(db, question.window)?),
         Request::QuietRuns(question) => Reply::QuietRuns(upkeep::quiet_runs(context, question)?),
@@ -108,15 +109,22 @@ fn dispatch(
         }
         Request::Budgets(question) => Reply::Budgets(budgets::balances(context, question)?),
         Request::Projects(_) => Reply::Projects(budgets::projects(context)?),
+        Request::RequireAdmin(_) => Reply::RequireAdmin(()),
+        Request::Closings(_) => {
+            let closed = context.closed()?.0.iter();
+            let months = closed
+                .map(|(&month, terms)| ClosedMonth { month, can_explain: terms.is_explained });
+            Reply::Closings(months.collect())
+        }
         Request::Credits(_) => Reply::Credits(credits::all(db)?),
         Request::WhoAsks(_) => Reply::WhoAsks(context.viewer.clone()),
         Request::ClusterNames(_) => Reply::ClusterNames(cluster_names(db)?),
-        Request::Pulses(_) => Reply::Pulses(inventory::heartbeats(db)?),
+        Request::Heartbeats(_) => Reply::Heartbeats(inventory::heartbeats(db)?),
         Request::Notices(question) => Reply::Notices(notices::unsent(db, &question.keys)?),
         Request::Imports(_) => Reply::Imports(imports::list(db)?),
         Request::Check(_) => Reply::Check(check::check(context)?),
-        &Request::PruneCount(PruneCount { what, before_ms }) => {
-            Reply::PruneCount(prunable::count(db, what, WallMs(before_ms))?)
+        &Request::PruneCount(PruneCount { what, before }) => {
+            Reply::PruneCount(prunable::count(db, what, before)?)
         }
     })
 }

@@ -176,11 +176,11 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
     // Here the filter's nodes name the cards to show, and not the jobs that ran on them.
     let nodes = &question.filter.nodes;
     let filter = &Filter { nodes: vec![], ..question.filter.clone() };
-    let mut all = KnownCards::from_inventory(context.db, WallMs(question.now_ms))?;
+    let mut all = KnownCards::from_inventory(context.db, question.now)?;
     all.add_measured(context, filter)?;
     all.add_unreported(context, filter)?;
 
-    let past = Window { end_ms: filter.window.end_ms.min(question.now_ms), ..filter.window };
+    let past = Window { end_ms: filter.window.end_ms.min(question.now.0), ..filter.window };
     all.cards.retain(|_, KnownCard { card, available }| {
         let has_work = !card.by_partition.is_empty();
         card.capacity_ms = available.map(|available| available.clamp(past).length_ms());

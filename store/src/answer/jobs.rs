@@ -1,42 +1,26 @@
-//! Answers that have runs in full.
+//! Answers that have runs in full, and whether more is to come for them.
 
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::findings::{self, Id};
+use gpuacct_analysis::findings::Id;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::{
-    Cursor, Faulty, Filter, Found, JobDetails, JobLookup, JobRuns, RunPage, Running,
+    Cursor, Faulty, Filter, Found, JobLookup, JobStanding, Page, Running, Standing,
 };
-use gpuacct_slurm::job_id::JobId;
-use gpuacct_units::period::Window;
+use gpuacct_record::FactsSource;
 
+use super::array;
+use super::full_run::in_full;
 use super::pages::fill_page;
-use super::reply_size::{MIN_DETAIL_BYTES, ReplySize};
-use super::{array, held_gpus};
+use super::reply_size::ReplySize;
 use crate::derived::context::{Context, within_limit};
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::{Among, ScannedRun, Scope, scan};
 use crate::error::Result;
-use crate::tables::{detail, inventory, reclaims, runs, segments};
+use crate::tables::{detail, runs, segments};
 
 /// A reply with runs in full takes no further run once it is this large.
 const PAGE_BYTES: usize = 2 << 20;
-
-/// Loads all of a run, with its cost and findings, whatever the window.
-pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Result<RunDetail> {
-    let Context { db, site, .. } = context;
-    let mut full = detail::load(db, runs::by_id(db, run.at.run)?, segments::with_timelines)?;
-    if let Some((usage, scanned)) = full.summary.usage.as_mut().zip(run.usage_in(Window::ALL_TIME))
-    {
-        usage.billing_ms = scanned.billing_ms;
-        usage.without_billing_ms = scanned.without_billing_ms;
-    }
-    full.summary.cost = pricer.run_cost(run, Window::ALL_TIME)?;
-    full.reclaims = reclaims::of_run(db, &full.summary)?;
-    full.findings = findings::judge(&full, &site.rules, &inventory::offers(db, run.cluster)?);
-    full.summary.job.gpus = held_gpus::of(&full);
-    Ok(full)
-}
 
 /// Loads each run that the scan finds, and keeps what `choose` makes of it.
 fn runs_in_full(
@@ -58,53 +42,25 @@ fn runs_in_full(
     Ok(runs)
 }
 
-fn named_by(id: JobId, clusters: &[String]) -> Filter {
-    Filter { job_ids: vec![id], clusters: clusters.to_vec(), ..Filter::default() }
-}
-
-pub fn details(
-    context: &Context,
-    JobDetails { ids, clusters }: &JobDetails,
-    size: &mut ReplySize,
-) -> Result<Vec<Vec<RunDetail>>> {
-    // Counting the runs is much quicker than loading them.
-    let mut runs = 0;
-    for &id in ids {
-        scan(context, &named_by(id, clusters), Scope::default(), |run| {
-            runs += usize::from(!run.rows.is_empty());
-            size.require_room(runs * MIN_DETAIL_BYTES).map(ControlFlow::Continue)
-        })?;
-    }
-    within_limit(ids.len() + runs)?;
-    let of_id = |&id| {
-        runs_in_full(context, &named_by(id, clusters), Scope::default(), size, |run, pricer| {
-            in_full(context, pricer, run).map(Some)
-        })
-    };
-    ids.iter().map(of_id).collect()
-}
-
 pub fn look_up(
     context: &Context,
-    JobLookup { ids, clusters }: &JobLookup,
+    JobLookup { ids, clusters, after }: &JobLookup,
     size: &mut ReplySize,
 ) -> Result<Vec<Found>> {
     within_limit(ids.len())?;
     let of_id = |&id| {
-        let filter = named_by(id, clusters);
-        let array = array::summary(context, &filter)?.map(Box::new);
-        size.add(&array)?;
-        let first_page = match array {
-            Some(_) => RunPage { runs: vec![], next: Some(Cursor::START) },
-            None => page_in_full(context, &filter, Cursor::START, size)?,
-        };
-        Ok(Found { array, first_page })
+        let filter = Filter { job_ids: vec![id], clusters: clusters.clone(), ..Filter::default() };
+        if after.is_none()
+            && let Some(array) = array::summary(context, &filter)?
+        {
+            size.add(&array)?;
+            let page = Page { runs: vec![], next: Some(Cursor::START) };
+            return Ok(Found { array: Some(array.into()), page });
+        }
+        let page = page_in_full(context, &filter, after.unwrap_or(Cursor::START), size)?;
+        Ok(Found { array: None, page })
     };
     ids.iter().map(of_id).collect()
-}
-
-pub fn runs_of(context: &Context, question: &JobRuns, size: &mut ReplySize) -> Result<RunPage> {
-    page_in_full(context, &named_by(question.id, &question.clusters), question.after, size)
 }
 
 fn page_in_full(
@@ -112,7 +68,7 @@ fn page_in_full(
     filter: &Filter,
     after: Cursor,
     size: &mut ReplySize,
-) -> Result<RunPage> {
+) -> Result<Page<RunDetail>> {
     let mut runs = Vec::new();
     let mut pricer = Pricer::new(context)?;
     let next = fill_page(context, filter, after, |run| {
@@ -124,7 +80,7 @@ fn page_in_full(
         }
         Ok(has_room)
     })?;
-    Ok(RunPage { runs, next })
+    Ok(Page { runs, next })
 }
 
 pub fn running(
@@ -152,4 +108,26 @@ pub fn faulty(
     runs_in_full(context, filter, scope, size, |run, pricer| {
         run.findings.ids.has(Id::HardwareFault).then(|| in_full(context, pricer, run)).transpose()
     })
+}
+
+pub fn standing(context: &Context, JobStanding { filter }: &JobStanding) -> Result<Standing> {
+    let db = context.db;
+    let mut standing = Standing::default();
+    scan(context, filter, Scope::default(), |run| {
+        standing.runs += 1;
+        standing.last_start_ms = Some(run.at.start_ms);
+        let is_reported = !run.rows.is_empty() && run.rows.iter().all(|row| row.is_reported);
+        let row = || runs::by_id(db, run.at.run);
+        let (is_measured, is_final) = match run.state {
+            _ if run.is_open => (false, false),
+            // Until Slurm has spoken, the ledger may have no row for a node that is silent.
+            None => (detail::load(db, row()?, segments::of_stay)?.is_complete(), false),
+            // A silent node's first record may be on its way, unless the run is old enough to be from sacct.
+            Some(_) => (is_reported, is_reported || row()?.job().source == FactsSource::Sacct),
+        };
+        standing.measured_runs += u64::from(is_measured);
+        standing.final_runs += u64::from(is_final);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(standing)
 }

@@ -1,17 +1,10 @@
 //! Answers that list runs, with a summary of each.
 
-use gpuacct_analysis::findings::Ids;
-use gpuacct_analysis::run::RunSummary;
-use gpuacct_protocol::query::{
-    Cursor, Filter, JobList, JobPage, JudgedList, JudgedPage, LastRuns, MeasuredList, MeasuredPage,
-    RunFigures,
-};
+use gpuacct_protocol::query::{Cursor, Depth, JobList, LastRuns, ListedRun, Page, RunFigures};
 use gpuacct_units::millis::DAY_MS;
-use gpuacct_units::period::Window;
 use rusqlite::params_from_iter;
 
-use super::held_gpus;
-use super::jobs::in_full;
+use super::full_run::{fill_held_gpus, in_full};
 use super::pages::fill_page;
 use crate::derived::context::Context;
 use crate::derived::findings::all_ids;
@@ -24,70 +17,46 @@ use crate::tables::runs;
 /// How many runs a page looks at.
 const PAGE_RUNS: usize = 5_000;
 
-/// Gives `visit` the runs of one page, and returns where the next starts.
-fn page(
-    context: &Context,
-    filter: &Filter,
-    after: Option<Cursor>,
-    mut visit: impl FnMut(&ScannedRun, &mut Pricer) -> Result<()>,
-) -> Result<Option<Cursor>> {
+pub fn list(context: &Context, question: &JobList) -> Result<Page<ListedRun>> {
     let mut pricer = Pricer::new(context)?;
+    let mut runs = Vec::new();
     let mut seen = 0;
-    fill_page(context, filter, after.unwrap_or(Cursor::START), |run| {
+    let next = fill_page(context, &question.filter, question.after, |run| {
         seen += 1;
         if seen <= PAGE_RUNS {
-            visit(run, &mut pricer)?;
+            runs.extend(listed(context, &mut pricer, run, question)?);
         }
         Ok(seen <= PAGE_RUNS)
-    })
+    })?;
+    Ok(Page { runs, next })
 }
 
-fn summary(
+/// A run as the list has it. None if it lacks the findings that are asked for.
+fn listed(
     context: &Context,
     pricer: &mut Pricer,
     run: &ScannedRun,
-    window: Window,
-) -> Result<RunSummary> {
-    let cost = pricer.run_cost(run, window)?;
-    let mut summary = runs::by_id(context.db, run.at.run)?.into_summary(run.usage_in(window), cost);
-    held_gpus::fill(context.db, run, &mut summary)?;
-    Ok(summary)
-}
-
-pub fn plain(context: &Context, JobList { filter, after }: &JobList) -> Result<JobPage> {
-    let mut runs = Vec::new();
-    let next = page(context, filter, *after, |run, pricer| {
-        runs.push(summary(context, pricer, run, filter.window)?);
-        Ok(())
-    })?;
-    Ok(JobPage { runs, next })
-}
-
-pub fn judged(context: &Context, question: &JudgedList) -> Result<JudgedPage> {
-    let JudgedList { filter, after, only } = question;
-    let mut runs = Vec::new();
-    let next = page(context, filter, *after, |run, pricer| {
-        let ids = all_ids(context.db, run.at.run, run.cluster, &context.site.rules)?;
-        if only.is_none_or(|only| ids.meets(only)) {
-            runs.push((summary(context, pricer, run, filter.window)?, ids));
+    JobList { filter, depth, only, .. }: &JobList,
+) -> Result<Option<ListedRun>> {
+    let Context { db, site, .. } = context;
+    let (findings, figures) = match depth {
+        Depth::Summary if only.is_none() => (None, None),
+        Depth::Summary | Depth::Findings => {
+            (Some(all_ids(db, run.at.run, run.cluster, &site.rules)?), None)
         }
-        Ok(())
-    })?;
-    Ok(JudgedPage { runs, next })
-}
-
-pub fn measured(context: &Context, MeasuredList(question): &MeasuredList) -> Result<MeasuredPage> {
-    let JudgedList { filter, after, only } = question;
-    let mut runs = Vec::new();
-    let next = page(context, filter, *after, |run, pricer| {
-        let full = in_full(context, pricer, run)?;
-        let ids: Ids = full.findings.iter().map(|finding| finding.id).collect();
-        if only.is_none_or(|only| ids.meets(only)) {
-            runs.push((summary(context, pricer, run, filter.window)?, ids, RunFigures::of(&full)));
+        Depth::Figures => {
+            let full = in_full(context, pricer, run)?;
+            let ids = full.findings.iter().map(|finding| finding.id).collect();
+            (Some(ids), Some(RunFigures::of(&full).into()))
         }
-        Ok(())
-    })?;
-    Ok(MeasuredPage { runs, next })
+    };
+    if only.zip(findings).is_some_and(|(only, ids)| !ids.meets(only)) {
+        return Ok(None);
+    }
+    let cost = pricer.run_cost(run, filter.window)?;
+    let mut summary = runs::by_id(db, run.at.run)?.into_summary(run.usage_in(filter.window), cost);
+    fill_held_gpus(db, run, &mut summary)?;
+    Ok(Some(ListedRun { run: summary, findings, figures }))
 }
 
 pub fn before_last(context: &Context, LastRuns { filter, count }: &LastRuns) -> Result<Cursor> {

@@ -9,8 +9,6 @@ use crate::error::{Error, Result};
 
 /// No summary of a run that had GPUs is smaller than this as JSON.
 pub const MIN_RUN_BYTES: usize = 600;
-/// The same for a run in full, which also has the usage of each GPU.
-pub const MIN_DETAIL_BYTES: usize = 760;
 /// No row of a report is smaller than this as JSON.
 pub const MIN_GROUP_BYTES: usize = 200;
 
@@ -76,7 +74,6 @@ mod tests {
             cost: None,
         };
         assert!(ReplySize::up_to(MIN_RUN_BYTES).add(&run).is_err());
-        assert!(ReplySize::up_to(MIN_DETAIL_BYTES).add(&(&run, run.usage)).is_err());
         assert!(ReplySize::up_to(MIN_GROUP_BYTES).add(&Group::default()).is_err());
         assert!(ReplySize::up_to(2 * MIN_GROUP_BYTES).add(&Group::default()).is_ok());
     }

@@ -85,7 +85,7 @@ fn next_page(
     let lines = export.lines.take(PAGE_LINES).map_err(cannot_sort)?;
     let page = Statement { lines, has_more: export.lines.has_more(), ..export.statement.clone() };
     if page.has_more {
-        let after = page.lines.last().map(|line| line.heading.clone());
+        let after = page.lines.last().map(|line| line.key.clone());
         exports.keep(context.viewer, Chargeback { after, ..question.clone() }, export);
     }
     Ok(page)
@@ -119,7 +119,7 @@ fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result
         lines: vec![],
         has_more: false,
         unmapped_accounts: vec![],
-        exempt_ms: exempt.0,
+        exempt,
         is_closed: closed.terms(month).is_some(),
         can_explain: terms.is_explained,
         currency: terms.currency,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpuacct_analysis::reclaim::{last_work_ms, quiet_stretches};
-use gpuacct_protocol::query::{Cursor, Filter};
-use gpuacct_protocol::upkeep::{NodeStatus, QuietPage, QuietRun, QuietRuns};
+use gpuacct_protocol::query::{Filter, Page};
+use gpuacct_protocol::query::{NodeStatus, QuietRun, QuietRuns};
 
 use super::pages::fill_page;
 use crate::db::Db;
@@ -18,12 +18,12 @@ const PAGE_RUNS: usize = 2_000;
 pub fn quiet_runs(
     context: &Context,
     &QuietRuns { window, min_ms, after }: &QuietRuns,
-) -> Result<QuietPage> {
+) -> Result<Page<QuietRun>> {
     let db = context.db;
     let mut runs = Vec::new();
     let mut loaded = 0;
     let filter = Filter { window, ..Filter::default() };
-    let next = fill_page(context, &filter, after.unwrap_or(Cursor::START), |run| {
+    let next = fill_page(context, &filter, after, |run| {
         if loaded == PAGE_RUNS {
             return Ok(false);
         }
@@ -42,7 +42,7 @@ pub fn quiet_runs(
         }
         Ok(true)
     })?;
-    Ok(QuietPage { runs, next })
+    Ok(Page { runs, next })
 }
 
 pub fn nodes(db: &Db) -> Result<Vec<NodeStatus>> {

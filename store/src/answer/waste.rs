@@ -12,8 +12,8 @@ use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
 use rusqlite::named_params;
 
+use super::full_run::in_full;
 use super::groups::{mapping_for, priced, sum};
-use super::jobs::in_full;
 use super::reply_size::{MIN_RUN_BYTES, ReplySize};
 use crate::derived::cells::contribute;
 use crate::derived::context::{Context, within_limit};

@@ -96,7 +96,7 @@ impl<'a> RunItems<'a> {
                 && self.without_rate == WithoutRate::Fail
                 && self.pricer.has_rates()
             {
-                return Err(Error::Request(self.describe(gap, run, row)?));
+                return Err(Error::NoPrice(self.describe(gap, run, row)?));
             }
             sum.billed.add(&Billed::new(usage, cost.ok()));
             sum.is_priced &= cost.is_ok();

@@ -9,7 +9,7 @@ use gpuacct_billing::bill::Item;
 use gpuacct_billing::classes::Classes;
 use gpuacct_billing::closing::{Level, Terms};
 use gpuacct_billing::mapping::Mapping;
-use gpuacct_protocol::change::Closing;
+use gpuacct_protocol::change::{CloseMonth, Done};
 use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Month;
@@ -33,7 +33,7 @@ const BATCH_ITEMS: usize = 250;
 #[derive(Clone, Copy)]
 pub struct BegunClose {
     number: i64,
-    request: Closing,
+    request: CloseMonth,
 }
 
 /// A statement that is ready to be stored.
@@ -51,15 +51,15 @@ pub struct PreparedClose {
 
 impl Store {
     /// The first step of closing a month. None if it is closed already.
-    pub fn begin_close(&mut self, site: &Site, request: Closing) -> Result<Option<BegunClose>> {
-        let Closing { month, now_ms, .. } = request;
+    pub fn begin_close(&mut self, site: &Site, request: CloseMonth) -> Result<Option<BegunClose>> {
+        let CloseMonth { month, now, .. } = request;
         let db = self.begin()?;
         let closed = statements::closed_months(&db)?;
         if closed.terms(month).is_some() {
             return Ok(None);
         }
         let end = WallMs(closed.open_window(month, &site.zone).end_ms);
-        if WallMs(now_ms) < end {
+        if now < end {
             return Err(Error::Request(format!("{month} is not over, so it cannot be closed yet")));
         }
         let number = closing::begin(&db, end)?;
@@ -69,7 +69,7 @@ impl Store {
 
     /// The second step, which only reads. Any connection can take it.
     pub fn prepare_close(&self, site: &Site, begun: BegunClose) -> Result<PreparedClose> {
-        let Closing { month, is_forced, .. } = begun.request;
+        let CloseMonth { month, is_forced, .. } = begun.request;
         let db = Db::for_reading(&self.connection)?;
         let context = Context::new(&db, site, &Viewer::Everything);
         let closed = context.closed()?;
@@ -144,11 +144,11 @@ impl Store {
         Ok(db.commit()?)
     }
 
-    /// All three steps. False if the month was closed already.
-    pub(super) fn close_month(&mut self, site: &Site, request: Closing) -> Result<bool> {
-        let Some(begun) = self.begin_close(site, request)? else { return Ok(false) };
+    /// All three steps.
+    pub(super) fn close_month(&mut self, site: &Site, request: CloseMonth) -> Result<Done> {
+        let Some(begun) = self.begin_close(site, request)? else { return Ok(Done::Already) };
         let prepared = self.prepare_close(site, begun)?;
-        self.finish_close(prepared).map(|()| true)
+        self.finish_close(prepared).map(|()| Done::Now)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Adds a refund, a credit or a charge.
 
 use gpuacct_billing::credit::Credit;
-use gpuacct_protocol::change::ChangeOutcome;
-use gpuacct_protocol::credits::{CreditFor, NewCredit};
+use gpuacct_protocol::change::AddedCredit;
+use gpuacct_protocol::change::{CreditFor, NewCredit};
 use gpuacct_protocol::query::{Attribute, Filter, Viewer};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
@@ -24,10 +24,10 @@ fn refuse<T>(why: impl Into<String>) -> Result<T> {
     Err(Error::Request(why.into()))
 }
 
-pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<ChangeOutcome> {
+pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCredit> {
     let context = Context::new(db, site, &Viewer::Everything);
     let mut credit = blank(&context, request)?;
-    let mut remarks = Vec::new();
+    let mut is_account_unknown = false;
     match &request.what {
         CreditFor::Job { id, clusters, window } => {
             let filter = Filter {
@@ -53,12 +53,8 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<ChangeOut
             credit.amount = checked_amount(*amount, site)?;
             let account = checked_text("account", account)?;
             let spelling = spelling_in_jobs(db, &account)?;
-            if spelling.is_none() && !site.mapping()?.classes().knows(Some(&account)) {
-                remarks.push((
-                    0,
-                    format!("no job and no row of the mapping has the account `{account}`"),
-                ));
-            }
+            is_account_unknown =
+                spelling.is_none() && !site.mapping()?.classes().knows(Some(&account));
             credit.account = Some(spelling.unwrap_or(Name::from(account).into()));
         }
         &CreditFor::Reversal(number) => {
@@ -67,7 +63,8 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<ChangeOut
         }
     }
     closing::cancel(db)?;
-    Ok(ChangeOutcome { count: credits::add(db, &credit)?, remarks, ..ChangeOutcome::default() })
+    credit.number = credits::add(db, &credit)?;
+    Ok(AddedCredit { credit, is_account_unknown })
 }
 
 /// A credit of nothing, with the request's month and reason if those are valid.
@@ -75,7 +72,7 @@ fn blank(context: &Context, request: &NewCredit) -> Result<Credit> {
     let Context { site, .. } = context;
     let month = request.month;
     let closed = context.closed()?;
-    let this_month = Month::of(site.zone.local(request.at_ms).date());
+    let this_month = Month::of(site.zone.local(request.at.0).date());
     if closed.terms(month).is_some() {
         return refuse(format!("{month} is closed; give --month {}", closed.next_open(month)));
     } else if let Some(&first) = closed.0.keys().next().filter(|&&first| month < first) {
@@ -92,7 +89,7 @@ fn blank(context: &Context, request: &NewCredit) -> Result<Credit> {
     }
     Ok(Credit {
         number: 0,
-        at_ms: request.at_ms,
+        at_ms: request.at.0,
         by: request.by.clone(),
         month,
         account: None,

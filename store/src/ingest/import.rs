@@ -11,7 +11,7 @@ use gpuacct_analysis::revise::{
     Relation, Shape, combine, fit_to_stays, relate, running_shift, with_own_allocation,
     without_wrong_resizes,
 };
-use gpuacct_protocol::change::ChangeOutcome;
+use gpuacct_protocol::change::Imported;
 use gpuacct_record::{FactsSource, JobFacts, Provenance};
 use gpuacct_slurm::job_id::JobId;
 
@@ -21,6 +21,7 @@ use super::doubts::{Doubt, ShownTimes};
 use super::final_months::FinalMonths;
 use super::settle::Draft;
 use crate::db::Db;
+use crate::derived::findings;
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::tables::imports::{self, Entry, Replaced};
@@ -37,11 +38,10 @@ pub enum Origin {
     Reconcile,
     /// The import with this number.
     Import(i64),
-    /// An import by an earlier release, which cannot be undone.
-    Unrecorded,
 }
 
-pub fn import(db: &Db, site: &Site, rows: &[JobFacts], origin: Origin) -> Result<ChangeOutcome> {
+pub fn import(db: &Db, site: &Site, rows: &[JobFacts], origin: Origin) -> Result<Imported> {
+    findings::adopt(db, &site.rules)?;
     let shown = ShownTimes::by_job(rows);
     let mut batch = Batch {
         db,
@@ -49,7 +49,7 @@ pub fn import(db: &Db, site: &Site, rows: &[JobFacts], origin: Origin) -> Result
         origin,
         repeating: repeating_jobs(rows),
         final_months: FinalMonths::read(db)?,
-        outcome: ChangeOutcome::default(),
+        outcome: Imported::default(),
     };
     for (position, row) in rows.iter().enumerate() {
         match row.check_with_cluster() {
@@ -82,7 +82,7 @@ struct Batch<'a> {
     origin: Origin,
     repeating: HashSet<u32>,
     final_months: FinalMonths,
-    outcome: ChangeOutcome,
+    outcome: Imported,
 }
 
 /// What becomes of a row.
@@ -368,7 +368,7 @@ impl Batch<'_> {
         *match (earlier_parts, effect) {
             (None, Effect::Unchanged) => &mut outcome.unchanged,
             (None | Some(Effect::Unchanged), Effect::Added) => &mut outcome.added,
-            (None | Some(Effect::Unchanged), Effect::Updated) => &mut outcome.count,
+            (None | Some(Effect::Unchanged), Effect::Updated) => &mut outcome.updated,
             // The run has been counted already.
             (Some(_), _) => &mut outcome.joined,
         } += 1;
@@ -386,7 +386,6 @@ impl Batch<'_> {
                 Origin::Reconcile => true,
                 // An import lists only its corrections of what was known before it.
                 Origin::Import(_) => stored.is_some() && earlier_parts != Some(Effect::Added),
-                Origin::Unrecorded => false,
             }
     }
 

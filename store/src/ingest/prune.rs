@@ -1,7 +1,7 @@
 //! Removes old timelines and jobs.
 
 use gpuacct_billing::closing::ClosedMonths;
-use gpuacct_protocol::change::{ChangeOutcome, Prunable};
+use gpuacct_protocol::change::{Prunable, Prune, Pruned};
 use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_record::CLOCK_SLACK_S;
 use gpuacct_units::millis::WallMs;
@@ -22,16 +22,22 @@ use crate::tables::{closing, prunable, runs, statements};
 
 const BATCH_ROWS: usize = 2_000;
 
-/// Removes one batch of the timelines that ended before `before`.
-pub fn prune_timelines(db: &Db, before: WallMs) -> Result<ChangeOutcome> {
-    remove_batch(db, Prunable::Timelines, before, |id| {
-        Ok(db.run("DELETE FROM timeline WHERE rowid = ?", [id]).map(drop)?)
-    })
+pub fn prune(
+    db: &Db,
+    site: &Site,
+    &Prune { what, before, is_forced, .. }: &Prune,
+) -> Result<Pruned> {
+    match what {
+        Prunable::Jobs => prune_jobs(db, site, before, is_forced),
+        Prunable::Timelines => remove_batch(db, what, before, |id| {
+            Ok(db.run("DELETE FROM timeline WHERE rowid = ?", [id]).map(drop)?)
+        }),
+    }
 }
 
 /// Removes one batch of the runs that ended before `before`. It removes nothing if this batch or a
 /// later one would lose money.
-pub fn prune_jobs(db: &Db, site: &Site, before: WallMs, is_forced: bool) -> Result<ChangeOutcome> {
+fn prune_jobs(db: &Db, site: &Site, before: WallMs, is_forced: bool) -> Result<Pruned> {
     let closed = statements::closed_months(db)?;
     let (closed_ones, open_ones): (Vec<_>, Vec<_>) = months_losing_runs(db, site, &closed, before)?
         .into_iter()
@@ -50,7 +56,7 @@ pub fn prune_jobs(db: &Db, site: &Site, before: WallMs, is_forced: bool) -> Resu
         statements::mark_final(db, month)?;
     }
     let outcome = remove_batch(db, Prunable::Jobs, before, |id| delete_run(db, id))?;
-    if outcome.count > 0 {
+    if outcome.removed > 0 {
         closing::cancel(db)?;
         prunable::note_pruned(db, before)?;
     }
@@ -108,12 +114,12 @@ fn remove_batch(
     what: Prunable,
     before: WallMs,
     remove: impl FnMut(i64) -> Result<()>,
-) -> Result<ChangeOutcome> {
+) -> Result<Pruned> {
     let ids = prunable::row_ids(db, what, before, BATCH_ROWS)?;
     ids.iter().copied().try_for_each(remove)?;
     // Gives the space back. The pragma frees a page for each row that is asked for.
     db.all("PRAGMA incremental_vacuum", [], |_| Ok(()))?;
-    Ok(ChangeOutcome { count: ids.len() as u64, ..ChangeOutcome::default() })
+    Ok(Pruned { removed: ids.len() as u64 })
 }
 
 fn delete_run(db: &Db, id: i64) -> Result<()> {

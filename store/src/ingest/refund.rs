@@ -34,7 +34,7 @@ pub fn refund(context: &Context, id: JobId, filter: &Filter) -> Result<Vec<Refun
     let mapping = context.site.mapping()?;
     let runs = runs_of_one_job(context, filter, &refuse)?;
     let runs = without_refunded(context, runs, &mapping, &refuse)?;
-    let parts = parts_for(context, &runs, &mapping, &refuse)?;
+    let parts = parts_for(context, id, &runs, &mapping)?;
     if parts.iter().all(|part| part.item.billed.amount.is_some_and(|amount| amount.is_zero())) {
         return Err(refuse("cost nothing, so there is nothing to refund"));
     }
@@ -67,9 +67,9 @@ pub fn is_outdated(context: &Context, credit: &Credit, mapping: &Mapping) -> Res
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    match parts_for(context, &runs, mapping, &|why| Error::Request(why.into())) {
+    match parts_for(context, id, &runs, mapping) {
         Ok(parts) => Ok(!credit.gives_the_same_as(&parts)),
-        Err(Error::Request(_)) => Ok(false),
+        Err(Error::NoPrice(_)) => Ok(false),
         Err(error) => Err(error),
     }
 }
@@ -77,10 +77,11 @@ pub fn is_outdated(context: &Context, credit: &Credit, mapping: &Mapping) -> Res
 /// What some runs of one job cost today, by month and payer.
 fn parts_for(
     context: &Context,
+    id: JobId,
     runs: &[ScannedRun],
     mapping: &Mapping,
-    refuse: &dyn Fn(&str) -> Error,
 ) -> Result<Vec<Refunded>> {
+    let refuse = |why: &str| Error::NoPrice(format!("job {id} {why}"));
     let Context { site, .. } = context;
     let rows = runs.iter().flat_map(|run| run.ledger());
     let Some(life) = rows.map(|row| row.span).reduce(Window::hull) else { return Ok(vec![]) };

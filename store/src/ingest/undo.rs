@@ -1,6 +1,6 @@
 //! Takes an import back. Measurements, and what nodes and `reconcile` have said, stay.
 
-use gpuacct_protocol::change::{ChangeOutcome, Undone};
+use gpuacct_protocol::change::Undone;
 use gpuacct_record::JobFacts;
 use gpuacct_units::millis::WallMs;
 
@@ -13,8 +13,8 @@ use crate::tables::{runs, stays};
 
 const BATCH_RUNS: usize = 2_000;
 
-/// Undoes one batch of an import, and counts its runs.
-pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<ChangeOutcome> {
+/// Undoes one batch of an import, and counts its runs. None if no run was left.
+pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<Option<Undone>> {
     let refuse = |why: &str| Err(Error::Request(format!("{why}; see `gpuacct import --list`")));
     match imports::is_undone(db, import)? {
         None => return refuse(&format!("there is no import {import}")),
@@ -38,7 +38,7 @@ pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<ChangeOutcome> {
             (Some(replaced), None) => restore(db, run, import, replaced, &mut undone)?,
         }
     }
-    Ok(ChangeOutcome { count: runs.len() as u64, undone, ..ChangeOutcome::default() })
+    Ok((!runs.is_empty()).then_some(undone))
 }
 
 fn draft_near(db: &Db, facts: &JobFacts) -> Result<Draft> {

@@ -1,7 +1,8 @@
 //! The record of imports, and of what each one replaced.
 
-use gpuacct_protocol::change::ChangeOutcome;
-use gpuacct_protocol::imports::{ImportDescription, ImportRecord};
+use gpuacct_protocol::change::ImportDescription;
+use gpuacct_protocol::change::Imported;
+use gpuacct_protocol::query::ImportRecord;
 use gpuacct_record::JobFacts;
 use gpuacct_units::millis::WallMs;
 use rusqlite::{Result, Row, named_params, params};
@@ -56,13 +57,13 @@ pub fn begin(db: &Db, description: &ImportDescription) -> Result<i64> {
 }
 
 /// Adds a batch to an import's counts. False if there is no such import, or it is being undone.
-pub fn count(db: &Db, import: i64, batch: &ChangeOutcome) -> Result<bool> {
+pub fn count(db: &Db, import: i64, batch: &Imported) -> Result<bool> {
     let sql = "UPDATE import SET added = added + :added, updated = updated + :updated,
                unchanged = unchanged + :unchanged WHERE id = :id AND undone_to_run = 0 AND undone_ms IS NULL";
     let values = named_params! {
         ":id": import,
         ":added": batch.added,
-        ":updated": batch.count,
+        ":updated": batch.updated,
         ":unchanged": batch.unchanged,
     };
     Ok(db.run(sql, values)? > 0)

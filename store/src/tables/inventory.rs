@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use gpuacct_analysis::findings::Offer;
-use gpuacct_protocol::upkeep::Repair;
+use gpuacct_protocol::change::Repair;
 use gpuacct_record::{Device, Heartbeat, NodeReport};
 use gpuacct_units::millis::{DAY_MS, WallMs};
 use gpuacct_units::period::Window;
@@ -117,9 +117,9 @@ pub fn heartbeats(db: &Db) -> Result<Vec<Heartbeat>> {
 }
 
 /// Notes that a card has been repaired.
-pub fn save_repair(db: &Db, Repair { uuid, at_ms }: &Repair) -> Result<()> {
+pub fn save_repair(db: &Db, Repair { uuid, at }: &Repair) -> Result<()> {
     let sql = "INSERT OR IGNORE INTO repair (uuid, at_ms) VALUES (:uuid, :at_ms)";
-    db.run(sql, named_params! { ":uuid": uuid, ":at_ms": at_ms }).map(drop)
+    db.run(sql, named_params! { ":uuid": uuid, ":at_ms": at.0 }).map(drop)
 }
 
 /// When each card that has been repaired last was, by its UUID.

@@ -14,9 +14,9 @@ pub fn claim(db: &Db, key: &str, now: WallMs) -> Result<bool> {
     Ok(db.run(sql, named_params! { ":key": key, ":sent_ms": now.0 })? > 0)
 }
 
-/// Takes a claim back. False if there was none.
-pub fn release(db: &Db, key: &str) -> Result<bool> {
-    Ok(db.run("DELETE FROM notice WHERE key = ?", [key])? > 0)
+/// Takes a claim back.
+pub fn release(db: &Db, key: &str) -> Result<()> {
+    db.run("DELETE FROM notice WHERE key = ?", [key]).map(drop)
 }
 
 /// Those of `keys` that have not been claimed.

@@ -1,7 +1,7 @@
 //! The rows that say when nodes were drained or down.
 
 use foldhash::HashMap;
-use gpuacct_protocol::upkeep::Outages;
+use gpuacct_protocol::change::Outages;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use rusqlite::{Result, named_params};

@@ -108,7 +108,7 @@ pub fn add_to_closed_months(db: &Db) -> Result<()> {
         match pinned.and_then(|()| StatementLines::of_stored(db, month)) {
             Ok(lines) => lines.save(db, month)?,
             // A damaged month must not stop the upgrade, and with it ingest. `db check` reports it.
-            Err(Error::Request(_)) => {}
+            Err(Error::DamagedMonth(_)) => {}
             Err(error) => return Err(error),
         }
         statements::save_classes(db, month, &classes)?;

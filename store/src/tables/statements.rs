@@ -27,7 +27,7 @@ const BATCHES_AT_ONCE: usize = 200;
 pub type ItemSink<'a> = &'a mut dyn FnMut(Item) -> Result<()>;
 
 fn damaged(error: impl std::fmt::Display) -> Error {
-    Error::Request(format!("a closed month cannot be read ({error}); restore a backup"))
+    Error::DamagedMonth(error.to_string())
 }
 
 pub fn closed_months(db: &Db) -> Result<ClosedMonths> {

@@ -20,7 +20,7 @@ fn user() -> Viewer {
 }
 
 fn ask<Q: Question>(store: &Store, viewer: &Viewer, question: Q) -> Q::Answer {
-    Q::answer_in(store.answer(&site(), viewer, &question.into_request()).unwrap()).unwrap()
+    store.ask(&site(), viewer, question).unwrap()
 }
 
 /// A task that runs for as many seconds as its index. Many start in the same second.
@@ -45,34 +45,40 @@ fn store_of(jobs: impl IntoIterator<Item = JobFacts>) -> Store {
     store
 }
 
+fn lookup(after: Option<Cursor>) -> JobLookup {
+    JobLookup { ids: vec![ARRAY], clusters: vec![], after }
+}
+
 fn look_up(store: &Store) -> Found {
-    ask(store, &user(), JobLookup { ids: vec![ARRAY], clusters: vec![] }).remove(0)
+    ask(store, &user(), lookup(None)).remove(0)
 }
 
-fn in_one_reply(store: &Store) -> Vec<RunDetail> {
-    ask(store, &user(), JobDetails { ids: vec![ARRAY], clusters: vec![] }).remove(0)
-}
-
-fn pages(store: &Store, viewer: &Viewer) -> Vec<RunPage> {
-    let page = |after| ask(store, viewer, JobRuns { id: ARRAY, clusters: vec![], after });
+fn pages(store: &Store, viewer: &Viewer) -> Vec<Page<RunDetail>> {
+    let page = |after| ask(store, viewer, lookup(Some(after))).remove(0).page;
     std::iter::successors(Some(page(Cursor::START)), |last| last.next.map(page)).collect()
+}
+
+fn all_runs(store: &Store) -> Vec<RunDetail> {
+    pages(store, &user()).into_iter().flat_map(|page| page.runs).collect()
 }
 
 #[test]
 fn a_large_array_is_summarised_and_its_pages_hold_each_task_once() {
     let store = store_of((1..=2500).map(task));
-    let Found { array, first_page } = look_up(&store);
+    let Found { array, page } = look_up(&store);
     let array = array.unwrap();
-    assert_eq!((array.tasks, array.has_every_finding, first_page.runs.len()), (2500, false, 0));
+    assert_eq!((array.tasks, array.has_every_finding, page.runs.len()), (2500, false, 0));
     assert_eq!(array.total.usage.allocated_ms, 2500 * 2501 / 2 * 1000);
     assert_eq!(array.elapsed_seconds, Some(Spread { min: 1.0, median: 1250.5, max: 2500.0 }));
     assert_eq!((array.efficiency_percent, array.energy_joules), (None, None));
 
-    let whole = in_one_reply(&store);
     for viewer in [user(), Viewer::Everything] {
         let pages = pages(&store, &viewer);
         assert!(pages.len() > 1);
-        assert!(pages.iter().flat_map(|page| &page.runs).eq(&whole), "{viewer:?}");
+        let runs = pages.iter().flat_map(|page| &page.runs);
+        let mut ids = Vec::from_iter(runs.map(|run| run.summary.job.job_id));
+        ids.sort_unstable();
+        assert!(ids.into_iter().eq(101..=2600), "{viewer:?}");
     }
 
     let other = JobFacts { job_id: 7, array: None, uid: Some(2), ..task(1) };
@@ -101,7 +107,7 @@ fn a_task_has_the_usage_of_all_its_attempts_and_the_state_of_its_last() {
     for jobs in [vec![failed, again], vec![task(2), task(3), earlier_job], vec![task(2), elsewhere]]
     {
         let found = look_up(&store_of(jobs.clone()));
-        assert_eq!((found.array, found.first_page.runs.len()), (None, jobs.len()));
+        assert_eq!((found.array, found.page.runs.len()), (None, jobs.len()));
     }
 }
 
@@ -118,7 +124,7 @@ fn a_summary_of_measured_tasks_agrees_with_their_details() {
     let mut store = Store::in_memory().unwrap();
     store.ingest(&records).unwrap();
     let array = look_up(&store).array.unwrap();
-    let runs = in_one_reply(&store);
+    let runs = all_runs(&store);
 
     let mut total = Group::default();
     for run in &runs {
@@ -135,8 +141,8 @@ fn a_summary_of_measured_tasks_agrees_with_their_details() {
 #[test]
 fn a_reply_is_given_up_once_it_is_too_large_or_must_stop() {
     let mut store = store_of((1..=50).map(task));
-    let details = JobDetails { ids: vec![ARRAY], clusters: vec![] }.into_request();
-    let bytes = serde_json::to_vec(&in_one_reply(&store)).unwrap().len();
+    let details = lookup(Some(Cursor::START)).into_request();
+    let bytes = serde_json::to_vec(&all_runs(&store)).unwrap().len();
     let mut answer = |must_stop: bool, max_bytes| {
         store.answer_unless(move || must_stop, max_bytes, &site(), &user(), &details)
     };

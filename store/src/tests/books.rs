@@ -2,16 +2,18 @@
 
 use gpuacct_billing::bill::{By, StatementLine};
 use gpuacct_config::Config;
-use gpuacct_protocol::change::{Change, Closing};
-use gpuacct_protocol::credits::{CreditFor, NewCredit};
+use gpuacct_protocol::change::{Change, CloseMonth};
+use gpuacct_protocol::change::{CreditFor, NewCredit};
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window, Zone};
 
 use crate::{Result, Site, Store};
 
 pub const NOW_MS: i64 = 1_900_000_000_000;
+pub const NOW: WallMs = WallMs(NOW_MS);
 
 pub fn month(number: u32) -> Month {
     format!("{}-{:02}", 2026 + (number - 1) / 12, (number - 1) % 12 + 1).parse().unwrap()
@@ -75,31 +77,30 @@ impl Books {
         assert!(self.store.ingest(&records).unwrap().iter().all(|result| result.is_ok()));
     }
 
-    pub fn apply(&mut self, change: Change) -> Result<u64> {
-        Ok(self.store.apply(&self.site, &change)?.count)
+    pub fn apply<C: Change>(&mut self, change: C) -> Result<C::Outcome> {
+        self.store.apply(&self.site, change)
     }
 
     pub fn close(&mut self, number: u32) {
-        self.apply(Change::CloseMonth(closing(number))).unwrap();
+        self.apply(closing(number)).unwrap();
     }
 
     /// Adds a credit to a month's statement, and returns its number or the error.
     pub fn credit(&mut self, number: u32, what: CreditFor) -> std::result::Result<u64, String> {
         let (by, reason) = ("ada".into(), "why".into());
-        let request = NewCredit { by, at_ms: NOW_MS, month: month(number), reason, what };
-        self.apply(Change::Credit(request)).map_err(|error| error.to_string())
+        let request = NewCredit { by, at: NOW, month: month(number), reason, what };
+        self.apply(request).map(|added| added.credit.number).map_err(|error| error.to_string())
     }
 
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
-        let reply = self.store.answer(&self.site, &self.viewer, &question.into_request())?;
-        Ok(Q::answer_in(reply).unwrap())
+        self.store.ask(&self.site, &self.viewer, question)
     }
 
     /// Every page of a statement.
     pub fn lines(&self, number: u32, by: &[By], in_detail: bool) -> Vec<StatementLine> {
         let mut lines: Vec<StatementLine> = Vec::new();
         loop {
-            let after = lines.last().map(|line| line.heading.clone());
+            let after = lines.last().map(|line| line.key.clone());
             let page = Chargeback { by: by.into(), in_detail, after, ..statement_of(number) };
             let page = self.ask(page).unwrap();
             lines.extend(page.lines);
@@ -111,10 +112,10 @@ impl Books {
 
     /// A statement by account, as in `a 10h 10.00; a 2h ? for 2026-03`.
     pub fn bill(&self, number: u32) -> String {
-        let describe = |StatementLine { heading, billed, .. }: &StatementLine| {
-            let account = heading.keys[0].as_deref().unwrap_or("-");
+        let describe = |StatementLine { key, billed, .. }: &StatementLine| {
+            let account = key.keys[0].as_deref().unwrap_or("-");
             let amount = billed.amount.map_or("?".into(), |amount| amount.to_string());
-            let corrects = heading.corrects.map_or(String::new(), |month| format!(" for {month}"));
+            let corrects = key.corrects.map_or(String::new(), |month| format!(" for {month}"));
             format!("{account} {}h {amount}{corrects}", billed.gpu_ms / 3_600_000)
         };
         Vec::from_iter(self.lines(number, &[By::Account], false).iter().map(describe)).join("; ")
@@ -136,8 +137,8 @@ pub fn bo(coordinates: &[&str], member_of: &[&str]) -> Viewer {
     Viewer::User { person: Person { uid: 2, name: Some("bo".into()) }, accounts, member_of }
 }
 
-pub fn closing(number: u32) -> Closing {
-    Closing { month: month(number), now_ms: NOW_MS, is_forced: false }
+pub fn closing(number: u32) -> CloseMonth {
+    CloseMonth { month: month(number), now: NOW, is_forced: false }
 }
 
 pub fn statement_of(number: u32) -> Chargeback {

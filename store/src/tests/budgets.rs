@@ -1,9 +1,10 @@
 //! The use of awards.
 
 use gpuacct_billing::budget::Balance;
-use gpuacct_protocol::change::Change;
-use gpuacct_protocol::credits::CreditFor;
+use gpuacct_protocol::change::CreditFor;
+use gpuacct_protocol::change::{Prunable, Prune};
 use gpuacct_protocol::query::*;
+use gpuacct_units::millis::WallMs;
 
 use super::books::*;
 
@@ -31,7 +32,8 @@ fn used(books: &Books) -> Vec<String> {
             [used, recent].map(|it| it.map_or("?".into(), |it| it.normalize().to_string()));
         format!("{used} {recent}")
     };
-    let balances = books.ask(Budgets { accounts: vec![], now_ms: day_s(4, 10) * 1000 }).unwrap();
+    let balances =
+        books.ask(Budgets { accounts: vec![], now: WallMs(day_s(4, 10) * 1000) }).unwrap();
     balances.into_iter().map(describe).collect()
 }
 
@@ -56,7 +58,7 @@ fn members_see_their_own_accounts_totals_and_none_of_its_jobs() {
     let mut books = books("");
     books.viewer = bo(&[], &["A"]);
     assert_eq!(used(&books), ["48 48", "? ?"]);
-    assert_eq!(books.ask(JobList { filter: Filter::default(), after: None }).unwrap().runs, []);
+    assert_eq!(books.ask(JobList::new(Filter::default(), Depth::Summary)).unwrap().runs, []);
     books.viewer = bo(&[], &[]);
     assert_eq!(used(&books), [""; 0]);
 }
@@ -65,8 +67,9 @@ fn members_see_their_own_accounts_totals_and_none_of_its_jobs() {
 fn an_award_whose_jobs_were_pruned_has_an_unknown_use_even_if_the_month_was_open() {
     let mut books = books("");
     books
-        .apply(Change::PruneJobs {
-            before_ms: day_s(3, 10) * 1000,
+        .apply(Prune {
+            what: Prunable::Jobs,
+            before: WallMs(day_s(3, 10) * 1000),
             is_forced: true,
             dry_run: false,
         })
@@ -101,7 +104,7 @@ fn case_does_not_count_in_any_alphabet() {
     books.add((1..).zip(accounts).map(|(id, account)| job(id, account, day_s(4, 1), 1)));
     for _ in ["from the ledger", "from rollups"] {
         assert_eq!(used(&books), ["2 2", "4 4", "2 2"]);
-        while books.apply(Change::refresh_derived(day_s(6, 1) * 1000, false)).unwrap() > 0 {}
+        books.store.refresh_derived(&books.site, WallMs(day_s(6, 1) * 1000)).unwrap();
     }
     books.credit(4, credit_to("Физика", "1")).unwrap();
     books.viewer = bo(&[], &["фИЗИКА"]);

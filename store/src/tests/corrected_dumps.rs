@@ -1,7 +1,8 @@
 //! A later dump corrects what it can prove wrong, keeps what it lacks, and names what is in doubt.
 
-use gpuacct_protocol::change::{Change, ChangeOutcome};
+use gpuacct_protocol::change::{CloseMonth, Imported, Prunable, Prune};
 use gpuacct_record::JobFacts;
+use gpuacct_units::millis::WallMs;
 
 use super::imports::{Books, HOUR_S, ORIGIN_S, changed_fields, measured, resizing, row, with};
 
@@ -20,7 +21,7 @@ fn imported(rows: &[JobFacts]) -> Books {
 }
 
 #[track_caller]
-fn assert_remark(outcome: &ChangeOutcome, parts: &[&str]) {
+fn assert_remark(outcome: &Imported, parts: &[&str]) {
     let [(_, remark)] = &outcome.remarks[..] else { panic!("{outcome:?}") };
     assert!(parts.iter().all(|part| remark.contains(part)), "{remark}");
 }
@@ -73,7 +74,7 @@ fn a_poorer_dump_keeps_the_gpu_type_and_the_suspended_time() {
         let mut books = imported(&Vec::from_iter(rows.iter().map(rich)));
         let before = books.runs();
         let outcome = books.import(&Vec::from_iter(rows.iter().map(poor)));
-        assert_eq!((outcome.count, outcome.unchanged, books.runs()), (0, 1, before));
+        assert_eq!((outcome.updated, outcome.unchanged, books.runs()), (0, 1, before));
     }
     let mut books = imported(&[typed(row(1, [0, 1, 9], 2))]);
     assert_eq!(changed_fields(&books.import(&[row(1, [0, 1, 9], 4)])), ["gpu_seconds"]);
@@ -87,7 +88,7 @@ fn a_row_without_gpus_does_not_pass_in_silence_for_a_run_that_has_some() {
     let mut books = imported(&[row(1, [0, 1, 9], 2)]);
     let outcome = books.import(&without_gpus);
     assert_remark(&outcome, &["job 1 ", "no GPUs", "--undo 1"]);
-    assert_eq!((outcome.count, outcome.unchanged, outcome.in_doubt), (0, 0, 1));
+    assert_eq!((outcome.updated, outcome.unchanged, outcome.in_doubt), (0, 0, 1));
     assert_remark(&books.reconcile(&without_gpus), &["no GPUs", "--undo 1"]);
     assert_eq!(books.undo(1).removed, 1);
 }
@@ -160,10 +161,19 @@ fn a_row_that_may_be_a_cut_or_a_correction_is_named_and_wins_after_an_undo() {
 fn a_job_in_a_closed_month_that_was_pruned_is_named_as_never_billed() {
     let mut books = imported(&[row(1, [0, 1, 2], 1)]);
     let now_ms = (ORIGIN_S + 2400 * HOUR_S) * 1000;
-    books.apply(Change::Close { month: "2024-10".parse().unwrap(), now_ms });
+    books.apply(CloseMonth {
+        month: "2024-10".parse().unwrap(),
+        now: WallMs(now_ms),
+        is_forced: true,
+    });
     assert_eq!(books.import(&[row(2, [0, 1, 2], 1)]).remarks, []);
     books.undo(2);
-    books.apply(Change::PruneJobs { before_ms: now_ms, is_forced: false, dry_run: false });
+    books.apply(Prune {
+        what: Prunable::Jobs,
+        before: WallMs(now_ms),
+        is_forced: false,
+        dry_run: false,
+    });
     let outcome = books.import(&[row(3, [0, 1, 2], 1), row(4, [0, 1000, 1001], 1)]);
     assert_remark(&outcome, &["job 3 ", "2024-10", "never billed"]);
 }

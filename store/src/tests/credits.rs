@@ -1,10 +1,12 @@
 //! Refunds, credits and charges.
 
 use gpuacct_billing::bill::{By, StatementLine};
-use gpuacct_protocol::change::Change;
-use gpuacct_protocol::credits::{CreditFor, Credits};
+use gpuacct_protocol::change::CreditFor;
+use gpuacct_protocol::change::{Prunable, Prune};
+use gpuacct_protocol::query::Credits;
 use gpuacct_record::JobFacts;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
 use super::books::*;
@@ -94,7 +96,7 @@ fn an_account_is_credited_or_charged_in_the_sites_currency_only() {
 
 /// The error of closing a month, or nothing.
 fn refusal_to_close(books: &mut Books, month: u32) -> String {
-    let outcome = books.apply(Change::CloseMonth(closing(month)));
+    let outcome = books.apply(closing(month));
     outcome.err().map(|error| error.to_string()).unwrap_or_default()
 }
 
@@ -154,14 +156,21 @@ fn an_allowance_goes_to_the_payers_whose_charges_it_covers_and_is_never_paid_out
     books.add([job(1, "a", day_s(3, 1), 10), of_bo]);
     let by_project = |books: &Books, month| {
         let describe = |it: &StatementLine| {
-            format!("{} {}", it.heading.keys[0].as_ref().unwrap(), it.billed.amount.unwrap())
+            format!("{} {}", it.key.keys[0].as_ref().unwrap(), it.billed.amount.unwrap())
         };
         Vec::from_iter(books.lines(month, &[By::Project], false).iter().map(describe))
     };
     assert_eq!(by_project(&books, 3), ["Q 10.00", "Q -6.67", "R 20.00", "R -13.33"]);
     books.close(3);
     let before_ms = day_s(3, 10) * 1000;
-    books.apply(Change::PruneJobs { before_ms, is_forced: false, dry_run: false }).unwrap();
+    books
+        .apply(Prune {
+            what: Prunable::Jobs,
+            before: WallMs(before_ms),
+            is_forced: false,
+            dry_run: false,
+        })
+        .unwrap();
     books.credit(4, refund_of(2)).unwrap();
     assert_eq!(by_project(&books, 4), ["R -20.00", "Q -3.33", "R 13.33"]);
 }

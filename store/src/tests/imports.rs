@@ -1,8 +1,11 @@
 //! One run is stored once, however it is described, and a mistaken import can be taken back.
 
-use gpuacct_protocol::change::{Change, ChangeOutcome, Undone};
-use gpuacct_protocol::query::{Check, Question, Viewer};
+use gpuacct_protocol::change::{
+    BeginImport, Change, ImportRows, Imported, Reconcile, UndoImport, Undone,
+};
+use gpuacct_protocol::query::{Check, Viewer};
 use gpuacct_record::*;
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Zone;
 
 use crate::{Site, Store};
@@ -80,31 +83,30 @@ impl Books {
         Self(store, site)
     }
 
-    pub fn apply(&mut self, change: Change) -> ChangeOutcome {
-        self.0.apply(&self.1, &change).unwrap()
+    pub fn apply<C: Change>(&mut self, change: C) -> C::Outcome {
+        self.0.apply(&self.1, change).unwrap()
     }
 
-    pub fn import(&mut self, rows: &[JobFacts]) -> ChangeOutcome {
-        let number = self.apply(Change::BeginImport(Default::default())).count as i64;
-        self.apply(Change::ImportRows { import: Some(number), rows: rows.to_vec() })
+    pub fn import(&mut self, rows: &[JobFacts]) -> Imported {
+        let number = self.apply(BeginImport(Default::default())).number;
+        self.apply(ImportRows { import: Some(number), rows: rows.to_vec() })
     }
 
-    pub fn reconcile(&mut self, rows: &[JobFacts]) -> ChangeOutcome {
-        self.apply(Change::Import { rows: rows.to_vec(), wants_differences: true, dry_run: false })
+    pub fn reconcile(&mut self, rows: &[JobFacts]) -> Imported {
+        self.apply(Reconcile { rows: rows.to_vec(), dry_run: false })
     }
 
     pub fn undo(&mut self, import: i64) -> Undone {
-        let outcome = self.apply(Change::UndoImport { import, now_ms: 1 });
-        if outcome.count > 0 {
-            assert_eq!(self.apply(Change::UndoImport { import, now_ms: 1 }).count, 0);
+        let outcome = self.apply(UndoImport { import, now: WallMs(1) });
+        if outcome.is_some() {
+            assert_eq!(self.apply(UndoImport { import, now: WallMs(1) }), None);
         }
-        outcome.undone
+        outcome.unwrap_or_default()
     }
 
     /// Each run, as `cluster job account start+hours GPU-hours`, once the database is found sound.
     pub fn runs(&self) -> Vec<String> {
-        let reply = self.0.answer(&self.1, &Viewer::Everything, &Check {}.into_request()).unwrap();
-        assert_eq!(Check::answer_in(reply).unwrap().lines(), [""; 0]);
+        assert_eq!(self.0.ask(&self.1, &Viewer::Everything, Check {}).unwrap().lines(), [""; 0]);
         let sql =
             "SELECT format('%s %s %s %d+%d %g', cluster, job_id, account, start_ms / 3600000 - ?1,
                    (end_ms - start_ms) / 3600000, gpu_seconds / 3600)
@@ -125,7 +127,7 @@ impl Books {
     }
 }
 
-pub fn changed_fields(outcome: &ChangeOutcome) -> Vec<&str> {
+pub fn changed_fields(outcome: &Imported) -> Vec<&str> {
     outcome.differences.iter().map(|difference| &*difference.field).collect()
 }
 
@@ -289,7 +291,7 @@ fn an_undo_keeps_measurements_reports_and_what_later_imports_have_too() {
     assert_eq!(books.undo(2).removed, 1);
     assert_eq!((books.runs().len(), books.joules()), (2, 4000.0));
     for import in [2, 3] {
-        assert!(books.0.apply(&books.1, &Change::UndoImport { import, now_ms: 1 }).is_err());
+        assert!(books.0.apply(&books.1, UndoImport { import, now: WallMs(1) }).is_err());
     }
 }
 

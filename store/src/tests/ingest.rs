@@ -5,8 +5,9 @@ use rusqlite::types::Value;
 
 use crate::Site;
 use crate::Store;
-use gpuacct_protocol::change::Change;
+use gpuacct_protocol::change::RefreshDerived;
 use gpuacct_protocol::query::{Check, Question, Viewer};
+use gpuacct_units::millis::WallMs;
 
 /// Everything that the views show, without the row ids.
 fn dump(store: &Store) -> Vec<String> {
@@ -151,7 +152,7 @@ fn assert_order_is_no_matter(seed: u64, make: impl Fn(&mut fastrand::Rng) -> Vec
         assert!(expected.ingest(so_far.iter().copied()).unwrap().iter().all(Result::is_ok));
         assert_eq!(dump(&store), dump(&expected), "seed {seed}");
     }
-    store.apply(&site(), &Change::refresh_derived(0, false)).unwrap();
+    store.apply(&site(), RefreshDerived { now: WallMs(0) }).unwrap();
     let sql = "SELECT count(*) FROM run WHERE is_open AND status = 0
                AND NOT EXISTS (SELECT 1 FROM stay WHERE run = run.id AND stay.status != 0)";
     assert_eq!(store.connection.query_row(sql, [], |row| row.get(0)), Ok(0), "seed {seed}");

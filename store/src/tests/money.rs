@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use gpuacct_billing::bill::{By, Kind, StatementLine};
-use gpuacct_protocol::change::{Change, Closing};
-use gpuacct_protocol::credits::{CreditFor, Credits};
+use gpuacct_protocol::change::CloseMonth;
+use gpuacct_protocol::change::CreditFor;
+use gpuacct_protocol::query::Credits;
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;
 use rust_decimal::Decimal;
@@ -96,21 +97,21 @@ fn total(lines: &[StatementLine]) -> Decimal {
 
 /// The detail adds up to its line, every grouping has one total, and the charges explain each amount.
 fn assert_consistent(books: &Books, month: u32) {
-    let by_heading = |in_detail| {
+    let by_key = |in_detail| {
         let mut sums = BTreeMap::<_, Decimal>::new();
         for mut line in books.lines(month, &[By::Account, By::User], in_detail) {
-            line.heading.run = None;
-            *sums.entry(line.heading).or_default() += line.billed.amount.unwrap();
+            line.key.run = None;
+            *sums.entry(line.key).or_default() += line.billed.amount.unwrap();
         }
         sums
     };
-    let lines = by_heading(false);
-    assert_eq!(by_heading(true), lines);
+    let lines = by_key(false);
+    assert_eq!(by_key(true), lines);
     for by in [&[][..], &[By::Account], &[By::Project], &[By::User]] {
         let question = Chargeback { by: by.into(), is_explained: true, ..statement_of(month) };
         let grouped = books.ask(question).unwrap().lines;
         assert_eq!(total(&grouped), lines.values().sum::<Decimal>());
-        for line in grouped.iter().filter(|line| line.heading.kind == Kind::Usage) {
+        for line in grouped.iter().filter(|line| line.key.kind == Kind::Usage) {
             assert!(line.charges.explaining(line.billed.cost).is_some(), "{line:?}");
         }
     }
@@ -157,7 +158,7 @@ fn expected_total(prices: &Prices, jobs: &[JobFacts], books: &Books) -> Decimal 
 
 /// Closes a month even if a job has changed since its refund.
 fn close_anyway(books: &mut Books, number: u32) {
-    books.apply(Change::CloseMonth(Closing { is_forced: true, ..closing(number) })).unwrap();
+    books.apply(CloseMonth { is_forced: true, ..closing(number) }).unwrap();
 }
 
 fn try_seed(seed: u64) {
@@ -194,7 +195,7 @@ fn try_seed(seed: u64) {
                 let _ = books.credit(number, credit_to(rng.choice(ACCOUNTS).unwrap(), &amount));
             }
             8 => drop(books.credit(number, CreditFor::Reversal(rng.u64(1..4)))),
-            9 => while books.apply(Change::refresh_derived(NOW_MS, false)).unwrap() > 0 {},
+            9 => books.store.refresh_derived(&books.site, NOW).unwrap(),
             _ => {
                 let before = books.lines(number, &[By::Project], true);
                 close_anyway(&mut books, number);

@@ -1,8 +1,9 @@
 //! Closed months: what corrects them, what guards them, and what may be pruned.
 
 use gpuacct_billing::bill::By;
-use gpuacct_protocol::change::{Change, Closing};
+use gpuacct_protocol::change::{CloseMonth, Done, Prunable, Prune};
 use gpuacct_protocol::query::*;
+use gpuacct_units::millis::WallMs;
 
 use super::books::*;
 
@@ -17,8 +18,9 @@ fn closed_march(billing: &str) -> Books {
 }
 
 fn prune(books: &mut Books, before_s: i64, is_forced: bool) -> Result<u64, String> {
-    let change = Change::PruneJobs { before_ms: before_s * 1000, is_forced, dry_run: false };
-    books.apply(change).map_err(|error| error.to_string())
+    let change =
+        Prune { what: Prunable::Jobs, before: WallMs(before_s * 1000), is_forced, dry_run: false };
+    books.apply(change).map(|pruned| pruned.removed).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -82,10 +84,10 @@ fn a_charge_without_a_payer_stops_the_close_unless_it_is_forced() {
     let mut books = Books::new(&format!("mapping = 'map.csv'\n{ONE_EUR}"));
     books.write("map.csv", "account,project\na,A\n");
     books.add([job(1, "a", day_s(3, 2), 1), job(2, "b", day_s(3, 2), 1)]);
-    let error = books.apply(Change::CloseMonth(closing(3))).unwrap_err().to_string();
+    let error = books.apply(closing(3)).unwrap_err().to_string();
     assert!(error.contains("no payer for b; add the rows, or give --force"), "{error}");
-    let forced = Closing { is_forced: true, ..closing(3) };
-    assert_eq!(books.apply(Change::CloseMonth(forced)).unwrap(), 1);
+    let forced = CloseMonth { is_forced: true, ..closing(3) };
+    assert_eq!(books.apply(forced).unwrap(), Done::Now);
 }
 
 #[test]
@@ -107,7 +109,7 @@ fn a_close_that_another_has_overtaken_stores_nothing() {
     let prepared = books.store.prepare_close(&books.site, begun).unwrap();
     books.close(3);
     assert!(books.store.finish_close(prepared).unwrap_err().to_string().contains("try again"));
-    assert_eq!(books.apply(Change::CloseMonth(closing(4))).unwrap(), 1);
+    assert_eq!(books.apply(closing(4)).unwrap(), Done::Now);
 }
 
 #[test]
@@ -172,10 +174,10 @@ fn the_pages_of_a_long_statement_are_in_order_and_from_one_snapshot() {
     books.add((1..=70).map(|id| job(id, ["b", "a", "c"][id as usize % 3], day_s(3, 2), 1)));
     let whole = books.lines(3, &[By::Account], true);
     assert_eq!(whole.len(), 70);
-    assert!(whole.is_sorted_by(|a, b| a.heading < b.heading));
+    assert!(whole.is_sorted_by(|a, b| a.key < b.key));
 
     let page_after = |books: &Books, count: usize| {
-        let after = whole[..count].last().map(|line| line.heading.clone());
+        let after = whole[..count].last().map(|line| line.key.clone());
         books.ask(Chargeback { in_detail: true, after, ..statement_of(3) }).unwrap().lines
     };
     assert_eq!(page_after(&books, 21), whole[21..37]);

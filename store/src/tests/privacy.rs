@@ -6,16 +6,13 @@ use fastrand::Rng;
 use gpuacct_billing::allowance::{Allowance, Holder, Per};
 use gpuacct_billing::bill::By;
 use gpuacct_billing::price::Rate;
-use gpuacct_protocol::change::{Change, Prunable};
-use gpuacct_protocol::credits::Credits;
-use gpuacct_protocol::imports::Imports;
+use gpuacct_protocol::change::{CloseMonth, Done, Prunable};
 use gpuacct_protocol::query::*;
-use gpuacct_protocol::upkeep::{Nodes, QuietRuns, Reclaims};
 use gpuacct_record::*;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
 
-use super::rollups::{self, DAY_S, NOW_MS, START_S};
+use super::rollups::{self, DAY_S, NOW, NOW_MS, START_S};
 use crate::{Site, Store};
 
 /// Job ids go up to this. Those below `ARRAY_TASKS` are the tasks of array 1.
@@ -154,33 +151,33 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
     let by = rng.choose_multiple(keys, count);
     let rank = rng.choice([Rank::Time, Rank::Money]).unwrap();
     let mut requests = vec![
-        JobDetails { ids: ids.clone(), clusters: vec![] }.into_request(),
-        JobRuns { id: ids[0], clusters: vec![], after }.into_request(),
-        JobStanding { id: ids[0], clusters: vec![] }.into_request(),
-        JobLookup { ids, clusters: vec![] }.into_request(),
-        JobList { filter: filter(rng, site), after: rng.bool().then_some(after) }.into_request(),
+        JobLookup { ids: ids.clone(), clusters: vec![], after: Some(after) }.into_request(),
+        JobLookup { ids, clusters: vec![], after: None }.into_request(),
+        JobStanding { filter: filter(rng, site) }.into_request(),
+        JobList { after, ..JobList::new(filter(rng, site), Depth::Summary) }.into_request(),
         Running { filter: filter(rng, site) }.into_request(),
         Faulty { filter: filter(rng, site) }.into_request(),
         Report { filter: filter(rng, site), by: by.clone() }.into_request(),
         Underused { filter: filter(rng, site), by, rank, limit: 2, ..Underused::default() }
             .into_request(),
-        Cards { filter: filter(rng, site), now_ms: NOW_MS, with_steps: true }.into_request(),
-        Budgets { accounts: vec![], now_ms: NOW_MS }.into_request(),
+        Cards { filter: filter(rng, site), now: NOW, with_steps: true }.into_request(),
+        Budgets { accounts: vec![], now: NOW }.into_request(),
         Projects {}.into_request(),
         Credits {}.into_request(),
-        JudgedList { filter: filter(rng, site), after: None, only: None }.into_request(),
-        MeasuredList(JudgedList { filter: filter(rng, site), after: None, only: None })
-            .into_request(),
+        JobList::new(filter(rng, site), Depth::Findings).into_request(),
+        JobList::new(filter(rng, site), Depth::Figures).into_request(),
+        RequireAdmin {}.into_request(),
+        Closings {}.into_request(),
         LastRuns { filter: filter(rng, site), count: rng.u32(1..20) }.into_request(),
         Reclaims { window: Window::ALL_TIME }.into_request(),
-        QuietRuns { window: Window::ALL_TIME, min_ms: 0, after: None }.into_request(),
+        QuietRuns { window: Window::ALL_TIME, min_ms: 0, after }.into_request(),
         Nodes {}.into_request(),
         WhoAsks {}.into_request(),
         ClusterNames {}.into_request(),
         Heartbeats {}.into_request(),
         Notices { keys: vec![] }.into_request(),
         Check {}.into_request(),
-        PruneCount { what: Prunable::Jobs, before_ms: NOW_MS }.into_request(),
+        PruneCount { what: Prunable::Jobs, before: NOW }.into_request(),
         Imports {}.into_request(),
     ];
     requests.extend(MONTHS.map(|month| {
@@ -231,16 +228,11 @@ impl Twins {
         self.alone.ingest(visible).unwrap();
     }
 
-    /// Repeats a change until it has nothing left to do.
-    fn apply(&mut self, site: &Site, change: &Change) {
-        for store in [&mut self.alone, &mut self.crowded] {
-            while store.apply(site, change).unwrap().count > 0 {}
-        }
-    }
-
     fn assert_alike(&self, rng: &mut Rng, site: &Site, when: &str) {
         // The collector refuses the other questions before it looks at the database.
-        for request in (0..3).flat_map(|_| questions(rng, site)).filter(|it| !it.needs_admin()) {
+        for request in
+            (0..3).flat_map(|_| questions(rng, site)).filter(|it| it.audience() == Audience::Anyone)
+        {
             let [alone, crowded] =
                 [&self.alone, &self.crowded].map(|store| as_sent(store, site, &request));
             assert!(alone == crowded, "{when}: {request:?}\n{alone}\n{crowded}");
@@ -279,12 +271,12 @@ fn other_peoples_jobs_change_no_byte_of_any_answer_or_error() {
         twins.assert_alike(rng, &site, &when("from the ledger"));
 
         for month in CLOSED_MONTHS {
-            let close = Change::Close { month: month.parse().unwrap(), now_ms: NOW_MS };
+            let close = CloseMonth { month: month.parse().unwrap(), now: NOW, is_forced: true };
             for store in [&mut twins.alone, &mut twins.crowded] {
-                assert_eq!(store.apply(&site, &close).unwrap().count, 1);
+                assert_eq!(store.apply(&site, close).unwrap(), Done::Now);
+                store.refresh_derived(&site, NOW).unwrap();
             }
         }
-        twins.apply(&site, &Change::refresh_derived(NOW_MS, false));
         twins.assert_alike(rng, &site, &when("with rollups and closed months"));
 
         twins.ingest(late, &others(rng, 200, &["a", "unpriced"]));

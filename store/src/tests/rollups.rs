@@ -6,12 +6,14 @@ use gpuacct_units::period::{Window, Zone};
 
 use crate::Site;
 use crate::Store;
-use gpuacct_protocol::change::{Change, Prunable};
+use gpuacct_protocol::change::{Prunable, Prune};
 use gpuacct_protocol::query::*;
+use gpuacct_units::millis::WallMs;
 
 pub const START_S: i64 = 1_772_323_200;
 pub const DAY_S: i64 = 86_400;
 pub const NOW_MS: i64 = (START_S + 70 * DAY_S) * 1000;
+pub const NOW: WallMs = WallMs(NOW_MS);
 
 fn pick(rng: &mut fastrand::Rng, names: &[&str]) -> Option<String> {
     rng.choice(names).map(|&name| name.into())
@@ -145,8 +147,7 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
             ..Underused::default()
         }
         .into_request(),
-        Cards { filter: filter.clone(), now_ms: NOW_MS, with_steps: rng.u8(..8) == 0 }
-            .into_request(),
+        Cards { filter: filter.clone(), now: NOW, with_steps: rng.u8(..8) == 0 }.into_request(),
         Chargeback {
             filter,
             month,
@@ -175,20 +176,15 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
             for store in [&mut rolled, &mut plain] {
                 store.ingest(batch).unwrap();
                 if round == 3 {
-                    let before_ms = (START_S + 10 * DAY_S) * 1000;
-                    store
-                        .apply(&refreshed, &Change::Prune { what: Prunable::Jobs, before_ms })
-                        .unwrap();
+                    let before = WallMs((START_S + 10 * DAY_S) * 1000);
+                    let prune =
+                        Prune { what: Prunable::Jobs, before, is_forced: true, dry_run: false };
+                    store.apply(&refreshed, prune).unwrap();
                 }
             }
             if round % 2 == 0 {
                 refreshed = site(&mut rng);
-                while rolled
-                    .apply(&refreshed, &Change::refresh_derived(NOW_MS, false))
-                    .unwrap()
-                    .count
-                    > 0
-                {}
+                rolled.refresh_derived(&refreshed, NOW).unwrap();
                 let rollups: u32 = rolled
                     .connection
                     .query_row("SELECT count(*) FROM rollup", [], |row| row.get(0))

@@ -15,8 +15,8 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use gpuacct_config::Config;
-use gpuacct_protocol::change::Change;
 use gpuacct_store::{Access, Site, Store};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
 
 use jobs::Job;
@@ -58,7 +58,7 @@ pub fn simulate(dir: &Path, now_ms: i64) -> Result<Month> {
         ingest(batch.iter().flat_map(|job| records::of_job(job, now_ms, &site.zone)).collect())?;
     }
     ingest(records::inventories(now_ms))?;
-    while store.apply(&site, &Change::refresh_derived(now_ms, false))?.count > 0 {}
+    store.refresh_derived(&site, WallMs(now_ms))?;
     store.close()?;
     Ok(month)
 }

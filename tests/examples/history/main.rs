@@ -12,10 +12,10 @@ use std::path::Path;
 
 use base64::Engine;
 use gpuacct_config::Config;
-use gpuacct_protocol::change::Change;
 use gpuacct_record::Record;
 use gpuacct_store::Site;
 use gpuacct_store::{Access, Store};
+use gpuacct_units::millis::WallMs;
 use jobs::{END_S, Job, KINDS, Year};
 use serde_json::{Value, json};
 
@@ -36,8 +36,8 @@ fn ingest(jobs: u32, config: &Path, with_timelines: bool) -> Result<()> {
     let config = Config::load(Some(config))?;
     let (site, mut store) =
         (Site::new(&config), Store::open_for_writing(&config.database, Access::Everyone)?);
-    let refresh = Change::refresh_derived(END_S * 1000, false);
-    store.apply(&site, &refresh)?;
+    let now = WallMs(END_S * 1000);
+    store.refresh_derived(&site, now)?;
     let nodes = (0..KINDS.len())
         .flat_map(|kind| (0..Year::nodes_of_a_kind(jobs)).map(move |node| (kind, node)));
     let mut records: Vec<Record> =
@@ -51,7 +51,7 @@ fn ingest(jobs: u32, config: &Path, with_timelines: bool) -> Result<()> {
                 .collect::<std::result::Result<(), _>>()?;
         }
     }
-    while store.apply(&site, &refresh)?.count > 0 {}
+    store.refresh_derived(&site, now)?;
     Ok(store.close()?)
 }
 

@@ -116,7 +116,7 @@ fn fields(app: &App) -> [Field<Row>; 11] {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let question = Budgets { accounts: options.accounts.clone(), now_ms: app.clock.now_ms };
+    let question = Budgets { accounts: options.accounts.clone(), now: app.clock.now() };
     let balances = app.backend.ask(question)?;
     let today = app.clock.today();
     if options.sacctmgr {

@@ -45,17 +45,17 @@ impl Summary {
         self.provider.clone_from(&statement.provider);
         self.open_months.extend((!statement.is_closed).then_some(month));
         self.unmapped_accounts.extend(statement.unmapped_accounts.iter().cloned());
-        self.exempt_ms += statement.exempt_ms;
+        self.exempt_ms += statement.exempt.0;
         Ok(())
     }
 
-    fn add_line(&mut self, StatementLine { heading, billed, .. }: &StatementLine) {
+    fn add_line(&mut self, StatementLine { key, billed, .. }: &StatementLine) {
         self.total.billed.add(billed);
         self.lines += 1;
-        if heading.kind == Kind::Usage && billed.amount.is_none() {
+        if key.kind == Kind::Usage && billed.amount.is_none() {
             self.unpriced_ms += billed.gpu_ms;
         }
-        self.unpriced_months.extend(heading.corrects.filter(|_| heading.kind == Kind::Unpriced));
+        self.unpriced_months.extend(key.corrects.filter(|_| key.kind == Kind::Unpriced));
     }
 }
 
@@ -100,7 +100,7 @@ impl Fetched {
             }
             summary.add_month(question.month, &page)?;
             loop {
-                question.after = page.lines.last().map(|line| line.heading.clone());
+                question.after = page.lines.last().map(|line| line.key.clone());
                 for line in page.lines {
                     summary.add_line(&line);
                     visit(question.month, line)?;
@@ -114,7 +114,7 @@ impl Fetched {
         Ok(summary)
     }
 
-    /// The lines of all months, with those added up that have the same heading after `simplify`.
+    /// The lines of all months, with those added up that have the same key after `simplify`.
     pub fn merged(
         self,
         backend: &Backend,
@@ -122,11 +122,11 @@ impl Fetched {
     ) -> Result<(Vec<StatementLine>, Summary)> {
         let mut sums = BTreeMap::<LineKey, Box<StatementLine>>::new();
         let summary = self.each_line(backend, |_, mut line| {
-            simplify(&mut line.heading);
-            sums.entry(std::mem::take(&mut line.heading)).or_default().absorb(&line);
+            simplify(&mut line.key);
+            sums.entry(std::mem::take(&mut line.key)).or_default().absorb(&line);
             Ok(())
         })?;
-        let lines = sums.into_iter().map(|(heading, line)| StatementLine { heading, ..*line });
+        let lines = sums.into_iter().map(|(key, line)| StatementLine { key, ..*line });
         Ok((lines.collect(), summary))
     }
 }

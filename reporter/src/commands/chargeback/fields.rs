@@ -10,15 +10,15 @@ pub const MS_PER_HOUR: f64 = 3.6e6;
 
 /// The run of a line, unless the line is for a whole account.
 pub fn run_of(line: &StatementLine) -> Option<&RunName> {
-    line.heading.run.as_ref().filter(|run| !run.job_id.is_empty())
+    line.key.run.as_ref().filter(|run| !run.job_id.is_empty())
 }
 
 /// The fields that say what a line is for.
-pub fn headings(payers: &[Dimension], in_detail: bool, by_type: bool) -> Vec<Field<StatementLine>> {
+pub fn keys(payers: &[Dimension], in_detail: bool, by_type: bool) -> Vec<Field<StatementLine>> {
     let mut fields = Vec::new();
     for (at, payer) in payers.iter().enumerate() {
         fields.push(Field::new(payer.field(), payer.title(), move |line: &StatementLine| {
-            line.heading.keys.get(at)?.clone()
+            line.key.keys.get(at)?.clone()
         }));
     }
     type F = Field<StatementLine>;
@@ -26,7 +26,7 @@ pub fn headings(payers: &[Dimension], in_detail: bool, by_type: bool) -> Vec<Fie
         F::new("job_id", "JobID", |line| Some(run_of(line)?.job_id.clone())),
         F::new("cluster", "Cluster", |line| Some(run_of(line)?.cluster.clone())),
         F::new("start", "Start (UTC)", |line| Some(Cell::Time(run_of(line)?.start_s * 1000))),
-        F::new("account", "Account", |line| line.heading.run.as_ref()?.account.clone()),
+        F::new("account", "Account", |line| line.key.run.as_ref()?.account.clone()),
         F::new("user", "User", |line| run_of(line)?.user.clone()),
     ];
     for field in of_run.into_iter().filter(|_| in_detail) {
@@ -35,7 +35,7 @@ pub fn headings(payers: &[Dimension], in_detail: bool, by_type: bool) -> Vec<Fie
         }
     }
     if by_type {
-        fields.push(F::new("gpu_type", "GPU type", |line| line.heading.gpu_type.clone()));
+        fields.push(F::new("gpu_type", "GPU type", |line| line.key.gpu_type.clone()));
     }
     fields
 }
@@ -43,8 +43,8 @@ pub fn headings(payers: &[Dimension], in_detail: bool, by_type: bool) -> Vec<Fie
 /// The fields that say why a line is there, and how its amount came about.
 pub fn explanations(in_detail: bool) -> Vec<Field<StatementLine>> {
     let mut fields = vec![
-        Field::new("kind", "Kind", |line: &StatementLine| line.heading.kind.name()),
-        Field::new("reason", "Reason", |line: &StatementLine| line.heading.reason.clone()),
+        Field::new("kind", "Kind", |line: &StatementLine| line.key.kind.name()),
+        Field::new("reason", "Reason", |line: &StatementLine| line.key.reason.clone()),
         Field::new("billing_hours", "Billing-hours", |line: &StatementLine| {
             let charges = line.charges.explaining(line.billed.cost)?;
             let billing_ms: i64 = charges.iter().map(|it| it.quantities.billing_ms).sum();
@@ -86,7 +86,7 @@ pub fn quantities(currency: Option<String>, is_json: bool) -> Vec<Field<Statemen
         F::new("unmeasured_gpu_hours", "GPU-h, kWh unknown", |line| {
             Unit::Amount.of(line.billed.unmeasured_ms as f64 / MS_PER_HOUR)
         }),
-        F::new("corrects", "Corrects", |line| line.heading.corrects.map(|month| month.to_string())),
+        F::new("corrects", "Corrects", |line| line.key.corrects.map(|month| month.to_string())),
     ];
     // Unlike the usage fields of the same names, these can be negative in a correction.
     let signed = [

@@ -26,7 +26,7 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Statement
     let charge_time = |name, edge: fn(&Window) -> i64| {
         let windows = statement.windows.clone();
         column(name, move |line| {
-            windows.get(&line.heading.corrects.unwrap_or(month)).map(edge).map(Cell::Time)
+            windows.get(&line.key.corrects.unwrap_or(month)).map(edge).map(Cell::Time)
         })
     };
     let provider = || Cell::from(statement.provider.clone());
@@ -38,7 +38,7 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Statement
         billing_time("BillingPeriodEnd", |window| window.end_ms),
         billing_time("BillingPeriodStart", |window| window.start_ms),
         column("ChargeCategory", category),
-        column("ChargeClass", |line| line.heading.corrects.map(|_| "Correction")),
+        column("ChargeClass", |line| line.key.corrects.map(|_| "Correction")),
         column("ChargeDescription", description),
         charge_time("ChargePeriodEnd", |window| window.end_ms),
         charge_time("ChargePeriodStart", |window| window.start_ms),
@@ -46,13 +46,13 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Statement
         cost("EffectiveCost"),
         fixed("InvoiceIssuerName", provider()),
         cost("ListCost"),
-        column("PricingQuantity", |line| line.heading.kind.is_usage().then(|| gpu_hours(line))),
-        column("PricingUnit", |line| line.heading.kind.is_usage().then_some("GPU-Hours")),
+        column("PricingQuantity", |line| line.key.kind.is_usage().then(|| gpu_hours(line))),
+        column("PricingUnit", |line| line.key.kind.is_usage().then_some("GPU-Hours")),
         fixed("ProviderName", provider()),
         fixed("PublisherName", provider()),
         fixed("ServiceCategory", "Compute".into()),
         fixed("ServiceName", "GPU compute".into()),
-        column("x_GpuType", |line| line.heading.gpu_type.clone()),
+        column("x_GpuType", |line| line.key.gpu_type.clone()),
         column("x_EnergyKwh", energy_kwh),
     ])
 }
@@ -66,12 +66,12 @@ fn column<C: Into<Cell>>(
 
 /// Names who pays for a line, as in `physics/alice`.
 fn payer(line: &StatementLine) -> String {
-    let names = line.heading.keys.iter().map(|name| name.as_deref().unwrap_or("unknown"));
+    let names = line.key.keys.iter().map(|name| name.as_deref().unwrap_or("unknown"));
     names.collect::<Vec<_>>().join("/")
 }
 
 fn category(line: &StatementLine) -> &'static str {
-    match line.heading.kind {
+    match line.key.kind {
         Kind::Usage | Kind::Unpriced => "Usage",
         Kind::Credit if line.billed.amount > Some(0.into()) => "Adjustment",
         Kind::Credit | Kind::Allowance => "Credit",
@@ -79,10 +79,10 @@ fn category(line: &StatementLine) -> &'static str {
 }
 
 fn description(line: &StatementLine) -> String {
-    if let Some(reason) = &line.heading.reason {
+    if let Some(reason) = &line.key.reason {
         return reason.clone();
     }
-    let gpu_type = line.heading.gpu_type.as_deref().unwrap_or("unknown type");
+    let gpu_type = line.key.gpu_type.as_deref().unwrap_or("unknown type");
     match run_of(line) {
         Some(run) => {
             format!("GPU time and energy, {gpu_type}, job {} on {}", run.job_id, run.cluster)

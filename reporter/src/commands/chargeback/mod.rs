@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use gpuacct_billing::bill::{LineKey, StatementLine};
-use gpuacct_protocol::change::{Change, Closing};
+use gpuacct_protocol::change::{CloseMonth, Done};
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter};
 use gpuacct_units::period::{Month, Zone};
 use gpuacct_units::text;
@@ -117,16 +117,14 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
         let explanations =
             fields::explanations(options.detail).into_iter().filter(|_| !options.totals);
         let explanations = explanations.map(|it| if is_shown { it } else { it.on_request() });
-        let headings = fields::headings(&payers, options.detail, !options.totals);
+        let keys = fields::keys(&payers, options.detail, !options.totals);
         fields.push(Field::new("period", "Period", |row: &Row| row.period.clone()));
-        fields.extend(
-            headings.into_iter().chain(quantities.clone()).chain(explanations).map(of_line),
-        );
+        fields.extend(keys.into_iter().chain(quantities.clone()).chain(explanations).map(of_line));
     }
     let mut in_table: Vec<_> =
         fields.iter().filter(|field| field.is_default).map(|field| field.name).collect();
     let lines = fetched.months.iter().flat_map(|(_, month)| &month.lines);
-    if !options.totals && lines.into_iter().any(|line| line.heading.reason.is_some()) {
+    if !options.totals && lines.into_iter().any(|line| line.key.reason.is_some()) {
         in_table.push("reason");
     }
     // Times are in UTC, so that a closed month stays the same if the site's zone changes.
@@ -141,10 +139,9 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
             Ok(writer.row(&Row { period: month.to_string(), line })?)
         })?;
     } else {
-        let simplify = |heading: &mut LineKey| {
+        let simplify = |key: &mut LineKey| {
             if options.totals {
-                *heading =
-                    LineKey { keys: std::mem::take(&mut heading.keys), ..LineKey::default() };
+                *key = LineKey { keys: std::mem::take(&mut key.keys), ..LineKey::default() };
             }
         };
         let lines;
@@ -207,11 +204,11 @@ fn close(span: &Span, is_forced: bool, question: &Chargeback, app: &App) -> Resu
     }
     app.backend.require_database()?;
     app.backend.require_current_config()?;
-    let mut session = app.backend.open_for_changes()?;
-    let closing = Closing { month: *month, now_ms: app.clock.now_ms, is_forced };
-    let was_open = session.apply(&Change::CloseMonth(closing))?.count > 0;
-    note(format_args!("{month} {}", if was_open { "is now closed" } else { "was closed already" }));
-    session.close()
+    match app.backend.apply(CloseMonth { month: *month, now: app.clock.now(), is_forced })? {
+        Done::Now => note(format_args!("{month} is now closed")),
+        Done::Already => note(format_args!("{month} was closed already")),
+    }
+    Ok(())
 }
 
 /// Notes what the statement leaves out or cannot price.

@@ -90,15 +90,15 @@ fn with_currency(amount: Option<Decimal>, currency: &Option<String>) -> String {
     format!("{} {currency}", money(amount)).trim_end().into()
 }
 
-fn key(line: &StatementLine, at: usize) -> String {
-    line.heading.keys.get(at).cloned().flatten().unwrap_or("(unknown)".into())
+fn name_at(line: &StatementLine, at: usize) -> String {
+    line.key.keys.get(at).cloned().flatten().unwrap_or("(unknown)".into())
 }
 
 /// Groups lines by their first key, which is the project.
 fn by_project(lines: Vec<StatementLine>) -> BTreeMap<String, Vec<StatementLine>> {
     let mut projects = BTreeMap::<_, Vec<_>>::new();
     for line in lines {
-        projects.entry(key(&line, 0)).or_default().push(line);
+        projects.entry(name_at(&line, 0)).or_default().push(line);
     }
     projects
 }
@@ -111,23 +111,23 @@ fn sum<'a>(lines: impl IntoIterator<Item = &'a StatementLine>) -> Billed {
 
 impl ChargeRow {
     fn of(line: &StatementLine) -> Self {
-        let StatementLine { heading, billed, charges, .. } = line;
-        let gpu_type = heading.gpu_type.as_deref().unwrap_or("GPUs of unknown type");
-        let what = match (&heading.reason, heading.kind) {
+        let StatementLine { key, billed, charges, .. } = line;
+        let gpu_type = key.gpu_type.as_deref().unwrap_or("GPUs of unknown type");
+        let what = match (&key.reason, key.kind) {
             // The config's lines mean nothing to a leader.
             (_, Kind::Allowance) => "Free allowance",
             (reason, _) => reason.as_deref().unwrap_or(gpu_type),
         };
-        let corrects = heading.corrects.map(|month| format!(", correction of {month}"));
+        let corrects = key.corrects.map(|month| format!(", correction of {month}"));
         let charges = charges.explaining(billed.cost).unwrap_or_default();
         Self {
-            account: key(line, 1),
+            account: name_at(line, 1),
             what: format!("{what}{}", corrects.unwrap_or_default()),
             calculations: charges
                 .iter()
                 .map(|it| prices::as_sum(it).replace(" x ", " × "))
                 .collect(),
-            gpu_hours: if heading.kind.is_usage() { hours(billed) } else { String::new() },
+            gpu_hours: if key.kind.is_usage() { hours(billed) } else { String::new() },
             amount: money(billed.amount),
         }
     }
@@ -147,8 +147,8 @@ fn bars(rows: Vec<(String, Option<Billed>, Option<String>)>) -> Vec<Bar> {
 
 fn user_bars(lines: &[StatementLine], currency: &Option<String>) -> Vec<Bar> {
     let mut users = BTreeMap::<_, Billed>::new();
-    for line in lines.iter().filter(|line| line.heading.kind.is_usage()) {
-        users.entry(key(line, 1)).or_default().add(&line.billed);
+    for line in lines.iter().filter(|line| line.key.kind.is_usage()) {
+        users.entry(name_at(line, 1)).or_default().add(&line.billed);
     }
     let mut users = Vec::from_iter(users);
     users.sort_by_key(|(_, billed)| std::cmp::Reverse((billed.amount, billed.gpu_ms)));
@@ -200,7 +200,7 @@ impl Pages {
         let users = by_project(lines_by(By::User, false)?.0);
         let trend = trend(&question, span.last, app);
         let mapped = backend.ask(Projects {})?;
-        let balances = backend.ask(Budgets { accounts: vec![], now_ms: app.clock.now_ms })?;
+        let balances = backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?;
         let today = app.clock.today();
 
         let mut projects = Vec::new();

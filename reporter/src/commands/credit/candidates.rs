@@ -3,7 +3,7 @@
 use anyhow::Result;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
-use gpuacct_protocol::credits::Credits;
+use gpuacct_protocol::query::Credits;
 use gpuacct_protocol::query::{Faulty, Filter};
 use gpuacct_units::period::Month;
 

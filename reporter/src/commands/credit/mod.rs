@@ -4,10 +4,11 @@ mod candidates;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gpuacct_billing::credit::Credit;
-use gpuacct_protocol::change::Change;
-use gpuacct_protocol::credits::{CreditFor, Credits, NewCredit};
+use gpuacct_protocol::change::AddedCredit;
+use gpuacct_protocol::change::{CreditFor, NewCredit};
+use gpuacct_protocol::query::Credits;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
@@ -84,7 +85,7 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
     let caller = caller();
     let request = NewCredit {
         by: caller.name.unwrap_or(caller.uid.to_string()),
-        at_ms: app.clock.now_ms,
+        at: app.clock.now(),
         month: options.month.unwrap_or(Month::of(app.clock.today())),
         reason: options.reason.clone().unwrap_or_default(),
         what,
@@ -93,18 +94,14 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
     options.output.open(TableSpec::new(&fields(), &[], &app.clock.zone))?;
     app.backend.require_database()?;
     app.backend.require_current_config()?;
-    let mut session = app.backend.open_for_changes()?;
-    let outcome = session.apply(&Change::Credit(request))?;
-    session.close()?;
-    outcome.remarks.iter().for_each(|(_, remark)| note(remark));
-
-    let mut credits = app.backend.ask(Credits {})?;
-    credits.retain(|credit| credit.number == outcome.count);
-    if options.output.asked_format().is_some() || options.output.names_fields() {
-        return list(&credits, &options.output, app);
+    let AddedCredit { credit, is_account_unknown } = app.backend.apply(request)?;
+    if let Some(account) = credit.account.as_ref().filter(|_| is_account_unknown) {
+        note(format_args!("no job and no row of the mapping has the account `{account}`"));
     }
-    let Credit { number, amount, currency, account, month, refunded, .. } =
-        credits.pop().context("the credit has gone")?;
+    if options.output.asked_format().is_some() || options.output.names_fields() {
+        return list(&[credit], &options.output, app);
+    }
+    let Credit { number, amount, currency, account, month, refunded, .. } = credit;
     let money = format!("{} {}", amount.abs(), currency.unwrap_or_default());
     let verb = if amount < Decimal::ZERO { "is added to" } else { "comes off" };
     let accounts = refunded.into_iter().map(|part| part.item.key.account);

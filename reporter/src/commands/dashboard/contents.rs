@@ -56,7 +56,7 @@ impl Contents {
             let steps = days(filter, period, app)?;
             Fleet { cards: vec![], steps, is_whole: false, demand: vec![] }
         } else {
-            backend.ask(Cards { filter: filter.clone(), now_ms: clock.now_ms, with_steps: true })?
+            backend.ask(Cards { filter: filter.clone(), now: clock.now(), with_steps: true })?
         };
         let mut jobs = Vec::new();
         if !filter.users.is_empty() && used.total.runs <= MAX_LISTED_JOBS {

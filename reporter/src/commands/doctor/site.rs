@@ -1,14 +1,13 @@
 //! Checks that records have somewhere to go.
 
-use anyhow::Result;
-use gpuacct_protocol::query::JobDetails;
+use gpuacct_protocol::query::WhoAsks;
 use gpuacct_protocol::{Client, Munge};
 use gpuacct_record::doctor::Diagnosis;
 use gpuacct_store::Store;
 
 use super::programs;
 use crate::app::App;
-use crate::backend::{self, Backend};
+use crate::backend;
 use crate::clock;
 
 /// The most that a host's clock may differ from the collector's. MUNGE fails at five minutes.
@@ -29,21 +28,16 @@ pub fn check_destination(diagnosis: &mut Diagnosis, app: &App, is_local: bool) -
     if !ping_collector(diagnosis, &app.config.collector) {
         return false;
     }
-    let answer = ask_anything(&app.backend);
+    let answer = app.backend.ask(WhoAsks {}).map(drop);
     match &answer {
         Ok(()) => diagnosis.ok("collector", format!("{url} answers, and signs its answers")),
-        Err(error) => diagnosis.fail(
+        Err(error) => diagnosis.fail_from(
             "collector",
-            format!("{error:#}"),
+            error.as_ref(),
             "give both hosts the same MUNGE key, and the service user the same uid",
         ),
     }
     answer.is_ok()
-}
-
-/// Asks the cheapest question there is, to see whether it is answered.
-fn ask_anything(backend: &Backend) -> Result<()> {
-    backend.ask(JobDetails { ids: vec![], clusters: vec![] }).map(drop)
 }
 
 /// Checks the local database, and returns whether it exists and answers.
@@ -52,7 +46,7 @@ fn check_database(diagnosis: &mut Diagnosis, app: &App) -> bool {
     let exists = app.backend.has_database();
     let check = || {
         Store::check_place(&app.config.database)?;
-        if exists { ask_anything(&app.backend) } else { Ok(()) }
+        if exists { app.backend.ask(WhoAsks {}).map(drop) } else { Ok(()) }
     };
     match check() {
         Ok(()) if exists => diagnosis.ok("database", format!("{path}, with no collector")),

@@ -39,7 +39,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let filter = options.period.fleet_filter(&options.filter, &app.clock)?;
     let mut answer = app.backend.ask(Cards {
         filter: filter.clone(),
-        now_ms: app.clock.now_ms,
+        now: app.clock.now(),
         with_steps: true,
     })?;
     let mut footer = footer(&answer, &filter, app)?;

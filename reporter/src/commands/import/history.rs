@@ -1,8 +1,8 @@
 //! `gpuacct import --list` and `--undo`.
 
 use anyhow::Result;
-use gpuacct_protocol::change::{Change, Undone};
-use gpuacct_protocol::imports::{ImportRecord, Imports};
+use gpuacct_protocol::change::{UndoImport, Undone};
+use gpuacct_protocol::query::{ImportRecord, Imports};
 use gpuacct_units::text::count;
 
 use crate::app::App;
@@ -33,19 +33,15 @@ pub fn list(output: &OutputArgs, app: &App) -> Result<()> {
 
 pub fn undo(import: i64, app: &App) -> Result<()> {
     app.backend.require_database()?;
-    let now_ms = app.clock.now_ms;
+    let now = app.clock.now();
     let mut session = app.backend.open_for_changes()?;
     let mut total = Undone::default();
-    loop {
-        let batch = session.apply(&Change::UndoImport { import, now_ms })?;
-        if batch.count == 0 {
-            break;
-        }
-        total.removed += batch.undone.removed;
-        total.restored += batch.undone.restored;
-        total.kept += batch.undone.kept;
+    while let Some(batch) = session.apply(UndoImport { import, now })? {
+        total.removed += batch.removed;
+        total.restored += batch.restored;
+        total.kept += batch.kept;
     }
-    session.refresh_derived(now_ms)?;
+    session.refresh_derived(now)?;
     session.close()?;
 
     let Undone { removed, restored, kept } = total;

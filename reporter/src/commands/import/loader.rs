@@ -9,10 +9,11 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
 use anyhow::{Result, anyhow};
-use gpuacct_protocol::change::{Change, ChangeOutcome, Difference};
-use gpuacct_protocol::imports::ImportDescription;
+use gpuacct_protocol::change::ImportDescription;
+use gpuacct_protocol::change::{BeginImport, Difference, ImportRows, Imported, Reconcile};
 use gpuacct_record::JobFacts;
 use gpuacct_slurm::sacct::{self, Entry, Place};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::text::count;
 
 use super::input::Input;
@@ -45,9 +46,9 @@ pub struct ImportCounts {
 
 impl ImportCounts {
     /// Adds the outcome of a batch, but for its refused rows.
-    fn add(&mut self, batch: ChangeOutcome) {
+    fn add(&mut self, batch: Imported) {
         self.added += batch.added;
-        self.updated += batch.count;
+        self.updated += batch.updated;
         self.unchanged += batch.unchanged;
         self.without_gpus += batch.without_gpus;
         self.joined += batch.joined;
@@ -76,7 +77,7 @@ pub enum RowSource {
 /// The settings of one import.
 pub struct Loader<'a> {
     pub backend: &'a Backend,
-    pub now_ms: i64,
+    pub now: WallMs,
     /// Gives the cluster of rows that name none. It is called at most once.
     pub default_cluster: &'a dyn Fn() -> Result<String>,
     pub source: RowSource,
@@ -151,7 +152,7 @@ impl Loader<'_> {
         let flushed = batcher.flush().and_then(|()| {
             let Some(mut session) = batcher.session.take() else { return Ok(()) };
             if !self.dry_run {
-                session.refresh_derived(self.now_ms)?;
+                session.refresh_derived(self.now)?;
             }
             session.close()
         });
@@ -290,23 +291,22 @@ impl Batcher<'_> {
 
     /// Sends one batch. The database is opened, and the import recorded, only with the first one, so
     /// that an input without runs leaves no trace.
-    fn send(&mut self, rows: Vec<JobFacts>) -> Result<ChangeOutcome> {
+    fn send(&mut self, rows: Vec<JobFacts>) -> Result<Imported> {
         let Loader { backend, ref source, dry_run, .. } = *self.loader;
         let session = match &mut self.session {
             Some(session) => session,
             none if dry_run => none.insert(backend.open_for_dry_run()?),
             none => none.insert(backend.open_for_changes()?),
         };
-        let change = match source {
-            RowSource::Sacct => Change::Import { rows, wants_differences: true, dry_run },
+        match source {
+            RowSource::Sacct => session.apply(Reconcile { rows, dry_run }),
             RowSource::Dumps(description) => {
                 if !dry_run && self.counts.number.is_none() {
-                    let begun = session.apply(&Change::BeginImport(description.clone()))?;
-                    self.counts.number = Some(begun.count as i64);
+                    self.counts.number =
+                        Some(session.apply(BeginImport(description.clone()))?.number);
                 }
-                Change::ImportRows { import: self.counts.number, rows }
+                session.apply(ImportRows { import: self.counts.number, rows })
             }
-        };
-        session.apply(&change)
+        }
     }
 }

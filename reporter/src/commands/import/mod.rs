@@ -10,7 +10,7 @@ mod warnings;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use gpuacct_protocol::imports::ImportDescription;
+use gpuacct_protocol::change::ImportDescription;
 use gpuacct_protocol::query::ClusterNames;
 use gpuacct_slurm::sacct;
 use gpuacct_units::text::count;
@@ -94,7 +94,7 @@ fn import(options: &Options, app: &App) -> Result<()> {
     let inputs = options.files.iter().map(|path| Input::from_path(path, &progress)).collect();
     let loader = Loader {
         backend: &app.backend,
-        now_ms: app.clock.now_ms,
+        now: app.clock.now(),
         default_cluster: &|| {
             options
                 .cluster

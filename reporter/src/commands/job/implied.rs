@@ -1,12 +1,12 @@
 //! The job that is meant when none is named.
 
 use anyhow::{Context, Result};
-use gpuacct_protocol::query::{Filter, JobList, LastRuns};
+use gpuacct_protocol::query::{Depth, Filter, JobList, ListedRun};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::name::Name;
 
 use crate::args::filters::caller;
-use crate::backend::{Backend, in_pages};
+use crate::backend::Backend;
 
 /// A job, and the clusters on which to look for it.
 pub struct Implied {
@@ -41,14 +41,9 @@ fn current() -> Option<JobId> {
 /// If the latest run is a task or a component, this is its whole job.
 fn latest(clusters: Vec<String>, backend: &Backend) -> Result<Implied> {
     let filter = Filter { owner: Some(caller()), clusters, ..Filter::default() };
-    let start = backend.ask(LastRuns { filter: filter.clone(), count: 1 })?;
-    let runs = in_pages(|after| {
-        let page = backend.ask(JobList { filter: filter.clone(), after: after.or(Some(start)) })?;
-        Ok((page.runs, page.next))
-    });
-    let run = runs.last().context(
+    let ListedRun { run, .. } = backend.last_of(JobList::new(filter, Depth::Summary), 1)?.pop().context(
         "no GPU job of yours is recorded; give a job's id, or list others' with `gpuacct jobs -a --last 10`",
-    )??;
+    )?;
     let leader = run.job.array.or(run.job.het).map(|member| member.leader_id);
     Ok(Implied {
         id: JobId::Plain(leader.unwrap_or(run.job.job_id)),

@@ -29,7 +29,6 @@ use gpuacct_units::text;
 use self::named::Named;
 use self::show::ShowArgs;
 use self::tensorboard::BoardArgs;
-use self::wait::Awaited;
 use crate::app::App;
 use crate::args::filters::ClusterArgs;
 use crate::args::job_ids::{self, IdList};
@@ -95,8 +94,6 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
 /// Waits for all the jobs, and returns the ids of those that are stored only in part.
 fn wait_for(ids: &[JobId], clusters: &[String], patience: HumanDuration, app: &App) -> Vec<String> {
     let deadline = Instant::now() + Duration::from_millis(patience.ms);
-    let is_unfinished = |id: &&JobId| {
-        wait::until_final(**id, clusters, deadline, &app.backend) == Awaited::TimedOut
-    };
+    let is_unfinished = |id: &&JobId| !wait::until_final(**id, clusters, deadline, &app.backend);
     ids.iter().filter(is_unfinished).map(JobId::to_string).collect()
 }

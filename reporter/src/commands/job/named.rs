@@ -1,8 +1,8 @@
 //! What a job id names. The runs are fetched a page at a time, and only if they are shown.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use gpuacct_analysis::run::RunDetail;
-use gpuacct_protocol::query::{ArraySummary, Found, JobLookup, JobRuns, RunPage};
+use gpuacct_protocol::query::{ArraySummary, Found, JobLookup, Page};
 use gpuacct_slurm::job_id::JobId;
 
 use crate::backend::{Backend, in_pages};
@@ -30,8 +30,11 @@ impl<'a> Named<'a> {
     ) -> Result<Vec<Option<Self>>> {
         let mut named = Vec::new();
         for ids in ids.chunks(IDS_PER_LOOKUP) {
-            let found =
-                backend.ask(JobLookup { ids: ids.to_vec(), clusters: clusters.to_vec() })?;
+            let found = backend.ask(JobLookup {
+                ids: ids.to_vec(),
+                clusters: clusters.to_vec(),
+                after: None,
+            })?;
             for (&id, found) in ids.iter().zip(found) {
                 named.push(Self::new(id, found, clusters, backend));
             }
@@ -40,17 +43,17 @@ impl<'a> Named<'a> {
     }
 
     fn new(id: JobId, found: Found, clusters: &'a [String], backend: &'a Backend) -> Option<Self> {
-        let RunPage { mut runs, next } = found.first_page;
+        let Page { runs, next } = found.page;
         if runs.is_empty() && next.is_none() {
             return None;
         }
-        let runs = in_pages(move |after| match after {
-            None => Ok((std::mem::take(&mut runs), next)),
-            Some(after) => {
-                let page = backend.ask(JobRuns { id, clusters: clusters.to_vec(), after })?;
-                Ok((page.runs, page.next))
-            }
-        });
+        let fetch = move |after| {
+            let question =
+                JobLookup { ids: vec![id], clusters: clusters.to_vec(), after: Some(after) };
+            Ok(backend.ask(question)?.pop().context("the reply has no page")?.page)
+        };
+        let later = next.map(|start| in_pages(start, fetch));
+        let runs = runs.into_iter().map(Ok).chain(later.into_iter().flatten());
         Some(Self { array: found.array, runs: Box::new(runs) })
     }
 }

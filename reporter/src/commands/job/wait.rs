@@ -1,8 +1,10 @@
-//! Waits until a job's final figures are stored.
+//! Waits until a job's figures are stored. `job --wait`, the mail about a job's end and the summary
+//! after `srun` all wait in [`until`]. They differ only in what is enough for them.
 
 use std::time::{Duration, Instant};
 
-use gpuacct_protocol::query::{JobStanding, Standing, Viewer};
+use anyhow::Result;
+use gpuacct_protocol::query::{Filter, JobStanding, Standing, Viewer};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_slurm::lookup::SlurmJob;
 
@@ -10,66 +12,60 @@ use super::ask_slurm::{Absence, LocalSlurm};
 use crate::backend::Backend;
 
 /// The pause between two looks is a tenth of the wait so far, within these limits.
-const MIN_PAUSE: Duration = Duration::from_millis(200);
+pub const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// The least time between two questions to slurmctld about one job.
 const SLURM_PAUSE: Duration = Duration::from_secs(2);
 
-/// How a wait ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Awaited {
-    /// Every run has its end and its final state, and every node has ended.
-    Final,
-    /// Nothing is stored, and Slurm shows that nothing will be, as for a job without GPUs.
-    NothingToCome(Absence),
-    /// Something is stored, but not all.
-    TimedOut,
-    /// Nothing is stored yet, or the database does not answer.
-    NothingYet,
-}
-
-/// Waits for one job, array or heterogeneous job, until `deadline` at the latest.
-///
-/// A task that Slurm has yet to run is waited for too, and so is a requeued job. A database that
-/// does not answer is tried again, and the caller's next question gets the error.
-pub fn until_final(
-    id: JobId,
-    clusters: &[String],
+/// Looks at the runs that `filter` selects until a look `is_enough`, or until `deadline`. It returns
+/// the last look.
+pub fn until(
+    filter: &Filter,
     deadline: Instant,
     backend: &Backend,
-) -> Awaited {
+    mut is_enough: impl FnMut(&Result<Standing>) -> bool,
+) -> Result<Standing> {
     let started = Instant::now();
-    let mut slurm = LocalSlurm::among(clusters);
-    let mut in_slurm = None;
-    let mut ask_slurm_at = started;
     loop {
-        let question = JobStanding { id, clusters: clusters.to_vec() };
-        let stored = backend.ask(question).unwrap_or_default();
-        let now = Instant::now();
-        let is_last_look = now >= deadline;
-        // While a stored run is unfinished, Slurm's answer would change nothing.
-        if stored.unfinished_runs == 0 {
-            if now >= ask_slurm_at || is_last_look {
-                in_slurm = slurm.recent(id);
-                ask_slurm_at = now + SLURM_PAUSE;
-            }
-            if stored.runs > 0 && !lacks_runs(stored, in_slurm.as_deref().unwrap_or_default()) {
-                return Awaited::Final;
-            }
-        }
-        if stored.runs == 0 && in_slurm.is_some() {
-            let viewer = backend.viewer().unwrap_or(Viewer::Everything);
-            let absence = Absence::of(in_slurm.as_deref(), &viewer);
-            if absence.is_lasting() {
-                return Awaited::NothingToCome(absence);
-            }
-        }
-        if is_last_look {
-            return if stored.runs > 0 { Awaited::TimedOut } else { Awaited::NothingYet };
+        let look = backend.ask(JobStanding { filter: filter.clone() });
+        let left = deadline.saturating_duration_since(Instant::now());
+        if is_enough(&look) || left.is_zero() {
+            return look;
         }
         let pause = (started.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE);
         std::thread::sleep(pause.min(deadline.saturating_duration_since(Instant::now())));
     }
+}
+
+/// Waits for one job, array or heterogeneous job. False if it is stored only in part at `deadline`.
+///
+/// A task that Slurm has yet to run is waited for too, and so is a requeued job. A database that
+/// does not answer is tried again, and the caller's next question gets the error.
+pub fn until_final(id: JobId, clusters: &[String], deadline: Instant, backend: &Backend) -> bool {
+    let filter = Filter { job_ids: vec![id], clusters: clusters.to_vec(), ..Filter::default() };
+    let mut slurm = LocalSlurm::among(clusters);
+    let mut in_slurm = None;
+    let mut ask_slurm_at = Instant::now();
+    let mut is_partial = false;
+    let _ = until(&filter, deadline, backend, |look| {
+        let stored = look.as_ref().copied().unwrap_or_default();
+        let now = Instant::now();
+        // While a stored run is unfinished, Slurm's answer would change nothing.
+        if stored.final_runs == stored.runs && now >= ask_slurm_at.min(deadline) {
+            in_slurm = slurm.recent(id);
+            ask_slurm_at = now + SLURM_PAUSE;
+        }
+        let jobs = in_slurm.as_deref();
+        is_partial =
+            stored.runs > 0 && (!stored.is_final() || lacks_runs(stored, jobs.unwrap_or_default()));
+        if stored.runs > 0 {
+            return !is_partial;
+        }
+        // Slurm can show that nothing will be stored, as for a job without GPUs.
+        jobs.is_some()
+            && Absence::of(jobs, &backend.viewer().unwrap_or(Viewer::Everything)).is_lasting()
+    });
+    !is_partial
 }
 
 /// Whether Slurm knows of runs with GPUs that are not stored: past ones, or ones still to come.
@@ -95,7 +91,7 @@ mod tests {
             start_s,
             has_gpus: Some(true),
         };
-        let stored = Standing { runs: 1, unfinished_runs: 0, last_start_ms: Some(5000) };
+        let stored = Standing { runs: 1, last_start_ms: Some(5000), ..Standing::default() };
         let done = job("COMPLETED", Some(5));
         assert!(!lacks_runs(stored, &[]));
         assert!(!lacks_runs(stored, &[done.clone(), job("CANCELLED", None)]));

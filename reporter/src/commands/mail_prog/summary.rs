@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_config::Config;
-use gpuacct_protocol::query::{Filter, Person, Running};
+use gpuacct_protocol::query::{Filter, Person};
 use gpuacct_record::Member;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
@@ -17,6 +17,7 @@ use gpuacct_units::period::Window;
 use crate::app::App;
 use crate::commands::job::named::Named;
 use crate::commands::job::terminal::TerminalView;
+use crate::commands::job::wait;
 use crate::messages::note;
 
 /// The values of `SLURM_JOB_MAIL_TYPE` with which a run is over.
@@ -27,7 +28,6 @@ const UNKNOWN_WAIT: Duration = Duration::from_secs(5);
 const MAX_WAIT: Duration = Duration::from_secs(40);
 /// The time for the last question, after the wait.
 const ANSWER_TIME: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(500);
 /// Runs with no data for this long are earlier attempts, or other jobs with the same id.
 const RECENT_MS: i64 = 15 * 60_000;
 
@@ -77,18 +77,11 @@ fn summary(job: &Job, wait: Duration, app: &App) -> Result<String> {
         ..Filter::default()
     };
     let began = Instant::now();
-    let (runs, is_final) = loop {
-        let runs: Vec<RunSummary> = app.backend.runs(&filter).collect::<Result<_>>()?;
-        let is_final = !runs.is_empty()
-            && runs.iter().all(|run| run.job.state.is_some())
-            && app.backend.ask(Running { filter: filter.clone() })?.is_empty();
-        if is_final
-            || began.elapsed() >= if runs.is_empty() { wait.min(UNKNOWN_WAIT) } else { wait }
-        {
-            break (runs, is_final);
-        }
-        thread::sleep(POLL);
-    };
+    let standing = wait::until(&filter, began + wait, &app.backend, |look| match look {
+        Ok(stored) => stored.is_final() || stored.runs == 0 && began.elapsed() >= UNKNOWN_WAIT,
+        Err(_) => true,
+    })?;
+    let runs: Vec<RunSummary> = app.backend.runs(&filter).collect::<Result<_>>()?;
     let Some(recent) = runs.first() else { return Ok(String::new()) };
     let Some(Some(named)) = Named::look_up(&[job.id], &filter.clusters, &app.backend)?.pop() else {
         return Ok(String::new());
@@ -105,7 +98,7 @@ fn summary(job: &Job, wait: Duration, app: &App) -> Result<String> {
     };
     let mut out = anstream::StripStream::new(Vec::new());
     TerminalView::new(&mut out, &app.clock.zone, &app.pricing, false).job(named)?;
-    let caveat = if is_final { "" } else { "These figures are not final. " };
+    let caveat = if standing.is_final() { "" } else { "These figures are not final. " };
     let view = String::from_utf8(out.into_inner())?;
     Ok(format!("{view}\n{caveat}For more, run: gpuacct job {}\n", job.id))
 }

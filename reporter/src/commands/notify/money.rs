@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use askama::Template;
 use gpuacct_billing::awards::Award;
-use gpuacct_protocol::query::{Budgets, Chargeback, Filter, Notices, Projects};
+use gpuacct_protocol::query::{
+    Budgets, Chargeback, ClosedMonth, Closings, Filter, Notices, Projects,
+};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
@@ -35,16 +37,14 @@ pub fn statements(app: &App) -> Result<Statements> {
         return Ok(found);
     }
     let first = (0..MONTHS_BACK).fold(Month::of(app.clock.today()), |month, _| month.previous());
-    for month in first.onwards().take(MONTHS_BACK) {
+    let recent = Vec::from_iter(first.onwards().take(MONTHS_BACK));
+    for ClosedMonth { month, can_explain } in app.backend.ask(Closings {})? {
         let id = format!("statements {month}");
-        if app.backend.ask(Notices { keys: vec![id.clone()] })?.is_empty() {
-            continue;
-        }
-        // No account has an empty name, so this asks only whether the month is closed.
-        let no_jobs = Filter { accounts: vec![String::new()], ..Filter::default() };
-        let state = app.backend.ask(Chargeback::new(no_jobs, month, vec![]))?;
         // What the first release closed has been sent in some other way.
-        if state.is_closed && state.can_explain {
+        if recent.contains(&month)
+            && can_explain
+            && !app.backend.ask(Notices { keys: vec![id.clone()] })?.is_empty()
+        {
             let question = Chargeback::new(Filter::default(), month, vec![]);
             let pages = Pages::ask(question, &Span::month(month), app)?;
             found.mails.extend(statements_of(month, &pages, app)?);
@@ -89,7 +89,7 @@ fn statements_of(month: Month, pages: &Pages, app: &App) -> Result<Vec<Mail>> {
 /// A warning for each current award that has reached 80% or 100%.
 pub fn budget_warnings(app: &App) -> Result<Vec<Mail>> {
     let today = app.clock.today();
-    let mut balances = app.backend.ask(Budgets { accounts: vec![], now_ms: app.clock.now_ms })?;
+    let mut balances = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?;
     balances.retain(|balance| balance.is_current(today));
     let projects = if balances.is_empty() { vec![] } else { app.backend.ask(Projects {})? };
     let mut mails = Vec::new();

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use gpuacct_protocol::change::Change;
+use gpuacct_protocol::change::{Claim, Done, Release};
 
 use crate::app::App;
 use crate::messages::note;
@@ -29,11 +29,10 @@ pub enum Delivery {
 /// same time can send it twice.
 pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Result<usize> {
     let mut session = app.backend.open_for_changes()?;
-    let now_ms = app.clock.now_ms;
+    let now = app.clock.now();
     let mut failures = 0;
     for mail in mails {
-        let is_new = session.apply(&Change::Claim { key: mail.id.clone(), now_ms })?.count > 0;
-        if !is_new {
+        if session.apply(Claim { key: mail.id.clone(), now })? == Done::Already {
             continue;
         }
         match send(&mail.text, &app.config.notify.command) {
@@ -42,14 +41,14 @@ pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Resul
                 "the mail command did not finish in a minute; its message will not be sent again",
             ),
             Err(error) => {
-                session.apply(&Change::Release { key: mail.id.clone() })?;
+                session.apply(Release { key: mail.id.clone() })?;
                 note(format_args!("{error:#}"));
             }
         }
         failures += 1;
     }
     for key in period_ids.into_iter().filter(|_| failures == 0) {
-        session.apply(&Change::Claim { key, now_ms })?;
+        session.apply(Claim { key, now })?;
     }
     session.close()?;
     Ok(failures)

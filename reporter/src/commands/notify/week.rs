@@ -52,8 +52,7 @@ impl Week {
             limit: WORST_JOBS,
             ..Underused::default()
         })?;
-        let fleet =
-            app.backend.ask(Cards { filter, now_ms: app.clock.now_ms, with_steps: true })?;
+        let fleet = app.backend.ask(Cards { filter, now: app.clock.now(), with_steps: true })?;
 
         let rules = &app.config.findings;
         let waste_by_user: HashMap<_, _> =

@@ -6,10 +6,11 @@ use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::reclaim::{
     Action, Deed, Judged, Outcome, Pass, Queue, Step, Terms, cancellations,
 };
-use gpuacct_protocol::change::Change;
+use gpuacct_protocol::change::{Claim, Done, Reclaim, Release};
 use gpuacct_protocol::query::Notices;
-use gpuacct_protocol::upkeep::Reclaims;
+use gpuacct_protocol::query::Reclaims;
 use gpuacct_slurm::running::LiveJob;
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
 use super::survey::{self, Survey};
@@ -57,11 +58,12 @@ fn run(deed: &Deed, job: &Judged, app: &App) -> Result<Outcome> {
     let live = || job.live.as_ref().context("Slurm does not have it");
     match deed {
         Deed::Claim(key) | Deed::ClaimReminder(key) => {
-            if apply(&Change::Claim { key: key.clone(), now_ms: clock::now_ms() }, app)? == 0 {
+            let claim = Claim { key: key.clone(), now: WallMs(clock::now_ms()) };
+            if app.backend.apply(claim)? == Done::Already {
                 return Ok(Outcome::Taken);
             }
         }
-        Deed::Release(key) => drop(apply(&Change::Release { key: key.clone() }, app)?),
+        Deed::Release(key) => app.backend.apply(Release { key: key.clone() })?,
         Deed::Mail => {
             let config = &app.config.notify;
             let text = warning::mail(job, app)?.format(config).map_err(anyhow::Error::msg)?;
@@ -77,17 +79,9 @@ fn run(deed: &Deed, job: &Judged, app: &App) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
-/// Makes one change, and returns its count.
-fn apply(change: &Change, app: &App) -> Result<u64> {
-    let mut session = app.backend.open_for_changes()?;
-    let outcome = session.apply(change)?;
-    session.close()?;
-    Ok(outcome.count)
-}
-
 fn store(action: Action, job: &Judged, app: &App) -> Result<()> {
     let event = job.event(action, clock::now_ms()).context("it is not idle")?;
-    apply(&Change::Reclaim(event.into()), app).map(drop)
+    app.backend.apply(Reclaim(event.into()))
 }
 
 /// Writes a line to the job's log.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpuacct_analysis::reclaim::{Action, Event, cancellations};
-use gpuacct_protocol::upkeep::Reclaims;
+use gpuacct_protocol::query::Reclaims;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
 

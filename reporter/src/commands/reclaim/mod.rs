@@ -10,7 +10,7 @@ mod what_if;
 use anyhow::{Result, ensure};
 use gpuacct_analysis::reclaim::exemptions::in_effect;
 use gpuacct_analysis::reclaim::{Decision, Judged, Never, Queue, Role, Spared, Terms, preview};
-use gpuacct_protocol::query::Notices;
+use gpuacct_protocol::query::RequireAdmin;
 use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::text;
 
@@ -69,8 +69,7 @@ fn pass(options: &Options, app: &App) -> Result<()> {
     let in_table = fields.each_ref().map(|field| field.name);
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?.uncut();
 
-    // Only an admin may ask this.
-    app.backend.ask(Notices { keys: vec![] })?;
+    app.backend.ask(RequireAdmin {})?;
     let cluster = survey::own_cluster()?;
     let policy = &app.config.reclaim;
     let mistakes = exemptions::mistakes(app)?;

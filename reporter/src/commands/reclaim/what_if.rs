@@ -4,7 +4,7 @@ use anyhow::Result;
 use gpuacct_analysis::reclaim::exemptions::in_effect;
 use gpuacct_analysis::reclaim::{Policy, Replayed, replay};
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_protocol::upkeep::{QuietRun, QuietRuns};
+use gpuacct_protocol::query::{Cursor, QuietRun, QuietRuns};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
@@ -60,9 +60,8 @@ pub fn list(policy: &Policy, options: &Options, app: &App) -> Result<()> {
     let exempt = in_effect(policy, &app.config.findings.exempt, &parents);
     let (mut rows, mut unknown) = (Vec::new(), 0);
     let min_ms = policy.shortest_warn_ms();
-    let ask =
-        |after| app.backend.ask(QuietRuns { window, min_ms, after }).map(|it| (it.runs, it.next));
-    for found in in_pages(ask) {
+    let ask = |after| app.backend.ask(QuietRuns { window, min_ms, after });
+    for found in in_pages(Cursor::START, ask) {
         let QuietRun { run, stretches, last_work_ms } = found?;
         let job = &run.job;
         if exempt.covers(job) {

@@ -2,16 +2,13 @@
 
 use anyhow::Result;
 use askama::Template;
-use gpuacct_analysis::findings::Ids;
-use gpuacct_analysis::run::RunSummary;
 use gpuacct_protocol::query::{
-    Budgets, Dimension, Filter, Group, JudgedList, LastRuns, Report, Viewer,
+    Budgets, Depth, Dimension, Filter, Group, JobList, ListedRun, Report, Viewer,
 };
 use gpuacct_units::period::Window;
 
 use crate::app::App;
 use crate::args::filters::caller;
-use crate::backend::in_pages;
 use crate::clock::{Clock, DAY_MS};
 use crate::commands::budget::wording;
 use crate::output::html::links::Links;
@@ -86,7 +83,8 @@ pub fn jobs(of_period: Filter, app: &App, links: &Links) -> Result<String> {
         ("Running now", running, "No GPU job of yours is running."),
         ("Recent jobs", own, "You ran no GPU job in this period."),
     ] {
-        let rows = latest(&filter, app)?;
+        let mut rows = app.backend.last_of(JobList::new(filter, Depth::Findings), MAX_JOBS)?;
+        rows.reverse();
         let is_cut = rows.len() >= MAX_JOBS as usize;
         let remark = if rows.is_empty() {
             Some(if_none.into())
@@ -100,29 +98,16 @@ pub fn jobs(of_period: Filter, app: &App, links: &Links) -> Result<String> {
     page.html()
 }
 
-/// The runs that started last, with their findings, the latest first.
-fn latest(filter: &Filter, app: &App) -> Result<Vec<(RunSummary, Ids)>> {
-    let start = app.backend.ask(LastRuns { filter: filter.clone(), count: MAX_JOBS })?;
-    let rows = in_pages(|after| {
-        let question =
-            JudgedList { filter: filter.clone(), after: after.or(Some(start)), only: None };
-        app.backend.ask(question).map(|page| (page.runs, page.next))
-    });
-    let mut rows = rows.collect::<Result<Vec<_>>>()?;
-    rows.reverse();
-    rows.truncate(MAX_JOBS as usize);
-    Ok(rows)
-}
-
-fn job_table(rows: &[(RunSummary, Ids)], app: &App, links: &Links) -> HtmlTable {
-    type Row = (RunSummary, Ids);
+fn job_table(rows: &[ListedRun], app: &App, links: &Links) -> HtmlTable {
     let of_run = common_fields::run(&app.pricing).into_iter();
-    let meanings = |(_, ids): &Row| Vec::from_iter(ids.iter().map(words::meaning)).join(". ");
-    let of_run = of_run.map(|field| field.within(|(run, _): &Row| Some(run)));
+    let meanings = |row: &ListedRun| {
+        Vec::from_iter(row.findings.unwrap_or_default().iter().map(words::meaning)).join(". ")
+    };
+    let of_run = of_run.map(|field| field.within(|row: &ListedRun| Some(&row.run)));
     let fields = Vec::from_iter(of_run.chain([Field::new("findings", "Findings", meanings)]));
-    let of_jobs = rows.iter().map(|(run, _)| links.job(run.id()));
+    let of_jobs = rows.iter().map(|row| links.job(row.run.id()));
     let of_accounts =
-        rows.iter().map(|(run, _)| links.dashboard(Some(run.job.account.as_ref()?), None));
+        rows.iter().map(|row| links.dashboard(Some(row.run.job.account.as_ref()?), None));
     HtmlTable::new(&fields, &JOB_COLUMNS, rows, rows.len(), app)
         .leading_with(|_| true)
         .with_links("job_id", of_jobs.clone())
@@ -153,7 +138,7 @@ pub fn projects(of_period: Filter, app: &App, links: &Links) -> Result<String> {
     };
 
     let today = app.clock.today();
-    let balances = app.backend.ask(Budgets { accounts: vec![], now_ms: app.clock.now_ms })?;
+    let balances = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?;
     let current = balances.iter().filter(|balance| balance.award.until >= today);
     let mut sentences =
         Vec::from_iter(current.map(|it| wording::sentence(it, today, &app.pricing)));

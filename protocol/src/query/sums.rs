@@ -1,5 +1,4 @@
-//! What can be asked, and what comes back. Releases one apart must understand each other, so
-//! fields are only added, with defaults.
+//! The questions about sums: reports, waste, cards, statements and budgets.
 
 use std::collections::BTreeMap;
 
@@ -7,95 +6,13 @@ use gpuacct_analysis::findings::{Finding, Ids};
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::bill::{By, LineKey, StatementLine};
 use gpuacct_billing::mapping::Payer;
-use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::millis::{GpuMs, WallMs};
 use gpuacct_units::period::{Month, Window};
 use serde::{Deserialize, Serialize};
 
 use super::dimension::Dimension;
-use super::figures::RunFigures;
 use super::filter::Filter;
 use super::group::{Group, Groups};
-use crate::change::Prunable;
-
-/// Asks for all that is known about these jobs. The answer has the runs of each id, oldest first.
-/// It can be too large for a collector, unlike the answer to [`super::JobLookup`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobDetails {
-    pub ids: Vec<JobId>,
-    pub clusters: Vec<String>,
-}
-
-/// Asks for runs in the order that they started, a page at a time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobList {
-    pub filter: Filter,
-    pub after: Option<Cursor>,
-}
-
-/// Asks for the same as [`JobList`], with the findings of each run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JudgedList {
-    pub filter: Filter,
-    pub after: Option<Cursor>,
-    /// Keeps only the runs that have any of these.
-    pub only: Option<Ids>,
-}
-
-/// One page of a [`JudgedList`]. It can be empty, and still have a next.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JudgedPage {
-    pub runs: Vec<(RunSummary, Ids)>,
-    pub next: Option<Cursor>,
-}
-
-/// Asks for the same as [`JudgedList`], with the figures that only a run in full has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MeasuredList(pub JudgedList);
-
-/// One page of a [`MeasuredList`]. It can be empty, and still have a next.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct MeasuredPage {
-    pub runs: Vec<(RunSummary, Ids, RunFigures)>,
-    pub next: Option<Cursor>,
-}
-
-/// Asks for a place from which a list has at least the `count` runs that started last, or else all.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LastRuns {
-    pub filter: Filter,
-    pub count: u32,
-}
-
-/// A place in the order of runs. Only the store knows what it means.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Cursor {
-    pub start_ms: i64,
-    pub run: i64,
-}
-
-impl Cursor {
-    /// The place before every run.
-    pub const START: Self = Self { start_ms: -1, run: 0 };
-}
-
-/// One page of a [`JobList`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JobPage {
-    pub runs: Vec<RunSummary>,
-    pub next: Option<Cursor>,
-}
-
-/// Asks for the runs that are not over, without their timelines.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Running {
-    pub filter: Filter,
-}
-
-/// Asks for the runs that met a hardware fault.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Faulty {
-    pub filter: Filter,
-}
 
 /// Asks for the runs that wasted the most, and for sums of waste.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -110,7 +27,6 @@ pub struct Underused {
 
 /// Which of the runs with a finding of waste count.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Selection {
     /// A run counts if it has any of these findings.
     pub causes: Ids,
@@ -169,7 +85,7 @@ pub struct Wasteful {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cards {
     pub filter: Filter,
-    pub now_ms: i64,
+    pub now: WallMs,
     pub with_steps: bool,
 }
 
@@ -190,10 +106,8 @@ pub struct Chargeback {
     /// The last line of the page before.
     pub after: Option<LineKey>,
     /// Gives each line its charges and, in detail, what is known about its job.
-    #[serde(default)]
     pub is_explained: bool,
     /// Keeps only the lines of these projects. An empty list allows any.
-    #[serde(default)]
     pub projects: Vec<String>,
 }
 
@@ -223,11 +137,9 @@ pub struct Statement {
     pub windows: BTreeMap<Month, Window>,
     pub unmapped_accounts: Vec<Option<String>>,
     /// GPU time that is left out for its jobs' state. Not kept for a closed month.
-    pub exempt_ms: u64,
-    #[serde(default)]
+    pub exempt: GpuMs,
     pub is_closed: bool,
     /// Whether its lines can be explained. Those that the first release closed cannot.
-    #[serde(default)]
     pub can_explain: bool,
 }
 
@@ -235,7 +147,7 @@ pub struct Statement {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Budgets {
     pub accounts: Vec<String>,
-    pub now_ms: i64,
+    pub now: WallMs,
 }
 
 /// Asks for the projects of the site's mapping.
@@ -245,46 +157,3 @@ pub struct Projects {}
 /// Asks whose runs the asker may see.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WhoAsks {}
-
-/// Asks for the names of all clusters in the database.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ClusterNames {}
-
-/// Asks for the latest heartbeat of each node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Heartbeats {}
-
-/// Asks which of these messages have not been sent yet.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Notices {
-    pub keys: Vec<String>,
-}
-
-/// Asks for a check of the whole database.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Check {}
-
-/// The answer to [`Check`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Health {
-    pub runs: u64,
-    /// Damage to the file or to records, which only a backup can repair.
-    pub problems: Vec<String>,
-    /// Derived data that does not follow from the records. A rebuild repairs it.
-    #[serde(default)]
-    pub stale: Vec<String>,
-}
-
-impl Health {
-    /// Everything that is wrong, the damage first.
-    pub fn lines(self) -> Vec<String> {
-        [self.problems, self.stale].concat()
-    }
-}
-
-/// Asks how much a prune would remove.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PruneCount {
-    pub what: Prunable,
-    pub before_ms: i64,
-}

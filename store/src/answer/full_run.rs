@@ -1,18 +1,38 @@
-//! The number and types of a run's GPUs.
-//!
-//! Slurm often names no type, and can lack the count. The nodes know both, but only if all of them
-//! have reported.
+//! Loads one run in full, with its cost, its findings and the GPUs that it held.
 
+use gpuacct_analysis::findings;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_record::GpuCount;
+use gpuacct_units::period::Window;
 
 use crate::db::Db;
+use crate::derived::context::Context;
+use crate::derived::pricer::Pricer;
 use crate::derived::scan::ScannedRun;
 use crate::error::Result;
-use crate::tables::{detail, runs, segments};
+use crate::tables::{detail, inventory, reclaims, runs, segments};
+
+/// Loads all of a run, with its cost and findings, whatever the window.
+pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Result<RunDetail> {
+    let Context { db, site, .. } = context;
+    let mut full = detail::load(db, runs::by_id(db, run.at.run)?, segments::with_timelines)?;
+    if let Some((usage, scanned)) = full.summary.usage.as_mut().zip(run.usage_in(Window::ALL_TIME))
+    {
+        usage.billing_ms = scanned.billing_ms;
+        usage.without_billing_ms = scanned.without_billing_ms;
+    }
+    full.summary.cost = pricer.run_cost(run, Window::ALL_TIME)?;
+    full.reclaims = reclaims::of_run(db, &full.summary)?;
+    full.findings = findings::judge(&full, &site.rules, &inventory::offers(db, run.cluster)?);
+    full.summary.job.gpus = held_gpus(&full);
+    Ok(full)
+}
 
 /// What the run held, after its last resize. It is empty if that is unknown.
-pub fn of(run: &RunDetail) -> Vec<GpuCount> {
+///
+/// Slurm often names no type, and can lack the count. The nodes know both, but only if all of them
+/// have reported.
+fn held_gpus(run: &RunDetail) -> Vec<GpuCount> {
     if !run.is_complete() || !run.summary.job.earlier.is_empty() {
         return run.summary.job.gpus.clone();
     }
@@ -33,8 +53,8 @@ pub fn of(run: &RunDetail) -> Vec<GpuCount> {
     counts
 }
 
-/// Puts what [`of`] gives into a summary. For most runs the ledger is enough, which is much quicker.
-pub fn fill(db: &Db, run: &ScannedRun, summary: &mut RunSummary) -> Result<()> {
+/// Puts what [`held_gpus`] gives into a summary. For most runs the ledger is enough, which is much quicker.
+pub fn fill_held_gpus(db: &Db, run: &ScannedRun, summary: &mut RunSummary) -> Result<()> {
     let Some(first) = run.rows.first() else { return Ok(()) };
     if run.rows.iter().any(|row| !row.is_reported) || !summary.job.earlier.is_empty() {
         return Ok(());
@@ -48,7 +68,7 @@ pub fn fill(db: &Db, run: &ScannedRun, summary: &mut RunSummary) -> Result<()> {
         }
         _ => {
             let full = detail::load(db, runs::by_id(db, run.at.run)?, segments::of_stay)?;
-            summary.job.gpus = of(&full);
+            summary.job.gpus = held_gpus(&full);
         }
     }
     Ok(())
