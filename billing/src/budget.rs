@@ -1,11 +1,23 @@
 //! What is left of an award, and how long that will last.
+//!
+//! A [`Tracker`] adds up what each award has used, which gives its [`Balance`].
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use gpuacct_units::millis::{DAY_MS, HOUR_MS, WallMs};
+use gpuacct_units::name::Name;
+use gpuacct_units::period::{Month, Window};
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 use serde::{Deserialize, Serialize};
 use time::{Date, Duration};
 
-use crate::awards::Award;
+use crate::allowance::MonthAllowance;
+use crate::awards::{Award, Unit};
+use crate::credit::Credit;
+use crate::price::Cost;
+use crate::scheme::Scheme;
 
 /// The number of recent days whose use sets the pace.
 pub const PACE_DAYS: i64 = 30;
@@ -64,12 +76,172 @@ impl Balance {
     }
 }
 
+/// What an account has used over some time.
+#[derive(Clone, Copy)]
+pub struct Spent {
+    gpu_ms: i64,
+    cost: Option<Cost>,
+}
+
+impl Spent {
+    pub const NOTHING: Self = Self { gpu_ms: 0, cost: Some(Cost(Decimal::ZERO)) };
+
+    pub fn add(&mut self, gpu_ms: i64, cost: Option<Cost>) {
+        self.gpu_ms += gpu_ms;
+        self.cost = Cost::sum(self.cost, cost);
+    }
+
+    fn take_off(&mut self, gpu_ms: i64, amount: Decimal) {
+        self.add(-gpu_ms, Some(Cost::of_amount(-amount)));
+    }
+}
+
+/// An award, with its time and its use so far.
+struct Tracked {
+    award: Award,
+    window: Window,
+    used: Spent,
+    recent: Spent,
+}
+
+/// Adds up the use of awards. Give it the usage of [`Self::window`] piece by piece, and then the
+/// credits and the allowances.
+pub struct Tracker<'a> {
+    scheme: Scheme<'a>,
+    awards: BTreeMap<Name, Vec<Tracked>>,
+    /// The days that set the pace. They end now.
+    recently: Window,
+    /// The months that were billed in another currency. Their money is never added to today's.
+    foreign: Vec<Window>,
+    /// Where one of these windows, or an award, begins or ends.
+    edges_ms: BTreeSet<i64>,
+    knows_money: bool,
+}
+
+impl<'a> Tracker<'a> {
+    pub fn new(scheme: Scheme<'a>, all: Vec<Award>, now: WallMs) -> Self {
+        let zone = scheme.zone;
+        let mut awards = BTreeMap::<_, Vec<_>>::new();
+        for award in all {
+            let end_ms = zone.next_midnight_ms(zone.day_start_ms(award.until));
+            let window = Window { start_ms: zone.day_start_ms(award.from), end_ms };
+            let tracked = Tracked { award, window, used: Spent::NOTHING, recent: Spent::NOTHING };
+            awards.entry(tracked.award.account.clone()).or_default().push(tracked);
+        }
+        let recently = Window { start_ms: now.0 - PACE_DAYS * DAY_MS, end_ms: now.0 };
+        let foreign = scheme.closed.0.iter().filter(|(month, _)| !scheme.can_price(**month));
+        let foreign = Vec::from_iter(foreign.map(|(_, terms)| terms.window));
+        let windows =
+            awards.values().flatten().map(|it| &it.window).chain([&recently]).chain(&foreign);
+        let edges_ms = windows.flat_map(|it| [it.start_ms, it.end_ms]).collect();
+        Self { scheme, awards, recently, foreign, edges_ms, knows_money: !scheme.rates.is_empty() }
+    }
+
+    pub fn accounts(&self) -> Vec<String> {
+        self.awards.keys().map(Name::to_string).collect()
+    }
+
+    /// The time whose usage matters.
+    pub fn window(&self) -> Window {
+        self.awards.values().flatten().map(|it| it.window).fold(self.recently, Window::hull)
+    }
+
+    /// The start of `window`, for as long as its usage counts towards the same awards.
+    pub fn first_piece(&self, window: Window) -> Window {
+        let end_ms = self.edges_ms.range(window.start_ms + 1..).next().unwrap_or(&window.end_ms);
+        Window { end_ms: window.end_ms.min(*end_ms), ..window }
+    }
+
+    pub fn add_usage(
+        &mut self,
+        account: Option<&str>,
+        piece: Window,
+        Spent { gpu_ms, cost }: Spent,
+    ) {
+        let cost = cost.filter(|_| !self.foreign.iter().any(|&month| piece.touches(month)));
+        let is_recent = piece.touches(self.recently);
+        for tracked in self.of_account(account) {
+            if piece.touches(tracked.window) {
+                tracked.used.add(gpu_ms, cost);
+            }
+            if is_recent {
+                tracked.recent.add(gpu_ms, cost);
+            }
+        }
+    }
+
+    fn of_account(&mut self, account: Option<&str>) -> &mut [Tracked] {
+        account.and_then(|name| self.awards.get_mut(&Name::new(name))).map_or(&mut [], |all| all)
+    }
+
+    /// Takes money that belongs to a whole month off the account's first award in that month.
+    fn take_off_in(&mut self, account: Option<&str>, month: Month, amount: Decimal) {
+        let month = self.scheme.zone.month_window(month);
+        let is_open_to_it =
+            |it: &&mut Tracked| it.award.unit == Unit::Money && it.window.touches(month);
+        if let Some(tracked) = self.of_account(account).iter_mut().find(is_open_to_it) {
+            tracked.used.take_off(0, amount);
+        }
+    }
+
+    /// A refund goes back to the awards that its job drew on.
+    pub fn take_off_credit(&mut self, credit: &Credit) {
+        if !credit.stands() || !credit.is_in(self.scheme.currency) {
+            return;
+        }
+        if credit.refunded.is_empty() {
+            self.take_off_in(credit.account.as_deref(), credit.month, credit.amount);
+        }
+        for part in &credit.refunded {
+            let span = part.run.clamp(self.scheme.zone.month_window(part.usage_month));
+            for tracked in self.of_account(part.item.key.account.as_deref()) {
+                let inside_ms = span.clamp(tracked.window).length_ms();
+                let share = Decimal::from(inside_ms) / Decimal::from(span.length_ms().max(1));
+                let gpu_ms = (Decimal::from(part.gpu_ms) * share).round().try_into().unwrap_or(0);
+                tracked.used.take_off(gpu_ms, part.item.billed.amount.unwrap_or_default() * share);
+            }
+        }
+    }
+
+    /// The accounts and months whose allowances matter, if any do.
+    pub fn allowances_wanted(&self) -> Option<(Vec<String>, RangeInclusive<Month>)> {
+        let awards = self.awards.values().flatten().map(|it| &it.award);
+        let in_money =
+            awards.filter(|it| it.unit == Unit::Money && !self.scheme.allowances.is_empty());
+        let first = in_money.clone().map(|award| Month::of(award.from)).min()?;
+        let accounts = in_money.map(|award| award.account.to_string()).collect();
+        Some((accounts, first..=self.scheme.month_at(WallMs(self.recently.end_ms))))
+    }
+
+    /// None stands for allowances that are unknown. The money that has been used then is too.
+    pub fn take_off_allowances(&mut self, found: Option<Vec<MonthAllowance>>) {
+        self.knows_money &= found.is_some();
+        for it in found.into_iter().flatten() {
+            self.take_off_in(it.item.key.account.as_deref(), it.usage_month, it.total);
+        }
+    }
+
+    /// The balances, by account. Jobs that ended before `pruned_before` may be missing.
+    pub fn balances(self, pruned_before: WallMs) -> Vec<Balance> {
+        let balance = |Tracked { award, window, used, recent }| {
+            let in_unit = |spent: Spent| match award.unit {
+                Unit::GpuHours => Some(Decimal::from(spent.gpu_ms) / Decimal::from(HOUR_MS)),
+                Unit::Money => Some(
+                    spent.cost.filter(|_| self.knows_money)?.rounded_to(self.scheme.decimals()),
+                ),
+            };
+            let is_whole = pruned_before.0 <= window.start_ms;
+            Balance { used: in_unit(used).filter(|_| is_whole), recent: in_unit(recent), award }
+        };
+        self.awards.into_values().flatten().map(balance).collect()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use time::macros::date;
 
     use super::*;
-    use crate::awards::Unit;
 
     const TODAY: Date = date!(2026 - 12 - 02);
 

@@ -1,5 +1,6 @@
 //! Quantities at their prices, which explain an amount.
 
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::usage::Usage;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ pub struct Price {
 
 impl Price {
     /// What usage costs. None if that depends on a `billing` TRES that is unknown.
-    pub fn cost(&self, usage: &Usage) -> Option<Cost> {
+    fn cost(&self, usage: &Usage) -> Option<Cost> {
         let needs_billing = !self.per_billing_hour.is_zero() && !self.factor.is_zero();
         (!needs_billing || usage.without_billing_ms == 0)
             .then(|| self.cost_of(Quantities::of(usage)))
@@ -35,6 +36,33 @@ impl Price {
     fn numbers(&self) -> [Decimal; 4] {
         [self.per_gpu_hour, self.per_billing_hour, self.per_kwh, self.factor]
     }
+}
+
+/// Why some usage has no cost.
+#[derive(Clone, Copy)]
+pub enum Gap {
+    /// This is the first moment that no rate covers.
+    NoRateAt(WallMs),
+    NoBillingTres,
+}
+
+pub type CostOrGap = Result<Cost, Gap>;
+
+/// What usage costs at `price`, which is none if no rate covers it. It adds to `charges` too.
+pub fn cost_at(
+    price: Option<&Price>,
+    usage: &Usage,
+    time: WallMs,
+    charges: Option<&mut Charges>,
+) -> CostOrGap {
+    let Some(price) = price else {
+        let is_nothing = usage.allocated_ms == 0 && usage.energy_mj.unwrap_or(0) == 0;
+        return if is_nothing { Ok(Cost::default()) } else { Err(Gap::NoRateAt(time)) };
+    };
+    if let Some(charges) = charges {
+        charges.add_usage(price, usage);
+    }
+    price.cost(usage).ok_or(Gap::NoBillingTres)
 }
 
 /// What a price is paid for. They are signed, because a correction can take them back.
@@ -72,7 +100,7 @@ pub struct Charge {
 pub struct Charges(Vec<Charge>);
 
 impl Charges {
-    pub fn add_usage(&mut self, price: &Price, usage: &Usage) {
+    fn add_usage(&mut self, price: &Price, usage: &Usage) {
         self.put(price, Quantities::of(usage), 1);
     }
 

@@ -9,6 +9,7 @@ use time::Date;
 
 use crate::bill::{Billed, Item, ItemKey};
 use crate::charge::Charges;
+use crate::mapping::Mapping;
 
 /// What a month was closed with, or would be closed with today.
 #[derive(Clone, Debug)]
@@ -146,6 +147,37 @@ impl Level {
             Self::Payers => of_payer,
         }
     }
+}
+
+/// A statement's subtotals, at each level above that of runs.
+#[derive(Default)]
+pub struct Subtotals(BTreeMap<(Level, Option<Month>, String), Item>);
+
+impl Subtotals {
+    pub fn add(&mut self, item: &Item) {
+        for level in [Level::Owners, Level::Payers] {
+            let empty = level.subtotal_for(item);
+            let Item { key, uid, user, partition, qos, payer, kind, reason, .. } = &empty;
+            let names =
+                serde_json::to_string(&(key, uid, user, partition, qos, payer, kind, reason))
+                    .expect("stored types have string keys only");
+            self.0.entry((level, item.corrects, names)).or_insert(empty).absorb(item);
+        }
+    }
+
+    /// They come by level, and then by the month that they correct.
+    pub fn iter(&self) -> impl Iterator<Item = (Level, &Item)> {
+        self.0.iter().map(|((level, ..), subtotal)| (*level, subtotal))
+    }
+}
+
+/// Whether an item stands in the way of a close, because nobody would pay it.
+///
+/// A correction keeps the payer of its month, so the mapping is asked again whether it has one now.
+pub fn is_charge_without_payer(item: &Item, mapping: &Mapping) -> bool {
+    item.payer.is_unmapped
+        && item.billed.cost != Some(Default::default())
+        && mapping.payer(item.key.account.as_deref(), item.user.as_deref(), None).is_unmapped
 }
 
 #[cfg(test)]

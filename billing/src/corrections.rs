@@ -8,6 +8,7 @@ use crate::bill::{Billed, Item, ItemKey, Kind};
 use crate::charge::Charges;
 use crate::currency::Decimals;
 use crate::rounding::RunningSum;
+use crate::scheme::Scheme;
 
 /// Compares the items that were billed for some runs with what those runs would be billed today.
 #[derive(Default)]
@@ -16,11 +17,18 @@ pub struct Comparison {
     billed: BTreeMap<ItemKey, Item>,
     /// The jobs, by cluster and raw id, with an item that has never had a price.
     unpriced: BTreeSet<(String, u32)>,
+    /// Money in one currency is never set against money in another.
+    compares_only_quantities: bool,
 }
 
 impl Comparison {
+    pub fn of_month(month: Month, scheme: &Scheme) -> Self {
+        Self { compares_only_quantities: !scheme.can_price(month), ..Self::default() }
+    }
+
     /// Takes an item of the closed month or an earlier correction of it, the oldest first.
-    pub fn add_billed(&mut self, item: Item) {
+    pub fn add_billed(&mut self, mut item: Item) {
+        item.billed.cost.take_if(|_| self.compares_only_quantities);
         match self.billed.get_mut(&item.key) {
             Some(known) => known.absorb(&item),
             None => drop(self.billed.insert(item.key.clone(), item)),
@@ -30,7 +38,8 @@ impl Comparison {
     /// The difference between today's item and what was billed for it, if there is one. It goes to
     /// whoever paid, even if the mapping has changed since. If today's price is unknown, the money
     /// that was billed stands, and only a change of quantity is a difference.
-    pub fn difference(&mut self, today: Item) -> Option<Item> {
+    pub fn difference(&mut self, mut today: Item) -> Option<Item> {
+        today.billed.cost.take_if(|_| self.compares_only_quantities);
         let before = self.billed.remove(&today.key);
         if today.billed.cost.is_none() && before.as_ref().is_none_or(|it| it.billed.cost.is_none())
         {

@@ -1,11 +1,11 @@
 //! The parts of the site's config that answers depend on.
 
 use gpuacct_analysis::findings::Rules;
-use gpuacct_billing::closing::{ClosedMonths, Terms};
+use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_billing::mapping::Mapping;
-use gpuacct_billing::tariff::Tariff;
+use gpuacct_billing::scheme::Scheme;
 use gpuacct_config::{Billing, Config};
-use gpuacct_units::period::{Month, Window, Zone};
+use gpuacct_units::period::Zone;
 
 use crate::error::{Error, Result};
 
@@ -30,37 +30,18 @@ impl Site {
         self.billing.mapping().map_err(|error| Error::SiteFile(error.to_string()))
     }
 
-    fn tariff(&self, window: Window) -> Tariff {
-        Tariff::of(
-            window,
-            &self.zone,
-            &self.billing.rates,
-            &self.billing.factors,
-            &self.billing.exempt_states,
-        )
-    }
-
-    /// Whether today's rates are in the currency of a closed month.
-    pub(crate) fn can_price(&self, month: Month, closed: &ClosedMonths) -> bool {
-        closed.is_billed_in(month, self.billing.currency.as_deref())
-    }
-
-    /// The tariff at which a closed month would be corrected today.
-    pub(crate) fn tariff_today(&self, month: Month, closed: &ClosedMonths) -> Tariff {
-        let tariff = self.tariff(closed.window(month, &self.zone));
-        if self.can_price(month, closed) { tariff } else { tariff.without_prices() }
-    }
-
-    /// What an open month would be closed with today.
-    pub(crate) fn terms(&self, month: Month, closed: &ClosedMonths) -> Terms {
-        let window = closed.open_window(month, &self.zone);
-        Terms {
-            window,
-            currency: self.billing.currency.clone(),
-            provider: self.billing.provider.clone(),
-            tariff: self.tariff(window).to_stored(),
-            is_final: false,
-            is_explained: true,
+    pub(crate) fn scheme<'a>(&'a self, closed: &'a ClosedMonths) -> Scheme<'a> {
+        let billing = &self.billing;
+        Scheme {
+            zone: &self.zone,
+            currency: billing.currency.as_deref(),
+            provider: &billing.provider,
+            rates: &billing.rates,
+            factors: &billing.factors,
+            allowances: &billing.allowances,
+            exempt_states: &billing.exempt_states,
+            year_starts: billing.year_starts,
+            closed,
         }
     }
 }

@@ -125,7 +125,7 @@ pub fn sum(
         // Each piece lies in one period and has one set of rates.
         let period = period_around(start_ms);
         let end_ms = period.end_ms.min(window.end_ms).min(start_ms + totals.piece_ms());
-        let piece = pricer.first_piece(Window { start_ms, end_ms });
+        let piece = pricer.changes.first_piece(Window { start_ms, end_ms });
         for (key, sums) in totals.of(piece)? {
             let id = |dimension: &Dimension| match dimension.origin() {
                 Origin::Stored(attribute) => Ok(key.label(attribute)),

@@ -108,7 +108,7 @@ fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result
         terms.clone()
     } else {
         exempt = open_month::items(context, &filter, month, level, &site.mapping()?, sink)?;
-        site.terms(month, closed)
+        context.scheme()?.terms_today(month)
     };
 
     let mut windows: BTreeMap<_, _> =

@@ -6,9 +6,8 @@ use std::ops::ControlFlow;
 
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::price::Cost;
-use gpuacct_config::Billing;
 use gpuacct_protocol::query::{Cursor, Group, Rank, Ranking, Underused, Viewer, Wasteful};
-use gpuacct_units::millis::GpuMs;
+use gpuacct_units::millis::{GpuMs, HOUR_MS};
 use gpuacct_units::period::Window;
 use rusqlite::named_params;
 
@@ -23,8 +22,6 @@ use crate::error::Result;
 
 /// Runs that rank lower than this are not in the index `wasteful_run`.
 const INDEXED: GpuMs = GpuMs(3_600_000);
-/// No GPU draws this much, which bounds what the energy of an hour can cost.
-const MAX_WATTS: u64 = 5_000;
 
 /// How bad a run is. The cost counts only when ranking by money.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,13 +47,6 @@ struct TopRuns<'a> {
     runs: BTreeMap<(Reverse<Score>, Cursor), Candidate>,
 }
 
-/// The most that a GPU-hour can cost, with its energy.
-fn highest_hourly_cost(billing: &Billing) -> Option<Cost> {
-    let rates = billing.rates.iter().map(|rate| rate.cost(INDEXED.0, INDEXED.0 * MAX_WATTS));
-    let surcharges = billing.factors.iter().map(|it| it.factor).filter(|factor| *factor > 1.into());
-    Some(surcharges.fold(rates.max()?, Cost::times))
-}
-
 impl TopRuns<'_> {
     fn score(&self, cost: Option<Cost>, time: GpuMs) -> Score {
         Score { cost: cost.filter(|_| self.question.rank == Rank::Money), time }
@@ -66,7 +56,7 @@ impl TopRuns<'_> {
     fn part_of(&mut self, run: &ScannedRun) -> Result<Group> {
         let mut part =
             Group { cost: self.pricer.has_rates().then(Cost::default), ..Group::default() };
-        for piece in self.pricer.pieces(self.question.filter.window) {
+        for piece in self.pricer.changes.pieces(self.question.filter.window) {
             let mut cells = Vec::new();
             contribute(run, piece, true, |key, sums| cells.push((key, sums)));
             for (key, sums) in cells {
@@ -97,7 +87,8 @@ impl TopRuns<'_> {
 
     /// Whether the list is full, and no run whose stored rank is `rank` or less could get on it.
     fn is_closed_to(&self, rank: GpuMs) -> bool {
-        let highest_cost = self.highest_hourly_cost.map(|cost| cost.portion(rank.0 + 1, INDEXED.0));
+        let highest_cost =
+            self.highest_hourly_cost.map(|cost| cost.portion(rank.0 + 1, HOUR_MS as u64));
         let highest = self.score(highest_cost, rank);
         self.runs.len() == self.question.limit
             && self.runs.last_key_value().is_none_or(|((Reverse(last), _), _)| *last > highest)
@@ -133,7 +124,7 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
         context,
         question,
         pricer: Pricer::new(context)?,
-        highest_hourly_cost: highest_hourly_cost(billing),
+        highest_hourly_cost: context.scheme()?.highest_hourly_cost(),
         runs: BTreeMap::new(),
     };
     if *limit > 0 && sums.total.runs > 0 {

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use gpuacct_billing::closing::ClosedMonths;
+use gpuacct_billing::scheme::Scheme;
 use gpuacct_protocol::query::Viewer;
 
 use super::findings;
@@ -34,6 +35,11 @@ impl<'a> Context<'a> {
         }
         let found = statements::closed_months(self.db)?;
         Ok(self.closed.get_or_init(|| found))
+    }
+
+    /// How the site bills.
+    pub fn scheme(&self) -> Result<Scheme<'_>> {
+        Ok(self.site.scheme(self.closed()?))
     }
 
     /// Whether the findings that are stored with runs are what the site's rules would give.

@@ -6,7 +6,6 @@ use gpuacct_billing::bill::Item;
 use gpuacct_billing::closing::Level;
 use gpuacct_billing::corrections::{Comparison, Corrector};
 use gpuacct_billing::mapping::Mapping;
-use gpuacct_billing::tariff::Tariff;
 use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_units::period::{Month, Window};
 
@@ -47,11 +46,12 @@ pub fn corrections(
     sink: ItemSink,
 ) -> Result<()> {
     let Context { db, site, viewer, .. } = context;
-    let closed = context.closed()?;
-    let Some(terms) = closed.terms(month).filter(|terms| !terms.is_final) else { return Ok(()) };
+    let scheme = context.scheme()?;
+    let Some(terms) = scheme.closed.terms(month).filter(|terms| !terms.is_final) else {
+        return Ok(());
+    };
     let filter = &Filter { window: terms.window, ..filter.clone() };
-    let is_repriced = Tariff::from_stored(&terms.tariff, terms.window, &site.zone)
-        .is_none_or(|billed| site.tariff_today(month, closed).may_reprice(&billed));
+    let is_repriced = scheme.is_repriced(month, terms);
     let parts = if is_repriced { every_run(filter.window) } else { changed_runs(db, month)? };
     if parts.is_empty() {
         return Ok(());
@@ -60,7 +60,7 @@ pub fn corrections(
     let wants_all = **viewer == Viewer::Everything
         && *filter == Filter { window: filter.window, ..Filter::default() };
     let level = if wants_all { Level::Payers } else { Level::Owners };
-    let mut corrector = Corrector::new(month, site.billing.decimals());
+    let mut corrector = Corrector::new(month, scheme.decimals());
     statements::billed_for(db, month, level, None, &mut |subtotal| {
         if subtotal.kind.is_usage() && wanted.holds_for(&subtotal) {
             corrector.add_billed(&subtotal);
@@ -82,24 +82,18 @@ pub fn corrections(
     };
     let comparable = by_key.predicate(&Viewer::Everything);
     let mut runs = RunItems::new(&everything, mapping, WithoutRate::LeaveUnknown)?;
-    // Money in one currency is never set against money in another.
-    let can_price = site.can_price(month, closed);
-    let in_one_currency = |mut item: Item| {
-        item.billed.cost = item.billed.cost.filter(|_| can_price);
-        item
-    };
     for part in parts {
-        let mut comparison = Comparison::default();
+        let mut comparison = Comparison::of_month(month, &scheme);
         statements::billed_for(db, month, Level::Runs, Some(&part), &mut |item| {
             if item.kind.is_usage() && comparable.holds_for(&item) {
-                comparison.add_billed(in_one_currency(item));
+                comparison.add_billed(item);
             }
             Ok(())
         })?;
         for starts_s in part {
             let started = Window { start_ms: starts_s.start * 1000, end_ms: starts_s.end * 1000 };
             runs.each(&by_key, Among::Started(started), &mut |_, today| {
-                comparison.difference(in_one_currency(today)).map_or(Ok(()), &mut correct)
+                comparison.difference(today).map_or(Ok(()), &mut correct)
             })?;
         }
         comparison.into_refunds().try_for_each(&mut correct)?;

@@ -4,11 +4,9 @@
 //! items of an open month are worked out afresh, both to answer and to close the month.
 
 pub mod allowances;
-mod billing_tres;
 pub mod card_loads;
 pub mod cell_key;
 pub mod cells;
-mod classifier;
 pub mod context;
 pub mod corrections;
 pub mod findings;

@@ -45,7 +45,7 @@ pub fn add_up(
     let mut totals = Totals::new(context, filter, None, kept_apart)?;
     let mut sums = HashMap::<CellKey, Box<Item>>::default();
     let mut exempt = GpuMs(0);
-    for piece in pricer.pieces(filter.window) {
+    for piece in pricer.changes.pieces(filter.window) {
         for (key, cell) in totals.of(piece)? {
             if pricer.is_exempt(&key)? {
                 exempt = exempt + GpuMs(cell.usage.allocated_ms);

@@ -7,7 +7,7 @@ use gpuacct_protocol::query::{Attribute, Filter, Viewer};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Month;
 
-use super::allowances::unbilled_allowances;
+use super::allowances::allowances;
 use super::context::Context;
 use super::corrections::corrections;
 use super::month_sums::{MonthSums, add_up};
@@ -47,17 +47,12 @@ pub fn items(
         first = earlier;
     }
     if let Some(accounts) = whole_accounts(filter, viewer) {
-        for mut allowance in unbilled_allowances(context, accounts, first..=month, mapping)? {
-            allowance.item.corrects = Some(allowance.usage_month).filter(|&used| used != month);
-            sink(allowance.item)?;
-        }
+        let found = allowances(context, accounts, first..=month, mapping)?;
+        found.into_iter().filter_map(|it| it.unbilled_item(month)).try_for_each(&mut *sink)?;
     }
     let wanted = filter.predicate(viewer);
     for credit in credits::in_month(db, month)? {
-        for mut item in credit.items(site.billing.currency.as_deref()) {
-            if credit.refunded.is_empty() {
-                item.payer = mapping.payer(item.key.account.as_deref(), None, None);
-            }
+        for item in credit.items(site.billing.currency.as_deref(), mapping) {
             if wanted.holds_for(&item) {
                 sink(item)?;
             }

@@ -1,42 +1,36 @@
-//! Finds the price of a cell, and prices it. Reports and bills both go through here.
+//! Prices cells and runs, for reports and bills alike.
+//!
+//! A cell knows its names only as labels. The pricer turns them into a purchase, asks billing's
+//! price list once for each, and remembers the price.
 
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use gpuacct_billing::charge::{Charges, Price};
+use gpuacct_billing::charge::{self, Charges, CostOrGap, Gap, Price};
+use gpuacct_billing::classes::Classes;
 use gpuacct_billing::price::Cost;
 use gpuacct_billing::price_list::PriceList;
+use gpuacct_billing::scheme::PriceChanges;
 use gpuacct_billing::selectors::{Purchase, Selectors};
 use gpuacct_protocol::query::Attribute;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::name::Name;
-use gpuacct_units::period::Window;
+use gpuacct_units::period::{Month, Window};
 use gpuacct_units::usage::Usage;
 
 use super::cell_key::{CellKey, Mask};
-use super::classifier::Classifier;
 use super::context::Context;
 use super::scan::ScannedRun;
 use crate::error::Result;
 use crate::tables::labels::{RUNNING, SUSPENDED};
 use crate::tables::ledger::LedgerRow;
-
-/// Why some usage has no cost.
-#[derive(Clone, Copy)]
-pub enum Gap {
-    /// This is the first moment that no rate covers.
-    NoRateAt(WallMs),
-    NoBillingTres,
-}
-
-pub type CostOrGap = std::result::Result<Cost, Gap>;
+use crate::tables::statements;
 
 /// Prices usage at the site's rates, and remembers the prices that it has found.
 pub struct Pricer<'a> {
     context: &'a Context<'a>,
     list: PriceList<'a>,
-    /// When prices can change, in order.
-    changes: Vec<WallMs>,
+    pub changes: PriceChanges,
     /// The attributes on which a price depends at this site.
     attributes: Vec<Attribute>,
     mask: Mask,
@@ -70,21 +64,10 @@ impl<'a> Pricer<'a> {
         let mask = Mask::of(attributes.iter().copied());
         attributes.extend((!billing.exempt_states.is_empty()).then_some(Attribute::State));
 
-        let of_rates = billing.rates.iter().filter_map(|rate| rate.from);
-        let days = of_rates.chain(billing.factors.iter().filter_map(|factor| factor.from));
-        let closed = context.closed()?;
-        let mut changes: Vec<_> =
-            days.map(|day| closed.day_start(day, &context.site.zone)).collect();
-        if has_classes {
-            let windows = closed.0.values().map(|terms| terms.window);
-            changes.extend(windows.flat_map(|window| [window.start_ms, window.end_ms].map(WallMs)));
-        }
-        changes.sort_unstable();
-        changes.dedup();
         Ok(Self {
             context,
             list,
-            changes,
+            changes: context.scheme()?.price_changes(has_classes),
             attributes,
             mask,
             has_classes,
@@ -103,27 +86,8 @@ impl<'a> Pricer<'a> {
         self.attributes.clone()
     }
 
-    fn changes_by(&self, time: WallMs) -> usize {
-        self.changes.partition_point(|&change| change <= time)
-    }
-
-    /// The start of `window`, up to the first change of prices in it.
-    pub fn first_piece(&self, window: Window) -> Window {
-        let next_change = self.changes.get(self.changes_by(WallMs(window.start_ms)));
-        Window { end_ms: next_change.unwrap_or(&WallMs::NEVER).0.min(window.end_ms), ..window }
-    }
-
-    /// Cuts `window` where prices change.
-    pub fn pieces(&self, window: Window) -> Vec<Window> {
-        let next = |last: &Window| {
-            let rest = Window { start_ms: last.end_ms, ..window };
-            (rest.start_ms < rest.end_ms).then(|| self.first_piece(rest))
-        };
-        std::iter::successors(Some(self.first_piece(window)), next).collect()
-    }
-
     fn price(&mut self, key: &CellKey, time: WallMs) -> Result<Option<Rc<Price>>> {
-        let place = (key.keep(self.mask), self.changes_by(time));
+        let place = (key.keep(self.mask), self.changes.count_by(time));
         if let Some(price) = self.prices.get(&place) {
             return Ok(price.clone());
         }
@@ -179,19 +143,12 @@ impl<'a> Pricer<'a> {
         charges: Option<&mut Charges>,
     ) -> Result<CostOrGap> {
         let time = WallMs(piece.start_ms);
-        let is_nothing = usage.allocated_ms == 0 && usage.energy_mj.unwrap_or(0) == 0;
         if !self.has_rates() {
             return Ok(Err(Gap::NoRateAt(time)));
         } else if self.is_exempt(key)? {
             return Ok(Ok(Cost::default()));
         }
-        let Some(price) = self.price(key, time)? else {
-            return Ok(if is_nothing { Ok(Cost::default()) } else { Err(Gap::NoRateAt(time)) });
-        };
-        if let Some(charges) = charges {
-            charges.add_usage(&price, usage);
-        }
-        Ok(price.cost(usage).ok_or(Gap::NoBillingTres))
+        Ok(charge::cost_at(self.price(key, time)?.as_deref(), usage, time, charges))
     }
 
     /// The same, for a report. None if the cost is unknown.
@@ -215,7 +172,7 @@ impl<'a> Pricer<'a> {
         let mut rest = Window { start_ms: row.span.start_ms.max(window.start_ms), ..window };
         let mut total = Cost::default();
         loop {
-            let piece = self.first_piece(rest);
+            let piece = self.changes.first_piece(rest);
             if let Some(usage) = row.usage.clip(row.span, piece) {
                 match self.charge(key, &usage, piece, charges.as_deref_mut())? {
                     Ok(cost) => total = total.plus(cost),
@@ -240,5 +197,34 @@ impl<'a> Pricer<'a> {
             total = Cost::sum(total, cost.ok());
         }
         Ok(total)
+    }
+}
+
+/// Finds a job's class of customer: the one that its month was closed with, or else today's.
+pub struct Classifier<'a> {
+    context: &'a Context<'a>,
+    closed_with: HashMap<Month, Classes>,
+    today: Option<Option<Classes>>,
+}
+
+impl<'a> Classifier<'a> {
+    pub fn new(context: &'a Context<'a>) -> Self {
+        Self { context, closed_with: HashMap::default(), today: None }
+    }
+
+    /// The classes that count for an account's usage at `time`. None if the mapping cannot be read,
+    /// which must not stop the reports that only show a cost.
+    pub fn classes(&mut self, account: Option<&str>, time: WallMs) -> Result<Option<&Classes>> {
+        let Context { db, site, .. } = self.context;
+        if let Some(month) = self.context.closed()?.holding(time) {
+            if let std::collections::hash_map::Entry::Vacant(entry) = self.closed_with.entry(month)
+            {
+                entry.insert(statements::classes(db, month)?);
+            }
+            if self.closed_with[&month].knows(account) {
+                return Ok(self.closed_with.get(&month));
+            }
+        }
+        Ok(self.today.get_or_insert_with(|| site.mapping().ok().map(|it| it.classes())).as_ref())
     }
 }

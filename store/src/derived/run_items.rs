@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use gpuacct_billing::bill::{Billed, Item, ItemKey, JobInfo};
-use gpuacct_billing::charge::Charges;
+use gpuacct_billing::charge::{Charges, Gap};
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_protocol::query::Filter;
 use gpuacct_units::millis::WallMs;
@@ -12,7 +12,7 @@ use gpuacct_units::period::Window;
 
 use super::cell_key::CellKey;
 use super::context::Context;
-use super::pricer::{Gap, Pricer};
+use super::pricer::Pricer;
 use super::scan::{Among, ScannedRun, Scope, scan};
 use crate::error::{Error, Result};
 use crate::tables::labels::{RUNNING, SUSPENDED};

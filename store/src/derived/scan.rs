@@ -5,10 +5,10 @@
 //!
 //! Sums are made by the callers: SQLite sorts in order to group, which is several times slower.
 
-use std::borrow::{Borrow, BorrowMut};
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::{Id, Ids, StoredFindings};
+use gpuacct_billing::tres::{self, BillingTres};
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_record::Member;
 use gpuacct_slurm::job_id::JobId;
@@ -17,7 +17,6 @@ use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::usage::Usage;
 use rusqlite::params_from_iter;
 
-use super::billing_tres::BillingTres;
 use super::context::Context;
 use super::findings;
 use crate::db::Db;
@@ -94,15 +93,17 @@ pub struct ScannedRow {
     pub is_reported: bool,
 }
 
-impl Borrow<LedgerRow> for ScannedRow {
-    fn borrow(&self) -> &LedgerRow {
-        &self.ledger
+impl tres::Row for ScannedRow {
+    fn span(&self) -> Window {
+        self.ledger.span
     }
-}
 
-impl BorrowMut<LedgerRow> for ScannedRow {
-    fn borrow_mut(&mut self) -> &mut LedgerRow {
-        &mut self.ledger
+    fn usage(&self) -> &Usage {
+        &self.ledger.usage
+    }
+
+    fn usage_mut(&mut self) -> &mut Usage {
+        &mut self.ledger.usage
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_billing::bill::Item;
 use gpuacct_billing::classes::Classes;
-use gpuacct_billing::closing::{Level, Terms};
+use gpuacct_billing::closing::{Level, Subtotals, Terms, is_charge_without_payer};
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_protocol::change::{CloseMonth, Done};
 use gpuacct_protocol::query::{Filter, Viewer};
@@ -22,7 +22,6 @@ use crate::derived::open_month;
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::columns::to_json;
 use crate::tables::statement_lines::StatementLines;
 use crate::tables::statements::{self, Batch, Checksum};
 use crate::tables::{closing, credits};
@@ -106,12 +105,13 @@ impl Store {
             )));
         }
 
-        let terms = site.terms(month, closed);
+        let scheme = site.scheme(closed);
+        let terms = scheme.terms_today(month);
         let lines = packer.lines();
         let batches = packer.finish()?;
         let mut checksum = Checksum::new(month, &terms)?;
         batches.iter().for_each(|batch| checksum.add(batch));
-        let tariff = |(earlier, _)| (earlier, site.tariff_today(earlier, closed).to_stored());
+        let tariff = |(earlier, _)| (earlier, scheme.tariff_today(earlier).to_stored());
         let corrected = closed.corrected_in(month).map(tariff).collect();
         Ok(PreparedClose { begun, terms, batches, checksum, corrected, classes, lines })
     }
@@ -170,15 +170,8 @@ fn require_fitting_refunds(context: &Context, month: Month, mapping: &Mapping) -
     )))
 }
 
-/// A correction keeps the payer of its month, so the mapping is asked again whether it has one now.
-fn is_charge_without_payer(item: &Item, mapping: &Mapping) -> bool {
-    item.payer.is_unmapped
-        && item.billed.cost != Some(Default::default())
-        && mapping.payer(item.key.account.as_deref(), item.user.as_deref(), None).is_unmapped
-}
-
 /// What the items of one batch have in common.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct BatchKey {
     level: Level,
     corrects: Option<Month>,
@@ -191,8 +184,7 @@ struct StatementPacker {
     /// The items that wait for the next batch, and their key.
     waiting: Vec<Item>,
     waiting_key: BatchKey,
-    /// The subtotals, by their batch and their names.
-    subtotals: BTreeMap<(BatchKey, String), Item>,
+    subtotals: Subtotals,
 }
 
 impl StatementPacker {
@@ -202,24 +194,17 @@ impl StatementPacker {
             batches: Vec::new(),
             waiting: Vec::new(),
             waiting_key: BatchKey { level: Level::Runs, corrects: None },
-            subtotals: BTreeMap::new(),
+            subtotals: Subtotals::default(),
         }
     }
 
     fn add(&mut self, item: Item) -> Result<()> {
-        let corrects = item.corrects;
-        for level in [Level::Owners, Level::Payers] {
-            let empty = level.subtotal_for(&item);
-            let Item { key, uid, user, partition, qos, payer, kind, reason, .. } = &empty;
-            let names = to_json(&(key, uid, user, partition, qos, payer, kind, reason))?;
-            let subtotal =
-                self.subtotals.entry((BatchKey { level, corrects }, names)).or_insert(empty);
-            subtotal.absorb(&item);
-        }
-        self.push(BatchKey { level: Level::Runs, corrects }, item)
+        self.subtotals.add(&item);
+        self.push(Level::Runs, item)
     }
 
-    fn push(&mut self, key: BatchKey, item: Item) -> Result<()> {
+    fn push(&mut self, level: Level, item: Item) -> Result<()> {
+        let key = BatchKey { level, corrects: item.corrects };
         if self.waiting.len() == BATCH_ITEMS || key != self.waiting_key {
             self.pack_waiting()?;
         }
@@ -239,14 +224,14 @@ impl StatementPacker {
 
     fn lines(&self) -> StatementLines {
         let mut lines = StatementLines::default();
-        let by_owner = self.subtotals.iter().filter(|((key, _), _)| key.level == Level::Owners);
+        let by_owner = self.subtotals.iter().filter(|(level, _)| *level == Level::Owners);
         by_owner.for_each(|(_, subtotal)| lines.add(subtotal.clone()));
         lines
     }
 
     fn finish(mut self) -> Result<Vec<Batch>> {
-        for ((key, _), subtotal) in std::mem::take(&mut self.subtotals) {
-            self.push(key, subtotal)?;
+        for (level, subtotal) in std::mem::take(&mut self.subtotals).iter() {
+            self.push(level, subtotal.clone())?;
         }
         self.pack_waiting()?;
         Ok(self.batches)

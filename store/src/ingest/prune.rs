@@ -11,7 +11,7 @@ use rusqlite::named_params;
 
 use super::settle;
 use crate::db::Db;
-use crate::derived::allowances::unbilled_allowances;
+use crate::derived::allowances::allowances;
 use crate::derived::context::Context;
 use crate::derived::corrections::corrections;
 use crate::derived::scan::first_to_last;
@@ -71,15 +71,12 @@ fn months_losing_runs(
     before: WallMs,
 ) -> Result<Vec<Month>> {
     let Some(known) = first_to_last(db)? else { return Ok(vec![]) };
-    let month_at = |time_ms| Month::of(site.zone.local(time_ms).date());
-    // A closed month's window can be from another time zone, so the neighbours are tried too.
-    let mut month = month_at(known.start_ms).previous();
+    let scheme = site.scheme(closed);
     let mut found = Vec::new();
-    while month <= month_at(before.0.min(known.end_ms)).next() {
-        if prunable::has_usage_in(db, closed.window(month, &site.zone), before)? {
+    for month in scheme.months_of(Window { end_ms: known.end_ms.min(before.0), ..known }) {
+        if prunable::has_usage_in(db, scheme.window(month), before)? {
             found.push(month);
         }
-        month = month.next();
     }
     Ok(found)
 }
@@ -97,16 +94,13 @@ fn refuse_pending_corrections(
             "this would lose the corrections of {month}, which are on the statement of {next}; close {next} first, or keep the jobs of {month}"
         )))
     };
-    if closed.terms(month).is_some_and(|terms| terms.is_final) {
+    if site.scheme(closed).is_final(month) {
         return Ok(());
     }
     let mapping = site.mapping()?;
     corrections(&context, &Filter::default(), month, &mapping, &mut |_| refusal())?;
-    if unbilled_allowances(&context, vec![], month..=month, &mapping)?.is_empty() {
-        Ok(())
-    } else {
-        refusal()
-    }
+    let found = allowances(&context, vec![], month..=month, &mapping)?;
+    if found.into_iter().any(|it| it.unbilled_item(next).is_some()) { refusal() } else { Ok(()) }
 }
 
 fn remove_batch(

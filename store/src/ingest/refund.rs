@@ -1,14 +1,12 @@
-//! Works out what a refund of a job gives back, and whether an earlier refund still fits its job.
+//! Finds the runs that a refund is for and what they owe, and whether an earlier refund still fits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
-use gpuacct_billing::bill::{Billed, Item, ItemKey};
+use gpuacct_billing::bill::{Item, ItemKey};
 use gpuacct_billing::closing::Level;
-use gpuacct_billing::corrections::Comparison;
-use gpuacct_billing::credit::{Credit, Refunded};
+use gpuacct_billing::credit::{Credit, Refunded, owed_by_run, refund_parts};
 use gpuacct_billing::mapping::Mapping;
-use gpuacct_billing::rounding::RunningSum;
 use gpuacct_protocol::query::Filter;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::millis::DAY_MS;
@@ -34,26 +32,17 @@ pub fn refund(context: &Context, id: JobId, filter: &Filter) -> Result<Vec<Refun
     let mapping = context.site.mapping()?;
     let runs = runs_of_one_job(context, filter, &refuse)?;
     let runs = without_refunded(context, runs, &mapping, &refuse)?;
-    let parts = parts_for(context, id, &runs, &mapping)?;
-    if parts.iter().all(|part| part.item.billed.amount.is_some_and(|amount| amount.is_zero())) {
-        return Err(refuse("cost nothing, so there is nothing to refund"));
-    }
-    Ok(parts)
+    parts_for(context, id, &runs, &mapping)
 }
 
 /// Whether a refund no longer fits its job, because the job's record, price or payer has changed.
 /// A job that has been pruned, or whose price is unknown today, cannot be compared.
 pub fn is_outdated(context: &Context, credit: &Credit, mapping: &Mapping) -> Result<bool> {
-    let Context { db, site, .. } = context;
-    let closed = context.closed()?;
-    let is_final = |part: &Refunded| closed.terms(part.usage_month).is_some_and(|it| it.is_final);
+    let db = context.db;
     let id = credit.job_id.as_ref().and_then(|id| id.parse::<JobId>().ok());
     let life = credit.refunded.iter().map(|part| part.run).reduce(Window::hull);
     let Some((id, life)) = id.zip(life) else { return Ok(false) };
-    if !credit.stands()
-        || !credit.is_in(site.billing.currency.as_deref())
-        || credit.refunded.iter().any(is_final)
-    {
+    if !credit.is_comparable(&context.scheme()?) {
         return Ok(false);
     }
     let window =
@@ -81,36 +70,15 @@ fn parts_for(
     runs: &[ScannedRun],
     mapping: &Mapping,
 ) -> Result<Vec<Refunded>> {
-    let refuse = |why: &str| Error::NoPrice(format!("job {id} {why}"));
-    let Context { site, .. } = context;
     let rows = runs.iter().flat_map(|run| run.ledger());
     let Some(life) = rows.map(|row| row.span).reduce(Window::hull) else { return Ok(vec![]) };
 
-    let closed = context.closed()?;
-    let mut sum = RunningSum::new(site.billing.decimals());
-    let mut parts = Vec::new();
-    let first = Month::of(site.zone.local(life.start_ms).date()).previous();
-    for usage_month in first.onwards() {
-        let window = closed.window(usage_month, &site.zone);
-        if window.start_ms > life.end_ms {
-            break;
-        }
-        for (run, mut item) in owed(context, runs, usage_month, mapping)? {
-            if !site.can_price(usage_month, closed) {
-                return Err(refuse(
-                    "was billed in another currency; credit its account with --amount",
-                ));
-            }
-            let cost = item
-                .billed
-                .cost
-                .ok_or_else(|| refuse("has no price, so there is nothing to refund"))?;
-            let gpu_ms = item.billed.gpu_ms;
-            item.billed = Billed::of_amount(sum.add(cost));
-            parts.push(Refunded { item, run, usage_month, gpu_ms });
-        }
+    let scheme = context.scheme()?;
+    let mut all = Vec::new();
+    for month in scheme.months_of(life) {
+        all.extend(owed(context, runs, month, mapping)?);
     }
-    Ok(parts)
+    refund_parts(&scheme, all).map_err(|why| Error::NoPrice(format!("job {id} {why}")))
 }
 
 fn runs_of_one_job(
@@ -182,18 +150,16 @@ fn without_refunded(
     }
 }
 
-/// An item for each run with usage in a month, with the run's span. In a closed month it is what
-/// was billed, together with the corrections that are on their way.
+/// An item for each run with usage in a month, with the month and the run's span.
 fn owed(
     context: &Context,
     runs: &[ScannedRun],
     month: Month,
     mapping: &Mapping,
-) -> Result<Vec<(Window, Item)>> {
-    let Context { db, site, .. } = context;
-    let closed = context.closed()?;
-    let terms = closed.terms(month);
-    let without_rate = if terms.is_some() { WithoutRate::LeaveUnknown } else { WithoutRate::Fail };
+) -> Result<Vec<(Month, Window, Item)>> {
+    let (db, scheme) = (context.db, context.scheme()?);
+    let is_closed = scheme.closed.terms(month).is_some();
+    let without_rate = if is_closed { WithoutRate::LeaveUnknown } else { WithoutRate::Fail };
     let mut pricer = RunItems::new(context, mapping, without_rate)?;
     let cluster = db.text(runs[0].cluster)?;
     let spans: BTreeMap<_, _> = runs
@@ -204,43 +170,23 @@ fn owed(
         spans.get(&(key.start_s, key.job_id_raw)).filter(|_| key.cluster == cluster)
     };
 
-    let mut items = Vec::new();
-    let mut comparison = Comparison::default();
+    let mut billed = Vec::new();
     let starts_s: Vec<_> = spans.keys().map(|&(start_s, _)| start_s..start_s + 1).collect();
     statements::billed_for(db, month, Level::Runs, Some(&starts_s), &mut |item| {
         if item.kind.is_usage() && span_of(&item.key).is_some() {
-            items.push(item.clone());
-            comparison.add_billed(item);
+            billed.push(item);
         }
         Ok(())
     })?;
-    if !terms.is_some_and(|terms| terms.is_final) {
+    let mut today = (!scheme.is_final(month)).then(Vec::new);
+    if let Some(today) = &mut today {
         for run in runs {
-            pricer.of_run(run, closed.window(month, &site.zone), &mut |_, today| {
-                items.extend(comparison.difference(today));
+            pricer.of_run(run, scheme.window(month), &mut |_, item| {
+                today.push(item);
                 Ok(())
             })?;
         }
-        items.extend(comparison.into_refunds());
     }
-
-    let mut by_run = BTreeMap::<ItemKey, Item>::new();
-    for item in items {
-        let key = ItemKey { gpu_type: None, ..item.key.clone() };
-        let billed = item.billed;
-        let (kind, charges) = Default::default();
-        let empty = Item {
-            key: key.clone(),
-            billed: Billed::default(),
-            corrects: None,
-            kind,
-            charges,
-            ..item
-        };
-        by_run.entry(key).or_insert(empty).billed.add(&billed);
-    }
-    // What has moved to another account adds up to nothing.
-    let is_nothing = |item: &Item| item.billed.beyond(&Billed::default()).is_none();
-    let with_span = |item: Item| Some((*span_of(&item.key)?, item));
-    Ok(by_run.into_values().filter(|item| !is_nothing(item)).filter_map(with_span).collect())
+    let with_span = |item: Item| Some((month, *span_of(&item.key)?, item));
+    Ok(owed_by_run(billed, today).filter_map(with_span).collect())
 }

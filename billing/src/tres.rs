@@ -1,12 +1,16 @@
 //! Shares a run's `billing` TRES among its ledger rows, so that it is split at midnight and by GPU
 //! type as the GPU time is.
 
-use std::borrow::{Borrow, BorrowMut};
-
 use gpuacct_record::{Allocation, portion};
 use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 
-use crate::tables::ledger::LedgerRow;
+/// A row of a run's ledger.
+pub trait Row {
+    fn span(&self) -> Window;
+    fn usage(&self) -> &Usage;
+    fn usage_mut(&mut self) -> &mut Usage;
+}
 
 /// What Slurm says that a run held.
 #[derive(Clone, Default)]
@@ -21,7 +25,7 @@ pub struct BillingTres {
 
 impl BillingTres {
     /// Sets `billing_ms` and `without_billing_ms` in the usage of each row.
-    pub fn share<R: BorrowMut<LedgerRow>>(&self, rows: &mut [R]) {
+    pub fn share<R: Row>(&self, rows: &mut [R]) {
         let mut during = Window::ALL_TIME;
         let mut last_ms = self.elapsed_ms;
         for held in &self.earlier {
@@ -41,51 +45,56 @@ impl BillingTres {
 }
 
 /// Shares one allocation among the rows, in proportion to their GPU time while it was held.
-fn share_one<R: BorrowMut<LedgerRow>>(
-    rows: &mut [R],
-    during: Window,
-    units: Option<u32>,
-    held_ms: u64,
-) {
-    let gpu_ms = |row: &LedgerRow| row.usage.clip(row.span, during).map_or(0, |it| it.allocated_ms);
-    let all_gpu_ms = rows.iter().map(|row| gpu_ms(row.borrow())).sum();
+fn share_one<R: Row>(rows: &mut [R], during: Window, units: Option<u32>, held_ms: u64) {
+    let gpu_ms = |row: &R| row.usage().clip(row.span(), during).map_or(0, |it| it.allocated_ms);
+    let all_gpu_ms = rows.iter().map(gpu_ms).sum();
     let mut before_ms = 0;
-    for row in rows.iter_mut().map(R::borrow_mut) {
+    for row in rows {
         let own_ms = gpu_ms(row);
         match units.map(|units| held_ms.saturating_mul(units.into())) {
             Some(total) => {
-                row.usage.billing_ms += portion(total, before_ms + own_ms, all_gpu_ms)
+                row.usage_mut().billing_ms += portion(total, before_ms + own_ms, all_gpu_ms)
                     - portion(total, before_ms, all_gpu_ms);
             }
-            None => row.usage.without_billing_ms += own_ms,
+            None => row.usage_mut().without_billing_ms += own_ms,
         }
         before_ms += own_ms;
     }
 }
 
 /// For how long any row had GPU time.
-fn time_with_gpus_ms<R: Borrow<LedgerRow>>(rows: &[R], during: Window) -> u64 {
-    let held = rows.iter().map(R::borrow).filter(|row| row.usage.allocated_ms > 0);
-    during.covered_ms(held.map(|row| row.span))
+fn time_with_gpus_ms<R: Row>(rows: &[R], during: Window) -> u64 {
+    let held = rows.iter().filter(|row| row.usage().allocated_ms > 0);
+    during.covered_ms(held.map(R::span))
 }
 
 #[cfg(test)]
 mod tests {
-    use gpuacct_units::usage::Usage;
-
     use super::*;
+
+    impl Row for (Window, Usage) {
+        fn span(&self) -> Window {
+            self.0
+        }
+        fn usage(&self) -> &Usage {
+            &self.1
+        }
+        fn usage_mut(&mut self) -> &mut Usage {
+            &mut self.1
+        }
+    }
 
     /// The billing time, and the GPU time without any, of rows of (from, to, GPUs), in seconds.
     fn shared(tres: BillingTres, rows: &[(i64, i64, u64)]) -> Vec<(u64, u64)> {
         let row = |&(from_s, to_s, gpus): &(i64, i64, u64)| {
             let span = Window { start_ms: from_s * 1000, end_ms: to_s * 1000 };
             let usage = Usage::unmeasured(span.length_ms() * gpus);
-            LedgerRow { span, node: None, gpu_type: None, is_mig: false, usage }
+            (span, usage)
         };
         let mut rows: Vec<_> = rows.iter().map(row).collect();
         tres.share(&mut rows);
         rows.iter()
-            .map(|row| (row.usage.billing_ms / 1000, row.usage.without_billing_ms / 1000))
+            .map(|(_, usage)| (usage.billing_ms / 1000, usage.without_billing_ms / 1000))
             .collect()
     }
 

@@ -1,0 +1,143 @@
+//! How a site bills: its config of today, together with the months that it has closed.
+
+use gpuacct_units::millis::{HOUR_MS, WallMs};
+use gpuacct_units::period::{Month, Window, Zone};
+use rust_decimal::Decimal;
+
+use crate::allowance::Allowance;
+use crate::closing::{ClosedMonths, Terms};
+use crate::currency::Decimals;
+use crate::price::{Cost, Factor, Rate};
+use crate::tariff::Tariff;
+
+/// No GPU draws this much, which bounds what the energy of an hour can cost.
+const MAX_WATTS: u64 = 5_000;
+
+/// All that the rules of billing depend on, besides usage, the mapping and credits.
+#[derive(Clone, Copy)]
+pub struct Scheme<'a> {
+    pub zone: &'a Zone,
+    pub currency: Option<&'a str>,
+    pub provider: &'a str,
+    pub rates: &'a [Rate],
+    pub factors: &'a [Factor],
+    pub allowances: &'a [Allowance],
+    pub exempt_states: &'a [String],
+    /// The number of the fiscal year's first month.
+    pub year_starts: u8,
+    pub closed: &'a ClosedMonths,
+}
+
+impl Scheme<'_> {
+    pub fn decimals(&self) -> Decimals {
+        Decimals::of(self.currency)
+    }
+
+    /// The window of any month, closed or open.
+    pub fn window(&self, month: Month) -> Window {
+        self.closed.window(month, self.zone)
+    }
+
+    /// The month of the calendar that `time` lies in.
+    pub fn month_at(&self, time: WallMs) -> Month {
+        Month::of(self.zone.local(time.0).date())
+    }
+
+    /// The months that may bill some of `span`. A closed month's window can be from another time
+    /// zone, so the month before is among them.
+    pub fn months_of(&self, span: Window) -> impl Iterator<Item = Month> {
+        let first = self.month_at(WallMs(span.start_ms)).previous();
+        first.onwards().take_while(move |&month| self.window(month).start_ms <= span.end_ms)
+    }
+
+    /// Whether a month is closed, and gets no more corrections.
+    pub fn is_final(&self, month: Month) -> bool {
+        self.closed.terms(month).is_some_and(|terms| terms.is_final)
+    }
+
+    /// Whether any rate has begun by the end of `month`.
+    pub fn has_rates_in(&self, month: Month) -> bool {
+        self.rates.iter().any(|rate| rate.from.map(Month::of) <= Some(month))
+    }
+
+    /// Whether today's rates are in the currency of a closed month.
+    pub fn can_price(&self, month: Month) -> bool {
+        self.closed.is_billed_in(month, self.currency)
+    }
+
+    fn tariff(&self, window: Window) -> Tariff {
+        Tariff::of(window, self.zone, self.rates, self.factors, self.exempt_states)
+    }
+
+    /// The tariff at which a closed month would be corrected today.
+    pub fn tariff_today(&self, month: Month) -> Tariff {
+        let tariff = self.tariff(self.window(month));
+        if self.can_price(month) { tariff } else { tariff.without_prices() }
+    }
+
+    /// Whether a closed month's runs could cost something else today, even if they have not changed.
+    pub fn is_repriced(&self, month: Month, terms: &Terms) -> bool {
+        Tariff::from_stored(&terms.tariff, terms.window, self.zone)
+            .is_none_or(|billed| self.tariff_today(month).may_reprice(&billed))
+    }
+
+    /// What an open month would be closed with today.
+    pub fn terms_today(&self, month: Month) -> Terms {
+        let window = self.closed.open_window(month, self.zone);
+        Terms {
+            window,
+            currency: self.currency.map(Into::into),
+            provider: self.provider.into(),
+            tariff: self.tariff(window).to_stored(),
+            is_final: false,
+            is_explained: true,
+        }
+    }
+
+    /// The most that a GPU-hour can cost, with its energy and without any `billing` TRES.
+    pub fn highest_hourly_cost(&self) -> Option<Cost> {
+        let hour_ms = HOUR_MS.unsigned_abs();
+        let costs = self.rates.iter().map(|rate| rate.cost(hour_ms, hour_ms * MAX_WATTS));
+        let surcharges = self.factors.iter().map(|it| it.factor).filter(|it| *it > Decimal::ONE);
+        Some(surcharges.fold(costs.max()?, Cost::times))
+    }
+
+    /// When prices can change. With classes, each closed month has its own.
+    pub fn price_changes(&self, has_classes: bool) -> PriceChanges {
+        let of_rates = self.rates.iter().filter_map(|rate| rate.from);
+        let days = of_rates.chain(self.factors.iter().filter_map(|factor| factor.from));
+        let mut times = Vec::from_iter(days.map(|day| self.closed.day_start(day, self.zone)));
+        if has_classes {
+            let windows = self.closed.0.values().map(|terms| terms.window);
+            times.extend(windows.flat_map(|window| [window.start_ms, window.end_ms].map(WallMs)));
+        }
+        times.sort_unstable();
+        times.dedup();
+        PriceChanges(times)
+    }
+}
+
+/// The times at which prices can change, in order. Usage is priced in the pieces between them.
+pub struct PriceChanges(Vec<WallMs>);
+
+impl PriceChanges {
+    /// How many have come by `time`.
+    pub fn count_by(&self, time: WallMs) -> usize {
+        self.0.partition_point(|&change| change <= time)
+    }
+
+    /// The start of `window`, up to the first change in it.
+    pub fn first_piece(&self, window: Window) -> Window {
+        let next = self.0.get(self.count_by(WallMs(window.start_ms)));
+        Window { end_ms: next.unwrap_or(&WallMs::NEVER).0.min(window.end_ms), ..window }
+    }
+
+    /// Cuts `window` where prices change.
+    pub fn pieces(&self, window: Window) -> Vec<Window> {
+        let next = |last: &Window| {
+            let rest = Window { start_ms: last.end_ms, ..window };
+            (rest.start_ms < rest.end_ms).then(|| self.first_piece(rest))
+        };
+        std::iter::successors(Some(self.first_piece(window)), next).collect()
+    }
+}
