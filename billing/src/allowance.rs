@@ -11,40 +11,12 @@ use std::ops::RangeInclusive;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use rust_decimal::Decimal;
-use serde::Deserialize;
-use time::Date;
 
 use crate::bill::{Billed, Item, ItemKey, Kind};
 use crate::currency::Decimals;
 use crate::mapping::Payer;
+use crate::price::{Allowance, Holder, Per};
 use crate::scheme::Scheme;
-
-/// How often an allowance is given. A monthly one is used first, since it lapses first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Per {
-    Month,
-    Year,
-}
-
-/// Whom an allowance is for. A name that is none allows any.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Holder {
-    pub account: Option<Name>,
-    pub class: Option<Name>,
-    pub per: Per,
-}
-
-/// One `[[billing.allowance]]`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Allowance {
-    pub holder: Holder,
-    /// It begins with the month of this day, and replaces an older one for the same holder.
-    pub from: Option<Date>,
-    pub amount: Decimal,
-    /// Where it is in the config file.
-    pub line: usize,
-}
 
 /// What one account owes for one month's usage, by the class that it was billed in.
 type ChargesByClass = BTreeMap<Option<Name>, Decimal>;

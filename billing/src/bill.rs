@@ -239,7 +239,6 @@ pub struct LinePage {
     pub lines: Vec<StatementLine>,
     /// The accounts that the site's mapping lacks.
     pub unmapped_accounts: Vec<Option<String>>,
-    pub has_more: bool,
 }
 
 /// Adds items up into a page of lines.
@@ -251,12 +250,11 @@ pub struct Lines<'a> {
     explains: bool,
     unmapped: BTreeSet<Option<String>>,
     after: Option<LineKey>,
-    limit: usize,
 }
 
 impl<'a> Lines<'a> {
-    /// Keeps the first `limit` lines that come after `after`.
-    pub fn new(by: &'a [By], in_detail: bool, after: Option<LineKey>, limit: usize) -> Self {
+    /// Keeps only the lines that come after `after`.
+    pub fn new(by: &'a [By], in_detail: bool, after: Option<LineKey>) -> Self {
         Self {
             by,
             in_detail,
@@ -264,7 +262,6 @@ impl<'a> Lines<'a> {
             explains: false,
             unmapped: BTreeSet::new(),
             after,
-            limit,
         }
     }
 
@@ -294,47 +291,12 @@ impl<'a> Lines<'a> {
                 line.job = Some(LineJob { info, partition: item.partition, qos: item.qos }.into());
             }
         }
-        // One more is kept, to show that there are more.
-        if self.sums.len() > self.limit.saturating_add(1) {
-            self.sums.pop_last();
-        }
         self.sums.len()
     }
 
     pub fn into_page(self) -> LinePage {
-        let has_more = self.sums.len() > self.limit;
-        let lines = self
-            .sums
-            .into_iter()
-            .take(self.limit)
-            .map(|(key, line)| StatementLine { key, ..*line });
+        let lines = self.sums.into_iter().map(|(key, line)| StatementLine { key, ..*line });
         let unmapped_accounts = self.unmapped.into_iter().collect();
-        LinePage { lines: lines.collect(), unmapped_accounts, has_more }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pages_hold_every_line_once_and_whole() {
-        let page = |after| {
-            let mut lines = Lines::new(&[By::User], false, after, 3);
-            for user in (0..40).map(|at| at * 7 % 8) {
-                let billed = Billed::new(Usage::unmeasured(1), None);
-                lines.add(Item { user: Some(user.to_string()), billed, ..Item::default() });
-            }
-            lines.into_page()
-        };
-        let pages =
-            std::iter::successors(Some(page(None)), |LinePage { lines, has_more, .. }| {
-                has_more.then(|| page(Some(lines[2].key.clone())))
-            });
-        let lines: Vec<_> = pages
-            .flat_map(|page| page.lines)
-            .map(|line| (line.key.keys, line.billed.gpu_ms))
-            .collect();
-        assert_eq!(lines, (0..8).map(|user| (vec![Some(user.to_string())], 5)).collect::<Vec<_>>());
+        LinePage { lines: lines.collect(), unmapped_accounts }
     }
 }

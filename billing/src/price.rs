@@ -1,4 +1,4 @@
-//! Rates and factors, as the config gives them, and exact amounts of money.
+//! Rates, factors and allowances, as the config gives them, and exact amounts of money.
 
 use gpuacct_units::name::Name;
 use rust_decimal::Decimal;
@@ -39,17 +39,40 @@ pub struct Factor {
     pub line: usize,
 }
 
+/// How often an allowance is given. A monthly one is used first, since it lapses first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Per {
+    Month,
+    Year,
+}
+
+/// Whom an allowance is for. A name that is none allows any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Holder {
+    pub account: Option<Name>,
+    pub class: Option<Name>,
+    pub per: Per,
+}
+
+/// One `[[billing.allowance]]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    pub holder: Holder,
+    /// It begins with the month of this day, and replaces an older one for the same holder.
+    pub from: Option<Date>,
+    pub amount: Decimal,
+    /// Where it is in the config file.
+    pub line: usize,
+}
+
 /// An exact amount of money. It is kept multiplied by the millijoules in a kWh, so that adding
 /// costs up needs no division and loses nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cost(pub Decimal);
 
 impl Cost {
-    /// The cost to the cent, with halves away from zero.
-    pub fn rounded(self) -> Decimal {
-        self.rounded_to(Decimals::CENTS)
-    }
-
+    /// The cost in whole cents or the like, with halves away from zero.
     pub fn rounded_to(self, decimals: Decimals) -> Decimal {
         decimals.round(self.0 / Decimal::from(MJ_PER_KWH))
     }
@@ -132,6 +155,6 @@ mod tests {
     fn thirds_of_a_half_cent_add_up_and_round_up() {
         let rate = Rate { per_gpu_hour: Decimal::new(101, 2), ..Rate::default() };
         let third = rate.cost(600_000, 0);
-        assert_eq!(third.plus(third).plus(third).rounded().to_string(), "0.51");
+        assert_eq!(third.plus(third).plus(third).rounded_to(Decimals::CENTS).to_string(), "0.51");
     }
 }

@@ -4,10 +4,9 @@ use gpuacct_units::millis::{HOUR_MS, WallMs};
 use gpuacct_units::period::{Month, Window, Zone};
 use rust_decimal::Decimal;
 
-use crate::allowance::Allowance;
 use crate::closing::{ClosedMonths, Terms};
 use crate::currency::Decimals;
-use crate::price::{Cost, Factor, Rate};
+use crate::price::{Allowance, Cost, Factor, Rate};
 use crate::tariff::Tariff;
 
 /// No GPU draws this much, which bounds what the energy of an hour can cost.

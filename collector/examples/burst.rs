@@ -10,9 +10,7 @@ use anyhow::{Context, Result, ensure};
 use gpuacct_config::Config;
 use gpuacct_protocol::Client;
 use gpuacct_protocol::wire::RecordOutcome;
-use gpuacct_record::{
-    Device, Fraction, GpuSegment, Metrics, Point, Record, Segment, Status, Stay, Timeline,
-};
+use gpuacct_record::{Device, Metrics, Point, Record, Segment, Timeline};
 
 const SENDERS: u32 = 2_000;
 const RECORDS_EACH: u32 = 5;
@@ -31,29 +29,15 @@ fn record(node: u32, job_id: u32) -> Record {
             ..Point::default()
         }
     };
-    let gpu = |number| GpuSegment {
-        device: Some(Device {
-            uuid: format!("GPU-{node:032}-{number}"),
-            model: Some("H100".into()),
-            ..Device::default()
-        }),
-        metrics: Metrics::try_from_fn(|| Ok::<_, ()>(Some(600_000))).unwrap_or_default(),
-        timeline: Some(Timeline { step_s: 5, points: (0..120).map(point).collect() }),
-        ..GpuSegment::unmeasured(number, Some("h100".into()), Fraction::ONE)
-    };
-    let (node, user) = (format!("n{node}"), Some(format!("user{}", job_id % 200)));
-    let stay =
-        Stay { cluster: "bench".into(), job_id, node, seen_ms: start_ms, user, ..Stay::default() };
-    let (end_ms, gpus) = (start_ms + 600_000, (0..GPUS).map(gpu).collect());
-    Record::Segment(Segment {
-        stay,
-        revision: 1,
-        start_ms,
-        end_ms,
-        status: Status::Ended,
-        gpus,
-        ..Segment::default()
-    })
+    let segment = Segment::made_up(job_id, &format!("n{node}"), start_ms, start_ms + 600_000);
+    let segment = segment.with(|it| it.stay.user = Some(format!("user{}", job_id % 200)));
+    Record::Segment(segment.with_gpus(GPUS, |gpu| {
+        let uuid = format!("GPU-{node:032}-{}", gpu.number);
+        gpu.gpu_type = Some("h100".into());
+        gpu.device = Some(Device { uuid, model: Some("H100".into()), ..Device::default() });
+        gpu.metrics = Metrics::try_from_fn(|| Ok::<_, ()>(Some(600_000))).unwrap_or_default();
+        gpu.timeline = Some(Timeline { step_s: 5, points: (0..120).map(point).collect() });
+    }))
 }
 
 fn main() -> Result<()> {

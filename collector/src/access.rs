@@ -7,7 +7,7 @@ use gpuacct_protocol::query::{Person, Viewer};
 use gpuacct_slurm::sacctmgr::AccountsByUser;
 use hyper::StatusCode;
 
-use crate::refusal::{Refusal, refuse};
+use crate::body::{Refusal, refuse};
 use crate::settings::LiveSettings;
 use crate::slurm_accounts::SlurmAccounts;
 

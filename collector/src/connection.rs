@@ -1,12 +1,14 @@
-//! What is known about one open connection.
+//! One open connection, and the permits that limit how many requests users may have under way.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use tokio::sync::Notify;
 
-use crate::permits::Permit;
+const PERMITS_PER_USER: usize = 8;
+const PERMITS_IN_ALL: usize = 64;
 
 pub struct Connection {
     pub peer: SocketAddr,
@@ -26,5 +28,37 @@ impl Connection {
             permit: OnceLock::new(),
             replied: Notify::new(),
         }
+    }
+}
+
+/// How many permits each uid holds.
+#[derive(Clone, Default)]
+pub struct Permits(Arc<Mutex<HashMap<u32, usize>>>);
+
+/// The right to have one request under way. Dropping it gives it back.
+pub struct Permit {
+    uid: u32,
+    permits: Permits,
+}
+
+impl Permits {
+    /// A permit, unless this user or all users together hold too many.
+    pub fn take(&self, uid: u32) -> Option<Permit> {
+        let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if held.get(&uid) >= Some(&PERMITS_PER_USER)
+            || held.values().sum::<usize>() >= PERMITS_IN_ALL
+        {
+            return None;
+        }
+        *held.entry(uid).or_default() += 1;
+        Some(Permit { uid, permits: self.clone() })
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut held = self.permits.0.lock().unwrap_or_else(PoisonError::into_inner);
+        held.entry(self.uid).and_modify(|count| *count -= 1);
+        held.retain(|_, count| *count > 0);
     }
 }

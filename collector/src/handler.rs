@@ -12,14 +12,12 @@ use hyper::{Method, Request, Response, StatusCode};
 use tokio::sync::Semaphore;
 
 use crate::access::{Access, not_an_admin};
+use crate::body::{Refusal, from_json, refuse, to_json};
 use crate::clock;
-use crate::connection::Connection;
-use crate::json::{from_json, to_json};
+use crate::connection::{Connection, Permits};
 use crate::metrics::{Exporter, RecordCounts};
-use crate::permits::Permits;
 use crate::query;
 use crate::readers::Readers;
-use crate::refusal::{Refusal, refuse};
 use crate::writer::WriteQueue;
 
 const BODY_TIME: Duration = Duration::from_secs(15);

@@ -1,22 +1,25 @@
 //! `gpuacct serve`: the store's ingest and queries over HTTP.
 //!
+//! `connections` admits a client, and `handler` checks its credential and signs the reply. Records
+//! and changes go to the one `writer`, which commits them in groups. A `query` gets its rights from
+//! `access`, waits for one of the `turns`, and runs on one of the `readers`. All of them follow the
+//! config file through `settings`.
+//!
 //! One thread moves bytes. MUNGE, the writer and the queries each have threads of their own. Users
 //! have their own share of everything, apart from the nodes', so that no query can stall ingest.
 
 #![forbid(unsafe_code)]
 
 mod access;
+mod body;
 mod clock;
 mod connection;
 mod connections;
 mod handler;
-mod json;
 mod logger;
 mod metrics;
-mod permits;
 mod query;
 mod readers;
-mod refusal;
 mod serve;
 mod settings;
 mod slurm_accounts;

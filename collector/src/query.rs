@@ -9,9 +9,8 @@ use hyper::StatusCode;
 use hyper::body::Bytes;
 
 use crate::access::{Access, not_an_admin};
-use crate::json::{from_json, to_json};
+use crate::body::{Refusal, from_json, refuse, to_json};
 use crate::readers::Readers;
-use crate::refusal::{Refusal, refuse};
 use crate::turns::Turn;
 
 /// A request that its sender may make.

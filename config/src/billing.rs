@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use gpuacct_billing::allowance::Allowance;
 use gpuacct_billing::awards::{self, Award};
 use gpuacct_billing::currency::Decimals;
 use gpuacct_billing::mapping::{self, Mapping};
-use gpuacct_billing::price::{Factor, Rate};
+use gpuacct_billing::price::{Allowance, Factor, Rate};
 use gpuacct_slurm::state;
 use rust_decimal::Decimal;
 use serde::de::Error;

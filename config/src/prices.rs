@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::hash::Hash;
 
-use gpuacct_billing::allowance::{Allowance, Holder, Per};
-use gpuacct_billing::price::{Factor, Rate};
+use gpuacct_billing::price::{Allowance, Factor, Holder, Per, Rate};
 use gpuacct_billing::selectors::Selectors;
 use gpuacct_units::name::Name;
 use rust_decimal::Decimal;

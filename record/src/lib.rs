@@ -14,6 +14,7 @@ pub mod envelope;
 mod fraction;
 mod job;
 mod limits;
+mod made_up;
 mod metrics;
 mod progress;
 mod segment;

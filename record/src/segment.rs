@@ -128,23 +128,6 @@ pub struct BusySources {
 }
 
 impl GpuSegment {
-    pub fn unmeasured(number: u32, gpu_type: Option<String>, share: Fraction) -> Self {
-        Self {
-            number,
-            gpu_type,
-            share,
-            device: None,
-            metrics: Metrics::default(),
-            xids: Vec::new(),
-            energy_method: None,
-            idle: None,
-            lost: false,
-            timeline: None,
-            gauges: None,
-            busy_sources: None,
-        }
-    }
-
     /// Whether it is part of a card: shards, an MPS share or a MIG instance.
     pub fn is_shared(&self) -> bool {
         self.share != Fraction::ONE

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use rusqlite::Connection;
 use tempfile::NamedTempFile;
 
+use crate::connect::{beside, uri};
 use crate::error::{Error, Result};
-use crate::paths::{beside, uri};
 
 /// Where SQLite's header has the journal mode, and the bytes that mean WAL.
 const JOURNAL_MODE_OFFSET: u64 = 18;

@@ -4,18 +4,15 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rusqlite::Connection;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use crate::connect::{BUSY_TIMEOUT, beside, connect_for_reading, flags, switch_to_wal, uri};
 use crate::error::{Error, Result};
 use crate::migrate;
-use crate::paths::{beside, uri};
 use crate::store::Store;
-
-const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 const NETWORK_FILE_SYSTEMS: [(u32, &str); 12] = [
     (0x0000_6969, "NFS"),
@@ -92,35 +89,6 @@ impl Store {
         self.connection.busy_timeout(Duration::ZERO)?;
         Ok(self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
     }
-}
-
-/// A connection that cannot write. `options` are those of SQLite's URIs.
-pub fn connect_for_reading(path: &Path, options: &str) -> Result<Connection> {
-    let connection = Connection::open_with_flags(uri(path, options), flags(false))?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
-    Ok(connection)
-}
-
-/// Puts the file in WAL mode, if it is not. When two writers try at once, SQLite fails one of them
-/// without waiting, so this does the waiting.
-pub fn switch_to_wal(connection: &Connection) -> Result<()> {
-    let deadline = Instant::now() + BUSY_TIMEOUT;
-    let is_busy =
-        |error: &rusqlite::Error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
-    loop {
-        match connection.execute_batch("PRAGMA journal_mode = WAL") {
-            Err(error) if is_busy(&error) && Instant::now() < deadline => {
-                thread::sleep(Duration::from_millis(10));
-            }
-            outcome => return Ok(outcome?),
-        }
-    }
-}
-
-fn flags(write: bool) -> OpenFlags {
-    let mode =
-        if write { OpenFlags::SQLITE_OPEN_READ_WRITE } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
-    mode | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX
 }
 
 fn refuse_network_file_system(path: &Path) -> Result<()> {

@@ -1,12 +1,17 @@
 //! The SQLite database. All of the project's SQL is here and in `sql/`.
 //!
 //! `ingest` writes and `answer` reads, and neither uses the other. Both stand on `derived`, which
-//! works sums and bills out from `tables`.
+//! works sums and bills out from `tables`. The rules themselves are in the crates `analysis` and
+//! `billing`, and the store feeds them rows.
+//!
+//! A writer opens a [`Store`] through `file`, which has `migrate` bring it up to date. Everything
+//! else goes through a [`ReadOnlyFile`]. Each question or change is one transaction, a `db::Db`.
 
 #![forbid(unsafe_code)]
 
 mod answer;
 mod backup;
+mod connect;
 mod db;
 mod derived;
 mod error;
@@ -14,7 +19,6 @@ mod exports;
 mod file;
 mod ingest;
 mod migrate;
-mod paths;
 mod read_only;
 mod rollup_kind;
 mod site;

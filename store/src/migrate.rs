@@ -5,11 +5,10 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use crate::backup::Backup;
+use crate::connect::{beside, connect_for_reading, switch_to_wal};
 use crate::db::{Db, NameCache};
 use crate::error::{Error, Result};
-use crate::file::{connect_for_reading, switch_to_wal};
 use crate::ingest::rederive_shares;
-use crate::paths::beside;
 use crate::tables::{statement_lines, statements};
 
 /// Marks a SQLite file as ours. It spells "GPUA".
@@ -149,20 +148,11 @@ mod tests {
 
     #[test]
     fn shards_stored_in_format_3_get_their_busy_time_back() {
-        use gpuacct_record::{Fraction, GpuSegment, Metrics, Record, Segment, Status, Stay};
+        use gpuacct_record::{Record, Segment};
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("old.db");
-        let metrics = Metrics { util_ms: Some(8000), busy_ms: Some(1000), ..Metrics::default() };
-        let segment = Segment {
-            stay: Stay { cluster: "lab".into(), node: "n1".into(), ..Stay::default() },
-            end_ms: 8000,
-            status: Status::Ended,
-            gpus: vec![GpuSegment {
-                metrics,
-                ..GpuSegment::unmeasured(0, None, Fraction { parts: 1, of: 8 })
-            }],
-            ..Segment::default()
-        };
+        let shard = Segment::made_up(0, "n1", 0, 8000).with_gpus(1, |gpu| gpu.share.of = 8);
+        let segment = shard.watched(1000, None);
         let mut store = Store::in_memory().unwrap();
         store.ingest([&Record::Segment(segment)]).unwrap();
         store.connection.execute_batch("UPDATE ledger SET busy_ms = 125, idle_ms = 875").unwrap();

@@ -12,11 +12,11 @@ use std::time::{Duration, SystemTime};
 use rusqlite::{Connection, ErrorCode};
 
 use crate::backup::{self, Backup};
+use crate::connect::{beside, connect_for_reading};
 use crate::error::{Error, Result};
 use crate::exports::Exports;
-use crate::file::{check_header, connect_for_reading};
+use crate::file::check_header;
 use crate::migrate::{self, Format};
-use crate::paths::beside;
 use crate::store::Store;
 
 /// The size and time of the main file, and of its log. A write changes one of them.

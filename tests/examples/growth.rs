@@ -28,24 +28,9 @@ fn facts(start_s: i64, length_s: Option<i64>, nodes: u32) -> JobFacts {
 }
 
 fn snapshot(start_s: i64, node: u32, age_s: u32, status: Status) -> Record {
-    let start_ms = start_s * 1000;
-    let stay = Stay {
-        cluster: "lab".into(),
-        job_id: 1,
-        node: format!("n{node}"),
-        seen_ms: start_ms + i64::from(node % 900),
-        ..Stay::default()
-    };
-    let gpu = |number| GpuSegment::unmeasured(number, None, Fraction::ONE);
-    Record::Segment(Segment {
-        start_ms: stay.seen_ms,
-        stay,
-        revision: age_s,
-        end_ms: start_ms + i64::from(age_s) * 1000,
-        status,
-        gpus: (0..GPUS_PER_NODE).map(gpu).collect(),
-        ..Segment::default()
-    })
+    let [start_ms, end_ms] = [node % 900, age_s * 1000].map(|ms| start_s * 1000 + i64::from(ms));
+    let segment = Segment::made_up(1, &format!("n{node}"), start_ms, end_ms);
+    Record::Segment(Segment { revision: age_s, status, ..segment.with_gpus(GPUS_PER_NODE, |_| {}) })
 }
 
 fn timed(what: String, work: impl FnOnce()) {

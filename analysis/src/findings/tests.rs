@@ -11,16 +11,8 @@ const HOUR_MS: u64 = 3_600_000;
 
 /// An hour on one GPU of the first node in `node_list`.
 fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
-    let known = Some(HOUR_MS);
-    let metrics =
-        Metrics { measured_ms: known, util_ms: known, busy_ms: Some(0), ..Metrics::default() };
-    let mut segment = Segment {
-        stay: Stay { node: "n1".into(), ..Stay::default() },
-        end_ms: HOUR_MS as i64,
-        gpus: vec![GpuSegment { metrics, ..GpuSegment::unmeasured(0, None, Fraction::ONE) }],
-        ..Segment::default()
-    };
-    change(&mut segment);
+    let hour = Segment::made_up(0, "n1", 0, HOUR_MS as i64).with_gpus(1, |_| {}).watched(0, None);
+    let segment = hour.with(|it| it.status = Status::Running).with(change);
     let node = NodeDetail::new(&[segment], None).unwrap();
     let job = JobFacts { node_list: Some(node_list.into()), cpus: Some(4), ..JobFacts::default() };
     let span = Window { start_ms: 0, end_ms: HOUR_MS as i64 };

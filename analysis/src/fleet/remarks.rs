@@ -28,12 +28,8 @@ pub struct Remark {
 }
 
 impl Fleet {
-    /// The remarks, with dates in UTC.
-    pub fn remarks(&self, rules: &Rules) -> Vec<Remark> {
-        self.remarks_in(rules, &Zone::UTC)
-    }
-
-    pub fn remarks_in(&self, rules: &Rules, zone: &Zone) -> Vec<Remark> {
+    /// The remarks, with dates in `zone`.
+    pub fn remarks(&self, rules: &Rules, zone: &Zone) -> Vec<Remark> {
         let mut remarks: Vec<_> =
             self.cards.iter().filter_map(|card| failing(card, zone)).collect();
         remarks.extend(self.cards.iter().filter_map(|card| hot(card, rules)));

@@ -1,4 +1,4 @@
-use gpuacct_record::{GpuCount, GpuSegment, Metrics};
+use gpuacct_record::GpuCount;
 use gpuacct_units::millis::DAY_MS;
 use proptest::prelude::*;
 
@@ -10,17 +10,8 @@ use super::*;
 
 /// One GPU, watched throughout, drawing 100 W.
 fn segment(start_ms: i64, end_ms: i64, busy_ms: u64) -> Segment {
-    let length = Some(end_ms.abs_diff(start_ms));
-    let metrics = Metrics {
-        measured_ms: length,
-        util_ms: length,
-        busy_ms: Some(busy_ms),
-        energy_ms: length,
-        energy_mj: length.map(|ms| ms * 100),
-        ..Default::default()
-    };
-    let gpu = GpuSegment { metrics, ..GpuSegment::unmeasured(0, None, Fraction::ONE) };
-    Segment { start_ms, end_ms, gpus: vec![gpu], ..Default::default() }
+    let segment = Segment::made_up(0, "", start_ms, end_ms).with(|it| it.status = Status::Running);
+    segment.with_gpus(1, |_| {}).watched(busy_ms, Some(100))
 }
 
 fn facts(start_s: i64, end_s: i64) -> JobFacts {

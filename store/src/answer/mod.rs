@@ -1,4 +1,9 @@
 //! The read side: answers the protocol's questions from one snapshot, and changes nothing.
+//!
+//! `dispatch` hands each question to a file here, with a context that holds the site and the viewer.
+//! Answers about single runs (`lists`, `jobs`, `array`) scan the runs and cut them into `pages`.
+//! Answers with sums (`groups`, `waste`, `statement`, `budgets`) price the cells of `derived::totals`.
+//! `fleet` is about cards, and gets its further columns from `demand`, `mig` and `unusable`.
 
 mod array;
 mod budgets;

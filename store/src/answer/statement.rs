@@ -34,7 +34,7 @@ pub fn chargeback(
     }
     let keys = &question.by[..question.by.len().min(Dimension::ON_STATEMENTS.len())];
     let no_lines = || {
-        Lines::new(keys, question.in_detail, question.after.clone(), usize::MAX)
+        Lines::new(keys, question.in_detail, question.after.clone())
             .explaining(question.is_explained)
     };
     let mut lines = no_lines();

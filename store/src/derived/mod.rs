@@ -1,7 +1,12 @@
 //! What is worked out from the tables, for both the write side and the read side.
 //!
-//! Rollups and each run's findings are stored, as caches that `refresh` can always make again. The
-//! items of an open month are worked out afresh, both to answer and to close the month.
+//! `scan` streams runs with their ledger rows. Their usage is added up in `cells`, each with a
+//! `cell_key` of the names that it keeps apart. `roll_up` stores the cells of finished days and months,
+//! and `totals` takes those where it can, and scans the rest. The `pricer` gives a cell its cost.
+//!
+//! `open_month` gathers a statement from `month_sums` or `run_items`, `corrections` and `allowances`.
+//! That is done afresh, both to answer and to close the month. Rollups and each run's `findings` are
+//! stored, as caches that `refresh` can always make again.
 
 pub mod allowances;
 pub mod card_loads;

@@ -17,8 +17,7 @@ use gpuacct_slurm::job_id::JobId;
 
 use super::alias;
 use super::differences::Description;
-use super::doubts::{Doubt, ShownTimes};
-use super::final_months::FinalMonths;
+use super::remarks::{Doubt, FinalMonths, ShownTimes};
 use super::settle::Draft;
 use crate::db::Db;
 use crate::derived::findings;

@@ -1,12 +1,16 @@
 //! The write side: records from nodes, and the changes that admins make.
+//!
+//! `records` saves what nodes send, and gathers the `news` of each job id. `import` does the same for
+//! sacct's rows, and `undo` takes them back. They end in `settle`, which brings a job's runs and their
+//! ledger up to date, so the result does not depend on the order of arrival.
+//!
+//! `changes` hands each change to its file: `close`, `credit`, `prune` and the others.
 
 mod alias;
 mod changes;
 mod close;
 mod credit;
 mod differences;
-mod doubts;
-mod final_months;
 mod import;
 mod news;
 mod one_node;
@@ -14,6 +18,7 @@ mod prune;
 mod rebuild;
 mod records;
 mod refund;
+mod remarks;
 mod settle;
 mod undo;
 

@@ -4,11 +4,10 @@ use gpuacct_protocol::query::Attribute;
 use gpuacct_record::Device;
 use gpuacct_units::name::Name;
 use rusqlite::functions::FunctionFlags;
-use rusqlite::{Connection, Result, named_params, params_from_iter};
+use rusqlite::{Connection, Result, named_params};
 use serde_json::json;
 
 use super::columns::{from_json, to_json};
-use super::condition::Bindings;
 use crate::db::Db;
 
 pub type LabelId = i64;
@@ -79,9 +78,12 @@ impl Db<'_> {
 
     /// The ids of all the texts that are the same name as `name`, in the form that cells hold.
     pub fn find_spellings(&self, attribute: Attribute, name: &str) -> Result<Vec<u32>> {
-        let mut bindings = Bindings::default();
-        let sql = spellings_sql(attribute, &[name], |list| bindings.bind(list));
-        self.all(&sql, params_from_iter(bindings.values), |row| row.get(0))
+        let mut names = String::new();
+        let sql = spellings_sql(attribute, &[name], |list| {
+            names = list;
+            "?".into()
+        });
+        self.all(&sql, [names], |row| row.get(0))
     }
 
     pub fn maybe_label(&self, text: &Option<String>) -> Result<Option<LabelId>> {

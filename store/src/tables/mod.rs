@@ -1,4 +1,8 @@
 //! The rows of each table: how they are written and read, and nothing about why.
+//!
+//! A node's records are in `stays` and `segments`. A run joins the stays of one attempt with Slurm's
+//! facts, in `runs`, and its usage by day is in the `ledger`. Names are stored once, as `labels`, and
+//! rows hold their numbers. `condition` turns a filter into SQL on those.
 
 pub mod closing;
 pub mod columns;

@@ -50,27 +50,8 @@ fn report(facts: JobFacts) -> Record {
 /// What a node measured of two GPUs, between two hours. Each used 1 kJ.
 pub fn measured(job_id: u32, node: &str, hours: [i64; 2]) -> Record {
     let [start_ms, end_ms] = hours.map(|hour| (ORIGIN_S + hour * HOUR_S) * 1000);
-    let stay = Stay {
-        cluster: "lab".into(),
-        job_id,
-        node: node.into(),
-        seen_ms: start_ms,
-        ..Stay::default()
-    };
-    let gpu = |number| GpuSegment {
-        metrics: Metrics { energy_mj: Some(1_000_000), ..Metrics::default() },
-        ..GpuSegment::unmeasured(number, None, Fraction::ONE)
-    };
-    let gpus = vec![gpu(0), gpu(1)];
-    Record::Segment(Segment {
-        stay,
-        revision: 1,
-        start_ms,
-        end_ms,
-        status: Status::Ended,
-        gpus,
-        ..Segment::default()
-    })
+    let segment = Segment::made_up(job_id, node, start_ms, end_ms);
+    Record::Segment(segment.with_gpus(2, |gpu| gpu.metrics.energy_mj = Some(1_000_000)))
 }
 
 pub struct Books(pub Store, Site);

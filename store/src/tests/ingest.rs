@@ -40,15 +40,6 @@ fn run(
     let mut records = Vec::new();
     for node in (1..=nodes).map(|number| format!("n{number}")) {
         let seen_ms = start_s * 1000 + rng.i64(0..900);
-        let stay = Stay {
-            cluster: "lab".into(),
-            job_id,
-            node: node.clone(),
-            seen_ms,
-            restart_count,
-            node_list: node_list.clone(),
-            ..Stay::default()
-        };
         let device = Device { uuid: format!("GPU-{node}"), ..Device::default() };
         let item =
             InventoryItem { number: Some(rng.u32(..4)), gpu_type: None, device: device.clone() };
@@ -64,30 +55,17 @@ fn run(
                 seen_ms + i64::from(2 * index) * quarter_ms,
                 seen_ms + i64::from(revision) * quarter_ms,
             );
-            let known = Some(end_ms.abs_diff(start_ms));
-            let gpu = GpuSegment {
-                device: Some(device.clone()),
-                metrics: Metrics {
-                    measured_ms: known,
-                    util_ms: known,
-                    busy_ms: Some(rng.u64(..250)),
-                    energy_mj: Some(rng.u64(..9999)),
-                    ..Metrics::default()
-                },
-                xids: vec![Xid { at_ms: end_ms, code: 13 }],
-                ..GpuSegment::unmeasured(0, Some("a100".into()), Fraction::ONE)
-            };
+            let (busy_ms, energy_mj) = (rng.u64(..250), rng.u64(..9999));
+            let segment = Segment::made_up(job_id, &node, start_ms, end_ms).with_gpus(1, |gpu| {
+                (gpu.gpu_type, gpu.device) = (Some("a100".into()), Some(device.clone()));
+                gpu.xids = vec![Xid { at_ms: end_ms, code: 13 }];
+            });
+            let mut segment = segment.watched(busy_ms, None);
+            segment.gpus[0].metrics.energy_mj = Some(energy_mj);
+            let stay =
+                Stay { seen_ms, restart_count, node_list: node_list.clone(), ..segment.stay };
             let status = if revision == 4 { Status::Ended } else { Status::Running };
-            records.push(Record::Segment(Segment {
-                stay: stay.clone(),
-                index,
-                revision,
-                start_ms,
-                end_ms,
-                status,
-                gpus: vec![gpu],
-                ..Segment::default()
-            }));
+            records.push(Record::Segment(Segment { stay, index, revision, status, ..segment }));
         }
     }
     let gpus = vec![GpuCount { gpu_type: None, amount: Fraction::whole(nodes) }];
@@ -217,14 +195,7 @@ fn and_for_a_job_id_with_many_runs() {
 
 #[test]
 fn a_run_that_sacct_has_ended_is_closed_although_a_node_never_comes_back() {
-    let stay = Stay { cluster: "lab".into(), node: "n1".into(), seen_ms: 1000, ..Stay::default() };
-    let running = Segment {
-        stay,
-        start_ms: 1000,
-        end_ms: 5000,
-        status: Status::Running,
-        ..Segment::default()
-    };
+    let running = Segment::made_up(0, "n1", 1000, 5000).with(|it| it.status = Status::Running);
     let ended = JobFacts {
         cluster: "lab".into(),
         start_s: 1,

@@ -10,7 +10,7 @@ const BY_CLASS: &str = "mapping = 'map.csv'
 
 fn cost_in_report(books: &Books) -> Option<String> {
     let report = books.ask(Report { filter: Filter::default(), by: vec![] }).unwrap();
-    report.total.cost.map(|cost| cost.rounded().to_string())
+    report.total.cost.map(|cost| cost.rounded_to(books.site.billing.decimals()).to_string())
 }
 
 #[test]

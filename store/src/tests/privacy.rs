@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use gpuacct_billing::allowance::{Allowance, Holder, Per};
 use gpuacct_billing::bill::By;
-use gpuacct_billing::price::Rate;
+use gpuacct_billing::price::{Allowance, Holder, Per, Rate};
 use gpuacct_protocol::change::{CloseMonth, Done, Prunable};
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;

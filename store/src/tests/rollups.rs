@@ -26,46 +26,30 @@ pub fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
         [0, rng.i64(1..4000), rng.i64(1..2 * DAY_S), rng.i64(1..20 * DAY_S)][rng.usize(..4)];
     let mut records = Vec::new();
     for node in ["n1", "n2", "n3"].into_iter().skip(rng.usize(..3)).take(2) {
-        let stay = Stay {
-            cluster: "lab".into(),
-            job_id,
-            node: node.into(),
-            seen_ms: start_s * 1000,
-            ..Stay::default()
-        };
         let (parts, gpu_type) = (rng.i64(1..4), pick(rng, &["a", "b"]));
         for index in 0..parts {
             let [start_ms, end_ms] =
                 [index, index + 1].map(|at| (start_s + length_s * at / parts) * 1000);
-            let known = Some(end_ms.abs_diff(start_ms));
-            let busy_ms = known.map(|ms| ms * [0, 7, 90][job_id as usize % 3] / 100);
-            let metrics = Metrics {
-                measured_ms: known,
-                util_ms: known,
-                busy_ms,
-                energy_mj: known.map(|ms| ms * rng.u64(50..400)),
-                throttled_power_cap_ms: busy_ms,
-                ecc_corrected_errors: Some(rng.u64(..9)),
-                peak_memory_bytes: Some(rng.u64(..1 << 30)),
-                ..Metrics::default()
-            };
-            let device = Some(Device { uuid: format!("GPU-{node}"), ..Device::default() });
-            let gpus = vec![GpuSegment {
-                metrics,
-                device,
-                ..GpuSegment::unmeasured(0, gpu_type.clone(), Fraction::ONE)
-            }];
+            let length_ms = end_ms.abs_diff(start_ms);
+            let busy_ms = length_ms * [0, 7, 90][job_id as usize % 3] / 100;
+            let segment = Segment::made_up(job_id, node, start_ms, end_ms).with_gpus(1, |gpu| {
+                gpu.gpu_type = gpu_type.clone();
+                gpu.device = Some(Device { uuid: format!("GPU-{node}"), ..Device::default() });
+            });
+            let mut segment = segment.watched(busy_ms, None);
+            let metrics = &mut segment.gpus[0].metrics;
+            metrics.energy_mj = Some(length_ms * rng.u64(50..400));
+            metrics.throttled_power_cap_ms = Some(busy_ms);
+            metrics.ecc_corrected_errors = Some(rng.u64(..9));
+            metrics.peak_memory_bytes = Some(rng.u64(..1 << 30));
+            segment.stay.seen_ms = start_s * 1000;
             let status = if index + 1 == parts { Status::Ended } else { Status::Running };
-            let (stay, index) = (stay.clone(), index as u32);
+            let index = index as u32;
             records.push(Record::Segment(Segment {
-                stay,
                 index,
                 revision: index + 1,
-                start_ms,
-                end_ms,
                 status,
-                gpus,
-                ..Segment::default()
+                ..segment
             }));
         }
     }

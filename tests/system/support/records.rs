@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use gpuacct_record::{
-    Device, Fraction, GpuCount, GpuSegment, JobFacts, Metrics, Record, Segment, Status, Stay,
-};
+use gpuacct_record::{Device, Fraction, GpuCount, JobFacts, Record, Segment};
 use gpuacct_store::{Access, Store};
 
 use super::{Ran, bin_dir, scratch_dir};
@@ -54,44 +52,22 @@ impl Job {
     pub fn records(&self) -> Vec<Record> {
         let (facts, gpu_type) = (self.facts.clone(), Some(self.gpu_type.to_owned()));
         let (start_ms, end_ms) = (facts.start_s * 1000, facts.end_s.unwrap() * 1000);
-        let known = Some(end_ms.abs_diff(start_ms));
-        let gpu = |number, busy_percent: u64| GpuSegment {
-            device: Some(Device {
-                uuid: format!("GPU-{number}"),
-                memory_bytes: Some(80 << 30),
-                ..Device::default()
-            }),
-            metrics: Metrics {
-                measured_ms: known,
-                util_ms: known,
-                busy_ms: known.map(|ms| ms * busy_percent / 100),
-                energy_ms: known,
-                energy_mj: known.map(|ms| ms * 100),
-                peak_memory_bytes: Some(1 << 30),
-                ..Metrics::default()
-            },
-            ..GpuSegment::unmeasured(number, gpu_type.clone(), Fraction::ONE)
-        };
-        let stay = Stay {
-            cluster: facts.cluster.clone(),
-            job_id: facts.job_id,
-            node: facts.node_list.clone().unwrap(),
-            seen_ms: start_ms,
-            restart_count: facts.restart_count,
-            partition: facts.partition.clone(),
-            ..Stay::default()
-        };
         let segment = self.busy_percent.map(|busy_percent| {
-            let gpus = (0..self.gpus).map(|number| gpu(number, busy_percent)).collect();
-            Segment {
-                stay,
-                revision: 1,
-                start_ms,
-                end_ms,
-                status: Status::Ended,
-                gpus,
-                ..Segment::default()
-            }
+            let node = facts.node_list.as_ref().unwrap();
+            let mut segment = Segment::made_up(facts.job_id, node, start_ms, end_ms).with_gpus(
+                self.gpus,
+                |gpu| {
+                    let uuid = format!("GPU-{}", gpu.number);
+                    gpu.gpu_type = gpu_type.clone();
+                    gpu.device =
+                        Some(Device { uuid, memory_bytes: Some(80 << 30), ..Device::default() });
+                    gpu.metrics.peak_memory_bytes = Some(1 << 30);
+                },
+            );
+            segment.stay.cluster = facts.cluster.clone();
+            segment.stay.restart_count = facts.restart_count;
+            segment.stay.partition = facts.partition.clone();
+            segment.watched(end_ms.abs_diff(start_ms) * busy_percent / 100, Some(100))
         });
         let gpus = vec![GpuCount { gpu_type, amount: Fraction::whole(self.gpus) }];
         segment

@@ -38,15 +38,12 @@ impl Job {
     fn run(&self) -> RunDetail {
         let end_ms = self.minute * MINUTE_MS;
         let node = |at: usize| {
-            let gpu = |number: usize| {
-                let quiet_ms =
-                    Some(((self.minute - self.worked[2 * at + number]) * MINUTE_MS) as u64);
-                let gauges = Some(Gauges { quiet_ms, ..Gauges::default() });
-                GpuSegment { gauges, ..GpuSegment::unmeasured(number as u32, None, Fraction::ONE) }
-            };
-            let stay = Stay { node: format!("n{at}"), ..Stay::default() };
-            let segment =
-                Segment { stay, end_ms, gpus: vec![gpu(0), gpu(1)], ..Segment::default() };
+            let segment = Segment::made_up(0, &format!("n{at}"), 0, end_ms).with_gpus(2, |gpu| {
+                let minutes = self.minute - self.worked[2 * at + gpu.number as usize];
+                let quiet_ms = Some((minutes * MINUTE_MS) as u64);
+                gpu.gauges = Some(Gauges { quiet_ms, ..Gauges::default() });
+            });
+            let segment = segment.with(|it| it.status = Status::Running);
             NodeDetail::new(&[segment], None).unwrap()
         };
         let job = JobFacts {

@@ -63,7 +63,7 @@ impl Contents {
             jobs = backend.runs(filter).collect::<Result<_>>()?;
             jobs.reverse();
         }
-        let remarks = fleet.remarks_in(&config.findings, &clock.zone);
+        let remarks = fleet.remarks(&config.findings, &clock.zone);
         Ok(Self { partial, is_about_people, fleet, remarks, used, waste, jobs })
     }
 }

@@ -66,7 +66,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
 /// The scope and the remarks. The caller adds the total.
 fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
-    let remarks = fleet.remarks_in(&app.config.findings, &app.clock.zone);
+    let remarks = fleet.remarks(&app.config.findings, &app.clock.zone);
     let scope = scope::describe(filter, &app.clock.zone);
     let mut caption = vec![format!("GPUs {scope}")];
     let partial = scope::partial(filter, &app.backend)?;

@@ -137,7 +137,7 @@ pub fn summary(
             group.causes().first().map_or(String::new(), |loss| format!(", mostly {}", loss.id));
         paragraphs.push(format!("{user} wasted {amount}{cause}.").into());
     }
-    for remark in fleet.remarks_in(rules, &clock.zone).into_iter().take(2 * MAX_LISTED) {
+    for remark in fleet.remarks(rules, &clock.zone).into_iter().take(2 * MAX_LISTED) {
         paragraphs.push(remark.message.into());
     }
     paragraphs

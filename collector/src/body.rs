@@ -1,4 +1,4 @@
-//! Decodes requests, and encodes replies.
+//! The bodies of requests and replies: JSON, or the reason why a request was not carried out.
 
 use std::io;
 
@@ -6,7 +6,26 @@ use gpuacct_protocol::wire::{MAX_REPLY_BYTES, REPLY_TOO_LARGE};
 use gpuacct_record::envelope;
 use hyper::StatusCode;
 
-use crate::refusal::{Refusal, refuse};
+pub struct Refusal {
+    pub status: StatusCode,
+    pub why: String,
+}
+
+pub fn refuse<T>(status: StatusCode, why: impl ToString) -> Result<T, Refusal> {
+    Err(Refusal { status, why: why.to_string() })
+}
+
+impl From<gpuacct_store::Error> for Refusal {
+    /// Only what is wrong with the request is for the client to see. The rest goes in the log.
+    fn from(error: gpuacct_store::Error) -> Self {
+        if error.is_for_asker() {
+            return Self { status: StatusCode::UNPROCESSABLE_ENTITY, why: error.to_string() };
+        }
+        log::error!("{error}");
+        let why = "its database failed; the collector's log says why".into();
+        Self { status: StatusCode::SERVICE_UNAVAILABLE, why }
+    }
+}
 
 /// Decodes a request. An unknown field is refused, since the answer would silently ignore it.
 pub fn from_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
