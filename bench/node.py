@@ -1,6 +1,6 @@
 """What gpuacct costs a job and a node, under real Slurm on simulated GPUs: node.py DIRECTORY BIN.
 
-BIN has the programs to measure.
+BIN has the programs to measure. The simulator spends the CPU time that each call took on a real H200.
 """
 
 import os
@@ -19,7 +19,9 @@ HERE = Path(__file__).resolve().parent
 JOBS = 15
 # After this the sampler has settled into sending each job every half minute.
 WARM_UP_S = 130
-WATCH_S = 120
+WATCH_S = 300
+# Of most calls only an upper limit was measured, so both ends of that range are tried.
+QUICK_CALL_US = [200, 0]
 
 
 class Cluster:
@@ -27,13 +29,16 @@ class Cluster:
         self.directory = directory
         cards = [
             "--cards",
-            ",".join(["a100"] * 8),
+            ",".join(["h100"] * 8),
             "--gres",
             "gpu:8",
             "--gres-conf",
             "Name=gpu File=@DEV@/nvidia[0-7]",
         ]
         output([CLUSTER, "up", directory, "--bin", programs, "--nodes", "1", "--collector", *cards])
+
+    def slow_down(self, quick_call_us: int) -> None:
+        self.sh(f"gpusim --dir ../sim/n1 quirks --slow --quick-call-us {quick_call_us}")
 
     def sh(self, script: str) -> str:
         return output([CLUSTER, "exec", self.directory, "sh", "-c", script])
@@ -106,7 +111,9 @@ def hook_times(cluster: Cluster) -> None:
     stop = "pkill -f '[s]ampler daemon'; while pgrep -f '[s]ampler daemon'; do sleep 0.1; done"
     measure("hooks, a GPU job from cold", "--gres=gpu:1", lambda: cluster.sh(stop))
     measure("hooks, a GPU job on an idle node", "--gres=gpu:1")
+    measure("hooks, a job of 8 GPUs on an idle node", "--gres=gpu:8")
     cluster.sh("sbatch --gres=gpu:1 --wrap 'sleep 900'")
+    cluster.wait("gpuacct job $(squeue -h -t R -o %i) | grep -q 'Efficiency.*%'")
     measure("hooks, a GPU job beside another", "--gres=gpu:1")
     cluster.sh("scancel --me")
     stack.write_text(ours)
@@ -166,6 +173,8 @@ def sampler_cost(cluster: Cluster) -> None:
             ", ".join(f"{kind} {ns / spent.total():.0%}" for kind, ns in spent.items()),
         )
     loop.kill()
+    cluster.sh("scancel --me")
+    cluster.wait('[ -z "$(squeue -h)" ]')
 
 
 def main(directory: Path, programs: Path) -> None:
@@ -174,8 +183,11 @@ def main(directory: Path, programs: Path) -> None:
     show("the plugin", f"{plugin.stat().st_size // 1000} KB, exports {' '.join(symbols)}")
     print(output([RELEASE / "examples/month"]), end="")
     cluster = Cluster(directory / "cluster", programs)
-    hook_times(cluster)
-    sampler_cost(cluster)
+    for quick_call_us in QUICK_CALL_US:
+        print(f"With {quick_call_us} µs for each quick call:")
+        cluster.slow_down(quick_call_us)
+        hook_times(cluster)
+        sampler_cost(cluster)
     output([CLUSTER, "down", cluster.directory])
 
 

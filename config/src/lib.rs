@@ -111,7 +111,7 @@ impl Default for Sampler {
             job_summary: true,
             summary_in_any_file: false,
             session_summary: false,
-            release_for_scripts: false,
+            release_for_scripts: true,
             dcgm_exporter: None,
         }
     }

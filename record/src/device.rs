@@ -10,8 +10,18 @@ pub struct Device {
     pub uuid: String,
     /// For a MIG instance, the card that it is part of.
     pub card_uuid: Option<String>,
-    /// For a MIG instance, its share of the card's compute slices.
+    /// For a MIG instance, its compute slices out of those of all the card's instances. Slices that
+    /// belong to no instance cannot be handed out, so a card's instances add up to the whole card.
     pub card_fraction: Option<Fraction>,
+    /// For a MIG instance, how many compute slices its card has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub card_slices: Option<u32>,
+    /// It is a MIG instance, and its card has a smaller one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_smaller_neighbour: bool,
+    /// Its memory in use is the sum over its processes, which leaves out managed memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counts_memory_by_process: bool,
     /// The N of the card's `/dev/nvidiaN`.
     pub minor: Option<u32>,
     pub model: Option<String>,
@@ -24,6 +34,14 @@ pub struct Device {
     pub shutdown_temperature_c: Option<u32>,
     pub max_memory_temperature_c: Option<u32>,
     pub max_sm_clock_mhz: Option<u32>,
+}
+
+impl Device {
+    /// For a MIG instance, its part of the card's computing power.
+    pub fn compute_fraction(&self) -> Option<Fraction> {
+        let fraction = self.card_fraction?;
+        Some(Fraction { of: self.card_slices.unwrap_or(fraction.of), ..fraction })
+    }
 }
 
 /// A node's inventory, so that capacity is known for cards that no job used.

@@ -12,6 +12,7 @@ mod device;
 pub mod doctor;
 pub mod envelope;
 mod fraction;
+pub mod idle_card;
 mod job;
 mod limits;
 mod made_up;
@@ -29,7 +30,7 @@ pub use job::{
     Summary,
 };
 pub use limits::Implausible;
-pub use metrics::Metrics;
+pub use metrics::{ActiveTime, Metrics, Part};
 pub use progress::{Progress, ProgressReply, ProgressUpdate};
 pub use segment::{
     BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, NodeSize, Segment,

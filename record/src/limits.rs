@@ -131,6 +131,7 @@ fn check_node(report: &NodeReport) -> Result<(), Implausible> {
 
 fn check_device(device: &Device) -> Result<(), Implausible> {
     require(is_name(&device.uuid), "GPU UUID")?;
-    require(device.card_fraction.is_none_or(is_share), "MIG fraction")?;
+    let fractions = [device.card_fraction, device.compute_fraction()];
+    require(fractions.into_iter().flatten().all(is_share), "MIG fraction")?;
     require(are_quantities([device.memory_bytes]), "memory size")
 }

@@ -113,7 +113,7 @@ metrics! {
         memory_util_ms: Own,
         /// Time with memory being read or written, out of `memory_util_ms`.
         memory_busy_ms: Own,
-        /// The denominator of the next four.
+        /// Time in which any of the next four was known.
         gpm_ms: Own,
         sm_active_ms: Own,
         sm_occupied_ms: Own,
@@ -147,6 +147,12 @@ metrics! {
         dcgm_pcie_ms: Own,
         /// Likewise of `nvlink_ms`.
         dcgm_nvlink_ms: Own,
+        /// The part of `gpm_ms` in which SM activity was unknown. None if there is no such part.
+        sm_unknown_ms: Own,
+        /// Likewise for the other three.
+        occupancy_unknown_ms: Own,
+        tensor_unknown_ms: Own,
+        dram_unknown_ms: Own,
     }
     peaks {
         peak_memory_bytes: Own,
@@ -166,14 +172,57 @@ fn per_second(sent: Option<u64>, received: Option<u64>, ms: Option<u64>) -> Opti
     Some(1e3 * (mean(sent, ms)? + mean(received, ms)?))
 }
 
+/// A part of the GPU whose activity comes from GPM or dcgm-exporter.
+#[derive(Clone, Copy, Debug)]
+pub enum Part {
+    Sm,
+    Occupancy,
+    Tensor,
+    Dram,
+}
+
+/// For how long a [`Part`] was active, and for how long that was known.
+#[derive(Clone, Copy, Debug)]
+pub struct ActiveTime {
+    pub active_ms: u64,
+    pub known_ms: u64,
+}
+
+impl ActiveTime {
+    pub fn percent(self) -> f64 {
+        (100.0 * (self.active_ms as f64 / self.known_ms as f64)).min(100.0)
+    }
+}
+
 impl Metrics {
-    pub fn sm_activity_percent(&self) -> Option<f64> {
-        mean(self.sm_active_ms, self.gpm_ms).map(|share| (100.0 * share).min(100.0))
+    /// None if it was never known.
+    pub fn active_time(&self, part: Part) -> Option<ActiveTime> {
+        let (active_ms, unknown_ms) = match part {
+            Part::Sm => (self.sm_active_ms, self.sm_unknown_ms),
+            Part::Occupancy => (self.sm_occupied_ms, self.occupancy_unknown_ms),
+            Part::Tensor => (self.tensor_active_ms, self.tensor_unknown_ms),
+            Part::Dram => (self.dram_active_ms, self.dram_unknown_ms),
+        };
+        let known_ms = self.gpm_ms?.saturating_sub(unknown_ms.unwrap_or(0));
+        (known_ms > 0).then_some(ActiveTime { active_ms: active_ms?, known_ms })
     }
 
-    /// Whether SM activity is known for at least half as long as utilisation, so that the two can be compared.
+    pub fn activity_percent(&self, part: Part) -> Option<f64> {
+        self.active_time(part).map(ActiveTime::percent)
+    }
+
+    /// The same, if it is known for at least half as long as utilisation, so that the two can be compared.
+    pub fn comparable_activity_percent(&self, part: Part) -> Option<f64> {
+        let is_long_enough = |time: &ActiveTime| time.known_ms >= self.util_ms.unwrap_or(0) / 2;
+        self.active_time(part).filter(is_long_enough).map(ActiveTime::percent)
+    }
+
+    pub fn sm_activity_percent(&self) -> Option<f64> {
+        self.activity_percent(Part::Sm)
+    }
+
     pub fn knows_sm_activity(&self) -> bool {
-        self.sm_active_ms.is_some() && self.gpm_ms >= self.util_ms.map(|ms| ms / 2)
+        self.comparable_activity_percent(Part::Sm).is_some()
     }
 
     pub fn mean_power_watts(&self) -> Option<f64> {

@@ -134,6 +134,12 @@ impl GpuSegment {
             || self.device.as_ref().is_some_and(|device| device.card_uuid.is_some())
     }
 
+    /// Whether the peak memory is a sum over processes, so that managed memory is missing from it.
+    pub fn is_memory_a_lower_bound(&self) -> bool {
+        self.share != Fraction::ONE
+            || self.device.as_ref().is_some_and(|device| device.counts_memory_by_process)
+    }
+
     /// Lost, an uncorrectable ECC error, or a hardware Xid.
     pub fn has_fault(&self) -> bool {
         self.lost

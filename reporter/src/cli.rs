@@ -9,7 +9,7 @@ use gpuacct_config::Config;
 
 use crate::app::App;
 use crate::commands::{
-    budget, chargeback, compare, credit, dashboard, db, doctor, fleet, import, job, jobs,
+    budget, chargeback, compare, credit, dashboard, db, doctor, fleet, flush, import, job, jobs,
     mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run, serve,
     session_summary, store_records, top, underused, web,
 };
@@ -91,6 +91,8 @@ enum Command {
     Db(db::Command),
     /// Check the installation on this host, and say how to fix any problem
     Doctor(doctor::Options),
+    /// On a node, wait until its records have been delivered. Run it before the node is deleted
+    Flush(flush::Options),
     /// Write the man pages and shell completions into a directory
     #[command(hide = true)]
     Manual { directory: PathBuf },
@@ -119,6 +121,7 @@ impl Cli {
             Command::SessionSummary(options) => session_summary::run(options, config_path)?,
             Command::Serve(options) => serve::run(options, config_path, app()?)?,
             Command::MailProg(options) => mail_prog::run(options, config_path, self.db.clone())?,
+            Command::Flush(options) => flush::run(options, config_path)?,
             Command::Jobs(options) => jobs::run(options, &app()?)?,
             Command::Report(options) => report::run(options, &app()?)?,
             Command::Underused(options) => underused::run(options, &app()?)?,

@@ -2,6 +2,9 @@
 //!
 //! The number is a row of the GRES list, the row names a device file, the file has a minor number,
 //! and that leads to a card's UUID. A number that leads nowhere is left unmeasured.
+//!
+//! Only `ConstrainDevices` ties a job to that file. Without it, the job gets the same number in
+//! `CUDA_VISIBLE_DEVICES`, where it can mean another card: see [`cuda_order`].
 
 use gpuacct_record::{Device, Fraction};
 
@@ -101,6 +104,15 @@ impl<'a> NodeGpus<'a> {
         let key = format!("gpu{minor}/gi{gi}/ci{ci}/access");
         self.mig_minors.lines().find_map(|line| line.strip_prefix(&key)?.trim().parse().ok())
     }
+}
+
+/// The cards in the order in which CUDA numbers them for a job that the kernel does not confine.
+/// That is the order on the bus, and NVML's, whatever their device files are. None if CUDA has
+/// another order, since it puts faster cards first, and takes MIG instances only by UUID.
+pub fn cuda_order(cards: &[Card]) -> Option<&[Card]> {
+    let is_like_the_first = |card: &Card| card.device.model == cards[0].device.model;
+    let is_plain = cards.iter().all(|card| card.instances.is_empty() && is_like_the_first(card));
+    (is_plain && !cards.is_empty()).then_some(cards)
 }
 
 /// A short type for an untyped GRES: `NVIDIA A100-SXM4-80GB` is `a100`.

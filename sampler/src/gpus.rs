@@ -1,5 +1,6 @@
 //! What the sampler needs of a GPU driver. NVML is behind this, and so are the tests' cards.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::clock::Moment;
@@ -25,6 +26,9 @@ pub trait Gpus: Send {
         patience: Patience,
         wanted: &dyn Fn(&str) -> Option<ReadOptions>,
     ) -> Vec<(Card, Reading)>;
+
+    /// The jobs that have a process on each card that answers, by the card's UUID.
+    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<u32>>;
 
     /// Whether a reading of this card is still to come.
     fn awaits(&self, uuid: &str) -> bool;
@@ -60,6 +64,21 @@ pub struct ReadOptions {
     pub job_starts: bool,
     /// No job is waiting for this reading, so there is time for slow calls.
     pub unhurried: bool,
+    pub depth: Depth,
+}
+
+/// How much to read, from the least to the most. A real driver takes milliseconds for some calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// A job waits for its first reading: only what its first interval starts from.
+    Start,
+    /// A tick between two snapshots: only what a later reading cannot make up for.
+    Light,
+    /// All but NVLink's errors, which take up to 54 fields, and are read every few minutes.
+    Full,
+    /// With those too, as at a job's end.
+    #[default]
+    Everything,
 }
 
 /// How long a caller waits for the cards. They may answer one at a time, so the wait goes on for

@@ -6,13 +6,13 @@
 
 mod bind;
 pub mod clock;
-mod compat;
 pub mod daemon;
 mod dcgm;
 mod deliver;
 pub mod doctor;
 mod engine;
 mod event;
+pub mod flush;
 mod gpus;
 pub mod hook;
 mod host;
@@ -24,7 +24,6 @@ mod slurm;
 mod spool;
 pub mod standalone;
 mod state_dir;
+mod status;
 mod summary;
 mod trust;
-
-pub use compat::*;

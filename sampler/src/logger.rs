@@ -84,6 +84,10 @@ impl LogOnce {
         }
     }
 
+    pub fn message(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
     pub fn is_raised(&self) -> bool {
         self.0.is_some()
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gpuacct_sampler::{daemon, doctor, hook, standalone};
+use gpuacct_sampler::{daemon, doctor, flush, hook, standalone};
 
 /// Measures the GPUs of each Slurm job on this node. The SPANK plugin starts it as needed.
 #[derive(Parser)]
@@ -28,6 +28,9 @@ enum Command {
     /// Measure for `gpuacct run`, until standard input is closed
     #[command(hide = true)]
     Measure,
+    /// Wait for an empty spool, for `gpuacct flush`
+    #[command(hide = true)]
+    Flush(flush::Options),
     /// Check this node for `gpuacct doctor`
     #[command(hide = true, name = "checkup")]
     Doctor {
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Daemon(options) => daemon::run(&options, config.as_deref()),
         Command::Hook(options) => hook::run(&options, config.as_deref()),
         Command::Doctor { node } => doctor::run(node, config.as_deref()),
+        Command::Flush(options) => flush::run(&options, config.as_deref()),
         Command::Measure => standalone::run(config.as_deref()),
     };
     match result {

@@ -95,6 +95,15 @@ impl StateDir {
         Ok(names)
     }
 
+    /// How many files have been set aside.
+    pub fn rejected_count(&self) -> usize {
+        self.list(REJECTED)
+            .unwrap_or_default()
+            .iter()
+            .filter(|name| !name.ends_with(".why"))
+            .count()
+    }
+
     /// The first half of a durable write: it now survives this process, though not yet the node.
     pub fn draft(&self, name: &str, bytes: &[u8]) -> io::Result<Draft> {
         let path = self.path(&format!("{name}{UNFINISHED}"));

@@ -61,6 +61,11 @@ impl Child {
         }
     }
 
+    /// Waits until it has closed its output, by which it says that the job need not wait for more.
+    pub fn await_leave(&mut self, deadline: Instant) {
+        self.read_until(deadline);
+    }
+
     fn read_until(&mut self, deadline: Instant) -> Vec<u8> {
         let mut output = Vec::new();
         let mut chunk = [0; 1024];

@@ -102,6 +102,13 @@ pub fn task_post_fork(spank: &Spank, words: &[String]) {
         log_outcome(spank, &arguments, outcome, spank::log_verbose);
     }
     let step = spank.step();
+    // Under RunInJob the site's Prolog comes next, so the sampler may have to let go of the cards.
+    if step == Some(Step::Extern)
+        && let Ok(mut children) = UNAWAITED.lock()
+        && let Some(extern_start) = children.first_mut()
+    {
+        extern_start.await_leave(Instant::now() + arguments.timeout);
+    }
     if step == Some(Step::Extern) || step == Some(Step::Batch) && may_have_gpus(spank) {
         announce(spank, &arguments, &["devices"]);
     }

@@ -27,6 +27,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../sql/010_dcgm.sql"),
     include_str!("../../sql/011_node_totals.sql"),
     include_str!("../../sql/012_silent_nodes.sql"),
+    include_str!("../../sql/013_unknown_activity.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

@@ -338,6 +338,15 @@ fn limits_are_refused_and_slow_clients_do_not_stall_ingest() {
     let mut stalled: Vec<_> = (0..9)
         .map(|_| server.begin(Route::Query, &credential(&cluster, "alice", ""), 100))
         .collect();
+    // Once one is refused, the others are under way, and no longer count as silent.
+    wait_until("the refusal", || {
+        stalled.iter().any(|stream| {
+            stream.set_nonblocking(true).unwrap();
+            let has_answer = stream.peek(&mut [0]).is_ok();
+            stream.set_nonblocking(false).unwrap();
+            has_answer
+        })
+    });
     // More connections than the collector can hold say nothing at all.
     let mut silent: Vec<_> =
         (0..300).map(|_| TcpStream::connect(&server.address).unwrap()).collect();

@@ -101,8 +101,12 @@ fn a100_mig_gets_utilisation_which_neither_splits_energy_nor_cancels() {
         assert_near(&run["gpu_util_percent"], busy_percent, 2.0);
         assert_eq!(run["reclaims"], json!([]));
         let card = cluster.truth(&run, "n1", 0);
-        assert_near(&run["energy_joules"], card.joules * slices / 7.0, card.counter_step_joules);
+        assert_near(&run["energy_joules"], card.joules * slices / 4.0, card.counter_step_joules);
         assert_says(&run["notes"].to_string(), "first seconds: utilisation; SM");
+        assert_eq!(
+            run["notes"].to_string().contains("beside a smaller MIG instance"),
+            slices > 1.0
+        );
     }
 }
 
@@ -202,4 +206,44 @@ fn a_real_prometheus_reads_the_same_figures() {
         });
         assert_near(&gpu[field], percent, 1.0);
     }
+}
+
+#[test]
+fn a_dead_counter_makes_no_busy_instance_idle_and_an_unreadable_page_is_called_that() {
+    let line = mig_line("3g.40gb", 0, 1);
+    let cluster = cluster![
+        "--cards",
+        "a100:0:3",
+        "--gres",
+        "gpu:3g.40gb:1",
+        "--gres-conf",
+        "# detected",
+        "--fake-gpu",
+        &line,
+        "--toml",
+        KEY,
+        "--toml",
+        JUDGE_ALL,
+    ];
+    start_exporter(&cluster, 9400, "--fault dead-busy");
+    let job = start_job(&cluster, "gpu:1", "--on 0 --instance 0 --busy 100 --memory-mib 9000");
+    wait_until("the figures to count", || requests(&cluster, 9400) >= 7);
+    cluster.sh("root", &format!("scancel {job}"));
+    let run = cluster.ended(&job);
+    assert_eq!((&run["gpu_util_percent"], &run["findings"]), (&Value::Null, &json!([])));
+
+    start_exporter(&cluster, 9401, "--fault spaces");
+    cluster.edit("etc/gpuacct.toml", "9400", "9401");
+    assert_says(&doctor(&cluster, ""), "7 lines of its page could not be read");
+}
+
+#[test]
+fn the_default_counters_give_what_they_have() {
+    let cluster = cluster!["--toml", KEY];
+    start_exporter(&cluster, 9400, "--fault default-counters");
+    let run =
+        finish(&cluster, &start_job(&cluster, "gpu:1", "--busy 90 --tensor 40 --dram 20"), 0.1);
+    assert_near(&run["gpus"][0]["tensor_activity_percent"], 40.0, 1.0);
+    assert_near(&run["gpus"][0]["memory_bandwidth_percent"], 20.0, 1.0);
+    assert_eq!(run["sm_activity_percent"], Value::Null);
 }

@@ -116,3 +116,110 @@ fn page_cache_in_gpu_memory_a_library_that_prints_and_thresholds_that_have_moved
     assert_near(&gpu["peak_memory_bytes"], 2000.0 * MIB, 0.0);
     assert_eq!(gpu["slowdown_temperature_celsius"], 89);
 }
+
+#[test]
+fn memory_that_only_processes_tell_of_is_a_lower_bound() {
+    for (quirk, is_bound) in [("--page-cache-mib 1", true), ("--unified-memory", true), ("", false)]
+    {
+        let machine = Machine::new(&format!("h100 {quirk}"));
+        let run = machine.measure("gpusim load 1 --on 0 --memory-mib 5000 --managed-mib 55000");
+        let gpu = &run["gpus"][0];
+        assert_near(&gpu["peak_memory_bytes"], if is_bound { 5000.0 } else { 60_000.0 } * MIB, 0.0);
+        assert_eq!(gpu["peak_memory_is_lower_bound"], is_bound);
+        assert_eq!(run["notes"].to_string().contains("at least this much"), is_bound);
+    }
+}
+
+#[test]
+fn video_work_that_begins_late_is_counted_in_full() {
+    let run = Machine::new("h100").measure("sleep 7; gpusim load 7 --on 0 --decoder 100");
+    assert_near(&run["gpus"][0]["video_busy_seconds"], 7.0, 0.6);
+}
+
+#[test]
+fn with_calls_as_slow_as_an_h200s_a_job_of_several_snapshots_is_measured_truly() {
+    let cluster = need!(Cluster::start(&EIGHT_IN_SLURM));
+    cluster.set_quirks("n1", "--slow");
+    let script =
+        "for _ in 1 2 3 4 5 6 7; do gpusim load 6 --busy 90 --memory-mib 900; sleep 3; done
+        gpusim load 1.5 --on 5 --memory-mib 7000; gpusim fault 5 errors 3 0 2 4; sleep 2";
+    let run = cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:8", script));
+    for gpu in 0..8 {
+        cluster.assert_true(&run, gpu, "n1", gpu as u32);
+    }
+    let gpu = &run["gpus"][5];
+    assert_near(&gpu["peak_memory_bytes"], 7000.0 * MIB, 0.0);
+    let errors = ["ecc_corrected_errors", "pcie_replays", "nvlink_errors"].map(|it| &gpu[it]);
+    assert_eq!(
+        (errors, &gpu["energy_method"]),
+        ([&json!(3), &json!(2), &json!(4)], &json!("counter"))
+    );
+}
+
+fn open_files(cluster: &Cluster) -> usize {
+    let pid = cluster.sampler_pid("n1").unwrap();
+    cluster.sh("root", &format!("ls /proc/{pid}/fd")).lines().count()
+}
+
+fn assert_measures_a_job(cluster: &Cluster) {
+    let job = cluster.sbatch("alice", "-w n1 --gres=gpu:1", "gpusim load 3 --busy 50");
+    assert_near(&cluster.ended(&job)["gpu_util_percent"], 45.0, 15.0);
+    wait_until("NVML to be let go of", || cluster.simulator("n1").1.clients.is_empty());
+}
+
+#[test]
+fn a_driver_that_leaks_descriptors_never_uses_them_up() {
+    let cluster = cluster![];
+    cluster.set_quirks("n1", "--leaks-at-load");
+    assert_measures_a_job(&cluster);
+    let maps =
+        cluster.sh("root", &format!("cat /proc/{}/maps", cluster.sampler_pid("n1").unwrap()));
+    assert_says(&maps, "libnvidia-ml");
+    cluster.set_quirks("n1", "--leaks-at-init 300");
+    for _ in 0..2 {
+        assert_measures_a_job(&cluster);
+    }
+    wait_until("the sampler to start again", || {
+        cluster.read("nodes/n1/sampler.log").matches("starts on n1").count() > 1
+    });
+    assert!(open_files(&cluster) < 400);
+    assert_measures_a_job(&cluster);
+}
+
+#[test]
+fn after_an_upgrade_of_the_driver_the_next_job_is_measured() {
+    let cluster = cluster![];
+    assert_measures_a_job(&cluster);
+    cluster.edit("sim/n1/machine.json", "590.48.01", "595.45.04");
+    assert_measures_a_job(&cluster);
+}
+
+#[test]
+fn a_sampler_that_cannot_measure_store_or_answer_fails_the_health_check() {
+    let cluster = cluster![];
+    assert_measures_a_job(&cluster);
+    let pid = cluster.sampler_pid("n1").unwrap();
+    let doctor = || cluster.on("n1", "gpuacct doctor --local --quiet --node n1");
+    let assert_fails = |saying: &str| {
+        wait_until(saying, || {
+            let ran = doctor();
+            ran.status == Some(1) && ran.stdout.contains(saying)
+        });
+    };
+    doctor().ok();
+    cluster.sh("root", &format!("kill -STOP {pid}"));
+    assert_fails("it does not answer");
+    cluster.sh("root", &format!("kill -CONT {pid}; mkdir ../nodes/n1/checkpoint.tmp"));
+    let job = cluster.sbatch("alice", "-w n1 --gres=gpu:1", "true");
+    assert_fails("records wait in memory");
+    cluster.sh("root", "rmdir ../nodes/n1/checkpoint.tmp");
+    cluster.ended(&job);
+    wait_until("the sampler to recover", || doctor().status == Some(0));
+
+    // Only this sampler cannot load the library.
+    cluster.kill_sampler("n1");
+    let hide = "unshare -m sh -c 'mount --bind /dev/null ../sim/libnvidia-ml.so.1; exec \"$@\"' sh";
+    cluster.start_sampler("n1", hide);
+    cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:1", "sleep 1"));
+    assert_fails("it cannot measure, though the driver works");
+}

@@ -33,7 +33,8 @@ fn after_sigkill_the_counter_bridges_the_gap_and_coverage_shows_it() {
     let cluster = cluster![];
     let job = steady_job(&cluster, 1);
     cluster.kill_sampler("n1");
-    let_run(&cluster, &job, 6);
+    // The driver's ring reaches twelve seconds back.
+    let_run(&cluster, &job, 12 + 6);
     let run = finish(&cluster, &job);
     let truth = cluster.truth(&run, "n1", 0);
     assert!(truth.seconds >= number(&run["elapsed_seconds"]) - 1.5);

@@ -122,10 +122,7 @@ const RESETS: &str = "gpusim reset 3; gpusim load 2 --on 3 --busy 100; gpusim re
 
 #[test]
 fn a_prolog_and_an_epilog_can_reset_cards_and_a_node_without_steps_is_measured_after_them() {
-    if std::env::var("GPUACCT_PROLOG_FLAGS").is_ok_and(|flags| flags == "RunInJob") {
-        return skip("under RunInJob, no hook comes before the Epilog");
-    }
-    let cluster = need!(with_scripts(RESETS, &[]));
+    let cluster = need!(with_scripts(RESETS, &["--prolog-flags", "Alloc"]));
     for _ in 0..2 {
         let job = cluster.sbatch("alice", "-N2 --gres=gpu:4", "gpusim load 4 --on 0 --busy 80");
         let run = cluster.ended(&job);
@@ -137,24 +134,26 @@ fn a_prolog_and_an_epilog_can_reset_cards_and_a_node_without_steps_is_measured_a
 }
 
 #[test]
-fn a_prolog_inside_the_job_can_too() {
-    let script = format!("[ $SLURM_SCRIPT_CONTEXT = prolog_slurmd ] || exit 0; {RESETS}");
-    let cluster = need!(with_scripts(&script, &["--prolog-flags", "RunInJob"]));
+fn scripts_inside_the_job_can_too() {
+    let cluster = need!(with_scripts(RESETS, &["--prolog-flags", "RunInJob"]));
+    let long = cluster.sbatch("bob", "-w n1 --gres=gpu:1", "await go");
+    cluster.measured(&long);
     let run = cluster.ended(&cluster.sbatch(
         "alice",
         "-w n1 --gres=gpu:1",
-        "gpusim load 4 --on 0 --busy 80",
+        "gpusim load 4 --on 1 --busy 80",
     ));
+    cluster.open_gate("go");
+    cluster.assert_true(&cluster.ended(&long), 0, "n1", 0);
+    cluster.assert_true(&run, 0, "n1", 1);
     cluster.assert_no_node_drained();
-    cluster.assert_true(&run, 0, "n1", 0);
 }
 
 #[test]
-fn a_site_can_have_nvml_let_go_of_while_other_jobs_run() {
-    let cluster = need!(with_scripts(
-        RESETS,
-        &["--prolog-flags", "Alloc", "--toml", "release_for_scripts = true"]
-    ));
+fn by_default_they_can_while_other_jobs_run_and_those_lose_not_even_an_xid() {
+    let xid = "echo '4,1,1,-;NVRM: Xid (PCI:0000:00:00): 31, pid=1' >>$GPUSIM_DIR/../work/kmsg";
+    let cluster = need!(with_scripts(&format!("{RESETS}; {xid}"), &["--prolog-flags", "Alloc"]));
+    cluster.on("n1", "touch kmsg; mount --bind kmsg /dev/kmsg").ok();
     let long = cluster.sbatch(
         "alice",
         "-w n1 --gres=gpu:1",
@@ -165,7 +164,9 @@ fn a_site_can_have_nvml_let_go_of_while_other_jobs_run() {
         cluster.ended(&cluster.sbatch("bob", "-w n1 --gres=gpu:1", "gpusim load 3 --busy 100"));
     cluster.assert_true(&short, 0, "n1", 1);
     cluster.open_gate("go");
-    cluster.assert_true(&cluster.ended(&long), 0, "n1", 0);
+    let long = cluster.ended(&long);
+    cluster.assert_true(&long, 0, "n1", 0);
+    assert_eq!(column(&long["gpus"][0]["xids"], "code"), json!([31, 31]));
     cluster.assert_no_node_drained();
 }
 

@@ -131,15 +131,15 @@ fn mig_instances_are_measured_apart_beside_a_whole_card() {
     assert_near(&small["sm_activity_percent"], diluted(&cluster, &small, 27.0), 2.0);
     // The card's idle power goes by size, and each instance pays for its own work.
     for (run, slices, sm_percent) in [(&big, 3.0, 81.0), (&small, 1.0, 27.0)] {
-        let joules =
-            slices / 7.0 * (70.0 * cluster.truth(run, "n1", 0).seconds + 6.3 * sm_percent * 12.0);
+        let joules = slices / 4.0 * 70.0 * cluster.truth(run, "n1", 0).seconds
+            + slices * 0.9 * sm_percent * 12.0;
         assert_near(&run["energy_joules"], joules, joules / 20.0);
     }
 
-    // Before Hopper, utilisation is unknown and energy goes by size.
+    // Before Hopper, utilisation is unknown and energy goes by size, so a card's only instance has it all.
     assert!(old["gpu_util_percent"].is_null() && old["idle_gpu_seconds"].is_null(), "{old:#}");
     let card = cluster.truth(&old, "n1", 1);
-    assert_near(&old["energy_joules"], card.joules * 2.0 / 7.0, card.counter_step_joules);
+    assert_near(&old["energy_joules"], card.joules, card.counter_step_joules);
     assert_says(&old["notes"].to_string(), "no utilisation for MIG instances before Hopper");
 }
 
@@ -251,4 +251,84 @@ fn tasks_that_share_a_card_count_it_once_and_a_card_that_no_step_uses_counts_too
     cluster.assert_true(&run, 0, "n1", 0);
     assert_near(&run["gpu_seconds"], 2.0 * number(&run["elapsed_seconds"]), 0.0);
     assert_eq!(run["gpus"][1]["gpu_util_percent"], 0.0, "unused is zero, and not unknown");
+}
+
+#[test]
+fn compute_instances_of_one_gpu_instance_never_get_each_others_work() {
+    let line = |ci: u32| {
+        let files = format!("@DEV@/nvidia0,@DEV@/nvidia-cap12,@DEV@/nvidia-cap{}", 13 + ci);
+        format!("2c|16|0-15|(null)|{files}|(null)|nvidia_gpu_env")
+    };
+    let lines = [0, 1].map(line);
+    let cluster = cluster![
+        "--cards",
+        "h100:0:2+2",
+        "--gres",
+        "gpu:2c:2",
+        "--gres-conf",
+        "# detected",
+        "--fake-gpu",
+        &lines[0],
+        "--fake-gpu",
+        &lines[1],
+    ];
+    for (quirk, is_known) in [("", true), ("--no-gpm-by-handle", false)] {
+        cluster.set_quirks("n1", &format!("--one-gpu-instance {quirk}"));
+        cluster.sh("root", "rm -f go");
+        let loads = ["--on 0 --instance 0 --busy 90 --memory-mib 9000", "--on 0 --instance 1"];
+        let [busy, unused] = side_by_side(&cluster, loads.map(|load| ("gpu:1", load)));
+        assert_eq!(unused["gpu_util_percent"], if is_known { json!(0.0) } else { Value::Null });
+        assert_eq!(busy["gpu_util_percent"].as_f64().is_some_and(|it| it > 50.0), is_known);
+        assert_near(&busy["peak_memory_bytes"], 9000.0 * MIB, 0.0);
+        assert_near(&unused["peak_memory_bytes"], 0.0, 0.0);
+    }
+}
+
+#[test]
+fn two_instances_that_fill_a_card_leave_none_of_it_free() {
+    let lines = [1, 2].map(|gi| mig_line("3g.40gb", 0, gi));
+    let cluster = cluster![
+        "--nodes",
+        "1",
+        "--cards",
+        "h100:0:3+3",
+        "--gres",
+        "gpu:3g.40gb:2",
+        "--gres-conf",
+        "# detected",
+        "--fake-gpu",
+        &lines[0],
+        "--fake-gpu",
+        &lines[1],
+    ];
+    let run = cluster.ended(&cluster.sbatch("alice", "--gres=gpu:2", "sleep 6"));
+    let truth = cluster.truth(&run, "n1", 0);
+    assert_near(&run["energy_joules"], truth.joules, truth.counter_step_joules);
+    let card = cluster.gpuacct("fleet --json").json()["rows"][0].take();
+    assert_near(&card["gpu_seconds"], truth.seconds, 0.1);
+}
+
+/// Stands in for CUDA, whose device N is the Nth card on the bus.
+const ON_CUDAS_CARD: &str = "--on $(echo 1 0 3 2 | cut -d' ' -f$((CUDA_VISIBLE_DEVICES + 1)))";
+
+#[test]
+fn where_minors_are_not_in_bus_order_a_job_is_measured_on_the_card_that_cuda_gives_it() {
+    let cluster = cluster!["--prolog-flags", "Alloc", "--cards", "a100:1,a100:0,a100:3,a100:2"];
+    let loads = [95, 20].map(|busy| format!("{ON_CUDAS_CARD} --busy {busy}"));
+    let [first, second] = side_by_side(&cluster, [("gpu:1", &loads[0]), ("gpu:1", &loads[1])]);
+    cluster.assert_true(&first, 0, "n1", 1);
+    cluster.assert_true(&second, 0, "n1", 0);
+    let page = cluster.on("n1", "gpuacct doctor --local --node n1").ok();
+    assert_says(&page.split_whitespace().collect::<Vec<_>>().join(" "), "but /dev/nvidia1 to CUDA");
+}
+
+#[test]
+fn a_job_that_picks_anothers_card_is_flagged_and_neither_gets_a_wrong_efficiency() {
+    let cluster = cluster!["--prolog-flags", "Alloc"];
+    let [stray, victim] =
+        side_by_side(&cluster, [("gpu:1", "--on 1 --busy 90"), ("gpu:1", "--on 1")]);
+    assert_says(&stray["notes"].to_string(), "it ran on /dev/nvidia1, which it was not given");
+    assert!(number(&stray["coverage_percent"]) < 50.0, "{stray:#}");
+    assert_says(&victim["notes"].to_string(), "another job's process was on its GPU 1");
+    assert!(victim["gpu_util_percent"].as_f64().is_none_or(|it| it < 5.0), "{victim:#}");
 }

@@ -20,6 +20,7 @@ mod drivers;
 mod faults;
 mod findings;
 mod fleet;
+mod flush;
 mod fuzz;
 mod habits;
 mod harmless;

@@ -469,3 +469,44 @@ fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
     let whole: f64 = ["allocated", "drained", "free"].iter().map(|name| share(1, name)).sum();
     assert!((whole - 100.0).abs() < 0.1, "{nodes:#}");
 }
+
+#[test]
+fn a_job_that_copies_or_is_on_another_card_is_spared_and_a_warm_t4_is_reclaimed() {
+    let cards = "t4:1,t4:0,t4:2,t4:3,t4:4";
+    let cluster = cluster![
+        "--nodes",
+        "1",
+        "--prolog-flags",
+        "Alloc",
+        "--cards",
+        cards,
+        "--gres",
+        "gpu:5",
+        "--gres-conf",
+        "Name=gpu File=@DEV@/nvidia[0-4]",
+        "--toml",
+        MAIL,
+        "--toml",
+        LIMITS,
+    ];
+    let loads = [
+        // CUDA's first card has the minor 1.
+        "--on 1 --busy 95",
+        "--on 0 --pcie-mib 10000 --watts 5",
+        "--on 4 --busy 95",
+        "--on 3 --memory-mib 2000 --watts 6",
+    ];
+    let jobs = loads.map(|load| {
+        let script = format!("touch began$SLURM_JOB_ID; gpusim load 900 {load}");
+        let job = cluster.sbatch("alice", "--gres=gpu:1", &script);
+        cluster.await_file(&format!("began{job}"));
+        job
+    });
+    enforce_until(&cluster, &jobs[3], "cancel");
+    for job in &jobs[..3] {
+        assert_eq!(
+            (history(&cluster, job), cluster.squeue(job, "State")),
+            (vec![], "RUNNING".into())
+        );
+    }
+}

@@ -132,6 +132,12 @@ impl Usage {
     pub fn energy_missing_ms(&self) -> u64 {
         self.expected_ms.saturating_sub(self.energy_ms)
     }
+
+    /// Whether the energy is known, but for too little of the time to stand for all of it.
+    pub fn is_energy_partial(&self) -> bool {
+        let coverage = percent(self.energy_ms, self.expected_ms);
+        self.energy_ms > 0 && coverage.is_some_and(|it| it < crate::text::FULL_COVERAGE_PERCENT)
+    }
 }
 
 impl std::ops::AddAssign for Usage {

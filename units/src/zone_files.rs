@@ -19,6 +19,10 @@ fn read(name: &str) -> Option<TimeZone> {
 }
 
 pub fn zone_named(name: &str) -> Result<Zone, String> {
+    // It needs no zone files, which containers often lack.
+    if name == "UTC" {
+        return Ok(Zone::UTC);
+    }
     let advice =
         || format!("unknown time zone `{name}`; use a name from {DATABASE}, such as Europe/Oslo");
     read(name).or_else(|| TimeZone::get(name).ok()).map(Zone::from).ok_or_else(advice)

@@ -1,13 +1,12 @@
 //! What held the working GPUs back, from reading their metrics against each other.
 
-use gpuacct_record::Metrics;
+use gpuacct_record::{Metrics, Part};
 
 use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Severity};
 use super::id::Id;
 use super::idle::Work;
 use gpuacct_units::text::{self, or_unknown};
-use gpuacct_units::usage::percent;
 
 const BUSY_PERCENT: f64 = 50.0;
 /// Work that keeps the tensor cores busier than this does not wait for memory.
@@ -32,15 +31,12 @@ impl Signs {
     fn new(work: &Work, m: &Metrics) -> Option<Self> {
         // Nothing happened in the stretches that were taken out, so the rest holds it all.
         let scale = usage_of(&work.gpus).util_ms as f64 / work.usage.util_ms as f64;
-        let is_known = m.gpm_ms >= m.util_ms.map(|ms| ms / 2);
-        let share = |ms: Option<u64>| {
-            Some((percent(ms.filter(|_| is_known)?, m.gpm_ms?)? * scale).min(100.0))
-        };
+        let share = |part| Some((m.comparable_activity_percent(part)? * scale).min(100.0));
         Some(Self {
             busy_percent: work.usage.efficiency_percent()?,
-            sm_percent: share(m.sm_active_ms),
-            tensor_percent: share(m.tensor_active_ms),
-            bandwidth_percent: share(m.dram_active_ms),
+            sm_percent: share(Part::Sm),
+            tensor_percent: share(Part::Tensor),
+            bandwidth_percent: share(Part::Dram),
             pcie_bytes_per_s: m.pcie_bytes_per_s().map(|rate| rate * scale),
             nvlink_bytes_per_s: m.nvlink_bytes_per_s().map(|rate| rate * scale),
         })
@@ -111,8 +107,26 @@ fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
     is_stuck.then_some(Finding { severity, ..finding })
 }
 
+fn memory_bound(work: &Work, signs: &Signs) -> Finding {
+    let bandwidth = or_unknown(signs.bandwidth_percent, text::percent);
+    let finding = Finding::new(
+        Id::MemoryBound,
+        work.usage.busy_ms,
+        format!("Memory bandwidth was at {bandwidth}, so the GPUs mostly waited for their memory."),
+        "This is usual for decoding. To go faster, move less data for each operation: lower \
+         precision, fused kernels or larger batches.",
+    );
+    Finding { severity: Severity::Note, ..finding }
+}
+
 fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     let rules = case.rules;
+    // A warp that waits for memory counts as active, so SM activity says nothing about this.
+    if signs.bandwidth_percent >= Some(rules.saturated_bandwidth_percent.0)
+        && is_below(signs.tensor_percent, COMPUTING_TENSOR_PERCENT)
+    {
+        return Some(signs.add_evidence(memory_bound(work, signs)));
+    }
     let sm_percent = signs.sm_percent?;
     let sm_while_busy = 100.0 * sm_percent / signs.busy_percent;
     let unused_ms = (work.usage.busy_ms as f64 * (1.0 - sm_while_busy / 100.0)) as u64;
@@ -126,21 +140,7 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     ];
     let heavy = links.into_iter().find(|&(_, rate, limit)| rate >= Some(f64::from(limit) * 1e9));
 
-    // A warp that waits for memory counts as active, so SM activity says nothing about this.
-    let finding = if signs.bandwidth_percent >= Some(rules.saturated_bandwidth_percent.0)
-        && signs.tensor_percent < Some(COMPUTING_TENSOR_PERCENT)
-    {
-        let finding = Finding::new(
-            Id::MemoryBound,
-            work.usage.busy_ms,
-            format!(
-                "Memory bandwidth was at {bandwidth}, so the GPUs mostly waited for their memory."
-            ),
-            "This is usual for decoding. To go faster, move less data for each operation: lower \
-             precision, fused kernels or larger batches.",
-        );
-        Finding { severity: Severity::Note, ..finding }
-    } else if let Some((link, rate, _)) = heavy
+    let finding = if let Some((link, rate, _)) = heavy
         && has_low_sm
         && is_below(signs.bandwidth_percent, rules.low_bandwidth_percent.0)
     {

@@ -1,6 +1,6 @@
 //! Whether the job asked for the right size of GPU, and the right time.
 
-use gpuacct_record::Timeline;
+use gpuacct_record::{Part, Timeline};
 
 use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Offer, Severity};
@@ -61,7 +61,7 @@ fn memory_risk(case: &Case) -> Option<Finding> {
 fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
     let worked: Vec<_> = case.rated.iter().copied().filter(|gpu| !gpu.never_worked()).collect();
     let gpus: Vec<_> = details(&worked).collect();
-    if !case.is_whole || gpus.iter().any(|gpu| gpu.whole.share.of > 1) {
+    if !case.is_whole || gpus.iter().any(|gpu| gpu.whole.is_memory_a_lower_bound()) {
         return None;
     }
     let own_bytes = gpus.iter().map(|gpu| capacity_bytes(gpu)).min()??;
@@ -80,9 +80,9 @@ fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
     let usage = usage_of(&worked);
     let metrics = metrics_of(gpus.iter().copied());
     let work_ms = metrics
-        .sm_active_ms
-        .filter(|_| metrics.gpm_ms >= Some(usage.util_ms / 10 * 9))
-        .unwrap_or(usage.busy_ms);
+        .active_time(Part::Sm)
+        .filter(|time| time.known_ms >= usage.util_ms / 10 * 9)
+        .map_or(usage.busy_ms, |time| time.active_ms);
     let load_percent = percent(work_ms, usage.util_ms.saturating_sub(edges_ms))?;
     let is_held_back = percent(metrics.dram_active_ms.unwrap_or(0), usage.util_ms)
         > Some(case.rules.oversized_percent.0)

@@ -1,15 +1,16 @@
 //! What a policy would have done to a run that is over, judged from its timelines.
 
-use gpuacct_record::{GpuSegment, Point, Timeline};
+use gpuacct_record::{GpuSegment, Point, Timeline, idle_card, portion};
 use gpuacct_units::period::Window;
 
 use super::policy::Limits;
 use crate::run::{NodeDetail, RunDetail};
 
-/// The most that an idle card draws, as a part of its limit: 10 W + 28%, as on the nodes.
-fn idle_power_percent(gpu: &GpuSegment) -> u32 {
+/// The most that an idle card draws, as a part of its limit.
+fn idle_power_percent(gpu: &GpuSegment) -> u64 {
     let limit_mw = gpu.device.as_ref().and_then(|device| device.power_limit_mw);
-    28 + limit_mw.and_then(|mw| 1_000_000u32.checked_div(mw)).unwrap_or(0)
+    let limit_mw = limit_mw.unwrap_or(u32::MAX);
+    portion(100, idle_card::most_power_mw(limit_mw), limit_mw.into())
 }
 
 /// None if NVML never gave the GPU's utilisation or power.
@@ -19,9 +20,14 @@ fn stretches_of(gpu: &GpuSegment, life: Window) -> Option<Vec<Window>> {
     }
     let is_known = |it: &Point| it.peak_busy_percent.and(it.peak_power_percent).is_some();
     let timeline = gpu.timeline.as_ref().filter(|it| it.points.iter().any(is_known))?;
+    let is_traffic_exported = gpu.metrics.dcgm_pcie_ms.or(gpu.metrics.dcgm_nvlink_ms).is_some();
     let is_quiet = |it: &Point| {
         it.peak_busy_percent == Some(0)
-            && it.peak_power_percent.is_some_and(|it| u32::from(it) <= idle_power_percent(gpu))
+            && it.peak_power_percent.is_some_and(|it| u64::from(it) <= idle_power_percent(gpu))
+            && (is_traffic_exported
+                || it
+                    .peak_traffic_bytes_per_s()
+                    .is_none_or(|rate| rate as f64 <= idle_card::MOST_BYTES_PER_S))
     };
     let step_ms = i64::from(timeline.step_s) * 1000;
     let mut start_ms = life.start_ms;

@@ -74,10 +74,10 @@ class Slurm:
         text = slurm_config.plugstack_conf(self.machine.work.path, self.machine.config, is_timed)
         (self.directory / "etc/plugstack.conf").write_text(text)
 
-    def start_daemon(self, program: str, *words: str, **variables: str) -> None:
+    def start_daemon(self, program: str, *words: str) -> None:
         command = [str(self.machine.work.program(program)), *words]
         output = self.directory / f"{program}.out"
-        daemon = processes.started(command, self.machine.environment | variables, output)
+        daemon = processes.started(command, self.machine.environment, output)
         self.daemons[program] = self.running.enter_context(daemon)
 
     def check_daemons(self) -> None:
@@ -107,14 +107,11 @@ class Slurm:
         stepd = str(self.machine.work.program("slurmstepd"))
         self.start_daemon("slurmd", "-D", "-N", NODE, "-d", stepd)
         self.wait_for("the node to be idle", self.is_idle)
-        # The plugin would start the sampler too, but under systemd as a unit of the host. Until a
-        # hook tells the sampler of its Slurm, it takes the oldest slurmd, which may be the host's.
-        # It waits while it has no slurm.conf, so its path leads to one only after a first job.
+        # The plugin would start the sampler too, but under systemd as a unit of the host.
         words = ["daemon", "--detach", "--node", NODE]
-        self.start_daemon("gpuacct-sampler", *words, SLURM_CONF=f"{own}/later/slurm.conf")
+        self.start_daemon("gpuacct-sampler", *words)
         self.wait_for("the sampler", (own / "sampler/run/socket").exists)
         self.run_first_job()
-        (own / "later").symlink_to("etc")
 
     def run_first_job(self) -> None:
         """A sandbox can let the daemons run, and still refuse what slurmstepd needs."""

@@ -8,6 +8,7 @@ pub mod dashboard;
 pub mod db;
 pub mod doctor;
 pub mod fleet;
+pub mod flush;
 pub mod import;
 pub mod job;
 pub mod jobs;

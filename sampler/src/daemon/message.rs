@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::engine::Input;
 use crate::event::Event;
+use crate::status::Request;
 
 pub enum Message {
     Hook(Box<Event>, Caller),
@@ -16,6 +17,7 @@ pub enum Message {
         uid: u32,
         caller: Caller,
     },
+    Status(Request, Caller),
     /// There may be a new event in the inbox.
     Inbox,
     /// The outcome of an action.

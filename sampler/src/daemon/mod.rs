@@ -8,6 +8,7 @@ mod progress;
 mod runner;
 mod server;
 mod storage;
+mod wear;
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -71,23 +72,34 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
 
     // Before slurmd has started, the host name may be all that there is to go by.
     let mut is_name_guessed = options.node.is_none();
+    let start_again = |runner: &mut Runner, node: &str| {
+        runner.stop()?;
+        wear::close_on_exec();
+        let again = Launch { node, config: config_path.as_deref(), slurm: &runner.slurm() };
+        Err(again.in_place(options.detach)).context("cannot start again")
+    };
     loop {
         if runner.has_slurmd() && std::mem::take(&mut is_name_guessed) {
-            let slurm = runner.slurm();
-            let name = slurm.node_name();
+            let name = runner.slurm().node_name();
             if name != node {
                 log::info!("Slurm calls this node {name}, so the sampler starts again as that");
-                runner.stop()?;
-                let again = Launch { node: &name, config: config_path.as_deref(), slurm: &slurm };
-                return Err(again.in_place(options.detach)).context("cannot start again");
+                return start_again(&mut runner, &name);
             }
         }
         let wait = runner.advance();
         if state.is_gone() || runner.must_be_replaced() {
             break;
         }
+        if let Some(reason) = runner.reason_to_restart() {
+            log::info!("{reason}, so the sampler starts again");
+            return start_again(&mut runner, &node);
+        }
         match messages.recv_timeout(wait) {
-            Ok(Message::Stop) => return runner.stop(),
+            Ok(Message::Stop) => {
+                let stopped = runner.stop();
+                runner.deliver_last();
+                return stopped;
+            }
             Ok(message) => runner.handle(message),
             Err(_) => {}
         }

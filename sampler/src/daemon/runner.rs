@@ -4,27 +4,33 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{self, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use gpuacct_config::Config;
 
 use super::message::{Caller, Message};
 use super::storage::Storage;
+use super::wear::Wear;
 use crate::clock::Moment;
 use crate::deliver::{self, Nudge};
 use crate::engine::{Action, CallerId, Engine, Input, LoadedTable, Settings};
 use crate::event::{Event, Kind};
 use crate::gpus::Gpus;
 use crate::host::{self, Process, ThisHost};
-use crate::nvml::Session;
+use crate::nvml::{KernelLog, Session};
 use crate::slurm::round::Round;
 use crate::slurm::{Slurm, gres_query};
 use crate::spool::Spool;
-use crate::state_dir::{RUN, StateDir};
+use crate::state_dir::{RUN, SPOOL, StateDir};
+use crate::status::{Request, Status};
 use crate::{dcgm, logger, trust};
+
+/// How long the last delivery may take. systemd waits 15 s for the sampler to stop.
+const LAST_DELIVERY: Duration = Duration::from_secs(5);
+const BETWEEN_LAST_TRIES: Duration = Duration::from_millis(500);
 
 /// A hook that waits for the engine's reply.
 struct WaitingHook {
@@ -44,6 +50,9 @@ pub struct Runner {
     delivery: Sender<Nudge>,
     hooks: HashMap<CallerId, WaitingHook>,
     hooks_seen: u64,
+    wear: Wear,
+    /// It is open while NVML is let go of under running jobs.
+    kernel_log: Option<KernelLog>,
 }
 
 impl Runner {
@@ -79,6 +88,8 @@ impl Runner {
             messages,
             hooks: HashMap::new(),
             hooks_seen: 0,
+            wear: Wear::default(),
+            kernel_log: None,
         }
     }
 
@@ -105,7 +116,15 @@ impl Runner {
                 caller.reply(&self.engine.note_progress(update, uid, Moment::now().boot()));
             }
             Message::Inbox => self.read_inbox(),
-            Message::Outcome(input) => self.feed(input),
+            Message::Status(request, caller) => self.answer(request, caller),
+            Message::Outcome(input) => {
+                match &input {
+                    Input::Attached(outcome) => self.wear.note_attach(outcome.is_ok()),
+                    Input::Detached(_) => self.wear.note_detach(),
+                    _ => {}
+                }
+                self.feed(input);
+            }
             Message::Stop => {}
         }
     }
@@ -126,13 +145,55 @@ impl Runner {
         !self.storage.is_failing() && self.engine.must_be_replaced(Moment::now().boot())
     }
 
+    /// Why this program should now start again in this process, if it should.
+    pub fn reason_to_restart(&self) -> Option<&'static str> {
+        let can_restart = self.engine.is_at_ease() && !self.storage.is_failing();
+        self.wear.reason(self.engine.has_closed_a_job()).filter(|_| can_restart)
+    }
+
     /// Takes a last reading and writes a last checkpoint.
     pub fn stop(&mut self) -> Result<()> {
+        self.read_inbox();
         self.engine.stop(Moment::now());
         self.perform(vec![Action::Save]);
         log::info!("stopping");
         ensure!(!self.storage.is_failing(), "the last checkpoint could not be written");
         Ok(())
+    }
+
+    /// Tries for a few seconds to empty the spool, since a cloud node's disk goes with the node.
+    pub fn deliver_last(&self) {
+        let deadline = Instant::now() + LAST_DELIVERY;
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            let (sender, outcome) = mpsc::channel();
+            let _ = self.delivery.send(Nudge::Flush(Box::new(move |it| drop(sender.send(it)))));
+            if outcome.recv_timeout(left) == Ok(None) {
+                return;
+            }
+            thread::sleep(BETWEEN_LAST_TRIES);
+        }
+        log::warn!("records stay in {} for the next sampler", self.state.shown(SPOOL).display());
+    }
+
+    fn answer(&mut self, request: Request, caller: Caller) {
+        match request {
+            Request::Checkup => self.feed(Input::Checkup),
+            Request::Flush => self.read_inbox(),
+            Request::Status => {}
+        }
+        self.advance();
+        let status = Status {
+            cannot_measure: self.engine.cannot_measure(Moment::now().boot()),
+            cannot_store: self.storage.failure(),
+            cannot_deliver: None,
+            unfinished_jobs: self.engine.unfinished_jobs(),
+        };
+        if matches!(request, Request::Flush) {
+            let reply = move |cannot_deliver| caller.reply(&Status { cannot_deliver, ..status });
+            let _ = self.delivery.send(Nudge::Flush(Box::new(reply)));
+        } else {
+            caller.reply(&status);
+        }
     }
 
     fn handle_hook(&mut self, event: Box<Event>, caller: Caller) {
@@ -192,16 +253,24 @@ impl Runner {
             Action::NameCluster(name) => drop(self.delivery.send(Nudge::Cluster(name))),
             Action::Attach => {
                 let library = self.config.sampler.nvml_library.clone();
+                let log = self.kernel_log.take();
                 self.in_background(move |send| {
-                    send(Input::Attached(
-                        Session::attach(&library).map(|session| Box::new(session) as Box<dyn Gpus>),
-                    ));
+                    send(Input::Attached(Session::attach(&library).map(|mut session| {
+                        if let Some(log) = log {
+                            session.add_xids_from(log);
+                        }
+                        Box::new(session) as Box<dyn Gpus>
+                    })));
                 });
             }
-            Action::Detach(gpus, since_ms) => self.in_background(move |send| {
-                gpus.detach();
-                send(Input::Detached(since_ms));
-            }),
+            Action::Detach(gpus, since_ms) => {
+                self.kernel_log =
+                    self.engine.has_running_jobs().then(KernelLog::from_now).flatten();
+                self.in_background(move |send| {
+                    gpus.detach();
+                    send(Input::Detached(since_ms));
+                });
+            }
             Action::LoadTable => {
                 let slurm = self.slurm();
                 let node = self.node.clone();

@@ -36,7 +36,7 @@ pub fn listen(state: &StateDir, messages: Sender<Message>) -> Result<()> {
     Ok(())
 }
 
-/// Reads one hook's event. A caller that says nothing may have left its event in the inbox.
+/// Reads one hook's event, or a question about the sampler. A caller that says nothing may have left its event in the inbox.
 fn receive(stream: UnixStream) -> Result<Message> {
     let peer = rustix::net::sockopt::socket_peercred(&stream)?;
     let uid = peer.uid.as_raw();
@@ -47,6 +47,9 @@ fn receive(stream: UnixStream) -> Result<Message> {
     BufReader::new((&stream).take(MAX_EVENT_BYTES)).read_line(&mut line)?;
     if line.is_empty() {
         return Ok(Message::Inbox);
+    }
+    if let Ok(request) = serde_json::from_str(&line) {
+        return Ok(Message::Status(request, Caller(stream)));
     }
     // The kernel gives the hook's id as this process sees it.
     let step = || Process::find(peer.pid.as_raw_pid().unsigned_abs())?.parent();

@@ -104,6 +104,10 @@ impl Storage {
         self.is_behind
     }
 
+    pub fn failure(&self) -> Option<String> {
+        self.disk.message().map(Into::into)
+    }
+
     /// Whether the last write failed, so that ending this process would lose records.
     pub fn is_failing(&self) -> bool {
         self.disk.is_raised()

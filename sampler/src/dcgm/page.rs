@@ -97,7 +97,11 @@ impl Values {
 
 /// One answer of the exporter.
 #[derive(Debug, Default)]
-pub struct Page(BTreeMap<DeviceKey, Values>);
+pub struct Page {
+    devices: BTreeMap<DeviceKey, Values>,
+    /// Lines of the counters that we want, which are not in Prometheus's format.
+    pub unreadable_lines: usize,
+}
 
 impl Page {
     /// Each line is parsed by itself. The exporter does not escape its labels, and one broken line
@@ -109,24 +113,28 @@ impl Page {
             line.starts_with(PREFIX) && line.trim_end().ends_with(|c: char| c.is_ascii_digit())
         };
         for line in text.split_inclusive('\n').filter(is_wanted) {
-            let Ok((_, family)) = nom_openmetrics::parser::family(line) else { continue };
+            let Ok((_, family)) = nom_openmetrics::parser::family(line) else {
+                page.unreadable_lines += 1;
+                continue;
+            };
+            page.unreadable_lines += usize::from(family.samples.is_empty());
             for sample in &family.samples {
                 let found = Counter::named(sample.name()).zip(DeviceKey::of(sample));
                 let Some((counter, device)) = found else { continue };
                 // With its job mapping on, the exporter repeats a line for each job on the card.
-                page.0.entry(device).or_default().0[counter as usize] = Some(sample.number());
+                page.devices.entry(device).or_default().0[counter as usize] = Some(sample.number());
             }
-            ensure!(page.0.len() <= MAX_DEVICES, "it lists more than {MAX_DEVICES} GPUs");
+            ensure!(page.devices.len() <= MAX_DEVICES, "it lists more than {MAX_DEVICES} GPUs");
         }
         Ok(page)
     }
 
     pub fn devices(&self) -> impl Iterator<Item = (&DeviceKey, Gpm)> {
-        self.0.iter().map(|(device, values)| (device, values.figures()))
+        self.devices.iter().map(|(device, values)| (device, values.figures()))
     }
 
     pub fn has(&self, card_uuid: &str, gpu_instance_id: Option<u32>, counter: Counter) -> bool {
-        let values = self.0.get(&DeviceKey { card_uuid: card_uuid.into(), gpu_instance_id });
+        let values = self.devices.get(&DeviceKey { card_uuid: card_uuid.into(), gpu_instance_id });
         values.is_some_and(|values| values.0[counter as usize].is_some())
     }
 }

@@ -17,7 +17,7 @@ use gpuacct_record::{Heartbeat, Record, envelope};
 use crate::clock::Moment;
 use crate::logger::LogOnce;
 use crate::spool::{Snapshots, Spool};
-use crate::state_dir::{REJECTED, SPOOL};
+use crate::state_dir::SPOOL;
 use crate::trust;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -25,12 +25,17 @@ const LAST_RETRY: Duration = Duration::from_secs(60);
 const BATCH_RECORDS: usize = 200;
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(50);
 
+/// Is told why records are still waiting, or None if none is.
+pub type Listener = Box<dyn FnOnce(Option<String>) + Send>;
+
 /// A reason for the thread to wake before its time.
 pub enum Nudge {
     /// There is something new: in the spool, among these snapshots, or both.
     Records(Snapshots),
     /// The name of this node's cluster, once it is known.
     Cluster(String),
+    /// Someone waits for the outcome of the next try.
+    Flush(Listener),
 }
 
 /// What the nudges have brought.
@@ -62,9 +67,14 @@ fn keep_trying(
     let mut failure = LogOnce::default();
     let mut failing_since = None;
     let mut news = News::default();
+    let mut listeners: Vec<Listener> = Vec::new();
     loop {
-        let outcome = catch_unwind(AssertUnwindSafe(|| deliver(&mut news)));
-        let wait = match outcome.unwrap_or_else(|_| Err(anyhow!("an internal error"))) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| deliver(&mut news)))
+            .unwrap_or_else(|_| Err(anyhow!("an internal error")));
+        for listener in listeners.drain(..) {
+            listener(outcome.as_ref().err().map(|error| format!("{error:#}")));
+        }
+        let wait = match outcome {
             Ok(()) => {
                 failure.clear();
                 failing_since = None;
@@ -84,6 +94,7 @@ fn keep_trying(
             match nudge {
                 Nudge::Records(snapshots) => news.snapshots.append(snapshots),
                 Nudge::Cluster(name) => news.cluster = Some(name),
+                Nudge::Flush(listener) => listeners.push(listener),
             }
         }
     }
@@ -140,8 +151,7 @@ impl Courier {
             cluster: cluster.into(),
             at_ms: Moment::now().wall_ms,
             spooled: state.list(SPOOL)?.len() as u32,
-            rejected: state.list(REJECTED)?.iter().filter(|name| !name.ends_with(".why")).count()
-                as u32,
+            rejected: state.rejected_count() as u32,
             ..self.heartbeat.clone()
         })])?;
         self.last_heartbeat = Some(Instant::now());

@@ -27,6 +27,18 @@ pub fn check(diagnosis: &mut Diagnosis, url: &LoopbackUrl, readings: &[(Card, Re
             return diagnosis.warn(TOPIC, message, fix);
         }
     };
+    if page.unreadable_lines > 0 {
+        let lines = text::count(page.unreadable_lines, "line");
+        let fix = "check the page with `promtool check metrics`, and upgrade dcgm-exporter";
+        return diagnosis.warn(TOPIC, format!("{lines} of its page could not be read"), fix);
+    }
+    let has_mig = older.iter().any(|(card, _)| !card.instances.is_empty());
+    let mut listed = page.devices().map(|(device, _)| device.gpu_instance_id).peekable();
+    if has_mig && listed.peek().is_some() && listed.all(|id| id.is_none()) {
+        let fix =
+            "restart dcgm-exporter, which finds instances only when it starts, with `--devices f`";
+        return diagnosis.warn(TOPIC, "its page has no MIG instances (no label GPU_I_ID)", fix);
+    }
     let mut missing = BTreeSet::new();
     let mut lacking_gpus = 0;
     let mut complete_gpus = 0;

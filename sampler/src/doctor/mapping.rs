@@ -3,11 +3,10 @@
 use gpuacct_record::doctor::{Diagnosis, GpuMapping};
 use gpuacct_units::text;
 
-use crate::bind::NodeGpus;
+use crate::bind::{self, NodeGpus};
 use crate::host::{Host, ThisHost};
 use crate::measure::Card;
-use gpuacct_slurm::gres::Claim;
-use gpuacct_slurm::gres::Table;
+use gpuacct_slurm::gres::{Claim, GresRow, Table};
 
 pub fn check(diagnosis: &mut Diagnosis, table: &Table, cards: &[Card]) {
     let mig_minors = ThisHost.mig_minors();
@@ -76,6 +75,31 @@ pub fn check(diagnosis: &mut Diagnosis, table: &Table, cards: &[Card]) {
                 text::count(table.gpus.len(), "number")
             ),
         );
+    }
+}
+
+/// For a node whose jobs are not confined: checks that CUDA means the same card by a number as Slurm does.
+pub fn compare_orders(diagnosis: &mut Diagnosis, table: &Table, cards: &[Card]) {
+    const FIX: &str = "set ConstrainDevices=yes in cgroup.conf, with TaskPlugin=task/cgroup";
+    let differs =
+        |(_, (row, card)): &(usize, (&GresRow, &Card))| row.files.minor != card.device.minor;
+    // With MIG, Slurm names devices to CUDA by UUID.
+    if cards.is_empty() || cards.iter().any(|card| !card.instances.is_empty()) {
+        return;
+    }
+    if bind::cuda_order(cards).is_none() {
+        let message = "the cards are of several models, and CUDA counts the fastest first, so a job may run on another card than it was given";
+        diagnosis.warn("gpus", message, FIX);
+    } else if let Some((number, (row, card))) =
+        table.gpus.iter().zip(cards).enumerate().find(differs)
+    {
+        let file = card.device.minor.map(|minor| format!("/dev/nvidia{minor}"));
+        let message = format!(
+            "GPU {number} is {} to Slurm, but {} to CUDA, which counts in the order of the bus; so jobs run on other cards than they are given",
+            row.path,
+            file.as_ref().unwrap_or(&card.device.uuid),
+        );
+        diagnosis.warn("gpus", message, format!("{FIX}, or AutoDetect=nvml in gres.conf"));
     }
 }
 

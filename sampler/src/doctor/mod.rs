@@ -5,7 +5,6 @@ mod mapping;
 mod metrics;
 
 use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
@@ -18,7 +17,8 @@ use crate::clock::Moment;
 use crate::gpus::{Gpus, Patience, ReadOptions};
 use crate::nvml::Session;
 use crate::slurm::{Slurm, gres_query};
-use crate::state_dir::{LOG, REJECTED, RUN, SOCKET, SPOOL, StateDir};
+use crate::state_dir::{LOG, REJECTED, RUN, SPOOL, StateDir};
+use crate::status::{self, Request, Status};
 use crate::trust;
 use gpuacct_slurm::gres::Table;
 
@@ -32,6 +32,8 @@ const PERSISTENCE_FIX: &str =
 const BETWEEN_READINGS: Duration = Duration::from_millis(250);
 /// Deliveries are tried every minute at least.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
+/// The sampler answers hooks within two seconds, even while a card hangs.
+const SAMPLER_PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
     let mut diagnosis = Diagnosis::default();
@@ -40,8 +42,15 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
     let node = node.unwrap_or_else(|| slurm.node_name());
     match trust::load_config(config_path) {
         Ok((config, _)) => {
-            spool(&mut diagnosis, &config.sampler.state_dir(&node));
-            hardware(&mut diagnosis, &config, &slurm, &node);
+            let state = open_state(&mut diagnosis, &config.sampler.state_dir(&node));
+            let is_running = state.as_ref().is_some_and(|state| sampler(&mut diagnosis, state));
+            if let Some(state) = &state {
+                spool(&mut diagnosis, state);
+            }
+            let has_driver = hardware(&mut diagnosis, &config, &slurm, &node);
+            if let Some(state) = state.filter(|_| is_running) {
+                samplers_work(&mut diagnosis, &state, has_driver);
+            }
         }
         Err(error) => diagnosis.fail_from(
             "sampler",
@@ -55,25 +64,56 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
     signal_hook::low_level::exit(0)
 }
 
-fn spool(diagnosis: &mut Diagnosis, path: &Path) {
+fn open_state(diagnosis: &mut Diagnosis, path: &Path) -> Option<StateDir> {
     if !path.exists() {
-        return diagnosis.ok("sampler", "it has not run yet; the first GPU job starts it");
+        diagnosis.ok("sampler", "it has not run yet; the first GPU job starts it");
+        return None;
     }
-    let state = match StateDir::open(path) {
-        Ok(state) => state,
-        Err(error) => {
-            return diagnosis.fail_from("spool", error.as_ref(), "fix `state_dir` under [sampler]");
-        }
+    let complain = |error: &anyhow::Error| {
+        diagnosis.fail_from("spool", error.as_ref(), "fix `state_dir` under [sampler]");
     };
-    let log = format!("see `journalctl -u gpuacct-sampler`, or {}", state.shown(LOG).display());
-    match UnixStream::connect(state.path(SOCKET)) {
-        Ok(_) => diagnosis.ok("sampler", format!("it runs, in {}", path.display())),
-        Err(_) => diagnosis.warn(
-            "sampler",
-            "it is not running, though the next GPU job will start it",
-            &log,
-        ),
+    StateDir::open(path).inspect_err(complain).ok()
+}
+
+fn see_log(state: &StateDir) -> String {
+    format!("see `journalctl -u gpuacct-sampler`, or {}", state.shown(LOG).display())
+}
+
+/// Checks that the sampler answers, and returns whether it does.
+fn sampler(diagnosis: &mut Diagnosis, state: &StateDir) -> bool {
+    let answer = status::exchange::<Status>(&Request::Checkup, state, SAMPLER_PATIENCE);
+    let restart = format!("restart it, and {}", see_log(state));
+    match &answer {
+        Ok(_) => diagnosis.ok("sampler", format!("it runs, in {}", state.shown("").display())),
+        Err(error) if status::is_absent(error) => {
+            let message = "it is not running, though the next GPU job will start it";
+            diagnosis.warn("sampler", message, see_log(state));
+        }
+        Err(error) if error.kind() == std::io::ErrorKind::TimedOut => {
+            diagnosis.fail("sampler", "it does not answer, so jobs go unmeasured", restart);
+        }
+        Err(_) => diagnosis.warn("sampler", "it runs, but is of another release", restart),
     }
+    answer.is_ok()
+}
+
+/// Asks the sampler whether it can do its work. By now it has tried again whatever had failed.
+fn samplers_work(diagnosis: &mut Diagnosis, state: &StateDir, has_driver: bool) {
+    let Ok(status) = status::exchange::<Status>(&Request::Status, state, SAMPLER_PATIENCE) else {
+        return;
+    };
+    // Without a driver that has been said already, or is as it should be.
+    if let Some(cause) = status.cannot_measure.filter(|_| has_driver) {
+        let message = format!("it cannot measure, though the driver works: {cause}");
+        diagnosis.fail("sampler", message, format!("restart it, and {}", see_log(state)));
+    }
+    if let Some(cause) = status.cannot_store {
+        let fix = "mend that disk before the sampler is stopped, which would lose them";
+        diagnosis.fail("sampler", cause, fix);
+    }
+}
+
+fn spool(diagnosis: &mut Diagnosis, state: &StateDir) {
     let spooled = state.list(SPOOL).unwrap_or_default();
     let age = |name: &String| state.path(name).metadata().ok()?.modified().ok()?.elapsed().ok();
     let waiting = text::count(spooled.len(), "record");
@@ -81,16 +121,11 @@ fn spool(diagnosis: &mut Diagnosis, path: &Path) {
         Some(age) => diagnosis.warn(
             "spool",
             format!("{waiting} undelivered, for up to {}", text::duration(age.as_secs_f64())),
-            log,
+            see_log(state),
         ),
         None => diagnosis.ok("spool", format!("{waiting} on the way")),
     }
-    let rejected = state
-        .list(REJECTED)
-        .unwrap_or_default()
-        .iter()
-        .filter(|name| !name.ends_with(".why"))
-        .count();
+    let rejected = state.rejected_count();
     if rejected > 0 {
         let fix = format!(
             "read the .why files in {}; then move each back to spool/, or delete it",
@@ -98,7 +133,8 @@ fn spool(diagnosis: &mut Diagnosis, path: &Path) {
         );
         diagnosis.warn("spool", format!("{} set aside", text::count(rejected, "file")), fix);
     }
-    if rustix::fs::statvfs(path)
+    let path = state.shown("");
+    if rustix::fs::statvfs(&path)
         .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 16 << 20)
     {
         diagnosis.fail(
@@ -132,28 +168,28 @@ fn gres_table(
 }
 
 /// This may be a health check, so a driver that is only slow must not be a problem.
-fn hardware(diagnosis: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &str) {
+/// It returns whether NVML has started.
+fn hardware(diagnosis: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &str) -> bool {
     let Some(attached) = Session::attach_within(&config.sampler.nvml_library, NVML_PATIENCE) else {
         let message = format!(
             "NVML has not started after {} s, so the cards were not checked",
             NVML_PATIENCE.as_secs()
         );
-        return diagnosis.warn(
-            "driver",
-            message,
-            format!("check that nvidia-smi works, and {PERSISTENCE_FIX}"),
-        );
+        let fix = format!("check that nvidia-smi works, and {PERSISTENCE_FIX}");
+        diagnosis.warn("driver", message, fix);
+        return false;
     };
     // Only now, since slurmd -G may start the driver too, and is quick while this holds it.
     let table = gres_table(diagnosis, config, slurm, node);
     let mut session = match attached {
         Ok(session) => session,
         Err(_) if table.as_ref().is_some_and(|table| table.gpus.is_empty()) => {
-            return diagnosis
-                .ok("gpus", format!("Slurm hands out none on {node}, and there is no driver"));
+            diagnosis.ok("gpus", format!("Slurm hands out none on {node}, and there is no driver"));
+            return false;
         }
         Err(error) => {
-            return diagnosis.fail_from("driver", error.as_ref(), "check that nvidia-smi works");
+            diagnosis.fail_from("driver", error.as_ref(), "check that nvidia-smi works");
+            return false;
         }
     };
     let cards = session.cards();
@@ -188,6 +224,10 @@ fn hardware(diagnosis: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &st
     }
     if let Some(table) = table.filter(|_| silent_cards == 0 || is_hung) {
         mapping::check(diagnosis, &table, &cards);
+        if !slurm.may_confine_devices() {
+            mapping::compare_orders(diagnosis, &table, &cards);
+        }
     }
     std::mem::forget(session);
+    true
 }

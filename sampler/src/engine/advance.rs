@@ -34,6 +34,9 @@ impl Engine {
         self.bind(now_ms);
         // Binding can show that a job without a prolog needs the driver.
         self.load_hardware(now_ms);
+        if is_tick {
+            self.look_for_strays(now_ms);
+        }
         self.read_cards(now, is_tick);
         self.report(is_tick, now_ms);
         self.send_inventory(now);
@@ -62,9 +65,20 @@ impl Engine {
         }
     }
 
-    /// Takes a last reading, so that the next sampler has little to bridge.
+    /// Takes a last reading and makes a last record of each job, since there may be no next sampler.
     pub fn stop(&mut self, now: Moment) {
+        self.saved.jobs.iter_mut().for_each(Job::report_soon);
         self.read_cards(now, true);
+        self.report(true, now.boot());
+    }
+
+    /// Whether a new process could take over now without keeping a job waiting.
+    pub fn is_at_ease(&self) -> bool {
+        self.waiters.is_empty() && !self.runs_script() && !self.hardware.is_detaching()
+    }
+
+    pub fn has_closed_a_job(&self) -> bool {
+        self.has_closed_a_job
     }
 
     /// Whether a new process should take over, which alone gets rid of a thread that is stuck in

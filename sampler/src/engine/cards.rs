@@ -8,10 +8,11 @@ use gpuacct_units::millis::BootMs;
 use super::io::{Action, JobKey};
 use super::job::{Job, Stage};
 use super::state::Engine;
+use crate::bind;
 use crate::clock::Moment;
 use crate::event::Kind;
-use crate::gpus::{Patience, ReadOptions};
-use crate::measure::{Card, PROMPT_MS, Reading};
+use crate::gpus::{Depth, Patience, ReadOptions};
+use crate::measure::{Card, PROMPT_MS, Reading, StayMeter};
 
 impl Engine {
     /// Starts loading the table and the driver, if they are wanted and not there.
@@ -49,10 +50,13 @@ impl Engine {
             job.meter.node_size =
                 self.hardware.table().and_then(|it| it.node_size).or(job.meter.node_size);
             let is_new = job.needs_binding;
-            if is_new || job.is_open() && job.has_unresolved_gpus() {
-                self.hardware.with_node_gpus(&*self.host, |node| job.bind(node));
+            if is_new || (job.is_open() || job.needs_last_reading()) && job.has_unresolved_gpus() {
+                let is_complete = self.hardware.knows_every_card();
+                self.hardware.with_node_gpus(&*self.host, |node| {
+                    job.bind(node, bind::cuda_order(node.cards).filter(|_| is_complete));
+                });
             }
-            if !job.is_open() || !may_yet_resolve {
+            if !(job.is_open() || job.needs_last_reading()) || !may_yet_resolve {
                 job.causes.note_unresolved(&job.meter, || self.hardware.trouble());
             }
             if job.has_unresolved_gpus() && now_ms - job.start_ms() >= PROMPT_MS {
@@ -84,7 +88,11 @@ impl Engine {
             .filter(|job| self.is_reading_due(job, is_tick))
             .map(Job::key)
             .collect();
-        let wanted = self.cards_to_read(&due, is_tick);
+        for job in self.saved.jobs.iter_mut().filter(|job| due.contains(&job.key())) {
+            job.check_suspension(&*self.host, now.boot());
+        }
+        let wanted = self.cards_to_read(&due, is_tick, now.boot());
+        self.has_just_attached = false;
         let readings = self
             .hardware
             .gpus()
@@ -92,8 +100,9 @@ impl Engine {
         if let Some(mut readings) = readings {
             self.add_exported(&mut readings, now, is_tick);
             self.mark_edges(&due, now.boot());
-            self.credit(&readings);
+            self.credit(readings);
         }
+        self.settle_closing_jobs(now.boot());
         let jobs = &self.saved.jobs;
         self.saved.baselines.retain(|uuid| jobs.iter().any(|job| job.holds(uuid)));
 
@@ -104,6 +113,19 @@ impl Engine {
             .filter(|job| job.stage == Stage::Running && due.contains(&job.key()))
         {
             job.meter.advance(now.boot_ms, &self.settings.zone);
+        }
+    }
+
+    /// Credits the light readings of the jobs that are about to be closed without a full one.
+    fn settle_closing_jobs(&mut self, now_ms: BootMs) {
+        let closing = self.saved.jobs.iter().filter(|job| job.is_closing(now_ms));
+        let gpus = closing.flat_map(|job| &job.meter.gpus);
+        let uuids: Vec<String> =
+            gpus.filter_map(|gpu| gpu.binding.card_uuid().map(Into::into)).collect();
+        let open = self.saved.jobs.iter_mut().filter(|job| job.stage != Stage::Closed);
+        let mut meters: Vec<&mut StayMeter> = open.map(|job| &mut job.meter).collect();
+        for uuid in uuids {
+            self.saved.baselines.settle(&uuid, &mut meters, &self.settings.zone);
         }
     }
 
@@ -123,8 +145,13 @@ impl Engine {
         self.waiters.iter().any(|waiter| waiter.job == Some(job) && is_kind(&waiter.kind))
     }
 
-    /// A job is read as it starts and ends, at each tick, for its summary, and before the driver is
-    /// let go of for a script.
+    /// Whether the job's start waits for this process.
+    fn is_held_back(&self, job: JobKey) -> bool {
+        self.has_waiter(job, |kind| matches!(kind, Kind::Prolog { .. } | Kind::StepStart { .. }))
+    }
+
+    /// A job is read as it starts and ends, at each tick, for its summary, and just before and after
+    /// the driver is let go of for a script.
     fn is_reading_due(&self, job: &Job, is_tick: bool) -> bool {
         match job.stage {
             Stage::Running if job.is_in_prolog() => false,
@@ -132,6 +159,7 @@ impl Engine {
                 is_tick
                     || job.needs_first_reading()
                     || self.is_paused()
+                    || self.has_just_attached
                     || self.has_waiter(job.key(), |kind| {
                         matches!(kind, Kind::StepEnd { wants_summary: true, .. })
                     })
@@ -141,8 +169,15 @@ impl Engine {
     }
 
     /// The cards of the `due` jobs by UUID, and how to read each.
-    fn cards_to_read(&self, due: &[JobKey], is_tick: bool) -> BTreeMap<String, ReadOptions> {
+    fn cards_to_read(
+        &self,
+        due: &[JobKey],
+        is_tick: bool,
+        now_ms: BootMs,
+    ) -> BTreeMap<String, ReadOptions> {
         let jobs = &self.saved.jobs;
+        let is_plain_tick =
+            is_tick && self.waiters.is_empty() && !self.is_paused() && !self.has_just_attached;
         let has_shares = self.hardware.table().is_none_or(Table::has_shares);
         let options = |uuid: &str| {
             let holders = || jobs.iter().filter(|job| job.holds(uuid));
@@ -150,9 +185,29 @@ impl Engine {
             let has_several_jobs = meters().filter(|gpu| !gpu.provisional).count() > 1;
             let may_be_shared =
                 meters().any(|gpu| gpu.provisional && has_shares || !gpu.binding.is_whole_card());
+            let has_intruder = meters().any(|gpu| gpu.presence.has_intruder);
+            let per_process = has_several_jobs || may_be_shared || has_intruder;
+            let job_starts = holders().any(Job::needs_first_reading);
+            let depth_for = |job: &Job| match job.stage {
+                // Errors that have come since they were last read belong to those who were there.
+                Stage::Running if job_starts && job.has_been_read() => Depth::Everything,
+                Stage::Running
+                    if !per_process
+                        && job.starts_with_reading(now_ms, self.is_held_back(job.key())) =>
+                {
+                    Depth::Start
+                }
+                Stage::Running if now_ms.0 > job.meter.midnight_ms() => Depth::Everything,
+                Stage::Running if job.wants_full_reading(now_ms) => Depth::Full,
+                // A shared card's energy is split interval by interval.
+                Stage::Running if is_plain_tick && !job_starts && !per_process => Depth::Light,
+                Stage::Running => Depth::Full,
+                _ => Depth::Everything,
+            };
             ReadOptions {
-                per_process: has_several_jobs || may_be_shared,
-                job_starts: holders().any(Job::needs_first_reading),
+                per_process,
+                job_starts,
+                depth: holders().map(depth_for).max().unwrap_or_default(),
                 unhurried: is_tick && self.waiters.is_empty(),
             }
         };
@@ -162,31 +217,28 @@ impl Engine {
         uuids.map(|uuid| (uuid.to_owned(), options(uuid))).collect()
     }
 
-    /// Lines the start, the end or a suspension of the `due` jobs up with the reading taken at `at_ms`.
+    /// Lines the start or the end of the `due` jobs up with the reading taken at `at_ms`.
     fn mark_edges(&mut self, due: &[JobKey], at_ms: BootMs) {
         for &key in due {
-            let is_held_back = self.has_waiter(key, |kind| {
-                matches!(kind, Kind::Prolog { .. } | Kind::StepStart { .. })
-            });
+            let is_held_back = self.is_held_back(key);
             let Some(job) = self.saved.jobs.iter_mut().find(|job| job.key() == key) else {
                 continue;
             };
             if job.needs_first_reading() {
                 job.before_first_reading(at_ms, is_held_back, &self.settings.zone);
             }
-            job.check_suspension(&*self.host, at_ms);
             job.before_last_reading(at_ms);
         }
     }
 
     /// Hands readings and Xids to the jobs on their cards, and notes which cards are late.
-    fn credit(&mut self, readings: &[(Card, Reading)]) {
+    fn credit(&mut self, readings: Vec<(Card, Reading)>) {
         let Some(gpus) = self.hardware.gpus() else { return };
         let jobs = &mut self.saved.jobs;
         let mut meters: Vec<_> =
             jobs.iter_mut().filter(|job| job.needs_nvml()).map(|job| &mut job.meter).collect();
         for (card, reading) in readings {
-            self.saved.baselines.credit(card, reading, &mut meters, &self.settings.zone);
+            self.saved.baselines.take(&card, reading, &mut meters, &self.settings.zone);
         }
         for (uuid, xid) in gpus.take_xids() {
             for meter in &mut meters {

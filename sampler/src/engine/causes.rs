@@ -10,6 +10,8 @@ use crate::measure::{StayMeter, TICK_MS};
 pub struct Causes {
     /// The kernel and Slurm name different GPUs.
     pub disagreement: Option<String>,
+    /// The job ran on a card that it was not given, or another job on one of its own.
+    pub stray: Option<String>,
     /// Some GPU has no card.
     pub unresolved: Option<String>,
     /// Slurm could no longer say what the job held.
@@ -35,12 +37,15 @@ impl Causes {
 
     /// The cause to tell the user of, if anything is missing.
     pub fn gravest(&self, meter: &StayMeter, claimed_gpus: usize, is_over: bool) -> Option<String> {
-        let certain_gpus = meter.gpus.iter().filter(|gpu| !gpu.provisional).count();
-        if let Some(cause) =
-            [&self.disagreement, &self.unresolved, &self.unanswered].into_iter().flatten().next()
+        let certain_gpus = meter.certain_gpus().count();
+        let possible_gpus = meter.gpus.iter().filter(|gpu| !gpu.is_alternative).count();
+        if let Some(cause) = [&self.disagreement, &self.unresolved, &self.unanswered, &self.stray]
+            .into_iter()
+            .flatten()
+            .next()
         {
             Some(cause.clone())
-        } else if is_over && certain_gpus < claimed_gpus.max(meter.gpus.len()) {
+        } else if is_over && certain_gpus < claimed_gpus.max(possible_gpus) {
             Some("Slurm did not say which GPUs or shares the job held".into())
         } else if self.lacks_readings(meter, is_over) {
             Some(format!(

@@ -25,6 +25,9 @@ pub struct Checkpoint {
     pub outbox: Outbox,
     /// When a sampler last gave way to a new one because NVML hung.
     pub(super) replaced_ms: Option<BootMs>,
+    /// Since slurmd started, a job has been seen on the card that CUDA's number means, and not Slurm's.
+    #[serde(default)]
+    pub(super) follows_cuda: bool,
 }
 
 impl Checkpoint {

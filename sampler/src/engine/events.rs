@@ -29,7 +29,16 @@ impl Engine {
                 self.awaits_slurmd = false;
                 self.saved.slurm = slurm;
             }
-            Input::Attached(gpus) => self.hardware.attached(gpus, now_ms),
+            Input::Checkup if self.hardware.failure(now_ms).is_some() => {
+                self.actions.push(Action::ReloadConfig);
+                self.hardware.forget_failures();
+                self.inventory_due = true;
+            }
+            Input::Checkup => {}
+            Input::Attached(gpus) => {
+                self.has_just_attached = gpus.is_ok();
+                self.hardware.attached(gpus, now_ms);
+            }
             Input::Detached(since_ms) => self.hardware.detached(since_ms),
             Input::TableLoaded(LoadedTable { table, slurmds, cluster }) => {
                 self.cluster = cluster;
@@ -98,6 +107,12 @@ impl Engine {
             if matches!(event.kind, Kind::Epilog { .. }) && !is_known {
                 self.note_unseen_job(event, now_ms);
             }
+            // The Epilog of a job that was given up for lost may reset cards like any other.
+            let is_end = matches!(event.kind, Kind::Epilog { .. } | Kind::ExternEnd);
+            let job = self.saved.jobs.iter_mut().rfind(|job| job.key().job_id == event.stay.job_id);
+            if let Some(job) = job.filter(|job| is_end && event.precedes_script && !job.is_open()) {
+                job.script = Some(ScriptWatch::new(event.at.boot(), now_ms));
+            }
             return None;
         };
         self.apply_event(position, event, now_ms);
@@ -130,6 +145,7 @@ impl Engine {
     }
 
     fn apply_event(&mut self, position: usize, event: &Event, now_ms: BootMs) {
+        let is_paused = self.is_paused();
         let job = &mut self.saved.jobs[position];
         let at_ms = event.at.boot();
         if now_ms > event.deadline_ms {
@@ -146,11 +162,12 @@ impl Engine {
                 self.has_changed |= is_anchor;
             }
             &Kind::StepEnd { step: Some(step), .. } => job.step_ended(step, &*self.host),
-            &Kind::Epilog { exit_code } => {
-                job.end(at_ms, exit_code, now_ms);
+            kind @ (Kind::Epilog { .. } | Kind::ExternEnd) => {
+                let exit_code =
+                    if let &Kind::Epilog { exit_code } = kind { exit_code } else { None };
+                job.end(at_ms, exit_code, is_paused, now_ms);
                 job.script = event.precedes_script.then(|| ScriptWatch::new(at_ms, now_ms));
             }
-            Kind::ExternEnd => job.end(at_ms, None, now_ms),
             Kind::DeviceAccess { allowed } => {
                 if let Some(table) = self.hardware.table() {
                     job.apply_device_access(allowed, table);
@@ -176,6 +193,7 @@ impl Engine {
             .position(|name| *name == event.stay.node)
             .or(event.node_position.map(|at| at as usize));
         let mut job = Job::new(event.stay.clone(), claims, event.at, &self.settings.zone);
+        job.follows_cuda = self.saved.follows_cuda;
         job.inquiry = Inquiry::open(node_position.unwrap_or(0), now_ms);
         self.has_changed = true;
         job
@@ -191,7 +209,7 @@ impl Engine {
         // The epilog of a requeued run has the next run's count.
         job.meter.stay.restart_count = None;
         job.claims_are_final = true;
-        job.end(event.at.boot(), None, now_ms);
+        job.end(event.at.boot(), None, false, now_ms);
         self.saved.jobs.push(job);
     }
 }

@@ -92,6 +92,8 @@ pub struct Hardware {
     slurmds: Vec<Process>,
     /// How many there were before one went. A host can run several.
     slurmds_before: usize,
+    /// Why the last attempt to attach failed. It outlasts the job for which that was.
+    attach_failure: Option<String>,
 }
 
 fn duration(ms: i64) -> Duration {
@@ -119,6 +121,7 @@ impl Hardware {
     }
 
     pub fn attached(&mut self, gpus: Result<Box<dyn Gpus>>, now_ms: BootMs) {
+        self.attach_failure = gpus.as_ref().err().map(|error| format!("{error:#}"));
         self.gpus.fill(gpus, now_ms);
     }
 
@@ -133,6 +136,7 @@ impl Hardware {
 
     /// Allows a new try at once, as a new job deserves.
     pub fn forget_failures(&mut self) {
+        self.attach_failure = None;
         self.gpus.forget_failure();
         self.table.forget_failure();
     }
@@ -217,6 +221,12 @@ impl Hardware {
             || self.condition().silence >= Some(duration(STUCK_CALL_MS))
     }
 
+    /// Why the driver cannot be had, if the last attempt failed or will hardly end.
+    pub fn failure(&self, now_ms: BootMs) -> Option<String> {
+        let has_hung = self.gpus.loading_ms(now_ms) >= Some(STUCK_START_MS);
+        self.attach_failure.clone().or(has_hung.then(|| "starting NVML has hung".into()))
+    }
+
     /// The likely reason why a GPU has no card.
     pub fn trouble(&mut self) -> String {
         let not_loaded =
@@ -239,6 +249,12 @@ impl Hardware {
         let has_mig = cards.iter().any(|card| !card.instances.is_empty());
         let mig_minors = if has_mig { host.mig_minors() } else { String::new() };
         look(NodeGpus { table: self.table(), cards: &cards, mig_minors: &mig_minors })
+    }
+
+    /// Whether every card has said what it is, so that positions among them mean something.
+    pub fn knows_every_card(&mut self) -> bool {
+        let Condition { silent_cards, failed_cards, .. } = self.condition();
+        silent_cards + failed_cards == 0
     }
 
     /// The cards that have answered, with Slurm's numbers. None without a driver.

@@ -1,10 +1,11 @@
 //! Which GPUs a job holds, from three witnesses: the prolog, slurmctld and the kernel.
 
+use gpuacct_record::Fraction;
 use gpuacct_slurm::gres::{Claim, Table};
 
 use super::job::Job;
 use crate::bind::NodeGpus;
-use crate::measure::GpuMeter;
+use crate::measure::{Binding, Card, GpuMeter};
 
 impl Job {
     /// Whether the prolog alone cannot tell what the job holds here.
@@ -57,7 +58,8 @@ impl Job {
     }
 
     /// Gives each claim a meter. A GPU that is already being measured keeps the one it has.
-    pub fn bind(&mut self, node: NodeGpus) {
+    /// `cuda_order` is the node's cards as CUDA numbers them, if that is known.
+    pub fn bind(&mut self, node: NodeGpus, cuda_order: Option<&[Card]>) {
         self.needs_binding = false;
         let may_be_share = !self.claims_are_final && node.table.is_none_or(Table::has_shares);
         let claimed = self.claims.iter().map(|claim| (claim.clone(), may_be_share));
@@ -73,8 +75,18 @@ impl Job {
         let wanted: Vec<_> = claimed.chain(candidates).collect();
 
         let mut old = std::mem::take(&mut self.meter.gpus);
+        let mut numbers = Vec::new();
+        let mut alternatives = Vec::new();
         for (claim, provisional) in wanted {
-            let Some(binding) = node.bind(&claim) else { continue };
+            let Some(mut binding) = node.bind(&claim) else { continue };
+            let is_by_number = claim.uuid.is_none() && self.allowed_gpus.is_none();
+            let by_cuda = cuda_order.and_then(|cards| cards.get(binding.number as usize));
+            if let Some(card) = by_cuda.filter(|_| is_by_number && binding.device.is_some()) {
+                match self.follows_cuda {
+                    true => binding.device = Some(card.device.clone()),
+                    false => alternatives.push(card),
+                }
+            }
             let is_same = |gpu: &GpuMeter| match (&gpu.binding.device, &binding.device) {
                 (Some(known), Some(found)) => known.uuid == found.uuid,
                 (known, _) => known.is_some() && gpu.binding.number == binding.number,
@@ -83,6 +95,10 @@ impl Job {
                 Some(position) => old.swap_remove(position),
                 None => GpuMeter::new(binding.clone()),
             };
+            numbers.push((gpu.binding.number, binding.number));
+            if std::mem::take(&mut gpu.is_alternative) || gpu.binding.number != binding.number {
+                gpu.binding.gpu_type = binding.gpu_type;
+            }
             gpu.binding.number = binding.number;
             gpu.binding.share = binding.share;
             // Once it has been credited, a missing table does not make it doubtful again.
@@ -91,10 +107,38 @@ impl Job {
         }
         self.meter.gpus.sort_by_key(|gpu| gpu.binding.number);
         self.meter.gpus.dedup_by_key(|gpu| gpu.binding.number);
+        self.meter.renumber(&numbers);
+        if node.cards.is_empty() && self.allowed_gpus.is_none() {
+            // NVML is let go of, so nothing new is known.
+            self.meter.gpus.extend(old.into_iter().filter(|gpu| gpu.is_alternative));
+        } else {
+            self.add_alternatives(&alternatives, old);
+        }
         self.check_against_kernel(node);
         self.meter.catch_up();
         if !self.claims.is_empty() && self.meter.gpus.iter().any(|gpu| gpu.since_ms.is_none()) {
             self.report_soon();
+        }
+    }
+
+    /// Has these cards read too, in case they turn out to be the job's. `old` may have their meters.
+    fn add_alternatives(&mut self, cards: &[&Card], mut old: Vec<GpuMeter>) {
+        for Card { device, .. } in cards {
+            if self.meter.gpus.iter().any(|gpu| gpu.is_on(&device.uuid)) {
+                continue;
+            }
+            let known = old.iter().position(|gpu| gpu.provisional && gpu.is_on(&device.uuid));
+            let mut gpu = known.map(|position| old.swap_remove(position)).unwrap_or_else(|| {
+                GpuMeter::new(Binding {
+                    number: u32::MAX,
+                    gpu_type: None,
+                    share: Fraction::ONE,
+                    device: Some(device.clone()),
+                    gpu_instance_id: None,
+                })
+            });
+            (gpu.binding.number, gpu.provisional, gpu.is_alternative) = (u32::MAX, true, true);
+            self.meter.gpus.push(gpu);
         }
     }
 
@@ -136,7 +180,6 @@ mod tests {
 
     use super::*;
     use crate::clock::Moment;
-    use crate::measure::Card;
 
     /// The bound cards' minors and the problem, for a prolog that names `claimed` on four GPUs.
     fn bound(
@@ -160,11 +203,11 @@ mod tests {
 
         let claims = claimed.iter().map(|&number| Claim::whole(number)).collect();
         let mut job = Job::new(Stay::default(), Some(claims), Moment::default(), &Zone::UTC);
-        job.bind(node);
+        job.bind(node, None);
         let files: Vec<_> =
             table.own_files().into_iter().zip((0..4).map(|n| allowed.contains(&n))).collect();
         job.apply_device_access(&files, &table);
-        job.bind(node);
+        job.bind(node, None);
         job.explain(true);
         (
             job.meter.gpus.iter().map(|gpu| gpu.binding.device.as_ref()?.minor).collect(),

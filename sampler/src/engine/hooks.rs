@@ -40,25 +40,25 @@ impl Engine {
     fn must_wait(&mut self, waiter: &Waiter, now_ms: BootMs) -> bool {
         let is_waking = self.hardware.is_waking();
         let is_preparing = self.hardware.is_preparing(now_ms);
+        let is_letting_go =
+            self.hardware.is_detaching() || self.is_paused() && self.hardware.may_hold_nvml();
         let Some(job) = self.job(waiter.job) else {
-            return matches!(waiter.kind, Kind::Epilog { .. }) && self.hardware.is_detaching();
+            return matches!(waiter.kind, Kind::Epilog { .. } | Kind::ExternEnd) && is_letting_go;
         };
         match waiter.kind {
             // So that the site's Prolog, which comes next, can reset the cards.
-            Kind::Prolog { .. } if job.is_in_prolog() => {
+            Kind::Prolog { .. } | Kind::StepStart { .. } if job.is_in_prolog() => {
                 !self.wants_nvml() && self.hardware.may_hold_nvml()
             }
             // The driver wakes while slurmd launches the first step, and that step waits for it.
             Kind::Prolog { .. } => false,
-            Kind::StepStart { .. } => {
-                !job.is_in_prolog() && (is_preparing || is_waking && job.has_unresolved_gpus())
-            }
+            Kind::StepStart { .. } => is_preparing || is_waking && job.has_unresolved_gpus(),
             Kind::DeviceFiles => {
                 job.is_open() && self.hardware.table().is_none() && !self.hardware.has_tried()
             }
             Kind::Epilog { .. } | Kind::ExternEnd => {
                 job.needs_last_reading() && (is_preparing || job.awaits_last_reading)
-                    || self.hardware.is_detaching()
+                    || is_letting_go
             }
             Kind::StepEnd { .. } | Kind::DeviceAccess { .. } => false,
         }

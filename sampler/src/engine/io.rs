@@ -52,6 +52,8 @@ pub enum Input {
     Configured(Box<Settings>),
     /// slurmd has started, and this is where its Slurm is.
     SlurmdStarted(Slurm),
+    /// Someone is about to ask whether the sampler works, so an old failure is put to the test.
+    Checkup,
     /// The outcome of [`Action::Attach`].
     Attached(Result<Box<dyn Gpus>>),
     /// The [`Action::Detach`] that began at this time has finished.

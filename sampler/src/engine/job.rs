@@ -22,6 +22,8 @@ const MIN_IDLE_MS: u64 = 10_000;
 /// How long a job that seems over waits for its epilog, for a last reading, or for Slurm to say
 /// what it held.
 const GRACE_MS: i64 = 10_000;
+/// How long it waits for a last reading while scripts keep NVML from being started.
+const PAUSED_GRACE_MS: i64 = 60_000;
 
 /// One run of a job on this node.
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +43,9 @@ pub struct Job {
     /// The GPUs that the kernel lets it use, where that has been seen to be not all.
     #[serde(default)]
     pub allowed_gpus: Option<Vec<u32>>,
+    /// Its GPUs are those that CUDA means by their numbers, unless the kernel confines it.
+    #[serde(default)]
+    pub follows_cuda: bool,
     /// Its Prolog while it is running, and later its Epilog.
     #[serde(default)]
     pub script: Option<ScriptWatch>,
@@ -100,6 +105,7 @@ impl Job {
             inquiry: Inquiry::default(),
             facts: None,
             allowed_gpus: None,
+            follows_cuda: false,
             script: None,
             causes: Causes::default(),
             awaits_last_reading: false,
@@ -139,6 +145,10 @@ impl Job {
         self.stage == Stage::Running && self.meter.gpus.iter().any(is_new)
     }
 
+    pub fn has_been_read(&self) -> bool {
+        self.meter.gpus.iter().any(|gpu| gpu.since_ms.is_some())
+    }
+
     pub fn needs_nvml(&self) -> bool {
         let may_hold_gpus = !self.claims.is_empty() || !self.meter.gpus.is_empty();
         may_hold_gpus && !self.is_in_prolog() && (self.is_open() || self.needs_last_reading())
@@ -161,14 +171,41 @@ impl Job {
         self.script = None;
     }
 
+    /// Whether a light reading will not do at this tick: a record is due, or may be at the next sign of work.
+    pub fn wants_full_reading(&self, now_ms: BootMs) -> bool {
+        now_ms >= self.snapshot_due_ms || self.was_shown_idle || self.looked_suspended
+    }
+
+    /// Whether it is about to be closed with what has been read so far.
+    pub fn is_closing(&self, now_ms: BootMs) -> bool {
+        match self.stage {
+            Stage::AwaitingEpilog { until_ms, .. } => now_ms >= until_ms,
+            Stage::Ending { needs_reading, until_ms } => !needs_reading || now_ms >= until_ms,
+            Stage::Running | Stage::Closed => false,
+        }
+    }
+
+    /// Lets a job that has ended wait on for its last reading, which scripts are holding up.
+    pub fn outwait_scripts(&mut self, now_ms: BootMs) {
+        if let (Stage::Ending { needs_reading: true, until_ms }, Some(end_ms)) =
+            (&mut self.stage, self.meter.end_ms)
+        {
+            *until_ms = (*until_ms).max((now_ms + GRACE_MS).min(BootMs(end_ms) + PAUSED_GRACE_MS));
+        }
+    }
+
     pub fn report_soon(&mut self) {
         self.snapshot_due_ms = self.start_ms();
     }
 
-    /// Moves the start of the stay to its first reading, if the job waited for that or it came promptly.
+    /// Whether a reading would be its first, and the job has waited for that or it comes promptly.
+    pub fn starts_with_reading(&self, at_ms: BootMs, is_held_back: bool) -> bool {
+        !self.has_been_read() && (is_held_back || at_ms - self.start_ms() < PROMPT_MS)
+    }
+
+    /// Moves the start of the stay to such a reading.
     pub fn before_first_reading(&mut self, at_ms: BootMs, is_held_back: bool, zone: &Zone) {
-        let is_first = self.meter.gpus.iter().all(|gpu| gpu.since_ms.is_none());
-        if is_first && (is_held_back || at_ms - self.start_ms() < PROMPT_MS) {
+        if self.starts_with_reading(at_ms, is_held_back) {
             self.meter.begin_at(at_ms.0, zone);
         }
     }
@@ -254,15 +291,22 @@ impl Job {
     }
 
     /// Notes that Slurm ended the job at `at_ms`.
-    pub fn end(&mut self, at_ms: BootMs, exit_code: Option<ExitCode>, now_ms: BootMs) {
+    pub fn end(
+        &mut self,
+        at_ms: BootMs,
+        exit_code: Option<ExitCode>,
+        is_paused: bool,
+        now_ms: BootMs,
+    ) {
+        // If all its life fell into other jobs' scripts, the ring may still tell of it.
+        let has_begun = self.has_been_read() || is_paused && self.needs_nvml();
         if self.is_in_prolog() {
             self.causes.unresolved = Some("the job ended during the site's Prolog".into());
         }
         self.meter.end_ms = Some(at_ms.0.max(self.meter.alive_ms));
         self.meter.exit_code = exit_code;
         // Much later, the cards' counters hold too much that is not this job's.
-        let needs_reading =
-            now_ms - at_ms < GRACE_MS && self.meter.gpus.iter().any(|gpu| gpu.since_ms.is_some());
+        let needs_reading = now_ms - at_ms < GRACE_MS && has_begun;
         self.stage = Stage::Ending { needs_reading, until_ms: now_ms + GRACE_MS };
         self.script = None;
     }
@@ -298,7 +342,7 @@ impl Job {
         if matches!(self.stage, Stage::Ending { until_ms, .. } if now_ms >= until_ms) {
             self.after_last_reading();
         }
-        let is_idle = self.meter.gpus.iter().all(|gpu| gpu.quiet_ms() >= MIN_IDLE_MS);
+        let is_idle = self.meter.certain_gpus().all(|gpu| gpu.quiet_ms() >= MIN_IDLE_MS);
         if self.was_shown_idle && !is_idle {
             self.snapshot_due_ms = now_ms;
         }
@@ -324,7 +368,7 @@ impl Job {
             // So that silent nodes, too, are counted up to midnight.
             self.inquiry.refresh(now_ms);
         }
-        self.was_shown_idle = is_idle && !self.meter.gpus.is_empty();
+        self.was_shown_idle = is_idle && self.meter.certain_gpus().next().is_some();
         self.snapshot_due_ms = next_snapshot_ms(now_ms, now_ms - self.start_ms());
         // Without a prolog, nothing says whose job it is until Slurm has.
         let is_known = !self.claims.is_empty() && !self.meter.stay.cluster.is_empty();

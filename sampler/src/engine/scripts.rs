@@ -28,7 +28,12 @@ impl Engine {
                 self.slurmds = self.host.slurmds();
             }
             let parents: Vec<_> = self.slurmds.iter().copied().chain(job.anchors()).collect();
-            let is_seen = self.host.runs_script(&parents, job.key().job_id, script.since_ms);
+            // Under RunInJob the Epilog is the extern step's last act, and may follow a long wait.
+            let is_yet_to_end = !job.had_prolog
+                && job.stage != Stage::Running
+                && job.anchors().any(|step| self.host.is_alive(step));
+            let is_seen =
+                is_yet_to_end || self.host.runs_script(&parents, job.key().job_id, script.since_ms);
             let quiet_ms = match (self.slurmds.is_empty(), job.had_prolog) {
                 (true, _) => QUIET_UNSEEN_MS,
                 (false, true) => QUIET_MS,
@@ -43,11 +48,11 @@ impl Engine {
         }
     }
 
-    fn runs_script(&self) -> bool {
+    pub(super) fn runs_script(&self) -> bool {
         self.saved.jobs.iter().any(|job| job.script.is_some())
     }
 
-    /// Whether even running jobs go without readings for now, as the site has asked.
+    /// Whether even running jobs go without readings for now. The next reading makes up for most of that.
     pub(super) fn is_paused(&self) -> bool {
         self.settings.release_for_scripts && self.runs_script()
     }
@@ -75,6 +80,7 @@ impl Engine {
             self.linger_until_ms = now_ms + LINGER_MS;
             if is_paused {
                 job.causes.note_gap("NVML was let go of for a Prolog or Epilog");
+                job.outwait_scripts(now_ms);
             }
         }
         let is_wanted =

@@ -5,7 +5,7 @@ use gpuacct_units::millis::BootMs;
 use super::checkpoint::Checkpoint;
 use super::hardware::Hardware;
 use super::io::{Action, CallerId, JobKey, Settings};
-use super::job::Job;
+use super::job::{Job, Stage};
 use crate::dcgm::Exporter;
 use crate::event::Kind;
 use crate::host::{Host, Process};
@@ -47,6 +47,8 @@ pub struct Engine {
     /// Until when the driver is kept after the last job, on a node where starting it is slow.
     pub(super) linger_until_ms: BootMs,
     pub(super) has_closed_a_job: bool,
+    /// NVML has just been started, so no card is being sampled yet.
+    pub(super) has_just_attached: bool,
 }
 
 impl Engine {
@@ -67,8 +69,13 @@ impl Engine {
             }
         }
         if has_rebooted {
-            saved =
-                Checkpoint { boot_id, baselines: Default::default(), replaced_ms: None, ..saved };
+            saved = Checkpoint {
+                boot_id,
+                baselines: Default::default(),
+                replaced_ms: None,
+                follows_cuda: false,
+                ..saved
+            };
         }
         let mut engine = Self {
             node,
@@ -89,6 +96,7 @@ impl Engine {
             site_has_scripts: false,
             linger_until_ms: BootMs(0),
             has_closed_a_job: false,
+            has_just_attached: false,
         };
         engine.recheck_unanchored_jobs(now_ms);
         engine
@@ -106,6 +114,21 @@ impl Engine {
         now_ms >= self.next_tick_ms
     }
 
+    /// Whether some job's cards are being measured, or would be but for a script.
+    pub fn has_running_jobs(&self) -> bool {
+        self.saved.jobs.iter().any(Job::needs_nvml)
+    }
+
+    /// How many jobs have ended, and still have a record to come.
+    pub fn unfinished_jobs(&self) -> usize {
+        self.saved.jobs.iter().filter(|job| job.stage != Stage::Running).count()
+    }
+
+    /// Why no job could be measured just now, if that is so.
+    pub fn cannot_measure(&mut self, now_ms: BootMs) -> Option<String> {
+        self.hardware.failure(now_ms)
+    }
+
     pub(super) fn job(&self, key: Option<JobKey>) -> Option<&Job> {
         self.saved.jobs.iter().find(|job| Some(job.key()) == key)
     }
@@ -120,6 +143,7 @@ impl Engine {
     pub(super) fn watch_slurmd(&mut self, now_ms: BootMs) {
         if self.hardware.notice_slurmd_restart(&*self.host) {
             self.inventory_due = true;
+            self.saved.follows_cuda = false;
             self.recheck_unanchored_jobs(now_ms);
         }
     }

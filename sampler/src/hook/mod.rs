@@ -6,7 +6,7 @@
 mod output;
 
 use std::env;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Child;
@@ -16,13 +16,13 @@ use anyhow::{Context, Result, bail};
 use gpuacct_record::Stay;
 use rustix::io::Errno;
 
-use crate::clock::Moment;
+use crate::clock::{self, Moment};
 use crate::event::{Event, Kind, Reply};
 use crate::host::{self, Process};
 use crate::launch::Launch;
 use crate::slurm::Slurm;
 use crate::state_dir::{Draft, INBOX, LOG, SOCKET, StateDir};
-use crate::trust;
+use crate::{status, trust};
 use gpuacct_slurm::gres::Claim;
 use gpuacct_slurm::squeue;
 use output::{Output, Policy};
@@ -68,6 +68,9 @@ enum Hook {
 
 pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     let Some(mut event) = event(options, config_path) else { return Ok(()) };
+    if options.hook == Hook::ExternStart && !event.precedes_script {
+        let_job_go_on()?;
+    }
     let job_id = options.job;
     let context = || format!("job {job_id} may go unmeasured");
     let (config, skipped) = trust::load_config(config_path).with_context(context)?;
@@ -121,6 +124,13 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     output
         .map_or(Ok(()), |output| output.append(&reply.summary))
         .context("cannot write the summary")
+}
+
+/// The extern step waits until this process has closed its output.
+fn let_job_go_on() -> io::Result<()> {
+    let null = std::fs::File::options().write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdout(&null)?;
+    Ok(rustix::stdio::dup2_stderr(&null)?)
 }
 
 fn inbox_draft(event: &Event, state: &StateDir) -> io::Result<Draft> {
@@ -193,11 +203,11 @@ fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
         node_list: variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST")),
     };
     let precedes_script = match (options.hook, &kind) {
-        // Under RunInJob, the extern step runs the Prolog.
+        // Under RunInJob, the extern step runs the Prolog and the Epilog.
         (Hook::Prolog, _) | (Hook::ExternStart, Kind::StepStart { may_be_new: true, .. }) => {
             slurm.may_run_prolog()
         }
-        (Hook::Epilog, _) => slurm.may_run_epilog(),
+        (Hook::Epilog | Hook::ExternEnd, _) => slurm.may_run_epilog(),
         _ => false,
     };
     let timeout_ms =
@@ -256,13 +266,5 @@ fn is_in_jobs_namespace(event: &Event) -> bool {
 }
 
 fn exchange(event: &Event, state: &StateDir) -> io::Result<Reply> {
-    let mut stream = UnixStream::connect(state.path(SOCKET))?;
-    let left_ms = (event.deadline_ms - Moment::now().boot()).max(1);
-    stream.set_read_timeout(Some(Duration::from_millis(left_ms.unsigned_abs())))?;
-    stream.write_all(&[serde_json::to_vec(event)?, vec![b'\n']].concat())?;
-    let mut line = String::new();
-    BufReader::new(stream)
-        .read_line(&mut line)
-        .map_err(|_| io::Error::other("it did not answer"))?;
-    Ok(serde_json::from_str(&line)?)
+    status::exchange(event, state, clock::time_until(event.deadline_ms))
 }

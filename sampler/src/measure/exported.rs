@@ -1,7 +1,7 @@
 //! Fills the gaps in one job's interval with dcgm-exporter's figures. NVML's own are never replaced.
 //!
 //! After some errors DCGM gives zeros until it is restarted. So a zero counts only if something else
-//! shows that the GPU was idle, or that the counters work.
+//! shows that the GPU was idle, or that the counters work. Figures that contradict each other never count.
 
 use gpuacct_record::{Fraction, Metrics};
 
@@ -15,13 +15,13 @@ use super::share::CardInterval;
 const BUSY_PERCENT: f64 = 1.0;
 
 /// What one job has seen of the exporter's counters for one GPU.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ExportTracker {
     /// They have shown work, and have missed none since.
     do_counters_work: bool,
     /// Idle time with zeros that count only once the counters show work. Otherwise a job under dead
     /// counters would have an SM activity of zero, from its pauses alone.
-    unconfirmed_ms: u64,
+    unconfirmed: Metrics,
 }
 
 impl ExportTracker {
@@ -36,7 +36,9 @@ impl ExportTracker {
         if !is_usable || gpu.share != Fraction::ONE || own.since_ms < since_ms {
             return;
         }
-        if gpu.is_whole_card() {
+        if own.figures.contradicts_itself() {
+            self.do_counters_work = false;
+        } else if gpu.is_whole_card() {
             self.fill_card(part, &own.figures);
         } else {
             self.fill_instance(part, card, gpu, &own.figures);
@@ -46,8 +48,7 @@ impl ExportTracker {
     /// Adds the idle time whose zeros had to wait for the counters to show work.
     pub fn add_confirmed_zeros(&mut self, metrics: &mut Metrics) {
         if self.do_counters_work && metrics.dcgm_activity_ms.is_some() {
-            let ms = Some(std::mem::take(&mut self.unconfirmed_ms));
-            metrics.absorb(&Metrics { gpm_ms: ms, dcgm_activity_ms: ms, ..Metrics::default() });
+            metrics.absorb(&std::mem::take(&mut self.unconfirmed));
         }
     }
 
@@ -62,8 +63,10 @@ impl ExportTracker {
         if self.do_counters_work {
             add_activity(part, figures);
             add_traffic(part, figures);
-        } else if has_all_activities(figures) {
-            self.unconfirmed_ms += part.length_ms();
+        } else {
+            let mut zeros = Interval { metrics: Metrics::default(), ..part.clone() };
+            add_activity(&mut zeros, figures);
+            self.unconfirmed.absorb(&zeros.metrics);
         }
     }
 
@@ -75,14 +78,14 @@ impl ExportTracker {
         figures: &Gpm,
     ) -> Option<()> {
         // Compute instances that share a GPU instance have one set of figures between them.
-        let mut siblings = (card.card.instances.iter().enumerate())
-            .filter(|(_, it)| Some(it.gpu_instance_id) == gpu.gpu_instance_id);
-        let (position, _) = siblings.next()?;
-        if siblings.next().is_some() || part.activity.is_some() {
+        let id = gpu.gpu_instance_id?;
+        let position = card.card.instances.iter().position(|it| it.gpu_instance_id == id)?;
+        if card.card.is_shared_instance(id) || part.activity.is_some() {
             return None;
         }
         // NVML cannot say whether an instance is busy, so a zero needs other evidence.
-        let card_shows_work = card.reading.exported.iter().any(|it| !it.figures.is_zero());
+        let card_shows_work = (card.reading.exported.iter())
+            .any(|it| !it.figures.is_zero() && !it.figures.contradicts_itself());
         let is_card_quiet = card.interval.is_near_idle_power == Some(true);
         self.do_counters_work = card_shows_work || self.do_counters_work && is_card_quiet;
         let has_no_context = part.metrics.peak_memory_bytes? < MEMORY_HELD_BYTES;
@@ -99,15 +102,8 @@ impl ExportTracker {
     }
 }
 
-/// The four share a denominator, so one that was missing for a while would count as zero.
-fn has_all_activities(it: &Gpm) -> bool {
-    [it.sm_active_percent, it.sm_occupied_percent, it.tensor_active_percent, it.dram_active_percent]
-        .iter()
-        .all(Option::is_some)
-}
-
 fn add_activity(part: &mut Interval, figures: &Gpm) {
-    if part.metrics.gpm_ms.is_some() || !has_all_activities(figures) {
+    if part.metrics.gpm_ms.is_some() {
         return;
     }
     part.set_gpm(figures);

@@ -1,7 +1,8 @@
 //! What dcgm-exporter's figures add to a job, and what they must leave alone.
 
 use gpuacct_analysis::reclaim::quiet_stretches;
-use gpuacct_record::{Device, Fraction, Metrics, Stay};
+use gpuacct_record::{Device, Fraction, Metrics, Part, Stay};
+use gpuacct_units::period::Zone;
 use proptest::prelude::*;
 
 use super::*;
@@ -143,12 +144,37 @@ fn nvmls_figures_win_and_the_source_of_the_rest_is_recorded() {
 }
 
 #[test]
-fn a_value_from_before_the_job_or_with_a_counter_missing_is_unknown() {
+fn a_value_from_before_the_job_is_unknown() {
     let mut old = whole(90, 20.0);
     old.exported[0].since_ms = -1;
-    let mut partial = whole(90, 20.0);
-    partial.exported[0].figures.dram_active_percent = None;
-    assert_eq!(total(Layout::Whole, &[old, partial]).gpm_ms, None);
+    assert_eq!(total(Layout::Whole, &[old]).gpm_ms, None);
+}
+
+#[test]
+fn a_counter_that_is_missing_for_a_while_costs_only_itself_and_is_not_zero() {
+    let mut partial = whole(90, 40.0);
+    let figures = &mut partial.exported[0].figures;
+    (figures.sm_active_percent, figures.tensor_active_percent) = (None, Some(30.0));
+    let m = total(Layout::Whole, &[whole(90, 20.0), partial.clone()]);
+    assert_eq!([Part::Sm, Part::Tensor].map(|it| m.activity_percent(it)), [Some(20.0), Some(15.0)]);
+    let m = total(Layout::Whole, &[partial]);
+    assert_eq!([Part::Sm, Part::Tensor].map(|it| m.activity_percent(it)), [None, Some(30.0)]);
+}
+
+#[test]
+fn counters_that_contradict_each_other_give_no_figure() {
+    let faults: [fn(&mut Gpm); 4] = [
+        |it| it.busy_percent = Some(0.0),
+        |it| it.busy_percent = Some(30.0),
+        |it| it.sm_active_percent = Some(0.0),
+        |it| it.tensor_active_percent = Some(99.0),
+    ];
+    for fault in faults {
+        let mut tick = mig([80.0, 80.0], 200);
+        fault(&mut tick.exported[0].figures);
+        let m = total(MIG, &[tick]);
+        assert_eq!((m.util_ms, m.gpm_ms), (None, None));
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 use gpuacct_analysis::findings::{self, Finding, Rules, Severity};
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_record::{Device, Fraction, Stay};
+use gpuacct_units::period::Zone;
 
 use super::*;
 use crate::clock::Moment;

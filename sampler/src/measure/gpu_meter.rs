@@ -12,8 +12,11 @@ use super::binding::Binding;
 use super::exported::ExportTracker;
 use super::idle::IdleTracker;
 use super::interval::Interval;
-use super::share::CardInterval;
+use super::share::{CardInterval, Presence};
 use super::timeline::{TimelineBuilder, point_of};
+
+/// A smaller change of the memory in use is the driver's own doing.
+const MEMORY_STEP_BYTES: u64 = 16 << 20;
 
 /// What has been measured of one GPU for one job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +24,11 @@ pub struct GpuMeter {
     pub binding: Binding,
     /// Slurm has not yet said whether the job holds all of it or a share.
     pub provisional: bool,
+    /// It is not the job's by Slurm's device files, but may be by CUDA's numbers. It is provisional too.
+    #[serde(default)]
+    pub is_alternative: bool,
+    #[serde(skip)]
+    pub presence: Presence,
     /// When its first reading was taken, on the boot clock.
     pub since_ms: Option<i64>,
     pub total: Metrics,
@@ -50,6 +58,8 @@ impl GpuMeter {
         Self {
             binding,
             provisional: false,
+            is_alternative: false,
+            presence: Presence::default(),
             since_ms: None,
             total: Metrics::default(),
             energy_method: None,
@@ -74,7 +84,7 @@ impl GpuMeter {
         !self.provisional && self.was_read_by(boot_ms)
     }
 
-    /// For how long it has had no work at all, and idle power.
+    /// For how long it has shown no sign of work at all, and idle power.
     pub fn quiet_ms(&self) -> u64 {
         self.quiet.as_ref().map_or(0, |quiet| quiet.end.abs_diff(quiet.start))
     }
@@ -85,8 +95,9 @@ impl GpuMeter {
 
     /// The job's part of an interval. dcgm-exporter's figures come last, when the energy has been split.
     pub(super) fn part_of(&mut self, card: &CardInterval, job_id: u32) -> Interval {
-        let mut part = card.part_of(job_id, &self.binding);
-        if let Some(since_ms) = self.since_ms {
+        let mut part = card.part_of(job_id, &self.binding, self.presence);
+        let is_own_work = !self.presence.has_intruder && !self.presence.is_only_elsewhere();
+        if let Some(since_ms) = self.since_ms.filter(|_| is_own_work) {
             self.exports.fill(&mut part, card, &self.binding, since_ms);
         }
         part
@@ -138,12 +149,20 @@ impl GpuMeter {
     /// Jobs are cancelled by this, so the least work ends it, and so does any gap or suspension.
     fn follow_quiet(&mut self, interval: &Interval) -> Option<u64> {
         let before = self.quiet.take().filter(|quiet| quiet.end == interval.start_ms);
-        if interval.metrics.dcgm_util_ms.is_some() {
+        if interval.metrics.dcgm_util_ms.is_some() || self.presence.is_elsewhere {
             return None;
         }
         let is_whole = |it: &Activity| it.util_ms >= interval.length_ms() * 9 / 10;
         let activity = interval.activity.filter(is_whole).filter(|_| !self.lost)?;
-        let has_worked = activity.idle_edges_ms.is_some() || activity.busy_ms > 0;
+        let memory_before = self.gauges.and_then(|(_, gauges)| gauges.memory_bytes);
+        let has_allocated = [interval.memory_bytes, interval.metrics.peak_memory_bytes]
+            .into_iter()
+            .filter_map(|bytes| bytes.zip(memory_before))
+            .any(|(now, before)| now.abs_diff(before) >= MEMORY_STEP_BYTES);
+        let has_worked = activity.idle_edges_ms.is_some()
+            || activity.busy_ms > 0
+            || interval.moves_data
+            || has_allocated;
         if !interval.is_near_idle_power? || has_worked {
             return Some(0);
         }

@@ -1,7 +1,7 @@
 //! What happened on a card between two readings. Every value is range-checked here: an absurd
 //! one becomes a gap, never a figure.
 
-use gpuacct_record::{BusySources, Device, EnergyMethod, Metrics};
+use gpuacct_record::{BusySources, Device, EnergyMethod, Metrics, Part, idle_card};
 use gpuacct_units::usage::percent;
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +11,9 @@ use super::utilization::{self, Ring};
 use crate::clock::Moment;
 
 /// Past this, the ring has overflowed and gauges say nothing about the time between.
-const MAX_WATCHED_MS: u64 = 15_000;
+pub const MAX_WATCHED_MS: u64 = 15_000;
 /// A bare CUDA context is larger; an unused card shows less.
 pub const MEMORY_HELD_BYTES: u64 = 128 << 20;
-/// Small cards idle at well over a third of their limit, and large ones at a tenth.
-const NEAR_IDLE_MW: u64 = 10_000;
-const NEAR_IDLE_PERCENT: u64 = 28;
 /// A collective that waits spins on a few SMs. Work that stays in the cache uses most of them.
 pub const STALLED_SM_PERCENT: f64 = 25.0;
 const MAX_MEMORY_BYTES: u64 = 1 << 44;
@@ -26,8 +23,8 @@ const MAX_NEW_ERRORS: u64 = 1 << 31;
 /// What the next interval needs of a reading.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Baseline {
-    at: Moment,
-    counters: Counters,
+    pub(super) at: Moment,
+    pub(super) counters: Counters,
     /// The lowest power seen so far.
     #[serde(default)]
     lowest_power_mw: Option<u64>,
@@ -57,6 +54,14 @@ impl Baseline {
         };
         Self { at: reading.at, counters: reading.counters, lowest_power_mw, watch: Some(watch) }
     }
+
+    pub(super) fn is_watched(&self) -> bool {
+        self.watch.is_some()
+    }
+
+    pub(super) fn power_mw(&self) -> Option<u64> {
+        self.watch?.power_mw
+    }
 }
 
 fn lowest_power_mw(before: Option<&Baseline>, reading: &Reading) -> Option<u64> {
@@ -82,6 +87,8 @@ pub struct Interval {
     pub idle_power_mw: Option<u64>,
     /// Whether the whole card drew no more than an idle one can. None if that is unknown.
     pub is_near_idle_power: Option<bool>,
+    /// The card's memory or links were in use, as in a copy, which counts as no busy time.
+    pub moves_data: bool,
 }
 
 impl Interval {
@@ -144,7 +151,7 @@ impl Interval {
             gpm.tensor_active_percent,
             gpm.dram_active_percent,
         ];
-        // The four share a denominator, so one bad value voids them all.
+        // They come from one pair of samples, so one bad value voids them all.
         let valid = percents.iter().flatten().all(|&percent| checked_percent(percent).is_some());
         let active_ms = percents.map(|percent| {
             Some((percent.filter(|_| valid)? / 100.0 * length_ms as f64).round() as u64)
@@ -152,6 +159,8 @@ impl Interval {
         let m = &mut self.metrics;
         m.gpm_ms = active_ms.iter().any(Option::is_some).then_some(length_ms);
         [m.sm_active_ms, m.sm_occupied_ms, m.tensor_active_ms, m.dram_active_ms] = active_ms;
+        [m.sm_unknown_ms, m.occupancy_unknown_ms, m.tensor_unknown_ms, m.dram_unknown_ms] =
+            active_ms.map(|ms| m.gpm_ms.filter(|_| ms.is_none()));
     }
 }
 
@@ -175,14 +184,23 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
         add_gauges(&mut interval, reading, watch.pcie);
     }
     add_energy(&mut interval, before.counters.energy_mj, reading.counters.energy_mj, max_power_mw);
+    if !interval.watched || reading.is_estimated {
+        interval.metrics.energy_estimated_mj = interval.metrics.energy_mj;
+    }
     add_counters(&mut interval, &before.counters, reading);
+    interval.moves_data = moves_data(&interval.metrics);
 
-    let near_idle_mw = near_idle_mw(card, reading);
+    // The default limit, since a site that lowers the limit does not lower the idle power.
+    let limit_mw = reading.default_power_limit_mw.or(card.power_limit_mw);
+    let near_idle_mw = limit_mw.map(idle_card::usual_power_mw);
     // A card that has been busy since it was first seen has not shown its idle power.
     interval.idle_power_mw =
         lowest_power_mw(Some(before), reading).into_iter().chain(near_idle_mw).min();
     let mean_mw = interval.metrics.mean_power_watts().map(|watts| (watts * 1e3) as u64);
-    interval.is_near_idle_power = mean_mw.zip(near_idle_mw).map(|(mw, most_mw)| mw <= most_mw);
+    interval.is_near_idle_power = mean_mw
+        .zip(limit_mw.map(idle_card::most_power_mw))
+        .map(|(mw, most_mw)| mw <= most_mw)
+        .filter(|_| !reading.is_estimated);
     interval.metrics.stalled_ms = near_idle_mw.and_then(|mw| stalled_ms(&interval, mw));
     let answers = interval.metrics.energy_mj.or(interval.metrics.peak_memory_bytes).is_some();
     interval.metrics.measured_ms = match before.watch {
@@ -192,20 +210,23 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
     interval
 }
 
-/// By the default limit, since a site that lowers the limit does not lower the idle power.
-fn near_idle_mw(card: &Device, reading: &Reading) -> Option<u64> {
-    let limit_mw = reading.default_power_limit_mw.or(card.power_limit_mw)?;
-    Some(NEAR_IDLE_MW + u64::from(limit_mw) * NEAR_IDLE_PERCENT / 100)
+/// Whether the memory or a link was in use.
+pub fn moves_data(m: &Metrics) -> bool {
+    m.memory_busy_ms > Some(0)
+        || m.activity_percent(Part::Dram) >= Some(1.0)
+        || m.pcie_bytes_per_s().unwrap_or(0.0) + m.nvlink_bytes_per_s().unwrap_or(0.0)
+            > idle_card::MOST_BYTES_PER_S
 }
 
 /// A kernel that spins on a flag keeps the card busy, and does nothing else.
 fn stalled_ms(interval: &Interval, near_idle_mw: u64) -> Option<u64> {
     let m = &interval.metrics;
-    let memory = m.dram_active_ms.zip(m.gpm_ms).or(m.memory_busy_ms.zip(m.memory_util_ms))?;
+    let memory_percent =
+        m.activity_percent(Part::Dram).or_else(|| percent(m.memory_busy_ms?, m.memory_util_ms?))?;
     let traffic = m.pcie_bytes_per_s().unwrap_or(0.0) + m.nvlink_bytes_per_s().unwrap_or(0.0);
     let is_stalled = percent(m.busy_ms?, m.util_ms?)? >= 95.0
         && m.mean_power_watts()? * 1e3 <= near_idle_mw as f64
-        && percent(memory.0, memory.1)? < 2.0
+        && memory_percent < 2.0
         && traffic < 1e9
         && m.sm_activity_percent().is_none_or(|percent| percent < STALLED_SM_PERCENT)
         && interval.busy_sources.and_then(|sources| sources.video_ms).unwrap_or(0) == 0;
@@ -259,9 +280,6 @@ fn add_energy(interval: &mut Interval, before_mj: Option<u64>, after_mj: Option<
             metrics.power_ms,
         ),
     };
-    if !interval.watched {
-        metrics.energy_estimated_mj = metrics.energy_mj;
-    }
 }
 
 /// Its length, and the bytes sent and received.
@@ -272,7 +290,7 @@ pub fn traffic(rate: Option<Traffic>, length_ms: u64) -> Option<[u64; 3]> {
     Some([length_ms, bytes(rate?.tx_bytes_per_s)?, bytes(rate?.rx_bytes_per_s)?])
 }
 
-fn spread(values: Option<[u64; 3]>) -> [Option<u64>; 3] {
+pub fn spread(values: Option<[u64; 3]>) -> [Option<u64>; 3] {
     values.map_or([None; 3], |values| values.map(Some))
 }
 

@@ -12,6 +12,13 @@ pub struct Card {
     pub instances: Vec<Instance>,
 }
 
+impl Card {
+    /// Whether several compute instances share this GPU instance, and so its memory and its counters.
+    pub fn is_shared_instance(&self, gpu_instance_id: u32) -> bool {
+        self.instances.iter().filter(|it| it.gpu_instance_id == gpu_instance_id).count() > 1
+    }
+}
+
 /// A MIG instance.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {
@@ -25,7 +32,13 @@ pub struct Instance {
 pub struct Reading {
     pub at: Moment,
     pub lost: bool,
+    /// The slow calls were left out, and the next full reading makes up for them.
+    pub is_light: bool,
+    /// Its energy counter was worked out, and not read.
+    pub is_estimated: bool,
     pub counters: Counters,
+    /// NVLink's counters from just after the previous reading, which had no time for them.
+    pub late_counters: Counters,
     /// Since the previous reading. The last one was taken at `at`.
     pub glances: Vec<GaugeSample>,
     /// The driver's whole utilisation history.
@@ -90,6 +103,16 @@ pub struct Counters {
     pub nvlink_rx_bytes: Option<u64>,
 }
 
+impl Counters {
+    /// Takes the counts of errors that are unknown here from `other`.
+    pub fn fill_errors(&mut self, other: &Self) {
+        self.ecc_corrected = self.ecc_corrected.or(other.ecc_corrected);
+        self.ecc_uncorrected = self.ecc_uncorrected.or(other.ecc_uncorrected);
+        self.pcie_replays = self.pcie_replays.or(other.pcie_replays);
+        self.nvlink_errors = self.nvlink_errors.or(other.nvlink_errors);
+    }
+}
+
 /// The job that a process belongs to, if any.
 pub type Owner = Option<u32>;
 
@@ -135,7 +158,37 @@ pub struct Gpm {
 impl Gpm {
     /// Whether it shows no work at all. Links carry some traffic even then.
     pub fn is_zero(&self) -> bool {
-        [self.busy_percent, self.sm_active_percent].iter().flatten().all(|&percent| percent == 0.0)
+        // With none of the kernels' counters, the memory's is all that can show work.
+        let mut percents = self.kernel_percents().into_iter().flatten().peekable();
+        match percents.peek() {
+            Some(_) => percents.all(|percent| percent == 0.0),
+            None => self.dram_active_percent.is_none_or(|percent| percent == 0.0),
+        }
+    }
+
+    /// Whether its figures cannot all be true, as when one of DCGM's counters has died. SMs work
+    /// only while the GPU is busy, and warps and tensor cores only in an SM that is active.
+    pub fn contradicts_itself(&self) -> bool {
+        // The counters take turns, so they do not describe quite the same time.
+        const SLACK_PERCENT: f64 = 10.0;
+        let exceeds = |part: Option<f64>, whole: Option<f64>| {
+            part.zip(whole).is_some_and(|(part, whole)| {
+                part > whole + SLACK_PERCENT || whole == 0.0 && part >= 1.0
+            })
+        };
+        let [busy, sm, occupied, tensor] = self.kernel_percents();
+        [sm, occupied, tensor].into_iter().any(|part| exceeds(part, busy) || exceeds(part, sm))
+            || sm == Some(0.0) && exceeds(busy, sm)
+    }
+
+    /// The figures that only running kernels raise.
+    fn kernel_percents(&self) -> [Option<f64>; 4] {
+        [
+            self.busy_percent,
+            self.sm_active_percent,
+            self.sm_occupied_percent,
+            self.tensor_active_percent,
+        ]
     }
 }
 

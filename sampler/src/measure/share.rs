@@ -7,7 +7,7 @@ use gpuacct_record::{Metrics, portion};
 
 use super::activity::{Activity, Span};
 use super::binding::{Binding, WHOLE_PPM};
-use super::interval::Interval;
+use super::interval::{self, Interval};
 use super::reading::{Card, GaugeSample, Owner, Reading};
 
 /// A card this busy with no job's process to show for it has hidden its processes, as MPS does.
@@ -24,6 +24,24 @@ pub struct CardInterval {
     pub held_ppm: u64,
 }
 
+/// Whose processes were last seen where. It matters only where the kernel does not keep jobs to their GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Presence {
+    /// The job has a process on this card.
+    pub is_here: bool,
+    /// It has one on a card that it was not given.
+    pub is_elsewhere: bool,
+    /// A job that was not given this card has a process on it.
+    pub has_intruder: bool,
+}
+
+impl Presence {
+    /// Then what this card does says nothing about the job's work.
+    pub fn is_only_elsewhere(self) -> bool {
+        self.is_elsewhere && !self.is_here
+    }
+}
+
 /// The card's busy time, and one job's part of it as `own` out of `all`.
 #[derive(Clone, Copy, Default)]
 struct Work {
@@ -33,30 +51,40 @@ struct Work {
 }
 
 impl CardInterval {
-    /// One job's part. Each metric says in its definition how it is shared.
-    pub fn part_of(&self, job_id: u32, binding: &Binding) -> Interval {
-        if binding.is_whole_card() && self.held_ppm <= WHOLE_PPM {
-            return self.interval.clone();
-        }
-        let mut own = Interval {
+    /// The interval, with nothing in it yet that is about a job's own use.
+    fn blank(&self) -> Interval {
+        Interval {
             metrics: Metrics::default(),
             activity: None,
             busy_sources: None,
             memory_bytes: None,
             ..self.interval.clone()
-        };
+        }
+    }
+
+    /// One job's part. Each metric says in its definition how it is shared.
+    pub fn part_of(&self, job_id: u32, binding: &Binding, presence: Presence) -> Interval {
+        let is_alone =
+            binding.is_whole_card() && self.held_ppm <= WHOLE_PPM && !presence.has_intruder;
+        if is_alone && !presence.is_only_elsewhere() {
+            return self.interval.clone();
+        }
+        let mut own = self.blank();
         let uuid = binding.device.as_ref().map(|device| &device.uuid);
         let instance = self.reading.instances.iter().position(|found| Some(&found.uuid) == uuid);
         let work = match instance.filter(|_| binding.share.parts == binding.share.of) {
-            _ if !own.watched => None,
-            Some(position) => self.set_instance_use(&mut own, position, binding),
+            _ if !own.watched || presence.is_only_elsewhere() => None,
+            Some(position) => self.set_instance_use(&mut own, position, job_id, binding),
             None => self.set_process_use(&mut own, job_id, binding),
         };
         own.metrics.absorb(
             &self.interval.metrics.for_sharer(|card_mj| self.own_energy_mj(card_mj, binding, work)),
         );
         own.metrics.energy_estimated_mj = own.metrics.energy_mj;
-        own.metrics.measured_ms = own.metrics.util_ms.or(own.metrics.measured_ms);
+        own.metrics.measured_ms = match presence.is_only_elsewhere() {
+            true => None,
+            false => own.metrics.util_ms.or(own.metrics.measured_ms),
+        };
         own
     }
 
@@ -80,6 +108,7 @@ impl CardInterval {
         &self,
         part: &mut Interval,
         position: usize,
+        job_id: u32,
         binding: &Binding,
     ) -> Option<Work> {
         let Reading { instances, glances, .. } = &self.reading;
@@ -87,9 +116,23 @@ impl CardInterval {
             let busy = Span { length: 1, percent: instances.get(position)?.gpm.busy_percent };
             Activity::from_spans([busy], self.interval.length_ms())
         };
-        let memory = |glance: &GaugeSample| *glance.instance_memory_bytes.get(position)?;
+        let shares_memory =
+            binding.gpu_instance_id.is_some_and(|id| self.card.is_shared_instance(id));
+        let memory = |glance: &GaugeSample| match shares_memory {
+            true => memory_bytes(glance, |owner| owner == Some(job_id)),
+            false => *glance.instance_memory_bytes.get(position)?,
+        };
         part.set_use(activity(position), glances, binding.device.as_ref(), memory);
         part.set_gpm(&instances[position].gpm);
+        // The card's links carry the neighbours' traffic too.
+        let traffic = interval::traffic(instances[position].gpm.pcie, part.length_ms());
+        let [pcie_ms, pcie_tx_bytes, pcie_rx_bytes] = interval::spread(traffic);
+        part.moves_data = interval::moves_data(&Metrics {
+            pcie_ms,
+            pcie_tx_bytes,
+            pcie_rx_bytes,
+            ..part.metrics.clone()
+        });
 
         let card_ms = |position: usize| {
             Some(

@@ -187,6 +187,20 @@ impl StayMeter {
         self.gpus[gpu] = GpuMeter::new(binding);
     }
 
+    /// Moves what was measured under each old number to its new one, and forgets the rest.
+    pub(crate) fn renumber(&mut self, old_and_new: &[(u32, u32)]) {
+        for day in &mut self.days {
+            let mut old = std::mem::take(&mut day.gpus);
+            day.gpus
+                .extend(old_and_new.iter().filter_map(|(from, to)| Some((*to, old.remove(from)?))));
+        }
+    }
+
+    /// The GPUs that the job is known to hold.
+    pub fn certain_gpus(&self) -> impl Iterator<Item = &GpuMeter> {
+        self.gpus.iter().filter(|gpu| !gpu.provisional)
+    }
+
     fn credit(&mut self, gpu: usize, interval: &Interval) {
         let start_ms = interval.start_ms;
         let end_ms = interval.end_ms.min(self.alive_ms);
@@ -292,7 +306,7 @@ impl StayMeter {
             status: Status::Ended,
             host: self.host,
             problem: self.problem.clone(),
-            gpus: self.gpus.iter().filter(|gpu| !gpu.provisional).map(detail).collect(),
+            gpus: self.certain_gpus().map(detail).collect(),
             progress: self.progress.clone(),
             node_size: self.node_size,
             span: Window {

@@ -2,6 +2,7 @@ use gpuacct_record::{
     Device, EnergyMethod, Fraction, IdleStretches, Metrics, Segment, Status, Stay,
 };
 use gpuacct_units::millis::DAY_MS;
+use gpuacct_units::period::Zone;
 use proptest::prelude::*;
 
 use super::*;
@@ -295,4 +296,43 @@ fn a_prompt_last_reading_keeps_every_error_and_a_late_one_adds_no_time() {
     };
     assert_eq!(ended(3999), (4000, Some(4)));
     assert_eq!(ended(2000), (2000, Some(2)));
+}
+
+/// For how long a card with this limit counts as quiet, after two idle ticks that `change` has altered.
+fn quiet_ms(limit_watts: u32, watts: u64, change: impl Fn(&mut Reading)) -> u64 {
+    let mut card = card();
+    card.device.power_limit_mw = Some(1000 * limit_watts);
+    let (mut meter, mut baselines) = (job(1, Fraction::ONE, 0), Baselines::default());
+    for at_ms in [0, 5000, 10_000] {
+        let mut reading = reading(at_ms, 0);
+        reading.counters.energy_mj = Some(watts * at_ms as u64);
+        change(&mut reading);
+        baselines.credit(&card, &reading, &mut [&mut meter], &Zone::UTC);
+    }
+    meter.gpus[0].quiet_ms()
+}
+
+#[test]
+fn a_warm_t4_or_l4_is_quiet_and_a_working_one_is_not() {
+    let quiet_ms = |limit_watts, watts| quiet_ms(limit_watts, watts, |_| ());
+    assert_eq!([quiet_ms(70, 33), quiet_ms(72, 33), quiet_ms(70, 50)], [10_000, 10_000, 0]);
+}
+
+#[test]
+fn any_sign_of_work_ends_a_quiet_stretch() {
+    let traffic = |mb: f64| Some(Traffic { tx_bytes_per_s: mb * 1e6, rx_bytes_per_s: 0.0 });
+    let signs: [&dyn Fn(&mut Reading); 6] = [
+        &|it| it.pcie = traffic(100.0),
+        &|it| it.gpm.nvlink = traffic(100.0),
+        &|it| it.gpm.dram_active_percent = Some(2.0),
+        &|it| it.glances[0].memory_busy_percent = Some(1),
+        &|it| it.glances[0].video_busy_percent = Some(1),
+        &|it| it.glances[0].memory_bytes = Some(it.at.boot_ms as u64 * 10_000),
+    ];
+    assert_eq!(signs.map(|sign| quiet_ms(400, 70, sign)), [0; 6]);
+    assert_eq!(
+        quiet_ms(400, 70, |it| it.pcie = traffic(28.0)),
+        10_000,
+        "as an idle card was seen to"
+    );
 }

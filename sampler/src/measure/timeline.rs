@@ -87,7 +87,7 @@ pub fn point_of(interval: &Interval, device: &Device) -> Point {
     ];
     Point {
         busy_percent: ratio(m.busy_ms, m.util_ms),
-        sm_percent: ratio(m.sm_active_ms, m.gpm_ms),
+        sm_percent: m.sm_activity_percent().map(byte),
         peak_busy_percent: interval.activity.map(|activity| byte(activity.peak_percent)),
         peak_memory_percent: ratio(m.peak_memory_bytes, device.memory_bytes),
         peak_power_percent: (m.peak_power_mw.zip(device.power_limit_mw))

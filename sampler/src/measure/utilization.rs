@@ -40,6 +40,10 @@ fn wall_us(at: Moment, boot_ms: i64) -> u64 {
     (at.boot_time_ms() + boot_ms).unsigned_abs() * 1000
 }
 
+fn is_clock_steady(before: Moment, after: Moment) -> bool {
+    after.boot_time_ms().abs_diff(before.boot_time_ms()) <= CLOCK_STEP_MS
+}
+
 impl Ring {
     pub fn of(reading: &Reading) -> Self {
         let now_us = wall_us(reading.at, reading.at.boot_ms);
@@ -55,6 +59,18 @@ impl Ring {
         steps.sort_unstable();
         let step_us = steps.get(steps.len() / 4).map_or(MAX_STEP_US, |&step| step.min(MAX_STEP_US));
         Self { samples, step_us, now_us }
+    }
+
+    /// When its first sample was taken, on the boot clock.
+    pub fn start_ms(&self, at: Moment) -> Option<i64> {
+        Some(at.boot_ms - (self.now_us as i64 - self.samples.first()?.wall_us as i64) / 1000)
+    }
+
+    /// The samples that there were at `at`. `read_at` is when this ring was read.
+    pub fn as_of(self, at: Moment, read_at: Moment) -> Vec<RingSample> {
+        let is_usable = is_clock_steady(at, read_at);
+        let until_us = wall_us(at, at.boot_ms);
+        self.samples.into_iter().filter(|it| is_usable && it.wall_us <= until_us).collect()
     }
 
     /// Whether samples are missing from a stretch of this length.
@@ -127,12 +143,14 @@ pub fn between(
     let start_us = wall_us(at, before.boot_ms);
     let length_ms = at.boot_ms.saturating_sub(before.boot_ms).try_into().ok()?;
 
-    let is_clock_steady = at.boot_time_ms().abs_diff(before.boot_time_ms()) <= CLOCK_STEP_MS;
     let by_ring = || {
         let from_us = ring_from_us.unwrap_or(start_us);
         add_up(from_us, &Ring::of(reading).pieces(from_us, &spots), reading, length_ms)
     };
-    is_clock_steady.then(by_ring).flatten().or_else(|| add_up(start_us, &spots, reading, length_ms))
+    is_clock_steady(before, at)
+        .then(by_ring)
+        .flatten()
+        .or_else(|| add_up(start_us, &spots, reading, length_ms))
 }
 
 fn add_up(

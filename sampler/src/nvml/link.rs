@@ -1,29 +1,13 @@
 //! The caller's end of a card's thread.
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
 
-use super::worker::{Answer, Identity, Request};
+use super::worker::{Answer, Identity, LastProgress, Request};
 use crate::measure::{Card, Reading};
 
 /// How many requests a card may have waiting. Two, so that a job's last reading can queue behind a tick's.
 const MAX_UNANSWERED: u32 = 2;
-
-/// When a card's thread last got anywhere, or was given work after having none. It is shared and not
-/// sent as a message, which would wake the caller several times for each reading.
-#[derive(Clone)]
-pub struct LastProgress(Arc<Mutex<Instant>>);
-
-impl LastProgress {
-    pub fn note(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
-    }
-
-    pub fn time(&self) -> Instant {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 pub struct Link {
     pub requests: Sender<Request>,
@@ -36,6 +20,7 @@ pub struct Link {
     pub is_overdue: bool,
     pub watching: bool,
     pub readings: Vec<Reading>,
+    pub jobs: Option<BTreeSet<u32>>,
 }
 
 impl Link {
@@ -45,10 +30,11 @@ impl Link {
             identity: None,
             has_answered: false,
             unanswered: 0,
-            progress: LastProgress(Arc::new(Mutex::new(Instant::now()))),
+            progress: LastProgress::now(),
             is_overdue: false,
             watching: false,
             readings: vec![],
+            jobs: None,
         }
     }
 
@@ -78,6 +64,7 @@ impl Link {
         match answer {
             Answer::Identity(identity) => self.identity = identity.or(self.identity.take()),
             Answer::Reading(reading) => self.readings.push(*reading),
+            Answer::Jobs(jobs) => self.jobs = jobs,
         }
         self.unanswered -= 1;
         (self.has_answered, self.is_overdue) = (true, false);

@@ -7,7 +7,9 @@ mod counters;
 mod describe;
 mod gate;
 mod gpm;
+mod kernel_log;
 mod link;
+mod nvlink;
 mod processes;
 #[allow(unsafe_code)]
 mod raw;
@@ -15,6 +17,7 @@ mod reader;
 mod worker;
 mod xids;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -29,6 +32,8 @@ use gpuacct_record::doctor::Fixable;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
+pub use kernel_log::KernelLog;
+use kernel_log::PciAddress;
 use link::Link;
 use worker::{Answer, Request};
 
@@ -48,6 +53,8 @@ pub struct Session {
     /// A caller has given up on that answer, so the next does not wait.
     are_xids_overdue: bool,
     xids: Vec<(raw::Handle, XidEvent)>,
+    /// Those from before this attachment.
+    logged_xids: Vec<(PciAddress, XidEvent)>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -75,6 +82,7 @@ impl Session {
                     "check that nvidia-smi works",
                 ),
             })?;
+        raw::keep_loaded(library);
         let nvml = Arc::new(nvml);
         let count = nvml.device_count().context("NVML cannot count the cards")?;
         let events = raw::XidSet::new(nvml.clone()).map(Arc::new);
@@ -87,6 +95,7 @@ impl Session {
             xids_asked_ms: None,
             are_xids_overdue: false,
             xids: vec![],
+            logged_xids: vec![],
             threads: vec![],
         };
 
@@ -123,6 +132,11 @@ impl Session {
             session.wait(Patience::until_awake(patience.saturating_sub(started.elapsed())));
             session
         }))
+    }
+
+    /// Adds the Xids that came while NVML was let go of.
+    pub fn add_xids_from(&mut self, log: KernelLog) {
+        self.logged_xids = log.xids();
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -239,6 +253,16 @@ impl Gpus for Session {
         readings
     }
 
+    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<u32>> {
+        self.collect();
+        for link in self.links.iter_mut().filter(|link| link.unanswered == 0) {
+            link.ask(Request::ListJobs);
+        }
+        self.wait(Patience::SHORT);
+        let jobs = |link: &mut Link| Some((link.card()?.device.uuid.clone(), link.jobs.take()?));
+        self.links.iter_mut().filter_map(jobs).collect()
+    }
+
     fn awaits(&self, uuid: &str) -> bool {
         self.links.iter().any(|link| link.is_on(uuid) && link.unanswered > 0)
     }
@@ -258,7 +282,11 @@ impl Gpus for Session {
             let known = identities().find(|known| known.handle == handle)?;
             Some((known.card.device.uuid.clone(), event))
         };
-        self.xids.drain(..).filter_map(named).collect()
+        let logged = self.logged_xids.drain(..).filter_map(|(address, event)| {
+            let known = identities().find(|known| known.address == Some(address))?;
+            Some((known.card.device.uuid.clone(), event))
+        });
+        logged.chain(self.xids.drain(..).filter_map(named)).collect()
     }
 
     fn detach(self: Box<Self>) {

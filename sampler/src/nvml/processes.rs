@@ -1,6 +1,6 @@
-//! Memory and utilisation by process, for cards that jobs share.
+//! The processes on a card: their jobs, and for cards that jobs share, their memory and utilisation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enums::device::UsedGpuMemory;
@@ -32,6 +32,12 @@ pub fn memory_by_pid(device: &Device, driver: Option<&str>) -> Option<BTreeMap<u
             UsedGpuMemory::Unavailable => (process.pid, None),
         });
     Some(usage.collect())
+}
+
+/// The jobs that have a process on the card.
+pub fn jobs(device: &Device, driver: Option<&str>) -> Option<BTreeSet<u32>> {
+    let mut owners = Owners::default();
+    Some(memory_by_pid(device, driver)?.into_keys().filter_map(|pid| owners.of(pid)).collect())
 }
 
 #[derive(Default)]

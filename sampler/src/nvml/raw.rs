@@ -1,20 +1,33 @@
 //! The calls that nvml-wrapper lacks or gets wrong: field scopes and value types, MIG ids, the
-//! old memory call, the newer throttle bits, and events that keep their instance.
+//! old memory call, the newer throttle bits and GPM metrics, and events that keep their instance.
 
+use std::ffi::CString;
 use std::mem::zeroed;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::gpm::GpmSample;
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::{
-    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlFieldValue_t, nvmlMarginTemperature_t,
-    nvmlMemory_t, nvmlReturn_t,
+    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlFieldValue_t, nvmlGpmMetricsGet_t,
+    nvmlMarginTemperature_t, nvmlMemory_t, nvmlReturn_t,
 };
 
 use super::gate;
 
 const SUCCESS: nvmlReturn_t = 0;
 const XID_EVENTS: u64 = 0x8;
+
+/// Keeps a library that is loaded in memory until this process ends. NVML is reported to leave a
+/// descriptor open each time it is loaded. That does not hold the cards: only a started NVML does.
+pub fn keep_loaded(library: &Path) {
+    if let Ok(name) = CString::new(library.as_os_str().as_bytes()) {
+        // SAFETY: `name` is a C string, and with RTLD_NOLOAD none of the library's code runs.
+        unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    }
+}
 
 /// Tells which card an event came from. It is compared, and never followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,6 +157,26 @@ pub fn fields(device: &Device, wanted: &[Field]) -> Option<Vec<Option<i64>>> {
         value.filter(|_| status == SUCCESS && field.nvmlReturn == SUCCESS)
     };
     Some(fields.into_iter().map(value).collect())
+}
+
+/// The mean of each GPM metric between two samples. None if the driver refuses them as a whole.
+pub fn gpm_metrics(first: &GpmSample, second: &GpmSample, ids: &[u32]) -> Option<Vec<Option<f64>>> {
+    let function = first.nvml().lib().nvmlGpmMetricsGet.as_ref().ok()?;
+    // SAFETY: the structure is valid when zeroed, and the samples are live.
+    let mut request = unsafe {
+        nvmlGpmMetricsGet_t { sample1: first.handle(), sample2: second.handle(), ..zeroed() }
+    };
+    let metrics = request.metrics.get_mut(..ids.len())?;
+    for (metric, &id) in metrics.iter_mut().zip(ids) {
+        // Not success, in case the library leaves an entry alone.
+        (metric.metricId, metric.nvmlReturn) = (id, nvmlReturn_t::MAX);
+    }
+    (request.version, request.numMetrics) = (1, ids.len() as u32);
+    // SAFETY: `request` is valid to write, and has at least as many entries as its count says.
+    let status = unsafe { function(&raw mut request) };
+    let values = request.metrics[..ids.len()].iter();
+    (status == SUCCESS)
+        .then(|| values.map(|it| (it.nvmlReturn == SUCCESS).then_some(it.value)).collect())
 }
 
 /// One event set for all cards. A card that fails to register does not spoil it for the others.

@@ -1,14 +1,15 @@
 //! The thread that owns one card.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use gpuacct_units::millis::BootMs;
 use nvml_wrapper::Nvml;
 
 use super::Message;
-use super::link::LastProgress;
+use super::kernel_log::PciAddress;
 use super::raw::{Handle, XidSet};
 use super::reader::Reader;
 use crate::clock::{self, Moment};
@@ -25,6 +26,7 @@ const GLANCE_DELAY_MS: i64 = 20;
 pub enum Request {
     Identify,
     Read(Moment, ReadOptions),
+    ListJobs,
     Rest,
 }
 
@@ -32,12 +34,33 @@ pub enum Request {
 pub struct Identity {
     pub card: Card,
     pub handle: Handle,
+    pub address: Option<PciAddress>,
     pub is_persistent: Option<bool>,
 }
 
 pub enum Answer {
     Identity(Box<Option<Identity>>),
     Reading(Box<Reading>),
+    Jobs(Option<BTreeSet<u32>>),
+}
+
+/// When a card's thread last got anywhere, or was given work after having none. It is shared and not
+/// sent as a message, which would wake the caller several times for each reading.
+#[derive(Clone)]
+pub struct LastProgress(Arc<Mutex<Instant>>);
+
+impl LastProgress {
+    pub fn now() -> Self {
+        Self(Arc::new(Mutex::new(Instant::now())))
+    }
+
+    pub fn note(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+
+    pub fn time(&self) -> Instant {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// Every card answers on the same channel, with its index.
@@ -65,9 +88,13 @@ pub fn serve(
                 let identity = reader.as_ref().map(|reader| Identity {
                     card: reader.card().clone(),
                     handle: Handle::of(reader.device()),
+                    address: reader.address(),
                     is_persistent: reader.is_persistent(),
                 });
                 send(Answer::Identity(Box::new(identity)));
+            }
+            (Ok(Request::ListJobs), reader) => {
+                send(Answer::Jobs(reader.as_ref().and_then(Reader::jobs)));
             }
             (Ok(Request::Read(at, _)), None) => {
                 let reading = Reading { at, ..Reading::default() };
@@ -87,7 +114,7 @@ pub fn serve(
                 let reading = reader.read(at, options, &|| progress.note());
                 send(Answer::Reading(Box::new(reading)));
             }
-            (Err(RecvTimeoutError::Timeout), Some(reader)) => reader.glance(),
+            (Err(RecvTimeoutError::Timeout), Some(reader)) => reader.watch(),
         }
     }
 }

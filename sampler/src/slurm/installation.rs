@@ -36,7 +36,11 @@ impl Slurm {
     /// Finds Slurm for a process that Slurm did not start. What its environment does not say is taken from
     /// the running slurmd, which may be installed anywhere.
     pub fn of_this_host() -> Self {
-        let slurmd = Slurmd::all().into_iter().next();
+        let mut slurmds = Slurmd::all();
+        // A host can run several Slurms, and the oldest slurmd may be of another.
+        let conf = env::var_os("SLURM_CONF").map(PathBuf::from);
+        slurmds.sort_by_cached_key(|slurmd| conf.is_some() && slurmd.conf_file() != conf);
+        let slurmd = slurmds.into_iter().next();
         let found = Self::around(slurmd.as_ref().map(|slurmd| slurmd.process));
         Self { conf: found.conf.or_else(|| slurmd?.conf_file()), ..found }
     }
@@ -74,6 +78,17 @@ impl Slurm {
     /// Whether the site has an Epilog script. True if it cannot be told.
     pub fn may_run_epilog(&self) -> bool {
         self.setting("Epilog") != Some(None)
+    }
+
+    /// Whether the kernel keeps jobs to the GPUs that they are given. True if it cannot be told.
+    pub fn may_confine_devices(&self) -> bool {
+        let Some((conf, plugins)) = self.conf_file().zip(self.setting("TaskPlugin")) else {
+            return true;
+        };
+        let cgroup_conf = conf.with_file_name("cgroup.conf");
+        let constrains = gpuacct_slurm::conf::setting(Some(&cgroup_conf), "ConstrainDevices");
+        plugins.is_some_and(|plugins| plugins.contains("cgroup"))
+            && constrains.flatten().is_some_and(|value| ["yes", "true", "1"].contains(&&*value))
     }
 
     pub fn cluster_name(&self) -> Option<String> {

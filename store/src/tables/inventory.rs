@@ -145,7 +145,7 @@ pub fn offers(db: &Db, cluster: LabelId) -> Result<Vec<Offer>> {
     let offers = db.all(sql, [cluster], |row| {
         let gpu_type = db.text(row.get("gpu_type")?)?;
         let device = db.device(row.get("device")?)?;
-        let fraction = device.card_fraction.map(|fraction| fraction.as_f64());
+        let fraction = device.compute_fraction().map(|fraction| fraction.as_f64());
         Ok(device.memory_bytes.map(|memory_bytes| Offer { gpu_type, memory_bytes, fraction }))
     })?;
     Ok(offers.into_iter().flatten().collect())

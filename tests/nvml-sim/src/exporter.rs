@@ -31,6 +31,10 @@ enum Fault {
     DefaultCounters,
     /// Every value is zero
     Zeros,
+    /// GR_ENGINE_ACTIVE is stuck at zero, and the others go on
+    DeadBusy,
+    /// The page has spaces between its labels
+    Spaces,
     /// Start an answer, and never finish it
     Hangs,
     /// Send without end
@@ -106,6 +110,8 @@ fn page(machine: &Machine, script: &Script, options: &Options) -> String {
         if options.fault == Some(Fault::DefaultCounters) && names[0].starts_with("SM_") {
             continue;
         }
+        let is_dead = options.fault == Some(Fault::DeadBusy) && names[0] == "GR_ENGINE_ACTIVE";
+        let scale = if is_dead { 0.0 } else { scale };
         let name = format!("DCGM_FI_PROF_{}", names[usize::from(options.new_names)]);
         page += &format!("# HELP {name} Simulated.\n# TYPE {name} gauge\n");
         let decimals = if name.ends_with("BYTES") { 0 } else { 6 };
@@ -118,7 +124,7 @@ fn page(machine: &Machine, script: &Script, options: &Options) -> String {
             }
         }
     }
-    page
+    if options.fault == Some(Fault::Spaces) { page.replace("\",", "\", ") } else { page }
 }
 
 fn labels(index: usize, gpu: Gpu) -> String {

@@ -81,7 +81,7 @@ pub struct Card {
     pub model: Model,
     pub minor: u32,
     pub uuid: String,
-    /// The slices of each MIG instance. Instance `n` has GPU instance id `n + 1`.
+    /// The slices of each MIG instance. Instance `n` has GPU instance id `n + 1`, unless all share one.
     pub mig_slices: Vec<u32>,
 }
 
@@ -104,6 +104,7 @@ pub struct Machine {
 
 /// Ways in which real drivers are slow or odd. A client gets those in force when it attaches.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
+#[serde(default)]
 pub struct Quirks {
     /// Persistence mode is off
     #[arg(long)]
@@ -141,6 +142,27 @@ pub struct Quirks {
     /// nvmlInit prints to stdout, as NVIDIA's stub library does
     #[arg(long)]
     pub prints: bool,
+    /// Each call spends as much CPU time as it took on a real H200
+    #[arg(long)]
+    pub slow: bool,
+    /// With --slow, the microseconds for the calls of which only an upper limit was measured [default: 200]
+    #[arg(long)]
+    pub quick_call_us: Option<u64>,
+    /// A card's MIG instances are compute instances of one GPU instance
+    #[arg(long)]
+    pub one_gpu_instance: bool,
+    /// GPM does not take a compute instance's handle, as in older drivers
+    #[arg(long)]
+    pub no_gpm_by_handle: bool,
+    /// The cards have no memory of their own, as on GB10, so only processes' figures are given
+    #[arg(long)]
+    pub unified_memory: bool,
+    /// Loading the library leaves a descriptor open
+    #[arg(long)]
+    pub leaks_at_load: bool,
+    /// Each nvmlInit leaves this many descriptors open
+    #[arg(long, default_value_t = 0)]
+    pub leaks_at_init: u32,
 }
 
 impl Machine {

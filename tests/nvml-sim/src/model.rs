@@ -70,7 +70,9 @@ impl<'a> Gpu<'a> {
     }
 
     pub fn memory_bytes(&self, time_us: i64) -> u64 {
-        self.loads_at(time_us).map(|load| load.work.memory_mib * MIB).sum()
+        self.loads_at(time_us)
+            .map(|load| (load.work.memory_mib + load.work.managed_mib) * MIB)
+            .sum()
     }
 
     pub fn celsius(&self, time_us: i64) -> f64 {

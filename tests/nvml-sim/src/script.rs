@@ -17,6 +17,10 @@ pub struct Work {
     /// MiB of GPU memory held
     #[arg(long, default_value_t = 0)]
     pub memory_mib: u64,
+    /// MiB of managed memory, which the driver leaves out of a process's figure
+    #[arg(long, default_value_t = 0)]
+    #[serde(default)]
+    pub managed_mib: u64,
     /// Power above idle [default: in proportion to SM activity]
     #[arg(long)]
     pub watts: Option<f64>,

@@ -148,7 +148,9 @@ fn plugin_lines(path: &Path, depth: usize) -> Vec<String> {
 fn check_plugstack(diagnosis: &mut Diagnosis, path: &Path, is_node: bool) -> Option<Arguments> {
     let mut lines = plugin_lines(path, MAX_INCLUDE_DEPTH);
     lines.retain(|line| {
-        line.split_whitespace().nth(1).is_some_and(|plugin| plugin.contains("gpuacct"))
+        line.split_whitespace().nth(1).is_some_and(|plugin| {
+            plugin.rsplit('/').next().is_some_and(|file| file.contains("gpuacct"))
+        })
     });
     let [line] = &lines[..] else {
         let drop_in = path.with_file_name("plugstack.conf.d/gpuacct.conf");

@@ -3,7 +3,7 @@
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_protocol::query::RunFigures;
-use gpuacct_record::{Device, GpuSegment, IdleStretches, Metrics, Point, Timeline};
+use gpuacct_record::{Device, GpuSegment, IdleStretches, Metrics, Part, Point, Timeline};
 use serde_json::{Value, json};
 
 use super::notes;
@@ -157,6 +157,9 @@ fn segment() -> Vec<Field<GpuSegment>> {
             Cell::seconds(gpu.busy_sources.map(|sources| sources.spot_ms))
         }),
         F::new("shared", "Card is shared", |gpu| Cell::Flag(gpu.is_shared())),
+        F::new("peak_memory_is_lower_bound", "Memory is a lower bound", |gpu| {
+            Cell::Flag(gpu.is_memory_a_lower_bound())
+        }),
         F::new("energy_method", "Energy from", |gpu| gpu.energy_method.map(|method| method.name())),
         F::new("lost", "Lost", |gpu| Cell::Flag(gpu.lost)),
         F::nested("xids", move |gpu| gpu.xids.iter().map(xid).collect()),
@@ -189,12 +192,14 @@ fn metrics() -> Vec<Field<Metrics>> {
         F::new("stalled_seconds", "Busy at near-idle power", |m| Cell::seconds(m.stalled_ms)),
         F::new("busy_drops", "Drops from busy to idle", |m| Unit::Integer.of_integer(m.busy_drops)),
         F::new("sm_activity_percent", "SM", |m| Unit::Percent.of(m.sm_activity_percent())),
-        F::new("sm_occupancy_percent", "SM occupancy", move |m| share(m.sm_occupied_ms, m.gpm_ms)),
-        F::new("tensor_activity_percent", "Tensor activity", move |m| {
-            share(m.tensor_active_ms, m.gpm_ms)
+        F::new("sm_occupancy_percent", "SM occupancy", |m| {
+            Unit::Percent.of(m.activity_percent(Part::Occupancy))
         }),
-        F::new("memory_bandwidth_percent", "Memory bandwidth", move |m| {
-            share(m.dram_active_ms, m.gpm_ms)
+        F::new("tensor_activity_percent", "Tensor activity", |m| {
+            Unit::Percent.of(m.activity_percent(Part::Tensor))
+        }),
+        F::new("memory_bandwidth_percent", "Memory bandwidth", |m| {
+            Unit::Percent.of(m.activity_percent(Part::Dram))
         }),
         F::new("memory_busy_percent", "Memory busy", move |m| {
             share(m.memory_busy_ms, m.memory_util_ms)

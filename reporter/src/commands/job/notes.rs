@@ -125,8 +125,21 @@ fn of_gpu(
             "energy includes an estimate for a gap in sampling",
         ),
         (
+            usage.is_energy_partial() && usage.energy_ms < usage.measured_ms,
+            "energy is missing for a part of its time, in which the card could not be read",
+        ),
+        (
             is_mig && usage.measured_ms > 0 && usage.util_ms == 0,
-            "NVML gives no utilisation for MIG instances before Hopper",
+            "NVML gives no utilisation for MIG instances before Hopper, nor on older drivers for compute instances that share a GPU instance",
+        ),
+        (
+            metrics.dcgm_util_ms.is_some()
+                && gpu.device.as_ref().is_some_and(|device| device.has_smaller_neighbour),
+            "its efficiency may read too low, as dcgm-exporter is reported to do beside a smaller MIG instance",
+        ),
+        (
+            gpu.is_memory_a_lower_bound() && usage.peak_memory_bytes.is_some(),
+            "its memory is at least this much: the driver leaves managed memory out of a process's figure",
         ),
         (
             gpu.energy_method == Some(EnergyMethod::Power),

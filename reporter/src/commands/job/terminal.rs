@@ -260,6 +260,7 @@ impl<'a> TerminalView<'a> {
 
     fn energy_and_coverage(&mut self, usage: &Usage, cost: Option<Cost>) -> Result<()> {
         let energy = usage.energy_joules().map_or("not measured".into(), text::energy);
+        let energy = if usage.is_energy_partial() { format!("at least {energy}") } else { energy };
         self.canvas.line(
             "Energy",
             &(energy + if usage.energy_estimated_mj > 0 { " (estimate)" } else { "" }),

@@ -1,6 +1,6 @@
 //! An imaginary node's cards and processes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use gpuacct_units::millis::BootMs;
 pub use gpuacct_units::millis::DAY_MS;
 
 use crate::clock::Moment;
-use crate::gpus::{Condition, Gpus, Patience, ReadOptions};
+use crate::gpus::{Condition, Depth, Gpus, Patience, ReadOptions};
 use crate::host::{Host, HostMeter, Process};
-use crate::measure::{Card, Counters, GaugeSample, Reading, XidEvent};
+use crate::measure::{Card, Counters, GaugeSample, Reading, RingSample, XidEvent};
 
 pub const CARDS: u32 = 4;
 /// Noon on some day in 2027.
@@ -31,6 +31,13 @@ pub struct Node {
     pub hung_cards: BTreeSet<u32>,
     pub scripts_running: BTreeSet<u32>,
     pub attachments: u32,
+    /// The cards' minors in the order of the bus, if that is another.
+    pub bus_order: Option<[u32; CARDS as usize]>,
+    /// Each process on a card, as the card's minor and the job's id.
+    pub processes: Vec<(u32, u32)>,
+    pub is_idle: bool,
+    /// Of each reading so far.
+    pub depths: Vec<Depth>,
 }
 
 #[derive(Clone, Default)]
@@ -43,7 +50,12 @@ impl SharedNode {
 }
 
 pub fn card(minor: u32) -> Card {
-    let device = Device { uuid: format!("GPU-{minor}"), minor: Some(minor), ..Device::default() };
+    let device = Device {
+        uuid: format!("GPU-{minor}"),
+        minor: Some(minor),
+        power_limit_mw: Some(2_000_000),
+        ..Device::default()
+    };
     Card { device, instances: vec![] }
 }
 
@@ -75,7 +87,7 @@ impl Host for SharedNode {
 
 impl Gpus for SharedNode {
     fn cards(&mut self) -> Vec<Card> {
-        (0..CARDS).map(card).collect()
+        self.get().bus_order.unwrap_or([0, 1, 2, 3]).map(card).into()
     }
 
     fn identify(&mut self) {}
@@ -93,24 +105,44 @@ impl Gpus for SharedNode {
         _: Patience,
         wanted: &dyn Fn(&str) -> Option<ReadOptions>,
     ) -> Vec<(Card, Reading)> {
-        let reading = |minor| Reading {
-            at,
-            counters: Counters {
-                energy_mj: Some(watts(minor) * at.boot_ms as u64),
-                ..Counters::default()
-            },
-            glances: vec![GaugeSample {
-                boot_ms: at.boot_ms,
-                busy_percent: Some(50),
-                ..GaugeSample::default()
-            }],
-            lacks_gpm: true,
-            ..Reading::default()
-        };
-        let answers = |minor: &u32| {
-            wanted(&card(*minor).device.uuid).is_some() && !self.get().hung_cards.contains(minor)
-        };
-        (0..CARDS).filter(answers).map(|minor| (card(minor), reading(minor))).collect()
+        let mut node = self.get();
+        let percent = if node.is_idle { 0 } else { 50 };
+        let sample =
+            |age: i64| RingSample { wall_us: (at.wall_ms - 1000 * age) as u64 * 1000, percent };
+        let mut readings = Vec::new();
+        for minor in 0..CARDS {
+            let options = wanted(&card(minor).device.uuid);
+            let Some(options) = options.filter(|_| !node.hung_cards.contains(&minor)) else {
+                continue;
+            };
+            let is_light = options.depth == Depth::Light;
+            node.depths.push(options.depth);
+            let reading = Reading {
+                at,
+                is_light,
+                counters: Counters {
+                    energy_mj: (!is_light).then_some(watts(minor) * at.boot_ms as u64),
+                    ..Counters::default()
+                },
+                glances: vec![GaugeSample {
+                    boot_ms: at.boot_ms,
+                    busy_percent: Some(percent),
+                    power_mw: Some(1000 * watts(minor)),
+                    ..GaugeSample::default()
+                }],
+                ring: (0..=12).map(sample).collect(),
+                lacks_gpm: true,
+                ..Reading::default()
+            };
+            readings.push((card(minor), reading));
+        }
+        readings
+    }
+
+    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<u32>> {
+        let processes = self.get().processes.clone();
+        let jobs = |minor| processes.iter().filter(|it| it.0 == minor).map(|it| it.1).collect();
+        (0..CARDS).map(|minor| (card(minor).device.uuid, jobs(minor))).collect()
     }
 
     fn awaits(&self, uuid: &str) -> bool {

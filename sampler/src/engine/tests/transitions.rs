@@ -1,9 +1,10 @@
 //! Each way in which a job's life can go, one at a time.
 
-use gpuacct_record::Status;
+use gpuacct_record::{Segment, Status};
 
 use super::node::{DAY_MS, START_MS, watts};
 use super::world::World;
+use crate::gpus::Depth;
 
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
@@ -231,4 +232,129 @@ fn a_card_that_hangs_is_named_as_the_cause() {
         run.last().problem.as_deref(),
         Some("readings are missing: a card did not answer in time")
     );
+}
+
+/// Job 7 on card 0, beside which job 8 ends after a minute, with an Epilog of this length.
+fn beside_an_epilog(script_ms: i64) -> World {
+    let mut world = World::new();
+    let [long, short] = [(7, 0), (8, 1)].map(|(job_id, card)| world.start(job_id, card));
+    world.pass(MINUTE_MS);
+    world.site_has_scripts = true;
+    world.node.get().scripts_running.insert(8);
+    world.end(short, "COMPLETED");
+    world.pass(script_ms);
+    assert_eq!(world.node.get().attachments, 0, "the Epilog could not reset its card");
+    world.node.get().scripts_running.clear();
+    world.site_has_scripts = false;
+    world.pass(2 * MINUTE_MS - script_ms);
+    world.end(long, "COMPLETED");
+    world
+}
+
+#[test]
+fn a_job_beside_an_epilog_keeps_its_energy_and_all_the_utilisation_that_the_ring_has() {
+    for (script_ms, lost_s) in [(8000, 0), (40_000, 28)] {
+        let run = beside_an_epilog(script_ms).stored_runs().remove(0);
+        assert_eq!(run.energy_mj(), energy_mj(3 * MINUTE_MS));
+        let measured_ms = run.last().gpus[0].metrics.measured_ms.unwrap() as i64;
+        assert_eq!((3 * MINUTE_MS - measured_ms) / 1000, lost_s);
+    }
+}
+
+#[test]
+fn a_job_that_ends_during_anothers_epilog_waits_for_its_last_reading() {
+    let mut world = World::new();
+    let jobs = [(7, 0), (8, 1)].map(|(job_id, card)| world.start(job_id, card));
+    world.pass(MINUTE_MS);
+    world.site_has_scripts = true;
+    world.node.get().scripts_running.extend([7, 8]);
+    world.end(jobs[1], "COMPLETED");
+    world.pass(9000);
+    world.end(jobs[0], "COMPLETED");
+    world.pass(20_000);
+    assert_eq!(world.node.get().attachments, 0);
+    world.node.get().scripts_running.clear();
+    world.pass(MINUTE_MS);
+    assert_eq!(world.stored_runs()[0].energy_mj(), energy_mj(MINUTE_MS + 9000));
+    assert!(world.is_idle() && world.node.get().attachments == 0);
+}
+
+#[test]
+fn a_settled_job_is_read_in_full_only_for_its_snapshots() {
+    let mut world = World::new();
+    world.start(7, 0);
+    world.pass(10 * MINUTE_MS);
+    world.node.get().depths.clear();
+    world.pass(MINUTE_MS);
+    let depths = std::mem::take(&mut world.node.get().depths);
+    let count = |depth| depths.iter().filter(|&&it| it == depth).count();
+    assert_eq!([Depth::Light, Depth::Full].map(count), [10, 2]);
+}
+
+#[test]
+fn once_one_job_follows_cudas_numbers_all_are_measured_by_them_from_their_start() {
+    let mut world = World::new();
+    world.node.get().bus_order = Some([1, 0, 3, 2]);
+    let mut jobs = vec![world.start(7, 0), world.start(8, 1)];
+    world.pass(3 * MINUTE_MS);
+    world.node.get().processes.push((1, 7));
+    world.pass(MINUTE_MS);
+    jobs.push(world.start(9, 2));
+    world.pass(MINUTE_MS);
+    for job in jobs {
+        world.end(job, "COMPLETED");
+    }
+    for (run, (minor, minutes)) in world.stored_runs().iter().zip([(1, 5), (0, 5), (3, 1)]) {
+        let Segment { gpus, problem, .. } = run.last();
+        assert_eq!((gpus.len(), gpus[0].device.as_ref().unwrap().minor), (1, Some(minor)));
+        assert_eq!((run.energy_mj(), problem), (watts(minor) * minutes * 60_000, &None));
+    }
+}
+
+#[test]
+fn without_such_a_sign_the_device_files_hold() {
+    let mut world = World::new();
+    world.node.get().bus_order = Some([1, 0, 3, 2]);
+    world.node.get().processes.push((0, 7));
+    let job = world.start(7, 0);
+    world.pass(MINUTE_MS);
+    world.end(job, "COMPLETED");
+    let run = world.only_run(Status::Ended);
+    assert_eq!((run.energy_mj(), &run.last().problem), (energy_mj(MINUTE_MS), &None));
+}
+
+#[test]
+fn a_job_on_a_card_that_it_was_not_given_is_flagged_and_never_idle() {
+    let mut world = World::new();
+    world.node.get().is_idle = true;
+    world.start(7, 0);
+    world.start(8, 1);
+    world.start(9, 2);
+    world.node.get().processes.push((1, 7));
+    world.pass(10 * MINUTE_MS);
+    let runs = world.stored_runs();
+    let quiet_ms = |job: usize| runs[job].last().gpus[0].gauges?.quiet_ms;
+    assert!(quiet_ms(0).is_none() && quiet_ms(2) > Some(9 * 60_000));
+    assert_eq!(runs[0].last().gpus[0].metrics.util_ms, None, "its efficiency is not 0%");
+    let problems = [0, 1, 2].map(|job| runs[job].last().problem.clone().unwrap_or_default());
+    assert!(problems[0].starts_with("it ran on /dev/nvidia1, which it was not given"));
+    assert!(problems[1].starts_with("another job's process was on its GPU 1"));
+    assert_eq!(problems[2], "");
+}
+
+#[test]
+fn an_epilog_that_comes_after_its_job_was_given_up_for_lost_can_reset_cards_too() {
+    let mut world = World::new();
+    let [_, late] = [(7, 0), (8, 1)].map(|(job_id, card)| world.start(job_id, card));
+    world.pass(MINUTE_MS);
+    world.end_silently(late, "CANCELLED");
+    world.pass(MINUTE_MS);
+    world.site_has_scripts = true;
+    world.node.get().scripts_running.insert(8);
+    world.end(late, "CANCELLED");
+    world.pass(MINUTE_MS);
+    assert_eq!(world.node.get().attachments, 0);
+    world.node.get().scripts_running.clear();
+    world.pass(2000);
+    assert_eq!(world.node.get().attachments, 1);
 }

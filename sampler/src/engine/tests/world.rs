@@ -109,7 +109,7 @@ impl World {
             let settings = Settings {
                 zone: Zone::UTC,
                 rules: Default::default(),
-                release_for_scripts: false,
+                release_for_scripts: true,
                 dcgm_exporter: self.dcgm_exporter.clone(),
             };
             let host = Box::new(self.node.clone());

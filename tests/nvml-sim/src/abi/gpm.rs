@@ -24,12 +24,11 @@ struct Request {
 
 static GPM: Unsafe = Unsafe::new("GPM");
 
-fn take(device: Handle, sample: Out<Sample>) -> Outcome {
+/// `is_whole` is for a card that is not split, and for its one GPU instance.
+fn take(device: Handle, is_whole: impl Fn(Gpu) -> bool, sample: Out<Sample>) -> Outcome {
     GPM.run(|| {
         device.look(|gpu| {
-            require(
-                gpu.profile().has_gpm && gpu.instance.is_none() == gpu.card.mig_slices.is_empty(),
-            )?;
+            require(gpu.profile().has_gpm && gpu.instance.is_none() == is_whole(gpu))?;
             sample.set(Sample { device, at_us: now_us() })
         })
     })
@@ -44,6 +43,8 @@ fn metric(id: c_uint) -> Option<fn(&Work) -> f64> {
         10 => |work| work.dram,
         20 => |work| work.pcie_mib,
         21 => |work| 2.0 * work.pcie_mib,
+        30 => |work| work.decoder,
+        166 => |work| work.encoder,
         60 => |work| 2.0 * work.nvlink_mib,
         61 => |work| work.nvlink_mib,
         _ => return None,
@@ -66,10 +67,15 @@ export! {
         GPM.run(|| Ok(()))
     }
 
-    fn nvmlGpmSampleGet(device: Handle, sample: Out<Sample>) { take(device, sample) }
+    fn nvmlGpmSampleGet(device: Handle, sample: Out<Sample>) {
+        require(device.instance().is_none() || !quirks()?.no_gpm_by_handle)?;
+        take(device, |gpu| gpu.card.mig_slices.is_empty(), sample)
+    }
 
     fn nvmlGpmMigSampleGet(device: Handle, instance_id: c_uint, sample: Out<Sample>) {
-        take(Handle::new(device.index(), Some(instance_id as usize - 1)), sample)
+        let is_whole = quirks()?.one_gpu_instance;
+        let instance = (!is_whole).then(|| instance_id as usize - 1);
+        take(Handle::new(device.index(), instance), |_| is_whole, sample)
     }
 
     fn nvmlGpmMetricsGet(request: Out<Request>) {

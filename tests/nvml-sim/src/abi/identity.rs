@@ -1,6 +1,6 @@
 //! What the cards and their MIG instances are.
 
-use nvml_wrapper_sys::bindings::nvmlDeviceAttributes_t;
+use nvml_wrapper_sys::bindings::{nvmlDeviceAttributes_t, nvmlPciInfo_t};
 
 use super::*;
 
@@ -16,6 +16,11 @@ impl Gpu<'_> {
     }
 }
 
+/// The ids of a MIG instance's GPU instance and compute instance.
+pub(super) fn instance_ids(instance: usize, quirks: &Quirks) -> (c_uint, c_uint) {
+    if quirks.one_gpu_instance { (1, instance as c_uint) } else { (instance as c_uint + 1, 0) }
+}
+
 export! {
     fn nvmlSystemGetDriverVersion(text: Out<c_char>, room: c_uint) {
         with_driver(|driver| text.text(room, &driver.machine.driver))
@@ -28,6 +33,14 @@ export! {
     fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: Out<Handle>) {
         take_turn(quirks()?.wake_ms);
         let found = Handle::new(index as usize, None);
+        found.look(|_| handle.set(found))
+    }
+
+    fn nvmlDeviceGetHandleByPciBusId_v2(address: *const c_char, handle: Out<Handle>) {
+        // SAFETY: NVML's contract: it is a C string.
+        let address = unsafe { CStr::from_ptr(address) }.to_string_lossy();
+        let bus = address.split(':').nth(1).and_then(|bus| usize::from_str_radix(bus, 16).ok());
+        let found = Handle::new(bus.ok_or(INVALID_ARGUMENT)?, None);
         found.look(|_| handle.set(found))
     }
 
@@ -47,6 +60,15 @@ export! {
 
     fn nvmlDeviceGetMinorNumber(device: Handle, minor: Out<c_uint>) {
         device.card(|gpu| minor.set(gpu.card.minor))
+    }
+
+    fn nvmlDeviceGetPciInfo_v3(device: Handle, info: Out<nvmlPciInfo_t>) {
+        device.card(|_| {
+            let (bus, mut info) = (device.index() as c_uint, info);
+            let info = info.get()?;
+            (info.domain, info.bus, info.device) = (0, bus, 0);
+            Out(info.busId.as_mut_ptr()).text(32, &format!("00000000:{bus:02X}:00.0"))
+        })
     }
 
     fn nvmlDeviceGetVbiosVersion(device: Handle, text: Out<c_char>, room: c_uint) {
@@ -106,11 +128,13 @@ export! {
     }
 
     fn nvmlDeviceGetGpuInstanceId(device: Handle, id: Out<c_uint>) {
-        device.look(|gpu| id.set(gpu.instance.ok_or(NOT_SUPPORTED)? as c_uint + 1))
+        let quirks = quirks()?;
+        device.look(|gpu| id.set(instance_ids(gpu.instance.ok_or(NOT_SUPPORTED)?, &quirks).0))
     }
 
     fn nvmlDeviceGetComputeInstanceId(device: Handle, id: Out<c_uint>) {
-        device.look(|gpu| require(gpu.instance.is_some()).and_then(|()| id.set(0)))
+        let quirks = quirks()?;
+        device.look(|gpu| id.set(instance_ids(gpu.instance.ok_or(NOT_SUPPORTED)?, &quirks).1))
     }
 
     fn nvmlDeviceGetAttributes_v2(device: Handle, attributes: Out<nvmlDeviceAttributes_t>) {

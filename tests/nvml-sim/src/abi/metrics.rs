@@ -55,13 +55,16 @@ impl Gpu<'_> {
     }
 
     /// Total, reserved and used.
-    fn memory(&self) -> (u64, u64, u64) {
+    fn memory(&self, quirks: &Quirks) -> Outcome<(u64, u64, u64)> {
+        require(!quirks.unified_memory)?;
         let profile = self.profile();
-        let used = if self.is_absurd() { BLANK } else { self.memory_bytes(now_us()) };
-        match self.memory_eighths() {
+        // Compute instances have their GPU instance's memory between them.
+        let owner = Gpu { instance: self.instance.filter(|_| !quirks.one_gpu_instance), ..*self };
+        let used = if self.is_absurd() { BLANK } else { owner.memory_bytes(now_us()) };
+        Ok(match owner.memory_eighths() {
             Some(eighths) => (9984 * MIB * eighths, 0, used),
             None => (profile.memory_mib * MIB, profile.reserved_mib * MIB, used),
-        }
+        })
     }
 
     /// Each generation counts traffic and errors in other fields. All errors are on link 1.
@@ -197,7 +200,10 @@ export! {
         count: Out<c_uint>,
         samples: Out<nvmlSample_t>
     ) {
+        latency::spend(if samples.0.is_null() { 0 } else { latency::RING_US });
         let (quirks, scrub_end_us) = (quirks()?, scrub_end_us()?);
+        // Without persistence mode, a card keeps no samples while nothing holds it.
+        let awake_us = if quirks.no_persistence { with_driver(|driver| Ok(driver.attached_us))? } else { i64::MIN };
         device.card(|gpu| {
             gpu.require_util().and(require(kind == 1)).and(value_type.set(1))?;
             // To the millisecond, so that a sample keeps its time from call to call.
@@ -206,7 +212,7 @@ export! {
             let sample = |age| {
                 let to_us = newest_us - age * RING_STEP_US;
                 let (timeStamp, uiVal) = ((to_us + boot_us) as u64, gpu.shown_busy(to_us, scrub_end_us));
-                let is_kept = timeStamp > after_us && (uiVal > 0 || !quirks.ring_skips_idle);
+                let is_kept = timeStamp > after_us && to_us >= awake_us && (uiVal > 0 || !quirks.ring_skips_idle);
                 is_kept.then_some(nvmlSample_t { timeStamp, sampleValue: nvmlValue_t { uiVal } })
             };
             let mut ring = (0..RING_SAMPLES).rev().filter_map(sample).peekable();
@@ -216,9 +222,10 @@ export! {
     }
 
     fn nvmlDeviceGetMemoryInfo_v2(device: Handle, memory: Out<nvmlMemory_v2_t>) {
-        let cache = quirks()?.page_cache_mib.unwrap_or(0) * MIB;
+        let quirks = quirks()?;
+        let cache = quirks.page_cache_mib.unwrap_or(0) * MIB;
         device.look(|gpu| {
-            let ((total, reserved, used), mut memory) = (gpu.memory(), memory);
+            let ((total, reserved, used), mut memory) = (gpu.memory(&quirks)?, memory);
             let used = used + cache;
             let version = Some(memory.get()?.version).filter(|&v| v == 0x0200_0028).ok_or(VERSION_MISMATCH)?;
             memory.set(nvmlMemory_v2_t { version, total, reserved, used, free: (total - reserved).saturating_sub(used) })
@@ -227,8 +234,9 @@ export! {
 
     fn nvmlDeviceGetMemoryInfo(device: Handle, memory: Out<nvmlMemory_t>) {
         let is_before_510 = with_driver(|driver| Ok(driver.machine.driver.as_str() < "510"))?;
+        let quirks = quirks()?;
         device.look(|gpu| {
-            let (total, reserved, used) = gpu.memory();
+            let (total, reserved, used) = gpu.memory(&quirks)?;
             let (total, used) = if is_before_510 { (total - reserved, used) } else { (total, used + reserved) };
             memory.set(nvmlMemory_t { total, used, free: total.saturating_sub(used) })
         })
@@ -237,8 +245,12 @@ export! {
     fn nvmlDeviceGetFieldValues(device: Handle, count: c_int, fields: Out<nvmlFieldValue_t>) {
         static FIELD_VALUES: Unsafe = Unsafe::new("nvmlDeviceGetFieldValues");
         let machine = with_driver(|driver| Ok(driver.machine.clone()))?;
-        FIELD_VALUES.run(|| device.card(|gpu| {
-            for field in fields.slice(count as usize) {
+        let fields = fields.slice(count as usize);
+        let cost_us = |field: &nvmlFieldValue_t| if field.fieldId == 83 { latency::ENERGY_US } else { latency::FIELD_US };
+        FIELD_VALUES.run(|| {
+            latency::spend(fields.iter().map(cost_us).sum());
+            device.card(|gpu| {
+            for field in fields {
                 let value = gpu.field(field.fieldId, field.scopeId, &machine);
                 field.nvmlReturn = value.err().unwrap_or(SUCCESS);
                 // The margins are signed.
@@ -246,7 +258,7 @@ export! {
                 (field.valueType, field.value) = (value_type, nvmlValue_t { ullVal: value.unwrap_or(BLANK) });
             }
             Ok(())
-        }))
+        })})
     }
 
     fn nvmlDeviceGetTemperature(device: Handle, _sensor: c_uint, celsius: Out<c_uint>) {

@@ -7,6 +7,7 @@ macro_rules! export {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> Status {
+            latency::spend_for(stringify!($name));
             let call = || -> Outcome { supported(stringify!($name))?; $body };
             call().err().unwrap_or(SUCCESS)
         }
@@ -16,6 +17,7 @@ macro_rules! export {
 mod events;
 mod gpm;
 mod identity;
+mod latency;
 mod metrics;
 mod processes;
 
@@ -23,7 +25,7 @@ use std::ffi::{CStr, OsStr, c_char, c_uint};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use crate::machine::{self, Machine, Quirks};
@@ -42,6 +44,7 @@ const INSUFFICIENT_SIZE: Status = 7;
 const DRIVER_NOT_LOADED: Status = 9;
 const TIMEOUT: Status = 10;
 const GPU_IS_LOST: Status = 15;
+const LIBRARY_MISMATCH: Status = 18;
 const VERSION_MISMATCH: Status = 25;
 
 const POLL: Duration = Duration::from_millis(20);
@@ -233,6 +236,16 @@ fn attach() -> Outcome {
         std::thread::sleep(POLL);
         script.catch_up().map_err(|_| DRIVER_NOT_LOADED)?;
     }
+    // A library that was loaded before the driver was upgraded no longer fits the kernel's module.
+    static VERSION: OnceLock<String> = OnceLock::new();
+    let is_new_load = VERSION.get().is_none();
+    if *VERSION.get_or_init(|| machine.driver.clone()) != machine.driver {
+        return Err(LIBRARY_MISMATCH);
+    }
+    let Quirks { leaks_at_load, leaks_at_init, .. } = machine.quirks;
+    for _ in 0..leaks_at_init + u32::from(leaks_at_load && is_new_load) {
+        std::mem::forget(rustix::event::eventfd(0, rustix::event::EventfdFlags::empty()));
+    }
     note_client(&dir, 1);
     std::thread::sleep(Duration::from_millis(machine.quirks.init_ms));
     if machine.quirks.prints {
@@ -246,6 +259,7 @@ fn attach() -> Outcome {
         attached_us: crate::now_us(),
     };
     driver_to_change()?.get_or_insert(fresh).attachments += 1;
+    latency::spend_for_init();
     Ok(())
 }
 

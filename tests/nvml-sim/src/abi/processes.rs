@@ -11,12 +11,16 @@ use crate::{boot_time_us, now_us};
 const HISTORY_US: i64 = 11_750_000;
 
 fn running(device: Handle, count: Out<c_uint>, processes: Out<nvmlProcessInfo_t>) -> Outcome {
+    let quirks = quirks()?;
+    let ids = |load: &script::Load| {
+        load.instance.map_or((c_uint::MAX, c_uint::MAX), |at| identity::instance_ids(at, &quirks))
+    };
     device.look(|gpu| {
         let process = |load: &script::Load| nvmlProcessInfo_t {
             pid: load.pid,
             usedGpuMemory: load.work.memory_mib * MIB,
-            gpuInstanceId: load.instance.map_or(c_uint::MAX, |at| at as c_uint + 1),
-            computeInstanceId: load.instance.map_or(c_uint::MAX, |_| 0),
+            gpuInstanceId: ids(load).0,
+            computeInstanceId: ids(load).1,
         };
         processes.fill(count, gpu.loads_at(now_us()).map(process).collect())
     })
@@ -37,6 +41,7 @@ export! {
         count: Out<c_uint>,
         after_us: u64
     ) {
+        latency::spend(if samples.0.is_null() { 0 } else { latency::PROCESS_UTILIZATION_US });
         device.card(|gpu| {
             require(gpu.card.mig_slices.is_empty())?;
             let to_us = now_us();

@@ -1,3 +1,0 @@
-//! Paths of earlier releases, for programs that were written against them. Nothing here uses them.
-
-pub use crate::doctor as checkup;

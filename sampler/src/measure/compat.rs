@@ -1,3 +1,0 @@
-//! Names of earlier releases, for programs that were written against them. Nothing here uses them.
-
-pub use super::reading::GaugeSample as Glance;

@@ -1,0 +1,53 @@
+//! What `doctor` and `flush` ask of the running sampler: one line of JSON each way.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::state_dir::{SOCKET, StateDir};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Try again whatever has failed, so that a later [`Request::Status`] is of the present.
+    Checkup,
+    Status,
+    /// Try to deliver now, and answer after that.
+    Flush,
+}
+
+/// Each text is a reason, for an admin to read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub cannot_measure: Option<String>,
+    pub cannot_store: Option<String>,
+    /// Only in the answer to [`Request::Flush`].
+    pub cannot_deliver: Option<String>,
+    /// Jobs that have ended, and still have a record to come.
+    pub unfinished_jobs: usize,
+}
+
+/// Sends a line to the sampler, and returns its answer.
+pub fn exchange<T: DeserializeOwned>(
+    request: &impl Serialize,
+    state: &StateDir,
+    patience: Duration,
+) -> io::Result<T> {
+    let mut stream = UnixStream::connect(state.path(SOCKET))?;
+    stream.set_read_timeout(Some(patience.max(Duration::from_millis(1))))?;
+    stream.write_all(&[serde_json::to_vec(request)?, vec![b'\n']].concat())?;
+    let mut line = String::new();
+    BufReader::new(stream)
+        .read_line(&mut line)
+        .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "it did not answer"))?;
+    Ok(serde_json::from_str(&line)?)
+}
+
+/// Whether an error of [`exchange`] means that no sampler is running.
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+}
