@@ -8,9 +8,9 @@ use gpuacct_billing::mapping::Mapping;
 use gpuacct_slurm::sacct::{self, Entry};
 use gpuacct_units::period::Zone;
 
-const SACCT_TEXT: &[u8] = include_bytes!("../../slurm/samples/sacct.txt");
-const SACCT_JSON: &[u8] = include_bytes!("../../slurm/samples/sacct.json");
-const MAPPING: &[u8] = include_bytes!("../../billing/samples/mapping.csv");
+const SACCT_TEXT: &[u8] = include_bytes!("../../crates/slurm/samples/sacct.txt");
+const SACCT_JSON: &[u8] = include_bytes!("../../crates/slurm/samples/sacct.json");
+const MAPPING: &[u8] = include_bytes!("../../crates/billing/samples/mapping.csv");
 
 const PIECES: [&[u8]; 22] = [
     b"|",

@@ -15,19 +15,19 @@ use crate::tables::{statement_lines, statements};
 pub const APP_ID: u32 = 0x4750_5541;
 
 const MIGRATIONS: &[&str] = &[
-    include_str!("../../sql/001_tables.sql"),
-    include_str!("../../sql/002_views.sql"),
-    include_str!("../../sql/003_statements.sql"),
-    include_str!("../../sql/004_shares.sql"),
-    include_str!("../../sql/005_imports.sql"),
-    include_str!("../../sql/006_closed_months.sql"),
-    include_str!("../../sql/007_names.sql"),
-    include_str!("../../sql/008_prices.sql"),
-    include_str!("../../sql/009_reclaim.sql"),
-    include_str!("../../sql/010_dcgm.sql"),
-    include_str!("../../sql/011_node_totals.sql"),
-    include_str!("../../sql/012_silent_nodes.sql"),
-    include_str!("../../sql/013_unknown_activity.sql"),
+    include_str!("../../../sql/001_tables.sql"),
+    include_str!("../../../sql/002_views.sql"),
+    include_str!("../../../sql/003_statements.sql"),
+    include_str!("../../../sql/004_shares.sql"),
+    include_str!("../../../sql/005_imports.sql"),
+    include_str!("../../../sql/006_closed_months.sql"),
+    include_str!("../../../sql/007_names.sql"),
+    include_str!("../../../sql/008_prices.sql"),
+    include_str!("../../../sql/009_reclaim.sql"),
+    include_str!("../../../sql/010_dcgm.sql"),
+    include_str!("../../../sql/011_node_totals.sql"),
+    include_str!("../../../sql/012_silent_nodes.sql"),
+    include_str!("../../../sql/013_unknown_activity.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 
