@@ -124,15 +124,6 @@ impl Backend {
         }
     }
 
-    /// Visits each of [`Self::runs`].
-    pub fn each_run(
-        &self,
-        filter: &Filter,
-        mut visit: impl FnMut(RunSummary) -> Result<()>,
-    ) -> Result<()> {
-        self.runs(filter).try_for_each(|run| visit(run?))
-    }
-
     /// Makes one change, in a session of its own.
     pub fn apply<C: Change>(&self, change: C) -> Result<C::Outcome> {
         let mut session = self.open_for_changes()?;

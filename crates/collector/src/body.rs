@@ -30,9 +30,8 @@ impl From<gpuacct_store::Error> for Refusal {
 /// Decodes a request. An unknown field is refused, since the answer would silently ignore it.
 pub fn from_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     envelope::read_whole(body).or_else(|error| {
-        let why = format!(
-            "the request cannot be used ({error}); upgrade gpuacct on the collector's host"
-        );
+        let why =
+            format!("the request cannot be used: {error}; upgrade gpuacct on the collector's host");
         refuse(StatusCode::BAD_REQUEST, why)
     })
 }

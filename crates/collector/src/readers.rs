@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Instant;
 
 use gpuacct_protocol::query::{Question, Reply, Request, Viewer};
-use gpuacct_protocol::wire::{MAX_REPLY_BYTES, QUERY_TIME};
+use gpuacct_protocol::wire::{MAX_REPLY_BYTES, QUERY_TIME, QUERY_TOO_LONG};
 use gpuacct_store::Site;
 use gpuacct_store::{Error, Result, Store};
 use tokio::sync::oneshot;
@@ -40,10 +40,16 @@ impl Reader {
     /// Answers a question of the collector's own.
     pub fn ask<Q: Question>(&mut self, question: Q) -> Result<Q::Answer> {
         let deadline = Instant::now() + 10 * QUERY_TIME;
+        let is_late = move || Instant::now() >= deadline;
         let request = question.into_request();
-        let reply = self.store.answer_by(deadline, &self.site, &Viewer::Everything, &request)?;
-        Q::answer_in(reply)
-            .ok_or_else(|| Error::Request("the answer is to another question".into()))
+        let reply = self.store.answer_unless(
+            is_late,
+            usize::MAX,
+            &self.site,
+            &Viewer::Everything,
+            &request,
+        )?;
+        reply.and_then(Q::answer_in).ok_or_else(|| Error::Request(QUERY_TOO_LONG.into()))
     }
 
     /// Answers a user's request. None if `must_stop` returned true first.

@@ -38,15 +38,15 @@ pub fn check_release() -> Result<()> {
 /// Writes a summary for each measured run of the filter that has ended, and has no AdminComment.
 pub fn write(filter: &Filter, dry_run: bool, app: &App) -> Result<()> {
     let mut by_cluster: BTreeMap<String, Vec<(JobId, i64)>> = BTreeMap::new();
-    app.backend.each_run(filter, |run| {
+    for run in app.backend.runs(filter) {
+        let run = run?;
         if run.job.end_s.is_some() && run.job.summary.is_none() {
             by_cluster
                 .entry(run.job.cluster.clone())
                 .or_default()
                 .push((run.id(), run.job.start_s));
         }
-        Ok(())
-    })?;
+    }
 
     let (mut written, mut unfit) = (0, 0);
     for (cluster, runs) in &by_cluster {

@@ -134,7 +134,8 @@ fn start_sacct(window: Window, clusters: &ClusterArgs, delimiter: &str) -> Resul
 /// Finds the stored runs that sacct does not have. They are kept, since slurmdbd may be behind.
 fn unknown_to_sacct(filter: &Filter, app: &App) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
-    app.backend.each_run(filter, |run| {
+    for run in app.backend.runs(filter) {
+        let run = run?;
         if run.job.source != gpuacct_record::FactsSource::Sacct
             && run.end_ms().is_some_and(|end_ms| end_ms < app.clock.now_ms - 60_000)
         {
@@ -147,8 +148,7 @@ fn unknown_to_sacct(filter: &Filter, app: &App) -> Result<Vec<Difference>> {
                 sacct: None,
             });
         }
-        Ok(())
-    })?;
+    }
     Ok(differences)
 }
 

@@ -1,9 +1,6 @@
 //! Hands each question to what answers it. A local file and a collector both come through here.
 
-use std::time::Instant;
-
 use gpuacct_protocol::query::{ClosedMonth, PruneCount, Question, Reply, Request, Viewer};
-use gpuacct_protocol::wire::QUERY_TOO_LONG;
 use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
@@ -17,22 +14,9 @@ use crate::store::Store;
 use crate::tables::{credits, imports, inventory, notices, prunable, reclaims};
 
 impl Store {
-    /// The same as [`Self::answer`], but it fails at the deadline. A long read keeps SQLite's log from
-    /// shrinking.
-    pub fn answer_by(
-        &mut self,
-        deadline: Instant,
-        site: &Site,
-        viewer: &Viewer,
-        request: &Request,
-    ) -> Result<Reply> {
-        let is_late = move || Instant::now() >= deadline;
-        self.answer_unless(is_late, usize::MAX, site, viewer, request)?
-            .ok_or_else(|| Error::Request(QUERY_TOO_LONG.into()))
-    }
-
     /// The same as [`Self::answer`], but within limits. It calls `must_stop` often, and gives none if
     /// that returns true. It fails as soon as it finds that the reply would exceed `max_bytes` of JSON.
+    /// A long read keeps SQLite's log from shrinking, so a collector asks only in this way.
     pub fn answer_unless(
         &mut self,
         must_stop: impl FnMut() -> bool + Send + 'static,

@@ -134,8 +134,8 @@ fn assert_order_is_no_matter(seed: u64, make: impl Fn(&mut fastrand::Rng) -> Vec
     let sql = "SELECT count(*) FROM run WHERE is_open AND status = 0
                AND NOT EXISTS (SELECT 1 FROM stay WHERE run = run.id AND stay.status != 0)";
     assert_eq!(store.connection.query_row(sql, [], |row| row.get(0)), Ok(0), "seed {seed}");
-    let health = store.answer(&site(), &Viewer::Everything, &Check {}.into_request()).unwrap();
-    assert_eq!(Check::answer_in(health).unwrap().lines(), [""; 0], "seed {seed}");
+    let health = store.ask(&site(), &Viewer::Everything, Check {}).unwrap();
+    assert_eq!(health.lines(), [""; 0], "seed {seed}");
 }
 
 #[test]
@@ -254,13 +254,12 @@ fn site() -> Site {
 }
 
 #[test]
-fn a_query_stops_at_its_deadline_and_spoils_no_later_one() {
+fn a_query_that_is_stopped_spoils_no_later_one() {
     let mut store = Store::in_memory().unwrap();
     store.ingest(&history(&mut fastrand::Rng::with_seed(1))).unwrap();
-    let (request, now) = (Check {}.into_request(), std::time::Instant::now());
-    let late = store.answer_by(now, &site(), &Viewer::Everything, &request);
-    assert!(late.unwrap_err().to_string().contains("took too long"));
-    let health =
-        Check::answer_in(store.answer(&site(), &Viewer::Everything, &request).unwrap()).unwrap();
+    let request = Check {}.into_request();
+    let stopped = store.answer_unless(|| true, usize::MAX, &site(), &Viewer::Everything, &request);
+    assert_eq!(stopped.unwrap(), None);
+    let health = store.ask(&site(), &Viewer::Everything, Check {}).unwrap();
     assert!(health.runs > 0 && health.problems.is_empty() && health.stale.is_empty(), "{health:?}");
 }

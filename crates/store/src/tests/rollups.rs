@@ -190,10 +190,8 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
                 }
             }
         }
-        let problems = |store: &Store| {
-            let reply = store.answer(&refreshed, &Viewer::Everything, &Check {}.into_request());
-            Check::answer_in(reply.unwrap()).unwrap().lines()
-        };
+        let problems =
+            |store: &Store| store.ask(&refreshed, &Viewer::Everything, Check {}).unwrap().lines();
         assert_eq!(problems(&rolled), [""; 0], "seed {seed}");
         rolled.connection.execute("UPDATE rollup SET cells = x'' WHERE rowid = (SELECT rowid FROM rollup ORDER BY length(cells) DESC)", []).unwrap();
         assert_eq!(problems(&rolled).len(), 1, "seed {seed}");
