@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use gpuacct_config::Config;
+use gpuacct_pages::{Context, Links};
+use gpuacct_units::clock::Clock;
+use gpuacct_view::pricing::Pricing;
 
 use crate::backend::Backend;
-use crate::clock::Clock;
-use crate::output::pricing::Pricing;
 
 /// The parts that a command is given. A function that needs only one or two of them takes those.
 pub struct App {
@@ -27,5 +28,10 @@ impl App {
         let clock = Clock::start(backend.site().zone.clone());
         let pricing = Pricing::new(&config.billing);
         Self { config, backend, clock, pricing }
+    }
+
+    /// What a page needs to know of the site.
+    pub fn page_context(&self, links: Links) -> Context<'_> {
+        Context { clock: &self.clock, pricing: &self.pricing, rules: &self.config.findings, links }
     }
 }

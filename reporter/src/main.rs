@@ -6,7 +6,6 @@ mod app;
 mod args;
 mod backend;
 mod cli;
-mod clock;
 mod commands;
 mod messages;
 mod output;
@@ -15,6 +14,8 @@ mod slurm;
 use std::process::ExitCode;
 
 use clap::Parser;
+use gpuacct_units::clock;
+use gpuacct_view::field::UnknownField;
 
 use crate::cli::Cli;
 use crate::messages::{UsageError, note};
@@ -30,5 +31,6 @@ fn main() -> ExitCode {
         Err(error) => error,
     };
     note(format_args!("{error:#}"));
-    if error.is::<UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+    let is_usage = error.is::<UsageError>() || error.is::<UnknownField>();
+    if is_usage { ExitCode::from(2) } else { ExitCode::FAILURE }
 }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod clock;
 pub mod decode;
 pub mod duration;
 pub mod millis;

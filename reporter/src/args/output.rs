@@ -38,7 +38,7 @@ impl<'a, T> TableSpec<'a, T> {
             Format::Json => None,
         };
         if let Some(names) = names {
-            return names.iter().map(|name| field::find(self.fields, name)).collect();
+            return names.iter().map(|name| Ok(field::find(self.fields, name)?)).collect();
         }
         let is_printed = |field: &&Field<T>| {
             if format == Format::Json { field.is_default } else { field.is_default_in_csv() }
@@ -147,7 +147,7 @@ impl OutputArgs {
     pub fn named<'a, T>(&self, fields: &'a [Field<T>]) -> Result<Vec<&'a Field<T>>> {
         // sacct's width, as in `JobName%30`, is not needed: named fields are never cut.
         let find = |typed: &String| field::find(fields, typed.split('%').next().unwrap_or(typed));
-        self.format.iter().map(find).collect()
+        Ok(self.format.iter().map(find).collect::<Result<_, _>>()?)
     }
 
     /// Opens a writer to stdout. It fails if `-o` names a field that `spec` does not have.

@@ -8,10 +8,10 @@ use anyhow::{Result, bail, ensure};
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_units::text;
+use gpuacct_view::job::fields;
 
-use super::job::named::Named;
-use super::job::show::distinct_runs;
-use super::job::{fields, missing};
+use super::job::missing;
+use super::job::named::{Named, distinct_runs};
 use crate::app::App;
 use crate::args::filters::ClusterArgs;
 use crate::args::job_ids::{self, IdList};

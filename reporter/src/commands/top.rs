@@ -10,8 +10,8 @@ use gpuacct_record::Gauges;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_units::usage::Usage;
+use gpuacct_view::job;
 
-use super::job;
 use crate::app::App;
 use crate::args::filters::{self, FilterArgs};
 use crate::args::job_ids::{self, IdList};
@@ -154,7 +154,8 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let open = || options.output.open(TableSpec::new(&fields, &IN_TABLE, &app.clock.zone));
     let sorted = || {
         let mut rows = rows(&filter, &app.backend)?;
-        field::sort(&mut rows, &fields, &options.sort).map(|()| rows)
+        field::sort(&mut rows, &fields, &options.sort)?;
+        anyhow::Ok(rows)
     };
     let whose = if filter.owner.is_some() { " of yours (-a is for everyone)" } else { "" };
     let status = |rows: &[GpuRow]| match rows.iter().map(|row| row.age_s).reduce(f64::max) {

@@ -1,18 +1,14 @@
-//! Turns answers into tables, CSV, JSON and HTML. Several commands use each part of it.
+//! Prints answers as tables, CSV and JSON.
+//!
+//! A command hands its rows to a [`RowWriter`], with the fields that were chosen. The writer gets a
+//! [`Cell`] from each field, and writes it in the chosen format; `table` pads the columns for a
+//! terminal. All of it goes through `stdout`. The cells and fields are those of `gpuacct_view`.
 
-mod cell;
-pub mod common_fields;
-pub mod field;
-pub mod findings;
-pub mod html;
-pub mod pricing;
-pub mod reclaims;
 pub mod scope;
 mod stdout;
 pub mod table;
 mod writer;
 
-pub use cell::{Cell, Unit, hours};
-pub use field::Field;
-pub use stdout::{print, reader_has_left, stdout};
+pub use gpuacct_view::{Cell, Field, Unit, common_fields, field, findings, pricing, reclaims};
+pub use stdout::{print, reader_has_left, save, stdout};
 pub use writer::{Footer, Format, RowWriter, WriterSettings};

@@ -4,7 +4,10 @@
 //! command carries on. So a change is never cut short, and the exit status is the command's own.
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
 
 static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
@@ -18,6 +21,14 @@ pub fn print(text: &str) -> io::Result<()> {
     let mut out = UntilClosed(io::stdout().lock());
     out.write_all(text.as_bytes())?;
     out.flush()
+}
+
+/// Writes `text` to the file `path`, or to standard output if that is `-`.
+pub fn save(text: &str, path: &Path) -> Result<()> {
+    if [Path::new("-"), Path::new("/dev/stdout")].contains(&path) {
+        return Ok(print(text)?);
+    }
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Whether nobody reads the output any more. A long listing can then stop early.

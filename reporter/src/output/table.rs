@@ -6,8 +6,7 @@ use std::iter::{once, repeat_n};
 use anstyle::{AnsiColor, Style};
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
-
-use super::cell::{Cell, Unit};
+use gpuacct_view::{Cell, Unit};
 
 pub const BOLD: Style = Style::new().bold();
 /// The spaces between two columns.

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use anstyle::Style;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
+use gpuacct_view::Cell;
+use gpuacct_view::field::{Field, NamedCell};
 use serde_json::Value;
 
-use super::cell::Cell;
-use super::field::{Field, NamedCell};
 use super::stdout::stdout;
 use super::table::{BOLD, TextTable};
 use crate::messages::note;

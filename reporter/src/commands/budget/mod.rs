@@ -1,7 +1,6 @@
 //! `gpuacct budget`: what is left of each award, and when it runs out.
 
 mod slurm;
-pub mod wording;
 
 use anyhow::Result;
 use gpuacct_billing::awards::{Award, Unit as AwardUnit};

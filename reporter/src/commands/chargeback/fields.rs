@@ -2,8 +2,8 @@
 
 use gpuacct_billing::bill::{LineJob, RunName, StatementLine};
 use gpuacct_protocol::query::Dimension;
+use gpuacct_view::prices;
 
-use super::prices;
 use crate::output::{Cell, Field, Unit, common_fields};
 
 pub const MS_PER_HOUR: f64 = 3.6e6;

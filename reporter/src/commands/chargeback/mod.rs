@@ -4,7 +4,6 @@ mod fetch;
 mod fields;
 mod focus;
 pub mod page;
-mod prices;
 pub mod span;
 
 use std::path::PathBuf;
@@ -24,7 +23,7 @@ use crate::args::filters::OwnerArgs;
 use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::messages::{UsageError, note};
-use crate::output::{Field, Footer, Format, field, html, scope};
+use crate::output::{self, Field, Footer, Format, field, scope};
 
 #[derive(clap::Args)]
 #[command(
@@ -88,7 +87,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         close(&span, options.force, &question, app)?;
     }
     match &options.html {
-        Some(path) => html::write(&page::Pages::ask(question, &span, app)?.all(app), path),
+        Some(path) => output::save(&page::html(question, &span, app)?, path),
         None => print(question, &span, options, app),
     }
 }

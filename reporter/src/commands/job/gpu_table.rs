@@ -6,13 +6,15 @@ use anstyle::Style;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
+use gpuacct_view::job::{fields, over_time};
 
 use super::canvas::WIDTH;
-use super::{fields, over_time};
 use crate::output::table::TextTable;
 use crate::output::{Cell, Field};
 
 const MAX_LISTED_GPUS: usize = 32;
+const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const ASCII: [char; 8] = ['_', '.', ':', '-', '=', '+', '*', '#'];
 
 /// The name of each column's field, and a short title for it.
 const COLUMNS: [(&str, &str); 8] = [
@@ -63,7 +65,7 @@ impl<'a> GpuTable<'a> {
         if listed.iter().any(|gpu| gpu.whole.timeline.is_some()) {
             let width = (WIDTH - 2).saturating_sub(table.width()).clamp(4, 30);
             let title = if width < 14 { "Time" } else { "Busy over time" };
-            table.add_column(title, listed.iter().map(|gpu| over_time::sparkline(run, gpu, width)));
+            table.add_column(title, listed.iter().map(|gpu| sparkline(run, gpu, width)));
         }
         writeln!(out)?;
         table.write(out, "  ")?;
@@ -91,4 +93,24 @@ impl<'a> GpuTable<'a> {
         }
         Ok(())
     }
+}
+
+fn is_utf8_locale() -> bool {
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
+    locale.is_some_and(|locale| locale.to_ascii_lowercase().replace('-', "").contains("utf8"))
+}
+
+/// Draws a GPU's busy time in `width` characters. The lowest mark means under 2% busy, and unknown
+/// time is blank.
+fn sparkline(run: &RunDetail, gpu: &GpuDetail, width: usize) -> String {
+    let marks = if is_utf8_locale() { BLOCKS } else { ASCII };
+    let mark = |percent: f64| {
+        if percent < 2.0 { marks[0] } else { marks[1 + ((percent * 0.07) as usize).min(6)] }
+    };
+    over_time::busy_percent(run, gpu, width)
+        .into_iter()
+        .map(|percent| percent.map_or(' ', mark))
+        .collect()
 }

@@ -1,22 +1,20 @@
 //! `gpuacct job`: shows jobs in full.
+//!
+//! `implied` finds the job if none is named, and `wait` waits for its final figures. `named` fetches
+//! the runs that each id names. `show` hands them to `terminal`, to `page` or to the writer of rows.
+//! For an id that names nothing, `missing` says why, with the help of `ask_slurm`.
 
-mod array;
 pub mod ask_slurm;
 mod canvas;
-mod charts;
-pub mod fields;
 mod gpu_table;
 mod implied;
 pub mod missing;
 pub mod named;
-mod notes;
-mod over_time;
 pub mod page;
 pub mod show;
 mod tensorboard;
 pub mod terminal;
 pub mod wait;
-mod wording;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -53,6 +51,7 @@ pub struct Options {
 
 pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     let board = options.board.board();
+    let logged = board.clone().map(tensorboard::lookup);
     let mut ids = job_ids::distinct(&options.ids);
     let mut clusters = options.clusters.names();
     if ids.is_empty() {
@@ -62,13 +61,13 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     }
     let unfinished = match options.wait {
         Some(patience) => {
-            options.show.check_with(board.as_ref(), app)?;
+            options.show.check_with(logged.as_ref(), app)?;
             wait_for(&ids, &clusters, patience, app)
         }
         None => vec![],
     };
     if let Some(board) = &board {
-        board.check_path()?;
+        tensorboard::check_path(board)?;
     }
     let named = Named::look_up(&ids, &clusters, &app.backend)?;
 
@@ -76,9 +75,12 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
         ids.iter().zip(&named).filter_map(|(id, named)| named.is_none().then_some(*id)).collect();
     if missing.len() < ids.len() {
         let found = named.into_iter().flatten().collect();
-        options.show.show_with(found, board.as_ref(), app, &mut output::stdout())?;
+        options.show.show_with(found, logged.as_ref(), app, &mut output::stdout())?;
     }
-    let lacks_throughput = board.is_some_and(|board| !board.finish());
+    if let Some(board) = &board {
+        tensorboard::note_messages(board);
+    }
+    let lacks_throughput = board.is_some_and(|board| board.has_failed());
     if !unfinished.is_empty() {
         note(format_args!(
             "the figures of job {} are not final yet; to wait longer, use a time such as --wait=10m",

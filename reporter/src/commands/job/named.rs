@@ -1,5 +1,7 @@
 //! What a job id names. The runs are fetched a page at a time, and only if they are shown.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result};
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::{ArraySummary, Found, JobLookup, Page};
@@ -56,4 +58,16 @@ impl<'a> Named<'a> {
         let runs = runs.into_iter().map(Ok).chain(later.into_iter().flatten());
         Some(Self { array: found.array, runs: Box::new(runs) })
     }
+}
+
+/// Each run once. An array's id and the id of one of its tasks both name that task's runs.
+pub fn distinct_runs(found: Vec<Named<'_>>) -> impl Iterator<Item = Result<RunDetail>> {
+    let may_repeat = found.len() > 1;
+    let mut seen = HashSet::new();
+    found.into_iter().flat_map(|named| named.runs).filter(move |run| match run {
+        Ok(RunDetail { summary: run, .. }) if may_repeat => {
+            seen.insert((run.job.cluster.clone(), run.job.job_id, run.span.start_ms))
+        }
+        _ => true,
+    })
 }

@@ -1,18 +1,18 @@
 //! Chooses how to show runs in full: in the terminal, as a page or as rows. `run` uses it too.
 
-use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::Result;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_pages::Links;
 use gpuacct_protocol::query::Group;
+use gpuacct_view::job::{array, fields};
+use gpuacct_view::throughput::{self, Lookup};
 
-use super::named::Named;
-use super::tensorboard::{Board, view};
+use super::named::{Named, distinct_runs};
+use super::page;
 use super::terminal::TerminalView;
-use super::{array, fields, page};
 use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::output::{self, Field, Footer, common_fields, field};
@@ -36,8 +36,8 @@ impl ShowArgs {
         self.check_with(None, app)
     }
 
-    pub(super) fn check_with(&self, board: Option<&Rc<Board>>, app: &App) -> Result<()> {
-        self.output.open(Columns::new(board, app).spec(app))?;
+    pub(super) fn check_with(&self, logged: Option<&Lookup>, app: &App) -> Result<()> {
+        self.output.open(Columns::new(logged, app).spec(app))?;
         Ok(())
     }
 
@@ -46,22 +46,22 @@ impl ShowArgs {
         self.show_with(found, None, app, terminal)
     }
 
-    /// The same, with each run's throughput if there is a `board`.
+    /// The same, with each run's throughput if it is `logged`.
     pub(super) fn show_with(
         &self,
         found: Vec<Named>,
-        board: Option<&Rc<Board>>,
+        logged: Option<&Lookup>,
         app: &App,
         terminal: &mut dyn Write,
     ) -> Result<()> {
         if let Some(path) = &self.html {
-            return page::write(found, board.map(Rc::as_ref), path, app);
+            return output::save(&page::render(found, logged, Links::default(), app)?, path);
         }
         if self.output.asked_format().is_some() || self.output.names_fields() {
-            return self.write_rows(found, &Columns::new(board, app), app);
+            return self.write_rows(found, &Columns::new(logged, app), app);
         }
         let mut view = TerminalView::new(terminal, &app.clock.zone, &app.pricing, self.verbose)
-            .with_board(board.map(Rc::as_ref));
+            .with_throughput(logged);
         for named in found {
             view.job(named)?;
         }
@@ -90,12 +90,12 @@ struct Columns {
 }
 
 impl Columns {
-    fn new(board: Option<&Rc<Board>>, app: &App) -> Self {
+    fn new(logged: Option<&Lookup>, app: &App) -> Self {
         let mut columns =
             Self { fields: fields::run(&app.pricing), in_table: fields::IN_TABLE.into() };
-        if let Some(board) = board {
-            columns.fields.extend(view::fields(board));
-            columns.in_table.extend(view::IN_TABLE);
+        if let Some(logged) = logged {
+            columns.fields.extend(throughput::fields(logged));
+            columns.in_table.extend(throughput::IN_TABLE);
         }
         columns
     }
@@ -103,16 +103,4 @@ impl Columns {
     fn spec<'a>(&'a self, app: &'a App) -> TableSpec<'a, RunDetail> {
         TableSpec::new(&self.fields, &self.in_table, &app.clock.zone)
     }
-}
-
-/// Each run once. An array's id and the id of one of its tasks both name that task's runs.
-pub fn distinct_runs(found: Vec<Named<'_>>) -> impl Iterator<Item = Result<RunDetail>> {
-    let may_repeat = found.len() > 1;
-    let mut seen = HashSet::new();
-    found.into_iter().flat_map(|named| named.runs).filter(move |run| match run {
-        Ok(RunDetail { summary: run, .. }) if may_repeat => {
-            seen.insert((run.job.cluster.clone(), run.job.job_id, run.span.start_ms))
-        }
-        _ => true,
-    })
 }

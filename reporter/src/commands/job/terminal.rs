@@ -11,14 +11,14 @@ use gpuacct_record::JobFacts;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::{Usage, percent};
+use gpuacct_view::job::array::{self, SpreadRow};
+use gpuacct_view::job::notes;
+use gpuacct_view::job::wording::{self, status, title};
+use gpuacct_view::throughput::Lookup;
 
-use super::array::{self, SpreadRow};
 use super::canvas::{Canvas, WIDTH};
 use super::gpu_table::GpuTable;
 use super::named::Named;
-use super::notes;
-use super::tensorboard::Board;
-use super::wording::{self, status, title};
 use crate::clock;
 use crate::output::pricing::Pricing;
 use crate::output::table::{BOLD, TextTable, score_style};
@@ -31,7 +31,7 @@ pub struct TerminalView<'a> {
     zone: &'a Zone,
     pricing: &'a Pricing,
     verbose: bool,
-    board: Option<&'a Board>,
+    logged: Option<&'a Lookup>,
 }
 
 impl<'a> TerminalView<'a> {
@@ -47,13 +47,13 @@ impl<'a> TerminalView<'a> {
             zone,
             pricing,
             verbose,
-            board: None,
+            logged: None,
         }
     }
 
     /// Adds each run's throughput from TensorBoard.
-    pub(super) fn with_board(self, board: Option<&'a Board>) -> Self {
-        Self { board, ..self }
+    pub(super) fn with_throughput(self, logged: Option<&'a Lookup>) -> Self {
+        Self { logged, ..self }
     }
 
     /// Writes all the runs that one id names, and their total if they belong together.
@@ -95,11 +95,11 @@ impl<'a> TerminalView<'a> {
         &mut self,
         runs: impl Iterator<Item = anyhow::Result<RunDetail>>,
     ) -> anyhow::Result<()> {
-        let Some(board) = self.board else { return Ok(()) };
+        let Some(outcome_of) = self.logged else { return Ok(()) };
         self.canvas.heading("Throughput of each task, from TensorBoard", "")?;
         for run in runs {
             let run = run?;
-            self.canvas.line(&format!("{} ", run.summary.id()), &board.outcome(&run).in_brief())?;
+            self.canvas.line(&format!("{} ", run.summary.id()), &outcome_of(&run).in_brief())?;
         }
         Ok(())
     }
@@ -121,7 +121,7 @@ impl<'a> TerminalView<'a> {
     fn run(&mut self, run: &RunDetail) -> Result<()> {
         let summary = &run.summary;
         self.canvas.heading(&title(summary), &status(summary))?;
-        let logged = self.board.iter().flat_map(|board| board.outcome(run).lines(self.pricing));
+        let logged = self.logged.iter().flat_map(|outcome_of| outcome_of(run).lines(self.pricing));
         for line in wording::progress(run, self.pricing).into_iter().chain(logged) {
             self.canvas.line(line.label, &line.text)?;
         }

@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_config::Config;
+use gpuacct_mail::{Delivery, Mail, Recipient};
 use gpuacct_units::text;
 
-use super::notify::mail::{self, Mail, Recipient};
-use super::notify::send::{self, Delivery};
 use crate::messages::note;
 
 /// slurmctld kills its MailProg after two minutes.
@@ -60,7 +59,7 @@ pub fn run(options: &Options, config_path: Option<&Path>, database: Option<PathB
 
 /// The plain ones among the addresses that a user typed, or else the job's owner, with a remark.
 fn addresses(typed: &str, owner: Option<String>) -> Result<(Vec<String>, Option<String>)> {
-    let is_plain = |it: &String| mail::is_plain(it) && it.matches('@').count() <= 1;
+    let is_plain = |it: &String| gpuacct_mail::is_plain(it) && it.matches('@').count() <= 1;
     let all = typed.split([',', ' ']).filter(|it| !it.is_empty()).map(String::from);
     let (mut plain, odd): (Vec<_>, Vec<_>) = all.partition(is_plain);
     if plain.is_empty() {
@@ -83,8 +82,8 @@ impl JobMail {
                 .collect(),
             statement: None,
         };
-        let text = mail.format_with(&self.summary, &config.notify).map_err(anyhow::Error::msg)?;
-        if let Delivery::TimedOut = send::send(&text, &config.notify.command)? {
+        let text = mail.format_with(&self.summary, &config.notify)?;
+        if let Delivery::TimedOut = gpuacct_mail::send(&text, &config.notify.command)? {
             note("the mail command did not finish, so this mail may be lost");
         }
         Ok(())

@@ -7,19 +7,22 @@ use gpuacct_analysis::reclaim::exemptions::in_effect;
 use gpuacct_analysis::reclaim::{
     Decision, Judged, Policy, Queue, Role, Spared, Terms, idleness, preview, reminder_key,
 };
+use gpuacct_mail::{Mail, idle, is_plain};
 use gpuacct_protocol::query::Notices;
 
-use super::mail::{Mail, is_plain};
 use crate::app::App;
 use crate::commands::reclaim::survey::{self, Survey};
-use crate::commands::reclaim::{enforce, exemptions, warning};
+use crate::commands::reclaim::{enforce, exemptions};
 use crate::messages::note;
 
 /// The mails that are due, by the data that is stored now.
 pub fn mails(app: &App) -> Result<Vec<Mail>> {
     with_due_jobs(app, |mut jobs, _, _| {
         preview(&mut jobs, 0, app.clock.now_ms);
-        jobs.iter().filter(|job| is_due(job)).map(|job| warning::mail(job, app)).collect()
+        jobs.iter()
+            .filter(|job| is_due(job))
+            .map(|job| Ok(idle::mail(job, &app.config.reclaim, &app.pricing)?))
+            .collect()
     })
 }
 

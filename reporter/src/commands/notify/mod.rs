@@ -1,21 +1,22 @@
 //! `gpuacct notify`: mails warnings, fault reports, digests and statements, each only once.
+//!
+//! `idle`, `week` and `money` each ask for what is due, and have `gpuacct_mail` write the mails.
+//! Those whose ids the database has recorded are dropped. The rest are printed, or given to `send`.
 
 mod idle;
-pub mod mail;
 mod money;
 mod opt_out;
 pub mod send;
-pub mod texts;
 mod week;
 
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use gpuacct_mail::{Mail, texts};
 use gpuacct_protocol::query::{Faulty, Filter, Notices};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
-use self::mail::Mail;
 use self::send::Outgoing;
 use self::week::Week;
 use crate::app::App;

@@ -1,10 +1,13 @@
 //! The mails about money: a project's monthly statement, and warnings about its budget.
 
 use std::collections::BTreeSet;
+use std::slice;
 
 use anyhow::Result;
-use askama::Template;
-use gpuacct_billing::awards::Award;
+use gpuacct_mail::texts::{self, Statement};
+use gpuacct_mail::{Mail, Recipient};
+use gpuacct_pages::Links;
+use gpuacct_pages::statement::Pages;
 use gpuacct_protocol::query::{
     Budgets, Chargeback, ClosedMonth, Closings, Filter, Notices, Projects,
 };
@@ -12,10 +15,8 @@ use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
 
-use super::mail::{Mail, Paragraph, Recipient, is_plain};
 use crate::app::App;
-use crate::commands::budget::wording;
-use crate::commands::chargeback::page::Pages;
+use crate::commands::chargeback::page;
 use crate::commands::chargeback::span::Span;
 use crate::messages::note;
 
@@ -46,7 +47,7 @@ pub fn statements(app: &App) -> Result<Statements> {
             && !app.backend.ask(Notices { keys: vec![id.clone()] })?.is_empty()
         {
             let question = Chargeback::new(Filter::default(), month, vec![]);
-            let pages = Pages::ask(question, &Span::month(month), app)?;
+            let pages = page::ask(question, &Span::month(month), app)?;
             found.mails.extend(statements_of(month, &pages, app)?);
             let known = BTreeSet::from_iter(projects.iter().map(|it| Name::new(&it.name)));
             let names = pages.projects.iter().map(|page| page.name.clone());
@@ -67,21 +68,15 @@ pub fn statements(app: &App) -> Result<Statements> {
 fn statements_of(month: Month, pages: &Pages, app: &App) -> Result<Vec<Mail>> {
     let mut mails = Vec::new();
     for project in pages.projects.iter().filter(|project| !project.emails.is_empty()) {
-        let mut paragraphs = vec![format!(
-            "The project {} is billed {} for {month}, with {} GPU-hours.",
-            text::fit(&project.name, 60),
-            project.total,
-            project.gpu_hours
-        )];
-        paragraphs.extend(project.budgets.iter().cloned());
-        paragraphs.push("The attached page has the prices, the users and the trend.".into());
-        mails.push(Mail {
-            id: format!("statement {month} {}", project.name),
-            to: Recipient::Project(project.emails.clone()),
-            subject: format!("GPU statement for {month}"),
-            paragraphs: paragraphs.into_iter().map(Paragraph::from).collect(),
-            statement: Some(pages.of(vec![project], app).render()?),
-        });
+        let statement = Statement {
+            month,
+            project: &project.name,
+            total: &project.total,
+            gpu_hours: &project.gpu_hours,
+            budgets: &project.budgets,
+            page: pages.render(slice::from_ref(project), &app.page_context(Links::default()))?,
+        };
+        mails.push(texts::statement(statement, Recipient::Project(project.emails.clone())));
     }
     Ok(mails)
 }
@@ -94,24 +89,13 @@ pub fn budget_warnings(app: &App) -> Result<Vec<Mail>> {
     let projects = if balances.is_empty() { vec![] } else { app.backend.ask(Projects {})? };
     let mut mails = Vec::new();
     for balance in balances {
-        let Some(percent) = balance.warning_percent() else { continue };
-        let Award { account, from, unit, limit, .. } = &balance.award;
+        let account = &balance.award.account;
         let project =
             projects.iter().find(|it| it.accounts.contains(account) && !it.emails.is_empty());
-        let name = if is_plain(account) { account } else { "An account" };
-        mails.push(Mail {
-            // A new limit is a new award, with warnings of its own.
-            id: format!("budget {percent} {account} {from} {} {limit}", unit.key()),
-            to: project.map_or(Recipient::Admins, |it| {
-                Recipient::Project(it.emails.iter().cloned().collect())
-            }),
-            subject: format!("{name} has used {percent}% of its GPU budget"),
-            paragraphs: vec![
-                wording::sentence(&balance, today, &app.pricing).into(),
-                Paragraph::with_command("For today's figures, run:", "gpuacct budget"),
-            ],
-            statement: None,
+        let to = project.map_or(Recipient::Admins, |it| {
+            Recipient::Project(it.emails.iter().cloned().collect())
         });
+        mails.extend(texts::budget_warning(&balance, to, today, &app.pricing));
     }
     Ok(mails)
 }

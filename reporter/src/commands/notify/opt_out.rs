@@ -8,8 +8,6 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use gpuacct_config::Notify;
 
-use super::mail::Paragraph;
-
 /// The names in the config, and those of the owners of the files in its directory.
 pub fn users(config: &Notify) -> Result<HashSet<String>> {
     let mut names = HashSet::from_iter(config.no_digest.iter().cloned());
@@ -38,15 +36,4 @@ fn owners(dir: &Path) -> io::Result<HashSet<u32>> {
         }
     }
     Ok(uids)
-}
-
-/// The last paragraph of a digest.
-pub fn advice(config: &Notify) -> Paragraph {
-    match &config.no_digest_dir {
-        Some(dir) => Paragraph::with_command(
-            "To get no more digests, run:",
-            format!("touch {}/$USER", dir.display()),
-        ),
-        None => "To get no more digests, tell the cluster's admins.".to_owned().into(),
-    }
 }

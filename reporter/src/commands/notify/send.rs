@@ -1,26 +1,16 @@
-//! Hands mails to the site's mail command, each at most once.
+//! Sends mails, each at most once.
 
-use std::process::Command;
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
+use gpuacct_mail::{Delivery, send};
 use gpuacct_protocol::change::{Claim, Done, Release};
 
 use crate::app::App;
 use crate::messages::note;
 
-const SEND_TIMEOUT: Duration = Duration::from_secs(60);
-
 /// A mail that is formatted and ready to send.
 pub struct Outgoing {
     pub id: String,
     pub text: String,
-}
-
-pub enum Delivery {
-    Sent,
-    /// The command was killed, and may or may not have sent the mail.
-    TimedOut,
 }
 
 /// Sends the mails, and records `period_ids` if none of them failed. Returns how many did.
@@ -42,7 +32,7 @@ pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Resul
             ),
             Err(error) => {
                 session.apply(Release { key: mail.id.clone() })?;
-                note(format_args!("{error:#}"));
+                note(format_args!("{error}"));
             }
         }
         failures += 1;
@@ -52,20 +42,4 @@ pub fn send_all(mails: &[Outgoing], period_ids: Vec<String>, app: &App) -> Resul
     }
     session.close()?;
     Ok(failures)
-}
-
-/// Runs the mail command. An error means that the mail was not sent.
-pub fn send(text: &str, command: &[String]) -> Result<Delivery> {
-    let (program, arguments) = command.split_first().context("the mail command is empty")?;
-    // The command keeps our output, since sendmail may leave a child behind that holds it open.
-    match gpuacct_child::status(
-        Command::new(program).args(arguments),
-        text.as_bytes(),
-        SEND_TIMEOUT,
-    ) {
-        Ok(status) if status.success() => Ok(Delivery::Sent),
-        Ok(status) => bail!("{program} failed ({status})"),
-        Err(gpuacct_child::Error::TimedOut { .. }) => Ok(Delivery::TimedOut),
-        Err(error) => Err(error.into()),
-    }
 }

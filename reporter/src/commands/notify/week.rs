@@ -3,11 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use gpuacct_mail::{Mail, texts};
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Report, Underused};
 use gpuacct_units::period::Window;
 
-use super::mail::Mail;
-use super::{opt_out, texts};
 use crate::app::App;
 use crate::clock::{Clock, HOUR_MS};
 
@@ -69,9 +68,15 @@ impl Week {
             let wasted = waste_by_user.get(&group.keys).copied();
             let worst: Vec<_> =
                 waste.worst.iter().filter(|row| row.run.job.user.as_ref() == Some(user)).collect();
-            let mut digest = texts::digest(&self.monday, user, group, wasted, &worst, &app.pricing);
-            digest.paragraphs.push(opt_out::advice(&app.config.notify));
-            mails.push(digest);
+            mails.push(texts::digest(
+                &self.monday,
+                user,
+                group,
+                wasted,
+                &worst,
+                &app.pricing,
+                &app.config.notify,
+            ));
         }
         mails.push(texts::summary(
             &self.monday,

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::reclaim::{
     Action, Deed, Judged, Outcome, Pass, Queue, Step, Terms, cancellations,
 };
+use gpuacct_mail::{Delivery, idle};
 use gpuacct_protocol::change::{Claim, Done, Reclaim, Release};
 use gpuacct_protocol::query::Notices;
 use gpuacct_protocol::query::Reclaims;
@@ -14,10 +15,9 @@ use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
 use super::survey::{self, Survey};
-use super::warning;
 use crate::app::App;
 use crate::clock::{self, DAY_MS};
-use crate::commands::notify::send::{self, Delivery, Outgoing};
+use crate::commands::notify::send::{self, Outgoing};
 use crate::messages::note;
 use crate::slurm;
 
@@ -66,13 +66,13 @@ fn run(deed: &Deed, job: &Judged, app: &App) -> Result<Outcome> {
         Deed::Release(key) => app.backend.apply(Release { key: key.clone() })?,
         Deed::Mail => {
             let config = &app.config.notify;
-            let text = warning::mail(job, app)?.format(config).map_err(anyhow::Error::msg)?;
-            if let Delivery::TimedOut = send::send(&text, &config.command)? {
+            let text = idle::mail(job, &app.config.reclaim, &app.pricing)?.format(config)?;
+            if let Delivery::TimedOut = gpuacct_mail::send(&text, &config.command)? {
                 note(format_args!("job {}: the mail command did not finish", job.run.summary.id()));
                 return Ok(Outcome::Unsure);
             }
         }
-        Deed::Tell => tell(live()?, &warning::line(job, app)?)?,
+        Deed::Tell => tell(live()?, &idle::line(job, &app.config.reclaim)?)?,
         Deed::Store(action) => store(*action, job, app)?,
         Deed::Cancel => cancel(live()?)?,
     }
@@ -106,9 +106,9 @@ pub fn mail_cancellations(cluster: &str, app: &App) -> Result<usize> {
     let window = Window { start_ms: clock::now_ms() - DAY_MS, ..Window::ALL_TIME };
     let events = app.backend.ask(Reclaims { window })?;
     let mut due = Vec::from_iter(cancellations(&events).filter(|it| it.cluster == cluster));
-    let keys = due.iter().map(|event| warning::cancellation_key(event)).collect();
+    let keys = due.iter().map(|event| idle::cancellation_key(event)).collect();
     let unsent = app.backend.ask(Notices { keys })?;
-    due.retain(|event| unsent.contains(&warning::cancellation_key(event)));
+    due.retain(|event| unsent.contains(&idle::cancellation_key(event)));
     if due.is_empty() {
         return Ok(0);
     }
@@ -117,8 +117,8 @@ pub fn mail_cancellations(cluster: &str, app: &App) -> Result<usize> {
     due.retain(|event| jobs.get(&event.job_id_raw).is_none_or(|it| it.start_s != event.start_s));
     let mut outgoing = Vec::new();
     for event in due {
-        let mail = warning::cancellation(event, app)?;
-        let text = mail.format(&app.config.notify).map_err(anyhow::Error::msg)?;
+        let mail = idle::cancellation(event, &app.clock.zone)?;
+        let text = mail.format(&app.config.notify)?;
         outgoing.push(Outgoing { id: mail.id, text });
     }
     send::send_all(&outgoing, vec![], app)

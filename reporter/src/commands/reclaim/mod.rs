@@ -4,7 +4,6 @@ pub mod enforce;
 pub mod exemptions;
 mod history;
 pub mod survey;
-pub mod warning;
 mod what_if;
 
 use anyhow::{Result, ensure};

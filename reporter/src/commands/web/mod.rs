@@ -1,5 +1,8 @@
 //! `gpuacct web`: answers one CGI request, as the user who runs it.
 //!
+//! `request` reads which page and `period` are wanted. The job's page and the dashboard are those
+//! of their commands, here with links, and `own_pages` asks for the others.
+//!
 //! No part of a request says who asks. The collector learns that from MUNGE, as for any command.
 
 mod own_pages;
@@ -9,19 +12,16 @@ mod request;
 use std::env;
 
 use anyhow::Result;
+use gpuacct_pages::{Links, NavItem, own};
 use gpuacct_protocol::query::{Filter, Viewer};
 
-use self::own_pages::Page;
 use self::period::Period;
 use self::request::{Refusal, Request, Route};
 use super::{dashboard, job};
 use crate::app::App;
 use crate::clock::Clock;
 use crate::messages::{UsageError, note};
-use crate::output::{
-    self,
-    html::links::{Links, NavItem},
-};
+use crate::output;
 
 /// The pages are one user's own, so nothing may keep them or frame them.
 const HEADERS: &str = "Content-Type: text/html; charset=utf-8\r\nCache-Control: no-store\r\n\
@@ -64,16 +64,16 @@ fn page(request: &Request, base: &str, app: &App) -> Result<String> {
         Viewer::User { accounts, .. } => !accounts.is_empty(),
     };
     links.nav = navigation(request, base, sees_others, &app.clock);
-    let filter = Filter { window: request.period.window(&app.clock), ..Filter::default() };
+    let window = request.period.window(&app.clock);
     match &request.route {
-        Route::Jobs => own_pages::jobs(filter, app, &links),
-        Route::Projects => own_pages::projects(filter, app, &links),
+        Route::Jobs => own_pages::jobs(window, links, app),
+        Route::Projects => own_pages::projects(window, links, app),
         Route::Dashboard { account, user } => {
             let [accounts, users] = [account, user].map(|name| Vec::from_iter(name.clone()));
-            dashboard::html(&Filter { accounts, users, ..filter }, app, &links)
+            dashboard::html(&Filter { accounts, users, window, ..Filter::default() }, links, app)
         }
         // The words are the same for another user's job and for none.
-        Route::Job(id) => job::page::html(*id, app, &links)?.ok_or_else(|| {
+        Route::Job(id) => job::page::html(*id, links, app)?.ok_or_else(|| {
             Refusal::not_found(format!("There is no GPU job {id} that you may see.")).into()
         }),
     }
@@ -105,5 +105,5 @@ fn error_page(refusal: &Refusal, base: &str) -> Result<String> {
     links.nav =
         vec![NavItem { label: "My jobs".into(), href: format!("{base}/"), is_current: false }];
     let clock = Clock::start(gpuacct_units::period::Zone::UTC);
-    Page::new(refusal.status, refusal.to_string(), &clock, &links).html()
+    Ok(own::message(refusal.status, refusal.to_string(), &clock, &links)?)
 }

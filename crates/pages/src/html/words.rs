@@ -1,0 +1,90 @@
+//! Plain words for pages, whose readers may know neither Slurm nor gpuacct.
+
+use gpuacct_analysis::findings::Id;
+use gpuacct_units::clock;
+use gpuacct_units::period::{Window, Zone};
+use gpuacct_view::pricing::Pricing;
+
+/// The heading of a field's column. `short_title` is the one for a terminal, which has less room.
+pub fn column_title(field_name: &str, short_title: &str, pricing: &Pricing) -> String {
+    if let ("cost" | "wasted_cost", Some(currency)) = (field_name, &pricing.currency) {
+        return format!("{short_title}, {currency}");
+    }
+    let title = match field_name {
+        "job_id" => "Job",
+        "name" => "Name",
+        "elapsed_seconds" => "Run time",
+        "coverage_percent" => "Time measured",
+        "idle_gpu_hours" => "Idle GPU-hours",
+        "wasted_gpu_hours" => "Wasted GPU-hours",
+        "energy_kwh" => "Energy, kWh",
+        "least_allocated_percent" => "Least allocated card",
+        "most_allocated_percent" => "Most allocated card",
+        "sm_activity_percent" => "SM activity",
+        "mean_power_watts" => "Mean power, W",
+        "peak_memory_percent" => "Peak memory",
+        "peak_temperature_celsius" => "Peak heat, °C",
+        "throttled_thermal_percent" => "Slowed by heat",
+        "throttled_power_percent" => "Slowed by power limit",
+        _ => short_title,
+    };
+    title.into()
+}
+
+/// What a finding means, in a few words.
+pub fn meaning(id: Id) -> &'static str {
+    match id {
+        Id::NeverUsed => "No GPU was used",
+        Id::UnusedGpus => "Some GPUs were not used",
+        Id::IdleLoaded => "Loaded, but left idle",
+        Id::IdleStart => "Idle before the work",
+        Id::IdleTail => "Idle after the work",
+        Id::LowUtilization => "Idle most of the time",
+        Id::InputBound => "Waiting for data",
+        Id::Shallow => "Little of the GPU was used",
+        Id::PossiblyStuck => "Possibly stuck",
+        Id::CommunicationBound => "Limited by communication",
+        Id::MemoryBound => "Limited by memory speed",
+        Id::Straggler => "A GPU was out of step",
+        Id::MemoryRisk => "GPU memory was nearly full",
+        Id::Oversized => "A smaller GPU would do",
+        Id::Thermal => "Slowed by heat",
+        Id::PowerCapped => "Slowed by the power limit",
+        Id::HardwareFault => "Hardware fault",
+        Id::TimeLimit => "The time limit was far too long",
+        Id::OutOfGpuMemory => "Ran out of GPU memory",
+        Id::TimedOutBusy => "Ran out of time while working",
+        Id::TooManyCpus => "Asked for too many CPUs",
+        Id::TooMuchMemory => "Asked for too much memory",
+        Id::StrandedGpus => "Kept free GPUs from others",
+    }
+}
+
+/// A span of time, as in `from 2026-03-01 to 2026-03-31`. A day without a time is a whole day.
+pub fn span(Window { start_ms, end_ms }: Window, zone: &Zone) -> String {
+    let words = |edge_ms: i64, inside_ms: i64| {
+        if zone.day_window(edge_ms).start_ms == edge_ms {
+            zone.local(inside_ms).date().to_string()
+        } else {
+            clock::to_the_minute(edge_ms, zone)
+        }
+    };
+    let end = words(end_ms, end_ms - 1);
+    match start_ms {
+        0 => format!("up to {end}"),
+        _ => format!("from {} to {end}", words(start_ms, start_ms)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_month_ends_on_its_last_day() {
+        let march = Zone::UTC.month_window("2026-03".parse().unwrap());
+        assert_eq!(span(march, &Zone::UTC), "from 2026-03-01 to 2026-03-31");
+        let so_far = Window { end_ms: march.start_ms + 90_000_000, ..march };
+        assert_eq!(span(so_far, &Zone::UTC), "from 2026-03-01 to 2026-03-02 01:00");
+    }
+}

@@ -1,0 +1,271 @@
+//! A statement that a project's leader can read and print.
+//!
+//! [`Pages::new`] sorts the [`Contents`] by project, and puts each one's figures into words. The
+//! pages are then rendered all in one file, or one at a time for mail.
+
+use std::collections::BTreeMap;
+
+use askama::{Result, Template};
+use gpuacct_billing::bill::{Billed, Kind, StatementLine};
+use gpuacct_billing::budget::Balance;
+use gpuacct_billing::mapping::Project;
+use gpuacct_protocol::query::Filter;
+use gpuacct_protocol::query::Statement;
+use gpuacct_units::millis::HOUR_MS;
+use gpuacct_units::period::Month;
+use gpuacct_units::text;
+use gpuacct_view::{budget, numbers, prices, scope};
+use rust_decimal::Decimal;
+
+use crate::context::{Context, made};
+use crate::html::parts::Figure;
+use crate::links::Links;
+
+/// The answers that the statements show. A line's first key is its project.
+pub struct Contents {
+    /// Such as `2026-03` or `2026-Q1`.
+    pub period: String,
+    pub first_month: Month,
+    pub filter: Filter,
+    /// A warning that the page's maker may see only part of what was asked for.
+    pub partial: Option<String>,
+    pub provider: String,
+    pub currency: Option<String>,
+    pub has_open_months: bool,
+    pub has_unpriced_usage: bool,
+    /// By project and account, with their charges.
+    pub by_account: Vec<StatementLine>,
+    /// By project and user.
+    pub by_user: Vec<StatementLine>,
+    /// The oldest month comes first.
+    pub trend: Vec<TrendMonth>,
+    /// The projects of the mapping.
+    pub mapped: Vec<Project>,
+    pub balances: Vec<Balance>,
+}
+
+/// One or more projects' statements, as one file.
+#[derive(Template)]
+#[template(path = "statement.html")]
+struct StatementPage<'a> {
+    title: String,
+    made: String,
+    links: Links,
+    pages: &'a Pages,
+    projects: &'a [ProjectPage],
+}
+
+/// The statements of all the projects that a question covers.
+pub struct Pages {
+    period: String,
+    provider: String,
+    /// What the reader must know before trusting the total.
+    warnings: Vec<String>,
+    pub projects: Vec<ProjectPage>,
+}
+
+#[derive(Default)]
+pub struct ProjectPage {
+    pub name: String,
+    pub emails: Vec<String>,
+    leaders: String,
+    pub total: String,
+    pub gpu_hours: String,
+    figures: Vec<Figure>,
+    charges: Vec<ChargeRow>,
+    users: Vec<Bar>,
+    trend: Vec<Bar>,
+    /// A sentence for each award.
+    pub budgets: Vec<String>,
+}
+
+struct ChargeRow {
+    account: String,
+    what: String,
+    calculations: Vec<String>,
+    gpu_hours: String,
+    amount: String,
+}
+
+/// A row of a table, with a bar for its size.
+struct Bar {
+    name: String,
+    percent: f64,
+    gpu_hours: String,
+    amount: String,
+}
+
+fn hours(billed: &Billed) -> String {
+    signed(billed.gpu_ms < 0, &text::amount(billed.gpu_ms.abs() as f64 / HOUR_MS as f64))
+}
+
+fn money(amount: Option<Decimal>) -> String {
+    text::or_unknown(amount, |amount| signed(amount < Decimal::ZERO, &amount.abs().to_string()))
+}
+
+fn signed(is_negative: bool, number: &str) -> String {
+    format!("{}{}", if is_negative { "−" } else { "" }, numbers::grouped(number))
+}
+
+fn with_currency(amount: Option<Decimal>, currency: &Option<String>) -> String {
+    let currency = amount.and(currency.as_deref()).unwrap_or("");
+    format!("{} {currency}", money(amount)).trim_end().into()
+}
+
+fn name_at(line: &StatementLine, at: usize) -> String {
+    line.key.keys.get(at).cloned().flatten().unwrap_or("(unknown)".into())
+}
+
+/// Groups lines by their first key, which is the project.
+fn by_project(lines: Vec<StatementLine>) -> BTreeMap<String, Vec<StatementLine>> {
+    let mut projects = BTreeMap::<_, Vec<_>>::new();
+    for line in lines {
+        projects.entry(name_at(&line, 0)).or_default().push(line);
+    }
+    projects
+}
+
+fn sum<'a>(lines: impl IntoIterator<Item = &'a StatementLine>) -> Billed {
+    let mut total = Billed::default();
+    lines.into_iter().for_each(|line| total.add(&line.billed));
+    total
+}
+
+impl ChargeRow {
+    fn of(line: &StatementLine) -> Self {
+        let StatementLine { key, billed, charges, .. } = line;
+        let gpu_type = key.gpu_type.as_deref().unwrap_or("GPUs of unknown type");
+        let what = match (&key.reason, key.kind) {
+            // The config's lines mean nothing to a leader.
+            (_, Kind::Allowance) => "Free allowance",
+            (reason, _) => reason.as_deref().unwrap_or(gpu_type),
+        };
+        let corrects = key.corrects.map(|month| format!(", correction of {month}"));
+        let charges = charges.explaining(billed.cost).unwrap_or_default();
+        Self {
+            account: name_at(line, 1),
+            what: format!("{what}{}", corrects.unwrap_or_default()),
+            calculations: charges
+                .iter()
+                .map(|it| prices::as_sum(it).replace(" x ", " × "))
+                .collect(),
+            gpu_hours: if key.kind.is_usage() { hours(billed) } else { String::new() },
+            amount: money(billed.amount),
+        }
+    }
+}
+
+/// Bars whose length is the GPU time. A row without sums is unknown.
+fn bars(rows: Vec<(String, Option<Billed>, Option<String>)>) -> Vec<Bar> {
+    let most_ms = rows.iter().filter_map(|row| Some(row.1?.gpu_ms)).max().unwrap_or(0).max(1);
+    let bar = |(name, billed, currency): (String, Option<Billed>, _)| Bar {
+        name,
+        percent: billed.map_or(0.0, |it| 100.0 * it.gpu_ms.max(0) as f64 / most_ms as f64),
+        gpu_hours: text::or_unknown(billed.as_ref(), hours),
+        amount: with_currency(billed.and_then(|it| it.amount), &currency),
+    };
+    rows.into_iter().map(bar).collect()
+}
+
+fn user_bars(lines: &[StatementLine], currency: &Option<String>) -> Vec<Bar> {
+    let mut users = BTreeMap::<_, Billed>::new();
+    for line in lines.iter().filter(|line| line.key.kind.is_usage()) {
+        users.entry(name_at(line, 1)).or_default().add(&line.billed);
+    }
+    let mut users = Vec::from_iter(users);
+    users.sort_by_key(|(_, billed)| std::cmp::Reverse((billed.amount, billed.gpu_ms)));
+    bars(users.into_iter().map(|(name, sum)| (name, Some(sum), currency.clone())).collect())
+}
+
+/// One month of the trend. It has no sums if its statement cannot be made, as before the first rate.
+pub struct TrendMonth {
+    month: Month,
+    currency: Option<String>,
+    lines: Option<BTreeMap<String, Vec<StatementLine>>>,
+}
+
+impl TrendMonth {
+    /// `statement` is by project.
+    pub fn new(month: Month, statement: Option<Statement>) -> Self {
+        let currency = statement.as_ref().and_then(|it| it.currency.clone());
+        Self { month, currency, lines: statement.map(|it| by_project(it.lines)) }
+    }
+}
+
+/// The trend of one project, from its first month with anything to show.
+fn trend_bars(months: &[TrendMonth], project: &str, context: &Context) -> Vec<Bar> {
+    let zero = context.pricing.has_rates.then(|| context.pricing.decimals.round(Decimal::ZERO));
+    let nothing = Billed { amount: zero, ..Billed::default() };
+    let is_blank =
+        |it: &&TrendMonth| it.lines.as_ref().is_none_or(|all| !all.contains_key(project));
+    let row = |it: &TrendMonth| {
+        let billed = it.lines.as_ref().map(|all| all.get(project).map_or(nothing, sum));
+        (it.month.to_string(), billed, it.currency.clone())
+    };
+    bars(months.iter().skip_while(is_blank).map(row).collect())
+}
+
+impl Pages {
+    pub fn new(contents: Contents, context: &Context) -> Self {
+        let Contents { filter, currency, trend, mapped, balances, .. } = contents;
+        let users = by_project(contents.by_user);
+        let today = context.clock.today();
+
+        let mut projects = Vec::new();
+        for (name, lines) in by_project(contents.by_account) {
+            let mapped = mapped.iter().find(|it| it.name == name).cloned().unwrap_or_default();
+            // An account's budget belongs to its own project, and not to a guest's.
+            let is_own = |Balance { award, .. }: &&Balance| {
+                (mapped.accounts.contains(&award.account) || award.account.is(&name))
+                    && award.until >= contents.first_month.first_day()
+            };
+            let total = sum(&lines);
+            let mut page = ProjectPage {
+                emails: mapped.emails.iter().cloned().collect(),
+                leaders: Vec::from_iter(mapped.leaders.iter().cloned()).join(", "),
+                total: with_currency(total.amount, &currency),
+                gpu_hours: hours(&total),
+                charges: lines.iter().map(ChargeRow::of).collect(),
+                users: user_bars(users.get(&name).map_or(&[], |all| all), &currency),
+                trend: trend_bars(&trend, &name, context),
+                budgets: balances
+                    .iter()
+                    .filter(is_own)
+                    .map(|it| budget::sentence(it, today, context.pricing))
+                    .collect(),
+                ..ProjectPage::default()
+            };
+            page.figures = vec![
+                Figure::new("To pay", Some(page.total.clone()), None),
+                Figure::new("GPU-hours", Some(page.gpu_hours.clone()), None),
+                Figure::new(
+                    "Efficiency",
+                    total.usage.efficiency_percent().map(text::percent),
+                    "of the time that was measured".to_owned(),
+                ),
+            ];
+            projects.push(ProjectPage { name, ..page });
+        }
+
+        let mut warnings = Vec::from_iter(contents.partial);
+        if filter != (Filter { window: filter.window, ..Filter::default() }) {
+            warnings
+                .push(format!("It covers jobs {}.", scope::describe(&filter, &context.clock.zone)));
+        }
+        if contents.has_open_months {
+            warnings
+                .push("This is a draft: the period is not closed, and can still change.".into());
+        }
+        if contents.has_unpriced_usage {
+            warnings.push("Some usage has no price, and is not in the amounts.".into());
+        }
+        Self { period: contents.period, provider: contents.provider, warnings, projects }
+    }
+
+    /// The page of some of the projects.
+    pub fn render(&self, projects: &[ProjectPage], context: &Context) -> Result<String> {
+        let title = format!("GPU statement for {}", self.period);
+        let links = context.links.clone();
+        StatementPage { title, made: made(context.clock), links, pages: self, projects }.render()
+    }
+}

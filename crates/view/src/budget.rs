@@ -1,0 +1,45 @@
+//! An award's balance in words, for statements and mail.
+
+use gpuacct_billing::awards::{Award, Unit};
+use gpuacct_billing::budget::{Balance, PACE_DAYS};
+use rust_decimal::Decimal;
+use time::Date;
+
+use crate::numbers::grouped;
+use crate::pricing::Pricing;
+
+fn quantity(value: Decimal, unit: Unit, pricing: &Pricing) -> String {
+    match unit {
+        Unit::GpuHours => {
+            format!("{} GPU-hours", grouped(&value.round_dp(1).normalize().to_string()))
+        }
+        Unit::Money => pricing.with_currency(grouped(&pricing.decimals.round(value).to_string())),
+    }
+}
+
+/// Says what an account has, has used and has left, and how long that will last.
+pub fn sentence(balance: &Balance, today: Date, pricing: &Pricing) -> String {
+    let Award { account, from, until, unit, limit } = &balance.award;
+    let amount = |value| quantity(value, *unit, pricing);
+    let award = format!("The account {account} has {} from {from} until {until}.", amount(*limit));
+    let Some((used, left)) = balance.used.zip(balance.left()) else {
+        return format!(
+            "{award} Its use is unknown, because some jobs have no price or were pruned."
+        );
+    };
+    let pace = format!("At the pace of the last {PACE_DAYS} days");
+    let outlook = match (balance.runs_out(today), balance.unspent(today)) {
+        _ if left < Decimal::ZERO => {
+            return format!(
+                "{award} It has used {}, which is {} too much.",
+                amount(used),
+                amount(-left)
+            );
+        }
+        _ if left.is_zero() || today > *until => String::new(),
+        (Some(day), _) => format!(" {pace}, it runs out on {day}."),
+        (None, Some(unspent)) => format!(" {pace}, it lasts, with {} unspent.", amount(unspent)),
+        (None, None) => String::new(),
+    };
+    format!("{award} It has used {}, and has {} left.{outlook}", amount(used), amount(left))
+}

@@ -1,0 +1,237 @@
+//! One value of a report, and how each format writes it.
+
+use std::cmp::Ordering;
+
+use gpuacct_billing::currency::Decimals;
+use gpuacct_billing::price::Cost;
+use gpuacct_units::clock::{self, HOUR_MS};
+use gpuacct_units::millis::GpuMs;
+use gpuacct_units::period::Zone;
+use gpuacct_units::text;
+use rust_decimal::Decimal;
+use serde_json::Value;
+use time::format_description::well_known::Rfc3339;
+
+/// The value of one field in one row.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell {
+    Unknown,
+    Text(String),
+    Number(f64, Unit),
+    /// An instant, in milliseconds since the epoch.
+    Time(i64),
+    Flag(bool),
+    Money(Decimal),
+    /// Work in a unit that a job has named. Tables show the unit, such as `tokens/s`, after it.
+    Work(f64, String),
+    /// A list or an object. Outside JSON, its field turns it into text.
+    Nested(Value),
+}
+
+/// The unit of a number, which decides how a table shows it. CSV and JSON write the plain number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// A count, which JSON writes without decimals too.
+    Integer,
+    /// A number that tables show without decimals.
+    Rounded,
+    Amount,
+    Percent,
+    /// A percentage that is better when high.
+    Score,
+    /// A change in percent, which tables show with its sign.
+    Change,
+    Seconds,
+    Bytes,
+    BytesPerSecond,
+    Joules,
+}
+
+impl Unit {
+    /// A cell of this unit. A value that is missing or not finite is unknown.
+    pub fn of(self, value: impl Into<Option<f64>>) -> Cell {
+        value
+            .into()
+            .filter(|value| value.is_finite())
+            .map_or(Cell::Unknown, |v| Cell::Number(v, self))
+    }
+
+    pub fn of_integer(self, value: Option<impl Into<u64>>) -> Cell {
+        self.of(value.map(|value| value.into() as f64))
+    }
+}
+
+impl<T: Into<Cell>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Unknown, Into::into)
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+/// Converts GPU time to GPU-hours.
+pub fn hours(time: GpuMs) -> f64 {
+    time.0 as f64 / HOUR_MS as f64
+}
+
+/// Rounds to six decimals, which hides the noise of binary fractions and loses nothing that was
+/// measured. Adding zero turns a negative zero into a plain one.
+fn rounded(value: f64) -> f64 {
+    if value.abs() < 1e9 { (value * 1e6).round() / 1e6 + 0.0 } else { value }
+}
+
+impl Cell {
+    /// A duration that is given in milliseconds, and printed in seconds.
+    pub fn seconds(ms: Option<u64>) -> Self {
+        Unit::Seconds.of(ms.map(|ms| ms as f64 / 1e3))
+    }
+
+    pub fn gpu_hours(time: GpuMs) -> Self {
+        Unit::Amount.of(hours(time))
+    }
+
+    pub fn cost(cost: Option<Cost>, decimals: Decimals) -> Self {
+        cost.map(|cost| Self::Money(cost.rounded_to(decimals))).into()
+    }
+
+    /// Formats the value for a table or a page, with its unit.
+    pub fn for_people(&self, zone: &Zone) -> String {
+        match *self {
+            Self::Unknown | Self::Nested(_) => text::UNKNOWN.into(),
+            Self::Text(ref words) => text::printable(words).into(),
+            Self::Time(time_ms) => clock::to_the_second(time_ms, zone),
+            Self::Flag(flag) => if flag { "yes" } else { "no" }.into(),
+            Self::Money(amount) => amount.to_string(),
+            Self::Number(value, Unit::Integer | Unit::Rounded) => format!("{value:.0}"),
+            Self::Number(value, Unit::Amount) => text::amount(value),
+            Self::Number(value, Unit::Percent | Unit::Score) => text::percent(value),
+            Self::Work(value, ref unit) => {
+                format!("{} {}", text::quantity(value), text::printable(unit))
+            }
+            Self::Number(value, Unit::Change) => format!("{value:+.1}%"),
+            Self::Number(value, Unit::Seconds) => text::duration(value),
+            Self::Number(value, Unit::Bytes) => text::bytes(value),
+            Self::Number(value, Unit::BytesPerSecond) => text::bytes(value) + "/s",
+            Self::Number(value, Unit::Joules) => text::energy(value),
+        }
+    }
+
+    /// Formats the value for CSV. Text that a spreadsheet would run as a formula gets a leading
+    /// quote.
+    pub fn for_csv(&self, zone: &Zone) -> String {
+        match self {
+            Self::Unknown | Self::Nested(_) => String::new(),
+            Self::Text(words) => {
+                let is_formula = words.trim_start().starts_with(['=', '+', '-', '@']);
+                format!("{}{}", if is_formula { "'" } else { "" }, text::printable(words))
+            }
+            Self::Number(value, _) => rounded(*value).to_string(),
+            Self::Work(value, _) => value.to_string(),
+            Self::Time(time_ms) => {
+                let utc = || Zone::UTC.local(*time_ms).format(&Rfc3339).unwrap_or_default();
+                zone.local(*time_ms).format(&Rfc3339).unwrap_or_else(|_| utc())
+            }
+            Self::Flag(flag) => flag.to_string(),
+            Self::Money(amount) => amount.to_string(),
+        }
+    }
+
+    /// Formats the value for CSV that Excel opens as it is. Excel reads no offset in a time, would
+    /// drop the zeros of `0042`, and would take `2026-03` for a day.
+    pub fn for_excel(&self, zone: &Zone) -> String {
+        let is_code = |words: &str| {
+            words.starts_with(|c: char| c.is_ascii_digit())
+                && words.chars().all(|c| c.is_ascii_digit() || "-./eE".contains(c))
+                && (words.starts_with('0') || words.len() > 11 || words.parse::<u64>().is_err())
+        };
+        match self {
+            Self::Time(time_ms) => clock::to_the_second(*time_ms, zone),
+            Self::Text(words) if is_code(words) => format!("=\"{words}\""),
+            _ => self.for_csv(zone),
+        }
+    }
+
+    pub fn into_json(self) -> Value {
+        match self {
+            Self::Unknown => Value::Null,
+            Self::Text(words) => words.into(),
+            Self::Number(value, Unit::Integer | Unit::Bytes) => (value.round() as i64).into(),
+            Self::Number(value, _) => rounded(value).into(),
+            Self::Work(value, _) => value.into(),
+            Self::Time(time_ms) => time_ms.div_euclid(1000).into(),
+            Self::Flag(flag) => flag.into(),
+            Self::Money(amount) => amount.to_string().into(),
+            Self::Nested(value) => value,
+        }
+    }
+
+    /// The change from `before` to this quantity, in percent. It is unknown if `before` is zero.
+    pub fn change_from(&self, before: &Self) -> Self {
+        let number = |cell: &Self| match cell {
+            Self::Number(value, _) | Self::Work(value, _) => Some(*value),
+            Self::Money(amount) => f64::try_from(*amount).ok(),
+            _ => None,
+        };
+        let ratio = number(self).zip(number(before)).map(|(now, before)| now / before);
+        Unit::Change.of(ratio.map(|ratio| 100.0 * (ratio - 1.0)))
+    }
+
+    pub fn is_quantity(&self) -> bool {
+        matches!(self, Self::Number(..) | Self::Money(_) | Self::Work(..))
+    }
+
+    /// Orders two cells of one column, ascending. Text that starts with digits is ordered by its
+    /// numbers, so that job 9 comes before job 10.
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let natural = |text: &'_ str| -> Vec<u64> {
+            text.split(['_', '+']).map_while(|digits| digits.parse().ok()).collect()
+        };
+        match (self, other) {
+            (Self::Text(a), Self::Text(b)) => (natural(a), a).cmp(&(natural(b), b)),
+            (Self::Number(a, _), Self::Number(b, _)) | (Self::Work(a, _), Self::Work(b, _)) => {
+                a.total_cmp(b)
+            }
+            (Self::Time(a), Self::Time(b)) => a.cmp(b),
+            (Self::Flag(a), Self::Flag(b)) => a.cmp(b),
+            (Self::Money(a), Self::Money(b)) => a.cmp(b),
+            _ => Ordering::Equal,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_csv_cell_starts_a_formula() {
+        for (name, safe) in [("=1+1", "'=1+1"), (" @x", "' @x"), ("\t-2", "'?-2"), ("a=b", "a=b")] {
+            assert_eq!(Cell::from(name).for_csv(&Zone::UTC), safe);
+        }
+    }
+
+    #[test]
+    fn excel_gets_codes_as_text_and_no_formula_of_a_users() {
+        let cells = ["0042", "2026-03", "1e5", "77", "1\"&A1", "=A1"];
+        let written = cells.map(|words| Cell::from(words).for_excel(&Zone::UTC));
+        assert_eq!(written, ["=\"0042\"", "=\"2026-03\"", "=\"1e5\"", "77", "1\"&A1", "'=A1"]);
+    }
+
+    #[test]
+    fn unknown_is_never_zero() {
+        let unknown = Unit::Joules.of(None);
+        assert_eq!(unknown.for_people(&Zone::UTC), "-");
+        assert_eq!(unknown.for_csv(&Zone::UTC), "");
+        assert_eq!(unknown.into_json(), Value::Null);
+    }
+}

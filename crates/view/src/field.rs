@@ -1,0 +1,188 @@
+//! The named fields that a kind of row has, and choosing and sorting by them.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use crate::cell::Cell;
+
+/// One column of a report whose rows are `T`: its names, and how to get its value.
+#[derive(Clone)]
+pub struct Field<T> {
+    /// The name in JSON, CSV, `-o` and `--sort`.
+    pub name: &'static str,
+    /// The heading in tables. `-o` and `--sort` accept it too.
+    pub title: &'static str,
+    /// Whether JSON and CSV print the field when `-o` does not name it.
+    pub is_default: bool,
+    /// Whether the value is a list or an object.
+    pub is_nested: bool,
+    /// Whether CSV prints it when `-o` does not name it, if it is a default field at all.
+    is_in_csv: bool,
+    /// Turns the items of a nested field into text. Without it, only JSON can show the field.
+    in_words: Option<fn(&[Value]) -> String>,
+    /// Why the field has no value in any row, if the site's config shows that.
+    pub why_empty: Option<&'static str>,
+    get: Rc<dyn Fn(&T) -> Cell>,
+}
+
+impl<T: 'static> Field<T> {
+    pub fn new<C: Into<Cell>>(
+        name: &'static str,
+        title: &'static str,
+        get: impl Fn(&T) -> C + 'static,
+    ) -> Self {
+        Self {
+            name,
+            title,
+            is_default: true,
+            is_nested: false,
+            is_in_csv: true,
+            in_words: None,
+            why_empty: None,
+            get: Rc::new(move |row| get(row).into()),
+        }
+    }
+
+    /// A field whose value is a list or an object.
+    pub fn nested(name: &'static str, get: impl Fn(&T) -> Value + 'static) -> Self {
+        let field = Self::new(name, name, move |row| Cell::Nested(get(row)));
+        Self { is_nested: true, ..field.not_in_csv() }
+    }
+
+    /// Gives a nested field a text for tables and CSV, such as the ids of its items.
+    pub fn in_words(self, words: fn(&[Value]) -> String) -> Self {
+        Self { in_words: Some(words), ..self }
+    }
+
+    /// Leaves the field out of CSV unless `-o` names it. Scripts count CSV's columns, so every field
+    /// that is added to a command needs this.
+    pub fn not_in_csv(self) -> Self {
+        Self { is_in_csv: false, ..self }
+    }
+
+    /// Gives the reason why the field is empty unless `is_configured`, for a user who names it.
+    pub fn needs(self, is_configured: bool, why_empty: &'static str) -> Self {
+        Self { why_empty: (!is_configured).then_some(why_empty), ..self }
+    }
+
+    /// Leaves the field out of JSON and CSV unless `-o` names it. This suits a field that repeats
+    /// another in friendlier units.
+    pub fn on_request(self) -> Self {
+        Self { is_default: false, ..self }
+    }
+
+    /// Turns this into a field of a larger row, which may hold a `T`.
+    pub fn within<Outer>(self, part: impl Fn(&Outer) -> Option<&T> + 'static) -> Field<Outer> {
+        self.through(move |row, get| part(row).map_or(Cell::Unknown, get))
+    }
+
+    /// Turns this into a field of another kind of row, from which a `T` can be made.
+    pub fn derived<Outer>(self, make: impl Fn(&Outer) -> T + 'static) -> Field<Outer> {
+        self.through(move |row, get| get(&make(row)))
+    }
+
+    fn through<Outer>(
+        self,
+        cell: impl Fn(&Outer, &dyn Fn(&T) -> Cell) -> Cell + 'static,
+    ) -> Field<Outer> {
+        let get = self.get;
+        Field {
+            name: self.name,
+            title: self.title,
+            is_default: self.is_default,
+            is_nested: self.is_nested,
+            is_in_csv: self.is_in_csv,
+            in_words: self.in_words,
+            why_empty: self.why_empty,
+            get: Rc::new(move |row| cell(row, &*get)),
+        }
+    }
+}
+
+impl<T> Field<T> {
+    /// The field's value in `row`.
+    pub fn of(&self, row: &T) -> Cell {
+        (self.get)(row)
+    }
+
+    /// Whether CSV prints the field when `-o` does not name it.
+    pub fn is_default_in_csv(&self) -> bool {
+        self.is_default && self.is_in_csv
+    }
+
+    /// Whether only JSON can show the field.
+    pub fn needs_json(&self) -> bool {
+        self.is_nested && self.in_words.is_none()
+    }
+
+    /// One of the field's cells as a table or CSV shows it, which is with a list as text.
+    pub fn flatten(&self, cell: Cell) -> Cell {
+        match (&cell, self.in_words) {
+            (Cell::Nested(Value::Array(items)), Some(words)) => words(items).into(),
+            _ => cell,
+        }
+    }
+}
+
+/// Joins one member of each of some JSON objects with commas.
+pub fn members(items: &[Value], name: &str) -> String {
+    Vec::from_iter(items.iter().filter_map(|item| item[name].as_str())).join(",")
+}
+
+/// A name that no field has.
+#[derive(Debug, thiserror::Error)]
+#[error("there is no field `{typed}`; the fields are {known}")]
+pub struct UnknownField {
+    typed: String,
+    known: String,
+}
+
+/// Finds a field by its name or title. Case and punctuation are ignored, so that sacct's `JobID`
+/// works.
+pub fn find<'a, T>(fields: &'a [Field<T>], typed: &str) -> Result<&'a Field<T>, UnknownField> {
+    let plain = |text: &str| text.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
+    let matches = |label: &str| plain(label) == plain(typed);
+    let by_name = fields.iter().find(|field| matches(field.name));
+    let by_title = || fields.iter().find(|field| matches(field.title));
+    by_name.or_else(by_title).ok_or_else(|| {
+        let names: Vec<_> = fields.iter().map(|field| field.name).collect();
+        UnknownField { typed: typed.trim_start_matches(['+', '-']).into(), known: names.join(", ") }
+    })
+}
+
+/// A cell, with the name of its field.
+pub struct NamedCell {
+    pub name: &'static str,
+    pub cell: Cell,
+}
+
+/// The value of each of `fields` in `row`.
+pub fn cells<T>(fields: &[Field<T>], row: &T) -> Vec<NamedCell> {
+    fields.iter().map(|field| NamedCell { name: field.name, cell: field.of(row) }).collect()
+}
+
+/// The default fields of a row, as a JSON object.
+pub fn object<T>(fields: &[Field<T>], row: &T) -> Value {
+    let printed = fields.iter().filter(|field| field.is_default);
+    printed.map(|field| (field.name, field.of(row).into_json())).collect()
+}
+
+/// Sorts rows by the named fields. Quantities go largest first and other values smallest first,
+/// unless a name starts with `+` (ascending) or `-` (descending). Unknown values go last.
+pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], names: &[String]) -> Result<(), UnknownField> {
+    for name in names.iter().rev() {
+        let field = find(fields, name)?;
+        rows.sort_by(|a, b| match (field.of(a), field.of(b)) {
+            (Cell::Unknown, Cell::Unknown) => Ordering::Equal,
+            (Cell::Unknown, _) => Ordering::Greater,
+            (_, Cell::Unknown) => Ordering::Less,
+            (a, b) if name.starts_with('-') || a.is_quantity() && !name.starts_with('+') => {
+                b.compare(&a)
+            }
+            (a, b) => a.compare(&b),
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! A run's GPUs on one time axis, and those of them that stand out.
+
+use gpuacct_analysis::run::{GpuDetail, RunDetail};
+use gpuacct_record::Point;
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::percent;
+
+/// A point of a timeline, with the time that it covers.
+pub struct TimedPoint {
+    pub span: Window,
+    pub point: Point,
+}
+
+/// The points of a GPU's timeline. The list is empty if it has no timeline.
+pub fn points(run: &RunDetail, gpu: &GpuDetail) -> Vec<TimedPoint> {
+    let node = run.nodes.iter().find(|node| node.node == gpu.node);
+    let Some((timeline, node)) = gpu.whole.timeline.as_ref().zip(node) else { return vec![] };
+    let at_ms = |position: i64| node.span.start_ms + position * i64::from(timeline.step_s) * 1000;
+    let span = |position| {
+        Window { start_ms: at_ms(position), end_ms: at_ms(position + 1) }.clamp(node.span)
+    };
+    (0..).zip(&timeline.points).map(|(at, &point)| TimedPoint { span: span(at), point }).collect()
+}
+
+/// Cuts `span` into `parts` equal parts.
+pub fn columns(span: Window, parts: usize) -> Vec<Window> {
+    let at_ms =
+        |part: usize| span.start_ms + (span.length_ms() * part as u64 / parts as u64) as i64;
+    (0..parts).map(|at| Window { start_ms: at_ms(at), end_ms: at_ms(at + 1) }).collect()
+}
+
+/// How busy a GPU was in each of `parts` equal parts of the run.
+pub fn busy_percent(run: &RunDetail, gpu: &GpuDetail, parts: usize) -> Vec<Option<f64>> {
+    mean_percent(run, gpu, parts, |point| point.busy_percent)
+}
+
+/// The mean of one of a timeline's percentages in each of `parts` equal parts of the run.
+pub fn mean_percent(
+    run: &RunDetail,
+    gpu: &GpuDetail,
+    parts: usize,
+    value: fn(&Point) -> Option<u8>,
+) -> Vec<Option<f64>> {
+    let points = points(run, gpu);
+    let mean_in = |window: Window| {
+        let mut weighted_sum = 0.0;
+        let mut known_ms = 0.0;
+        for TimedPoint { span, point } in &points {
+            if let Some(percent) = value(point) {
+                let overlap_ms = span.overlap_ms(window).max(0) as f64;
+                weighted_sum += f64::from(percent) * overlap_ms;
+                known_ms += overlap_ms;
+            }
+        }
+        (known_ms > 0.0).then(|| weighted_sum / known_ms)
+    };
+    columns(run.summary.span, parts).into_iter().map(mean_in).collect()
+}
+
+/// Measures how much a GPU differs from the others of its run.
+pub struct Oddness {
+    median_busy_percent: f64,
+}
+
+impl Oddness {
+    /// From this many percentage points, a GPU is an outlier.
+    const OUTLIER_POINTS: f64 = 15.0;
+
+    pub fn among(gpus: &[&GpuDetail]) -> Self {
+        let mut busy: Vec<f64> =
+            gpus.iter().filter_map(|gpu| gpu.usage.efficiency_percent()).collect();
+        busy.sort_by(f64::total_cmp);
+        Self { median_busy_percent: busy.get(busy.len() / 2).copied().unwrap_or(0.0) }
+    }
+
+    /// Adds up its distance from the median, its time throttled by heat and its unmeasured time, in
+    /// percentage points. A fault outweighs them all.
+    fn points(&self, GpuDetail { whole, usage, .. }: &GpuDetail) -> f64 {
+        let hot_ms = whole.metrics.throttled_thermal_ms().unwrap_or(0);
+        let hot = 100.0 * hot_ms as f64 / usage.expected_ms.max(1) as f64;
+        let unmeasured = 100.0 - percent(usage.util_ms, usage.expected_ms).unwrap_or(100.0);
+        let apart =
+            usage.efficiency_percent().map_or(0.0, |it| (it - self.median_busy_percent).abs());
+        apart + hot + unmeasured + if whole.has_fault() { 1000.0 } else { 0.0 }
+    }
+
+    pub fn is_outlier(&self, gpu: &GpuDetail) -> bool {
+        self.points(gpu) >= Self::OUTLIER_POINTS
+    }
+}
+
+/// Chooses at most `limit` GPUs to show. If the run has more, it chooses the oddest, and ends with
+/// a typical one.
+pub fn outliers(run: &RunDetail, limit: usize) -> Vec<&GpuDetail> {
+    let mut gpus: Vec<&GpuDetail> = run.gpus().collect();
+    if gpus.len() <= limit {
+        return gpus;
+    }
+    let oddness = Oddness::among(&gpus);
+    gpus.sort_by(|a, b| oddness.points(b).total_cmp(&oddness.points(a)));
+    let typical = gpus.iter().copied().rfind(|gpu| gpu.usage.util_ms > 0);
+    gpus.truncate(limit - 1);
+    gpus.extend(typical);
+    gpus
+}

@@ -1,0 +1,66 @@
+//! The fields that explain a line's amount.
+
+use gpuacct_billing::bill::StatementLine;
+use gpuacct_billing::charge::{Charge, Price};
+use rust_decimal::Decimal;
+
+use crate::cell::Cell;
+use crate::field::Field;
+
+fn charges(line: &StatementLine) -> Option<&[Charge]> {
+    line.charges.explaining(line.billed.cost)
+}
+
+/// One number of a line's price, if all of the line has the same.
+fn common(line: &StatementLine, number: fn(&Price) -> Decimal) -> Option<Cell> {
+    let (first, rest) = charges(line)?.split_first()?;
+    let value = number(&first.price);
+    rest.iter().all(|charge| number(&charge.price) == value).then_some(Cell::Money(value))
+}
+
+/// A charge as a sum, such as `(10 GPU-h x 1.20 + 3 kWh x 0.25) x 0.5`.
+pub fn as_sum(Charge { price, quantities }: &Charge) -> String {
+    let all = [
+        (quantities.gpu_ms, 3_600_000i64, "GPU-h", price.per_gpu_hour),
+        (quantities.billing_ms, 3_600_000, "billing-h", price.per_billing_hour),
+        (quantities.energy_mj, 3_600_000_000, "kWh", price.per_kwh),
+    ];
+    let term = |&(count, per_unit, unit, price): &(i64, i64, &str, Decimal)| {
+        let quantity = (Decimal::from(count) / Decimal::from(per_unit)).round_dp(6).normalize();
+        format!("{quantity} {unit} x {price}")
+    };
+    let terms: Vec<_> = all.iter().filter(|it| it.0 != 0 && !it.3.is_zero()).map(term).collect();
+    let sum = if terms.is_empty() { term(&all[0]) } else { terms.join(" + ") };
+    match price.factor {
+        factor if factor == Decimal::ONE => sum,
+        factor if terms.len() > 1 => format!("({sum}) x {factor}"),
+        factor => format!("{sum} x {factor}"),
+    }
+}
+
+fn config_lines(line: &StatementLine) -> Option<String> {
+    // What a correction takes back was priced by an older config.
+    let is_current = |charge: &&Charge| charge.quantities.gpu_ms >= 0;
+    let mut lines: Vec<_> =
+        charges(line)?.iter().filter(is_current).flat_map(|it| &it.price.lines).collect();
+    lines.sort_unstable();
+    lines.dedup();
+    Some(Vec::from_iter(lines.iter().map(ToString::to_string)).join(" "))
+        .filter(|it| !it.is_empty())
+}
+
+pub fn fields() -> Vec<Field<StatementLine>> {
+    type F = Field<StatementLine>;
+    vec![
+        F::new("unit_price", "Per GPU-hour", |line| common(line, |price| price.per_gpu_hour)),
+        F::new("per_billing_hour", "Per billing-hour", |line| {
+            common(line, |price| price.per_billing_hour)
+        }),
+        F::new("per_kwh", "Per kWh", |line| common(line, |price| price.per_kwh)),
+        F::new("factor", "Factor", |line| common(line, |price| price.factor)),
+        F::new("config_lines", "Config lines", config_lines),
+        F::new("calculation", "Calculation", |line| {
+            Some(Vec::from_iter(charges(line)?.iter().map(as_sum)).join(" + "))
+        }),
+    ]
+}

@@ -1,0 +1,52 @@
+//! Says in words which jobs a filter selects.
+
+use gpuacct_protocol::query::{Filter, Person};
+use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::period::{Window, Zone};
+use gpuacct_units::{clock, text};
+
+/// Describes the window and the filters in words.
+pub fn describe(filter: &Filter, zone: &Zone) -> String {
+    let Window { start_ms, end_ms } = filter.window;
+    let end = if end_ms == Window::ALL_TIME.end_ms {
+        "now".into()
+    } else {
+        clock::to_the_second(end_ms, zone)
+    };
+    let mut parts = vec![match start_ms {
+        0 => format!("up to {end}"),
+        _ => format!("from {} to {end} ({})", clock::to_the_second(start_ms, zone), zone.name()),
+    }];
+    parts.extend(filters(filter));
+    parts.join(", ")
+}
+
+/// Describes each filter other than the window, as in `account physics`.
+pub fn filters(filter: &Filter) -> Vec<String> {
+    let mut parts = Vec::new();
+    if let Some(owner) = &filter.owner {
+        parts.push(format!("user {} only (-a is for everyone)", name_of(owner)));
+    }
+    let job_ids = filter.job_ids.iter().map(JobId::to_string).collect();
+    for (noun, values) in [
+        ("user", &filter.users),
+        ("account", &filter.accounts),
+        ("partition", &filter.partitions),
+        ("QOS", &filter.qos),
+        ("cluster", &filter.clusters),
+        ("state", &filter.states),
+        ("node", &filter.nodes),
+        ("job", &job_ids),
+        ("name", &filter.names),
+    ] {
+        if !values.is_empty() {
+            parts.push(format!("{noun} {}", text::fit(&values.join(","), 60)));
+        }
+    }
+    parts
+}
+
+/// A person's name, or else their uid.
+pub fn name_of(person: &Person) -> String {
+    person.name.clone().unwrap_or(person.uid.to_string())
+}
