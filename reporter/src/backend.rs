@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_config::Config;
-use gpuacct_protocol::Client;
+use gpuacct_link::Client;
+use gpuacct_link::wire::{ADMIN_TIME, Route};
 use gpuacct_protocol::change::{Change, Done, RefreshDerived};
 use gpuacct_protocol::query::{
     Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Viewer, WhoAsks,
 };
-use gpuacct_protocol::wire::{ADMIN_TIME, Route};
 use gpuacct_record::doctor::Fixable;
 use gpuacct_store::{Access, ReadOnlyFile, Site, Store};
 use gpuacct_units::millis::WallMs;

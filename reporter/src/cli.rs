@@ -9,9 +9,9 @@ use gpuacct_config::Config;
 
 use crate::app::App;
 use crate::commands::{
-    budget, chargeback, compare, credit, dashboard, db, doctor, fleet, flush, import, job, jobs,
-    mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run, serve,
-    session_summary, store_records, top, underused, web,
+    budget, chargeback, compare, credit, dashboard, db, doctor, fleet, flush, import, job,
+    job_summary, jobs, mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run,
+    serve, session_summary, store_records, top, underused, web,
 };
 
 /// Per-job GPU accounting for Slurm
@@ -99,6 +99,9 @@ enum Command {
     /// Store the spool records on standard input in the local database. The sampler runs this
     #[command(hide = true)]
     StoreRecords,
+    /// Word the summary that ends a batch job's output. The sampler runs this
+    #[command(hide = true)]
+    JobSummary,
     /// Write the summary that ends an srun or salloc. The plugin runs this
     #[command(hide = true)]
     SessionSummary(session_summary::Options),
@@ -118,6 +121,7 @@ impl Cli {
             // The sampler names the config file if there is one, so no other is looked for.
             Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),
             Command::Progress(options) => return progress::run(options, config_path),
+            Command::JobSummary => job_summary::run(self.config.as_deref())?,
             Command::SessionSummary(options) => session_summary::run(options, config_path)?,
             Command::Serve(options) => serve::run(options, config_path, app()?)?,
             Command::MailProg(options) => mail_prog::run(options, config_path, self.db.clone())?,

@@ -9,7 +9,6 @@ mod cli;
 mod commands;
 mod messages;
 mod output;
-mod slurm;
 
 use std::process::ExitCode;
 

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use gpuacct_config::Collector;
+use gpuacct_link::wire::{self, CREDENTIAL_HEADER, RecordOutcome, Route};
+use gpuacct_link::{Client, Munge};
 use gpuacct_protocol::query::{Filter, Question, Running};
-use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, RecordOutcome, Route};
-use gpuacct_protocol::{Client, Munge};
 use gpuacct_record::Record;
 use gpuacct_record::envelope::Format;
 use rustix::process::{Pid, Signal, kill_process};

@@ -52,7 +52,7 @@ fn accumulate(samples: &[Sample]) -> Usage {
             Reading { at, glances: tick.iter().map(glance).collect(), ..Reading::default() };
         baselines.credit(&card, &reading, &mut [&mut meter], &Zone::UTC);
     }
-    meter.detail().gpus[0].usage
+    Usage::of_gpu(&meter.gpus[0].total, Fraction::ONE, meter.held_ms())
 }
 
 #[test]

@@ -8,6 +8,7 @@ pub mod fleet;
 pub mod gather;
 pub mod ledger;
 pub mod logged;
+pub mod own_part;
 pub mod progress;
 pub mod reclaim;
 pub mod revise;

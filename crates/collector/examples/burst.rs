@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_config::Config;
-use gpuacct_protocol::Client;
-use gpuacct_protocol::wire::RecordOutcome;
+use gpuacct_link::Client;
+use gpuacct_link::wire::RecordOutcome;
 use gpuacct_record::{Device, Metrics, Point, Record, Segment, Timeline};
 
 const SENDERS: u32 = 2_000;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuacct_protocol::is_service_user;
+use gpuacct_link::is_service_user;
 use gpuacct_protocol::query::{Person, Viewer};
 use gpuacct_slurm::sacctmgr::AccountsByUser;
 use hyper::StatusCode;

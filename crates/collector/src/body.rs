@@ -2,7 +2,7 @@
 
 use std::io;
 
-use gpuacct_protocol::wire::{MAX_REPLY_BYTES, REPLY_TOO_LARGE};
+use gpuacct_link::wire::{MAX_REPLY_BYTES, REPLY_TOO_LARGE};
 use gpuacct_record::envelope;
 use hyper::StatusCode;
 

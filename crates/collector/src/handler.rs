@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use gpuacct_link::wire::{self, CREDENTIAL_HEADER, MAX_BODY_BYTES, METRICS, PING, Route};
+use gpuacct_link::{Munge, RecordOutcome, is_service_user};
 use gpuacct_protocol::change::ChangeRequest;
-use gpuacct_protocol::wire::{self, CREDENTIAL_HEADER, MAX_BODY_BYTES, METRICS, PING, Route};
-use gpuacct_protocol::{Munge, RecordOutcome, is_service_user};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};

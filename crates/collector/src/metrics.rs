@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use gpuacct_analysis::fleet::{CardLoad, FleetCard};
-use gpuacct_protocol::RecordOutcome;
+use gpuacct_link::RecordOutcome;
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Heartbeats, Report, Running};
 use gpuacct_record::Heartbeat;
 use gpuacct_store::Result;

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
+use gpuacct_link::wire::QUERY_TOO_LONG;
 use gpuacct_protocol::query::{Audience, Request, Viewer};
-use gpuacct_protocol::wire::QUERY_TOO_LONG;
 use hyper::StatusCode;
 use hyper::body::Bytes;
 

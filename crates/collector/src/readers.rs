@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Instant;
 
+use gpuacct_link::wire::{MAX_REPLY_BYTES, QUERY_TIME, QUERY_TOO_LONG};
 use gpuacct_protocol::query::{Question, Reply, Request, Viewer};
-use gpuacct_protocol::wire::{MAX_REPLY_BYTES, QUERY_TIME, QUERY_TOO_LONG};
 use gpuacct_store::Site;
 use gpuacct_store::{Error, Result, Store};
 use tokio::sync::oneshot;

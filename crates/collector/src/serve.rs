@@ -16,7 +16,7 @@ use crate::handler::Service;
 use crate::settings::LiveSettings;
 use crate::slurm_accounts::SlurmAccounts;
 use crate::{access, clock, connections, logger, metrics, readers, writer};
-use gpuacct_protocol::{Munge, is_service_user};
+use gpuacct_link::{Munge, is_service_user};
 
 const MUNGE_THREADS: usize = 4;
 const BACKLOG: u32 = 4096;

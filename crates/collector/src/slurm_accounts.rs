@@ -1,14 +1,13 @@
 //! Keeps a copy of slurmdbd's coordinators and account members, so that no query waits for slurmdbd.
 
-use std::process::Command;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::sacctmgr::{self, AccountsByUser};
-use gpuacct_units::text;
 
 use crate::settings::LiveSettings;
 
@@ -43,9 +42,11 @@ pub struct SlurmAccounts {
 /// `sacctmgr show` only reads.
 fn ask() -> Result<Roles> {
     let list = |arguments: &[&str]| {
-        let ran = gpuacct_child::run(Command::new("sacctmgr").args(arguments), &[], TIMEOUT)?;
-        ensure!(ran.status.success(), "sacctmgr failed: {}", text::fit(ran.stderr.trim(), 200));
-        Ok(sacctmgr::parse(&ran.stdout))
+        Command::new("sacctmgr")
+            .args(arguments)
+            .within(TIMEOUT)
+            .output()
+            .map(|it| sacctmgr::parse(&it))
     };
     Ok(Roles { coordinates: list(&sacctmgr::COORDINATORS)?, member_of: list(&sacctmgr::MEMBERS)? })
 }

@@ -102,10 +102,8 @@ fn read_table<T>(
     path: &Path,
     parse: fn(&[u8]) -> Result<T, mapping::Error>,
 ) -> Result<T, crate::Error> {
-    parse(&crate::read(path, MAX_TABLE_BYTES)?).map_err(|error| crate::Error::Invalid {
-        path: path.into(),
-        line: error.line,
-        message: error.cause,
+    parse(&gpuacct_node_config::file::read(path, MAX_TABLE_BYTES)?).map_err(|error| {
+        crate::Error::Invalid { path: path.into(), line: error.line, message: error.cause }
     })
 }
 

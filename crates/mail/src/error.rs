@@ -15,7 +15,7 @@ pub enum Error {
     #[error("the mail command is empty")]
     NoCommand,
     #[error(transparent)]
-    NotRun(#[from] gpuacct_child::Error),
+    NotRun(#[from] gpuacct_slurm::child::Error),
     #[error("{program} failed ({status})")]
     Failed { program: String, status: ExitStatus },
 }

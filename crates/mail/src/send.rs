@@ -17,14 +17,14 @@ pub enum Delivery {
 pub fn send(text: &str, command: &[String]) -> Result<Delivery, Error> {
     let (program, arguments) = command.split_first().ok_or(Error::NoCommand)?;
     // The command keeps our output, since sendmail may leave a child behind that holds it open.
-    match gpuacct_child::status(
+    match gpuacct_slurm::child::status(
         Command::new(program).args(arguments),
         text.as_bytes(),
         SEND_TIMEOUT,
     ) {
         Ok(status) if status.success() => Ok(Delivery::Sent),
         Ok(status) => Err(Error::Failed { program: program.clone(), status }),
-        Err(gpuacct_child::Error::TimedOut { .. }) => Ok(Delivery::TimedOut),
+        Err(gpuacct_slurm::child::Error::TimedOut { .. }) => Ok(Delivery::TimedOut),
         Err(error) => Err(error.into()),
     }
 }

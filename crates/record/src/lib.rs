@@ -33,8 +33,8 @@ pub use limits::Implausible;
 pub use metrics::{ActiveTime, Metrics, Part};
 pub use progress::{Progress, ProgressReply, ProgressUpdate};
 pub use segment::{
-    BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, NodeSize, Segment,
-    Status, Stay, Xid, XidClass,
+    BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, NodeSize, OwnPart,
+    Segment, Status, Stay, Xid, XidClass,
 };
 pub use timeline::{Point, Timeline};
 
@@ -50,7 +50,8 @@ pub enum Record {
     Job(JobFacts),
     Node(NodeReport),
     /// A heartbeat. The variant's name is part of the released format.
-    Pulse(Heartbeat),
+    #[serde(rename = "pulse")]
+    Heartbeat(Heartbeat),
 }
 
 impl Record {

@@ -46,7 +46,7 @@ impl Record {
             Self::Segment(segment) => check_segment(segment),
             Self::Job(facts) => facts.check_with_cluster(),
             Self::Node(report) => check_node(report),
-            Self::Pulse(pulse) => {
+            Self::Heartbeat(pulse) => {
                 require(is_name(&pulse.cluster) && is_name(&pulse.node), "cluster or node name")
                     .and(require(is_time_ms(pulse.at_ms), "time"))
                     .and(require(pulse.version.as_deref().is_none_or(is_name), "version"))

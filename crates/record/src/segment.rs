@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, ExitCode, Fraction, Metrics, Progress, Timeline};
+use crate::{Device, ExitCode, Fraction, JobFacts, Metrics, Progress, Timeline};
 
 const NVLINK_XIDS: std::ops::RangeInclusive<u32> = 144..=150;
 const RECOVERY_ACTION_XID: u32 = 154;
@@ -46,6 +46,15 @@ pub struct Segment {
     pub progress: Vec<Progress>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_size: Option<NodeSize>,
+}
+
+/// All that one node knows of a run that is just ending. The sampler hands it to `gpuacct job-summary`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OwnPart {
+    /// The whole stay.
+    pub whole: Segment,
+    /// The latest that Slurm has said.
+    pub facts: Option<JobFacts>,
 }
 
 /// All that Slurm can hand out on a node.

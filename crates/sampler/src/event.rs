@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 
-use gpuacct_record::{ExitCode, Stay};
+use gpuacct_record::{ExitCode, OwnPart, Stay};
 use gpuacct_units::millis::BootMs;
 use serde::{Deserialize, Serialize};
 
@@ -79,8 +79,9 @@ pub enum Kind {
 pub struct Reply {
     /// For slurmd's log.
     pub notices: Vec<String>,
-    /// For the job's output.
-    pub summary: Vec<String>,
+    /// What the summary in the job's output is made from.
+    #[serde(default)]
+    pub own_part: Option<OwnPart>,
     /// One file for each of the node's GPUs.
     #[serde(default)]
     pub device_files: Vec<String>,

@@ -44,7 +44,9 @@ impl Launch<'_> {
     pub fn by_systemd(&self, is_second_try: bool) -> Option<Child> {
         std::fs::read_to_string("/proc/1/comm").ok().filter(|name| name == "systemd\n")?;
         let is_usual = self.node == host::short_name()
-            && self.config.is_none_or(|path| path == Path::new(gpuacct_config::DEFAULT_PATH));
+            && self
+                .config
+                .is_none_or(|path| path == Path::new(gpuacct_node_config::file::DEFAULT_PATH));
         let start = |unit: &str| {
             self.spawn(Command::new("systemctl").args(["start", "--no-block", unit])).ok()
         };

@@ -41,7 +41,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let config = gpuacct_config::locate(cli.config.as_deref());
+    let config = gpuacct_node_config::file::locate(cli.config.as_deref());
     let result = match cli.command {
         Command::Daemon(options) => daemon::run(&options, config.as_deref()),
         Command::Hook(options) => hook::run(&options, config.as_deref()),

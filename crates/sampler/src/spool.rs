@@ -28,7 +28,7 @@ impl Outbox {
             }
             Record::Job(facts) => format!("{}-{}-job", facts.start_s * 1000, facts.job_id),
             Record::Node(report) => format!("{}-inventory", report.observed_ms),
-            Record::Pulse(_) => "pulse".into(),
+            Record::Heartbeat(_) => "pulse".into(),
         };
         self.records.insert(format!("{SPOOL}/{name}.rec"), record);
     }

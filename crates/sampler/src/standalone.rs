@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
-use gpuacct_config::Config;
+use gpuacct_node_config::NodeConfig;
 use gpuacct_record::{Fraction, Record, Status, Stay};
 use gpuacct_units::text;
 
@@ -24,7 +24,7 @@ use crate::nvml::{self, Session};
 const ATTACH_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(config_path: Option<&Path>) -> Result<()> {
-    let (config, _) = Config::load_for_node(config_path)?;
+    let (config, _) = NodeConfig::load(config_path)?;
     let zone = config.zone();
     let mut output = nvml::take_stdout()?;
     let mut session = Session::attach_within(&config.sampler.nvml_library, ATTACH_PATIENCE)

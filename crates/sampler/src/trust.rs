@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use gpuacct_config::Config;
+use gpuacct_node_config::NodeConfig;
 use gpuacct_record::doctor::Fixable;
 
 const MAX_LINKS: usize = 16;
@@ -49,10 +49,12 @@ pub fn check_links(path: &Path) -> Result<()> {
 }
 
 /// Loads the config, unless others can write it. It names a library to load, so they could act as root.
-pub fn load_config(path: Option<&Path>) -> Result<(Config, Vec<gpuacct_config::Error>)> {
+pub fn load_config(
+    path: Option<&Path>,
+) -> Result<(NodeConfig, Vec<gpuacct_node_config::file::Error>)> {
     if let Some((path, found)) = path.and_then(|path| Some((path, fs::metadata(path).ok()?))) {
         check_links(path)?;
         check_owner(path, &found)?;
     }
-    Ok(Config::load_for_node(path)?)
+    Ok(NodeConfig::load(path)?)
 }

@@ -1,8 +1,13 @@
-//! Slurm's syntax, in one place. This crate reads what Slurm prints, and runs none of its programs.
+//! All that gpuacct knows of Slurm.
+//!
+//! [`command`] runs Slurm's programs, each with a deadline. The other modules are pure: one for each
+//! program or file has the arguments to give, and reads what comes back.
 
 #![forbid(unsafe_code)]
 
 pub mod admin_comment;
+pub mod child;
+pub mod command;
 pub mod conf;
 pub mod gres;
 pub mod gres_detail;

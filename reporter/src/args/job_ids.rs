@@ -1,13 +1,10 @@
 //! Job ids on the command line.
 
 use std::collections::HashSet;
-use std::process::Command;
-use std::time::Duration;
 
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::hostlist;
 use gpuacct_slurm::job_id::JobId;
-
-const SLURM_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The ids in one word, such as `123`, `slurm-123.out`, `4,5` or `6_[1-3]`.
 #[derive(Clone)]
@@ -56,9 +53,7 @@ fn sluid(text: &str) -> Option<&str> {
 pub fn parse_job_id(text: &str) -> Result<JobId, String> {
     let Some(job) = sluid(text) else { return text.parse() };
     let ask = |program, words: [&str; 3]| {
-        let mut command = Command::new(program);
-        command.args(words).args(["--jobs", job]);
-        let output = gpuacct_child::run(&mut command, b"", SLURM_TIMEOUT).ok()?;
+        let output = Command::new(program).args(words).args(["--jobs", job]).run().ok()?;
         JobId::exact(output.stdout.split_whitespace().next()?)
     };
     ask("squeue", ["--noheader", "--states=all", "--format=%i"])

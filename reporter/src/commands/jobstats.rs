@@ -7,6 +7,7 @@ use gpuacct_analysis::findings;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::Filter;
 use gpuacct_slurm::admin_comment::{self, Row};
+use gpuacct_slurm::command::{self, Command};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_slurm::release::Release;
 use gpuacct_slurm::sacct::jobstats;
@@ -15,7 +16,6 @@ use gpuacct_units::text;
 use super::job::named::Named;
 use crate::app::App;
 use crate::messages::note;
-use crate::slurm;
 
 /// The first release whose sacctmgr keeps the case of a comment.
 const FIRST_RELEASE: Release = Release::new(23, 2);
@@ -25,7 +25,7 @@ const IDS_PER_SACCT: usize = 500;
 
 /// Fails if this host's sacctmgr would corrupt a summary.
 pub fn check_release() -> Result<()> {
-    let version = slurm::output(slurm::command("sacctmgr").arg("--version"))?;
+    let version = Command::new("sacctmgr").arg("--version").output()?;
     let number = version.split_whitespace().last().unwrap_or("");
     ensure!(
         Release::of_version(number) >= Some(FIRST_RELEASE),
@@ -72,12 +72,12 @@ pub fn write(filter: &Filter, dry_run: bool, app: &App) -> Result<()> {
 }
 
 fn sacct(cluster: &str, ids: impl Iterator<Item = JobId>) -> Result<Vec<Row>> {
-    let delimiter = slurm::delimiter();
+    let delimiter = command::delimiter();
     let ids = Vec::from_iter(ids.map(|id| id.to_string())).join(",");
-    let mut command = slurm::command("sacct");
+    let mut command = Command::new("sacct");
     command.args(["--allusers", "--allocations", "--noheader", "--parsable", "--whole-hetjob=no"]);
     command.args(["--format", admin_comment::FORMAT, "--delimiter", &delimiter, "--jobs", &ids]);
-    let output = slurm::output(command.arg(format!("--clusters={cluster}")))?;
+    let output = command.arg(format!("--clusters={cluster}")).output()?;
     admin_comment::parse(&output, &delimiter).context("sacct's output cannot be read")
 }
 
@@ -97,15 +97,11 @@ fn set(cluster: &str, id: JobId, start_s: i64, comment: &str) -> Result<bool> {
     if !admin_comment::is_free(&sacct(cluster, [id].into_iter())?, id, start_s) {
         return Ok(false);
     }
-    let mut command = slurm::command("sacctmgr");
+    let mut command = Command::new("sacctmgr");
     command.args(["--immediate", "modify", "job", "where"]);
     command.args([format!("cluster={cluster}"), format!("jobid={id}")]);
-    slurm::output(command.arg("set").arg(format!("AdminComment={comment}"))).with_context(
-        || {
-            format!(
-                "cannot write job {id}'s summary; this needs root, or Slurm's AdminLevel=Operator"
-            )
-        },
-    )?;
+    command.arg("set").arg(format!("AdminComment={comment}")).output().with_context(|| {
+        format!("cannot write job {id}'s summary; this needs root, or Slurm's AdminLevel=Operator")
+    })?;
     Ok(true)
 }

@@ -11,6 +11,7 @@ pub mod fleet;
 pub mod flush;
 pub mod import;
 pub mod job;
+pub mod job_summary;
 pub mod jobs;
 mod jobstats;
 pub mod mail_prog;

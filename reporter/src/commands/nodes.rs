@@ -7,6 +7,7 @@ use gpuacct_analysis::fleet::FleetCard;
 use gpuacct_protocol::change::Repair;
 use gpuacct_protocol::query::{Cards, Filter};
 use gpuacct_protocol::query::{NodeStatus, Nodes};
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::{conf, sinfo};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
@@ -17,7 +18,6 @@ use crate::args::output::{OutputArgs, TableSpec};
 use crate::clock::DAY_MS;
 use crate::messages::note;
 use crate::output::{Cell, Field, Footer, Unit, field};
-use crate::slurm;
 
 #[derive(clap::Args)]
 #[command(after_help = "Only admins can use it.")]
@@ -74,7 +74,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 /// This host's cluster, and the state of each of its nodes with GPUs.
 fn slurms_gpu_nodes() -> Result<(String, BTreeMap<String, String>)> {
     let cluster = conf::cluster_name(None).ok_or(anyhow::anyhow!("slurm.conf was not found"))?;
-    let output = slurm::output(slurm::command("sinfo").arg("--local").args(sinfo::ARGUMENTS))?;
+    let output = Command::new("sinfo").arg("--local").args(sinfo::ARGUMENTS).output()?;
     Ok((cluster, sinfo::gpu_nodes(&output)))
 }
 

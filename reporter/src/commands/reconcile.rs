@@ -1,10 +1,13 @@
 //! `gpuacct reconcile`: updates the stored runs to match sacct, and says what differed.
 
-use std::process::{Child, Command, Stdio};
+use std::process::ChildStdout;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_protocol::change::Difference;
 use gpuacct_protocol::query::Filter;
+use gpuacct_slurm::child::Running;
+use gpuacct_slurm::command::{self, Command};
 use gpuacct_slurm::sacct;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
@@ -20,6 +23,8 @@ use crate::messages::note;
 use crate::output::{Field, Footer};
 
 const WEEK_MS: i64 = 7 * DAY_MS;
+/// It includes storing the rows, which are read as they come.
+const SACCT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The fields to ask sacct for. The job name is not last, so that the end of a row is never in
 /// doubt.
@@ -58,8 +63,8 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         super::jobstats::check_release()?;
     }
 
-    let delimiter = crate::slurm::delimiter();
-    let mut sacct = start_sacct(window, &options.clusters, &delimiter)?;
+    let delimiter = command::delimiter();
+    let (rows, sacct) = start_sacct(window, &options.clusters, &delimiter)?;
     let format = sacct::Options {
         fields: FIELDS.split(',').map(Into::into).collect(),
         delimiter: Some(delimiter),
@@ -73,9 +78,10 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         dry_run: options.dry_run,
         warn: &note,
     };
-    let input = Input::from_sacct(sacct.stdout.take().context("sacct has no output")?);
+    let input = Input::from_sacct(rows);
     let Loaded { mut counts, outcome } = loader.load(vec![input], &format);
-    let status = sacct.wait()?;
+    let status =
+        sacct.wait().context("the window is reconciled only in part; try a shorter one")?;
     let clusters = match options.clusters.as_typed() {
         Some(_) => options.clusters.names(),
         None => Vec::from_iter(gpuacct_slurm::conf::cluster_name(None)),
@@ -116,16 +122,19 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     Ok(())
 }
 
-fn start_sacct(window: Window, clusters: &ClusterArgs, delimiter: &str) -> Result<Child> {
+fn start_sacct(
+    window: Window,
+    clusters: &ClusterArgs,
+    delimiter: &str,
+) -> Result<(ChildStdout, Running)> {
     let utc = |time_ms| clock::to_the_second(time_ms, &Zone::UTC).replace(' ', "T");
     Command::new("sacct")
         .args(["--allusers", "--allocations", "--duplicates", "--noheader", "--parsable2"])
         .args(["--format", FIELDS, "--delimiter", delimiter])
         .args(["--starttime", &utc(window.start_ms), "--endtime", &utc(window.end_ms)])
         .args(clusters.as_typed().map(|names| format!("--clusters={names}")))
-        .envs([("TZ", "UTC"), ("SLURM_TIME_FORMAT", "%s")])
-        .stdout(Stdio::piped())
-        .spawn()
+        .within(SACCT_TIMEOUT)
+        .stream()
         .context(
             "cannot run sacct; run this on a host that has it, with Slurm's commands on the PATH",
         )

@@ -17,6 +17,7 @@ use gpuacct_analysis::run::RunDetail;
 use gpuacct_config::Config;
 use gpuacct_protocol::query::{Filter, Standing};
 use gpuacct_record::CLOCK_SLACK_S;
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
@@ -25,7 +26,6 @@ use super::job::named::Named;
 use super::job::wait;
 use crate::backend::Backend;
 use crate::output::pricing::Pricing;
-use crate::slurm;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -89,13 +89,15 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
 
 /// Asks Slurm, so that nobody waits for the records of a job without GPUs.
 fn has_gpus(job_id: u32, deadline: Instant) -> bool {
-    let mut squeue = slurm::command("squeue");
+    let mut squeue = Command::new("squeue");
     squeue.args(["--noheader", "--states=all", &format!("--jobs={job_id}")]);
     squeue.arg(
         "--Format=tres-alloc: ,tres-per-node: ,tres-per-job: ,tres-per-task: ,tres-per-socket:",
     );
     let timeout = deadline.saturating_duration_since(Instant::now());
-    gpuacct_child::run(&mut squeue, b"", timeout)
+    squeue
+        .within(timeout)
+        .run()
         .is_ok_and(|ran| ["gpu", "shard", "mps"].iter().any(|name| ran.stdout.contains(name)))
 }
 

@@ -10,8 +10,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use gpuacct_config::Config;
+use gpuacct_link::wire::{self, RecordOutcome};
 use gpuacct_protocol::change::RefreshDerived;
-use gpuacct_protocol::wire::{self, RecordOutcome};
 use gpuacct_store::{Access, Site, Store};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::text;
@@ -34,7 +34,7 @@ fn store_standard_input(config_path: Option<&Path>) -> Result<()> {
     let mut input = Vec::new();
     io::stdin().read_to_end(&mut input).context("cannot read the records")?;
     // As on any node, a mistake in a table that nodes do not need must not hold records back.
-    let (config, _skipped) = Config::load_for_node(config_path)?;
+    let config = Config::load_for_node(config_path)?;
 
     let (records, unreadable) = wire::decode_batch(&input);
     let mut store = Store::open_for_writing(&config.database, Access::Everyone)?;

@@ -27,7 +27,7 @@ fn stretches_of(gpu: &GpuSegment, life: Window) -> Option<Vec<Window>> {
             && (is_traffic_exported
                 || it
                     .peak_traffic_bytes_per_s()
-                    .is_none_or(|rate| rate as f64 <= idle_card::MOST_BYTES_PER_S))
+                    .is_none_or(|rate| rate <= idle_card::MOST_BYTES_PER_S))
     };
     let step_ms = i64::from(timeline.step_s) * 1000;
     let mut start_ms = life.start_ms;

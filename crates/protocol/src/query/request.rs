@@ -17,7 +17,7 @@ use super::group::Groups;
 use super::jobs::*;
 use super::sums::*;
 use super::upkeep::*;
-use crate::wire::{ADMIN_TIME, QUERY_TIME};
+use gpuacct_link::wire::{ADMIN_TIME, QUERY_TIME};
 
 /// Who may ask a question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use gpuacct_config::Config;
+use gpuacct_node_config::NodeConfig;
 
 use super::message::{Caller, Message};
 use super::storage::Storage;
@@ -42,7 +42,7 @@ struct WaitingHook {
 pub struct Runner {
     engine: Engine,
     node: String,
-    config: Config,
+    config: NodeConfig,
     config_path: Option<PathBuf>,
     state: Arc<StateDir>,
     storage: Storage,
@@ -58,7 +58,7 @@ pub struct Runner {
 impl Runner {
     pub fn start(
         node: String,
-        config: Config,
+        config: NodeConfig,
         config_path: Option<PathBuf>,
         state: Arc<StateDir>,
         messages: Sender<Message>,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use gpuacct_config::LoopbackUrl;
+use gpuacct_node_config::LoopbackUrl;
 
 use super::page::Page;
 

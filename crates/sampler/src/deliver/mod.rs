@@ -10,8 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use gpuacct_config::Config;
-use gpuacct_protocol::{Client, RecordOutcome};
+use gpuacct_link::{Client, RecordOutcome};
+use gpuacct_node_config::NodeConfig;
 use gpuacct_record::{Heartbeat, Record, envelope};
 
 use crate::clock::Moment;
@@ -141,13 +141,13 @@ impl Courier {
     }
 
     /// Tells a collector that the node is alive, and how its spool stands.
-    fn send_heartbeat(&mut self, config: &Config, cluster: &str) -> Result<()> {
+    fn send_heartbeat(&mut self, config: &NodeConfig, cluster: &str) -> Result<()> {
         if self.last_heartbeat.is_some_and(|at| at.elapsed() < HEARTBEAT_EVERY) {
             return Ok(());
         }
         let Some(client) = Client::new(&config.collector)? else { return Ok(()) };
         let state = &self.spool.state;
-        client.ingest([&Record::Pulse(Heartbeat {
+        client.ingest([&Record::Heartbeat(Heartbeat {
             cluster: cluster.into(),
             at_ms: Moment::now().wall_ms,
             spooled: state.list(SPOOL)?.len() as u32,
@@ -159,7 +159,7 @@ impl Courier {
     }
 
     /// Delivers all that can be. It is an error if anything stays in the spool.
-    fn drain(&self, config: &Config, snapshots: &mut Snapshots) -> Result<()> {
+    fn drain(&self, config: &NodeConfig, snapshots: &mut Snapshots) -> Result<()> {
         if !snapshots.is_empty() && self.spool.state.list(SPOOL)?.is_empty() {
             let outcomes =
                 destination::commit(config, self.config_path.as_deref(), &snapshots.records())?;

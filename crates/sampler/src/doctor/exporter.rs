@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gpuacct_config::LoopbackUrl;
+use gpuacct_node_config::LoopbackUrl;
 use gpuacct_record::doctor::Diagnosis;
 use gpuacct_units::text;
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use gpuacct_config::Config;
+use gpuacct_node_config::NodeConfig;
 use gpuacct_record::doctor::Diagnosis;
 use gpuacct_units::text;
 
@@ -148,7 +148,7 @@ fn spool(diagnosis: &mut Diagnosis, state: &StateDir) {
 /// None if `slurmd -G` failed.
 fn gres_table(
     diagnosis: &mut Diagnosis,
-    config: &Config,
+    config: &NodeConfig,
     slurm: &Slurm,
     node: &str,
 ) -> Option<Table> {
@@ -157,7 +157,7 @@ fn gres_table(
     let scratch = own_dir.map_or_else(std::env::temp_dir, |dir| dir.join(RUN));
     let complain = |error: &anyhow::Error| {
         let message = format!("for node {node}, {error:#}");
-        if matches!(error.downcast_ref(), Some(gpuacct_child::Error::TimedOut { .. })) {
+        if matches!(error.downcast_ref(), Some(gpuacct_slurm::child::Error::TimedOut { .. })) {
             diagnosis.warn("gpus", message, PERSISTENCE_FIX);
         } else {
             let fix = "check gres.conf and that munged runs, and give --node if Slurm has another name for this host";
@@ -169,7 +169,7 @@ fn gres_table(
 
 /// This may be a health check, so a driver that is only slow must not be a problem.
 /// It returns whether NVML has started.
-fn hardware(diagnosis: &mut Diagnosis, config: &Config, slurm: &Slurm, node: &str) -> bool {
+fn hardware(diagnosis: &mut Diagnosis, config: &NodeConfig, slurm: &Slurm, node: &str) -> bool {
     let Some(attached) = Session::attach_within(&config.sampler.nvml_library, NVML_PATIENCE) else {
         let message = format!(
             "NVML has not started after {} s, so the cards were not checked",

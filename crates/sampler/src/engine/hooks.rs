@@ -1,12 +1,12 @@
 //! Decides how long each hook waits, and what it is told.
 
+use gpuacct_record::OwnPart;
 use gpuacct_slurm::gres::Table;
 use gpuacct_units::millis::BootMs;
 
 use super::io::{Action, CallerId, JobKey};
 use super::state::{Engine, Waiter};
 use crate::event::{Event, Kind, Reply};
-use crate::summary;
 
 /// A hook is answered this long before it would give up.
 const REPLY_MARGIN_MS: i64 = 100;
@@ -71,9 +71,8 @@ impl Engine {
             (Kind::StepEnd { wants_summary: true, .. }, Some(job)) => {
                 job.causes.note_unresolved(&job.meter, || self.hardware.trouble());
                 job.explain(false);
-                let job_id = job.typed_id().to_string();
-                reply.summary =
-                    summary::lines(&job.meter, job.facts.as_ref(), &job_id, &self.settings.rules);
+                reply.own_part =
+                    Some(OwnPart { whole: job.meter.whole(), facts: job.facts.clone() });
             }
             (Kind::DeviceFiles, Some(_)) => {
                 reply.device_files =

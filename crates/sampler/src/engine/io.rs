@@ -1,8 +1,7 @@
 //! What goes into the engine, and what comes out of it.
 
 use anyhow::Result;
-use gpuacct_analysis::findings::Rules;
-use gpuacct_config::{Config, LoopbackUrl};
+use gpuacct_node_config::{LoopbackUrl, NodeConfig};
 use gpuacct_slurm::gres::Table;
 use gpuacct_units::millis::{BootMs, WallMs};
 use gpuacct_units::period::Zone;
@@ -29,16 +28,14 @@ pub struct CallerId(pub u64);
 /// The part of the config that the engine goes by.
 pub struct Settings {
     pub zone: Zone,
-    pub rules: Rules,
     pub release_for_scripts: bool,
     pub dcgm_exporter: Option<LoopbackUrl>,
 }
 
 impl Settings {
-    pub fn of(config: &Config) -> Self {
+    pub fn of(config: &NodeConfig) -> Self {
         Self {
             zone: config.zone(),
-            rules: config.findings.clone(),
             release_for_scripts: config.sampler.release_for_scripts,
             dcgm_exporter: config.sampler.dcgm_exporter.clone(),
         }

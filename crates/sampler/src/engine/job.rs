@@ -2,7 +2,6 @@
 
 use gpuacct_record::{ExitCode, JobFacts, Record, Status, Stay};
 use gpuacct_slurm::gres::Claim;
-use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::millis::{BootMs, WallMs};
 use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
@@ -123,12 +122,6 @@ impl Job {
 
     pub fn start_ms(&self) -> BootMs {
         BootMs(self.meter.start_ms)
-    }
-
-    pub fn typed_id(&self) -> JobId {
-        let (array, het) =
-            self.facts.as_ref().map_or((None, None), |facts| (facts.array, facts.het));
-        JobId::new(self.meter.stay.job_id, array, het)
     }
 
     /// Whether hooks with its id are still about this run.

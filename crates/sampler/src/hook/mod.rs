@@ -22,7 +22,7 @@ use crate::host::{self, Process};
 use crate::launch::Launch;
 use crate::slurm::Slurm;
 use crate::state_dir::{Draft, INBOX, LOG, SOCKET, StateDir};
-use crate::{status, trust};
+use crate::{reporter, status, trust};
 use gpuacct_slurm::gres::Claim;
 use gpuacct_slurm::squeue;
 use output::{Output, Policy};
@@ -49,9 +49,6 @@ pub struct Options {
     /// The job's stderr is a file of its own
     #[arg(long)]
     separate_stderr: bool,
-    /// Ignored. Jobs that started before an upgrade still have a plugin that passes it
-    #[arg(long)]
-    summary: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -121,9 +118,10 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     for line in &reply.notices {
         println!("{line}");
     }
-    output
-        .map_or(Ok(()), |output| output.append(&reply.summary))
-        .context("cannot write the summary")
+    let Some((output, part)) = output.zip(reply.own_part) else { return Ok(()) };
+    let patience = clock::time_until(event.deadline_ms);
+    let summary = reporter::run("job-summary", config_path, &serde_json::to_vec(&part)?, patience);
+    summary.and_then(|text| Ok(output.append(&text)?)).context("cannot write the summary")
 }
 
 /// The extern step waits until this process has closed its output.

@@ -43,12 +43,12 @@ impl Output {
         is_fit.then_some(Self(file))
     }
 
-    pub fn append(mut self, lines: &[String]) -> io::Result<()> {
-        if lines.is_empty() {
+    pub fn append(mut self, summary: &str) -> io::Result<()> {
+        if summary.is_empty() {
             return Ok(());
         }
         let mut text = String::from(if self.is_at_line_start() { "" } else { "\n" });
-        text.extend(lines.iter().map(|line| format!("gpuacct: {line}\n")));
+        text.extend(summary.lines().map(|line| format!("gpuacct: {line}\n")));
         self.0.write_all(text.as_bytes())
     }
 

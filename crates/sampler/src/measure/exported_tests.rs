@@ -7,7 +7,6 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::clock::Moment;
-use crate::summary;
 
 /// One tick of a card that idles at 60 W.
 #[derive(Clone, Debug, Default)]
@@ -218,7 +217,7 @@ fn jobs_that_share_one_set_of_figures_get_none() {
 #[test]
 fn an_instance_that_the_exporter_calls_idle_is_never_quiet() {
     let job = measure(MIG, &vec![Tick { memory_bytes: 0, ..mig([0.0; 2], 0) }; 100]).remove(0);
-    let run = summary::own_part(&job, None);
+    let run = as_run(&job);
     let gauges = run.nodes[0].gpus[0].whole.gauges.unwrap();
     assert_eq!((gauges.busy_percent, gauges.quiet_ms), (Some(0), None));
     assert_eq!((job.gpus[0].quiet_ms(), quiet_stretches(&run)), (0, None));
@@ -256,7 +255,7 @@ proptest! {
     ) {
         let consequences = |ticks: &[Tick]| {
             let of_job = |job: &StayMeter| {
-                let run = summary::own_part(job, None);
+                let run = as_run(job);
                 let gpu = &run.nodes[0].gpus[0];
                 let usage = gpu.usage;
                 let billed = (usage.allocated_ms, usage.energy_mj, usage.energy_missing_ms());

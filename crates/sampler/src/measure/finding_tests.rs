@@ -8,7 +8,6 @@ use gpuacct_units::period::Zone;
 
 use super::*;
 use crate::clock::Moment;
-use crate::summary;
 
 const IDLE_WATTS: f64 = 70.0;
 const LIMIT_WATTS: f64 = 500.0;
@@ -112,7 +111,7 @@ fn measure(cards: &[&[Phase]]) -> RunDetail {
             );
         }
     }
-    summary::own_part(&meter, None)
+    as_run(&meter)
 }
 
 fn judge(cards: &[&[Phase]]) -> Vec<Finding> {

@@ -188,7 +188,7 @@ impl GpuMeter {
             // A card that hangs, or a job that is suspended, has no current figures.
             gauges: self
                 .gauges
-                .filter(|(at_ms, _)| now_ms - at_ms <= 2 * super::TICK_MS)
+                .filter(|(at_ms, _)| now_ms - at_ms <= 2 * super::reading::TICK_MS)
                 .map(|(_, gauges)| gauges),
         }
     }

@@ -23,14 +23,20 @@ pub use binding::Binding;
 pub use gpu_meter::GpuMeter;
 pub use reading::{
     Card, Counters, Exported, GaugeSample, Gpm, Instance, InstanceReading, Owner, Reading,
-    RingSample, Throttle, Traffic, XidEvent,
+    RingSample, TICK_MS, Throttle, Traffic, XidEvent,
 };
 pub use share::Presence;
 pub(crate) use stay_meter::PROMPT_MS;
 pub use stay_meter::StayMeter;
 
-/// The driver's utilisation ring can be as short as 11.75 s.
-pub const TICK_MS: i64 = 5_000;
+/// The run of a job that only this meter has measured.
+#[cfg(test)]
+fn as_run(meter: &StayMeter) -> gpuacct_analysis::run::RunDetail {
+    gpuacct_analysis::own_part::as_run(&gpuacct_record::OwnPart {
+        whole: meter.whole(),
+        facts: None,
+    })
+}
 
 #[cfg(test)]
 mod backfill_tests;

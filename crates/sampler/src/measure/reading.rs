@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 
+/// How often the cards in use are read. The driver's utilisation ring can be as short as 11.75 s.
+pub const TICK_MS: i64 = 5_000;
+
 /// A card, with its MIG instances.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Card {

@@ -6,12 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpuacct_analysis::run::{GpuDetail, NodeDetail};
 use gpuacct_record::{
     ExitCode, HostUsage, Metrics, NodeSize, Progress, Segment, Status, Stay, Xid,
 };
-use gpuacct_units::period::{Window, Zone};
-use gpuacct_units::usage::Usage;
+use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
 
 use super::gpu_meter::GpuMeter;
@@ -180,7 +178,7 @@ impl StayMeter {
 
     /// Forgets the card of a GPU, and all that was measured on it.
     pub(crate) fn unbind(&mut self, gpu: usize) {
-        let binding = super::Binding { device: None, ..self.gpus[gpu].binding.clone() };
+        let binding = super::binding::Binding { device: None, ..self.gpus[gpu].binding.clone() };
         for day in &mut self.days {
             day.gpus.remove(&binding.number);
         }
@@ -260,19 +258,13 @@ impl StayMeter {
                 gpu.segment(metrics, xids, self.alive_ms)
             });
             segments.push(Segment {
-                stay: self.stay.clone(),
                 index: day.index,
-                revision: self.revision,
                 start_ms: day.start_ms + self.boot_time_ms,
                 end_ms: day.end_ms.min(self.alive_ms) + self.boot_time_ms,
                 suspended_ms: day.suspended_ms,
                 status: if is_current { status } else { Status::Running },
-                exit_code: self.exit_code,
-                host: self.host,
-                problem: self.problem.clone(),
                 gpus: gpus.collect(),
-                progress: self.progress.clone(),
-                node_size: self.node_size,
+                ..self.empty_segment()
             });
         }
         self.days.drain(..self.days.len() - 1);
@@ -284,35 +276,35 @@ impl StayMeter {
         self.alive_ms.abs_diff(self.start_ms).saturating_sub(self.suspended_ms)
     }
 
-    /// The whole stay so far, with only its last day's Xids.
-    pub fn detail(&self) -> NodeDetail {
+    /// The whole stay so far as one segment, with only its last day's Xids.
+    pub fn whole(&self) -> Segment {
         let xids = |number| {
-            self.days
-                .iter()
-                .filter_map(move |day| day.gpus.get(&number))
-                .flat_map(|(_, xids)| xids.clone())
+            let days = self.days.iter().filter_map(move |day| day.gpus.get(&number));
+            days.flat_map(|(_, xids)| xids.clone()).collect()
         };
-        let detail = |gpu: &GpuMeter| GpuDetail {
-            node: self.stay.node.clone(),
-            whole: gpu.segment(
-                gpu.total.clone(),
-                xids(gpu.binding.number).collect(),
-                self.alive_ms,
-            ),
-            usage: Usage::of_gpu(&gpu.total, gpu.binding.share, self.held_ms()),
-        };
-        NodeDetail {
-            node: self.stay.node.clone(),
+        let gpu =
+            |it: &GpuMeter| it.segment(it.total.clone(), xids(it.binding.number), self.alive_ms);
+        Segment {
+            start_ms: self.wall_ms(self.start_ms),
+            end_ms: self.wall_ms(self.alive_ms),
+            suspended_ms: self.suspended_ms,
             status: Status::Ended,
+            gpus: self.certain_gpus().map(gpu).collect(),
+            ..self.empty_segment()
+        }
+    }
+
+    /// A segment with only what holds for the whole stay.
+    fn empty_segment(&self) -> Segment {
+        Segment {
+            stay: self.stay.clone(),
+            revision: self.revision,
+            exit_code: self.exit_code,
             host: self.host,
             problem: self.problem.clone(),
-            gpus: self.certain_gpus().map(detail).collect(),
             progress: self.progress.clone(),
             node_size: self.node_size,
-            span: Window {
-                start_ms: self.wall_ms(self.start_ms),
-                end_ms: self.wall_ms(self.alive_ms),
-            },
+            ..Segment::default()
         }
     }
 }

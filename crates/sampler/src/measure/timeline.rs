@@ -32,7 +32,8 @@ impl Mean {
 
 impl Default for TimelineBuilder {
     fn default() -> Self {
-        let timeline = Timeline { step_s: super::TICK_MS as u32 / 1000, points: Vec::new() };
+        let timeline =
+            Timeline { step_s: super::reading::TICK_MS as u32 / 1000, points: Vec::new() };
         Self { timeline, busy: Mean::default(), sm: Mean::default() }
     }
 }

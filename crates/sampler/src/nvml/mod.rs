@@ -35,7 +35,7 @@ use nvml_wrapper::error::NvmlError;
 pub use kernel_log::KernelLog;
 use kernel_log::PciAddress;
 use link::Link;
-use worker::{Answer, Request};
+use worker::{Message, Request};
 
 use crate::clock::Moment;
 use crate::gpus::{Condition, Gpus, Patience, ReadOptions};
@@ -56,15 +56,6 @@ pub struct Session {
     /// Those from before this attachment.
     logged_xids: Vec<(PciAddress, XidEvent)>,
     threads: Vec<JoinHandle<()>>,
-}
-
-/// What the session's threads send to its owner.
-enum Message {
-    /// From the card with this index.
-    Card(usize, Answer),
-    Xid(raw::Handle, XidEvent),
-    /// The request for Xids with this time has been answered.
-    XidsFetched(Moment),
 }
 
 impl Session {

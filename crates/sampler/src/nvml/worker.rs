@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use gpuacct_units::millis::BootMs;
 use nvml_wrapper::Nvml;
 
-use super::Message;
 use super::kernel_log::PciAddress;
 use super::raw::{Handle, XidSet};
 use super::reader::Reader;
 use crate::clock::{self, Moment};
 use crate::gpus::ReadOptions;
-use crate::measure::{Card, Reading};
+use crate::measure::{Card, Reading, XidEvent};
 
 const GLANCE_PERIOD_MS: i64 = 1_000;
 /// Just after a job starts, so that a one-second job has a memory peak too.
@@ -42,6 +41,15 @@ pub enum Answer {
     Identity(Box<Option<Identity>>),
     Reading(Box<Reading>),
     Jobs(Option<BTreeSet<u32>>),
+}
+
+/// What the session's threads send to its owner.
+pub enum Message {
+    /// From the card with this index.
+    Card(usize, Answer),
+    Xid(Handle, XidEvent),
+    /// The request for Xids with this time has been answered.
+    XidsFetched(Moment),
 }
 
 /// When a card's thread last got anywhere, or was given work after having none. It is shared and not

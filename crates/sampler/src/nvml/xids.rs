@@ -7,8 +7,8 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 use std::{iter, thread};
 
-use super::Message;
 use super::raw::XidSet;
+use super::worker::Message;
 use crate::clock::Moment;
 use crate::measure::XidEvent;
 

@@ -10,11 +10,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use gpuacct_slurm::command::succeeded;
 use gpuacct_slurm::gres::{self, Table};
 use gpuacct_slurm::slurmd_options::SlurmdOptions;
 use gpuacct_slurm::{conf, node_size};
 
-use super::installation::{Slurm, succeeded};
+use super::installation::Slurm;
 use super::slurmd::Slurmd;
 
 /// With `AutoDetect=nvml` it starts the driver, which can take half a minute.
@@ -37,7 +38,7 @@ pub fn table(slurm: &Slurm, node: &str, scratch: &Path) -> Result<Table> {
         fs::write(dir.path().join("cgroup.conf"), format!("CgroupPlugin={cgroup_plugin}\n"))?;
         // With this variable, auth/slurm leaves its socket alone.
         let environment = [("SLURM_CONFIG_FETCH", "1")];
-        private.run("slurmd", &arguments(node, &running), &environment, TIMEOUT_S)
+        anyhow::Ok(private.run("slurmd", &arguments(node, &running), &environment, TIMEOUT_S)?)
     };
     let mut output = run(INERT_CGROUP_PLUGINS[0])?;
     if !output.status.success() && output.stderr.to_ascii_lowercase().contains("cgroup") {

@@ -2,11 +2,10 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use gpuacct_child::Output;
+use gpuacct_slurm::child::{Error, Output};
+use gpuacct_slurm::command::{Command, succeeded};
 use gpuacct_slurm::slurmd_options::SlurmdOptions;
 use serde::{Deserialize, Serialize};
 
@@ -131,17 +130,14 @@ impl Slurm {
         words: &[&str],
         environment: &[(&str, &str)],
         timeout_s: u64,
-    ) -> Result<Output> {
-        let mut command = Command::new(self.program(program));
-        command.args(words).env_clear().envs(environment.iter().copied());
-        command.envs(self.conf.iter().map(|conf| ("SLURM_CONF", conf)));
-        Ok(gpuacct_child::run(&mut command, b"", Duration::from_secs(timeout_s))?)
+    ) -> Result<Output, Error> {
+        let mut command = Command::isolated(&self.program(program));
+        for (name, value) in environment {
+            command.env(name, value);
+        }
+        if let Some(conf) = &self.conf {
+            command.env("SLURM_CONF", conf);
+        }
+        command.args(words).within(Duration::from_secs(timeout_s)).run()
     }
-}
-
-/// Turns a program's failure into an error, with the last line that it printed.
-pub(super) fn succeeded(program: &str, output: Output) -> Result<Output> {
-    let message = output.stderr.lines().last().unwrap_or("no message");
-    ensure!(output.status.success(), "{program} failed: {message}");
-    Ok(output)
 }

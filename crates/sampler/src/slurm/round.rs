@@ -6,11 +6,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use gpuacct_slurm::command::succeeded;
 use gpuacct_slurm::gres::Claim;
 use gpuacct_slurm::gres_detail::{self, Details};
 use gpuacct_slurm::squeue::{self, JobRow, Phase};
 
-use super::installation::{Slurm, succeeded};
+use super::installation::Slurm;
 use crate::clock::Moment;
 
 /// A question that fails after this long has found slurmctld away.

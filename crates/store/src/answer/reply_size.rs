@@ -2,7 +2,7 @@
 
 use std::io;
 
-use gpuacct_protocol::wire::REPLY_TOO_LARGE;
+use gpuacct_link::wire::REPLY_TOO_LARGE;
 use serde::Serialize;
 
 use crate::error::{Error, Result};

@@ -83,7 +83,7 @@ fn write_records(db: &Db, records: &[&Record]) -> rusqlite::Result<IngestResults
                 news.entry(JobKey::of(db, &facts)?).or_default().facts.push(facts);
             }
             Record::Node(report) => inventory::save(db, report)?,
-            Record::Pulse(heartbeat) => inventory::save_heartbeat(db, heartbeat)?,
+            Record::Heartbeat(heartbeat) => inventory::save_heartbeat(db, heartbeat)?,
         }
         results.push(Ok(()));
     }

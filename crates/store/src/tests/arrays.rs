@@ -1,8 +1,8 @@
 //! Large arrays: their summaries, their pages, and the limit on a reply.
 
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_link::wire::REPLY_TOO_LARGE;
 use gpuacct_protocol::query::*;
-use gpuacct_protocol::wire::REPLY_TOO_LARGE;
 use gpuacct_record::*;
 use gpuacct_slurm::job_id::JobId;
 

@@ -1,12 +1,12 @@
 //! Slurm's own limits, and the commands that would make Slurm enforce the awards.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use gpuacct_billing::awards::Unit;
 use gpuacct_billing::budget::Balance;
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::sshare::{self, AccountShare};
 use gpuacct_units::text;
 use rust_decimal::Decimal;
@@ -17,9 +17,7 @@ pub const GPU_TRES: &str = "gres/gpu";
 
 /// Asks slurmctld, as the caller. sshare only reads.
 pub fn shares() -> Result<Vec<AccountShare>> {
-    let ran = gpuacct_child::run(Command::new("sshare").args(sshare::ARGUMENTS), &[], TIMEOUT)?;
-    ensure!(ran.status.success(), "sshare failed: {}", text::fit(ran.stderr.trim(), 200));
-    Ok(sshare::parse(&ran.stdout))
+    Ok(sshare::parse(&Command::new("sshare").args(sshare::ARGUMENTS).within(TIMEOUT).output()?))
 }
 
 /// A shell script that lets each account use what is left of its current award, and no more.

@@ -35,7 +35,7 @@ pub fn check(
             Some(UsableConfig { config, is_complete: true })
         }
         Err(error) => {
-            let usable = Config::load_for_node(path).ok().map(|(config, _)| config);
+            let usable = Config::load_for_node(path).ok();
             // Every node has this file and goes on measuring, so a health check must not fail.
             if is_local && usable.is_some() {
                 diagnosis.warn("config", error, FIX);

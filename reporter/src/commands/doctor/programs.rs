@@ -14,8 +14,13 @@ const SAMPLER_TIMEOUT: Duration = Duration::from_secs(600);
 /// Runs a program, and returns what it printed. None if it fails or takes too long.
 pub fn ask(program: &str, arguments: &[&str]) -> Option<String> {
     let output =
-        gpuacct_child::run(Command::new(program).args(arguments), b"", ASK_TIMEOUT).ok()?;
+        gpuacct_slurm::child::run(Command::new(program).args(arguments), b"", ASK_TIMEOUT).ok()?;
     output.status.success().then(|| output.stdout.trim().to_owned())
+}
+
+pub fn ask_scontrol(arguments: &[&str]) -> Option<String> {
+    let mut scontrol = gpuacct_slurm::command::Command::new("scontrol");
+    Some(scontrol.args(arguments).within(ASK_TIMEOUT).output().ok()?.trim().to_owned())
 }
 
 /// Runs the sampler program's checks of the spool, the driver and the cards.
@@ -54,7 +59,7 @@ fn ask_sampler(sampler: &Path, name: Option<&str>, config: Option<&Path>) -> Res
     if let Some(path) = config {
         command.arg("--config").arg(path);
     }
-    let output = gpuacct_child::run(&mut command, b"", SAMPLER_TIMEOUT)?;
+    let output = gpuacct_slurm::child::run(&mut command, b"", SAMPLER_TIMEOUT)?;
     serde_json::from_str(&output.stdout)
         .map_err(|_| anyhow!("{} {}", output.status, output.stderr.trim()))
 }

@@ -36,7 +36,7 @@ pub fn check(diagnosis: &mut Diagnosis, is_local: bool) {
             diagnosis.fail("plugin", message, fix)
         }
     }
-    let config = (!is_local).then(|| programs::ask("scontrol", &["show", "config"])).flatten();
+    let config = (!is_local).then(|| programs::ask_scontrol(&["show", "config"])).flatten();
     let flags = config.as_deref().and_then(|config| {
         config.lines().find_map(|line| line.strip_prefix("PrologFlags")?.split('=').nth(1))
     });

@@ -1,7 +1,7 @@
 //! Checks that records have somewhere to go.
 
+use gpuacct_link::{Client, Munge};
 use gpuacct_protocol::query::WhoAsks;
-use gpuacct_protocol::{Client, Munge};
 use gpuacct_record::doctor::Diagnosis;
 use gpuacct_store::Store;
 

@@ -89,7 +89,7 @@ pub fn check_mail_prog(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Co
 
 /// Checks that the plugin knows this host's release of Slurm, and returns that release.
 fn check_release(diagnosis: &mut Diagnosis) -> Option<Release> {
-    let output = programs::ask("scontrol", &["--version"]).unwrap_or_default();
+    let output = programs::ask_scontrol(&["--version"]).unwrap_or_default();
     let Some(version) = output.split_whitespace().last() else {
         let message = "Slurm's release is unknown, since scontrol did not run";
         diagnosis.warn("slurm", message, "put Slurm's commands on the PATH");

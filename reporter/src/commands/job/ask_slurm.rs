@@ -5,12 +5,11 @@
 use std::time::Duration;
 
 use gpuacct_protocol::query::{Attribute, Viewer};
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::conf;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_slurm::lookup::{self, SlurmJob};
 use gpuacct_units::name::Name;
-
-use crate::slurm;
 
 /// The answer only improves a message, so it is not worth a long wait.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -34,7 +33,7 @@ impl LocalSlurm {
         if !self.is_worth_asking {
             return None;
         }
-        match gpuacct_child::run(slurm::command(program).args(arguments), &[], TIMEOUT) {
+        match Command::new(program).args(arguments).within(TIMEOUT).run() {
             Ok(ran) if ran.status.success() => Some(ran.stdout),
             Ok(ran) => ran.stderr.contains("Invalid job id").then(String::new),
             Err(_) => {

@@ -97,7 +97,7 @@ impl JobMail {
         command.args(arguments).args(["-s", &self.subject, &self.to.join(",")]);
         // To mailx, a line that starts with a tilde can be a command.
         let body = String::from_iter(self.summary.lines().map(|line| format!("  {line}\n")));
-        let status = gpuacct_child::status(&mut command, body.as_bytes(), CHAIN_TIMEOUT)?;
+        let status = gpuacct_slurm::child::status(&mut command, body.as_bytes(), CHAIN_TIMEOUT)?;
         ensure!(status.success(), "{program} failed ({status})");
         Ok(())
     }

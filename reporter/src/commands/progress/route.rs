@@ -4,14 +4,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt};
 
 use gpuacct_config::Config;
 use gpuacct_record::{ProgressReply, ProgressUpdate};
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::hostlist;
 use gpuacct_units::text;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
@@ -63,7 +62,7 @@ impl Route {
         let job_id =
             env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok()).ok_or_else(outside)?;
         let route = if let Ok(node) = env::var("SLURMD_NODENAME") {
-            let (config, _) = Config::load_for_node(config_path)
+            let config = Config::load_for_node(config_path)
                 .map_err(|error| Failure::Missed(error.to_string()))?;
             Self::Socket { state_dir: config.sampler.state_dir(&node) }
         } else {
@@ -135,16 +134,11 @@ fn exchange(state_dir: &Path, update: &ProgressUpdate) -> io::Result<ProgressRep
 
 fn by_step(node: &str, config_path: Option<&Path>, update: &ProgressUpdate) -> Result<(), Failure> {
     let mut srun = Command::new("srun");
-    for (name, _) in env::vars_os() {
-        let name = name.to_string_lossy();
-        if (name.starts_with("SLURM_") || name.starts_with("SRUN_"))
-            && !KEPT_FOR_SRUN.contains(&&*name)
-        {
-            srun.env_remove(&*name);
-        }
-    }
-    // Out of reach of Ctrl-C, which is meant for the user's command.
-    srun.process_group(0)
+    srun.without_variables(|name| {
+        (name.starts_with("SLURM_") || name.starts_with("SRUN_")) && !KEPT_FOR_SRUN.contains(&name)
+    });
+    // Ctrl-C is meant for the user's command.
+    srun.in_own_group()
         .env(WANTS_REPLY, "true")
         .args([format!("--jobid={}", update.job_id), format!("--nodelist={node}")])
         .args(["--overlap", "--nodes=1", "--ntasks=1", "--gres=none", "--mpi=none", "--quiet"])
@@ -156,9 +150,9 @@ fn by_step(node: &str, config_path: Option<&Path>, update: &ProgressUpdate) -> R
     if let Some(path) = config_path.and_then(|path| std::path::absolute(path).ok()) {
         srun.arg("--config").arg(path);
     }
-    let ran = gpuacct_child::run(&mut srun, b"", STEP_TIMEOUT).map_err(|error| match error {
-        gpuacct_child::Error::Start { .. } => Failure::Missed(error.to_string()),
-        gpuacct_child::Error::TimedOut { .. } => Failure::Unconfirmed(error.to_string()),
+    let ran = srun.within(STEP_TIMEOUT).run().map_err(|error| match error {
+        gpuacct_slurm::child::Error::Start { .. } => Failure::Missed(error.to_string()),
+        _ => Failure::Unconfirmed(error.to_string()),
     })?;
     // A site's TaskProlog can print lines of its own.
     match ran.stdout.lines().find_map(|line| serde_json::from_str(line).ok()) {

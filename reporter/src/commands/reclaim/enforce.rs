@@ -10,6 +10,7 @@ use gpuacct_mail::{Delivery, idle};
 use gpuacct_protocol::change::{Claim, Done, Reclaim, Release};
 use gpuacct_protocol::query::Notices;
 use gpuacct_protocol::query::Reclaims;
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::running::LiveJob;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
@@ -19,7 +20,6 @@ use crate::app::App;
 use crate::clock::{self, DAY_MS};
 use crate::commands::notify::send::{self, Outgoing};
 use crate::messages::note;
-use crate::slurm;
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -86,13 +86,13 @@ fn store(action: Action, job: &Judged, app: &App) -> Result<()> {
 
 /// Writes a line to the job's log.
 fn tell(live: &LiveJob, line: &str) -> Result<()> {
-    slurm::output(slurm::command("scontrol").args(["notify", &live.job_id.to_string(), line]))
+    Command::new("scontrol").args(["notify", &live.job_id.to_string(), line]).output()
         .map(drop)
         .context("the warning was mailed, but is not in its log, which only root and SlurmUser may write to")
 }
 
 fn cancel(live: &LiveJob) -> Result<()> {
-    slurm::output(slurm::command("scancel").args(["--state=RUNNING", &live.id().to_string()]))?;
+    Command::new("scancel").args(["--state=RUNNING", &live.id().to_string()]).output()?;
     // With a filter, scancel can succeed without having cancelled anything.
     let is_running = survey::queue().is_ok_and(|queue| queue.jobs.contains_key(&live.job_id));
     ensure!(!is_running, "scancel did not end it; run this as root, or as SlurmUser");

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use gpuacct_analysis::reclaim::exemptions::{self, Kind, Named};
 use gpuacct_config::Config;
 use gpuacct_protocol::query::Filter;
+use gpuacct_slurm::command::Command;
 use gpuacct_slurm::sacctmgr;
 use gpuacct_units::name::Name;
 
 use super::survey;
 use crate::app::App;
-use crate::slurm;
 
 /// What to do about [`mistakes`].
 pub const FIX: &str = "correct or remove the name; until then, `reclaim` cancels no job";
@@ -58,7 +58,7 @@ fn known(kind: Kind, wanted: &[Named], app: &App) -> Result<Vec<String>> {
         Kind::Account => associations("format=Account")?,
         Kind::Qos => from_slurmdbd(&["qos", "format=Name"])?,
         Kind::Partition => {
-            slurm::output(slurm::command("sinfo").args(["--all", "--noheader", "--format=%R"]))?
+            Command::new("sinfo").args(["--all", "--noheader", "--format=%R"]).output()?
         }
     };
     let mut known = Vec::from_iter(listed.lines().map(|line| line.trim().to_owned()));
@@ -84,7 +84,7 @@ fn from_slurmdbd(words: &[&str]) -> Result<String> {
     if !has_slurmdbd()? {
         return Ok(String::new());
     }
-    slurm::output(slurm::command("sacctmgr").args(["-n", "-P", "show"]).args(words))
+    Ok(Command::new("sacctmgr").args(["-n", "-P", "show"]).args(words).output()?)
 }
 
 fn has_slurmdbd() -> Result<bool> {

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, anyhow};
 use gpuacct_analysis::reclaim::{Judged, Now, Queue, Terms, idleness};
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_protocol::query::{Filter, Running};
+use gpuacct_slurm::command::{self, Command};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_slurm::running;
 
 use crate::app::App;
+use crate::clock;
 use crate::messages::note;
-use crate::{clock, slurm};
 
 /// The sources of one pass.
 pub struct Survey<'a> {
@@ -57,7 +58,7 @@ impl<'a> Survey<'a> {
                 continue;
             };
             let id = live.id().to_string();
-            match slurm::output(slurm::command("scontrol").args(["show", "job", &id])) {
+            match Command::new("scontrol").args(["show", "job", &id]).output() {
                 Ok(shown) => {
                     live.is_cron = running::shows_cron_job(&shown);
                     self.scrontab_ids.extend(live.is_cron.then_some(job_id));
@@ -94,10 +95,10 @@ pub fn own_cluster() -> Result<String> {
 /// The jobs that slurmctld has as running.
 pub fn queue() -> Result<Queue> {
     let cluster = own_cluster()?;
-    let delimiter = slurm::delimiter();
-    let mut squeue = slurm::command("squeue");
+    let delimiter = command::delimiter();
+    let mut squeue = Command::new("squeue");
     squeue.args(["--all", "--local", "--noheader", "--states=RUNNING"]);
-    let output = slurm::output(squeue.env("SQUEUE_FORMAT2", running::format(&delimiter)))?;
+    let output = squeue.env("SQUEUE_FORMAT2", running::format(&delimiter)).output()?;
     let jobs = running::parse(&output, &delimiter)
         .map_err(|_| anyhow!("squeue's output cannot be read, so no job is touched"))?;
     Ok(Queue { cluster, jobs: jobs.into_iter().map(|job| (job.job_id, job)).collect() })

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_analysis::gather::{Sighting, gather};
-use gpuacct_config::LoopbackUrl;
+use gpuacct_node_config::LoopbackUrl;
 use gpuacct_record::{JobFacts, Record, Segment, Status, Stay};
 use gpuacct_slurm::gres::{Claim, Table};
 use gpuacct_slurm::squeue;
@@ -108,7 +108,6 @@ impl World {
                 .unwrap_or_default();
             let settings = Settings {
                 zone: Zone::UTC,
-                rules: Default::default(),
                 release_for_scripts: true,
                 dcgm_exporter: self.dcgm_exporter.clone(),
             };

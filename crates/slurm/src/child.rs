@@ -1,11 +1,9 @@
-//! Runs another program, and gives up on it at a deadline.
-
-#![forbid(unsafe_code)]
+//! Runs another program, and gives up on it at a deadline. For Slurm's own, use [`crate::command`].
 
 use std::io::{self, Read, Write};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 /// What a program prints beyond this, on either stream, is not read.
@@ -30,23 +28,42 @@ pub enum Error {
     /// The program has been killed. It may have been slow, and not broken.
     #[error("{program} gave no answer in {} s", timeout.as_secs())]
     TimedOut { program: String, timeout: Duration },
+    #[error("{program} failed: {message}")]
+    Failed { program: String, message: String },
 }
 
 /// Runs `command` with `input` as its standard input, and collects what it prints.
 pub fn run(command: &mut Command, input: &[u8], timeout: Duration) -> Result<Output, Error> {
     let mut child = start(command.stdout(Stdio::piped()).stderr(Stdio::piped()), input)?;
     let streams = [read_all(child.stdout.take()), read_all(child.stderr.take())];
-    let status = wait(child, command, timeout)?;
+    let status = wait(child, name(command), timeout)?;
     let [stdout, stderr] = streams.map(|text| text.recv_timeout(LINGER).unwrap_or_default());
     Ok(Output { status, stdout, stderr })
 }
 
 /// Like [`run`], but the program prints to this process's own stdout and stderr.
 pub fn status(command: &mut Command, input: &[u8], timeout: Duration) -> Result<ExitStatus, Error> {
-    wait(start(command, input)?, command, timeout)
+    wait(start(command, input)?, name(command), timeout)
 }
 
-fn name(command: &Command) -> String {
+/// A program whose output is being read. It is killed at its deadline, which ends the output.
+pub struct Running(JoinHandle<Result<ExitStatus, Error>>);
+
+impl Running {
+    pub fn wait(self) -> Result<ExitStatus, Error> {
+        self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+/// Like [`status`], for an output that is too large to collect.
+pub fn stream(command: &mut Command, timeout: Duration) -> Result<(ChildStdout, Running), Error> {
+    let mut child = start(command.stdout(Stdio::piped()), b"")?;
+    let output = child.stdout.take().expect("it is piped");
+    let program = name(command);
+    Ok((output, Running(thread::spawn(move || wait(child, program, timeout)))))
+}
+
+pub(crate) fn name(command: &Command) -> String {
     command.get_program().to_string_lossy().into_owned()
 }
 
@@ -61,8 +78,8 @@ fn start(command: &mut Command, input: &[u8]) -> Result<Child, Error> {
     Ok(child)
 }
 
-fn wait(mut child: Child, command: &Command, timeout: Duration) -> Result<ExitStatus, Error> {
-    let failed = |cause| Error::Start { program: name(command), cause };
+fn wait(mut child: Child, program: String, timeout: Duration) -> Result<ExitStatus, Error> {
+    let failed = |cause| Error::Start { program: program.clone(), cause };
     let deadline = Instant::now() + timeout;
     let mut pause = Duration::from_micros(100);
     while Instant::now() < deadline {
@@ -75,7 +92,7 @@ fn wait(mut child: Child, command: &Command, timeout: Duration) -> Result<ExitSt
     let _ = child.kill();
     // It may be stuck in a driver, where even a killed process stays.
     thread::spawn(move || child.wait());
-    Err(Error::TimedOut { program: name(command), timeout })
+    Err(Error::TimedOut { program, timeout })
 }
 
 fn read_all(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<String> {
@@ -105,6 +122,14 @@ mod tests {
             (output.status.code(), output.stdout.len(), &*output.stderr),
             (Some(3), 200_000, "oops\n")
         );
+    }
+
+    #[test]
+    fn a_stream_ends_at_its_deadline_and_says_so() {
+        let mut sleep = Command::new("sleep");
+        let (mut output, running) = stream(sleep.arg("600"), Duration::from_millis(20)).unwrap();
+        assert_eq!(output.read(&mut [0]).unwrap(), 0);
+        assert!(matches!(running.wait(), Err(Error::TimedOut { .. })));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use gpuacct_config::Collector;
+use gpuacct_node_config::Collector;
 use gpuacct_record::Record;
 use gpuacct_record::doctor::Fixable;
 use serde::de::DeserializeOwned;

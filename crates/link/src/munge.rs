@@ -7,7 +7,7 @@ use std::path::Path;
 use std::ptr;
 
 use anyhow::{Result, bail};
-use gpuacct_config::Collector;
+use gpuacct_node_config::Collector;
 use gpuacct_record::doctor::Fixable;
 use libloading::Library;
 

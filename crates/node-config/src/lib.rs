@@ -1,0 +1,181 @@
+//! The config file, as far as a node reads it: `[sampler]`, `[collector]`, and the keys above the first table.
+//!
+//! It is apart from `config`, so that the sampler, which runs as root, holds no code for prices,
+//! findings or mail. A node forgives whatever it can do without, so a typo never stops the measuring.
+
+#![forbid(unsafe_code)]
+
+pub mod file;
+mod keys;
+mod loopback;
+pub mod salvage;
+
+use std::path::{Path, PathBuf};
+
+use gpuacct_units::period::Zone;
+use gpuacct_units::zone_files;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::de::{DeTable, Deserializer};
+
+use file::Error;
+pub use keys::{Collector, Sampler, named_zone};
+pub use loopback::LoopbackUrl;
+use salvage::{Problem, only_tables, remove_entry};
+
+const NODE_TABLES: [&str; 2] = ["sampler", "collector"];
+const OTHER_TABLES: [&str; 5] = ["billing", "findings", "job_mail", "notify", "reclaim"];
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeConfig {
+    pub database: PathBuf,
+    #[serde(rename = "timezone", deserialize_with = "named_zone")]
+    pub named_zone: Option<Zone>,
+    pub sampler: Sampler,
+    pub collector: Collector,
+    /// A key that was left out may have said where records go, so they must wait.
+    #[serde(skip)]
+    pub destination_is_unclear: bool,
+    /// These are no mistake, and no concern of a node's.
+    billing: IgnoredAny,
+    findings: IgnoredAny,
+    job_mail: IgnoredAny,
+    notify: IgnoredAny,
+    reclaim: IgnoredAny,
+}
+
+impl Default for NodeConfig {
+    fn default() -> Self {
+        Self {
+            database: "/var/lib/gpuacct/gpuacct.db".into(),
+            named_zone: None,
+            sampler: Sampler::default(),
+            collector: Collector::default(),
+            destination_is_unclear: false,
+            billing: IgnoredAny,
+            findings: IgnoredAny,
+            job_mail: IgnoredAny,
+            notify: IgnoredAny,
+            reclaim: IgnoredAny,
+        }
+    }
+}
+
+impl NodeConfig {
+    /// Loads the file without the keys that are wrong, and returns what was wrong with them.
+    pub fn load(path: Option<&Path>) -> Result<(Self, Vec<Error>), Error> {
+        let Some(path) = path else { return Ok((Self::default(), vec![])) };
+        let (mut config, skipped) =
+            lenient(&file::read_text(path)?).map_err(|it| it.in_file(path))?;
+        let directory = file::directory_of(path);
+        config.database = directory.join(&config.database);
+        config.sampler.anchor_at(&directory);
+        Ok((config, skipped.into_iter().map(|it| it.in_file(path)).collect()))
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.named_zone.clone().unwrap_or_else(zone_files::system)
+    }
+}
+
+/// The config in a text, without the keys that are wrong.
+pub fn lenient(whole_text: &str) -> Result<(NodeConfig, Vec<Problem>), Problem> {
+    let first_problem = match toml::from_str(whole_text) {
+        Ok(config) => return Ok((config, vec![])),
+        Err(error) => Problem::new(whole_text, &error),
+    };
+    let text = only_tables(whole_text, |name| NODE_TABLES.contains(&name));
+    let mut table = DeTable::parse(&text).map_err(|error| Problem::new(&text, &error))?;
+    let mut skipped = vec![first_problem];
+    loop {
+        let error = match NodeConfig::deserialize(Deserializer::from(table.clone())) {
+            Ok(mut config) => {
+                config.destination_is_unclear = hides_destination(whole_text, &config);
+                return Ok((config, skipped));
+            }
+            Err(error) => error,
+        };
+        let problem = Problem::new(&text, &error);
+        if !error.span().is_some_and(|span| remove_entry(table.get_mut(), span.start)) {
+            return Err(problem);
+        }
+        if skipped.iter().all(|known| known.line != problem.line) {
+            skipped.push(problem);
+        }
+    }
+}
+
+/// Whether a misspelt key or table seems meant to name the collector or the database.
+fn hides_destination(text: &str, config: &NodeConfig) -> bool {
+    let text = only_tables(text, |name| !OTHER_TABLES.iter().any(|known| name.starts_with(known)));
+    let has = |value: &str| {
+        // The exporter's URL is no destination.
+        let mut lines = text.lines().filter(|line| !line.trim_start().starts_with("dcgm"));
+        lines.any(|line| line.split('#').next().is_some_and(|line| line.contains(value)))
+    };
+    config.collector.url.is_none()
+        && (has("http://") || has(".db") && !has(&config.database.to_string_lossy()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FULL: &str = r#"
+database = "/data/gpuacct.db"
+timezone = "UTC"
+
+[sampler]
+state_dir = "/state/%n"
+
+[billing]
+currency = "EUR"
+
+[[billing.rate]]
+gpu_type = "A100"
+from = 2026-01-01
+per_gpu_hour = "1.20"
+per_kwh = 0.25
+"#;
+
+    fn lines(problems: &[Problem]) -> Vec<usize> {
+        problems.iter().map(|problem| problem.line).collect()
+    }
+
+    #[test]
+    fn a_node_survives_broken_syntax_in_a_table_that_it_does_not_read() {
+        let (config, skipped) = lenient(&FULL.replace("\"1.20\"", "1,20")).unwrap();
+        assert_eq!(config.database, Path::new("/data/gpuacct.db"));
+        assert_eq!(lines(&skipped), [14]);
+    }
+
+    #[test]
+    fn a_node_warns_of_a_newer_releases_keys_and_keeps_the_rest() {
+        let text = FULL.replace("[sampler]", "shiny = 1\n[sampler]\nnewer = [1,\n2]");
+        let (config, skipped) = lenient(&text.replace("UTC", "Nowhere")).unwrap();
+        assert_eq!(config.sampler.state_dir("n1"), Path::new("/state/n1"));
+        let mut lines = lines(&skipped);
+        lines.sort();
+        assert_eq!(lines, [3, 5, 7]);
+    }
+
+    #[test]
+    fn a_wrong_exporter_is_left_out_and_holds_no_records_back() {
+        let (config, skipped) = lenient("[sampler]\ndcgm_exporter = 'http://head:9400'").unwrap();
+        assert_eq!((config.sampler.dcgm_exporter, lines(&skipped)), (None, vec![2]));
+        assert!(!config.destination_is_unclear);
+    }
+
+    #[test]
+    fn a_node_does_not_guess_where_to_write() {
+        assert_eq!(lenient(&FULL.replace("\"/state/%n\"", "7")).unwrap_err().line, 6);
+        assert_eq!(lenient("database = /no/quotes").unwrap_err().line, 1);
+        let is_unclear = |text: &str| lenient(text).unwrap().0.destination_is_unclear;
+        let typos =
+            ["[colector]\nurl = 'http://a'", "[collector]\nuri = 'http://a'", "databse = '/a.db'"];
+        assert!(
+            typos.into_iter().all(is_unclear) && !is_unclear(&FULL.replace("currency", "curency"))
+        );
+    }
+}

@@ -1,0 +1,37 @@
+//! Runs the `gpuacct` program, for the two things that the sampler has no code for: storing records
+//! without a collector, and wording a job's summary.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use gpuacct_slurm::child;
+
+const PROGRAM: &str = "gpuacct";
+const USUAL_DIRS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
+
+/// What one of its commands prints for this input.
+pub fn run(
+    name: &str,
+    config_path: Option<&Path>,
+    input: &[u8],
+    timeout: Duration,
+) -> Result<String> {
+    let mut command = Command::new(program()?);
+    command.args(config_path.into_iter().flat_map(|path| [Path::new("--config"), path]));
+    let output = child::run(command.arg(name), input, timeout)?;
+    let cause = (output.stderr.lines().next())
+        .map_or_else(|| format!("{PROGRAM} failed ({})", output.status), Into::into);
+    ensure!(output.status.success(), cause);
+    Ok(output.stdout)
+}
+
+/// Beside this program, or else in a usual place. The `PATH` is not trusted.
+fn program() -> Result<PathBuf> {
+    let beside = std::env::current_exe().ok().map(|path| path.with_file_name(PROGRAM));
+    let mut places = beside.into_iter().chain(USUAL_DIRS.map(|dir| Path::new(dir).join(PROGRAM)));
+    places
+        .find(|path| path.is_file())
+        .context("there is no gpuacct program; install it beside gpuacct-sampler")
+}
