@@ -8,7 +8,7 @@ has_systemd() { [ -d /run/systemd/system ]; }
 add_user() {
     getent passwd gpuacct >/dev/null && return
     if getent passwd 64740 >/dev/null; then
-        echo "gpuacct: uid 64740 is taken; see \`collector.user\` in configuration.md" >&2
+        echo "gpuacct: uid 64740 is taken; see \`collector.user\` in install.md" >&2
     else
         set -- --uid 64740
     fi

@@ -41,6 +41,7 @@ mod prometheus;
 mod promises;
 mod queries;
 mod reclaim;
+mod reference;
 mod reporter;
 mod run_command;
 mod sessions;

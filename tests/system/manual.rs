@@ -14,7 +14,7 @@ fn pages() -> Vec<(String, String)> {
     let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs
         .filter(|path| path.extension().is_some_and(|it| it == "md"))
-        .chain([repository().join("README.md")]);
+        .chain(["README.md", "CHANGELOG.md"].map(|name| repository().join(name)));
     paths.map(|path| (path.display().to_string(), fs::read_to_string(path).unwrap())).collect()
 }
 
@@ -112,7 +112,6 @@ fn expected_output(command: &str) -> &'static str {
     match subcommand.unwrap() {
         "budget" if command.contains("--sacctmgr") => "counters decay",
         "budget" => "that you may see",
-        "credit" if command.contains("--list") => "there are no credits",
         "credit" => "no job that a hardware fault ended",
         "chargeback" => "2026-03,physics,a100,20,,20.00,EUR",
         "dashboard" => "<dt>GPU-hours</dt><dd>20.00<small>in 1 job",
@@ -178,7 +177,7 @@ fn every_link_leads_somewhere() {
             .trim_start_matches(['#', ' '])
             .to_lowercase()
             .replace(' ', "-")
-            .replace(['\'', '`', ','], "")
+            .replace(['\'', '`', ',', '?', '.', '[', ']'], "")
     };
     for (name, text) in pages() {
         for link in text

@@ -25,7 +25,7 @@ pub fn shares() -> Result<Vec<AccountShare>> {
 /// Slurm's counter began at another time than the award, so the limit is that counter plus what is left.
 pub fn commands(balances: &[Balance], shares: &[AccountShare], today: Date) -> Vec<String> {
     let mut lines = vec![
-        "# Slurm's counters decay unless PriorityDecayHalfLife=0. See \"Budgets\" in the manual."
+        "# Slurm's counters decay unless PriorityDecayHalfLife=0. See \"Budgets\" in the manual's prices.md."
             .to_owned(),
     ];
     let mut limits = BTreeMap::new();

@@ -1,4 +1,6 @@
-//! `gpuacct manual`: the man pages and shell completions, for packagers.
+//! `gpuacct manual`: the man pages, the shell completions and the manual's page of flags.
+
+mod flags;
 
 use std::path::Path;
 
@@ -12,7 +14,7 @@ const PAGE_END: &str = r".SH FILES
 where configuration.md lists every key.
 ";
 
-/// Writes the man pages and completions of `program` into `directory`.
+/// Writes the man pages, the completions and `commands.md` of `program` into `directory`.
 pub fn write(program: clap::Command, directory: &Path) -> Result<()> {
     std::fs::create_dir_all(directory)?;
     clap_mangen::generate_to(program.clone(), directory)?;
@@ -27,5 +29,5 @@ pub fn write(program: clap::Command, directory: &Path) -> Result<()> {
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
         clap_complete::generate_to(shell, &mut program.clone(), "gpuacct", directory)?;
     }
-    Ok(())
+    Ok(std::fs::write(directory.join("commands.md"), flags::page(program))?)
 }
