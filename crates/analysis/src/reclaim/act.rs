@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::decide::{Decision, Judged, Spared};
+use super::decide::{Decision, Judged};
 use super::event::Action;
+use super::spared::Spared;
 use crate::run::RunDetail;
 
 /// A pass claims the slot of time that it is in, and the next one. So a pass that is killed keeps

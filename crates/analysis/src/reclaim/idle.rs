@@ -2,8 +2,8 @@
 
 use gpuacct_record::Status;
 
-use super::decide::Spared;
 use super::event::{Event, Evidence};
+use super::spared::Spared;
 use crate::run::{GpuDetail, NodeDetail, RunDetail};
 
 /// For how long every GPU on every node has been quiet, as of the stored data.

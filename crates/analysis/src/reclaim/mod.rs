@@ -14,13 +14,15 @@ mod idle;
 mod pass;
 mod policy;
 mod replay;
+mod spared;
 #[cfg(test)]
 mod tests;
 
 pub use act::{Deed, Outcome, reminder_key};
-pub use decide::{Decision, Judged, Queue, Role, Spared, Terms};
+pub use decide::{Decision, Judged, Queue, Role, Terms};
 pub use event::{Action, Event, Evidence, cancellations};
 pub use idle::idleness;
 pub use pass::{Now, Pass, Step, preview};
 pub use policy::{Limits, Never, Policy, PolicyTable};
 pub use replay::{Replayed, last_work_ms, quiet_stretches, replay};
+pub use spared::Spared;

@@ -12,8 +12,9 @@ use gpuacct_record::CLOCK_SLACK_S;
 use gpuacct_slurm::job_id::JobId;
 
 use super::act::{Act, Deed, Outcome};
-use super::decide::{Decision, Judged, Queue, Spared, Terms};
+use super::decide::{Decision, Judged, Queue, Terms};
 use super::fresh::{FRESH_MS, Reading, Watch};
+use super::spared::Spared;
 use crate::run::RunDetail;
 
 /// A pass that can do nothing for this long gives up, as when the store is too slow to watch.

@@ -3,8 +3,6 @@
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::with_driver;
-
 /// The medians that were measured under load.
 pub const ENERGY_US: u64 = 2_400;
 pub const PROCESS_UTILIZATION_US: u64 = 1_600;
@@ -12,15 +10,14 @@ pub const RING_US: u64 = 1_400;
 pub const FIELD_US: u64 = 100;
 /// Beyond the 20 ms for which the call sleeps.
 const PCIE_THROUGHPUT_US: u64 = 700;
-const INIT_US: u64 = 14_000;
+pub const INIT_US: u64 = 14_000;
 const SHUTDOWN_US: u64 = 4_000;
 /// Every other call took at most this.
 const QUICK_US: u64 = 200;
 
-/// Spends what a call of `function` takes, but for what depends on its arguments.
-pub fn spend_for(function: &str) {
-    let quick_us = || with_driver(|driver| Ok(driver.machine.quirks.quick_call_us)).ok().flatten();
-    spend(match function {
+/// What a call of `function` takes, but for what depends on its arguments.
+pub fn cost_us(function: &str, quick_us: impl FnOnce() -> Option<u64>) -> u64 {
+    match function {
         "nvmlDeviceGetTotalEnergyConsumption" => ENERGY_US,
         "nvmlDeviceGetPcieThroughput" => PCIE_THROUGHPUT_US,
         "nvmlShutdown" => SHUTDOWN_US,
@@ -30,23 +27,17 @@ pub fn spend_for(function: &str) {
         // These only manage the caller's memory.
         "nvmlGpmSampleAlloc" | "nvmlGpmSampleFree" => 0,
         _ => quick_us().unwrap_or(QUICK_US),
-    });
+    }
 }
 
-pub fn spend_for_init() {
-    spend(INIT_US);
-}
-
-/// Does nothing unless the machine is slow.
-pub fn spend(length_us: u64) {
-    if length_us > 0 && with_driver(|driver| Ok(driver.machine.quirks.slow)) == Ok(true) {
-        let cpu_us = || {
-            let time = clock_gettime(ClockId::ThreadCPUTime);
-            (time.tv_sec * 1_000_000 + time.tv_nsec / 1000).unsigned_abs()
-        };
-        let until_us = cpu_us() + length_us;
-        while cpu_us() < until_us {
-            std::hint::spin_loop();
-        }
+/// Keeps the CPU busy.
+pub fn spin(length_us: u64) {
+    let cpu_us = || {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        (time.tv_sec * 1_000_000 + time.tv_nsec / 1000).unsigned_abs()
+    };
+    let until_us = cpu_us() + length_us;
+    while cpu_us() < until_us {
+        std::hint::spin_loop();
     }
 }

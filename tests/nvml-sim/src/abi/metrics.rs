@@ -200,7 +200,7 @@ export! {
         count: Out<c_uint>,
         samples: Out<nvmlSample_t>
     ) {
-        latency::spend(if samples.0.is_null() { 0 } else { latency::RING_US });
+        spend(if samples.0.is_null() { 0 } else { latency::RING_US });
         let (quirks, scrub_end_us) = (quirks()?, scrub_end_us()?);
         // Without persistence mode, a card keeps no samples while nothing holds it.
         let awake_us = if quirks.no_persistence { with_driver(|driver| Ok(driver.attached_us))? } else { i64::MIN };
@@ -248,7 +248,7 @@ export! {
         let fields = fields.slice(count as usize);
         let cost_us = |field: &nvmlFieldValue_t| if field.fieldId == 83 { latency::ENERGY_US } else { latency::FIELD_US };
         FIELD_VALUES.run(|| {
-            latency::spend(fields.iter().map(cost_us).sum());
+            spend(fields.iter().map(cost_us).sum());
             device.card(|gpu| {
             for field in fields {
                 let value = gpu.field(field.fieldId, field.scopeId, &machine);

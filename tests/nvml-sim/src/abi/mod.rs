@@ -7,7 +7,7 @@ macro_rules! export {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> Status {
-            latency::spend_for(stringify!($name));
+            spend_for(stringify!($name));
             let call = || -> Outcome { supported(stringify!($name))?; $body };
             call().err().unwrap_or(SUCCESS)
         }
@@ -167,6 +167,19 @@ fn with_driver<T>(look: impl FnOnce(&Driver) -> Outcome<T>) -> Outcome<T> {
     look(DRIVER.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or(UNINITIALIZED)?)
 }
 
+/// Spends what a call of `function` takes, but for what depends on its arguments.
+fn spend_for(function: &str) {
+    let quick_us = || with_driver(|driver| Ok(driver.machine.quirks.quick_call_us)).ok().flatten();
+    spend(latency::cost_us(function, quick_us));
+}
+
+/// Does nothing unless the machine is slow.
+fn spend(length_us: u64) {
+    if length_us > 0 && with_driver(|driver| Ok(driver.machine.quirks.slow)) == Ok(true) {
+        latency::spin(length_us);
+    }
+}
+
 fn quirks() -> Outcome<Quirks> {
     with_driver(|driver| Ok(driver.machine.quirks.clone()))
 }
@@ -259,7 +272,7 @@ fn attach() -> Outcome {
         attached_us: crate::now_us(),
     };
     driver_to_change()?.get_or_insert(fresh).attachments += 1;
-    latency::spend_for_init();
+    spend(latency::INIT_US);
     Ok(())
 }
 

@@ -41,7 +41,7 @@ export! {
         count: Out<c_uint>,
         after_us: u64
     ) {
-        latency::spend(if samples.0.is_null() { 0 } else { latency::PROCESS_UTILIZATION_US });
+        spend(if samples.0.is_null() { 0 } else { latency::PROCESS_UTILIZATION_US });
         device.card(|gpu| {
             require(gpu.card.mig_slices.is_empty())?;
             let to_us = now_us();
