@@ -20,10 +20,6 @@ use crate::queries::with_history;
 use crate::support::records::Job;
 use crate::support::*;
 
-pub fn stop_collector(cluster: &Cluster, signal: &str) {
-    cluster.sh("root", &format!("pid=$(cat ../run/collector.pid); kill -{signal} $pid; while [ -e /proc/$pid ]; do sleep 0.05; done"));
-}
-
 /// A collector on this host's loopback, where the test itself can talk to it. It uses the
 /// cluster's munged and database.
 struct Server {
@@ -103,7 +99,7 @@ fn jobs_that_end_during_an_outage_arrive_once() {
     assert_eq!(mode & 0o777, 0o600);
     cluster.run("alice", "gpuacct --db ../data/gpuacct.db jobs", &[]).fails(1, "Permission denied");
 
-    stop_collector(&cluster, "TERM");
+    cluster.stop_collector("TERM");
     assert!(cluster.read("log/collector.log").ends_with("stopped\n"));
     cluster
         .run("alice", "gpuacct jobs", &[])
@@ -263,7 +259,7 @@ fn bad_and_newer_records_block_no_others() {
     assert_eq!(std::fs::read(cluster.path("nodes/n1/spool/2")).unwrap(), newer_field);
 
     // From a newer node: what cannot be read yet is neither stored nor refused.
-    stop_collector(&cluster, "TERM");
+    cluster.stop_collector("TERM");
     let server = Server::start(&cluster, "127.0.0.1:0");
     let body = [
         sealed(3, &json!({})),

@@ -1,12 +1,11 @@
 //! A cloud node's disk goes with the node, so its records must have left by then.
 
-use crate::collector::stop_collector;
 use crate::support::*;
 
 /// A cluster whose collector has missed a whole job, and is still down.
 fn with_undelivered_job() -> Result<Cluster, String> {
     let cluster = Cluster::start(&["--nodes", "1", "--collector"])?;
-    stop_collector(&cluster, "TERM");
+    cluster.stop_collector("TERM");
     cluster.sbatch("alice", "--gres=gpu:1", "gpusim load 2 --busy 50");
     wait_until("the job's last record", || {
         cluster.files_in("nodes/n1/spool").iter().any(|name| name.ends_with("segment0.rec"))

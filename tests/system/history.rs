@@ -3,15 +3,61 @@
 //! The real dumps are other people's and are not in this repository. They are test data of
 //! NordicHPC/sonar, facebookresearch/gcm and mila-iqia/SARC, in `GPUACCT_TEST_DATA`.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use crate::support::records::{Job, MARCH_S, Site};
 use crate::support::*;
-use crate::traces::outside_file;
 
 fn totals(site: &Site) -> (Value, Value) {
     let total = site.sh("gpuacct report -a -S 2000-01-01 --json").json()["total"].take();
     (total["jobs"].clone(), total["gpu_seconds"].clone())
+}
+
+/// Imports a dump, and then its gzipped copy, which must add nothing. No activity becomes known.
+fn assert_imports(path: &Path, flags: &str, jobs: u64, gpu_seconds: f64) {
+    let (site, name) = (Site::new(&[]), path.display());
+    site.sh(&format!("gpuacct import {} {flags}", path.display())).ok();
+    assert_eq!(totals(&site), (json!(jobs), json!(gpu_seconds)), "{name}");
+    let again = site.sh(&format!("gzip <{} | gpuacct import - {flags}", path.display())).ok();
+    assert!(again.starts_with("0 runs added, 0 updated"), "{name}: {again}");
+    let total = &site.sh("gpuacct report -a -S 2000-01-01 --json").json()["total"];
+    assert!(total["gpu_util_percent"].is_null() && total["idle_gpu_seconds"].is_null(), "{total}");
+}
+
+/// These have the shapes of the real dumps.
+#[test]
+fn made_up_dumps_import_to_their_known_values() {
+    let without_header = "\
+        1|al|COMPLETED|2026-03-01T10:00:00|2026-03-01T10:10:00|cpu=4,gres/gpu=2|fit\n\
+        1.batch||COMPLETED|2026-03-01T10:00:00|2026-03-01T10:10:00|cpu=4,gres/gpu=2|batch\n\
+        2|al|FAILED|2026-03-01T10:00:00|2026-03-01T11:00:00|cpu=4|no-gpu\n";
+    let fields = "--fields JobID,User,State,Start,End,AllocTRES,JobName";
+    // A job that stands twice, with a line break in its name, and a step whose job is missing.
+    let broken =
+        "3|#two\nlines|#al|#COMPLETED|#2026-03-01T10:00:00|#2026-03-01T10:01:00|#gres/gpu=8\n";
+    let step = "4.0|#python|#|#COMPLETED|#2026-03-01T10:00:00|#2026-03-01T10:01:00|#gres/gpu=64\n";
+    let with_breaks =
+        format!("JobID|#JobName|#User|#State|#Start|#End|#AllocTRES\n{step}{broken}{broken}");
+    let as_json = |state: Value, end_s: i64| {
+        let job = json!({
+            "job_id": 5, "user": "al", "state": {"current": state},
+            "time": {"start": MARCH_S, "end": end_s, "elapsed": 100},
+            "tres": {"allocated": [{"type": "gres", "name": "gpu", "count": 3}]},
+        });
+        json!({"meta": {}, "jobs": [job]}).to_string()
+    };
+    let dir = scratch_dir();
+    for (name, dump, flags, gpu_seconds) in [
+        ("without-header", without_header.into(), fields, 1200.0),
+        ("with-breaks", with_breaks, "", 480.0),
+        ("older.json", as_json(json!("COMPLETED"), MARCH_S + 100), "", 300.0),
+        ("running.json", as_json(json!(["RUNNING"]), 0), "", 300.0),
+    ] {
+        std::fs::write(dir.path().join(name), dump).unwrap();
+        assert_imports(&dir.path().join(name), flags, 1, gpu_seconds);
+    }
 }
 
 #[test]
@@ -27,16 +73,7 @@ fn real_dumps_import_to_their_known_values() {
         // It was running when the dump was taken.
         ("sarc-sacct-23.11.5.json", "", 1, 2.0 * 102_228_976.0),
     ] {
-        let (path, site) = (need!(outside_file(name)), Site::new(&[]));
-        site.sh(&format!("gpuacct import {} {flags}", path.display())).ok();
-        assert_eq!(totals(&site), (json!(jobs), json!(gpu_seconds)), "{name}");
-        let again = site.sh(&format!("gzip <{} | gpuacct import - {flags}", path.display())).ok();
-        assert!(again.starts_with("0 runs added, 0 updated"), "{name}: {again}");
-        let total = &site.sh("gpuacct report -a -S 2000-01-01 --json").json()["total"];
-        assert!(
-            total["gpu_util_percent"].is_null() && total["idle_gpu_seconds"].is_null(),
-            "{total}"
-        );
+        assert_imports(&need!(outside_file(name)), flags, jobs, gpu_seconds);
     }
 }
 

@@ -107,9 +107,10 @@ fn commands() -> Vec<String> {
 }
 
 /// Some of what a command prints, or writes to its page, in [`every_command_gives_sensible_output`].
-fn expected_output(command: &str) -> &'static str {
+/// None if it must print nothing.
+fn expected_output(command: &str) -> Option<&'static str> {
     let subcommand = command.split("gpuacct ").nth(1).and_then(|rest| rest.split(' ').next());
-    match subcommand.unwrap() {
+    Some(match subcommand.unwrap() {
         "budget" if command.contains("--sacctmgr") => "counters decay",
         "budget" => "that you may see",
         "credit" => "no job that a hardware fault ended",
@@ -121,15 +122,15 @@ fn expected_output(command: &str) -> &'static str {
         "jobs" | "top" => "examples root",
         "nodes" => "n1",
         "progress" if command.contains(" -- ") => "gpuacct-progress: 1000",
-        "progress" => "",
+        "progress" => return None,
         "reclaim" if command.contains("--what-if") => "0 would have been warned",
         "reclaim" if command.contains("--history") => "no job was warned",
-        "reclaim" => "",
+        "reclaim" => "it has not been idle for long",
         "report" => "physics,a100,1,72000,",
         "run" => "GPU memory",
         "underused" => "no jobs that wasted GPU time",
         other => panic!("say here what `gpuacct {other}` should print"),
-    }
+    })
 }
 
 /// The commands run inside job 1 of a cluster that has sacct, and one job from March.
@@ -150,7 +151,9 @@ fn every_command_gives_sensible_output() {
 
     let commands = commands();
     assert!(commands.len() > 10, "{commands:?}");
-    let mut script = String::from("until gpuacct job 1 | grep -q examples; do sleep 0.2; done\n");
+    let mut script = String::from(
+        "until gpuacct job 1 | grep -q examples && gpuacct reclaim | grep -q 'not been idle'; do sleep 0.2; done\n",
+    );
     for (number, command) in commands.iter().enumerate() {
         script += &format!("mkdir {number}; (cd {number}; {command}\n) >{number}/output 2>&1\n");
     }
@@ -162,8 +165,10 @@ fn every_command_gives_sensible_output() {
 
     for (number, command) in commands.iter().enumerate() {
         let output = cluster.sh("root", &format!("cat {number}/* | tr -s ' '"));
-        let expected = expected_output(command);
-        assert!(output.contains(expected), "`{command}` lacks `{expected}`:\n{output}");
+        match expected_output(command) {
+            Some(part) => assert!(output.contains(part), "`{command}` lacks `{part}`:\n{output}"),
+            None => assert_eq!(output, "", "`{command}`"),
+        }
     }
     let progress = &cluster.ended("1")["progress"];
     assert_eq!(column(progress, "unit"), json!(["epochs", "samples", "tokens"]));

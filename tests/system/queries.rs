@@ -1,6 +1,5 @@
 //! Queries through the collector: what each user may see, and answers that come in pages.
 
-use crate::collector::stop_collector;
 use crate::support::records::Job;
 use crate::support::*;
 
@@ -91,14 +90,14 @@ fn a_user_cannot_tell_whether_others_jobs_exist() {
             .replace("admins = ['bob']", "admins = ['alice']\nprivate = false"),
     );
     let among_others = answers(&cluster, "alice", "--config own.toml");
-    stop_collector(&cluster, "TERM");
+    cluster.stop_collector("TERM");
     let before = cluster.edit("etc/gpuacct.toml", "admins", "private = false\nadmins");
     Ran::of(&mut cluster.script("start-collector")).ok();
     assert_eq!(seen_by("alice"), seen_by("bob"));
     cluster.run("alice", "gpuacct db prune --jobs 1d", &[]).fails(1, "this needs an admin");
 
     // Every byte that alice got is what she would get if she were the only user.
-    stop_collector(&cluster, "TERM");
+    cluster.stop_collector("TERM");
     cluster.write("etc/gpuacct.toml", &before);
     cluster.sh("gpuacct", "sqlite3 ../data/gpuacct.db 'PRAGMA foreign_keys = ON; DELETE FROM run WHERE uid IS NOT 61001;
         DELETE FROM stay WHERE run NOT IN (SELECT id FROM run)'");

@@ -9,7 +9,8 @@ use nvml_sim::model::Gpu;
 use nvml_sim::script::Script;
 use serde_json::Value;
 
-use super::{Ran, assert_near, bin_dir, number, repository, scratch_dir, wait_for, wait_until};
+use super::checks::{Ran, assert_near, number, wait_for, wait_until};
+use super::host::{bin_dir, repository, scratch_dir};
 
 pub struct Cluster {
     dir: tempfile::TempDir,
@@ -56,7 +57,9 @@ impl Cluster {
         if options.iter().any(|name| ["Contain", "RunInJob", "pid-namespace"].contains(name))
             && !Path::new("/sys/fs/cgroup/devices/devices.list").exists()
         {
-            return Err("the test cluster's PrologFlags=Contain needs a cgroup v1 host".into());
+            let why = "the test cluster's PrologFlags=Contain needs a cgroup v1 host";
+            assert!(env::var_os("CI").is_none(), "in CI this test must run, but {why}");
+            return Err(why.into());
         }
         let cluster = Self { dir: scratch_dir() };
         let flags = env::var("GPUACCT_PROLOG_FLAGS").unwrap_or("Alloc".into());
@@ -90,6 +93,10 @@ impl Cluster {
         assert!(text.contains(from), "`{from}` is not in {name}");
         self.write(name, &text.replace(from, to));
         text
+    }
+
+    pub fn stop_collector(&self, signal: &str) {
+        self.sh("root", &format!("pid=$(cat ../run/collector.pid); kill -{signal} $pid; while [ -e /proc/$pid ]; do sleep 0.05; done"));
     }
 
     pub fn files_in(&self, dir: &str) -> Vec<String> {

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::{Ran, bin_dir, scratch_dir};
+use super::checks::Ran;
+use super::host::{bin_dir, scratch_dir};
 
 pub const LIBRARY: &str = "libnvidia-ml.so.1";
 
