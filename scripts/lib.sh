@@ -4,6 +4,12 @@
 REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${GPUACCT_CACHE:-/var/cache/gpuacct-dev}
 PROFILE=release
+# What set_up builds. By default that is the programs and the plugin.
+TARGETS=()
+# With an example among its targets, cargo gives the dependencies the features that they have in
+# `cargo test`. So a later build of the tests, or of the example, compiles nothing again.
+# shellcheck disable=SC2034 # for scripts/demo and scripts/test
+WITH_DEMO_MONTH=(--lib --bins --example demo_month)
 PATH=$HOME/.cargo/bin:$PATH:/usr/sbin:/sbin
 
 BUILD_PACKAGES=(build-essential ca-certificates curl libclang-dev)
@@ -60,6 +66,20 @@ install_rust() {
     export RUSTUP_TOOLCHAIN=$needed
 }
 
+# Puts cargo-deny on the PATH. conda-forge has it built, and compiling it takes some minutes.
+install_cargo_deny() {
+    local version=0.19.0 root=$REPO/target/cargo-deny
+    PATH=$root/bin:$PATH
+    if [[ $(cargo-deny --version 2>/dev/null) == *" $version" ]]; then return; fi
+    say "installing cargo-deny $version, in target/cargo-deny"
+    rm -rf "$root"
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$root" --channel conda-forge "cargo-deny=$version"
+    else
+        cargo install --quiet --locked --debug --root "$root" "cargo-deny@$version"
+    fi
+}
+
 this_suite() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
 
 # Prints the path of a root file system that holds SUITE's Slurm, making it if need be.
@@ -113,7 +133,7 @@ set_up() {
     install_slurm
     install_rust
     say "building"
-    (cd "$REPO" && cargo build --profile "$PROFILE" --locked)
+    (cd "$REPO" && cargo build --profile "$PROFILE" --locked "${TARGETS[@]}")
 }
 
 # Prints the path of a copy of COMMIT's source, making it if need be.
