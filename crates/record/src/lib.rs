@@ -18,10 +18,9 @@ mod limits;
 mod made_up;
 mod metrics;
 mod progress;
+mod record;
 mod segment;
 mod timeline;
-
-use serde::{Deserialize, Serialize};
 
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
@@ -32,58 +31,9 @@ pub use job::{
 pub use limits::Implausible;
 pub use metrics::{ActiveTime, Metrics, Part};
 pub use progress::{Progress, ProgressReply, ProgressUpdate};
+pub use record::Record;
 pub use segment::{
     BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, NodeSize, OwnPart,
     Segment, Status, Stay, Xid, XidClass,
 };
 pub use timeline::{Point, Timeline};
-
-/// The readers of version 1 drop the fields that they lack. They refuse version 2, which has the
-/// same form. A new field needs no new version.
-const FORMAT: envelope::Format = envelope::Format { name: "gpuacct-record", version: 2 };
-
-/// The unit that is spooled, sent and ingested. Ingesting one twice changes nothing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Record {
-    Segment(Segment),
-    Job(JobFacts),
-    Node(NodeReport),
-    /// A heartbeat. The variant's name is part of the released format.
-    #[serde(rename = "pulse")]
-    Heartbeat(Heartbeat),
-}
-
-impl Record {
-    pub fn encode(&self) -> Vec<u8> {
-        FORMAT.seal(self)
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Self, envelope::Error> {
-        envelope::read_whole(FORMAT.content(bytes)?)
-    }
-
-    /// Decodes records that follow one another. Each is two lines.
-    pub fn decode_all(bytes: &[u8]) -> Vec<Result<Self, envelope::Error>> {
-        let lines: Vec<&[u8]> = bytes.split_inclusive(|&byte| byte == b'\n').collect();
-        lines.chunks(2).map(|pair| Self::decode(&pair.concat())).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_record_with_an_unknown_field_at_any_depth_is_from_a_newer_release() {
-        let gpus = vec![InventoryItem::default()];
-        let record = Record::Node(NodeReport { gpus, ..NodeReport::default() });
-        assert_eq!(Record::decode(&record.encode()).as_ref(), Ok(&record));
-        for place in ["/node", "/node/gpus/0", "/node/gpus/0/device"] {
-            let mut json = serde_json::to_value(&record).unwrap();
-            json.pointer_mut(place).unwrap()["added_later"] = 7.into();
-            let newer = envelope::Error::Newer("the field `added_later`".into());
-            assert_eq!(Record::decode(&FORMAT.seal(&json)), Err(newer), "{place}");
-        }
-    }
-}

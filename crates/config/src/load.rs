@@ -1,6 +1,9 @@
-//! Text to [`Config`], strictly or leniently, with the line of whatever is wrong.
+//! Reads a [`Config`] from its file, strictly or leniently, with the line of whatever is wrong.
+
+use std::path::Path;
 
 use gpuacct_analysis::findings::Rules;
+use gpuacct_node_config::file::{self, Error, read_text};
 use gpuacct_node_config::salvage::{Problem, only_tables, remove_entry};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -8,20 +11,62 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use crate::Config;
 
-pub fn strict(text: &str) -> Result<Config, Problem> {
+impl Config {
+    /// With no file, every key has its default.
+    pub fn load(path: Option<&Path>) -> Result<Self, Error> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        Self::parse(&read_text(path)?, path)
+    }
+
+    /// The config in `text`, which [`read_text`] has read from `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
+        let config = strict(text).map_err(|problem| problem.in_file(path))?;
+        Ok(config.relative_to(path))
+    }
+
+    /// Loads the config, or after a mistake as much of it as a node would go by.
+    pub fn load_for_node(path: Option<&Path>) -> Result<Self, Error> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let text = read_text(path)?;
+        let config = strict(&text).or_else(|_| lenient(&text));
+        Ok(config.map_err(|problem| problem.in_file(path))?.relative_to(path))
+    }
+
+    /// Loads what can be used of the config, and returns its first mistake. After any mistake there
+    /// are no prices, since half a price list would give wrong costs.
+    pub fn load_for_wrapper(path: Option<&Path>) -> (Self, Option<Error>) {
+        let Some(path) = path else { return (Self::default(), None) };
+        match read_text(path).map(|text| salvaged(&text)) {
+            Ok((config, problem)) => (config.relative_to(path), problem.map(|p| p.in_file(path))),
+            Err(error) => (Self::default(), Some(error)),
+        }
+    }
+
+    fn relative_to(mut self, file: &Path) -> Self {
+        let directory = file::directory_of(file);
+        self.sampler.anchor_at(&directory);
+        let files = [&mut self.billing.mapping, &mut self.billing.budgets].into_iter().flatten();
+        for path in files.chain([&mut self.database]) {
+            *path = directory.join(&path);
+        }
+        self
+    }
+}
+
+fn strict(text: &str) -> Result<Config, Problem> {
     let mut config: Config = toml::from_str(text).map_err(|error| Problem::new(text, &error))?;
     config.billing.number_lines(text);
     Ok(config)
 }
 
 /// What a node would read, and the rules of findings if those are right.
-pub fn lenient(text: &str) -> Result<Config, Problem> {
+fn lenient(text: &str) -> Result<Config, Problem> {
     let (node, _) = gpuacct_node_config::lenient(text)?;
     Ok(Config { findings: findings_alone(text).unwrap_or_default(), ..node.into() })
 }
 
 /// What a node would read, and the keys about mail that are right. The rest has its defaults.
-pub fn salvaged(text: &str) -> (Config, Option<Problem>) {
+fn salvaged(text: &str) -> (Config, Option<Problem>) {
     let problem = match strict(text) {
         Ok(config) => return (config, None),
         Err(problem) => problem,
