@@ -1,4 +1,8 @@
 //! The `gpuacct` command: flags → question → answer → table, CSV or JSON.
+//!
+//! `cli` reads the command line and builds the `app`, which it gives to one of the `commands`. The
+//! command turns its flags, of which `args` has the shared ones, into a question for the `backend`.
+//! `output` prints the answer. Pages and mail are made by crates of their own.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,7 @@
-//! One module for each command. A large one is a folder, with its fields, terminal view and page.
+//! One module for each command.
+//!
+//! Each has its flags in an `Options`, and a `run` that asks the backend and prints the answer. The
+//! words and fields that a command shares with pages or mail are in `gpuacct_view`.
 
 pub mod budget;
 pub mod chargeback;

@@ -1,4 +1,7 @@
 //! `gpuacct chargeback`: the statement of a month, a quarter or a year.
+//!
+//! `fetch` asks for the statement of each month, and adds the lines up. They are printed with the
+//! columns of `fields` or of `focus`. For `--html`, `page` asks for what the projects' pages show.
 
 mod fetch;
 mod fields;

@@ -1,4 +1,7 @@
 //! `gpuacct doctor`: checks this host's part of the installation. No check changes anything.
+//!
+//! Each module checks one subject, and the sampler program checks the node's cards. `programs` runs
+//! the commands that the checks need. Their results make one diagnosis, which `terminal` shows.
 
 mod billing;
 mod config;

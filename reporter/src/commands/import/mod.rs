@@ -1,4 +1,8 @@
 //! `gpuacct import`: a site's history, from dumps of sacct.
+//!
+//! `input` opens the dumps, and `loader` sends their rows to the database. `remarks` and `changes`
+//! say what became of single rows, and `warnings` what is wrong with a dump as a whole. `history`
+//! lists and undoes earlier imports.
 
 pub mod changes;
 mod history;

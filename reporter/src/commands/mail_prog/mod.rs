@@ -1,4 +1,7 @@
 //! `gpuacct mail-prog`: Slurm's MailProg. Whatever goes wrong with the summary, the mail is sent.
+//!
+//! `summary` waits for the figures of a job that has ended. The mail then goes to the mail command,
+//! or to the site's other MailProg. If one way fails, the other is tried.
 
 mod summary;
 

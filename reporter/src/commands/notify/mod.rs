@@ -5,7 +5,6 @@
 
 mod idle;
 mod money;
-mod opt_out;
 pub mod send;
 mod week;
 
@@ -63,7 +62,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let mut period_ids = Vec::new();
     let mut week_outcome = Ok(());
     if is_week_due {
-        match opt_out::users(&app.config.notify) {
+        match week::opted_out(&app.config.notify) {
             Ok(opted_out) => {
                 mails.extend(week.mails(&opted_out, app)?);
                 period_ids.push(week.id());

@@ -1,6 +1,9 @@
 //! `gpuacct progress`: tells the node's sampler how much work a job has done.
 //!
 //! It runs inside jobs, so a problem with the config or the sampler is a warning. The job goes on.
+//!
+//! `relay` passes the program's output on, and `counts` finds the counts in it. `sender` takes the
+//! latest count, and sends it along the `route` to the sampler.
 
 mod counts;
 mod relay;

@@ -1,4 +1,8 @@
 //! `gpuacct reclaim`: warns the owners of idle jobs, and then cancels the jobs.
+//!
+//! `survey` reads the running jobs and Slurm's queue, and `exemptions` checks the exempt names. The
+//! decisions are those of `gpuacct_analysis::reclaim`, and `enforce` carries them out. `what_if`
+//! tries a policy on past jobs, and `history` lists what has been done.
 
 pub mod enforce;
 pub mod exemptions;

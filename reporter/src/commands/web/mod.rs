@@ -1,12 +1,11 @@
 //! `gpuacct web`: answers one CGI request, as the user who runs it.
 //!
-//! `request` reads which page and `period` are wanted. The job's page and the dashboard are those
+//! `request` reads which page and period are wanted. The job's page and the dashboard are those
 //! of their commands, here with links, and `own_pages` asks for the others.
 //!
 //! No part of a request says who asks. The collector learns that from MUNGE, as for any command.
 
 mod own_pages;
-mod period;
 mod request;
 
 use std::env;
@@ -15,8 +14,7 @@ use anyhow::Result;
 use gpuacct_pages::{Links, NavItem, own};
 use gpuacct_protocol::query::{Filter, Viewer};
 
-use self::period::Period;
-use self::request::{Refusal, Request, Route};
+use self::request::{Period, Refusal, Request, Route};
 use super::{dashboard, job};
 use crate::app::App;
 use crate::clock::Clock;
