@@ -12,6 +12,7 @@ mod broken_setups;
 mod budgets;
 mod collector;
 mod corrections;
+mod crates;
 mod dcgm;
 mod demo;
 mod dimensions;
