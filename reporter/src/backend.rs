@@ -11,7 +11,8 @@ use gpuacct_link::Client;
 use gpuacct_link::wire::{ADMIN_TIME, Route};
 use gpuacct_protocol::change::{Change, Done, RefreshDerived};
 use gpuacct_protocol::query::{
-    Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Viewer, WhoAsks,
+    Coordinates, Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Viewer,
+    WhoAsks,
 };
 use gpuacct_record::doctor::Fixable;
 use gpuacct_store::{Access, ReadOnlyFile, Site, Store};
@@ -77,6 +78,11 @@ impl Backend {
         if may_hide_jobs { self.ask(WhoAsks {}) } else { Ok(Viewer::Everything) }
     }
 
+    /// Whether there are any `projects`, and the caller coordinates all their accounts.
+    pub fn coordinates(&self, projects: &[String]) -> Result<bool> {
+        Ok(!projects.is_empty() && self.ask(Coordinates { projects: projects.to_vec() })?)
+    }
+
     /// Asks one question, and waits for its answer.
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
         let request = question.into_request();
@@ -124,8 +130,11 @@ impl Backend {
         }
     }
 
-    /// Makes one change, in a session of its own.
-    pub fn apply<C: Change>(&self, change: C) -> Result<C::Outcome> {
+    /// Makes one change in a session of its own, or tries it if it is a dry run.
+    pub fn apply<C: Change + Clone>(&self, change: C) -> Result<C::Outcome> {
+        if change.clone().into_request().is_dry_run() {
+            return self.open_for_dry_run()?.apply(change);
+        }
         let mut session = self.open_for_changes()?;
         let outcome = session.apply(change)?;
         session.close().map(|()| outcome)

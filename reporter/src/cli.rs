@@ -1,10 +1,11 @@
 //! The list of commands, the flags that they all share, and the dispatch to each command.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use gpuacct_config::Config;
 
 use crate::app::App;
@@ -13,6 +14,7 @@ use crate::commands::{
     job_summary, jobs, mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run,
     serve, session_summary, store_records, top, underused, web,
 };
+use crate::help;
 
 /// Per-job GPU accounting for Slurm
 #[derive(Parser)]
@@ -37,7 +39,9 @@ Examples:
   gpuacct compare 123 124
   gpuacct report -a --by account,gpu-type --month 2026-03
   gpuacct chargeback -a --month 2026-03 > march.csv
-  gpuacct run -- python train.py";
+  gpuacct run -- python train.py
+
+For a command's flags, run `gpuacct COMMAND --help`.";
 
 // Only the chosen command's flags are built, which starts the program sooner. A doc comment on a
 // struct of flags would then replace its command's description, so those structs have none.
@@ -108,6 +112,12 @@ enum Command {
 }
 
 impl Cli {
+    /// Reads the command line. It exits if that is wrong, or asks for help.
+    pub fn read(words: Vec<OsString>) -> Self {
+        let mut matches = help::grouped(Self::command()).get_matches_from(words);
+        Self::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit())
+    }
+
     /// Runs the chosen command, and returns the program's exit status.
     pub fn run(self) -> Result<ExitCode> {
         let config_path = gpuacct_config::locate(self.config.as_deref());
@@ -149,15 +159,4 @@ impl Cli {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn building_its_flags_leaves_a_commands_description_alone() {
-        let mut built = Cli::command();
-        built.build();
-        for (listed, built) in Cli::command().get_subcommands().zip(built.get_subcommands()) {
-            assert_eq!(listed.get_about(), built.get_about());
-        }
-    }
-}
+mod tests;

@@ -11,12 +11,12 @@ mod args;
 mod backend;
 mod cli;
 mod commands;
+mod help;
 mod messages;
 mod output;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use gpuacct_units::clock;
 use gpuacct_view::field::UnknownField;
 
@@ -29,7 +29,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let words = args::shortcuts::written_out(std::env::args_os().collect());
-    let error = match Cli::parse_from(words).run() {
+    let error = match Cli::read(words).run() {
         Ok(status) => return status,
         Err(error) => error,
     };

@@ -207,7 +207,7 @@ fn a_silent_node_does_not_lower_the_count_of_gpus() {
     let site = Site::new(&[]);
     site.ingest(&records);
     assert_says(&site.sh("gpuacct 1").ok(), "2 x a100 (reported: 1 x a100), 2.00 GPU-hours");
-    assert_eq!(site.sh("gpuacct 1 -nPo gpu_count; gpuacct jobs 1 -nPo gpus").ok(), "2\n2\n");
+    assert_eq!(site.sh("gpuacct 1 -nPo gpu_count; gpuacct jobs 1 -nPo gpu_count").ok(), "2\n2\n");
     site.sh("gpuacct 1 --wait 0").succeeds_saying("are not final yet");
 }
 

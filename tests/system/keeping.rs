@@ -9,13 +9,21 @@ use crate::support::records::{Job, Site};
 use crate::support::*;
 
 /// Every command that has `--dry-run`, with arguments that make it try a change, and what it says.
-const DRY_RUNS: [(&str, &str, &str); 3] = [
+const DRY_RUNS: [(&str, &str, &str); 10] = [
+    ("chargeback", "-a --month 2026-04 --close --force", "2026-04 would be closed"),
+    ("credit", "-A physics --amount 5 --reason x", "would come off the bill of physics"),
+    ("db backup", "gpuacct.db.copy", "would copy"),
     (
         "db prune",
         "--jobs 0d --timelines 0d --force",
         "gpuacct: this would lose the corrections of 2026-03",
     ),
+    ("db rebuild", "", "would rebuild"),
     ("import", "dump", "1 run added"),
+    ("nodes", "--repaired n1:0", "would be marked as repaired"),
+    ("notify", "--send --only faults,digest", "would be sent"),
+    // It needs Slurm, so `reclaim.rs` tries it further.
+    ("reclaim", "--history", "no job was warned"),
     ("reconcile", "-S 2026-03-01", "1 run added"),
 ];
 

@@ -11,6 +11,7 @@ mod billing;
 mod broken_setups;
 mod budgets;
 mod collector;
+mod commands;
 mod corrections;
 mod crates;
 mod dcgm;

@@ -130,7 +130,7 @@ fn flags(site: &Site, command: &str, into: &mut BTreeSet<String>) {
     for line in help.lines() {
         section = if line.starts_with(' ') { section } else { line };
         let mut words = line.split_whitespace();
-        if section == "Commands:" && line != section {
+        if section.starts_with("Commands") && line != section {
             words
                 .next()
                 .filter(|&name| name != "help")
@@ -162,7 +162,12 @@ fn fields(value: &Value, path: &str, into: &mut BTreeSet<String>) {
 #[test]
 fn flags_fields_and_views_match_the_snapshot() {
     let (site, mut offered) = (latest(), BTreeSet::new());
-    ["gpuacct", "gpuacct-sampler"].iter().for_each(|program| flags(&site, program, &mut offered));
+    // The help leaves out the commands that programs run.
+    for command in
+        ["gpuacct", "gpuacct mail-prog", "gpuacct serve", "gpuacct web", "gpuacct-sampler"]
+    {
+        flags(&site, command, &mut offered);
+    }
     let answers: Value =
         serde_json::from_slice(&fs::read(site.path("answers.json")).unwrap()).unwrap();
     let asked = answers

@@ -126,7 +126,9 @@ fn a_caller_who_may_see_only_part_is_told_so_in_every_report() {
                 ("alice", "-a -A nobody-has-this", true),
                 ("alice", "-u alice", false),
                 ("carol", "-a -A physics", false),
-                ("carol", "-a", true),
+                ("carol", "-a", report.starts_with("fleet")),
+                ("carol", "-a -A physics,biology", true),
+                ("carol", "-u bob", true),
             ] {
                 let words = format!("gpuacct {report} {format} {filter}");
                 let ran = cluster.run(user, &words, &[]);

@@ -80,8 +80,13 @@ fn an_idle_job_is_warned_both_ways_and_cancelled_after_the_whole_time() {
     wait_until("a cancellation to be due", || {
         outcome(&pass(&cluster, ""), &idle).starts_with("cancel")
     });
+    assert!(outcome(&pass(&cluster, "--enforce --dry-run"), &idle).starts_with("cancel"));
+    assert_eq!(history(&cluster, &idle), ["warned"]);
     assert_eq!(cluster.squeue(&idle, "State"), "RUNNING");
     enforce_until(&cluster, &idle, "cancel");
+    for (filter, events) in [("-u alice", 2), ("-u bob", 0), (&format!("-j {working}"), 0)] {
+        assert_eq!(pass(&cluster, &format!("--history {filter}")).len(), events, "{filter}");
+    }
 
     let run = cluster.ended(&idle);
     assert_eq!(column(&run["reclaims"], "action"), json!(["warned", "cancelled"]));

@@ -51,6 +51,29 @@ pub struct Project {
     pub emails: BTreeSet<String>,
 }
 
+/// Some users or wckeys, in any case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Names {
+    Only(Vec<Name>),
+    /// This includes jobs that have no such name.
+    AllBut(Vec<Name>),
+}
+
+/// The jobs that have one of these accounts, one of these users and one of these wckeys.
+#[derive(Debug, PartialEq, Eq)]
+pub struct JobSet {
+    pub accounts: Vec<Name>,
+    pub users: Names,
+    pub wckeys: Names,
+}
+
+/// Whether `project` is one of those that a user listed. A name with commas counts too, although
+/// the command line has cut it into several.
+pub fn is_listed(project: &str, listed: &[String]) -> bool {
+    let is_it = |parts: &[String]| Name::same(project, &parts.join(","));
+    listed.windows(1).chain(listed.windows(project.split(',').count())).any(is_it)
+}
+
 /// The jobs that a row applies to. An empty name allows any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Selector {
@@ -132,6 +155,59 @@ impl Mapping {
             class: first(|row| &row.class).map(Name::from),
             is_unmapped: self.0.is_some() && rows.is_empty(),
         }
+    }
+
+    /// The jobs whose [payer](Self::payer) is one of these projects.
+    pub fn jobs_of(&self, projects: &[String]) -> Vec<JobSet> {
+        // An account without a row is its own project.
+        let mut rows: BTreeMap<Name, Vec<&Selector>> =
+            projects.iter().map(|project| (Name::new(project), vec![])).collect();
+        for (selector, _) in self.0.iter().flatten() {
+            rows.entry(selector.account.clone()).or_default().push(selector);
+        }
+        let mut sets = BTreeMap::<_, Vec<Name>>::new();
+        for (account, rows) in rows {
+            for users_and_wckeys in self.parts_of(&account, &rows, projects) {
+                sets.entry(users_and_wckeys).or_default().push(account.clone());
+            }
+        }
+        let set = |((users, wckeys), accounts)| JobSet { accounts, users, wckeys };
+        sets.into_iter().map(set).collect()
+    }
+
+    /// The users and wckeys for which these projects pay in one account. All names that its `rows`
+    /// do not mention have the same payer, so the empty name stands for them.
+    fn parts_of(
+        &self,
+        account: &str,
+        rows: &[&Selector],
+        projects: &[String],
+    ) -> Vec<(Names, Names)> {
+        let mentioned = |name: fn(&Selector) -> &Name| {
+            BTreeSet::from_iter(
+                rows.iter().map(|row| name(row).clone()).filter(|it| !it.is_empty()),
+            )
+        };
+        let users = mentioned(|row| &row.user);
+        let wckeys = mentioned(|row| &row.wckey);
+        let users_with = |wckey: &str| {
+            let is_paid = |user: &str| {
+                let project = self.payer(Some(account), Some(user), Some(wckey)).project;
+                project.is_some_and(|project| is_listed(&project, projects))
+            };
+            let are_others_paid = is_paid("");
+            let exceptions = users.iter().filter(|user| is_paid(user) != are_others_paid);
+            let exceptions = exceptions.cloned().collect();
+            if are_others_paid { Names::AllBut(exceptions) } else { Names::Only(exceptions) }
+        };
+        let mut wckeys_by_users = BTreeMap::<Names, Vec<Name>>::new();
+        for wckey in &wckeys {
+            wckeys_by_users.entry(users_with(wckey)).or_default().push(wckey.clone());
+        }
+        let mut parts = vec![(users_with(""), Names::AllBut(wckeys.into_iter().collect()))];
+        parts.extend(wckeys_by_users.into_iter().map(|(users, it)| (users, Names::Only(it))));
+        parts.retain(|(users, _)| *users != Names::Only(vec![]));
+        parts
     }
 
     pub fn classes(&self) -> Classes {

@@ -248,7 +248,9 @@ impl Pages {
         }
 
         let mut warnings = Vec::from_iter(contents.partial);
-        if filter != (Filter { window: filter.window, ..Filter::default() }) {
+        // Choosing projects leaves each page whole.
+        let projects_only = Filter { projects: filter.projects.clone(), ..Filter::default() };
+        if filter != (Filter { window: filter.window, ..projects_only }) {
             warnings
                 .push(format!("It covers jobs {}.", scope::describe(&filter, &context.clock.zone)));
         }

@@ -74,6 +74,8 @@ impl ChangeRequest {
             Self::Reconcile(Reconcile { dry_run: true, .. })
                 | Self::ImportRows(ImportRows { import: None, .. })
                 | Self::Prune(Prune { dry_run: true, .. })
+                | Self::CloseMonth(CloseMonth { dry_run: true, .. })
+                | Self::NewCredit(NewCredit { dry_run: true, .. })
         )
     }
 }
@@ -204,6 +206,7 @@ pub struct CloseMonth {
     pub now: WallMs,
     /// Closes it even if the site's mapping has no payer for some charges, or a refund is outdated.
     pub is_forced: bool,
+    pub dry_run: bool,
 }
 
 /// Adds a credit.
@@ -216,6 +219,7 @@ pub struct NewCredit {
     pub month: Month,
     pub reason: String,
     pub what: CreditFor,
+    pub dry_run: bool,
 }
 
 /// What a credit is for.

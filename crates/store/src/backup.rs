@@ -62,6 +62,12 @@ pub fn require_new_name(target: &Path) -> Result<()> {
     }
 }
 
+/// Fails if the directory of `target` does not exist.
+pub fn require_directory(target: &Path) -> Result<()> {
+    let listing = directory_of(target).and_then(std::fs::read_dir);
+    listing.map(drop).map_err(|cause| Error::Backup { path: target.to_owned(), cause })
+}
+
 fn directory_of(file: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(file)?.with_file_name(""))
 }

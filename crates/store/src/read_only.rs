@@ -63,6 +63,13 @@ impl ReadOnlyFile {
         self.with_connection(|connection, _| Backup::of(&connection, target))?.keep()
     }
 
+    /// Fails where [`Self::back_up`] would fail at once. It writes nothing.
+    pub fn check_backup(&self, target: &Path) -> Result<()> {
+        backup::require_new_name(target)?;
+        backup::require_directory(target)?;
+        self.with_connection(|_, _| Ok(()))
+    }
+
     /// Runs `work` on a connection, and again if a writer may have spoilt what it read.
     fn with_connection<T>(&self, work: impl Fn(Connection, Format) -> Result<T>) -> Result<T> {
         check_header(&self.path)?;

@@ -205,6 +205,36 @@ impl Period {
     }
 }
 
+/// Whole months under one name: a month, a quarter or a fiscal year.
+#[derive(Debug, PartialEq)]
+pub struct Span {
+    pub name: String,
+    pub first: Month,
+    pub last: Month,
+}
+
+impl Span {
+    pub fn new(name: String, first: Month, months: usize) -> Self {
+        Self { name, first, last: (1..months).fold(first, |month, _| month.next()) }
+    }
+
+    pub fn month(month: Month) -> Self {
+        Self::new(month.to_string(), month, 1)
+    }
+
+    pub fn is_one_month(&self) -> bool {
+        self.first == self.last
+    }
+
+    pub fn months(&self) -> impl Iterator<Item = Month> {
+        self.first.onwards().take_while(|month| *month <= self.last)
+    }
+
+    pub fn window(&self, zone: &Zone) -> Window {
+        zone.month_window(self.first).hull(zone.month_window(self.last))
+    }
+}
+
 /// A calendar month, written `YYYY-MM`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -125,10 +125,17 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunSummary>> {
     ]);
     fields.extend(cost_and_co2e(pricing, |run: &RunSummary| run.cost, |run| run.usage.as_ref()));
     fields.extend([
-        F::new("gpu_count", "GPUs", |run| gpu_count(&run.job.gpus)).not_in_csv(),
+        F::new("gpu_count", "GPU count", |run| gpu_count(&run.job.gpus)).not_in_csv(),
         F::new("gpu_type", "GPU type", |run| gpu_types(&run.job.gpus)).not_in_csv(),
     ]);
     fields
+}
+
+/// The GPUs of a `gpus` field, as in `n1:0,n1:1`.
+pub fn gpu_places(gpus: &[serde_json::Value]) -> String {
+    let place =
+        |gpu: &serde_json::Value| Some(format!("{}:{}", gpu["node"].as_str()?, gpu["number"]));
+    Vec::from_iter(gpus.iter().filter_map(place)).join(",")
 }
 
 /// The number of GPUs, which is a fraction for a share of a card.

@@ -45,10 +45,14 @@ pub fn field<T: 'static>(findings: fn(&T) -> &[Finding], decimals: Decimals) -> 
     .in_words(|findings| members(findings, "id"))
 }
 
-/// Says what a finding wasted or put at stake. None if that is no GPU time, or if the time is
+/// Says how much a finding wasted, stranded or affected. None if that is no GPU time, or if the time is
 /// counted under another finding.
-pub fn stake(finding: &Finding, pricing: &Pricing) -> Option<String> {
-    let verb = if finding.id.is_waste() { "wasted" } else { "at stake" };
+pub fn extent(finding: &Finding, pricing: &Pricing) -> Option<String> {
+    let verb = match finding.id {
+        Id::StrandedGpus => "stranded",
+        id if id.is_waste() => "wasted",
+        _ => "affected",
+    };
     (finding.gpu_ms > 0)
         .then(|| format!("{} {verb}", pricing.time_and_money(GpuMs(finding.gpu_ms), finding.cost)))
 }
@@ -116,7 +120,7 @@ impl WastedGpus {
     }
 }
 
-/// A sentence that gives the waste as a number of idle GPUs. None if there was no waste.
+/// A sentence that gives the waste as a number of GPUs. None if there was no waste.
 pub fn waste_in_gpus(ranking: &Ranking, clock: &Clock, pricing: &Pricing) -> Option<String> {
     let gpus = WastedGpus::of(ranking, clock)?;
     Some(format!(

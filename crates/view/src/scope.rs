@@ -1,6 +1,6 @@
 //! Says in words which jobs a filter selects.
 
-use gpuacct_protocol::query::{Filter, Person};
+use gpuacct_protocol::query::Filter;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::{clock, text};
@@ -25,12 +25,13 @@ pub fn describe(filter: &Filter, zone: &Zone) -> String {
 pub fn filters(filter: &Filter) -> Vec<String> {
     let mut parts = Vec::new();
     if let Some(owner) = &filter.owner {
-        parts.push(format!("user {} only (-a is for everyone)", name_of(owner)));
+        parts.push(format!("user {owner} only (-a is for everyone)"));
     }
     let job_ids = filter.job_ids.iter().map(JobId::to_string).collect();
     for (noun, values) in [
         ("user", &filter.users),
         ("account", &filter.accounts),
+        ("project", &filter.projects),
         ("partition", &filter.partitions),
         ("QOS", &filter.qos),
         ("cluster", &filter.clusters),
@@ -44,9 +45,4 @@ pub fn filters(filter: &Filter) -> Vec<String> {
         }
     }
     parts
-}
-
-/// A person's name, or else their uid.
-pub fn name_of(person: &Person) -> String {
-    person.name.clone().unwrap_or(person.uid.to_string())
 }

@@ -9,11 +9,14 @@ use gpuacct_pages::Links;
 use gpuacct_pages::dashboard::{self, CONSUMERS, Contents};
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Rank, Report, Underused};
 use gpuacct_units::millis::DAY_MS;
-use gpuacct_units::period::{Month, Window};
+use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
 use crate::app::App;
-use crate::args::filters::{FilterArgs, WindowArgs, everyone_by_default, starts_by_default};
+use crate::args::filters::{FilterArgs, everyone_by_default};
+use crate::args::period::{PeriodArgs, starts_by_default};
+use crate::messages::note;
+use crate::output::privacy::Privacy;
 use crate::output::{self, scope};
 
 /// How many of the most wasteful jobs are listed. The store must load each of them in full.
@@ -33,24 +36,24 @@ pub struct Options {
     /// Write the page to this file, or to standard output with -
     #[arg(long, value_name = "FILE")]
     html: PathBuf,
-    /// A whole month, in place of -S and -E
-    #[arg(long, value_name = "YYYY-MM", conflicts_with_all = ["starttime", "endtime"])]
-    month: Option<Month>,
     /// The page's heading
     #[arg(long, default_value = "GPU use", value_name = "TEXT")]
     title: String,
     #[command(flatten)]
-    window: WindowArgs,
+    period: PeriodArgs,
     #[command(flatten)]
     filter: FilterArgs,
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let mut filter = options.window.fleet_filter(&options.filter, &app.clock)?;
-    if let Some(month) = options.month {
-        filter.window = app.clock.zone.month_window(month);
+    let filter = options.filter.of_fleet(&options.period, app)?;
+    let contents = fetch(&filter, app)?;
+    if contents.used.total.runs == 0 {
+        let none = format!("no GPU jobs {}", scope::describe(&filter, &app.clock.zone));
+        note(scope::with_advice(none, &filter, app)?);
     }
-    output::save(&render(&options.title, &filter, Links::default(), app)?, &options.html)
+    let context = app.page_context(Links::default());
+    output::save(&dashboard::render(&options.title, &filter, &contents, &context)?, &options.html)
 }
 
 /// The dashboard of the jobs that `filter` selects. Its heading names their users and accounts.
@@ -60,18 +63,17 @@ pub fn html(filter: &Filter, links: Links, app: &App) -> Result<String> {
         [names, none] | [none, names] if none.is_empty() => format!("GPU use by {names}"),
         [users, accounts] => format!("GPU use by {users} in {accounts}"),
     };
-    render(&text::fit(&title, 120), filter, links, app)
-}
-
-fn render(title: &str, filter: &Filter, links: Links, app: &App) -> Result<String> {
-    Ok(dashboard::render(title, filter, &fetch(filter, app)?, &app.page_context(links))?)
+    let title = text::fit(&title, 120);
+    Ok(dashboard::render(&title, filter, &fetch(filter, app)?, &app.page_context(links))?)
 }
 
 fn fetch(filter: &Filter, app: &App) -> Result<Contents> {
     let App { backend, clock, config, pricing } = app;
-    let partial = scope::partial(filter, backend)?;
+    let privacy = if filter.nodes.is_empty() { Privacy::of } else { Privacy::of_cards };
+    let partial = privacy(filter, backend)?.sentence();
     let names_people =
-        !filter.accounts.is_empty() || !filter.users.is_empty() || filter.owner.is_some();
+        [&filter.accounts, &filter.projects, &filter.users].iter().any(|names| !names.is_empty())
+            || filter.owner.is_some();
     let is_about_people = names_people || partial.is_some();
 
     let used = backend.ask(Report { filter: filter.clone(), by: CONSUMERS.into() })?;

@@ -17,13 +17,23 @@ use crate::{clock, output};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Copy the database to a new file. Run it on the host that has the database
-    Backup { file: PathBuf },
+    Backup {
+        /// The copy, which must not exist
+        file: PathBuf,
+        /// Only check the database's file and the new name
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Check the file, and that every total follows from the stored records
     Check,
     /// Remove old timelines or old jobs permanently
     Prune(Prune),
     /// Compute the totals and findings again from the stored records. No record changes
-    Rebuild,
+    Rebuild {
+        /// Only list what `db check` finds wrong
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -59,12 +69,25 @@ fn age_ms(text: &str) -> Result<i64, &'static str> {
 pub fn run(command: &Command, app: &App) -> Result<()> {
     let mut out = output::stdout();
     match command {
-        Command::Backup { file } => {
+        Command::Backup { file, dry_run: true } => {
+            ReadOnlyFile::new(&app.config.database).check_backup(file)?;
+            let database = app.config.database.display();
+            writeln!(out, "would copy {database} to {} (nothing was changed)", file.display())?;
+        }
+        Command::Backup { file, .. } => {
             ReadOnlyFile::new(&app.config.database).back_up(file)?;
             writeln!(out, "{} is a copy of {}", file.display(), app.config.database.display())?;
         }
         Command::Check => check(&app.backend, &mut out)?,
-        Command::Rebuild => {
+        Command::Rebuild { dry_run: true } => {
+            let health = app.backend.ask(Check {})?;
+            let runs = text::count(health.runs as usize, "run");
+            for line in health.lines() {
+                writeln!(out, "{}", text::printable(&line))?;
+            }
+            writeln!(out, "would rebuild the findings and totals of {runs} (nothing was changed)")?;
+        }
+        Command::Rebuild { .. } => {
             app.backend.require_database()?;
             let mut session = app.backend.open_for_changes()?;
             session.apply(DiscardDerived {})?;

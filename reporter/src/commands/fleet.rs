@@ -6,8 +6,10 @@ use gpuacct_protocol::query::{Cards, Filter};
 use gpuacct_view::fleet::{self, Grouping};
 
 use crate::app::App;
-use crate::args::filters::{FilterArgs, PeriodArgs, everyone_by_default, starts_by_default};
+use crate::args::filters::{FilterArgs, everyone_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::{PeriodArgs, starts_by_default};
+use crate::output::privacy::Privacy;
 use crate::output::{Footer, field, scope};
 
 const MAX_REMARKS: usize = 20;
@@ -63,7 +65,7 @@ impl By {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let filter = options.period.fleet_filter(&options.filter, &app.clock)?;
+    let filter = options.filter.of_fleet(&options.period, app)?;
     let mut answer = app.backend.ask(Cards {
         filter: filter.clone(),
         now: app.clock.now(),
@@ -96,8 +98,8 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
     let remarks = fleet.remarks(&app.config.findings, &app.clock.zone);
     let scope = scope::describe(filter, &app.clock.zone);
     let mut caption = vec![format!("GPUs {scope}")];
-    let partial = scope::partial(filter, &app.backend)?;
-    if !fleet.is_whole && partial.is_none() {
+    let privacy = Privacy::of_cards(filter, &app.backend)?;
+    if !fleet.is_whole && !privacy.is_partial() {
         caption.push("Only the jobs that you chose are counted.".into());
     }
     for remark in remarks.iter().take(MAX_REMARKS) {
@@ -106,9 +108,16 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
     if remarks.len() > MAX_REMARKS {
         caption.push(format!("--json has all {} remarks.", remarks.len()));
     }
-    let if_empty = Some(format!("no GPUs are known {scope}"));
+    let mut none = format!("no GPUs are known {scope}");
+    if fleet.cards.iter().all(|card| card.by_partition.is_empty())
+        && let Some(advice) = scope::advice(filter, app)?
+    {
+        caption.push(format!("No job ran in this time. {advice}."));
+        none += &format!(". {advice}");
+    }
+    let if_empty = Some(none);
     let lead = fleet.demand.iter().map(Demand::sentence).collect();
-    Ok(Footer { lead, caption, if_empty, partial, ..Footer::default() }
+    Ok(Footer { lead, caption, if_empty, privacy, ..Footer::default() }
         .with_json("demand", Vec::from_iter(fleet.demand.iter().map(demand_json)))
         .with_json("remarks", serde_json::json!(remarks)))
 }

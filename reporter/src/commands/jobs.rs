@@ -2,13 +2,14 @@
 
 use anyhow::{Result, ensure};
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_protocol::query::{Depth, Group, JobList, ListedRun};
+use gpuacct_protocol::query::{Depth, Group, JobList, ListedRun, RunFigures};
 use gpuacct_units::text;
 
 use crate::app::App;
-use crate::args::filters::{FilterArgs, PeriodArgs};
+use crate::args::filters::FilterArgs;
 use crate::args::job_ids::{self, IdList};
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::PeriodArgs;
 use crate::output::{self, Field, common_fields, field, findings, scope};
 
 #[derive(clap::Args)]
@@ -16,7 +17,7 @@ pub struct Options {
     /// Only these jobs, as with -j. Output files such as slurm-*.out work too
     #[arg(value_name = "ID", value_parser = job_ids::parse)]
     ids: Vec<IdList>,
-    /// Only the N runs that started last. Without -S, they can be from any time
+    /// Only the N runs that started last. Without a period, they can be from any time
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_HELD as i64))]
     last: Option<u32>,
     /// List only the first N rows. With it, --sort takes any number of jobs
@@ -58,8 +59,8 @@ const IN_TABLE: [&str; 11] = [
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let flags = options.filter.with_jobs(&options.ids);
     let filter = match options.last {
-        Some(_) => options.period.unbounded_filter(&flags, app)?,
-        None => options.period.filter(&flags, app)?,
+        Some(_) => flags.of_caller(options.period.window(0, app)?, &app.backend)?,
+        None => flags.since_midnight(&options.period, app)?,
     };
     let only = (!options.finding.is_empty())
         .then(|| options.finding.iter().flat_map(|ids| ids.iter()).collect::<Ids>());
@@ -90,7 +91,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     field::sort(&mut held, &fields, &options.sort)?;
     held.truncate(limit);
 
-    let mut footer = scope::footer(&total, "GPU jobs", &filter, app)?;
+    let mut footer = scope::footer(&total, "GPU jobs", "", &filter, app)?;
     if options.last.is_some_and(|count| u64::from(count) == total.runs) {
         footer.caption.push(format!("Only the last {} are counted.", total.runs));
     }
@@ -105,9 +106,6 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
              energy and cost are only those inside the window.",
             text::count(clipped, "job")
         ));
-    }
-    if let Some(message) = footer.if_empty.as_mut().filter(|_| filter.window.start_ms > 0) {
-        *message += "; --last 10 shows the latest of any time";
     }
     Ok(writer.write_all(&held, footer)?)
 }
@@ -141,7 +139,7 @@ fn depth(options: &Options, fields: &[Field<ListedRun>]) -> Result<Depth> {
         used.push(field::find(fields, name)?);
     }
     let is_used = |name| used.iter().any(|field| field.name == name);
-    Ok(if common_fields::figures().iter().any(|field| is_used(field.name)) {
+    Ok(if figures().any(|field| is_used(field.name)) {
         Depth::Figures
     } else if is_used("findings") || !options.finding.is_empty() {
         Depth::Findings
@@ -165,8 +163,14 @@ fn fields(shows_findings: bool, app: &App) -> Vec<Field<ListedRun>> {
     };
     let findings = Field::new("findings", "Findings", names);
     let findings = if shows_findings { findings } else { findings.on_request() };
-    let figures = common_fields::figures()
-        .map(|field| field.on_request().within(|row: &ListedRun| row.figures.as_deref()));
+    let figures =
+        figures().map(|field| field.on_request().within(|row: &ListedRun| row.figures.as_deref()));
     let of_run = of_run.map(|field| field.within(|row: &ListedRun| Some(&row.run)));
     of_run.chain([findings]).chain(figures).collect()
+}
+
+/// The fields that need each run in full.
+fn figures() -> impl Iterator<Item = Field<RunFigures>> {
+    let gpus = Field::nested("gpus", |figures: &RunFigures| serde_json::json!(figures.gpus));
+    common_fields::figures().into_iter().chain([gpus.in_words(common_fields::gpu_places)])
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use gpuacct_analysis::fleet::FleetCard;
 use gpuacct_protocol::change::Repair;
 use gpuacct_protocol::query::{Cards, Filter};
-use gpuacct_protocol::query::{NodeStatus, Nodes};
+use gpuacct_protocol::query::{NodeStatus, Nodes, RequireAdmin};
 use gpuacct_slurm::command::Command;
 use gpuacct_slurm::{conf, sinfo};
 use gpuacct_units::name::Name;
@@ -25,6 +25,9 @@ pub struct Options {
     /// Mark a card as repaired, so that its faults so far no longer make it a failing card
     #[arg(long, value_name = "NODE:GPU or UUID")]
     repaired: Option<String>,
+    /// With --repaired, only say which card would be marked
+    #[arg(long)]
+    dry_run: bool,
     /// Sort by these fields. Prefix + for ascending or - for descending
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
@@ -39,7 +42,7 @@ struct Row {
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
     if let Some(card) = &options.repaired {
-        return mark_repaired(card, app);
+        return mark_repaired(card, options.dry_run, app);
     }
     let fields = fields();
     let in_table = fields.each_ref().map(|field| field.name);
@@ -98,7 +101,7 @@ fn fields() -> [Field<Row>; 8] {
     ]
 }
 
-fn mark_repaired(name: &str, app: &App) -> Result<()> {
+fn mark_repaired(name: &str, dry_run: bool, app: &App) -> Result<()> {
     let now = app.clock.now();
     let window = Window { start_ms: now.0 - 365 * DAY_MS, ..Window::ALL_TIME };
     let filter = Filter { window, ..Filter::default() };
@@ -114,6 +117,14 @@ fn mark_repaired(name: &str, app: &App) -> Result<()> {
     );
     let clusters = BTreeSet::from_iter(cards.iter().map(|card| &card.cluster));
     ensure!(clusters.len() == 1, "`{shown}` is on several clusters; give the card's UUID");
+    if dry_run {
+        app.backend.ask(RequireAdmin {})?;
+        note(format_args!(
+            "{} would be marked as repaired (nothing was changed)",
+            cards[0].place()
+        ));
+        return Ok(());
+    }
 
     let mut session = app.backend.open_for_changes()?;
     for uuid in cards.iter().filter_map(|card| card.uuid.clone()) {

@@ -16,8 +16,9 @@ use super::import::changes;
 use super::import::input::Input;
 use super::import::loader::{Loaded, Loader, RowSource};
 use crate::app::App;
-use crate::args::filters::{ClusterArgs, WindowArgs, starts_by_default};
+use crate::args::filters::ClusterArgs;
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::{PeriodArgs, starts_by_default};
 use crate::clock::{self, DAY_MS};
 use crate::messages::note;
 use crate::output::{Field, Footer};
@@ -43,9 +44,9 @@ pub struct Options {
     #[arg(long)]
     write_jobstats: bool,
     #[command(flatten)]
-    window: WindowArgs,
-    #[command(flatten)]
     clusters: ClusterArgs,
+    #[command(flatten)]
+    period: PeriodArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -54,7 +55,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let fields = fields(&app.clock.zone);
     let in_table: Vec<_> = fields.iter().map(|field| field.name).collect();
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
-    let window = options.window.resolve(app.clock.now_ms - WEEK_MS, &app.clock)?;
+    let window = options.period.window(app.clock.now_ms - WEEK_MS, app)?;
     let window = Window { end_ms: window.end_ms.min(app.clock.now_ms + 1000), ..window };
     if options.dry_run {
         app.backend.require_database()?;

@@ -13,13 +13,16 @@ use gpuacct_units::usage::Usage;
 use gpuacct_view::job;
 
 use crate::app::App;
-use crate::args::filters::{self, FilterArgs};
+use crate::args::filters::FilterArgs;
 use crate::args::job_ids::{self, IdList};
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::{self, PeriodArgs};
+use crate::args::refusal::refuse;
 use crate::backend::Backend;
 use crate::clock;
 use crate::output::pricing::Pricing;
-use crate::output::{Field, Footer, Format, Unit, common_fields, field, scope};
+use crate::output::privacy::Privacy;
+use crate::output::{Field, Footer, Format, Unit, common_fields, field};
 
 /// The age at which readings are no longer shown as current. Nodes send every half minute.
 const STALE_S: f64 = 120.0;
@@ -39,6 +42,7 @@ const IN_TABLE: [&str; 11] = [
 ];
 
 #[derive(clap::Args)]
+#[command(mut_args = refuse(period::FLAGS, "it shows only this moment; for past jobs, use `gpuacct jobs`"))]
 pub struct Options {
     /// Only these jobs, as with -j
     #[arg(value_name = "ID", value_parser = job_ids::parse)]
@@ -52,6 +56,8 @@ pub struct Options {
     /// Sort by these fields, quantities largest first. Prefix + for ascending or - for descending
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
     sort: Vec<String>,
+    #[command(flatten)]
+    _period: PeriodArgs,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
@@ -148,8 +154,8 @@ fn rows(filter: &Filter, backend: &Backend) -> Result<Vec<GpuRow>> {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let filter = options.filter.with_jobs(&options.ids).for_window(Window::ALL_TIME)?;
-    let filter = filters::for_coordinator(filter, &app.backend)?;
+    let filter =
+        options.filter.with_jobs(&options.ids).of_caller(Window::ALL_TIME, &app.backend)?;
     let fields = row_fields(&app.pricing);
     let open = || options.output.open(TableSpec::new(&fields, &IN_TABLE, &app.clock.zone));
     let sorted = || {
@@ -170,7 +176,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     };
     let writer = open()?;
     let mut rows = sorted()?;
-    let partial = scope::partial(&filter, &app.backend)?;
+    let privacy = Privacy::of(&filter, &app.backend)?;
     if options.once || options.output.asked_format().is_some() || !io::stdout().is_terminal() {
         let total: Usage =
             rows.iter().filter_map(|row| row.gpu.as_ref()).map(|gpu| gpu.usage).sum();
@@ -180,12 +186,12 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             total,
             caption: vec![status(&rows)],
             if_empty: Some(status(&rows)),
-            partial,
+            privacy,
             ..Footer::default()
         };
         return Ok(writer.write_all(&rows, footer)?);
     }
-    let limited = if partial.is_some() { "  only the jobs that you may see:" } else { "" };
+    let limited = if privacy.is_partial() { "  only the jobs that you may see:" } else { "" };
     let mut heading = status(&rows);
     loop {
         let now = clock::to_the_second(clock::now_ms(), &app.clock.zone);

@@ -13,9 +13,10 @@ use gpuacct_units::text;
 use gpuacct_units::usage::{Usage, percent};
 
 use crate::app::App;
-use crate::args::filters::{FilterArgs, PeriodArgs};
+use crate::args::filters::FilterArgs;
 use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::PeriodArgs;
 use crate::output::field::{self, NamedCell};
 use crate::output::findings::{self, WastedGpus};
 use crate::output::{Cell, Field, Footer, Unit, common_fields, scope};
@@ -28,7 +29,7 @@ pub struct Options {
     /// Add the waste up by these keys, such as user or project
     #[arg(long, value_delimiter = ',', value_name = "KEYS", value_parser = keys::parser())]
     by: Vec<Dimension>,
-    /// Put the most idle GPU-hours first, or the most wasted money
+    /// Put the most GPU-hours first (idle, or wasted where that is more), or the most wasted money
     #[arg(long, alias = "sort", default_value = "hours", value_name = "WHAT")]
     rank: Order,
     /// Only jobs with any of these findings, such as never-used,idle-tail
@@ -71,7 +72,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 fn question(options: &Options, app: &App) -> Result<Underused> {
-    let filter = options.period.filter(&options.filter, app)?;
+    let filter = options.filter.since_midnight(&options.period, app)?;
     let by = keys::without_repeats(&options.by);
     let causes = if options.cause.is_empty() {
         Ids::waste()
@@ -127,6 +128,10 @@ fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> 
         .chain(waste_columns(app))
         .collect();
     fields.extend(common_fields::group(&app.pricing));
+    // The columns beside it are about all the group's jobs.
+    if let Some(jobs) = fields.iter_mut().find(|field| field.name == "jobs") {
+        jobs.title = "Jobs with waste";
+    }
     fields.extend(findings::waste_fields(app.pricing.decimals));
     fields.extend(standing_fields(standings(&question, app)?));
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
@@ -203,14 +208,12 @@ fn footer(
     app: &App,
 ) -> Result<Footer> {
     let total = &answer.sums.total;
-    let mut footer = scope::footer(total, "jobs that wasted GPU time", filter, app)?;
+    let shortest = text::duration(app.config.findings.min_runtime.ms as f64 / 1e3);
+    let proviso = format!("; jobs shorter than {shortest} are not checked for waste");
+    let mut footer = scope::footer(total, "jobs that wasted GPU time", &proviso, filter, app)?;
     footer.total.extend(field::cells(&findings::waste_fields(app.pricing.decimals), total));
     let wasted_gpus = WastedGpus::of(answer, &app.clock).map(|gpus| gpus.count);
     footer.total.push(NamedCell { name: "wasted_gpus", cell: Unit::Amount.of(wasted_gpus) });
-    if let Some(message) = &mut footer.if_empty {
-        let shortest = text::duration(app.config.findings.min_runtime.ms as f64 / 1e3);
-        *message += &format!("; jobs shorter than {shortest} are not checked for waste");
-    }
     if listed < all {
         footer.caption.push(format!("The worst {listed} are listed. The total covers all {all}."));
     }

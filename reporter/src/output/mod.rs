@@ -4,6 +4,7 @@
 //! [`Cell`] from each field, and writes it in the chosen format; `table` pads the columns for a
 //! terminal. All of it goes through `stdout`. The cells and fields are those of `gpuacct_view`.
 
+pub mod privacy;
 pub mod scope;
 mod stdout;
 pub mod table;

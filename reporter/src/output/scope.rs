@@ -1,46 +1,83 @@
-//! Says which jobs a report covers.
+//! Says which jobs a report covers, and where to look if it has none.
 
 use anyhow::Result;
-use gpuacct_protocol::query::{Filter, Group, Viewer};
+use gpuacct_protocol::query::{Cursor, Filter, Group, LastRuns, Viewer};
+use gpuacct_units::clock;
+use gpuacct_units::period::{Month, Window};
 pub use gpuacct_view::scope::describe;
-use gpuacct_view::scope::name_of;
 use gpuacct_view::{common_fields, field};
 
+use super::privacy::Privacy;
 use super::writer::Footer;
 use crate::app::App;
-use crate::backend::Backend;
 
-/// A sentence that warns the caller, if `filter` asks for more than the caller may see.
-pub fn partial(filter: &Filter, backend: &Backend) -> Result<Option<String>> {
-    // A filter's owner is always the caller, so the collector need not be asked.
-    if filter.owner.is_some() {
+/// What to type, for a report that is empty. None if its window has jobs that match the filter, or
+/// if there is nothing to advise.
+pub fn advice(filter: &Filter, app: &App) -> Result<Option<String>> {
+    let backend = &app.backend;
+    if backend.runs(filter).next().transpose()?.is_some() {
         return Ok(None);
     }
-    let viewer = backend.viewer()?;
-    let visible = match &viewer {
-        Viewer::User { person, accounts, .. } if !viewer.sees_all_of(filter) => match &accounts[..]
-        {
-            [] => format!("user {}", name_of(person)),
-            [account] => format!("user {} and of account {account}", name_of(person)),
-            _ => format!("user {} and of accounts {}", name_of(person), accounts.join(", ")),
-        },
-        _ => return Ok(None),
+    let mut sentences = Vec::new();
+    let last = last_job(filter, app)?;
+    if let Some((start, month)) = &last {
+        sentences.push(format!("The last job started at {start}; to see it, use --month {month}"));
+    }
+    let is_coordinator = || {
+        anyhow::Ok(
+            matches!(backend.viewer()?, Viewer::User { accounts, .. } if !accounts.is_empty()),
+        )
     };
-    Ok(Some(format!(
-        "This may be only part of what you asked for: you may see only the jobs of {visible}. \
-         Other jobs are private, and are not counted."
-    )))
+    if filter.owner.is_some()
+        && is_coordinator()?
+        && let others @ Some((start, month)) =
+            &last_job(&Filter { owner: None, ..filter.clone() }, app)?
+        && *others != last
+    {
+        sentences.push(format!(
+            "In the accounts that you coordinate, the last job started at {start}; to see it, use -a --month {month}"
+        ));
+    }
+    if sentences.is_empty() && !filter.projects.is_empty() {
+        sentences.push("To list the projects, use --by project in `gpuacct report`".into());
+    }
+    Ok((!sentences.is_empty()).then(|| sentences.join(". ")))
+}
+
+/// When the last job started that matches the filter, whatever its window, and in which month.
+fn last_job(filter: &Filter, app: &App) -> Result<Option<(String, Month)>> {
+    let filter = Filter { window: Window::ALL_TIME, ..filter.clone() };
+    let last = app.backend.ask(LastRuns { filter, count: 1 })?;
+    let zone = &app.clock.zone;
+    Ok((last != Cursor::START).then(|| {
+        (clock::to_the_minute(last.start_ms, zone), Month::of(zone.local(last.start_ms).date()))
+    }))
+}
+
+/// `message`, which says that a report is empty, and then the [`advice`].
+pub fn with_advice(message: String, filter: &Filter, app: &App) -> Result<String> {
+    Ok(match advice(filter, app)? {
+        Some(advice) => format!("{message}. {advice}"),
+        None => message,
+    })
 }
 
 /// The footer of a list of jobs: their total, and which jobs they are. `what` names the rows, as
-/// in "GPU jobs".
-pub fn footer(total: &Group, what: &str, filter: &Filter, app: &App) -> Result<Footer> {
+/// in "GPU jobs". `proviso` follows the message that there are none.
+pub fn footer(
+    total: &Group,
+    what: &str,
+    proviso: &str,
+    filter: &Filter,
+    app: &App,
+) -> Result<Footer> {
     let scope = describe(filter, &app.clock.zone);
+    let none = || with_advice(format!("no {what} {scope}{proviso}"), filter, app);
     Ok(Footer {
         total: field::cells(&common_fields::group(&app.pricing), total),
         caption: vec![format!("{what} {scope}")],
-        if_empty: Some(format!("no {what} {scope}")),
-        partial: partial(filter, &app.backend)?,
+        if_empty: (total.runs == 0).then(none).transpose()?,
+        privacy: Privacy::of(filter, &app.backend)?,
         ..Footer::default()
     })
 }

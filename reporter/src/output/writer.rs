@@ -9,6 +9,7 @@ use gpuacct_view::Cell;
 use gpuacct_view::field::{Field, NamedCell};
 use serde_json::Value;
 
+use super::privacy::Privacy;
 use super::stdout::stdout;
 use super::table::{BOLD, TextTable};
 use crate::messages::note;
@@ -54,9 +55,8 @@ pub struct Footer {
     pub caption: Vec<String>,
     /// A note for stderr, printed if there are no rows.
     pub if_empty: Option<String>,
-    /// A warning that the caller may see only part of what was asked for. It goes under a table
-    /// that has a caption, and otherwise to stderr.
-    pub partial: Option<String>,
+    /// Its sentence goes under a table that has a caption, and otherwise to stderr.
+    pub privacy: Privacy,
 }
 
 impl Footer {
@@ -166,12 +166,14 @@ impl<'a, T> RowWriter<'a, T> {
             }
             self.begin()?;
         }
-        if let Some(warning) = footer.partial.take() {
+        if footer.privacy.is_partial() {
             footer = footer.with_json("partial", true);
+        }
+        if let Some(sentence) = std::mem::take(&mut footer.privacy).sentence() {
             if self.settings.format == Format::Table && self.settings.has_header && self.rows > 0 {
-                footer.caption.push(warning);
+                footer.caption.push(sentence);
             } else {
-                note(warning);
+                note(sentence);
             }
         }
         match self.settings.format {

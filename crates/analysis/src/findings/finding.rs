@@ -18,7 +18,7 @@ pub struct Finding {
     pub evidence: BTreeMap<String, f64>,
     /// The nodes or GPUs that it is about, unless it is about all.
     pub places: Vec<String>,
-    /// GPU time at stake.
+    /// The GPU time that it wasted, or else affected.
     pub gpu_ms: u64,
     /// That time, at the run's mean price.
     pub cost: Option<Cost>,

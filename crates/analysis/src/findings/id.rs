@@ -12,8 +12,8 @@ enum Kind {
     IdleWaste,
     /// Busy time that was wasted.
     BusyWaste,
-    /// Time that is at stake, and not counted as waste.
-    AtStake,
+    /// Time that was affected, and is not counted as waste.
+    Affected,
 }
 
 /// Defines [`Id`] from a table of each finding's bit in [`Ids`], its name and its [`Kind`].
@@ -37,7 +37,7 @@ macro_rules! ids {
             }
         }
 
-        const WASTE_BITS: u32 = 0 $(| (!matches!(Kind::$kind, Kind::AtStake) as u32) << $bit)*;
+        const WASTE_BITS: u32 = 0 $(| (!matches!(Kind::$kind, Kind::Affected) as u32) << $bit)*;
     };
 }
 
@@ -50,22 +50,22 @@ ids! {
     IdleTail = 4, "idle-tail", IdleWaste;
     LowUtilization = 5, "low-utilization", IdleWaste;
     InputBound = 6, "input-bound", IdleWaste;
-    Shallow = 7, "shallow", AtStake;
+    Shallow = 7, "shallow", Affected;
     PossiblyStuck = 8, "possibly-stuck", BusyWaste;
-    CommunicationBound = 9, "communication-bound", AtStake;
-    MemoryBound = 10, "memory-bound", AtStake;
-    Straggler = 11, "straggler", AtStake;
-    MemoryRisk = 12, "memory-risk", AtStake;
-    Oversized = 13, "oversized", AtStake;
-    Thermal = 14, "thermal", AtStake;
-    PowerCapped = 15, "power-capped", AtStake;
-    HardwareFault = 16, "hardware-fault", AtStake;
-    TimeLimit = 17, "time-limit", AtStake;
-    OutOfGpuMemory = 18, "out-of-gpu-memory", AtStake;
-    TimedOutBusy = 19, "timed-out-busy", AtStake;
-    TooManyCpus = 20, "too-many-cpus", AtStake;
-    TooMuchMemory = 21, "too-much-memory", AtStake;
-    StrandedGpus = 22, "stranded-gpus", AtStake;
+    CommunicationBound = 9, "communication-bound", Affected;
+    MemoryBound = 10, "memory-bound", Affected;
+    Straggler = 11, "straggler", Affected;
+    MemoryRisk = 12, "memory-risk", Affected;
+    Oversized = 13, "oversized", Affected;
+    Thermal = 14, "thermal", Affected;
+    PowerCapped = 15, "power-capped", Affected;
+    HardwareFault = 16, "hardware-fault", Affected;
+    TimeLimit = 17, "time-limit", Affected;
+    OutOfGpuMemory = 18, "out-of-gpu-memory", Affected;
+    TimedOutBusy = 19, "timed-out-busy", Affected;
+    TooManyCpus = 20, "too-many-cpus", Affected;
+    TooMuchMemory = 21, "too-much-memory", Affected;
+    StrandedGpus = 22, "stranded-gpus", Affected;
 }
 
 // Wasted times are stored in the order of their bits, and read back in the order of this table.
@@ -80,7 +80,7 @@ const _: () = {
 impl Id {
     /// Whether its GPU time is waste. The times of such findings never overlap, so they add up.
     pub fn is_waste(self) -> bool {
-        self.kind() != Kind::AtStake
+        self.kind() != Kind::Affected
     }
 
     /// Whether it wastes busy time. The other causes of waste are about idle time.

@@ -1,4 +1,4 @@
-//! Why a run wasted its GPUs, what is at stake, and what to do.
+//! Why a run wasted its GPUs, how much time that affected, and what to do.
 //!
 //! A finding needs its evidence: a rule whose figures are unknown stays silent.
 

@@ -9,7 +9,7 @@ pub const CONSUMERS: [Dimension; 4] =
     [Dimension::Department, Dimension::Project, Dimension::Account, Dimension::User];
 
 pub struct Contents {
-    /// A warning that the page's maker may see only part of what was asked for.
+    /// Says whose jobs the page's maker may see, if others are left out.
     pub partial: Option<String>,
     /// Whether the page is about some accounts or users, and not about the site and its hardware.
     pub is_about_people: bool,

@@ -3,6 +3,8 @@
 //! [`Filter::predicate`] is the only place that says what a filter means and who sees what. The
 //! store applies the result to runs (as SQL), to rollups and to closed months.
 
+use std::fmt;
+
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
 use serde::{Deserialize, Serialize};
@@ -16,6 +18,16 @@ pub struct Person {
     pub uid: u32,
     /// Finds runs that were stored without a uid.
     pub name: Option<String>,
+}
+
+/// The name, or else the uid.
+impl fmt::Display for Person {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => name.fmt(f),
+            None => self.uid.fmt(f),
+        }
+    }
 }
 
 /// Whose runs an answer may include. Whoever holds the database decides it, never the request.
@@ -40,6 +52,8 @@ pub struct Filter {
     /// Names or uids.
     pub users: Vec<String>,
     pub accounts: Vec<String>,
+    /// Projects of the site's mapping.
+    pub projects: Vec<String>,
     pub partitions: Vec<String>,
     pub qos: Vec<String>,
     pub clusters: Vec<String>,
@@ -58,6 +72,7 @@ impl Default for Filter {
             owner: None,
             users: vec![],
             accounts: vec![],
+            projects: vec![],
             partitions: vec![],
             qos: vec![],
             clusters: vec![],
@@ -70,7 +85,8 @@ impl Default for Filter {
 }
 
 impl Filter {
-    /// The test that a run must pass for `viewer` to get it. The window is not part of it.
+    /// The test that a run must pass for `viewer` to get it. The window is not part of it, and nor
+    /// are the projects: the store adds their test, since it has the mapping.
     pub fn predicate(&self, viewer: &Viewer) -> Predicate {
         let mut tests = Vec::new();
         if let Viewer::User { person, accounts, .. } = viewer {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_analysis::progress;
-use gpuacct_analysis::run::{RunDetail, RunSummary};
+use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_slurm::job_id::JobId;
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +78,15 @@ pub struct RunFigures {
     pub mean_power_watts: Option<f64>,
     /// If the job counts in several units, this is the one with the largest count.
     pub work: Option<Work>,
+    /// The GPUs that nodes have reported.
+    pub gpus: Vec<GpuPlace>,
+}
+
+/// Where a GPU is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuPlace {
+    pub node: String,
+    pub number: u32,
 }
 
 /// The work that a job has reported in one unit.
@@ -93,7 +102,9 @@ impl RunFigures {
         let metrics = run.metrics();
         let limits_mw = run.gpus().filter_map(|gpu| gpu.whole.device.as_ref()?.power_limit_mw);
         let largest = progress::outputs(run).into_iter().max_by(|a, b| a.count.total_cmp(&b.count));
+        let place = |gpu: &GpuDetail| GpuPlace { node: gpu.node.clone(), number: gpu.whole.number };
         Self {
+            gpus: run.gpus().map(place).collect(),
             sm_activity_percent: metrics.sm_activity_percent(),
             power_limit_mw: limits_mw.min(),
             mean_power_watts: metrics.mean_power_watts(),

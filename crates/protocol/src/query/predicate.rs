@@ -12,6 +12,7 @@ pub enum Predicate<Name = String> {
     All(Vec<Self>),
     /// False if the list is empty.
     Any(Vec<Self>),
+    Not(Box<Self>),
     /// The attribute has one of these values.
     Is(Attribute, Vec<Name>),
     UidIn(Vec<u32>),
@@ -43,6 +44,7 @@ impl<Name: PartialEq> Predicate<Name> {
         match self {
             Self::All(tests) => tests.iter().all(|test| test.holds_for(subject)),
             Self::Any(tests) => tests.iter().any(|test| test.holds_for(subject)),
+            Self::Not(test) => !test.holds_for(subject),
             Self::Is(attribute, names) => {
                 subject.name(*attribute).is_some_and(|name| S::is_among(*attribute, name, names))
             }
@@ -59,6 +61,7 @@ impl<Name: PartialEq> Predicate<Name> {
                 let lists: Option<Vec<_>> = tests.iter().map(Self::attributes).collect();
                 Some(lists?.concat())
             }
+            Self::Not(test) => test.attributes(),
             Self::Is(attribute, _) => Some(vec![*attribute]),
             Self::UidIn(_) | Self::UidUnknown => Some(vec![Attribute::Uid]),
             Self::Run(_) => None,
@@ -77,6 +80,7 @@ impl<Name: PartialEq> Predicate<Name> {
         Ok(match self {
             Self::All(tests) => Predicate::All(each(tests)?),
             Self::Any(tests) => Predicate::Any(each(tests)?),
+            Self::Not(test) => Predicate::Not(test.resolve(find)?.into()),
             Self::Is(attribute, names) => {
                 let mut ids = Vec::new();
                 for name in names {

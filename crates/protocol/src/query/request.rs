@@ -17,6 +17,7 @@ use super::group::Groups;
 use super::jobs::*;
 use super::sums::*;
 use super::upkeep::*;
+use crate::change::Undone;
 use gpuacct_link::wire::{ADMIN_TIME, QUERY_TIME};
 
 /// Who may ask a question.
@@ -101,6 +102,7 @@ questions! {
     Anyone: Chargeback -> Statement;
     Anyone: Budgets -> Vec<Balance>;
     Anyone: Projects -> Vec<Project>;
+    Anyone: Coordinates -> bool;
     Anyone: WhoAsks -> Viewer;
     Admins: RequireAdmin -> ();
     Admins: Closings -> Vec<ClosedMonth>;
@@ -111,6 +113,7 @@ questions! {
     Admins: Check -> Health;
     Admins: PruneCount -> u64;
     Admins: Imports -> Vec<ImportRecord>;
+    Admins: UndoCount -> Undone;
     Admins: Reclaims -> Vec<Event>;
     Admins: QuietRuns -> Page<QuietRun>;
     Admins: Nodes -> Vec<NodeStatus>;

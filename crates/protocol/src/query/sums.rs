@@ -107,22 +107,12 @@ pub struct Chargeback {
     pub after: Option<LineKey>,
     /// Gives each line its charges and, in detail, what is known about its job.
     pub is_explained: bool,
-    /// Keeps only the lines of these projects. An empty list allows any.
-    pub projects: Vec<String>,
 }
 
 impl Chargeback {
     /// Asks for the first page, with a line for each of `by`.
     pub fn new(filter: Filter, month: Month, by: Vec<By>) -> Self {
-        Self {
-            filter,
-            month,
-            by,
-            in_detail: false,
-            after: None,
-            is_explained: false,
-            projects: vec![],
-        }
+        Self { filter, month, by, in_detail: false, after: None, is_explained: false }
     }
 }
 
@@ -153,6 +143,12 @@ pub struct Budgets {
 /// Asks for the projects of the site's mapping.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Projects {}
+
+/// Asks whether the mapping gives these projects only accounts that the asker coordinates.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Coordinates {
+    pub projects: Vec<String>,
+}
 
 /// Asks whose runs the asker may see.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
 use serde::{Deserialize, Serialize};
 
+use super::filter::Filter;
 use super::jobs::Cursor;
 use crate::change::{ImportDescription, Prunable};
 
@@ -18,7 +19,7 @@ pub struct Reclaims {
 /// Asks for the runs that began in a window and had all their GPUs idle for `min_ms`, a page at a time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct QuietRuns {
-    pub window: Window,
+    pub filter: Filter,
     pub min_ms: u64,
     pub after: Cursor,
 }
@@ -124,3 +125,9 @@ pub struct ClosedMonth {
 /// Asks for nothing. It is refused unless the asker is an admin.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RequireAdmin {}
+
+/// Asks what undoing an import would do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UndoCount {
+    pub import: i64,
+}

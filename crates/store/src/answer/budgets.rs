@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use gpuacct_billing::budget::{Balance, Spent, Tracker};
 use gpuacct_billing::mapping::Project;
-use gpuacct_protocol::query::{Attribute, Budgets, Filter, Viewer};
+use gpuacct_protocol::query::{Attribute, Budgets, Coordinates, Filter, Viewer};
+use gpuacct_units::name::Name;
 
 use crate::derived::allowances::allowances;
 use crate::derived::context::Context;
@@ -22,6 +23,20 @@ pub fn projects(context: &Context) -> Result<Vec<Project>> {
         projects.retain(|project| !project.accounts.is_empty());
     }
     Ok(projects)
+}
+
+/// The answer depends on the mapping alone. A name that it lacks is taken as an account, so that a
+/// project of others cannot be told from one that does not exist.
+pub fn coordinates(context: &Context, Coordinates { projects }: &Coordinates) -> Result<bool> {
+    let mapping = context.site.mapping()?;
+    let mapped = mapping.projects();
+    let is_mapped = |name: &str| mapped.iter().any(|project| Name::same(&project.name, name));
+    let classes = mapping.classes();
+    let accounts = mapping.jobs_of(projects).into_iter().flat_map(|set| set.accounts);
+    // A project's name is no account, unless a row says so.
+    let accounts = accounts.filter(|name| classes.knows(Some(name)) || !is_mapped(name));
+    let filter = Filter { accounts: accounts.map(Into::into).collect(), ..Filter::default() };
+    Ok(context.viewer.sees_all_of(&filter))
 }
 
 pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {

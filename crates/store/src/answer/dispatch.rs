@@ -93,6 +93,10 @@ fn dispatch(
         }
         Request::Budgets(question) => Reply::Budgets(budgets::balances(context, question)?),
         Request::Projects(_) => Reply::Projects(budgets::projects(context)?),
+        Request::Coordinates(question) => {
+            Reply::Coordinates(budgets::coordinates(context, question)?)
+        }
+        Request::UndoCount(question) => Reply::UndoCount(upkeep::undo_count(db, question.import)?),
         Request::RequireAdmin(_) => Reply::RequireAdmin(()),
         Request::Closings(_) => {
             let closed = context.closed()?.0.iter();

@@ -61,7 +61,7 @@ fn listed(
 
 pub fn before_last(context: &Context, LastRuns { filter, count }: &LastRuns) -> Result<Cursor> {
     let mut bindings = Bindings::default();
-    let condition = bindings.condition(&filter.predicate(context.viewer));
+    let condition = bindings.condition(&context.predicate(filter)?);
     let [from, to, skipped] =
         [filter.window.start_ms, filter.window.end_ms, count.saturating_sub(1).into()]
             .map(|value| bindings.bind(value));

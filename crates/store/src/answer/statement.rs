@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_billing::bill::{By, Lines};
 use gpuacct_billing::closing::Level;
+use gpuacct_billing::mapping::is_listed;
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter, Statement, Viewer};
 use gpuacct_units::millis::GpuMs;
-use gpuacct_units::name::Name;
 
 use crate::derived::context::{Context, within_limit};
 use crate::derived::open_month;
@@ -40,8 +40,11 @@ pub fn chargeback(
     let mut lines = no_lines();
     let mut on_disk: Option<UnsortedLines> = None;
     let mut unmapped = BTreeSet::new();
+    // Projects are chosen by each item's own payer, which a closed month keeps.
+    let projects = &question.filter.projects;
     let mut statement = each_item(context, question, &mut |item| {
-        if !is_among(item.payer.project.as_deref(), &question.projects) {
+        let is_asked = |project: &String| is_listed(project, projects);
+        if !projects.is_empty() && !item.payer.project.as_ref().is_some_and(is_asked) {
             return Ok(());
         }
         let count = lines.add(item);
@@ -66,16 +69,6 @@ pub fn chargeback(
     next_page(context, question, Export { statement, lines }, exports)
 }
 
-/// A name with commas counts too, although the command line has cut it into several.
-fn is_among(project: Option<&str>, projects: &[String]) -> bool {
-    let is_listed = |name: &str| {
-        let name = Name::new(name);
-        let is_it = |asked: &[String]| name.is(&asked.join(","));
-        projects.windows(1).chain(projects.windows(name.split(',').count())).any(is_it)
-    };
-    projects.is_empty() || project.is_some_and(is_listed)
-}
-
 fn next_page(
     context: &Context,
     question: &Chargeback,
@@ -95,8 +88,14 @@ fn next_page(
 fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result<Statement> {
     let &Chargeback { ref filter, month, ref by, in_detail, .. } = question;
     let Context { db, site, viewer, .. } = context;
-    let filter =
-        Filter { states: vec![], nodes: vec![], job_ids: vec![], names: vec![], ..filter.clone() };
+    let filter = Filter {
+        states: vec![],
+        nodes: vec![],
+        job_ids: vec![],
+        names: vec![],
+        projects: vec![],
+        ..filter.clone()
+    };
     let level = if in_detail { Level::Runs } else { coarsest_level(&filter, by, viewer) };
     let closed = context.closed()?;
     let mut exempt = GpuMs(0);

@@ -1,29 +1,30 @@
-//! The state of the nodes, and the runs that a policy for idle jobs would have met.
+//! The state of the nodes, the runs that a policy for idle jobs would have met, and what undoing
+//! an import would do.
 
 use std::collections::BTreeMap;
 
 use gpuacct_analysis::reclaim::{last_work_ms, quiet_stretches};
-use gpuacct_protocol::query::{Filter, Page};
-use gpuacct_protocol::query::{NodeStatus, QuietRun, QuietRuns};
+use gpuacct_protocol::change::Undone;
+use gpuacct_protocol::query::{NodeStatus, Page, QuietRun, QuietRuns};
 
 use super::pages::fill_page;
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::Result;
-use crate::tables::{detail, inventory, runs, segments};
+use crate::tables::{detail, imports, inventory, runs, segments, stays};
 
 /// How many runs one page loads in full.
 const PAGE_RUNS: usize = 2_000;
 
 pub fn quiet_runs(
     context: &Context,
-    &QuietRuns { window, min_ms, after }: &QuietRuns,
+    &QuietRuns { ref filter, min_ms, after }: &QuietRuns,
 ) -> Result<Page<QuietRun>> {
     let db = context.db;
     let mut runs = Vec::new();
     let mut loaded = 0;
-    let filter = Filter { window, ..Filter::default() };
-    let next = fill_page(context, &filter, after, |run| {
+    let window = filter.window;
+    let next = fill_page(context, filter, after, |run| {
         if loaded == PAGE_RUNS {
             return Ok(false);
         }
@@ -69,4 +70,23 @@ pub fn nodes(db: &Db) -> Result<Vec<NodeStatus>> {
         .into_iter()
         .map(|((cluster, node), known)| NodeStatus { cluster, node, ..known })
         .collect())
+}
+
+/// Counts what undoing an import would do. It only reads, so a large import holds up no records.
+pub fn undo_count(db: &Db, import: i64) -> Result<Undone> {
+    imports::require_undoable(db, import)?;
+    let mut count = Undone::default();
+    for run in imports::runs(db, import)? {
+        let mut entries =
+            imports::of_run(db, Some(run))?.into_iter().skip_while(|it| it.import != import);
+        let Some(entry) = entries.next().filter(|entry| entry.replaced.is_some()) else { continue };
+        if entries.next().is_some() {
+            count.kept += 1;
+        } else if entry.has_added() && stays::some_of_run(db, Some(run), 1)?.is_empty() {
+            count.removed += 1;
+        } else {
+            count.restored += 1;
+        }
+    }
+    Ok(count)
 }

@@ -36,7 +36,7 @@ pub type Loads = HashMap<CardKey, CardLoad>;
 /// ignored, since the caller can pick those from the keys.
 pub fn loads(context: &Context, filter: &Filter) -> Result<Loads> {
     let filter = Filter { clusters: vec![], partitions: vec![], ..filter.clone() };
-    let wants_every_run = filter.predicate(context.viewer) == Predicate::All(vec![]);
+    let wants_every_run = context.predicate(&filter)? == Predicate::All(vec![]);
     let kind = wants_every_run.then_some(RollupKind::Cards);
     let mut loads = Loads::default();
     for part in rollups::cover(context.db, kind, filter.window)? {

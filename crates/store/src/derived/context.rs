@@ -1,12 +1,13 @@
 //! What working out an answer depends on.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 
 use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_billing::scheme::Scheme;
-use gpuacct_protocol::query::Viewer;
+use gpuacct_protocol::query::{Filter, Predicate, Viewer};
 
-use super::findings;
+use super::{findings, projects};
 use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::site::Site;
@@ -22,11 +23,34 @@ pub struct Context<'a> {
     pub viewer: &'a Viewer,
     has_current_findings: OnceCell<bool>,
     closed: OnceCell<ClosedMonths>,
+    /// The test for each list of projects. An answer can need it for every week that it covers.
+    project_tests: RefCell<HashMap<Vec<String>, Predicate>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(db: &'a Db<'a>, site: &'a Site, viewer: &'a Viewer) -> Self {
-        Self { db, site, viewer, has_current_findings: OnceCell::new(), closed: OnceCell::new() }
+        Self {
+            db,
+            site,
+            viewer,
+            has_current_findings: OnceCell::new(),
+            closed: OnceCell::new(),
+            project_tests: RefCell::default(),
+        }
+    }
+
+    /// The test that a run must pass for the viewer to get it, with that of the filter's projects.
+    pub fn predicate(&self, filter: &Filter) -> Result<Predicate> {
+        let wanted = filter.predicate(self.viewer);
+        if filter.projects.is_empty() {
+            return Ok(wanted);
+        }
+        let mut tests = self.project_tests.borrow_mut();
+        if !tests.contains_key(&filter.projects) {
+            let test = projects::predicate(self.db, &self.site.mapping()?, &filter.projects)?;
+            tests.insert(filter.projects.clone(), test);
+        }
+        Ok(Predicate::All(vec![wanted, tests[&filter.projects].clone()]))
     }
 
     pub fn closed(&self) -> Result<&ClosedMonths> {

@@ -18,6 +18,7 @@ pub mod findings;
 mod month_sums;
 pub mod open_month;
 pub mod pricer;
+mod projects;
 pub mod refresh;
 pub mod roll_up;
 pub mod run_items;

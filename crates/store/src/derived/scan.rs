@@ -226,8 +226,8 @@ impl Search {
         let leader =
             if scope.among == Among::All { sole_leader(context.db, filter)? } else { None };
         let predicate = match leader {
-            Some(_) => Filter { job_ids: vec![], ..filter.clone() }.predicate(context.viewer),
-            None => filter.predicate(context.viewer),
+            Some(_) => context.predicate(&Filter { job_ids: vec![], ..filter.clone() })?,
+            None => context.predicate(filter)?,
         };
         let after = scope.after.unwrap_or(Cursor::START);
         let ranges = index_ranges(&mut bindings, filter, scope.among, leader, after);

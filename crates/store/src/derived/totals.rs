@@ -47,7 +47,7 @@ impl RollupFilter {
         kinds: &[RollupKind],
         attributes: &[Attribute],
     ) -> Result<Option<Self>> {
-        let predicate = filter.predicate(context.viewer);
+        let predicate = context.predicate(filter)?;
         let Some(tested) = predicate.attributes() else { return Ok(None) };
         let needed = Mask::of(attributes.iter().copied().chain(tested));
         let Some(&kind) = kinds.iter().find(|&&kind| mask_of(kind).includes(needed)) else {

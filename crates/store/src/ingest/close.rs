@@ -62,7 +62,9 @@ impl Store {
             return Err(Error::Request(format!("{month} is not over, so it cannot be closed yet")));
         }
         let number = closing::begin(&db, end)?;
-        db.commit()?;
+        if !request.dry_run {
+            db.commit()?;
+        }
         Ok(Some(BegunClose { number, request }))
     }
 
@@ -116,9 +118,12 @@ impl Store {
         Ok(PreparedClose { begun, terms, batches, checksum, corrected, classes, lines })
     }
 
-    /// The last step, which stores the statement.
+    /// The last step, which stores the statement, unless it is a dry run.
     pub fn finish_close(&mut self, prepared: PreparedClose) -> Result<()> {
         let PreparedClose { begun, terms, batches, checksum, corrected, classes, lines } = prepared;
+        if begun.request.dry_run {
+            return Ok(());
+        }
         let month = begun.request.month;
         let db = self.begin()?;
         let Some(changed) = closing::finish(&db, begun.number)? else {

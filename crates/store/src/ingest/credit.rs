@@ -13,7 +13,7 @@ use crate::tables::columns::to_json;
 use crate::tables::{closing, credits};
 
 pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCredit> {
-    let NewCredit { by, at, month, reason, what } = request;
+    let NewCredit { by, at, month, reason, what, .. } = request;
     let context = Context::new(db, site, &Viewer::Everything);
     let blank =
         Credit::blank(&context.scheme()?, by, *at, *month, reason).map_err(Error::Request)?;

@@ -6,7 +6,7 @@ use gpuacct_units::millis::WallMs;
 
 use super::settle::Draft;
 use crate::db::Db;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::tables::imports::{self, Entry, Replaced};
 use crate::tables::run_search::{self, JobKey};
 use crate::tables::{runs, stays};
@@ -15,12 +15,7 @@ const BATCH_RUNS: usize = 2_000;
 
 /// Undoes one batch of an import, and counts its runs. None if no run was left.
 pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<Option<Undone>> {
-    let refuse = |why: &str| Err(Error::Request(format!("{why}; see `gpuacct import --list`")));
-    match imports::is_undone(db, import)? {
-        None => return refuse(&format!("there is no import {import}")),
-        Some(true) => return refuse(&format!("import {import} has been undone already")),
-        Some(false) => {}
-    }
+    imports::require_undoable(db, import)?;
     let runs = imports::take_for_undo(db, import, BATCH_RUNS, now)?;
     let mut undone = Undone::default();
     for &run in &runs {

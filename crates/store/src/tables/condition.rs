@@ -29,6 +29,8 @@ impl Bindings {
         match predicate {
             Predicate::All(tests) => self.join(tests, " AND ").unwrap_or("1".into()),
             Predicate::Any(tests) => self.join(tests, " OR ").unwrap_or("0".into()),
+            // `NOT` would leave out the runs that have no such name.
+            Predicate::Not(test) => format!("({}) IS NOT TRUE", self.condition(test)),
             Predicate::Is(attribute, names) => self.is(*attribute, names),
             Predicate::UidIn(uids) => match uids[..] {
                 [uid] => format!("run.uid = {}", self.bind(uid)),

@@ -88,6 +88,21 @@ pub fn is_undone(db: &Db, import: i64) -> Result<Option<bool>> {
     db.first("SELECT undone_ms IS NOT NULL FROM import WHERE id = ?", [import], |row| row.get(0))
 }
 
+/// Fails unless the import exists, and has not been undone.
+pub fn require_undoable(db: &Db, import: i64) -> crate::error::Result<()> {
+    let why = match is_undone(db, import)? {
+        None => format!("there is no import {import}"),
+        Some(true) => format!("import {import} has been undone already"),
+        Some(false) => return Ok(()),
+    };
+    Err(crate::error::Error::Request(format!("{why}; see `gpuacct import --list`")))
+}
+
+/// The runs that an import has an entry for.
+pub fn runs(db: &Db, import: i64) -> Result<Vec<i64>> {
+    db.all("SELECT run FROM import_run WHERE import = ?", [import], |row| row.get(0))
+}
+
 /// What each import did to a run, oldest first.
 pub fn of_run(db: &Db, run: Option<i64>) -> Result<Vec<Entry>> {
     db.all(

@@ -88,7 +88,7 @@ impl Books {
     /// Adds a credit to a month's statement, and returns its number or the error.
     pub fn credit(&mut self, number: u32, what: CreditFor) -> std::result::Result<u64, String> {
         let (by, reason) = ("ada".into(), "why".into());
-        let request = NewCredit { by, at: NOW, month: month(number), reason, what };
+        let request = NewCredit { by, at: NOW, month: month(number), reason, what, dry_run: false };
         self.apply(request).map(|added| added.credit.number).map_err(|error| error.to_string())
     }
 
@@ -138,7 +138,7 @@ pub fn bo(coordinates: &[&str], member_of: &[&str]) -> Viewer {
 }
 
 pub fn closing(number: u32) -> CloseMonth {
-    CloseMonth { month: month(number), now: NOW, is_forced: false }
+    CloseMonth { month: month(number), now: NOW, is_forced: false, dry_run: false }
 }
 
 pub fn statement_of(number: u32) -> Chargeback {

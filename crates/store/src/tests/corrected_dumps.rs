@@ -162,6 +162,7 @@ fn a_job_in_a_closed_month_that_was_pruned_is_named_as_never_billed() {
     let mut books = imported(&[row(1, [0, 1, 2], 1)]);
     let now_ms = (ORIGIN_S + 2400 * HOUR_S) * 1000;
     books.apply(CloseMonth {
+        dry_run: false,
         month: "2024-10".parse().unwrap(),
         now: WallMs(now_ms),
         is_forced: true,

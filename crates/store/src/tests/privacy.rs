@@ -129,6 +129,7 @@ fn filter(rng: &mut Rng, site: &Site) -> Filter {
         5 => filter.states = list(&["NODE_FAIL", "RUNNING"]),
         6 => filter.nodes = list(&["n2"]),
         7 => filter.job_ids = vec![job_id(rng)],
+        8 => filter.projects = list(&["X", "lab", "secret"]),
         _ => {}
     }
     filter
@@ -169,9 +170,11 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Closings {}.into_request(),
         LastRuns { filter: filter(rng, site), count: rng.u32(1..20) }.into_request(),
         Reclaims { window: Window::ALL_TIME }.into_request(),
-        QuietRuns { window: Window::ALL_TIME, min_ms: 0, after }.into_request(),
+        QuietRuns { filter: Filter::default(), min_ms: 0, after }.into_request(),
         Nodes {}.into_request(),
         WhoAsks {}.into_request(),
+        Coordinates { projects: vec!["lab".into()] }.into_request(),
+        UndoCount { import: 1 }.into_request(),
         ClusterNames {}.into_request(),
         Heartbeats {}.into_request(),
         Notices { keys: vec![] }.into_request(),
@@ -187,7 +190,6 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
             in_detail: rng.bool(),
             after: None,
             is_explained: true,
-            projects: vec![],
         }
         .into_request()
     }));
@@ -270,7 +272,12 @@ fn other_peoples_jobs_change_no_byte_of_any_answer_or_error() {
         twins.assert_alike(rng, &site, &when("from the ledger"));
 
         for month in CLOSED_MONTHS {
-            let close = CloseMonth { month: month.parse().unwrap(), now: NOW, is_forced: true };
+            let close = CloseMonth {
+                month: month.parse().unwrap(),
+                now: NOW,
+                is_forced: true,
+                dry_run: false,
+            };
             for store in [&mut twins.alone, &mut twins.crowded] {
                 assert_eq!(store.apply(&site, close).unwrap(), Done::Now);
                 store.refresh_derived(&site, NOW).unwrap();

@@ -139,7 +139,6 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
             in_detail: rng.bool(),
             after: None,
             is_explained: true,
-            projects: vec![],
         }
         .into_request(),
     ]

@@ -46,7 +46,7 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         F::nested("gpus", move |run| {
             run.gpus().map(|gpu| field::object(&gpu_fields, gpu)).collect()
         })
-        .in_words(gpu_places),
+        .in_words(common_fields::gpu_places),
         F::nested("unreported_nodes", |run| run.unreported_nodes().into())
             .in_words(|nodes| texts(nodes).join(",")),
         F::nested("notes", |run| notes::of(run).into()).in_words(|notes| texts(notes).join(". ")),
@@ -63,12 +63,6 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
 
 fn texts(items: &[Value]) -> Vec<&str> {
     items.iter().filter_map(Value::as_str).collect()
-}
-
-/// Such as `n1:0,n1:1`.
-fn gpu_places(gpus: &[Value]) -> String {
-    let place = |gpu: &Value| Some(format!("{}:{}", gpu["node"].as_str()?, gpu["number"]));
-    Vec::from_iter(gpus.iter().filter_map(place)).join(",")
 }
 
 /// Such as `3 epochs,1000 tokens`.

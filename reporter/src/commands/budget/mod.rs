@@ -5,13 +5,19 @@ mod slurm;
 use anyhow::Result;
 use gpuacct_billing::awards::{Award, Unit as AwardUnit};
 use gpuacct_billing::budget::{Balance, PACE_DAYS};
-use gpuacct_protocol::query::Budgets;
+use gpuacct_billing::mapping::is_listed;
+use gpuacct_protocol::query::{Budgets, Projects};
 use gpuacct_slurm::sshare::AccountShare;
+use gpuacct_units::name::Name;
+use gpuacct_units::period::Window;
 use rust_decimal::Decimal;
 use time::Date;
 
 use crate::app::App;
+use crate::args::filters::FilterArgs;
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::{self, PeriodArgs};
+use crate::args::refusal::refuse;
 use crate::messages::note;
 use crate::output::{self, Cell, Field, Footer, Unit};
 
@@ -19,19 +25,25 @@ use crate::output::{self, Cell, Field, Footer, Unit};
 #[command(
     after_help = "gpuacct enforces nothing. You see the accounts that you belong to or coordinate."
 )]
+#[command(mut_arg("accounts", |flag| flag.help("These accounts [default: all that you may see]")))]
+#[command(mut_arg("project", |flag| flag.help("The accounts of these projects of the mapping")))]
+#[command(mut_arg("allusers", |flag| flag.help("Every user. An award always covers them all")))]
+#[command(mut_args = refuse(period::FLAGS, "each award has its own dates; for the use in a period, see `gpuacct report`"))]
+#[command(mut_args = refuse(
+    &["user", "partition", "qos", "clusters", "state", "nodelist", "jobs", "name"],
+    "an award is for all of an account's jobs; for a part of them, see `gpuacct report`"
+))]
 pub struct Options {
-    /// These accounts [default: all that you may see]
-    #[arg(short = 'A', long, alias = "account", value_delimiter = ',', value_name = "LIST")]
-    accounts: Vec<String>,
     /// Only the current awards that will not be used up, the most unspent first
     #[arg(long)]
     unspent: bool,
     /// Print the sacctmgr commands that would make Slurm enforce the current awards
     #[arg(long, conflicts_with_all = ["unspent", "style", "format", "excel"])]
     sacctmgr: bool,
-    /// Other commands need -a to cover everyone.
-    #[arg(short = 'a', long = "allusers", hide = true)]
-    _all: bool,
+    #[command(flatten)]
+    _period: PeriodArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -115,8 +127,18 @@ fn fields(app: &App) -> [Field<Row>; 11] {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let question = Budgets { accounts: options.accounts.clone(), now: app.clock.now() };
-    let balances = app.backend.ask(question)?;
+    let filter = options.filter.of_everyone(Window::ALL_TIME)?;
+    let mapped = if filter.projects.is_empty() { vec![] } else { app.backend.ask(Projects {})? };
+    // An award belongs to the account's own project, and not to a guest's.
+    let is_asked = |account: &Name| {
+        let own = mapped.iter().find(|project| project.accounts.contains(account));
+        let project = own.map_or(&**account, |project| &project.name);
+        (filter.accounts.is_empty() || filter.accounts.iter().any(|it| account.is(it)))
+            && (filter.projects.is_empty() || is_listed(project, &filter.projects))
+    };
+    let question = Budgets { accounts: filter.accounts.clone(), now: app.clock.now() };
+    let mut balances = app.backend.ask(question)?;
+    balances.retain(|balance| is_asked(&balance.award.account));
     let today = app.clock.today();
     if options.sacctmgr {
         let lines = slurm::commands(&balances, &slurm::shares()?, today);
@@ -131,7 +153,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             b.percent(b.unspent).unwrap_or(0.0).total_cmp(&a.percent(a.unspent).unwrap_or(0.0))
         });
     } else {
-        rows.extend(slurms_limits(options, &rows, app)?);
+        rows.extend(slurms_limits(is_asked, &rows, app)?);
     }
     if rows.iter().any(|row| row.used.is_none()) {
         note(
@@ -152,6 +174,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     }
     let none = match options.unspent {
         true => "no current award that you may see will go unspent",
+        false if !filter.accounts.is_empty() || !filter.projects.is_empty() => {
+            "none of these has an award that you may see; `gpuacct budget` lists them all"
+        }
         false => {
             "no account that you may see has an award; admins list them in the file that `budgets` under [billing] names"
         }
@@ -161,7 +186,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 /// The rows for the accounts that have a limit in Slurm, and no award.
-fn slurms_limits(options: &Options, awards: &[Row], app: &App) -> Result<Vec<Row>> {
+fn slurms_limits(is_asked: impl Fn(&Name) -> bool, awards: &[Row], app: &App) -> Result<Vec<Row>> {
     // Many hosts have no sshare, and many sites no fair share. That matters only if it leaves no answer.
     let shares = slurm::shares().inspect_err(|error| {
         if awards.is_empty() {
@@ -170,7 +195,7 @@ fn slurms_limits(options: &Options, awards: &[Row], app: &App) -> Result<Vec<Row
     });
     let viewer = app.backend.viewer()?;
     let is_wanted = |AccountShare { account, is_callers, .. }: &&AccountShare| {
-        (options.accounts.is_empty() || options.accounts.iter().any(|it| account.is(it)))
+        is_asked(account)
             && (*is_callers || viewer.sees_budget_of(account))
             && awards.iter().all(|row| !account.is(&row.account))
     };

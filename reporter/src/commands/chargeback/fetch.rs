@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use gpuacct_billing::bill::{Kind, LineKey, StatementLine};
 use gpuacct_protocol::query::{Chargeback, Statement};
 use gpuacct_units::name::Name;
-use gpuacct_units::period::Month;
+use gpuacct_units::period::{Month, Span};
 
-use super::span::Span;
 use crate::backend::Backend;
 use crate::output;
 

@@ -7,7 +7,6 @@ mod fetch;
 mod fields;
 mod focus;
 pub mod page;
-pub mod span;
 
 use std::path::PathBuf;
 
@@ -15,28 +14,32 @@ use anyhow::{Result, bail, ensure};
 use gpuacct_billing::bill::{LineKey, StatementLine};
 use gpuacct_protocol::change::{CloseMonth, Done};
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter};
-use gpuacct_units::period::{Month, Zone};
+use gpuacct_units::period::{Month, Span, Zone};
 use gpuacct_units::text;
 
 use self::fetch::{Fetched, Summary};
 use self::fields::MS_PER_HOUR;
-use self::span::Span;
 use crate::app::App;
-use crate::args::filters::OwnerArgs;
+use crate::args::filters::FilterArgs;
 use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::{PeriodArgs, month_of_statement};
+use crate::args::refusal::refuse;
 use crate::messages::{UsageError, note};
+use crate::output::privacy::Privacy;
 use crate::output::{self, Field, Footer, Format, field, scope};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "With --format focus, it writes the columns of the FinOps FOCUS 1.2 specification."
 )]
+#[command(mut_arg("month", month_of_statement))]
+#[command(mut_args = refuse(&["starttime", "endtime"], "a statement is for whole months; give --month, --quarter or --year"))]
+#[command(mut_args = refuse(
+    &["state", "nodelist", "jobs", "name"],
+    "a statement is chosen by who pays; `gpuacct jobs` has the cost of any other choice of jobs"
+))]
 pub struct Options {
-    /// The month, in the site's time zone; or a quarter (2026-Q1); or a fiscal year, by the year in
-    /// which it begins [default: last month]
-    #[arg(long, visible_aliases = ["quarter", "year"], alias = "period", value_name = "YYYY-MM")]
-    month: Option<String>,
     /// A line for each of these, and for each GPU type
     #[arg(long, value_delimiter = ',', default_value = "account", value_name = "KEYS", value_parser = keys::parser_among(Dimension::ON_STATEMENTS))]
     by: Vec<Dimension>,
@@ -46,9 +49,6 @@ pub struct Options {
     /// Only one line for each key, with its GPU types, corrections, allowances and credits added up
     #[arg(long, conflicts_with = "detail")]
     totals: bool,
-    /// Only these projects of the mapping
-    #[arg(long, value_delimiter = ',', value_name = "LIST")]
-    project: Vec<String>,
     /// Write a page for each project to this file, or with - to standard output
     #[arg(long, value_name = "FILE", conflicts_with_all = ["by", "detail", "totals", "style", "format", "excel"])]
     html: Option<PathBuf>,
@@ -58,8 +58,13 @@ pub struct Options {
     /// Close it even if the mapping has no payer for some charges, or a job has changed since its refund
     #[arg(long, requires = "close")]
     force: bool,
+    /// With --close, only check that the month can be closed, and print it
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
-    owner: OwnerArgs,
+    period: PeriodArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -71,23 +76,16 @@ struct Row {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let span = match &options.month {
-        Some(typed) => Span::parse(typed, app.config.billing.year_starts)?,
-        None => Span::month(Month::of(app.clock.today()).previous()),
-    };
-    let zone = &app.clock.zone;
-    let filter =
-        options.owner.for_window(zone.month_window(span.first).hull(zone.month_window(span.last)));
-    let question = Chargeback {
-        projects: options.project.clone(),
-        ..Chargeback::new(filter, span.first, vec![])
-    };
+    let last_month = || Span::month(Month::of(app.clock.today()).previous());
+    let span = options.period.span(app.config.billing.year_starts).unwrap_or_else(last_month);
+    let filter = options.filter.of_caller(span.window(&app.clock.zone), &app.backend)?;
+    let question = Chargeback::new(filter, span.first, vec![]);
     ensure!(
         !options.output.is_focus() || span.is_one_month() && !options.totals,
         UsageError("FOCUS is for the lines of one month; give one --month, and no --totals".into())
     );
     if options.close {
-        close(&span, options.force, &question, app)?;
+        close(&span, options, &question, app)?;
     }
     match &options.html {
         Some(path) => output::save(&page::html(question, &span, app)?, path),
@@ -152,10 +150,6 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
             writer.row(&Row { period: span.name.clone(), line })?;
         }
     }
-    if summary.lines == 0 && !question.projects.is_empty() {
-        let names = text::fit(&question.projects.join(","), 200);
-        note(format_args!("no line is for the project `{names}`; `--by project` lists the names"));
-    }
     if summary.lines == 0 && app.pricing.has_rates {
         summary.total.billed.amount = Some(app.pricing.decimals.round(0.into()));
     }
@@ -184,29 +178,36 @@ fn footer(
     note_gaps(&summary, &app.config.billing);
     let mut total = field::cells(quantities, &summary.total);
     total.retain(|total| total.name != "corrects");
-    let partial = scope::partial(filter, &app.backend)?;
+    let none = || scope::with_advice(format!("no GPU jobs {scope}"), filter, app);
     let footer = Footer {
         total,
-        partial,
-        if_empty: Some(format!("no GPU jobs {scope}")),
+        privacy: Privacy::of(filter, &app.backend)?,
+        if_empty: (summary.lines == 0).then(none).transpose()?,
         ..Footer::default()
     };
     Ok(footer.with_json("unmapped_accounts", Vec::from_iter(summary.unmapped_accounts)))
 }
 
 /// Closes the month, unless it is closed already.
-fn close(span: &Span, is_forced: bool, question: &Chargeback, app: &App) -> Result<()> {
-    let Chargeback { filter, month, projects, .. } = question;
+fn close(span: &Span, options: &Options, question: &Chargeback, app: &App) -> Result<()> {
+    let Chargeback { filter, month, .. } = question;
     let unfiltered =
         Filter { window: filter.window, owner: filter.owner.clone(), ..Filter::default() };
-    if *filter != unfiltered || !projects.is_empty() {
+    if *filter != unfiltered {
         bail!(UsageError("--close is for the whole month; leave the filters out".into()));
     } else if !span.is_one_month() {
         bail!(UsageError("--close is for one month at a time; give --month YYYY-MM".into()));
     }
     app.backend.require_database()?;
     app.backend.require_current_config()?;
-    match app.backend.apply(CloseMonth { month: *month, now: app.clock.now(), is_forced })? {
+    let Options { force: is_forced, dry_run, .. } = *options;
+    match app.backend.apply(CloseMonth {
+        month: *month,
+        now: app.clock.now(),
+        is_forced,
+        dry_run,
+    })? {
+        Done::Now if dry_run => note(format_args!("{month} would be closed (nothing was changed)")),
         Done::Now => note(format_args!("{month} is now closed")),
         Done::Already => note(format_args!("{month} was closed already")),
     }

@@ -5,12 +5,11 @@ use gpuacct_billing::bill::By;
 use gpuacct_pages::Links;
 use gpuacct_pages::statement::{Contents, Pages, TrendMonth};
 use gpuacct_protocol::query::{Budgets, Chargeback, Projects};
-use gpuacct_units::period::Month;
+use gpuacct_units::period::{Month, Span};
 
 use super::fetch::Fetched;
-use super::span::Span;
 use crate::app::App;
-use crate::output::scope;
+use crate::output::privacy::Privacy;
 
 const TREND_MONTHS: usize = 12;
 
@@ -40,7 +39,7 @@ pub fn ask(question: Chargeback, span: &Span, app: &App) -> Result<Pages> {
         trend: trend(&question, span.last, app),
         mapped: backend.ask(Projects {})?,
         balances: backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?,
-        partial: scope::partial(&question.filter, backend)?,
+        partial: Privacy::of(&question.filter, backend)?.sentence(),
         filter: question.filter,
     };
     Ok(Pages::new(contents, &app.page_context(Links::default())))

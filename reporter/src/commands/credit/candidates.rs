@@ -8,8 +8,9 @@ use gpuacct_protocol::query::{Faulty, Filter};
 use gpuacct_units::period::Month;
 
 use crate::app::App;
-use crate::args::filters::{ClusterArgs, WindowArgs};
+use crate::args::filters::ClusterArgs;
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::PeriodArgs;
 use crate::output::{Field, Footer, common_fields, scope};
 
 struct Candidate {
@@ -18,14 +19,14 @@ struct Candidate {
 }
 
 pub fn list(
-    window: &WindowArgs,
+    period: &PeriodArgs,
     clusters: &ClusterArgs,
     output: &OutputArgs,
     app: &App,
 ) -> Result<()> {
     let zone = &app.clock.zone;
     let last_month = zone.month_window(Month::of(app.clock.today()).previous());
-    let window = window.resolve(last_month.start_ms, &app.clock)?;
+    let window = period.window(last_month.start_ms, app)?;
     let filter = Filter { window, clusters: clusters.names(), ..Filter::default() };
     let credits = app.backend.ask(Credits {})?;
 
@@ -64,6 +65,7 @@ pub fn list(
         "no job that a hardware fault ended is left to refund {}",
         scope::describe(&filter, zone)
     );
-    let footer = Footer { caption: vec![advice.into()], if_empty: Some(none), ..Footer::default() };
+    let if_empty = found.is_empty().then(|| scope::with_advice(none, &filter, app)).transpose()?;
+    let footer = Footer { caption: vec![advice.into()], if_empty, ..Footer::default() };
     Ok(output.open(TableSpec::new(&fields, &in_table, zone))?.write_all(&found, footer)?)
 }

@@ -4,20 +4,21 @@ mod candidates;
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gpuacct_billing::credit::Credit;
 use gpuacct_protocol::change::AddedCredit;
 use gpuacct_protocol::change::{CreditFor, NewCredit};
 use gpuacct_protocol::query::Credits;
 use gpuacct_slurm::job_id::JobId;
-use gpuacct_units::period::Month;
+use gpuacct_units::period::{Month, Span};
 use gpuacct_units::text;
 use rust_decimal::Decimal;
 
 use crate::app::App;
-use crate::args::filters::{ClusterArgs, WindowArgs, caller, starts_by_default};
+use crate::args::filters::{ClusterArgs, caller};
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::messages::note;
+use crate::args::period::{PeriodArgs, starts_by_default};
+use crate::messages::{UsageError, note};
 use crate::output::{self, Cell, Field, Footer, Unit};
 
 #[derive(clap::Args)]
@@ -26,6 +27,7 @@ use crate::output::{self, Cell, Field, Footer, Unit};
     after_help = "Only admins can use it. A credit is never changed or removed: reverse a wrong one."
 )]
 #[command(mut_arg("starttime", starts_by_default("any time, but see --candidates")))]
+#[command(mut_arg("month", |flag| flag.help("The month to list, or the open month whose statement gets a new credit [default: this month]")))]
 pub struct Options {
     /// Refund this job, with all its attempts, or all the tasks of this array
     #[arg(short, long, group = "action", requires = "reason", value_name = "ID")]
@@ -37,24 +39,24 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["job", "reverse", "list", "candidates"], allow_negative_numbers = true, value_parser = amount)]
     amount: Option<Decimal>,
     /// Take back the credit with this number
-    #[arg(long, group = "action", requires = "reason", value_name = "NUMBER")]
+    #[arg(long, group = "action", requires = "reason", conflicts_with_all = ["clusters", "starttime", "endtime"], value_name = "NUMBER")]
     reverse: Option<u64>,
     /// Why. The payer sees it on the statement
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// The open month whose statement gets it [default: this month]
-    #[arg(long, value_name = "YYYY-MM", conflicts_with = "candidates")]
-    month: Option<Month>,
-    /// List the credits so far, or those of --month
-    #[arg(long, group = "action", conflicts_with = "reason")]
+    /// Say what would be credited, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// List the credits so far, or those on the statements of a period
+    #[arg(long, group = "action", conflicts_with_all = ["reason", "clusters"])]
     list: bool,
     /// List the jobs that a hardware fault ended, and that are not refunded [default: since last month began]
     #[arg(long, group = "action", conflicts_with = "reason")]
     candidates: bool,
     #[command(flatten)]
-    window: WindowArgs,
-    #[command(flatten)]
     clusters: ClusterArgs,
+    #[command(flatten)]
+    period: PeriodArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -65,30 +67,36 @@ fn amount(typed: &str) -> Result<Decimal, &'static str> {
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let what = if let Some(id) = options.job {
-        let window = options.window.resolve(0, &app.clock)?;
+        let window = options.period.between_times(0, &app.clock)?;
         CreditFor::Job { id, clusters: options.clusters.names(), window }
     } else if let Some((account, amount)) = options.account.clone().zip(options.amount) {
         CreditFor::Account { account, amount }
     } else if let Some(number) = options.reverse {
         CreditFor::Reversal(number)
     } else if options.candidates {
-        return candidates::list(&options.window, &options.clusters, &options.output, app);
+        return candidates::list(&options.period, &options.clusters, &options.output, app);
     } else {
         let mut credits = app.backend.ask(Credits {})?;
-        credits.retain(|credit| options.month.is_none_or(|month| credit.month == month));
+        let window = options.period.window(0, app)?;
+        credits.retain(|credit| window.overlap_ms(app.clock.zone.month_window(credit.month)) > 0);
         return list(&credits, &options.output, app);
     };
     add(what, options, app)
 }
 
 fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
-    let caller = caller();
+    let span = options.period.span(app.config.billing.year_starts);
+    ensure!(
+        span.as_ref().is_none_or(Span::is_one_month),
+        UsageError("a credit goes on one month's statement; give --month".into())
+    );
     let request = NewCredit {
-        by: caller.name.unwrap_or(caller.uid.to_string()),
+        by: caller().to_string(),
         at: app.clock.now(),
-        month: options.month.unwrap_or(Month::of(app.clock.today())),
+        month: span.map_or(Month::of(app.clock.today()), |span| span.first),
         reason: options.reason.clone().unwrap_or_default(),
         what,
+        dry_run: options.dry_run,
     };
     // A mistake in the output flags must not come to light only after the credit is made.
     options.output.open(TableSpec::new(&fields(), &[], &app.clock.zone))?;
@@ -99,16 +107,27 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
         note(format_args!("no job and no row of the mapping has the account `{account}`"));
     }
     if options.output.asked_format().is_some() || options.output.names_fields() {
+        if options.dry_run {
+            note("this credit would be made (nothing was changed)");
+        }
         return list(&[credit], &options.output, app);
     }
     let Credit { number, amount, currency, account, month, refunded, .. } = credit;
     let money = format!("{} {}", amount.abs(), currency.unwrap_or_default());
-    let verb = if amount < Decimal::ZERO { "is added to" } else { "comes off" };
+    let verb = match (amount < Decimal::ZERO, options.dry_run) {
+        (true, false) => "is added to",
+        (true, true) => "would be added to",
+        (false, false) => "comes off",
+        (false, true) => "would come off",
+    };
     let accounts = refunded.into_iter().map(|part| part.item.key.account);
     let accounts = accounts.chain(account.map(Some)).map(|it| it.unwrap_or("(no account)".into()));
     let account = text::some_of(&Vec::from_iter(BTreeSet::from_iter(accounts)));
-    let line =
-        format!("credit {number}: {} {verb} the bill of {account} for {month}", money.trim_end());
+    let effect = format!("{} {verb} the bill of {account} for {month}", money.trim_end());
+    let line = match options.dry_run {
+        true => format!("{effect} (nothing was changed)"),
+        false => format!("credit {number}: {effect}"),
+    };
     Ok(output::print(&format!("{}\n", text::printable(&line)))?)
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpuacct_protocol::change::{UndoImport, Undone};
-use gpuacct_protocol::query::{ImportRecord, Imports};
+use gpuacct_protocol::query::{ImportRecord, Imports, UndoCount};
 use gpuacct_units::text::count;
 
 use crate::app::App;
@@ -31,8 +31,26 @@ pub fn list(output: &OutputArgs, app: &App) -> Result<()> {
     Ok(writer.write_all(&app.backend.ask(Imports {})?, Footer::default())?)
 }
 
-pub fn undo(import: i64, app: &App) -> Result<()> {
+pub fn undo(import: i64, dry_run: bool, app: &App) -> Result<()> {
     app.backend.require_database()?;
+    let Undone { removed, restored, kept } = if dry_run {
+        app.backend.ask(UndoCount { import })?
+    } else {
+        undo_in_batches(import, app)?
+    };
+    let mut counts =
+        format!("{} removed, {restored} put back as before", count(removed as usize, "run"));
+    if kept > 0 {
+        counts += &format!(", {kept} kept because a later import has them too");
+    }
+    let line = match dry_run {
+        true => format!("import {import} would be undone: {counts} (nothing was changed)\n"),
+        false => format!("import {import} is undone: {counts}\n"),
+    };
+    Ok(crate::output::print(&line)?)
+}
+
+fn undo_in_batches(import: i64, app: &App) -> Result<Undone> {
     let now = app.clock.now();
     let mut session = app.backend.open_for_changes()?;
     let mut total = Undone::default();
@@ -42,13 +60,5 @@ pub fn undo(import: i64, app: &App) -> Result<()> {
         total.kept += batch.kept;
     }
     session.refresh_derived(now)?;
-    session.close()?;
-
-    let Undone { removed, restored, kept } = total;
-    let mut line =
-        format!("{} removed, {restored} put back as before", count(removed as usize, "run"));
-    if kept > 0 {
-        line += &format!(", {kept} kept because a later import has them too");
-    }
-    Ok(crate::output::print(&format!("import {import} is undone: {line}\n"))?)
+    session.close().map(|()| total)
 }

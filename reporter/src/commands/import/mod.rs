@@ -45,14 +45,14 @@ pub struct Options {
     /// The zone in which sacct wrote its times [default: the site's]
     #[arg(long, value_name = "NAME")]
     timezone: Option<String>,
-    /// Say what would be added and changed, and store nothing
+    /// Say what would be added, changed or undone, and store nothing
     #[arg(long)]
     dry_run: bool,
     /// List the imports so far
     #[arg(long, conflicts_with_all = ["files", "dry_run", "undo"])]
     list: bool,
     /// Take back the import with this number
-    #[arg(long, value_name = "NUMBER", conflicts_with_all = ["files", "dry_run"])]
+    #[arg(long, value_name = "NUMBER", conflicts_with = "files")]
     undo: Option<i64>,
     #[command(flatten)]
     output: OutputArgs,
@@ -68,7 +68,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             "the output flags are for --list; the columns of a file are named with --fields".into()
         )
     );
-    options.undo.map_or_else(|| import(options, app), |number| history::undo(number, app))
+    options
+        .undo
+        .map_or_else(|| import(options, app), |number| history::undo(number, options.dry_run, app))
 }
 
 fn import(options: &Options, app: &App) -> Result<()> {

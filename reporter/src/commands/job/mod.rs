@@ -44,9 +44,9 @@ pub struct Options {
     #[command(flatten)]
     clusters: ClusterArgs,
     #[command(flatten)]
-    show: ShowArgs,
-    #[command(flatten)]
     board: BoardArgs,
+    #[command(flatten)]
+    show: ShowArgs,
 }
 
 pub fn run(options: &Options, app: &App) -> Result<ExitCode> {

@@ -10,7 +10,6 @@ use gpuacct_view::throughput::Lookup;
 use crate::messages::note;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Throughput")]
 pub struct BoardArgs {
     /// Show steps per second, from the TensorBoard event files in this directory or below it; %j, %A and %a are as in sbatch
     #[arg(long, value_name = "DIR")]

@@ -165,10 +165,10 @@ impl<'a> TerminalView<'a> {
                 Severity::Note => BOLD,
             };
             let severity = finding.severity.name();
-            let stake = findings::stake(finding, self.pricing);
-            let stake = stake.map_or(String::new(), |stake| format!(": {stake}"));
+            let extent = findings::extent(finding, self.pricing);
+            let extent = extent.map_or(String::new(), |extent| format!(": {extent}"));
             let rest =
-                text::fit(&format!("({severity}){stake}"), WIDTH - 3 - finding.id.name().len());
+                text::fit(&format!("({severity}){extent}"), WIDTH - 3 - finding.id.name().len());
             writeln!(self.canvas.out, "\n  {style}{}{style:#} {rest}", finding.id)?;
             let advice = format!("For {}: {}", finding.actor.name(), finding.advice);
             for line in [&finding.message, &advice]

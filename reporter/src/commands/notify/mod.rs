@@ -28,6 +28,9 @@ pub struct Options {
     /// Send the messages. Without it they are only printed
     #[arg(long)]
     send: bool,
+    /// Only print the messages, even with --send
+    #[arg(long)]
+    dry_run: bool,
     /// Only these kinds of message [default: all]
     #[arg(long, value_delimiter = ',', value_name = "KINDS")]
     only: Vec<Kind>,
@@ -48,6 +51,7 @@ enum Kind {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
+    let sends = options.send && !options.dry_run;
     let wants = |kind| options.only.is_empty() || options.only.contains(&kind);
     let unsent = |ids| app.backend.ask(Notices { keys: ids });
     let week = Week::last(&app.clock);
@@ -84,7 +88,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let unsent_ids = unsent(mails.iter().map(|mail| mail.id.clone()).collect())?;
     mails.retain(|mail| unsent_ids.contains(&mail.id));
 
-    if wants(Kind::Idle) && !options.send {
+    if wants(Kind::Idle) && !sends {
         mails.extend(idle::mails(app)?);
     }
 
@@ -99,7 +103,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             }
         }
     }
-    if options.send {
+    if sends {
         let mut failures = send::send_all(&outgoing, period_ids, app)?;
         // These come last, because they wait for fresh data.
         if wants(Kind::Idle) {
@@ -117,7 +121,8 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         writeln!(out, "{}", mail.text)?;
     }
     out.flush()?;
-    note(format_args!("{} would be sent with --send", text::count(outgoing.len(), "message")));
+    let how = if options.dry_run { "with --send and without --dry-run" } else { "with --send" };
+    note(format_args!("{} would be sent {how}", text::count(outgoing.len(), "message")));
     money_outcome.and(week_outcome)
 }
 

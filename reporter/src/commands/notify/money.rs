@@ -12,12 +12,11 @@ use gpuacct_protocol::query::{
     Budgets, Chargeback, ClosedMonth, Closings, Filter, Notices, Projects,
 };
 use gpuacct_units::name::Name;
-use gpuacct_units::period::Month;
+use gpuacct_units::period::{Month, Span};
 use gpuacct_units::text;
 
 use crate::app::App;
 use crate::commands::chargeback::page;
-use crate::commands::chargeback::span::Span;
 use crate::messages::note;
 
 /// A month that is closed later than this many months after its end is not mailed.

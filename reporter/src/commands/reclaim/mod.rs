@@ -13,25 +13,31 @@ mod what_if;
 use anyhow::{Result, ensure};
 use gpuacct_analysis::reclaim::exemptions::in_effect;
 use gpuacct_analysis::reclaim::{Decision, Judged, Never, Queue, Role, Spared, Terms, preview};
-use gpuacct_protocol::query::RequireAdmin;
+use gpuacct_protocol::query::{Filter, RequireAdmin};
 use gpuacct_units::duration::HumanDuration;
+use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
 use self::survey::Survey;
 use crate::app::App;
-use crate::args::filters::{WindowArgs, starts_by_default};
+use crate::args::filters::{FilterArgs, everyone_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::messages::note;
+use crate::args::period::{PeriodArgs, starts_by_default};
+use crate::messages::{UsageError, note};
 use crate::output::{Cell, Field, Footer, Unit};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("past"))]
 #[command(after_help = "Only admins can use it. The limits are under [reclaim] in the config.")]
 #[command(mut_arg("starttime", starts_by_default("see --history and --what-if")))]
+#[command(mut_arg("user", everyone_by_default))]
 pub struct Options {
     /// Warn and cancel. Without it, nothing is done
-    #[arg(long, conflicts_with_all = ["past", "starttime", "endtime"])]
+    #[arg(long, conflicts_with = "past")]
     enforce: bool,
+    /// Only say what would be done, even with --enforce
+    #[arg(long)]
+    dry_run: bool,
     /// List what has been done, and the GPU-hours won back [default: in the last 30 days]
     #[arg(long, group = "past")]
     history: bool,
@@ -48,14 +54,16 @@ pub struct Options {
     #[arg(long, requires = "what_if", conflicts_with_all = ["enforce", "history"], value_name = "N")]
     limit: Option<usize>,
     #[command(flatten)]
-    window: WindowArgs,
+    period: PeriodArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
     if options.history {
-        return history::list(&options.window, &options.output, app);
+        return history::list(options, app);
     } else if options.what_if {
         let mut table = app.config.reclaim.table().clone();
         table.warn_after = options.warn_after.unwrap_or(table.warn_after);
@@ -63,11 +71,18 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         let policy = table.try_into().map_err(anyhow::Error::msg)?;
         return what_if::list(&policy, options, app);
     }
+    ensure!(
+        !options.period.is_given() && options.filter.of_everyone(Window::ALL_TIME)? == Filter::default(),
+        UsageError(
+            "periods and filters are for --history and --what-if; otherwise reclaim looks at all running jobs that [reclaim] does not exempt".into()
+        )
+    );
     pass(options, app)
 }
 
 /// Lists the running jobs that are not at work, and with `--enforce` does what is due.
 fn pass(options: &Options, app: &App) -> Result<()> {
+    let acts = options.enforce && !options.dry_run;
     let fields = fields();
     let in_table = fields.each_ref().map(|field| field.name);
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?.uncut();
@@ -87,7 +102,7 @@ fn pass(options: &Options, app: &App) -> Result<()> {
     let mut jobs = survey::judge(runs, &queue, terms);
     jobs.retain(|job| job.decision != Decision::Spare(Spared::Working));
     let mut unsent_mails = Ok(0);
-    if options.enforce {
+    if acts {
         app.backend.require_database()?;
         jobs = enforce::carry_out(jobs, terms, &survey);
         unsent_mails = enforce::mail_cancellations(&cluster, app);
@@ -95,20 +110,21 @@ fn pass(options: &Options, app: &App) -> Result<()> {
         preview(&mut jobs, policy.table().max_cancels, app.clock.now_ms);
     }
 
-    let dry_run = "Nothing was done. To warn and cancel, add --enforce.";
+    let change = if options.dry_run { "give --enforce without --dry-run" } else { "add --enforce" };
+    let nothing_done = || format!("Nothing was done. To warn and cancel, {change}.");
     let footer = Footer {
-        caption: Vec::from_iter((!options.enforce).then(|| dry_run.into())),
+        caption: Vec::from_iter((!acts).then(nothing_done)),
         if_empty: Some("no job is idle".into()),
         ..Footer::default()
     };
-    writer.write_all(&jobs, footer.with_json("enforced", options.enforce))?;
+    writer.write_all(&jobs, footer.with_json("enforced", acts))?;
     for mistake in &mistakes {
         note(format_args!("{mistake}; {}", exemptions::FIX));
     }
     let has_failed = |job: &&Judged| job.decision == Decision::Spare(Spared::ActionFailed);
     let failures = jobs.iter().filter(has_failed).count() + unsent_mails?;
     ensure!(failures == 0, "{} failed, as listed above", text::count(failures, "action"));
-    ensure!(mistakes.is_empty() || !options.enforce, "no job was cancelled, as said above");
+    ensure!(mistakes.is_empty() || !acts, "no job was cancelled, as said above");
     Ok(())
 }
 

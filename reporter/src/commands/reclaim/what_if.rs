@@ -15,7 +15,7 @@ use crate::args::output::TableSpec;
 use crate::backend::in_pages;
 use crate::clock;
 use crate::messages::note;
-use crate::output::{Cell, Field, Footer, Unit, common_fields};
+use crate::output::{Cell, Field, Footer, Unit, common_fields, scope};
 
 /// How many jobs a table lists without `--limit`.
 const TABLE_ROWS: usize = 20;
@@ -49,9 +49,11 @@ pub fn list(policy: &Policy, options: &Options, app: &App) -> Result<()> {
     ];
     let writer = options.output.open(TableSpec::new(&fields, &in_table, zone))?;
     let last_month = zone.month_window(Month::of(app.clock.today()).previous());
-    let window = options.window.resolve(last_month.start_ms, &app.clock)?;
-    let is_default = window == Window { start_ms: last_month.start_ms, ..Window::ALL_TIME };
-    let window = if is_default { last_month } else { window };
+    let window = match options.period.is_given() {
+        true => options.period.window(last_month.start_ms, app)?,
+        false => last_month,
+    };
+    let filter = options.filter.of_everyone(window)?;
 
     let parents = exemptions::account_parents(&app.config).unwrap_or_else(|error| {
         note(format_args!("{error:#}"));
@@ -60,7 +62,7 @@ pub fn list(policy: &Policy, options: &Options, app: &App) -> Result<()> {
     let exempt = in_effect(policy, &app.config.findings.exempt, &parents);
     let (mut rows, mut unknown) = (Vec::new(), 0);
     let min_ms = policy.shortest_warn_ms();
-    let ask = |after| app.backend.ask(QuietRuns { window, min_ms, after });
+    let ask = |after| app.backend.ask(QuietRuns { filter: filter.clone(), min_ms, after });
     for found in in_pages(Cursor::START, ask) {
         let QuietRun { run, stretches, last_work_ms } = found?;
         let job = &run.job;
@@ -75,6 +77,11 @@ pub fn list(policy: &Policy, options: &Options, app: &App) -> Result<()> {
     }
     rows.sort_by_key(|row| std::cmp::Reverse(row.won_ms()));
     let mut footer = footer(&rows, unknown, window, app);
+    if let Some(summary) = &mut footer.if_empty
+        && let Some(advice) = scope::advice(&filter, app)?
+    {
+        *summary += &format!(" {advice}.");
+    }
     let limit = options.limit.or(writer.is_table().then_some(TABLE_ROWS)).unwrap_or(rows.len());
     if limit < rows.len() {
         let more = text::count(rows.len() - limit, "more job");

@@ -9,9 +9,10 @@ use gpuacct_protocol::query::{Dimension, Group, Report};
 
 use self::change::Earlier;
 use crate::app::App;
-use crate::args::filters::{FilterArgs, PeriodArgs};
+use crate::args::filters::FilterArgs;
 use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::period::PeriodArgs;
 use crate::output::{common_fields, field, scope};
 
 const IN_TABLE: [&str; 7] = [
@@ -48,7 +49,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let filter = options.period.filter(&options.filter, app)?;
+    let filter = options.filter.since_midnight(&options.period, app)?;
     let by = keys::without_repeats(&options.by);
     let earlier = options.change.then(|| Earlier::ask(&filter, &by, app)).transpose()?;
     let mut fields = keys::fields(&by);
@@ -66,7 +67,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
     let default_order: Vec<String> = keys::periods(&by).chain(["gpu_seconds".into()]).collect();
     let mut answer = app.backend.ask(Report { filter: filter.clone(), by: by.clone() })?;
-    let mut footer = scope::footer(&answer.total, "GPU jobs", &filter, app)?;
+    let mut footer = scope::footer(&answer.total, "GPU jobs", "", &filter, app)?;
     if let Some(earlier) = &earlier {
         earlier.add_to(&mut answer, &mut footer, app);
     }

@@ -8,7 +8,6 @@ use gpuacct_pages::own::{self, MAX_JOBS};
 use gpuacct_protocol::query::{Budgets, Depth, Dimension, Filter, JobList, Report, Viewer};
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
-use gpuacct_view::scope;
 
 use crate::app::App;
 use crate::args::filters::caller;
@@ -20,7 +19,7 @@ pub fn jobs(window: Window, links: Links, app: &App) -> Result<String> {
         Ok(rows)
     };
     let me = caller();
-    let name = scope::name_of(&me);
+    let name = me.to_string();
     let mine = Filter { window, owner: Some(me), ..Filter::default() };
     let running = latest(Filter {
         window: Window { start_ms: app.clock.now_ms - DAY_MS, ..Window::ALL_TIME },
