@@ -288,6 +288,31 @@ mod tests {
     }
 
     #[test]
+    fn the_jobs_of_a_project_are_those_that_it_pays_for() {
+        let mapping = Mapping::parse(CLEAN.as_bytes()).unwrap();
+        let has = |names: &Names, name: &str| match names {
+            Names::Only(names) => names.iter().any(|it| it.is(name)),
+            Names::AllBut(names) => !names.iter().any(|it| it.is(name)),
+        };
+        for typed in ["tøkamak", "Guest", "Grant, EU", "other,guest", "physics"] {
+            let projects = Vec::from_iter(typed.split(',').map(String::from));
+            let sets = mapping.jobs_of(&projects);
+            for account in ["Physics", "other"] {
+                for (user, wckey) in [("al", ""), ("al", "eu"), ("BOB", "x"), ("bob", "EU")] {
+                    let payer = mapping.payer(Some(account), Some(user), Some(wckey));
+                    let is_in = |set: &JobSet| {
+                        set.accounts.contains(&account.into())
+                            && has(&set.users, user)
+                            && has(&set.wckeys, wckey)
+                    };
+                    let is_paid = is_listed(&payer.project.unwrap(), &projects);
+                    assert_eq!(sets.iter().any(is_in), is_paid, "{typed} {account} {user} {wckey}");
+                }
+            }
+        }
+    }
+
+    #[test]
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
         let messy = "sep=;\r\nAccounts, 2026;;\r\n;;;\r\n\r\nCost Center; ACCOUNT ;Notes;User;WCKey;Project;Dept;\r\n\
             =\"0042\";physics\u{a0};\"two\r\nlines\";*;;Tøkamak;Science;\r\n;;;;;;\r\n;Physics;;bob;;Guest\r\n77;physics;;;eu;Grant, EU;;\r\n";

@@ -6,11 +6,11 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, Command, Error};
 
-/// For `mut_args`: takes the flags with these ids out of the help, and makes each an error that
+/// For `mut_args`: takes the flags with these ids out of the help and the manual, and makes each an error that
 /// gives `reason`.
 pub fn refuse(ids: &'static [&'static str], reason: &'static str) -> impl FnMut(Arg) -> Arg {
     move |flag| match ids.contains(&flag.get_id().as_str()) {
-        true => flag.hide(true).value_parser(Refusal(reason)),
+        true => flag.hide(true).help(None::<&str>).value_parser(Refusal(reason)),
         false => flag,
     }
 }

@@ -53,10 +53,15 @@ fn sections(command: &Command, name: &str) -> Vec<Section> {
         return below.flat_map(|it| sections(it, &format!("{name} {}", it.get_name()))).collect();
     }
     let is_help = |arg: &&Arg| matches!(arg.get_action(), ArgAction::Help);
+    let is_refused = |arg: &&Arg| arg.is_hide_set() && arg.get_help().is_none();
     vec![Section {
         name: name.into(),
         about: command.get_about().map(ToString::to_string).unwrap_or_default(),
-        flags: command.get_arguments().filter(|arg| !is_help(arg)).map(flag).collect(),
+        flags: command
+            .get_arguments()
+            .filter(|arg| !is_help(arg) && !is_refused(arg))
+            .map(flag)
+            .collect(),
     }]
 }
 
