@@ -41,10 +41,13 @@ fn add_program(site: &Site, name: &str, script: &str) {
 
 #[test]
 fn a_dry_run_a_report_or_a_backup_changes_no_byte_of_any_released_format() {
-    let flags = fs::read_to_string(repository().join("tests/interface.txt")).unwrap();
-    let offered =
-        flags.lines().filter_map(|it| it.strip_prefix("gpuacct ")?.strip_suffix(" --dry-run"));
-    assert_eq!(Vec::from_iter(offered), DRY_RUNS.map(|(command, ..)| command));
+    let reference = fs::read_to_string(repository().join("docs/commands.md")).unwrap();
+    let sections = reference.split("\n## gpuacct ").skip(1);
+    let mut offered = Vec::from_iter(
+        sections.filter(|it| it.contains("`--dry-run`")).flat_map(|it| it.lines().next()),
+    );
+    offered.sort();
+    assert_eq!(offered, DRY_RUNS.map(|(command, ..)| command));
 
     for format in formats() {
         let site = unpacked(&format);

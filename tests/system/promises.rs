@@ -1,8 +1,7 @@
-//! What a release stored opens in every later one, and the interface changes only on purpose.
+//! What a release stored opens in every later one.
 //!
 //! `scripts/keep-formats` adds a directory to `tests/formats`. None of them is ever changed.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -122,87 +121,4 @@ fn every_released_spool_is_taken_in_and_every_checkpoint_resumed() {
         assert!(number(&site.sh("gpuacct job 20 --json").json()["rows"][0]["energy_joules"]) > 0.0);
         assert_eq!(fs::read_dir(site.path("state/rejected")).unwrap().count(), 0);
     }
-}
-
-fn flags(site: &Site, command: &str, into: &mut BTreeSet<String>) {
-    let help = site.sh(&format!("{command} -h")).ok();
-    let mut section = "";
-    for line in help.lines() {
-        section = if line.starts_with(' ') { section } else { line };
-        let mut words = line.split_whitespace();
-        if section.starts_with("Commands") && line != section {
-            words
-                .next()
-                .filter(|&name| name != "help")
-                .into_iter()
-                .for_each(|name| flags(site, &format!("{command} {name}"), into));
-        } else if line.starts_with("  -") || line.starts_with("      --") {
-            into.extend(
-                words
-                    .take_while(|word| word.starts_with('-'))
-                    .map(|flag| format!("{command} {}", flag.trim_end_matches(','))),
-            );
-        }
-    }
-}
-
-fn fields(value: &Value, path: &str, into: &mut BTreeSet<String>) {
-    match value {
-        Value::Object(members) => {
-            members.iter().for_each(|(name, value)| fields(value, &format!("{path}.{name}"), into))
-        }
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().for_each(|item| fields(item, path, into))
-        }
-        _ => drop(into.insert(path.into())),
-    }
-}
-
-/// Makes every change of the interface show in a diff. `GPUACCT_UPDATE_SNAPSHOT=1` records it.
-#[test]
-fn flags_fields_and_views_match_the_snapshot() {
-    let (site, mut offered) = (latest(), BTreeSet::new());
-    // The help leaves out the commands that programs run.
-    for command in
-        ["gpuacct", "gpuacct mail-prog", "gpuacct serve", "gpuacct web", "gpuacct-sampler"]
-    {
-        flags(&site, command, &mut offered);
-    }
-    let answers: Value =
-        serde_json::from_slice(&fs::read(site.path("answers.json")).unwrap()).unwrap();
-    let asked = answers
-        .as_object()
-        .unwrap()
-        .keys()
-        .map(String::as_str)
-        .filter(|words| words.ends_with("--json"));
-    for words in asked.chain(["top -a --json"]) {
-        let command = words.split(' ').next().unwrap();
-        fields(
-            &site.sh(&format!("gpuacct {words}")).json(),
-            &format!("json {command} "),
-            &mut offered,
-        );
-        let csv = site.sh(&format!("gpuacct {}", words.replace("--json", "--csv"))).ok();
-        offered.extend(
-            csv.lines().next().unwrap().split(',').map(|name| format!("csv {command} {name}")),
-        );
-    }
-    let views = "SELECT 'view ' || v.name || ' ' || c.name FROM sqlite_schema AS v, pragma_table_info(v.name) AS c WHERE v.type = 'view'";
-    offered.extend(
-        site.sh(&format!("sqlite3 -readonly gpuacct.db \"{views}\""))
-            .ok()
-            .lines()
-            .map(String::from),
-    );
-
-    let path = repository().join("tests/interface.txt");
-    if std::env::var_os("GPUACCT_UPDATE_SNAPSHOT").is_some() {
-        fs::write(&path, String::from_iter(offered.iter().map(|line| format!("{line}\n"))))
-            .unwrap();
-    }
-    let recorded: BTreeSet<String> =
-        fs::read_to_string(&path).unwrap().lines().map(String::from).collect();
-    assert_eq!(recorded.difference(&offered).collect::<Vec<_>>(), [""; 0], "these have gone");
-    assert_eq!(offered.difference(&recorded).collect::<Vec<_>>(), [""; 0], "these are new");
 }

@@ -10,7 +10,7 @@ use clap::{Arg, Command, Error};
 /// gives `reason`.
 pub fn refuse(ids: &'static [&'static str], reason: &'static str) -> impl FnMut(Arg) -> Arg {
     move |flag| match ids.contains(&flag.get_id().as_str()) {
-        true => flag.hide(true).help(None::<&str>).value_parser(Refusal(reason)),
+        true => flag.hide(true).value_parser(Refusal(reason)),
         false => flag,
     }
 }

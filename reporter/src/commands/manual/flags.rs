@@ -49,19 +49,15 @@ pub fn page(mut program: Command) -> String {
 
 fn sections(command: &Command, name: &str) -> Vec<Section> {
     if command.has_subcommands() {
-        let below = command.get_subcommands().filter(|it| it.get_name() != "help");
+        let below =
+            command.get_subcommands().filter(|it| !it.is_hide_set() && it.get_name() != "help");
         return below.flat_map(|it| sections(it, &format!("{name} {}", it.get_name()))).collect();
     }
-    let is_help = |arg: &&Arg| matches!(arg.get_action(), ArgAction::Help);
-    let is_refused = |arg: &&Arg| arg.is_hide_set() && arg.get_help().is_none();
+    let is_listed = |arg: &&Arg| !arg.is_hide_set() && !matches!(arg.get_action(), ArgAction::Help);
     vec![Section {
         name: name.into(),
         about: command.get_about().map(ToString::to_string).unwrap_or_default(),
-        flags: command
-            .get_arguments()
-            .filter(|arg| !is_help(arg) && !is_refused(arg))
-            .map(flag)
-            .collect(),
+        flags: command.get_arguments().filter(is_listed).map(flag).collect(),
     }]
 }
 
