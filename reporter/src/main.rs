@@ -17,7 +17,6 @@ mod output;
 
 use std::process::ExitCode;
 
-use gpuacct_units::clock;
 use gpuacct_view::field::UnknownField;
 
 use crate::cli::Cli;

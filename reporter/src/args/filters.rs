@@ -4,13 +4,13 @@ use anyhow::Result;
 use clap::{Arg, Args};
 use gpuacct_protocol::query::{Filter, Person, Viewer};
 use gpuacct_slurm::hostlist;
+use gpuacct_units::clock::DAY_MS;
 use gpuacct_units::period::Window;
 
 use super::job_ids::{self, IdList};
 use super::period::PeriodArgs;
 use crate::app::App;
 use crate::backend::Backend;
-use crate::clock::DAY_MS;
 use crate::messages::UsageError;
 
 /// Corrects the help of `-u`, for a command that uses [`FilterArgs::of_everyone`].

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 use clap::{Arg, Args};
+use gpuacct_units::clock::{self, Clock};
 use gpuacct_units::period::{Month, Period, Span, Window};
 
 use super::timespec;
 use crate::app::App;
-use crate::clock::{self, Clock};
 use crate::messages::UsageError;
 
 /// The ids of the flags that choose a period.

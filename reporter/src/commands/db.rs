@@ -7,12 +7,13 @@ use anyhow::{Result, ensure};
 use gpuacct_protocol::change::{self, DiscardDerived, Prunable};
 use gpuacct_protocol::query::{Check, PruneCount};
 use gpuacct_store::ReadOnlyFile;
+use gpuacct_units::clock;
 use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::text;
 
 use crate::app::App;
 use crate::backend::Backend;
-use crate::{clock, output};
+use crate::output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -21,7 +21,6 @@ pub mod mail_prog;
 pub mod manual;
 pub mod nodes;
 pub mod notify;
-mod outages;
 pub mod progress;
 pub mod reclaim;
 pub mod reconcile;

@@ -9,13 +9,13 @@ use gpuacct_protocol::query::{Cards, Filter};
 use gpuacct_protocol::query::{NodeStatus, Nodes, RequireAdmin};
 use gpuacct_slurm::command::Command;
 use gpuacct_slurm::{conf, sinfo};
+use gpuacct_units::clock::DAY_MS;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
 use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::clock::DAY_MS;
 use crate::messages::note;
 use crate::output::{Cell, Field, Footer, Unit, field};
 

@@ -4,11 +4,12 @@ use std::process::ChildStdout;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use gpuacct_protocol::change::Difference;
+use gpuacct_protocol::change::{Difference, Outages};
 use gpuacct_protocol::query::Filter;
 use gpuacct_slurm::child::Running;
 use gpuacct_slurm::command::{self, Command};
-use gpuacct_slurm::sacct;
+use gpuacct_slurm::{sacct, sacctmgr};
+use gpuacct_units::clock::{self, DAY_MS};
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::text;
 
@@ -19,7 +20,6 @@ use crate::app::App;
 use crate::args::filters::ClusterArgs;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::args::period::{PeriodArgs, starts_by_default};
-use crate::clock::{self, DAY_MS};
 use crate::messages::note;
 use crate::output::{Field, Footer};
 
@@ -89,7 +89,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     };
     let filter = Filter { window, clusters, ..Filter::default() };
     if outcome.is_ok() && status.success() && !options.dry_run && app.backend.has_database() {
-        if let Err(error) = super::outages::store(&filter, app) {
+        if let Err(error) = store_outages(&filter, app) {
             note(format_args!("the time in which nodes were drained stays unknown: {error:#}"));
         }
         counts.differences.extend(unknown_to_sacct(&filter, app)?);
@@ -176,4 +176,20 @@ fn fields(zone: &Zone) -> Vec<Field<Difference>> {
         value("stored", "Stored", |difference| &difference.stored),
         value("sacct", "sacct", |difference| &difference.sacct),
     ]
+}
+
+/// Stores when the nodes of the filter's clusters were drained or down, within its window.
+fn store_outages(&Filter { window, ref clusters, .. }: &Filter, app: &App) -> Result<()> {
+    if clusters.is_empty() {
+        return Ok(());
+    }
+    let utc = |time_ms| clock::to_the_second(time_ms, &Zone::UTC).replace(' ', "T");
+    let mut command = Command::new("sacctmgr");
+    command.args(["--noheader", "--parsable2", "show", "event", sacctmgr::EVENT_FORMAT]).args([
+        format!("clusters={}", clusters.join(",")),
+        format!("start={}", utc(window.start_ms)),
+        format!("end={}", utc(window.end_ms)),
+    ]);
+    let outages = sacctmgr::outages(&command.output()?);
+    app.backend.apply(Outages { clusters: clusters.clone(), window, outages })
 }

@@ -13,10 +13,9 @@ use gpuacct_config::Config;
 use gpuacct_link::wire::{self, RecordOutcome};
 use gpuacct_protocol::change::RefreshDerived;
 use gpuacct_store::{Access, Site, Store};
+use gpuacct_units::clock::now_ms;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::text;
-
-use crate::clock::now_ms;
 
 /// Runs the command. A failure prints only its cause, as one line for the sampler's log.
 pub fn run(config_path: Option<&Path>) -> ExitCode {

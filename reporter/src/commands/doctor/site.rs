@@ -4,11 +4,11 @@ use gpuacct_link::{Client, Munge};
 use gpuacct_protocol::query::WhoAsks;
 use gpuacct_record::doctor::Diagnosis;
 use gpuacct_store::Store;
+use gpuacct_units::clock;
 
 use super::programs;
 use crate::app::App;
 use crate::backend;
-use crate::clock;
 
 /// The most that a host's clock may differ from the collector's. MUNGE fails at five minutes.
 const MAX_SKEW_MS: i64 = 5_000;

@@ -1,10 +1,9 @@
 //! Says what an import has changed about runs that were stored already.
 
 use gpuacct_protocol::change::Difference;
+use gpuacct_units::clock;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
-
-use crate::clock;
 
 const MAX_LISTED_JOBS: usize = 50;
 

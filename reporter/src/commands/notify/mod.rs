@@ -13,13 +13,13 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use gpuacct_mail::{Mail, texts};
 use gpuacct_protocol::query::{Faulty, Filter, Notices};
+use gpuacct_units::clock::DAY_MS;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
 use self::send::Outgoing;
 use self::week::Week;
 use crate::app::App;
-use crate::clock::DAY_MS;
 use crate::messages::note;
 use crate::output;
 

@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use gpuacct_config::Notify;
 use gpuacct_mail::{Mail, texts};
 use gpuacct_protocol::query::{Cards, Dimension, Filter, Report, Underused};
+use gpuacct_units::clock::{Clock, HOUR_MS};
 use gpuacct_units::period::Window;
 
 use crate::app::App;
-use crate::clock::{Clock, HOUR_MS};
 
 /// How many of the week's most wasteful jobs to ask for. A digest names only jobs among them.
 const WORST_JOBS: usize = 2_000;

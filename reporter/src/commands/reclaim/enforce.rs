@@ -12,12 +12,12 @@ use gpuacct_protocol::query::Notices;
 use gpuacct_protocol::query::Reclaims;
 use gpuacct_slurm::command::Command;
 use gpuacct_slurm::running::LiveJob;
+use gpuacct_units::clock::{self, DAY_MS};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
 use super::survey::{self, Survey};
 use crate::app::App;
-use crate::clock::{self, DAY_MS};
 use crate::commands::notify::send::{self, Outgoing};
 use crate::messages::note;
 

@@ -6,15 +6,15 @@ use anyhow::Result;
 use gpuacct_analysis::reclaim::{Action, Event, cancellations};
 use gpuacct_protocol::query::{Filter, Reclaims};
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::clock::DAY_MS;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
-use super::Options;
+use super::options::Options;
 use crate::app::App;
 use crate::args::output::TableSpec;
-use crate::clock::DAY_MS;
 use crate::output::{Cell, Footer, reclaims};
 
 pub fn list(options: &Options, app: &App) -> Result<()> {

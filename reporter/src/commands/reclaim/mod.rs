@@ -7,59 +7,23 @@
 pub mod enforce;
 pub mod exemptions;
 mod history;
+mod options;
 pub mod survey;
 mod what_if;
 
 use anyhow::{Result, ensure};
 use gpuacct_analysis::reclaim::exemptions::in_effect;
-use gpuacct_analysis::reclaim::{Decision, Judged, Never, Queue, Role, Spared, Terms, preview};
+use gpuacct_analysis::reclaim::{Decision, Judged, Queue, Role, Spared, Terms, preview};
 use gpuacct_protocol::query::{Filter, RequireAdmin};
-use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
+pub use self::options::Options;
 use self::survey::Survey;
 use crate::app::App;
-use crate::args::filters::{FilterArgs, everyone_by_default};
-use crate::args::output::{OutputArgs, TableSpec};
-use crate::args::period::{PeriodArgs, starts_by_default};
+use crate::args::output::TableSpec;
 use crate::messages::{UsageError, note};
 use crate::output::{Cell, Field, Footer, Unit};
-
-#[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("past"))]
-#[command(after_help = "Only admins can use it. The limits are under [reclaim] in the config.")]
-#[command(mut_arg("starttime", starts_by_default("see --history and --what-if")))]
-#[command(mut_arg("user", everyone_by_default))]
-pub struct Options {
-    /// Warn and cancel. Without it, nothing is done
-    #[arg(long, conflicts_with = "past")]
-    enforce: bool,
-    /// Only say what would be done, even with --enforce
-    #[arg(long)]
-    dry_run: bool,
-    /// List what has been done, and the GPU-hours won back [default: in the last 30 days]
-    #[arg(long, group = "past")]
-    history: bool,
-    /// Say what the limits would have done to past jobs [default: those of last month]
-    #[arg(long, group = "past")]
-    what_if: bool,
-    /// Try this in place of the config's `warn_after`
-    #[arg(long, requires = "what_if", conflicts_with_all = ["enforce", "history"], value_name = "TIME")]
-    warn_after: Option<HumanDuration>,
-    /// Try this, or `never`, in place of the config's `cancel_after`
-    #[arg(long, requires = "what_if", conflicts_with_all = ["enforce", "history"], value_name = "TIME", value_parser = |text: &str| Never::try_from(text.to_owned()))]
-    cancel_after: Option<Never>,
-    /// List at most this many of the past jobs [default: 20 in a table, and otherwise all]
-    #[arg(long, requires = "what_if", conflicts_with_all = ["enforce", "history"], value_name = "N")]
-    limit: Option<usize>,
-    #[command(flatten)]
-    period: PeriodArgs,
-    #[command(flatten)]
-    filter: FilterArgs,
-    #[command(flatten)]
-    output: OutputArgs,
-}
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
     if options.history {

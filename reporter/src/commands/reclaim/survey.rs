@@ -10,9 +10,9 @@ use gpuacct_protocol::query::{Filter, Running};
 use gpuacct_slurm::command::{self, Command};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_slurm::running;
+use gpuacct_units::clock;
 
 use crate::app::App;
-use crate::clock;
 use crate::messages::note;
 
 /// The sources of one pass.

@@ -5,15 +5,16 @@ use gpuacct_analysis::reclaim::exemptions::in_effect;
 use gpuacct_analysis::reclaim::{Policy, Replayed, replay};
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_protocol::query::{Cursor, QuietRun, QuietRuns};
+use gpuacct_units::clock;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
 
-use super::{Options, exemptions};
+use super::exemptions;
+use super::options::Options;
 use crate::app::App;
 use crate::args::output::TableSpec;
 use crate::backend::in_pages;
-use crate::clock;
 use crate::messages::note;
 use crate::output::{Cell, Field, Footer, Unit, common_fields, scope};
 

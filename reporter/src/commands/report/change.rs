@@ -6,12 +6,12 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{Dimension, Filter, Group, Groups, Report};
+use gpuacct_units::clock::{self, DAY_MS, HOUR_MS};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::{Window, Zone};
 use serde_json::json;
 
 use crate::app::App;
-use crate::clock::{self, DAY_MS, HOUR_MS};
 use crate::messages::UsageError;
 use crate::output::common_fields::NO_RATES;
 use crate::output::pricing::Pricing;

@@ -13,11 +13,11 @@ use std::env;
 use anyhow::Result;
 use gpuacct_pages::{Links, NavItem, own};
 use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_units::clock::Clock;
 
 use self::request::{Period, Refusal, Request, Route};
 use super::{dashboard, job};
 use crate::app::App;
-use crate::clock::Clock;
 use crate::messages::{UsageError, note};
 use crate::output;
 
