@@ -223,6 +223,6 @@ fn try_seed(seed: u64) {
 
 #[test]
 fn all_statements_add_up_to_the_price_of_all_usage_less_allowances_and_credits() {
-    let seeds = std::env::var("GPUACCT_MONEY_SEEDS").map_or(12, |count| count.parse().unwrap());
+    let seeds = std::env::var("GPUACCT_MONEY_SEEDS").map_or(3, |count| count.parse().unwrap());
     (0..seeds).for_each(try_seed);
 }

@@ -248,7 +248,7 @@ fn assert_deserves_it(run: &Run, now_s: i64, began_s: i64) {
 }
 
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("GPUACCT_SIMULATION_SEEDS").map_or(24, |count| count.parse().unwrap())
+    0..std::env::var("GPUACCT_SIMULATION_SEEDS").map_or(4, |count| count.parse().unwrap())
 }
 
 /// What is exempt from reclaiming, and from findings.

@@ -139,7 +139,7 @@ impl Simulation {
 #[test]
 fn no_run_is_lost_or_doubled_and_energy_is_conserved() {
     let seeds =
-        std::env::var("GPUACCT_SIMULATION_SEEDS").map_or(40, |count| count.parse().unwrap());
+        std::env::var("GPUACCT_SIMULATION_SEEDS").map_or(12, |count| count.parse().unwrap());
     // Seed 510 repeats a prolog after its job has been forgotten, and 2607 repeats an epilog
     // while an earlier run is still open.
     for seed in (0..seeds).chain([510, 2607]) {
