@@ -44,5 +44,14 @@ def write(path, start_s, seconds, step=0, per_second=2, host="n1", form=None, im
     writer.close()
 
 
+def write_rows(path, start_s, rows):
+    """Each row is the seconds since the start, a tag, a step and a value."""
+    with mock.patch.object(socket, "gethostname", return_value="n1"):
+        writer = SummaryWriter(path)
+    for second, tag, step, value in rows:
+        writer.add_scalar(tag, value, step, walltime=start_s + second)
+    writer.close()
+
+
 for file in json.loads(sys.argv[1]):
-    write(**file)
+    (write_rows if "rows" in file else write)(**file)

@@ -77,9 +77,9 @@ fn steps_and_tokens_are_set_against_time_energy_and_cost_in_every_form() {
     }
     let shown = site.sh("gpuacct 1 --tensorboard plain").ok();
     for part in [
-        "1 steps/s, 3600 in total (from TensorBoard)",
-        "36k steps",
-        "1.00 EUR per 1,000 steps",
+        "at least 1 steps/s, 3600 in total (from TensorBoard, from 1000)",
+        "at least 36k steps",
+        "at most 1.00 EUR per 1,000 steps",
         "2 steps/s for 00:30:00",
     ] {
         assert_says(&shown, part);
@@ -161,7 +161,7 @@ fn tasks_on_one_node_are_ambiguous_until_the_path_tells_them_apart() {
     let tasks = figures(&site, "100 --tensorboard runs/%A_%a");
     assert_eq!(column(&tasks, "per_second"), json!([2.0, 3.0, null]));
     let shown = site.sh("gpuacct 100 --tensorboard runs/%A_%a | tr -s ' '").ok();
-    assert_says(&shown, "100_1 3 steps/s");
+    assert_says(&shown, "100_1 at least 3 steps/s");
     assert_says(&shown, "100_2 unknown");
     site.sh("gpuacct 100 --tensorboard runs/100_0").succeeds_saying("also counted for job 100_0");
 }
@@ -246,4 +246,71 @@ writer.close()";
     assert_eq!((number(&steps["count"]), &steps["warnings"]), (10.0, &json!([])), "{steps}");
     assert!(number(&steps["per_kwh"]) > 0.0, "{steps}");
     cluster.run("bob", &command, &[]).fails(1, "Permission denied");
+}
+
+/// A file of rows, each of a second of the job, a tag, a step and a value.
+fn rows(path: &str, rows: impl IntoIterator<Item = (i64, &'static str, i64, f64)>) -> Value {
+    json!({"path": path, "start_s": MARCH_S, "rows": Vec::from_iter(rows)})
+}
+
+/// One event every five minutes, with these steps between them.
+fn series(tag: &'static str, first: i64, steps: i64) -> Vec<(i64, &'static str, i64, f64)> {
+    (0..10).map(|at| (300 * (at + 1), tag, first + steps * at, 1.0)).collect()
+}
+
+#[test]
+fn validation_batches_and_epochs_are_not_taken_for_steps() {
+    let batches = || (0..100).map(|at| (30 * at, "val_loss_step", at, 1.0));
+    let logs = [
+        rows("lightning", series("train_loss", 49, 500).into_iter().chain(batches())),
+        rows("only-val", batches()),
+        rows("keras/train", series("epoch_loss", 0, 1)),
+        rows("keras/validation", series("evaluation_loss_vs_iterations", 1500, 1500)),
+        rows("by-step", series("epoch_loss", 500, 500)),
+        rows("unclear", series("loss", 0, 1).into_iter().chain(series("lr", 0, 90).split_off(5))),
+        rows("groups", (0..100).map(|at| (30 * at, "loss", 10 * at, 1.0))),
+        rows("groups/accuracy_top1", series("accuracy", 0, 1)),
+    ];
+    let site = need!(site(&[job(1)], &logs));
+    for (path, count, unit) in [
+        ("lightning", 4500.0, "steps"),
+        ("keras", 13_500.0, "steps"),
+        ("keras/train", 9.0, "epochs"),
+        ("by-step", 4500.0, "steps"),
+        ("groups", 990.0, "steps"),
+    ] {
+        let found = &figures(&site, &format!("1 --tensorboard {path}"))[0];
+        assert_eq!(
+            (number(&found["count"]), found["unit"].as_str()),
+            (count, Some(unit)),
+            "{path}"
+        );
+    }
+    site.sh("gpuacct 1 --tensorboard only-val").fails(1, "the tags are val_loss_step");
+    site.sh("gpuacct 1 --tensorboard unclear").fails(1, "the tags are loss, lr");
+}
+
+#[test]
+fn a_trainer_that_ran_from_step_zero_to_its_end_is_counted_whole_and_a_resumed_one_is_not() {
+    let trainer = |path, steps: i64, logged: &[(i64, i64)]| {
+        let closing = [
+            ("train/train_runtime", 3470.0),
+            ("train/train_steps_per_second", (steps as f64 / 3.47).round() / 1e3),
+        ];
+        let epochs = logged.iter().copied().chain([(3480, steps)]);
+        let epochs = epochs.map(|(second, step)| (second, "train/epoch", step, 1.0));
+        rows(path, epochs.chain(closing.map(|(tag, value)| (3480, tag, steps, value))))
+    };
+    let logs = [
+        trainer("whole", 600, &[(2900, 500)]),
+        trainer("short", 55, &[]),
+        trainer("resumed", 2000, &[(1750, 1500)]),
+    ];
+    let site = need!(site(&[job(1)], &logs));
+    for (path, count, is_bound) in
+        [("whole", 600.0, false), ("short", 55.0, false), ("resumed", 500.0, true)]
+    {
+        let found = &figures(&site, &format!("1 --tensorboard {path}"))[0];
+        assert_eq!((number(&found["count"]), &found["is_lower_bound"]), (count, &json!(is_bound)));
+    }
 }

@@ -8,6 +8,7 @@ use gpuacct_units::period::Window;
 use gpuacct_view::throughput::Problem;
 
 use crate::files::{EventFile, Tree};
+use crate::outline::EVALUATION_NAMES;
 use crate::problem;
 
 /// How far the clock of a node, and that of a file server, may be behind.
@@ -15,8 +16,6 @@ const NODE_SKEW_MS: i64 = 5_000;
 const SERVER_SKEW_MS: i64 = 24 * 3_600_000;
 /// How long a program may go on logging after Slurm has ended its job.
 const GRACE_MS: i64 = 60_000;
-/// The usual names of a directory for evaluation, beside `train` or below the training's files.
-const EVALUATION_NAMES: [&str; 6] = ["eval", "evaluation", "test", "val", "valid", "validation"];
 
 /// The time from which a run's events are taken. Slurm rounds the end down to a second.
 pub fn window(run: &RunDetail) -> Window {
@@ -106,10 +105,24 @@ pub fn experiment(file: &EventFile) -> &Path {
     directory.parent().filter(|_| is_part).unwrap_or(directory)
 }
 
-/// Leaves out an experiment's evaluation if its training is there. Evaluation often counts epochs.
-pub fn without_evaluation<'a>(files: &[&'a EventFile]) -> Vec<&'a EventFile> {
+/// Leaves out an experiment's evaluation if its training is there, since that often counts epochs.
+/// So does `add_scalars`, which gives each of its scalars a directory below its writer's own file.
+pub fn main_files<'a>(files: &[&'a EventFile]) -> Vec<&'a EventFile> {
     let has_training = |file: &EventFile| {
         files.iter().any(|other| !is_evaluation(other) && experiment(other) == experiment(file))
     };
-    files.iter().copied().filter(|file| !(is_evaluation(file) && has_training(file))).collect()
+    let most_changes =
+        |file: &EventFile| file.outline().main_tag().map(|tag| file.outline().changes_of(tag));
+    let is_side_file = |file: &EventFile| {
+        files.iter().any(|main| {
+            file.directory() != main.directory()
+                && file.directory().starts_with(main.directory())
+                && file.writer() == main.writer()
+                && file.outline().tags.len() == 1
+                && most_changes(file) < most_changes(main)
+        })
+    };
+    let is_left_out =
+        |file: &EventFile| is_evaluation(file) && has_training(file) || is_side_file(file);
+    files.iter().copied().filter(|file| !is_left_out(file)).collect()
 }

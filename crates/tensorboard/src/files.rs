@@ -1,22 +1,17 @@
-//! Finds the event files in a tree, and outlines what each one holds.
+//! Finds the event files in a tree.
 
 use std::cell::OnceCell;
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use gpuacct_units::period::Window;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::event::Scalar;
+use crate::outline::Outline;
 use crate::records;
 
 /// As for TensorBoard itself, any file with this in its name is an event file.
 const NAME_PART: &str = "tfevents";
-/// The most tags that are outlined for one file, and the longest tag.
-const MAX_TAGS: usize = 10_000;
-const MAX_TAG_BYTES: usize = 1024;
 
 /// The event files in a directory and below it.
 pub struct Tree {
@@ -81,6 +76,15 @@ impl EventFile {
         self.path.file_name()?.to_str()?.split_once(NAME_PART)?.1.split('.').nth(2)
     }
 
+    /// All that its name says of the writer: the host, and with PyTorch and TensorFlow the process.
+    pub fn writer(&self) -> Option<&str> {
+        let after_time =
+            self.path.file_name()?.to_str()?.split_once(NAME_PART)?.1.splitn(3, '.').nth(2)?;
+        let without_number =
+            after_time.rsplit_once('.').filter(|(_, it)| it.parse::<u32>().is_ok());
+        Some(without_number.map_or(after_time, |(writer, _)| writer))
+    }
+
     /// Reads the file, the first time only.
     pub fn outline(&self) -> &Outline {
         self.outline.get_or_init(|| {
@@ -95,56 +99,5 @@ impl EventFile {
             };
             outline
         })
-    }
-}
-
-/// What a file holds, without the readings themselves.
-#[derive(Default)]
-pub struct Outline {
-    /// The times of its first and last scalars.
-    pub span: Option<Window>,
-    pub tags: BTreeMap<String, TagOutline>,
-    /// A sentence, if the file is damaged or unreadable.
-    pub trouble: Option<String>,
-}
-
-pub struct TagOutline {
-    /// How often its step changed.
-    changes: u64,
-    last_step: i64,
-    highest_step: i64,
-}
-
-impl Outline {
-    fn add(&mut self, Scalar { tag, time_ms, step, .. }: Scalar) {
-        let instant = Window { start_ms: time_ms, end_ms: time_ms };
-        self.span = Some(self.span.map_or(instant, |span| span.hull(instant)));
-        if let Some(known) = self.tags.get_mut(tag) {
-            known.changes += u64::from(step != known.last_step);
-            known.last_step = step;
-            known.highest_step = known.highest_step.max(step);
-        } else if self.tags.len() < MAX_TAGS && tag.len() <= MAX_TAG_BYTES {
-            let first = TagOutline { changes: 0, last_step: step, highest_step: step };
-            self.tags.insert(tag.into(), first);
-        }
-    }
-
-    /// How often the step of `tag` changed.
-    pub fn changes_of(&self, tag: &str) -> u64 {
-        self.tags.get(tag).map_or(0, |it| it.changes)
-    }
-
-    /// The tag that was logged at the most steps. In a tie the lowest steps win, because some
-    /// programs log each scalar a second time, with samples or tokens as the step.
-    pub fn main_tag(&self) -> Option<&str> {
-        let best = self.tags.iter().min_by_key(|(_, it)| (Reverse(it.changes), it.highest_step));
-        best.map(|(tag, _)| tag.as_str())
-    }
-
-    /// A tag whose steps go more than twice as high as those of `tag`, and so count something else.
-    pub fn rival_of(&self, tag: &str) -> Option<&str> {
-        let limit = self.tags.get(tag)?.highest_step.saturating_mul(2);
-        let rival = self.tags.iter().find(|(_, it)| it.changes > 0 && it.highest_step > limit);
-        rival.map(|(tag, _)| tag.as_str())
     }
 }

@@ -1,7 +1,8 @@
 //! A run's throughput, from the TensorBoard event files that its program wrote.
 //!
-//! A [`Board`] is asked about one run at a time. `files` finds the event files and outlines each,
-//! which it reads with `records` and decodes with `event`. `choose` keeps those that the run wrote.
+//! A [`Board`] is asked about one run at a time. `files` finds the event files, which are read with
+//! `records` and decoded with `event`. `outline` says what each holds, and which scalar has its steps.
+//! `choose` keeps those that the run wrote.
 //! `measure` reads the chosen [`Counter`] from them and joins the counts into one figure. If there
 //! is no sound figure, `problem` says why.
 //!
@@ -14,6 +15,7 @@ mod counter;
 mod event;
 mod files;
 mod measure;
+mod outline;
 mod problem;
 mod records;
 

@@ -35,17 +35,29 @@ pub fn foreign(file: &EventFile, doubt: &str) -> Problem {
     Problem { brief: "the events seem to be another job's", detail }
 }
 
-pub fn no_tag(tag: &str, files: &[&EventFile]) -> Problem {
+/// The files' tags, with those first that hold `likely`.
+fn list_tags<'a>(files: impl IntoIterator<Item = &'a EventFile>, likely: &str) -> String {
     let tags: BTreeSet<&str> =
-        files.iter().flat_map(|file| file.outline().tags.keys()).map(String::as_str).collect();
+        files.into_iter().flat_map(|file| file.outline().tags.keys()).map(String::as_str).collect();
     let mut tags = Vec::from_iter(tags);
-    tags.sort_by_key(|known| !known.to_lowercase().contains(&tag.to_lowercase()));
+    tags.sort_by_key(|known| !known.to_lowercase().contains(&likely.to_lowercase()));
     let mut listed = tags[..tags.len().min(MAX_LISTED_TAGS)].join(", ");
     if tags.len() > MAX_LISTED_TAGS {
         listed += &format!(" and {} more", tags.len() - MAX_LISTED_TAGS);
     }
-    let detail = format!("there is no scalar `{tag}`; the tags are {listed}");
+    format!("the tags are {listed}")
+}
+
+pub fn no_tag(tag: &str, files: &[&EventFile]) -> Problem {
+    let detail = format!("there is no scalar `{tag}`; {}", list_tags(files.iter().copied(), tag));
     Problem { brief: "the job did not log that tag", detail }
+}
+
+/// `why` the files do not settle which scalar has the training's steps.
+pub fn unsettled(why: &str, files: &[&EventFile]) -> Problem {
+    let tags = list_tags(files.iter().copied(), "");
+    let detail = format!("{why}; name one that has the global step with --steps-of TAG; {tags}");
+    Problem { brief: "it is not clear which scalar counts the steps", detail }
 }
 
 /// Puts a doubt about the tracks of `sources` into words.
@@ -62,7 +74,11 @@ pub fn of(doubt: Doubt, sources: &[Source], counter: &Counter) -> Problem {
     match doubt {
         Doubt::NoRise => Problem {
             brief: "the count did not rise in the job's time",
-            detail: format!("{} did not rise from one event to another; {fix}", subject(0)),
+            detail: format!(
+                "{} did not rise from one event to another; {fix}; {}",
+                subject(0),
+                list_tags(sources.iter().map(|it| it.file), "")
+            ),
         },
         Doubt::NotATotal(at) => Problem {
             brief: "the count goes up and down",

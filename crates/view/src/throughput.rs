@@ -28,6 +28,8 @@ pub struct Outcome {
 pub struct Throughput {
     /// The figures over the whole run.
     pub work: Output,
+    /// Work before the first event, or after the last, may be missing from them.
+    pub is_lower_bound: bool,
     pub joined: Joined,
     pub tag: String,
     /// What was counted, and where, in words.
@@ -75,7 +77,19 @@ impl Outcome {
         let Ok(throughput) = &self.throughput else {
             return vec![Labelled { label: "Throughput", text: self.in_brief() }];
         };
-        let mut lines = wording::work(&throughput.work, "from TensorBoard", pricing);
+        let source = match throughput.joined.first_count() {
+            0.0 => "from TensorBoard".into(),
+            first => format!("from TensorBoard, from {}", text::quantity(first)),
+        };
+        let mut lines = wording::work(&throughput.work, &source, pricing);
+        if throughput.is_lower_bound {
+            for Labelled { label, text } in &mut lines {
+                text.insert_str(
+                    0,
+                    if *label == wording::COST_OF_WORK { "at most " } else { "at least " },
+                );
+            }
+        }
         if let Some(per_second) = throughput.logged_per_second() {
             let text = format!(
                 "{} {}/s for {}",
@@ -96,8 +110,9 @@ impl Outcome {
     /// One line, for a task of an array.
     pub fn in_brief(&self) -> String {
         match &self.throughput {
-            Ok(Throughput { work, .. }) => format!(
-                "{} {}/s, {} in total, {} per kWh",
+            Ok(Throughput { work, is_lower_bound, .. }) => format!(
+                "{}{} {}/s, {} in total, {} per kWh",
+                if *is_lower_bound { "at least " } else { "" },
                 text::or_unknown(work.per_second, text::quantity),
                 work.unit,
                 text::quantity(work.count),
@@ -124,6 +139,8 @@ impl Outcome {
         json!({
             "unit": work.map(|it| &it.unit),
             "count": work.map(|it| it.count),
+            "is_lower_bound": known.map(|it| it.is_lower_bound),
+            "first_count": joined.map(Joined::first_count),
             "per_second": work.and_then(|it| it.per_second),
             "per_kwh": work.and_then(|it| it.per_kwh),
             "cost_per_unit": work.and_then(|it| it.cost_per_unit),

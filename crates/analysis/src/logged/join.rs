@@ -104,6 +104,11 @@ fn total_rise(legs: &[Leg]) -> f64 {
 }
 
 impl Joined {
+    /// The lowest count from which work was counted.
+    pub fn first_count(&self) -> f64 {
+        self.legs.iter().map(|leg| leg.from).fold(f64::INFINITY, f64::min)
+    }
+
     /// The time that lies between readings.
     pub fn logged_ms(&self) -> u64 {
         self.legs.iter().map(|leg| leg.span.length_ms()).sum()

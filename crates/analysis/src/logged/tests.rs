@@ -76,3 +76,10 @@ fn a_million_readings_are_thinned_without_loss() {
     let joined = join(&[track]).unwrap();
     assert_eq!((joined.count, joined.repeated), (998_999.0, 1000.0));
 }
+
+#[test]
+fn steps_that_are_written_in_batches_are_no_jumps() {
+    let batches = (1..=5000).map(|step| (19 * (1 + (step - 1) / 100), step));
+    let joined = join(&[track(0, batches.chain([(990, 5001)]))]).unwrap();
+    assert_eq!((joined.count, joined.jumped), (5000.0, 0.0));
+}

@@ -50,13 +50,15 @@ pub struct Track {
     pub experiment: usize,
     window: Window,
     readings: Vec<Reading>,
+    /// For each of those, whether others were dropped just before it.
+    is_thinned: Vec<bool>,
     rises: usize,
     falls: usize,
 }
 
 impl Track {
     pub fn new(experiment: usize, window: Window) -> Self {
-        Self { experiment, window, readings: vec![], rises: 0, falls: 0 }
+        Self { experiment, window, readings: vec![], is_thinned: vec![], rises: 0, falls: 0 }
     }
 
     /// Adds the next reading, unless it is outside the window or is not a number.
@@ -73,14 +75,16 @@ impl Track {
         }
         let part_ms = (self.window.length_ms() / PARTS) as i64;
         // The first leg is kept exact, since that is where a resumed run jumps.
-        if let [_, .., before, last] = self.readings[..]
-            && reading.time_ms - before.time_ms <= part_ms
-            && (before.count..=reading.count).contains(&last.count)
-        {
+        let replaces_last = matches!(self.readings[..], [_, .., before, last]
+            if reading.time_ms - before.time_ms <= part_ms
+                && (before.count..=reading.count).contains(&last.count));
+        if replaces_last {
             self.readings.pop();
+            self.is_thinned.pop();
         }
         if self.readings.len() < MAX_READINGS {
             self.readings.push(reading);
+            self.is_thinned.push(replaces_last);
         }
     }
 
@@ -137,7 +141,9 @@ impl Track {
             from: pair[0].count,
             to: pair[1].count,
         };
-        let all: Vec<_> = self.readings.windows(2).map(leg).filter(|it| it.rise() >= 0.0).collect();
+        let legs = self.readings.windows(2).map(leg).zip(self.is_thinned.iter().skip(1));
+        let (all, is_thinned): (Vec<Leg>, Vec<bool>) =
+            legs.filter(|(it, _)| it.rise() >= 0.0).unzip();
         let mut rising: Vec<_> = all.iter().filter(|leg| leg.rise() > 0.0).collect();
         rising.sort_by(|a, b| a.rise().total_cmp(&b.rise()));
         let typical = rising.get(rising.len() / 2).copied();
@@ -149,7 +155,11 @@ impl Track {
                     && leg.rise_per_ms() > JUMP_SPEED_FACTOR * other.rise_per_ms()
             };
             let neighbours = [all[..at].last(), all.get(at + 1)];
-            if typical.is_some_and(dwarfs) && neighbours.into_iter().flatten().all(dwarfs) {
+            // Some programs write many steps at once, and those make one large leg.
+            if !is_thinned[at]
+                && typical.is_some_and(dwarfs)
+                && neighbours.into_iter().flatten().all(dwarfs)
+            {
                 legs.jumped += leg.rise();
             } else {
                 legs.worked.push(*leg);

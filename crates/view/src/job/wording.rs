@@ -9,6 +9,8 @@ use gpuacct_units::text;
 
 use crate::pricing::Pricing;
 
+pub const COST_OF_WORK: &str = "Cost of work";
+
 /// A line of text, with the label in front of it.
 pub struct Labelled {
     pub label: &'static str,
@@ -34,7 +36,7 @@ pub fn work(work: &progress::Output, source: &str, pricing: &Pricing) -> Vec<Lab
         lines.push(Labelled { label: "Work per kWh", text });
     }
     if let Some(each) = work.cost_per_unit {
-        lines.push(Labelled { label: "Cost of work", text: unit_cost(each, unit, pricing) });
+        lines.push(Labelled { label: COST_OF_WORK, text: unit_cost(each, unit, pricing) });
     }
 
     if let Some([slowest, median, fastest]) = work.spread() {
