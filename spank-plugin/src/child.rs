@@ -8,6 +8,8 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 use std::{fs, ptr, thread};
 
+use gpuacct_slurm::plugin_arguments::{ASKS_FOR_MORE_TIME, MORE_TIME};
+
 const MAX_OUTPUT_BYTES: usize = 8192;
 
 /// What a child gets as its standard input.
@@ -44,7 +46,7 @@ impl Child {
 
     /// Returns what it printed. At the deadline it is killed, with all that it started.
     pub fn finish(mut self, deadline: Instant) -> io::Result<String> {
-        let output = self.read_until(deadline);
+        let (output, deadline) = self.read_until(deadline);
         match self.wait_until(deadline) {
             Some(status) if status != 0 && output.is_empty() => {
                 let status: std::process::ExitStatus =
@@ -66,7 +68,9 @@ impl Child {
         self.read_until(deadline);
     }
 
-    fn read_until(&mut self, deadline: Instant) -> Vec<u8> {
+    /// Returns its output, and the deadline, which is later if it has asked for more time.
+    fn read_until(&mut self, mut deadline: Instant) -> (Vec<u8>, Instant) {
+        let later = deadline + MORE_TIME;
         let mut output = Vec::new();
         let mut chunk = [0; 1024];
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
@@ -78,13 +82,17 @@ impl Child {
             }
             match self.output.read(&mut chunk) {
                 Ok(length @ 1..) if output.len() < MAX_OUTPUT_BYTES => {
-                    output.extend(&chunk[..length])
+                    output.extend(&chunk[..length]);
+                    if output.contains(&ASKS_FOR_MORE_TIME) {
+                        output.retain(|&byte| byte != ASKS_FOR_MORE_TIME);
+                        deadline = later;
+                    }
                 }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 _ => break,
             }
         }
-        output
+        (output, deadline)
     }
 
     /// The wait status, or none if it is still running.

@@ -51,3 +51,19 @@ fn flush_waits_for_an_empty_spool_or_says_why_not() {
         assert_eq!(cluster.gpuacct("job 1 --json").json()["rows"][0]["state"], "COMPLETED");
     }
 }
+
+#[test]
+fn flush_finishes_the_jobs_that_only_a_dead_samplers_checkpoint_has() {
+    let cluster = cluster!["--nodes", "1", "--collector"];
+    let job = cluster.sbatch("alice", "--gres=gpu:1", "await go");
+    cluster.measured(&job);
+    cluster.kill_sampler("n1");
+    // As if it had died in the Epilog, after which no hook would start another.
+    std::fs::rename(cluster.path("etc/gpuacct.toml"), cluster.path("etc/aside")).unwrap();
+    cluster.open_gate("go");
+    cluster.await_state(&job, "COMPLETED");
+    std::fs::rename(cluster.path("etc/aside"), cluster.path("etc/gpuacct.toml")).unwrap();
+    assert_eq!(cluster.sampler_pid("n1"), None);
+    cluster.on("n1", "gpuacct flush --node n1").ok();
+    assert_eq!(cluster.gpuacct("job 1 --json").json()["rows"][0]["state"], "COMPLETED");
+}

@@ -171,6 +171,38 @@ fn by_default_they_can_while_other_jobs_run_and_those_lose_not_even_an_xid() {
 }
 
 #[test]
+fn they_can_when_the_driver_is_slow_to_let_go_or_another_card_hangs() {
+    let cluster = need!(with_scripts("gpusim reset 3", &["--prolog-flags", "Alloc"]));
+    cluster.set_quirks("n1", "--shutdown-ms 3000");
+    let long = ["n1", "n2"]
+        .map(|node| cluster.sbatch("alice", &format!("-w {node} --gres=gpu:1"), "await go"));
+    long.iter().for_each(|job| drop(cluster.measured(job)));
+    cluster.on("n2", "gpusim fault 0 hang").ok();
+    cluster.await_state(&cluster.sbatch("bob", "-N2 --gres=gpu:1", "true"), "COMPLETED");
+    cluster.open_gate("go");
+    long.iter().for_each(|job| assert_eq!(cluster.ended(job)["state"], "COMPLETED"));
+    cluster.assert_no_node_drained();
+}
+
+#[test]
+fn they_can_while_doctor_runs_as_a_health_check() {
+    let cluster = need!(with_scripts(
+        "gpusim reset 3; sleep 0.3; gpusim reset 3",
+        &["--prolog-flags", "Alloc"]
+    ));
+    let job = || cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:1", "true"));
+    job();
+    let checks = "while [ ! -e enough ]; do gpuacct doctor --local --node n1; done >checks 2>&1";
+    cluster.on("n1", &format!("setsid -f sh -c '{checks}' </dev/null >/dev/null 2>&1")).ok();
+    for _ in 0..3 {
+        assert_eq!(job()["state"], "COMPLETED");
+    }
+    cluster.open_gate("enough");
+    cluster.assert_no_node_drained();
+    assert_says(&cluster.read("work/checks"), "the cards were not checked");
+}
+
+#[test]
 fn a_job_with_a_ten_second_epilog_costs_slurmctld_few_questions() {
     let cluster = need!(with_scripts("[ $SLURM_SCRIPT_CONTEXT = prolog_slurmd ] || sleep 10", &[]));
     let before = cluster.job_questions();

@@ -332,3 +332,11 @@ fn a_job_that_picks_anothers_card_is_flagged_and_neither_gets_a_wrong_efficiency
     assert_says(&victim["notes"].to_string(), "another job's process was on its GPU 1");
     assert!(victim["gpu_util_percent"].as_f64().is_none_or(|it| it < 5.0), "{victim:#}");
 }
+
+#[test]
+fn so_is_one_whose_process_has_left_its_parents() {
+    let cluster = cluster!["--prolog-flags", "Alloc"];
+    let script = "setsid -f gpusim load 30 --on 2 --busy 90; await go";
+    let job = cluster.sbatch("alice", "-w n1 --gres=gpu:1", script);
+    cluster.rows_when(&job, |rows| rows[0]["notes"].to_string().contains("it ran on /dev/nvidia2"));
+}

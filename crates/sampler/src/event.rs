@@ -85,4 +85,7 @@ pub struct Reply {
     /// One file for each of the node's GPUs.
     #[serde(default)]
     pub device_files: Vec<String>,
+    /// A script is about to run, and NVML is still held. The hook should send its event again.
+    #[serde(default)]
+    pub is_letting_go: bool,
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use gpuacct_units::text;
 
+use crate::daemon::has_jobs_left;
 use crate::launch::Launch;
 use crate::slurm::Slurm;
 use crate::state_dir::{INBOX, REJECTED, SPOOL, StateDir};
@@ -46,7 +47,14 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
                 Some(obstacle) => obstacle,
                 None => break,
             },
-            Err(error) if status::is_absent(&error) && waiting == 0 && !has_launched => break,
+            Err(error)
+                if status::is_absent(&error)
+                    && waiting == 0
+                    && !has_launched
+                    && !has_jobs_left(&state) =>
+            {
+                break;
+            }
             Err(error) => {
                 if status::is_absent(&error) && !std::mem::replace(&mut has_launched, true) {
                     let launch =

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::clock::Moment;
+use crate::host::Occupant;
 use crate::measure::{Card, Reading, XidEvent};
 
 /// An attachment to the node's cards, which are named by UUID. While it lasts, they cannot be reset.
@@ -28,7 +29,7 @@ pub trait Gpus: Send {
     ) -> Vec<(Card, Reading)>;
 
     /// The jobs that have a process on each card that answers, by the card's UUID.
-    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<u32>>;
+    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<Occupant>>;
 
     /// Whether a reading of this card is still to come.
     fn awaits(&self, uuid: &str) -> bool;

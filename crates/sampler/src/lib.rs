@@ -5,6 +5,7 @@
 //! [`measure`] does the arithmetic, and the records go to the spool and on to the database.
 
 mod bind;
+mod checkup_lock;
 pub mod clock;
 pub mod daemon;
 mod dcgm;

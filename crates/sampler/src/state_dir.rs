@@ -15,6 +15,10 @@ use crate::trust;
 pub const RUN: &str = "run";
 pub const SOCKET: &str = "run/socket";
 pub const LOCK: &str = "run/lock";
+/// Locked by a sampler that gives up on a hung driver, and so for as long as a thread of it is left.
+pub const STUCK_LOCK: &str = "run/stuck";
+/// Locked by `doctor` while it holds NVML.
+pub const CHECKUP_LOCK: &str = "run/checkup";
 pub const LOG: &str = "sampler.log";
 pub const CHECKPOINT: &str = "checkpoint";
 /// Events whose hooks have not waited for the daemon, or have given up.
@@ -75,6 +79,11 @@ impl StateDir {
         let mut options = File::options();
         options.mode(0o600).custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32);
         options
+    }
+
+    /// Opens a file that is there only to be locked.
+    pub fn lock_file(&self, name: &str) -> io::Result<File> {
+        Self::options().write(true).create(true).open(self.path(name))
     }
 
     pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {

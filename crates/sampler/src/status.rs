@@ -29,6 +29,8 @@ pub struct Status {
     pub cannot_deliver: Option<String>,
     /// Jobs that have ended, and still have a record to come.
     pub unfinished_jobs: usize,
+    /// A Prolog or Epilog runs, so nothing of ours may hold NVML.
+    pub is_paused: bool,
 }
 
 /// Sends a line to the sampler, and returns its answer.

@@ -5,6 +5,11 @@ use std::time::Duration;
 /// For a message about a word that was not understood.
 pub const USAGE: &str = "sampler=PATH, config=PATH and timeout_ms=100..30000";
 
+/// A hook's child prints this byte to ask for [`MORE_TIME`], which it gets once.
+pub const ASKS_FOR_MORE_TIME: u8 = 0x05;
+/// For letting go of NVML before a site's script. If that failed, Slurm would drain the node.
+pub const MORE_TIME: Duration = Duration::from_secs(20);
+
 /// The plugin's settings.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Arguments {

@@ -12,13 +12,21 @@ pub fn asked_ms(comment: &str) -> u64 {
     let comment = comment.to_ascii_lowercase();
     let asked_ms = |rest: &str| {
         let rest = rest.trim_start().strip_prefix(':')?.trim_start().strip_prefix("idle")?;
-        Some(leading_time_ms(rest.trim_start_matches([' ', '=', ':'])).unwrap_or(u64::MAX))
+        let time_ms = leading_time_ms(rest.trim_start_matches([' ', '=', ':']));
+        Some(time_ms.filter(|&ms| ms > 0).unwrap_or(u64::MAX))
     };
     comment.split("gpuacct").skip(1).filter_map(asked_ms).max().unwrap_or(0)
 }
 
 /// The time with which a text begins. As many words as can belong to it do.
 fn leading_time_ms(text: &str) -> Option<u64> {
+    // The 1 of `1,5h` or of `1/2h` is not the time.
+    let mut after_number = text.trim_start_matches(|c: char| c.is_ascii_digit()).chars();
+    if after_number.next().is_some_and(|c| ",/".contains(c))
+        && after_number.next().is_some_and(|c| c.is_ascii_digit())
+    {
+        return None;
+    }
     let text = text.split(|c: char| !c.is_ascii_alphanumeric() && !":-. ".contains(c)).next()?;
     let words = Vec::from_iter(text.split_whitespace().take(MAX_WORDS));
     let time = |count| {
@@ -44,7 +52,9 @@ mod tests {
         ] {
             assert_eq!(asked_ms(comment), 3 * 3_600_000, "{comment}");
         }
-        assert_eq!(["gpuacct:idle", "gpuacct:idle=long"].map(asked_ms), [u64::MAX; 2]);
+        for time in ["", "=long", "=0,5h", "=1,5h", "=1/2 day", "=0"] {
+            assert_eq!(asked_ms(&format!("gpuacct:idle{time}")), u64::MAX, "{time}");
+        }
         assert_eq!(["", "gpuacct says idle", "idle=3h"].map(asked_ms), [0; 3]);
     }
 

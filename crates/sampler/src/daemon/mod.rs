@@ -22,6 +22,7 @@ use crate::state_dir::{LOCK, StateDir};
 use crate::{logger, trust};
 use message::Message;
 use runner::Runner;
+pub use storage::has_jobs_left;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -47,7 +48,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     let state = Arc::new(StateDir::open(&config.sampler.state_dir(&node))?);
     std::env::set_current_dir("/")?;
 
-    let lock = StateDir::options().write(true).create(true).open(state.path(LOCK))?;
+    let lock = state.lock_file(LOCK)?;
     if lock.try_lock().is_err() {
         let busy = format!("a sampler is already running in {}", state.shown("").display());
         // systemd would only start it again and again.

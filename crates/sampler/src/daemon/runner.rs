@@ -1,6 +1,7 @@
 //! Feeds the engine with inputs and the time, and carries out its actions.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use crate::nvml::{KernelLog, Session};
 use crate::slurm::round::Round;
 use crate::slurm::{Slurm, gres_query};
 use crate::spool::Spool;
-use crate::state_dir::{RUN, SPOOL, StateDir};
+use crate::state_dir::{RUN, SPOOL, STUCK_LOCK, StateDir};
 use crate::status::{Request, Status};
 use crate::{dcgm, logger, trust};
 
@@ -142,7 +143,23 @@ impl Runner {
     }
 
     pub fn must_be_replaced(&mut self) -> bool {
-        !self.storage.is_failing() && self.engine.must_be_replaced(Moment::now().boot())
+        let now_ms = Moment::now().boot();
+        if self.storage.is_failing() {
+            return false;
+        }
+        if self.engine.is_stuck_in_scripts_way(now_ms)
+            && let Some(lock) = self.stuck_lock()
+        {
+            log::warn!("NVML hangs and a Prolog or Epilog is due, so a new sampler takes over");
+            std::mem::forget(lock);
+            return true;
+        }
+        self.engine.must_be_replaced(now_ms)
+    }
+
+    /// None while an earlier sampler is still stuck in the driver. Another would only join it.
+    fn stuck_lock(&self) -> Option<File> {
+        self.state.lock_file(STUCK_LOCK).ok().filter(|file| file.try_lock().is_ok())
     }
 
     /// Why this program should now start again in this process, if it should.
@@ -187,6 +204,7 @@ impl Runner {
             cannot_store: self.storage.failure(),
             cannot_deliver: None,
             unfinished_jobs: self.engine.unfinished_jobs(),
+            is_paused: self.engine.is_paused(),
         };
         if matches!(request, Request::Flush) {
             let reply = move |cannot_deliver| caller.reply(&Status { cannot_deliver, ..status });
@@ -247,6 +265,7 @@ impl Runner {
             Action::Reply(id, mut reply) => {
                 if let Some(WaitingHook { caller, reaches_log }) = self.hooks.remove(&id) {
                     reply.notices = if reaches_log { logger::take_notices() } else { Vec::new() };
+                    reply.is_letting_go = reply.is_letting_go && self.stuck_lock().is_some();
                     caller.reply(&reply);
                 }
             }

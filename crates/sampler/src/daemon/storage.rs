@@ -24,6 +24,15 @@ pub struct Storage {
     disk: LogOnce,
 }
 
+/// Whether a sampler that is gone has left jobs or records in its checkpoint, or may have.
+pub fn has_jobs_left(state: &StateDir) -> bool {
+    let is_empty = |saved: Checkpoint| saved.is_idle() && saved.outbox.is_empty();
+    [CHECKPOINT.into(), format!("{CHECKPOINT}{UNFINISHED}")]
+        .iter()
+        .filter_map(|name| state.read(name).ok())
+        .any(|bytes| !FORMAT.open(&bytes).is_ok_and(is_empty))
+}
+
 impl Storage {
     pub fn new(spool: Arc<Spool>) -> Self {
         Self { spool, handled_files: Vec::new(), is_behind: false, disk: LogOnce::default() }

@@ -13,8 +13,10 @@ use gpuacct_node_config::NodeConfig;
 use gpuacct_record::doctor::Diagnosis;
 use gpuacct_units::text;
 
+use crate::checkup_lock::{CheckupLock, LOOK_EVERY};
 use crate::clock::Moment;
 use crate::gpus::{Gpus, Patience, ReadOptions};
+use crate::host::Process;
 use crate::nvml::Session;
 use crate::slurm::{Slurm, gres_query};
 use crate::state_dir::{LOG, REJECTED, RUN, SPOOL, StateDir};
@@ -43,13 +45,32 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
     match trust::load_config(config_path) {
         Ok((config, _)) => {
             let state = open_state(&mut diagnosis, &config.sampler.state_dir(&node));
-            let is_running = state.as_ref().is_some_and(|state| sampler(&mut diagnosis, state));
+            let lock = state
+                .as_ref()
+                .filter(|_| config.sampler.release_for_scripts)
+                .and_then(|state| CheckupLock::take(state).ok());
+            let status = state.as_ref().and_then(|state| sampler(&mut diagnosis, state));
             if let Some(state) = &state {
                 spool(&mut diagnosis, state);
             }
-            let has_driver = hardware(&mut diagnosis, &config, &slurm, &node);
-            if let Some(state) = state.filter(|_| is_running) {
-                samplers_work(&mut diagnosis, &state, has_driver);
+            let mut so_far = diagnosis.clone();
+            let check_cards = move || {
+                let has_driver = hardware(&mut so_far, &config, &slurm, &node);
+                (so_far, has_driver)
+            };
+            let is_paused = status.as_ref().is_some_and(|status| status.is_paused);
+            match (!is_paused).then(|| unless_asked_to_leave(lock, check_cards)).flatten() {
+                Some((whole, has_driver)) => {
+                    diagnosis = whole;
+                    if let Some(state) = state.filter(|_| status.is_some()) {
+                        samplers_work(&mut diagnosis, &state, has_driver);
+                    }
+                }
+                None => diagnosis.warn(
+                    "driver",
+                    "the cards were not checked, since a Prolog or Epilog may need to reset them just now",
+                    "run this again",
+                ),
             }
         }
         Err(error) => diagnosis.fail_from(
@@ -62,6 +83,25 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
     output.flush()?;
     // Letting go of NVML could hang, and exiting does it anyway.
     signal_hook::low_level::exit(0)
+}
+
+/// Runs `work` on a thread. If a hook asks first, it ends the programs that `work` has started.
+fn unless_asked_to_leave<T: Send + 'static>(
+    lock: Option<CheckupLock>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let worker = std::thread::spawn(work);
+    while !worker.is_finished() {
+        if lock.as_ref().is_some_and(CheckupLock::is_asked_to_leave) {
+            // `slurmd -G` may hold NVML too. The worker then removes its files.
+            if Process::kill_children() {
+                std::thread::sleep(5 * LOOK_EVERY);
+            }
+            return None;
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+    Some(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 
 fn open_state(diagnosis: &mut Diagnosis, path: &Path) -> Option<StateDir> {
@@ -79,8 +119,8 @@ fn see_log(state: &StateDir) -> String {
     format!("see `journalctl -u gpuacct-sampler`, or {}", state.shown(LOG).display())
 }
 
-/// Checks that the sampler answers, and returns whether it does.
-fn sampler(diagnosis: &mut Diagnosis, state: &StateDir) -> bool {
+/// Checks that the sampler answers, and returns its answer.
+fn sampler(diagnosis: &mut Diagnosis, state: &StateDir) -> Option<Status> {
     let answer = status::exchange::<Status>(&Request::Checkup, state, SAMPLER_PATIENCE);
     let restart = format!("restart it, and {}", see_log(state));
     match &answer {
@@ -94,7 +134,7 @@ fn sampler(diagnosis: &mut Diagnosis, state: &StateDir) -> bool {
         }
         Err(_) => diagnosis.warn("sampler", "it runs, but is of another release", restart),
     }
-    answer.is_ok()
+    answer.ok()
 }
 
 /// Asks the sampler whether it can do its work. By now it has tried again whatever had failed.

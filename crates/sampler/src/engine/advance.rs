@@ -34,9 +34,7 @@ impl Engine {
         self.bind(now_ms);
         // Binding can show that a job without a prolog needs the driver.
         self.load_hardware(now_ms);
-        if is_tick {
-            self.look_for_strays(now_ms);
-        }
+        self.look_for_strays(is_tick, now_ms);
         self.read_cards(now, is_tick);
         self.report(is_tick, now_ms);
         self.send_inventory(now);
@@ -56,6 +54,7 @@ impl Engine {
         let wake_ms = (jobs.iter().map(Job::wake_ms))
             .chain(jobs.iter().map(Job::question_ms).filter(|_| !self.is_asking))
             .chain(self.waiters.iter().map(|waiter| waiter.until_ms))
+            .chain([self.early_look_ms()])
             .chain(is_slow.then_some(now_ms + POLL_MS))
             .fold(self.next_tick_ms, BootMs::min);
         if self.hardware.is_preparing(now_ms) {

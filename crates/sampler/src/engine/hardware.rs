@@ -18,6 +18,9 @@ const RETRY_MS: i64 = 60_000;
 /// A slow driver is not a hung one until a call has taken this long.
 const STUCK_CALL_MS: i64 = 30_000;
 const STUCK_START_MS: i64 = 90_000;
+/// The same while a script waits. Starting and stopping may take most of the time that its hook has.
+const SCRIPTS_CALL_MS: i64 = 3_000;
+const SCRIPTS_START_MS: i64 = 15_000;
 
 /// Something that is loaded on another thread.
 #[derive(Default)]
@@ -219,6 +222,15 @@ impl Hardware {
         self.gpus.loading_ms(now_ms) >= Some(STUCK_START_MS)
             || self.detaching_ms.first().is_some_and(|&since_ms| now_ms - since_ms >= STUCK_CALL_MS)
             || self.condition().silence >= Some(duration(STUCK_CALL_MS))
+    }
+
+    /// Whether a script that waits for NVML to be let go of should wait no longer.
+    pub fn is_too_slow_for_scripts(&mut self, now_ms: BootMs) -> bool {
+        let Condition { silent_cards, silence, .. } = self.condition();
+        let call_ms = if silent_cards > 0 { SCRIPTS_START_MS } else { SCRIPTS_CALL_MS };
+        self.gpus.loading_ms(now_ms) >= Some(SCRIPTS_START_MS)
+            || self.detaching_ms.first().is_some_and(|&ms| now_ms - ms >= SCRIPTS_START_MS)
+            || silence >= Some(duration(call_ms))
     }
 
     /// Why the driver cannot be had, if the last attempt failed or will hardly end.

@@ -32,7 +32,7 @@ impl Engine {
                 self.waiters.push(waiter);
             } else {
                 let reply = self.reply_to(&waiter);
-                self.actions.push(Action::Reply(waiter.caller, reply));
+                self.actions.push(Action::Reply(waiter.caller, Box::new(reply)));
             }
         }
     }
@@ -65,7 +65,7 @@ impl Engine {
     }
 
     fn reply_to(&mut self, waiter: &Waiter) -> Reply {
-        let mut reply = Reply::default();
+        let mut reply = Reply { is_letting_go: self.is_in_scripts_way(), ..Reply::default() };
         let job = self.saved.jobs.iter_mut().find(|job| Some(job.key()) == waiter.job);
         match (&waiter.kind, job) {
             (Kind::StepEnd { wants_summary: true, .. }, Some(job)) => {

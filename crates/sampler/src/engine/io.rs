@@ -87,7 +87,7 @@ pub enum Action {
     /// The checkpoint has changed. It must be written before any hook of the same batch of actions
     /// is answered, and its outbox then goes to the spool.
     Save,
-    Reply(CallerId, Reply),
+    Reply(CallerId, Box<Reply>),
     /// Send heartbeats in this cluster's name.
     NameCluster(String),
 }

@@ -32,8 +32,10 @@ impl Engine {
             let is_yet_to_end = !job.had_prolog
                 && job.stage != Stage::Running
                 && job.anchors().any(|step| self.host.is_alive(step));
-            let is_seen =
-                is_yet_to_end || self.host.runs_script(&parents, job.key().job_id, script.since_ms);
+            let is_held_back = self.waiters.iter().any(|waiter| waiter.job == Some(job.key()));
+            let is_seen = is_yet_to_end
+                || is_held_back
+                || self.host.runs_script(&parents, job.key().job_id, script.since_ms);
             let quiet_ms = match (self.slurmds.is_empty(), job.had_prolog) {
                 (true, _) => QUIET_UNSEEN_MS,
                 (false, true) => QUIET_MS,
@@ -53,8 +55,20 @@ impl Engine {
     }
 
     /// Whether even running jobs go without readings for now. The next reading makes up for most of that.
-    pub(super) fn is_paused(&self) -> bool {
+    pub fn is_paused(&self) -> bool {
         self.settings.release_for_scripts && self.runs_script()
+    }
+
+    /// Whether NVML is still held, though a script needs it gone.
+    pub(super) fn is_in_scripts_way(&self) -> bool {
+        self.runs_script()
+            && self.hardware.may_hold_nvml()
+            && (self.is_paused() || !self.wants_nvml())
+    }
+
+    /// Whether only the end of this process can let go of NVML in time for a script.
+    pub fn is_stuck_in_scripts_way(&mut self, now_ms: BootMs) -> bool {
+        self.is_in_scripts_way() && self.hardware.is_too_slow_for_scripts(now_ms)
     }
 
     pub(super) fn wants_nvml(&self) -> bool {

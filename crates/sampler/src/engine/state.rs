@@ -49,6 +49,7 @@ pub struct Engine {
     pub(super) has_closed_a_job: bool,
     /// NVML has just been started, so no card is being sampled yet.
     pub(super) has_just_attached: bool,
+    pub(super) looked_for_strays_ms: BootMs,
 }
 
 impl Engine {
@@ -97,6 +98,7 @@ impl Engine {
             linger_until_ms: BootMs(0),
             has_closed_a_job: false,
             has_just_attached: false,
+            looked_for_strays_ms: BootMs(0),
         };
         engine.recheck_unanchored_jobs(now_ms);
         engine

@@ -12,19 +12,41 @@ use gpuacct_units::millis::BootMs;
 
 use super::job::{Job, Stage};
 use super::state::Engine;
-use crate::measure::{Card, Presence};
+use crate::host::Occupant;
+use crate::measure::{Card, Presence, TICK_MS};
 
 type JobsByCard = BTreeMap<String, BTreeSet<u32>>;
 
+/// A job with an alternative may be over before its first tick, so until then it is looked for often.
+const EARLY_LOOK_EVERY_MS: i64 = 500;
+
 impl Engine {
-    /// Looks where the jobs' processes are, if a job that could stray is about to be reported.
-    pub(super) fn look_for_strays(&mut self, now_ms: BootMs) {
-        let is_due = |job: &Job| job.may_stray() && job.wants_full_reading(now_ms);
-        if !self.saved.jobs.iter().any(is_due) {
+    /// When a young job's processes are next to be looked for.
+    pub(super) fn early_look_ms(&self) -> BootMs {
+        let due_ms = |job: &Job| {
+            let has_alternative = job.meter.gpus.iter().any(|gpu| gpu.is_alternative);
+            let due_ms = self.looked_for_strays_ms.max(job.start_ms()) + EARLY_LOOK_EVERY_MS;
+            (has_alternative && job.may_stray() && due_ms <= job.start_ms() + TICK_MS)
+                .then_some(due_ms)
+        };
+        self.saved.jobs.iter().filter_map(due_ms).min().unwrap_or(BootMs::NEVER)
+    }
+
+    /// Looks where the jobs' processes are, if a job that could stray is young or about to be reported.
+    pub(super) fn look_for_strays(&mut self, is_tick: bool, now_ms: BootMs) {
+        let is_due = |job: &Job| is_tick && job.may_stray() && job.wants_full_reading(now_ms);
+        if now_ms < self.early_look_ms() && !self.saved.jobs.iter().any(is_due) {
             return;
         }
+        self.looked_for_strays_ms = now_ms;
         let Some(gpus) = self.hardware.gpus() else { return };
-        let (seen, cards) = (gpus.jobs_by_card(), gpus.cards());
+        let (occupants, cards) = (gpus.jobs_by_card(), gpus.cards());
+        let with_jobs = |(uuid, occupants): (String, BTreeSet<Occupant>)| {
+            let ids =
+                occupants.iter().flat_map(|&it| jobs_of(it, &uuid, &self.saved.jobs)).collect();
+            (uuid, ids)
+        };
+        let seen: JobsByCard = occupants.into_iter().map(with_jobs).collect();
 
         let follows_cuda = |job: &Job| {
             let mut alternatives = job.meter.gpus.iter().filter(|gpu| gpu.is_alternative);
@@ -55,6 +77,18 @@ impl Engine {
             job.note_presence(&seen, &strays, &cards);
         }
     }
+}
+
+/// The jobs that a process on a card may belong to. A user's is taken to be of a job that holds the
+/// card, and failing that, of any of that user's.
+fn jobs_of(occupant: Occupant, card_uuid: &str, jobs: &[Job]) -> Vec<u32> {
+    let uid = match occupant {
+        Occupant::Job(job_id) => return vec![job_id],
+        Occupant::User(uid) => uid,
+    };
+    let own = || jobs.iter().filter(|job| job.may_stray() && job.meter.stay.uid == Some(uid));
+    let has_holder = own().any(|job| job.may_hold(card_uuid));
+    own().filter(|job| !has_holder || job.may_hold(card_uuid)).map(|job| job.key().job_id).collect()
 }
 
 impl Job {

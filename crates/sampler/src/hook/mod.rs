@@ -6,11 +6,11 @@
 mod output;
 
 use std::env;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Child;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use gpuacct_record::Stay;
@@ -22,13 +22,17 @@ use crate::host::{self, Process};
 use crate::launch::Launch;
 use crate::slurm::Slurm;
 use crate::state_dir::{Draft, INBOX, LOG, SOCKET, StateDir};
-use crate::{reporter, status, trust};
+use crate::{checkup_lock, reporter, status, trust};
 use gpuacct_slurm::gres::Claim;
+use gpuacct_slurm::plugin_arguments::{ASKS_FOR_MORE_TIME, MORE_TIME};
 use gpuacct_slurm::squeue;
 use output::{Output, Policy};
 
 /// No job waits for the `devices` hook, so it can wait for a slow `slurmd -G`.
 const DEVICES_TIMEOUT_MS: u32 = 60_000;
+const ASK_AGAIN_MS: i64 = 1_000;
+/// A process that ends closes its lock or its socket a moment before or after the driver's files.
+const EXIT_TIME: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -118,10 +122,36 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     for line in &reply.notices {
         println!("{line}");
     }
+    if event.precedes_script {
+        await_free_cards(&event, &state, reply.is_letting_go, config.sampler.release_for_scripts);
+    }
     let Some((output, part)) = output.zip(reply.own_part) else { return Ok(()) };
     let patience = clock::time_until(event.deadline_ms);
     let summary = reporter::run("job-summary", config_path, &serde_json::to_vec(&part)?, patience);
     summary.and_then(|text| Ok(output.append(&text)?)).context("cannot write the summary")
+}
+
+/// Holds the site's script back until neither the daemon nor `doctor` holds NVML. That may take
+/// longer than a hook has, but a late job is better than a failed script and a drained node.
+fn await_free_cards(event: &Event, state: &StateDir, is_letting_go: bool, stops_doctor: bool) {
+    let deadline = Instant::now() + MORE_TIME - Duration::from_millis(2 * ASK_AGAIN_MS as u64);
+    let ask_for_time =
+        || drop(io::stdout().write_all(&[ASKS_FOR_MORE_TIME]).and(io::stdout().flush()));
+    if is_letting_go {
+        ask_for_time();
+        let is_still_held = || {
+            let again = Event { deadline_ms: Moment::now().boot() + ASK_AGAIN_MS, ..event.clone() };
+            // There is no answer while a new daemon takes over from one that hangs.
+            hand_over(&again, state, true).map_or(true, |reply| reply.is_letting_go)
+        };
+        while Instant::now() < deadline && is_still_held() {
+            std::thread::sleep(checkup_lock::LOOK_EVERY);
+        }
+    }
+    let had_doctor = stops_doctor && checkup_lock::ask_to_leave(state, deadline, ask_for_time);
+    if is_letting_go || had_doctor {
+        std::thread::sleep(EXIT_TIME);
+    }
 }
 
 /// The extern step waits until this process has closed its output.

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::Path;
 
 pub use cgroup::HostMeter;
-pub use process::{Owners, Process};
+pub use process::{Occupant, Owners, Process};
 pub use view::{Host, ThisHost};
 
 /// The text of a file in /proc or /sys. These give no size, so `fs::read` would need several more

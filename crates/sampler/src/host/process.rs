@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::{self, CGROUP_ROOT, Membership};
@@ -98,6 +99,15 @@ impl Process {
         pids.split_whitespace().filter_map(|pid| Self::find(pid.parse().ok()?)).collect()
     }
 
+    /// Kills the children of this very process, and says whether it had any.
+    pub fn kill_children() -> bool {
+        let children = Self::find(std::process::id()).map(Self::all_children).unwrap_or_default();
+        for pid in children.iter().filter_map(|child| Pid::from_raw(child.pid as i32)) {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
+        !children.is_empty()
+    }
+
     pub fn is_roots(self) -> bool {
         is_roots(self.pid)
     }
@@ -171,6 +181,25 @@ impl Owners {
     }
 }
 
+/// Whose a process on a card is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Occupant {
+    Job(u32),
+    /// Without cgroups, a process that has left its parents is known only by its uid.
+    User(u32),
+}
+
+impl Occupant {
+    /// None for root's processes outside jobs, and for an MPS server, which outlives its clients.
+    pub fn of(pid: u32) -> Option<Self> {
+        let user = || {
+            let is_server = read(pid, "comm")?.starts_with("nvidia-cuda-mps");
+            real_uid(pid).filter(|&uid| uid != 0 && !is_server).map(Self::User)
+        };
+        job_by_cgroup(pid).or_else(|| job_by_ancestry(pid)).map(Self::Job).or_else(user)
+    }
+}
+
 /// From Slurm 26.05 the cgroup is not named by job id, but its step's slurmstepd is in it.
 fn job_by_cgroup(pid: u32) -> Option<u32> {
     membership(pid).iter().find_map(|membership| {
@@ -196,9 +225,15 @@ fn job_of_slurmstepd(pid: u32) -> Option<u32> {
     is_roots(pid).then_some(job_id)
 }
 
-/// By real uid, which running a setuid program does not change.
 fn is_roots(pid: u32) -> bool {
-    read(pid, "status").is_some_and(|status| status.lines().any(|l| l.starts_with("Uid:\t0\t")))
+    real_uid(pid) == Some(0)
+}
+
+/// Running a setuid program does not change it.
+fn real_uid(pid: u32) -> Option<u32> {
+    let status = read(pid, "status")?;
+    let uids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+    uids.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]

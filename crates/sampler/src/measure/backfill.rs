@@ -14,6 +14,8 @@ use crate::clock::Moment;
 
 /// More than any card draws.
 const MAX_POWER_MW: u64 = 5_000_000;
+/// Of what the sampled power lets expect. A counter that has risen by less is not believed.
+const LEAST_PLAUSIBLE_PERCENT: u64 = 70;
 
 /// The earliest time, on the boot clock, from which a reading's ring gives the utilisation.
 pub fn ring_start_ms(reading: &Reading) -> Option<i64> {
@@ -49,7 +51,7 @@ pub fn complete(before: Option<&Baseline>, readings: &mut [Reading], job_end_ms:
     for position in (1..readings.len()).rev() {
         let [.., light, next] = &mut readings[..=position] else { continue };
         if light.ring.is_empty() {
-            light.ring = Ring::of(next).as_of(light.at, next.at);
+            light.ring = Ring::of(next).until(light.at, next.at);
         }
         // New errors have no time, so they go to the first of the intervals.
         light.counters.fill_errors(&next.counters);
@@ -73,6 +75,19 @@ pub fn complete(before: Option<&Baseline>, readings: &mut [Reading], job_end_ms:
     ];
     for counter in by_time {
         interpolate(before.counters, readings, counter, &lengths_ms);
+    }
+    // A script may reset a card once its job has ended, and the counter can then pass its old value.
+    let rise_mj = readings
+        .last()
+        .and_then(|last| last.counters.energy_mj?.checked_sub(before.counters.energy_mj?));
+    let expected_mj = energies_uj
+        .as_ref()
+        .map(|all| all.iter().fold(0u64, |sum, &uj| sum.saturating_add(uj)) / 1000);
+    let is_too_low = rise_mj
+        .zip(expected_mj)
+        .is_some_and(|(mj, expected_mj)| mj < expected_mj / 100 * LEAST_PLAUSIBLE_PERCENT);
+    if job_end_ms.is_some() && is_too_low {
+        return;
     }
     let weights = energies_uj.as_ref().unwrap_or(&lengths_ms);
     interpolate(before.counters, readings, |it| &mut it.energy_mj, weights);

@@ -140,4 +140,43 @@ fn a_job_that_starts_in_a_gap_gets_its_utilisation_and_no_made_up_energy() {
     let m = measure(job(START_S), [truth.read_afresh(106), truth.read(106, 111)]);
     assert_eq!((m.util_ms, m.busy_ms), (Some(11_000), Some(8800)));
     assert_eq!((m.energy_ms, m.energy_mj), (Some(5000), Some(5 * 300_000)));
+    assert_eq!(m.measured_ms, Some(5000));
+}
+
+#[test]
+fn a_job_that_lives_in_a_gap_has_no_energy_and_no_coverage() {
+    let mut meter = job(START_S);
+    meter.end_ms = Some(104_000);
+    let m = measure(meter, [Truth(vec![80; 4]).read_afresh(108)]);
+    assert_eq!((m.util_ms, m.energy_mj, m.measured_ms), (Some(4000), None, Some(0)));
+}
+
+#[test]
+fn a_counter_that_was_reset_in_a_gap_and_has_passed_its_old_value_is_not_believed() {
+    let truth = Truth(vec![100; 8]);
+    let mut meter = job(START_S);
+    meter.end_ms = Some(108_000);
+    let mut readings = [truth.read_afresh(START_S), truth.read(100, 105), truth.read_afresh(115)];
+    readings[2].counters.energy_mj = readings[1].counters.energy_mj.map(|mj| mj + 50_000);
+    let m = measure(meter, readings);
+    assert_eq!((m.energy_ms, m.energy_mj), (Some(5000), Some(5 * 360_000)));
+    assert_eq!(m.measured_ms, Some(5000));
+}
+
+#[test]
+fn a_gap_that_is_a_little_longer_than_the_ring_ends_a_quiet_stretch() {
+    let truth = Truth(vec![]);
+    let quiet_ms = |gap_s: i64| {
+        let (mut meter, mut baselines) = (job(START_S), Baselines::default());
+        let mut after = truth.read_afresh(105 + gap_s);
+        let end_us = after.ring[12].wall_us;
+        after.ring = (0..=60)
+            .map(|back| RingSample { wall_us: end_us - back * 200_000, percent: 0 })
+            .collect();
+        for reading in [truth.read_afresh(START_S), truth.read(100, 105), after] {
+            baselines.take(&card(), reading, &mut [&mut meter], &Zone::UTC);
+        }
+        meter.gpus[0].quiet_ms()
+    };
+    assert_eq!([10, 13].map(quiet_ms), [15_000, 0]);
 }

@@ -152,7 +152,7 @@ impl GpuMeter {
         if interval.metrics.dcgm_util_ms.is_some() || self.presence.is_elsewhere {
             return None;
         }
-        let is_whole = |it: &Activity| it.util_ms >= interval.length_ms() * 9 / 10;
+        let is_whole = |it: &Activity| it.util_ms >= interval.length_ms();
         let activity = interval.activity.filter(is_whole).filter(|_| !self.lost)?;
         let memory_before = self.gauges.and_then(|(_, gauges)| gauges.memory_bytes);
         let has_allocated = [interval.memory_bytes, interval.metrics.peak_memory_bytes]

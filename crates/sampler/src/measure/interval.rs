@@ -207,6 +207,11 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
         Some(watch) if watch.offers_util || offers_util(reading) => interval.metrics.util_ms,
         _ => (interval.watched && answers).then(|| interval.length_ms()),
     };
+    // The ring makes up for the utilisation of a gap. Unless its energy is known too, it is not covered.
+    if reading.is_estimated {
+        let m = &mut interval.metrics;
+        m.measured_ms = m.measured_ms.map(|ms| ms.min(m.energy_ms.unwrap_or(0)));
+    }
     interval
 }
 
@@ -271,9 +276,11 @@ fn add_energy(interval: &mut Interval, before_mj: Option<u64>, after_mj: Option<
     let metrics = &mut interval.metrics;
     let is_frozen = |mj| mj == 0 && length_ms >= 2_000 && metrics.power_integral_mj > Some(0);
     let counted = rise(before_mj, after_mj)
-        .filter(|&mj| mj <= max_mw.saturating_mul(length_ms + 1000) / 1000 && !is_frozen(mj));
+        .filter(|&mj| mj <= max_mw.saturating_mul(length_ms + 1000) / 1000 && !is_frozen(mj))
+        .filter(|&mj| mj > 0 || length_ms > 0);
     (interval.energy_method, metrics.energy_mj, metrics.energy_ms) = match counted {
         Some(mj) => (Some(EnergyMethod::Counter), Some(mj), Some(length_ms)),
+        None if metrics.power_ms == Some(0) => (None, None, None),
         None => (
             metrics.power_ms.map(|_| EnergyMethod::Power),
             metrics.power_integral_mj,

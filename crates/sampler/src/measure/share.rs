@@ -83,6 +83,11 @@ impl CardInterval {
         own.metrics.energy_estimated_mj = own.metrics.energy_mj;
         own.metrics.measured_ms = match presence.is_only_elsewhere() {
             true => None,
+            false if self.reading.is_estimated => own
+                .metrics
+                .util_ms
+                .or(own.metrics.measured_ms)
+                .min(self.interval.metrics.measured_ms),
             false => own.metrics.util_ms.or(own.metrics.measured_ms),
         };
         own

@@ -67,7 +67,7 @@ impl Ring {
     }
 
     /// The samples that there were at `at`. `read_at` is when this ring was read.
-    pub fn as_of(self, at: Moment, read_at: Moment) -> Vec<RingSample> {
+    pub fn until(self, at: Moment, read_at: Moment) -> Vec<RingSample> {
         let is_usable = is_clock_steady(at, read_at);
         let until_us = wall_us(at, at.boot_ms);
         self.samples.into_iter().filter(|it| is_usable && it.wall_us <= until_us).collect()

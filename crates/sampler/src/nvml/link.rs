@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
 
 use super::worker::{Answer, Identity, LastProgress, Request};
+use crate::host::Occupant;
 use crate::measure::{Card, Reading};
 
 /// How many requests a card may have waiting. Two, so that a job's last reading can queue behind a tick's.
@@ -20,7 +21,7 @@ pub struct Link {
     pub is_overdue: bool,
     pub watching: bool,
     pub readings: Vec<Reading>,
-    pub jobs: Option<BTreeSet<u32>>,
+    pub jobs: Option<BTreeSet<Occupant>>,
 }
 
 impl Link {

@@ -39,6 +39,7 @@ use worker::{Message, Request};
 
 use crate::clock::Moment;
 use crate::gpus::{Condition, Gpus, Patience, ReadOptions};
+use crate::host::Occupant;
 use crate::measure::{Card, Reading, XidEvent};
 
 /// An attachment to NVML. While it lasts, cards cannot be reset.
@@ -244,7 +245,7 @@ impl Gpus for Session {
         readings
     }
 
-    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<u32>> {
+    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<Occupant>> {
         self.collect();
         for link in self.links.iter_mut().filter(|link| link.unanswered == 0) {
             link.ask(Request::ListJobs);

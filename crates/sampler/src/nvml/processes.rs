@@ -7,7 +7,7 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 
 use crate::clock::Moment;
-use crate::host::Owners;
+use crate::host::{Occupant, Owners};
 use crate::measure::Owner;
 
 /// Per-process utilisation is empty unless the driver has sampled since it was last asked.
@@ -35,9 +35,8 @@ pub fn memory_by_pid(device: &Device, driver: Option<&str>) -> Option<BTreeMap<u
 }
 
 /// The jobs that have a process on the card.
-pub fn jobs(device: &Device, driver: Option<&str>) -> Option<BTreeSet<u32>> {
-    let mut owners = Owners::default();
-    Some(memory_by_pid(device, driver)?.into_keys().filter_map(|pid| owners.of(pid)).collect())
+pub fn jobs(device: &Device, driver: Option<&str>) -> Option<BTreeSet<Occupant>> {
+    Some(memory_by_pid(device, driver)?.into_keys().filter_map(Occupant::of).collect())
 }
 
 #[derive(Default)]

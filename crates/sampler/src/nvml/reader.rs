@@ -18,6 +18,7 @@ use super::processes::{self, ProcessReader};
 use super::{counters, describe, raw};
 use crate::clock::Moment;
 use crate::gpus::{Depth, ReadOptions};
+use crate::host::Occupant;
 use crate::measure::{
     Card, GaugeSample, Gpm, InstanceReading, Reading, RingSample, TICK_MS, Throttle, Traffic,
 };
@@ -121,7 +122,7 @@ impl<'nvml> Reader<'nvml> {
         (self.is_video_idle, self.ring_lasts_until_ms) = (false, 0);
     }
 
-    pub fn jobs(&self) -> Option<BTreeSet<u32>> {
+    pub fn jobs(&self) -> Option<BTreeSet<Occupant>> {
         processes::jobs(&self.device, self.card.device.driver.as_deref())
     }
 

@@ -13,6 +13,7 @@ use super::raw::{Handle, XidSet};
 use super::reader::Reader;
 use crate::clock::{self, Moment};
 use crate::gpus::ReadOptions;
+use crate::host::Occupant;
 use crate::measure::{Card, Reading, XidEvent};
 
 const GLANCE_PERIOD_MS: i64 = 1_000;
@@ -40,7 +41,7 @@ pub struct Identity {
 pub enum Answer {
     Identity(Box<Option<Identity>>),
     Reading(Box<Reading>),
-    Jobs(Option<BTreeSet<u32>>),
+    Jobs(Option<BTreeSet<Occupant>>),
 }
 
 /// What the session's threads send to its owner.

@@ -10,6 +10,7 @@ pub use gpuacct_units::millis::DAY_MS;
 
 use crate::clock::Moment;
 use crate::gpus::{Condition, Depth, Gpus, Patience, ReadOptions};
+use crate::host::Occupant;
 use crate::host::{Host, HostMeter, Process};
 use crate::measure::{Card, Counters, GaugeSample, Reading, RingSample, XidEvent};
 
@@ -139,9 +140,11 @@ impl Gpus for SharedNode {
         readings
     }
 
-    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<u32>> {
+    fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<Occupant>> {
         let processes = self.get().processes.clone();
-        let jobs = |minor| processes.iter().filter(|it| it.0 == minor).map(|it| it.1).collect();
+        let jobs = |minor| {
+            processes.iter().filter(|it| it.0 == minor).map(|it| Occupant::Job(it.1)).collect()
+        };
         (0..CARDS).map(|minor| (card(minor).device.uuid, jobs(minor))).collect()
     }
 

@@ -312,6 +312,17 @@ fn once_one_job_follows_cudas_numbers_all_are_measured_by_them_from_their_start(
 }
 
 #[test]
+fn a_job_of_two_seconds_is_such_a_sign_too() {
+    let mut world = World::new();
+    world.node.get().bus_order = Some([1, 0, 3, 2]);
+    let job = world.start(7, 0);
+    world.node.get().processes.push((1, 7));
+    world.pass(2_000);
+    world.end(job, "COMPLETED");
+    assert_eq!(world.only_run(Status::Ended).energy_mj(), watts(1) * 2_000);
+}
+
+#[test]
 fn without_such_a_sign_the_device_files_hold() {
     let mut world = World::new();
     world.node.get().bus_order = Some([1, 0, 3, 2]);
