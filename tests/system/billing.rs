@@ -176,3 +176,29 @@ fn focus_has_the_mandatory_columns_and_co2e_needs_both_figures() {
     assert_eq!(site.sh("gpuacct report -a -S 2026-03-01 --json").json()["total"]["co2e_kg"], 0.3);
     assert_says(&site.sh("gpuacct job 1").ok(), "CO2e          0.30 kg\n  Cost          10.10 EUR");
 }
+
+#[test]
+fn the_sites_time_zone_does_not_come_from_the_callers_environment() {
+    let site = priced(&[Job::new(1, "alice", "physics", -24, 48)]);
+    site.configure(&TARIFF.replace("timezone = 'UTC'", ""));
+    let in_zone = |zone| site.sh(&format!("TZ={zone} gpuacct chargeback -a --month 2026-03")).ok();
+    assert_eq!(in_zone("America/Los_Angeles"), in_zone("Asia/Tokyo"));
+}
+
+#[test]
+fn a_project_is_not_shown_the_budget_of_an_account_that_has_its_name() {
+    let site = priced(&[Job::new(1, "alice", "physics", 0, 1), Job::new(2, "bob", "course", 0, 1)]);
+    site.configure(&TARIFF.replace("mapping", "budgets = 'awards.csv'\nmapping"));
+    let awards = "account,from,until,amount\nphysics,2026-01-01,2199-01-01,500\nphsyics,2026-01-01,2199-01-01,5";
+    std::fs::write(site.path("awards.csv"), awards).unwrap();
+    let has_budget = |project: &str| {
+        let page = format!("gpuacct chargeback -a --month 2026-03 --html - --project {project}");
+        site.sh(&page).ok().matches("The account physics has").count()
+    };
+    map(&site, "account,project\nphysics,Tokamak\ncourse,Physics\n");
+    assert_eq!(["Tokamak", "Physics"].map(has_budget), [1, 0]);
+    // Both have a page, since the names differ in case.
+    map(&site, "account,project\ncourse,Physics\n");
+    assert_eq!(has_budget("physics"), 1);
+    site.sh("gpuacct budget").succeeds_saying("has the account phsyics;");
+}

@@ -1,9 +1,12 @@
 //! Free allowances: so much of an account's charges, each month or fiscal year, is not billed.
 //!
 //! An allowance belongs to the month of the usage that it covers. If that month is closed and its
-//! charges change, the allowance is corrected along with them. [`settle`] goes through the months of
-//! a fiscal year in order. In each, a `Granter` sets the allowances against what an account owes, and
-//! what closed statements have given already is taken off.
+//! charges change, the allowance is corrected along with them. [`Charged`] holds what accounts owe
+//! in some months, and goes through them in order. In each, a `Granter` sets the allowances against
+//! what an account owes, and what closed statements have given already is taken off.
+//!
+//! A refunded job gives its allowance back, so that free usage is never paid out as money. That goes
+//! on the statement which has the refund, so that a refund never raises a bill.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
@@ -13,6 +16,7 @@ use gpuacct_units::period::Month;
 use rust_decimal::Decimal;
 
 use crate::bill::{Billed, Item, ItemKey, Kind};
+use crate::credit::Credit;
 use crate::currency::Decimals;
 use crate::mapping::Payer;
 use crate::price::{Allowance, Holder, Per};
@@ -56,22 +60,25 @@ impl Grant {
 /// Goes through the months in order, and keeps what each account has used of its allowances.
 struct Granter<'a> {
     allowances: &'a [Allowance],
-    year_starts: u8,
     decimals: Decimals,
     in_force: HashMap<&'a Holder, &'a Allowance>,
-    used: HashMap<(Name, &'a Holder), Decimal>,
+    /// What each account has had of each allowance, by month.
+    used: HashMap<(Name, &'a Holder), BTreeMap<Month, Decimal>>,
+    month: Month,
+    /// The first month of the fiscal year of `month`.
+    year: Month,
 }
 
 impl<'a> Granter<'a> {
-    /// `year_starts` is the number of the fiscal year's first month.
-    fn new(allowances: &'a [Allowance], year_starts: u8, decimals: Decimals) -> Self {
-        Self { allowances, year_starts, decimals, in_force: HashMap::new(), used: HashMap::new() }
+    /// Begin with the first month of a fiscal year.
+    fn new(allowances: &'a [Allowance], year: Month, decimals: Decimals) -> Self {
+        let (in_force, used) = Default::default();
+        Self { allowances, decimals, in_force, used, month: year, year }
     }
 
-    /// Goes on to a month. Begin with the first of a fiscal year, and leave none out.
-    fn begin(&mut self, month: Month) {
-        let is_new_year = month.year_from(self.year_starts) == month;
-        self.used.retain(|(_, holder), _| holder.per == Per::Year && !is_new_year);
+    /// Goes on to a month, whose fiscal year began with `year`.
+    fn begin(&mut self, month: Month, year: Month) {
+        (self.month, self.year) = (month, year);
         let mut begun: Vec<_> =
             self.allowances.iter().filter(|it| it.from.map(Month::of) <= Some(month)).collect();
         begun.sort_by_key(|allowance| allowance.from);
@@ -107,10 +114,12 @@ impl<'a> Granter<'a> {
     ) {
         let Allowance { holder, amount, line, .. } = allowance;
         let used = self.used.entry((account.clone(), holder)).or_default();
+        let since = if holder.per == Per::Year { self.year } else { self.month };
         for (class, unpaid) in unpaid {
-            let part = (self.decimals.round(*amount) - *used).min(*unpaid);
+            let had: Decimal = used.range(since..).map(|(_, amount)| amount).sum();
+            let part = (self.decimals.round(*amount) - had).min(*unpaid);
             if part > Decimal::ZERO && (holder.class.is_none() || holder.class == *class) {
-                *used += part;
+                *used.entry(self.month).or_default() += part;
                 *unpaid -= part;
                 *grant.by_class.entry(class.clone()).or_default() += part;
                 grant.lines.push(*line);
@@ -129,24 +138,23 @@ pub struct MonthAllowance {
 }
 
 impl MonthAllowance {
-    /// Its item on the statement of `month`. None if nothing is left to bill.
-    pub fn unbilled_item(self, month: Month) -> Option<Item> {
-        let corrects = Some(self.usage_month).filter(|&used| used != month);
-        (self.item.billed.amount != Some(Decimal::ZERO)).then_some(Item { corrects, ..self.item })
+    pub fn unbilled(&self) -> Decimal {
+        self.item.billed.amount.unwrap_or_default()
     }
 }
 
 /// One account's usage in one month.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct AccountMonth {
     /// The account, as the statement spells it.
     name: String,
     payers: BTreeMap<Payer, PayerMonth>,
-    has_refunds: bool,
+    /// It has a refund, or a correction that is not billed yet.
+    has_changed: bool,
 }
 
 /// One payer's part of that.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct PayerMonth {
     charges: Decimal,
     /// The allowance that closed statements have given for them.
@@ -171,8 +179,8 @@ impl AccountMonth {
         let lines = String::from_iter(grant.lines.iter().map(|it| format!(", config line {it}")));
         for (payer, PayerMonth { charges, given }) in self.payers {
             let share = shares.get(&payer).copied().unwrap_or_default();
-            // A pruned month keeps its allowance, except for what refunds leave nothing to cover.
-            let total = match (is_final, self.has_refunds) {
+            // A pruned month keeps its allowance, unless its charges change.
+            let total = match (is_final, self.has_changed) {
                 (false, _) => share,
                 (true, false) => given,
                 (true, true) => share.max(given).min(charges.max(Decimal::ZERO)),
@@ -194,63 +202,151 @@ impl AccountMonth {
     }
 }
 
-/// What each account owes for one month's usage, corrections and refunds included.
-#[derive(Default)]
+/// What each account owes for one month's usage.
+#[derive(Clone, Default)]
 pub struct Owed(BTreeMap<Name, AccountMonth>);
 
 impl Owed {
-    /// Adds an item or a subtotal of the month's usage.
+    /// Adds an item or a subtotal of the month's usage, or an allowance that was given for it.
     pub fn add(&mut self, item: &Item) {
-        self.put(item, false);
+        self.put(item, Decimal::ONE, false);
     }
 
-    /// A refunded job gives its allowance back, so that free usage is never paid out as money.
-    pub fn add_refund(&mut self, item: &Item) {
-        self.put(item, true);
+    /// Adds a correction that no closed statement has yet.
+    pub fn add_correction(&mut self, item: &Item) {
+        self.put(item, Decimal::ONE, true);
     }
 
-    fn put(&mut self, item: &Item, is_refund: bool) {
+    fn put(&mut self, item: &Item, sign: Decimal, is_change: bool) {
         let (Some(name), Some(amount)) = (&item.key.account, item.billed.amount) else { return };
         let account = self.0.entry(Name::new(name)).or_default();
         if account.name.is_empty() || *name > account.name {
             account.name.clone_from(name);
         }
-        account.has_refunds |= is_refund;
+        account.has_changed |= is_change;
         let own = account.payers.entry(item.payer.clone()).or_default();
         match item.kind {
-            Kind::Usage | Kind::Unpriced if is_refund => own.charges -= amount,
-            Kind::Usage | Kind::Unpriced => own.charges += amount,
+            Kind::Usage | Kind::Unpriced => own.charges += sign * amount,
             Kind::Allowance => own.given -= amount,
             Kind::Credit => {}
         }
     }
 }
 
-/// The allowances for the usage of `months`. `owed_for` is asked about each month that matters, which
-/// can be one before them in the same fiscal year.
-pub fn settle<E>(
+/// The months of usage whose allowances the statement of the open `month` can have.
+pub fn months_on_statement(
     scheme: &Scheme,
+    month: Month,
+    credits: &[Credit],
+) -> RangeInclusive<Month> {
+    let parts = credits.iter().filter(|it| it.month == month).flat_map(|it| &it.refunded);
+    let corrected = scheme.closed.corrected_in(month).map(|(earlier, _)| earlier);
+    let all = parts.map(|part| part.usage_month).chain(corrected);
+    all.fold(month..=month, |so_far, it| it.min(*so_far.start())..=it.max(*so_far.end()))
+}
+
+/// What accounts owe, before refunds, in all the months that the allowances of some months depend on.
+pub struct Charged<'a> {
+    scheme: Scheme<'a>,
     months: RangeInclusive<Month>,
-    mut owed_for: impl FnMut(Month) -> Result<Owed, E>,
-) -> Result<Vec<MonthAllowance>, E> {
-    let mut granter = Granter::new(scheme.allowances, scheme.year_starts, scheme.decimals());
-    let mut found = Vec::new();
-    let year = months.start().year_from(scheme.year_starts);
-    for month in year.onwards().take_while(|month| month <= months.end()) {
-        granter.begin(month);
-        let is_wanted = months.contains(&month);
-        let matters = is_wanted || granter.in_force.keys().any(|holder| holder.per == Per::Year);
-        if !matters || !scheme.can_price(month) {
-            continue;
+    owed: BTreeMap<Month, Owed>,
+}
+
+impl<'a> Charged<'a> {
+    /// `owed_for` is asked about each month that matters, which can be one before `months` in the
+    /// same fiscal year.
+    pub fn gather<E>(
+        scheme: Scheme<'a>,
+        months: RangeInclusive<Month>,
+        mut owed_for: impl FnMut(Month) -> Result<Owed, E>,
+    ) -> Result<Self, E> {
+        let mut owed = BTreeMap::new();
+        let (mut month, mut first) = (*months.end(), *months.start());
+        while month >= first {
+            first = first.min(scheme.year_of(month));
+            let is_yearly = |it: &Allowance| {
+                it.holder.per == Per::Year && it.from.map(Month::of) <= Some(month)
+            };
+            let matters = months.contains(&month) || scheme.allowances.iter().any(is_yearly);
+            if matters && scheme.can_price(month) {
+                owed.insert(month, owed_for(month)?);
+            }
+            month = month.previous();
         }
-        for (name, account) in owed_for(month)?.0 {
-            let grant = granter.grant(&name, &account.charges());
-            if is_wanted {
-                found.extend(account.settle(&grant, month, scheme));
+        Ok(Self { scheme, months, owed })
+    }
+
+    /// The allowances, if the refunds among `credits` are made.
+    pub fn allowances<'c>(
+        &self,
+        credits: impl IntoIterator<Item = &'c Credit>,
+    ) -> Vec<MonthAllowance> {
+        let Self { scheme, months, .. } = self;
+        let mut owed = self.owed.clone();
+        for part in credits.into_iter().flat_map(|credit| &credit.refunded) {
+            if let Some(of_month) = owed.get_mut(&part.usage_month) {
+                of_month.put(&part.item, Decimal::NEGATIVE_ONE, true);
             }
         }
+        let mut granter = Granter::new(scheme.allowances, *months.start(), scheme.decimals());
+        let mut found = Vec::new();
+        for (month, of_month) in owed {
+            granter.begin(month, scheme.year_of(month));
+            for (name, account) in of_month.0 {
+                let grant = granter.grant(&name, &account.charges());
+                if months.contains(&month) {
+                    found.extend(account.settle(&grant, month, scheme));
+                }
+            }
+        }
+        found
     }
-    Ok(found)
+
+    /// The allowances on the statement of the open `month`.
+    ///
+    /// It has those of its own usage and of the months that it corrects, as they would be without the
+    /// refunds that wait on open statements. It also has what each of its own refunds changes.
+    pub fn items_on(&self, month: Month, credits: &[Credit]) -> Vec<Item> {
+        let closed = self.scheme.closed;
+        let refunds = Vec::from_iter(credits.iter().filter(|it| !it.refunded.is_empty()));
+        let mut by_refunds = HashMap::<Vec<u64>, Vec<MonthAllowance>>::new();
+        let mut items = BTreeMap::<_, Item>::new();
+        for &usage_month in self.owed.keys().filter(|it| self.months.contains(it)) {
+            let mut add = |counted: &[&Credit], sign: Decimal| {
+                let mut numbers = Vec::from_iter(counted.iter().map(|it| it.number));
+                numbers.sort_unstable();
+                let all = by_refunds
+                    .entry(numbers)
+                    .or_insert_with(|| self.allowances(counted.iter().copied()));
+                for found in all.iter().filter(|it| it.usage_month == usage_month) {
+                    let Item { key, payer, .. } = &found.item;
+                    let place = (usage_month, key.account.as_deref().map(Name::new), payer.clone());
+                    let corrects = Some(usage_month).filter(|&used| used != month);
+                    let empty =
+                        || Item { corrects, billed: Billed::default(), ..found.item.clone() };
+                    let amount = self.scheme.decimals().round(sign * found.unbilled());
+                    items.entry(place).or_insert_with(empty).billed.add(&Billed::of_amount(amount));
+                }
+            };
+            // What a refund frees for later usage is left to that usage's own statement.
+            let is_waiting =
+                |it: &&Credit| closed.terms(it.month).is_none() && usage_month <= it.last_month();
+            let (waiting, mut counted): (Vec<_>, Vec<_>) =
+                refunds.iter().copied().partition(is_waiting);
+            if closed.next_open(usage_month) == month {
+                add(&counted, Decimal::ONE);
+            }
+            for together in waiting.chunk_by(|a, b| a.month == b.month) {
+                let before = counted.len();
+                counted.extend(together);
+                if together[0].month == month {
+                    add(&counted[..before], Decimal::NEGATIVE_ONE);
+                    add(&counted, Decimal::ONE);
+                }
+            }
+        }
+        items.into_values().filter(|item| item.billed.amount != Some(Decimal::ZERO)).collect()
+    }
 }
 
 #[cfg(test)]
@@ -266,10 +362,11 @@ mod tests {
 
     /// What is granted from January on, to two accounts that each owe 10 a month in `class`.
     fn granted(allowances: &[Allowance], year_starts: u8, class: &str) -> [String; 5] {
-        let mut granter = Granter::new(allowances, year_starts, Decimals(0));
+        let mut granter = Granter::new(allowances, "2026-01".parse().unwrap(), Decimals(0));
         let charges = ChargesByClass::from([(Some(class.into()), 10.into())]);
         [1, 2, 3, 4, 5].map(|number| {
-            granter.begin(format!("2026-0{number}").parse().unwrap());
+            let month: Month = format!("2026-0{number}").parse().unwrap();
+            granter.begin(month, month.year_from(year_starts));
             let [a, b] = ["a", "b"].map(|account| {
                 granter.grant(&account.into(), &charges).by_class.values().sum::<Decimal>()
             });

@@ -20,6 +20,7 @@ const LAYOUT: Layout<5> = Layout {
     ],
     first_value: 3,
     first_note: 5,
+    numbers: &[3, 4],
     header: "`account`, `from`, `until` and one of `gpu hours` or `amount`",
 };
 const MAX_LIMIT: i64 = 1_000_000_000_000_000;
@@ -168,6 +169,22 @@ mod tests {
             ("5k", b',', None),
         ] {
             assert_eq!(read(cell, delimiter).as_deref(), expected, "{cell}");
+        }
+    }
+
+    #[test]
+    fn a_number_that_its_comma_has_cut_in_two_is_refused() {
+        let read = |limits: &str| {
+            parse(
+                format!("account,from,until,gpu hours,amount\na,2026-01-01,2026-12-31,{limits}")
+                    .as_bytes(),
+            )
+        };
+        for cut in ["20,000", "20,050", "20,500,", "12,5,", "1,000.50"] {
+            assert!(read(cut).unwrap_err().cause.contains("cut in two"), "{cut}");
+        }
+        for whole in ["100,500", "20,0", "20000,,", "\"20,000\","] {
+            assert!(read(whole).is_ok(), "{whole}");
         }
     }
 

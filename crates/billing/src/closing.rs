@@ -19,7 +19,11 @@ pub struct Terms {
     pub provider: String,
     /// The stored [`crate::tariff::Tariff`] at which the month has been billed, corrections included.
     pub tariff: String,
-    /// The month is never corrected again, because some of its jobs have been pruned.
+    /// The time zone of its days, if that is known.
+    pub zone: Option<Zone>,
+    /// The number of its fiscal year's first month, if a yearly allowance depended on that.
+    pub year_starts: Option<u8>,
+    /// Some of its jobs have been pruned. It is corrected only for the runs that began after those.
     pub is_final: bool,
     /// Its items have their charges and jobs. Those that the first release closed do not.
     pub is_explained: bool,
@@ -32,6 +36,11 @@ pub struct ClosedMonths(pub BTreeMap<Month, Terms>);
 impl ClosedMonths {
     pub fn terms(&self, month: Month) -> Option<&Terms> {
         self.0.get(&month)
+    }
+
+    /// The time zone of a month's days: the one that it was closed in, or else `today`.
+    pub fn zone<'a>(&'a self, month: Month, today: &'a Zone) -> &'a Zone {
+        self.terms(month).and_then(|terms| terms.zone.as_ref()).unwrap_or(today)
     }
 
     /// The closed month that `time` lies in.
@@ -61,7 +70,8 @@ impl ClosedMonths {
     /// The day whose prices apply at `time`. It lies in the month that bills `time`, even if the
     /// site's time zone has changed since a month was closed.
     pub fn day_at(&self, time: WallMs, zone: &Zone) -> Date {
-        let day = zone.local(time.0).date();
+        let own = self.holding(time).map_or(zone, |month| self.zone(month, zone));
+        let day = own.local(time.0).date();
         let month = Month::of(day);
         let window = self.window(month, zone);
         if time.0 < window.start_ms {
@@ -76,7 +86,11 @@ impl ClosedMonths {
     /// When the prices of `day` begin to apply.
     pub fn day_start(&self, day: Date, zone: &Zone) -> WallMs {
         let window = self.window(Month::of(day), zone);
-        let own_ms = zone.day_start_ms(day).max(window.start_ms).min(window.end_ms);
+        let own_ms = self
+            .zone(Month::of(day), zone)
+            .day_start_ms(day)
+            .max(window.start_ms)
+            .min(window.end_ms);
         WallMs(if day.day() == 1 { window.start_ms } else { own_ms })
     }
 
@@ -194,6 +208,8 @@ mod tests {
             currency: None,
             provider: String::new(),
             tariff: String::new(),
+            zone: None,
+            year_starts: None,
             is_final: false,
             is_explained: true,
         };

@@ -155,9 +155,17 @@ impl Credit {
         })
     }
 
+    /// The latest month that it concerns: that of its statement, or of the usage that it refunds.
+    pub fn last_month(&self) -> Month {
+        self.refunded.iter().map(|part| part.usage_month).fold(self.month, Month::max)
+    }
+
     /// Whether a refund can still be compared with what its job costs today.
-    pub fn is_comparable(&self, scheme: &Scheme) -> bool {
-        let is_pruned = self.refunded.iter().any(|part| scheme.is_final(part.usage_month));
+    pub fn is_comparable(&self, scheme: &Scheme, pruned_before: WallMs) -> bool {
+        let is_pruned = self
+            .refunded
+            .iter()
+            .any(|part| scheme.is_final(part.usage_month) && part.run.start_ms < pruned_before.0);
         self.stands() && self.is_in(scheme.currency) && !is_pruned
     }
 
@@ -232,7 +240,7 @@ fn checked_text(noun: &str, typed: &str) -> Result<String, String> {
 /// What some runs owe for one month: an item for each run and account.
 ///
 /// It is what was `billed`, together with the corrections that are on their way. `today` has the
-/// items that the runs would get now, unless the month is final.
+/// items that the runs would get now, unless the month no longer corrects them.
 pub fn owed_by_run(billed: Vec<Item>, today: Option<Vec<Item>>) -> impl Iterator<Item = Item> {
     let mut items = billed;
     if let Some(today) = today {

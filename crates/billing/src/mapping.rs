@@ -24,6 +24,7 @@ const LAYOUT: Layout<9> = Layout {
     ],
     first_value: 3,
     first_note: 7,
+    numbers: &[],
     header: "`account` and one of `project`, `department`, `cost centre`, `class` or `email`",
 };
 
@@ -208,6 +209,12 @@ impl Mapping {
         parts.extend(wckeys_by_users.into_iter().map(|(users, it)| (users, Names::Only(it))));
         parts.retain(|(users, _)| *users != Names::Only(vec![]));
         parts
+    }
+
+    /// The project of an account's own row, if it has one.
+    pub fn project_of(&self, account: &str) -> Option<String> {
+        let payer = self.payer(Some(account), None, None);
+        payer.project.filter(|_| self.0.is_some() && !payer.is_unmapped)
     }
 
     pub fn classes(&self) -> Classes {

@@ -6,7 +6,7 @@ use rust_decimal::Decimal;
 
 use crate::closing::{ClosedMonths, Terms};
 use crate::currency::Decimals;
-use crate::price::{Allowance, Cost, Factor, Rate};
+use crate::price::{Allowance, Cost, Factor, Per, Rate};
 use crate::tariff::Tariff;
 
 /// No GPU draws this much, which bounds what the energy of an hour can cost.
@@ -49,7 +49,13 @@ impl Scheme<'_> {
         first.onwards().take_while(move |&month| self.window(month).start_ms <= span.end_ms)
     }
 
-    /// Whether a month is closed, and gets no more corrections.
+    /// The first month of a month's fiscal year. A closed month keeps the year that it was closed in.
+    pub fn year_of(&self, month: Month) -> Month {
+        let closed_with = self.closed.terms(month).and_then(|terms| terms.year_starts);
+        month.year_from(closed_with.unwrap_or(self.year_starts))
+    }
+
+    /// Whether a month is closed, and has lost jobs to a prune.
     pub fn is_final(&self, month: Month) -> bool {
         self.closed.terms(month).is_some_and(|terms| terms.is_final)
     }
@@ -64,30 +70,34 @@ impl Scheme<'_> {
         self.closed.is_billed_in(month, self.currency)
     }
 
-    fn tariff(&self, window: Window) -> Tariff {
-        Tariff::of(window, self.zone, self.rates, self.factors, self.exempt_states)
+    fn tariff(&self, month: Month) -> Tariff {
+        let zone = self.closed.zone(month, self.zone);
+        Tariff::of(self.window(month), zone, self.rates, self.factors, self.exempt_states)
     }
 
     /// The tariff at which a closed month would be corrected today.
     pub fn tariff_today(&self, month: Month) -> Tariff {
-        let tariff = self.tariff(self.window(month));
+        let tariff = self.tariff(month);
         if self.can_price(month) { tariff } else { tariff.without_prices() }
     }
 
     /// Whether a closed month's runs could cost something else today, even if they have not changed.
     pub fn is_repriced(&self, month: Month, terms: &Terms) -> bool {
-        Tariff::from_stored(&terms.tariff, terms.window, self.zone)
+        Tariff::from_stored(&terms.tariff, terms.window, self.closed.zone(month, self.zone))
             .is_none_or(|billed| self.tariff_today(month).may_reprice(&billed))
     }
 
     /// What an open month would be closed with today.
     pub fn terms_today(&self, month: Month) -> Terms {
         let window = self.closed.open_window(month, self.zone);
+        let has_yearly = self.allowances.iter().any(|it| it.holder.per == Per::Year);
         Terms {
             window,
             currency: self.currency.map(Into::into),
             provider: self.provider.into(),
-            tariff: self.tariff(window).to_stored(),
+            tariff: self.tariff(month).to_stored(),
+            zone: Some(self.zone.clone()),
+            year_starts: has_yearly.then_some(self.year_starts),
             is_final: false,
             is_explained: true,
         }

@@ -1,6 +1,6 @@
 //! Reads a table that the finance office keeps, as people really save it.
 
-use gpuacct_units::decode;
+use gpuacct_units::{decode, text};
 
 /// How far down the header may be, since a title and notes may come first.
 const MAX_LINES_BEFORE_HEADER: usize = 50;
@@ -21,6 +21,8 @@ pub struct Layout<const N: usize> {
     pub first_value: usize,
     /// The columns from this one on may be repeated, and their cells may have line breaks.
     pub first_note: usize,
+    /// The columns that hold numbers.
+    pub numbers: &'static [usize],
     /// Says what a header needs: the account, and a column with a value.
     pub header: &'static str,
 }
@@ -139,6 +141,23 @@ impl<const N: usize> Layout<N> {
         })
     }
 
+    /// A number that was typed with a comma and without quotes. It shows by a second half that is no
+    /// number of its own, such as `000`, or by a cell too many.
+    fn cut_number(&self, header: &Header<N>, cells: &[String]) -> Option<String> {
+        let places =
+            Vec::from_iter(self.numbers.iter().filter_map(|&column| header.places[column]));
+        let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
+        places.iter().filter(|_| header.delimiter == b',').find_map(|&at| {
+            let (first, second) = (cells.get(at)?, cells.get(at + 1)?);
+            let group = second.split('.').next()?;
+            let are_thousands = first.len() <= 3 && group.len() == 3;
+            let is_padded = group == "000" || group.starts_with('0') && places.contains(&(at + 1));
+            let is_extra = cells.len() > header.cells.len() && (are_thousands || second.len() < 3);
+            (is_digits(first) && is_digits(group) && (are_thousands && is_padded || is_extra))
+                .then(|| text::fit(&format!("{first},{second}"), 40))
+        })
+    }
+
     /// The cells of a row. None for a blank row, a comment or the header again.
     fn cells(
         &self,
@@ -163,6 +182,11 @@ impl<const N: usize> Layout<N> {
             || row.iter().any(holds_rows)
         {
             return Err("a cell runs over several lines; is a closing quote missing?".into());
+        }
+        if let Some(number) = self.cut_number(header, &cells) {
+            return Err(format!(
+                "the number `{number}` is cut in two at its comma; put quotes around it"
+            ));
         }
         if cells.iter().skip(header.cells.len()).any(|cell| !cell.is_empty()) {
             return Err("it has more cells than the header; put quotes around text that holds the separator".into());

@@ -215,8 +215,11 @@ impl Pages {
         for (name, lines) in by_project(contents.by_account) {
             let mapped = mapped.iter().find(|it| it.name == name).cloned().unwrap_or_default();
             // An account's budget belongs to its own project, and not to a guest's.
-            let is_own = |Balance { award, .. }: &&Balance| {
-                (mapped.accounts.contains(&award.account) || award.account.is(&name))
+            let is_own = |Balance { award, project, .. }: &&Balance| {
+                // An account without a row is its own project, but a mapped one can have its name.
+                let is_billed_here = || lines.iter().any(|it| award.account.is(&name_at(it, 1)));
+                let is_unmapped_own = || award.account.is(&name) && is_billed_here();
+                project.as_ref().map_or_else(is_unmapped_own, |project| *project == name)
                     && award.until >= contents.first_month.first_day()
             };
             let total = sum(&lines);

@@ -173,6 +173,8 @@ pub struct Undone {
     pub restored: u64,
     /// They stay as they are, because a later import has them too.
     pub kept: u64,
+    /// How many of those removed or restored began before pruned jobs ended, in a closed month.
+    pub uncorrected: u64,
 }
 
 /// Removes a batch of what ended before a time. Repeat it until it removes nothing.

@@ -3,18 +3,17 @@
 //! jiff lists the whole of the zone database before it reads one file, which would take longer than
 //! all else that a hook does. So it is asked only if the file is not where its name says.
 
+use std::fs;
 use std::path::Path;
-use std::{env, fs};
 
-use crate::period::Zone;
+use crate::period::{Month, Window, Zone};
 use jiff::tz::TimeZone;
 
+const HOSTS_ZONE: &str = "/etc/localtime";
 const DATABASE: &str = "/usr/share/zoneinfo";
 
 fn read(name: &str) -> Option<TimeZone> {
-    let is_plain = name.starts_with(char::is_alphabetic)
-        && !name.contains('.')
-        && env::var_os("TZDIR").is_none();
+    let is_plain = name.starts_with(char::is_alphabetic) && !name.contains('.');
     TimeZone::tzif(name, &fs::read(Path::new(DATABASE).join(is_plain.then_some(name)?)).ok()?).ok()
 }
 
@@ -28,8 +27,20 @@ pub fn zone_named(name: &str) -> Result<Zone, String> {
     read(name).or_else(|| TimeZone::get(name).ok()).map(Zone::from).ok_or_else(advice)
 }
 
+/// The host's zone. `TZ` does not count, since a user's environment must not move the site's months.
 pub fn system() -> Zone {
-    let link = fs::read_link("/etc/localtime").ok().filter(|_| env::var_os("TZ").is_none());
+    let link = fs::read_link(HOSTS_ZONE).ok();
     let named = link.and_then(|link| read(link.to_str()?.split_once("zoneinfo/")?.1));
-    named.unwrap_or_else(TimeZone::system).into()
+    let unnamed = || TimeZone::tzif("local time", &fs::read(HOSTS_ZONE).ok()?).ok();
+    named.or_else(unnamed).map_or(Zone::UTC, Zone::from)
+}
+
+/// A zone in which `month` has this window. `likely` is tried first.
+pub fn with_window(month: Month, window: Window, likely: &Zone) -> Option<Zone> {
+    let fits = |zone: &Zone| zone.month_window(month) == window;
+    let any = || {
+        let names = jiff::tz::db().available();
+        names.filter_map(|name| zone_named(name.as_str()).ok()).find(fits)
+    };
+    [likely.clone(), Zone::UTC].into_iter().find(fits).or_else(any)
 }

@@ -1,7 +1,7 @@
 //! An award's balance in words, for statements and mail.
 
 use gpuacct_billing::awards::{Award, Unit};
-use gpuacct_billing::budget::{Balance, PACE_DAYS};
+use gpuacct_billing::budget::Balance;
 use rust_decimal::Decimal;
 use time::Date;
 
@@ -27,7 +27,10 @@ pub fn sentence(balance: &Balance, today: Date, pricing: &Pricing) -> String {
             "{award} Its use is unknown, because some jobs have no price or were pruned."
         );
     };
-    let pace = format!("At the pace of the last {PACE_DAYS} days");
+    let pace = match balance.pace_days.round() {
+        days if days == Decimal::ONE => "At the pace of the last day".into(),
+        days => format!("At the pace of the last {days} days"),
+    };
     let outlook = match (balance.runs_out(today), balance.unspent(today)) {
         _ if left < Decimal::ZERO => {
             return format!(

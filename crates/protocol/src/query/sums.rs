@@ -123,7 +123,7 @@ pub struct Statement {
     pub has_more: bool,
     pub currency: Option<String>,
     pub provider: String,
-    /// The window of the month, and of the closed ones before it.
+    /// The window of the month, and of those that it corrects.
     pub windows: BTreeMap<Month, Window>,
     pub unmapped_accounts: Vec<Option<String>>,
     /// GPU time that is left out for its jobs' state. Not kept for a closed month.

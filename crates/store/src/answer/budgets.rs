@@ -1,10 +1,13 @@
 //! Feeds billing's tracker of awards with usage, credits and allowances.
 
+use std::ops::RangeInclusive;
+
 use foldhash::HashMap;
 use gpuacct_billing::budget::{Balance, Spent, Tracker};
-use gpuacct_billing::mapping::Project;
+use gpuacct_billing::mapping::{Mapping, Project};
 use gpuacct_protocol::query::{Attribute, Budgets, Coordinates, Filter, Viewer};
 use gpuacct_units::name::Name;
+use gpuacct_units::period::Month;
 
 use crate::derived::allowances::allowances;
 use crate::derived::context::Context;
@@ -55,15 +58,46 @@ pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
     let mut tracker = Tracker::new(everything.scheme()?, awards, question.now);
     add_usage(everything, &mut tracker)?;
     credits::all(db)?.iter().for_each(|credit| tracker.take_off_credit(credit));
+    // A broken mapping must not hide the awards that do not depend on it.
+    let mapping = site.mapping().ok();
     if let Some((accounts, months)) = tracker.allowances_wanted() {
-        match site.mapping().and_then(|mapping| allowances(everything, accounts, months, &mapping))
-        {
-            // The error would name somebody's job.
-            Err(Error::NoPrice(_) | Error::SiteFile(_)) => tracker.take_off_allowances(None),
-            found => tracker.take_off_allowances(Some(found?)),
+        match &mapping {
+            Some(mapping) => add_allowances(everything, &accounts, &months, mapping, &mut tracker)?,
+            None => accounts.iter().for_each(|account| tracker.lack_allowances_of(account)),
         }
     }
-    Ok(tracker.balances(prunable::pruned_before(db)?))
+    let mut balances = tracker.balances(prunable::pruned_before(db)?);
+    let mapping = mapping.unwrap_or_default();
+    let classes = mapping.classes();
+    for balance in &mut balances {
+        let account = &balance.award.account;
+        balance.project = mapping.project_of(account);
+        balance.is_account_unknown = !classes.knows(Some(account))
+            && balance.used.is_none_or(|used| used.is_zero())
+            && db.find_spellings(Attribute::Account, account)?.is_empty();
+    }
+    Ok(balances)
+}
+
+/// Takes the allowances of these accounts off. If a job has no price, it halves the list until it has
+/// found that job's account, so that the others stay known.
+fn add_allowances(
+    context: &Context,
+    accounts: &[String],
+    months: &RangeInclusive<Month>,
+    mapping: &Mapping,
+    tracker: &mut Tracker,
+) -> Result<()> {
+    match (allowances(context, accounts, months.clone(), mapping), accounts) {
+        (Err(Error::NoPrice(_)), [account]) => tracker.lack_allowances_of(account),
+        (Err(Error::NoPrice(_)), _) => {
+            for half in accounts.chunks(accounts.len().div_ceil(2)) {
+                add_allowances(context, half, months, mapping, tracker)?;
+            }
+        }
+        (found, _) => found?.iter().for_each(|allowance| tracker.take_off_allowance(allowance)),
+    }
+    Ok(())
 }
 
 /// Goes through time once, in pieces in which no price changes, and no award begins or ends.

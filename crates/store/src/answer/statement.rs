@@ -40,9 +40,11 @@ pub fn chargeback(
     let mut lines = no_lines();
     let mut on_disk: Option<UnsortedLines> = None;
     let mut unmapped = BTreeSet::new();
+    let mut corrected = BTreeSet::new();
     // Projects are chosen by each item's own payer, which a closed month keeps.
     let projects = &question.filter.projects;
     let mut statement = each_item(context, question, &mut |item| {
+        corrected.extend(item.corrects);
         let is_asked = |project: &String| is_listed(project, projects);
         if !projects.is_empty() && !item.payer.project.as_ref().is_some_and(is_asked) {
             return Ok(());
@@ -59,6 +61,8 @@ pub fn chargeback(
         }
         within_limit(count)
     })?;
+    let scheme = context.scheme()?;
+    statement.windows.extend(corrected.into_iter().map(|month| (month, scheme.window(month))));
     let last = lines.into_page();
     unmapped.extend(last.unmapped_accounts);
     statement.unmapped_accounts = unmapped.into_iter().collect();
@@ -110,11 +114,8 @@ fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result
         context.scheme()?.terms_today(month)
     };
 
-    let mut windows: BTreeMap<_, _> =
-        closed.0.range(..month).map(|(month, terms)| (*month, terms.window)).collect();
-    windows.insert(month, terms.window);
     Ok(Statement {
-        windows,
+        windows: BTreeMap::from([(month, terms.window)]),
         lines: vec![],
         has_more: false,
         unmapped_accounts: vec![],

@@ -11,6 +11,7 @@ use super::pages::fill_page;
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::Result;
+use crate::tables::prunable::FinalMonths;
 use crate::tables::{detail, imports, inventory, runs, segments, stays};
 
 /// How many runs one page loads in full.
@@ -76,13 +77,18 @@ pub fn nodes(db: &Db) -> Result<Vec<NodeStatus>> {
 pub fn undo_count(db: &Db, import: i64) -> Result<Undone> {
     imports::require_undoable(db, import)?;
     let mut count = Undone::default();
+    let final_months = FinalMonths::read(db)?;
     for run in imports::runs(db, import)? {
         let mut entries =
             imports::of_run(db, Some(run))?.into_iter().skip_while(|it| it.import != import);
         let Some(entry) = entries.next().filter(|entry| entry.replaced.is_some()) else { continue };
         if entries.next().is_some() {
             count.kept += 1;
-        } else if entry.has_added() && stays::some_of_run(db, Some(run), 1)?.is_empty() {
+            continue;
+        }
+        let span = runs::by_id(db, run)?.span;
+        count.uncorrected += u64::from(final_months.uncorrected(span.start_ms, span).is_some());
+        if entry.has_added() && stays::some_of_run(db, Some(run), 1)?.is_empty() {
             count.removed += 1;
         } else {
             count.restored += 1;

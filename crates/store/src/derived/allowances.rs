@@ -2,9 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use gpuacct_billing::allowance::{self, MonthAllowance, Owed};
+use gpuacct_billing::allowance::{Charged, MonthAllowance, Owed, months_on_statement};
 use gpuacct_billing::bill::Item;
 use gpuacct_billing::closing::Level;
+use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_units::period::Month;
@@ -18,47 +19,78 @@ use crate::tables::{credits, statement_lines, statements};
 /// The allowances of some accounts for the usage of `months`. An empty list allows any account.
 pub fn allowances(
     context: &Context,
-    accounts: Vec<String>,
+    accounts: &[String],
     months: RangeInclusive<Month>,
     mapping: &Mapping,
 ) -> Result<Vec<MonthAllowance>> {
-    let Context { db, site, .. } = context;
-    let billing = &site.billing;
-    // Without rates, closed months keep what they billed.
-    if billing.rates.is_empty()
-        || billing.allowances.is_empty() && !statement_lines::has_allowances(db)?
-    {
+    if !has_any(context)? {
         return Ok(vec![]);
     }
+    Ok(charged(context, accounts, months, mapping)?.allowances(&refunds(context, accounts)?))
+}
+
+/// The allowances of some accounts on the statement of an open month.
+pub fn on_statement(
+    context: &Context,
+    accounts: &[String],
+    month: Month,
+    mapping: &Mapping,
+) -> Result<Vec<Item>> {
+    if !has_any(context)? {
+        return Ok(vec![]);
+    }
+    let refunds = refunds(context, accounts)?;
+    let months = months_on_statement(&context.scheme()?, month, &refunds);
+    Ok(charged(context, accounts, months, mapping)?.items_on(month, &refunds))
+}
+
+fn has_any(Context { db, site, .. }: &Context) -> Result<bool> {
+    // Without rates, closed months keep what they billed.
+    Ok(!site.billing.rates.is_empty()
+        && (!site.billing.allowances.is_empty() || statement_lines::has_allowances(db)?))
+}
+
+/// The credits in today's currency, with only the refunded parts of these accounts.
+fn refunds(context: &Context, accounts: &[String]) -> Result<Vec<Credit>> {
+    let filter = Filter { accounts: accounts.into(), ..Filter::default() };
+    let wanted = filter.predicate(&Viewer::Everything);
+    let mut credits = credits::all(context.db)?;
+    credits.retain(|credit| credit.is_in(context.site.billing.currency.as_deref()));
+    for credit in &mut credits {
+        credit.refunded.retain(|part| wanted.holds_for(&part.item));
+    }
+    Ok(credits)
+}
+
+fn charged<'a>(
+    context: &'a Context,
+    accounts: &[String],
+    months: RangeInclusive<Month>,
+    mapping: &Mapping,
+) -> Result<Charged<'a>> {
+    let Context { db, site, .. } = context;
     let everything = Context::new(db, site, &Viewer::Everything);
-    let scheme = everything.scheme()?;
-    let mut credits = credits::all(db)?;
-    credits.retain(|credit| credit.is_in(scheme.currency));
-    allowance::settle(&scheme, months, |month| {
-        let filter = Filter {
-            window: scheme.window(month),
-            accounts: accounts.clone(),
-            ..Filter::default()
-        };
+    let scheme = context.scheme()?;
+    Charged::gather(scheme, months, |month| {
+        let filter =
+            Filter { window: scheme.window(month), accounts: accounts.into(), ..Filter::default() };
         let wanted = filter.predicate(&Viewer::Everything);
         let mut owed = Owed::default();
-        let mut add = |item: Item| {
+        // A closed statement with a refund can have an allowance of a month that is still open.
+        statements::billed_for(db, month, Level::Payers, None, &mut |item| {
             if wanted.holds_for(&item) {
                 owed.add(&item);
             }
             Ok(())
-        };
+        })?;
         if scheme.closed.terms(month).is_some() {
-            statements::billed_for(db, month, Level::Payers, None, &mut add)?;
-            corrections(&everything, &filter, month, mapping, &mut add)?;
+            corrections(&everything, &filter, month, mapping, &mut |item| {
+                owed.add_correction(&item);
+                Ok(())
+            })?;
         } else if scheme.has_rates_in(month) {
             let sums = add_up(&everything, &filter, mapping, false)?;
-            sums.subtotals.into_iter().try_for_each(|it| add(*it.item))?;
-        }
-        for part in credits.iter().flat_map(|credit| &credit.refunded) {
-            if part.usage_month == month && wanted.holds_for(&part.item) {
-                owed.add_refund(&part.item);
-            }
+            sums.subtotals.iter().for_each(|it| owed.add(&it.item));
         }
         Ok(owed)
     })

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_billing::scheme::Scheme;
 use gpuacct_protocol::query::{Filter, Predicate, Viewer};
+use gpuacct_units::zone_files;
 
 use super::{findings, projects};
 use crate::db::Db;
@@ -57,7 +58,16 @@ impl<'a> Context<'a> {
         if let Some(closed) = self.closed.get() {
             return Ok(closed);
         }
-        let found = statements::closed_months(self.db)?;
+        let mut found = statements::closed_months(self.db)?;
+        // Format 12 stored no zone, but a month's edges tell much of it.
+        let mut zone = self.site.zone.clone();
+        for (&month, terms) in found.0.iter_mut().filter(|(_, terms)| terms.zone.is_none()) {
+            let own = self.site.zone.month_window(month);
+            if own.start_ms != terms.window.start_ms && own.end_ms != terms.window.end_ms {
+                terms.zone = zone_files::with_window(month, terms.window, &zone);
+                zone = terms.zone.clone().unwrap_or(zone);
+            }
+        }
         Ok(self.closed.get_or_init(|| found))
     }
 

@@ -47,11 +47,11 @@ pub fn corrections(
 ) -> Result<()> {
     let Context { db, site, viewer, .. } = context;
     let scheme = context.scheme()?;
-    let Some(terms) = scheme.closed.terms(month).filter(|terms| !terms.is_final) else {
+    let Some(terms) = scheme.closed.terms(month) else {
         return Ok(());
     };
     let filter = &Filter { window: terms.window, ..filter.clone() };
-    let is_repriced = scheme.is_repriced(month, terms);
+    let is_repriced = !terms.is_final && scheme.is_repriced(month, terms);
     let parts = if is_repriced { every_run(filter.window) } else { changed_runs(db, month)? };
     if parts.is_empty() {
         return Ok(());

@@ -7,7 +7,7 @@ use gpuacct_protocol::query::{Attribute, Filter, Viewer};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Month;
 
-use super::allowances::allowances;
+use super::allowances;
 use super::context::Context;
 use super::corrections::corrections;
 use super::month_sums::{MonthSums, add_up};
@@ -41,14 +41,12 @@ pub fn items(
         subtotals.into_iter().try_for_each(|subtotal| sink(*subtotal.item))?;
     }
 
-    let mut first = month;
     for (earlier, _) in closed.corrected_in(month) {
         corrections(context, filter, earlier, mapping, sink)?;
-        first = earlier;
     }
     if let Some(accounts) = whole_accounts(filter, viewer) {
-        let found = allowances(context, accounts, first..=month, mapping)?;
-        found.into_iter().filter_map(|it| it.unbilled_item(month)).try_for_each(&mut *sink)?;
+        let found = allowances::on_statement(context, &accounts, month, mapping)?;
+        found.into_iter().try_for_each(&mut *sink)?;
     }
     let wanted = filter.predicate(viewer);
     for credit in credits::in_month(db, month)? {

@@ -95,8 +95,9 @@ impl Store {
                 if !is_forced && is_charge_without_payer(&item, &mapping) {
                     without_payer.insert(item.key.account.clone().unwrap_or("(no account)".into()));
                 }
-                let of_month = classes.entry(item.corrects.unwrap_or(month)).or_default();
-                of_month.pin(item.key.account.as_deref(), &todays_classes);
+                if let Some(of_month) = classes.get_mut(&item.corrects.unwrap_or(month)) {
+                    of_month.pin(item.key.account.as_deref(), &todays_classes);
+                }
                 packer.add(item)
             },
         )?;
@@ -143,6 +144,7 @@ impl Store {
         for (earlier, tariff) in corrected {
             statements::mark_corrected(&db, earlier, &tariff)?;
         }
+        statements::fill_in_year_starts(&db, terms.year_starts)?;
         for span in changed {
             statements::mark_changed(&db, span)?;
         }

@@ -17,13 +17,14 @@ use gpuacct_slurm::job_id::JobId;
 
 use super::alias;
 use super::differences::Description;
-use super::remarks::{Doubt, FinalMonths, ShownTimes};
+use super::remarks::{Doubt, ShownTimes};
 use super::settle::Draft;
 use crate::db::Db;
 use crate::derived::findings;
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::tables::imports::{self, Entry, Replaced};
+use crate::tables::prunable::FinalMonths;
 use crate::tables::run_search::{self, JobKey};
 use crate::tables::runs::{self, RunRow};
 use crate::tables::stays;

@@ -53,14 +53,13 @@ fn prune_jobs(db: &Db, site: &Site, before: WallMs, is_forced: bool) -> Result<P
     for month in closed_ones {
         refuse_pending_corrections(db, site, month, &closed)?;
         // Without this, the missing jobs would come back as refunds.
-        statements::mark_final(db, month)?;
+        statements::mark_final(db, month, before)?;
     }
-    let outcome = remove_batch(db, Prunable::Jobs, before, |id| delete_run(db, id))?;
-    if outcome.removed > 0 {
+    if !prunable::row_ids(db, Prunable::Jobs, before, 1)?.is_empty() {
         closing::cancel(db)?;
         prunable::note_pruned(db, before)?;
     }
-    Ok(outcome)
+    remove_batch(db, Prunable::Jobs, before, |id| delete_run(db, id))
 }
 
 /// The months with usage of a run that ended before `before`.
@@ -94,13 +93,13 @@ fn refuse_pending_corrections(
             "this would lose the corrections of {month}, which are on the statement of {next}; close {next} first, or keep the jobs of {month}"
         )))
     };
-    if site.scheme(closed).is_final(month) {
+    if site.scheme(closed).is_final(month) && statements::changed_starts_s(db, month)?.is_empty() {
         return Ok(());
     }
     let mapping = site.mapping()?;
     corrections(&context, &Filter::default(), month, &mapping, &mut |_| refusal())?;
-    let found = allowances(&context, vec![], month..=month, &mapping)?;
-    if found.into_iter().any(|it| it.unbilled_item(next).is_some()) { refusal() } else { Ok(()) }
+    let found = allowances(&context, &[], month..=month, &mapping)?;
+    if found.iter().any(|it| !it.unbilled().is_zero()) { refusal() } else { Ok(()) }
 }
 
 fn remove_batch(

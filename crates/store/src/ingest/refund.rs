@@ -16,7 +16,7 @@ use crate::derived::context::Context;
 use crate::derived::run_items::{RunItems, WithoutRate};
 use crate::derived::scan::{ScannedRun, Scope, scan};
 use crate::error::{Error, Result};
-use crate::tables::{credits, statements};
+use crate::tables::{credits, prunable, statements};
 
 const MAX_RUNS: usize = 10_000;
 /// Runs under one id that lie further apart than this may be different jobs, since ids wrap.
@@ -42,7 +42,7 @@ pub fn is_outdated(context: &Context, credit: &Credit, mapping: &Mapping) -> Res
     let id = credit.job_id.as_ref().and_then(|id| id.parse::<JobId>().ok());
     let life = credit.refunded.iter().map(|part| part.run).reduce(Window::hull);
     let Some((id, life)) = id.zip(life) else { return Ok(false) };
-    if !credit.is_comparable(&context.scheme()?) {
+    if !credit.is_comparable(&context.scheme()?, prunable::pruned_before(db)?) {
         return Ok(false);
     }
     let window =
@@ -178,7 +178,10 @@ fn owed(
         }
         Ok(())
     })?;
-    let mut today = (!scheme.is_final(month)).then(Vec::new);
+    let has_changed = |start_s: &i64| starts_s.iter().any(|range| range.start == *start_s);
+    let is_corrected =
+        !scheme.is_final(month) || statements::changed_starts_s(db, month)?.iter().any(has_changed);
+    let mut today = is_corrected.then(Vec::new);
     if let Some(today) = &mut today {
         for run in runs {
             pricer.of_run(run, scheme.window(month), &mut |_, item| {

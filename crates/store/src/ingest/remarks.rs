@@ -6,11 +6,8 @@ use std::collections::HashMap;
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::revise::has_doubtful_resize;
 use gpuacct_record::JobFacts;
-use gpuacct_units::period::{Month, Window};
 
-use crate::db::Db;
-use crate::error::Result;
-use crate::tables::statements;
+use crate::tables::prunable::FinalMonths;
 
 /// The times that the rows of one batch have for one job id.
 #[derive(Default)]
@@ -101,15 +98,7 @@ impl Doubt {
     }
 }
 
-/// The closed months that get no more corrections, because jobs were pruned from them.
-pub struct FinalMonths(Vec<(Month, Window)>);
-
 impl FinalMonths {
-    pub fn read(db: &Db) -> Result<Self> {
-        let months = statements::closed_months(db)?.0.into_iter().filter(|(_, it)| it.is_final);
-        Ok(Self(months.map(|(month, terms)| (month, terms.window)).collect()))
-    }
-
     /// The remark for a job whose facts change from `stored` to `facts`, if such a month has it.
     pub fn remark(&self, job: &str, stored: Option<&JobFacts>, facts: &JobFacts) -> Option<String> {
         let mut span = slurm_span(facts);
@@ -119,7 +108,8 @@ impl FinalMonths {
             Some(stored) => span = span.hull(slurm_span(stored)),
             None => {}
         }
-        let (month, _) = self.0.iter().find(|(_, window)| window.overlap_ms(span) > 0)?;
+        let start_s = stored.map_or(facts.start_s, |stored| stored.start_s.min(facts.start_s));
+        let month = self.uncorrected(start_s * 1000, span)?;
         Some(format!(
             "job {job} is new or has changed in {month}, and that is never billed, because the month is closed \
              and its jobs were pruned; if its statement is wrong about the job, settle that outside gpuacct"

@@ -8,6 +8,7 @@ use super::settle::Draft;
 use crate::db::Db;
 use crate::error::Result;
 use crate::tables::imports::{self, Entry, Replaced};
+use crate::tables::prunable::FinalMonths;
 use crate::tables::run_search::{self, JobKey};
 use crate::tables::{runs, stays};
 
@@ -18,6 +19,7 @@ pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<Option<Undone>> {
     imports::require_undoable(db, import)?;
     let runs = imports::take_for_undo(db, import, BATCH_RUNS, now)?;
     let mut undone = Undone::default();
+    let final_months = FinalMonths::read(db)?;
     for &run in &runs {
         let mut entries =
             imports::of_run(db, Some(run))?.into_iter().skip_while(|it| it.import != import);
@@ -30,7 +32,12 @@ pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<Option<Undone>> {
                 Entry { replaced, ..later }.save(db)?;
                 undone.kept += 1;
             }
-            (Some(replaced), None) => restore(db, run, import, replaced, &mut undone)?,
+            (Some(replaced), None) => {
+                let span = runs::by_id(db, run)?.span;
+                undone.uncorrected +=
+                    u64::from(final_months.uncorrected(span.start_ms, span).is_some());
+                restore(db, run, import, replaced, &mut undone)?;
+            }
         }
     }
     Ok((!runs.is_empty()).then_some(undone))

@@ -2,9 +2,10 @@
 
 use gpuacct_protocol::change::Prunable;
 use gpuacct_units::millis::{DAY_MS, WallMs};
-use gpuacct_units::period::Window;
+use gpuacct_units::period::{Month, Window};
 use rusqlite::{Result, named_params};
 
+use super::statements;
 use crate::db::Db;
 
 fn select(what: Prunable) -> &'static str {
@@ -54,4 +55,25 @@ pub fn note_pruned(db: &Db, before: WallMs) -> Result<()> {
 /// The time before which some jobs may have been removed.
 pub fn pruned_before(db: &Db) -> Result<WallMs> {
     db.one("SELECT coalesce(max(before_ms), 0) FROM pruned", [], |row| row.get(0).map(WallMs))
+}
+
+/// The closed months that jobs were pruned from. They get no corrections for runs that began before
+/// the prune's time.
+pub struct FinalMonths {
+    months: Vec<(Month, Window)>,
+    pruned_before: WallMs,
+}
+
+impl FinalMonths {
+    pub fn read(db: &Db) -> crate::Result<Self> {
+        let months = statements::closed_months(db)?.0.into_iter().filter(|(_, it)| it.is_final);
+        let months = months.map(|(month, terms)| (month, terms.window)).collect();
+        Ok(Self { months, pruned_before: pruned_before(db)? })
+    }
+
+    /// The first month that is not corrected if a run which began at `start_ms` changes during `span`.
+    pub fn uncorrected(&self, start_ms: i64, span: Window) -> Option<Month> {
+        let (month, _) = self.months.iter().find(|(_, window)| window.overlap_ms(span) > 0)?;
+        (start_ms / 1000 * 1000 < self.pruned_before.0).then_some(*month)
+    }
 }

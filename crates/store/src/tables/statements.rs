@@ -1,5 +1,6 @@
 //! The rows of closed months.
 
+use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::sync::mpsc;
@@ -13,6 +14,7 @@ use gpuacct_billing::classes::Classes;
 use gpuacct_billing::closing::{ClosedMonths, Level, Terms};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
+use gpuacct_units::zone_files;
 use rusqlite::named_params;
 use sha2::{Digest, Sha256};
 
@@ -31,13 +33,19 @@ fn damaged(error: impl std::fmt::Display) -> Error {
 }
 
 pub fn closed_months(db: &Db) -> Result<ClosedMonths> {
-    let sql = "SELECT period, start_ms, end_ms, currency, provider, tariff, is_final, is_explained FROM statement";
+    let sql = "SELECT * FROM statement";
+    let mut zones = HashMap::new();
+    let mut zone_named = |name: String| {
+        zones.entry(name).or_insert_with_key(|name| zone_files::zone_named(name).ok()).clone()
+    };
     let rows = db.all(sql, [], |row| {
         let terms = Terms {
             window: Window { start_ms: row.get("start_ms")?, end_ms: row.get("end_ms")? },
             currency: row.get("currency")?,
             provider: row.get("provider")?,
             tariff: row.get("tariff")?,
+            zone: row.get::<_, Option<String>>("zone")?.and_then(&mut zone_named),
+            year_starts: row.get("year_starts")?,
             is_final: row.get("is_final")?,
             is_explained: row.get("is_explained")?,
         };
@@ -50,8 +58,8 @@ pub fn closed_months(db: &Db) -> Result<ClosedMonths> {
 
 pub fn save_terms(db: &Db, month: Month, terms: &Terms) -> Result<()> {
     db.run(
-        "INSERT INTO statement (period, start_ms, end_ms, currency, provider, tariff, is_explained)
-         VALUES (:month, :start_ms, :end_ms, :currency, :provider, :tariff, 1)",
+        "INSERT INTO statement (period, start_ms, end_ms, currency, provider, tariff, zone, year_starts, is_explained)
+         VALUES (:month, :start_ms, :end_ms, :currency, :provider, :tariff, :zone, :year_starts, 1)",
         named_params! {
             ":month": month.to_string(),
             ":start_ms": terms.window.start_ms,
@@ -59,8 +67,16 @@ pub fn save_terms(db: &Db, month: Month, terms: &Terms) -> Result<()> {
             ":currency": terms.currency,
             ":provider": terms.provider,
             ":tariff": terms.tariff,
+            ":zone": terms.zone.as_ref().map(|zone| zone.name()),
+            ":year_starts": terms.year_starts,
         },
     )?;
+    Ok(())
+}
+
+/// Gives a fiscal year to the closed months that have none yet.
+pub fn fill_in_year_starts(db: &Db, year_starts: Option<u8>) -> Result<()> {
+    db.run("UPDATE statement SET year_starts = ? WHERE year_starts IS NULL", [year_starts])?;
     Ok(())
 }
 
@@ -185,7 +201,9 @@ pub fn billed_for(
     Ok(())
 }
 
-/// Notes that the run with this span has changed, in each closed month that it touches.
+/// Notes that the run with this span has changed, in each closed month that it touches. A pruned
+/// month leaves out a run that began before the prune's time: runs that were removed may have begun
+/// in the same second, and would be refunded.
 pub fn mark_changed(db: &Db, span: Window) -> rusqlite::Result<()> {
     if db.closed_until.get().is_none() {
         let sql =
@@ -197,7 +215,8 @@ pub fn mark_changed(db: &Db, span: Window) -> rusqlite::Result<()> {
         closing::note_change(db, span)?;
         db.run(
             "INSERT OR IGNORE INTO restated SELECT period, :from / 1000 FROM statement
-             WHERE end_ms > :from AND start_ms <= :to AND NOT is_final",
+             WHERE end_ms > :from AND start_ms <= :to
+                AND (NOT is_final OR :from / 1000 * 1000 >= (SELECT max(before_ms) FROM pruned))",
             named_params! { ":from": span.start_ms, ":to": span.end_ms },
         )?;
     }
@@ -219,9 +238,11 @@ pub fn mark_corrected(db: &Db, month: Month, tariff: &str) -> Result<()> {
     Ok(())
 }
 
-/// Ends all correcting of a month.
-pub fn mark_final(db: &Db, month: Month) -> Result<()> {
-    db.run("UPDATE statement SET is_final = 1 WHERE period = ?", [month.to_string()])?;
+/// Ends the correcting of a month for the runs that began before a prune's time.
+pub fn mark_final(db: &Db, month: Month, before: WallMs) -> Result<()> {
+    let month = month.to_string();
+    db.run("UPDATE statement SET is_final = 1 WHERE period = ?", [&month])?;
+    db.run("DELETE FROM restated WHERE period = ? AND start_s * 1000 < ?", (&month, before.0))?;
     Ok(())
 }
 

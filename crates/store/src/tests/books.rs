@@ -63,7 +63,11 @@ impl Books {
     }
 
     pub fn configure(&mut self, billing: &str) {
-        self.write("config.toml", &format!("timezone = 'UTC'\n[billing]\n{billing}"));
+        self.configure_in("UTC", billing);
+    }
+
+    pub fn configure_in(&mut self, zone: &str, billing: &str) {
+        self.write("config.toml", &format!("timezone = '{zone}'\n[billing]\n{billing}"));
         self.site = Site::new(&Config::load(Some(&self.dir.path().join("config.toml"))).unwrap());
     }
 

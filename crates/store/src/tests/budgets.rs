@@ -48,9 +48,9 @@ fn refunds_credits_and_allowances_give_an_award_back_what_they_are_worth() {
     let mut books =
         books("rate = [{ per_gpu_hour = 2 }]\nallowance = [{ amount = 5, per = 'month' }]");
     books.credit(4, credit_to("a", "3")).unwrap();
-    assert_eq!(used(&books)[..2], ["48 48", "40 96"]);
+    assert_eq!(used(&books)[..2], ["48 48", "40 91"]);
     books.credit(4, refund_of(2)).unwrap();
-    assert_eq!(used(&books)[..2], ["24 48", "-3 96"]);
+    assert_eq!(used(&books)[..2], ["24 0", "0 0"]);
 }
 
 #[test]
@@ -109,4 +109,69 @@ fn case_does_not_count_in_any_alphabet() {
     books.credit(4, credit_to("Физика", "1")).unwrap();
     books.viewer = bo(&[], &["фИЗИКА"]);
     assert_eq!(used(&books), ["1 2"]);
+}
+
+const FREE_100: &str =
+    "rate = [{ per_gpu_hour = 1 }]\nallowance = [{ amount = 100, per = 'month' }]";
+
+fn with_awards(billing: &str, rows: &str) -> Books {
+    let books = Books::new(&format!("budgets = 'awards.csv'\n{billing}"));
+    books.write("awards.csv", &format!("account,from,until,gpu hours,amount\n{rows}"));
+    books
+}
+
+#[test]
+fn an_allowance_goes_to_the_awards_whose_use_it_covered() {
+    let awards =
+        "a,2026-02-15,2026-12-31,,50\nb,2026-01-01,2026-02-14,,500\nb,2026-02-15,2026-12-31,,50";
+    let mut books = with_awards(FREE_100, awards);
+    books.add([job(1, "a", day_s(2, 5), 80), job(2, "b", day_s(2, 20), 80)]);
+    assert_eq!(used(&books), ["0 0"; 3]);
+    books.add([job(3, "a", day_s(2, 20), 30), job(4, "b", day_s(2, 5), 60)]);
+    assert_eq!(used(&books), ["10 0", "0 0", "40 0"]);
+}
+
+#[test]
+fn a_job_without_a_price_leaves_the_other_accounts_known() {
+    let billing = FREE_100.replace("per_gpu", "gpu_type = 'a100', per_gpu");
+    let mut books =
+        with_awards(&billing, "a,2026-01-01,2026-12-31,,50\nb,2026-01-01,2026-12-31,,50");
+    let mut unpriced = job(2, "b", day_s(2, 5), 1);
+    unpriced.gpus[0].gpu_type = Some("h100".into());
+    books.add([job(1, "a", day_s(2, 5), 180), unpriced]);
+    assert_eq!(used(&books), ["80 0", "? ?"]);
+}
+
+fn runs_out(books: &Books) -> Option<String> {
+    let question = Budgets { accounts: vec![], now: WallMs(day_s(4, 10) * 1000) };
+    let balance = books.ask(question).unwrap().remove(0);
+    balance.runs_out(time::macros::date!(2026 - 04 - 10)).map(|day| day.to_string())
+}
+
+#[test]
+fn use_that_is_free_sets_no_pace() {
+    let mut books = with_awards(FREE_100, "a,2026-01-01,2026-12-31,,50");
+    books.add([job(1, "a", day_s(4, 5), 80)]);
+    assert_eq!(runs_out(&books), None);
+}
+
+#[test]
+fn a_new_awards_pace_is_of_the_days_since_it_or_its_accounts_first_job_began() {
+    let mut books = with_awards("", "a,2026-04-07,2026-12-31,1000,");
+    books.add((1..=8).map(|id| job(id, "a", day_s(4, 7), 72)));
+    assert_eq!(runs_out(&books).unwrap(), "2026-04-12");
+    // 600 hours in twelve days.
+    books.add([job(9, "a", day_s(3, 29), 24)]);
+    assert_eq!(runs_out(&books).unwrap(), "2026-04-18");
+}
+
+#[test]
+fn a_refund_across_a_closed_months_end_stays_whole_in_a_new_time_zone() {
+    let billing = "rate = [{ per_gpu_hour = 1 }]";
+    let mut books = with_awards(billing, "a,2026-01-01,2026-12-31,,50");
+    books.add([job(1, "a", day_s(2, 1) - 6 * 3600, 10)]);
+    books.close(1);
+    books.credit(4, refund_of(1)).unwrap();
+    books.configure_in("America/Denver", &format!("budgets = 'awards.csv'\n{billing}"));
+    assert_eq!(used(&books), ["0 0"]);
 }

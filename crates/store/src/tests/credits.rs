@@ -174,3 +174,31 @@ fn an_allowance_goes_to_the_payers_whose_charges_it_covers_and_is_never_paid_out
     books.credit(4, refund_of(2)).unwrap();
     assert_eq!(by_project(&books, 4), ["R -20.00", "Q -3.33", "R 13.33"]);
 }
+
+const FREE_100: &str = "allowance = [{ amount = 100, per = 'month' }]";
+
+#[test]
+fn the_allowance_of_a_refunded_job_comes_back_on_the_refunds_statement() {
+    for order in [[3, 4], [4, 3]] {
+        let mut books = Books::new(&format!("{ONE_EUR}\n{FREE_100}"));
+        books.add([job(1, "a", day_s(3, 5), 80)]);
+        books.credit(4, refund_of(1)).unwrap();
+        let expected = ["a 80h 80.00; a 0h -80.00", "a 0h -80.00; a 0h 80.00 for 2026-03", ""];
+        for month in order {
+            assert_eq!([3, 4, 5].map(|month| books.bill(month)), expected);
+            books.close(month);
+        }
+        assert_eq!([3, 4, 5].map(|month| books.bill(month)), expected);
+    }
+}
+
+#[test]
+fn a_refund_on_a_jobs_first_month_does_not_raise_the_bill_of_its_second() {
+    let mut books = Books::new(&format!("{ONE_EUR}\n{FREE_100}"));
+    books.add([job(1, "a", day_s(3, 31), 30)]);
+    let april = books.bill(4);
+    books.credit(3, refund_of(1)).unwrap();
+    assert_eq!(books.bill(3), "a 24h 24.00; a 0h -30.00; a 0h 6.00 for 2026-04");
+    books.close(3);
+    assert_eq!(books.bill(4), april);
+}

@@ -267,7 +267,7 @@ fn an_undo_keeps_measurements_reports_and_what_later_imports_have_too() {
     books.import(&[1, 2, 3, 4].map(typo));
     books.0.ingest(&[measured(2, "n1", [1, 3]), report(row(2, [0, 1, 3], 2))]).unwrap();
     books.import(&[typo(3)]);
-    assert_eq!(books.undo(1), Undone { removed: 1, restored: 2, kept: 1 });
+    assert_eq!(books.undo(1), Undone { removed: 1, restored: 2, kept: 1, uncorrected: 0 });
     assert_eq!(books.runs(), ["lab 1 physics 1+2 4", "lab 2 physics 1+2 4", "lab 3 typo 1+2 4"]);
     assert_eq!(books.undo(2).removed, 1);
     assert_eq!((books.runs().len(), books.joules()), (2, 4000.0));

@@ -1,7 +1,9 @@
 //! Closed months: what corrects them, what guards them, and what may be pruned.
 
 use gpuacct_billing::bill::By;
-use gpuacct_protocol::change::{CloseMonth, Done, Prunable, Prune};
+use gpuacct_protocol::change::{
+    BeginImport, CloseMonth, Done, ImportRows, Prunable, Prune, UndoImport,
+};
 use gpuacct_protocol::query::*;
 use gpuacct_units::millis::WallMs;
 
@@ -183,4 +185,61 @@ fn the_pages_of_a_long_statement_are_in_order_and_from_one_snapshot() {
     assert_eq!(page_after(&books, 21), whole[21..37]);
     books.add([job(99, "b", day_s(3, 1), 1), job(98, "c", day_s(3, 1), 1)]);
     assert_eq!(page_after(&books, 37), whole[37..53]);
+}
+
+#[test]
+fn a_new_time_zone_corrects_no_closed_month() {
+    let billing = "rate = [{ per_gpu_hour = 1 }, { from = 2026-03-15, per_gpu_hour = 2 }]";
+    for is_zone_stored in [true, false] {
+        let mut books = Books::new(billing);
+        books.add([job(1, "a", day_s(3, 14), 48)]);
+        books.close(3);
+        if !is_zone_stored {
+            books.store.connection.execute("UPDATE statement SET zone = NULL", []).unwrap();
+        }
+        books.configure_in("Asia/Tokyo", billing);
+        assert_eq!(books.bill(4), "");
+        books.add([job(2, "b", day_s(3, 14), 48)]);
+        assert_eq!(books.bill(4), "b 48h 72.00 for 2026-03");
+    }
+}
+
+#[test]
+fn a_new_fiscal_year_corrects_no_closed_month() {
+    let billing = |first: u8| {
+        format!("{ONE_EUR}\nyear_starts = {first}\nallowance = [{{ amount = 100, per = 'year' }}]")
+    };
+    let mut books = Books::new(&billing(3));
+    books.add([3, 4, 5].map(|month| job(month, "a", day_s(month, 5), 100)));
+    books.close(3);
+    books.close(4);
+    // The year that begins in April has given nothing yet.
+    books.configure(&billing(4));
+    assert_eq!(books.bill(5), "a 100h 100.00; a 0h -100.00");
+    books.configure(&billing(2));
+    assert_eq!(books.bill(5), "a 100h 100.00");
+}
+
+#[test]
+fn a_pruned_month_is_still_corrected_for_the_jobs_that_began_after_those_removed() {
+    let mut books =
+        Books::new(&format!("{ONE_EUR}\nallowance = [{{ amount = 20, per = 'month' }}]"));
+    books.add([job(1, "a", day_s(3, 2), 10)]);
+    let import = |books: &mut Books, hours| {
+        let import = books.apply(BeginImport(Default::default())).unwrap().number;
+        let rows = vec![job(2, "a", day_s(3, 20), hours)];
+        assert_eq!(books.apply(ImportRows { import: Some(import), rows }).unwrap().remarks, []);
+    };
+    import(&mut books, 80);
+    books.close(3);
+    assert_eq!(prune(&mut books, day_s(3, 15), false), Ok(1));
+    books.apply(UndoImport { import: 1, now: NOW }).unwrap();
+    assert_eq!(books.bill(4), "a -80h -80.00 for 2026-03; a 0h 10.00 for 2026-03");
+    books.close(4);
+    import(&mut books, 8);
+    assert_eq!(books.bill(5), "a 8h 8.00 for 2026-03; a 0h -8.00 for 2026-03");
+    assert!(prune(&mut books, day_s(4, 1), false).unwrap_err().contains("close 2026-05 first"));
+    books.close(5);
+    assert_eq!(prune(&mut books, day_s(4, 1), false), Ok(1));
+    assert_eq!(books.bill(6), "");
 }

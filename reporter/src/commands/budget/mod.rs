@@ -10,6 +10,7 @@ use gpuacct_protocol::query::{Budgets, Projects};
 use gpuacct_slurm::sshare::AccountShare;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
+use gpuacct_units::text;
 use rust_decimal::Decimal;
 use time::Date;
 
@@ -140,6 +141,11 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let mut balances = app.backend.ask(question)?;
     balances.retain(|balance| is_asked(&balance.award.account));
     let today = app.clock.today();
+    if let Some(names) = unknown_accounts(&balances) {
+        note(format_args!(
+            "no job and no row of the mapping has the account {names}; check its spelling in the awards"
+        ));
+    }
     if options.sacctmgr {
         let lines = slurm::commands(&balances, &slurm::shares()?, today);
         return Ok(output::print(&(lines.join("\n") + "\n"))?);
@@ -165,8 +171,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let in_table =
         ["account", "from", "until", "unit", "limit", "used", "left", "runs_out", "unspent"];
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
-    let mut caption =
-        vec![format!("`Runs out` and `Unspent` assume the pace of the last {PACE_DAYS} days.")];
+    let mut caption = vec![format!(
+        "`Runs out` and `Unspent` assume the pace of the last {PACE_DAYS} days, or of a new award's days so far."
+    )];
     if rows.iter().any(|row| row.from.is_none()) {
         caption.push(
             "A row without dates is Slurm's GrpTRESMins and its counter, which may decay.".into(),
@@ -183,6 +190,14 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     };
     Ok(writer
         .write_all(&rows, Footer { caption, if_empty: Some(none.into()), ..Footer::default() })?)
+}
+
+/// The accounts of awards that may be misspelt, if there are any.
+pub fn unknown_accounts(balances: &[Balance]) -> Option<String> {
+    let unknown = balances.iter().filter(|balance| balance.is_account_unknown);
+    let mut names = Vec::from_iter(unknown.map(|balance| balance.award.account.to_string()));
+    names.dedup();
+    (!names.is_empty()).then(|| text::some_of(&names))
 }
 
 /// The rows for the accounts that have a limit in Slurm, and no award.

@@ -1,6 +1,6 @@
 //! Slurm's own limits, and the commands that would make Slurm enforce the awards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,19 +23,28 @@ pub fn shares() -> Result<Vec<AccountShare>> {
 /// A shell script that lets each account use what is left of its current award, and no more.
 ///
 /// Slurm's counter began at another time than the award, so the limit is that counter plus what is left.
+/// An account whose awards are over has nothing left.
 pub fn commands(balances: &[Balance], shares: &[AccountShare], today: Date) -> Vec<String> {
     let mut lines = vec![
         "# Slurm's counters decay unless PriorityDecayHalfLife=0. See \"Budgets\" in the manual's prices.md."
             .to_owned(),
     ];
     let mut limits = BTreeMap::new();
-    for balance in balances.iter().filter(|balance| balance.is_current(today)) {
+    let is_over = |balance: &Balance| balance.award.until < today;
+    let awarded = balances.iter().filter(|balance| balance.is_current(today));
+    let awarded = BTreeSet::from_iter(awarded.map(|balance| &balance.award.account));
+    for balance in balances {
+        if !balance.is_current(today) && awarded.contains(&balance.award.account) {
+            continue;
+        }
+        let left = if is_over(balance) { Some(Decimal::ZERO) } else { balance.left() };
         let account = &balance.award.account;
         let is_plain = account.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
         let share = shares.iter().find(|share| share.account == *account);
-        let why = match (balance.left(), share.and_then(|share| share.used_minutes(GPU_TRES))) {
+        let why = match (left, share.and_then(|share| share.used_minutes(GPU_TRES))) {
             _ if !is_plain => "its name is not safe in a command",
             _ if balance.award.unit == Unit::Money => "Slurm can limit GPU time, but not money",
+            _ if today < balance.award.from => "its award has not begun",
             (None, _) => "its use is unknown",
             (_, None) => {
                 "Slurm has no counter for it; is it an account, and is gres/gpu in AccountingStorageTRES?"
@@ -50,6 +59,7 @@ pub fn commands(balances: &[Balance], shares: &[AccountShare], today: Date) -> V
         };
         lines.push(format!("# {}: {why}", text::printable(account)));
     }
+    lines.dedup();
     let cluster = "where cluster=\"$cluster\"";
     if !limits.is_empty() {
         lines.push(
@@ -72,31 +82,42 @@ mod tests {
     #[test]
     fn the_limit_is_slurms_counter_plus_what_is_left_and_names_stay_text() {
         let today = date!(2026 - 06 - 01);
-        let balance = |account: &str, unit, used: i64| Balance {
-            award: Award {
+        let balance = |account: &str, unit, used: i64| {
+            let award = Award {
                 account: account.into(),
                 from: today,
                 until: today,
                 unit,
                 limit: 10.into(),
-            },
-            used: Some(used.into()),
-            recent: None,
+            };
+            Balance { used: Some(used.into()), ..Balance::unused(award) }
+        };
+        let ended = |account| {
+            let mut ended = balance(account, Unit::GpuHours, 0);
+            (ended.award.from, ended.award.until) = (date!(2026 - 01 - 01), date!(2026 - 05 - 31));
+            ended
         };
         let balances = [
+            ended("a"),
+            ended("e"),
             balance("a", Unit::GpuHours, 4),
             balance("b", Unit::GpuHours, 99),
             balance("c", Unit::Money, 0),
             balance("d;reboot", Unit::GpuHours, 0),
         ];
-        let shares =
-            sshare::parse("a|||gres/gpu=7\nb|||gres/gpu=5\nc|||gres/gpu=0\nd;reboot|||gres/gpu=0");
+        let shares = sshare::parse(
+            "a|||gres/gpu=7\nb|||gres/gpu=5\nc|||gres/gpu=0\nd;reboot|||gres/gpu=0\ne|||gres/gpu=3",
+        );
         let lines = commands(&balances, &shares, today);
         let limits =
             lines.iter().filter_map(|line| line.strip_prefix("sacctmgr")?.split("name=").last());
         assert_eq!(
             Vec::from_iter(limits),
-            ["a set GrpTRESMins=gres/gpu=367", "b set GrpTRESMins=gres/gpu=5"]
+            [
+                "a set GrpTRESMins=gres/gpu=367",
+                "b set GrpTRESMins=gres/gpu=5",
+                "e set GrpTRESMins=gres/gpu=3"
+            ]
         );
     }
 }

@@ -7,13 +7,14 @@ use gpuacct_billing::classes::Classes;
 use gpuacct_billing::price_list::PriceList;
 use gpuacct_billing::review::{Surprise, surprises};
 use gpuacct_billing::selectors::Purchase;
-use gpuacct_protocol::query::{Dimension, Filter, Report};
+use gpuacct_protocol::query::{Budgets, Dimension, Filter, Report};
 use gpuacct_record::doctor::{Diagnosis, GpuMapping};
 use gpuacct_slurm::tres;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
 use crate::app::App;
+use crate::commands::budget;
 
 const MAX_SURPRISES: usize = 10;
 
@@ -39,6 +40,15 @@ pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
                 "correct the file, or `budgets` under [billing]",
             );
         }
+    }
+    // A file that cannot be read has been reported above, or by the collector's host.
+    if can_ask
+        && let Ok(balances) = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })
+        && let Some(names) = budget::unknown_accounts(&balances)
+    {
+        let problem =
+            format!("an award is for {names}, which no job and no row of the mapping has");
+        diagnosis.warn("billing", problem, "check the spelling, unless the account is new");
     }
     if billing.rates.is_empty() {
         return diagnosis.ok("billing", "there are no rates, so reports give quantities only");

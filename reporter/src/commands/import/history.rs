@@ -7,6 +7,7 @@ use gpuacct_units::text::count;
 
 use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::messages::note;
 use crate::output::{Cell, Field, Footer, Unit};
 
 pub fn list(output: &OutputArgs, app: &App) -> Result<()> {
@@ -33,11 +34,17 @@ pub fn list(output: &OutputArgs, app: &App) -> Result<()> {
 
 pub fn undo(import: i64, dry_run: bool, app: &App) -> Result<()> {
     app.backend.require_database()?;
-    let Undone { removed, restored, kept } = if dry_run {
+    let Undone { removed, restored, kept, uncorrected } = if dry_run {
         app.backend.ask(UndoCount { import })?
     } else {
         undo_in_batches(import, app)?
     };
+    if uncorrected > 0 {
+        note(format_args!(
+            "no statement is corrected for {} in a closed month, from the time whose jobs were pruned; settle any difference with `gpuacct credit --account`",
+            count(uncorrected as usize, "run")
+        ));
+    }
     let mut counts =
         format!("{} removed, {restored} put back as before", count(removed as usize, "run"));
     if kept > 0 {
@@ -58,6 +65,7 @@ fn undo_in_batches(import: i64, app: &App) -> Result<Undone> {
         total.removed += batch.removed;
         total.restored += batch.restored;
         total.kept += batch.kept;
+        total.uncorrected += batch.uncorrected;
     }
     session.refresh_derived(now)?;
     session.close().map(|()| total)

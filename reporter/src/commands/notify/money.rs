@@ -85,12 +85,20 @@ pub fn budget_warnings(app: &App) -> Result<Vec<Mail>> {
     let today = app.clock.today();
     let mut balances = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?;
     balances.retain(|balance| balance.is_current(today));
+    let unknown = balances.iter().filter(|balance| balance.used.is_none());
+    let unknown = Vec::from_iter(unknown.map(|balance| balance.award.account.to_string()));
+    if !unknown.is_empty() {
+        note(format_args!(
+            "no warning can be sent about the budget of {}, whose use is unknown; see `gpuacct budget`",
+            text::some_of(&unknown)
+        ));
+    }
     let projects = if balances.is_empty() { vec![] } else { app.backend.ask(Projects {})? };
     let mut mails = Vec::new();
     for balance in balances {
-        let account = &balance.award.account;
-        let project =
-            projects.iter().find(|it| it.accounts.contains(account) && !it.emails.is_empty());
+        let project = projects
+            .iter()
+            .find(|it| balance.project.as_ref() == Some(&it.name) && !it.emails.is_empty());
         let to = project.map_or(Recipient::Admins, |it| {
             Recipient::Project(it.emails.iter().cloned().collect())
         });
