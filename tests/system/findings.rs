@@ -56,6 +56,9 @@ fn findings_that_need_slurm_come_with_their_sbatch_lines() {
         "--toml",
         "[[billing.rate]]\nper_gpu_hour = '3600'",
     ];
+    cluster.sh("root", "scontrol create PartitionName=small Nodes=n2");
+    let on_t4 = cluster.sbatch("carol", "-p small --gres=gpu:t4:1", "true");
+    cluster.ended(&on_t4);
     let load = |busy, mib| format!("gpusim load 10 --busy {busy} --memory-mib {mib}");
     let half = cluster.sbatch(
         "alice",
@@ -87,7 +90,16 @@ fn findings_that_need_slurm_come_with_their_sbatch_lines() {
 
     let run = cluster.ended(&small);
     assert_eq!(ids(&run), ["oversized", "time-limit"]);
-    assert_eq!(finding(&run, "oversized")["sbatch"], "#SBATCH --gres=gpu:t4:1");
+    assert_eq!(finding(&run, "oversized")["sbatch"], "#SBATCH --partition=small --gres=gpu:t4:1");
+    let lines = ["oversized", "time-limit"]
+        .map(|id| finding(&run, id)["sbatch"].as_str().unwrap().to_owned());
+    cluster.write(
+        "work/next.sh",
+        &format!("#!/bin/sh\n#SBATCH --cpus-per-task=1\n{}\n", lines.join("\n")),
+    );
+    cluster.sh("bob", "sbatch --test-only next.sh");
+    let step = cluster.gpuacct(&format!("job {small}.99"));
+    assert_says(&step.stderr, "this is the whole job");
     assert_eq!(finding(&run, "time-limit")["sbatch"], "#SBATCH --time=00:01:00");
     for job in [large, failed, exempt] {
         assert_eq!(cluster.ended(&job)["findings"], json!([]), "job {job}");

@@ -29,7 +29,7 @@ pub fn figures(run: &RunDetail) -> Vec<String> {
         "efficiency {}, peak GPU memory {}, energy {}{}",
         or_unknown(total.efficiency_percent(), text::percent),
         or_unknown(total.peak_memory_bytes, |bytes| text::bytes(bytes as f64)),
-        or_unknown(total.energy_joules(), text::energy),
+        or_unknown(total.energy_text(), |words| words),
         if total.energy_estimated_mj > 0 { " (estimate)" } else { "" },
     )];
     if (2..=MAX_LISTED_GPUS).contains(&usages.len()) {

@@ -67,7 +67,7 @@ pub fn lines(part: &OwnPart, rules: &Rules) -> Vec<String> {
     };
     let mut lines = vec![brief::held(&run, job_id, held_ms(part) as f64 / 1e3) + &scope];
     lines.extend(brief::figures(&run));
-    lines.extend(brief::advice(&findings::judge(&run, rules, &[])));
+    lines.extend(brief::advice(&findings::judge(&run, rules, &findings::Site::default())));
     lines.push(match nodes.len() {
         0 | 1 => format!("for more, run: gpuacct job {job_id}"),
         count => format!("for all {count} nodes, run: gpuacct job {job_id}"),

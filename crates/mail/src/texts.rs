@@ -66,9 +66,10 @@ pub fn faults(run: &RunDetail) -> Vec<Mail> {
 /// The opening paragraphs of a digest or a summary.
 fn overview(used: &Group, waste: Option<&Group>, pricing: &Pricing) -> Vec<Paragraph> {
     let efficiency = used.usage.efficiency_percent().map_or("not measured".into(), text::percent);
-    let energy = used.usage.energy_joules().map_or("Energy was not measured".into(), |joules| {
-        format!("The GPUs used {}", text::energy(joules))
-    });
+    let energy = used
+        .usage
+        .energy_text()
+        .map_or("Energy was not measured".into(), |energy| format!("The GPUs used {energy}"));
     let mut paragraphs = vec![format!(
         "{} held {}. Efficiency was {efficiency}. {energy}.",
         text::count(used.runs as usize, "job"),

@@ -133,6 +133,12 @@ impl Usage {
         self.expected_ms.saturating_sub(self.energy_ms)
     }
 
+    /// The energy for people to read, with "at least" if it is partial.
+    pub fn energy_text(&self) -> Option<String> {
+        let bound = if self.is_energy_partial() { "at least " } else { "" };
+        self.energy_joules().map(|joules| format!("{bound}{}", crate::text::energy(joules)))
+    }
+
     /// Whether the energy is known, but for too little of the time to stand for all of it.
     pub fn is_energy_partial(&self) -> bool {
         let coverage = percent(self.energy_ms, self.expected_ms);

@@ -8,7 +8,11 @@ use gpuacct_slurm::job_id::JobId;
 
 /// The ids in one word, such as `123`, `slurm-123.out`, `4,5` or `6_[1-3]`.
 #[derive(Clone)]
-pub struct IdList(Vec<JobId>);
+pub struct IdList {
+    ids: Vec<JobId>,
+    /// It has an id such as `123.1`, which stands for the whole job.
+    pub names_a_step: bool,
+}
 
 pub fn parse(text: &str) -> Result<IdList, String> {
     let mut ids = Vec::new();
@@ -23,13 +27,19 @@ pub fn parse(text: &str) -> Result<IdList, String> {
     if ids.is_empty() {
         ids.push(text.parse()?);
     }
-    Ok(IdList(ids))
+    let is_step = |item: &str| {
+        item.split_once('.').is_some_and(|(job, step)| {
+            (JobId::exact(job).is_some() || sluid(job).is_some())
+                && !["out", "err", "log"].contains(&step)
+        })
+    };
+    Ok(IdList { ids, names_a_step: text.split(',').any(is_step) })
 }
 
 /// Each id once, in the order typed.
 pub fn distinct<'a>(lists: impl IntoIterator<Item = &'a IdList>) -> Vec<JobId> {
     let mut seen = HashSet::new();
-    let ids = lists.into_iter().flat_map(|list| &list.0).copied();
+    let ids = lists.into_iter().flat_map(|list| &list.ids).copied();
     ids.filter(|id| seen.insert(id.to_string())).collect()
 }
 

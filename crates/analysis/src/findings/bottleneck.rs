@@ -4,8 +4,10 @@ use gpuacct_record::{Metrics, Part};
 
 use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Severity};
+use super::host;
 use super::id::Id;
 use super::idle::Work;
+use crate::run::GpuDetail;
 use gpuacct_units::text::{self, or_unknown};
 
 const BUSY_PERCENT: f64 = 50.0;
@@ -87,8 +89,20 @@ pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
 fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
     let stalled_ms = details(&work.gpus).filter_map(|gpu| gpu.whole.metrics.stalled_ms).max()?;
     let gpu_ms = metrics.stalled_ms?.min(work.usage.busy_ms);
+    let is_stalled = |gpu: &&GpuDetail| gpu.whole.metrics.stalled_ms >= Some(stalled_ms / 2);
+    let stalled: Vec<_> = details(&work.gpus).filter(is_stalled).collect();
+    let places = if stalled.len() < case.rated.len() {
+        case.places(stalled.iter().copied())
+    } else {
+        vec![]
+    };
+    let who = match (&places[..], stalled.len()) {
+        ([], 1) => "the GPU".into(),
+        ([], _) => "every GPU".into(),
+        _ => text::some_of(&places),
+    };
     let message = format!(
-        "For {}, a GPU read fully busy at near-idle power and with no memory traffic.",
+        "For {}, {who} read fully busy at near-idle power and with no memory traffic.",
         clock(stalled_ms)
     );
     let advice = "Look for a deadlock, such as a collective that waits for a dead rank. Set a timeout \
@@ -104,7 +118,7 @@ fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
         metrics.longest_stall_ms.is_some_and(|ms| case.is_long(ms)) || case.is_much(stalled_ms);
     // Without SM activity, work that stays in the cache looks the same.
     let severity = if metrics.knows_sm_activity() { Severity::Severe } else { Severity::Warning };
-    is_stuck.then_some(Finding { severity, ..finding })
+    is_stuck.then_some(Finding { severity, places, ..finding })
 }
 
 fn memory_bound(work: &Work, signs: &Signs) -> Finding {
@@ -215,12 +229,15 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
             " The job's {} saturated, at {used}.",
             if cpus == 1 { "one CPU was".into() } else { format!("{cpus} CPUs were") }
         );
-        advice =
-            "Ask for more CPUs and use them for loading data, or move preprocessing to the GPU.";
-        sbatch = Some(format!(
-            "--cpus-per-gpu={}",
-            (2 * cpus).div_ceil(case.run.gpus().count().max(1) as u32)
-        ));
+        sbatch = host::more_cpus_per_gpu(case, cpus).map(|it| format!("--cpus-per-gpu={it}"));
+        advice = match sbatch {
+            Some(_) => {
+                "Ask for more CPUs and use them for loading data, or move preprocessing to the GPU."
+            }
+            None => {
+                "The node has no more CPUs to give, so move preprocessing to the GPU, or do it beforehand."
+            }
+        };
     }
     let finding = Finding::new(Id::InputBound, work.usage.idle_ms, message, advice)
         .with([("drops", drops.map(|drops| drops as f64)), ("cpu_percent", cpu_percent)]);

@@ -105,6 +105,13 @@ impl<'a> Case<'a> {
         places
     }
 
+    /// How many GPUs the next run should have. Advice for each GPU is worked out for that many.
+    pub fn advised_gpus(&self) -> u64 {
+        let worked = self.rated.iter().filter(|it| !it.never_worked()).count();
+        let count = if self.is_whole && worked > 0 { worked } else { self.run.gpus().count() };
+        count.max(1) as u64
+    }
+
     /// Slurm's own name for the job's type, as the middle of `--gres=gpu:TYPE:N`.
     pub fn gres_type(&self) -> String {
         match &self.run.summary.job.gpus[..] {

@@ -2,7 +2,9 @@
 
 use super::case::{Case, clock, seconds, usage_of};
 use super::finding::Finding;
+use super::fit::UNLIMITED_S;
 use super::id::Id;
+use super::site::Site;
 use gpuacct_units::text;
 
 /// A job that was this busy was cut short, and not merely left running.
@@ -26,7 +28,7 @@ pub fn out_of_memory(case: &Case) -> Option<Finding> {
 }
 
 /// `found` are the job's other findings. More time would not help one that was idle or stuck.
-pub fn timed_out(case: &Case, found: &[Finding]) -> Option<Finding> {
+pub fn timed_out(case: &Case, found: &[Finding], site: &Site) -> Option<Finding> {
     let job = &case.run.summary.job;
     let busy_percent = usage_of(&case.rated).efficiency_percent()?;
     let had_stopped = found.iter().any(|it| matches!(it.id, Id::IdleTail | Id::PossiblyStuck));
@@ -44,5 +46,11 @@ pub fn timed_out(case: &Case, found: &[Finding]) -> Option<Finding> {
         ("gpu_util_percent", Some(busy_percent)),
         ("time_limit_seconds", limit_ms.and_then(seconds)),
     ]);
-    Some(Finding { sbatch: limit_ms.map(|ms| format!("--time={}", clock(2 * ms))), ..finding })
+    // A job that asks for more than its partition allows would wait for ever.
+    let allowed_ms = site.longest_time_limit_s(job).map(|limit_s| limit_s.min(UNLIMITED_S) * 1000);
+    let longer_ms = limit_ms
+        .zip(allowed_ms)
+        .filter(|(own, allowed)| own < allowed)
+        .map(|(own, allowed)| allowed.min(2 * own));
+    Some(Finding { sbatch: longer_ms.map(|ms| format!("--time={}", clock(ms))), ..finding })
 }

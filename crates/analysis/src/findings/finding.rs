@@ -64,6 +64,16 @@ impl Actor {
     }
 }
 
+/// What a run's efficiency does not tell, if a finding says that its busy time was not all work.
+pub fn efficiency_caveat(findings: &[Finding]) -> Option<&'static str> {
+    findings.iter().find_map(|finding| match finding.id {
+        Id::PossiblyStuck => Some("but possibly stuck while busy"),
+        Id::CommunicationBound => Some("but much of it spent communicating"),
+        Id::Shallow => Some("but on few of the GPU's SMs"),
+        _ => None,
+    })
+}
+
 impl Finding {
     /// A warning for the user.
     pub(super) fn new(id: Id, gpu_ms: u64, message: String, advice: impl Into<String>) -> Self {
@@ -90,13 +100,4 @@ impl Finding {
         self.evidence.extend(figures.into_iter().filter_map(known));
         self
     }
-}
-
-/// A kind of GPU that the site hands out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
-    pub gpu_type: String,
-    pub memory_bytes: u64,
-    /// Of its card, for a MIG instance.
-    pub fraction: Option<f64>,
 }

@@ -3,8 +3,9 @@
 use gpuacct_record::{Part, Timeline};
 
 use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
-use super::finding::{Finding, Offer, Severity};
+use super::finding::{Finding, Severity};
 use super::id::Id;
+use super::site::{Offer, Site};
 use crate::run::GpuDetail;
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;
@@ -12,11 +13,11 @@ use gpuacct_units::usage::percent;
 /// A sampled peak can miss a short one, and the next run may need a little more.
 const MEMORY_HEADROOM: f64 = 1.25;
 /// What the backfill scheduler gives a job that has no limit.
-const UNLIMITED_S: u64 = 365 * 86_400;
+pub const UNLIMITED_S: u64 = 365 * 86_400;
 const TIME_HEADROOM: f64 = 1.5;
 
-pub fn find(case: &Case, offers: &[Offer]) -> impl Iterator<Item = Finding> {
-    [memory_risk(case), oversized(case, offers), time_limit(case)].into_iter().flatten()
+pub fn find(case: &Case, site: &Site) -> impl Iterator<Item = Finding> {
+    [memory_risk(case), oversized(case, site), time_limit(case)].into_iter().flatten()
 }
 
 fn capacity_bytes(gpu: &GpuDetail) -> Option<u64> {
@@ -58,7 +59,7 @@ fn memory_risk(case: &Case) -> Option<Finding> {
     Some(Finding { severity, places: vec![gpu.place()], ..finding })
 }
 
-fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
+fn oversized(case: &Case, site: &Site) -> Option<Finding> {
     let worked: Vec<_> = case.rated.iter().copied().filter(|gpu| !gpu.never_worked()).collect();
     let gpus: Vec<_> = details(&worked).collect();
     if !case.is_whole || gpus.iter().any(|gpu| gpu.whole.is_memory_a_lower_bound()) {
@@ -98,8 +99,11 @@ fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
             && gpus.iter().all(|gpu| gpu.whole.gpu_type.as_ref() != Some(&offer.gpu_type))
             && case.gres_type() != format!("{}:", offer.gpu_type)
     };
-    let offer =
-        offers.iter().filter(fits).min_by_key(|offer| (offer.memory_bytes, &offer.gpu_type))?;
+    let offer = site
+        .offers
+        .iter()
+        .filter(fits)
+        .min_by_key(|offer| (offer.memory_bytes, &offer.gpu_type))?;
     let message = format!(
         "It used {} of {} and {} of the compute, which fits this site's {} with {}.",
         text::bytes(peak_bytes as f64),
@@ -108,9 +112,19 @@ fn oversized(case: &Case, offers: &[Offer]) -> Option<Finding> {
         offer.gpu_type,
         text::bytes(offer.memory_bytes as f64),
     );
-    let advice = "Ask for the smaller GPU, which leaves the large ones to jobs that need them.";
+    let mut advice =
+        "Ask for the smaller GPU, which leaves the large ones to jobs that need them.".to_owned();
     let per_node = gpus.len().div_ceil(case.run.nodes.len());
-    let sbatch = Some(format!("--gres=gpu:{}:{per_node}", offer.gpu_type));
+    let gres = format!("--gres=gpu:{}:{per_node}", offer.gpu_type);
+    let job = &case.run.summary.job;
+    let sbatch = match site.partition_with(&offer.gpu_type, job) {
+        Some(partition) if job.partition.as_deref() == Some(partition) => Some(gres),
+        Some(partition) => Some(format!("--partition={partition} {gres}")),
+        None => {
+            advice += " To see which partition has it, run: sinfo -o %P,%G";
+            None
+        }
+    };
     let finding = Finding::new(Id::Oversized, usage.allocated_ms, message, advice).with([
         ("peak_memory_bytes", Some(peak_bytes as f64)),
         ("memory_total_bytes", Some(own_bytes as f64)),

@@ -84,10 +84,23 @@ pub fn stranding(case: &Case) -> Option<Finding> {
         fair_mib.map(|it| format!("--mem-per-gpu={it}M")),
     ];
     let sbatch = flags.into_iter().flatten().reduce(|a, b| format!("{a} {b}"));
-    let advice = "Ask for no more than your GPUs' share of the node. If the job needs it all, use the other GPUs too.";
+    let advice = "Ask for no more than your GPUs' share of the node, without --exclusive. If the job needs it all, use the other GPUs too.";
     let finding = Finding::new(Id::StrandedGpus, count * case.elapsed_ms(), message, advice)
         .with([("stranded_gpus", Some(count as f64))]);
     Some(Finding { places, sbatch, ..finding })
+}
+
+/// More CPUs for each GPU: twice as many, or as many as its nodes have without stranding a GPU.
+/// None if it has those already.
+pub fn more_cpus_per_gpu(case: &Case, cpus: u32) -> Option<u64> {
+    let (cpus, gpus) = (u64::from(cpus), case.advised_gpus());
+    let most = |node: &NodeDetail| {
+        let (size, held) = (node.node_size?, node.gpus.len() as u64);
+        let others = u64::from(size.gpus).saturating_sub(held);
+        u64::from(size.cpus?).saturating_sub(others).checked_div(held.min(gpus))
+    };
+    let per_gpu = case.run.nodes.iter().filter_map(most).fold((2 * cpus).div_ceil(gpus), u64::min);
+    (per_gpu * gpus > cpus).then_some(per_gpu)
 }
 
 /// Only for a job that ran its course. One that failed may not have reached its heavy part.
@@ -104,7 +117,7 @@ fn too_many_cpus(case: &Case) -> Option<Finding> {
     let cpus = u64::from(case.run.summary.job.cpus?);
     let used_percent = case.run.cpu_percent().filter(|&it| it < case.rules.low_host_percent.0)?;
     let used = used_percent / 100.0 * cpus as f64;
-    let gpus = case.run.gpus().count().max(1) as u64;
+    let gpus = case.advised_gpus();
     let per_gpu = (HEADROOM * used.ceil().max(1.0) as u64).div_ceil(gpus).max(HEADROOM);
     let message = format!("It kept {used:.1} of its {cpus} CPUs busy, on average.");
     let advice =

@@ -101,14 +101,22 @@ fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
 fn idle_loaded(case: &Case, gpus: &[Rated]) -> Finding {
     let usage = usage_of(gpus);
     let memory_bytes = usage.peak_memory_bytes.map(|bytes| bytes as f64);
+    let places = if gpus.len() < case.rated.len() { case.places(details(gpus)) } else { vec![] };
     let message = format!(
-        "Up to {} of GPU memory was held while the GPU was busy for {} of the time.",
+        "Up to {} of GPU memory was held while {} busy for {} of the time.",
         text::or_unknown(memory_bytes, text::bytes),
+        match places.len() {
+            0 => "the GPU was".into(),
+            1 => format!("{} was", places[0]),
+            _ => format!("{} were", text::some_of(&places)),
+        },
         text::or_unknown(usage.efficiency_percent(), text::percent),
     );
-    let advice =
-        "End notebooks and servers that nobody is using, and run the GPU work as a batch job.";
-    let places = if gpus.len() < case.rated.len() { case.places(details(gpus)) } else { vec![] };
+    let advice = if places.is_empty() {
+        "End notebooks and servers that nobody is using, and run the GPU work as a batch job."
+    } else {
+        "Give work to every GPU that the program opens, or ask for only those that work."
+    };
     let finding = Finding::new(Id::IdleLoaded, usage.idle_ms, message, advice);
     Finding { severity: Severity::Severe, places, ..finding }.with([
         ("gpu_util_percent", usage.efficiency_percent()),

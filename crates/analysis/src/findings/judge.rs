@@ -1,17 +1,18 @@
 //! Applies every rule to a run.
 
 use super::case::Case;
-use super::finding::{Actor, Finding, Offer};
+use super::finding::{Actor, Finding};
 use super::id::{Id, Ids};
 use super::rules::Rules;
-use super::{bottleneck, ending, fit, hardware, host, idle, straggler};
+use super::site::Site;
+use super::{advice, bottleneck, ending, fit, hardware, host, idle, straggler};
 use crate::run::RunDetail;
 
 /// Raise it with any change to what [`StoredFindings::of`] gives, so that stored runs are judged again.
 pub const EDITION: u32 = 4;
 
-/// All findings of a run, the most serious first. `offers` are the site's other GPU types.
-pub fn judge(run: &RunDetail, rules: &Rules, offers: &[Offer]) -> Vec<Finding> {
+/// All findings of a run, the most serious first.
+pub fn judge(run: &RunDetail, rules: &Rules, site: &Site) -> Vec<Finding> {
     let case = Case::new(run, rules);
     let mut findings = lasting(&case);
     if case.is_judged() {
@@ -24,12 +25,9 @@ pub fn judge(run: &RunDetail, rules: &Rules, offers: &[Offer]) -> Vec<Finding> {
         findings.extend(ending::out_of_memory(&case));
     }
     if case.is_users_doing() {
-        findings.extend(ending::timed_out(&case, &findings));
-        findings.extend(fit::find(&case, offers));
+        findings.extend(ending::timed_out(&case, &findings, site));
+        findings.extend(fit::find(&case, site));
         findings.extend(host::excess(&case));
-    }
-    if findings.iter().any(|finding| finding.id == Id::OutOfGpuMemory) {
-        findings.retain(|finding| finding.id != Id::MemoryRisk);
     }
     findings.retain(|finding| !rules.disabled.contains(&finding.id));
     let allocated_ms = run.summary.usage.map_or(0, |usage| usage.allocated_ms);
@@ -38,6 +36,7 @@ pub fn judge(run: &RunDetail, rules: &Rules, offers: &[Offer]) -> Vec<Finding> {
         finding.cost = run.summary.cost.map(|cost| cost.portion(finding.gpu_ms, allocated_ms));
     }
     findings.sort_by_key(|f| (f.severity, !f.id.is_waste(), std::cmp::Reverse(f.gpu_ms), f.id));
+    advice::reconcile(&mut findings);
     findings
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A finding needs its evidence: a rule whose figures are unknown stays silent.
 
+mod advice;
 mod bottleneck;
 mod case;
 mod ending;
@@ -14,15 +15,17 @@ mod idle;
 mod jobstats;
 mod judge;
 mod rules;
+mod site;
 mod straggler;
 #[cfg(test)]
 mod tests;
 mod unjudged;
 
-pub use finding::{Actor, Finding, Offer, Severity};
+pub use finding::{Actor, Finding, Severity, efficiency_caveat};
 pub use host::stranded_gpus;
 pub use id::{Id, Ids};
 pub use jobstats::jobstats;
 pub use judge::{EDITION, StoredFindings, judge};
 pub use rules::{Exempt, Rules};
+pub use site::{Offer, Precedent, Site};
 pub use unjudged::Unjudged;

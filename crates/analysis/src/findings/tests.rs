@@ -27,7 +27,7 @@ fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
 }
 
 fn found(run: &RunDetail) -> Vec<(&'static str, u64)> {
-    judge(run, &Rules::default(), &[])
+    judge(run, &Rules::default(), &Site::default())
         .iter()
         .map(|finding| (finding.id.name(), finding.gpu_ms))
         .collect()
@@ -51,7 +51,7 @@ fn saturated_cpus_count_only_beside_a_gpu_that_runs_dry() {
     };
     assert_eq!(found(&with_drops(0)), [("low-utilization", HOUR_MS / 5 * 4)]);
     assert_eq!(found(&with_drops(50)), [("input-bound", HOUR_MS / 5 * 4), ("low-utilization", 0)]);
-    let finding = judge(&with_drops(50), &Rules::default(), &[]).remove(0);
+    let finding = judge(&with_drops(50), &Rules::default(), &Site::default()).remove(0);
     assert!(finding.message.contains("4 CPUs were saturated"), "{}", finding.message);
     assert_eq!(finding.sbatch.as_deref(), Some("--cpus-per-gpu=8"));
 }
@@ -112,7 +112,7 @@ fn a_low_clock_is_the_platforms_matter_only_on_a_gpu_with_as_much_work() {
             };
             segment.gpus = vec![gpu(0, HOUR_MS, 1400), gpu(1, HOUR_MS, 1400), gpu(2, busy_ms, 800)];
         });
-        judge(&run, &Rules::default(), &[]).remove(0).actor
+        judge(&run, &Rules::default(), &Site::default()).remove(0).actor
     };
     assert_eq!([HOUR_MS, HOUR_MS / 2].map(actor), [Actor::Platform, Actor::User]);
 }
@@ -140,7 +140,8 @@ fn ended(state: &str, cpus: u32, memory_gib: u64, gpu_memory_gib: u64) -> Vec<St
     (job.state, job.time_limit_s) = (Some(state.into()), Some(3600));
     (job.cpus, job.host_memory_bytes) = (Some(cpus), Some(memory_gib * GIB));
     let describe = |it: Finding| format!("{} {}", it.id, it.sbatch.unwrap_or_default());
-    let mut found = Vec::from_iter(judge(&run, &Rules::default(), &[]).into_iter().map(describe));
+    let mut found =
+        Vec::from_iter(judge(&run, &Rules::default(), &Site::default()).into_iter().map(describe));
     found.sort();
     found
 }
@@ -150,7 +151,7 @@ fn how_a_job_ended_and_what_it_took_of_its_node() {
     assert_eq!(ended("COMPLETED", 4, 8, 39), [""; 0]);
     assert_eq!(ended("FAILED", 4, 8, 39), ["out-of-gpu-memory "]);
     assert_eq!(ended("FAILED", 16, 64, 20), [""; 0]);
-    assert_eq!(ended("TIMEOUT", 4, 8, 20), ["timed-out-busy --time=02:00:00"]);
+    assert_eq!(ended("TIMEOUT", 4, 8, 20), ["timed-out-busy "]);
     assert_eq!(
         ended("COMPLETED", 16, 64, 20),
         ["too-many-cpus --cpus-per-gpu=4", "too-much-memory --mem=8G"]
@@ -158,4 +159,103 @@ fn how_a_job_ended_and_what_it_took_of_its_node() {
     assert_eq!(ended("FAILED", 4, 127, 20), [""; 0]);
     assert_eq!(ended("FAILED", 32, 8, 20), ["stranded-gpus --cpus-per-gpu=8"]);
     assert_eq!(ended("FAILED", 4, 128, 20), ["stranded-gpus --mem-per-gpu=32768M"]);
+}
+
+/// A completed hour in partition `big`, in which one GPU of 80 GiB held 4 and was a fifth busy.
+fn light(change: impl FnOnce(&mut Segment)) -> RunDetail {
+    let mut run = run("n1", |segment| {
+        let gpu = &mut segment.gpus[0];
+        gpu.device = Some(Device { memory_bytes: Some(80 * GIB), ..Device::default() });
+        (gpu.metrics.busy_ms, gpu.metrics.peak_memory_bytes) = (Some(HOUR_MS / 5), Some(4 * GIB));
+        change(segment);
+    });
+    let job = &mut run.summary.job;
+    (job.state, job.partition) = (Some("COMPLETED".into()), Some("big".into()));
+    run
+}
+
+/// A site where these partitions have run jobs on T4s, for so many accounts, of up to 90 minutes.
+fn site(partitions: &[(&str, u64)]) -> Site {
+    let precedent = |&(partition, accounts): &(&str, u64)| Precedent {
+        partition: Some(partition.into()),
+        qos: None,
+        gpu_type: Some("t4".into()),
+        longest_time_limit_s: Some(5400),
+        accounts,
+    };
+    Site {
+        offers: vec![Offer { gpu_type: "t4".into(), memory_bytes: 16 * GIB, fraction: None }],
+        precedents: partitions.iter().map(precedent).collect(),
+    }
+}
+
+fn finding(run: &RunDetail, site: &Site, id: Id) -> Option<Finding> {
+    judge(run, &Rules::default(), site).into_iter().find(|finding| finding.id == id)
+}
+
+#[test]
+fn a_smaller_gpu_comes_with_its_partition_or_without_a_line() {
+    let advised = |partitions| finding(&light(|_| {}), &site(partitions), Id::Oversized).unwrap();
+    assert_eq!(advised(&[("big", 1), ("small", 9)]).sbatch.unwrap(), "--gres=gpu:t4:1");
+    let moved = advised(&[("small", 9), ("private", 1)]);
+    assert_eq!(moved.sbatch.unwrap(), "--partition=small --gres=gpu:t4:1");
+    assert!(moved.advice.ends_with("--gpus-per-task or --partition."), "{}", moved.advice);
+    assert_eq!(advised(&[]).sbatch, None);
+}
+
+#[test]
+fn a_longer_time_is_one_that_the_partition_has_allowed() {
+    let mut run = light(|segment| segment.gpus[0].metrics.busy_ms = Some(HOUR_MS));
+    (run.summary.job.state, run.summary.job.time_limit_s) = (Some("TIMEOUT".into()), Some(3600));
+    let line =
+        |partition| finding(&run, &site(&[(partition, 1)]), Id::TimedOutBusy).unwrap().sbatch;
+    assert_eq!(["big", "small"].map(line), [Some("--time=01:30:00".into()), None]);
+}
+
+#[test]
+fn starved_gpus_get_the_cpus_that_the_node_has_and_no_smaller_card() {
+    let starved = |cpus| {
+        light(|segment| {
+            segment.gpus[0].metrics.busy_drops = Some(50);
+            segment.host.cpu_ms = Some(4 * HOUR_MS);
+            segment.node_size = Some(NodeSize { cpus: Some(cpus), memory_bytes: None, gpus: 2 });
+        })
+    };
+    let site = site(&[("big", 1)]);
+    assert_eq!(finding(&starved(64), &site, Id::Oversized), None);
+    let line =
+        |cpus| finding(&starved(cpus), &site, Id::InputBound).unwrap().sbatch.unwrap_or_default();
+    assert_eq!([64, 7, 5].map(line), ["--cpus-per-gpu=8", "--cpus-per-gpu=6", ""]);
+}
+
+#[test]
+fn two_findings_never_advise_on_one_setting() {
+    assert_eq!(
+        ended("COMPLETED", 32, 128, 20),
+        [
+            "stranded-gpus --cpus-per-gpu=8 --mem-per-gpu=32768M",
+            "too-many-cpus ",
+            "too-much-memory "
+        ]
+    );
+}
+
+#[test]
+fn a_stall_names_its_gpus_and_qualifies_the_efficiency() {
+    let run = run("n1", |segment| {
+        segment.gpus[0].metrics.busy_ms = Some(HOUR_MS);
+        segment.gpus.push(GpuSegment { number: 6, ..segment.gpus[0].clone() });
+        segment.gpus[1].metrics.stalled_ms = Some(HOUR_MS);
+    });
+    let stuck = finding(&run, &Site::default(), Id::PossiblyStuck).unwrap();
+    assert!(stuck.places == ["n1 GPU 6"] && stuck.message.contains("n1 GPU 6 read"), "{stuck:?}");
+    assert_eq!(efficiency_caveat(&[stuck]), Some("but possibly stuck while busy"));
+}
+
+#[test]
+fn a_run_that_has_only_a_summary_is_not_judged_in_full() {
+    let mut run = light(|_| {});
+    assert_eq!(Unjudged::of(&run, &Rules::default()), None);
+    run.nodes.clear();
+    assert_eq!(Unjudged::of(&run, &Rules::default()), Some(Unjudged::Summarised));
 }

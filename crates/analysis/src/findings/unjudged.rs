@@ -19,6 +19,8 @@ pub enum Unjudged {
     FailedHardware,
     /// The activity of some GPUs is known, but not of all.
     PartlyMeasured,
+    /// Only another tool's summary of all its GPUs together is known.
+    Summarised,
 }
 
 impl Unjudged {
@@ -32,6 +34,7 @@ impl Unjudged {
             (case.rated.is_empty(), Self::Unmeasured),
             (case.elapsed_ms() < min_runtime_ms, Self::TooShort { min_runtime_ms }),
             (!case.is_whole, Self::PartlyMeasured),
+            (run.nodes.is_empty(), Self::Summarised),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
@@ -47,6 +50,7 @@ impl fmt::Display for Unjudged {
             }
             Self::FailedHardware => f.write_str("the hardware failed during the job"),
             Self::PartlyMeasured => f.write_str("some of the GPUs were not measured throughout"),
+            Self::Summarised => f.write_str("only a summary of all its GPUs together was imported"),
         }
     }
 }

@@ -69,7 +69,7 @@ pub fn figures(contents: &Contents, pricing: &Pricing) -> Vec<Figure> {
         Figure::new("Efficiency", usage.efficiency_percent().map(text::percent), efficiency_detail),
         Figure::new(
             "Energy",
-            usage.energy_joules().map(text::energy),
+            usage.energy_text(),
             co2e.map(|kg| format!("{} kg CO2e", numbers::amount(kg))),
         ),
     ];

@@ -96,7 +96,7 @@ fn figures(summary: &ArraySummary, pricing: &Pricing) -> Vec<Figure> {
         Figure::new("Tasks", Some(numbers::grouped(&summary.tasks.to_string())), states.join(", ")),
         Figure::new("Efficiency", usage.efficiency_percent().map(text::percent), None),
         Figure::new("GPU-hours", Some(numbers::hours(GpuMs(usage.allocated_ms))), idle),
-        Figure::new("Energy", usage.energy_joules().map(text::energy), None),
+        Figure::new("Energy", usage.energy_text(), None),
     ];
     let partial = usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT);
     let maybe = [

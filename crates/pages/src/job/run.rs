@@ -1,6 +1,6 @@
 //! One run on the job page: its findings, its figures, and then each GPU over time.
 
-use gpuacct_analysis::findings::Unjudged;
+use gpuacct_analysis::findings::{Unjudged, efficiency_caveat};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_record::JobFacts;
 use gpuacct_units::clock::{self, Clock};
@@ -158,7 +158,11 @@ fn figures(run: &RunDetail, pricing: &Pricing) -> Vec<Figure> {
         .and_then(|gpu| Some(format!("of {}", bytes(gpu.whole.device.as_ref()?.memory_bytes?))));
     let partial = usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT);
     let always = [
-        Figure::new("Efficiency", usage.efficiency_percent().map(text::percent), sm),
+        Figure::new(
+            "Efficiency",
+            usage.efficiency_percent().map(text::percent),
+            efficiency_caveat(&run.findings).map(Into::into).or(sm),
+        ),
         Figure::new("Run time", Some(text::duration(summary.elapsed_seconds())), limit),
         Figure::new(
             "GPU-hours",
@@ -168,7 +172,7 @@ fn figures(run: &RunDetail, pricing: &Pricing) -> Vec<Figure> {
         Figure::new("Peak GPU memory", usage.peak_memory_bytes.map(bytes), size),
         Figure::new(
             "Energy",
-            usage.energy_joules().map(text::energy),
+            usage.energy_text(),
             (usage.energy_estimated_mj > 0).then(|| "an estimate".into()),
         ),
     ];

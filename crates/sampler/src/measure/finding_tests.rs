@@ -116,7 +116,7 @@ fn measure(cards: &[&[Phase]]) -> RunDetail {
 
 fn judge(cards: &[&[Phase]]) -> Vec<Finding> {
     let run = measure(cards);
-    let found = findings::judge(&run, &Rules::default(), &[]);
+    let found = findings::judge(&run, &Rules::default(), &findings::Site::default());
     let wasted_ms: u64 =
         found.iter().filter(|finding| finding.id.is_waste()).map(|finding| finding.gpu_ms).sum();
     assert!(wasted_ms <= run.summary.usage.unwrap().allocated_ms, "{found:#?}");
@@ -257,7 +257,7 @@ fn real_workloads_get_the_findings_that_their_users_would_accept() {
         let mut run = measure(&[&phases]);
         run.summary.job.cpus = Some(4);
         run.nodes[0].host.cpu_ms = Some(cpus * run.summary.span.length_ms());
-        let found = findings::judge(&run, &Rules::default(), &[]);
+        let found = findings::judge(&run, &Rules::default(), &findings::Site::default());
         assert_eq!(Vec::from_iter(found.iter().map(|it| it.id.name())), expected, "{name}");
         assert!(
             found.iter().all(|it| it.id.is_waste() == (it.id.name() == "idle-start")),

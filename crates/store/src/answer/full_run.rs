@@ -1,6 +1,6 @@
 //! Loads one run in full, with its cost, its findings and the GPUs that it held.
 
-use gpuacct_analysis::findings;
+use gpuacct_analysis::findings::{self, Id};
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_record::GpuCount;
 use gpuacct_units::period::Window;
@@ -23,7 +23,14 @@ pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Resu
     }
     full.summary.cost = pricer.run_cost(run, Window::ALL_TIME)?;
     full.reclaims = reclaims::of_run(db, &full.summary)?;
-    full.findings = findings::judge(&full, &site.rules, &inventory::offers(db, run.cluster)?);
+    let mut known =
+        findings::Site { offers: inventory::offers(db, run.cluster)?, precedents: vec![] };
+    full.findings = findings::judge(&full, &site.rules, &known);
+    // Only the advice of these two needs the precedents, which take longer to read than the run.
+    if full.findings.iter().any(|it| matches!(it.id, Id::Oversized | Id::TimedOutBusy)) {
+        known.precedents = context.precedents(run.cluster)?;
+        full.findings = findings::judge(&full, &site.rules, &known);
+    }
     full.summary.job.gpus = held_gpus(&full);
     Ok(full)
 }

@@ -2,7 +2,9 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
+use gpuacct_analysis::findings::Precedent;
 use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_billing::scheme::Scheme;
 use gpuacct_protocol::query::{Filter, Predicate, Viewer};
@@ -12,7 +14,8 @@ use super::{findings, projects};
 use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::site::Site;
-use crate::tables::statements;
+use crate::tables::labels::LabelId;
+use crate::tables::{precedents, statements};
 
 /// The most rows that one answer may hold, since it is built in memory.
 const MAX_ROWS: usize = 500_000;
@@ -26,6 +29,7 @@ pub struct Context<'a> {
     closed: OnceCell<ClosedMonths>,
     /// The test for each list of projects. An answer can need it for every week that it covers.
     project_tests: RefCell<HashMap<Vec<String>, Predicate>>,
+    precedents: RefCell<HashMap<LabelId, Vec<Precedent>>>,
 }
 
 impl<'a> Context<'a> {
@@ -37,6 +41,7 @@ impl<'a> Context<'a> {
             has_current_findings: OnceCell::new(),
             closed: OnceCell::new(),
             project_tests: RefCell::default(),
+            precedents: RefCell::default(),
         }
     }
 
@@ -52,6 +57,13 @@ impl<'a> Context<'a> {
             tests.insert(filter.projects.clone(), test);
         }
         Ok(Predicate::All(vec![wanted, tests[&filter.projects].clone()]))
+    }
+
+    pub fn precedents(&self, cluster: LabelId) -> Result<Vec<Precedent>> {
+        Ok(match self.precedents.borrow_mut().entry(cluster) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => slot.insert(precedents::of(self.db, cluster)?).clone(),
+        })
     }
 
     pub fn closed(&self) -> Result<&ClosedMonths> {

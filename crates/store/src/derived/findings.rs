@@ -122,6 +122,7 @@ pub fn of_parts(
 /// Every finding of a run, as `gpuacct job` would show them.
 pub fn all_ids(db: &Db, run: i64, cluster: LabelId, rules: &Rules) -> Result<Ids> {
     let full = detail::load(db, runs::by_id(db, run)?, segments::with_timelines)?;
-    let found = findings::judge(&full, rules, &inventory::offers(db, cluster)?);
+    let site = findings::Site { offers: inventory::offers(db, cluster)?, precedents: vec![] };
+    let found = findings::judge(&full, rules, &site);
     Ok(found.iter().map(|finding| finding.id).collect())
 }

@@ -15,6 +15,7 @@ pub mod labels;
 pub mod ledger;
 pub mod notices;
 pub mod outages;
+pub mod precedents;
 pub mod prunable;
 pub mod reclaims;
 pub mod rollups;

@@ -53,6 +53,9 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     let board = options.board.board();
     let logged = board.clone().map(tensorboard::lookup);
     let mut ids = job_ids::distinct(&options.ids);
+    if options.ids.iter().any(|list| list.names_a_step) {
+        note("steps are not measured apart, so this is the whole job");
+    }
     let mut clusters = options.clusters.names();
     if ids.is_empty() {
         let implied = implied::find(clusters, &app.backend)?;

@@ -3,6 +3,7 @@
 use std::io::{Result, Write};
 
 use anstyle::{AnsiColor, Style};
+use gpuacct_analysis::findings::efficiency_caveat;
 use gpuacct_analysis::findings::{Finding, Severity};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_billing::price::Cost;
@@ -133,6 +134,9 @@ impl<'a> TerminalView<'a> {
         let held = format!("{}, {}", wording::hardware(run), gpu_hours(usage));
         self.canvas.line("GPUs", held.trim_start_matches(", "))?;
         self.efficiency(usage)?;
+        if let Some(caveat) = efficiency_caveat(&run.findings) {
+            self.canvas.line("", caveat)?;
+        }
         if let Some(percent) = run.metrics().sm_activity_percent() {
             self.canvas.bar("SM activity", percent, Style::new(), "")?;
         }
@@ -259,8 +263,7 @@ impl<'a> TerminalView<'a> {
     }
 
     fn energy_and_coverage(&mut self, usage: &Usage, cost: Option<Cost>) -> Result<()> {
-        let energy = usage.energy_joules().map_or("not measured".into(), text::energy);
-        let energy = if usage.is_energy_partial() { format!("at least {energy}") } else { energy };
+        let energy = usage.energy_text().unwrap_or("not measured".into());
         self.canvas.line(
             "Energy",
             &(energy + if usage.energy_estimated_mj > 0 { " (estimate)" } else { "" }),
