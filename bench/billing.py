@@ -45,7 +45,8 @@ def main(directory: Path, jobs: int) -> None:
     show("chargeback --detail", once(site.command(f"{MONTH} --detail")))
     started = time.perf_counter()
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(site.command(f"{MONTH} --close"), stdout=quiet, stderr=quiet) as close:
+    command = site.command(f"{MONTH} --close --force")
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet) as close:
         waited = longest_wait_to_write(site, close)
     if close.returncode != 0:
         raise SystemExit("the month could not be closed")

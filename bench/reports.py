@@ -151,7 +151,8 @@ def others(site: Site, jobs: int) -> None:
             show(words, timed(site.command(words)))
         except subprocess.CalledProcessError as error:
             show(words, error.stderr.splitlines()[0])
-    show("chargeback --close", once(site.command("chargeback -a --month 2025-03 --close")))
+    close = site.command("chargeback -a --month 2025-03 --close --force")
+    show("chargeback --close", once(close))
     for words in ["", " --by user", " --detail"]:
         show(
             f"chargeback, closed{words}",

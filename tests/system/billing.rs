@@ -202,3 +202,44 @@ fn a_project_is_not_shown_the_budget_of_an_account_that_has_its_name() {
     assert_eq!(has_budget("physics"), 1);
     site.sh("gpuacct budget").succeeds_saying("has the account phsyics;");
 }
+
+#[test]
+fn a_close_says_what_it_freezes_and_asks_on_a_terminal() {
+    let site = priced(&[Job::new(1, "alice", "physics", 0, 10)]);
+    let close = "gpuacct chargeback --month 2026-03 --close";
+    site.sh(&format!("env -u GPUACCT_CONFIG {close} --db gpuacct.db"))
+        .fails(1, "no config file was found");
+    let answer = |word: &str| site.sh(&format!("echo {word} | script -qec '{close}' /dev/null"));
+    let said = answer("n").stdout;
+    assert_says(
+        &said,
+        "2026-03, in the time zone UTC, has 10.00 GPU-hours of 1 account, and 10.10 EUR",
+    );
+    assert_says(&said, "2026-03 was not closed");
+    assert_says(&answer("y").ok(), "2026-03 is now closed");
+}
+
+#[test]
+fn refunds_and_transfers_show_on_the_job_and_on_the_plain_statement() {
+    let site = priced(&[1, 2].map(|id| Job::new(id, "alice", "physics", 0, 10)));
+    map(&site, "account,project\nphysics,Tokamak\nbio,Cells\n");
+    let credit = |flags: &str| site.sh(&format!("gpuacct credit --month 2026-04 {flags}"));
+    credit("--job 1 --reason 'The node failed in the night'").ok();
+    assert_eq!(
+        credit("--job 2 --to bio --reason Typo").ok(),
+        "credit 2: 10.10 EUR comes off the bill of physics for 2026-04, and is added to that of bio\n"
+    );
+    credit("-A physics --amount 1 --to bio --reason x").fails(2, "--to");
+    assert_says(&site.sh("gpuacct job 1").ok(), "refunded: 10.10 EUR, by credit 1");
+    assert_eq!(site.sh("gpuacct job 2 --json").json()["rows"][0]["credits"][0]["to"], "bio");
+    assert_says(
+        &bill(&site, 4, ""),
+        "10.10,EUR,0,,credit,\"Typo (credit 2, job 2 moved from physics to bio)\"",
+    );
+    assert_says(&bill(&site, 4, "--table"), "The node failed in the night (credit 1, job 1)");
+
+    // A month that format 12 closed keeps its columns.
+    bill(&site, 4, "--close");
+    site.sh("sqlite3 gpuacct.db 'UPDATE statement SET prints_reasons = 0'").ok();
+    assert_says(&bill(&site, 4, ""), "2026-04,bio,,0,,10.10,EUR,0,\n");
+}

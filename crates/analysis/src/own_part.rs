@@ -49,7 +49,14 @@ pub fn as_run(part: &OwnPart) -> RunDetail {
         job.gpus.clear();
     }
     let summary = RunSummary { job, span: node.span, status: Status::Ended, usage, cost: None };
-    RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![], reclaims: vec![] }
+    RunDetail {
+        summary,
+        nodes: vec![node],
+        unreported: vec![],
+        findings: vec![],
+        reclaims: vec![],
+        credits: vec![],
+    }
 }
 
 /// The lines of the summary.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::findings::Finding;
 use crate::ledger::{self, Entry};
 use crate::reclaim::Event;
+use gpuacct_billing::credit::JobCredit;
 use gpuacct_billing::price::Cost;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
@@ -74,6 +75,9 @@ pub struct RunDetail {
     /// What `gpuacct reclaim` has done about it, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reclaims: Vec<Event>,
+    /// Its refunds and transfers. Only the lookup of a job fills them in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credits: Vec<JobCredit>,
 }
 
 impl RunDetail {

@@ -8,6 +8,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use time::Date;
 
+use crate::days::day;
 use crate::spreadsheet::{Error, Layout, Row};
 
 const LAYOUT: Layout<5> = Layout {
@@ -78,25 +79,6 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Award>, Error> {
         },
     )?;
     Ok(awards.into_iter().collect())
-}
-
-/// Reads 2026-03-31, 2026/03/31 or 31.03.2026. The order in 03/04/2026 would be a guess.
-fn day(column: &str, cell: &str) -> Result<Date, String> {
-    let parse = || {
-        let date = cell.split([' ', 'T']).next()?;
-        let parts: Option<Vec<i32>> =
-            date.split(['-', '/', '.']).map(|part| part.parse().ok()).collect();
-        let (year, month, day) = match parts?[..] {
-            [year @ 1970..2200, month, day] => (year, month, day),
-            [day, month, year @ 1970..2200] if date.contains('.') => (year, month, day),
-            _ => return None,
-        };
-        let month = u8::try_from(month).ok()?.try_into().ok()?;
-        Date::from_calendar_date(year, month, day.try_into().ok()?).ok()
-    };
-    parse().ok_or_else(|| {
-        format!("`{column}` is `{}`; write a date as YYYY-MM-DD", text::fit(cell, 40))
-    })
 }
 
 /// Reads a number as a spreadsheet shows it, such as `12 500,50` or `$12,500.50`.

@@ -6,6 +6,7 @@ use gpuacct_units::period::Month;
 use gpuacct_units::usage::Usage;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
+use time::Date;
 
 use crate::charge::Charges;
 use crate::mapping::Payer;
@@ -19,6 +20,10 @@ pub struct ItemKey {
     pub job_id_raw: u32,
     pub account: Option<String>,
     pub gpu_type: Option<String>,
+    /// If the mapping changes the account's payer within the month, the day on which this part begins.
+    /// The month's first part has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payer_from: Option<Date>,
 }
 
 /// What an item or a line is for.

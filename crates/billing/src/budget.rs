@@ -235,8 +235,9 @@ impl<'a> Tracker<'a> {
                 *credited += credit.amount;
             }
         }
+        let payer_changes = credit.payer_changes();
         for part in &credit.refunded {
-            let span = part.run.clamp(self.scheme.window(part.usage_month));
+            let span = part.span(&self.scheme, &payer_changes);
             let cost = Cost::of_amount(part.item.billed.amount.unwrap_or_default());
             let gpu_ms_by = |time_ms: i64| {
                 let so_far = i128::from(part.gpu_ms) * i128::from(time_ms - span.start_ms);

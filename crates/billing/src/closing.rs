@@ -27,6 +27,8 @@ pub struct Terms {
     pub is_final: bool,
     /// Its items have their charges and jobs. Those that the first release closed do not.
     pub is_explained: bool,
+    /// Its credits and allowances are printed with their reasons. Up to format 12 they were not.
+    pub prints_reasons: bool,
 }
 
 /// The terms of each closed month.
@@ -187,11 +189,17 @@ impl Subtotals {
 
 /// Whether an item stands in the way of a close, because nobody would pay it.
 ///
-/// A correction keeps the payer of its month, so the mapping is asked again whether it has one now.
-pub fn is_charge_without_payer(item: &Item, mapping: &Mapping) -> bool {
+/// A correction or a refund keeps the payer of its job, so the mapping is asked again whether it has
+/// one now. `month` is the one that is being closed.
+pub fn is_charge_without_payer(item: &Item, month: Month, mapping: &Mapping) -> bool {
+    let is_mapped_now = || {
+        let day = item.corrects.unwrap_or(month).last_day();
+        !mapping.payer(item.key.account.as_deref(), item.user.as_deref(), None, day).is_unmapped
+    };
+    let is_own_usage = item.kind.is_usage() && item.corrects.is_none();
     item.payer.is_unmapped
         && item.billed.cost != Some(Default::default())
-        && mapping.payer(item.key.account.as_deref(), item.user.as_deref(), None).is_unmapped
+        && (is_own_usage || !is_mapped_now())
 }
 
 #[cfg(test)]
@@ -212,6 +220,7 @@ mod tests {
             year_starts: None,
             is_final: false,
             is_explained: true,
+            prints_reasons: true,
         };
         ClosedMonths(numbers.iter().map(|&number| (month(number), terms(month(number)))).collect())
     }

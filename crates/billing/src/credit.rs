@@ -1,9 +1,10 @@
-//! Refunds, credits and charges that admins make. They are only ever added.
+//! Refunds, transfers, credits and charges that admins make. They are only ever added.
 //!
 //! A refund is a fixed amount: what its job cost when it was made. [`owed_by_run`] finds that for
-//! each month, and [`refund_parts`] rounds it.
+//! each month, and [`refund_parts`] rounds it. A transfer is a refund whose parts are also charged to
+//! another account.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::name::Name;
@@ -11,11 +12,12 @@ use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
+use time::Date;
 
 use crate::bill::{Billed, Item, ItemKey, Kind};
 use crate::corrections::Comparison;
 use crate::currency::Decimals;
-use crate::mapping::Mapping;
+use crate::mapping::{Mapping, Payer};
 use crate::rounding::RunningSum;
 use crate::scheme::Scheme;
 
@@ -30,6 +32,37 @@ pub struct Refunded {
     pub run: Window,
     pub usage_month: Month,
     pub gpu_ms: i64,
+    /// It charges the account that a transfer moves the run to, so its amount and time are negative.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_moved: bool,
+}
+
+/// What a refund or a transfer has taken off the bill for some runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobCredit {
+    pub number: u64,
+    pub amount: Decimal,
+    pub currency: Option<String>,
+    pub reason: String,
+    /// The account that pays instead.
+    pub moved_to: Option<String>,
+}
+
+impl Refunded {
+    /// Whether it is for this run. The run's times may have been corrected a little since.
+    pub fn is_for(&self, cluster: &str, job_id: &str, job_id_raw: u32, span: Window) -> bool {
+        let Self { item, run, .. } = self;
+        (item.key.job_id_raw == job_id_raw || item.job_id == job_id)
+            && Name::same(&item.key.cluster, cluster)
+            && (run.overlap_ms(span) > 0 || run.start_ms == span.start_ms)
+    }
+
+    /// The time whose usage it is for. `changes` is from [`Credit::payer_changes`].
+    pub fn span(&self, scheme: &Scheme, changes: &BTreeSet<Date>) -> Window {
+        let month = scheme.window(self.usage_month);
+        let mut parts = scheme.cut_at(month, changes).into_iter();
+        self.run.clamp(parts.find(|it| it.0 == self.item.key.payer_from).map_or(month, |it| it.1))
+    }
 }
 
 /// One entry of the list of credits.
@@ -42,6 +75,8 @@ pub struct Credit {
     /// The month whose statement has it.
     pub month: Month,
     pub account: Option<String>,
+    /// Whom the mapping gave the account to when a credit of an amount was made.
+    pub payer: Option<Payer>,
     /// What comes off the bill. It is negative for a charge.
     pub amount: Decimal,
     pub currency: Option<String>,
@@ -54,7 +89,7 @@ pub struct Credit {
 }
 
 impl Credit {
-    /// A credit of nothing, for one of the next three functions to fill in. Their errors, and this
+    /// A credit of nothing, for the next functions to fill in. Their errors, and this
     /// one's, say what the admin should give instead.
     pub fn blank(
         scheme: &Scheme,
@@ -86,6 +121,7 @@ impl Credit {
             by: by.into(),
             month,
             account: None,
+            payer: None,
             amount: Decimal::ZERO,
             currency: scheme.currency.map(Into::into),
             reason: checked_text("reason", reason)?,
@@ -101,7 +137,9 @@ impl Credit {
         let amounts = refunded.iter().filter_map(|part| part.item.billed.amount);
         let Some(first) = refunded.first().filter(|_| amounts.clone().any(|it| !it.is_zero()))
         else {
-            return Err(format!("job {job_id} cost nothing, so there is nothing to refund"));
+            return Err(format!(
+                "job {job_id} cost nothing, so there is nothing to refund or move"
+            ));
         };
         let began = first.usage_month;
         if self.month < began {
@@ -111,6 +149,66 @@ impl Credit {
         let has_one_account = refunded.iter().all(|part| part.item.key.account == *account);
         let account = account.clone().filter(|_| has_one_account);
         Ok(Self { job_id: Some(job_id), account, amount: amounts.sum(), refunded, ..self })
+    }
+
+    /// Makes a refund a transfer to `account`. `wckey` is the job's.
+    pub fn moving_to(
+        mut self,
+        account: &str,
+        wckey: Option<&str>,
+        scheme: &Scheme,
+        mapping: &Mapping,
+    ) -> Result<Self, String> {
+        let changes = self.payer_changes();
+        for part in self.refunded.clone() {
+            let day = scheme.day_at(part.span(scheme, &changes).start_ms);
+            let Refunded { mut item, gpu_ms, .. } = part;
+            if item.key.account.as_deref().is_some_and(|own| Name::same(own, account)) {
+                return Err(format!(
+                    "job {} is billed to {account} already; give another account",
+                    item.job_id
+                ));
+            }
+            item.payer = mapping.payer(Some(account), item.user.as_deref(), wckey, day);
+            if item.payer.is_unmapped {
+                return Err(format!(
+                    "the mapping has no payer for `{account}` on {day}; check the name, or add a row"
+                ));
+            }
+            item.key.account = Some(account.into());
+            item.billed = Billed::of_amount(-item.billed.amount.unwrap_or_default());
+            self.refunded.push(Refunded { item, gpu_ms: -gpu_ms, is_moved: true, ..part });
+        }
+        Ok(self)
+    }
+
+    /// The account that a transfer charges.
+    pub fn moved_to(&self) -> Option<&str> {
+        self.refunded.last().filter(|part| part.is_moved)?.item.key.account.as_deref()
+    }
+
+    /// The days on which a refund's parts are cut because their payer changes.
+    pub fn payer_changes(&self) -> BTreeSet<Date> {
+        self.refunded.iter().filter_map(|part| part.item.key.payer_from).collect()
+    }
+
+    /// The day that decides the payer of a credit of an amount: the one on which it was made, or the
+    /// nearest in its month.
+    pub fn day(&self, scheme: &Scheme) -> Date {
+        scheme.day_at(self.at_ms).clamp(self.month.first_day(), self.month.last_day())
+    }
+
+    /// What it takes off for the runs of the parts that `is_wanted`. None if it has none, or is reversed.
+    pub fn for_runs(&self, is_wanted: impl Fn(&Refunded) -> bool) -> Option<JobCredit> {
+        let parts = self.refunded.iter().filter(|part| !part.is_moved && is_wanted(part));
+        let amount = parts.filter_map(|part| part.item.billed.amount).reduce(|a, b| a + b)?;
+        self.stands().then(|| JobCredit {
+            number: self.number,
+            amount,
+            currency: self.currency.clone(),
+            reason: self.reason.clone(),
+            moved_to: self.moved_to().map(Into::into),
+        })
     }
 
     /// An amount off an account's bill. A negative one is a charge.
@@ -123,8 +221,8 @@ impl Credit {
                 decimals.0
             ));
         }
-        let account = Name::from(checked_text("account", account)?);
-        Ok(Self { account: Some(account.into()), amount: decimals.round(amount), ..self })
+        let account = account_name(account)?;
+        Ok(Self { account: Some(account), amount: decimals.round(amount), ..self })
     }
 
     /// The same money as the credit with this `number` among `all`, the other way.
@@ -183,7 +281,7 @@ impl Credit {
     pub fn gives_the_same_as(&self, parts: &[Refunded]) -> bool {
         let by_payer = |parts: &[Refunded]| {
             let mut sums = BTreeMap::<_, Decimal>::new();
-            for Refunded { item, usage_month, .. } in parts {
+            for Refunded { item, usage_month, .. } in parts.iter().filter(|part| !part.is_moved) {
                 let account = item.key.account.as_deref().map(Name::new);
                 *sums.entry((*usage_month, account, item.payer.clone())).or_default() +=
                     item.billed.amount.unwrap_or_default();
@@ -194,30 +292,35 @@ impl Credit {
         by_payer(&self.refunded) == by_payer(parts)
     }
 
-    /// Whether it is a refund of this run that has not been reversed. The run's times may have been
-    /// corrected a little since.
+    /// Whether it is a refund or a transfer of this run that has not been reversed.
     pub fn refunds(&self, cluster: &str, job_id: &str, job_id_raw: u32, span: Window) -> bool {
-        let is_for_it = |Refunded { item, run, .. }: &Refunded| {
-            (item.key.job_id_raw == job_id_raw || item.job_id == job_id)
-                && Name::same(&item.key.cluster, cluster)
-                && (run.overlap_ms(span) > 0 || run.start_ms == span.start_ms)
-        };
-        self.stands() && self.refunded.iter().any(is_for_it)
+        self.stands() && self.refunded.iter().any(|it| it.is_for(cluster, job_id, job_id_raw, span))
     }
 
-    /// Its items on a statement in `currency`.
-    pub fn items(&self, currency: Option<&str>, mapping: &Mapping) -> Vec<Item> {
+    /// Its reason, with its number and its job.
+    pub fn reason_on_statement(&self) -> String {
+        let from = self.account.as_ref().map(|from| format!(" from {from}")).unwrap_or_default();
+        let moved = self.moved_to().map(|to| format!(" moved{from} to {to}")).unwrap_or_default();
+        match &self.job_id {
+            Some(job_id) => {
+                format!("{} (credit {}, job {job_id}{moved})", self.reason, self.number)
+            }
+            None => format!("{} (credit {})", self.reason, self.number),
+        }
+    }
+
+    /// Its items on an open statement.
+    pub fn items(&self, scheme: &Scheme, mapping: &Mapping) -> Vec<Item> {
+        let currency = scheme.currency;
         let key = ItemKey { account: self.account.clone(), ..ItemKey::default() };
-        let payer = mapping.payer(self.account.as_deref(), None, None);
+        let todays = || mapping.payer(self.account.as_deref(), None, None, self.day(scheme));
+        let payer = self.payer.clone().unwrap_or_else(todays);
         let whole = Item { key, payer, billed: Billed::of_amount(self.amount), ..Item::default() };
         let mut items: Vec<_> = self.refunded.iter().map(|part| part.item.clone()).collect();
         items.extend(items.is_empty().then_some(whole));
         for item in &mut items {
             let amount = -item.billed.amount.unwrap_or_default();
-            let mut reason = match &self.job_id {
-                Some(job_id) => format!("{} (credit {}, job {job_id})", self.reason, self.number),
-                None => format!("{} (credit {})", self.reason, self.number),
-            };
+            let mut reason = self.reason_on_statement();
             item.billed = Billed::of_amount(Decimals::of(currency).round(amount));
             if let Some(own) = self.currency.as_ref().filter(|_| !self.is_in(currency)) {
                 reason += &format!(": {amount} {own}, which is not in the total");
@@ -230,6 +333,11 @@ impl Credit {
     }
 }
 
+/// The name of an account that an admin typed.
+pub fn account_name(typed: &str) -> Result<String, String> {
+    Ok(Name::from(checked_text("account", typed)?).into())
+}
+
 fn checked_text(noun: &str, typed: &str) -> Result<String, String> {
     match typed.trim().chars().count() {
         1..=MAX_TEXT_CHARS => Ok(text::printable(typed.trim()).into()),
@@ -237,7 +345,7 @@ fn checked_text(noun: &str, typed: &str) -> Result<String, String> {
     }
 }
 
-/// What some runs owe for one month: an item for each run and account.
+/// What some runs owe for one month: an item for each run and payer.
 ///
 /// It is what was `billed`, together with the corrections that are on their way. `today` has the
 /// items that the runs would get now, unless the month no longer corrects them.
@@ -283,7 +391,7 @@ pub fn refund_parts(
         let cost = item.billed.cost.ok_or("has no price, so there is nothing to refund")?;
         let gpu_ms = item.billed.gpu_ms;
         item.billed = Billed::of_amount(sum.add(cost));
-        Ok(Refunded { item, run, usage_month, gpu_ms })
+        Ok(Refunded { item, run, usage_month, gpu_ms, is_moved: false })
     };
     owed.into_iter().map(part).collect()
 }

@@ -18,6 +18,7 @@ pub mod closing;
 pub mod corrections;
 pub mod credit;
 pub mod currency;
+mod days;
 pub mod mapping;
 pub mod price;
 pub mod price_list;

@@ -5,16 +5,23 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use gpuacct_units::name::Name;
 use gpuacct_units::text;
 use serde::{Deserialize, Serialize};
+use time::Date;
 
 use crate::classes::{Classes, rows_for};
+use crate::days::Days;
 pub use crate::spreadsheet::Error;
 use crate::spreadsheet::{Layout, Row};
 
-const LAYOUT: Layout<9> = Layout {
+/// The most rows with different dates for the same jobs. Each is compared with the others.
+const MAX_DATED_ROWS: usize = 1_000;
+
+const LAYOUT: Layout<11> = Layout {
     titles: [
         &["account", "slurmaccount", "accountname"],
         &["user", "username"],
         &["wckey"],
+        &["from", "validfrom"],
+        &["until", "untilinclusive", "validuntil"],
         &["project"],
         &["department", "dept"],
         &["costcentre", "costcenter"],
@@ -22,8 +29,8 @@ const LAYOUT: Layout<9> = Layout {
         &["leader", "projectleader", "pi"],
         &["email", "mail", "emailaddress"],
     ],
-    first_value: 3,
-    first_note: 7,
+    first_value: 5,
+    first_note: 9,
     numbers: &[],
     header: "`account` and one of `project`, `department`, `cost centre`, `class` or `email`",
 };
@@ -46,7 +53,7 @@ pub struct Payer {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Project {
     pub name: String,
-    /// The accounts whose own row is for this project.
+    /// The accounts whose own row is for this project today.
     pub accounts: BTreeSet<Name>,
     pub leaders: BTreeSet<String>,
     pub emails: BTreeSet<String>,
@@ -66,6 +73,13 @@ pub struct JobSet {
     pub accounts: Vec<Name>,
     pub users: Names,
     pub wckeys: Names,
+}
+
+/// The jobs that some projects pay for.
+pub struct ProjectJobs {
+    pub sets: Vec<JobSet>,
+    /// They pay for some of these jobs only on some days.
+    pub depends_on_day: bool,
 }
 
 /// Whether `project` is one of those that a user listed. A name with commas counts too, although
@@ -92,22 +106,51 @@ struct Target {
     class: String,
 }
 
-/// All that the rows with one selector say.
+/// All that the rows with one selector and the same dates say.
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Entry {
+    days: Days,
     target: Target,
     leaders: BTreeSet<String>,
     emails: BTreeSet<String>,
 }
 
+impl Entry {
+    /// The entry for a row, among those `known` for its selector, each with its first line.
+    fn among(
+        known: &mut Vec<(usize, Self)>,
+        line: usize,
+        days: Days,
+        target: Target,
+    ) -> Result<&mut Self, String> {
+        let contradicts = |it: &&(_, Self)| it.1.days.overlaps(days) && it.1.target != target;
+        if let Some((first_line, _)) = known.iter().find(contradicts) {
+            return Err(format!(
+                "is mapped differently on line {first_line}; keep one of them, or give the earlier an `until` before the later's `from`"
+            ));
+        }
+        let at = known.iter().position(|(_, entry)| entry.days == days).unwrap_or(known.len());
+        if at == MAX_DATED_ROWS {
+            return Err(format!("has over {MAX_DATED_ROWS} rows with dates; remove the oldest"));
+        } else if at == known.len() {
+            known.push((line, Self { days, target, ..Self::default() }));
+        }
+        Ok(&mut known[at].1)
+    }
+}
+
 /// The site's table of payers. The default is a site without one.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Mapping(Option<HashMap<Selector, Entry>>);
+pub struct Mapping {
+    entries: Option<HashMap<Selector, Vec<Entry>>>,
+    /// For each account with dated rows, the days on which one begins or ceases to apply.
+    changes: HashMap<Name, BTreeSet<Date>>,
+}
 
 impl Mapping {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let mut entries = HashMap::new();
-        let mut first_lines = HashMap::new();
+        let mut entries = HashMap::<_, Vec<(usize, Entry)>>::new();
+        let mut changes = HashMap::<_, BTreeSet<_>>::new();
         LAYOUT.read(bytes, |Row { line, cells, .. }| {
             let shown = text::fit(&cells[0], 40);
             if cells[LAYOUT.first_value..].iter().all(String::is_empty) {
@@ -115,35 +158,66 @@ impl Mapping {
                     "`{shown}` gets no project, department or cost centre; fill one in, or remove the row"
                 ));
             }
-            let [account, user, wckey, project, department, cost_centre, class, leader, emails] = cells;
+            let [account, user, wckey, from, until, values @ ..] = cells;
+            let [project, department, cost_centre, class, leader, emails] = values;
             let [account, user, wckey] = [account, user, wckey]
                 .map(|cell| if cell == "*" { Name::default() } else { cell.into() });
-            let selector = Selector { account, user, wckey };
-            let target = Target { project, department, cost_centre, class: Name::from(class).into() };
-            let first_line = *first_lines.entry(selector.clone()).or_insert(line);
-            let entry = entries.entry(selector).or_insert_with(|| Entry { target: target.clone(), ..Entry::default() });
-            if entry.target != target {
-                return Err(format!("`{}` is mapped differently on line {first_line}; keep one of them", Name::new(&shown)));
+            let days = Days::parse(&from, &until)?;
+            if !days.is_always() {
+                changes.entry(account.clone()).or_default().extend(days.edges());
             }
+            let target = Target { project, department, cost_centre, class: Name::from(class).into() };
+            let known = entries.entry(Selector { account, user, wckey }).or_insert_with(|| Vec::with_capacity(1));
+            let entry = Entry::among(known, line, days, target).map_err(|why| format!("`{}` {why}", Name::new(&shown)))?;
             entry.leaders.extend(Some(leader).filter(|name| !name.is_empty()));
             entry.emails.extend(addresses(&emails));
             Ok(())
         })?;
-        Ok(Self(Some(entries)))
+        let in_order = |(selector, mut all): (_, Vec<(usize, Entry)>)| {
+            all.sort_by_key(|(_, entry)| entry.days);
+            (selector, all.into_iter().map(|(_, entry)| entry).collect())
+        };
+        Ok(Self { entries: Some(entries.into_iter().map(in_order).collect()), changes })
     }
 
-    /// Who pays for a job. A row with a wckey goes before one with a user, and that before the
+    fn rows(&self) -> impl Iterator<Item = (&Selector, &Entry)> {
+        let entries = self.entries.iter().flatten();
+        entries.flat_map(|(selector, all)| all.iter().map(move |entry| (selector, entry)))
+    }
+
+    pub fn has_dates(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// The days on which the payer of some of an account's jobs can change.
+    pub fn changes_of(&self, account: Option<&str>) -> BTreeSet<Date> {
+        self.changes.get(&Name::new(account.unwrap_or(""))).cloned().unwrap_or_default()
+    }
+
+    /// The same for all accounts.
+    pub fn changes(&self) -> BTreeSet<Date> {
+        self.changes.values().flatten().copied().collect()
+    }
+
+    /// Who pays for a job's usage on `day`. A row with a wckey goes before one with a user, and that before the
     /// account's own. An empty cell is filled from the next row that applies.
-    pub fn payer(&self, account: Option<&str>, user: Option<&str>, wckey: Option<&str>) -> Payer {
+    pub fn payer(
+        &self,
+        account: Option<&str>,
+        user: Option<&str>,
+        wckey: Option<&str>,
+        day: Date,
+    ) -> Payer {
         let mut rows = Vec::new();
-        if let Some(entries) = &self.0 {
+        if let Some(entries) = &self.entries {
             let [account, user, wckey] =
                 [account, user, wckey].map(|name| Name::new(name.unwrap_or("")));
             let mut selector = Selector { account, user: Name::default(), wckey: Name::default() };
             for (user, wckey) in rows_for(&user, &wckey) {
                 selector.user = user.into();
                 selector.wckey = wckey.into();
-                rows.extend(entries.get(&selector).map(|entry| &entry.target));
+                let mut dated = entries.get(&selector).into_iter().flatten();
+                rows.extend(dated.find(|it| it.days.contains(day)).map(|entry| &entry.target));
             }
         }
         let first = |cell: fn(&Target) -> &String| {
@@ -154,26 +228,31 @@ impl Mapping {
             department: first(|row| &row.department),
             cost_centre: first(|row| &row.cost_centre),
             class: first(|row| &row.class).map(Name::from),
-            is_unmapped: self.0.is_some() && rows.is_empty(),
+            is_unmapped: self.entries.is_some() && rows.is_empty(),
         }
     }
 
-    /// The jobs whose [payer](Self::payer) is one of these projects.
-    pub fn jobs_of(&self, projects: &[String]) -> Vec<JobSet> {
+    /// The jobs whose [payer](Self::payer) is one of these projects on any day.
+    pub fn jobs_of(&self, projects: &[String]) -> ProjectJobs {
         // An account without a row is its own project.
         let mut rows: BTreeMap<Name, Vec<&Selector>> =
             projects.iter().map(|project| (Name::new(project), vec![])).collect();
-        for (selector, _) in self.0.iter().flatten() {
+        for (selector, _) in self.entries.iter().flatten() {
             rows.entry(selector.account.clone()).or_default().push(selector);
         }
         let mut sets = BTreeMap::<_, Vec<Name>>::new();
+        let mut depends_on_day = false;
         for (account, rows) in rows {
-            for users_and_wckeys in self.parts_of(&account, &rows, projects) {
+            let days = self.changes_of(Some(&account)).into_iter().chain([Date::MIN]);
+            let by_day =
+                BTreeSet::from_iter(days.map(|day| self.parts_of(&account, &rows, projects, day)));
+            depends_on_day |= by_day.len() > 1;
+            for users_and_wckeys in BTreeSet::from_iter(by_day.into_iter().flatten()) {
                 sets.entry(users_and_wckeys).or_default().push(account.clone());
             }
         }
         let set = |((users, wckeys), accounts)| JobSet { accounts, users, wckeys };
-        sets.into_iter().map(set).collect()
+        ProjectJobs { sets: sets.into_iter().map(set).collect(), depends_on_day }
     }
 
     /// The users and wckeys for which these projects pay in one account. All names that its `rows`
@@ -183,6 +262,7 @@ impl Mapping {
         account: &str,
         rows: &[&Selector],
         projects: &[String],
+        day: Date,
     ) -> Vec<(Names, Names)> {
         let mentioned = |name: fn(&Selector) -> &Name| {
             BTreeSet::from_iter(
@@ -193,7 +273,7 @@ impl Mapping {
         let wckeys = mentioned(|row| &row.wckey);
         let users_with = |wckey: &str| {
             let is_paid = |user: &str| {
-                let project = self.payer(Some(account), Some(user), Some(wckey)).project;
+                let project = self.payer(Some(account), Some(user), Some(wckey), day).project;
                 project.is_some_and(|project| is_listed(&project, projects))
             };
             let are_others_paid = is_paid("");
@@ -211,34 +291,49 @@ impl Mapping {
         parts
     }
 
-    /// The project of an account's own row, if it has one.
-    pub fn project_of(&self, account: &str) -> Option<String> {
-        let payer = self.payer(Some(account), None, None);
-        payer.project.filter(|_| self.0.is_some() && !payer.is_unmapped)
+    /// The payer that an account's own row names on `day`, if it has one.
+    pub fn own_payer(&self, account: &str, day: Date) -> Option<Payer> {
+        let payer = self.payer(Some(account), None, None, day);
+        (self.entries.is_some() && !payer.is_unmapped).then_some(payer)
     }
 
     pub fn classes(&self) -> Classes {
         let mut classes = Classes::default();
-        for (Selector { account, user, wckey }, entry) in self.0.iter().flatten() {
-            classes.add(account, user, wckey, &entry.target.class);
+        for (Selector { account, user, wckey }, entry) in self.rows() {
+            classes.add(account, user, wckey, &entry.target.class, entry.days);
         }
         classes
     }
 
     /// The projects, by name. A leader or an address counts only for the project of its own row,
     /// so that nobody is sent another project's statement.
-    pub fn projects(&self) -> Vec<Project> {
-        let mut projects = BTreeMap::<String, Project>::new();
-        for (Selector { account, user, wckey }, entry) in self.0.iter().flatten() {
-            let name =
-                self.payer(Some(account), Some(user), Some(wckey)).project.unwrap_or_default();
-            let project =
-                projects.entry(name.clone()).or_insert(Project { name, ..Project::default() });
-            project.accounts.extend((user.is_empty() && wckey.is_empty()).then(|| account.clone()));
-            project.leaders.extend(entry.leaders.iter().cloned());
-            project.emails.extend(entry.emails.iter().cloned());
+    ///
+    /// Only a project's rows of `today` give those. One that is over keeps its last rows, since its
+    /// last statement is still to come.
+    pub fn projects(&self, today: Date) -> Vec<Project> {
+        let mut rows = BTreeMap::<String, Vec<_>>::new();
+        for (selector, entry) in self.rows() {
+            let Selector { account, user, wckey } = selector;
+            let nearest_day = today.max(entry.days.from.unwrap_or(today)).min(entry.days.last());
+            let name = self.payer(Some(account), Some(user), Some(wckey), nearest_day).project;
+            rows.entry(name.unwrap_or_default()).or_default().push((selector, entry));
         }
-        projects.into_values().collect()
+        let project = |(name, mut rows): (String, Vec<(&Selector, &Entry)>)| {
+            let mut project = Project { name, ..Project::default() };
+            rows.retain(|(_, entry)| entry.days.from <= Some(today));
+            let last_day = rows.iter().map(|(_, entry)| entry.days.last().min(today)).max();
+            for (Selector { account, user, wckey }, entry) in rows {
+                if user.is_empty() && wckey.is_empty() && entry.days.contains(today) {
+                    project.accounts.insert(account.clone());
+                }
+                if Some(entry.days.last()) >= last_day {
+                    project.leaders.extend(entry.leaders.iter().cloned());
+                    project.emails.extend(entry.emails.iter().cloned());
+                }
+            }
+            project
+        };
+        rows.into_iter().map(project).collect()
     }
 }
 
@@ -253,8 +348,11 @@ fn addresses(cell: &str) -> impl Iterator<Item = String> {
 
 #[cfg(test)]
 mod tests {
+    use time::macros::date;
+
     use super::*;
 
+    const TODAY: Date = date!(2027 - 01 - 02);
     const CLEAN: &str = include_str!("../samples/mapping.csv");
 
     #[test]
@@ -263,13 +361,16 @@ mod tests {
             lab;cy;Guests;;;\nlab;di;;external;;\nsolo;;;;;s@x.org";
         let mapping = Mapping::parse(text.as_bytes()).unwrap();
         for (user, class) in [("al", "internal"), ("cy", "internal"), ("Di", "external")] {
-            assert_eq!(mapping.payer(Some("Lab"), Some(user), None).class.as_deref(), Some(class));
-            assert_eq!(mapping.classes().of(Some("Lab"), Some(user), None), Some(class));
+            assert_eq!(
+                mapping.payer(Some("Lab"), Some(user), None, TODAY).class.as_deref(),
+                Some(class)
+            );
+            assert_eq!(mapping.classes().of(Some("Lab"), Some(user), None, TODAY), Some(class));
         }
         let told =
             |it: Project| format!("{} {:?} {:?} {:?}", it.name, it.accounts, it.leaders, it.emails);
         assert_eq!(
-            Vec::from_iter(mapping.projects().into_iter().map(told)),
+            Vec::from_iter(mapping.projects(TODAY).into_iter().map(told)),
             [
                 "Guests {} {} {}",
                 r#"Lab {"lab"} {"Al"} {"a@x.org", "b@x.org"}"#,
@@ -282,7 +383,7 @@ mod tests {
     fn rows_apply_from_the_most_specific() {
         let mapping = Mapping::parse(CLEAN.as_bytes()).unwrap();
         let told = |account, user, wckey| {
-            let payer = mapping.payer(Some(account), Some(user), wckey);
+            let payer = mapping.payer(Some(account), Some(user), wckey, TODAY);
             [payer.project, payer.department, payer.cost_centre]
                 .map(Option::unwrap_or_default)
                 .join("/")
@@ -291,7 +392,7 @@ mod tests {
         assert_eq!(told("physics", "bob", None), "Guest/Science/0042");
         assert_eq!(told("physics", "bob", Some("eu")), "Grant, EU/Science/77");
         assert_eq!(told("other", "bob", None), "other//");
-        assert!(mapping.payer(Some("other"), None, None).is_unmapped);
+        assert!(mapping.payer(Some("other"), None, None, TODAY).is_unmapped);
     }
 
     #[test]
@@ -303,10 +404,10 @@ mod tests {
         };
         for typed in ["tøkamak", "Guest", "Grant, EU", "other,guest", "physics"] {
             let projects = Vec::from_iter(typed.split(',').map(String::from));
-            let sets = mapping.jobs_of(&projects);
+            let sets = mapping.jobs_of(&projects).sets;
             for account in ["Physics", "other"] {
                 for (user, wckey) in [("al", ""), ("al", "eu"), ("BOB", "x"), ("bob", "EU")] {
-                    let payer = mapping.payer(Some(account), Some(user), Some(wckey));
+                    let payer = mapping.payer(Some(account), Some(user), Some(wckey), TODAY);
                     let is_in = |set: &JobSet| {
                         set.accounts.contains(&account.into())
                             && has(&set.users, user)
@@ -316,6 +417,32 @@ mod tests {
                     assert_eq!(sets.iter().any(is_in), is_paid, "{typed} {account} {user} {wckey}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn a_row_applies_from_its_first_day_through_its_last() {
+        let text = "account,from,until,project,class,email\nlab,,2026-06-30,Old,,gone@x.org\n\
+            lab,2026-07-01,31.12.2026,Old,,old@x.org\nlab,2027-01-01,9999-12-31,New,firm,new@x.org";
+        let mapping = Mapping::parse(text.as_bytes()).unwrap();
+        for (day, project, class) in
+            [(date!(2026 - 12 - 31), "Old", None), (date!(2027 - 01 - 01), "New", Some("firm"))]
+        {
+            assert_eq!(mapping.own_payer("lab", day).unwrap().project.unwrap(), project);
+            assert_eq!(mapping.classes().of(Some("lab"), None, None, day), class);
+        }
+        let told = |it: Project| format!("{} {:?} {:?}", it.name, it.accounts, it.emails);
+        assert_eq!(
+            Vec::from_iter(mapping.projects(TODAY).into_iter().map(told)),
+            [r#"New {"lab"} {"new@x.org"}"#, r#"Old {} {"old@x.org"}"#]
+        );
+        for (row, cause) in [
+            ("lab,2026-12-31,2026-12-31,X", "mapped differently on line 3"),
+            ("b,2026-02-01,2026-01-31,X", "before it begins"),
+            ("b,03/04/2026,,X", "write a date"),
+        ] {
+            let error = Mapping::parse(format!("{text}\n{row}").as_bytes()).unwrap_err();
+            assert!(error.cause.contains(cause), "{error}");
         }
     }
 

@@ -39,7 +39,7 @@ impl RunningSum {
     }
 }
 
-/// The sum of a month's jobs that have the same account, GPU type, user and wckey.
+/// The sum of a month's jobs that have the same account, GPU type, user, wckey and payer.
 pub struct Subtotal<Id> {
     /// What the caller knows the subtotal by.
     pub id: Id,
@@ -68,7 +68,9 @@ pub fn round_subtotals<Id: Copy + Eq + Hash>(
     decimals: Decimals,
 ) -> JobRounding<Id> {
     subtotals.sort_unstable_by(|a, b| {
-        (a.group(), &a.item.user, &a.wckey).cmp(&(b.group(), &b.item.user, &b.wckey))
+        let [a, b] =
+            [a, b].map(|it| (it.group(), &it.item.user, &it.wckey, it.item.key.payer_from));
+        a.cmp(&b)
     });
     let mut sums = HashMap::with_capacity(subtotals.len());
     for rounded_together in subtotals.chunk_by_mut(|a, b| a.group() == b.group()) {

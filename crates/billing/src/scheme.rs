@@ -1,8 +1,11 @@
 //! How a site bills: its config of today, together with the months that it has closed.
 
+use std::collections::BTreeSet;
+
 use gpuacct_units::millis::{HOUR_MS, WallMs};
 use gpuacct_units::period::{Month, Window, Zone};
 use rust_decimal::Decimal;
+use time::Date;
 
 use crate::closing::{ClosedMonths, Terms};
 use crate::currency::Decimals;
@@ -40,6 +43,28 @@ impl Scheme<'_> {
     /// The month of the calendar that `time` lies in.
     pub fn month_at(&self, time: WallMs) -> Month {
         Month::of(self.zone.local(time.0).date())
+    }
+
+    /// The day whose prices and payers apply at `time_ms`.
+    pub fn day_at(&self, time_ms: i64) -> Date {
+        self.closed.day_at(WallMs(time_ms), self.zone)
+    }
+
+    /// Cuts `window` where each of `days` begins. Each part comes with that day, except the first.
+    pub fn cut_at(&self, window: Window, days: &BTreeSet<Date>) -> Vec<(Option<Date>, Window)> {
+        let mut parts = Vec::new();
+        let (mut first_day, mut rest) = (None, window);
+        for &day in days.range(self.day_at(window.start_ms)..) {
+            let time_ms = self.closed.day_start(day, self.zone).0;
+            if time_ms >= window.end_ms {
+                break;
+            } else if time_ms > rest.start_ms {
+                parts.push((first_day, Window { end_ms: time_ms, ..rest }));
+                (first_day, rest.start_ms) = (Some(day), time_ms);
+            }
+        }
+        parts.push((first_day, rest));
+        parts
     }
 
     /// The months that may bill some of `span`. A closed month's window can be from another time
@@ -100,6 +125,7 @@ impl Scheme<'_> {
             year_starts: has_yearly.then_some(self.year_starts),
             is_final: false,
             is_explained: true,
+            prints_reasons: true,
         }
     }
 
@@ -111,10 +137,13 @@ impl Scheme<'_> {
         Some(surcharges.fold(costs.max()?, Cost::times))
     }
 
-    /// When prices can change. With classes, each closed month has its own.
-    pub fn price_changes(&self, has_classes: bool) -> PriceChanges {
+    /// When prices can change. At a site whose prices depend on classes, `class_days` has the days on
+    /// which one changes, and each closed month has its own.
+    pub fn price_changes(&self, class_days: Option<BTreeSet<Date>>) -> PriceChanges {
+        let has_classes = class_days.is_some();
         let of_rates = self.rates.iter().filter_map(|rate| rate.from);
         let days = of_rates.chain(self.factors.iter().filter_map(|factor| factor.from));
+        let days = days.chain(class_days.into_iter().flatten());
         let mut times = Vec::from_iter(days.map(|day| self.closed.day_start(day, self.zone)));
         if has_classes {
             let windows = self.closed.0.values().map(|terms| terms.window);

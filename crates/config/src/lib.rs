@@ -38,6 +38,9 @@ pub struct Config {
     pub notify: Notify,
     pub job_mail: JobMail,
     pub reclaim: Policy,
+    /// False if no file was found, so that every key has its default.
+    #[serde(skip)]
+    pub is_from_file: bool,
 }
 
 impl Default for Config {
@@ -58,6 +61,7 @@ impl From<NodeConfig> for Config {
             notify: Notify::default(),
             job_mail: JobMail::default(),
             reclaim: Policy::default(),
+            is_from_file: false,
         }
     }
 }

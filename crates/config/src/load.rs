@@ -44,6 +44,7 @@ impl Config {
 
     fn relative_to(mut self, file: &Path) -> Self {
         let directory = file::directory_of(file);
+        self.is_from_file = true;
         self.sampler.anchor_at(&directory);
         let files = [&mut self.billing.mapping, &mut self.billing.budgets].into_iter().flatten();
         for path in files.chain([&mut self.database]) {

@@ -206,7 +206,7 @@ pub struct Pruned {
 pub struct CloseMonth {
     pub month: Month,
     pub now: WallMs,
-    /// Closes it even if the site's mapping has no payer for some charges, or a refund is outdated.
+    /// Closes it even if there are [doubts](crate::query::Review::doubts).
     pub is_forced: bool,
     pub dry_run: bool,
 }
@@ -228,8 +228,8 @@ pub struct NewCredit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CreditFor {
-    /// The whole cost of those runs of a job that touch the window.
-    Job { id: JobId, clusters: Vec<String>, window: Window },
+    /// The whole cost of those runs of a job that touch the window. With `to`, that account pays it.
+    Job { id: JobId, clusters: Vec<String>, window: Window, to: Option<String> },
     /// An amount off an account's bill. A negative one is a charge.
     Account { account: String, amount: Decimal },
     /// The opposite of the credit with this number.

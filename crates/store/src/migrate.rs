@@ -29,6 +29,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/012_silent_nodes.sql"),
     include_str!("../../../sql/013_unknown_activity.sql"),
     include_str!("../../../sql/014_closed_terms.sql"),
+    include_str!("../../../sql/015_payers.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

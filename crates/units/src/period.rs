@@ -255,6 +255,11 @@ impl Month {
         self.first_day
     }
 
+    pub fn last_day(self) -> Date {
+        let first = self.first_day();
+        first.replace_day(first.month().length(first.year())).unwrap_or(first)
+    }
+
     /// The first month of its fiscal year, if those begin in the month with this number.
     pub fn year_from(self, first_month: u8) -> Self {
         let months_before = (self.first_day.month() as u8 + 12 - first_month) % 12;

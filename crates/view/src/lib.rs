@@ -10,6 +10,7 @@
 pub mod budget;
 mod cell;
 pub mod common_fields;
+pub mod credits;
 pub mod field;
 pub mod findings;
 pub mod fleet;

@@ -22,13 +22,22 @@ pub struct TableSpec<'a, T> {
     /// The same for CSV, if that is not to have every default field.
     pub in_csv: Option<&'a [&'a str]>,
     pub default_format: Format,
+    /// A table does not cut its text short.
+    pub keeps_long_text: bool,
     pub zone: &'a Zone,
 }
 
 impl<'a, T> TableSpec<'a, T> {
     /// A spec whose default format is a table.
     pub fn new(fields: &'a [Field<T>], in_table: &'a [&'a str], zone: &'a Zone) -> Self {
-        Self { fields, in_table, in_csv: None, default_format: Format::Table, zone }
+        Self {
+            fields,
+            in_table,
+            in_csv: None,
+            default_format: Format::Table,
+            keeps_long_text: false,
+            zone,
+        }
     }
 
     fn default_fields(&self, format: Format) -> Result<Vec<&'a Field<T>>> {
@@ -178,7 +187,8 @@ impl OutputArgs {
             has_decimal_comma,
             is_for_excel: self.excel,
             has_final_pipe: self.parsable,
-            max_text_columns: (!self.names_fields()).then_some(MAX_TEXT_COLUMNS),
+            max_text_columns: (!self.names_fields() && !spec.keeps_long_text)
+                .then_some(MAX_TEXT_COLUMNS),
         };
         Ok(RowWriter::new(fields, settings, spec.zone))
     }

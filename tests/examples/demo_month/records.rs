@@ -75,6 +75,9 @@ fn facts(job: &Job, span: Window) -> JobFacts {
         job_id: job.id,
         start_s: job.start_s,
         observed_ms: span.end_ms,
+        // The site reconciles what has ended.
+        source: if is_over { FactsSource::Sacct } else { FactsSource::Squeue },
+        provenance: Provenance { is_reconciled: is_over, ..Provenance::default() },
         restart_count: Some(0),
         name: Some(job.name.into()),
         uid: Some(job.uid),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use gpuacct_record::{Device, Fraction, GpuCount, JobFacts, Record, Segment};
+use gpuacct_record::{Device, FactsSource, Fraction, GpuCount, JobFacts, Record, Segment};
 use gpuacct_store::{Access, Store};
 
 use super::{Ran, bin_dir, scratch_dir};
@@ -31,6 +31,7 @@ impl Job {
             job_id,
             start_s,
             end_s: Some(start_s + hours * HOUR_S),
+            source: FactsSource::Sacct,
             restart_count: Some(0),
             name: Some(format!("job{job_id}")),
             user: Some(user.into()),

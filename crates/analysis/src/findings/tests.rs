@@ -23,7 +23,14 @@ fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
         usage: Some(node.gpus[0].usage),
         cost: None,
     };
-    RunDetail { summary, nodes: vec![node], unreported: vec![], findings: vec![], reclaims: vec![] }
+    RunDetail {
+        summary,
+        nodes: vec![node],
+        unreported: vec![],
+        findings: vec![],
+        reclaims: vec![],
+        credits: vec![],
+    }
 }
 
 fn found(run: &RunDetail) -> Vec<(&'static str, u64)> {

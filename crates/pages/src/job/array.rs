@@ -108,5 +108,12 @@ fn figures(summary: &ArraySummary, pricing: &Pricing) -> Vec<Figure> {
             Figure::new("Coverage", Some(text::percent(percent)), "was measured".to_owned())
         }),
     ];
-    always.into_iter().chain(maybe.into_iter().flatten()).collect()
+    let credits = summary.credits.iter().map(|credit| {
+        Figure::new(
+            "Credit",
+            Some(credit.amount.to_string()),
+            gpuacct_view::credits::describe(credit),
+        )
+    });
+    always.into_iter().chain(maybe.into_iter().flatten()).chain(credits).collect()
 }

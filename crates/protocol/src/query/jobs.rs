@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
+use gpuacct_billing::credit::JobCredit;
 use gpuacct_slurm::job_id::JobId;
 use serde::{Deserialize, Serialize};
 
@@ -201,6 +202,8 @@ pub struct ArraySummary {
     pub energy_joules: Option<Spread>,
     /// The tasks with the lowest efficiency, worst first. Unmeasured tasks are left out.
     pub worst: Vec<WorstTask>,
+    /// The refunds and transfers of its tasks.
+    pub credits: Vec<JobCredit>,
 }
 
 /// The range of one figure, over the tasks for which it is known.

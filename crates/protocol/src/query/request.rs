@@ -106,6 +106,7 @@ questions! {
     Anyone: WhoAsks -> Viewer;
     Admins: RequireAdmin -> ();
     Admins: Closings -> Vec<ClosedMonth>;
+    Admins: CloseReview -> Option<Review>;
     Admins: Credits -> Vec<Credit>;
     Admins: ClusterNames -> Vec<String>;
     Admins: Heartbeats -> Vec<Heartbeat>;

@@ -131,6 +131,8 @@ pub struct Statement {
     pub is_closed: bool,
     /// Whether its lines can be explained. Those that the first release closed cannot.
     pub can_explain: bool,
+    /// It has credits or allowances, whose kinds and reasons are printed without being asked for.
+    pub prints_reasons: bool,
 }
 
 /// Asks for the awards of some accounts, and their use. An empty list allows any account.
@@ -142,7 +144,9 @@ pub struct Budgets {
 
 /// Asks for the projects of the site's mapping.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Projects {}
+pub struct Projects {
+    pub now: WallMs,
+}
 
 /// Asks whether the mapping gives these projects only accounts that the asker coordinates.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use gpuacct_analysis::run::RunSummary;
 use gpuacct_record::Heartbeat;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
@@ -130,4 +131,31 @@ pub struct RequireAdmin {}
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UndoCount {
     pub import: i64,
+}
+
+/// Asks what closing a month would freeze.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CloseReview {
+    pub month: Month,
+}
+
+/// The answer to [`CloseReview`] for a month that is open.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Review {
+    pub window: Window,
+    /// The name of the site's time zone.
+    pub zone: String,
+    pub accounts: usize,
+    pub gpu_ms: i64,
+    pub amount: Option<Decimal>,
+    pub currency: Option<String>,
+    /// What looks wrong, each with its fix. Only a forced close goes ahead despite any.
+    pub doubts: Vec<String>,
+}
+
+impl Review {
+    /// The error of a close that has these doubts.
+    pub fn refusal(month: Month, doubts: &[String]) -> String {
+        format!("{month} was not closed, because {}, or give --force", doubts.join(". Also, "))
+    }
 }

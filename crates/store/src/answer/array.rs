@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::Id;
+use gpuacct_billing::credit::Refunded;
 use gpuacct_protocol::query::{ArraySummary, Filter, Group, Spread, WorstTask};
 use gpuacct_record::Member;
 use gpuacct_slurm::job_id::JobId;
@@ -16,6 +17,7 @@ use crate::derived::context::Context;
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::{ScannedRun, Scope, scan};
 use crate::error::Result;
+use crate::tables::credits;
 use crate::tables::labels::LabelId;
 use crate::tables::runs;
 
@@ -132,7 +134,13 @@ pub fn summary(context: &Context, filter: &Filter) -> Result<Option<ArraySummary
     let db = context.db;
     let spread = |value: fn(&Task) -> Option<f64>| Spread::of(tasks.iter().filter_map(value));
     let has_every_finding = total.runs <= MAX_JUDGED_RUNS;
+    let (cluster, prefix) = (db.text(first.cluster)?, format!("{leader_id}_"));
+    let wanted = Filter::default().predicate(context.viewer);
+    let is_own = |Refunded { item, .. }: &Refunded| {
+        item.job_id.starts_with(&prefix) && item.key.cluster == cluster && wanted.holds_for(item)
+    };
     Ok(Some(ArraySummary {
+        credits: credits::of_jobs(db)?.iter().filter_map(|it| it.for_runs(is_own)).collect(),
         id: JobId::Plain(leader_id),
         first: runs::by_id(db, first.at.run)?.into_summary(None, None),
         tasks: tasks.len(),

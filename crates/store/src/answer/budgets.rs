@@ -6,8 +6,10 @@ use foldhash::HashMap;
 use gpuacct_billing::budget::{Balance, Spent, Tracker};
 use gpuacct_billing::mapping::{Mapping, Project};
 use gpuacct_protocol::query::{Attribute, Budgets, Coordinates, Filter, Viewer};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
+use time::Date;
 
 use crate::derived::allowances::allowances;
 use crate::derived::context::Context;
@@ -17,8 +19,8 @@ use crate::error::{Error, Result};
 use crate::tables::{credits, prunable};
 
 /// The projects with an account whose budget the viewer may see.
-pub fn projects(context: &Context) -> Result<Vec<Project>> {
-    let mut projects = context.site.mapping()?.projects();
+pub fn projects(context: &Context, now: WallMs) -> Result<Vec<Project>> {
+    let mut projects = context.site.mapping()?.projects(context.site.zone.local(now.0).date());
     if *context.viewer != Viewer::Everything {
         for project in &mut projects {
             project.accounts.retain(|account| context.viewer.sees_budget_of(account));
@@ -32,10 +34,10 @@ pub fn projects(context: &Context) -> Result<Vec<Project>> {
 /// project of others cannot be told from one that does not exist.
 pub fn coordinates(context: &Context, Coordinates { projects }: &Coordinates) -> Result<bool> {
     let mapping = context.site.mapping()?;
-    let mapped = mapping.projects();
+    let mapped = mapping.projects(Date::MAX);
     let is_mapped = |name: &str| mapped.iter().any(|project| Name::same(&project.name, name));
     let classes = mapping.classes();
-    let accounts = mapping.jobs_of(projects).into_iter().flat_map(|set| set.accounts);
+    let accounts = mapping.jobs_of(projects).sets.into_iter().flat_map(|set| set.accounts);
     // A project's name is no account, unless a row says so.
     let accounts = accounts.filter(|name| classes.knows(Some(name)) || !is_mapped(name));
     let filter = Filter { accounts: accounts.map(Into::into).collect(), ..Filter::default() };
@@ -71,7 +73,9 @@ pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
     let classes = mapping.classes();
     for balance in &mut balances {
         let account = &balance.award.account;
-        balance.project = mapping.project_of(account);
+        let day =
+            site.zone.local(question.now.0).date().clamp(balance.award.from, balance.award.until);
+        balance.project = mapping.own_payer(account, day).and_then(|payer| payer.project);
         balance.is_account_unknown = !classes.knows(Some(account))
             && balance.used.is_none_or(|used| used.is_zero())
             && db.find_spellings(Attribute::Account, account)?.is_empty();

@@ -6,6 +6,7 @@ use rusqlite::ErrorCode;
 use super::reply_size::ReplySize;
 use super::{budgets, check, fleet, groups, jobs, lists, statement, upkeep, waste};
 use crate::db::Db;
+use crate::derived::close_review;
 use crate::derived::context::Context;
 use crate::error::{Error, Result};
 use crate::exports::Exports;
@@ -92,7 +93,10 @@ fn dispatch(
             Reply::Chargeback(statement::chargeback(context, question, exports)?)
         }
         Request::Budgets(question) => Reply::Budgets(budgets::balances(context, question)?),
-        Request::Projects(_) => Reply::Projects(budgets::projects(context)?),
+        Request::Projects(question) => Reply::Projects(budgets::projects(context, question.now)?),
+        Request::CloseReview(question) => {
+            Reply::CloseReview(close_review::review(context, question.month)?)
+        }
         Request::Coordinates(question) => {
             Reply::Coordinates(budgets::coordinates(context, question)?)
         }

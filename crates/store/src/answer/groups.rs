@@ -8,6 +8,7 @@ use gpuacct_protocol::query::{
     Attribute, Dimension, Filter, Group, Groups, Loss, Origin, Report, Selection,
 };
 use gpuacct_units::period::Window;
+use time::Date;
 
 use super::reply_size::{MIN_GROUP_BYTES, ReplySize};
 use crate::db::Db;
@@ -35,27 +36,28 @@ fn attributes(dimension: &Dimension) -> Vec<Attribute> {
 #[derive(Default)]
 struct PayerNames {
     mapping: Mapping,
-    by_labels: HashMap<([Option<LabelId>; 3], By), Option<i64>>,
+    by_labels: HashMap<([Option<LabelId>; 3], By, Date), Option<i64>>,
     numbers: HashMap<String, i64>,
     names: Vec<String>,
 }
 
 impl PayerNames {
-    /// The number of a cell's project, department or cost centre.
-    fn number(&mut self, db: &Db, key: &CellKey, by: By) -> Result<Option<i64>> {
+    /// The number of a cell's project, department or cost centre on `day`.
+    fn number(&mut self, db: &Db, key: &CellKey, by: By, day: Date) -> Result<Option<i64>> {
         let labels = PAYER_ATTRIBUTES.map(|attribute| key.label(attribute));
-        if let Some(&number) = self.by_labels.get(&(labels, by)) {
+        if let Some(&number) = self.by_labels.get(&(labels, by, day)) {
             return Ok(number);
         }
         let [account, user, wckey] = labels.map(|id| db.maybe_text(id));
-        let payer = self.mapping.payer(account?.as_deref(), user?.as_deref(), wckey?.as_deref());
+        let payer =
+            self.mapping.payer(account?.as_deref(), user?.as_deref(), wckey?.as_deref(), day);
         let number = by.in_payer(&payer).map(|name| {
             *self.numbers.entry(name.clone()).or_insert_with(|| {
                 self.names.push(name.clone());
                 self.names.len() as i64 - 1
             })
         });
-        self.by_labels.insert((labels, by), number);
+        self.by_labels.insert((labels, by, day), number);
         Ok(number)
     }
 }
@@ -98,6 +100,11 @@ pub fn sum(
     }
     let Context { db, site, .. } = context;
     let mapping = mapping_for(context, by)?.unwrap_or_default();
+    let payer_changes = mapping.changes();
+    let scheme = context.scheme()?;
+    // The first day of the mapping that holds at a time.
+    let mapping_day =
+        |time_ms| *payer_changes.range(..=scheme.day_at(time_ms)).next_back().unwrap_or(&Date::MIN);
     let mut payers = PayerNames { mapping, ..PayerNames::default() };
     let mut pricer = Pricer::new(context)?;
     let kept_apart = by.iter().flat_map(attributes).chain(pricer.attributes());
@@ -122,21 +129,28 @@ pub fn sum(
     let mut positions = HashMap::<Box<[_]>, usize>::default();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
-        // Each piece lies in one period and has one set of rates.
+        // Each piece lies in one period and has one set of rates and payers.
         let period = period_around(start_ms);
         let end_ms = period.end_ms.min(window.end_ms).min(start_ms + totals.piece_ms());
         let piece = pricer.changes.first_piece(Window { start_ms, end_ms });
+        let (_, piece) = scheme.cut_at(piece, &payer_changes)[0];
+        let (day, day_before) = (mapping_day(start_ms), mapping_day(start_ms - 1));
         for (key, sums) in totals.of(piece)? {
-            let id = |dimension: &Dimension| match dimension.origin() {
-                Origin::Stored(attribute) => Ok(key.label(attribute)),
-                Origin::Mapped(by) => payers.number(db, &key, by),
-                Origin::Calendar(_) => Ok(Some(period.start_ms)),
+            let mut ids_on = |day| {
+                let id = |dimension: &Dimension| match dimension.origin() {
+                    Origin::Stored(attribute) => Ok(key.label(attribute)),
+                    Origin::Mapped(by) => payers.number(db, &key, by, day),
+                    Origin::Calendar(_) => Ok(Some(period.start_ms)),
+                };
+                by.iter().map(id).collect::<Result<Box<[_]>>>()
             };
-            let ids = by.iter().map(id).collect::<Result<_>>()?;
+            let ids = ids_on(day)?;
+            let has_new_payer = day != day_before && ids_on(day_before)? != ids;
             let mut part = priced(&mut pricer, &key, &sums, piece)?;
             part.runs = sums.runs(Counting::ONCE, start_ms == window.start_ms);
             total.absorb(&part);
-            part.runs = sums.runs(counting, start_ms == period.start_ms.max(window.start_ms));
+            part.runs = sums
+                .runs(counting, has_new_payer || start_ms == period.start_ms.max(window.start_ms));
             let at = *positions.entry(ids).or_insert_with(|| {
                 groups.push(empty.clone());
                 groups.len() - 1

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::Id;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_billing::credit::Refunded;
 use gpuacct_protocol::query::{
     Cursor, Faulty, Filter, Found, JobLookup, JobStanding, Page, Running, Standing,
 };
@@ -17,7 +18,7 @@ use crate::derived::context::{Context, within_limit};
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::{Among, ScannedRun, Scope, scan};
 use crate::error::Result;
-use crate::tables::{detail, runs, segments};
+use crate::tables::{credits, detail, runs, segments};
 
 /// A reply with runs in full takes no further run once it is this large.
 const PAGE_BYTES: usize = 2 << 20;
@@ -71,10 +72,15 @@ fn page_in_full(
 ) -> Result<Page<RunDetail>> {
     let mut runs = Vec::new();
     let mut pricer = Pricer::new(context)?;
+    let credits = credits::of_jobs(context.db)?;
     let next = fill_page(context, filter, after, |run| {
         let has_room = size.bytes() < PAGE_BYTES;
         if has_room {
-            let full = in_full(context, &mut pricer, run)?;
+            let mut full = in_full(context, &mut pricer, run)?;
+            let (job, span, id) =
+                (&full.summary.job, full.summary.span, full.summary.id().to_string());
+            let is_own = |part: &Refunded| part.is_for(&job.cluster, &id, job.job_id, span);
+            full.credits = credits.iter().filter_map(|credit| credit.for_runs(is_own)).collect();
             size.add(&full)?;
             runs.push(full);
         }

@@ -41,6 +41,7 @@ pub fn chargeback(
     let mut on_disk: Option<UnsortedLines> = None;
     let mut unmapped = BTreeSet::new();
     let mut corrected = BTreeSet::new();
+    let mut has_reasons = false;
     // Projects are chosen by each item's own payer, which a closed month keeps.
     let projects = &question.filter.projects;
     let mut statement = each_item(context, question, &mut |item| {
@@ -49,6 +50,7 @@ pub fn chargeback(
         if !projects.is_empty() && !item.payer.project.as_ref().is_some_and(is_asked) {
             return Ok(());
         }
+        has_reasons |= item.reason.is_some();
         let count = lines.add(item);
         if question.in_detail && count == PAGE_LINES {
             let page = std::mem::replace(&mut lines, no_lines()).into_page();
@@ -61,6 +63,7 @@ pub fn chargeback(
         }
         within_limit(count)
     })?;
+    statement.prints_reasons &= has_reasons;
     let scheme = context.scheme()?;
     statement.windows.extend(corrected.into_iter().map(|month| (month, scheme.window(month))));
     let last = lines.into_page();
@@ -122,6 +125,7 @@ fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result
         exempt,
         is_closed: closed.terms(month).is_some(),
         can_explain: terms.is_explained,
+        prints_reasons: terms.prints_reasons,
         currency: terms.currency,
         provider: terms.provider,
     })

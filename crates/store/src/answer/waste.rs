@@ -146,8 +146,9 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
         summary.usage = Some(part.usage);
         summary.cost = part.cost;
         let job = &summary.job;
+        let day = context.scheme()?.day_at(summary.span.start_ms.max(filter.window.start_ms));
         let payer = |mapping: &Mapping| {
-            mapping.payer(job.account.as_deref(), job.user.as_deref(), job.wckey.as_deref())
+            mapping.payer(job.account.as_deref(), job.user.as_deref(), job.wckey.as_deref(), day)
         };
         let payer = mapping.as_ref().map(payer).unwrap_or_default();
         let listed = Wasteful { run: summary, findings: full.findings, part, payer };

@@ -3,6 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
 use gpuacct_analysis::findings::Precedent;
 use gpuacct_billing::closing::ClosedMonths;
@@ -10,7 +11,8 @@ use gpuacct_billing::scheme::Scheme;
 use gpuacct_protocol::query::{Filter, Predicate, Viewer};
 use gpuacct_units::zone_files;
 
-use super::{findings, projects};
+use super::findings;
+use super::projects::ProjectTest;
 use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::site::Site;
@@ -28,7 +30,7 @@ pub struct Context<'a> {
     has_current_findings: OnceCell<bool>,
     closed: OnceCell<ClosedMonths>,
     /// The test for each list of projects. An answer can need it for every week that it covers.
-    project_tests: RefCell<HashMap<Vec<String>, Predicate>>,
+    project_tests: RefCell<HashMap<Vec<String>, Rc<ProjectTest>>>,
     precedents: RefCell<HashMap<LabelId, Vec<Precedent>>>,
 }
 
@@ -48,15 +50,20 @@ impl<'a> Context<'a> {
     /// The test that a run must pass for the viewer to get it, with that of the filter's projects.
     pub fn predicate(&self, filter: &Filter) -> Result<Predicate> {
         let wanted = filter.predicate(self.viewer);
-        if filter.projects.is_empty() {
-            return Ok(wanted);
-        }
+        Ok(match self.project_test(filter)? {
+            Some(test) => Predicate::All(vec![wanted, test.predicate.clone()]),
+            None => wanted,
+        })
+    }
+
+    /// The test of the filter's projects, if it has any.
+    pub fn project_test(&self, filter: &Filter) -> Result<Option<Rc<ProjectTest>>> {
         let mut tests = self.project_tests.borrow_mut();
-        if !tests.contains_key(&filter.projects) {
-            let test = projects::predicate(self.db, &self.site.mapping()?, &filter.projects)?;
-            tests.insert(filter.projects.clone(), test);
+        if !filter.projects.is_empty() && !tests.contains_key(&filter.projects) {
+            let test = ProjectTest::new(self.db, self.site.mapping()?, &filter.projects)?;
+            tests.insert(filter.projects.clone(), test.into());
         }
-        Ok(Predicate::All(vec![wanted, tests[&filter.projects].clone()]))
+        Ok(tests.get(&filter.projects).cloned())
     }
 
     pub fn precedents(&self, cluster: LabelId) -> Result<Vec<Precedent>> {

@@ -6,6 +6,7 @@ use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::rounding::{JobRounding, Subtotal, round_subtotals};
 use gpuacct_protocol::query::{Attribute, Filter};
 use gpuacct_units::millis::GpuMs;
+use time::Date;
 
 use super::cell_key::{CellKey, Mask};
 use super::context::Context;
@@ -19,11 +20,14 @@ const BY_ACCOUNT: &[Attribute] = &[Attribute::Account, Attribute::GpuType];
 const BY_USER: &[Attribute] =
     &[Attribute::Account, Attribute::GpuType, Attribute::User, Attribute::Wckey];
 
+/// What a subtotal is known by: some attributes, and its items' `payer_from`.
+type SubtotalId = (CellKey, Option<Date>);
+
 /// A month's own usage, priced and rounded.
 pub struct MonthSums {
-    pub subtotals: Vec<Subtotal<CellKey>>,
+    pub subtotals: Vec<Subtotal<SubtotalId>>,
     /// Shares each subtotal among its jobs. It knows a subtotal by the attributes of `mask`.
-    pub rounding: JobRounding<CellKey>,
+    pub rounding: JobRounding<SubtotalId>,
     pub mask: Mask,
     /// The GPU time that is left out for its jobs' state.
     pub exempt: GpuMs,
@@ -43,15 +47,28 @@ pub fn add_up(
     let mask = Mask::of(attributes.iter().copied());
     let kept_apart = attributes.iter().copied().chain(pricer.attributes());
     let mut totals = Totals::new(context, filter, None, kept_apart)?;
-    let mut sums = HashMap::<CellKey, Box<Item>>::default();
+    let mut sums = HashMap::<SubtotalId, Box<Item>>::default();
     let mut exempt = GpuMs(0);
-    for piece in pricer.changes.pieces(filter.window) {
+    let scheme = context.scheme()?;
+    let first_day = scheme.day_at(filter.window.start_ms);
+    let mut pieces = Vec::new();
+    for (day, part) in scheme.cut_at(filter.window, &mapping.changes()) {
+        pieces.extend(pricer.changes.pieces(part).into_iter().map(|piece| (day, piece)));
+    }
+    for (day, piece) in pieces {
         for (key, cell) in totals.of(piece)? {
             if pricer.is_exempt(&key)? {
                 exempt = exempt + GpuMs(cell.usage.allocated_ms);
                 continue;
             }
-            let sum = sums.entry(key.keep(mask)).or_default();
+            let mut payer_from = None;
+            if let Some(day) = day {
+                let account = context.db.maybe_text(key.label(Attribute::Account))?;
+                let last_change =
+                    mapping.changes_of(account.as_deref()).range(..=day).next_back().copied();
+                payer_from = last_change.filter(|&change| change > first_day);
+            }
+            let sum = sums.entry((key.keep(mask), payer_from)).or_default();
             let cost = pricer.charge(&key, &cell.usage, piece, Some(&mut sum.charges))?.ok();
             if cost.is_none() && pricer.has_rates() {
                 // This fails, and names the first job without a price.
@@ -64,12 +81,19 @@ pub fn add_up(
     }
     let mut subtotals = Vec::with_capacity(sums.len());
     for (id, mut item) in sums {
-        let text = |attribute| context.db.maybe_text(id.label(attribute));
+        let (key, payer_from) = id;
+        let text = |attribute| context.db.maybe_text(key.label(attribute));
         let account = text(Attribute::Account)?;
         let user = text(Attribute::User)?;
         let wckey = text(Attribute::Wckey)?;
-        item.payer = mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref());
-        item.key = ItemKey { account, gpu_type: text(Attribute::GpuType)?, ..ItemKey::default() };
+        let day = payer_from.unwrap_or(first_day);
+        item.payer = mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref(), day);
+        item.key = ItemKey {
+            account,
+            gpu_type: text(Attribute::GpuType)?,
+            payer_from,
+            ..ItemKey::default()
+        };
         item.user = user;
         subtotals.push(Subtotal { id, wckey, item });
     }

@@ -34,7 +34,7 @@ pub fn items(
     if level == Level::Runs {
         let mut runs = RunItems::new(context, mapping, WithoutRate::Fail)?;
         runs.each(&own, Among::All, &mut |cell, mut item| {
-            rounding.round(cell.keep(mask), &mut item.billed);
+            rounding.round((cell.keep(mask), item.key.payer_from), &mut item.billed);
             sink(item)
         })?;
     } else {
@@ -50,7 +50,7 @@ pub fn items(
     }
     let wanted = filter.predicate(viewer);
     for credit in credits::in_month(db, month)? {
-        for item in credit.items(site.billing.currency.as_deref(), mapping) {
+        for item in credit.items(&context.scheme()?, mapping) {
             if wanted.holds_for(&item) {
                 sink(item)?;
             }

@@ -3,6 +3,7 @@
 //! A cell knows its names only as labels. The pricer turns them into a purchase, asks billing's
 //! price list once for each, and remembers the price.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -17,6 +18,7 @@ use gpuacct_units::millis::WallMs;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::usage::Usage;
+use time::Date;
 
 use super::cell_key::{CellKey, Mask};
 use super::context::Context;
@@ -64,14 +66,16 @@ impl<'a> Pricer<'a> {
         let mask = Mask::of(attributes.iter().copied());
         attributes.extend((!billing.exempt_states.is_empty()).then_some(Attribute::State));
 
+        let mut classifier = Classifier::new(context);
+        let class_days = has_classes.then(|| classifier.changes()).transpose()?;
         Ok(Self {
             context,
             list,
-            changes: context.scheme()?.price_changes(has_classes),
+            changes: context.scheme()?.price_changes(class_days),
             attributes,
             mask,
             has_classes,
-            classifier: Classifier::new(context),
+            classifier,
             prices: HashMap::default(),
             is_exempt: HashMap::default(),
         })
@@ -111,14 +115,15 @@ impl<'a> Pricer<'a> {
             gpu_type: gpu_type.as_deref(),
             is_mig: key.is_mig(),
         };
+        let day = context.scheme()?.day_at(time.0);
         if self.has_classes {
             let Some(classes) = self.classifier.classes(purchase.account, time)? else {
                 return Ok(None);
             };
             purchase.class =
-                classes.of(purchase.account, text(User)?.as_deref(), text(Wckey)?.as_deref());
+                classes.of(purchase.account, text(User)?.as_deref(), text(Wckey)?.as_deref(), day);
         }
-        Ok(self.list.price(purchase, context.closed()?.day_at(time, &context.site.zone)))
+        Ok(self.list.price(purchase, day))
     }
 
     /// Whether the cell's jobs ended in a state that is not billed.
@@ -215,7 +220,7 @@ impl<'a> Classifier<'a> {
     /// The classes that count for an account's usage at `time`. None if the mapping cannot be read,
     /// which must not stop the reports that only show a cost.
     pub fn classes(&mut self, account: Option<&str>, time: WallMs) -> Result<Option<&Classes>> {
-        let Context { db, site, .. } = self.context;
+        let db = self.context.db;
         if let Some(month) = self.context.closed()?.holding(time) {
             if let std::collections::hash_map::Entry::Vacant(entry) = self.closed_with.entry(month)
             {
@@ -225,6 +230,23 @@ impl<'a> Classifier<'a> {
                 return Ok(self.closed_with.get(&month));
             }
         }
-        Ok(self.today.get_or_insert_with(|| site.mapping().ok().map(|it| it.classes())).as_ref())
+        Ok(self.today())
+    }
+
+    fn today(&mut self) -> Option<&Classes> {
+        let site = self.context.site;
+        self.today.get_or_insert_with(|| site.mapping().ok().map(|it| it.classes())).as_ref()
+    }
+
+    /// The days on which a class can change, by today's mapping or that of a closed month.
+    fn changes(&mut self) -> Result<BTreeSet<Date>> {
+        let db = self.context.db;
+        let mut days = BTreeSet::from_iter(self.today().into_iter().flat_map(Classes::changes));
+        for month in statements::months_with_dated_classes(db)? {
+            days.extend(
+                statements::classes(db, month)?.changes().filter(|&day| Month::of(day) == month),
+            );
+        }
+        Ok(days)
     }
 }

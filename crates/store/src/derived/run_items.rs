@@ -1,4 +1,4 @@
-//! The items of a statement in detail: one for each run and GPU type.
+//! The items of a statement in detail: one for each run, GPU type and payer.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -9,6 +9,7 @@ use gpuacct_billing::mapping::Mapping;
 use gpuacct_protocol::query::Filter;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
+use time::Date;
 
 use super::cell_key::CellKey;
 use super::context::Context;
@@ -65,14 +66,34 @@ impl<'a> RunItems<'a> {
 
     /// Gives `sink` the items of one run, which must have been scanned with its identity.
     pub fn of_run(&mut self, run: &ScannedRun, window: Window, sink: Sink) -> Result<()> {
-        for (gpu_type, sum) in self.by_type(run, window)? {
-            let mut item = self.item(run, window)?;
-            item.key.gpu_type = gpu_type;
-            item.billed = Billed { cost: sum.billed.cost.filter(|_| sum.is_priced), ..sum.billed };
-            item.charges = sum.charges;
-            sink(sum.first_cell, item)?;
+        for (payer_from, part) in self.parts(run, window)? {
+            for (gpu_type, sum) in self.by_type(run, part)? {
+                let mut item = self.item(run, part)?;
+                item.key = ItemKey { gpu_type, payer_from, ..item.key };
+                item.billed =
+                    Billed { cost: sum.billed.cost.filter(|_| sum.is_priced), ..sum.billed };
+                item.charges = sum.charges;
+                sink(sum.first_cell, item)?;
+            }
         }
         Ok(())
+    }
+
+    /// Cuts `window` where the run's payer can change. A closed month stays cut as it was billed.
+    fn parts(&mut self, run: &ScannedRun, window: Window) -> Result<Vec<(Option<Date>, Window)>> {
+        let (scheme, time) = (self.context.scheme()?, WallMs(window.start_ms));
+        let is_closed = scheme.closed.holding(time).is_some();
+        if !is_closed && !self.mapping.has_dates() {
+            return Ok(vec![(None, window)]);
+        }
+        let account = self.context.db.maybe_text(run.account)?;
+        let days = if is_closed {
+            let classes = self.pricer.classifier.classes(account.as_deref(), time)?;
+            classes.map(|it| it.payer_changes(account.as_deref())).unwrap_or_default()
+        } else {
+            self.mapping.changes_of(account.as_deref())
+        };
+        Ok(scheme.cut_at(window, &days))
     }
 
     fn by_type(
@@ -132,13 +153,17 @@ impl<'a> RunItems<'a> {
         let account = db.maybe_text(run.account)?;
         let user = db.maybe_text(run.user)?;
         let wckey = db.maybe_text(run.wckey)?;
-        let mut payer = self.mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref());
+        let first_ms = run.at.start_ms.min(window.end_ms - 1).max(window.start_ms);
+        let day = self.context.scheme()?.day_at(first_ms);
+        let mut payer =
+            self.mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref(), day);
         let time = WallMs(window.start_ms);
         if self.context.closed()?.holding(time).is_some()
             && let Some(classes) = self.pricer.classifier.classes(account.as_deref(), time)?
         {
-            payer.class =
-                classes.of(account.as_deref(), user.as_deref(), wckey.as_deref()).map(Into::into);
+            payer.class = classes
+                .of(account.as_deref(), user.as_deref(), wckey.as_deref(), day)
+                .map(Into::into);
         }
         let is_over = !matches!(run.state, Some(RUNNING | SUSPENDED));
         Ok(Item {
@@ -148,7 +173,7 @@ impl<'a> RunItems<'a> {
                 cluster: db.text(run.cluster)?,
                 job_id_raw: run.identity.job_id_raw,
                 account,
-                gpu_type: None,
+                ..ItemKey::default()
             },
             job_id: run.identity.id().to_string(),
             uid: run.uid,

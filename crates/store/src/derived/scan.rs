@@ -311,9 +311,13 @@ pub fn scan(
 ) -> Result<()> {
     let trusts_stored =
         scope.is_judged && !scope.with_all_findings && context.has_current_findings()?;
+    let dated_projects = context.project_test(filter)?.filter(|test| test.depends_on_day());
     let mut visit = |run: &mut ScannedRun| {
         complete(context, run, scope, trusts_stored)?;
-        let is_skipped = scope.is_judged && run.findings.ids.0 == 0;
+        let mut is_skipped = scope.is_judged && run.findings.ids.0 == 0;
+        if let Some(test) = &dated_projects {
+            is_skipped |= !test.trim(context.db, &context.scheme()?, filter.window, run)?;
+        }
         if is_skipped { Ok(ControlFlow::Continue(())) } else { visit(run) }
     };
     let Search { queries, bindings } = Search::new(context, filter, scope, trusts_stored)?;

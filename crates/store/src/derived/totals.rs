@@ -47,6 +47,9 @@ impl RollupFilter {
         kinds: &[RollupKind],
         attributes: &[Attribute],
     ) -> Result<Option<Self>> {
+        if context.project_test(filter)?.is_some_and(|test| test.depends_on_day()) {
+            return Ok(None);
+        }
         let predicate = context.predicate(filter)?;
         let Some(tested) = predicate.attributes() else { return Ok(None) };
         let needed = Mask::of(attributes.iter().copied().chain(tested));

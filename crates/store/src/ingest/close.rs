@@ -3,28 +3,26 @@
 //! Working the statement out takes seconds, so that is done on a snapshot, between two short
 //! transactions. Records that arrive meanwhile become corrections.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use gpuacct_billing::bill::Item;
 use gpuacct_billing::classes::Classes;
-use gpuacct_billing::closing::{Level, Subtotals, Terms, is_charge_without_payer};
-use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::closing::{Level, Subtotals, Terms};
 use gpuacct_protocol::change::{CloseMonth, Done};
-use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_protocol::query::{Filter, Review, Viewer};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Month;
-use gpuacct_units::text;
 
-use super::refund::is_outdated;
 use crate::db::Db;
+use crate::derived::close_review::Reviewer;
 use crate::derived::context::Context;
 use crate::derived::open_month;
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::store::Store;
+use crate::tables::closing;
 use crate::tables::statement_lines::StatementLines;
 use crate::tables::statements::{self, Batch, Checksum};
-use crate::tables::{closing, credits};
 
 const BATCH_ITEMS: usize = 250;
 
@@ -75,16 +73,13 @@ impl Store {
         let context = Context::new(&db, site, &Viewer::Everything);
         let closed = context.closed()?;
         let mapping = site.mapping()?;
-        if !is_forced {
-            require_fitting_refunds(&context, month, &mapping)?;
-        }
         let todays_classes = mapping.classes();
         let mut classes = BTreeMap::from([(month, todays_classes.clone())]);
         for (earlier, _) in closed.corrected_in(month) {
             classes.insert(earlier, statements::classes(&db, earlier)?);
         }
         let mut packer = StatementPacker::new(month);
-        let mut without_payer = BTreeSet::new();
+        let mut reviewer = Reviewer::new(month, &mapping);
         open_month::items(
             &context,
             &Filter::default(),
@@ -92,20 +87,16 @@ impl Store {
             Level::Runs,
             &mapping,
             &mut |item| {
-                if !is_forced && is_charge_without_payer(&item, &mapping) {
-                    without_payer.insert(item.key.account.clone().unwrap_or("(no account)".into()));
-                }
+                reviewer.add(&item);
                 if let Some(of_month) = classes.get_mut(&item.corrects.unwrap_or(month)) {
                     of_month.pin(item.key.account.as_deref(), &todays_classes);
                 }
                 packer.add(item)
             },
         )?;
-        if !without_payer.is_empty() {
-            return Err(Error::Request(format!(
-                "{month} was not closed, because the mapping has no payer for {}; add the rows, or give --force",
-                text::some_of(&Vec::from_iter(without_payer))
-            )));
+        let doubts = if is_forced { vec![] } else { reviewer.doubts(&context)? };
+        if !doubts.is_empty() {
+            return Err(Error::Request(Review::refusal(month, &doubts)));
         }
 
         let scheme = site.scheme(closed);
@@ -157,24 +148,6 @@ impl Store {
         let prepared = self.prepare_close(site, begun)?;
         self.finish_close(prepared).map(|()| Done::Now)
     }
-}
-
-/// A refund is a fixed amount, so one whose job has changed would pay back too much or too little.
-fn require_fitting_refunds(context: &Context, month: Month, mapping: &Mapping) -> Result<()> {
-    let mut outdated = Vec::new();
-    for credit in credits::all(context.db)?.into_iter().filter(|credit| credit.month <= month) {
-        if is_outdated(context, &credit, mapping)? {
-            let job_id = credit.job_id.unwrap_or_default();
-            outdated.push(format!("credit {} (job {job_id})", credit.number));
-        }
-    }
-    if outdated.is_empty() {
-        return Ok(());
-    }
-    Err(Error::Request(format!(
-        "{month} was not closed, because a job's cost or payer has changed since it was refunded: {}; take each back with `gpuacct credit --reverse NUMBER --month {month}` and refund the job again, or give --force",
-        text::some_of(&outdated)
-    )))
 }
 
 /// What the items of one batch have in common.

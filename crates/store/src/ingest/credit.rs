@@ -1,46 +1,84 @@
-//! Adds a refund, a credit or a charge.
+//! Adds a refund, a transfer, a credit or a charge.
 
-use gpuacct_billing::credit::Credit;
+use gpuacct_billing::closing::Level;
+use gpuacct_billing::credit::{Credit, account_name};
+use gpuacct_billing::mapping::Payer;
 use gpuacct_protocol::change::{AddedCredit, CreditFor, NewCredit};
 use gpuacct_protocol::query::{Attribute, Filter, Viewer};
 
-use super::refund::refund;
 use crate::db::Db;
 use crate::derived::context::Context;
+use crate::derived::refund::{Refund, refund};
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::tables::columns::to_json;
-use crate::tables::{closing, credits};
+use crate::tables::{closing, credits, statements};
 
 pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCredit> {
     let NewCredit { by, at, month, reason, what, .. } = request;
     let context = Context::new(db, site, &Viewer::Everything);
-    let blank =
-        Credit::blank(&context.scheme()?, by, *at, *month, reason).map_err(Error::Request)?;
-    let filled = match *what {
-        CreditFor::Job { id, ref clusters, window } => {
+    let scheme = context.scheme()?;
+    let blank = Credit::blank(&scheme, by, *at, *month, reason).map_err(Error::Request)?;
+    let mut is_account_unknown = false;
+    let mut credit = match *what {
+        CreditFor::Job { id, ref clusters, window, ref to } => {
             let filter = Filter {
                 job_ids: vec![id],
                 clusters: clusters.clone(),
                 window,
                 ..Filter::default()
             };
-            blank.for_job(id.to_string(), refund(&context, id, &filter)?)
+            let Refund { parts, wckey } = refund(&context, id, &filter)?;
+            let credit = blank.for_job(id.to_string(), parts).map_err(Error::Request)?;
+            match to {
+                None => credit,
+                Some(to) => {
+                    let (mapping, typed) =
+                        (site.mapping()?, account_name(to).map_err(Error::Request)?);
+                    let spelling = spelling_in_jobs(db, &typed)?;
+                    is_account_unknown =
+                        spelling.is_none() && !mapping.classes().knows(Some(&typed));
+                    let to = spelling.unwrap_or(typed);
+                    credit
+                        .moving_to(&to, wckey.as_deref(), &scheme, &mapping)
+                        .map_err(Error::Request)?
+                }
+            }
         }
-        CreditFor::Account { ref account, amount } => blank.for_account(account, amount),
-        CreditFor::Reversal(number) => blank.reversing(number, credits::all(db)?),
+        CreditFor::Account { ref account, amount } => {
+            let mut credit = blank.for_account(account, amount).map_err(Error::Request)?;
+            let (mapping, typed) = (site.mapping()?, credit.account.take().unwrap_or_default());
+            let spelling = spelling_in_jobs(db, &typed)?;
+            is_account_unknown = spelling.is_none() && !mapping.classes().knows(Some(&typed));
+            let account = spelling.unwrap_or(typed);
+            credit.payer = mapping.own_payer(&account, credit.day(&scheme));
+            Credit { account: Some(account), ..credit }
+        }
+        CreditFor::Reversal(number) => {
+            let mut all = credits::all(db)?;
+            if let Some(wrong) = all.iter_mut().find(|it| it.number == number && it.payer.is_none())
+            {
+                wrong.payer = payer_on_statement(db, wrong)?;
+            }
+            blank.reversing(number, all).map_err(Error::Request)?
+        }
     };
-    let mut credit = filled.map_err(Error::Request)?;
-    let mut is_account_unknown = false;
-    if let (CreditFor::Account { .. }, Some(account)) = (what, &mut credit.account) {
-        match spelling_in_jobs(db, account)? {
-            Some(spelling) => *account = spelling,
-            None => is_account_unknown = !site.mapping()?.classes().knows(Some(account)),
-        }
-    }
     closing::cancel(db)?;
     credit.number = credits::add(db, &credit)?;
     Ok(AddedCredit { credit, is_account_unknown })
+}
+
+/// Whom a closed statement gave a credit of an amount to.
+fn payer_on_statement(db: &Db, credit: &Credit) -> Result<Option<Payer>> {
+    let reason = Some(credit.reason_on_statement());
+    let mut payer = None;
+    statements::issued_in(db, credit.month, Level::Payers, &mut |item| {
+        if credit.refunded.is_empty() && item.reason == reason && !item.payer.is_unmapped {
+            payer = Some(item.payer);
+        }
+        Ok(())
+    })?;
+    Ok(payer)
 }
 
 /// How the latest job of an account spells it.

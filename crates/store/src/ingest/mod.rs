@@ -17,7 +17,6 @@ mod one_node;
 mod prune;
 mod rebuild;
 mod records;
-mod refund;
 mod remarks;
 mod settle;
 mod undo;

@@ -28,6 +28,10 @@ fn select(db: &Db, condition: &str, values: impl Params) -> Result<Vec<Credit>> 
             by: row.get("made_by")?,
             month: parsed(row, "period")?,
             account: row.get("account")?,
+            payer: row
+                .get::<_, Option<String>>("payer")?
+                .map(|json| from_json(&json))
+                .transpose()?,
             amount: parsed(row, "amount")?,
             currency: row.get("currency")?,
             reason: row.get("reason")?,
@@ -43,6 +47,11 @@ pub fn all(db: &Db) -> Result<Vec<Credit>> {
     select(db, "1", [])
 }
 
+/// The refunds and transfers, with their reversals.
+pub fn of_jobs(db: &Db) -> Result<Vec<Credit>> {
+    select(db, "job_id IS NOT NULL", [])
+}
+
 /// Those on one month's statement.
 pub fn in_month(db: &Db, month: Month) -> Result<Vec<Credit>> {
     select(db, "period = ?", [month.to_string()])
@@ -50,14 +59,15 @@ pub fn in_month(db: &Db, month: Month) -> Result<Vec<Credit>> {
 
 /// Adds a credit, and returns the number that it gets.
 pub fn add(db: &Db, credit: &Credit) -> Result<u64> {
-    let sql = "INSERT INTO credit (at_ms, made_by, period, account, amount, currency, reason, job_id, refunded, reverses)
-        VALUES (:at_ms, :by, :month, :account, :amount, :currency, :reason, :job_id, :refunded, :reverses)
+    let sql = "INSERT INTO credit (at_ms, made_by, period, account, payer, amount, currency, reason, job_id, refunded, reverses)
+        VALUES (:at_ms, :by, :month, :account, :payer, :amount, :currency, :reason, :job_id, :refunded, :reverses)
         RETURNING number";
     let values = named_params! {
         ":at_ms": credit.at_ms,
         ":by": credit.by,
         ":month": credit.month.to_string(),
         ":account": credit.account,
+        ":payer": credit.payer.as_ref().map(to_json).transpose()?,
         ":amount": credit.amount.to_string(),
         ":currency": credit.currency,
         ":reason": credit.reason,

@@ -81,5 +81,6 @@ pub fn assemble(run: RunRow, nodes: &[NodeSegments], unreported: Vec<Entry>) -> 
         unreported,
         findings: vec![],
         reclaims: vec![],
+        credits: vec![],
     }
 }

@@ -121,3 +121,11 @@ pub fn has_allowances(db: &Db) -> Result<bool> {
     let sql = "SELECT EXISTS (SELECT 1 FROM statement_line WHERE kind = 'allowance')";
     Ok(db.one(sql, [], |row| row.get(0))?)
 }
+
+/// The latest closed month with any usage, if that had a price.
+pub fn last_month_if_priced(db: &Db) -> Result<Option<String>> {
+    let sql = "SELECT period, amount IS NOT NULL FROM statement_line
+        WHERE kind = 'usage' AND corrects IS NULL ORDER BY period DESC LIMIT 1";
+    let last: Option<(String, bool)> = db.first(sql, [], |row| row.try_into())?;
+    Ok(last.and_then(|(month, is_priced)| is_priced.then_some(month)))
+}

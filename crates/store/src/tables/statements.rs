@@ -48,6 +48,7 @@ pub fn closed_months(db: &Db) -> Result<ClosedMonths> {
             year_starts: row.get("year_starts")?,
             is_final: row.get("is_final")?,
             is_explained: row.get("is_explained")?,
+            prints_reasons: row.get("prints_reasons")?,
         };
         Ok((row.get::<_, String>("period")?, terms))
     })?;
@@ -58,8 +59,8 @@ pub fn closed_months(db: &Db) -> Result<ClosedMonths> {
 
 pub fn save_terms(db: &Db, month: Month, terms: &Terms) -> Result<()> {
     db.run(
-        "INSERT INTO statement (period, start_ms, end_ms, currency, provider, tariff, zone, year_starts, is_explained)
-         VALUES (:month, :start_ms, :end_ms, :currency, :provider, :tariff, :zone, :year_starts, 1)",
+        "INSERT INTO statement (period, start_ms, end_ms, currency, provider, tariff, zone, year_starts, is_explained, prints_reasons)
+         VALUES (:month, :start_ms, :end_ms, :currency, :provider, :tariff, :zone, :year_starts, 1, 1)",
         named_params! {
             ":month": month.to_string(),
             ":start_ms": terms.window.start_ms,
@@ -85,6 +86,13 @@ pub fn classes(db: &Db, month: Month) -> Result<Classes> {
     let sql = "SELECT classes FROM statement WHERE period = ?";
     let json: Option<String> = db.one(sql, [month.to_string()], |row| row.get(0))?;
     json.map_or(Ok(Classes::default()), |json| serde_json::from_str(&json).map_err(damaged))
+}
+
+/// The closed months whose classes may have dates.
+pub fn months_with_dated_classes(db: &Db) -> Result<Vec<Month>> {
+    let sql = "SELECT period FROM statement WHERE instr(classes, '\"days\":')";
+    let months: Vec<String> = db.all(sql, [], |row| row.get(0))?;
+    months.iter().map(|month| month.parse().map_err(damaged)).collect()
 }
 
 pub fn save_classes(db: &Db, month: Month, classes: &Classes) -> Result<()> {

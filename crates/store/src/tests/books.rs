@@ -127,7 +127,17 @@ impl Books {
 }
 
 pub fn refund_of(job_id: u32) -> CreditFor {
-    CreditFor::Job { id: JobId::Plain(job_id), clusters: vec![], window: Window::ALL_TIME }
+    CreditFor::Job {
+        id: JobId::Plain(job_id),
+        clusters: vec![],
+        window: Window::ALL_TIME,
+        to: None,
+    }
+}
+
+pub fn transfer_of(job_id: u32, account: &str) -> CreditFor {
+    let (id, to) = (JobId::Plain(job_id), Some(account.into()));
+    CreditFor::Job { id, clusters: vec![], window: Window::ALL_TIME, to }
 }
 
 pub fn credit_to(account: &str, amount: &str) -> CreditFor {

@@ -74,7 +74,9 @@ fn a_job_that_is_unclear_unfinished_or_free_is_not_refunded() {
         assert_refused(&mut books, 4, refund_of(id), why);
     }
     let window = Window { start_ms: day_s(2, 1) * 1000, ..Window::ALL_TIME };
-    books.credit(4, CreditFor::Job { id: JobId::Plain(1), clusters: vec![], window }).unwrap();
+    books
+        .credit(4, CreditFor::Job { id: JobId::Plain(1), clusters: vec![], window, to: None })
+        .unwrap();
     assert_eq!(books.bill(4), "a 0h -5.00");
 }
 

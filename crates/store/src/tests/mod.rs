@@ -9,6 +9,7 @@ mod imports;
 mod ingest;
 mod money;
 mod months;
+mod payers;
 mod prices;
 mod privacy;
 mod rollups;

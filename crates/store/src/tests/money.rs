@@ -1,14 +1,15 @@
-//! With any prices, allowances, credits, late records and order of closing, the statements add up.
+//! With any prices, allowances, payers, credits, transfers, late records, undone imports and order of
+//! closing, the statements add up. No refund raises a bill, and no award has a negative use.
 
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use gpuacct_billing::bill::{By, Kind, StatementLine};
-use gpuacct_protocol::change::CloseMonth;
-use gpuacct_protocol::change::CreditFor;
+use gpuacct_protocol::change::{BeginImport, CloseMonth, CreditFor, ImportRows, UndoImport};
 use gpuacct_protocol::query::Credits;
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;
+use gpuacct_units::millis::WallMs;
 use rust_decimal::Decimal;
 
 use super::books::*;
@@ -16,7 +17,23 @@ use super::books::*;
 const ACCOUNTS: [&str; 3] = ["a", "b", "c"];
 /// Jobs run in the first four months. The last one takes what is left to correct.
 const MONTHS: u32 = 6;
-const MAPPING: &str = "account,user,project,class\na,,P,\na,bo,Q,\nb,,P,outside\nc,,R,outside";
+const AWARDS: &str = "account,from,until,gpu hours,amount
+    a,2026-01-15,2026-03-09,999,999
+    a,2026-03-10,2026-12-31,999,999
+    b,2026-02-28,2026-04-02,999,999
+    c,2026-01-01,2026-12-31,999,999";
+
+/// A mapping in which the payers of `a` and `b` change on some day.
+fn random_mapping(rng: &mut Rng) -> String {
+    let mut rows = String::from("account,user,from,until,project,class\na,bo,,,Q,\nc,,,,R,outside");
+    for (account, class) in [("a", ""), ("b", "outside")] {
+        let day = month(rng.u32(1..=4)).first_day()
+            + time::Duration::days(rng.choice([0, 1, 9, 27]).unwrap());
+        let before = day.previous_day().unwrap();
+        rows += &format!("\n{account},,,{before},P,{class}\n{account},,{day},,S,{class}");
+    }
+    rows
+}
 
 /// A price list. Its numbers are ten-thousandths, and the allowances whole units.
 struct Prices {
@@ -53,7 +70,7 @@ impl Prices {
         let [base, later, outside, billing, low] =
             [self.base, self.later, self.outside, self.billing, self.low_factor].map(decimal);
         format!(
-            "mapping = 'map.csv'\nyear_starts = 4
+            "mapping = 'map.csv'\nbudgets = 'awards.csv'\nyear_starts = 4
             rate = [{{ per_gpu_hour = '{base}' }}, {{ from = 2026-03-10, per_gpu_hour = '{later}' }},
                 {{ class = 'outside', per_gpu_hour = '{outside}' }}, {{ account = 'c', per_billing_hour = '{billing}' }}]
             factor = [{{ qos = 'low', factor = '{low}' }}]
@@ -135,8 +152,8 @@ fn expected_total(prices: &Prices, jobs: &[JobFacts], books: &Books) -> Decimal 
         *owed.entry((account, month)).or_default() += cents(cost);
     }
     let credits = books.ask(Credits {}).unwrap();
-    let mut total =
-        owed.values().sum::<Decimal>() - credits.iter().map(|it| it.amount).sum::<Decimal>();
+    let credited = credits.iter().filter(|it| it.moved_to().is_none()).map(|it| it.amount);
+    let mut total = owed.values().sum::<Decimal>() - credited.sum::<Decimal>();
     for part in credits.iter().flat_map(|credit| &credit.refunded) {
         let key = (part.item.key.account.clone().unwrap(), part.usage_month);
         *owed.entry(key).or_default() -= part.item.billed.amount.unwrap();
@@ -161,17 +178,44 @@ fn close_anyway(books: &mut Books, number: u32) {
     books.apply(CloseMonth { is_forced: true, ..closing(number) }).unwrap();
 }
 
+fn totals(books: &Books) -> Vec<Decimal> {
+    (1..=MONTHS).map(|number| total(&books.lines(number, &[], false))).collect()
+}
+
+fn assert_no_use_is_negative(books: &Books, seed: u64) {
+    let now = WallMs(day_s(5, 3) * 1000);
+    for balance in books.ask(Budgets { accounts: vec![], now }).unwrap() {
+        let least = balance.used.unwrap().min(balance.recent.unwrap());
+        assert!(least >= Decimal::ZERO, "seed {seed}: {balance:?}");
+    }
+}
+
+/// Another time zone and fiscal year change no correction. The first `count` months are closed.
+fn assert_closed_months_stand(books: &mut Books, config: &str, count: u32, seed: u64) {
+    let corrections = |books: &Books| {
+        let mut lines = books.lines(count + 1, &[By::Project], false);
+        lines.retain(|line| line.key.corrects.is_some_and(|it| it <= month(count)));
+        lines
+    };
+    let before = corrections(books);
+    books.configure_in("America/Denver", &config.replace("year_starts = 4", "year_starts = 2"));
+    assert_eq!(corrections(books), before, "seed {seed}");
+    books.configure(config);
+}
+
 fn try_seed(seed: u64) {
     let rng = &mut Rng::with_seed(seed);
     let mut prices = Prices::random(rng);
     let mut books = Books::new(&prices.config());
-    books.write("map.csv", MAPPING);
+    books.write("map.csv", &random_mapping(rng));
+    books.write("awards.csv", AWARDS);
+    let mut imported = BTreeMap::new();
     let mut jobs = Vec::new();
     let mut closed = BTreeMap::new();
     for _ in 0..30 {
         let number = rng.u32(1..MONTHS);
         // A credit is refused if its month is closed, or if its job is refunded or missing.
-        match rng.u8(..12) {
+        match rng.u8(..17) {
             0..=3 => {
                 for _ in 0..3 {
                     jobs.push(random_job(rng, jobs.len() as u32 + 1));
@@ -189,13 +233,38 @@ fn try_seed(seed: u64) {
                 prices = Prices::random(rng);
                 books.configure(&prices.config());
             }
-            6 => drop(books.credit(number, refund_of(rng.u32(1..20)))),
+            6 | 10 => {
+                let before = totals(&books);
+                if books.credit(number, refund_of(rng.u32(1..12))).is_ok() {
+                    let after = totals(&books);
+                    assert!(
+                        after.iter().zip(&before).all(|(a, b)| a <= b),
+                        "seed {seed}: {before:?} {after:?}"
+                    );
+                    assert_no_use_is_negative(&books, seed);
+                }
+            }
             7 => {
                 let amount = Decimal::new(rng.i64(-999..999), 2).to_string();
                 let _ = books.credit(number, credit_to(rng.choice(ACCOUNTS).unwrap(), &amount));
             }
             8 => drop(books.credit(number, CreditFor::Reversal(rng.u64(1..4)))),
             9 => books.store.refresh_derived(&books.site, NOW).unwrap(),
+            11 => drop(
+                books.credit(number, transfer_of(rng.u32(1..12), rng.choice(ACCOUNTS).unwrap())),
+            ),
+            12 => books.write("map.csv", &random_mapping(rng)),
+            13 => match imported.pop_first() {
+                Some((import, _)) => drop(books.apply(UndoImport { import, now: NOW }).unwrap()),
+                None => {
+                    let import = books.apply(BeginImport(Default::default())).unwrap().number;
+                    let job = random_job(rng, 1000 + import as u32);
+                    books
+                        .apply(ImportRows { import: Some(import), rows: vec![job.clone()] })
+                        .unwrap();
+                    imported.insert(import, job);
+                }
+            },
             _ => {
                 let before = books.lines(number, &[By::Project], true);
                 close_anyway(&mut books, number);
@@ -204,6 +273,8 @@ fn try_seed(seed: u64) {
             }
         }
     }
+    jobs.extend(imported.into_values());
+    assert_no_use_is_negative(&books, seed);
     let mut sum = Decimal::ZERO;
     for number in 1..=MONTHS {
         assert_consistent(&books, number);
@@ -213,7 +284,12 @@ fn try_seed(seed: u64) {
     }
     assert_eq!(sum, expected_total(&prices, &jobs, &books), "seed {seed}");
 
-    (1..=MONTHS).for_each(|number| close_anyway(&mut books, number));
+    for number in 1..=MONTHS {
+        close_anyway(&mut books, number);
+        if number == 3 {
+            assert_closed_months_stand(&mut books, &prices.config(), number, seed);
+        }
+    }
     assert_eq!(books.bill(MONTHS + 1), "", "seed {seed}");
     let sql = "SELECT coalesce(sum(round(amount * 100)), 0) FROM billed";
     let cents: f64 = books.store.connection.query_row(sql, [], |row| row.get(0)).unwrap();

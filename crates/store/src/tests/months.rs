@@ -5,6 +5,7 @@ use gpuacct_protocol::change::{
     BeginImport, CloseMonth, Done, ImportRows, Prunable, Prune, UndoImport,
 };
 use gpuacct_protocol::query::*;
+use gpuacct_record::{FactsSource, Heartbeat, JobFacts, Record, Segment, Status};
 use gpuacct_units::millis::WallMs;
 
 use super::books::*;
@@ -242,4 +243,45 @@ fn a_pruned_month_is_still_corrected_for_the_jobs_that_began_after_those_removed
     books.close(5);
     assert_eq!(prune(&mut books, day_s(4, 1), false), Ok(1));
     assert_eq!(books.bill(6), "");
+}
+
+#[test]
+fn what_looks_wrong_is_told_beforehand_and_stops_a_close_unless_it_is_forced() {
+    let unconfirmed = JobFacts { source: FactsSource::Squeue, ..job(2, "a", day_s(4, 2), 1) };
+    let start_ms = day_s(4, 9) * 1000;
+    let running =
+        Segment { status: Status::Running, ..Segment::made_up(3, "n1", start_ms, start_ms + 1000) };
+    let heartbeat = Heartbeat {
+        cluster: "lab".into(),
+        node: "n2".into(),
+        at_ms: start_ms,
+        spooled: 0,
+        rejected: 0,
+        version: None,
+    };
+    let mishaps: [(&dyn Fn(&mut Books), _); 4] = [
+        (&|books| books.configure(""), "no rates, although 2026-03 had some"),
+        (
+            &|books| books.add([unconfirmed.clone()]),
+            "not confirmed 1 run; run `gpuacct reconcile -S 2026-04-01",
+        ),
+        (
+            &|books| drop(books.store.ingest(&[Record::Segment(running.clone())]).unwrap()),
+            "month's end: n1;",
+        ),
+        (
+            &|books| drop(books.store.ingest(&[Record::Heartbeat(heartbeat.clone())]).unwrap()),
+            "month's end: n2;",
+        ),
+    ];
+    for (mishap, doubt) in mishaps {
+        let mut books = closed_march(ONE_EUR);
+        let review = |books: &Books| books.ask(CloseReview { month: month(4) }).unwrap();
+        assert_eq!(review(&books).unwrap().doubts, [""; 0]);
+        mishap(&mut books);
+        assert!(review(&books).unwrap().doubts.concat().contains(doubt), "{doubt}");
+        assert!(books.apply(closing(4)).unwrap_err().to_string().contains(doubt));
+        books.apply(CloseMonth { is_forced: true, ..closing(4) }).unwrap();
+        assert_eq!(review(&books), None);
+    }
 }

@@ -10,7 +10,7 @@ use super::notes;
 use crate::cell::{Cell, Unit};
 use crate::field::Field;
 use crate::pricing::Pricing;
-use crate::{common_fields, field, findings, reclaims};
+use crate::{common_fields, credits, field, findings, reclaims};
 
 /// The fields of a run that a table shows by default.
 pub const IN_TABLE: [&str; 9] = [
@@ -57,6 +57,10 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
             run.reclaims.iter().map(|event| field::object(&reclaim_fields, event)).collect()
         })
         .in_words(|events| field::members(events, "action")),
+        F::nested("credits", |run| {
+            run.credits.iter().map(|credit| field::object(&credits::fields(), credit)).collect()
+        })
+        .in_words(|credits| field::members(credits, "amount")),
     ]);
     fields
 }

@@ -7,7 +7,7 @@ use gpuacct_record::{
 };
 use gpuacct_units::text;
 
-use crate::reclaims;
+use crate::{credits, reclaims};
 
 /// Whether the energy counter and the integrated power differ by more than 20%. It is unknown for
 /// less than five seconds, over which the sensors' own steps are that large.
@@ -65,7 +65,7 @@ pub fn of(run: &RunDetail) -> Vec<String> {
     let line = |note: &Note| format!("{}: {}", text::some_of(&note.places), note.text);
     let of_job =
         resizes(&run.summary.job).into_iter().chain(run.reclaims.iter().map(reclaims::describe));
-    notes.iter().map(line).chain(of_job).collect()
+    notes.iter().map(line).chain(of_job).chain(run.credits.iter().map(credits::describe)).collect()
 }
 
 /// Whether all that is known of a run comes from `gpuacct import`.

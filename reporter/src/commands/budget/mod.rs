@@ -129,7 +129,11 @@ fn fields(app: &App) -> [Field<Row>; 11] {
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let filter = options.filter.of_everyone(Window::ALL_TIME)?;
-    let mapped = if filter.projects.is_empty() { vec![] } else { app.backend.ask(Projects {})? };
+    let mapped = if filter.projects.is_empty() {
+        vec![]
+    } else {
+        app.backend.ask(Projects { now: app.clock.now() })?
+    };
     // An award belongs to the account's own project, and not to a guest's.
     let is_asked = |account: &Name| {
         let own = mapped.iter().find(|project| project.accounts.contains(account));

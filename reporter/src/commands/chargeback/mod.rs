@@ -2,7 +2,9 @@
 //!
 //! `fetch` asks for the statement of each month, and adds the lines up. They are printed with the
 //! columns of `fields` or of `focus`. For `--html`, `page` asks for what the projects' pages show.
+//! `close` freezes a month first.
 
+mod close;
 mod fetch;
 mod fields;
 mod focus;
@@ -10,9 +12,8 @@ pub mod page;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use gpuacct_billing::bill::{LineKey, StatementLine};
-use gpuacct_protocol::change::{CloseMonth, Done};
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter};
 use gpuacct_units::period::{Month, Span, Zone};
 use gpuacct_units::text;
@@ -52,10 +53,10 @@ pub struct Options {
     /// Write a page for each project to this file, or with - to standard output
     #[arg(long, value_name = "FILE", conflicts_with_all = ["by", "detail", "totals", "style", "format", "excel"])]
     html: Option<PathBuf>,
-    /// Close the month permanently, and then print it. Later changes are billed as corrections
+    /// Close the month permanently, and then print it. On a terminal, it asks first. Later changes are billed as corrections
     #[arg(long)]
     close: bool,
-    /// Close it even if the mapping has no payer for some charges, or a job has changed since its refund
+    /// Close it without asking, even if something looks wrong
     #[arg(long, requires = "close")]
     force: bool,
     /// With --close, only check that the month can be closed, and print it
@@ -85,7 +86,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         UsageError("FOCUS is for the lines of one month; give one --month, and no --totals".into())
     );
     if options.close {
-        close(&span, options, &question, app)?;
+        close::close(&span, options, &question, app)?;
     }
     match &options.html {
         Some(path) => output::save(&page::html(question, &span, app)?, path),
@@ -123,14 +124,25 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     }
     let mut in_table: Vec<_> =
         fields.iter().filter(|field| field.is_default).map(|field| field.name).collect();
-    let lines = fetched.months.iter().flat_map(|(_, month)| &month.lines);
-    if !options.totals && lines.into_iter().any(|line| line.key.reason.is_some()) {
+    let mut in_csv = in_table.clone();
+    let has_own_columns =
+        options.totals || options.output.names_fields() || options.output.is_focus();
+    let prints_reasons = !has_own_columns && fetched.months.iter().any(|it| it.1.prints_reasons);
+    let mut lines = fetched.months.iter().flat_map(|(_, month)| &month.lines);
+    if prints_reasons {
+        in_csv.extend(["kind", "reason"]);
+    }
+    if prints_reasons || !options.totals && lines.any(|line| line.key.reason.is_some()) {
         in_table.push("reason");
     }
     // Times are in UTC, so that a closed month stays the same if the site's zone changes.
     let zone = if output.is_for_excel() { &app.clock.zone } else { &Zone::UTC };
-    let spec =
-        TableSpec { default_format: Format::Csv, ..TableSpec::new(&fields, &in_table, zone) };
+    let spec = TableSpec {
+        in_csv: Some(&in_csv),
+        default_format: Format::Csv,
+        keeps_long_text: prints_reasons,
+        ..TableSpec::new(&fields, &in_table, zone)
+    };
     let mut writer = output.open(spec)?;
 
     let mut summary;
@@ -186,32 +198,6 @@ fn footer(
         ..Footer::default()
     };
     Ok(footer.with_json("unmapped_accounts", Vec::from_iter(summary.unmapped_accounts)))
-}
-
-/// Closes the month, unless it is closed already.
-fn close(span: &Span, options: &Options, question: &Chargeback, app: &App) -> Result<()> {
-    let Chargeback { filter, month, .. } = question;
-    let unfiltered =
-        Filter { window: filter.window, owner: filter.owner.clone(), ..Filter::default() };
-    if *filter != unfiltered {
-        bail!(UsageError("--close is for the whole month; leave the filters out".into()));
-    } else if !span.is_one_month() {
-        bail!(UsageError("--close is for one month at a time; give --month YYYY-MM".into()));
-    }
-    app.backend.require_database()?;
-    app.backend.require_current_config()?;
-    let Options { force: is_forced, dry_run, .. } = *options;
-    match app.backend.apply(CloseMonth {
-        month: *month,
-        now: app.clock.now(),
-        is_forced,
-        dry_run,
-    })? {
-        Done::Now if dry_run => note(format_args!("{month} would be closed (nothing was changed)")),
-        Done::Now => note(format_args!("{month} is now closed")),
-        Done::Already => note(format_args!("{month} was closed already")),
-    }
-    Ok(())
 }
 
 /// Notes what the statement leaves out or cannot price.

@@ -37,7 +37,7 @@ pub fn ask(question: Chargeback, span: &Span, app: &App) -> Result<Pages> {
         by_account,
         by_user: lines_by(By::User, false)?.0,
         trend: trend(&question, span.last, app),
-        mapped: backend.ask(Projects {})?,
+        mapped: backend.ask(Projects { now: app.clock.now() })?,
         balances: backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?,
         partial: Privacy::of(&question.filter, backend)?.sentence(),
         filter: question.filter,

@@ -1,4 +1,4 @@
-//! `gpuacct credit`: refunds a job, or credits or charges an account.
+//! `gpuacct credit`: refunds or moves a job, or credits or charges an account.
 
 mod candidates;
 
@@ -32,6 +32,9 @@ pub struct Options {
     /// Refund this job, with all its attempts, or all the tasks of this array
     #[arg(short, long, group = "action", requires = "reason", value_name = "ID")]
     job: Option<JobId>,
+    /// With --job, charge this account what the job's own gets back
+    #[arg(long, conflicts_with_all = ["account", "reverse", "list", "candidates"], value_name = "ACCOUNT")]
+    to: Option<String>,
     /// Credit or charge this account
     #[arg(short = 'A', long, group = "action", requires_all = ["reason", "amount"], conflicts_with_all = ["clusters", "starttime", "endtime"])]
     account: Option<String>,
@@ -68,7 +71,7 @@ fn amount(typed: &str) -> Result<Decimal, &'static str> {
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let what = if let Some(id) = options.job {
         let window = options.period.between_times(0, &app.clock)?;
-        CreditFor::Job { id, clusters: options.clusters.names(), window }
+        CreditFor::Job { id, clusters: options.clusters.names(), window, to: options.to.clone() }
     } else if let Some((account, amount)) = options.account.clone().zip(options.amount) {
         CreditFor::Account { account, amount }
     } else if let Some(number) = options.reverse {
@@ -103,7 +106,9 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
     app.backend.require_database()?;
     app.backend.require_current_config()?;
     let AddedCredit { credit, is_account_unknown } = app.backend.apply(request)?;
-    if let Some(account) = credit.account.as_ref().filter(|_| is_account_unknown) {
+    if let Some(account) =
+        credit.moved_to().or(credit.account.as_deref()).filter(|_| is_account_unknown)
+    {
         note(format_args!("no job and no row of the mapping has the account `{account}`"));
     }
     if options.output.asked_format().is_some() || options.output.names_fields() {
@@ -112,18 +117,18 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
         }
         return list(&[credit], &options.output, app);
     }
+    let moved_to = credit.moved_to().map(String::from);
     let Credit { number, amount, currency, account, month, refunded, .. } = credit;
     let money = format!("{} {}", amount.abs(), currency.unwrap_or_default());
-    let verb = match (amount < Decimal::ZERO, options.dry_run) {
-        (true, false) => "is added to",
-        (true, true) => "would be added to",
-        (false, false) => "comes off",
-        (false, true) => "would come off",
-    };
-    let accounts = refunded.into_iter().map(|part| part.item.key.account);
+    let verb = verb_for(amount, options.dry_run);
+    let accounts =
+        refunded.into_iter().filter(|part| !part.is_moved).map(|part| part.item.key.account);
     let accounts = accounts.chain(account.map(Some)).map(|it| it.unwrap_or("(no account)".into()));
     let account = text::some_of(&Vec::from_iter(BTreeSet::from_iter(accounts)));
-    let effect = format!("{} {verb} the bill of {account} for {month}", money.trim_end());
+    let mut effect = format!("{} {verb} the bill of {account} for {month}", money.trim_end());
+    if let Some(to) = moved_to {
+        effect += &format!(", and {} that of {to}", verb_for(-amount, options.dry_run));
+    }
     let line = match options.dry_run {
         true => format!("{effect} (nothing was changed)"),
         false => format!("credit {number}: {effect}"),
@@ -131,7 +136,16 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
     Ok(output::print(&format!("{}\n", text::printable(&line)))?)
 }
 
-fn fields() -> [Field<Credit>; 11] {
+fn verb_for(amount: Decimal, is_dry_run: bool) -> &'static str {
+    match (amount < Decimal::ZERO, is_dry_run) {
+        (true, false) => "is added to",
+        (true, true) => "would be added to",
+        (false, false) => "comes off",
+        (false, true) => "would come off",
+    }
+}
+
+fn fields() -> [Field<Credit>; 12] {
     type F = Field<Credit>;
     [
         F::new("credit", "Credit", |it| Unit::Integer.of_integer(Some(it.number))),
@@ -145,13 +159,18 @@ fn fields() -> [Field<Credit>; 11] {
         F::new("reverses", "Reverses", |it| Unit::Integer.of_integer(it.reverses)),
         F::new("reversed_by", "Reversed by", |it| Unit::Integer.of_integer(it.reversed_by)),
         F::new("reason", "Reason", |it| it.reason.clone()),
+        F::new("to", "Moved to", |it| it.moved_to().map(String::from)),
     ]
 }
 
 fn list(credits: &[Credit], output: &OutputArgs, app: &App) -> Result<()> {
     let fields = fields();
-    let in_table = fields.each_ref().map(|field| field.name);
-    let writer = output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
+    let names = fields.each_ref().map(|field| field.name);
+    let in_csv = &names[..names.len() - 1];
+    let has_transfers = credits.iter().any(|credit| credit.moved_to().is_some());
+    let in_table = if has_transfers { &names[..] } else { in_csv };
+    let spec = TableSpec::new(&fields, in_table, &app.clock.zone);
+    let writer = output.open(TableSpec { in_csv: Some(in_csv), keeps_long_text: true, ..spec })?;
     let footer = Footer { if_empty: Some("there are no credits".into()), ..Footer::default() };
     Ok(writer.write_all(credits, footer)?)
 }

@@ -303,6 +303,9 @@ impl<'a> TerminalView<'a> {
             array.states.iter().map(|(state, count)| format!("{count} {state}")).collect();
         self.canvas.line("Tasks", &states.join(", "))?;
         self.totals(&array.total)?;
+        for credit in &array.credits {
+            self.canvas.line("Credit", &gpuacct_view::credits::describe(credit))?;
+        }
         let mut findings: Vec<_> =
             array.findings.iter().map(|(id, count)| format!("{id} in {count}")).collect();
         if !array.has_every_finding && array.total.usage.measured_ms > 0 {

@@ -32,7 +32,7 @@ pub struct Statements {
 
 pub fn statements(app: &App) -> Result<Statements> {
     let mut found = Statements::default();
-    let projects = app.backend.ask(Projects {})?;
+    let projects = app.backend.ask(Projects { now: app.clock.now() })?;
     if projects.iter().all(|project| project.emails.is_empty()) {
         return Ok(found);
     }
@@ -93,7 +93,11 @@ pub fn budget_warnings(app: &App) -> Result<Vec<Mail>> {
             text::some_of(&unknown)
         ));
     }
-    let projects = if balances.is_empty() { vec![] } else { app.backend.ask(Projects {})? };
+    let projects = if balances.is_empty() {
+        vec![]
+    } else {
+        app.backend.ask(Projects { now: app.clock.now() })?
+    };
     let mut mails = Vec::new();
     for balance in balances {
         let project = projects

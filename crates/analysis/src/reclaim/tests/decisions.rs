@@ -60,6 +60,7 @@ impl Job {
             unreported: vec![],
             findings: vec![],
             reclaims: self.events.clone(),
+            credits: vec![],
         }
     }
 

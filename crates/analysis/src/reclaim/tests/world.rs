@@ -123,7 +123,14 @@ impl Run {
         let span = nodes.first()?.span;
         let summary = RunSummary { job, span, status: Status::Running, usage: None, cost: None };
         let reclaims = self.events.clone();
-        Some(RunDetail { summary, nodes, unreported: vec![], findings: vec![], reclaims })
+        Some(RunDetail {
+            summary,
+            nodes,
+            unreported: vec![],
+            findings: vec![],
+            reclaims,
+            credits: vec![],
+        })
     }
 }
 

@@ -12,9 +12,9 @@ use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::{Month, Window};
 
-use crate::derived::context::Context;
-use crate::derived::run_items::{RunItems, WithoutRate};
-use crate::derived::scan::{ScannedRun, Scope, scan};
+use super::context::Context;
+use super::run_items::{RunItems, WithoutRate};
+use super::scan::{ScannedRun, Scope, scan};
 use crate::error::{Error, Result};
 use crate::tables::{credits, prunable, statements};
 
@@ -26,13 +26,20 @@ fn span(run: &ScannedRun) -> Window {
     Window { start_ms: run.at.start_ms, end_ms: run.end_ms }
 }
 
-/// The parts of a refund of the runs that `filter` selects, without those that are refunded already.
-pub fn refund(context: &Context, id: JobId, filter: &Filter) -> Result<Vec<Refunded>> {
+/// What a job is refunded.
+pub struct Refund {
+    pub parts: Vec<Refunded>,
+    pub wckey: Option<String>,
+}
+
+/// The refund of the runs that `filter` selects, without those that are refunded already.
+pub fn refund(context: &Context, id: JobId, filter: &Filter) -> Result<Refund> {
     let refuse = |why: &str| Error::Request(format!("job {id} {why}"));
     let mapping = context.site.mapping()?;
     let runs = runs_of_one_job(context, filter, &refuse)?;
     let runs = without_refunded(context, runs, &mapping, &refuse)?;
-    parts_for(context, id, &runs, &mapping)
+    let wckey = context.db.maybe_text(runs[0].wckey)?;
+    Ok(Refund { parts: parts_for(context, id, &runs, &mapping)?, wckey })
 }
 
 /// Whether a refund no longer fits its job, because the job's record, price or payer has changed.
@@ -132,22 +139,25 @@ fn without_refunded(
         }
     }
     let mut left = Vec::new();
-    let mut earlier = 0;
+    let mut earlier = None;
     for run in runs {
         let (cluster, job_id) = (context.db.text(run.cluster)?, run.identity.id().to_string());
         match credits
             .iter()
             .find(|it| it.refunds(&cluster, &job_id, run.identity.job_id_raw, span(&run)))
         {
-            Some(credit) => earlier = credit.number,
+            Some(credit) => earlier = Some(credit),
             None => left.push(run),
         }
     }
-    if left.is_empty() {
-        Err(refuse(&format!("is refunded already, by credit {earlier}")))
-    } else {
-        Ok(left)
-    }
+    let Some(earlier) = earlier.filter(|_| left.is_empty()) else { return Ok(left) };
+    let number = earlier.number;
+    Err(refuse(&match earlier.moved_to() {
+        Some(to) => format!(
+            "was moved to {to} by credit {number}; first run `gpuacct credit --reverse {number}`"
+        ),
+        None => format!("is refunded already, by credit {number}"),
+    }))
 }
 
 /// An item for each run with usage in a month, with the month and the run's span.

@@ -1,0 +1,130 @@
+//! What closing a month would freeze, and what looks wrong about it.
+
+use std::collections::BTreeSet;
+
+use gpuacct_billing::bill::{Billed, Item};
+use gpuacct_billing::closing::{Level, is_charge_without_payer};
+use gpuacct_billing::mapping::Mapping;
+use gpuacct_protocol::query::{Filter, Review};
+use gpuacct_units::period::{Month, Window};
+use gpuacct_units::text;
+use rusqlite::named_params;
+
+use super::context::Context;
+use super::open_month;
+use super::refund::is_outdated;
+use crate::db::Db;
+use crate::error::Result;
+use crate::tables::{credits, inventory, statement_lines};
+
+/// None if the month is closed already.
+pub fn review(context: &Context, month: Month) -> Result<Option<Review>> {
+    let scheme = context.scheme()?;
+    if scheme.closed.terms(month).is_some() {
+        return Ok(None);
+    }
+    let mapping = context.site.mapping()?;
+    let mut reviewer = Reviewer::new(month, &mapping);
+    let (mut total, mut accounts) = (Billed::default(), BTreeSet::new());
+    open_month::items(context, &Filter::default(), month, Level::Owners, &mapping, &mut |item| {
+        reviewer.add(&item);
+        total.add(&item.billed);
+        accounts.insert(item.key.account);
+        Ok(())
+    })?;
+    Ok(Some(Review {
+        window: scheme.window(month),
+        zone: scheme.zone.name().into(),
+        accounts: accounts.len(),
+        gpu_ms: total.gpu_ms,
+        amount: total.amount,
+        currency: scheme.currency.map(Into::into),
+        doubts: reviewer.doubts(context)?,
+    }))
+}
+
+/// Looks at a statement's items as they go by, and then at the database.
+pub struct Reviewer<'a> {
+    month: Month,
+    mapping: &'a Mapping,
+    without_payer: BTreeSet<String>,
+}
+
+impl<'a> Reviewer<'a> {
+    pub fn new(month: Month, mapping: &'a Mapping) -> Self {
+        Self { month, mapping, without_payer: BTreeSet::new() }
+    }
+
+    pub fn add(&mut self, item: &Item) {
+        if is_charge_without_payer(item, self.month, self.mapping) {
+            self.without_payer.insert(item.key.account.clone().unwrap_or("(no account)".into()));
+        }
+    }
+
+    /// Each doubt has its cause and its fix.
+    pub fn doubts(self, context: &Context) -> Result<Vec<String>> {
+        let Self { month, mapping, without_payer } = self;
+        let Context { db, site, .. } = context;
+        let window = context.scheme()?.window(month);
+        let reconcile =
+            format!("`gpuacct reconcile -S {} -E {}`", month.first_day(), month.next().first_day());
+        let listed = |names: BTreeSet<String>| {
+            (!names.is_empty()).then(|| text::some_of(&Vec::from_iter(names)))
+        };
+        let last_priced = statement_lines::last_month_if_priced(db)?;
+        let unreconciled = unreconciled_runs(db, window)?;
+        let doubts = [
+            last_priced.filter(|_| site.billing.rates.is_empty()).map(|earlier| format!(
+                "there are no rates, although {earlier} had some; check that the site's config file is in use"
+            )),
+            listed(silent_nodes(db, window)?).map(|nodes| format!(
+                "some nodes have not reported since before the month's end: {nodes}; see `gpuacct nodes`, and run {reconcile}"
+            )),
+            (unreconciled > 0).then(|| format!(
+                "sacct has not confirmed {}; run {reconcile}", text::count(unreconciled, "run")
+            )),
+            listed(outdated_refunds(context, month, mapping)?).map(|credits| format!(
+                "a job's cost or payer has changed since it was refunded or moved: {credits}; take each back with `gpuacct credit --reverse NUMBER --month {month}` and make it again"
+            )),
+            listed(without_payer).map(|accounts| format!("the mapping has no payer for {accounts}; add the rows")),
+        ];
+        Ok(doubts.into_iter().flatten().collect())
+    }
+}
+
+/// The nodes whose heartbeats stopped during the month, or whose news of a job did before its end.
+fn silent_nodes(db: &Db, month: Window) -> Result<BTreeSet<String>> {
+    let sql = "SELECT DISTINCT stay.node FROM run JOIN stay ON stay.job_id = run.job_id AND stay.run = run.id
+        WHERE run.is_open AND stay.status NOT IN (0, 3) AND stay.end_ms < ?";
+    let labels = db.all(sql, [month.end_ms], |row| row.get(0))?;
+    let mut nodes: BTreeSet<_> =
+        labels.into_iter().map(|id| db.text(id)).collect::<Result<_, _>>()?;
+    let heartbeats = inventory::heartbeats(db)?.into_iter();
+    let stopped = heartbeats.filter(|it| (month.start_ms..month.end_ms).contains(&it.at_ms));
+    nodes.extend(stopped.map(|heartbeat| heartbeat.node));
+    Ok(nodes)
+}
+
+/// How many runs were last seen in the month, and have no end from `reconcile` or a dump.
+fn unreconciled_runs(db: &Db, month: Window) -> Result<usize> {
+    let sql = "SELECT count(*) FROM run WHERE start_ms < :to AND end_ms > :from AND end_ms <= :to
+        AND CASE WHEN status IN (0, 3) THEN source IS NOT 1 ELSE end_ms < :to END";
+    let values = named_params! { ":from": month.start_ms, ":to": month.end_ms };
+    Ok(db.one(sql, values, |row| row.get(0))?)
+}
+
+/// A refund is a fixed amount, so one whose job has changed would pay back too much or too little.
+fn outdated_refunds(
+    context: &Context,
+    month: Month,
+    mapping: &Mapping,
+) -> Result<BTreeSet<String>> {
+    let mut outdated = BTreeSet::new();
+    for credit in credits::of_jobs(context.db)?.into_iter().filter(|credit| credit.month <= month) {
+        if is_outdated(context, &credit, mapping)? {
+            let job_id = credit.job_id.unwrap_or_default();
+            outdated.insert(format!("credit {} (job {job_id})", credit.number));
+        }
+    }
+    Ok(outdated)
+}

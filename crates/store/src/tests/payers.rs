@@ -1,0 +1,117 @@
+//! Payers that change on a date, and charges that are moved to another account.
+
+use gpuacct_billing::bill::{By, StatementLine};
+use gpuacct_protocol::change::CreditFor;
+use gpuacct_protocol::query::*;
+
+use super::books::*;
+
+const MAPPED: &str = "mapping = 'map.csv'\nrate = [{ per_gpu_hour = 1 }]";
+const HEADER: &str = "account,from,until,project,class";
+const NEW_ON_THE_10TH: &str = "a,,2026-03-09,Old,\na,2026-03-10,,New,firm\nb,,,B,";
+
+fn map(books: &Books, rows: &str) {
+    books.write("map.csv", &format!("{HEADER}\n{rows}"));
+}
+
+/// The account `a` has 24 hours on 9 March, and 6 on the 10th.
+fn books(billing: &str) -> Books {
+    let mut books = Books::new(billing);
+    map(&books, NEW_ON_THE_10TH);
+    books.add([job(1, "a", day_s(3, 9), 30)]);
+    books
+}
+
+fn by_project(books: &Books, month: u32) -> String {
+    let describe = |it: &StatementLine| {
+        format!("{} {}", it.key.keys[0].as_ref().unwrap(), it.billed.amount.unwrap())
+    };
+    Vec::from_iter(books.lines(month, &[By::Project], false).iter().map(describe)).join("; ")
+}
+
+#[test]
+fn a_job_is_split_where_its_payer_and_its_class_change() {
+    let mut books = books(&format!("{MAPPED}\nfactor = [{{ class = 'firm', factor = 2 }}]"));
+    assert_eq!(by_project(&books, 3), "New 12.00; Old 24.00");
+    books.close(3);
+    assert_eq!(by_project(&books, 3), "New 12.00; Old 24.00");
+
+    // Corrections and refunds go to those who paid, whatever the mapping says by then.
+    map(&books, "a,,,Other,");
+    books.configure(&format!("{MAPPED}\nfactor = [{{ class = 'firm', factor = 3 }}]"));
+    assert_eq!(by_project(&books, 4), "New 6.00");
+    books.credit(4, refund_of(1)).unwrap();
+    assert_eq!(by_project(&books, 4), "New -18.00; Old -24.00; New 6.00");
+}
+
+#[test]
+fn reports_follow_the_dates_too() {
+    let books = books(MAPPED);
+    let report = |projects: &[&str]| {
+        let projects = projects.iter().map(|&name| name.into()).collect();
+        let filter = Filter { projects, ..Filter::default() };
+        let groups = books.ask(Report { filter, by: vec![Dimension::Project] }).unwrap().groups;
+        let describe = |it: &Group| {
+            format!(
+                "{} {} {}h",
+                it.keys[0].as_ref().unwrap(),
+                it.runs,
+                it.usage.allocated_ms / 3_600_000
+            )
+        };
+        Vec::from_iter(groups.iter().map(describe)).join("; ")
+    };
+    assert_eq!(
+        [report(&[]), report(&["old"]), report(&["New"])],
+        ["New 1 6h; Old 1 24h", "Old 1 24h", "New 1 6h"]
+    );
+}
+
+#[test]
+fn usage_on_a_day_that_no_row_covers_stops_the_close() {
+    let mut books = books(MAPPED);
+    map(&books, "a,2026-03-10,,New,");
+    assert!(books.apply(closing(3)).unwrap_err().to_string().contains("no payer for a"));
+}
+
+#[test]
+fn a_credit_and_its_reversal_stay_with_the_payer_that_it_was_made_for() {
+    let mut books = books(MAPPED);
+    books.credit(4, credit_to("a", "5")).unwrap();
+    // This one is made before its account has a payer.
+    books.credit(4, credit_to("c", "7")).unwrap();
+    map(&books, "a,,,Other,\nc,,,C,");
+    assert_eq!(by_project(&books, 4), "C -7.00; New -5.00");
+    books.close(4);
+    map(&books, "a,,,Other,\nc,,,Other,");
+    for number in [1, 2] {
+        books.credit(5, CreditFor::Reversal(number)).unwrap();
+    }
+    assert_eq!(by_project(&books, 5), "C 7.00; New 5.00");
+}
+
+#[test]
+fn a_transfer_moves_a_jobs_charge_with_its_use_of_awards_and_allowances() {
+    let extras =
+        "budgets = 'awards.csv'\nallowance = [{ account = 'b', amount = 10, per = 'month' }]";
+    let mut books = books(&format!("{MAPPED}\n{extras}"));
+    let awards = "account,from,until,gpu hours,amount\na,2026-03-10,2026-12-31,99,\nb,2026-01-01,2026-12-31,99,99";
+    books.write("awards.csv", awards);
+    let used = |books: &Books| {
+        let balances = books.ask(Budgets { accounts: vec![], now: NOW }).unwrap();
+        Vec::from_iter(balances.iter().map(|it| it.used.unwrap().normalize().to_string()))
+    };
+    books.close(3);
+    for (to, why) in [("A", "billed to a already"), ("typo", "no payer for `typo`")] {
+        assert!(books.credit(4, transfer_of(1, to)).unwrap_err().contains(why));
+    }
+    books.credit(4, transfer_of(1, "B")).unwrap();
+    assert_eq!(by_project(&books, 4), "B 30.00; New -6.00; Old -24.00; B -10.00");
+    assert_eq!(used(&books), ["0", "30", "20"]);
+    assert!(books.credit(4, refund_of(1)).unwrap_err().contains("was moved to b by credit 1"));
+    books.close(4);
+
+    books.credit(5, CreditFor::Reversal(1)).unwrap();
+    assert_eq!(by_project(&books, 5), "B -30.00; New 6.00; Old 24.00; B 10.00");
+    assert_eq!(used(&books), ["6", "0", "0"]);
+}
