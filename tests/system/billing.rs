@@ -128,7 +128,7 @@ fn a_closed_month_never_changes_and_later_changes_are_corrections() {
     assert_eq!([bill(&site, 4, columns), bill(&site, 5, columns)], [april, ""]);
     assert_says(
         &bill(&site, 4, "--format focus"),
-        "2026-05-01T00:00:00Z,2026-04-01T00:00:00Z,Usage,Correction,\"GPU time and energy, a100\",2026-04-01T00:00:00Z,2026-03-01T00:00:00Z,-3.98",
+        "2026-05-01T00:00:00Z,2026-04-01T00:00:00Z,Usage,Correction,\"GPU time, a100\",2026-04-01T00:00:00Z,2026-03-01T00:00:00Z,-10,",
     );
 
     // A correction is billed once. The next change to March goes on to May.
@@ -157,20 +157,37 @@ fn a_name_learnt_after_closing_is_no_correction_under_a_filter_either() {
 }
 
 #[test]
-fn focus_has_the_mandatory_columns_and_co2e_needs_both_figures() {
+fn focus_has_the_required_columns_and_a_row_for_each_quantity() {
     let site = priced(&[Job::new(1, "alice", "physics", 0, 10)]);
-    let focus = site.sh("gpuacct chargeback -a --month 2026-03 --format focus").ok();
+    site.configure(&format!("{TARIFF}[[billing.factor]]\nfactor = '0.555'"));
+    site.sh("gpuacct credit -A physics --amount 2 --month 2026-03 --reason goodwill").ok();
+    let export = "gpuacct chargeback -a --month 2026-03 --format focus";
+    let focus = site.sh(export).ok();
     let header = focus.lines().next().unwrap().split(',');
-    let mandatory = "BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd \
+    let required = "BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd \
         BillingPeriodStart ChargeCategory ChargeClass ChargeDescription ChargePeriodEnd \
         ChargePeriodStart ContractedCost EffectiveCost InvoiceIssuerName ListCost PricingQuantity \
-        PricingUnit ProviderName PublisherName ServiceCategory ServiceName";
-    assert_eq!(Vec::from_iter(header.filter(|name| !name.starts_with("x_"))).join(" "), mandatory);
-    assert_says(
-        &focus,
-        "\n10.10,physics,physics,EUR,2026-04-01T00:00:00Z,2026-03-01T00:00:00Z,Usage,,",
+        PricingUnit ProviderName PublisherName ServiceCategory ServiceName ConsumedQuantity \
+        ConsumedUnit ContractedUnitPrice ListUnitPrice SkuId SkuMeter SkuPriceDetails SkuPriceId";
+    assert_eq!(Vec::from_iter(header.filter(|name| !name.starts_with("x_"))).join(" "), required);
+    std::fs::write(site.path("focus.csv"), focus).unwrap();
+    let columns =
+        "BilledCost, ChargeCategory, PricingQuantity, ConsumedUnit, ListUnitPrice, ListCost, SkuId";
+    assert_eq!(
+        site.sh(&format!("sqlite3 :memory: '.import --csv focus.csv f' 'SELECT {columns} FROM f'"))
+            .ok(),
+        "5.55|Usage|10|GPU-Hours|0.555|5.55|a100/gpu-time\n0.06|Usage|1|kWh|0.0555|0.0555|a100/energy\n\
+         -2.00|Credit||||-2.00|\n"
     );
+    for currency in ["SU", "eur", "€", "CPU"] {
+        site.configure(&TARIFF.replace("EUR", currency));
+        site.sh(&export.replace("03", "04")).fails(1, "ISO 4217");
+    }
+}
 
+#[test]
+fn co2e_needs_both_figures() {
+    let site = priced(&[Job::new(1, "alice", "physics", 0, 10)]);
     assert!(site.sh("gpuacct job 1 --json").json()["rows"][0]["co2e_kg"].is_null());
     site.configure(&TARIFF.replace("mapping", "pue = 1.2\ngrid_gco2e_per_kwh = 250\nmapping"));
     assert_eq!(site.sh("gpuacct report -a -S 2026-03-01 --json").json()["total"]["co2e_kg"], 0.3);

@@ -41,6 +41,33 @@ fn the_greatest_of_gpus_cores_and_memory() {
 }
 
 #[test]
+fn cores_memory_and_local_disk() {
+    let site = site_with("Cores, memory", &[]);
+    let row = |id, tres: &str| {
+        format!("{id}|lab|al|a|COMPLETED|2026-03-03T08:00:00|2026-03-03T18:00:00|{tres}\n")
+    };
+    let dump = [
+        "JobID|Cluster|User|Account|State|Start|End|AllocTRES\n".into(),
+        row(1, "cpu=10,gres/gpu=1,gres/nvme=100,mem=64G,node=1"),
+        row(2, "cpu=1,gres/gpu=2,mem=8192M,node=1"),
+    ];
+    std::fs::write(site.path("dump"), dump.concat()).unwrap();
+    site.sh("gpuacct import dump").ok();
+    assert_eq!(amounts(&site, 3, "job_id"), "1,770.00 2,1218.00");
+    assert_eq!(site.sh("gpuacct job 1 -P -n -o cost").ok(), "770.00\n");
+    assert_eq!(
+        site.sh("gpuacct report -a --month 2026-03 --json").json()["total"]["cost"],
+        "1988.00"
+    );
+    assert_eq!(
+        site.sh("gpuacct chargeback -a -n --month 2026-03 -o calculation").ok(),
+        "30 GPU-h x 60 + 110 cpu-h x 1 + 1000 gres/nvme-h x 0.006 + 720 GiB-h x 0.1\n"
+    );
+    site.configure("[[billing.rate]]\nper_tres_hour = { memory = 1 }");
+    site.sh("gpuacct jobs").fails(1, "`memory` can have no price here");
+}
+
+#[test]
 fn classes_of_customer() {
     let site =
         site_with("Classes", &[ten_hours(1, "own"), ten_hours(2, "uni"), ten_hours(3, "firm")]);

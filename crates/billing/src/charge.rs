@@ -1,11 +1,16 @@
 //! Quantities at their prices, which explain an amount.
 
-use gpuacct_units::millis::WallMs;
+use std::collections::BTreeMap;
+
+use gpuacct_record::Tres;
+use gpuacct_units::millis::{HOUR_MS, WallMs};
+use gpuacct_units::name::Name;
 use gpuacct_units::usage::Usage;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use crate::price::Cost;
+use crate::price::{Cost, MJ_PER_KWH};
+use crate::tres;
 
 /// A rate's prices, and the product of the factors that apply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,28 +18,48 @@ pub struct Price {
     pub per_gpu_hour: Decimal,
     pub per_kwh: Decimal,
     pub per_billing_hour: Decimal,
+    #[serde(default)]
+    pub per_tres_hour: BTreeMap<Name, Decimal>,
     pub factor: Decimal,
     /// The lines of the config file that set them, in order.
     pub lines: Vec<usize>,
 }
 
 impl Price {
-    /// What usage costs. None if that depends on a `billing` TRES that is unknown.
-    fn cost(&self, usage: &Usage) -> Option<Cost> {
-        let needs_billing = !self.per_billing_hour.is_zero() && !self.factor.is_zero();
-        (!needs_billing || usage.without_billing_ms == 0)
-            .then(|| self.cost_of(Quantities::of(usage)))
+    /// What it is paid for in some usage of an allocation. It fails if that is unknown, and not free.
+    fn quantities(&self, usage: &Usage, held: Option<&Tres>) -> Result<Quantities, Gap> {
+        let is_free = self.factor.is_zero();
+        if !is_free && !self.per_billing_hour.is_zero() && usage.without_billing_ms > 0 {
+            return Err(Gap::NoBillingTres);
+        }
+        let mut quantities = Quantities::of(usage);
+        for name in self.per_tres_hour.keys().filter(|_| usage.held_ms > 0) {
+            match held.and_then(|held| tres::amount(held, name)) {
+                Some(amount) => {
+                    quantities.add_tres(name, amount.saturating_mul(usage.held_ms.into()))
+                }
+                None if is_free => {}
+                None => return Err(Gap::NoTres),
+            }
+        }
+        Ok(quantities)
     }
 
-    fn cost_of(&self, Quantities { gpu_ms, energy_mj, billing_ms }: Quantities) -> Cost {
-        Cost::of_time(gpu_ms, self.per_gpu_hour)
-            .plus(Cost::of_energy(energy_mj, self.per_kwh))
-            .plus(Cost::of_time(billing_ms, self.per_billing_hour))
+    fn cost_of(&self, quantities: &Quantities) -> Cost {
+        let of_tres = |(name, &ms)| Cost::of_time(ms, self.per_hour_of(name));
+        Cost::of_time(quantities.gpu_ms, self.per_gpu_hour)
+            .plus(Cost::of_energy(quantities.energy_mj, self.per_kwh))
+            .plus(Cost::of_time(quantities.billing_ms, self.per_billing_hour))
+            .plus(quantities.tres_ms.iter().map(of_tres).fold(Cost::default(), Cost::plus))
             .times(self.factor)
     }
 
-    fn numbers(&self) -> [Decimal; 4] {
-        [self.per_gpu_hour, self.per_billing_hour, self.per_kwh, self.factor]
+    fn per_hour_of(&self, tres: &Name) -> Decimal {
+        self.per_tres_hour.get(tres).copied().unwrap_or_default()
+    }
+
+    fn numbers(&self) -> ([Decimal; 4], &BTreeMap<Name, Decimal>) {
+        ([self.per_gpu_hour, self.per_billing_hour, self.per_kwh, self.factor], &self.per_tres_hour)
     }
 }
 
@@ -44,14 +69,18 @@ pub enum Gap {
     /// This is the first moment that no rate covers.
     NoRateAt(WallMs),
     NoBillingTres,
+    /// Another TRES that has a price is unknown.
+    NoTres,
 }
 
 pub type CostOrGap = Result<Cost, Gap>;
 
 /// What usage costs at `price`, which is none if no rate covers it. It adds to `charges` too.
+/// `held` is the allocation that all of the usage had.
 pub fn cost_at(
     price: Option<&Price>,
     usage: &Usage,
+    held: Option<&Tres>,
     time: WallMs,
     charges: Option<&mut Charges>,
 ) -> CostOrGap {
@@ -59,18 +88,22 @@ pub fn cost_at(
         let is_nothing = usage.allocated_ms == 0 && usage.energy_mj.unwrap_or(0) == 0;
         return if is_nothing { Ok(Cost::default()) } else { Err(Gap::NoRateAt(time)) };
     };
+    let quantities = price.quantities(usage, held)?;
     if let Some(charges) = charges {
-        charges.add_usage(price, usage);
+        charges.put(price, &quantities, 1);
     }
-    price.cost(usage).ok_or(Gap::NoBillingTres)
+    Ok(price.cost_of(&quantities))
 }
 
 /// What a price is paid for. They are signed, because a correction can take them back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quantities {
     pub gpu_ms: i64,
     pub energy_mj: i64,
     pub billing_ms: i64,
+    /// The amount of each TRES that has a price, times the time for which it was held. None is zero.
+    #[serde(default)]
+    pub tres_ms: BTreeMap<Name, Decimal>,
 }
 
 impl Quantities {
@@ -78,10 +111,18 @@ impl Quantities {
         let [gpu_ms, energy_mj, billing_ms] =
             [usage.allocated_ms, usage.energy_mj.unwrap_or(0), usage.billing_ms]
                 .map(|value| value.try_into().unwrap_or(i64::MAX));
-        Self { gpu_ms, energy_mj, billing_ms }
+        Self { gpu_ms, energy_mj, billing_ms, tres_ms: BTreeMap::new() }
     }
 
-    fn add(&mut self, other: Self, sign: i64) {
+    fn add_tres(&mut self, name: &Name, ms: Decimal) {
+        let sum = self.tres_ms.remove(name).unwrap_or_default().saturating_add(ms);
+        self.tres_ms.extend((!sum.is_zero()).then(|| (name.clone(), sum)));
+    }
+
+    fn add(&mut self, other: &Self, sign: i64) {
+        for (name, ms) in &other.tres_ms {
+            self.add_tres(name, ms * Decimal::from(sign));
+        }
         self.gpu_ms = self.gpu_ms.saturating_add(sign * other.gpu_ms);
         self.energy_mj = self.energy_mj.saturating_add(sign * other.energy_mj);
         self.billing_ms = self.billing_ms.saturating_add(sign * other.billing_ms);
@@ -95,28 +136,66 @@ pub struct Charge {
     pub quantities: Quantities,
 }
 
+/// What a [`Term`] counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Meter {
+    GpuHours,
+    BillingHours,
+    /// Hours of one unit of this TRES.
+    TresHours(Name),
+    Kwh,
+}
+
+/// One quantity of a charge, with its price before the factor.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Term {
+    pub meter: Meter,
+    pub quantity: Decimal,
+    pub unit_price: Decimal,
+}
+
+impl Charge {
+    /// The quantities that cost something. A charge that has none gets that of its GPU time.
+    pub fn terms(&self) -> Vec<Term> {
+        let Self { price, quantities } = self;
+        let hourly = |meter, ms: Decimal, unit_price| Term {
+            meter,
+            quantity: ms / Decimal::from(HOUR_MS),
+            unit_price,
+        };
+        let gpus = hourly(Meter::GpuHours, quantities.gpu_ms.into(), price.per_gpu_hour);
+        let mut terms = vec![
+            gpus.clone(),
+            hourly(Meter::BillingHours, quantities.billing_ms.into(), price.per_billing_hour),
+        ];
+        for (name, &ms) in &quantities.tres_ms {
+            terms.push(hourly(Meter::TresHours(name.clone()), ms, price.per_hour_of(name)));
+        }
+        let quantity = Decimal::from(quantities.energy_mj) / Decimal::from(MJ_PER_KWH);
+        terms.push(Term { meter: Meter::Kwh, quantity, unit_price: price.per_kwh });
+        terms.retain(|term| !term.quantity.is_zero() && !term.unit_price.is_zero());
+        if terms.is_empty() { vec![gpus] } else { terms }
+    }
+}
+
 /// The charges of an item or a line, one for each price, from the lowest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Charges(Vec<Charge>);
 
 impl Charges {
-    fn add_usage(&mut self, price: &Price, usage: &Usage) {
-        self.put(price, Quantities::of(usage), 1);
-    }
-
     pub fn add(&mut self, other: &Self) {
-        other.0.iter().for_each(|charge| self.put(&charge.price, charge.quantities, 1));
+        other.0.iter().for_each(|charge| self.put(&charge.price, &charge.quantities, 1));
     }
 
     /// What must be added to `before` to make these.
     pub fn beyond(mut self, before: &Self) -> Self {
-        before.0.iter().for_each(|charge| self.put(&charge.price, charge.quantities, -1));
+        before.0.iter().for_each(|charge| self.put(&charge.price, &charge.quantities, -1));
         self.0.retain(|charge| charge.quantities != Quantities::default());
         self
     }
 
-    fn put(&mut self, price: &Price, quantities: Quantities, sign: i64) {
-        let found = self.0.binary_search_by_key(&price.numbers(), |known| known.price.numbers());
+    fn put(&mut self, price: &Price, quantities: &Quantities, sign: i64) {
+        let found = self.0.binary_search_by(|known| known.price.numbers().cmp(&price.numbers()));
         let at = found.unwrap_or_else(|at| {
             self.0.reserve_exact(1);
             self.0.insert(at, Charge { price: price.clone(), quantities: Quantities::default() });
@@ -138,7 +217,7 @@ impl Charges {
 
     /// The charges, if they make up all of `cost`. The first release closed months without them.
     pub fn explaining(&self, cost: Option<Cost>) -> Option<&[Charge]> {
-        let costs = self.0.iter().map(|charge| charge.price.cost_of(charge.quantities));
+        let costs = self.0.iter().map(|charge| charge.price.cost_of(&charge.quantities));
         let missing = cost?.minus(costs.reduce(Cost::plus)?);
         // Decimal rounds after 28 digits, so sums that are made in another order can differ.
         (missing.0.abs() < Decimal::ONE).then_some(&self.0)
@@ -153,7 +232,7 @@ mod tests {
         let (per_gpu_hour, factor) = (per_gpu_hour.into(), Decimal::ONE);
         let price = Price { per_gpu_hour, factor, lines: vec![line], ..Price::default() };
         let mut charges = Charges::default();
-        charges.add_usage(&price, &Usage::unmeasured(hours * 3_600_000));
+        charges.put(&price, &Quantities::of(&Usage::unmeasured(hours * 3_600_000)), 1);
         charges
     }
 
@@ -171,7 +250,8 @@ mod tests {
         let usage = Usage { without_billing_ms: 1, ..Usage::unmeasured(1) };
         let at = |per_billing_hour: i64, factor: i64| {
             let (per_billing_hour, factor) = (per_billing_hour.into(), factor.into());
-            Price { per_billing_hour, factor, ..Price::default() }.cost(&usage)
+            let price = Price { per_billing_hour, factor, ..Price::default() };
+            cost_at(Some(&price), &usage, None, WallMs(0), None).ok()
         };
         assert_eq!(
             [at(1, 1), at(0, 1), at(1, 0)],

@@ -1,4 +1,4 @@
-//! How many decimals a currency has.
+//! Currencies: their codes, and how many decimals they have.
 
 use rust_decimal::{Decimal, RoundingStrategy};
 
@@ -8,6 +8,20 @@ const WITHOUT_DECIMALS: [&str; 17] = [
     "VUV", "XAF", "XOF", "XPF",
 ];
 const WITH_THREE_DECIMALS: [&str; 7] = ["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"];
+
+/// The codes of ISO 4217 for money with a hundredth as its minor unit, including those lately withdrawn.
+const WITH_CENTS: &str = "AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BMD BND BOB BRL BSD \
+    BTN BWP BYN BZD CAD CDF CHF CNY COP CRC CUP CVE CZK DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP GEL \
+    GHS GIP GMD GTQ GYD HKD HNL HRK HTG HUF IDR ILS INR IRR JMD KES KGS KHR KPW KYD KZT LAK LBP LKR \
+    LRD LSL MAD MDL MGA MKD MMK MNT MOP MRU MUR MVR MWK MXN MYR MZN NAD NGN NIO NOK NPR NZD PAB PEN \
+    PGK PHP PKR PLN QAR RON RSD RUB SAR SBD SCR SDG SEK SGD SHP SLE SOS SRD SSP STN SVC SYP SZL THB \
+    TJS TMT TOP TRY TTD TWD TZS UAH USD UYU UZS VED VES WST XCD XCG YER ZAR ZMW ZWG";
+
+/// Whether a label is a currency's code in ISO 4217, which is in capitals.
+pub fn is_iso_code(label: &str) -> bool {
+    let mut codes = WITH_CENTS.split(' ').chain(WITHOUT_DECIMALS).chain(WITH_THREE_DECIMALS);
+    codes.any(|code| code == label)
+}
 
 /// The number of decimals to which money is rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

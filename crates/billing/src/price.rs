@@ -1,5 +1,7 @@
 //! Rates, factors and allowances, as the config gives them, and exact amounts of money.
 
+use std::collections::BTreeMap;
+
 use gpuacct_units::name::Name;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -9,7 +11,7 @@ use crate::currency::Decimals;
 use crate::selectors::{Purchase, Selectors};
 
 const MS_PER_HOUR: u64 = 3_600_000;
-const MJ_PER_KWH: u64 = 3_600_000_000;
+pub(crate) const MJ_PER_KWH: u64 = 3_600_000_000;
 
 /// A price, and the usage that it applies to. A selector that is none allows anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub struct Rate {
     pub cluster: Option<Name>,
     /// The price of one unit of Slurm's `billing` TRES for an hour.
     pub per_billing_hour: Decimal,
+    /// The price of one unit of each other TRES for an hour. None of them is zero.
+    pub per_tres_hour: BTreeMap<Name, Decimal>,
     /// Where it is in the config file.
     pub line: usize,
 }
@@ -137,13 +141,20 @@ impl Rate {
     }
 
     /// Whether it can apply to a MIG instance. The price of a whole card cannot, but a price on
-    /// the `billing` TRES can, since Slurm has weighed the instance already.
+    /// the `billing` TRES can, since Slurm has weighed the instance already. So can one on other TRES.
     pub fn covers_mig(&self) -> bool {
-        self.gpu_type.is_some() || self.per_gpu_hour.is_zero() && !self.per_billing_hour.is_zero()
+        let prices_cards =
+            !self.per_gpu_hour.is_zero() || self.per_tres_hour.keys().any(|it| it.is("gres/gpu"));
+        self.gpu_type.is_some() || !prices_cards && self.prices_tres()
+    }
+
+    /// Whether it has a price for any TRES, `billing` included.
+    pub fn prices_tres(&self) -> bool {
+        !self.per_billing_hour.is_zero() || !self.per_tres_hour.is_empty()
     }
 
     pub fn is_free(&self) -> bool {
-        [self.per_gpu_hour, self.per_kwh, self.per_billing_hour].iter().all(Decimal::is_zero)
+        self.per_gpu_hour.is_zero() && self.per_kwh.is_zero() && !self.prices_tres()
     }
 }
 

@@ -70,6 +70,7 @@ impl<'a> PriceList<'a> {
             per_gpu_hour: rate.per_gpu_hour,
             per_kwh: rate.per_kwh,
             per_billing_hour: rate.per_billing_hour,
+            per_tres_hour: rate.per_tres_hour.clone(),
             factor: Decimal::ONE,
             lines: vec![rate.line],
         };

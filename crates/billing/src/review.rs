@@ -52,8 +52,8 @@ pub fn surprises<'a>(
     found
 }
 
-fn prices(rate: &Rate) -> [rust_decimal::Decimal; 3] {
-    [rate.per_gpu_hour, rate.per_kwh, rate.per_billing_hour]
+fn prices(rate: &Rate) -> impl PartialEq {
+    (rate.per_gpu_hour, rate.per_kwh, rate.per_billing_hour, &rate.per_tres_hour)
 }
 
 #[cfg(test)]

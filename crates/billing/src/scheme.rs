@@ -129,7 +129,7 @@ impl Scheme<'_> {
         }
     }
 
-    /// The most that a GPU-hour can cost, with its energy and without any `billing` TRES.
+    /// The most that a GPU-hour can cost, with its energy and without any TRES.
     pub fn highest_hourly_cost(&self) -> Option<Cost> {
         let hour_ms = HOUR_MS.unsigned_abs();
         let costs = self.rates.iter().map(|rate| rate.cost(hour_ms, hour_ms * MAX_WATTS));

@@ -28,7 +28,8 @@ type FirstRate = (Option<Name>, Option<Name>, Option<Name>, Option<String>, [Dec
 struct Entry {
     from: Option<Date>,
     selectors: Selectors,
-    numbers: Vec<Decimal>,
+    /// Its prices or its factor, as they go into the digest.
+    numbers: String,
 }
 
 /// The days of a month.
@@ -55,10 +56,8 @@ impl<'a> Days<'a> {
         for Entry { from, selectors, numbers } in oldest_first {
             in_force.insert((selectors, from.filter(|&day| day > self.first)), numbers);
         }
-        let line = |((selectors, from), numbers): ((Selectors, Option<Date>), Vec<Decimal>)| {
+        let line = |((selectors, from), numbers): ((Selectors, Option<Date>), String)| {
             let from = from.map_or(String::new(), |day| format!("{day} {}", self.zone_name));
-            let numbers: String =
-                numbers.iter().map(|number| format!(" {}", number.normalize())).collect();
             format!("{selectors};{from};{numbers}\n")
         };
         in_force.into_iter().map(line).collect()
@@ -84,14 +83,21 @@ impl Tariff {
         mut exempt_states: Vec<String>,
     ) -> Self {
         let rates = days.in_force(rates.iter().map(|rate| {
-            let numbers = [rate.per_gpu_hour, rate.per_kwh, rate.per_billing_hour];
-            Entry { from: rate.from, selectors: rate.selectors(), numbers: numbers.into() }
+            let own = [rate.per_gpu_hour, rate.per_kwh, rate.per_billing_hour];
+            let own = own.iter().map(|price| format!(" {}", price.normalize()));
+            let tres =
+                rate.per_tres_hour.iter().map(|(name, it)| format!(" {name}={}", it.normalize()));
+            Entry {
+                from: rate.from,
+                selectors: rate.selectors(),
+                numbers: own.chain(tres).collect(),
+            }
         }));
         let factors =
             days.in_force(factors.iter().map(|Factor { selectors, from, factor, .. }| Entry {
                 from: *from,
                 selectors: selectors.clone(),
-                numbers: vec![*factor],
+                numbers: format!(" {}", factor.normalize()),
             }));
         let digest = Sha256::digest(format!("{rates}\n{factors}"));
         exempt_states.sort();

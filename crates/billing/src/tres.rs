@@ -1,9 +1,30 @@
-//! Shares a run's `billing` TRES among its ledger rows, so that it is split at midnight and by GPU
-//! type as the GPU time is.
+//! Slurm's trackable resources (TRES): how much of each a run held, and for how long.
+//!
+//! A run's time and its `billing` TRES are shared among its ledger rows, so that they are split at
+//! midnight and by GPU type as the GPU time is.
 
-use gpuacct_record::{Allocation, portion};
+use gpuacct_record::{Allocation, Tres, portion};
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
+use rust_decimal::Decimal;
+
+/// How much an allocation has of the TRES with this name, with `mem` in GiB. None if that is unknown.
+pub fn amount(held: &Tres, name: &Name) -> Option<Decimal> {
+    match &**name {
+        "cpu" => held.cpus.map(Into::into),
+        // Slurm leaves memory out where it allocates none.
+        "mem" => {
+            let bytes = held.host_memory_bytes.or(held.cpus.map(|_| 0))?;
+            Some((Decimal::from(bytes) / Decimal::from(1 << 30)).round_dp(10).normalize())
+        }
+        _ => {
+            let mut items =
+                held.other_tres.as_ref()?.split(',').filter_map(|it| it.split_once('='));
+            items.find(|(own, _)| name.is(own)).map_or(Some(Decimal::ZERO), |it| it.1.parse().ok())
+        }
+    }
+}
 
 /// A row of a run's ledger.
 pub trait Row {
@@ -24,7 +45,7 @@ pub struct BillingTres {
 }
 
 impl BillingTres {
-    /// Sets `billing_ms` and `without_billing_ms` in the usage of each row.
+    /// Sets `held_ms`, `billing_ms` and `without_billing_ms` in the usage of each row.
     pub fn share<R: Row>(&self, rows: &mut [R]) {
         let mut during = Window::ALL_TIME;
         let mut last_ms = self.elapsed_ms;
@@ -38,8 +59,7 @@ impl BillingTres {
             during.start_ms = span.end_ms;
             last_ms = last_ms.map(|ms| ms.saturating_sub(held_ms));
         }
-        let held_ms =
-            self.units.map_or(0, |_| last_ms.unwrap_or_else(|| time_with_gpus_ms(rows, during)));
+        let held_ms = last_ms.unwrap_or_else(|| time_with_gpus_ms(rows, during));
         share_one(rows, during, self.units, held_ms);
     }
 }
@@ -51,10 +71,13 @@ fn share_one<R: Row>(rows: &mut [R], during: Window, units: Option<u32>, held_ms
     let mut before_ms = 0;
     for row in rows {
         let own_ms = gpu_ms(row);
-        match units.map(|units| held_ms.saturating_mul(units.into())) {
-            Some(total) => {
-                row.usage_mut().billing_ms += portion(total, before_ms + own_ms, all_gpu_ms)
-                    - portion(total, before_ms, all_gpu_ms);
+        let share_of = |total| {
+            portion(total, before_ms + own_ms, all_gpu_ms) - portion(total, before_ms, all_gpu_ms)
+        };
+        row.usage_mut().held_ms += share_of(held_ms);
+        match units {
+            Some(units) => {
+                row.usage_mut().billing_ms += share_of(held_ms.saturating_mul(units.into()))
             }
             None => row.usage_mut().without_billing_ms += own_ms,
         }
@@ -113,13 +136,7 @@ mod tests {
         let resized = |billing| BillingTres {
             start_ms: 100_000,
             units: Some(5),
-            earlier: vec![Allocation {
-                until_s: 110,
-                gpus: vec![],
-                node_list: None,
-                suspended_s: 0,
-                billing,
-            }],
+            earlier: vec![Allocation { until_s: 110, billing, ..Allocation::default() }],
             elapsed_ms: Some(40_000),
         };
         let rows = [(100, 140, 1), (100, 110, 1)];

@@ -77,6 +77,11 @@ impl Billing {
         self.budgets.as_ref().map_or(Ok(vec![]), |path| read_table(path, awards::parse))
     }
 
+    /// Whether any rate has `per_tres_hour`.
+    pub fn prices_other_tres(&self) -> bool {
+        self.rates.iter().any(|rate| !rate.per_tres_hour.is_empty())
+    }
+
     pub fn decimals(&self) -> Decimals {
         Decimals::of(self.currency.as_deref())
     }

@@ -1,10 +1,11 @@
 //! The tables of a price list: `[[billing.rate]]`, `[[billing.factor]]` and `[[billing.allowance]]`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 
 use gpuacct_billing::price::{Allowance, Factor, Holder, Per, Rate};
 use gpuacct_billing::selectors::Selectors;
+use gpuacct_slurm::tres;
 use gpuacct_units::name::Name;
 use rust_decimal::Decimal;
 use serde::de::Error;
@@ -33,6 +34,8 @@ struct RateTable {
     per_kwh: Option<Decimal>,
     #[serde(deserialize_with = "decimal")]
     per_billing_hour: Option<Decimal>,
+    #[serde(deserialize_with = "tres_prices")]
+    per_tres_hour: BTreeMap<Name, Decimal>,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,7 +89,11 @@ fn tables<'de, D: Deserializer<'de>, Table: Deserialize<'de>, T, Key: Eq + Hash>
 pub fn rates<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rate>, D::Error> {
     let convert = |table: RateTable, line| {
         let any_price = table.per_gpu_hour.or(table.per_kwh).or(table.per_billing_hour);
-        any_price.ok_or("has no price; give per_gpu_hour, per_kwh or per_billing_hour")?;
+        if any_price.is_none() && table.per_tres_hour.is_empty() {
+            return Err(
+                "has no price; give per_gpu_hour, per_kwh, per_billing_hour or per_tres_hour",
+            );
+        }
         Ok(Rate {
             account: table.account,
             class: table.class,
@@ -98,6 +105,7 @@ pub fn rates<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rate>, D::Error>
             per_gpu_hour: table.per_gpu_hour.unwrap_or_default(),
             per_kwh: table.per_kwh.unwrap_or_default(),
             per_billing_hour: table.per_billing_hour.unwrap_or_default(),
+            per_tres_hour: table.per_tres_hour.into_iter().filter(|it| !it.1.is_zero()).collect(),
             line,
         })
     };
@@ -129,6 +137,23 @@ pub fn allowances<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Allowance>,
         Ok(Allowance { holder, from: table.from, amount, line })
     };
     tables(input, "allowance", convert, |allowance| (allowance.holder.clone(), allowance.from))
+}
+
+fn tres_prices<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<Name, Decimal>, D::Error> {
+    let mut prices = BTreeMap::new();
+    for (typed, value) in BTreeMap::<String, Value>::deserialize(input)? {
+        let name = Name::new(&typed);
+        if !matches!(&*name, "cpu" | "mem") && !tres::is_other(&name) {
+            return Err(D::Error::custom(format!(
+                "`{typed}` can have no price here; write cpu, mem, node, \"gres/NAME\" or \"license/NAME\", as in AllocTRES"
+            )));
+        }
+        let price = decimal(value).map_err(|error| D::Error::custom(error.message()))?;
+        if prices.insert(name, price.unwrap_or_default()).is_some() {
+            return Err(D::Error::custom(format!("`{typed}` has two prices; remove one")));
+        }
+    }
+    Ok(prices)
 }
 
 fn day<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Date>, D::Error> {

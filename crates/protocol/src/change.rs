@@ -56,7 +56,7 @@ changes! {
     UndoImport -> Option<Undone>;
     Prune -> Pruned;
     CloseMonth -> Done;
-    NewCredit -> AddedCredit;
+    NewCredit -> Box<AddedCredit>;
     Reclaim -> ();
     Outages -> ();
     Repair -> ();

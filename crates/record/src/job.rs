@@ -52,10 +52,13 @@ pub struct JobFacts {
     /// Slurm's `billing` TRES: the weighted worth of all that the run holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub billing: Option<u32>,
+    /// Its nodes, GRES and licenses, sorted, as in `gres/gpu=1,gres/nvme=100,node=1`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_tres: Option<String>,
 }
 
 /// What a run held until it was resized.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
     pub until_s: i64,
     pub gpus: Vec<GpuCount>,
@@ -64,6 +67,16 @@ pub struct Allocation {
     pub suspended_s: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub billing: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tres: Option<Tres>,
+}
+
+/// What an allocation has, in the fields of [`JobFacts`] that have the same names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tres {
+    pub cpus: Option<u32>,
+    pub host_memory_bytes: Option<u64>,
+    pub other_tres: Option<String>,
 }
 
 /// How far a row of sacct can be trusted.
@@ -213,7 +226,7 @@ impl JobFacts {
         }
         fill!(restart_count, name, uid, user, account, partition, qos, wckey, array, het);
         fill!(submit_s, eligible_s, end_s, suspended_s, time_limit_s, exit_code, node_list);
-        fill!(state, cpus, host_memory_bytes, summary, billing);
+        fill!(state, cpus, host_memory_bytes, summary, billing, other_tres);
         if self.earlier.is_empty() {
             self.earlier = rest.earlier;
         }

@@ -26,7 +26,7 @@ pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
 pub use job::{
     Allocation, CLOCK_SLACK_S, ExitCode, FactsSource, GpuCount, JobFacts, Member, Provenance,
-    Summary,
+    Summary, Tres,
 };
 pub use limits::Implausible;
 pub use metrics::{ActiveTime, Metrics, Part};

@@ -167,6 +167,7 @@ impl JobRow {
             node_list: fields.text("NodeList"),
             cpus: tres::value(allocated, "cpu").and_then(|cpus| cpus.parse().ok()),
             billing: tres::value(allocated, "billing").and_then(|units| units.parse().ok()),
+            other_tres: tres::others(allocated),
             host_memory_bytes: tres::value(allocated, "mem").and_then(tres::memory_bytes),
             gpus: Vec::new(),
             ..JobFacts::default()

@@ -65,6 +65,32 @@ pub fn value<'a>(list: &'a str, key: &str) -> Option<&'a str> {
     list.split(',').find_map(|item| item.trim().strip_prefix(key)?.strip_prefix('='))
 }
 
+/// Whether [`others`] keeps the TRES with this name.
+pub fn is_other(name: &str) -> bool {
+    let kind = name.split_once('/').filter(|(_, own)| !own.is_empty());
+    name == "node" || matches!(kind, Some(("gres" | "license", _)))
+}
+
+/// The nodes, GRES and licenses of an allocation, sorted and with plain numbers, so that they read the
+/// same from every format. None if the list lacks the CPUs, as Slurm's own never does.
+pub fn others(list: &str) -> Option<String> {
+    value(list, "cpu")?;
+    let items = list.split(',').filter_map(|item| item.trim().split_once('='));
+    let plain = |(name, count): (&str, &str)| {
+        // A count can have the suffixes of a size.
+        Some(format!("{name}={}", count.parse().ok().or_else(|| memory_bytes(count))?))
+    };
+    let mut kept =
+        items.filter(|(name, _)| is_other(name)).map(plain).collect::<Option<Vec<_>>>()?;
+    // Slurm may track only the typed counts.
+    let gpus: u64 = counts(list, "gpu").iter().map(|count| u64::from(count.amount.parts)).sum();
+    if gpus > 0 && value(list, "gres/gpu").is_none() {
+        kept.push(format!("gres/gpu={gpus}"));
+    }
+    kept.sort();
+    Some(kept.join(","))
+}
+
 /// Reads `100M` or `1.50T`. Without a unit, Slurm means MiB.
 pub fn memory_bytes(text: &str) -> Option<u64> {
     let digits = text.trim_end_matches(['K', 'M', 'G', 'T', 'P']);
@@ -111,6 +137,13 @@ mod tests {
         assert_eq!(gpus("gres:gpu:2"), [(None, 2)]);
         assert_eq!(gpus("gres/gpu"), [(None, 1)]);
         assert_eq!(gpus("gres/gpu:1g.10gb"), [(Some("1g.10gb".to_owned()), 1)]);
+    }
+
+    #[test]
+    fn other_resources_read_the_same_in_any_order_and_notation() {
+        let list = "node=1,billing=7,cpu=4,gres/nvme=2K,mem=8G,gres/gpu=1,energy=9";
+        assert_eq!(others(list).unwrap(), "gres/gpu=1,gres/nvme=2048,node=1");
+        assert_eq!([others("gres/gpu=1"), others("cpu=1,gres/nvme=?")], [None, None]);
     }
 
     #[test]

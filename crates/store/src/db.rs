@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 
 use foldhash::HashMap;
 use gpuacct_analysis::findings::Rules;
-use gpuacct_record::Device;
+use gpuacct_record::{Device, Tres};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 use rusqlite::{
@@ -28,6 +28,26 @@ pub struct NameCache {
     pub devices: RefCell<HashMap<i64, Device>>,
 }
 
+/// Numbers the allocations that scans meet, from 1, so that cells can keep them apart.
+#[derive(Default)]
+pub struct Allocations {
+    numbers: HashMap<Tres, u32>,
+    all: Vec<Tres>,
+}
+
+impl Allocations {
+    pub fn number(&mut self, tres: Tres) -> u32 {
+        *self.numbers.entry(tres).or_insert_with_key(|tres| {
+            self.all.push(tres.clone());
+            self.all.len() as u32
+        })
+    }
+
+    pub fn get(&self, number: u32) -> Option<&Tres> {
+        self.all.get(number.checked_sub(1)? as usize)
+    }
+}
+
 /// A stretch of time in which something has changed that rollups are made from.
 struct StaleSpan {
     basis: Basis,
@@ -40,6 +60,7 @@ pub struct Db<'a> {
     transaction: Transaction<'a>,
     stale: RefCell<Vec<StaleSpan>>,
     pub names: NameCache,
+    pub allocations: RefCell<Allocations>,
     /// Where `names` goes back to after a commit. The ids that a transaction handed out are void
     /// if it is rolled back, so that leaves the cache there empty.
     lasting_names: Option<&'a mut NameCache>,
@@ -65,6 +86,7 @@ impl<'a> Db<'a> {
         Self {
             transaction,
             stale: RefCell::default(),
+            allocations: RefCell::default(),
             names: lasting_names.as_deref_mut().map(std::mem::take).unwrap_or_default(),
             lasting_names,
             rules: OnceCell::new(),

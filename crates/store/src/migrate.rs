@@ -30,6 +30,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/013_unknown_activity.sql"),
     include_str!("../../../sql/014_closed_terms.sql"),
     include_str!("../../../sql/015_payers.sql"),
+    include_str!("../../../sql/016_tres.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

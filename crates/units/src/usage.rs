@@ -30,6 +30,9 @@ pub struct Usage {
     /// Allocated time whose `billing` TRES is unknown.
     #[serde(default)]
     pub without_billing_ms: u64,
+    /// The time for which runs held their allocations, however many GPUs those had.
+    #[serde(default)]
+    pub held_ms: u64,
 }
 
 pub fn percent(part: u64, whole: u64) -> Option<f64> {
@@ -105,6 +108,7 @@ impl Usage {
             peak_memory_bytes: self.peak_memory_bytes.max(other.peak_memory_bytes),
             billing_ms: f(self.billing_ms, other.billing_ms),
             without_billing_ms: f(self.without_billing_ms, other.without_billing_ms),
+            held_ms: f(self.held_ms, other.held_ms),
         }
     }
 

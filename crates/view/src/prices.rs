@@ -1,7 +1,7 @@
 //! The fields that explain a line's amount.
 
 use gpuacct_billing::bill::StatementLine;
-use gpuacct_billing::charge::{Charge, Price};
+use gpuacct_billing::charge::{Charge, Meter, Price, Term};
 use rust_decimal::Decimal;
 
 use crate::cell::Cell;
@@ -19,19 +19,20 @@ fn common(line: &StatementLine, number: fn(&Price) -> Decimal) -> Option<Cell> {
 }
 
 /// A charge as a sum, such as `(10 GPU-h x 1.20 + 3 kWh x 0.25) x 0.5`.
-pub fn as_sum(Charge { price, quantities }: &Charge) -> String {
-    let all = [
-        (quantities.gpu_ms, 3_600_000i64, "GPU-h", price.per_gpu_hour),
-        (quantities.billing_ms, 3_600_000, "billing-h", price.per_billing_hour),
-        (quantities.energy_mj, 3_600_000_000, "kWh", price.per_kwh),
-    ];
-    let term = |&(count, per_unit, unit, price): &(i64, i64, &str, Decimal)| {
-        let quantity = (Decimal::from(count) / Decimal::from(per_unit)).round_dp(6).normalize();
-        format!("{quantity} {unit} x {price}")
+pub fn as_sum(charge: &Charge) -> String {
+    let describe = |Term { meter, quantity, unit_price }: Term| {
+        let unit = match meter {
+            Meter::GpuHours => "GPU-h".into(),
+            Meter::BillingHours => "billing-h".into(),
+            Meter::TresHours(name) if name.is("mem") => "GiB-h".into(),
+            Meter::TresHours(name) => format!("{name}-h"),
+            Meter::Kwh => "kWh".into(),
+        };
+        format!("{} {unit} x {unit_price}", quantity.round_dp(6).normalize())
     };
-    let terms: Vec<_> = all.iter().filter(|it| it.0 != 0 && !it.3.is_zero()).map(term).collect();
-    let sum = if terms.is_empty() { term(&all[0]) } else { terms.join(" + ") };
-    match price.factor {
+    let terms: Vec<_> = charge.terms().into_iter().map(describe).collect();
+    let sum = terms.join(" + ");
+    match charge.price.factor {
         factor if factor == Decimal::ONE => sum,
         factor if terms.len() > 1 => format!("({sum}) x {factor}"),
         factor => format!("{sum} x {factor}"),

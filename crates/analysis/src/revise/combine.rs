@@ -1,6 +1,6 @@
 //! Joins a row of sacct with what is stored of the same run.
 
-use gpuacct_record::{Allocation, CLOCK_SLACK_S, FactsSource, GpuCount, JobFacts, Status};
+use gpuacct_record::{Allocation, CLOCK_SLACK_S, FactsSource, GpuCount, JobFacts, Status, Tres};
 
 use super::relate::{follows_resize, is_window_edge, may_follow_resize};
 use crate::gather::Sighting;
@@ -16,6 +16,11 @@ pub fn with_own_allocation(mut row: JobFacts) -> JobFacts {
             node_list: row.node_list.clone(),
             suspended_s: row.suspended_s.unwrap_or(0),
             billing: row.billing,
+            tres: row.cpus.map(|_| Tres {
+                cpus: row.cpus,
+                host_memory_bytes: row.host_memory_bytes,
+                other_tres: row.other_tres.clone(),
+            }),
         });
     }
     row
@@ -92,12 +97,16 @@ fn allocations(stored: &JobFacts, row: &JobFacts) -> Vec<Allocation> {
             Ok(at) if may_overrule(stored, row) => {
                 held.node_list = held.node_list.or(all[at].node_list.take());
                 held.billing = held.billing.or(all[at].billing);
+                held.tres = held.tres.or(all[at].tres.take());
                 if row.suspended_s.is_none() {
                     held.suspended_s = all[at].suspended_s;
                 }
                 all[at] = held;
             }
-            Ok(at) => all[at].billing = all[at].billing.or(held.billing),
+            Ok(at) => {
+                all[at].billing = all[at].billing.or(held.billing);
+                all[at].tres = all[at].tres.take().or(held.tres);
+            }
             Err(at) => all.insert(at, held),
         }
     }

@@ -25,6 +25,8 @@ pub enum Attribute {
     Causes,
     /// Its wait in the queue, rounded.
     Wait,
+    /// All that its allocation has. No rollup keeps this.
+    Tres,
 }
 
 impl Attribute {

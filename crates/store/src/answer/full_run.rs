@@ -18,6 +18,7 @@ pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Resu
     let mut full = detail::load(db, runs::by_id(db, run.at.run)?, segments::with_timelines)?;
     if let Some((usage, scanned)) = full.summary.usage.as_mut().zip(run.usage_in(Window::ALL_TIME))
     {
+        usage.held_ms = scanned.held_ms;
         usage.billing_ms = scanned.billing_ms;
         usage.without_billing_ms = scanned.without_billing_ms;
     }

@@ -23,6 +23,9 @@ use crate::tables::labels::LabelId;
 /// What the site's mapping finds a payer by.
 const PAYER_ATTRIBUTES: [Attribute; 3] = [Attribute::Account, Attribute::User, Attribute::Wckey];
 
+/// A cell's values of those.
+type PayerLabels = [Option<LabelId>; 3];
+
 /// The attributes that a dimension's values depend on.
 fn attributes(dimension: &Dimension) -> Vec<Attribute> {
     match dimension.origin() {
@@ -36,7 +39,7 @@ fn attributes(dimension: &Dimension) -> Vec<Attribute> {
 #[derive(Default)]
 struct PayerNames {
     mapping: Mapping,
-    by_labels: HashMap<([Option<LabelId>; 3], By, Date), Option<i64>>,
+    by_labels: HashMap<(PayerLabels, By, Date), Option<i64>>,
     numbers: HashMap<String, i64>,
     names: Vec<String>,
 }

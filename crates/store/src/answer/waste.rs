@@ -131,9 +131,9 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
         top.consider(Among::Open)?;
         // Among few runs, or one user's, the index would mostly name others.
         let is_broad = sums.total.runs > 100 * *limit as u64 && context.has_current_findings()?;
-        // The stored ranks say nothing about what a run's `billing` TRES costs.
-        let is_bounded = question.rank == Rank::Time
-            || billing.rates.iter().all(|rate| rate.per_billing_hour.is_zero());
+        // The stored ranks say nothing about what a run's TRES cost.
+        let is_bounded =
+            question.rank == Rank::Time || !billing.rates.iter().any(|rate| rate.prices_tres());
         if !(is_broad && is_bounded && !selection.is_any_finding && top.fill_from_index()?) {
             top.consider(Among::Finished)?;
         }

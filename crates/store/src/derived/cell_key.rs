@@ -56,6 +56,7 @@ cell_key! {
     IsReported: is_reported,
     Causes: causes,
     Wait: wait_s_plus_one,
+    Tres: tres,
 }
 
 impl CellKey {
@@ -74,6 +75,7 @@ impl CellKey {
             is_mig: row.ledger.is_mig.into(),
             node: label(row.ledger.node),
             is_reported: row.is_reported.into(),
+            tres: row.tres,
             causes: run.findings.causes().0,
             wait_s_plus_one: run
                 .wait_s
@@ -99,6 +101,11 @@ impl CellKey {
 
     pub fn wait_s(&self) -> Option<u64> {
         self.wait_s_plus_one.checked_sub(1).map(Into::into)
+    }
+
+    /// The number that [`crate::db::Allocations`] has for its allocation.
+    pub fn tres(&self) -> u32 {
+        self.tres
     }
 
     pub fn causes(&self) -> Ids {

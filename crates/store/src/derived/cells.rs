@@ -107,6 +107,7 @@ impl CellSums {
                 own.time = own.time + other.time;
                 own.energy_mj += other.energy_mj;
                 own.billing_ms += other.billing_ms;
+                own.held_ms += other.held_ms;
             }
         }
     }

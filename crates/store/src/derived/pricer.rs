@@ -64,6 +64,7 @@ impl<'a> Pricer<'a> {
         let mut attributes: Vec<_> =
             matter.into_iter().filter_map(|(it, matters)| matters.then_some(it)).collect();
         let mask = Mask::of(attributes.iter().copied());
+        attributes.extend(billing.prices_other_tres().then_some(Attribute::Tres));
         attributes.extend((!billing.exempt_states.is_empty()).then_some(Attribute::State));
 
         let mut classifier = Classifier::new(context);
@@ -153,7 +154,9 @@ impl<'a> Pricer<'a> {
         } else if self.is_exempt(key)? {
             return Ok(Ok(Cost::default()));
         }
-        Ok(charge::cost_at(self.price(key, time)?.as_deref(), usage, time, charges))
+        let price = self.price(key, time)?;
+        let allocations = self.context.db.allocations.borrow();
+        Ok(charge::cost_at(price.as_deref(), usage, allocations.get(key.tres()), time, charges))
     }
 
     /// The same, for a report. None if the cost is unknown.

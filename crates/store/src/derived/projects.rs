@@ -6,10 +6,8 @@ use gpuacct_protocol::query::{Attribute, Predicate};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 
-use super::scan::{ScannedRow, ScannedRun};
 use crate::db::Db;
 use crate::error::Result;
-use crate::tables::ledger::LedgerRow;
 
 /// Chooses the usage that some projects pay for.
 pub struct ProjectTest {
@@ -27,41 +25,26 @@ impl ProjectTest {
         Ok(Self { predicate: predicate(db, sets)?, dated, projects: projects.into() })
     }
 
-    /// Whether the predicate is not enough, so that each run must go through [`Self::trim`].
+    /// Whether the predicate is not enough, so that each run must be cut into its [`Self::paid_parts`].
     pub fn depends_on_day(&self) -> bool {
         self.dated.is_some()
     }
 
-    /// Takes the days that others pay for out of a run's rows. Returns whether the run still has any
-    /// part in `window`.
-    pub fn trim(
+    /// The parts of `span` in which they pay for a run with this account, user and wckey.
+    pub fn paid_parts(
         &self,
-        db: &Db,
         scheme: &Scheme,
-        window: Window,
-        run: &mut ScannedRun,
-    ) -> Result<bool> {
-        let Some(mapping) = &self.dated else { return Ok(true) };
-        let [account, user, wckey] = [run.account, run.user, run.wckey].map(|id| db.maybe_text(id));
-        let (account, user, wckey) = (account?, user?, wckey?);
-        let is_paid_at = |time_ms| {
-            let day = scheme.day_at(time_ms);
-            let payer = mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref(), day);
+        names: [Option<&str>; 3],
+        span: Window,
+    ) -> Vec<Window> {
+        let Some(mapping) = &self.dated else { return vec![span] };
+        let [account, user, wckey] = names;
+        let is_paid = |part: &Window| {
+            let payer = mapping.payer(account, user, wckey, scheme.day_at(part.start_ms));
             payer.project.is_some_and(|project| is_listed(&project, &self.projects))
         };
-        if run.rows.is_empty() {
-            return Ok(is_paid_at(run.at.start_ms));
-        }
-        let changes = mapping.changes_of(account.as_deref());
-        for ScannedRow { ledger, is_reported } in std::mem::take(&mut run.rows) {
-            let parts = scheme.cut_at(ledger.span, &changes);
-            for &(_, span) in parts.iter().filter(|(_, span)| is_paid_at(span.start_ms)) {
-                let usage = ledger.usage.clip(ledger.span, span).unwrap_or(ledger.usage);
-                let ledger = LedgerRow { span, usage, ..ledger };
-                run.rows.push(ScannedRow { ledger, is_reported });
-            }
-        }
-        Ok(run.ledger().any(|row| row.span.touches(window)))
+        let parts = scheme.cut_at(span, &mapping.changes_of(account));
+        parts.into_iter().map(|(_, part)| part).filter(is_paid).collect()
     }
 }
 

@@ -138,6 +138,12 @@ impl<'a> RunItems<'a> {
                     "no rate covers GPU type {gpu_type} on {day}; add a [[billing.rate]] for it, from that day or earlier (job {id}, account {account})"
                 )
             }
+            Gap::NoTres => {
+                let day = site.zone.local(run.at.start_ms).date();
+                format!(
+                    "the AllocTRES of job {id} is not known in full, and its rate has per_tres_hour; run `gpuacct reconcile -S {day}`, or import a dump with sacct's whole AllocTRES"
+                )
+            }
             Gap::NoBillingTres => {
                 let day = site.zone.local(run.at.start_ms).date();
                 format!(

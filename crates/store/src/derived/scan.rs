@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use gpuacct_analysis::findings::{Id, Ids, StoredFindings};
 use gpuacct_billing::tres::{self, BillingTres};
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
-use gpuacct_record::Member;
+use gpuacct_record::{Member, Tres};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::{Window, Zone};
@@ -19,6 +19,7 @@ use rusqlite::params_from_iter;
 
 use super::context::Context;
 use super::findings;
+use super::projects::ProjectTest;
 use crate::db::Db;
 use crate::error::Result;
 use crate::tables::columns::{Columns, from_json};
@@ -33,7 +34,7 @@ const LONG_RUN_MS: i64 = DAY_MS;
 const LEADER: &str = "coalesce(array_job_id, het_job_id)";
 /// The bits of the findings in the index `notable_run`.
 const NOTABLE: u32 = 1 << Id::HardwareFault as u32 | Ids::STRANDS.0;
-const RUN_COLUMN_COUNT: usize = 16;
+const RUN_COLUMN_COUNT: usize = 19;
 
 /// The columns of a run that [`stream`] reads, after its start and id.
 fn run_columns() -> String {
@@ -43,7 +44,7 @@ fn run_columns() -> String {
         run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, billing, earlier,
         CASE WHEN source = 1 OR suspended_s NOT NULL
             THEN max(0, slurm_end_s - run.start_ms / 1000 - coalesce(suspended_s, 0)) * 1000 END,
-        findings, wasted"
+        cpus, run.host_memory_bytes, other_tres, findings, wasted"
     )
 }
 
@@ -91,6 +92,8 @@ pub struct ScannedRow {
     pub ledger: LedgerRow,
     /// Whether a node reported it.
     pub is_reported: bool,
+    /// The number of its allocation. It is zero unless the site has a price for any TRES but `billing`.
+    pub tres: u32,
 }
 
 impl tres::Row for ScannedRow {
@@ -150,6 +153,9 @@ pub struct ScannedRun {
     pub wait_s: Option<u64>,
     pub is_open: bool,
     billing: BillingTres,
+    cpus: Option<u32>,
+    host_memory_bytes: Option<u64>,
+    other_tres: Option<LabelId>,
     pub findings: StoredFindings,
     pub identity: Identity,
     /// All of its rows, not clipped to the window.
@@ -159,6 +165,67 @@ pub struct ScannedRun {
 impl ScannedRun {
     pub fn ledger(&self) -> impl Iterator<Item = &LedgerRow> + Clone {
         self.rows.iter().map(|row| &row.ledger)
+    }
+
+    /// Replaces each row by the parts of it that `parts_of` gives for its span.
+    fn cut_rows(&mut self, parts_of: impl Fn(Window) -> Vec<Window>) {
+        for row in std::mem::take(&mut self.rows) {
+            let LedgerRow { span, usage, .. } = row.ledger;
+            for part in parts_of(span) {
+                let usage = usage.clip(span, part).unwrap_or(usage);
+                self.rows.push(ScannedRow {
+                    ledger: LedgerRow { span: part, usage, ..row.ledger },
+                    ..row
+                });
+            }
+        }
+    }
+
+    /// Cuts the rows so that each lies within one allocation.
+    fn cut_at_resizes(&mut self) {
+        for time_ms in Vec::from_iter(self.billing.earlier.iter().map(|held| held.until_s * 1000)) {
+            self.cut_rows(|span| match span.start_ms < time_ms && time_ms < span.end_ms {
+                true => {
+                    vec![Window { end_ms: time_ms, ..span }, Window { start_ms: time_ms, ..span }]
+                }
+                false => vec![span],
+            });
+        }
+    }
+
+    /// Drops the days that other projects pay for. Returns whether any of the run is left in `window`.
+    fn keep_what_is_paid(
+        &mut self,
+        context: &Context,
+        projects: &ProjectTest,
+        window: Window,
+    ) -> Result<bool> {
+        let (db, scheme) = (context.db, context.scheme()?);
+        let names =
+            [db.maybe_text(self.account)?, db.maybe_text(self.user)?, db.maybe_text(self.wckey)?];
+        let paid_parts =
+            |span| projects.paid_parts(&scheme, names.each_ref().map(Option::as_deref), span);
+        self.cut_rows(paid_parts);
+        let life = Window { start_ms: self.at.start_ms, end_ms: self.end_ms };
+        let mut spans = paid_parts(life).into_iter().chain(self.ledger().map(|row| row.span));
+        Ok(spans.any(|span| span.touches(window)))
+    }
+
+    fn number_allocations(&mut self, db: &Db) -> Result<()> {
+        let other_tres = db.maybe_text(self.other_tres)?;
+        let mut allocations = db.allocations.borrow_mut();
+        let last = allocations.number(Tres {
+            cpus: self.cpus,
+            host_memory_bytes: self.host_memory_bytes,
+            other_tres,
+        });
+        for row in &mut self.rows {
+            let start_ms = row.ledger.span.start_ms;
+            let earlier = self.billing.earlier.iter().find(|held| start_ms < held.until_s * 1000);
+            row.tres = earlier
+                .map_or(last, |held| allocations.number(held.tres.clone().unwrap_or_default()));
+        }
+        Ok(())
     }
 
     /// Whether it wasted time in the way that `selection` asks for.
@@ -312,11 +379,16 @@ pub fn scan(
     let trusts_stored =
         scope.is_judged && !scope.with_all_findings && context.has_current_findings()?;
     let dated_projects = context.project_test(filter)?.filter(|test| test.depends_on_day());
+    let prices_tres = context.site.billing.prices_other_tres();
     let mut visit = |run: &mut ScannedRun| {
+        run.cut_at_resizes();
+        if prices_tres {
+            run.number_allocations(context.db)?;
+        }
         complete(context, run, scope, trusts_stored)?;
         let mut is_skipped = scope.is_judged && run.findings.ids.0 == 0;
         if let Some(test) = &dated_projects {
-            is_skipped |= !test.trim(context.db, &context.scheme()?, filter.window, run)?;
+            is_skipped |= !run.keep_what_is_paid(context, test, filter.window)?;
         }
         if is_skipped { Ok(ControlFlow::Continue(())) } else { visit(run) }
     };
@@ -392,6 +464,9 @@ fn stream(
                         .map_or(Ok(vec![]), |it| from_json(&it))?,
                     elapsed_ms: row.take()?,
                 },
+                cpus: row.take()?,
+                host_memory_bytes: row.take()?,
+                other_tres: row.take()?,
                 findings: run.findings,
                 identity: Identity::default(),
                 rows: run.rows,
@@ -405,7 +480,7 @@ fn stream(
         if let Some(entry) = LedgerRow::read(&mut row)? {
             // The epilog can carry a last measurement over the window's start.
             in_window |= entry.span.touches(window);
-            run.rows.push(ScannedRow { ledger: entry, is_reported });
+            run.rows.push(ScannedRow { ledger: entry, is_reported, tres: 0 });
         }
     }
     if in_window { visit(&mut run) } else { Ok(ControlFlow::Continue(())) }

@@ -16,6 +16,7 @@ pub struct WasteShare {
     pub time: GpuMs,
     pub energy_mj: u64,
     pub billing_ms: u64,
+    pub held_ms: u64,
 }
 
 impl WasteShare {
@@ -24,6 +25,7 @@ impl WasteShare {
         Usage {
             energy_mj: Some(self.energy_mj),
             billing_ms: self.billing_ms,
+            held_ms: self.held_ms,
             without_billing_ms: cell.without_billing_ms.min(self.time.0),
             ..Usage::unmeasured(self.time.0)
         }
@@ -75,17 +77,19 @@ impl Spread {
 
     /// The GPU time wasted in a row during `window`, and its share of the row's energy.
     pub fn share(&self, row: &LedgerRow, window: Window) -> WasteShare {
-        let Usage { allocated_ms, energy_mj, billing_ms, .. } = row.usage;
+        let Usage { allocated_ms, energy_mj, billing_ms, held_ms, .. } = row.usage;
         let gpu_ms =
             portion(self.wasted_ms, self.basis_ms(row), self.total_basis_ms).min(allocated_ms);
         let energy_mj = energy_mj.map(|mj| portion(mj, gpu_ms, allocated_ms));
-        let billing_ms = portion(billing_ms, gpu_ms, allocated_ms);
-        Usage { allocated_ms: gpu_ms, energy_mj, billing_ms, ..Usage::default() }
+        let [billing_ms, held_ms] =
+            [billing_ms, held_ms].map(|ms| portion(ms, gpu_ms, allocated_ms));
+        Usage { allocated_ms: gpu_ms, energy_mj, billing_ms, held_ms, ..Usage::default() }
             .clip(row.span.clamp(self.during), window)
             .map(|part| WasteShare {
                 time: GpuMs(part.allocated_ms),
                 energy_mj: part.energy_mj.unwrap_or(0),
                 billing_ms: part.billing_ms,
+                held_ms: part.held_ms,
             })
             .unwrap_or_default()
     }

@@ -48,7 +48,7 @@ impl Store {
             }
             Request::UndoImport(it) => Reply::UndoImport(undo(&db, it.import, it.now)?),
             Request::Prune(it) => Reply::Prune(prune(&db, site, it)?),
-            Request::NewCredit(it) => Reply::NewCredit(add_credit(&db, site, it)?),
+            Request::NewCredit(it) => Reply::NewCredit(add_credit(&db, site, it)?.into()),
             Request::Reclaim(Reclaim(event)) => Reply::Reclaim(reclaims::add(&db, event)?),
             Request::Outages(it) => Reply::Outages(outages::save(&db, it)?),
             Request::Repair(it) => Reply::Repair(inventory::save_repair(&db, it)?),

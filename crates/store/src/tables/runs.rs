@@ -54,6 +54,7 @@ columns! {
         earlier: Option<String>,
         provenance: Code<Provenance>,
         billing: Option<u32>,
+ other_tres: Option<LabelId>,
     }
 }
 
@@ -268,6 +269,7 @@ impl RunRow {
             earlier: (!job.earlier.is_empty()).then(|| to_json(&job.earlier)).transpose()?,
             provenance: Code(job.provenance),
             billing: job.billing,
+            other_tres: db.maybe_label(&job.other_tres)?,
         })
     }
 
@@ -307,6 +309,7 @@ impl RunRow {
             earlier: row.earlier.map_or(Ok(vec![]), |json| from_json(&json))?,
             provenance: row.provenance.0,
             billing: row.billing,
+            other_tres: db.maybe_text(row.other_tres)?,
         };
         Ok(Self {
             id: row.id,

@@ -41,7 +41,7 @@ struct Prices {
     /// For every class from 10 March, unless one below applies.
     later: i64,
     outside: i64,
-    /// The account `c` pays for the billing TRES.
+    /// The account `c` pays for the billing TRES, and a tenth of this for each core.
     billing: i64,
     low_factor: i64,
     monthly: i64,
@@ -69,10 +69,11 @@ impl Prices {
     fn config(&self) -> String {
         let [base, later, outside, billing, low] =
             [self.base, self.later, self.outside, self.billing, self.low_factor].map(decimal);
+        let core = decimal(self.billing / 10);
         format!(
             "mapping = 'map.csv'\nbudgets = 'awards.csv'\nyear_starts = 4
             rate = [{{ per_gpu_hour = '{base}' }}, {{ from = 2026-03-10, per_gpu_hour = '{later}' }},
-                {{ class = 'outside', per_gpu_hour = '{outside}' }}, {{ account = 'c', per_billing_hour = '{billing}' }}]
+                {{ class = 'outside', per_gpu_hour = '{outside}' }}, {{ account = 'c', per_billing_hour = '{billing}', per_tres_hour = {{ cpu = '{core}' }} }}]
             factor = [{{ qos = 'low', factor = '{low}' }}]
             allowance = [{{ account = 'a', amount = {}, per = 'month' }}, {{ class = 'outside', amount = {}, per = 'year' }}]",
             self.monthly, self.yearly
@@ -83,7 +84,10 @@ impl Prices {
     fn of_hour(&self, job: &JobFacts, time_s: i64) -> Decimal {
         let gpus = i64::from(job.gpus[0].amount.parts);
         let price = match job.account.as_deref() {
-            Some("c") => self.billing * i64::from(job.billing.unwrap()),
+            Some("c") => {
+                self.billing * i64::from(job.billing.unwrap())
+                    + self.billing / 10 * i64::from(job.cpus.unwrap())
+            }
             Some("b") => self.outside * gpus,
             _ if time_s >= day_s(3, 10) => self.later * gpus,
             _ => self.base * gpus,
@@ -102,6 +106,7 @@ fn random_job(rng: &mut Rng, job_id: u32) -> JobFacts {
         uid: Some(uid),
         user: Some(user.into()),
         qos: rng.bool().then(|| "low".into()),
+        cpus: Some(rng.u32(1..33)),
         billing: Some(rng.u32(1..9)),
         gpus: vec![GpuCount { gpu_type, amount: Fraction::whole(rng.u32(1..4)) }],
         ..job(job_id, rng.choice(ACCOUNTS).unwrap(), start_s, hours)

@@ -259,7 +259,8 @@ fn what_looks_wrong_is_told_beforehand_and_stops_a_close_unless_it_is_forced() {
         rejected: 0,
         version: None,
     };
-    let mishaps: [(&dyn Fn(&mut Books), _); 4] = [
+    type Mishap<'a> = &'a dyn Fn(&mut Books);
+    let mishaps: [(Mishap, _); 4] = [
         (&|books| books.configure(""), "no rates, although 2026-03 had some"),
         (
             &|books| books.add([unconfirmed.clone()]),

@@ -1,7 +1,7 @@
 //! Classes, the `billing` TRES and allowances, through closed months and corrections.
 
 use gpuacct_protocol::query::*;
-use gpuacct_record::JobFacts;
+use gpuacct_record::{Allocation, JobFacts, Tres};
 
 use super::books::*;
 
@@ -117,4 +117,28 @@ fn only_those_who_see_the_whole_account_see_its_allowance_and_credits() {
         assert_eq!(books.bill(3), "");
         books.close(3);
     }
+}
+
+#[test]
+fn each_allocation_of_a_resized_job_pays_for_its_own_cores_and_one_that_is_unknown_fails() {
+    let mut books = Books::new("rate = [{ per_tres_hour = { cpu = 1, 'gres/nvme' = '0.5' } }]");
+    let first = job(1, "a", day_s(3, 2), 10);
+    let tres = Tres { cpus: Some(8), other_tres: Some("gres/nvme=10".into()), ..Tres::default() };
+    let until_s = first.start_s + 4 * 3600;
+    let earlier = vec![Allocation {
+        until_s,
+        gpus: first.gpus.clone(),
+        tres: Some(tres),
+        ..Allocation::default()
+    }];
+    books.add([JobFacts { cpus: Some(2), other_tres: Some("node=1".into()), earlier, ..first }]);
+    for _ in ["without rollups", "with them"] {
+        assert_eq!(books.bill(3), "a 10h 64.00");
+        books.store.refresh_derived(&books.site, NOW).unwrap();
+    }
+    books.close(3);
+    books.configure("rate = [{ per_tres_hour = { cpu = 1, 'gres/nvme' = 1 } }]");
+    assert_eq!(books.bill(4), "a 0h 20.00 for 2026-03");
+    books.add([JobFacts { cpus: Some(2), ..job(2, "a", day_s(4, 2), 1) }]);
+    assert!(books.ask(statement_of(4)).unwrap_err().to_string().contains("AllocTRES of job 2"));
 }

@@ -9,7 +9,7 @@ use crate::output::{Cell, Field, Unit, common_fields};
 pub const MS_PER_HOUR: f64 = 3.6e6;
 
 /// The run of a line, unless the line is for a whole account.
-pub fn run_of(line: &StatementLine) -> Option<&RunName> {
+fn run_of(line: &StatementLine) -> Option<&RunName> {
     line.key.run.as_ref().filter(|run| !run.job_id.is_empty())
 }
 
@@ -66,7 +66,7 @@ pub fn explanations(in_detail: bool) -> Vec<Field<StatementLine>> {
     fields
 }
 
-pub fn gpu_hours(line: &StatementLine) -> Cell {
+fn gpu_hours(line: &StatementLine) -> Cell {
     Unit::Amount.of(line.billed.gpu_ms as f64 / MS_PER_HOUR)
 }
 

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use gpuacct_billing::bill::{LineKey, StatementLine};
+use gpuacct_billing::currency::Decimals;
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter};
 use gpuacct_units::period::{Month, Span, Zone};
 use gpuacct_units::text;
@@ -106,27 +107,23 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     let mut quantities = fields::quantities(fetched.preview()?.currency, is_json);
     quantities.retain(|field| !options.totals || field.name != "corrects");
 
-    let mut output = options.output.clone();
+    if options.output.is_focus() {
+        return print_focus(fetched, &question.filter, span, options, app);
+    }
+    let output = &options.output;
     let mut fields = Vec::new();
     let of_line = |field: Field<StatementLine>| field.within(|row: &Row| Some(&row.line));
-    if output.is_focus() {
-        fields.extend(focus::fields(&fetched.months[0].1, span.first)?.into_iter().map(of_line));
-        output = output.for_focus()?;
-    } else {
-        // A month that the first release closed prints the same bytes as it did then.
-        let is_shown = is_json && fetched.months.iter().any(|(_, month)| month.can_explain);
-        let explanations =
-            fields::explanations(options.detail).into_iter().filter(|_| !options.totals);
-        let explanations = explanations.map(|it| if is_shown { it } else { it.on_request() });
-        let keys = fields::keys(&payers, options.detail, !options.totals);
-        fields.push(Field::new("period", "Period", |row: &Row| row.period.clone()));
-        fields.extend(keys.into_iter().chain(quantities.clone()).chain(explanations).map(of_line));
-    }
+    // A month that the first release closed prints the same bytes as it did then.
+    let is_shown = is_json && fetched.months.iter().any(|(_, month)| month.can_explain);
+    let explanations = fields::explanations(options.detail).into_iter().filter(|_| !options.totals);
+    let explanations = explanations.map(|it| if is_shown { it } else { it.on_request() });
+    let keys = fields::keys(&payers, options.detail, !options.totals);
+    fields.push(Field::new("period", "Period", |row: &Row| row.period.clone()));
+    fields.extend(keys.into_iter().chain(quantities.clone()).chain(explanations).map(of_line));
     let mut in_table: Vec<_> =
         fields.iter().filter(|field| field.is_default).map(|field| field.name).collect();
     let mut in_csv = in_table.clone();
-    let has_own_columns =
-        options.totals || options.output.names_fields() || options.output.is_focus();
+    let has_own_columns = options.totals || options.output.names_fields();
     let prints_reasons = !has_own_columns && fetched.months.iter().any(|it| it.1.prints_reasons);
     let mut lines = fetched.months.iter().flat_map(|(_, month)| &month.lines);
     if prints_reasons {
@@ -167,6 +164,25 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     }
     let footer = footer(summary, &quantities, &question.filter, span, app)?;
     Ok(writer.finish(footer)?)
+}
+
+fn print_focus(
+    fetched: Fetched,
+    filter: &Filter,
+    span: &Span,
+    options: &Options,
+    app: &App,
+) -> Result<()> {
+    let statement = &fetched.months[0].1;
+    let zone = Zone::UTC;
+    let fields = focus::fields(statement, span.first)?;
+    let decimals = Decimals::of(statement.currency.as_deref());
+    let spec = TableSpec { default_format: Format::Csv, ..TableSpec::new(&fields, &[], &zone) };
+    let mut writer = options.output.for_focus()?.open(spec)?;
+    let summary = fetched.each_line(&app.backend, |_, line| {
+        Ok(focus::rows(&line, decimals)?.iter().try_for_each(|row| writer.row(row))?)
+    })?;
+    Ok(writer.finish(footer(summary, &[], filter, span, app)?)?)
 }
 
 fn footer(

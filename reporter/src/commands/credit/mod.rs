@@ -105,7 +105,7 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
     options.output.open(TableSpec::new(&fields(), &[], &app.clock.zone))?;
     app.backend.require_database()?;
     app.backend.require_current_config()?;
-    let AddedCredit { credit, is_account_unknown } = app.backend.apply(request)?;
+    let AddedCredit { credit, is_account_unknown } = *app.backend.apply(request)?;
     if let Some(account) =
         credit.moved_to().or(credit.account.as_deref()).filter(|_| is_account_unknown)
     {

@@ -77,8 +77,8 @@ pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
     let mut problem = format!("no rate covers GPU type {}", names.join(", "));
     let mut fix =
         "add a [[billing.rate]] for it that starts no later than its first use".to_owned();
-    if billing.rates.iter().any(|rate| !rate.per_billing_hour.is_zero()) {
-        problem += ", or the billing TRES of some of its jobs is unknown";
+    if billing.rates.iter().any(|rate| rate.prices_tres()) {
+        problem += ", or a priced TRES of some of its jobs is unknown";
         fix += ", or run `gpuacct reconcile` over last month and this one";
     }
     diagnosis.fail("billing", problem, fix);
