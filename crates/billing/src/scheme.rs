@@ -80,6 +80,11 @@ impl Scheme<'_> {
         month.year_from(closed_with.unwrap_or(self.year_starts))
     }
 
+    /// The number of the fiscal year's first month, if a yearly allowance depends on it.
+    pub fn year_starts_if_used(&self) -> Option<u8> {
+        self.allowances.iter().any(|it| it.holder.per == Per::Year).then_some(self.year_starts)
+    }
+
     /// Whether a month is closed, and has lost jobs to a prune.
     pub fn is_final(&self, month: Month) -> bool {
         self.closed.terms(month).is_some_and(|terms| terms.is_final)
@@ -115,14 +120,13 @@ impl Scheme<'_> {
     /// What an open month would be closed with today.
     pub fn terms_today(&self, month: Month) -> Terms {
         let window = self.closed.open_window(month, self.zone);
-        let has_yearly = self.allowances.iter().any(|it| it.holder.per == Per::Year);
         Terms {
             window,
             currency: self.currency.map(Into::into),
             provider: self.provider.into(),
             tariff: self.tariff(month).to_stored(),
             zone: Some(self.zone.clone()),
-            year_starts: has_yearly.then_some(self.year_starts),
+            year_starts: self.year_starts_if_used(),
             is_final: false,
             is_explained: true,
             prints_reasons: true,

@@ -1,5 +1,6 @@
 //! Applies an admin's change. Each is one short transaction, so that ingest goes on between them.
 
+use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_protocol::change::{
     BeginImport, BegunImport, Change, ChangeReply, ChangeRequest, Claim, Done, ImportRows, Reclaim,
     RefreshDerived,
@@ -18,7 +19,7 @@ use crate::derived::refresh::{discard_derived, refresh_derived};
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{imports, inventory, notices, outages, reclaims};
+use crate::tables::{imports, inventory, notices, outages, reclaims, statements};
 
 impl Store {
     /// Makes a change, and commits it unless it is a dry run.
@@ -82,6 +83,10 @@ fn discard(db: &Db, site: &Site) -> Result<()> {
 /// Does one short step of the work on derived data.
 fn refresh(db: &Db, site: &Site, now: WallMs) -> Result<Done> {
     findings::adopt(db, &site.rules)?;
+    // Format 12 stored no fiscal year. This is the first writer after an upgrade that has the config.
+    if let Some(year_starts) = site.scheme(&ClosedMonths::default()).year_starts_if_used() {
+        statements::fill_in_year_starts(db, year_starts)?;
+    }
     // Findings and rollups are made from the ledgers, so those come first.
     if rebuild::repair_ledgers(db)? {
         return Ok(Done::Now);

@@ -135,7 +135,9 @@ impl Store {
         for (earlier, tariff) in corrected {
             statements::mark_corrected(&db, earlier, &tariff)?;
         }
-        statements::fill_in_year_starts(&db, terms.year_starts)?;
+        if let Some(year_starts) = terms.year_starts {
+            statements::fill_in_year_starts(&db, year_starts)?;
+        }
         for span in changed {
             statements::mark_changed(&db, span)?;
         }

@@ -76,7 +76,7 @@ pub fn save_terms(db: &Db, month: Month, terms: &Terms) -> Result<()> {
 }
 
 /// Gives a fiscal year to the closed months that have none yet.
-pub fn fill_in_year_starts(db: &Db, year_starts: Option<u8>) -> Result<()> {
+pub fn fill_in_year_starts(db: &Db, year_starts: u8) -> Result<()> {
     db.run("UPDATE statement SET year_starts = ? WHERE year_starts IS NULL", [year_starts])?;
     Ok(())
 }

@@ -214,6 +214,10 @@ fn a_new_fiscal_year_corrects_no_closed_month() {
     books.add([3, 4, 5].map(|month| job(month, "a", day_s(month, 5), 100)));
     books.close(3);
     books.close(4);
+    // The months are as format 12 stored them, until the first refresh.
+    let forget = "UPDATE statement SET year_starts = NULL";
+    books.store.connection.execute(forget, []).unwrap();
+    books.store.refresh_derived(&books.site, NOW).unwrap();
     // The year that begins in April has given nothing yet.
     books.configure(&billing(4));
     assert_eq!(books.bill(5), "a 100h 100.00; a 0h -100.00");
