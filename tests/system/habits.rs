@@ -202,6 +202,7 @@ fn the_largest_jobs_are_found_across_pages_and_batches_of_sorting() {
 fn a_silent_node_does_not_lower_the_count_of_gpus() {
     let mut records = Job::new(1, "alice", "physics", 0, 1).records();
     let Some(gpuacct_record::Record::Job(facts)) = records.last_mut() else { panic!("no facts") };
+    facts.source = gpuacct_record::FactsSource::Squeue;
     facts.node_list = Some("n[1-2]".into());
     facts.gpus[0].amount.parts = 2;
     let site = Site::new(&[]);
