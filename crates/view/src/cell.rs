@@ -132,8 +132,12 @@ impl Cell {
         match self {
             Self::Unknown | Self::Nested(_) => String::new(),
             Self::Text(words) => {
-                let is_formula = words.trim_start().starts_with(['=', '+', '-', '@']);
-                format!("{}{}", if is_formula { "'" } else { "" }, text::printable(words))
+                let defuse = |part: &str| {
+                    let is_formula = part.trim_start().starts_with(['=', '+', '-', '@']);
+                    format!("{}{}", if is_formula { "'" } else { "" }, text::printable(part))
+                };
+                // In much of Europe, a spreadsheet starts a new cell at each semicolon.
+                words.split_inclusive(';').map(defuse).collect()
             }
             Self::Number(value, _) => rounded(*value).to_string(),
             Self::Work(value, _) => value.to_string(),
@@ -215,7 +219,13 @@ mod tests {
 
     #[test]
     fn no_csv_cell_starts_a_formula() {
-        for (name, safe) in [("=1+1", "'=1+1"), (" @x", "' @x"), ("\t-2", "'?-2"), ("a=b", "a=b")] {
+        for (name, safe) in [
+            ("=1+1", "'=1+1"),
+            (" @x", "' @x"),
+            ("\t-2", "'?-2"),
+            ("a=b", "a=b"),
+            ("a;=1;b", "a;'=1;b"),
+        ] {
             assert_eq!(Cell::from(name).for_csv(&Zone::UTC), safe);
         }
     }
