@@ -16,7 +16,7 @@ from pathlib import Path
 from common import CLUSTER, RELEASE, output, show
 
 HERE = Path(__file__).resolve().parent
-JOBS = 15
+JOBS = 7
 # After this the sampler has settled into sending each job every half minute.
 WARM_UP_S = 130
 WATCH_S = 300
