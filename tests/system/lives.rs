@@ -216,13 +216,14 @@ fn a_running_job_is_cut_at_the_sites_midnight() {
     )
     .ok();
     cluster.sh("root", "mount --bind zones/Europe/Oslo /usr/share/zoneinfo/Europe/Oslo");
+    cluster.start_sampler("n1", "");
 
     let job = cluster.sbatch(
         "alice",
         "-w n1 --gres=gpu:1",
         "exec gpusim load 300 --busy 100 --watts 333",
     );
-    let days = || cluster.gpuacct("report -S now-1hour --by day --json").json();
+    let days = || cluster.run("root", "gpuacct report -S now-1hour --by day --json", &[]).json();
     cluster.measured(&job);
     let first_day = wait_for("the second day", || {
         Some(days()["rows"].take()).filter(|rows| rows[1].is_object())

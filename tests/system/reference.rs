@@ -60,7 +60,8 @@ This page is [generated](development.md#the-reference) from what the reports pri
 columns of CSV too. The members of `evidence` differ from finding to finding, and only some are listed.
 ";
 
-const WINDOW: &str = "-S 2026-03-01 -E 2026-12-29T17:09:28";
+/// It ends with the last job of the latest format, and so moves when one is added.
+const WINDOW: &str = "-S 2026-03-01 -E 2027-01-02T07:54:28";
 
 /// Each report, and the further arguments with which the latest stored format gives it rows.
 const REPORTS: [(&str, &str); 19] = [
