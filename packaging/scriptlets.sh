@@ -39,7 +39,7 @@ disable() {
 
 main_installed() { add_user; }
 main_upgraded() { add_user && restart_if_running gpuacct-collector.service; }
-main_removed() { disable gpuacct-collector.service gpuacct-reconcile.timer gpuacct-notify.timer gpuacct-reclaim.timer; }
+main_removed() { disable gpuacct-collector.service gpuacct-backup.timer gpuacct-reconcile.timer gpuacct-notify.timer gpuacct-reclaim.timer; }
 node_installed() { enable_sampler; }
 node_upgraded() { restart_if_running 'gpuacct-sampler*.service'; }
 node_removed() { disable gpuacct-sampler.service; }

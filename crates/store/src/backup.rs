@@ -49,10 +49,18 @@ impl Backup {
     }
 }
 
-/// Fails if `target` exists, or a log of an earlier database of that name does. SQLite would apply
-/// that log to the copy, and so destroy it.
+/// Fails if `target` exists.
 pub fn require_new_name(target: &Path) -> Result<()> {
-    let files = ["", "-wal", "-journal"].map(|suffix| beside(target, suffix));
+    require_missing(&[target.to_owned()]).and_then(|()| require_no_log(target))
+}
+
+/// Fails if there is a log of an earlier database of that name. SQLite would apply that log to the
+/// copy, and so destroy it.
+pub fn require_no_log(target: &Path) -> Result<()> {
+    require_missing(&["-wal", "-journal"].map(|suffix| beside(target, suffix)))
+}
+
+fn require_missing(files: &[PathBuf]) -> Result<()> {
     match files.iter().find(|file| file.symlink_metadata().is_ok()) {
         Some(file) => Err(Error::Request(format!(
             "{} exists; move it away, or give a new name",

@@ -60,6 +60,12 @@ impl ReadOnlyFile {
     /// Copies the database as it is to `target`, which must not exist.
     pub fn back_up(&self, target: &Path) -> Result<()> {
         backup::require_new_name(target)?;
+        self.back_up_over(target)
+    }
+
+    /// The same, in place of an earlier copy. That stays until the new one is complete.
+    pub fn back_up_over(&self, target: &Path) -> Result<()> {
+        backup::require_no_log(target)?;
         self.with_connection(|connection, _| Backup::of(&connection, target))?.keep()
     }
 
@@ -67,6 +73,11 @@ impl ReadOnlyFile {
     pub fn check_backup(&self, target: &Path) -> Result<()> {
         backup::require_new_name(target)?;
         backup::require_directory(target)?;
+        self.check_readable()
+    }
+
+    /// Fails unless the file is a database that this release can read.
+    pub fn check_readable(&self) -> Result<()> {
         self.with_connection(|_, _| Ok(()))
     }
 

@@ -1,12 +1,12 @@
 //! `gpuacct db`: maintains the database. Every subcommand is safe while the collector runs.
 
+pub mod backups;
+
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use gpuacct_protocol::change::{self, DiscardDerived, Prunable};
 use gpuacct_protocol::query::{Check, PruneCount};
-use gpuacct_store::ReadOnlyFile;
 use gpuacct_units::clock;
 use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::text;
@@ -18,13 +18,7 @@ use crate::output;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Copy the database to a new file. Run it on the host that has the database
-    Backup {
-        /// The copy, which must not exist
-        file: PathBuf,
-        /// Only check the database's file and the new name
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Backup(backups::Options),
     /// Check the file, and that every total follows from the stored records
     Check,
     /// Remove old timelines or old jobs permanently
@@ -70,14 +64,8 @@ fn age_ms(text: &str) -> Result<i64, &'static str> {
 pub fn run(command: &Command, app: &App) -> Result<()> {
     let mut out = output::stdout();
     match command {
-        Command::Backup { file, dry_run: true } => {
-            ReadOnlyFile::new(&app.config.database).check_backup(file)?;
-            let database = app.config.database.display();
-            writeln!(out, "would copy {database} to {} (nothing was changed)", file.display())?;
-        }
-        Command::Backup { file, .. } => {
-            ReadOnlyFile::new(&app.config.database).back_up(file)?;
-            writeln!(out, "{} is a copy of {}", file.display(), app.config.database.display())?;
+        Command::Backup(options) => {
+            backups::run(options, &app.config.database, app.clock.today(), &mut out)?
         }
         Command::Check => check(&app.backend, &mut out)?,
         Command::Rebuild { dry_run: true } => {
