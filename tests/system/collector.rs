@@ -1,27 +1,27 @@
-//! `gpuacct serve`: nothing lost, nothing doubled, and nobody believed without proof.
+//! `gpuacct serve`: nothing lost, nothing doubled, and nobody kept waiting.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use gpuacct_config::Collector;
-use gpuacct_link::wire::{self, CREDENTIAL_HEADER, RecordOutcome, Route};
-use gpuacct_link::{Client, Munge};
+use gpuacct_link::handshake::Role;
+use gpuacct_link::wire::{self, RecordOutcome, Route};
 use gpuacct_protocol::query::{Filter, Question, Running};
-use gpuacct_record::Record;
 use gpuacct_record::envelope::Format;
 use rustix::process::{Pid, Signal, kill_process};
+use rustls::ClientConnection;
 use serde_json::json;
 
+use crate::handshake::{ALICE, End, ROOT, SACK_SOCKET, client, records, rest_of};
 use crate::queries::with_history;
 use crate::support::records::Job;
 use crate::support::*;
 
 /// A collector on this host's loopback, where the test itself can talk to it. It uses the
-/// cluster's munged and database.
+/// cluster's credentials and database.
 struct Server {
     process: Child,
     address: String,
@@ -40,6 +40,7 @@ impl Server {
         // Few descriptors, so that the limit on connections is within a test's reach.
         command.args(["-c", "ulimit -n 200; exec $0 serve --config $1 --listen $2"]);
         command.args([cluster.path("bin/gpuacct"), cluster.path("etc/host.toml")]).arg(address);
+        command.env("SLURM_SACK_SOCKET", cluster.path(SACK_SOCKET));
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         let first = log.next().unwrap();
@@ -47,21 +48,24 @@ impl Server {
         Self { process, address: first.split_once("http://").expect(&first).1.into() }
     }
 
-    /// Returns the whole response.
-    fn post(&self, route: Route, credential: &str, body: &[u8]) -> String {
-        let mut stream = self.begin(route, credential, body.len());
-        stream.write_all(body).unwrap();
-        response(&mut stream)
+    /// Sends a request as root, and returns the whole response.
+    fn post(&self, cluster: &Cluster, path: &str, body: &[u8]) -> String {
+        let end = End::client(TcpStream::connect(&self.address).unwrap());
+        let credential = end.credential(cluster, ROOT, Role::Client);
+        end.post(&credential, path, body)
     }
 
-    fn begin(&self, route: Route, credential: &str, length: usize) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        let head = format!(
-            "POST {} HTTP/1.1\r\n{CREDENTIAL_HEADER}: {credential}\r\ncontent-length: {length}\r\n\r\n",
-            route.path()
-        );
-        stream.write_all(head.as_bytes()).unwrap();
-        stream
+    /// Sends the header of a request, and no body.
+    fn begin(
+        &self,
+        cluster: &Cluster,
+        uid: u32,
+        route: Route,
+        length: usize,
+    ) -> End<ClientConnection> {
+        let mut end = End::client(TcpStream::connect(&self.address).unwrap());
+        end.begin(&end.credential(cluster, uid, Role::Client), &route.path(), length);
+        end
     }
 }
 
@@ -69,27 +73,6 @@ impl Drop for Server {
     fn drop(&mut self) {
         let _ = (self.process.kill(), self.process.wait());
     }
-}
-
-fn response(stream: &mut TcpStream) -> String {
-    let mut bytes = Vec::new();
-    // A refusal can be followed by a reset.
-    let _ = stream.read_to_end(&mut bytes);
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
-fn client(cluster: &Cluster, address: &str) -> Client {
-    let (url, munge_socket) =
-        (Some(format!("http://{address}")), Some(cluster.path("run/munge.sock")));
-    Client::new(&Collector { url, munge_socket, ..Collector::default() }).unwrap().unwrap()
-}
-
-fn credential(cluster: &Cluster, user: &str, payload: &str) -> String {
-    cluster.run(user, "munge -S ../run/munge.sock -s \"$1\"", &[payload]).ok().trim().into()
-}
-
-fn records(job_id: u32) -> Vec<Record> {
-    Job::new(job_id, "alice", "physics", 0, 1).records()
 }
 
 #[test]
@@ -169,67 +152,6 @@ fn sigkill_at_random_points_loses_and_doubles_nothing() {
 }
 
 #[test]
-fn an_ordinary_user_a_replay_and_an_altered_body_are_refused() {
-    let cluster = cluster![];
-    let server = Server::start(&cluster, "127.0.0.1:0");
-    let body = |job_id| records(job_id)[0].encode();
-    let signed =
-        |user, route: Route, job_id| credential(&cluster, user, &route.claim(&body(job_id)));
-    let good = signed("root", Route::Ingest, 1);
-    for (credential, job_id, answer) in [
-        (signed("alice", Route::Ingest, 2), 2, "uid 61001 may not send records"),
-        (signed("root", Route::Ingest, 3), 4, "made for another request"),
-        (signed("root", Route::Query, 5), 5, "made for another request"),
-        ("MUNGE:forged:".into(), 6, "401 Unauthorized"),
-        (good.clone(), 1, "[\"stored\"]"),
-        (good, 1, "Replayed credential"),
-    ] {
-        assert_says(&server.post(Route::Ingest, &credential, &body(job_id)), answer);
-    }
-    assert_eq!(cluster.sql::<String>("SELECT group_concat(job_id) FROM run"), "1");
-}
-
-#[test]
-fn a_node_believes_only_an_acknowledgement_that_the_collector_signed_for_its_request() {
-    let cluster = cluster![];
-    let impostor = TcpListener::bind("127.0.0.1:0").unwrap();
-    let client = client(&cluster, &impostor.local_addr().unwrap().to_string());
-    let body = "[\"stored\"]";
-    for (signer, is_for_this_request, is_believed) in
-        [("", true, false), ("alice", true, false), ("root", false, false), ("root", true, true)]
-    {
-        let outcome = thread::scope(|scope| {
-            let sending = scope.spawn(|| client.ingest(&records(1)[..1]));
-            let (mut stream, _) = impostor.accept().unwrap();
-            let mut lines =
-                BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
-            let sent = lines
-                .find_map(|line| Some(line.strip_prefix(CREDENTIAL_HEADER)?[2..].to_owned()))
-                .unwrap();
-            lines.find(|line| line.starts_with('{'));
-            let receipt = wire::receipt(
-                if is_for_this_request { sent.as_bytes() } else { b"other" },
-                body.as_bytes(),
-            );
-            let signature = if signer.is_empty() {
-                String::new()
-            } else {
-                format!("{CREDENTIAL_HEADER}: {}\r\n", credential(&cluster, signer, &receipt))
-            };
-            write!(stream, "HTTP/1.1 200 OK\r\n{signature}connection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
-            sending.join().unwrap()
-        });
-        match outcome {
-            Ok(outcomes) => assert!(is_believed && outcomes == [RecordOutcome::Stored]),
-            Err(error) => assert!(
-                !is_believed && error.to_string().contains("is not the collector's"),
-                "{error:#}"
-            ),
-        }
-    }
-}
-
-#[test]
 fn bad_and_newer_records_block_no_others() {
     let cluster = cluster!["--collector"];
     let mut newer_field = serde_json::to_value(&records(1)[0]).unwrap();
@@ -268,11 +190,7 @@ fn bad_and_newer_records_block_no_others() {
         records(3)[0].encode(),
     ]
     .concat();
-    let reply = server.post(
-        Route::Ingest,
-        &credential(&cluster, "root", &Route::Ingest.claim(&body)),
-        &body,
-    );
+    let reply = server.post(&cluster, &Route::Ingest.path(), &body);
     let outcomes: Vec<RecordOutcome> =
         serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap();
     assert!(
@@ -293,11 +211,7 @@ fn bad_and_newer_records_block_no_others() {
 fn a_question_from_another_release_is_refused_with_the_host_to_upgrade() {
     let cluster = cluster![];
     let server = Server::start(&cluster, "127.0.0.1:0");
-    let to = |path: String| {
-        let mut stream = TcpStream::connect(&server.address).unwrap();
-        write!(stream, "POST {path} HTTP/1.1\r\ncontent-length: 0\r\n\r\n").unwrap();
-        response(&mut stream)
-    };
+    let to = |path: String| server.post(&cluster, &path, b"");
     for route in ["query", "change"] {
         assert_says(&to(format!("/v1/{route}")), "upgrade gpuacct on this host");
         assert_says(&to(format!("/v{}/{route}", wire::VERSION + 1)), wire::NO_SUCH_ROUTE);
@@ -306,8 +220,7 @@ fn a_question_from_another_release_is_refused_with_the_host_to_upgrade() {
     let mut question = json!(Running { filter: Filter::default() }.into_request());
     question["running"]["filter"]["programs"] = json!(["python"]);
     let body = question.to_string().into_bytes();
-    let signed = credential(&cluster, "root", &Route::Query.claim(&body));
-    let reply = server.post(Route::Query, &signed, &body);
+    let reply = server.post(&cluster, &Route::Query.path(), &body);
     assert_says(&reply, "the field `programs`");
     assert_says(&reply, "upgrade gpuacct on the collector's host");
 
@@ -315,9 +228,11 @@ fn a_question_from_another_release_is_refused_with_the_host_to_upgrade() {
     let earlier = TcpListener::bind("127.0.0.1:0").unwrap();
     let client = client(&cluster, &earlier.local_addr().unwrap().to_string());
     let asking = thread::spawn(move || client.post::<()>(Route::Query, b"{}", wire::QUERY_TIME));
-    let (mut stream, _) = earlier.accept().unwrap();
+    let (mut end, _) = End::server(&earlier);
+    end.answer(&end.credential(&cluster, ROOT, Role::Collector)).unwrap();
     let why = "there is no such route; is this collector an older release?";
-    write!(stream, "HTTP/1.1 404 Not Found\r\ncontent-length: {}\r\n\r\n{why}", why.len()).unwrap();
+    write!(end.stream, "HTTP/1.1 404 Not Found\r\ncontent-length: {}\r\n\r\n{why}", why.len())
+        .unwrap();
     let error = asking.join().unwrap().unwrap_err().to_string();
     assert_says(&error, "upgrade gpuacct on the collector's host");
 }
@@ -326,17 +241,15 @@ fn a_question_from_another_release_is_refused_with_the_host_to_upgrade() {
 fn limits_are_refused_and_slow_clients_do_not_stall_ingest() {
     let cluster = cluster![];
     let server = Server::start(&cluster, "127.0.0.1:0");
-    let munge = Munge::load(Some(&cluster.path("run/munge.sock"))).unwrap();
-    let huge = response(&mut server.begin(Route::Ingest, &munge.encode("").unwrap(), 1 << 30));
+    let huge = rest_of(&mut server.begin(&cluster, ROOT, Route::Ingest, 1 << 30).stream);
     assert_says(&huge, "413 Payload Too Large");
 
     // One user starts more queries than their share, and never finishes sending them.
-    let mut stalled: Vec<_> = (0..9)
-        .map(|_| server.begin(Route::Query, &credential(&cluster, "alice", ""), 100))
-        .collect();
+    let mut stalled: Vec<_> =
+        (0..9).map(|_| server.begin(&cluster, ALICE, Route::Query, 100).stream).collect();
     // Once one is refused, the others are under way, and no longer count as silent.
     wait_until("the refusal", || {
-        stalled.iter().any(|stream| {
+        stalled.iter().map(|tls| &tls.sock).any(|stream| {
             stream.set_nonblocking(true).unwrap();
             let has_answer = stream.peek(&mut [0]).is_ok();
             stream.set_nonblocking(false).unwrap();
@@ -352,11 +265,11 @@ fn limits_are_refused_and_slow_clients_do_not_stall_ingest() {
     );
 
     let mut statuses: Vec<String> =
-        stalled.iter_mut().map(|stream| response(stream)[9..12].to_owned()).collect();
+        stalled.iter_mut().map(|stream| rest_of(stream)[9..12].to_owned()).collect();
     statuses.sort();
     assert_eq!(statuses.join(" "), "408 408 408 408 408 408 408 408 429");
     assert!(
-        silent.iter_mut().all(|stream| !response(stream).contains("200")),
+        silent.iter_mut().all(|stream| !rest_of(stream).contains("200")),
         "each has been closed"
     );
 }

@@ -25,6 +25,7 @@ mod fleet;
 mod flush;
 mod fuzz;
 mod habits;
+mod handshake;
 mod harmless;
 mod history;
 mod job_mail;

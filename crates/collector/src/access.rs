@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuacct_link::is_service_user;
+use gpuacct_link::trust;
 use gpuacct_protocol::query::{Person, Viewer};
 use gpuacct_slurm::sacctmgr::AccountsByUser;
 use hyper::StatusCode;
@@ -34,7 +34,8 @@ impl Access {
             uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into_owned());
         let is_caller =
             |listed: &String| Some(listed) == name.as_ref() || listed.parse() == Ok(uid);
-        let is_admin = is_service_user(uid, &config) || config.admins.iter().any(is_caller);
+        let is_admin =
+            trust::service_uids(&config).contains(&uid) || config.admins.iter().any(is_caller);
         let who = name.clone().unwrap_or(uid.to_string());
         if is_admin || !config.private {
             return Rights { who, is_admin, viewer: Viewer::Everything };

@@ -1,10 +1,12 @@
-//! One request: who sent it, whether they may, and the signed reply.
+//! One request: whether its caller may make it, and the reply.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use gpuacct_link::wire::{self, CREDENTIAL_HEADER, MAX_BODY_BYTES, METRICS, PING, Route};
-use gpuacct_link::{Munge, RecordOutcome, is_service_user};
+use gpuacct_link::wire::{self, MAX_BODY_BYTES, METRICS, PING, Route};
+use gpuacct_link::{RecordOutcome, trust};
 use gpuacct_protocol::change::ChangeRequest;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Incoming};
@@ -15,6 +17,7 @@ use crate::access::{Access, not_an_admin};
 use crate::body::{Refusal, from_json, refuse, to_json};
 use crate::clock;
 use crate::connection::{Connection, Permits};
+use crate::handshake::Caller;
 use crate::metrics::{Exporter, RecordCounts};
 use crate::query;
 use crate::readers::Readers;
@@ -25,13 +28,16 @@ const BODY_TIME: Duration = Duration::from_secs(15);
 const INGEST_BYTES: usize = 16 << 20;
 /// Scrapers have no uid, and share the permits of this one.
 const SCRAPERS_UID: u32 = u32::MAX;
+/// How many hosts with an older release the log names.
+const MAX_OLDER_HOSTS: usize = 10_000;
 
 /// Everything that requests share.
 pub struct Service {
     access: Access,
-    /// The service user's uid. It is looked up once, so that ingest never waits on the name service.
-    service_uid: Option<u32>,
-    munge: Arc<Munge>,
+    /// The uids that may send records. They are looked up once, so that ingest never waits on the name service.
+    senders: Vec<u32>,
+    /// The hosts that the log has named for their older release.
+    older_hosts: Mutex<HashSet<IpAddr>>,
     pub writer: WriteQueue,
     readers: Readers,
     ingest_bytes: Semaphore,
@@ -51,20 +57,15 @@ async fn blocking<T: Send + 'static>(
 impl Service {
     pub fn new(
         access: Access,
-        munge: Munge,
         writer: WriteQueue,
         readers: Readers,
         exporter: Option<Exporter>,
     ) -> Self {
         let config = access.settings.current().collector;
-        let named = uzers::get_user_by_name(&config.user).map(|user| user.uid());
         Self {
-            service_uid: named
-                .into_iter()
-                .chain(config.user.parse())
-                .find(|&uid| is_service_user(uid, &config)),
+            senders: trust::service_uids(&config),
+            older_hosts: Mutex::default(),
             access,
-            munge: Arc::new(munge),
             writer,
             readers,
             ingest_bytes: Semaphore::new(INGEST_BYTES),
@@ -77,24 +78,37 @@ impl Service {
     pub async fn respond(
         &self,
         request: Request<Incoming>,
+        caller: &Caller,
         connection: &Connection,
     ) -> Response<Full<Bytes>> {
-        self.try_respond(request, connection).await.unwrap_or_else(|Refusal { status, why }| {
-            if status != StatusCode::UNPROCESSABLE_ENTITY {
-                log::warn!("{}: refused: {why}", connection.peer);
-            }
-            let mut response = Response::new(Full::from(why + "\n"));
-            *response.status_mut() = status;
-            response
-        })
+        self.try_respond(request, caller, connection).await.unwrap_or_else(
+            |Refusal { status, why }| {
+                if status != StatusCode::UNPROCESSABLE_ENTITY {
+                    log::warn!("{}: refused: {why}", connection.peer);
+                }
+                let mut response = Response::new(Full::from(why + "\n"));
+                *response.status_mut() = status;
+                response
+            },
+        )
     }
 
     async fn try_respond(
         &self,
         request: Request<Incoming>,
+        caller: &Caller,
         connection: &Connection,
     ) -> Result<Response<Full<Bytes>>, Refusal> {
         let (head, body) = request.into_parts();
+        let uid = match caller {
+            _ if head.uri.path() == METRICS => return self.metrics(connection).await,
+            Caller::Uid(uid) => *uid,
+            Caller::Unproved(why) => return refuse(StatusCode::UNAUTHORIZED, why),
+            Caller::Plain if head.method == Method::POST || head.uri.path() == PING => {
+                return self.refuse_older_release(connection);
+            }
+            Caller::Plain => return refuse(StatusCode::NOT_FOUND, wire::NO_SUCH_ROUTE),
+        };
         let route = match Route::ALL.into_iter().find(|route| route.path() == head.uri.path()) {
             Some(route) if head.method == Method::POST => route,
             None if head.uri.path() == PING => {
@@ -109,12 +123,7 @@ impl Service {
                 }
                 return Ok(response);
             }
-            None if head.uri.path() == METRICS => return self.metrics(connection).await,
-            // With this status, a client prints the text as it is.
-            None if Route::was_at(head.uri.path()) => {
-                let why = "this gpuacct is an older release than the collector; upgrade gpuacct on this host";
-                return refuse(StatusCode::UNPROCESSABLE_ENTITY, why);
-            }
+            None if Route::was_at(head.uri.path()) => return self.refuse_older_release(connection),
             _ => return refuse(StatusCode::NOT_FOUND, wire::NO_SUCH_ROUTE),
         };
         let Some(length) =
@@ -125,17 +134,8 @@ impl Service {
                 "a request needs a Content-Length of at most 4 MiB",
             );
         };
-        let Some(credential) = head.headers.get(CREDENTIAL_HEADER).cloned() else {
-            return refuse(StatusCode::UNAUTHORIZED, "the request has no MUNGE credential");
-        };
-
-        // The credential is checked before the body is read, so that strangers cannot fill the memory.
-        let munge = self.munge.clone();
-        let sent = credential.clone();
-        let decoded = blocking(move || munge.decode(sent.as_bytes())).await?;
-        let (uid, claim) = decoded.or_else(|error| refuse(StatusCode::UNAUTHORIZED, error))?;
         let _room = match route {
-            Route::Ingest if uid != 0 && Some(uid) != self.service_uid => {
+            Route::Ingest if !self.senders.contains(&uid) => {
                 return refuse(
                     StatusCode::FORBIDDEN,
                     format!("uid {uid} may not send records; only root and the service user may"),
@@ -151,24 +151,28 @@ impl Service {
             return refuse(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 15 s");
         };
         let body = body.to_bytes();
-        if claim != route.claim(&body).as_bytes() {
-            return refuse(StatusCode::UNAUTHORIZED, "the credential was made for another request");
-        }
 
         let reply = match route {
             Route::Ingest => self.ingest(body).await?,
             Route::Query => query::answer(&self.readers, self.access.clone(), uid, body).await?,
             Route::Change => self.change(uid, body).await?,
         };
-        let munge = self.munge.clone();
-        let (signature, reply) =
-            blocking(move || (munge.encode(&wire::receipt(credential.as_bytes(), &reply)), reply))
-                .await?;
-        let signature =
-            signature.or_else(|error| refuse(StatusCode::SERVICE_UNAVAILABLE, error))?;
-        let response =
-            Response::builder().header(CREDENTIAL_HEADER, signature).body(Full::from(reply));
-        response.or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
+        Ok(Response::new(Full::from(reply)))
+    }
+
+    /// With this status, an older command prints the text as it is, and an older sampler logs it and
+    /// keeps its records. A node tries again every minute, so the log names each host only once.
+    fn refuse_older_release<T>(&self, connection: &Connection) -> Result<T, Refusal> {
+        let host = connection.peer.ip();
+        let mut named = self.older_hosts.lock().unwrap_or_else(PoisonError::into_inner);
+        if named.len() < MAX_OLDER_HOSTS && named.insert(host) {
+            log::warn!(
+                "{host} runs an older release, and is refused until gpuacct is upgraded there"
+            );
+        }
+        let why =
+            "this gpuacct is an older release than the collector; upgrade gpuacct on this host";
+        refuse(StatusCode::UNPROCESSABLE_ENTITY, why)
     }
 
     /// Answers a scrape. Only one at a time makes the page.

@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_config::Config;
+use gpuacct_link::{Credentials, trust};
 use gpuacct_store::Site;
 use gpuacct_store::{Access, Store};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::handler::Service;
+use crate::handshake::Greeter;
 use crate::settings::LiveSettings;
 use crate::slurm_accounts::SlurmAccounts;
 use crate::{access, clock, connections, logger, metrics, readers, writer};
-use gpuacct_link::{Munge, is_service_user};
 
-const MUNGE_THREADS: usize = 4;
+const CREDENTIAL_THREADS: usize = 4;
 const BACKLOG: u32 = 4096;
 const REFRESH_EVERY: Duration = Duration::from_secs(10);
 const DRAIN_TIME: Duration = Duration::from_secs(3);
@@ -30,15 +31,16 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
     let settings = LiveSettings::start(config.collector.clone(), site, config_path);
     let collector = &config.collector;
     ensure!(
-        is_service_user(uzers::get_effective_uid(), collector),
-        "nodes would not believe this collector; run it as root or as `{}`, or change `user` under [collector]",
+        trust::may_be_collector(uzers::get_effective_uid(), collector),
+        "nodes would not believe this collector; run it as `{}` or as SlurmUser, or change `user` under [collector]",
         collector.user
     );
-    let munge = Munge::load(collector.munge_socket.as_deref())?;
-    munge.encode("")?;
+    let credentials = Credentials::new(collector);
+    let scheme = credentials.working_scheme();
+    let greeter = Greeter::new(credentials)?;
 
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_all().max_blocking_threads(MUNGE_THREADS).build()?;
+    let runtime = runtime.enable_all().max_blocking_threads(CREDENTIAL_THREADS).build()?;
     let listener = runtime.block_on(async { listen(&collector.listen) }).with_context(|| {
         format!("cannot listen on {}; check `listen` under [collector]", collector.listen)
     })?;
@@ -55,13 +57,17 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
     let exporter = collector.metrics.then(start).transpose()?;
     let (writer, writing) = writer::WriteQueue::start(store, settings.clone());
     let access = access::Access { slurm: SlurmAccounts::start(settings.clone()), settings };
-    let service = Arc::new(Service::new(access, munge, writer, readers, exporter));
+    let service = Arc::new(Service::new(access, writer, readers, exporter));
 
     let outcome = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         log::info!("serving {} on http://{}", config.database.display(), listener.local_addr()?);
-        let mut connections = connections::Connections::new(service.clone());
+        // It is no reason to stop, since slurmctld may start after the collector.
+        if let Err(error) = scheme {
+            log::warn!("no client can connect yet: {error}");
+        }
+        let mut connections = connections::Connections::new(greeter, service.clone());
         let mut refreshing = tokio::time::interval(REFRESH_EVERY);
         let outcome = loop {
             tokio::select! {

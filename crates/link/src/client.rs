@@ -1,4 +1,4 @@
-//! Talks to a collector, and believes only replies that root or the service user has signed.
+//! The collector's HTTP client.
 
 use std::time::Duration;
 
@@ -7,18 +7,24 @@ use gpuacct_node_config::Collector;
 use gpuacct_record::Record;
 use gpuacct_record::doctor::Fixable;
 use serde::de::DeserializeOwned;
+use ureq::Body;
+use ureq::http::Response;
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{Connector, TcpConnector};
 
-use crate::munge::{Munge, is_service_user};
+use crate::credentials::Credentials;
+use crate::transport::Authenticator;
 use crate::wire::{
-    self, CLOCK_HEADER, CREDENTIAL_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, PING, RecordOutcome,
-    Route,
+    self, CLOCK_HEADER, MAX_BODY_BYTES, MAX_REPLY_BYTES, PING, RecordOutcome, Route,
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
+const PING_TIME: Duration = Duration::from_secs(5);
 /// The time for sending and receiving, on top of the time that the collector allows itself.
 const TRANSFER_TIME: Duration = Duration::from_secs(45);
+const UPGRADE_FIX: &str = "upgrade gpuacct on the collector's host, and restart the collector";
 
-/// A collector's reply to a ping. Anyone may ask for it, and it is not signed.
+/// A collector's reply to a ping.
 pub struct Greeting {
     pub clock_ms: Option<i64>,
     pub has_stale_config: bool,
@@ -26,18 +32,21 @@ pub struct Greeting {
     pub needs_restart: bool,
 }
 
-/// A connection to the site's collector.
+/// The way to the site's collector. Each request has a connection of its own, which is encrypted
+/// although the URL starts with `http://`.
 pub struct Client {
     url: String,
-    config: Collector,
-    munge: Munge,
     agent: ureq::Agent,
 }
 
 impl Client {
     /// A client for the collector that the config names, or none if it names none.
     pub fn new(config: &Collector) -> Result<Option<Self>> {
-        let Some(url) = config.url.clone() else { return Ok(None) };
+        Ok(config.url.as_ref().map(|url| Self::with(url, config, Credentials::new(config))))
+    }
+
+    /// A client for the collector at `url`, with credentials from a given place.
+    pub fn with(url: &str, config: &Collector, credentials: Credentials) -> Self {
         let agent = (ureq::Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
@@ -46,24 +55,48 @@ impl Client {
         .timeout_connect(Some(CONNECT_TIME))
         .input_buffer_size(16 << 10)
         .output_buffer_size(16 << 10);
-        let munge = Munge::load(config.munge_socket.as_deref())?;
-        Ok(Some(Self { url, config: config.clone(), munge, agent: agent.build().into() }))
+        let authenticator = Authenticator { config: config.clone(), credentials };
+        let connector = ().chain(TcpConnector::default()).chain(authenticator);
+        let agent = ureq::Agent::with_parts(agent.build(), connector, DefaultResolver::default());
+        Self { url: url.into(), agent }
     }
 
-    fn unreachable(&self, cause: ureq::Error) -> anyhow::Error {
-        let problem = format!("the collector at {} does not answer ({cause})", self.url);
-        let fix = "check that `gpuacct serve` runs there (gpuacct-collector.service), with that address and port in `listen`";
-        Fixable::new(problem, fix).into()
+    /// Words a failure to reach the collector, with its fix.
+    fn explain(&self, cause: ureq::Error) -> anyhow::Error {
+        let url = &self.url;
+        let inner = if let ureq::Error::Io(error) = &cause { error.get_ref() } else { None };
+        let fixable = if let Some(Fixable { problem, fix }) = inner.and_then(|it| it.downcast_ref())
+        {
+            Fixable::new(
+                format!(
+                    "nothing was sent to {url}, which has not proved to be the collector ({problem})"
+                ),
+                fix,
+            )
+        } else if let Some(rustls::Error::InvalidMessage(_)) =
+            inner.and_then(|it| it.downcast_ref())
+        {
+            Fixable::new(
+                format!(
+                    "{url} answers without TLS, so it is an older collector or another program"
+                ),
+                UPGRADE_FIX,
+            )
+        } else {
+            Fixable::new(
+                format!("the collector at {url} does not answer ({cause})"),
+                "check that `gpuacct serve` runs there (gpuacct-collector.service), with that address and port in `listen`",
+            )
+        };
+        fixable.into()
     }
 
     /// Asks whether the collector is there. A collector that is busy with a long query still answers.
     pub fn ping(&self) -> Result<Greeting> {
-        let request = self
-            .agent
-            .get(format!("{}{PING}", self.url))
-            .config()
-            .timeout_global(Some(CONNECT_TIME));
-        let response = request.build().call().map_err(|cause| self.unreachable(cause))?;
+        let request = self.agent.get(format!("{}{PING}", self.url));
+        let request = request.config().timeout_global(Some(PING_TIME)).build();
+        let mut response = request.call().map_err(|cause| self.explain(cause))?;
+        self.read_reply(&mut response)?;
         let headers = response.headers();
         Ok(Greeting {
             clock_ms: headers.get(CLOCK_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()),
@@ -114,44 +147,35 @@ impl Client {
             body.len() <= MAX_BODY_BYTES,
             "the request is larger than the collector's limit of 4 MiB"
         );
-        let credential = self.munge.encode(&route.claim(body))?;
-        let request = self
-            .agent
-            .post(format!("{}{}", self.url, route.path()))
-            .header(CREDENTIAL_HEADER, &credential);
+        let request = self.agent.post(format!("{}{}", self.url, route.path()));
         // So that a refusal arrives before the body is sent, and is not lost to a broken pipe.
         let request =
             if body.len() > 16 << 10 { request.header("expect", "100-continue") } else { request };
         let request = request.config().timeout_global(Some(time + TRANSFER_TIME)).build();
-        let mut response = request.send(body).map_err(|cause| self.unreachable(cause))?;
+        let mut response = request.send(body).map_err(|cause| self.explain(cause))?;
+        serde_json::from_slice(&self.read_reply(&mut response)?).context(
+            "the collector's reply cannot be read; install the same build of gpuacct on both hosts",
+        )
+    }
+
+    /// The body of a response. A refusal becomes an error.
+    fn read_reply(&self, response: &mut Response<Body>) -> Result<Vec<u8>> {
         let reply =
             response.body_mut().with_config().limit(MAX_REPLY_BYTES as u64 + 1).read_to_vec();
-        let reply = reply.map_err(|cause| self.unreachable(cause))?;
+        let reply = reply.map_err(|cause| self.explain(cause))?;
 
         let text = || String::from_utf8_lossy(&reply[..reply.len().min(1000)]).trim().to_owned();
         match response.status().as_u16() {
-            200 => {}
+            200 => Ok(reply),
             // The database's own answer, worded as it would be locally.
             422 => bail!(text()),
             404 if text().starts_with(wire::NO_SUCH_ROUTE) => bail!(Fixable::new(
                 format!("the collector at {} is an older release than this gpuacct", self.url),
-                "upgrade gpuacct on the collector's host, and restart the collector"
+                UPGRADE_FIX
             )),
             status => {
                 bail!("the collector at {} refused the request ({status}): {}", self.url, text())
             }
         }
-        let distrust = || format!("the reply from {} is not the collector's", self.url);
-        let signature = response.headers().get(CREDENTIAL_HEADER).with_context(distrust)?;
-        let (uid, payload) = self.munge.decode(signature.as_bytes()).with_context(distrust)?;
-        ensure!(payload == wire::receipt(credential.as_bytes(), &reply).as_bytes(), distrust());
-        ensure!(
-            is_service_user(uid, &self.config),
-            "{}: uid {uid} signed it, and is neither root nor `user` under [collector]",
-            distrust()
-        );
-        serde_json::from_slice(&reply).context(
-            "the collector's reply cannot be read; install the same build of gpuacct on both hosts",
-        )
     }
 }

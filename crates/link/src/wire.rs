@@ -8,24 +8,21 @@ use std::time::Duration;
 
 use gpuacct_record::{Record, envelope};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 /// The version of questions, changes and their replies. Raise it in each release that changes any.
 pub const VERSION: u32 = 2;
 /// What a collector says, with status 404, about a path that it does not have.
 pub const NO_SUCH_ROUTE: &str = "there is no such route";
 
-/// Holds a MUNGE credential, in requests and in replies.
-pub const CREDENTIAL_HEADER: &str = "gpuacct-credential";
 /// In the reply to a ping: the collector's time, in Unix milliseconds.
 pub const CLOCK_HEADER: &str = "gpuacct-clock";
 /// In the same reply, if the collector's config file has changed since it started.
 pub const STALE_HEADER: &str = "gpuacct-stale-config";
 /// Set if a key has changed that the collector reads only when it starts.
 pub const RESTART_HEADER: &str = "gpuacct-needs-restart";
-/// The path that needs no credential, and says only that the collector is there.
+/// The path that says only that the collector is there.
 pub const PING: &str = "/v1/ping";
-/// Prometheus's path. It needs no credential, and is there only if the site turns it on.
+/// Prometheus's path. It alone is served in plain HTTP, and only if the site turns it on.
 pub const METRICS: &str = "/metrics";
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
@@ -39,7 +36,7 @@ pub const QUERY_TIME: Duration = Duration::from_secs(60);
 /// For the requests that only admins may make, such as checking the whole database.
 pub const ADMIN_TIME: Duration = Duration::from_secs(4 * 3600);
 
-/// A path that takes a POST with a credential.
+/// A path that takes a POST.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     /// Records, one after another. The reply is a [`RecordOutcome`] for each.
@@ -67,20 +64,6 @@ impl Route {
     pub fn was_at(path: &str) -> bool {
         (1..VERSION).any(|version| Self::ALL.iter().any(|route| route.path_in(version) == path))
     }
-
-    /// The payload of a request's credential, which binds it to this route and body.
-    pub fn claim(self, body: &[u8]) -> String {
-        format!("gpuacct request {} {}", self.path(), digest(body))
-    }
-}
-
-/// The payload of a reply's credential, which binds it to one request.
-pub fn receipt(request_credential: &[u8], body: &[u8]) -> String {
-    format!("gpuacct reply {} {}", digest(request_credential), digest(body))
-}
-
-fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The collector's answer to one record.

@@ -1,6 +1,6 @@
 //! Checks that records have somewhere to go.
 
-use gpuacct_link::{Client, Munge};
+use gpuacct_link::{Client, Credentials};
 use gpuacct_protocol::query::WhoAsks;
 use gpuacct_record::doctor::Diagnosis;
 use gpuacct_store::Store;
@@ -10,7 +10,7 @@ use super::programs;
 use crate::app::App;
 use crate::backend;
 
-/// The most that a host's clock may differ from the collector's. MUNGE fails at five minutes.
+/// The most that a host's clock may differ from the collector's. Credentials fail from about a minute.
 const MAX_SKEW_MS: i64 = 5_000;
 const CLOCK_FIX: &str = "run chrony or another NTP client";
 
@@ -21,7 +21,7 @@ pub fn check_destination(diagnosis: &mut Diagnosis, app: &App, is_local: bool) -
         check_own_clock(diagnosis);
         return check_database(diagnosis, app);
     };
-    if !check_munge(diagnosis, &app.config.collector) || is_local {
+    if !check_credentials(diagnosis, &app.config.collector) || is_local {
         check_own_clock(diagnosis);
         return false;
     }
@@ -30,12 +30,8 @@ pub fn check_destination(diagnosis: &mut Diagnosis, app: &App, is_local: bool) -
     }
     let answer = app.backend.ask(WhoAsks {}).map(drop);
     match &answer {
-        Ok(()) => diagnosis.ok("collector", format!("{url} answers, and signs its answers")),
-        Err(error) => diagnosis.fail_from(
-            "collector",
-            error.as_ref(),
-            "give both hosts the same MUNGE key, and the service user the same uid",
-        ),
+        Ok(()) => diagnosis.ok("collector", format!("{url} answers, over TLS")),
+        Err(error) => diagnosis.fail_from("collector", error.as_ref(), "see the collector's log"),
     }
     answer.is_ok()
 }
@@ -59,19 +55,14 @@ fn check_database(diagnosis: &mut Diagnosis, app: &App) -> bool {
     exists
 }
 
-/// Checks that munged encodes and decodes a credential, and returns whether it does.
-fn check_munge(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Collector) -> bool {
-    let decoded = Munge::load(collector.munge_socket.as_deref())
-        .and_then(|munge| munge.decode(munge.encode("")?.as_bytes()));
-    match &decoded {
-        Ok(_) => diagnosis.ok("munge", "munged signs and checks a credential"),
-        Err(error) => diagnosis.fail(
-            "munge",
-            error.root_cause(),
-            "start munged, or correct `munge_socket` under [collector]",
-        ),
+/// Checks that MUNGE or auth/slurm works on this host, and returns whether one does.
+fn check_credentials(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Collector) -> bool {
+    let scheme = Credentials::new(collector).working_scheme();
+    match &scheme {
+        Ok(scheme) => diagnosis.ok("auth", format!("{scheme} makes and verifies a credential")),
+        Err(error) => diagnosis.fail_from("auth", error.as_ref(), "start munged"),
     }
-    decoded.is_ok()
+    scheme.is_ok()
 }
 
 /// Compares this host's clock with the collector's. Returns whether the collector is there, and

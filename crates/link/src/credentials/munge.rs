@@ -1,5 +1,5 @@
-//! MUNGE's two calls. The library is loaded at run time, so that a site without a collector does
-//! not need it.
+//! MUNGE's two calls. The library is loaded at run time, so that a site without MUNGE does not
+//! need it.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -7,11 +7,12 @@ use std::path::Path;
 use std::ptr;
 
 use anyhow::{Result, bail};
-use gpuacct_node_config::Collector;
-use gpuacct_record::doctor::Fixable;
 use libloading::Library;
 
+use super::Verified;
+
 const OPTION_SOCKET: c_int = 8;
+const OPTION_UID_RESTRICTION: c_int = 9;
 
 type Context = *mut c_void;
 
@@ -40,9 +41,7 @@ impl Munge {
         let socket = socket.map(|path| CString::new(path.as_os_str().as_bytes())).transpose()?;
         // SAFETY: libmunge has no load-time side effects, and the types are those of munge.h.
         unsafe {
-            let library = Library::new("libmunge.so.2").map_err(|cause| {
-                Fixable::new(format!("the collector needs MUNGE ({cause})"), "install libmunge")
-            })?;
+            let library = Library::new("libmunge.so.2")?;
             Ok(Self {
                 socket,
                 create: *library.get(b"munge_ctx_create")?,
@@ -63,7 +62,7 @@ impl Munge {
         let (status, message) = unsafe {
             let context = (self.create)();
             if context.is_null() {
-                bail!("MUNGE is out of memory");
+                bail!("libmunge is out of memory");
             }
             if let Some(socket) = &self.socket {
                 (self.set)(context, OPTION_SOCKET, socket.as_ptr());
@@ -76,23 +75,21 @@ impl Munge {
             (status, message)
         };
         if status != 0 {
-            bail!("MUNGE: {}", message.unwrap_or(format!("error {status}")));
+            bail!(message.unwrap_or(format!("error {status}")));
         }
         Ok(())
     }
 
-    /// A credential that holds this process's uid and `payload`, and can be decoded once.
-    pub fn encode(&self, payload: &str) -> Result<String> {
+    /// A credential that holds this process's uid and `payload`, and that `reader` can decode once.
+    pub fn encode(&self, payload: &str, reader: u32) -> Result<String> {
         let mut credential = ptr::null_mut();
-        // SAFETY: the payload's length is its own, and on success the result is a C string from malloc.
+        // SAFETY: the option takes a uid, the payload's length is its own, and on success the result
+        // is a C string from malloc.
         unsafe {
             let length = payload.len() as c_int;
             self.call(|context| {
+                (self.set)(context, OPTION_UID_RESTRICTION, reader);
                 (self.encode)(&raw mut credential, context, payload.as_ptr(), length)
-            })
-            .map_err(|cause| {
-                let fix = "check that munged runs, and munge_socket under [collector]";
-                Fixable::new(format!("cannot make a credential ({cause})"), fix)
             })?;
             let text = CStr::from_ptr(credential).to_string_lossy().into_owned();
             libc::free(credential.cast());
@@ -100,8 +97,7 @@ impl Munge {
         }
     }
 
-    /// The uid that made the credential, and its payload.
-    pub fn decode(&self, credential: &[u8]) -> Result<(u32, Vec<u8>)> {
+    pub fn decode(&self, credential: &str) -> Result<Verified> {
         let credential = CString::new(credential)?;
         let mut payload = ptr::null_mut();
         let mut length = 0;
@@ -123,14 +119,7 @@ impl Munge {
             let bytes = (!payload.is_null())
                 .then(|| std::slice::from_raw_parts(payload, length as usize).to_vec());
             libc::free(payload.cast());
-            outcome.map(|()| (uid, bytes.unwrap_or_default()))
+            outcome.map(|()| Verified { uid, payload: bytes.unwrap_or_default() })
         }
     }
-}
-
-/// Whether `uid` is root or the service user. Only they may send records, and only their replies
-/// are believed.
-pub fn is_service_user(uid: u32, config: &Collector) -> bool {
-    let named = || uzers::get_user_by_name(&config.user).map(|user| user.uid());
-    uid == 0 || config.user.parse().ok().or_else(named) == Some(uid)
 }
