@@ -90,7 +90,7 @@ enum Command {
     Reconcile(reconcile::Options),
     /// Run the collector, which stores the nodes' records and answers users' queries
     Serve(serve::Options),
-    /// Back up, check or prune the database, or rebuild its cached totals
+    /// Back up, check, merge or prune the database, or rebuild its cached totals
     #[command(subcommand)]
     Db(db::Command),
     /// Check the installation on this host, and say how to fix any problem
@@ -103,6 +103,9 @@ enum Command {
     /// Store the spool records on standard input in the local database. The sampler runs this
     #[command(hide = true)]
     StoreRecords,
+    /// Send a node's own database to the collector. The sampler runs this
+    #[command(hide = true)]
+    SendDatabase { file: PathBuf },
     /// Word the summary that ends a batch job's output. The sampler runs this
     #[command(hide = true)]
     JobSummary,
@@ -151,6 +154,7 @@ impl Cli {
             Command::Notify(options) => notify::run(options, &app()?)?,
             Command::Import(options) => import::run(options, &app()?)?,
             Command::Reconcile(options) => reconcile::run(options, &app()?)?,
+            Command::SendDatabase { file } => db::merge::send_from_node(file, &app()?)?,
             Command::Db(command) => db::run(command, &app()?)?,
             Command::Manual { directory } => manual::write(Self::command(), directory)?,
         }

@@ -34,6 +34,7 @@ mod keeping;
 mod layouts;
 mod lives;
 mod manual;
+mod merge;
 mod messages;
 mod metrics;
 mod pages;

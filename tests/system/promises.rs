@@ -85,18 +85,24 @@ fn corrected(words: &str, mut then: Value) -> Value {
     then
 }
 
+/// Asserts that the site's database is sound, and gives the answers that were kept with `format`.
+pub fn assert_answers_as_then(format: &Path, site: &Site) {
+    site.sh("gpuacct db check").ok();
+    let answers: Value =
+        serde_json::from_slice(&fs::read(format.join("answers.json")).unwrap()).unwrap();
+    for (words, then) in answers.as_object().unwrap() {
+        let ran = site.sh(&format!("gpuacct {words}"));
+        let then =
+            &if format.ends_with("1") { corrected(words, then.clone()) } else { then.clone() };
+        assert_keeps(&if then.is_string() { ran.ok().into() } else { ran.json() }, then, words);
+    }
+}
+
 #[test]
 fn every_released_database_and_config_give_the_answers_that_they_gave() {
-    for (format, site) in formats().iter().flat_map(|it| [(it, unpacked(it)), (it, restored(it))]) {
-        site.sh("gpuacct db check").ok();
-        let answers: Value =
-            serde_json::from_slice(&fs::read(format.join("answers.json")).unwrap()).unwrap();
-        for (words, then) in answers.as_object().unwrap() {
-            let ran = site.sh(&format!("gpuacct {words}"));
-            let then =
-                &if format.ends_with("1") { corrected(words, then.clone()) } else { then.clone() };
-            assert_keeps(&if then.is_string() { ran.ok().into() } else { ran.json() }, then, words);
-        }
+    for format in formats() {
+        assert_answers_as_then(&format, &unpacked(&format));
+        assert_answers_as_then(&format, &restored(&format));
     }
 }
 

@@ -20,6 +20,7 @@ pub mod credit;
 pub mod currency;
 mod days;
 pub mod mapping;
+pub mod merge;
 pub mod price;
 pub mod price_list;
 pub mod review;

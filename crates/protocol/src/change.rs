@@ -13,6 +13,8 @@ use gpuacct_units::period::{Month, Window};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
+use crate::merge::{Merge, MergeTurn, Merged};
+
 /// A change whose outcome has a known type.
 pub trait Change {
     type Outcome;
@@ -64,6 +66,8 @@ changes! {
     RefreshDerived -> Done;
     Claim -> Done;
     Release -> ();
+    Merge -> Merged;
+    MergeTurn -> Done;
 }
 
 impl ChangeRequest {
@@ -76,7 +80,7 @@ impl ChangeRequest {
                 | Self::Prune(Prune { dry_run: true, .. })
                 | Self::CloseMonth(CloseMonth { dry_run: true, .. })
                 | Self::NewCredit(NewCredit { dry_run: true, .. })
-        )
+        ) || matches!(self, Self::Merge(merge) if merge.is_rolled_back())
     }
 }
 

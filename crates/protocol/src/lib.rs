@@ -6,4 +6,5 @@
 #![forbid(unsafe_code)]
 
 pub mod change;
+pub mod merge;
 pub mod query;

@@ -55,6 +55,12 @@ impl Record {
     }
 }
 
+impl Segment {
+    pub fn check(&self) -> Result<(), Implausible> {
+        check_segment(self)
+    }
+}
+
 fn check_segment(segment: &Segment) -> Result<(), Implausible> {
     let Segment { stay, start_ms, end_ms, host, gpus, .. } = segment;
     require(is_name(&stay.cluster) && is_name(&stay.node), "cluster or node name")?;

@@ -1,6 +1,6 @@
 //! One transaction, which all reading and writing goes through.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use foldhash::HashMap;
 use gpuacct_analysis::findings::Rules;
@@ -68,6 +68,8 @@ pub struct Db<'a> {
     pub rules: OnceCell<Rules>,
     /// When the last month that is closed, or is being closed, ended, once that has been read.
     pub closed_until: OnceCell<WallMs>,
+    /// Set while a merge adds a run that the closed months have billed, so that it is no correction.
+    pub is_billed_already: Cell<bool>,
 }
 
 impl<'a> Db<'a> {
@@ -91,6 +93,7 @@ impl<'a> Db<'a> {
             lasting_names,
             rules: OnceCell::new(),
             closed_until: OnceCell::new(),
+            is_billed_already: Cell::new(false),
         }
     }
 

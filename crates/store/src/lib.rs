@@ -18,6 +18,7 @@ mod error;
 mod exports;
 mod file;
 mod ingest;
+mod merge_source;
 mod migrate;
 mod read_only;
 mod rollup_kind;

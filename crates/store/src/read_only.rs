@@ -9,6 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode};
 
 use crate::backup::{self, Backup};
@@ -22,17 +23,36 @@ use crate::store::Store;
 /// The size and time of the main file, and of its log. A write changes one of them.
 type Stamp = [Option<(u64, SystemTime)>; 2];
 
+/// Takes no locks. In exclusive mode, SQLite then keeps the index of the log in its own memory.
+const WITHOUT_SHM: &str = "?vfs=unix-none";
+
 /// A database file that is only read. It is opened anew for each question.
 pub struct ReadOnlyFile {
     path: PathBuf,
     exports: Exports,
+    /// Whether even the -shm file, where readers leave their marks, must stay as it is.
+    is_untouched: bool,
     /// The upgraded copy of an older file. It serves every question until the file changes.
     upgraded: RefCell<Option<(Stamp, Store)>>,
 }
 
 impl ReadOnlyFile {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), exports: Exports::default(), upgraded: RefCell::default() }
+        let (exports, upgraded) = Default::default();
+        Self { path: path.to_owned(), exports, is_untouched: false, upgraded }
+    }
+
+    /// The same, for a file whose -shm file is neither changed nor created. Its log is then read
+    /// whole for each question.
+    pub fn untouched(path: &Path) -> Self {
+        Self { is_untouched: true, ..Self::new(path) }
+    }
+
+    /// Fails unless the file has the header of a database that this release can read.
+    pub fn check_format(&self) -> Result<()> {
+        check_header(&self.path)?;
+        let is_empty = self.stamp()[0].is_none_or(|(bytes, _)| bytes == 0);
+        if is_empty { Err(Error::Foreign(self.path.clone())) } else { Ok(()) }
     }
 
     /// Runs `question` on the database.
@@ -86,27 +106,38 @@ impl ReadOnlyFile {
         check_header(&self.path)?;
         let open_and_work = |options| {
             let connection = connect_for_reading(&self.path, options)?;
+            if options == WITHOUT_SHM {
+                connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+                connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+            }
             let format = migrate::format(&connection, &self.path)?;
             work(connection, format)
         };
         loop {
             let before @ [_, log] = self.stamp();
-            if log.is_some() {
-                return open_and_work("");
-            }
-            // A copy, or a file that sqlite3 last closed: everything is in the main file. Locks
-            // would need the side files, so it is read without.
-            let outcome = open_and_work("?immutable=1");
+            let outcome = match log {
+                Some(_) if !self.is_untouched => return open_and_work(""),
+                Some(_) if self.side_file("-shm").exists() => {
+                    return open_and_work("?readonly_shm=1");
+                }
+                Some(_) => open_and_work(WITHOUT_SHM),
+                // A copy, or a file that sqlite3 last closed: everything is in the main file. Locks
+                // would need the side files, so it is read without.
+                None => open_and_work("?immutable=1"),
+            };
             if self.stamp() == before {
                 return outcome;
             }
         }
     }
 
+    fn side_file(&self, suffix: &str) -> PathBuf {
+        beside(&fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone()), suffix)
+    }
+
     fn stamp(&self) -> Stamp {
-        let main = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
         ["", "-wal"].map(|suffix| {
-            let file = fs::metadata(beside(&main, suffix)).ok()?;
+            let file = fs::metadata(self.side_file(suffix)).ok()?;
             Some((file.len(), file.modified().ok()?))
         })
     }

@@ -5,11 +5,13 @@
 //! [`combine`] joins the two.
 
 mod combine;
+mod joining;
 mod relate;
 mod resizes;
 #[cfg(test)]
 mod tests;
 
 pub use combine::{combine, fit_to_stays, with_own_allocation};
+pub use joining::{Joining, joining};
 pub use relate::{Relation, RunningShift, Shape, looks_the_same, relate, running_shift};
 pub use resizes::{has_doubtful_resize, without_wrong_resizes};

@@ -68,7 +68,7 @@ fn was_interrupted(facts: &JobFacts) -> bool {
     matches!(facts.state.as_deref(), Some("REQUEUED" | "PREEMPTED" | "NODE_FAIL"))
 }
 
-fn is_exact(facts: &JobFacts) -> bool {
+pub(super) fn is_exact(facts: &JobFacts) -> bool {
     facts.source == FactsSource::Squeue || facts.provenance.has_exact_times
 }
 

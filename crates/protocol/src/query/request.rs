@@ -18,6 +18,7 @@ use super::jobs::*;
 use super::sums::*;
 use super::upkeep::*;
 use crate::change::Undone;
+use crate::merge::{LeftBehind, Leftover};
 use gpuacct_link::wire::{ADMIN_TIME, QUERY_TIME};
 
 /// Who may ask a question.
@@ -113,6 +114,7 @@ questions! {
     Admins: Notices -> BTreeSet<String>;
     Admins: Check -> Health;
     Admins: PruneCount -> u64;
+    Admins: LeftBehind -> Vec<Leftover>;
     Admins: Imports -> Vec<ImportRecord>;
     Admins: UndoCount -> Undone;
     Admins: Reclaims -> Vec<Event>;

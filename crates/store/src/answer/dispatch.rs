@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{credits, imports, inventory, notices, prunable, reclaims};
+use crate::tables::{books, credits, imports, inventory, notices, prunable, reclaims};
 
 impl Store {
     /// The same as [`Self::answer`], but within limits. It calls `must_stop` often, and gives none if
@@ -113,6 +113,7 @@ fn dispatch(
         Request::ClusterNames(_) => Reply::ClusterNames(cluster_names(db)?),
         Request::Heartbeats(_) => Reply::Heartbeats(inventory::heartbeats(db)?),
         Request::Notices(question) => Reply::Notices(notices::unsent(db, &question.keys)?),
+        Request::LeftBehind(_) => Reply::LeftBehind(books::leftovers(db)?),
         Request::Imports(_) => Reply::Imports(imports::list(db)?),
         Request::Check(_) => Reply::Check(check::check(context)?),
         &Request::PruneCount(PruneCount { what, before }) => {

@@ -15,7 +15,7 @@ use super::open_month;
 use super::refund::is_outdated;
 use crate::db::Db;
 use crate::error::Result;
-use crate::tables::{credits, inventory, statement_lines};
+use crate::tables::{books, credits, inventory, statement_lines};
 
 /// None if the month is closed already.
 pub fn review(context: &Context, month: Month) -> Result<Option<Review>> {
@@ -88,7 +88,9 @@ impl<'a> Reviewer<'a> {
             )),
             listed(without_payer).map(|accounts| format!("the mapping has no payer for {accounts}; add the rows")),
         ];
-        Ok(doubts.into_iter().flatten().collect())
+        let leftovers = books::leftovers(db)?.into_iter().filter(|it| it.due == month);
+        let leftovers = leftovers.map(|it| format!("{}; {}", it.problem, it.fix));
+        Ok(doubts.into_iter().flatten().chain(leftovers).collect())
     }
 }
 

@@ -9,6 +9,7 @@ use gpuacct_units::millis::WallMs;
 
 use super::credit::add_credit;
 use super::import::{Origin, import};
+use super::merge::merge;
 use super::prune::prune;
 use super::rebuild;
 use super::settle::close_ended_runs;
@@ -19,7 +20,7 @@ use crate::derived::refresh::{discard_derived, refresh_derived};
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{imports, inventory, notices, outages, reclaims, statements};
+use crate::tables::{imports, inventory, notices, outages, reclaims, scratch, statements};
 
 impl Store {
     /// Makes a change, and commits it unless it is a dry run.
@@ -58,6 +59,8 @@ impl Store {
             Request::Claim(Claim { key, now }) => {
                 Reply::Claim(Done::now_if(notices::claim(&db, key, *now)?))
             }
+            Request::Merge(it) => Reply::Merge(merge(&db, site, it)?),
+            Request::MergeTurn(it) => Reply::MergeTurn(Done::now_if(scratch::take_turn(&db, it)?)),
             Request::Release(it) => Reply::Release(notices::release(&db, &it.key)?),
         };
         if !request.is_dry_run() {

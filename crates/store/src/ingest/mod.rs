@@ -4,7 +4,7 @@
 //! sacct's rows, and `undo` takes them back. They end in `settle`, which brings a job's runs and their
 //! ledger up to date, so the result does not depend on the order of arrival.
 //!
-//! `changes` hands each change to its file: `close`, `credit`, `prune` and the others.
+//! `changes` hands each change to its file: `close`, `credit`, `prune`, `merge` and the others.
 
 mod alias;
 mod changes;
@@ -12,6 +12,7 @@ mod close;
 mod credit;
 mod differences;
 mod import;
+mod merge;
 mod news;
 mod one_node;
 mod prune;

@@ -83,11 +83,7 @@ fn settle(db: &Db, job: JobKey, items: Vec<Item>) -> Result<()> {
             Item::Stay(row) => news.push(stays::by_id(db, row.id)?),
         }
     }
-    for run in news.iter().filter_map(|row| row.run) {
-        if old_runs.iter().all(|old| old.id != Some(run)) {
-            old_runs.push(runs::by_id(db, run)?);
-        }
-    }
+    runs::add_those_of(db, &news, &mut old_runs)?;
     let mut draft = Draft { news, ..Draft::new(old_runs) };
     for facts in reports {
         take_report(db, &mut draft, facts)?;
@@ -112,12 +108,15 @@ fn take_report(db: &Db, draft: &mut Draft, report: JobFacts) -> Result<()> {
     };
     let run = &mut draft.described[position];
     run.set(joined(&run.facts, &report));
+    keep_through_undo(db, run.run, &report)
+}
 
-    // Undoing an import must not take the node's report with it.
-    for mut entry in imports::of_run(db, run.run)? {
+/// Sees to it that undoing an import of the run does not take this report with it.
+pub fn keep_through_undo(db: &Db, run: Option<i64>, report: &JobFacts) -> Result<()> {
+    for mut entry in imports::of_run(db, run)? {
         match entry.replaced.as_deref_mut() {
             None => continue,
-            Some([first, ..]) => first.facts = joined(&first.facts, &report),
+            Some([first, ..]) => first.facts = joined(&first.facts, report),
             Some([]) => {
                 entry.replaced = Some(vec![Replaced { facts: report.clone(), added_by: None }])
             }

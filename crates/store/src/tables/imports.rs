@@ -2,22 +2,13 @@
 
 use gpuacct_protocol::change::ImportDescription;
 use gpuacct_protocol::change::Imported;
+pub use gpuacct_protocol::merge::Replaced;
 use gpuacct_protocol::query::ImportRecord;
-use gpuacct_record::JobFacts;
 use gpuacct_units::millis::WallMs;
 use rusqlite::{Result, Row, named_params, params};
-use serde::{Deserialize, Serialize};
 
 use super::columns::{from_json, to_json};
 use crate::db::Db;
-
-/// What was stored of a run before an import changed it, or joined it to another.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Replaced {
-    pub facts: JobFacts,
-    /// The import that had added the run, if it was joined to another.
-    pub added_by: Option<i64>,
-}
 
 /// What one import did to one run.
 pub struct Entry {
@@ -54,6 +45,18 @@ impl Entry {
 /// Records a new import, and returns its number.
 pub fn begin(db: &Db, description: &ImportDescription) -> Result<i64> {
     db.prepare("INSERT INTO import (description) VALUES (?)")?.insert([to_json(description)?])
+}
+
+/// Records an import of another database, unless it is known, and returns its number here. None if
+/// it has been undone.
+pub fn adopt(db: &Db, record: &ImportRecord) -> Result<Option<i64>> {
+    let ImportRecord { description, added, updated, unchanged, undone_ms, .. } = record;
+    let description = to_json(description)?;
+    let sql = "INSERT INTO import (description, added, updated, unchanged, undone_ms)
+        SELECT ?1, ?2, ?3, ?4, ?5 WHERE NOT EXISTS (SELECT 1 FROM import WHERE description = ?1)";
+    db.run(sql, params![description, added, updated, unchanged, undone_ms])?;
+    let sql = "SELECT id FROM import WHERE description = ? AND undone_ms IS NULL";
+    db.first(sql, [description], |row| row.get(0))
 }
 
 /// Adds a batch to an import's counts. False if there is no such import, or it is being undone.

@@ -4,6 +4,7 @@
 //! facts, in `runs`, and its usage by day is in the `ledger`. Names are stored once, as `labels`, and
 //! rows hold their numbers. `condition` turns a filter into SQL on those.
 
+pub mod books;
 pub mod closing;
 pub mod columns;
 pub mod condition;
@@ -13,6 +14,7 @@ pub mod imports;
 pub mod inventory;
 pub mod labels;
 pub mod ledger;
+pub mod loose_rows;
 pub mod notices;
 pub mod outages;
 pub mod precedents;
@@ -21,6 +23,7 @@ pub mod reclaims;
 pub mod rollups;
 pub mod run_search;
 pub mod runs;
+pub mod scratch;
 pub mod segments;
 pub mod settings;
 pub mod statement_lines;

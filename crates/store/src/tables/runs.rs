@@ -382,6 +382,21 @@ pub fn by_id(db: &Db, id: i64) -> Result<RunRow> {
     db.one(&SELECT, [id], |row| RunRow::read(db, row))
 }
 
+/// Adds to `runs` the runs of these stays that it lacks.
+pub fn add_those_of(db: &Db, stays: &[StayRow], runs: &mut Vec<RunRow>) -> Result<()> {
+    for id in stays.iter().filter_map(|row| row.run) {
+        if runs.iter().all(|run| run.id != Some(id)) {
+            runs.push(by_id(db, id)?);
+        }
+    }
+    Ok(())
+}
+
+/// The highest id of any run, or 0.
+pub fn last_id(db: &Db) -> Result<i64> {
+    db.one("SELECT coalesce(max(id), 0) FROM run", [], |row| row.get(0))
+}
+
 pub fn findings(db: &Db, id: Option<i64>) -> Result<PackedFindings> {
     let sql = format!("SELECT {} FROM run WHERE id = ?", FindingColumns::NAMES.join(", "));
     let row = db.one(&sql, [id], |row| FindingColumns::read(&mut Columns::new(row)))?;

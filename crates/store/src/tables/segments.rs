@@ -114,6 +114,20 @@ fn save_latest(db: &Db, stay: i64, segment: &Segment) -> Result<()> {
     Ok(())
 }
 
+/// Puts back the pruned timelines of a stay, if this is the latest record of it.
+pub fn restore_timelines(db: &Db, segment: &Segment) -> Result<()> {
+    let Some(stay) = stays::find(db, &segment.stay)? else { return Ok(()) };
+    for gpu in &segment.gpus {
+        let Some(timeline) = &gpu.timeline else { continue };
+        db.run(
+            "INSERT OR IGNORE INTO timeline (stay, number, points)
+             SELECT id, ?, ? FROM stay WHERE id = ? AND revision = ?",
+            params![gpu.number, timeline.to_bytes(), stay.id, segment.revision],
+        )?;
+    }
+    Ok(())
+}
+
 fn save_gpu(db: &Db, stay: i64, position: u32, gpu: &GpuSegment) -> Result<()> {
     static INSERT: LazyLock<String> = LazyLock::new(|| {
         insert_sql("gpu_segment", &[&["stay"], GpuColumns::NAMES, Metrics::NAMES].concat())

@@ -221,6 +221,9 @@ pub fn mark_changed(db: &Db, span: Window) -> rusqlite::Result<()> {
     }
     if db.closed_until.get() > Some(&WallMs(span.start_ms)) {
         closing::note_change(db, span)?;
+        if db.is_billed_already.get() {
+            return Ok(());
+        }
         db.run(
             "INSERT OR IGNORE INTO restated SELECT period, :from / 1000 FROM statement
              WHERE end_ms > :from AND start_ms <= :to

@@ -9,18 +9,21 @@ use gpuacct_protocol::change::RefreshDerived;
 use gpuacct_protocol::query::{Check, Question, Viewer};
 use gpuacct_units::millis::WallMs;
 
+/// The rows of a query, without the ids in its first columns.
+pub fn rows(store: &Store, sql: &str, ids: usize) -> Vec<String> {
+    let mut select = store.connection.prepare(sql).unwrap();
+    let columns = ids..select.column_count();
+    let row = |row: &rusqlite::Row| {
+        columns.clone().map(|i| row.get(i)).collect::<Result<Vec<Value>, _>>()
+    };
+    select.query_map([], row).unwrap().map(|row| format!("{sql} {:?}", row.unwrap())).collect()
+}
+
 /// Everything that the views show, without the row ids.
-fn dump(store: &Store) -> Vec<String> {
+pub fn dump(store: &Store) -> Vec<String> {
     let mut lines = Vec::new();
     for view in ["jobs", "usage", "job_gpus", "xids", "gpus"] {
-        let mut select = store.connection.prepare(&format!("SELECT * FROM {view}")).unwrap();
-        let columns = usize::from(view != "gpus")..select.column_count();
-        let row = |row: &rusqlite::Row| {
-            columns.clone().map(|i| row.get(i)).collect::<Result<Vec<Value>, _>>()
-        };
-        lines.extend(
-            select.query_map([], row).unwrap().map(|row| format!("{view} {:?}", row.unwrap())),
-        );
+        lines.extend(rows(store, &format!("SELECT * FROM {view}"), usize::from(view != "gpus")));
     }
     lines.sort();
     lines
@@ -97,7 +100,7 @@ fn run(
 }
 
 /// Requeues, some of them at once, and ids that come round again.
-fn history(rng: &mut fastrand::Rng) -> Vec<Record> {
+pub fn history(rng: &mut fastrand::Rng) -> Vec<Record> {
     let mut records = Vec::new();
     for job_id in 1..=2 {
         for mut start_s in [1_000_000, 9_000_000] {

@@ -7,6 +7,7 @@ mod corrected_dumps;
 mod credits;
 mod imports;
 mod ingest;
+mod merges;
 mod money;
 mod months;
 mod payers;

@@ -1,6 +1,7 @@
 //! `gpuacct db`: maintains the database. Every subcommand is safe while the collector runs.
 
 pub mod backups;
+pub mod merge;
 
 use std::io::Write;
 
@@ -21,6 +22,8 @@ pub enum Command {
     Backup(backups::Options),
     /// Check the file, and that every total follows from the stored records
     Check,
+    /// Add the runs of other databases, with their measurements, closed months and credits
+    Merge(merge::Options),
     /// Remove old timelines or old jobs permanently
     Prune(Prune),
     /// Compute the totals and findings again from the stored records. No record changes
@@ -84,6 +87,7 @@ pub fn run(command: &Command, app: &App) -> Result<()> {
             session.close()?;
             writeln!(out, "the stored findings and cached totals are rebuilt")?;
         }
+        Command::Merge(options) => merge::run(options, app, &mut out)?,
         Command::Prune(options) => prune(options, app, &mut out)?,
     }
     Ok(out.flush()?)
