@@ -21,7 +21,7 @@ impl App {
     /// Builds the parts from `config`. A `database` replaces the config's database and collector.
     pub fn new(mut config: Config, database: Option<PathBuf>) -> Self {
         if let Some(path) = database {
-            config.database = path;
+            config.database = Some(path);
             config.collector.url = None;
         }
         let backend = Backend::new(&config);

@@ -2,11 +2,11 @@
 
 use std::cell::OnceCell;
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_config::Config;
+use gpuacct_config::{Config, Destination};
 use gpuacct_link::Client;
 use gpuacct_link::wire::{ADMIN_TIME, Route};
 use gpuacct_protocol::change::{Change, Done, RefreshDerived};
@@ -28,23 +28,44 @@ pub fn stale_config() -> Fixable {
     )
 }
 
-/// The collector or the database file, behind one interface.
+/// The collector or the database file, behind one interface. It finds out which on first use.
 pub struct Backend {
-    database: PathBuf,
-    collector: gpuacct_config::Collector,
+    config: Config,
     site: Site,
-    read_only: ReadOnlyFile,
-    client: OnceCell<Option<Client>>,
+    destination: OnceCell<Result<Destination, Fixable>>,
+    connection: OnceCell<Connection>,
+}
+
+enum Connection {
+    Collector(Client),
+    File(ReadOnlyFile),
 }
 
 impl Backend {
     pub fn new(config: &Config) -> Self {
         Self {
-            database: config.database.clone(),
-            collector: config.collector.clone(),
+            config: config.clone(),
             site: Site::new(config),
-            read_only: ReadOnlyFile::new(&config.database),
-            client: OnceCell::new(),
+            destination: OnceCell::new(),
+            connection: OnceCell::new(),
+        }
+    }
+
+    /// Where the database is.
+    pub fn destination(&self) -> Result<&Destination, Fixable> {
+        self.destination.get_or_init(|| self.config.destination()).as_ref().map_err(Clone::clone)
+    }
+
+    /// Whether the database is a collector's. That includes one that cannot be found.
+    pub fn has_collector(&self) -> bool {
+        !matches!(self.destination(), Ok(Destination::File(_)))
+    }
+
+    /// The database's file. A collector's exists only on the collector's host.
+    pub fn file(&self) -> &Path {
+        match self.destination() {
+            Ok(Destination::File(path)) => path,
+            _ => self.config.collector_database(),
         }
     }
 
@@ -53,28 +74,35 @@ impl Backend {
         &self.site
     }
 
-    /// The collector's client, if there is a collector. It connects on first use.
-    fn client(&self) -> Result<Option<&Client>> {
-        if self.client.get().is_none() {
-            let client = Client::new(&self.collector)?;
-            if has_stale_config(client.as_ref())? {
-                note(stale_config());
-            }
-            let _ = self.client.set(client);
+    fn connection(&self) -> Result<&Connection> {
+        if let Some(connection) = self.connection.get() {
+            return Ok(connection);
         }
-        Ok(self.client.get().and_then(Option::as_ref))
+        let connection = match self.destination()? {
+            Destination::Collector { url } => {
+                let client = Client::new(url, &self.config.collector);
+                if client.ping()?.has_stale_config {
+                    note(stale_config());
+                }
+                Connection::Collector(client)
+            }
+            Destination::File(path) => Connection::File(ReadOnlyFile::new(path)),
+        };
+        Ok(self.connection.get_or_init(|| connection))
     }
 
     /// Fails if the collector runs with an old config. Call it before a change that is final.
     pub fn require_current_config(&self) -> Result<()> {
-        let client = Client::new(&self.collector)?;
-        ensure!(!has_stale_config(client.as_ref())?, stale_config());
+        if let Destination::Collector { url } = self.destination()? {
+            let greeting = Client::new(url, &self.config.collector).ping()?;
+            ensure!(!greeting.has_stale_config, stale_config());
+        }
         Ok(())
     }
 
     /// Whose jobs the caller may see. Only a collector hides any, and never from root.
     pub fn viewer(&self) -> Result<Viewer> {
-        let may_hide_jobs = self.collector.url.is_some() && uzers::get_effective_uid() != 0;
+        let may_hide_jobs = self.has_collector() && uzers::get_effective_uid() != 0;
         if may_hide_jobs { self.ask(WhoAsks {}) } else { Ok(Viewer::Everything) }
     }
 
@@ -86,16 +114,16 @@ impl Backend {
     /// Asks one question, and waits for its answer.
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
         let request = question.into_request();
-        let reply = match self.client()? {
-            Some(client) => client.post(
+        let reply = match self.connection()? {
+            Connection::Collector(client) => client.post(
                 Route::Query,
                 &serde_json::to_vec(&request)?,
                 request.audience().time_limit(),
             )?,
             // Whoever can read the file can see everything in it anyway.
-            None => self
-                .read_only
-                .read(|store| store.answer(&self.site, &Viewer::Everything, &request))?,
+            Connection::File(file) => {
+                file.read(|store| store.answer(&self.site, &Viewer::Everything, &request))?
+            }
         };
         Q::answer_in(reply).context("the reply does not match the question")
     }
@@ -142,22 +170,23 @@ impl Backend {
 
     /// Whether there is a collector, or a database file that is not empty.
     pub fn has_database(&self) -> bool {
-        self.collector.url.is_some() || self.database.metadata().is_ok_and(|file| file.len() > 0)
+        self.has_collector() || self.file().metadata().is_ok_and(|file| file.len() > 0)
     }
 
     /// Fails if there is no database, so that a change does not create one at a mistyped path.
     pub fn require_database(&self) -> Result<()> {
-        ensure!(self.has_database(), gpuacct_store::Error::Missing(self.database.clone()));
+        ensure!(self.has_database(), gpuacct_store::Error::Missing(self.file().into()));
         Ok(())
     }
 
     /// Opens the backend for changes that will not be kept. A collector rolls them back. In place of
     /// a file they go to a private copy, so the file is never written, upgraded or created.
     pub fn open_for_dry_run(&self) -> Result<WriteSession<'_>> {
-        if let Some(client) = self.client()? {
-            return Ok(WriteSession::Collector(client));
-        }
-        let copy = match self.read_only.private_copy() {
+        let file = match self.connection()? {
+            Connection::Collector(client) => return Ok(WriteSession::Collector(client)),
+            Connection::File(file) => file,
+        };
+        let copy = match file.private_copy() {
             Err(gpuacct_store::Error::Missing(_)) => Store::in_memory()?,
             copy => copy?,
         };
@@ -166,10 +195,10 @@ impl Backend {
 
     /// Opens the backend for changes. A missing database file is created.
     pub fn open_for_changes(&self) -> Result<WriteSession<'_>> {
-        Ok(match self.client()? {
-            Some(client) => WriteSession::Collector(client),
-            None => WriteSession::File {
-                store: Box::new(Store::open_for_writing(&self.database, Access::Everyone)?),
+        Ok(match self.connection()? {
+            Connection::Collector(client) => WriteSession::Collector(client),
+            Connection::File(_) => WriteSession::File {
+                store: Box::new(Store::open_for_writing(self.file(), Access::Everyone)?),
                 site: &self.site,
             },
         })
@@ -192,13 +221,6 @@ pub fn in_pages<T>(
         }
         runs.next().map(Ok)
     })
-}
-
-fn has_stale_config(client: Option<&Client>) -> Result<bool> {
-    match client {
-        Some(client) => Ok(client.ping()?.has_stale_config),
-        None => Ok(false),
-    }
 }
 
 /// A backend that is open for changes.

@@ -136,7 +136,7 @@ impl Cli {
             Command::Progress(options) => return progress::run(options, config_path),
             Command::JobSummary => job_summary::run(self.config.as_deref())?,
             Command::SessionSummary(options) => session_summary::run(options, config_path)?,
-            Command::Serve(options) => serve::run(options, config_path, app()?)?,
+            Command::Serve(options) => serve::run(options, config_path, self.db.as_deref())?,
             Command::MailProg(options) => mail_prog::run(options, config_path, self.db.clone())?,
             Command::Flush(options) => flush::run(options, config_path)?,
             Command::Jobs(options) => jobs::run(options, &app()?)?,

@@ -60,7 +60,7 @@ fn each_usual_mistake_is_found() {
         (("etc/gpuacct.toml", "libnvidia-ml.so.1", "none.so"), "fix: install the NVIDIA driver"),
         (("etc/gres.conf", "nvidia[0-3]", "nvidia[1-4]"), "nvidia4, which is no card that answers"),
         (("etc/gpuacct.toml", "munge.sock", "none.sock"), "fix: start munged"),
-        (("etc/gpuacct.toml", ":6840", ":6841"), "fix: check that `gpuacct serve` runs there"),
+        (("etc/gpuacct.toml", ":6840", ":6841"), "`gpuacct setup` starts it"),
     ] {
         assert_finds(&cluster, change, words);
     }

@@ -37,6 +37,7 @@ mod manual;
 mod merge;
 mod messages;
 mod metrics;
+mod no_config;
 mod pages;
 mod portal;
 mod prices;

@@ -6,7 +6,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use gpuacct_config::Config;
 use gpuacct_link::Client;
 use gpuacct_link::wire::RecordOutcome;
@@ -42,7 +42,10 @@ fn record(node: u32, job_id: u32) -> Record {
 
 fn main() -> Result<()> {
     let config = Config::load(gpuacct_config::locate(None).as_deref())?;
-    let client = Client::new(&config.collector)?.context("the config names no collector")?;
+    let gpuacct_config::Destination::Collector { url } = config.destination()? else {
+        anyhow::bail!("the config names no collector");
+    };
+    let client = Client::new(&url, &config.collector);
     let ready = Barrier::new(SENDERS as usize);
     let send = |node| -> Result<(Instant, Instant)> {
         let records: Vec<_> =

@@ -24,9 +24,9 @@ const BACKLOG: u32 = 4096;
 const REFRESH_EVERY: Duration = Duration::from_secs(10);
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 
-/// Runs the collector. It returns after SIGTERM or SIGINT, with everything that was
+/// Runs the collector on `address`. It returns after SIGTERM or SIGINT, with everything that was
 /// acknowledged committed.
-pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()> {
+pub fn run(config: &Config, config_path: Option<&Path>, address: &str, site: Site) -> Result<()> {
     logger::start();
     let settings = LiveSettings::start(config.collector.clone(), site, config_path);
     let collector = &config.collector;
@@ -41,10 +41,11 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
 
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().max_blocking_threads(CREDENTIAL_THREADS).build()?;
-    let listener = runtime.block_on(async { listen(&collector.listen) }).with_context(|| {
-        format!("cannot listen on {}; check `listen` under [collector]", collector.listen)
-    })?;
-    let store = Store::open_for_writing(&config.database, Access::Owner)?;
+    let listener = runtime
+        .block_on(async { listen(address) })
+        .with_context(|| format!("cannot listen on {address}; check `listen` under [collector]"))?;
+    let database = config.collector_database();
+    let store = Store::open_for_writing(database, Access::Owner)?;
     let readers = readers::Readers::start(&store, &settings)?;
     // The exporter starts before the first record, so that the counters miss none.
     let names_accounts = collector.metrics_accounts;
@@ -62,7 +63,7 @@ pub fn run(config: &Config, config_path: Option<&Path>, site: Site) -> Result<()
     let outcome = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        log::info!("serving {} on http://{}", config.database.display(), listener.local_addr()?);
+        log::info!("serving {} on http://{}", database.display(), listener.local_addr()?);
         // It is no reason to stop, since slurmctld may start after the collector.
         if let Err(error) = scheme {
             log::warn!("no client can connect yet: {error}");

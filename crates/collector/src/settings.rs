@@ -37,8 +37,8 @@ pub struct LiveSettings {
 /// The keys that are read only at the start.
 #[derive(PartialEq)]
 struct FixedKeys {
-    database: PathBuf,
-    listen: String,
+    database: Option<PathBuf>,
+    listen: Option<String>,
     munge_socket: Option<PathBuf>,
     user: String,
     metrics: [bool; 2],
@@ -60,12 +60,12 @@ impl FixedKeys {
 struct ConfigFile {
     path: PathBuf,
     text: Result<String, String>,
-    at_start: Option<FixedKeys>,
+    at_start: FixedKeys,
 }
 
 impl ConfigFile {
     fn open(path: &Path) -> Self {
-        let at_start = Config::load(Some(path)).ok().map(|config| FixedKeys::of(&config));
+        let at_start = FixedKeys::of(&Config::load(Some(path)).unwrap_or_default());
         Self { path: path.into(), text: Self::read(path), at_start }
     }
 
@@ -91,7 +91,7 @@ impl ConfigFile {
             Err(why) => return log::error!("keeping the old config: {why}"),
         };
         log::info!("now using the changed {}", self.path.display());
-        settings.needs_restart = self.at_start != Some(FixedKeys::of(&config));
+        settings.needs_restart = self.at_start != FixedKeys::of(&config);
         if settings.needs_restart {
             log::warn!(
                 "database, listen, munge_socket, user and the keys for metrics change only at a restart"

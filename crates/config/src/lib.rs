@@ -11,24 +11,27 @@ mod load;
 mod notify;
 mod prices;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpuacct_analysis::findings::Rules;
 use gpuacct_analysis::reclaim::Policy;
 use gpuacct_node_config::{NodeConfig, named_zone};
+use gpuacct_record::doctor::Fixable;
+use gpuacct_slurm::conf::Conf;
 use gpuacct_units::period::Zone;
 use gpuacct_units::zone_files;
 use serde::Deserialize;
 
 pub use billing::Billing;
 pub use gpuacct_node_config::file::{DEFAULT_PATH, Error, locate, read_text};
-pub use gpuacct_node_config::{Collector, Sampler};
+pub use gpuacct_node_config::{Collector, Destination, Sampler, destination};
 pub use notify::{JobMail, Notify};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    pub database: PathBuf,
+    /// As the file has it. [`Self::destination`] says where the database is.
+    pub database: Option<PathBuf>,
     #[serde(rename = "timezone", deserialize_with = "named_zone")]
     named_zone: Option<Zone>,
     pub sampler: Sampler,
@@ -67,6 +70,22 @@ impl From<NodeConfig> for Config {
 }
 
 impl Config {
+    /// Where this host's questions and changes go. Unless the file says, Slurm's config is read.
+    pub fn destination(&self) -> Result<Destination, Fixable> {
+        let (url, database) = (self.collector.url.as_deref(), self.database.as_deref());
+        Destination::find(url, database, Conf::of_this_host)
+    }
+
+    /// Whether the file leaves it to Slurm's config to say where the database is.
+    pub fn follows_slurm(&self) -> bool {
+        self.collector.url.is_none() && self.database.is_none()
+    }
+
+    /// The database of a collector on this host.
+    pub fn collector_database(&self) -> &Path {
+        self.database.as_deref().unwrap_or(Path::new(destination::COLLECTOR_DATABASE))
+    }
+
     pub fn zone(&self) -> Zone {
         self.named_zone.clone().unwrap_or_else(zone_files::system)
     }

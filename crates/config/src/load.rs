@@ -47,7 +47,7 @@ impl Config {
         self.is_from_file = true;
         self.sampler.anchor_at(&directory);
         let files = [&mut self.billing.mapping, &mut self.billing.budgets].into_iter().flatten();
-        for path in files.chain([&mut self.database]) {
+        for path in files.chain(&mut self.database) {
             *path = directory.join(&path);
         }
         self

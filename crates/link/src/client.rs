@@ -40,12 +40,12 @@ pub struct Client {
 }
 
 impl Client {
-    /// A client for the collector that the config names, or none if it names none.
-    pub fn new(config: &Collector) -> Result<Option<Self>> {
-        Ok(config.url.as_ref().map(|url| Self::with(url, config, Credentials::new(config))))
+    /// A client for the collector at `url`, which a `Destination` gives.
+    pub fn new(url: &str, config: &Collector) -> Self {
+        Self::with(url, config, Credentials::new(config))
     }
 
-    /// A client for the collector at `url`, with credentials from a given place.
+    /// The same, with credentials from a given place.
     pub fn with(url: &str, config: &Collector, credentials: Credentials) -> Self {
         let agent = (ureq::Agent::config_builder()
             .proxy(None)
@@ -85,7 +85,7 @@ impl Client {
         } else {
             Fixable::new(
                 format!("the collector at {url} does not answer ({cause})"),
-                "check that `gpuacct serve` runs there (gpuacct-collector.service), with that address and port in `listen`",
+                "on that host, `gpuacct setup` starts it (gpuacct-collector.service), and `gpuacct doctor` checks its port",
             )
         };
         fixable.into()

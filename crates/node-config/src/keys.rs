@@ -31,7 +31,7 @@ pub struct Sampler {
 pub struct Collector {
     #[serde(deserialize_with = "url")]
     pub url: Option<String>,
-    pub listen: String,
+    pub listen: Option<String>,
     pub munge_socket: Option<PathBuf>,
     pub private: bool,
     /// The service user, by name or uid, as are the users below.
@@ -66,7 +66,7 @@ impl Default for Collector {
     fn default() -> Self {
         Self {
             url: None,
-            listen: "127.0.0.1:6840".into(),
+            listen: None,
             munge_socket: None,
             private: true,
             user: "gpuacct".into(),

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod destination;
 pub mod file;
 mod keys;
 mod loopback;
@@ -12,12 +13,15 @@ pub mod salvage;
 
 use std::path::{Path, PathBuf};
 
+use gpuacct_record::doctor::Fixable;
+use gpuacct_slurm::conf::{self, Conf};
 use gpuacct_units::period::Zone;
 use gpuacct_units::zone_files;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::de::{DeTable, Deserializer};
 
+pub use destination::Destination;
 use file::Error;
 pub use keys::{Collector, Sampler, named_zone};
 pub use loopback::LoopbackUrl;
@@ -29,7 +33,7 @@ const OTHER_TABLES: [&str; 5] = ["billing", "findings", "job_mail", "notify", "r
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodeConfig {
-    pub database: PathBuf,
+    pub database: Option<PathBuf>,
     #[serde(rename = "timezone", deserialize_with = "named_zone")]
     pub named_zone: Option<Zone>,
     pub sampler: Sampler,
@@ -48,7 +52,7 @@ pub struct NodeConfig {
 impl Default for NodeConfig {
     fn default() -> Self {
         Self {
-            database: "/var/lib/gpuacct/gpuacct.db".into(),
+            database: None,
             named_zone: None,
             sampler: Sampler::default(),
             collector: Collector::default(),
@@ -69,9 +73,22 @@ impl NodeConfig {
         let (mut config, skipped) =
             lenient(&file::read_text(path)?).map_err(|it| it.in_file(path))?;
         let directory = file::directory_of(path);
-        config.database = directory.join(&config.database);
+        config.database = config.database.map(|file| directory.join(file));
         config.sampler.anchor_at(&directory);
         Ok((config, skipped.into_iter().map(|it| it.in_file(path)).collect()))
+    }
+
+    /// Where this node's records go. A node has Slurm, so they never go to the default file.
+    pub fn destination(
+        &self,
+        slurm: impl FnOnce() -> Result<Conf, conf::Error>,
+    ) -> Result<Destination, Fixable> {
+        if self.destination_is_unclear {
+            let problem = "a misspelt key in the config may name where they should go";
+            return Err(Fixable::new(problem, "fix it"));
+        }
+        let (url, database) = (self.collector.url.as_deref(), self.database.as_deref());
+        Destination::find(url, database, || slurm().map(Some))
     }
 
     pub fn zone(&self) -> Zone {
@@ -114,8 +131,7 @@ fn hides_destination(text: &str, config: &NodeConfig) -> bool {
         let mut lines = text.lines().filter(|line| !line.trim_start().starts_with("dcgm"));
         lines.any(|line| line.split('#').next().is_some_and(|line| line.contains(value)))
     };
-    config.collector.url.is_none()
-        && (has("http://") || has(".db") && !has(&config.database.to_string_lossy()))
+    config.collector.url.is_none() && (has("http://") || has(".db") && config.database.is_none())
 }
 
 #[cfg(test)]
@@ -146,7 +162,7 @@ per_kwh = 0.25
     #[test]
     fn a_node_survives_broken_syntax_in_a_table_that_it_does_not_read() {
         let (config, skipped) = lenient(&FULL.replace("\"1.20\"", "1,20")).unwrap();
-        assert_eq!(config.database, Path::new("/data/gpuacct.db"));
+        assert_eq!(config.database.unwrap(), Path::new("/data/gpuacct.db"));
         assert_eq!(lines(&skipped), [14]);
     }
 

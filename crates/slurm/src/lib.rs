@@ -9,6 +9,7 @@ pub mod admin_comment;
 pub mod child;
 pub mod command;
 pub mod conf;
+pub mod controller;
 pub mod gres;
 pub mod gres_detail;
 pub mod hostlist;

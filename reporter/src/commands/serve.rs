@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-
-use crate::app::App;
+use anyhow::{Result, ensure};
+use gpuacct_config::destination::{self, PORT};
+use gpuacct_config::{Config, DEFAULT_PATH};
+use gpuacct_record::doctor::Fixable;
+use gpuacct_slurm::conf::Conf;
+use gpuacct_store::Site;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -13,10 +16,32 @@ pub struct Options {
     listen: Option<String>,
 }
 
-pub fn run(options: &Options, config_path: Option<&Path>, app: App) -> Result<()> {
-    let mut config = app.config;
-    if let Some(address) = &options.listen {
-        config.collector.listen.clone_from(address);
+pub fn run(options: &Options, config_path: Option<&Path>, database: Option<&Path>) -> Result<()> {
+    let mut config = Config::load(config_path)?;
+    let address = options.listen.clone().map_or_else(|| listen_address(&config), Ok)?;
+    config.database = database.map(Path::to_owned).or(config.database);
+    // A file that is written later is taken in, like any other change.
+    let watched = config_path.unwrap_or(Path::new(DEFAULT_PATH));
+    gpuacct_collector::run(&config, Some(watched), &address, Site::new(&config))
+}
+
+/// `listen`, or else where hosts without a config will look.
+fn listen_address(config: &Config) -> Result<String> {
+    if let Some(address) = &config.collector.listen {
+        return Ok(address.clone());
     }
-    gpuacct_collector::run(&config, config_path, app.backend.site().clone())
+    let slurm = if config.follows_slurm() { Conf::of_this_host()? } else { None };
+    let Some(conf) = slurm else { return Ok(format!("127.0.0.1:{PORT}")) };
+    let controller = destination::controller(&conf)?;
+    ensure!(
+        controller.is_this_host(),
+        Fixable::new(
+            format!(
+                "nodes look for the collector on {}, which is Slurm's first SlurmctldHost, so one here would stay empty",
+                controller.name
+            ),
+            "run `gpuacct setup` there, or give every host `url` and `listen` under [collector]"
+        )
+    );
+    Ok(destination::listen_address(&controller, &conf))
 }

@@ -34,9 +34,10 @@ fn store_standard_input(config_path: Option<&Path>) -> Result<()> {
     io::stdin().read_to_end(&mut input).context("cannot read the records")?;
     // As on any node, a mistake in a table that nodes do not need must not hold records back.
     let config = Config::load_for_node(config_path)?;
+    let database = config.database.as_deref().context("the config names no `database`")?;
 
     let (records, unreadable) = wire::decode_batch(&input);
-    let mut store = Store::open_for_writing(&config.database, Access::Everyone)?;
+    let mut store = Store::open_for_writing(database, Access::Everyone)?;
     let outcomes = RecordOutcome::of_batch(unreadable, store.ingest(&records)?, "gpuacct");
     // The records are committed, even if refreshing the derived data or closing fails.
     let _ = store.apply(&Site::new(&config), RefreshDerived { now: WallMs(now_ms()) });

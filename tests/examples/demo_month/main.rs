@@ -49,7 +49,10 @@ pub fn simulate(dir: &Path, now_ms: i64) -> Result<Month> {
     let jobs = jobs::schedule(window.start_ms / 1000, now_ms / 1000);
     fs::write(dir.join("awards.csv"), awards(&jobs, month, window))?;
 
-    let mut store = Store::open_for_writing(&config.database, Access::Everyone)?;
+    let mut store = Store::open_for_writing(
+        config.database.as_deref().ok_or("the config names no database")?,
+        Access::Everyone,
+    )?;
     let mut ingest = |batch: Vec<_>| -> Result<()> {
         Ok(store.ingest(&batch)?.into_iter().collect::<std::result::Result<(), _>>()?)
     };

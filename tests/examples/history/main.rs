@@ -34,8 +34,13 @@ fn main() -> Result<()> {
 
 fn ingest(jobs: u32, config: &Path, with_timelines: bool) -> Result<()> {
     let config = Config::load(Some(config))?;
-    let (site, mut store) =
-        (Site::new(&config), Store::open_for_writing(&config.database, Access::Everyone)?);
+    let (site, mut store) = (
+        Site::new(&config),
+        Store::open_for_writing(
+            config.database.as_deref().ok_or("the config names no database")?,
+            Access::Everyone,
+        )?,
+    );
     let now = WallMs(END_S * 1000);
     store.refresh_derived(&site, now)?;
     let nodes = (0..KINDS.len())

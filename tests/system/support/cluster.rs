@@ -148,7 +148,9 @@ impl Cluster {
     pub fn gpuacct(&self, words: &str) -> Ran {
         let mut command = Command::new(self.path("bin/gpuacct"));
         command.arg("--db").arg(self.path("data/gpuacct.db"));
-        Ran::of(command.arg("--config").arg(self.path("etc/gpuacct.toml")).args(words.split(' ')))
+        let config = Some(self.path("etc/gpuacct.toml")).filter(|path| path.exists());
+        command.arg("--config").arg(config.unwrap_or("/dev/null".into()));
+        Ran::of(command.args(words.split(' ')))
     }
 
     /// Waits until the rows of `gpuacct job` satisfy `is_ready`.

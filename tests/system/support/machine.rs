@@ -18,7 +18,8 @@ impl Machine {
     pub fn new(init: &str) -> Self {
         let machine = Self { dir: scratch_dir() };
         fs::copy(bin_dir().join("libnvml_sim.so"), machine.path(LIBRARY)).unwrap();
-        fs::write(machine.path("gpuacct.toml"), "").unwrap();
+        // Without a `database`, a command would look for the collector of this host's own Slurm.
+        fs::write(machine.path("gpuacct.toml"), "database = 'gpuacct.db'\n").unwrap();
         machine.sh(&format!("gpusim init {init}")).ok();
         machine
     }

@@ -49,6 +49,8 @@ pub struct Runner {
     storage: Storage,
     messages: Sender<Message>,
     delivery: Sender<Nudge>,
+    /// The Slurm that the delivering thread was last told of.
+    delivery_slurm: Slurm,
     hooks: HashMap<CallerId, WaitingHook>,
     hooks_seen: u64,
     wear: Wear,
@@ -71,6 +73,7 @@ impl Runner {
             saved.slurm = Slurm::of_this_host();
         }
         let settings = Settings::of(&config);
+        let slurm = saved.slurm.clone();
         Self {
             engine: Engine::resume(
                 node.clone(),
@@ -80,7 +83,8 @@ impl Runner {
                 host::boot_id(),
                 Moment::now().boot(),
             ),
-            delivery: deliver::start(spool, config_path.clone(), node.clone()),
+            delivery: deliver::start(spool, config_path.clone(), node.clone(), slurm.clone()),
+            delivery_slurm: slurm,
             node,
             config,
             config_path,
@@ -233,6 +237,10 @@ impl Runner {
 
     fn feed(&mut self, input: Input) {
         let actions = self.engine.handle(input, Moment::now().boot());
+        if self.engine.checkpoint().slurm != self.delivery_slurm {
+            self.delivery_slurm = self.slurm();
+            let _ = self.delivery.send(Nudge::Slurm(self.delivery_slurm.clone()));
+        }
         self.perform(actions);
     }
 

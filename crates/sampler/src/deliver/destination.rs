@@ -1,32 +1,52 @@
-//! Hands a batch of records to the collector, or without one to the `gpuacct` program.
+//! Hands a batch of records to the collector, or for a database file to the `gpuacct` program.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_link::{Client, RecordOutcome};
-use gpuacct_node_config::NodeConfig;
+use gpuacct_node_config::Destination;
 use gpuacct_record::Record;
 
+use crate::slurm::Slurm;
 use crate::{reporter, trust};
 
 /// The first batch after an upgrade backs the database up and migrates it.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// Returns an outcome for each record, once they are committed. After an error, none may be.
-pub fn commit(
-    config: &NodeConfig,
-    config_path: Option<&Path>,
-    records: &[&Record],
-) -> Result<Vec<RecordOutcome>> {
-    ensure!(
-        !config.destination_is_unclear,
-        "a misspelt key in the config may name where they should go; fix it"
-    );
-    if let Some(client) = Client::new(&config.collector)? {
-        return client.ingest(records.iter().copied());
+/// The node's [`Destination`], ready to take records.
+pub enum Recipient {
+    Collector(Box<Client>),
+    File { database: PathBuf, config_path: Option<PathBuf> },
+}
+
+impl Recipient {
+    /// Reads the config, and slurm.conf if need be. Nothing is sent yet.
+    pub fn find(config_path: Option<&Path>, slurm: &Slurm) -> Result<Self> {
+        let (config, _) = trust::load_config(config_path)?;
+        Ok(match config.destination(|| slurm.read_conf())? {
+            Destination::Collector { url } => {
+                Self::Collector(Client::new(&url, &config.collector).into())
+            }
+            Destination::File(database) => {
+                Self::File { database, config_path: config_path.map(Path::to_owned) }
+            }
+        })
     }
-    trust::check_links(&config.database)?;
+
+    /// Returns an outcome for each record, once they are committed. After an error, none may be.
+    pub fn commit(&self, records: &[&Record]) -> Result<Vec<RecordOutcome>> {
+        match self {
+            Self::Collector(client) => client.ingest(records.iter().copied()),
+            Self::File { database, config_path } => {
+                trust::check_links(database)?;
+                store(config_path.as_deref(), records)
+            }
+        }
+    }
+}
+
+fn store(config_path: Option<&Path>, records: &[&Record]) -> Result<Vec<RecordOutcome>> {
     let input: Vec<u8> = records.iter().flat_map(|record| record.encode()).collect();
     let output = reporter::run("store-records", config_path, &input, STORE_TIMEOUT)?;
     let outcomes: Vec<_> =

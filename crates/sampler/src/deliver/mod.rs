@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use gpuacct_link::{Client, RecordOutcome};
-use gpuacct_node_config::NodeConfig;
 use gpuacct_record::{Heartbeat, Record, envelope};
 
+use self::destination::Recipient;
 use crate::clock::Moment;
 use crate::logger::LogOnce;
+use crate::slurm::Slurm;
 use crate::spool::{Snapshots, Spool};
 use crate::state_dir::SPOOL;
-use crate::trust;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
@@ -34,6 +34,8 @@ pub enum Nudge {
     Records(Snapshots),
     /// The name of this node's cluster, once it is known.
     Cluster(String),
+    /// Where this node's Slurm now is. Its config names the collector's host.
+    Slurm(Slurm),
     /// Someone waits for the outcome of the next try.
     Flush(Listener),
 }
@@ -42,16 +44,22 @@ pub enum Nudge {
 #[derive(Default)]
 struct News {
     cluster: Option<String>,
+    slurm: Option<Slurm>,
     snapshots: Snapshots,
 }
 
 /// Starts the thread. It ends when the returned sender is dropped.
-pub fn start(spool: Arc<Spool>, config_path: Option<PathBuf>, node: String) -> Sender<Nudge> {
+pub fn start(
+    spool: Arc<Spool>,
+    config_path: Option<PathBuf>,
+    node: String,
+    slurm: Slurm,
+) -> Sender<Nudge> {
     let (nudge, nudges) = mpsc::channel();
     let place = spool.state.shown(SPOOL);
     let heartbeat =
         Heartbeat { node, version: Some(env!("CARGO_PKG_VERSION").into()), ..Heartbeat::default() };
-    let mut courier = Courier { spool, config_path, heartbeat, last_heartbeat: None };
+    let mut courier = Courier { spool, config_path, slurm, heartbeat, last_heartbeat: None };
     thread::spawn(move || {
         keep_trying(&nudges, &place.display().to_string(), |news| courier.deliver(news))
     });
@@ -94,6 +102,7 @@ fn keep_trying(
             match nudge {
                 Nudge::Records(snapshots) => news.snapshots.append(snapshots),
                 Nudge::Cluster(name) => news.cluster = Some(name),
+                Nudge::Slurm(slurm) => news.slurm = Some(slurm),
                 Nudge::Flush(listener) => listeners.push(listener),
             }
         }
@@ -117,6 +126,7 @@ struct Spooled {
 struct Courier {
     spool: Arc<Spool>,
     config_path: Option<PathBuf>,
+    slurm: Slurm,
     heartbeat: Heartbeat,
     last_heartbeat: Option<Instant>,
 }
@@ -131,21 +141,28 @@ impl Courier {
     }
 
     fn send_everything(&mut self, news: &mut News) -> Result<()> {
-        let (config, _) = trust::load_config(self.config_path.as_deref())?;
-        let drained = self.drain(&config, &mut news.snapshots);
-        if let Some(cluster) = &news.cluster {
+        if let Some(slurm) = news.slurm.take() {
+            self.slurm = slurm;
+        }
+        // Before slurmd has started there may be no slurm.conf, which matters only with something to send.
+        let is_empty = news.snapshots.is_empty() && self.spool.state.list(SPOOL)?.is_empty();
+        let recipient = match Recipient::find(self.config_path.as_deref(), &self.slurm) {
+            Err(_) if is_empty => return Ok(()),
+            found => found?,
+        };
+        let drained = self.drain(&recipient, &mut news.snapshots);
+        if let (Recipient::Collector(client), Some(cluster)) = (&recipient, &news.cluster) {
             // Only the collector misses a heartbeat, and it will say so.
-            let _ = self.send_heartbeat(&config, cluster);
+            let _ = self.send_heartbeat(client, cluster);
         }
         drained
     }
 
     /// Tells a collector that the node is alive, and how its spool stands.
-    fn send_heartbeat(&mut self, config: &NodeConfig, cluster: &str) -> Result<()> {
+    fn send_heartbeat(&mut self, client: &Client, cluster: &str) -> Result<()> {
         if self.last_heartbeat.is_some_and(|at| at.elapsed() < HEARTBEAT_EVERY) {
             return Ok(());
         }
-        let Some(client) = Client::new(&config.collector)? else { return Ok(()) };
         let state = &self.spool.state;
         client.ingest([&Record::Heartbeat(Heartbeat {
             cluster: cluster.into(),
@@ -159,10 +176,9 @@ impl Courier {
     }
 
     /// Delivers all that can be. It is an error if anything stays in the spool.
-    fn drain(&self, config: &NodeConfig, snapshots: &mut Snapshots) -> Result<()> {
+    fn drain(&self, recipient: &Recipient, snapshots: &mut Snapshots) -> Result<()> {
         if !snapshots.is_empty() && self.spool.state.list(SPOOL)?.is_empty() {
-            let outcomes =
-                destination::commit(config, self.config_path.as_deref(), &snapshots.records())?;
+            let outcomes = recipient.commit(&snapshots.records())?;
             if outcomes.iter().all(|outcome| matches!(outcome, RecordOutcome::Stored)) {
                 *snapshots = Snapshots::default();
                 return Ok(());
@@ -183,7 +199,7 @@ impl Courier {
                 continue;
             }
             let records: Vec<_> = batch.iter().map(|file| &file.record).collect();
-            let outcomes = destination::commit(config, self.config_path.as_deref(), &records)?;
+            let outcomes = recipient.commit(&records)?;
             for (file, outcome) in batch.iter().zip(outcomes) {
                 match outcome {
                     RecordOutcome::Stored => self.spool.remove(&file.name, &file.bytes)?,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use gpuacct_slurm::child::{Error, Output};
 use gpuacct_slurm::command::{Command, succeeded};
+use gpuacct_slurm::conf::{self, Conf};
 use gpuacct_slurm::slurmd_options::SlurmdOptions;
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,10 @@ impl Slurm {
         let beside_programs = || Some(self.sbin.as_ref()?.with_file_name("etc").join("slurm.conf"));
         let conf = gpuacct_slurm::conf::conf_file(self.conf.as_deref());
         conf.or_else(beside_programs).filter(|conf| conf.exists())
+    }
+
+    pub fn read_conf(&self) -> Result<Conf, conf::Error> {
+        Conf::read(&self.conf_file().ok_or(conf::Error::NotYet)?)
     }
 
     /// A key of slurm.conf, in lower case. The outer `None` means that it cannot be read.

@@ -33,7 +33,7 @@ pub fn close(span: &Span, options: &Options, question: &Chargeback, app: &App) -
     // The close itself refuses a month that is not over.
     let review = app.backend.ask(CloseReview { month })?.filter(|it| it.window.end_ms <= now.0);
     if let Some(mut review) = review {
-        if !app.config.is_from_file && app.config.collector.url.is_none() {
+        if !app.config.is_from_file && !app.backend.has_collector() {
             let doubt = "no config file was found, so the site's rates, payers and time zone are unknown; name it with --config";
             review.doubts.insert(0, doubt.into());
         }

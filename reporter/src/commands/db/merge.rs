@@ -46,7 +46,7 @@ pub fn run(Options { files, dry_run }: &Options, app: &App, out: &mut dyn Write)
     let mut refused = 0;
     for file in files {
         let name = text::printable(&file.display().to_string()).into_owned();
-        if is_local && identity(file) == identity(&app.config.database) {
+        if is_local && identity(file) == identity(app.backend.file()) {
             writeln!(out, "{name}: it is this database itself, so there is nothing to add")?;
             continue;
         }

@@ -68,7 +68,7 @@ pub fn run(command: &Command, app: &App) -> Result<()> {
     let mut out = output::stdout();
     match command {
         Command::Backup(options) => {
-            backups::run(options, &app.config.database, app.clock.today(), &mut out)?
+            backups::run(options, app.backend.file(), app.clock.today(), &mut out)?
         }
         Command::Check => check(&app.backend, &mut out)?,
         Command::Rebuild { dry_run: true } => {

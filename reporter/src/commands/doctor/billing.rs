@@ -23,7 +23,7 @@ const MAX_SURPRISES: usize = 10;
 pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
     let billing = &app.config.billing;
     // With a collector, only its host needs the mapping file.
-    let needs_mapping = app.config.collector.url.is_none() || app.config.database.exists();
+    let needs_mapping = !app.backend.has_collector() || app.backend.file().exists();
     if needs_mapping {
         match billing.mapping() {
             Ok(mapping) => check_classes(diagnosis, app, &mapping.classes()),

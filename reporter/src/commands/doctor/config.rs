@@ -62,8 +62,10 @@ fn check_values(diagnosis: &mut Diagnosis, config: &Config, path: Option<&Path>)
             format!("chmod 644 {}", path.display()),
         );
     }
-    if let Err(error) = collector.listen.to_socket_addrs() {
-        let message = format!("a collector could not listen on `{}`: {error}", collector.listen);
+    if let Some(address) = &collector.listen
+        && let Err(error) = address.to_socket_addrs()
+    {
+        let message = format!("a collector could not listen on `{address}`: {error}");
         diagnosis.warn("config", message, "write `listen` as HOST:PORT");
     }
     let service = (collector.user != defaults.collector.user).then_some(&collector.user);
@@ -80,22 +82,6 @@ fn check_values(diagnosis: &mut Diagnosis, config: &Config, path: Option<&Path>)
             "config",
             format!("there is no user `{name}` here"),
             "correct the name under [collector]",
-        );
-    }
-    if collector.url.is_none() && is_private(&config.database) {
-        let fix = "if a collector owns the file, set `url` under [collector]";
-        diagnosis.warn("database", "only its owner can read it", fix);
-    }
-    if collector.url.is_some() && config.database != defaults.database && defaults.database.exists()
-    {
-        let message = format!(
-            "{} is from before the collector, and is not used",
-            defaults.database.display()
-        );
-        diagnosis.warn(
-            "database",
-            message,
-            "see `Moving to a collector` in the manual's install.md",
         );
     }
 }

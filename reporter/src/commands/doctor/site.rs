@@ -1,5 +1,6 @@
 //! Checks that records have somewhere to go.
 
+use gpuacct_config::Destination;
 use gpuacct_link::{Client, Credentials};
 use gpuacct_protocol::query::WhoAsks;
 use gpuacct_record::doctor::Diagnosis;
@@ -17,15 +18,27 @@ const CLOCK_FIX: &str = "run chrony or another NTP client";
 /// Checks the database or the collector, and returns whether it answers questions. With `is_local`
 /// the collector is not contacted.
 pub fn check_destination(diagnosis: &mut Diagnosis, app: &App, is_local: bool) -> bool {
-    let Some(url) = &app.config.collector.url else {
-        check_own_clock(diagnosis);
-        return check_database(diagnosis, app);
+    let url = match app.backend.destination() {
+        Ok(Destination::Collector { url }) => url,
+        Ok(Destination::File(_)) => {
+            check_own_clock(diagnosis);
+            return check_database(diagnosis, app);
+        }
+        // Records wait meanwhile, so this is no reason to drain a node.
+        Err(lost) if is_local => {
+            diagnosis.warn("collector", lost.problem, lost.fix);
+            return false;
+        }
+        Err(lost) => {
+            diagnosis.fail("collector", lost.problem, lost.fix);
+            return false;
+        }
     };
     if !check_credentials(diagnosis, &app.config.collector) || is_local {
         check_own_clock(diagnosis);
         return false;
     }
-    if !ping_collector(diagnosis, &app.config.collector) {
+    if !ping_collector(diagnosis, url, &app.config.collector) {
         return false;
     }
     let answer = app.backend.ask(WhoAsks {}).map(drop);
@@ -38,10 +51,10 @@ pub fn check_destination(diagnosis: &mut Diagnosis, app: &App, is_local: bool) -
 
 /// Checks the local database, and returns whether it exists and answers.
 fn check_database(diagnosis: &mut Diagnosis, app: &App) -> bool {
-    let path = app.config.database.display();
+    let path = app.backend.file().display();
     let exists = app.backend.has_database();
     let check = || {
-        Store::check_place(&app.config.database)?;
+        Store::check_place(app.backend.file())?;
         if exists { app.backend.ask(WhoAsks {}).map(drop) } else { Ok(()) }
     };
     match check() {
@@ -67,23 +80,23 @@ fn check_credentials(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Coll
 
 /// Compares this host's clock with the collector's. Returns whether the collector is there, and
 /// runs with its current config.
-fn ping_collector(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Collector) -> bool {
-    let ping = || match Client::new(collector)? {
-        Some(client) => client.ping().map(Some),
-        None => Ok(None),
-    };
-    let their_ms = match ping() {
-        Ok(Some(greeting)) if greeting.has_stale_config => {
+fn ping_collector(
+    diagnosis: &mut Diagnosis,
+    url: &str,
+    collector: &gpuacct_config::Collector,
+) -> bool {
+    let their_ms = match Client::new(url, collector).ping() {
+        Ok(greeting) if greeting.has_stale_config => {
             let stale = backend::stale_config();
             diagnosis.fail("collector", stale.problem, stale.fix);
             return false;
         }
         Ok(greeting) => {
-            if greeting.as_ref().is_some_and(|greeting| greeting.needs_restart) {
+            if greeting.needs_restart {
                 let problem = "a key has changed that the collector reads only when it starts";
                 diagnosis.warn("collector", problem, "restart the collector");
             }
-            greeting.and_then(|greeting| greeting.clock_ms)
+            greeting.clock_ms
         }
         Err(error) => {
             diagnosis.fail_from("collector", error.as_ref(), "check `url` under [collector]");

@@ -75,10 +75,7 @@ pub fn check_mail_prog(diagnosis: &mut Diagnosis, collector: &gpuacct_config::Co
     let uid = uzers::get_user_by_name(&user).map(|it| it.uid().to_string());
     let mut admins =
         ["root", &collector.user].into_iter().chain(collector.admins.iter().map(|it| &**it));
-    if collector.url.is_some()
-        && collector.private
-        && !admins.any(|it| it == user || Some(it) == uid.as_deref())
-    {
+    if collector.private && !admins.any(|it| it == user || Some(it) == uid.as_deref()) {
         diagnosis.warn(
             "mail",
             format!("Slurm's mail gets no summary, since {user} may not see the jobs"),
