@@ -7,7 +7,12 @@ use crate::support::records::{Job, MARCH_S, Site};
 use crate::support::*;
 
 fn inventory(node: &str, devices: Vec<(Option<u32>, Device)>) -> Record {
-    let item = |(number, device)| InventoryItem { number, gpu_type: Some("a100".into()), device };
+    let item = |(number, device)| InventoryItem {
+        number,
+        gpu_type: Some("a100".into()),
+        device,
+        ..InventoryItem::default()
+    };
     let gpus = devices.into_iter().map(item).collect();
     Record::Node(NodeReport {
         cluster: "lab".into(),
@@ -96,6 +101,7 @@ fn one_mig_type_on_two_kinds_of_card_counts_for_the_card_that_has_it() {
                 card_fraction: Some(Fraction { parts: 3, of: 3 * count }),
                 ..Device::default()
             },
+            ..InventoryItem::default()
         };
         let mut gpus = Vec::from_iter((0..count).map(instance));
         let job = Job::new(count, "alice", "physics", 0, 24).with(|job| {
@@ -109,7 +115,12 @@ fn one_mig_type_on_two_kinds_of_card_counts_for_the_card_that_has_it() {
         for (gpu, listed) in segment.gpus.iter_mut().zip(&gpus) {
             gpu.device = Some(listed.device.clone());
         }
-        gpus.push(InventoryItem { number: None, gpu_type: Some(card_type.into()), device: card });
+        gpus.push(InventoryItem {
+            number: None,
+            gpu_type: Some(card_type.into()),
+            device: card,
+            ..InventoryItem::default()
+        });
         let (cluster, observed_ms) = ("lab".into(), MARCH_S * 1000);
         records.push(Record::Node(NodeReport { cluster, node: node.into(), observed_ms, gpus }));
         site.ingest(&records);

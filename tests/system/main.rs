@@ -20,6 +20,7 @@ mod dimensions;
 mod doctor;
 mod drivers;
 mod faults;
+mod figures;
 mod findings;
 mod fleet;
 mod flush;

@@ -65,6 +65,7 @@ fn site_with_one_job() -> Site {
             model: Some("A100".into()),
             ..Device::default()
         },
+        ..InventoryItem::default()
     };
     records.push(Record::Node(NodeReport {
         cluster: "lab".into(),

@@ -85,6 +85,15 @@ fn corrected(words: &str, mut then: Value) -> Value {
     then
 }
 
+/// Takes a wrong result out of an answer of formats 2 to 4: the share of waste counted unmeasured
+/// hours as not wasted.
+fn without_share_of_waste(mut then: Value) -> Value {
+    for row in then.get_mut("rows").and_then(Value::as_array_mut).into_iter().flatten() {
+        row.as_object_mut().unwrap().remove("wasted_percent");
+    }
+    then
+}
+
 /// Asserts that the site's database is sound, and gives the answers that were kept with `format`.
 pub fn assert_answers_as_then(format: &Path, site: &Site) {
     site.sh("gpuacct db check").ok();
@@ -92,8 +101,11 @@ pub fn assert_answers_as_then(format: &Path, site: &Site) {
         serde_json::from_slice(&fs::read(format.join("answers.json")).unwrap()).unwrap();
     for (words, then) in answers.as_object().unwrap() {
         let ran = site.sh(&format!("gpuacct {words}"));
-        let then =
-            &if format.ends_with("1") { corrected(words, then.clone()) } else { then.clone() };
+        let then = &match format.file_name().unwrap().to_str() {
+            Some("1") => corrected(words, then.clone()),
+            Some("2" | "3" | "4") => without_share_of_waste(then.clone()),
+            _ => then.clone(),
+        };
         assert_keeps(&if then.is_string() { ran.ok().into() } else { ran.json() }, then, words);
     }
 }

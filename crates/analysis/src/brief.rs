@@ -38,10 +38,7 @@ pub fn figures(run: &RunDetail) -> Vec<String> {
             .map(|usage| or_unknown(usage.efficiency_percent(), |p| format!("{p:.0}%")));
         lines.push(format!("by GPU: {}", each.collect::<Vec<_>>().join(" ")));
     }
-    let partial = total.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT);
-    if let Some(percent) = partial {
-        lines.push(format!("only {} of that time was measured", text::percent(percent)));
-    }
+    lines.extend(total.coverage_text());
     lines
 }
 

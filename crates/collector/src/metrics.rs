@@ -71,7 +71,7 @@ struct Quantity {
     value: fn(&Usage) -> Option<u64>,
 }
 
-const QUANTITIES: [Quantity; 4] = [
+const QUANTITIES: [Quantity; 5] = [
     Quantity {
         name: "gpuacct_gpu_seconds_total",
         help: "GPU time allocated to jobs.",
@@ -91,6 +91,11 @@ const QUANTITIES: [Quantity; 4] = [
         name: "gpuacct_energy_joules_total",
         help: "Energy that the GPUs of jobs used.",
         value: |usage| usage.energy_mj,
+    },
+    Quantity {
+        name: "gpuacct_energy_measured_gpu_seconds_total",
+        help: "GPU time whose energy is known.",
+        value: |usage| Some(usage.energy_ms),
     },
 ];
 

@@ -5,7 +5,7 @@ use gpuacct_units::clock;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
-use gpuacct_view::pricing::Pricing;
+use gpuacct_view::pricing::{COST_LABEL, Pricing};
 
 use crate::error::Error;
 use crate::message::{Mail, Paragraph, Recipient};
@@ -42,10 +42,11 @@ pub fn mail(job: &Judged, policy: &Policy, pricing: &Pricing) -> Result<Mail, Er
         .zip(summary.usage)
         .map(|(cost, usage)| cost.portion(idle_gpu_time.0, usage.allocated_ms));
     let opening = format!(
-        "Your job {} {} So far that is {}.",
+        "Your job {} {} So far that is {}{}.",
         texts::named(summary),
         holding(evidence),
         pricing.time_and_money(idle_gpu_time, cost),
+        cost.map_or(String::new(), |_| format!(" {COST_LABEL}")),
     );
     let mut paragraphs = vec![opening.into(), what_to_do(job, evidence, policy)];
     let waste = job.run.findings.iter().find(|finding| finding.id.is_waste());

@@ -6,11 +6,12 @@ use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_billing::awards::Award;
 use gpuacct_billing::budget::Balance;
 use gpuacct_config::Notify;
-use gpuacct_protocol::query::{Group, Loss, Ranking, Wasteful};
+use gpuacct_protocol::query::{Group, Groups, Loss, Ranking, Wasteful};
 use gpuacct_units::clock::Clock;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
+use gpuacct_view::coverage::{self, Basis};
 use gpuacct_view::pricing::Pricing;
 use gpuacct_view::{budget, findings, hours};
 use time::Date;
@@ -79,9 +80,13 @@ fn overview(used: &Group, waste: Option<&Group>, pricing: &Pricing) -> Vec<Parag
         let cause =
             |loss: &Loss| format!("{} {}", loss.id, text::amount(hours(GpuMs(loss.gpu_ms))));
         let causes: Vec<_> = waste.causes().iter().map(cause).collect();
-        let all = findings::wasted_time_and_money(waste, pricing);
+        let all = findings::wasted_time_and_money(waste, &used.usage, pricing);
         paragraphs.push(format!("Wasted: {all}. By cause, in GPU-hours: {}.", causes.join(", ")));
     }
+    let gaps = [Basis::Activity, Basis::Waste, Basis::Energy].map(|it| it.gap_in(&used.usage));
+    let mut notes = coverage::notes(gaps.into_iter().chain(pricing.cost_gap(&used.usage)));
+    notes.extend(used.cost.and(pricing.cost_note()).map(Into::into));
+    paragraphs.extend((!notes.is_empty()).then(|| notes.join(" ")));
     paragraphs.into_iter().map(Paragraph::from).collect()
 }
 
@@ -130,18 +135,20 @@ fn how_to_opt_out(config: &Notify) -> Paragraph {
     }
 }
 
-/// The admins' weekly summary. `waste` is added up by user.
+/// The admins' weekly summary. `used` and `waste` are added up by user.
 pub fn summary(
     week: &str,
-    used: &Group,
+    used: &Groups,
     waste: &Ranking,
     fleet: &Fleet,
     rules: &Rules,
     clock: &Clock,
     pricing: &Pricing,
 ) -> Mail {
-    let mut paragraphs = overview(used, Some(&waste.sums.total), pricing);
-    paragraphs.extend(findings::waste_in_gpus(waste, clock, pricing).map(Paragraph::from));
+    let mut paragraphs = overview(&used.total, Some(&waste.sums.total), pricing);
+    paragraphs.extend(
+        findings::waste_in_gpus(waste, &used.total.usage, clock, pricing).map(Paragraph::from),
+    );
     if let Some(percent) = Pool::of(&fleet.cards).allocated_percent() {
         paragraphs
             .push(format!("{} of the capacity was allocated.", text::percent(percent)).into());
@@ -150,7 +157,8 @@ pub fn summary(
     wasters.sort_by_key(|group| std::cmp::Reverse(group.wasted_ms()));
     for group in wasters.into_iter().take(MAX_LISTED) {
         let user = group.keys.first().cloned().flatten().unwrap_or("An unknown user".into());
-        let amount = findings::wasted_time_and_money(group, pricing);
+        let own = used.groups.iter().find(|own| own.keys == group.keys).unwrap_or(group);
+        let amount = findings::wasted_time_and_money(group, &own.usage, pricing);
         let cause =
             group.causes().first().map_or(String::new(), |loss| format!(", mostly {}", loss.id));
         paragraphs.push(format!("{user} wasted {amount}{cause}.").into());
@@ -175,6 +183,8 @@ pub struct Statement<'a> {
     pub project: &'a str,
     pub total: &'a str,
     pub gpu_hours: &'a str,
+    /// What the charges leave out.
+    pub notes: &'a [String],
     /// A sentence for each award.
     pub budgets: &'a [String],
     /// The HTML page, which is attached.
@@ -183,11 +193,12 @@ pub struct Statement<'a> {
 
 /// The mail that carries a project's statement.
 pub fn statement(statement: Statement, to: Recipient) -> Mail {
-    let Statement { month, project, total, gpu_hours, budgets, page } = statement;
+    let Statement { month, project, total, gpu_hours, notes, budgets, page } = statement;
     let mut paragraphs = vec![format!(
         "The project {} is billed {total} for {month}, with {gpu_hours} GPU-hours.",
         text::fit(project, 60)
     )];
+    paragraphs.extend_from_slice(notes);
     paragraphs.extend_from_slice(budgets);
     paragraphs.push("The attached page has the prices, the users and the trend.".into());
     Mail {

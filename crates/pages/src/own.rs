@@ -5,7 +5,8 @@ use gpuacct_billing::budget::Balance;
 use gpuacct_protocol::query::{Group, ListedRun};
 use gpuacct_units::clock::Clock;
 use gpuacct_units::period::Window;
-use gpuacct_view::{Field, budget, common_fields};
+use gpuacct_view::scope::Clipped;
+use gpuacct_view::{Field, budget, common_fields, findings};
 
 use crate::context::{Context, made};
 use crate::html::table::HtmlTable;
@@ -65,6 +66,7 @@ fn period_in_words(period: Window, clock: &Clock) -> String {
 }
 
 /// The page of the jobs that `user` runs now, and ran in `period`. The latest come first.
+/// `running` has the figures of the whole jobs, and `recent` only what lies in the period.
 pub fn jobs(
     user: &str,
     period: Window,
@@ -74,9 +76,9 @@ pub fn jobs(
 ) -> Result<String> {
     let about = format!("The GPU jobs of {user}, {}.", period_in_words(period, context.clock));
     let mut page = Page::new("My jobs", about, context.clock, &context.links);
-    for (heading, rows, if_none) in [
-        ("Running now", running, "No GPU job of yours is running."),
-        ("Recent jobs", recent, "You ran no GPU job in this period."),
+    for (heading, rows, window, if_none) in [
+        ("Running now", running, Window::ALL_TIME, "No GPU job of yours is running."),
+        ("Recent jobs", recent, period, "You ran no GPU job in this period."),
     ] {
         let is_cut = rows.len() >= MAX_JOBS as usize;
         let remark = if rows.is_empty() {
@@ -84,7 +86,8 @@ pub fn jobs(
         } else {
             is_cut.then(|| format!("These are the latest {MAX_JOBS}."))
         };
-        let table = (!rows.is_empty()).then(|| job_table(rows, context));
+        let clipped = Clipped::note_for(rows.iter().map(|row| &row.run), window);
+        let table = (!rows.is_empty()).then(|| job_table(rows, context).with_note(clipped));
         page.sections.push(Section { heading, sentences: Vec::from_iter(remark), table });
     }
     page.onward =
@@ -94,8 +97,9 @@ pub fn jobs(
 
 fn job_table(rows: &[ListedRun], context: &Context) -> HtmlTable {
     let of_run = common_fields::run(context.pricing).into_iter();
-    let meanings = |row: &ListedRun| {
-        Vec::from_iter(row.findings.unwrap_or_default().iter().map(words::meaning)).join(". ")
+    let meanings = |row: &ListedRun| match findings::of_listed(row) {
+        Some(ids) => Vec::from_iter(ids.iter().map(words::meaning)).join(". "),
+        None => "Not measured".into(),
     };
     let of_run = of_run.map(|field| field.within(|row: &ListedRun| Some(&row.run)));
     let fields = Vec::from_iter(of_run.chain([Field::new("findings", "Findings", meanings)]));
@@ -103,6 +107,7 @@ fn job_table(rows: &[ListedRun], context: &Context) -> HtmlTable {
     let of_accounts =
         rows.iter().map(|row| context.links.dashboard(Some(row.run.job.account.as_ref()?), None));
     HtmlTable::new(&fields, &JOB_COLUMNS, rows, rows.len(), context)
+        .with_note(context.pricing.cost_note().map(Into::into))
         .leading_with(|_| true)
         .with_links("job_id", of_jobs.clone())
         .with_links("name", of_jobs)
@@ -151,5 +156,6 @@ fn account_table(groups: &[Group], context: &Context) -> HtmlTable {
     let hrefs =
         groups.iter().map(|group| context.links.dashboard(Some(group.keys[0].as_ref()?), None));
     HtmlTable::new(&fields, &ACCOUNT_COLUMNS, groups, groups.len(), context)
+        .with_note(context.pricing.cost_note().map(Into::into))
         .with_links("account", hrefs)
 }

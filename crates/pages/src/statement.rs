@@ -3,17 +3,18 @@
 //! [`Pages::new`] sorts the [`Contents`] by project, and puts each one's figures into words. The
 //! pages are then rendered all in one file, or one at a time for mail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use askama::{Result, Template};
 use gpuacct_billing::bill::{Billed, Kind, StatementLine};
 use gpuacct_billing::budget::Balance;
 use gpuacct_billing::mapping::Project;
 use gpuacct_protocol::query::Filter;
-use gpuacct_protocol::query::Statement;
+use gpuacct_protocol::query::{Statement, UnknownShare};
 use gpuacct_units::millis::HOUR_MS;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
+use gpuacct_view::pricing::Pricing;
 use gpuacct_view::{budget, numbers, prices, scope};
 use rust_decimal::Decimal;
 
@@ -33,6 +34,10 @@ pub struct Contents {
     pub currency: Option<String>,
     pub has_open_months: bool,
     pub has_unpriced_usage: bool,
+    pub unmapped_accounts: BTreeSet<Option<String>>,
+    /// The GPU time that is left out for its jobs' state, by project.
+    pub exempt_ms: BTreeMap<Option<String>, u64>,
+    pub unknown_shares: Vec<UnknownShare>,
     /// By project and account, with their charges.
     pub by_account: Vec<StatementLine>,
     /// By project and user.
@@ -73,6 +78,9 @@ pub struct ProjectPage {
     pub gpu_hours: String,
     figures: Vec<Figure>,
     charges: Vec<ChargeRow>,
+    has_rounding: bool,
+    /// What its charges leave out. These name nothing of another project.
+    pub notes: Vec<String>,
     users: Vec<Bar>,
     trend: Vec<Bar>,
     /// A sentence for each award.
@@ -113,7 +121,11 @@ fn with_currency(amount: Option<Decimal>, currency: &Option<String>) -> String {
 }
 
 fn name_at(line: &StatementLine, at: usize) -> String {
-    line.key.keys.get(at).cloned().flatten().unwrap_or("(unknown)".into())
+    name_or_unknown(line.key.keys.get(at).and_then(Option::as_ref))
+}
+
+fn name_or_unknown(name: Option<&String>) -> String {
+    name.map_or("(unknown)".into(), Clone::clone)
 }
 
 /// Groups lines by their first key, which is the project.
@@ -133,7 +145,7 @@ fn sum<'a>(lines: impl IntoIterator<Item = &'a StatementLine>) -> Billed {
 
 impl ChargeRow {
     fn of(line: &StatementLine) -> Self {
-        let StatementLine { key, billed, charges, .. } = line;
+        let StatementLine { key, billed, .. } = line;
         let gpu_type = key.gpu_type.as_deref().unwrap_or("GPUs of unknown type");
         let what = match (&key.reason, key.kind) {
             // The config's lines mean nothing to a leader.
@@ -141,14 +153,11 @@ impl ChargeRow {
             (reason, _) => reason.as_deref().unwrap_or(gpu_type),
         };
         let corrects = key.corrects.map(|month| format!(", correction of {month}"));
-        let charges = charges.explaining(billed.cost).unwrap_or_default();
+        let parts = prices::calculation(line).unwrap_or_default();
         Self {
             account: name_at(line, 1),
             what: format!("{what}{}", corrects.unwrap_or_default()),
-            calculations: charges
-                .iter()
-                .map(|it| prices::as_sum(it).replace(" x ", " × "))
-                .collect(),
+            calculations: parts.iter().map(|part| part.replace(" x ", " × ")).collect(),
             gpu_hours: if key.kind.is_usage() { hours(billed) } else { String::new() },
             amount: money(billed.amount),
         }
@@ -192,10 +201,17 @@ impl TrendMonth {
     }
 }
 
+/// The sums of a project that has no lines.
+fn nothing(pricing: &Pricing) -> Billed {
+    Billed {
+        amount: pricing.has_rates.then(|| pricing.decimals.round(Decimal::ZERO)),
+        ..Billed::default()
+    }
+}
+
 /// The trend of one project, from its first month with anything to show.
 fn trend_bars(months: &[TrendMonth], project: &str, context: &Context) -> Vec<Bar> {
-    let zero = context.pricing.has_rates.then(|| context.pricing.decimals.round(Decimal::ZERO));
-    let nothing = Billed { amount: zero, ..Billed::default() };
+    let nothing = nothing(context.pricing);
     let is_blank =
         |it: &&TrendMonth| it.lines.as_ref().is_none_or(|all| !all.contains_key(project));
     let row = |it: &TrendMonth| {
@@ -205,14 +221,49 @@ fn trend_bars(months: &[TrendMonth], project: &str, context: &Context) -> Vec<Ba
     bars(months.iter().skip_while(is_blank).map(row).collect())
 }
 
+/// What a project's `lines` leave out.
+fn notes(
+    project: &str,
+    lines: &[StatementLine],
+    contents: &Contents,
+    pricing: &Pricing,
+) -> Vec<String> {
+    let is_own = |name: &Option<String>| name_or_unknown(name.as_ref()) == project;
+    let mut notes = Vec::new();
+    let unmeasured_ms = u64::try_from(sum(lines).unmeasured_ms).unwrap_or(0);
+    if pricing.bills_energy && unmeasured_ms >= 1000 {
+        let hours = text::gpu_hours(unmeasured_ms);
+        notes.push(format!(
+            "Energy was not measured for {hours}, so no energy is billed for those hours."
+        ));
+    }
+    for (_, &exempt_ms) in contents.exempt_ms.iter().filter(|(name, _)| is_own(name)) {
+        notes
+            .push(format!("{} of jobs in exempt states are left out.", text::gpu_hours(exempt_ms)));
+    }
+    let shares = contents.unknown_shares.iter().filter(|it| is_own(&it.project));
+    notes.extend(
+        UnknownShare::describe(shares).map(|jobs| format!("Nothing is billed for {jobs}.")),
+    );
+    // An account that the mapping lacks is a project of its own.
+    if contents.unmapped_accounts.iter().any(is_own) {
+        notes.push(format!("The account {project} is not in the mapping of accounts to payers."));
+    }
+    notes
+}
+
 impl Pages {
-    pub fn new(contents: Contents, context: &Context) -> Self {
-        let Contents { filter, currency, trend, mapped, balances, .. } = contents;
-        let users = by_project(contents.by_user);
+    pub fn new(mut contents: Contents, context: &Context) -> Self {
+        let users = by_project(std::mem::take(&mut contents.by_user));
+        let mut lines_by_project = by_project(std::mem::take(&mut contents.by_account));
+        for UnknownShare { project, .. } in &contents.unknown_shares {
+            lines_by_project.entry(name_or_unknown(project.as_ref())).or_default();
+        }
+        let Contents { filter, currency, trend, mapped, balances, .. } = &contents;
         let today = context.clock.today();
 
         let mut projects = Vec::new();
-        for (name, lines) in by_project(contents.by_account) {
+        for (name, lines) in lines_by_project {
             let mapped = mapped.iter().find(|it| it.name == name).cloned().unwrap_or_default();
             // An account's budget belongs to its own project, and not to a guest's.
             let is_own = |Balance { award, project, .. }: &&Balance| {
@@ -222,15 +273,17 @@ impl Pages {
                 project.as_ref().map_or_else(is_unmapped_own, |project| *project == name)
                     && award.until >= contents.first_month.first_day()
             };
-            let total = sum(&lines);
+            let total = if lines.is_empty() { nothing(context.pricing) } else { sum(&lines) };
             let mut page = ProjectPage {
                 emails: mapped.emails.iter().cloned().collect(),
                 leaders: Vec::from_iter(mapped.leaders.iter().cloned()).join(", "),
-                total: with_currency(total.amount, &currency),
+                total: with_currency(total.amount, currency),
                 gpu_hours: hours(&total),
                 charges: lines.iter().map(ChargeRow::of).collect(),
-                users: user_bars(users.get(&name).map_or(&[], |all| all), &currency),
-                trend: trend_bars(&trend, &name, context),
+                has_rounding: lines.iter().filter_map(prices::rounding).any(|it| !it.is_zero()),
+                notes: notes(&name, &lines, &contents, context.pricing),
+                users: user_bars(users.get(&name).map_or(&[], |all| all), currency),
+                trend: trend_bars(trend, &name, context),
                 budgets: balances
                     .iter()
                     .filter(is_own)
@@ -241,21 +294,17 @@ impl Pages {
             page.figures = vec![
                 Figure::new("To pay", Some(page.total.clone()), None),
                 Figure::new("GPU-hours", Some(page.gpu_hours.clone()), None),
-                Figure::new(
-                    "Efficiency",
-                    total.usage.efficiency_percent().map(text::percent),
-                    "of the time that was measured".to_owned(),
-                ),
+                Figure::efficiency(&total.usage),
             ];
             projects.push(ProjectPage { name, ..page });
         }
 
-        let mut warnings = Vec::from_iter(contents.partial);
+        let mut warnings = Vec::from_iter(contents.partial.clone());
         // Choosing projects leaves each page whole.
         let projects_only = Filter { projects: filter.projects.clone(), ..Filter::default() };
-        if filter != (Filter { window: filter.window, ..projects_only }) {
+        if projects.is_empty() || *filter != (Filter { window: filter.window, ..projects_only }) {
             warnings
-                .push(format!("It covers jobs {}.", scope::describe(&filter, &context.clock.zone)));
+                .push(format!("It covers jobs {}.", scope::describe(filter, &context.clock.zone)));
         }
         if contents.has_open_months {
             warnings

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Fraction;
+use crate::{Fraction, SharesPerCard};
 
 /// A card or a MIG instance, as NVML described it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,6 +59,8 @@ pub struct InventoryItem {
     pub number: Option<u32>,
     pub gpu_type: Option<String>,
     pub device: Device,
+    #[serde(default, skip_serializing_if = "SharesPerCard::is_empty")]
+    pub shares: SharesPerCard,
 }
 
 /// A node's sign that it is alive. It is sent straight to a collector, and never spooled.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Fraction;
+use crate::{Fraction, Shares};
 
 /// How far apart the clocks of a cluster can be before MUNGE stops Slurm from working.
 pub const CLOCK_SLACK_S: i64 = 300;
@@ -55,6 +55,9 @@ pub struct JobFacts {
     /// Its nodes, GRES and licenses, sorted, as in `gres/gpu=1,gres/nvme=100,node=1`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub other_tres: Option<String>,
+    /// What sacct shows in place of whole GPUs. `gpus` has it too, once its part of a card is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shares: Option<Shares>,
 }
 
 /// What a run held until it was resized.
@@ -105,6 +108,9 @@ pub struct Summary {
     /// How many of the job's GPUs the mean is over.
     pub rated_gpus: u32,
     pub mean_busy_ppm: u32,
+    /// How many of those were never busy.
+    #[serde(default)]
+    pub unused_gpus: u32,
     pub peak_memory_bytes: Option<u64>,
 }
 
@@ -173,6 +179,11 @@ impl fmt::Display for ExitCode {
 }
 
 impl JobFacts {
+    /// Whether Slurm shows that it holds any GPU, or a part of one.
+    pub fn holds_gpus(&self) -> bool {
+        !self.gpus.is_empty() || self.shares.is_some()
+    }
+
     pub fn has_stand_in_id(&self) -> bool {
         self.array.is_some_and(|task| task.stand_in_id() == self.job_id)
     }
@@ -226,7 +237,7 @@ impl JobFacts {
         }
         fill!(restart_count, name, uid, user, account, partition, qos, wckey, array, het);
         fill!(submit_s, eligible_s, end_s, suspended_s, time_limit_s, exit_code, node_list);
-        fill!(state, cpus, host_memory_bytes, summary, billing, other_tres);
+        fill!(state, cpus, host_memory_bytes, summary, billing, other_tres, shares);
         if self.earlier.is_empty() {
             self.earlier = rest.earlier;
         }

@@ -20,6 +20,7 @@ mod metrics;
 mod progress;
 mod record;
 mod segment;
+mod shares;
 mod timeline;
 
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
@@ -36,4 +37,5 @@ pub use segment::{
     BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, NodeSize, OwnPart,
     Segment, Status, Stay, Xid, XidClass,
 };
+pub use shares::{ShareKind, Shares, SharesPerCard};
 pub use timeline::{Point, Timeline};

@@ -2,6 +2,7 @@
 //! `Index=` that is printed, not the device's minor, and not NVML's index.
 
 use gpuacct_record::NodeSize;
+use gpuacct_record::SharesPerCard;
 use serde::{Deserialize, Serialize};
 
 use crate::hostlist;
@@ -136,6 +137,15 @@ impl Table {
     /// its files, which belongs to its compute instance.
     pub fn own_files(&self) -> Vec<String> {
         self.gpus.iter().filter_map(|row| row.path.rsplit(',').next()).map(Into::into).collect()
+    }
+
+    /// Into how many shares the GPU with this number is divided.
+    pub fn shares_of(&self, number: u32) -> SharesPerCard {
+        let files = self.gpus.get(number as usize).map(|gpu| &gpu.files);
+        let count = |rows: &[GresRow]| {
+            rows.iter().find(|row| Some(&row.files) == files && row.count > 0).map(|row| row.count)
+        };
+        SharesPerCard { shards: count(&self.shards), mps: count(&self.mps) }
     }
 
     pub fn has_shares(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Slurm's ways of writing resources and durations.
 
-use gpuacct_record::{Fraction, GpuCount};
+use gpuacct_record::{Fraction, GpuCount, ShareKind, Shares};
 
 /// One generic resource, such as two `gpu` of type `a100`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +36,16 @@ pub fn counts(list: &str, name: &str) -> Vec<GpuCount> {
             amount: Fraction::whole(gres.count),
         })
         .collect()
+}
+
+/// The shards or the MPS share in a list, if it has either.
+pub fn shares(list: &str) -> Option<Shares> {
+    ShareKind::ALL.into_iter().find_map(|kind| {
+        let counts = counts(list, kind.name());
+        let count = counts.iter().map(|it| it.amount.parts).reduce(u32::saturating_add)?;
+        let gpu_type = if let [only] = &counts[..] { only.gpu_type.clone() } else { None };
+        Some(Shares { kind, count, gpu_type })
+    })
 }
 
 /// Whether a GRES type names a MIG profile, as `1g.10gb` and `a100_3g.40gb` do.

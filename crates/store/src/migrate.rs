@@ -31,6 +31,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/014_closed_terms.sql"),
     include_str!("../../../sql/015_payers.sql"),
     include_str!("../../../sql/016_tres.sql"),
+    include_str!("../../../sql/017_coverage.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 
@@ -107,7 +108,10 @@ fn migrate(db: Db, old: u32) -> Result<()> {
         statements::add_checksums(&db)?;
     }
     if old < 8 {
-        statement_lines::add_to_closed_months(&db)?;
+        statement_lines::add_classes(&db)?;
+    }
+    if old < 17 {
+        statement_lines::derive_all(&db)?;
     }
     db.run_script(&format!("PRAGMA user_version = {CURRENT}"))?;
     Ok(db.commit()?)

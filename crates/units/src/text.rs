@@ -7,6 +7,8 @@ use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
 use unicode_width::UnicodeWidthChar;
 
 pub const UNKNOWN: &str = "-";
+/// How many names of a long list a message gives.
+pub const MAX_NAMED: usize = 4;
 /// Anything less is pointed out. It is the least that prints as 100.0%.
 pub const FULL_COVERAGE_PERCENT: f64 = 99.95;
 
@@ -128,11 +130,14 @@ pub fn or_unknown<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> Stri
 
 /// The first few, and how many more there are.
 pub fn some_of(names: &[String]) -> String {
-    match names.split_at_checked(4) {
-        Some((named, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", named.join(", "), rest.len())
-        }
-        _ => names.join(", "),
+    first_of(&names[..names.len().min(MAX_NAMED)], names.len())
+}
+
+/// The first of `count` names, and how many more there are.
+pub fn first_of(named: &[String], count: usize) -> String {
+    match count.saturating_sub(named.len()) {
+        0 => named.join(", "),
+        rest => format!("{} and {rest} more", named.join(", ")),
     }
 }
 

@@ -3,6 +3,8 @@
 use gpuacct_record::{Fraction, Metrics, portion};
 use serde::{Deserialize, Serialize};
 
+use crate::coverage::Coverage;
+pub use crate::coverage::percent;
 use crate::period::Window;
 
 /// Times are GPU-milliseconds: a quarter of a card for 4 ms counts 1.
@@ -33,10 +35,6 @@ pub struct Usage {
     /// The time for which runs held their allocations, however many GPUs those had.
     #[serde(default)]
     pub held_ms: u64,
-}
-
-pub fn percent(part: u64, whole: u64) -> Option<f64> {
-    (whole > 0).then(|| (100.0 * part as f64 / whole as f64).min(100.0))
 }
 
 impl Usage {
@@ -137,16 +135,49 @@ impl Usage {
         self.expected_ms.saturating_sub(self.energy_ms)
     }
 
-    /// The energy for people to read, with "at least" if it is partial.
-    pub fn energy_text(&self) -> Option<String> {
-        let bound = if self.is_energy_partial() { "at least " } else { "" };
-        self.energy_joules().map(|joules| format!("{bound}{}", crate::text::energy(joules)))
+    /// How much of the time stands behind its efficiency, its idle time and its waste.
+    pub fn activity_coverage(&self) -> Coverage {
+        Coverage { known_ms: self.util_ms, all_ms: self.expected_ms }
     }
 
-    /// Whether the energy is known, but for too little of the time to stand for all of it.
-    pub fn is_energy_partial(&self) -> bool {
-        let coverage = percent(self.energy_ms, self.expected_ms);
-        self.energy_ms > 0 && coverage.is_some_and(|it| it < crate::text::FULL_COVERAGE_PERCENT)
+    /// How much of the time stands behind its energy, and all that follows from that.
+    pub fn energy_coverage(&self) -> Coverage {
+        Coverage { known_ms: self.energy_ms, all_ms: self.expected_ms }
+    }
+
+    /// The share of its time that `wasted_ms` is. Unmeasured time is left out, since nobody knows
+    /// whether it was wasted.
+    pub fn wasted_percent(&self, wasted_ms: u64) -> Option<f64> {
+        percent(wasted_ms, self.util_ms)
+    }
+
+    /// The energy for people to read, with "at least" if it is partial.
+    pub fn energy_text(&self) -> Option<String> {
+        self.energy_joules().map(|joules| self.energy_coverage().bound(crate::text::energy(joules)))
+    }
+
+    /// Says how much of the time was measured. None if each figure is either whole or unknown, and
+    /// at least one is whole.
+    pub fn coverage_text(&self) -> Option<String> {
+        let (activity, energy) = (self.activity_coverage(), self.energy_coverage());
+        let has_whole_figure = activity.is_full() || energy.is_full() || self.is_measured_in_full();
+        if has_whole_figure && !activity.is_partial() && !energy.is_partial() {
+            return None;
+        }
+        Some(match (activity.text(), energy.text()) {
+            (activity, energy) if activity == energy => {
+                format!("{activity} of the GPU time was measured")
+            }
+            (activity, energy) => {
+                format!(
+                    "activity was measured for {activity} of the GPU time, and energy for {energy}"
+                )
+            }
+        })
+    }
+
+    fn is_measured_in_full(&self) -> bool {
+        Coverage { known_ms: self.measured_ms, all_ms: self.expected_ms }.is_full()
     }
 }
 
@@ -212,6 +243,22 @@ mod tests {
         assert_eq!(total.efficiency_percent(), Some(100.0));
         assert_eq!(total.coverage_percent(), Some(50.0));
         assert_eq!(total.idle_gpu_seconds(), Some(0.0));
+    }
+
+    #[test]
+    fn activity_and_energy_each_have_their_own_coverage() {
+        let imported = measured(500, 1000);
+        let whole = Usage { energy_ms: 1000, energy_mj: Some(3_600_000), ..imported };
+        let sum = |parts: [Usage; 2]| parts.into_iter().sum::<Usage>();
+        assert_eq!([whole.coverage_text(), imported.coverage_text()], [None, None]);
+        assert_eq!(
+            sum([whole, imported]).coverage_text().unwrap(),
+            "activity was measured for 100.0% of the GPU time, and energy for 50.0%"
+        );
+        let tenth = sum([whole, Usage::unmeasured(9000)]);
+        assert_eq!(tenth.coverage_text().unwrap(), "10.0% of the GPU time was measured");
+        assert_eq!(tenth.energy_text().unwrap(), "at least 1.00 Wh");
+        assert_eq!(tenth.wasted_percent(500), Some(50.0));
     }
 
     proptest! {

@@ -12,6 +12,11 @@ use rust_decimal::Decimal;
 use serde_json::Value;
 use time::format_description::well_known::Rfc3339;
 
+use crate::coverage::{AT_LEAST, Basis, Gap};
+
+/// A change is worked out only between figures that each cover this much of their GPU time.
+const COMPARABLE_PERCENT: f64 = 99.0;
+
 /// The value of one field in one row.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
@@ -26,6 +31,8 @@ pub enum Cell {
     Work(f64, String),
     /// A list or an object. Outside JSON, its field turns it into text.
     Nested(Value),
+    /// A figure that lacks some of its GPU time. [`Cell::covering`] makes it.
+    Partial(Box<Cell>, Gap),
 }
 
 /// The unit of a number, which decides how a table shows it. CSV and JSON write the plain number.
@@ -104,10 +111,44 @@ impl Cell {
         cost.map(|cost| Self::Money(cost.rounded_to(decimals))).into()
     }
 
+    /// The same figure, with how much of its GPU time it covers. One that covers none is unknown,
+    /// except for a cost, which is then that of the time alone.
+    pub fn covering(self, gap: Gap) -> Self {
+        if gap.coverage.is_nothing() && gap.basis != Basis::EnergyCost {
+            Self::Unknown
+        } else if gap.coverage.is_full() || !self.is_quantity() {
+            self
+        } else {
+            Self::Partial(self.into(), gap)
+        }
+    }
+
+    pub fn gap(&self) -> Option<Gap> {
+        if let Self::Partial(_, gap) = self { Some(*gap) } else { None }
+    }
+
+    /// The value without its coverage.
+    pub fn figure(&self) -> &Self {
+        if let Self::Partial(figure, _) = self { figure } else { self }
+    }
+
+    /// Whether it is a sum that lacks a part. A cost never does, since unmeasured energy is not billed.
+    pub fn is_lower_bound(&self) -> bool {
+        self.gap().is_some_and(|gap| gap.basis != Basis::EnergyCost) && !self.is_percent()
+    }
+
+    pub fn is_percent(&self) -> bool {
+        matches!(self.figure(), Self::Number(_, Unit::Percent | Unit::Score))
+    }
+
     /// Formats the value for a table or a page, with its unit.
     pub fn for_people(&self, zone: &Zone) -> String {
         match *self {
             Self::Unknown | Self::Nested(_) => text::UNKNOWN.into(),
+            Self::Partial(ref figure, _) if self.is_lower_bound() => {
+                format!("{AT_LEAST}{}", figure.for_people(zone))
+            }
+            Self::Partial(ref figure, _) => figure.for_people(zone),
             Self::Text(ref words) => text::printable(words).into(),
             Self::Time(time_ms) => clock::to_the_second(time_ms, zone),
             Self::Flag(flag) => if flag { "yes" } else { "no" }.into(),
@@ -131,6 +172,7 @@ impl Cell {
     pub fn for_csv(&self, zone: &Zone) -> String {
         match self {
             Self::Unknown | Self::Nested(_) => String::new(),
+            Self::Partial(figure, _) => figure.for_csv(zone),
             Self::Text(words) => {
                 let defuse = |part: &str| {
                     let is_formula = part.trim_start().starts_with(['=', '+', '-', '@']);
@@ -176,12 +218,19 @@ impl Cell {
             Self::Flag(flag) => flag.into(),
             Self::Money(amount) => amount.to_string().into(),
             Self::Nested(value) => value,
+            Self::Partial(figure, _) => figure.into_json(),
         }
     }
 
-    /// The change from `before` to this quantity, in percent. It is unknown if `before` is zero.
+    /// The change from `before` to this quantity, in percent. It is unknown if `before` is zero,
+    /// or if either lacks much.
     pub fn change_from(&self, before: &Self) -> Self {
-        let number = |cell: &Self| match cell {
+        let lacks_much = |cell: &Self| {
+            let percent = cell.gap().and_then(|gap| gap.coverage.percent());
+            cell.is_lower_bound() && percent < Some(COMPARABLE_PERCENT)
+        };
+        let number = |cell: &Self| match cell.figure() {
+            _ if lacks_much(cell) => None,
             Self::Number(value, _) | Self::Work(value, _) => Some(*value),
             Self::Money(amount) => f64::try_from(*amount).ok(),
             _ => None,
@@ -191,7 +240,7 @@ impl Cell {
     }
 
     pub fn is_quantity(&self) -> bool {
-        matches!(self, Self::Number(..) | Self::Money(_) | Self::Work(..))
+        matches!(self.figure(), Self::Number(..) | Self::Money(_) | Self::Work(..))
     }
 
     /// Orders two cells of one column, ascending. Text that starts with digits is ordered by its
@@ -200,7 +249,7 @@ impl Cell {
         let natural = |text: &'_ str| -> Vec<u64> {
             text.split(['_', '+']).map_while(|digits| digits.parse().ok()).collect()
         };
-        match (self, other) {
+        match (self.figure(), other.figure()) {
             (Self::Text(a), Self::Text(b)) => (natural(a), a).cmp(&(natural(b), b)),
             (Self::Number(a, _), Self::Number(b, _)) | (Self::Work(a, _), Self::Work(b, _)) => {
                 a.total_cmp(b)

@@ -9,8 +9,9 @@ use gpuacct_record::GpuCount;
 use gpuacct_units::usage::Usage;
 
 use crate::cell::{Cell, Unit};
+use crate::coverage::Basis;
 use crate::field::Field;
-use crate::pricing::Pricing;
+use crate::pricing::{Pricing, UNPRICED_NOTE};
 
 const SECONDS_PER_HOUR: f64 = 3600.0;
 const JOULES_PER_KWH: f64 = 3.6e6;
@@ -20,26 +21,40 @@ pub const NO_RATES: &str = "the config has no [[billing.rate]]";
 pub fn usage() -> Vec<Field<Usage>> {
     type F = Field<Usage>;
     let hours = |seconds: f64| seconds / SECONDS_PER_HOUR;
+    let activity = |usage: &Usage| Some(Basis::Activity.gap_in(usage));
+    let energy = |usage: &Usage| Some(Basis::Energy.gap_in(usage));
     vec![
         F::new("gpu_seconds", "GPU time", |u| Unit::Seconds.of(u.gpu_seconds())),
         F::new("gpu_hours", "GPU-hours", move |u| Unit::Amount.of(hours(u.gpu_seconds())))
             .on_request(),
-        F::new("gpu_util_percent", "Efficiency", |u| Unit::Score.of(u.efficiency_percent())),
-        F::new("idle_gpu_seconds", "Idle time", |u| Unit::Seconds.of(u.idle_gpu_seconds())),
+        F::new("gpu_util_percent", "Efficiency", |u| Unit::Score.of(u.efficiency_percent()))
+            .covering(activity),
+        F::new("idle_gpu_seconds", "Idle time", |u| Unit::Seconds.of(u.idle_gpu_seconds()))
+            .covering(activity),
         F::new("idle_gpu_hours", "Idle GPU-h", move |u| {
             Unit::Amount.of(u.idle_gpu_seconds().map(hours))
         })
+        .covering(activity)
         .on_request(),
-        F::new("energy_joules", "Energy", |u| Unit::Joules.of(u.energy_joules())),
+        F::new("energy_joules", "Energy", |u| Unit::Joules.of(u.energy_joules())).covering(energy),
         F::new("energy_kwh", "kWh", |u| {
             Unit::Amount.of(u.energy_joules().map(|j| j / JOULES_PER_KWH))
         })
+        .covering(energy)
         .on_request(),
         F::new("energy_estimated", "Estimated", |u| {
             u.energy_mj.map(|_| Cell::Flag(u.energy_estimated_mj > 0))
         }),
         F::new("peak_memory_bytes", "Peak memory", |u| Unit::Bytes.of_integer(u.peak_memory_bytes)),
         F::new("coverage_percent", "Coverage", |u| Unit::Percent.of(u.coverage_percent())),
+        F::new("activity_coverage_percent", "Activity known", |u| {
+            Unit::Percent.of(u.activity_coverage().percent())
+        })
+        .not_in_csv(),
+        F::new("energy_coverage_percent", "Energy known", |u| {
+            Unit::Percent.of(u.energy_coverage().percent())
+        })
+        .not_in_csv(),
     ]
 }
 
@@ -59,15 +74,19 @@ fn cost_and_co2e<T: 'static>(
     let has_co2e = pricing.has_co2e();
     let has_rates = pricing.has_rates;
     let has_currency = currency.is_some();
-    let pricing = pricing.clone();
+    let (of_cost, of_co2e) = (pricing.clone(), pricing.clone());
     [
         Field::new("cost", "Cost", move |row| Cell::cost(cost(row), decimals))
+            .covering(move |row| of_cost.cost_gap(usage(row)?))
+            .with_caption(pricing.cost_note())
+            .explaining_unknown(has_rates.then_some(UNPRICED_NOTE))
             .needs(has_rates, NO_RATES),
         Field::new("currency", "Currency", move |_| currency.clone())
             .needs(has_currency, "the config has no `currency` under [billing]"),
         Field::new("co2e_kg", "CO2e, kg", move |row| {
-            Some(Unit::Amount.of(pricing.co2e_kg(usage(row)?.energy_joules())))
+            Some(Unit::Amount.of(of_co2e.co2e_kg(usage(row)?)))
         })
+        .covering(move |row| Some(Basis::Energy.gap_in(usage(row)?)))
         .needs(has_co2e, "the config has no figure for emissions under [billing]"),
     ]
 }

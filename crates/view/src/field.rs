@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use crate::cell::Cell;
+use crate::coverage::Gap;
 
 /// One column of a report whose rows are `T`: its names, and how to get its value.
 #[derive(Clone)]
@@ -24,6 +25,10 @@ pub struct Field<T> {
     in_words: Option<fn(&[Value]) -> String>,
     /// Why the field has no value in any row, if the site's config shows that.
     pub why_empty: Option<&'static str>,
+    /// What a table says under its rows, so that the figure is not taken for another.
+    pub caption: Option<&'static str>,
+    /// What a report says if the field is unknown in any row.
+    pub if_unknown: Option<&'static str>,
     get: Rc<dyn Fn(&T) -> Cell>,
 }
 
@@ -41,6 +46,8 @@ impl<T: 'static> Field<T> {
             is_in_csv: true,
             in_words: None,
             why_empty: None,
+            caption: None,
+            if_unknown: None,
             get: Rc::new(move |row| get(row).into()),
         }
     }
@@ -73,6 +80,20 @@ impl<T: 'static> Field<T> {
         Self { is_default: false, ..self }
     }
 
+    /// Makes each cell carry how much of its row's GPU time it covers. Every figure that rests on a
+    /// measurement needs this.
+    pub fn covering(self, gap: impl Fn(&T) -> Option<Gap> + 'static) -> Self {
+        self.through(move |row, get| gap(row).into_iter().fold(get(row), Cell::covering))
+    }
+
+    pub fn with_caption(self, caption: Option<&'static str>) -> Self {
+        Self { caption, ..self }
+    }
+
+    pub fn explaining_unknown(self, if_unknown: Option<&'static str>) -> Self {
+        Self { if_unknown, ..self }
+    }
+
     /// Turns this into a field of a larger row, which may hold a `T`.
     pub fn within<Outer>(self, part: impl Fn(&Outer) -> Option<&T> + 'static) -> Field<Outer> {
         self.through(move |row, get| part(row).map_or(Cell::Unknown, get))
@@ -96,6 +117,8 @@ impl<T: 'static> Field<T> {
             is_in_csv: self.is_in_csv,
             in_words: self.in_words,
             why_empty: self.why_empty,
+            caption: self.caption,
+            if_unknown: self.if_unknown,
             get: Rc::new(move |row| cell(row, &*get)),
         }
     }

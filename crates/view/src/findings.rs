@@ -1,16 +1,18 @@
 //! Findings and waste, as fields and in words.
 
-use gpuacct_analysis::findings::{Finding, Id};
+use gpuacct_analysis::findings::{Finding, Id, Ids};
 use gpuacct_billing::currency::Decimals;
-use gpuacct_protocol::query::{Group, Loss, Ranking, Wasteful};
+use gpuacct_protocol::query::{Group, ListedRun, Loss, Ranking, Wasteful};
 use gpuacct_units::clock::{self, Clock};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
+use gpuacct_units::usage::Usage;
 use serde_json::{Value, json};
 
-use crate::cell::Cell;
+use crate::cell::{Cell, Unit};
 use crate::common_fields;
+use crate::coverage::Basis;
 use crate::field::{Field, members};
 use crate::pricing::Pricing;
 
@@ -45,6 +47,11 @@ pub fn field<T: 'static>(findings: fn(&T) -> &[Finding], decimals: Decimals) -> 
     .in_words(|findings| members(findings, "id"))
 }
 
+/// The findings of a run in a list. None if it has none, and its activity was not measured.
+pub fn of_listed(ListedRun { run, findings, .. }: &ListedRun) -> Option<Ids> {
+    findings.filter(|ids| ids.0 != 0 || run.usage.is_some_and(|usage| usage.util_ms > 0))
+}
+
 /// Says how much a finding wasted, stranded or affected. None if that is no GPU time, or if the time is
 /// counted under another finding.
 pub fn extent(finding: &Finding, pricing: &Pricing) -> Option<String> {
@@ -57,9 +64,10 @@ pub fn extent(finding: &Finding, pricing: &Pricing) -> Option<String> {
         .then(|| format!("{} {verb}", pricing.time_and_money(GpuMs(finding.gpu_ms), finding.cost)))
 }
 
-/// Formats the GPU time and the money that a group wasted.
-pub fn wasted_time_and_money(group: &Group, pricing: &Pricing) -> String {
-    pricing.time_and_money(GpuMs(group.wasted_ms()), group.wasted_cost())
+/// Formats the GPU time and the money that were wasted, out of all that was `used`.
+pub fn wasted_time_and_money(waste: &Group, used: &Usage, pricing: &Pricing) -> String {
+    let amount = pricing.time_and_money(GpuMs(waste.wasted_ms()), waste.wasted_cost());
+    used.activity_coverage().bound(amount)
 }
 
 fn loss_json(loss: Loss, decimals: Decimals) -> Value {
@@ -70,10 +78,16 @@ fn loss_json(loss: Loss, decimals: Decimals) -> Value {
     })
 }
 
-/// The fields that say how much a group wasted, and why.
-pub fn waste_fields(decimals: Decimals) -> Vec<Field<Group>> {
+/// The fields that say how much a row wasted, and why. `used` gives the usage of all the row's jobs,
+/// wasteful or not, since waste is known only in the hours that were measured.
+pub fn waste_fields<T: 'static>(
+    pricing: &Pricing,
+    waste: fn(&T) -> Option<&Group>,
+    used: impl Fn(&T) -> Option<Usage> + Clone + 'static,
+) -> Vec<Field<T>> {
     type F = Field<Group>;
-    vec![
+    let decimals = pricing.decimals;
+    let of_waste = [
         F::new("cause", "Main cause", |group| group.causes().first().map(|loss| loss.id.name())),
         F::new("wasted_gpu_seconds", "Wasted time", |group| Cell::seconds(Some(group.wasted_ms()))),
         F::new("wasted_gpu_hours", "Wasted GPU-h", |group| {
@@ -82,12 +96,18 @@ pub fn waste_fields(decimals: Decimals) -> Vec<Field<Group>> {
         .on_request(),
         F::new("wasted_cost", "Wasted cost", move |group| {
             Cell::cost(group.wasted_cost(), decimals)
-        }),
+        })
+        .with_caption(pricing.cost_note()),
         F::nested("causes", move |group| {
             group.causes().into_iter().map(|it| loss_json(it, decimals)).collect()
         })
         .in_words(|causes| members(causes, "id")),
-    ]
+    ];
+    let gap = move |row: &T| Some(Basis::Waste.gap_in(&used(row)?));
+    let mut fields = Vec::from_iter(of_waste.map(|it| it.within(waste).covering(gap.clone())));
+    let coverage = move |row: &T| Unit::Percent.of(gap(row).and_then(|it| it.coverage.percent()));
+    fields.push(Field::new("waste_coverage_percent", "Waste known", coverage).not_in_csv());
+    fields
 }
 
 /// The fields of a run that wasted GPU time: the run's own, its waste and its findings.
@@ -95,9 +115,8 @@ pub fn wasteful_fields(pricing: &Pricing) -> Vec<Field<Wasteful>> {
     let of_run = common_fields::run(pricing)
         .into_iter()
         .map(|field| field.within(|row: &Wasteful| Some(&row.run)));
-    let of_waste = waste_fields(pricing.decimals)
-        .into_iter()
-        .map(|field| field.within(|row: &Wasteful| Some(&row.part)));
+    let of_waste =
+        waste_fields(pricing, |row: &Wasteful| Some(&row.part), |row| Some(row.part.usage));
     of_run
         .chain(of_waste)
         .chain([field(|row: &Wasteful| &row.findings, pricing.decimals)])
@@ -121,12 +140,17 @@ impl WastedGpus {
 }
 
 /// A sentence that gives the waste as a number of GPUs. None if there was no waste.
-pub fn waste_in_gpus(ranking: &Ranking, clock: &Clock, pricing: &Pricing) -> Option<String> {
+pub fn waste_in_gpus(
+    ranking: &Ranking,
+    used: &Usage,
+    clock: &Clock,
+    pricing: &Pricing,
+) -> Option<String> {
     let gpus = WastedGpus::of(ranking, clock)?;
     Some(format!(
         "The waste, {}, amounts to {} GPUs doing nothing from {} to {}.",
-        wasted_time_and_money(&ranking.sums.total, pricing),
-        text::amount(gpus.count),
+        wasted_time_and_money(&ranking.sums.total, used, pricing),
+        used.activity_coverage().bound(text::amount(gpus.count)),
         clock::to_the_minute(gpus.span.start_ms, &clock.zone),
         clock::to_the_minute(gpus.span.end_ms, &clock.zone),
     ))

@@ -8,6 +8,7 @@ use gpuacct_units::usage::percent;
 
 use crate::cell::{Cell, Unit};
 use crate::common_fields;
+use crate::coverage::Basis;
 use crate::field::Field;
 
 /// What one row of the fleet stands for.
@@ -120,7 +121,8 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
     fields.extend([
         F::new("busy_gpu_seconds", "Busy time", |pool| {
             Cell::seconds((pool.load.usage.util_ms > 0).then_some(pool.load.usage.busy_ms))
-        }),
+        })
+        .covering(|pool| Some(Basis::Activity.gap_in(&pool.load.usage))),
         F::new("peak_memory_percent", "Peak mem", |pool| {
             Unit::Percent.of(pool.load.peak_memory_percent())
         }),
@@ -219,7 +221,8 @@ pub fn step_fields() -> Vec<Field<FleetPeriod>> {
         F::new("allocated_gpus", "Allocated GPUs", |step| {
             Unit::Amount.of(gpus(step, GpuMs(step.usage.allocated_ms)))
         }),
-        F::new("busy_gpus", "Busy GPUs", |step| Unit::Amount.of(busy_gpus(step))),
+        F::new("busy_gpus", "Busy GPUs", |step| Unit::Amount.of(busy_gpus(step)))
+            .covering(|step| Some(Basis::Activity.gap_in(&step.usage))),
         F::new("allocated_percent", "Allocated", |step| Unit::Percent.of(step.allocated_percent())),
         F::new("mean_queue_wait_seconds", "Mean wait", |step| Unit::Seconds.of(step.mean_wait_s())),
     ];

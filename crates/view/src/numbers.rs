@@ -3,6 +3,7 @@
 use gpuacct_billing::price::Cost;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
+use gpuacct_units::usage::Usage;
 
 use crate::cell;
 use crate::pricing::Pricing;
@@ -24,6 +25,12 @@ pub fn amount(value: f64) -> String {
 
 pub fn hours(time: GpuMs) -> String {
     amount(cell::hours(time))
+}
+
+/// Such as `at least 2.50 idle`. None if no activity was measured.
+pub fn idle_hours(usage: &Usage) -> Option<String> {
+    let idle = format!("{} idle", hours(GpuMs(usage.idle_ms)));
+    (usage.util_ms > 0).then(|| usage.activity_coverage().bound(idle))
 }
 
 pub fn money(cost: Cost, pricing: &Pricing) -> String {

@@ -2,7 +2,7 @@
 
 use gpuacct_billing::bill::StatementLine;
 use gpuacct_billing::charge::{Charge, Meter, Price, Term};
-use rust_decimal::Decimal;
+use rust_decimal::{Decimal, RoundingStrategy};
 
 use crate::cell::Cell;
 use crate::field::Field;
@@ -18,8 +18,13 @@ fn common(line: &StatementLine, number: fn(&Price) -> Decimal) -> Option<Cell> {
     rest.iter().all(|charge| number(&charge.price) == value).then_some(Cell::Money(value))
 }
 
+/// A quantity as a calculation prints it.
+fn printed(quantity: Decimal) -> Decimal {
+    quantity.round_dp(6).normalize()
+}
+
 /// A charge as a sum, such as `(10 GPU-h x 1.20 + 3 kWh x 0.25) x 0.5`.
-pub fn as_sum(charge: &Charge) -> String {
+fn as_sum(charge: &Charge) -> String {
     let describe = |Term { meter, quantity, unit_price }: Term| {
         let unit = match meter {
             Meter::GpuHours => "GPU-h".into(),
@@ -28,7 +33,7 @@ pub fn as_sum(charge: &Charge) -> String {
             Meter::TresHours(name) => format!("{name}-h"),
             Meter::Kwh => "kWh".into(),
         };
-        format!("{} {unit} x {unit_price}", quantity.round_dp(6).normalize())
+        format!("{} {unit} x {unit_price}", printed(quantity))
     };
     let terms: Vec<_> = charge.terms().into_iter().map(describe).collect();
     let sum = terms.join(" + ");
@@ -37,6 +42,39 @@ pub fn as_sum(charge: &Charge) -> String {
         factor if terms.len() > 1 => format!("({sum}) x {factor}"),
         factor => format!("{sum} x {factor}"),
     }
+}
+
+/// What a line's amount has beyond its charges, as a reader would work them out and round them.
+///
+/// Money is rounded once for each account and GPU type, so a line that is only a part of that can be
+/// some cents away from its own result.
+pub fn rounding(line: &StatementLine) -> Option<Decimal> {
+    let result = |charge: &Charge| {
+        let costs =
+            charge.terms().into_iter().map(|it| printed(it.quantity).saturating_mul(it.unit_price));
+        costs.fold(Decimal::ZERO, Decimal::saturating_add).saturating_mul(charge.price.factor)
+    };
+    let sum = charges(line)?.iter().map(result).fold(Decimal::ZERO, Decimal::saturating_add);
+    let amount = line.billed.amount?;
+    let mut difference =
+        amount - sum.round_dp_with_strategy(amount.scale(), RoundingStrategy::MidpointAwayFromZero);
+    difference.rescale(amount.scale());
+    Some(difference)
+}
+
+/// The parts that add up to a line's amount: each charge, and then any rounding. All but the first
+/// begin with their sign.
+pub fn calculation(line: &StatementLine) -> Option<Vec<String>> {
+    let signed = |(at, charge)| format!("{}{}", if at > 0 { "+ " } else { "" }, as_sum(charge));
+    let mut parts = Vec::from_iter(charges(line)?.iter().enumerate().map(signed));
+    parts.extend(rounding(line).filter(|it| !it.is_zero()).map(|rounding| {
+        format!(
+            "{} {} (rounding)",
+            if rounding.is_sign_negative() { '-' } else { '+' },
+            rounding.abs()
+        )
+    }));
+    Some(parts)
 }
 
 fn config_lines(line: &StatementLine) -> Option<String> {
@@ -60,8 +98,7 @@ pub fn fields() -> Vec<Field<StatementLine>> {
         F::new("per_kwh", "Per kWh", |line| common(line, |price| price.per_kwh)),
         F::new("factor", "Factor", |line| common(line, |price| price.factor)),
         F::new("config_lines", "Config lines", config_lines),
-        F::new("calculation", "Calculation", |line| {
-            Some(Vec::from_iter(charges(line)?.iter().map(as_sum)).join(" + "))
-        }),
+        F::new("calculation", "Calculation", |line| Some(calculation(line)?.join(" "))),
+        F::new("rounding", "Rounding", |line| rounding(line).map(Cell::Money)).on_request(),
     ]
 }

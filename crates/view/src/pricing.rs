@@ -5,12 +5,24 @@ use gpuacct_billing::price::Cost;
 use gpuacct_config::Billing;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
+use gpuacct_units::usage::Usage;
+
+use crate::coverage::{Basis, Gap};
+
+/// What tells a cost from the amount on a statement. It goes wherever a cost is shown.
+pub const COST_LABEL: &str = "at today's prices, before allowances and credits";
+/// The same, as a sentence.
+pub const COST_NOTE: &str = "Costs are at today's prices, before allowances and credits.";
+pub const UNPRICED_NOTE: &str =
+    "A cost is unknown if any of its usage has no price; `gpuacct chargeback` says which.";
 
 /// What reports need from `[billing]` to show costs and emissions.
 #[derive(Clone)]
 pub struct Pricing {
     pub currency: Option<String>,
     pub has_rates: bool,
+    /// Whether any rate has a price for energy.
+    pub bills_energy: bool,
     pub decimals: Decimals,
     gco2e_per_joule: Option<f64>,
 }
@@ -20,6 +32,7 @@ impl Pricing {
         Self {
             currency: billing.currency.clone(),
             has_rates: !billing.rates.is_empty(),
+            bills_energy: billing.rates.iter().any(|rate| !rate.per_kwh.is_zero()),
             decimals: billing.decimals(),
             gco2e_per_joule: billing.gco2e_per_joule(),
         }
@@ -44,13 +57,37 @@ impl Pricing {
         }
     }
 
+    /// [`COST_NOTE`], at a site that has costs.
+    pub fn cost_note(&self) -> Option<&'static str> {
+        self.has_rates.then_some(COST_NOTE)
+    }
+
+    /// How much of the energy of `usage` is in its cost. None if energy is free.
+    pub fn cost_gap(&self, usage: &Usage) -> Option<Gap> {
+        self.bills_energy.then(|| Basis::EnergyCost.gap_in(usage))
+    }
+
+    /// Says what the cost of `usage` is made of, in words that follow the amount.
+    pub fn cost_label(&self, usage: &Usage) -> String {
+        match self.cost_gap(usage).filter(|gap| !gap.coverage.is_full()) {
+            Some(_) => format!("{COST_LABEL}, and without the energy that was not measured"),
+            None => COST_LABEL.into(),
+        }
+    }
+
     /// Whether the config has the figures from which CO2e is computed.
     pub fn has_co2e(&self) -> bool {
         self.gco2e_per_joule.is_some()
     }
 
-    /// The emissions from using this much energy.
-    pub fn co2e_kg(&self, joules: Option<f64>) -> Option<f64> {
-        Some(joules? * self.gco2e_per_joule? / 1e3)
+    /// The emissions from the energy that was measured.
+    pub(crate) fn co2e_kg(&self, usage: &Usage) -> Option<f64> {
+        Some(usage.energy_joules()? * self.gco2e_per_joule? / 1e3)
+    }
+
+    /// The emissions, as in `at least 2.50 kg`.
+    pub fn co2e_text(&self, usage: &Usage) -> Option<String> {
+        let kg = crate::numbers::amount(self.co2e_kg(usage)?);
+        Some(usage.energy_coverage().bound(format_args!("{kg} kg")))
     }
 }

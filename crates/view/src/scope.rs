@@ -1,5 +1,6 @@
-//! Says in words which jobs a filter selects.
+//! Says in words which jobs a filter selects, and which of them its window cuts.
 
+use gpuacct_analysis::run::RunSummary;
 use gpuacct_protocol::query::Filter;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::{Window, Zone};
@@ -45,4 +46,48 @@ pub fn filters(filter: &Filter) -> Vec<String> {
         }
     }
     parts
+}
+
+/// Counts the listed runs that reach beyond a window, whose rows are not the whole job's figures.
+pub struct Clipped {
+    window: Window,
+    count: usize,
+    first_ids: Vec<String>,
+}
+
+impl Clipped {
+    pub fn by(window: Window) -> Self {
+        Self { window, count: 0, first_ids: vec![] }
+    }
+
+    /// The note for all of `runs`.
+    pub fn note_for<'a>(
+        runs: impl IntoIterator<Item = &'a RunSummary>,
+        window: Window,
+    ) -> Option<String> {
+        let mut clipped = Self::by(window);
+        runs.into_iter().for_each(|run| clipped.add(run));
+        clipped.note()
+    }
+
+    pub fn add(&mut self, run: &RunSummary) {
+        if run.span.clamp(self.window) != run.span {
+            self.count += 1;
+            if self.first_ids.len() < text::MAX_NAMED {
+                self.first_ids.push(run.id().to_string());
+            }
+        }
+    }
+
+    /// None if every run lies inside the window.
+    pub fn note(&self) -> Option<String> {
+        (self.count > 0).then(|| {
+            format!(
+                "{} ran partly outside this window: {}. Run time is that of the whole run, but GPU \
+                 time, efficiency, energy, cost and waste are only those inside the window.",
+                text::count(self.count, "job"),
+                text::first_of(&self.first_ids, self.count)
+            )
+        })
+    }
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 
 use anstyle::Style;
 use anyhow::{Result, bail, ensure};
+use gpuacct_analysis::findings::efficiency_caveat;
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_units::text;
@@ -16,10 +17,10 @@ use crate::app::App;
 use crate::args::filters::ClusterArgs;
 use crate::args::job_ids::{self, IdList};
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::messages::UsageError;
+use crate::messages::{UsageError, note};
 use crate::output::pricing::Pricing;
 use crate::output::table::TextTable;
-use crate::output::{self, Cell, Field, Footer, Format, Unit, field};
+use crate::output::{self, Cell, Field, Footer, Format, field};
 
 const MAX_RUNS: usize = 12;
 const MAX_NAME_COLUMNS: usize = 24;
@@ -65,7 +66,8 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let writer = options.output.open(spec)?;
     let runs = look_up(options, app)?;
     if options.output.asked_format().is_some_and(|format| format != Format::Table) {
-        return Ok(writer.write_all(&runs, Footer::default())?);
+        let notes = Vec::from_iter(runs.iter().flat_map(doubts));
+        return Ok(writer.write_all(&runs, Footer { notes, ..Footer::default() })?);
     }
 
     let mut lines = Vec::new();
@@ -138,8 +140,8 @@ fn work_lines(runs: &[RunDetail], pricing: &Pricing) -> Vec<Line> {
 
 /// The change from the first run. A percentage has none, since that would read as points.
 fn change(cell: &Cell, first: &Cell) -> Option<Cell> {
-    let is_percent = matches!(cell, Cell::Number(_, Unit::Percent | Unit::Score));
-    Some(cell.change_from(first)).filter(|it| *it != Cell::Unknown && cell != first && !is_percent)
+    Some(cell.change_from(first))
+        .filter(|it| *it != Cell::Unknown && cell.figure() != first.figure() && !cell.is_percent())
 }
 
 fn write(lines: &[Line], runs: &[RunDetail], has_header: bool, app: &App) -> Result<()> {
@@ -159,8 +161,12 @@ fn write(lines: &[Line], runs: &[RunDetail], has_header: bool, app: &App) -> Res
     }
     let mut out = output::stdout();
     table.write(&mut out, "")?;
-    for line in caveats(runs).iter().filter(|_| has_header).flat_map(|it| text::wrap(it, 80)) {
-        writeln!(out, "{line}")?;
+    if has_header {
+        for line in caption(runs, &app.pricing).iter().flat_map(|it| text::wrap(it, 80)) {
+            writeln!(out, "{line}")?;
+        }
+    } else {
+        runs.iter().flat_map(doubts).for_each(note);
     }
     Ok(out.flush()?)
 }
@@ -172,19 +178,21 @@ fn heading(run: &RunDetail) -> String {
     }
 }
 
-/// What would make the comparison mislead.
-fn caveats(runs: &[RunDetail]) -> Vec<String> {
-    let mut caveats = Vec::new();
-    for run in runs {
-        let coverage = run.summary.usage.and_then(|usage| usage.coverage_percent());
-        if let Some(percent) = coverage.filter(|&percent| percent < 99.0) {
-            caveats.push(format!(
-                "Only {} of the GPU time of job {} was measured.",
-                text::percent(percent),
-                heading(run)
-            ));
-        }
-    }
+/// What would make a run's figures mislead.
+fn doubts(run: &RunDetail) -> Vec<String> {
+    let coverage = run.summary.usage.and_then(|usage| usage.coverage_text());
+    let busy =
+        efficiency_caveat(&run.findings).map(|caveat| format!("its GPUs were busy, {caveat}"));
+    coverage
+        .into_iter()
+        .chain(busy)
+        .map(|doubt| format!("Job {}: {doubt}.", heading(run)))
+        .collect()
+}
+
+fn caption(runs: &[RunDetail], pricing: &Pricing) -> Vec<String> {
+    let mut caveats = Vec::from_iter(runs.iter().flat_map(doubts));
+    caveats.extend(pricing.cost_note().map(Into::into));
     if runs.iter().all(|run| progress::outputs(run).is_empty()) {
         caveats
             .push("For throughput and work per kWh, call `gpuacct progress` in the jobs.".into());

@@ -98,7 +98,8 @@ fn fetch(filter: &Filter, app: &App) -> Result<Contents> {
         jobs.reverse();
     }
     let remarks = fleet.remarks(&config.findings, &clock.zone);
-    Ok(Contents { partial, is_about_people, fleet, remarks, used, waste, jobs })
+    let unknown_shares = scope::unknown_shares(filter, app)?;
+    Ok(Contents { partial, unknown_shares, is_about_people, fleet, remarks, used, waste, jobs })
 }
 
 /// The usage on each day of `period`, without capacity or waits.

@@ -117,7 +117,8 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
     }
     let if_empty = Some(none);
     let lead = fleet.demand.iter().map(Demand::sentence).collect();
-    Ok(Footer { lead, caption, if_empty, privacy, ..Footer::default() }
+    let notes = Vec::from_iter(scope::unknown_shares(filter, app)?);
+    Ok(Footer { lead, caption, notes, if_empty, privacy, ..Footer::default() }
         .with_json("demand", Vec::from_iter(fleet.demand.iter().map(demand_json)))
         .with_json("remarks", serde_json::json!(remarks)))
 }

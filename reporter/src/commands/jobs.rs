@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_protocol::query::{Depth, Group, JobList, ListedRun, RunFigures};
-use gpuacct_units::text;
+use gpuacct_protocol::query::{Depth, Group, JobList, ListedRun, Report, RunFigures};
+use gpuacct_view::coverage::Basis;
+use gpuacct_view::scope::Clipped;
 
 use crate::app::App;
 use crate::args::filters::FilterArgs;
@@ -76,12 +77,12 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
     let limit = options.limit.map_or(usize::MAX, |limit| limit as usize);
     let mut total = Group::default();
-    let mut clipped = 0;
+    let mut clipped = Clipped::by(filter.window);
     let mut held = Vec::new();
     for row in rows.take_while(|_| !output::reader_has_left()) {
         let row = row?;
         total.add(row.run.usage.unwrap_or_default(), row.run.cost);
-        clipped += usize::from(row.run.span.clamp(filter.window) != row.run.span);
+        clipped.add(&row.run);
         if !options.sort.is_empty() {
             hold(&mut held, row, options, &fields)?;
         } else if total.runs as usize <= limit {
@@ -91,7 +92,12 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     field::sort(&mut held, &fields, &options.sort)?;
     held.truncate(limit);
 
-    let mut footer = scope::footer(&total, "GPU jobs", "", &filter, app)?;
+    let what = if only.is_some() { "GPU jobs with such findings" } else { "GPU jobs" };
+    let mut footer = scope::footer(&total, what, "", &filter, app)?;
+    if only.is_some() {
+        let used = app.backend.ask(Report { filter: filter.clone(), by: vec![] })?.total.usage;
+        footer.notes.extend(Basis::Waste.gap_in(&used).note());
+    }
     if options.last.is_some_and(|count| u64::from(count) == total.runs) {
         footer.caption.push(format!("Only the last {} are counted.", total.runs));
     }
@@ -100,13 +106,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             .caption
             .push(format!("The first {limit} are listed. The total covers all {}.", total.runs));
     }
-    if clipped > 0 {
-        footer.caption.push(format!(
-            "{} ran partly outside this window. Elapsed is that of the whole run, but GPU time, \
-             energy and cost are only those inside the window.",
-            text::count(clipped, "job")
-        ));
-    }
+    footer.notes.extend(clipped.note());
     Ok(writer.write_all(&held, footer)?)
 }
 
@@ -159,7 +159,7 @@ fn finding(typed: &str) -> Result<Ids, String> {
 fn fields(shows_findings: bool, app: &App) -> Vec<Field<ListedRun>> {
     let of_run = common_fields::run(&app.pricing).into_iter();
     let names = |row: &ListedRun| {
-        Vec::from_iter(row.findings.unwrap_or_default().iter().map(Id::name)).join(",")
+        Some(Vec::from_iter(findings::of_listed(row)?.iter().map(Id::name)).join(","))
     };
     let findings = Field::new("findings", "Findings", names);
     let findings = if shows_findings { findings } else { findings.on_request() };

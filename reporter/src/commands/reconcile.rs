@@ -76,6 +76,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         now: app.clock.now(),
         default_cluster: &|| anyhow::bail!("sacct named no cluster"),
         source: RowSource::Sacct,
+        shares_per_card: Default::default(),
         dry_run: options.dry_run,
         warn: &note,
     };

@@ -64,10 +64,11 @@ pub struct Options {
     output: OutputArgs,
 }
 
-/// A GPU of a running job, or a job that no node has reported.
+/// A GPU of a running job, or all those of its GPUs that no node has reported.
 struct GpuRow {
     run: RunSummary,
     gpu: Option<GpuDetail>,
+    usage: Option<Usage>,
     age_s: f64,
 }
 
@@ -123,9 +124,7 @@ fn row_fields(pricing: &Pricing) -> Vec<Field<GpuRow>> {
         }),
         F::new("age_seconds", "Age, s", |row| Unit::Rounded.of(row.age_s)),
     ]);
-    fields.extend(common_fields::usage_of(|row: &GpuRow| {
-        row.gpu.as_ref().map(|gpu| &gpu.usage).or(row.run.usage.as_ref())
-    }));
+    fields.extend(common_fields::usage_of(|row: &GpuRow| row.usage.as_ref()));
     fields
 }
 
@@ -135,22 +134,34 @@ fn rows(filter: &Filter, backend: &Backend) -> Result<Vec<GpuRow>> {
     let age_s = |span: Window| (now_ms - span.end_ms).max(0) as f64 / 1e3;
     let mut rows = Vec::new();
     for run in runs {
-        if run.gpus().next().is_none() {
+        if run.gpus().next().is_none() || !run.unreported.is_empty() {
+            let unreported = run.unreported.iter().map(|entry| entry.usage);
             rows.push(GpuRow {
                 run: run.summary.clone(),
                 gpu: None,
+                usage: (!run.unreported.is_empty()).then(|| unreported.sum()),
                 age_s: age_s(run.summary.span),
             });
         }
         for node in run.nodes {
             rows.extend(node.gpus.into_iter().map(|gpu| GpuRow {
                 run: run.summary.clone(),
+                usage: Some(gpu.usage),
                 gpu: Some(gpu),
                 age_s: age_s(node.span),
             }));
         }
     }
     Ok(rows)
+}
+
+fn count_gpus(rows: &[GpuRow], whose: &str) -> String {
+    let reported = rows.iter().filter(|row| row.gpu.is_some()).count();
+    let gpus = format!("{} in jobs{whose}", text::count(reported, "GPU"));
+    match rows.len() - reported {
+        0 => gpus,
+        jobs => format!("{gpus}, and unreported ones in {}", text::count(jobs, "job")),
+    }
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
@@ -169,17 +180,13 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             "none of these jobs is known to be running on GPUs; try `gpuacct job ID`".into()
         }
         None => format!("no GPU jobs{whose} are running"),
-        Some(age_s) => format!(
-            "{} in jobs{whose}; the oldest data is {age_s:.0} s old",
-            text::count(rows.len(), "GPU")
-        ),
+        Some(age_s) => format!("{}; the oldest data is {age_s:.0} s old", count_gpus(rows, whose)),
     };
     let writer = open()?;
     let mut rows = sorted()?;
     let privacy = Privacy::of(&filter, &app.backend)?;
     if options.once || options.output.asked_format().is_some() || !io::stdout().is_terminal() {
-        let total: Usage =
-            rows.iter().filter_map(|row| row.gpu.as_ref()).map(|gpu| gpu.usage).sum();
+        let total: Usage = rows.iter().filter_map(|row| row.usage).sum();
         let is_json = options.output.asked_format() == Some(Format::Json);
         let total = if is_json { field::cells(&common_fields::usage(), &total) } else { vec![] };
         let footer = Footer {

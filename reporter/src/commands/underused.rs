@@ -10,7 +10,9 @@ use gpuacct_protocol::query::{
 };
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
-use gpuacct_units::usage::{Usage, percent};
+use gpuacct_units::usage::Usage;
+use gpuacct_view::coverage::Basis;
+use gpuacct_view::scope::Clipped;
 
 use crate::app::App;
 use crate::args::filters::FilterArgs;
@@ -115,7 +117,10 @@ fn list_runs(question: Underused, options: &Options, app: &App) -> Result<()> {
 
     let answer = app.backend.ask(question.clone())?;
     let all = answer.sums.total.runs as usize;
-    let footer = footer(&answer, answer.worst.len(), all, &question.filter, app)?;
+    let Underused { filter, .. } = question;
+    let used = app.backend.ask(Report { filter: filter.clone(), by: vec![] })?.total.usage;
+    let mut footer = footer(&answer, &used, answer.worst.len(), all, &filter, app)?;
+    footer.notes.extend(Clipped::note_for(answer.worst.iter().map(|it| &it.run), filter.window));
     Ok(writer.write_all(&answer.worst, footer)?)
 }
 
@@ -132,8 +137,13 @@ fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> 
     if let Some(jobs) = fields.iter_mut().find(|field| field.name == "jobs") {
         jobs.title = "Jobs with waste";
     }
-    fields.extend(findings::waste_fields(app.pricing.decimals));
-    fields.extend(standing_fields(standings(&question, app)?));
+    let standings = Rc::new(standings(&question, app)?);
+    let used: Usage = standings.values().map(|standing| standing.usage).sum();
+    fields.extend(findings::waste_fields(&app.pricing, |group: &Group| Some(group), {
+        let standings = Rc::clone(&standings);
+        move |group: &Group| Some(standings.get(&group.keys)?.usage)
+    }));
+    fields.extend(standing_fields(&standings));
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
 
     let mut answer = app.backend.ask(question.clone())?;
@@ -144,7 +154,7 @@ fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> 
     let all = groups.len();
     groups.truncate(options.limit as usize);
     field::sort(groups, &fields, &keys::periods(&question.by).collect::<Vec<_>>())?;
-    let footer = footer(&answer, answer.sums.groups.len(), all, &question.filter, app)?;
+    let footer = footer(&answer, &used, answer.sums.groups.len(), all, &question.filter, app)?;
     Ok(writer.write_all(&answer.sums.groups, footer)?)
 }
 
@@ -177,10 +187,9 @@ fn standings(question: &Underused, app: &App) -> Result<Standings> {
     Ok(found)
 }
 
-fn standing_fields(standings: Standings) -> [Field<Group>; 4] {
-    let standings = Rc::new(standings);
+fn standing_fields(standings: &Rc<Standings>) -> [Field<Group>; 4] {
     let field = |name, title, cell: fn(&Group, &Standing) -> Cell| {
-        let standings = Rc::clone(&standings);
+        let standings = Rc::clone(standings);
         Field::new(name, title, move |group: &Group| {
             standings.get(&group.keys).map(|standing| cell(group, standing))
         })
@@ -190,18 +199,24 @@ fn standing_fields(standings: Standings) -> [Field<Group>; 4] {
             Cell::gpu_hours(GpuMs(all.usage.allocated_ms))
         }),
         field("overall_efficiency_percent", "Overall eff", |_, all| {
-            Unit::Score.of(all.usage.efficiency_percent())
+            Unit::Score
+                .of(all.usage.efficiency_percent())
+                .covering(Basis::Activity.gap_in(&all.usage))
         }),
         field("wasted_percent", "Wasted", |group, all| {
-            Unit::Percent.of(percent(group.wasted_ms(), all.usage.allocated_ms))
+            Unit::Percent
+                .of(all.usage.wasted_percent(group.wasted_ms()))
+                .covering(Basis::Waste.gap_in(&all.usage))
         }),
         field("weeks", "Weeks", |_, all| Unit::Integer.of_integer(Some(all.weeks))),
     ]
 }
 
-/// The total and its causes, for a table that has `listed` rows out of `all`.
+/// The total and its causes, for a table that has `listed` rows out of `all`. `used` is the usage of
+/// all the filter's jobs.
 fn footer(
     answer: &Ranking,
+    used: &Usage,
     listed: usize,
     all: usize,
     filter: &Filter,
@@ -211,9 +226,20 @@ fn footer(
     let shortest = text::duration(app.config.findings.min_runtime.ms as f64 / 1e3);
     let proviso = format!("; jobs shorter than {shortest} are not checked for waste");
     let mut footer = scope::footer(total, "jobs that wasted GPU time", &proviso, filter, app)?;
-    footer.total.extend(field::cells(&findings::waste_fields(app.pricing.decimals), total));
-    let wasted_gpus = WastedGpus::of(answer, &app.clock).map(|gpus| gpus.count);
-    footer.total.push(NamedCell { name: "wasted_gpus", cell: Unit::Amount.of(wasted_gpus) });
+    let gap = Basis::Waste.gap_in(used);
+    if gap.coverage.is_nothing() {
+        let scope = scope::describe(filter, &app.clock.zone);
+        footer.if_empty = Some(format!("waste is unknown {scope}: no GPU activity was measured"));
+    }
+    let all_used = *used;
+    let fields = findings::waste_fields(
+        &app.pricing,
+        |it: &Group| Some(it),
+        move |_: &Group| Some(all_used),
+    );
+    footer.total.extend(field::cells(&fields, total));
+    let wasted_gpus = Unit::Amount.of(WastedGpus::of(answer, &app.clock).map(|gpus| gpus.count));
+    footer.total.push(NamedCell { name: "wasted_gpus", cell: wasted_gpus.covering(gap) });
     if listed < all {
         footer.caption.push(format!("The worst {listed} are listed. The total covers all {all}."));
     }
@@ -221,6 +247,6 @@ fn footer(
         let amount = app.pricing.time_and_money(GpuMs(loss.gpu_ms), loss.cost);
         footer.caption.push(format!("{}: {amount}", loss.id));
     }
-    footer.caption.extend(findings::waste_in_gpus(answer, &app.clock, &app.pricing));
+    footer.caption.extend(findings::waste_in_gpus(answer, used, &app.clock, &app.pricing));
     Ok(footer)
 }

@@ -1,11 +1,11 @@
 //! Says which jobs a report covers, and where to look if it has none.
 
 use anyhow::Result;
-use gpuacct_protocol::query::{Cursor, Filter, Group, LastRuns, Viewer};
+use gpuacct_protocol::query::{Cursor, Filter, Group, LastRuns, UnknownShares, Viewer};
 use gpuacct_units::clock;
 use gpuacct_units::period::{Month, Window};
 pub use gpuacct_view::scope::describe;
-use gpuacct_view::{common_fields, field};
+use gpuacct_view::{common_fields, field, shares};
 
 use super::privacy::Privacy;
 use super::writer::Footer;
@@ -62,6 +62,11 @@ pub fn with_advice(message: String, filter: &Filter, app: &App) -> Result<String
     })
 }
 
+/// The note on the filter's jobs that are in no sum, if there are any.
+pub fn unknown_shares(filter: &Filter, app: &App) -> Result<Option<String>> {
+    Ok(shares::note(&app.backend.ask(UnknownShares { filter: filter.clone() })?))
+}
+
 /// The footer of a list of jobs: their total, and which jobs they are. `what` names the rows, as
 /// in "GPU jobs". `proviso` follows the message that there are none.
 pub fn footer(
@@ -77,6 +82,7 @@ pub fn footer(
         total: field::cells(&common_fields::group(&app.pricing), total),
         caption: vec![format!("{what} {scope}")],
         if_empty: (total.runs == 0).then(none).transpose()?,
+        notes: Vec::from_iter(unknown_shares(filter, app)?),
         privacy: Privacy::of(filter, &app.backend)?,
         ..Footer::default()
     })

@@ -60,7 +60,7 @@ impl TextTable {
         let mut row = Vec::new();
         for (cell, column) in cells.iter().zip(&mut self.columns) {
             column.is_right_aligned |= cell.is_quantity();
-            row.push(match (cell, self.max_text_columns) {
+            row.push(match (cell.figure(), self.max_text_columns) {
                 (Cell::Text(words), Some(most)) => Styled { text: text::fit(words, most), style },
                 (Cell::Number(percent, Unit::Score), _) if style.is_plain() => {
                     Styled { text: cell.for_people(zone), style: score_style(*percent) }

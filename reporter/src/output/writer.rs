@@ -1,11 +1,13 @@
 //! Writes rows as a table, CSV, pipe-separated text or JSON. Every format streams.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use anstyle::Style;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 use gpuacct_view::Cell;
+use gpuacct_view::coverage::Gaps;
 use gpuacct_view::field::{Field, NamedCell};
 use serde_json::Value;
 
@@ -53,9 +55,11 @@ pub struct Footer {
     pub lead: Vec<String>,
     /// Paragraphs under a table.
     pub caption: Vec<String>,
+    /// What the figures leave out. These go under a table that has a caption, and otherwise to stderr.
+    pub notes: Vec<String>,
     /// A note for stderr, printed if there are no rows.
     pub if_empty: Option<String>,
-    /// Its sentence goes under a table that has a caption, and otherwise to stderr.
+    /// Its sentence is the last of the notes.
     pub privacy: Privacy,
 }
 
@@ -68,20 +72,24 @@ impl Footer {
 }
 
 /// Writes rows to stdout. It writes nothing before the first row, so that a failed question leaves
-/// stdout empty.
+/// stdout empty. It notes what the printed figures leave out, so no command has to.
 pub struct RowWriter<'a, T> {
     fields: Vec<&'a Field<T>>,
     settings: WriterSettings,
     zone: &'a Zone,
     table: TextTable,
     rows: usize,
+    gaps: Gaps,
+    /// Why some printed cells are unknown.
+    why_unknown: BTreeSet<&'static str>,
     out: Box<dyn Write>,
 }
 
 impl<'a, T> RowWriter<'a, T> {
     pub fn new(fields: Vec<&'a Field<T>>, settings: WriterSettings, zone: &'a Zone) -> Self {
         let table = TextTable::new(fields.len(), settings.max_text_columns);
-        Self { fields, settings, zone, table, rows: 0, out: stdout() }
+        let (gaps, why_unknown) = Default::default();
+        Self { fields, settings, zone, table, rows: 0, gaps, why_unknown, out: stdout() }
     }
 
     /// The same writer, with a table that cuts no text short.
@@ -132,6 +140,9 @@ impl<'a, T> RowWriter<'a, T> {
         let cell =
             |field: &&Field<T>| if is_json { field.of(row) } else { field.flatten(field.of(row)) };
         let cells: Vec<Cell> = self.fields.iter().map(cell).collect();
+        self.gaps.add_row(&cells);
+        let unknown = self.fields.iter().zip(&cells).filter(|(_, cell)| **cell == Cell::Unknown);
+        self.why_unknown.extend(unknown.filter_map(|(field, _)| field.if_unknown));
         match self.settings.format {
             Format::Table => {
                 self.table.row(&cells, Style::new(), self.zone);
@@ -169,12 +180,12 @@ impl<'a, T> RowWriter<'a, T> {
         if footer.privacy.is_partial() {
             footer = footer.with_json("partial", true);
         }
-        if let Some(sentence) = std::mem::take(&mut footer.privacy).sentence() {
-            if self.settings.format == Format::Table && self.settings.has_header && self.rows > 0 {
-                footer.caption.push(sentence);
-            } else {
-                note(sentence);
-            }
+        let notes = self.notes(&mut footer);
+        if self.is_table() && self.settings.has_header && self.rows > 0 {
+            let captions = BTreeSet::from_iter(self.fields.iter().filter_map(|it| it.caption));
+            footer.caption.extend(captions.into_iter().map(Into::into).chain(notes));
+        } else {
+            notes.into_iter().for_each(note);
         }
         match self.settings.format {
             Format::Json => {
@@ -188,6 +199,21 @@ impl<'a, T> RowWriter<'a, T> {
             _ => {}
         }
         self.out.flush()
+    }
+
+    /// All that a reader must know about the figures that are printed.
+    fn notes(&mut self, footer: &mut Footer) -> Vec<String> {
+        let is_json = self.settings.format == Format::Json;
+        for NamedCell { name, cell } in &footer.total {
+            if is_json || self.fields.iter().any(|field| field.name == *name) {
+                self.gaps.add_total(cell);
+            }
+        }
+        let mut notes = self.gaps.notes();
+        notes.extend(self.why_unknown.iter().map(|&why| why.into()));
+        notes.append(&mut footer.notes);
+        notes.extend(std::mem::take(&mut footer.privacy).sentence());
+        notes
     }
 
     fn finish_table(&mut self, footer: Footer) -> io::Result<()> {
@@ -218,6 +244,9 @@ impl<'a, T> RowWriter<'a, T> {
         }
         let mut plain = anstream::StripStream::new(Vec::new());
         self.table.write(&mut plain, "")?;
+        for note in self.gaps.notes() {
+            writeln!(plain, "{note}")?;
+        }
         Ok(String::from_utf8_lossy(&plain.into_inner()).into())
     }
 

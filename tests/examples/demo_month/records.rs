@@ -36,6 +36,7 @@ pub fn inventories(observed_ms: i64) -> Vec<Record> {
             number: Some(card.number as u32),
             gpu_type: gpu_type(card),
             device: device(card),
+            ..InventoryItem::default()
         };
         let gpus = cards.map(item).into();
         let node = cards[0].node_name();

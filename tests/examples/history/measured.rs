@@ -27,6 +27,7 @@ pub fn inventory(kind: usize, node: u32) -> Record {
         number: Some(card),
         gpu_type: Some(KINDS[kind].name.into()),
         device: device(kind, node, card),
+        ..InventoryItem::default()
     };
     let gpus = (0..CARDS_PER_NODE).map(item).collect();
     Record::Node(NodeReport {

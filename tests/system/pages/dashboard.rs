@@ -18,6 +18,7 @@ fn inventory(node: String) -> Record {
         number: Some(number),
         gpu_type: Some("a100".into()),
         device: Device { uuid: format!("GPU-{number}"), ..Device::default() },
+        ..InventoryItem::default()
     };
     let gpus = (0..4).map(card).collect();
     Record::Node(NodeReport { cluster: "lab".into(), node, observed_ms: MARCH_S * 1000, gpus })

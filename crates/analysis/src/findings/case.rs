@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_record::Metrics;
+use gpuacct_record::{Fraction, Metrics, Summary};
 
 use super::rules::Rules;
 use crate::run::{GpuDetail, RunDetail};
@@ -21,19 +21,34 @@ pub struct Case<'a> {
     pub is_whole: bool,
 }
 
-/// One GPU; or all of a run's together, where only another tool's summary is known.
+/// One GPU; or several of a run's together, where only another tool's summary is known.
 #[derive(Clone, Copy)]
 pub struct Rated<'a> {
     pub usage: Usage,
     pub gpu: Option<&'a GpuDetail>,
 }
 
+/// The usage of a summary's unused GPUs apart from that of its others, if it has both.
+fn split(usage: Usage, summary: Option<Summary>) -> Vec<Usage> {
+    let Summary { unused_gpus, rated_gpus, .. } = summary.unwrap_or_default();
+    if !(1..rated_gpus).contains(&unused_gpus) {
+        return vec![usage];
+    }
+    let part = |parts, busy_ms: u64| {
+        let part = usage.with_times_scaled(Fraction { parts, of: rated_gpus });
+        Usage { busy_ms, idle_ms: part.util_ms.saturating_sub(busy_ms), ..part }
+    };
+    vec![part(unused_gpus, 0), part(rated_gpus - unused_gpus, usage.busy_ms)]
+}
+
 impl<'a> Case<'a> {
     pub fn new(run: &'a RunDetail, rules: &'a Rules) -> Self {
         let measured = run.gpus().map(|gpu| Rated { usage: gpu.usage, gpu: Some(gpu) });
         let summary = run.summary.usage.filter(|_| run.nodes.is_empty());
+        let summarised =
+            summary.into_iter().flat_map(|usage| split(usage, run.summary.job.summary));
         let mut rated: Vec<_> =
-            measured.chain(summary.map(|usage| Rated { usage, gpu: None })).collect();
+            measured.chain(summarised.map(|usage| Rated { usage, gpu: None })).collect();
         let held = rated.len();
         rated.retain(|Rated { usage, .. }| {
             usage.util_ms > 0

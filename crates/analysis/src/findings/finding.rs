@@ -20,7 +20,7 @@ pub struct Finding {
     pub places: Vec<String>,
     /// The GPU time that it wasted, or else affected.
     pub gpu_ms: u64,
-    /// That time, at the run's mean price.
+    /// What that time cost. The store fills it in, since it has the prices.
     pub cost: Option<Cost>,
     pub advice: String,
     pub sbatch: Option<String>,

@@ -66,9 +66,13 @@ fn never_used(gpus: &[Rated]) -> Finding {
 
 fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
     let places = case.places(details(unused));
-    let held = unused.len() + used.len();
-    let message =
-        format!("{} of {held} GPUs never did any work: {}.", unused.len(), text::some_of(&places));
+    let (count, held) = match case.run.summary.job.summary.filter(|_| case.run.nodes.is_empty()) {
+        Some(summary) => (summary.unused_gpus as usize, summary.rated_gpus as usize),
+        None => (unused.len(), unused.len() + used.len()),
+    };
+    let named =
+        if places.is_empty() { String::new() } else { format!(": {}", text::some_of(&places)) };
+    let message = format!("{count} of {held} GPUs never did any work{named}.");
     let mut used_by_node: BTreeMap<&str, usize> = BTreeMap::new();
     for gpu in details(used) {
         *used_by_node.entry(&gpu.node).or_default() += 1;
@@ -95,7 +99,7 @@ fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
     };
     let finding = Finding::new(Id::UnusedGpus, usage_of(unused).idle_ms, message, advice);
     Finding { severity: Severity::Severe, places, sbatch, ..finding }
-        .with([("unused_gpus", Some(unused.len() as f64)), ("gpus", Some(held as f64))])
+        .with([("unused_gpus", Some(count as f64)), ("gpus", Some(held as f64))])
 }
 
 fn idle_loaded(case: &Case, gpus: &[Rated]) -> Finding {

@@ -9,9 +9,9 @@ use super::{advice, bottleneck, ending, fit, hardware, host, idle, straggler};
 use crate::run::RunDetail;
 
 /// Raise it with any change to what [`StoredFindings::of`] gives, so that stored runs are judged again.
-pub const EDITION: u32 = 4;
+pub const EDITION: u32 = 5;
 
-/// All findings of a run, the most serious first.
+/// All findings of a run, the most serious first. They have no cost yet.
 pub fn judge(run: &RunDetail, rules: &Rules, site: &Site) -> Vec<Finding> {
     let case = Case::new(run, rules);
     let mut findings = lasting(&case);
@@ -30,10 +30,8 @@ pub fn judge(run: &RunDetail, rules: &Rules, site: &Site) -> Vec<Finding> {
         findings.extend(host::excess(&case));
     }
     findings.retain(|finding| !rules.disabled.contains(&finding.id));
-    let allocated_ms = run.summary.usage.map_or(0, |usage| usage.allocated_ms);
     for finding in &mut findings {
         finding.url = rules.url.get(&finding.id).cloned();
-        finding.cost = run.summary.cost.map(|cost| cost.portion(finding.gpu_ms, allocated_ms));
     }
     findings.sort_by_key(|f| (f.severity, !f.id.is_waste(), std::cmp::Reverse(f.gpu_ms), f.id));
     advice::reconcile(&mut findings);
@@ -67,17 +65,22 @@ pub struct StoredFindings {
 impl StoredFindings {
     pub fn of(run: &RunDetail, rules: &Rules) -> Self {
         let mut findings = lasting(&Case::new(run, rules));
+        findings.retain(|finding| !rules.disabled.contains(&finding.id));
+        let mut stored = Self::keeping(findings);
+        if !host::stranded_gpus(run).is_empty() {
+            stored.ids.0 |= Ids::STRANDS.0;
+        }
+        stored
+    }
+
+    /// What is kept of these findings.
+    pub fn keeping(mut findings: Vec<Finding>) -> Self {
         let is_kept = |id: Id| id.is_waste() || matches!(id, Id::HardwareFault | Id::StrandedGpus);
-        findings.retain(|finding| is_kept(finding.id) && !rules.disabled.contains(&finding.id));
+        findings.retain(|finding| is_kept(finding.id));
         findings.sort_by_key(|finding| finding.id);
         let waste = findings.iter().filter(|finding| finding.id.is_waste());
-        let Ids(found) = findings.iter().map(|finding| finding.id).collect();
         Self {
-            ids: Ids(if host::stranded_gpus(run).is_empty() {
-                found
-            } else {
-                found | Ids::STRANDS.0
-            }),
+            ids: findings.iter().map(|finding| finding.id).collect(),
             wasted_ms: waste.map(|finding| finding.gpu_ms).collect(),
         }
     }

@@ -50,7 +50,7 @@ impl fmt::Display for Unjudged {
             }
             Self::FailedHardware => f.write_str("the hardware failed during the job"),
             Self::PartlyMeasured => f.write_str("some of the GPUs were not measured throughout"),
-            Self::Summarised => f.write_str("only a summary of all its GPUs together was imported"),
+            Self::Summarised => f.write_str("only a summary of its GPUs was imported"),
         }
     }
 }

@@ -45,6 +45,8 @@ pub struct Demand {
     pub p90_wait_seconds: Option<u64>,
     /// Of the allocated time that was measured.
     pub wasted_percent: Option<f64>,
+    /// How much of the allocated time that is.
+    pub waste_coverage_percent: Option<f64>,
 }
 
 /// The answer to "do we need more?".
@@ -113,9 +115,14 @@ impl Demand {
                 format!("half of the jobs waited at most {median} and nine in ten at most {p90}")
             },
         );
-        let waste = self
-            .wasted_percent
-            .map_or("waste unknown".into(), |it| format!("{} wasted", text::percent(it)));
+        let partial = self.waste_coverage_percent.filter(|&it| it < text::FULL_COVERAGE_PERCENT);
+        let waste = match (self.wasted_percent.map(text::percent), partial.map(text::percent)) {
+            (None, _) => "waste unknown".into(),
+            (Some(wasted), None) => format!("{wasted} wasted"),
+            (Some(wasted), Some(part)) => {
+                format!("{wasted} wasted, of the {part} that was measured")
+            }
+        };
         format!("{allocation}; {waits}; {waste}")
     }
 }

@@ -46,8 +46,7 @@ pub fn cause_bars(waste: &Group, pricing: &Pricing) -> Vec<CauseBar> {
     let is_priced = waste.wasted_cost().is_some_and(|cost| cost.as_f64() > 0.0);
     let cost = |loss: &Loss| loss.cost.filter(|_| is_priced);
     let size = |loss: &Loss| cost(loss).map_or(loss.gpu_ms as f64, |cost| cost.as_f64());
-    let mut losses = waste.causes();
-    losses.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    let losses = waste.causes();
     let longest = losses.first().map_or(1.0, size);
     let bar = |loss: &Loss| {
         let hours = format!("{} GPU-hours", numbers::hours(GpuMs(loss.gpu_ms)));
@@ -218,9 +217,11 @@ fn fields(dimension: Dimension, pricing: &Pricing) -> Vec<Field<Consumer>> {
     let of_use = common_fields::group(pricing)
         .into_iter()
         .map(|field| field.within(|row: &Consumer| row.used.as_ref()));
-    let of_waste = findings::waste_fields(pricing.decimals)
-        .into_iter()
-        .map(|field| field.within(|row: &Consumer| row.waste.as_ref()));
+    let of_waste = findings::waste_fields(
+        pricing,
+        |row: &Consumer| row.waste.as_ref(),
+        |row: &Consumer| Some(row.used.as_ref()?.usage),
+    );
     [name].into_iter().chain(of_use).chain(of_waste).collect()
 }
 

@@ -11,6 +11,8 @@ pub const CONSUMERS: [Dimension; 4] =
 pub struct Contents {
     /// Says whose jobs the page's maker may see, if others are left out.
     pub partial: Option<String>,
+    /// Names the jobs that no sum has, if there are any.
+    pub unknown_shares: Option<String>,
     /// Whether the page is about some accounts or users, and not about the site and its hardware.
     pub is_about_people: bool,
     pub fleet: Fleet,

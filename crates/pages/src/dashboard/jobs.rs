@@ -1,6 +1,8 @@
 //! The dashboard's tables of single jobs.
 
 use gpuacct_analysis::run::RunSummary;
+use gpuacct_units::period::Window;
+use gpuacct_view::scope::Clipped;
 use gpuacct_view::{common_fields, findings};
 
 use super::contents::Contents;
@@ -34,13 +36,13 @@ const LIST_COLUMNS: [&str; 9] = [
 ];
 
 /// The table of the jobs that wasted most, and the table of all jobs, for those that have rows.
-pub fn tables(contents: &Contents, context: &Context) -> Vec<TitledTable> {
+pub fn tables(window: Window, contents: &Contents, context: &Context) -> Vec<TitledTable> {
     let mut tables = Vec::new();
     let worst = &contents.waste.worst;
     if !worst.is_empty() {
         let fields = findings::wasteful_fields(context.pricing);
         let table = HtmlTable::new(&fields, &WORST_COLUMNS, worst, worst.len(), context);
-        let table = linked(table, worst.iter().map(|it| &it.run), &context.links);
+        let table = linked(table, worst.iter().map(|it| &it.run), window, &context.links);
         let hint = if context.pricing.has_rates { "by cost" } else { "" };
         tables.push(TitledTable { heading: "The jobs that wasted most", hint, table });
     }
@@ -48,16 +50,17 @@ pub fn tables(contents: &Contents, context: &Context) -> Vec<TitledTable> {
     if !jobs.is_empty() {
         let fields = common_fields::run(context.pricing);
         let table = HtmlTable::new(&fields, &LIST_COLUMNS, jobs, jobs.len(), context);
-        let table = linked(table, jobs.iter(), &context.links);
+        let table = linked(table, jobs.iter(), window, &context.links);
         tables.push(TitledTable { heading: "All jobs", hint: "the latest first", table });
     }
     tables
 }
 
-/// Links each row's job, account and user to their pages.
+/// Links each row's job, account and user to their pages, and notes the jobs that `window` cuts.
 fn linked<'a>(
     table: HtmlTable,
     runs: impl Iterator<Item = &'a RunSummary> + Clone,
+    window: Window,
     links: &Links,
 ) -> HtmlTable {
     let of_jobs = runs.clone().map(|run| links.job(run.id()));
@@ -66,6 +69,7 @@ fn linked<'a>(
         links.dashboard(run.job.account.as_deref(), Some(run.job.user.as_ref()?))
     };
     table
+        .with_note(Clipped::note_for(runs.clone(), window))
         .with_links("job_id", of_jobs.clone())
         .with_links("name", of_jobs)
         .with_links("account", runs.clone().map(of_account))

@@ -54,6 +54,7 @@ struct DashboardPage {
     nodes: Vec<NodeTiles>,
     has_large_tiles: bool,
     places: Vec<TitledTable>,
+    cost_note: Option<&'static str>,
 }
 
 /// The page of the jobs that `filter` selects.
@@ -67,7 +68,7 @@ pub fn render(
     let cards = &contents.fleet.cards;
     let nodes = if is_about_people { vec![] } else { cards::tiles_by_node(cards, context.rules) };
     let mut consumers = consumers::tables(filter, contents, context);
-    consumers.extend(jobs::tables(contents, context));
+    consumers.extend(jobs::tables(filter.window, contents, context));
     let page = DashboardPage {
         title: title.into(),
         made: made(context.clock),
@@ -75,7 +76,7 @@ pub fn render(
         scope: summary::scope(filter, contents, context.clock),
         partial: contents.partial.clone(),
         is_about_people,
-        figures: summary::figures(contents, context.pricing),
+        figures: summary::figures(filter, contents, context.pricing),
         demand: summary::demand(contents),
         demand_in_full: contents.fleet.demand.iter().map(Demand::sentence).collect(),
         waste: summary::waste(contents, context.clock),
@@ -91,6 +92,7 @@ pub fn render(
             <= MAX_LARGE_TILES,
         nodes,
         places: cards::tables(cards, context),
+        cost_note: context.pricing.cost_note(),
     };
     page.render()
 }

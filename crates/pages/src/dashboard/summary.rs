@@ -10,6 +10,7 @@ use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;
+use gpuacct_view::coverage::Basis;
 use gpuacct_view::findings::WastedGpus;
 use gpuacct_view::numbers;
 use gpuacct_view::pricing::Pricing;
@@ -47,43 +48,42 @@ pub fn scope(filter: &Filter, contents: &Contents, clock: &Clock) -> String {
     if !contents.fleet.is_whole && contents.partial.is_none() {
         sentences.push("Only these jobs are counted.".into());
     }
+    sentences.extend(contents.unknown_shares.clone());
     sentences.join(" ")
 }
 
 /// The headline figures.
-pub fn figures(contents: &Contents, pricing: &Pricing) -> Vec<Figure> {
+pub fn figures(filter: &Filter, contents: &Contents, pricing: &Pricing) -> Vec<Figure> {
     let used = &contents.used.total;
     let usage = used.usage;
+    let pool = Pool::of(&contents.fleet.cards);
     let counted = |count: u64, noun| numbers::grouped(&text::count(count as usize, noun));
-    let efficiency_detail = match usage.coverage_percent() {
-        Some(measured @ ..99.0) => format!("of the {} that was measured", text::percent(measured)),
-        _ => "of allocated time was busy".into(),
-    };
-    let co2e = pricing.co2e_kg(usage.energy_joules());
+    let jobs = format!("in {}", counted(used.runs, "job"));
     let mut figures = vec![
-        Figure::new(
-            "GPU-hours",
-            Some(numbers::hours(GpuMs(usage.allocated_ms))),
-            format!("in {}", counted(used.runs, "job")),
-        ),
-        Figure::new("Efficiency", usage.efficiency_percent().map(text::percent), efficiency_detail),
-        Figure::new(
-            "Energy",
-            usage.energy_text(),
-            co2e.map(|kg| format!("{} kg CO2e", numbers::amount(kg))),
-        ),
+        Figure::new("GPU-hours", Some(numbers::hours(GpuMs(usage.allocated_ms))), jobs)
+            .and(on_the_cards(filter, usage.allocated_ms, &pool)),
+        Figure::efficiency(&usage),
+        Figure::energy(&usage, pricing),
     ];
     if !contents.is_about_people {
-        let pool = Pool::of(&contents.fleet.cards);
         let detail = format!("of the time of {}", counted(pool.cards, "card"));
         let allocated = pool.allocated_percent().map(text::percent);
         figures.insert(1, Figure::new("Allocated", allocated, detail));
     }
-    if let Some(cost) = used.cost {
-        figures.push(Figure::new("Cost", Some(numbers::money(cost, pricing)), None));
-    }
+    figures.extend(Figure::cost(used.cost, &usage, pricing).filter(|_| used.runs > 0));
     figures.push(waste_figure(used, &contents.waste.sums.total, pricing));
     figures
+}
+
+/// Says why the tables of cards have fewer hours than the jobs, if they do. Those tables leave out a
+/// job's other nodes, and count a MIG instance as its part of a card.
+fn on_the_cards(filter: &Filter, jobs_ms: u64, pool: &Pool) -> Option<String> {
+    let cards_ms = pool.load.usage.allocated_ms;
+    let hours = numbers::hours(GpuMs(cards_ms));
+    (cards_ms > 0 && percent(cards_ms, jobs_ms)? < 99.0).then(|| match filter.nodes[..] {
+        [] => format!("{hours} in whole cards"),
+        _ => format!("whole jobs, of which {hours} on these nodes"),
+    })
 }
 
 /// The headline figure for waste. It is unknown if no utilisation was measured.
@@ -95,12 +95,11 @@ fn waste_figure(used: &Group, waste: &Group, pricing: &Pricing) -> Figure {
         Some(cost) => numbers::money(cost, pricing),
         None => format!("{} GPU-hours", numbers::hours(GpuMs(waste.wasted_ms()))),
     };
-    let share = percent(waste.wasted_ms(), used.usage.allocated_ms);
-    Figure::new(
-        "Waste",
-        Some(amount),
-        share.map(|share| format!("{} of the GPU-hours", text::percent(share))),
-    )
+    let coverage = used.usage.activity_coverage();
+    let measured = if coverage.is_full() { "" } else { " that were measured" };
+    let share = used.usage.wasted_percent(waste.wasted_ms()).map(text::percent);
+    let detail = share.map(|share| format!("{share} of the GPU-hours{measured}"));
+    Figure::new("Waste", Some(coverage.bound(amount)), detail)
 }
 
 /// Whether more GPUs are needed. Types with the same answer share a line, and urgent lines lead.
@@ -126,19 +125,31 @@ pub fn waste(contents: &Contents, clock: &Clock) -> Option<Answer> {
         return (used.runs > 0).then(|| plain("Unknown: the GPUs' activity was not measured."));
     }
     let total = &contents.waste.sums.total;
+    let gap = Basis::Waste.gap_in(&used.usage);
     let (Some(gpus), Some(cause)) =
         (WastedGpus::of(&contents.waste, clock), total.causes().into_iter().next())
     else {
-        return Some(plain("No waste was found."));
+        let place = if gap.coverage.is_full() { "" } else { " in the hours that were measured" };
+        let grounds =
+            gap.note().into_iter().chain(["Short and exempt jobs are not checked.".into()]);
+        let grounds = Vec::from_iter(grounds).join(" ");
+        return Some(Answer { grounds, ..plain(&format!("No waste was found{place}.")) });
     };
+    let (share, measure) = match cause.cost.zip(total.wasted_cost().filter(|it| it.as_f64() > 0.0))
+    {
+        Some((own, all)) => (Some(100.0 * own.as_f64() / all.as_f64()), "money"),
+        None => (percent(cause.gpu_ms, total.wasted_ms()), "time"),
+    };
+    let largest = format!(
+        "The largest cause, with {} of the wasted {measure}: “{}”.",
+        text::or_unknown(share, text::percent),
+        words::meaning(cause.id)
+    );
+    let lead = if gap.coverage.is_full() { "As much as" } else { "At least as much as" };
     let span = words::span(gpus.span, &clock.zone);
     Some(Answer {
-        text: format!("As much as {} GPUs doing nothing {span}.", numbers::amount(gpus.count)),
-        grounds: format!(
-            "The largest cause, with {} of the wasted time: “{}”.",
-            text::or_unknown(percent(cause.gpu_ms, total.wasted_ms()), text::percent),
-            words::meaning(cause.id)
-        ),
+        text: format!("{lead} {} GPUs doing nothing {span}.", numbers::amount(gpus.count)),
+        grounds: Vec::from_iter([largest].into_iter().chain(gap.note())).join(" "),
         is_urgent: false,
     })
 }

@@ -3,6 +3,7 @@
 use askama::Template;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
+use gpuacct_view::coverage::{AT_LEAST, Gaps};
 use gpuacct_view::field::Field;
 use gpuacct_view::numbers::{LARGE, grouped};
 use gpuacct_view::{Cell, Unit};
@@ -23,6 +24,8 @@ pub struct HtmlTable {
     rows: Vec<Row>,
     /// The number of rows before the limit was applied.
     all_rows: usize,
+    /// What the figures leave out.
+    notes: Vec<String>,
 }
 
 struct Row {
@@ -46,6 +49,8 @@ struct HtmlCell {
     href: Option<String>,
     /// The number to sort by, for text whose unit varies from row to row.
     sort_value: Option<f64>,
+    /// What this figure leaves out, for a tooltip.
+    note: Option<String>,
 }
 
 impl HtmlTable {
@@ -63,7 +68,9 @@ impl HtmlTable {
             columns: Vec::new(),
             rows: shown.iter().map(|_| Row { cells: Vec::new(), is_folded: false }).collect(),
             all_rows: rows.len(),
+            notes: Vec::new(),
         };
+        let mut partial = vec![Vec::new(); shown.len()];
         for name in named {
             let Some(field) = fields.iter().find(|field| field.name == *name) else { continue };
             let cells: Vec<Cell> = shown.iter().map(|row| field.of(row)).collect();
@@ -74,11 +81,15 @@ impl HtmlTable {
                 is_number: known.is_quantity(),
                 has_large_amounts: cells.iter().any(is_large_amount),
             };
-            for (row, cell) in table.rows.iter_mut().zip(&cells) {
-                row.cells.push(column.format(cell, &context.clock.zone));
+            for ((row, partial), cell) in table.rows.iter_mut().zip(&mut partial).zip(cells) {
+                row.cells.push(column.format(&cell, &context.clock.zone));
+                partial.extend(cell.gap().map(|_| cell));
             }
             table.columns.push(column);
         }
+        let mut gaps = Gaps::default();
+        partial.iter().for_each(|row| gaps.add_row(row));
+        table.notes = gaps.notes();
         table.leading_with(|position| position < LEADING_ROWS)
     }
 
@@ -101,6 +112,11 @@ impl HtmlTable {
         self
     }
 
+    pub fn with_note(mut self, note: Option<String>) -> Self {
+        self.notes.extend(note);
+        self
+    }
+
     fn leading_rows(&self) -> usize {
         self.rows.iter().filter(|row| !row.is_folded).count()
     }
@@ -112,7 +128,7 @@ impl HtmlTable {
 }
 
 fn is_large_amount(cell: &Cell) -> bool {
-    match *cell {
+    match *cell.figure() {
         Cell::Number(value, Unit::Amount) => value >= LARGE,
         Cell::Money(amount) => amount >= (LARGE as i64).into(),
         _ => false,
@@ -130,6 +146,14 @@ fn is_small_amount(cell: &Cell) -> bool {
 
 impl Column {
     fn format(&self, cell: &Cell, zone: &Zone) -> HtmlCell {
+        let mut shown = self.format_figure(cell.figure(), zone);
+        if cell.is_lower_bound() {
+            shown.text.insert_str(0, AT_LEAST);
+        }
+        HtmlCell { note: cell.gap().and_then(|gap| gap.note()), ..shown }
+    }
+
+    fn format_figure(&self, cell: &Cell, zone: &Zone) -> HtmlCell {
         let sort_value = match *cell {
             Cell::Number(
                 value,
@@ -148,6 +172,6 @@ impl Column {
             _ if self.is_number => grouped(&cell.for_people(zone)),
             _ => text::fit(&cell.for_people(zone), MAX_TEXT_COLUMNS),
         };
-        HtmlCell { text, is_text: !self.is_number, href: None, sort_value }
+        HtmlCell { text, is_text: !self.is_number, href: None, sort_value, note: None }
     }
 }

@@ -60,19 +60,19 @@ pub fn meaning(id: Id) -> &'static str {
     }
 }
 
-/// A span of time, as in `from 2026-03-01 to 2026-03-31`. A day without a time is a whole day.
+/// A span of time, as in `from 2026-03-01 to 2026-03-31`. A day without a time is a whole day. If
+/// the start has a time, so does the end.
 pub fn span(Window { start_ms, end_ms }: Window, zone: &Zone) -> String {
-    let words = |edge_ms: i64, inside_ms: i64| {
-        if zone.day_window(edge_ms).start_ms == edge_ms {
-            zone.local(inside_ms).date().to_string()
-        } else {
-            clock::to_the_minute(edge_ms, zone)
-        }
-    };
-    let end = words(end_ms, end_ms - 1);
+    let day = |time_ms| zone.local(time_ms).date().to_string();
+    let time = |time_ms| clock::to_the_minute(time_ms, zone);
+    // Times are shown to the minute, so the whole first minute counts as midnight.
+    let starts_with_day = start_ms == 0 || start_ms - zone.day_window(start_ms).start_ms < 60_000;
+    let ends_with_day = zone.day_window(end_ms).start_ms == end_ms;
+    let end = if starts_with_day && ends_with_day { day(end_ms - 1) } else { time(end_ms) };
     match start_ms {
         0 => format!("up to {end}"),
-        _ => format!("from {} to {end}", words(start_ms, start_ms)),
+        _ if starts_with_day => format!("from {} to {end}", day(start_ms)),
+        _ => format!("from {} to {end}", time(start_ms)),
     }
 }
 
@@ -86,5 +86,9 @@ mod tests {
         assert_eq!(span(march, &Zone::UTC), "from 2026-03-01 to 2026-03-31");
         let so_far = Window { end_ms: march.start_ms + 90_000_000, ..march };
         assert_eq!(span(so_far, &Zone::UTC), "from 2026-03-01 to 2026-03-02 01:00");
+        let from_noon = Window { start_ms: march.start_ms + 43_200_000, ..march };
+        assert_eq!(span(from_noon, &Zone::UTC), "from 2026-03-01 12:00 to 2026-04-01 00:00");
+        let from_first_job = Window { start_ms: march.start_ms + 20_000, ..march };
+        assert_eq!(span(from_first_job, &Zone::UTC), "from 2026-03-01 to 2026-03-31");
     }
 }

@@ -90,24 +90,14 @@ fn figures(summary: &ArraySummary, pricing: &Pricing) -> Vec<Figure> {
     let usage = summary.total.usage;
     let states: Vec<_> =
         summary.states.iter().map(|(state, count)| format!("{count} {state}")).collect();
-    let idle =
-        (usage.util_ms > 0).then(|| format!("{} idle", numbers::hours(GpuMs(usage.idle_ms))));
+    let idle = numbers::idle_hours(&usage);
     let always = [
         Figure::new("Tasks", Some(numbers::grouped(&summary.tasks.to_string())), states.join(", ")),
-        Figure::new("Efficiency", usage.efficiency_percent().map(text::percent), None),
+        Figure::efficiency(&usage),
         Figure::new("GPU-hours", Some(numbers::hours(GpuMs(usage.allocated_ms))), idle),
-        Figure::new("Energy", usage.energy_text(), None),
+        Figure::energy(&usage, pricing),
     ];
-    let partial = usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT);
-    let maybe = [
-        summary
-            .total
-            .cost
-            .map(|cost| Figure::new("Cost", Some(numbers::money(cost, pricing)), None)),
-        partial.map(|percent| {
-            Figure::new("Coverage", Some(text::percent(percent)), "was measured".to_owned())
-        }),
-    ];
+    let maybe = [Figure::cost(summary.total.cost, &usage, pricing), Figure::coverage(&usage)];
     let credits = summary.credits.iter().map(|credit| {
         Figure::new(
             "Credit",

@@ -156,32 +156,27 @@ fn figures(run: &RunDetail, pricing: &Pricing) -> Vec<Figure> {
     let fullest = run.gpus().max_by_key(|gpu| gpu.peak_memory_bytes());
     let size = fullest
         .and_then(|gpu| Some(format!("of {}", bytes(gpu.whole.device.as_ref()?.memory_bytes?))));
-    let partial = usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT);
+    let mut efficiency = Figure::efficiency(&usage);
+    if usage.activity_coverage().is_full() {
+        efficiency.detail.clear();
+    }
     let always = [
-        Figure::new(
-            "Efficiency",
-            usage.efficiency_percent().map(text::percent),
-            efficiency_caveat(&run.findings).map(Into::into).or(sm),
-        ),
+        efficiency.and(efficiency_caveat(&run.findings).map(Into::into).or(sm)),
         Figure::new("Run time", Some(text::duration(summary.elapsed_seconds())), limit),
         Figure::new(
             "GPU-hours",
             summary.usage.map(|usage| numbers::hours(GpuMs(usage.allocated_ms))),
             gpu_count(run).map(text::gpus),
-        ),
+        )
+        .and(numbers::idle_hours(&usage)),
         Figure::new("Peak GPU memory", usage.peak_memory_bytes.map(bytes), size),
-        Figure::new(
-            "Energy",
-            usage.energy_text(),
-            (usage.energy_estimated_mj > 0).then(|| "an estimate".into()),
-        ),
+        Figure::energy(&usage, pricing)
+            .and((usage.energy_estimated_mj > 0).then(|| "an estimate".into())),
     ];
     let maybe = [
-        summary.cost.map(|cost| Figure::new("Cost", Some(numbers::money(cost, pricing)), None)),
+        Figure::cost(summary.cost, &usage, pricing),
         run.cpu_percent().map(|percent| Figure::new("CPU", Some(text::percent(percent)), None)),
-        partial.map(|percent| {
-            Figure::new("Coverage", Some(text::percent(percent)), "was measured".to_owned())
-        }),
+        Figure::coverage(&usage),
     ];
     always.into_iter().chain(maybe.into_iter().flatten()).collect()
 }

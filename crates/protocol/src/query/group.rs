@@ -67,11 +67,14 @@ impl Group {
         self.usage.idle_ms.max(self.wasted_ms())
     }
 
-    /// The causes that wasted anything, the largest first.
+    /// The causes that wasted anything, the main one first. That is the one which cost most, or
+    /// without a cost, the one which took most GPU time.
     pub fn causes(&self) -> Vec<Loss> {
         let mut losses: Vec<Loss> =
             self.losses.iter().copied().filter(|loss| loss.gpu_ms > 0).collect();
-        losses.sort_by_key(|loss| std::cmp::Reverse(loss.gpu_ms));
+        let is_priced = self.wasted_cost().is_some();
+        losses
+            .sort_by_key(|loss| std::cmp::Reverse((loss.cost.filter(|_| is_priced), loss.gpu_ms)));
         losses
     }
 

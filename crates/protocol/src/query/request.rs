@@ -100,6 +100,7 @@ questions! {
     Anyone: Underused -> Ranking;
     Anyone: Cards -> Fleet;
     Anyone: Report -> Groups;
+    Anyone: UnknownShares -> Vec<UnknownShare>;
     Anyone: Chargeback -> Statement;
     Anyone: Budgets -> Vec<Balance>;
     Anyone: Projects -> Vec<Project>;

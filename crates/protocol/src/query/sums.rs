@@ -8,6 +8,7 @@ use gpuacct_billing::bill::{By, LineKey, StatementLine};
 use gpuacct_billing::mapping::Payer;
 use gpuacct_units::millis::{GpuMs, WallMs};
 use gpuacct_units::period::{Month, Window};
+use gpuacct_units::text;
 use serde::{Deserialize, Serialize};
 
 use super::dimension::Dimension;
@@ -133,6 +134,44 @@ pub struct Statement {
     pub can_explain: bool,
     /// It has credits or allowances, whose kinds and reasons are printed without being asked for.
     pub prints_reasons: bool,
+}
+
+/// Asks for the runs that held shards or an MPS share of unknown size. They have no GPU time, so no
+/// sum and no statement has them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnknownShares {
+    pub filter: Filter,
+}
+
+/// Those of one project and account.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnknownShare {
+    pub project: Option<String>,
+    pub account: Option<String>,
+    pub runs: usize,
+    /// The ids of the first few.
+    pub job_ids: Vec<String>,
+}
+
+impl UnknownShare {
+    /// How an admin gets such jobs on the bill.
+    pub const FIX: &str = "reconcile or import again once the nodes have listed their cards, or import with --shards-per-gpu or --mps-per-gpu";
+
+    /// Counts and names the jobs. None if there are none.
+    pub fn describe<'a>(all: impl IntoIterator<Item = &'a Self>) -> Option<String> {
+        let (mut runs, mut ids) = (0, Vec::new());
+        for found in all {
+            runs += found.runs;
+            ids.extend(found.job_ids.iter().take(text::MAX_NAMED - ids.len()).cloned());
+        }
+        (runs > 0).then(|| {
+            format!(
+                "{} with shards or MPS whose share of a card is unknown ({})",
+                text::count(runs, "job"),
+                text::first_of(&ids, runs)
+            )
+        })
+    }
 }
 
 /// Asks for the awards of some accounts, and their use. An empty list allows any account.

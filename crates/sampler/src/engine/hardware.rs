@@ -282,6 +282,10 @@ impl Hardware {
                     number: binding.map(|binding| binding.number),
                     gpu_type: binding.map_or_else(|| bind::type_of(device), |b| b.gpu_type.clone()),
                     device: device.clone(),
+                    shares: binding
+                        .zip(node.table)
+                        .map(|(it, table)| table.shares_of(it.number))
+                        .unwrap_or_default(),
                 }
             };
             node.devices().map(item).collect()

@@ -71,6 +71,7 @@ pub fn read(comment: &str) -> Result<Option<Summary>, String> {
         each_gpu("gpu_utilization").filter(|percent| (0.0..=100.0).contains(percent)).collect();
     let summary = Summary {
         rated_gpus: percents.len() as u32,
+        unused_gpus: percents.iter().filter(|&&percent| percent == 0.0).count() as u32,
         mean_busy_ppm: (percents.iter().sum::<f64>() * 1e4 / percents.len().max(1) as f64).round()
             as u32,
         peak_memory_bytes: each_gpu("gpu_used_memory")

@@ -225,6 +225,9 @@ impl<'a> Row<'a> {
             },
             ..JobFacts::default()
         };
+        if facts.gpus.is_empty() {
+            facts.shares = tres::shares(allocated).or(tres::shares(self.get(Field::AllocGres)));
+        }
         let ends_s = if is_live { vec![] } else { self.times(Field::End, zone) };
         // `sacct -T` moves the end of a job that started after the window to before its start.
         if self.elapsed_s() == Some(0) && ends_s.last().is_some_and(|end_s| *end_s < starts_s[0]) {
@@ -259,7 +262,7 @@ impl<'a> Row<'a> {
         has_ended: bool,
     ) -> Result<(), &'static str> {
         let elapsed_s = self.elapsed_s();
-        if has_ended && ends_s.is_empty() && elapsed_s.is_none() && !facts.gpus.is_empty() {
+        if has_ended && ends_s.is_empty() && elapsed_s.is_none() && facts.holds_gpus() {
             return Err(
                 "it has ended, but has neither an End nor an Elapsed; add ElapsedRaw to the dump",
             );

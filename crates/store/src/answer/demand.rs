@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpuacct_analysis::fleet::{Demand, FleetCard, Pool, Waits};
 use gpuacct_protocol::query::{Attribute, Filter, Selection};
 use gpuacct_units::period::Window;
-use gpuacct_units::usage::percent;
+use gpuacct_units::usage::Usage;
 
 use super::mig::MigInstances;
 use crate::db::Db;
@@ -71,13 +71,13 @@ pub fn demand(
     let by_card =
         [Attribute::Cluster, Attribute::GpuType, Attribute::IsMig].into_iter().chain(node);
     let mut waits = BTreeMap::<_, Waits>::new();
-    let mut measured_ms = BTreeMap::<_, u64>::new();
+    let mut used = BTreeMap::<_, Usage>::new();
     let mut wasted_ms = BTreeMap::<_, u64>::new();
     let mut all = Totals::new(context, filter, None, by_card.clone().chain([Attribute::Wait]))?;
     if let Some(window) = all.window()? {
         for (key, sums) in all.of(window)? {
             let gpu_type = types.behind(context.db, &key, window)?;
-            *measured_ms.entry(gpu_type).or_default() += sums.usage.util_ms;
+            *used.entry(gpu_type).or_default() += sums.usage;
             if let Some(wait_s) = key.wait_s() {
                 let begun = sums.runs(Counting { per_type: true, per_node: false }, false);
                 *waits.entry(gpu_type).or_default().0.entry(wait_s).or_default() += begun;
@@ -92,6 +92,7 @@ pub fn demand(
     let of_type = |name: &String| {
         let key = Some(name);
         let wait_s = |percent| waits.get(&key)?.percentile_s(percent);
+        let used = used.get(&key).copied().unwrap_or_default();
         Demand {
             gpu_type: name.clone(),
             allocated_percent: Pool::of(cards.iter().filter(|card| card.gpu_type.as_ref() == key))
@@ -99,9 +100,8 @@ pub fn demand(
             peak_allocated_percent: peaks.get(name).copied(),
             median_wait_seconds: wait_s(50),
             p90_wait_seconds: wait_s(90),
-            wasted_percent: measured_ms
-                .get(&key)
-                .and_then(|&ms| percent(wasted_ms.get(&key).copied().unwrap_or(0), ms)),
+            wasted_percent: used.wasted_percent(wasted_ms.get(&key).copied().unwrap_or(0)),
+            waste_coverage_percent: used.activity_coverage().percent(),
         }
     };
     Ok(types.names.iter().map(of_type).collect())

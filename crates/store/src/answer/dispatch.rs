@@ -6,8 +6,8 @@ use rusqlite::ErrorCode;
 use super::reply_size::ReplySize;
 use super::{budgets, check, fleet, groups, jobs, lists, statement, upkeep, waste};
 use crate::db::Db;
-use crate::derived::close_review;
 use crate::derived::context::Context;
+use crate::derived::{close_review, unknown_shares};
 use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::site::Site;
@@ -89,6 +89,9 @@ fn dispatch(
         }
         Request::Cards(question) => Reply::Cards(fleet::fleet(context, question)?),
         Request::Report(question) => Reply::Report(groups::report(context, question, size)?),
+        Request::UnknownShares(question) => {
+            Reply::UnknownShares(unknown_shares::find(context, &question.filter)?)
+        }
         Request::Chargeback(question) => {
             Reply::Chargeback(statement::chargeback(context, question, exports)?)
         }

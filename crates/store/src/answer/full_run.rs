@@ -1,10 +1,11 @@
 //! Loads one run in full, with its cost, its findings and the GPUs that it held.
 
-use gpuacct_analysis::findings::{self, Id};
+use gpuacct_analysis::findings::{self, Id, StoredFindings};
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_record::GpuCount;
 use gpuacct_units::period::Window;
 
+use super::groups;
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::derived::pricer::Pricer;
@@ -32,8 +33,29 @@ pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Resu
         known.precedents = context.precedents(run.cluster)?;
         full.findings = findings::judge(&full, &site.rules, &known);
     }
+    price_findings(pricer, run, &mut full)?;
     full.summary.job.gpus = held_gpus(&full);
     Ok(full)
+}
+
+/// Waste is priced as every sum of waste prices it. Time that was only affected is in no sum, and
+/// gets the run's mean price.
+fn price_findings(pricer: &mut Pricer, run: &ScannedRun, full: &mut RunDetail) -> Result<()> {
+    let findings = StoredFindings::keeping(full.findings.clone());
+    let mut losses = Vec::new();
+    if pricer.has_rates() && !findings.wasted_ms.is_empty() {
+        let mut judged = run.clone();
+        judged.findings = findings;
+        losses = groups::of_run(pricer, &judged, Window::ALL_TIME)?.losses;
+    }
+    let allocated_ms = full.summary.usage.map_or(0, |usage| usage.allocated_ms);
+    for finding in &mut full.findings {
+        finding.cost = match losses.iter().find(|loss| loss.id == finding.id) {
+            Some(loss) => loss.cost,
+            None => full.summary.cost.map(|cost| cost.portion(finding.gpu_ms, allocated_ms)),
+        };
+    }
+    Ok(())
 }
 
 /// What the run held, after its last resize. It is empty if that is unknown.

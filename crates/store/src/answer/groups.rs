@@ -13,9 +13,10 @@ use time::Date;
 use super::reply_size::{MIN_GROUP_BYTES, ReplySize};
 use crate::db::Db;
 use crate::derived::cell_key::CellKey;
-use crate::derived::cells::{CellSums, Counting};
+use crate::derived::cells::{CellSums, Counting, contribute};
 use crate::derived::context::{Context, within_limit};
 use crate::derived::pricer::Pricer;
+use crate::derived::scan::ScannedRun;
 use crate::derived::totals::Totals;
 use crate::error::{Error, Result};
 use crate::tables::labels::LabelId;
@@ -72,7 +73,7 @@ pub fn mapping_for(context: &Context, by: &[Dimension]) -> Result<Option<Mapping
 }
 
 /// What one cell adds to a group. The rates must not change during `piece`.
-pub fn priced(pricer: &mut Pricer, key: &CellKey, sums: &CellSums, piece: Window) -> Result<Group> {
+fn priced(pricer: &mut Pricer, key: &CellKey, sums: &CellSums, piece: Window) -> Result<Group> {
     let mut losses = Vec::new();
     for (id, share) in key.causes().iter().zip(&sums.waste) {
         let cost = pricer.usage_cost(key, &share.of(&sums.usage), piece)?;
@@ -80,6 +81,19 @@ pub fn priced(pricer: &mut Pricer, key: &CellKey, sums: &CellSums, piece: Window
     }
     let cost = pricer.usage_cost(key, &sums.usage, piece)?;
     Ok(Group { usage: sums.usage, cost, losses, ..Group::default() })
+}
+
+/// What one run adds to a group during `window`: its usage, and the waste of its stored findings.
+pub fn of_run(pricer: &mut Pricer, run: &ScannedRun, window: Window) -> Result<Group> {
+    let mut part = Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() };
+    for piece in pricer.changes.pieces(window) {
+        let mut cells = Vec::new();
+        contribute(run, piece, true, |key, sums| cells.push((key, sums)));
+        for (key, sums) in cells {
+            part.absorb(&priced(pricer, &key, &sums, piece)?);
+        }
+    }
+    Ok(part)
 }
 
 pub fn report(

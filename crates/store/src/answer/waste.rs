@@ -12,9 +12,8 @@ use gpuacct_units::period::Window;
 use rusqlite::named_params;
 
 use super::full_run::in_full;
-use super::groups::{mapping_for, priced, sum};
+use super::groups::{mapping_for, of_run, sum};
 use super::reply_size::{MIN_RUN_BYTES, ReplySize};
-use crate::derived::cells::contribute;
 use crate::derived::context::{Context, within_limit};
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::{Among, ScannedRun, Scope, first_to_last, scan};
@@ -52,25 +51,11 @@ impl TopRuns<'_> {
         Score { cost: cost.filter(|_| self.question.rank == Rank::Money), time }
     }
 
-    /// The usage and waste of a run during the question's window.
-    fn part_of(&mut self, run: &ScannedRun) -> Result<Group> {
-        let mut part =
-            Group { cost: self.pricer.has_rates().then(Cost::default), ..Group::default() };
-        for piece in self.pricer.changes.pieces(self.question.filter.window) {
-            let mut cells = Vec::new();
-            contribute(run, piece, true, |key, sums| cells.push((key, sums)));
-            for (key, sums) in cells {
-                part.absorb(&priced(&mut self.pricer, &key, &sums, piece)?);
-            }
-        }
-        Ok(part)
-    }
-
     fn consider(&mut self, among: Among) -> Result<()> {
         let Underused { filter, selection, limit, .. } = self.question;
         scan(self.context, filter, Scope::for_selection(among, selection), |run| {
             if run.is_in(selection, filter.window) {
-                let part = self.part_of(run)?;
+                let part = of_run(&mut self.pricer, run, filter.window)?;
                 let key = (Reverse(self.score(part.wasted_cost(), GpuMs(part.rank_ms()))), run.at);
                 if self.runs.len() < *limit
                     || self.runs.last_key_value().is_some_and(|(last, _)| key < *last)

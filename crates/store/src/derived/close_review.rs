@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use gpuacct_billing::bill::{Billed, Item};
 use gpuacct_billing::closing::{Level, is_charge_without_payer};
 use gpuacct_billing::mapping::Mapping;
-use gpuacct_protocol::query::{Filter, Review};
+use gpuacct_protocol::query::{Filter, Review, UnknownShare};
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
 use rusqlite::named_params;
 
 use super::context::Context;
-use super::open_month;
 use super::refund::is_outdated;
+use super::{open_month, unknown_shares};
 use crate::db::Db;
 use crate::error::Result;
 use crate::tables::{books, credits, inventory, statement_lines};
@@ -73,6 +73,7 @@ impl<'a> Reviewer<'a> {
         };
         let last_priced = statement_lines::last_month_if_priced(db)?;
         let unreconciled = unreconciled_runs(db, window)?;
+        let shares = unknown_shares::find(context, &Filter { window, ..Filter::default() })?;
         let doubts = [
             last_priced.filter(|_| site.billing.rates.is_empty()).map(|earlier| format!(
                 "there are no rates, although {earlier} had some; check that the site's config file is in use"
@@ -83,6 +84,7 @@ impl<'a> Reviewer<'a> {
             (unreconciled > 0).then(|| format!(
                 "sacct has not confirmed {}; run {reconcile}", text::count(unreconciled, "run")
             )),
+            UnknownShare::describe(&shares).map(|jobs| format!("nothing is billed for {jobs}; {}", UnknownShare::FIX)),
             listed(outdated_refunds(context, month, mapping)?).map(|credits| format!(
                 "a job's cost or payer has changed since it was refunded or moved: {credits}; take each back with `gpuacct credit --reverse NUMBER --month {month}` and make it again"
             )),

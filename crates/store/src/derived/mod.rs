@@ -27,4 +27,5 @@ pub mod run_items;
 pub mod scan;
 mod spread;
 pub mod totals;
+pub mod unknown_shares;
 pub mod verify;

@@ -84,6 +84,8 @@ pub enum Among {
     Started(Window),
     /// The open runs, and those with a hardware fault or stranded GPUs.
     Notable,
+    /// The runs with shares that neither a node nor an import has given a size.
+    UnknownShares,
 }
 
 /// A ledger row of a scanned run.
@@ -160,11 +162,19 @@ pub struct ScannedRun {
     pub identity: Identity,
     /// All of its rows, not clipped to the window.
     pub rows: Vec<ScannedRow>,
+    /// Its ledger before the parts that other projects pay for were taken out of `rows`, if any were.
+    uncut_ledger: Option<Vec<LedgerRow>>,
 }
 
 impl ScannedRun {
     pub fn ledger(&self) -> impl Iterator<Item = &LedgerRow> + Clone {
         self.rows.iter().map(|row| &row.ledger)
+    }
+
+    /// All of its ledger, whoever pays. Its waste is spread over this.
+    pub fn whole_ledger(&self) -> impl Iterator<Item = &LedgerRow> + Clone {
+        let own = self.ledger().filter(|_| self.uncut_ledger.is_none());
+        self.uncut_ledger.iter().flatten().chain(own)
     }
 
     /// Replaces each row by the parts of it that `parts_of` gives for its span.
@@ -205,6 +215,7 @@ impl ScannedRun {
             [db.maybe_text(self.account)?, db.maybe_text(self.user)?, db.maybe_text(self.wckey)?];
         let paid_parts =
             |span| projects.paid_parts(&scheme, names.each_ref().map(Option::as_deref), span);
+        self.uncut_ledger = Some(self.ledger().cloned().collect());
         self.cut_rows(paid_parts);
         let life = Window { start_ms: self.at.start_ms, end_ms: self.end_ms };
         let mut spans = paid_parts(life).into_iter().chain(self.ledger().map(|row| row.span));
@@ -347,6 +358,12 @@ fn index_ranges(
                 SELECT id FROM run INDEXED BY notable_run WHERE findings & {NOTABLE} AND end_ms >= {})",
             bind(window.start_ms)
         ),
+        (Among::UnknownShares, _) => format!(
+            "run.id IN (SELECT id FROM run AS r INDEXED BY run_with_shares
+                WHERE shares IS NOT NULL AND gpus IS NULL AND end_ms >= {} AND end_ms > start_ms
+                AND NOT EXISTS (SELECT 1 FROM ledger WHERE run = r.id))",
+            bind(window.start_ms)
+        ),
         (_, Some(id)) => {
             format!("{LEADER} = {} AND run.start_ms >= {}", bind(id.into()), bind(after.start_ms))
         }
@@ -470,6 +487,7 @@ fn stream(
                 findings: run.findings,
                 identity: Identity::default(),
                 rows: run.rows,
+                uncut_ledger: None,
             };
             findings::unpack(row.take()?, row.take_blob()?, &mut run.findings);
             if scope.with_identity {

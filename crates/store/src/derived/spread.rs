@@ -41,15 +41,18 @@ pub struct Spread {
     wasted_ms: u64,
     during: Window,
     total_basis_ms: u64,
+    /// The usage of the whole run, whose mean power each wasted hour is given.
+    of_run: Usage,
 }
 
 impl Spread {
     /// A spread for each of the run's causes, in their order.
     pub fn all_of(run: &ScannedRun) -> Vec<Self> {
-        let Some(life) = run.ledger().map(|row| row.span).reduce(Window::hull) else {
+        let Some(life) = run.whole_ledger().map(|row| row.span).reduce(Window::hull) else {
             return vec![];
         };
-        let allocated_ms = run.ledger().map(|row| row.usage.allocated_ms).sum();
+        let of_run: Usage = run.whole_ledger().map(|row| row.usage).sum();
+        let allocated_ms = of_run.allocated_ms;
         let of_cause = |(id, &wasted_ms): (Id, &u64)| {
             let stretch_ms =
                 portion(life.length_ms(), wasted_ms.min(allocated_ms), allocated_ms).max(1) as i64;
@@ -58,8 +61,8 @@ impl Spread {
                 Id::IdleTail => Window { start_ms: life.end_ms - stretch_ms, ..life },
                 _ => life,
             };
-            let mut spread = Self { id, wasted_ms, during, total_basis_ms: 0 };
-            spread.total_basis_ms = run.ledger().map(|row| spread.basis_ms(row)).sum();
+            let mut spread = Self { id, wasted_ms, during, total_basis_ms: 0, of_run };
+            spread.total_basis_ms = run.whole_ledger().map(|row| spread.basis_ms(row)).sum();
             spread
         };
         run.findings.causes().iter().zip(&run.findings.wasted_ms).map(of_cause).collect()
@@ -75,12 +78,13 @@ impl Spread {
         }
     }
 
-    /// The GPU time wasted in a row during `window`, and its share of the row's energy.
+    /// The GPU time wasted in a row during `window`, and its share of all else that has a price.
     pub fn share(&self, row: &LedgerRow, window: Window) -> WasteShare {
-        let Usage { allocated_ms, energy_mj, billing_ms, held_ms, .. } = row.usage;
+        let Usage { allocated_ms, billing_ms, held_ms, .. } = row.usage;
         let gpu_ms =
             portion(self.wasted_ms, self.basis_ms(row), self.total_basis_ms).min(allocated_ms);
-        let energy_mj = energy_mj.map(|mj| portion(mj, gpu_ms, allocated_ms));
+        let energy_mj =
+            self.of_run.energy_mj.map(|mj| portion(mj, gpu_ms, self.of_run.allocated_ms));
         let [billing_ms, held_ms] =
             [billing_ms, held_ms].map(|ms| portion(ms, gpu_ms, allocated_ms));
         Usage { allocated_ms: gpu_ms, energy_mj, billing_ms, held_ms, ..Usage::default() }

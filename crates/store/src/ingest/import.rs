@@ -12,13 +12,14 @@ use gpuacct_analysis::revise::{
     without_wrong_resizes,
 };
 use gpuacct_protocol::change::Imported;
+use gpuacct_protocol::query::UnknownShare;
 use gpuacct_record::{FactsSource, JobFacts, Provenance};
 use gpuacct_slurm::job_id::JobId;
 
-use super::alias;
 use super::differences::Description;
 use super::remarks::{Doubt, ShownTimes};
 use super::settle::Draft;
+use super::{alias, shares};
 use crate::db::Db;
 use crate::derived::findings;
 use crate::error::{Error, Result};
@@ -126,11 +127,12 @@ impl Batch<'_> {
         row.cluster = alias::cluster_name(db, &row.cluster)?;
         row.provenance.is_reconciled = self.origin == Origin::Reconcile;
         row.provenance.has_exact_times |= row.provenance.is_reconciled;
-        let row = alias::with_raw_id(db, with_own_allocation(row))?;
+        let mut row = alias::with_raw_id(db, with_own_allocation(row))?;
         let times_ms = [row.start_s * 1000, row.last_s() * 1000];
         let mut draft = Draft::new(run_search::near(db, JobKey::of(db, &row)?, times_ms)?);
         alias::bring_stand_ins(db, &mut draft, &row)?;
         let lookalike = alias::bring_from_other_clusters(db, &mut draft, &row)?;
+        shares::size(db, &draft.old_runs, &mut row)?;
 
         let (mut facts, replaced) = match self.plan(position, &draft, &row, shown)? {
             Plan::Store(facts, replaced) => (*facts, replaced),
@@ -149,7 +151,7 @@ impl Batch<'_> {
             facts = fit_to_stays(facts, &Vec::from_iter(stays.into_iter().map(|row| row.sighting)));
             old.push(run.clone());
         }
-        if old.is_empty() && facts.gpus.is_empty() {
+        if old.is_empty() && !facts.holds_gpus() {
             self.outcome.without_gpus += 1;
             return Ok(());
         }
@@ -164,6 +166,15 @@ impl Batch<'_> {
         }
         let doubt = self.doubt(&old, &row, &facts, shown)?;
         let job = job_name(&facts);
+        if let Some(shares) = facts.shares.as_ref().filter(|_| facts.gpus.is_empty())
+            && stays::some_of_run(db, old.first().and_then(|run| run.id), 1)?.is_empty()
+        {
+            let remark = format!(
+                "job {job} held {shares}, whose part of a card is unknown, so it has no GPU time and is not billed; {}",
+                UnknownShare::FIX
+            );
+            self.outcome.remarks.push((position, remark));
+        }
         let stored = old.first().and_then(RunRow::facts);
         if stored.as_ref().is_none_or(|stored| !says_the_same(stored, &facts))
             && let Some(remark) = self.final_months.remark(&job, stored.as_ref(), &facts)

@@ -20,6 +20,7 @@ mod rebuild;
 mod records;
 mod remarks;
 mod settle;
+mod shares;
 mod undo;
 
 pub use close::{BegunClose, PreparedClose};

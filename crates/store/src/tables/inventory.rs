@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use gpuacct_analysis::findings::Offer;
 use gpuacct_protocol::change::Repair;
-use gpuacct_record::{Device, Heartbeat, NodeReport};
+use gpuacct_record::{Device, Heartbeat, NodeReport, SharesPerCard};
 use gpuacct_units::millis::{DAY_MS, WallMs};
 use gpuacct_units::period::Window;
 use rusqlite::{Result, Row, named_params};
@@ -19,14 +19,16 @@ const RETIRED_MS: i64 = 7 * DAY_MS;
 pub fn save(db: &Db, report: &NodeReport) -> Result<()> {
     for item in &report.gpus {
         db.run(
-            "INSERT INTO inventory (cluster, node, uuid, first_seen_ms, last_seen_ms, number, gpu_type, device)
-             VALUES (:cluster, :node, :uuid, :seen_ms, :seen_ms, :number, :gpu_type, :device)
+            "INSERT INTO inventory (cluster, node, uuid, first_seen_ms, last_seen_ms, number, gpu_type, device, shards, mps)
+             VALUES (:cluster, :node, :uuid, :seen_ms, :seen_ms, :number, :gpu_type, :device, :shards, :mps)
              ON CONFLICT DO UPDATE SET
                 first_seen_ms = min(first_seen_ms, :seen_ms),
                 last_seen_ms = max(last_seen_ms, :seen_ms),
                 number = iif(:seen_ms > last_seen_ms, :number, number),
                 gpu_type = iif(:seen_ms > last_seen_ms, :gpu_type, gpu_type),
-                device = iif(:seen_ms > last_seen_ms, :device, device)",
+                device = iif(:seen_ms > last_seen_ms, :device, device),
+                shards = iif(:seen_ms >= last_seen_ms, coalesce(:shards, shards), coalesce(shards, :shards)),
+                mps = iif(:seen_ms >= last_seen_ms, coalesce(:mps, mps), coalesce(mps, :mps))",
             named_params! {
                 ":cluster": db.label(&report.cluster)?,
                 ":node": db.label(&report.node)?,
@@ -35,6 +37,8 @@ pub fn save(db: &Db, report: &NodeReport) -> Result<()> {
                 ":number": item.number,
                 ":gpu_type": db.maybe_label(&item.gpu_type)?,
                 ":device": db.device_id(&item.device)?,
+                ":shards": item.shares.shards,
+                ":mps": item.shares.mps,
             },
         )?;
     }
@@ -84,6 +88,19 @@ pub fn listings(db: &Db, now: WallMs) -> Result<Vec<Listing>> {
 /// the last time that it listed each card.
 fn first_missed_ms(last_seen_ms: i64, seen: &[Window]) -> Option<i64> {
     seen.iter().flat_map(|it| [it.start_ms, it.end_ms]).filter(|&ms| ms > last_seen_ms).min()
+}
+
+/// The type of each card that a node has listed, and how Slurm last divided it.
+pub fn shares_on(
+    db: &Db,
+    cluster: &str,
+    node: &str,
+) -> Result<Vec<(Option<String>, SharesPerCard)>> {
+    let sql = "SELECT gpu_type, shards, mps FROM inventory WHERE cluster = ? AND node = ?";
+    db.all(sql, [db.find_label(cluster)?, db.find_label(node)?], |row| {
+        let (gpu_type, shards, mps) = row.try_into()?;
+        Ok((db.maybe_text(gpu_type)?, SharesPerCard { shards, mps }))
+    })
 }
 
 pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {

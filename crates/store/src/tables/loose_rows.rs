@@ -2,7 +2,7 @@
 
 use gpuacct_protocol::change::Repair;
 use gpuacct_protocol::merge::Row;
-use gpuacct_record::{InventoryItem, NodeReport, Record};
+use gpuacct_record::{InventoryItem, NodeReport, Record, SharesPerCard};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 use rusqlite::{Result, named_params, params};
@@ -43,6 +43,7 @@ fn listing(db: &Db, row: &rusqlite::Row) -> Result<Row> {
             number: row.get("number")?,
             gpu_type: db.maybe_text(row.get("gpu_type")?)?,
             device: db.device(row.get("device")?)?,
+            shares: SharesPerCard { shards: row.get("shards")?, mps: row.get("mps")? },
         }],
     }))
 }

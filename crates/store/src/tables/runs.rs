@@ -54,7 +54,8 @@ columns! {
         earlier: Option<String>,
         provenance: Code<Provenance>,
         billing: Option<u32>,
- other_tres: Option<LabelId>,
+        other_tres: Option<LabelId>,
+        shares: Option<String>,
     }
 }
 
@@ -270,6 +271,7 @@ impl RunRow {
             provenance: Code(job.provenance),
             billing: job.billing,
             other_tres: db.maybe_label(&job.other_tres)?,
+            shares: job.shares.as_ref().map(to_json).transpose()?,
         })
     }
 
@@ -310,6 +312,7 @@ impl RunRow {
             provenance: row.provenance.0,
             billing: row.billing,
             other_tres: db.maybe_text(row.other_tres)?,
+            shares: row.shares.map(|json| from_json(&json)).transpose()?,
         };
         Ok(Self {
             id: row.id,

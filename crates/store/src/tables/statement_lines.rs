@@ -14,7 +14,7 @@ use super::statements;
 use crate::db::Db;
 use crate::error::{Error, Result};
 
-const COLUMNS: [&str; 15] = [
+const COLUMNS: [&str; 16] = [
     "period",
     "position",
     "corrects",
@@ -30,6 +30,7 @@ const COLUMNS: [&str; 15] = [
     "gpu_ms",
     "energy_mj",
     "amount",
+    "unmeasured_ms",
 ];
 
 /// The sums of one month, by the columns from `corrects` to `reason`.
@@ -72,6 +73,7 @@ impl StatementLines {
             row.extend(names.map(Value::from));
             let amount = billed.amount.map(|amount| amount.to_string());
             row.extend([billed.gpu_ms.into(), billed.energy_mj.into(), amount.into()]);
+            row.push(billed.unmeasured_ms.into());
             row
         })
     }
@@ -97,23 +99,31 @@ impl StatementLines {
     }
 }
 
-/// Fills in the months that were closed before there were lines and classes.
-pub fn add_to_closed_months(db: &Db) -> Result<()> {
+/// Fills in the months that were closed before there were classes.
+pub fn add_classes(db: &Db) -> Result<()> {
     for month in statements::closed_months(db)?.0.into_keys() {
         let mut classes = Classes::default();
         let pinned = statements::billed_for(db, month, Level::Payers, None, &mut |item| {
             classes.pin(item.key.account.as_deref(), &Classes::default());
             Ok(())
         });
-        match pinned.and_then(|()| StatementLines::of_stored(db, month)) {
-            Ok(lines) => lines.save(db, month)?,
-            // A damaged month must not stop the upgrade, and with it ingest. `db check` reports it.
-            Err(Error::DamagedMonth(_)) => {}
-            Err(error) => return Err(error),
-        }
+        unless_damaged(pinned)?;
         statements::save_classes(db, month, &classes)?;
     }
     Ok(())
+}
+
+/// Works the lines of every closed month out again.
+pub fn derive_all(db: &Db) -> Result<()> {
+    for month in statements::closed_months(db)?.0.into_keys() {
+        unless_damaged(StatementLines::of_stored(db, month).and_then(|it| it.save(db, month)))?;
+    }
+    Ok(())
+}
+
+/// A damaged month must not stop an upgrade, and with it ingest. `db check` reports it.
+fn unless_damaged(outcome: Result<()>) -> Result<()> {
+    if let Err(Error::DamagedMonth(_)) = outcome { Ok(()) } else { outcome }
 }
 
 /// Whether any closed statement has given an allowance.

@@ -44,8 +44,12 @@ fn run(
     for node in (1..=nodes).map(|number| format!("n{number}")) {
         let seen_ms = start_s * 1000 + rng.i64(0..900);
         let device = Device { uuid: format!("GPU-{node}"), ..Device::default() };
-        let item =
-            InventoryItem { number: Some(rng.u32(..4)), gpu_type: None, device: device.clone() };
+        let item = InventoryItem {
+            number: Some(rng.u32(..4)),
+            gpu_type: None,
+            device: device.clone(),
+            ..InventoryItem::default()
+        };
         records.push(Record::Node(NodeReport {
             cluster: "lab".into(),
             node: node.clone(),

@@ -96,7 +96,12 @@ fn inventory() -> Record {
         cluster: "lab".into(),
         node: "n1".into(),
         observed_ms: (START_S + 3 * DAY_S) * 1000,
-        gpus: vec![InventoryItem { number: Some(0), gpu_type: Some("a".into()), device }],
+        gpus: vec![InventoryItem {
+            number: Some(0),
+            gpu_type: Some("a".into()),
+            device,
+            ..InventoryItem::default()
+        }],
     })
 }
 
@@ -157,6 +162,7 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         JobList { after, ..JobList::new(filter(rng, site), Depth::Summary) }.into_request(),
         Running { filter: filter(rng, site) }.into_request(),
         Faulty { filter: filter(rng, site) }.into_request(),
+        UnknownShares { filter: Filter::default() }.into_request(),
         Report { filter: filter(rng, site), by: by.clone() }.into_request(),
         Underused { filter: filter(rng, site), by, rank, limit: 2, ..Underused::default() }
             .into_request(),

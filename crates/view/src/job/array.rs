@@ -35,6 +35,13 @@ pub fn json(array: &ArraySummary) -> Value {
     let worst: Vec<String> = array.worst.iter().map(|task| task.id.to_string()).collect();
     let mut object =
         json!({"job_id": array.id.to_string(), "tasks": array.tasks, "worst_tasks": worst});
+    let usage = array.total.usage;
+    for (name, coverage) in [
+        ("activity_coverage_percent", usage.activity_coverage()),
+        ("energy_coverage_percent", usage.energy_coverage()),
+    ] {
+        object[name] = Unit::Percent.of(coverage.percent()).into_json();
+    }
     for SpreadRow { name, min, median, max, .. } in spreads(array) {
         object[name] =
             json!({"min": min.into_json(), "median": median.into_json(), "max": max.into_json()});

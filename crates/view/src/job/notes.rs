@@ -125,7 +125,7 @@ fn of_gpu(
             "energy includes an estimate for a gap in sampling",
         ),
         (
-            usage.is_energy_partial() && usage.energy_ms < usage.measured_ms,
+            usage.energy_coverage().is_partial() && usage.energy_ms < usage.measured_ms,
             "energy is missing for a part of its time, in which the card could not be read",
         ),
         (

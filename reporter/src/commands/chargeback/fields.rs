@@ -102,7 +102,12 @@ pub fn quantities(currency: Option<String>, is_json: bool) -> Vec<Field<Statemen
         .chain(common_fields::usage_of(|line: &StatementLine| Some(&line.billed.usage)))
     {
         if fields.iter().all(|known| known.name != field.name) {
-            fields.push(if is_json { field } else { field.on_request() });
+            // A closed month's JSON stays as it was printed, so newer fields must be asked for.
+            fields.push(if is_json && field.is_default_in_csv() {
+                field
+            } else {
+                field.on_request()
+            });
         }
     }
     fields

@@ -2,12 +2,13 @@
 //!
 //! `fetch` asks for the statement of each month, and adds the lines up. They are printed with the
 //! columns of `fields` or of `focus`. For `--html`, `page` asks for what the projects' pages show.
-//! `close` freezes a month first.
+//! `gaps` says what a statement leaves out, in every form. `close` freezes a month first.
 
 mod close;
 mod fetch;
 mod fields;
 mod focus;
+mod gaps;
 pub mod page;
 
 use std::path::PathBuf;
@@ -17,19 +18,17 @@ use gpuacct_billing::bill::{LineKey, StatementLine};
 use gpuacct_billing::currency::Decimals;
 use gpuacct_protocol::query::{Chargeback, Dimension, Filter};
 use gpuacct_units::period::{Month, Span, Zone};
-use gpuacct_units::text;
 
 use self::fetch::{Fetched, Summary};
-use self::fields::MS_PER_HOUR;
 use crate::app::App;
 use crate::args::filters::FilterArgs;
 use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::args::period::{PeriodArgs, month_of_statement};
 use crate::args::refusal::refuse;
-use crate::messages::{UsageError, note};
+use crate::messages::UsageError;
 use crate::output::privacy::Privacy;
-use crate::output::{self, Field, Footer, Format, field, scope};
+use crate::output::{self, Field, Footer, Format, field};
 
 #[derive(clap::Args)]
 #[command(
@@ -192,70 +191,14 @@ fn footer(
     span: &Span,
     app: &App,
 ) -> Result<Footer> {
-    let scope = scope::describe(filter, &app.clock.zone);
-    if filter.owner.is_some() && summary.lines > 0 {
-        note(format_args!("this statement covers jobs {scope}"));
-    }
-    if !span.is_one_month() && !summary.open_months.is_empty() {
-        let months: Vec<_> = summary.open_months.iter().map(Month::to_string).collect();
-        note(format_args!(
-            "these months are not closed, and can still change: {}",
-            text::some_of(&months)
-        ));
-    }
-    note_gaps(&summary, &app.config.billing);
+    let gaps = gaps::Gaps::ask(&summary, filter, app)?;
+    gaps.print(&summary, filter, span, app)?;
     let mut total = field::cells(quantities, &summary.total);
     total.retain(|total| total.name != "corrects");
-    let none = || scope::with_advice(format!("no GPU jobs {scope}"), filter, app);
-    let footer = Footer {
-        total,
-        privacy: Privacy::of(filter, &app.backend)?,
-        if_empty: (summary.lines == 0).then(none).transpose()?,
-        ..Footer::default()
+    let footer = Footer { total, privacy: Privacy::of(filter, &app.backend)?, ..Footer::default() };
+    let footer = match gaps.unknown_shares.iter().map(|it| it.runs).sum::<usize>() {
+        0 => footer,
+        runs => footer.with_json("jobs_of_unknown_share", runs),
     };
     Ok(footer.with_json("unmapped_accounts", Vec::from_iter(summary.unmapped_accounts)))
-}
-
-/// Notes what the statement leaves out or cannot price.
-fn note_gaps(summary: &Summary, billing: &gpuacct_config::Billing) {
-    let has_rates = !billing.rates.is_empty();
-    let bills_energy = billing.rates.iter().any(|rate| !rate.per_kwh.is_zero());
-    let hours = |ms: f64| text::amount(ms / MS_PER_HOUR);
-    let total = &summary.total.billed;
-    if has_rates && !summary.unpriced_months.is_empty() {
-        let months: Vec<_> = summary.unpriced_months.iter().map(Month::to_string).collect();
-        note(format_args!(
-            "some corrections of {} have no amount, and are not in the total: they have no price, or the month was billed in another currency",
-            text::some_of(&months)
-        ));
-    } else if total.amount.is_none() && !has_rates {
-        note(
-            "no rates are configured, so only quantities are given; add [[billing.rate]] to the config",
-        );
-    }
-    if has_rates && summary.unpriced_ms > 0 {
-        let hours = hours(summary.unpriced_ms as f64);
-        note(format_args!("{hours} GPU-hours were closed without rates, and have no amount"));
-    }
-    if bills_energy && total.unmeasured_ms >= 1000 {
-        let hours = hours(total.unmeasured_ms as f64);
-        note(format_args!(
-            "energy was not measured for {hours} GPU-hours, so no energy is billed for those hours"
-        ));
-    }
-    if summary.exempt_ms > 0 {
-        let hours = hours(summary.exempt_ms as f64);
-        note(format_args!("{hours} GPU-hours of jobs in exempt states are left out"));
-    }
-    if !summary.unmapped_accounts.is_empty() {
-        let names =
-            summary.unmapped_accounts.iter().map(|it| it.as_deref().unwrap_or("(no account)"));
-        let names = Vec::from_iter(names).join(", ");
-        let problem = if summary.open_months.is_empty() {
-            "were not in the mapping when the month was closed"
-        } else {
-            "are billed, but are not in the mapping"
-        };
-        note(format_args!("these accounts {problem}: {names}"));
-    }
 }

@@ -7,7 +7,8 @@ use gpuacct_pages::statement::{Contents, Pages, TrendMonth};
 use gpuacct_protocol::query::{Budgets, Chargeback, Projects};
 use gpuacct_units::period::{Month, Span};
 
-use super::fetch::Fetched;
+use super::fetch::{Fetched, Summary};
+use super::gaps::Gaps;
 use crate::app::App;
 use crate::output::privacy::Privacy;
 
@@ -15,25 +16,35 @@ const TREND_MONTHS: usize = 12;
 
 /// The statements of all the projects that `question` covers, as one file.
 pub fn html(question: Chargeback, span: &Span, app: &App) -> Result<String> {
-    let pages = ask(question, span, app)?;
+    let filter = question.filter.clone();
+    let (pages, summary, gaps) = with_gaps(question, span, app)?;
+    gaps.print(&summary, &filter, span, app)?;
     Ok(pages.render(&pages.projects, &app.page_context(Links::default()))?)
 }
 
 /// The question says which projects and jobs the pages cover.
 pub fn ask(question: Chargeback, span: &Span, app: &App) -> Result<Pages> {
+    Ok(with_gaps(question, span, app)?.0)
+}
+
+fn with_gaps(question: Chargeback, span: &Span, app: &App) -> Result<(Pages, Summary, Gaps)> {
     let backend = &app.backend;
     let lines_by = |key, is_explained| {
         let question = Chargeback { by: vec![By::Project, key], is_explained, ..question.clone() };
         Fetched::ask(&question, span, backend)?.merged(backend, |_| {})
     };
     let (by_account, summary) = lines_by(By::Account, true)?;
+    let gaps = Gaps::ask(&summary, &question.filter, app)?;
     let contents = Contents {
         period: span.name.clone(),
         first_month: span.first,
         has_open_months: !summary.open_months.is_empty(),
         has_unpriced_usage: !summary.unpriced_months.is_empty() || summary.unpriced_ms > 0,
-        provider: summary.provider,
-        currency: summary.currency,
+        unmapped_accounts: summary.unmapped_accounts.clone(),
+        exempt_ms: gaps.exempt_ms.clone(),
+        unknown_shares: gaps.unknown_shares.clone(),
+        provider: summary.provider.clone(),
+        currency: summary.currency.clone(),
         by_account,
         by_user: lines_by(By::User, false)?.0,
         trend: trend(&question, span.last, app),
@@ -42,7 +53,7 @@ pub fn ask(question: Chargeback, span: &Span, app: &App) -> Result<Pages> {
         partial: Privacy::of(&question.filter, backend)?.sentence(),
         filter: question.filter,
     };
-    Ok(Pages::new(contents, &app.page_context(Links::default())))
+    Ok((Pages::new(contents, &app.page_context(Links::default())), summary, gaps))
 }
 
 fn trend(question: &Chargeback, last: Month, app: &App) -> Vec<TrendMonth> {

@@ -11,7 +11,7 @@ use std::thread;
 use anyhow::{Result, anyhow};
 use gpuacct_protocol::change::ImportDescription;
 use gpuacct_protocol::change::{BeginImport, Difference, ImportRows, Imported, Reconcile};
-use gpuacct_record::JobFacts;
+use gpuacct_record::{JobFacts, SharesPerCard};
 use gpuacct_slurm::sacct::{self, Entry, Place};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::text::count;
@@ -81,6 +81,8 @@ pub struct Loader<'a> {
     /// Gives the cluster of rows that name none. It is called at most once.
     pub default_cluster: &'a dyn Fn() -> Result<String>,
     pub source: RowSource,
+    /// What the admin has said. Otherwise the database goes by what the nodes have listed.
+    pub shares_per_card: SharesPerCard,
     pub dry_run: bool,
     /// Reports what is left out, and what looks wrong with the dumps as a whole.
     pub warn: &'a dyn Fn(String),
@@ -255,6 +257,10 @@ impl Batcher<'_> {
             facts.cluster = self.cluster.clone().unwrap_or_default();
             facts.provenance.is_cluster_guessed =
                 matches!(&self.loader.source, RowSource::Dumps(import) if import.cluster.is_none());
+        }
+        if let Some(shares) = &facts.shares {
+            let per_card = self.loader.shares_per_card.of(shares.kind);
+            facts.gpus.extend(per_card.map(|per_card| shares.as_gpus(per_card)));
         }
         self.text_bytes += long_text_bytes(&facts);
         self.origins.push(origin);

@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use gpuacct_protocol::change::ImportDescription;
 use gpuacct_protocol::query::ClusterNames;
+use gpuacct_record::SharesPerCard;
 use gpuacct_slurm::sacct;
 use gpuacct_units::text::count;
 
@@ -45,6 +46,12 @@ pub struct Options {
     /// The zone in which sacct wrote its times [default: the site's]
     #[arg(long, value_name = "NAME")]
     timezone: Option<String>,
+    /// How many shards made one card, for jobs with gres/shard [default: as their nodes have now]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    shards_per_gpu: Option<u32>,
+    /// How much gres/mps made one card, which is usually 100 [default: as their nodes have now]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    mps_per_gpu: Option<u32>,
     /// Say what would be added, changed or undone, and store nothing
     #[arg(long)]
     dry_run: bool,
@@ -108,6 +115,7 @@ fn import(options: &Options, app: &App) -> Result<()> {
                 .map_or_else(|| progress.suspend(|| only_cluster(&app.backend)), Ok)
         },
         source: RowSource::Dumps(description),
+        shares_per_card: SharesPerCard { shards: options.shards_per_gpu, mps: options.mps_per_gpu },
         dry_run: options.dry_run,
         warn: &|line| progress.suspend(|| note(line)),
     };
@@ -151,7 +159,7 @@ fn only_cluster(backend: &Backend) -> Result<String> {
 
 fn summary(counts: &ImportCounts) -> String {
     let others = [
-        (counts.without_gpus, "job", " without whole GPUs"),
+        (counts.without_gpus, "job", " without GPUs"),
         (counts.never_started, "job", " that never started"),
         (counts.joined, "row", " for a further part of a run"),
         (counts.in_doubt, "row", " in doubt, as listed above"),

@@ -46,7 +46,7 @@ impl Warnings {
         if !self.is_from_own_sacct {
             self.attempts.see(facts);
         }
-        if facts.gpus.is_empty() {
+        if !facts.holds_gpus() {
             return;
         }
         self.gpu_runs += 1;

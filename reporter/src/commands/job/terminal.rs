@@ -129,7 +129,11 @@ impl<'a> TerminalView<'a> {
         self.who_and_where(summary)?;
         self.times(summary)?;
         let Some(usage) = &summary.usage else {
-            return self.canvas.line("GPUs", "unknown: no node has reported the job's GPUs");
+            let why = match &summary.job.shares {
+                Some(shares) => format!("it held {shares}, whose part of a card is unknown"),
+                None => "no node has reported the job's GPUs".into(),
+            };
+            return self.canvas.line("GPUs", &format!("unknown: {why}"));
         };
         let held = format!("{}, {}", wording::hardware(run), gpu_hours(usage));
         self.canvas.line("GPUs", held.trim_start_matches(", "))?;
@@ -232,12 +236,8 @@ impl<'a> TerminalView<'a> {
             return self.canvas.line("Efficiency", "not measured");
         };
         let idle = or_unknown(usage.idle_gpu_seconds(), |seconds| text::amount(seconds / 3600.0));
-        self.canvas.bar(
-            "Efficiency",
-            percent,
-            score_style(percent),
-            &format!("{idle} GPU-hours idle"),
-        )
+        let remark = usage.activity_coverage().bound(format_args!("{idle} GPU-hours idle"));
+        self.canvas.bar("Efficiency", percent, score_style(percent), &remark)
     }
 
     fn host(&mut self, run: &RunDetail) -> Result<()> {
@@ -268,19 +268,14 @@ impl<'a> TerminalView<'a> {
             "Energy",
             &(energy + if usage.energy_estimated_mj > 0 { " (estimate)" } else { "" }),
         )?;
-        if let Some(kg) = self.pricing.co2e_kg(usage.energy_joules()) {
-            self.canvas.line("CO2e", &format!("{} kg", text::amount(kg)))?;
-        }
+        self.canvas.line("CO2e", &self.pricing.co2e_text(usage).unwrap_or_default())?;
         if let Some(cost) = cost {
             self.canvas.line("Cost", &self.pricing.money(cost))?;
+            self.canvas.line("", &self.pricing.cost_label(usage))?;
+        } else if self.pricing.has_rates {
+            self.canvas.line("Cost", "unknown: some of its usage has no price")?;
         }
-        match usage.coverage_percent().filter(|&percent| percent < text::FULL_COVERAGE_PERCENT) {
-            Some(percent) => self.canvas.line(
-                "Coverage",
-                &format!("{} of the GPU time was measured", text::percent(percent)),
-            ),
-            None => Ok(()),
-        }
+        self.canvas.line("Coverage", &usage.coverage_text().unwrap_or_default())
     }
 
     fn totals(&mut self, Group { usage: total, cost, .. }: &Group) -> Result<()> {
@@ -310,6 +305,9 @@ impl<'a> TerminalView<'a> {
             array.findings.iter().map(|(id, count)| format!("{id} in {count}")).collect();
         if !array.has_every_finding && array.total.usage.measured_ms > 0 {
             findings.push("only waste and faults are counted; -v shows all".into());
+        }
+        if array.total.usage.activity_coverage().is_nothing() {
+            findings.push("waste is unknown, since no activity was measured".into());
         }
         self.canvas.line("Findings", &findings.join(", "))?;
         let mut spread = TextTable::new(4, None);

@@ -72,6 +72,7 @@ fn statements_of(month: Month, pages: &Pages, app: &App) -> Result<Vec<Mail>> {
             project: &project.name,
             total: &project.total,
             gpu_hours: &project.gpu_hours,
+            notes: &project.notes,
             budgets: &project.budgets,
             page: pages.render(slice::from_ref(project), &app.page_context(Links::default()))?,
         };

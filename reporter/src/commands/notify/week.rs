@@ -84,7 +84,7 @@ impl Week {
         }
         mails.push(texts::summary(
             &self.monday,
-            &used.total,
+            &used,
             &waste,
             &fleet,
             rules,

@@ -9,6 +9,7 @@ use gpuacct_protocol::query::{Dimension, Filter, Group, Groups, Report};
 use gpuacct_units::clock::{self, DAY_MS, HOUR_MS};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::{Window, Zone};
+use gpuacct_view::coverage::Basis;
 use serde_json::json;
 
 use crate::app::App;
@@ -141,6 +142,11 @@ impl Earlier {
         let Window { start_ms, end_ms } = self.window;
         let [start, end] = [start_ms, end_ms].map(|ms| clock::to_the_second(ms, &app.clock.zone));
         let empty = if self.groups.is_empty() { " No such job is recorded in it." } else { "" };
+        let before = self.groups.get(&vec![]).map(|total| total.usage).unwrap_or_default();
+        let gaps =
+            [Basis::Activity.gap_in(&before)].into_iter().chain(app.pricing.cost_gap(&before));
+        let notes = gaps.filter_map(|gap| gap.note());
+        footer.notes.extend(notes.map(|note| format!("The period before: {note}")));
         footer.caption.push(format!("The period before is from {start} to {end}.{empty}"));
         let period = json!({"start": start_ms / 1000, "end": end_ms / 1000});
         footer.json_members.insert("previous_period".into(), period);

@@ -21,11 +21,14 @@ pub fn jobs(window: Window, links: Links, app: &App) -> Result<String> {
     let me = caller();
     let name = me.to_string();
     let mine = Filter { window, owner: Some(me), ..Filter::default() };
-    let running = latest(Filter {
-        window: Window { start_ms: app.clock.now_ms - DAY_MS, ..Window::ALL_TIME },
-        states: vec!["RUNNING".into(), "SUSPENDED".into()],
-        ..mine.clone()
-    })?;
+    let states = vec!["RUNNING".into(), "SUSPENDED".into()];
+    let last_day = Window { start_ms: app.clock.now_ms - DAY_MS, ..Window::ALL_TIME };
+    let mut running = latest(Filter { window: last_day, states: states.clone(), ..mine.clone() })?;
+    // That window finds the jobs quickly, but it cuts their figures.
+    if !running.is_empty() {
+        let job_ids = running.iter().map(|row| row.run.id()).collect();
+        running = latest(Filter { window: Window::ALL_TIME, states, job_ids, ..mine.clone() })?;
+    }
     Ok(own::jobs(&name, window, &running, &latest(mine)?, &app.page_context(links))?)
 }
 
