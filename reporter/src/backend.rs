@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::run::RunSummary;
@@ -11,14 +12,17 @@ use gpuacct_link::Client;
 use gpuacct_link::wire::{ADMIN_TIME, Route};
 use gpuacct_protocol::change::{Change, Done, RefreshDerived};
 use gpuacct_protocol::query::{
-    Coordinates, Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Viewer,
-    WhoAsks,
+    Coordinates, Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Request,
+    Viewer, WhoAsks,
 };
 use gpuacct_record::doctor::Fixable;
+use gpuacct_slurm::account_tree::{self, AccountTree};
 use gpuacct_store::{Access, ReadOnlyFile, Site, Store};
 use gpuacct_units::millis::WallMs;
 
 use crate::messages::note;
+
+const SLURMDBD_TIME: Duration = Duration::from_secs(10);
 
 /// The error for a collector that could not take its changed config file in.
 pub fn stale_config() -> Fixable {
@@ -32,6 +36,7 @@ pub fn stale_config() -> Fixable {
 pub struct Backend {
     config: Config,
     site: Site,
+    site_with_accounts: OnceCell<Site>,
     destination: OnceCell<Result<Destination, Fixable>>,
     connection: OnceCell<Connection>,
 }
@@ -46,6 +51,7 @@ impl Backend {
         Self {
             config: config.clone(),
             site: Site::new(config),
+            site_with_accounts: OnceCell::new(),
             destination: OnceCell::new(),
             connection: OnceCell::new(),
         }
@@ -122,10 +128,24 @@ impl Backend {
             )?,
             // Whoever can read the file can see everything in it anyway.
             Connection::File(file) => {
-                file.read(|store| store.answer(&self.site, &Viewer::Everything, &request))?
+                let site = self.site_for(&request);
+                file.read(|store| store.answer(site, &Viewer::Everything, &request))?
             }
         };
         Q::answer_in(reply).context("the reply does not match the question")
+    }
+
+    /// The site, with slurmdbd's tree of accounts if the question needs that.
+    fn site_for(&self, request: &Request) -> &Site {
+        if !matches!(request, Request::Budgets(_))
+            || !self.site.billing.has_awards()
+            || gpuacct_slurm::conf::conf_file(None).is_none()
+            || account_tree::has_slurmdbd() == Some(false)
+        {
+            return &self.site;
+        }
+        let ask = || Site { accounts: AccountTree::ask(SLURMDBD_TIME).into(), ..self.site.clone() };
+        self.site_with_accounts.get_or_init(ask)
     }
 
     /// The runs of a list, oldest first. Only one page is in memory at a time.

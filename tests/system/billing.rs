@@ -176,7 +176,7 @@ fn focus_has_the_required_columns_and_a_row_for_each_quantity() {
     assert_eq!(
         site.sh(&format!("sqlite3 :memory: '.import --csv focus.csv f' 'SELECT {columns} FROM f'"))
             .ok(),
-        "5.55|Usage|10|GPU-Hours|0.555|5.55|a100/gpu-time\n0.06|Usage|1|kWh|0.0555|0.0555|a100/energy\n\
+        "5.55|Usage|10|GPU-Hours|0.555|5.55|a100/gpu-time\n0.06|Usage|1|Kilowatt-Hours|0.0555|0.0555|a100/energy\n\
          -2.00|Credit||||-2.00|\n"
     );
     for currency in ["SU", "eur", "€", "CPU"] {

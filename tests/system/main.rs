@@ -21,6 +21,7 @@ mod doctor;
 mod drivers;
 mod faults;
 mod figures;
+mod finance_tables;
 mod findings;
 mod fleet;
 mod flush;

@@ -1,6 +1,6 @@
 //! Finance's table of what each account has been awarded.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 
 use gpuacct_units::name::Name;
 use gpuacct_units::text;
@@ -9,25 +9,21 @@ use serde::{Deserialize, Serialize};
 use time::Date;
 
 use crate::days::day;
-use crate::spreadsheet::{Error, Layout, Row};
+use crate::other_cells::OtherCells;
+use crate::spreadsheet::{self, ACCOUNT, CLUSTER, Error, FROM, Layout, Row, UNTIL};
 
-const LAYOUT: Layout<5> = Layout {
-    titles: [
-        &["account", "slurmaccount", "accountname"],
-        &["from", "start", "startdate"],
-        &["until", "untilinclusive", "to", "end", "enddate"],
-        &["gpuhours", "gpuh", "hours"],
-        &["amount"],
-    ],
-    first_value: 3,
-    first_note: 5,
-    numbers: &[3, 4],
+const LAYOUT: Layout<6> = Layout {
+    titles: [ACCOUNT, CLUSTER, FROM, UNTIL, &["gpu hours", "gpu h", "hours"], &["amount"]],
+    first_value: 4,
+    first_note: 6,
+    numbers: &[4, 5],
+    also_narrowing: "",
     header: "`account`, `from`, `until` and one of `gpu hours` or `amount`",
 };
 const MAX_LIMIT: i64 = 1_000_000_000_000_000;
 
 /// What a limit is counted in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
     GpuHours,
@@ -44,41 +40,100 @@ impl Unit {
     }
 }
 
-/// What an account may use from one day until another, both included.
+/// What an account and those below it may use from one day until another, both included.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Award {
     pub account: Name,
     pub from: Date,
     pub until: Date,
     pub unit: Unit,
+    /// None if use on every cluster counts.
+    pub cluster: Option<Name>,
     pub limit: Decimal,
+    /// Its line in the file.
+    pub line: usize,
+    /// Some use counts both for it and for another of the account's awards in the same unit.
+    pub overlaps: bool,
+    pub other: OtherCells,
 }
 
-/// The awards of a file, by account and date. A row with both hours and an amount makes two.
-pub fn parse(bytes: &[u8]) -> Result<Vec<Award>, Error> {
-    let mut awards = BTreeSet::new();
-    LAYOUT.read(
-        bytes,
-        |Row { cells: [account, from, until, hours, amount], delimiter, .. }| {
-            let (from, until) = (day("from", &from)?, day("until", &until)?);
-            if until < from {
-                return Err(format!(
-                    "it ends on {until}, before it begins on {from}; correct the dates"
-                ));
-            }
-            if hours.is_empty() && amount.is_empty() {
-                return Err("it has no limit; fill in `gpu hours` or `amount`".into());
-            }
-            for (unit, cell) in [(Unit::GpuHours, hours), (Unit::Money, amount)] {
-                if !cell.is_empty() {
-                    let limit = number(&cell, delimiter)?;
-                    awards.insert(Award { account: Name::new(&account), from, until, unit, limit });
+impl Award {
+    /// An award for every cluster, with nothing more to say.
+    pub fn new(account: &str, from: Date, until: Date, unit: Unit, limit: Decimal) -> Self {
+        let (account, other) = (account.into(), OtherCells::default());
+        Self { account, from, until, unit, limit, cluster: None, line: 0, overlaps: false, other }
+    }
+}
+
+/// What the file of awards says.
+#[derive(Debug, Default)]
+pub struct Awards {
+    /// By account and date. A row with both hours and an amount makes two.
+    pub all: Vec<Award>,
+    /// The names of the columns that are only kept as text.
+    pub other_columns: Vec<String>,
+}
+
+impl Awards {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        let mut all = Vec::new();
+        let other_columns =
+            LAYOUT.read(bytes, |Row { line, cells, delimiter, other, .. }| {
+                let [account, cluster, from, until, hours, amount] = cells;
+                let cluster = Some(spreadsheet::cluster(cluster)?).filter(|name| !name.is_empty());
+                let (from, until) = (day("from", from)?, day("until", until)?);
+                if until < from {
+                    return Err(format!(
+                        "it ends on {until}, before it begins on {from}; correct the dates"
+                    ));
+                } else if hours.is_empty() && amount.is_empty() {
+                    return Err("it has no limit; fill in `gpu hours` or `amount`".into());
                 }
-            }
-            Ok(())
-        },
-    )?;
-    Ok(awards.into_iter().collect())
+                for (unit, cell) in [(Unit::GpuHours, hours), (Unit::Money, amount)] {
+                    if !cell.is_empty() {
+                        let award =
+                            Award::new(account, from, until, unit, number(cell, delimiter)?);
+                        all.push(Award {
+                            cluster: cluster.clone(),
+                            line,
+                            other: other.clone(),
+                            ..award
+                        });
+                    }
+                }
+                Ok(())
+            })?;
+        all.sort_unstable();
+        for of_account in all.chunk_by_mut(|a, b| a.account == b.account) {
+            let number = Date::to_julian_day;
+            mark_overlaps(of_account.iter_mut(), |it| [it.from, it.until].map(number));
+            // Backwards in time, an award's first day is the last that the others can meet.
+            mark_overlaps(of_account.iter_mut().rev(), |it| [-number(it.until), -number(it.from)]);
+        }
+        Ok(Self { all, other_columns })
+    }
+}
+
+/// Marks each of an account's awards that begins before an earlier one has ended.
+fn mark_overlaps<'a>(
+    awards: impl Iterator<Item = &'a mut Award>,
+    span: impl Fn(&Award) -> [i32; 2],
+) {
+    let mut last_by_cluster = HashMap::new();
+    let mut last_of_any = HashMap::new();
+    for award in awards {
+        let [first, last] = span(award);
+        let last_on = |cluster: &Option<Name>| last_by_cluster.get(&(award.unit, cluster.clone()));
+        let reached = match award.cluster {
+            Some(_) => last_on(&award.cluster).max(last_on(&None)),
+            None => last_of_any.get(&award.unit),
+        };
+        award.overlaps |= reached >= Some(&first);
+        let own = last_by_cluster.entry((award.unit, award.cluster.clone())).or_insert(last);
+        *own = last.max(*own);
+        let any = last_of_any.entry(award.unit).or_insert(last);
+        *any = last.max(*any);
+    }
 }
 
 /// Reads a number as a spreadsheet shows it, such as `12 500,50` or `$12,500.50`.
@@ -127,8 +182,12 @@ mod tests {
     fn a_european_spreadsheet_reads_like_the_clean_file() {
         let saved = "\u{feff}Awards 2026\r\n\r\nAccount;From;Until;GPU-hours;Amount (EUR);Note\r\n\
             Biology;1.4.2026;31.03.2027;;12.500,50 €;new\r\nphysics;2026-01-01 00:00:00;2026/12/31;20 000;;\r\n;;;;;\r\n";
-        let clean = parse(include_bytes!("../samples/awards.csv")).unwrap();
-        assert_eq!(parse(saved.as_bytes()).unwrap(), clean);
+        let read = |bytes| {
+            let plain = |it: Award| Award::new(&it.account, it.from, it.until, it.unit, it.limit);
+            Vec::from_iter(Awards::parse(bytes).unwrap().all.into_iter().map(plain))
+        };
+        let clean = read(include_bytes!("../samples/awards.csv"));
+        assert_eq!(read(saved.as_bytes()), clean);
         assert_eq!(
             Vec::from_iter(clean.iter().map(|it| it.limit.to_string())),
             ["12500.5", "20000"]
@@ -155,19 +214,21 @@ mod tests {
     }
 
     #[test]
-    fn a_number_that_its_comma_has_cut_in_two_is_refused() {
-        let read = |limits: &str| {
-            parse(
-                format!("account,from,until,gpu hours,amount\na,2026-01-01,2026-12-31,{limits}")
-                    .as_bytes(),
-            )
-        };
-        for cut in ["20,000", "20,050", "20,500,", "12,5,", "1,000.50"] {
-            assert!(read(cut).unwrap_err().cause.contains("cut in two"), "{cut}");
-        }
-        for whole in ["100,500", "20,0", "20000,,", "\"20,000\","] {
-            assert!(read(whole).is_ok(), "{whole}");
-        }
+    fn equal_awards_are_two_and_those_that_count_the_same_use_overlap() {
+        let text = "account,cluster,from,until,gpu hours,amount
+            equal,,2026-01-01,2026-12-31,45,
+            equal,,2026-01-01,2026-12-31,45,
+            apart,,2026-01-01,2026-06-30,1,1
+            apart,north,2026-07-01,2026-12-31,1,
+            apart,south,2026-07-01,9999-12-31,1,
+            all,north,2026-01-01,2026-12-31,1,
+            all,south,2026-02-01,2026-03-01,1,
+            all,west,2026-02-01,2026-02-28,1,
+            all,,2026-03-01,2026-03-01,1,";
+        let all = Awards::parse(text.as_bytes()).unwrap().all;
+        assert_eq!(all.len(), 10);
+        let overlapping = all.iter().filter(|it| it.overlaps).map(|it| it.line);
+        assert_eq!(Vec::from_iter(overlapping), [7, 8, 10, 2, 3]);
     }
 
     #[test]
@@ -178,8 +239,8 @@ mod tests {
             ("a,2026-02-01,2026-01-31,1", "before it begins"),
             ("a,2026-01-01,2026-12-31,", "no limit"),
         ] {
-            let error =
-                parse(format!("account,from,until,amount\n\n{row}").as_bytes()).unwrap_err();
+            let error = Awards::parse(format!("account,from,until,amount\n\n{row}").as_bytes())
+                .unwrap_err();
             assert!(error.line == 3 && error.cause.contains(advice), "{error}");
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use time::Date;
 
 use crate::charge::Charges;
-use crate::mapping::Payer;
+use crate::mapping::{JobNames, Payer};
 use crate::price::Cost;
 
 /// What identifies an item within its month. It is the same whenever the month is worked out.
@@ -97,6 +97,12 @@ pub struct Item {
 }
 
 impl Item {
+    /// What the mapping knows its job by, as far as an item keeps that.
+    pub fn names(&self) -> JobNames<'_> {
+        let (account, user) = (self.key.account.as_deref(), self.user.as_deref());
+        JobNames { account, user, wckey: None, cluster: Some(&self.key.cluster) }
+    }
+
     /// Adds another item's sums to this one's.
     pub fn absorb(&mut self, other: &Self) {
         self.billed.add(&other.billed);
@@ -204,6 +210,8 @@ pub struct LineKey {
     pub corrects: Option<Month>,
     /// A value for each key asked for.
     pub keys: Vec<Option<String>>,
+    /// The payer's cell in each of the mapping's columns that was asked for.
+    pub cells: Vec<Option<String>>,
     pub kind: Kind,
     pub gpu_type: Option<String>,
     /// The run, if the statement is in detail.
@@ -249,6 +257,7 @@ pub struct LinePage {
 /// Adds items up into a page of lines.
 pub struct Lines<'a> {
     by: &'a [By],
+    columns: &'a [String],
     in_detail: bool,
     /// The lines, without their keys. They are boxed, because the map moves its values.
     sums: BTreeMap<LineKey, Box<StatementLine>>,
@@ -262,6 +271,7 @@ impl<'a> Lines<'a> {
     pub fn new(by: &'a [By], in_detail: bool, after: Option<LineKey>) -> Self {
         Self {
             by,
+            columns: &[],
             in_detail,
             sums: BTreeMap::new(),
             explains: false,
@@ -275,16 +285,22 @@ impl<'a> Lines<'a> {
         Self { explains, ..self }
     }
 
+    /// Keeps payers apart that differ in these columns of the mapping.
+    pub fn with_columns(self, columns: &'a [String]) -> Self {
+        Self { columns, ..self }
+    }
+
     /// Adds an item to its line, and returns how many lines there now are.
     pub fn add(&mut self, item: Item) -> usize {
         let keys = self.by.iter().map(|by| by.of(&item).cloned()).collect();
+        let cells = self.columns.iter().map(|it| item.payer.cell(it).map(Into::into)).collect();
         let Item { key, job_id, user, payer, corrects, billed, kind, reason, .. } = item;
         if payer.is_unmapped {
             self.unmapped.insert(key.account.clone());
         }
         let ItemKey { start_s, cluster, account, gpu_type, .. } = key;
         let run = self.in_detail.then_some(RunName { start_s, cluster, job_id, user, account });
-        let line_key = LineKey { corrects, keys, kind, gpu_type, run, reason };
+        let line_key = LineKey { corrects, keys, cells, kind, gpu_type, run, reason };
         if self.after.as_ref().is_none_or(|after| line_key > *after) {
             let line = self.sums.entry(line_key).or_default();
             line.billed.add(&billed);

@@ -1,10 +1,12 @@
 //! What is left of an award, and how long that will last.
 //!
-//! A [`Tracker`] adds up what each award has used, which gives its [`Balance`].
+//! A [`Tracker`] adds up what each account has used, piece by piece and cluster by cluster. Each
+//! award then takes the use of its account and of those below it, which gives its [`Balance`].
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
+use gpuacct_slurm::account_tree::AccountTree;
 use gpuacct_units::millis::{DAY_MS, HOUR_MS, WallMs};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window, Zone};
@@ -38,6 +40,8 @@ pub struct Balance {
     pub project: Option<String>,
     /// No job and no row of the mapping has the account, so its name may be misspelt.
     pub is_account_unknown: bool,
+    /// slurmdbd has not said which accounts are below this one, so `used` may be too low.
+    pub lacks_sub_accounts: bool,
 }
 
 impl Balance {
@@ -45,7 +49,15 @@ impl Balance {
     pub fn unused(award: Award) -> Self {
         let (used, recent) = (Some(Decimal::ZERO), Some(Decimal::ZERO));
         let pace_days = PACE_DAYS.into();
-        Self { award, used, recent, pace_days, project: None, is_account_unknown: false }
+        Self {
+            award,
+            used,
+            recent,
+            pace_days,
+            project: None,
+            is_account_unknown: false,
+            lacks_sub_accounts: false,
+        }
     }
 
     /// It is negative if the award is overdrawn.
@@ -109,30 +121,69 @@ impl Spent {
     }
 }
 
-/// An account's awards, and its use.
+/// An account's own use.
 #[derive(Default)]
 struct Account {
-    /// Each with what has been credited to it.
-    awards: Vec<(Award, Decimal)>,
-    /// The use in each piece of time, by the piece's start.
-    pieces: BTreeMap<i64, Spent>,
+    /// The use in each piece of time, by the piece's start and then by cluster.
+    pieces: Vec<((i64, Name), Spent)>,
     has_unknown_allowances: bool,
 }
 
-impl Account {
-    fn during(&self, window: Window) -> Spent {
-        let mut sum = Spent::NOTHING;
-        for (_, spent) in self.pieces.range(window.start_ms..window.end_ms) {
-            sum.add(spent.gpu_ms, spent.cost);
-        }
-        sum
+/// The use that counts for some awards.
+#[derive(Default)]
+struct Use {
+    /// Each piece's start, in order, with the sum of the pieces up to and including it.
+    sums: Vec<(i64, RunningUse)>,
+    has_unknown_allowances: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct RunningUse {
+    gpu_ms: i64,
+    cost: Cost,
+    unpriced_pieces: usize,
+}
+
+impl Use {
+    /// Adds a piece that begins no earlier than any other.
+    fn add(&mut self, start_ms: i64, spent: Spent) {
+        let mut sum = self.before(i64::MAX);
+        sum.gpu_ms += spent.gpu_ms;
+        sum.cost = sum.cost.plus(spent.cost.unwrap_or_default());
+        sum.unpriced_pieces += usize::from(spent.cost.is_none());
+        self.sums.push((start_ms, sum));
     }
+
+    fn count_before(&self, time_ms: i64) -> usize {
+        self.sums.partition_point(|&(start_ms, _)| start_ms < time_ms)
+    }
+
+    fn before(&self, time_ms: i64) -> RunningUse {
+        self.sums[..self.count_before(time_ms)].last().map_or_else(Default::default, |it| it.1)
+    }
+
+    fn during(&self, window: Window) -> Spent {
+        let [first, last] = [window.start_ms, window.end_ms].map(|time_ms| self.before(time_ms));
+        let is_priced = first.unpriced_pieces == last.unpriced_pieces;
+        let cost = is_priced.then(|| last.cost.minus(first.cost));
+        Spent { gpu_ms: last.gpu_ms - first.gpu_ms, cost }
+    }
+}
+
+/// Where an account's awards are among `all`.
+fn places_of(all: &[(Award, Decimal)], account: &Name) -> Range<usize> {
+    all.partition_point(|it| it.0.account < *account)
+        ..all.partition_point(|it| it.0.account <= *account)
 }
 
 /// Adds up the use of awards. Give it the usage of [`Self::window`] piece by piece, and then the
 /// credits and the allowances.
 pub struct Tracker<'a> {
     scheme: Scheme<'a>,
+    tree: &'a AccountTree,
+    /// By account. Each comes with what has been credited to it.
+    awards: Vec<(Award, Decimal)>,
+    /// The accounts that have an award, and those below them.
     accounts: BTreeMap<Name, Account>,
     /// The days that can set the pace. They end now.
     recently: Window,
@@ -149,7 +200,8 @@ fn window_of(award: &Award, zone: &Zone) -> Window {
 }
 
 impl<'a> Tracker<'a> {
-    pub fn new(scheme: Scheme<'a>, all: Vec<Award>, now: WallMs) -> Self {
+    /// `all` must be sorted by account.
+    pub fn new(scheme: Scheme<'a>, all: Vec<Award>, tree: &'a AccountTree, now: WallMs) -> Self {
         let zone = scheme.zone;
         let recently = Window { start_ms: now.0 - PACE_DAYS * DAY_MS, end_ms: now.0 };
         let windows = Vec::from_iter(all.iter().map(|award| window_of(award, zone)));
@@ -173,13 +225,14 @@ impl<'a> Tracker<'a> {
         let all_windows = windows.iter().chain([&recently]).chain(&foreign).chain(&months);
         edges_ms.extend(all_windows.flat_map(|it| [it.start_ms, it.end_ms]));
 
-        let mut accounts = BTreeMap::<_, Account>::new();
-        for award in all {
-            accounts.entry(award.account.clone()).or_default().awards.push((award, Decimal::ZERO));
-        }
-        Self { scheme, accounts, recently, window, foreign, edges_ms }
+        let awards = Vec::from_iter(all.into_iter().map(|award| (award, Decimal::ZERO)));
+        let below = tree.below(|account| !places_of(&awards, account).is_empty());
+        let names = awards.iter().map(|(award, _)| &award.account).chain(below);
+        let accounts = names.map(|name| (name.clone(), Account::default())).collect();
+        Self { scheme, tree, awards, accounts, recently, window, foreign, edges_ms }
     }
 
+    /// The accounts whose use matters.
     pub fn accounts(&self) -> Vec<String> {
         self.accounts.keys().map(Name::to_string).collect()
     }
@@ -199,40 +252,51 @@ impl<'a> Tracker<'a> {
         self.accounts.get_mut(&Name::new(name?))
     }
 
-    /// An account's use in the piece that holds `time_ms`.
-    fn piece(&mut self, account: Option<&str>, time_ms: i64) -> Option<&mut Spent> {
-        let start_ms = *self.edges_ms.range(..=time_ms).next_back()?;
-        Some(self.account(account)?.pieces.entry(start_ms).or_insert(Spent::NOTHING))
+    /// An account's use of a cluster in the piece that holds `time_ms`.
+    fn piece(&mut self, account: Option<&str>, cluster: &str, time_ms: i64) -> Option<&mut Spent> {
+        let key = (*self.edges_ms.range(..=time_ms).next_back()?, Name::new(cluster));
+        let pieces = &mut self.account(account)?.pieces;
+        let at = pieces.binary_search_by(|it| it.0.cmp(&key)).unwrap_or_else(|at| {
+            pieces.insert(at, (key, Spent::NOTHING));
+            at
+        });
+        Some(&mut pieces[at].1)
     }
 
     pub fn add_usage(
         &mut self,
         account: Option<&str>,
+        cluster: &str,
         piece: Window,
         Spent { gpu_ms, cost }: Spent,
     ) {
         let cost = cost.filter(|_| !self.foreign.iter().any(|&month| piece.touches(month)));
-        if let Some(spent) = self.piece(account, piece.start_ms) {
+        if let Some(spent) = self.piece(account, cluster, piece.start_ms) {
             spent.add(gpu_ms, cost);
         }
     }
 
-    /// A refund goes back to the awards that its job drew on. Any other credit goes to the account's
-    /// first award of money in its month.
+    /// A refund goes back to the awards that its job drew on. Any other credit goes to the first award
+    /// of money in its month, of its account and of each above it. It belongs to no cluster, so an
+    /// award for all clusters comes first.
     pub fn take_off_credit(&mut self, credit: &Credit) {
         if !credit.stands() || !credit.is_in(self.scheme.currency) {
             return;
         }
         let zone = self.scheme.zone;
         if credit.refunded.is_empty()
-            && let Some(account) = self.account(credit.account.as_deref())
+            && let Some(account) = credit.account.as_deref().map(Name::new)
         {
             let month = zone.month_window(credit.month);
             let is_open_to_it = |(award, _): &&mut (Award, Decimal)| {
                 award.unit == Unit::Money && window_of(award, zone).touches(month)
             };
-            if let Some((_, credited)) = account.awards.iter_mut().find(is_open_to_it) {
-                *credited += credit.amount;
+            for holder in self.tree.upwards(&account, &Name::default()) {
+                let places = places_of(&self.awards, holder);
+                let open = self.awards[places].iter_mut().filter(is_open_to_it);
+                if let Some((_, credited)) = open.min_by_key(|it| it.0.cluster.is_some()) {
+                    *credited += credit.amount;
+                }
             }
         }
         let payer_changes = credit.payer_changes();
@@ -246,7 +310,10 @@ impl<'a> Tracker<'a> {
             let mut rest = span;
             while rest.length_ms() > 0 {
                 let piece = self.first_piece(rest);
-                if let Some(spent) = self.piece(part.item.key.account.as_deref(), piece.start_ms) {
+                let key = &part.item.key;
+                if let Some(spent) =
+                    self.piece(key.account.as_deref(), &key.cluster, piece.start_ms)
+                {
                     let gpu_ms = gpu_ms_by(piece.end_ms) - gpu_ms_by(piece.start_ms);
                     spent.take_off(gpu_ms, cost.portion(piece.length_ms(), span.length_ms()));
                 }
@@ -260,8 +327,9 @@ impl<'a> Tracker<'a> {
         let holders =
             BTreeSet::from_iter(self.scheme.allowances.iter().map(|it| it.holder.account.as_ref()));
         let may_get_any = |name| holders.contains(&None) || holders.contains(&Some(name));
+        let has_money = self.awards.iter().any(|(award, _)| award.unit == Unit::Money);
         let is_wanted = |(name, account): &(_, &Account)| {
-            may_get_any(*name) && account.awards.iter().any(|(award, _)| award.unit == Unit::Money)
+            has_money && may_get_any(*name) && !account.pieces.is_empty()
         };
         let names =
             Vec::from_iter(self.accounts.iter().filter(is_wanted).map(|it| it.0.to_string()));
@@ -271,14 +339,23 @@ impl<'a> Tracker<'a> {
     }
 
     /// An allowance covers the first use of its month, so later use never changes an award that is over.
+    /// The clusters of one piece share it in proportion to their costs.
     pub fn take_off_allowance(&mut self, allowance: &MonthAllowance) {
         let month = self.scheme.window(allowance.usage_month);
         let Some(account) = self.account(allowance.item.key.account.as_deref()) else { return };
+        let [first, end] = [month.start_ms, month.end_ms].map(|time_ms| {
+            account.pieces.partition_point(|((start_ms, _), _)| *start_ms < time_ms)
+        });
+        let owed = |spent: &Spent| spent.cost.unwrap_or_default().max(Cost::default());
         let mut left = Cost::of_amount(allowance.total);
-        for (_, spent) in account.pieces.range_mut(month.start_ms..month.end_ms) {
-            let covered = left.min(spent.cost.unwrap_or_default().max(Cost::default()));
-            spent.take_off(0, covered);
-            left = left.minus(covered);
+        for clusters in account.pieces[first..end].chunk_by_mut(|a, b| a.0.0 == b.0.0) {
+            let mut all = clusters.iter().fold(Cost::default(), |sum, it| sum.plus(owed(&it.1)));
+            for (_, spent) in clusters {
+                let own = owed(spent);
+                let covered = left.min(all).times(own.0.checked_div(all.0).unwrap_or_default());
+                spent.take_off(0, covered);
+                (left, all) = (left.minus(covered), all.minus(own));
+            }
         }
     }
 
@@ -289,37 +366,57 @@ impl<'a> Tracker<'a> {
         }
     }
 
+    /// The use that counts for each account's awards: those for all clusters, and those for each one.
+    fn uses(&self) -> BTreeMap<(&Name, Option<&Name>), Use> {
+        let holders = self.awards.iter().map(|(it, _)| (&it.account, it.cluster.as_ref()));
+        let mut uses = BTreeMap::from_iter(holders.map(|holder| (holder, Use::default())));
+        let accounts = self.accounts.iter();
+        let mut pieces = Vec::from_iter(
+            accounts.flat_map(|(name, own)| own.pieces.iter().map(move |piece| (piece, name, own))),
+        );
+        pieces.sort_by_key(|(((start_ms, _), _), ..)| start_ms);
+        for (((start_ms, cluster), spent), name, own) in pieces {
+            for holder in self.tree.upwards(name, cluster) {
+                for cluster in [None, Some(cluster)] {
+                    if let Some(counted) = uses.get_mut(&(holder, cluster)) {
+                        counted.add(*start_ms, *spent);
+                        counted.has_unknown_allowances |= own.has_unknown_allowances;
+                    }
+                }
+            }
+        }
+        uses
+    }
+
     /// The balances, by account. Jobs that ended before `pruned_before` may be missing.
     pub fn balances(self, pruned_before: WallMs) -> Vec<Balance> {
         let Self { scheme, recently, .. } = self;
-        let mut balances = Vec::new();
-        for account in self.accounts.values() {
-            let knows_money = !scheme.rates.is_empty() && !account.has_unknown_allowances;
-            let first_use_ms = account.pieces.range(recently.start_ms..).next().map(|it| *it.0);
-            for (award, credited) in &account.awards {
-                let in_unit = |spent: Spent, credited: Decimal| {
-                    let net = match award.unit {
-                        Unit::GpuHours => Decimal::from(spent.gpu_ms) / Decimal::from(HOUR_MS),
-                        Unit::Money => {
-                            spent.cost.filter(|_| knows_money)?.rounded_to(scheme.decimals())
-                                - credited
-                        }
-                    };
-                    Some(net.max(Decimal::ZERO))
+        let uses = self.uses();
+        let balance = |(award, credited): &(Award, Decimal)| {
+            let counted = &uses[&(&award.account, award.cluster.as_ref())];
+            let knows_money = !scheme.rates.is_empty() && !counted.has_unknown_allowances;
+            let in_unit = |spent: Spent, credited: Decimal| {
+                let net = match award.unit {
+                    Unit::GpuHours => Decimal::from(spent.gpu_ms) / Decimal::from(HOUR_MS),
+                    Unit::Money => {
+                        spent.cost.filter(|_| knows_money)?.rounded_to(scheme.decimals()) - credited
+                    }
                 };
-                let window = window_of(award, scheme.zone);
-                let began_ms = first_use_ms.unwrap_or(i64::MAX).min(window.start_ms);
-                let pace_ms = (recently.end_ms - began_ms).clamp(DAY_MS, PACE_DAYS * DAY_MS);
-                let is_whole = pruned_before.0 <= window.start_ms;
-                balances.push(Balance {
-                    used: in_unit(account.during(window), *credited).filter(|_| is_whole),
-                    recent: in_unit(account.during(recently), Decimal::ZERO),
-                    pace_days: Decimal::from(pace_ms) / Decimal::from(DAY_MS),
-                    ..Balance::unused(award.clone())
-                });
+                Some(net.max(Decimal::ZERO))
+            };
+            let window = window_of(award, scheme.zone);
+            let first_use = counted.sums.get(counted.count_before(recently.start_ms));
+            let began_ms = first_use.map_or(i64::MAX, |it| it.0).min(window.start_ms);
+            let pace_ms = (recently.end_ms - began_ms).clamp(DAY_MS, PACE_DAYS * DAY_MS);
+            let is_whole = pruned_before.0 <= window.start_ms;
+            Balance {
+                used: in_unit(counted.during(window), *credited).filter(|_| is_whole),
+                recent: in_unit(counted.during(recently), Decimal::ZERO),
+                pace_days: Decimal::from(pace_ms) / Decimal::from(DAY_MS),
+                ..Balance::unused(award.clone())
             }
-        }
-        balances
+        };
+        self.awards.iter().map(balance).collect()
     }
 }
 
@@ -334,8 +431,7 @@ mod tests {
     /// An award of 1000 for 2026, which has 30 days to go.
     fn balance(used: i64, recent: i64) -> Balance {
         let (from, until) = (date!(2026 - 01 - 01), date!(2026 - 12 - 31));
-        let award =
-            Award { account: "a".into(), from, until, unit: Unit::GpuHours, limit: 1000.into() };
+        let award = Award::new("a", from, until, Unit::GpuHours, 1000.into());
         Balance { used: Some(used.into()), recent: Some(recent.into()), ..Balance::unused(award) }
     }
 

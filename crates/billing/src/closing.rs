@@ -194,7 +194,7 @@ impl Subtotals {
 pub fn is_charge_without_payer(item: &Item, month: Month, mapping: &Mapping) -> bool {
     let is_mapped_now = || {
         let day = item.corrects.unwrap_or(month).last_day();
-        !mapping.payer(item.key.account.as_deref(), item.user.as_deref(), None, day).is_unmapped
+        !mapping.payer(item.names(), day).is_unmapped
     };
     let is_own_usage = item.kind.is_usage() && item.corrects.is_none();
     item.payer.is_unmapped

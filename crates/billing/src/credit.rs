@@ -17,7 +17,7 @@ use time::Date;
 use crate::bill::{Billed, Item, ItemKey, Kind};
 use crate::corrections::Comparison;
 use crate::currency::Decimals;
-use crate::mapping::{Mapping, Payer};
+use crate::mapping::{JobNames, Mapping, Payer};
 use crate::rounding::RunningSum;
 use crate::scheme::Scheme;
 
@@ -169,7 +169,8 @@ impl Credit {
                     item.job_id
                 ));
             }
-            item.payer = mapping.payer(Some(account), item.user.as_deref(), wckey, day);
+            item.payer =
+                mapping.payer(JobNames { account: Some(account), wckey, ..item.names() }, day);
             if item.payer.is_unmapped {
                 return Err(format!(
                     "the mapping has no payer for `{account}` on {day}; check the name, or add a row"
@@ -313,7 +314,8 @@ impl Credit {
     pub fn items(&self, scheme: &Scheme, mapping: &Mapping) -> Vec<Item> {
         let currency = scheme.currency;
         let key = ItemKey { account: self.account.clone(), ..ItemKey::default() };
-        let todays = || mapping.payer(self.account.as_deref(), None, None, self.day(scheme));
+        let todays =
+            || mapping.payer(JobNames::of_account(self.account.as_deref()), self.day(scheme));
         let payer = self.payer.clone().unwrap_or_else(todays);
         let whole = Item { key, payer, billed: Billed::of_amount(self.amount), ..Item::default() };
         let mut items: Vec<_> = self.refunded.iter().map(|part| part.item.clone()).collect();

@@ -6,7 +6,7 @@ use time::Date;
 
 /// From one day until another, both included. An end that is none is open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Days {
+pub struct Days {
     pub from: Option<Date>,
     pub until: Option<Date>,
 }

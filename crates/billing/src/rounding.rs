@@ -68,8 +68,7 @@ pub fn round_subtotals<Id: Copy + Eq + Hash>(
     decimals: Decimals,
 ) -> JobRounding<Id> {
     subtotals.sort_unstable_by(|a, b| {
-        let [a, b] =
-            [a, b].map(|it| (it.group(), &it.item.user, &it.wckey, it.item.key.payer_from));
+        let [a, b] = [a, b].map(|it| (it.group(), &it.item.user, &it.wckey, &it.item.key));
         a.cmp(&b)
     });
     let mut sums = HashMap::with_capacity(subtotals.len());

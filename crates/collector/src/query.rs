@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use gpuacct_link::wire::QUERY_TOO_LONG;
 use gpuacct_protocol::query::{Audience, Request, Viewer};
+use gpuacct_slurm::account_tree::AccountTree;
 use hyper::StatusCode;
 use hyper::body::Bytes;
 
@@ -17,6 +18,8 @@ use crate::turns::Turn;
 struct Query {
     request: Request,
     viewer: Viewer,
+    /// Only a question about budgets has it.
+    accounts: Option<Arc<AccountTree>>,
     deadline: Instant,
 }
 
@@ -29,7 +32,8 @@ impl Query {
             return not_an_admin(uid);
         }
         let deadline = asked + request.audience().time_limit();
-        Ok(Self { request, viewer: rights.viewer, deadline })
+        let accounts = matches!(request, Request::Budgets(_)).then(|| access.slurm.tree());
+        Ok(Self { request, viewer: rights.viewer, accounts, deadline })
     }
 }
 
@@ -78,6 +82,9 @@ async fn attempt(
     };
     let work = readers.run(move |reader| {
         let _held_until_encoded = turn;
+        if let Some(accounts) = &query.accounts {
+            reader.use_accounts(accounts.clone());
+        }
         let reply = reader.answer_unless(must_stop, &query.viewer, &query.request)?;
         reply.map(|reply| to_json(&reply)).transpose()
     });

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use gpuacct_link::wire::{MAX_REPLY_BYTES, QUERY_TIME, QUERY_TOO_LONG};
 use gpuacct_protocol::query::{Question, Reply, Request, Viewer};
+use gpuacct_slurm::account_tree::AccountTree;
 use gpuacct_store::Site;
 use gpuacct_store::{Error, Result, Store};
 use tokio::sync::oneshot;
@@ -35,6 +36,11 @@ pub struct Reader {
 impl Reader {
     pub fn site(&self) -> &Site {
         &self.site
+    }
+
+    /// Gives the site its tree of accounts, until this piece of work is done.
+    pub fn use_accounts(&mut self, accounts: Arc<AccountTree>) {
+        Arc::make_mut(&mut self.site).accounts = accounts;
     }
 
     /// Answers a question of the collector's own.

@@ -1,4 +1,4 @@
-//! Keeps a copy of slurmdbd's coordinators and account members, so that no query waits for slurmdbd.
+//! Keeps a copy of slurmdbd's coordinators, account members and tree of accounts, so that no query waits for slurmdbd.
 
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -6,10 +6,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gpuacct_config::Collector;
+use gpuacct_slurm::account_tree::{self, AccountTree};
 use gpuacct_slurm::command::Command;
 use gpuacct_slurm::sacctmgr::{self, AccountsByUser};
 
-use crate::settings::LiveSettings;
+use crate::settings::{LiveSettings, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// The copy is made afresh this often, and sooner if users ask questions.
@@ -29,8 +31,16 @@ pub struct Roles {
     pub member_of: AccountsByUser,
 }
 
+/// All that slurmdbd has told.
+#[derive(Clone, Default)]
+struct Told {
+    roles: Arc<Roles>,
+    /// None while the site has no awards.
+    tree: Option<Arc<AccountTree>>,
+}
+
 /// The latest copy, which is none until slurmdbd has been tried once.
-type Latest = (Mutex<Option<Arc<Roles>>>, Condvar);
+type Latest = (Mutex<Option<Told>>, Condvar);
 
 #[derive(Clone)]
 pub struct SlurmAccounts {
@@ -51,6 +61,21 @@ fn ask() -> Result<Roles> {
     Ok(Roles { coordinates: list(&sacctmgr::COORDINATORS)?, member_of: list(&sacctmgr::MEMBERS)? })
 }
 
+/// If slurmdbd is silent, the accounts that it gave `before` still count, but may not be all.
+fn ask_tree(collector: &Collector, before: Option<Arc<AccountTree>>) -> AccountTree {
+    if !collector.ask_slurmdbd || account_tree::has_slurmdbd() == Some(false) {
+        return AccountTree::default();
+    }
+    let mut tree = AccountTree::ask(TIMEOUT);
+    if tree.is_unknown
+        && let Some(before) = before
+    {
+        tree = Arc::unwrap_or_clone(before);
+        tree.is_unknown = true;
+    }
+    tree
+}
+
 impl SlurmAccounts {
     pub fn start(settings: LiveSettings) -> Self {
         let (nudge, nudges) = mpsc::sync_channel(1);
@@ -58,9 +83,10 @@ impl SlurmAccounts {
         let shared = latest.clone();
         thread::spawn(move || {
             let (mut roles, mut answered, mut was_working) = (Arc::default(), Instant::now(), true);
+            let mut tree = None;
             loop {
                 let began = Instant::now();
-                let collector = settings.current().collector;
+                let Settings { collector, site, .. } = settings.current();
                 let outcome = if collector.ask_slurmdbd && collector.private {
                     ask()
                 } else {
@@ -75,7 +101,9 @@ impl SlurmAccounts {
                     Err(_) if answered.elapsed() > MAX_AGE => roles = Arc::default(),
                     Err(_) => {}
                 }
-                *shared.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(roles.clone());
+                tree = site.billing.has_awards().then(|| Arc::new(ask_tree(&collector, tree)));
+                let told = Told { roles: roles.clone(), tree: tree.clone() };
+                *shared.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(told);
                 shared.1.notify_all();
                 thread::sleep((began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, TIMEOUT));
                 if nudges.recv_timeout(ASK_EVERY) == Err(mpsc::RecvTimeoutError::Disconnected) {
@@ -86,8 +114,16 @@ impl SlurmAccounts {
         Self { nudge, latest, started: Instant::now() }
     }
 
-    /// The latest copy. It also asks for a new one, which later queries get.
     pub fn roles(&self) -> Arc<Roles> {
+        self.told().roles
+    }
+
+    pub fn tree(&self) -> Arc<AccountTree> {
+        self.told().tree.unwrap_or_else(|| AccountTree::unknown().into())
+    }
+
+    /// The latest copy. It also asks for a new one, which later queries get.
+    fn told(&self) -> Told {
         let _ = self.nudge.try_send(());
         let (latest, arrived) = &*self.latest;
         let latest = latest.lock().unwrap_or_else(PoisonError::into_inner);

@@ -205,7 +205,7 @@ mod tests {
 
     #[tokio::test]
     async fn ingest_goes_on_after_a_change_has_panicked() {
-        let site = Site { zone: Zone::UTC, billing: Default::default(), rules: Default::default() };
+        let site = Site { zone: Zone::UTC, ..Site::new(&Default::default()) };
         let store = Store::in_memory().unwrap();
         let (queue, thread) = WriteQueue::start_with(
             store,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use gpuacct_billing::awards::{self, Award};
+use gpuacct_billing::awards::Awards;
 use gpuacct_billing::currency::Decimals;
 use gpuacct_billing::mapping::{self, Mapping};
 use gpuacct_billing::price::{Allowance, Factor, Rate};
@@ -73,8 +73,12 @@ impl Billing {
     }
 
     /// Reads the file of awards, afresh too.
-    pub fn awards(&self) -> Result<Vec<Award>, crate::Error> {
-        self.budgets.as_ref().map_or(Ok(vec![]), |path| read_table(path, awards::parse))
+    pub fn awards(&self) -> Result<Awards, crate::Error> {
+        self.budgets.as_ref().map_or(Ok(Awards::default()), |path| read_table(path, Awards::parse))
+    }
+
+    pub fn has_awards(&self) -> bool {
+        self.budgets.is_some()
     }
 
     /// Whether any rate has `per_tres_hour`.
@@ -107,6 +111,12 @@ fn read_table<T>(
     path: &Path,
     parse: fn(&[u8]) -> Result<T, mapping::Error>,
 ) -> Result<T, crate::Error> {
+    // Opening a FIFO would wait for ever, and it could be read only once.
+    if path.metadata().is_ok_and(|file| !file.is_file()) {
+        let cause =
+            std::io::Error::other("it is not a regular file; name a CSV file under [billing]");
+        return Err(crate::Error::Read { path: path.into(), cause });
+    }
     parse(&gpuacct_node_config::file::read(path, MAX_TABLE_BYTES)?).map_err(|error| {
         crate::Error::Invalid { path: path.into(), line: error.line, message: error.cause }
     })

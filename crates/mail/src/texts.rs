@@ -218,11 +218,12 @@ pub fn budget_warning(
     pricing: &Pricing,
 ) -> Option<Mail> {
     let percent = balance.warning_percent()?;
-    let Award { account, from, unit, limit, .. } = &balance.award;
+    let Award { account, from, unit, limit, cluster, .. } = &balance.award;
+    let place = cluster.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
     let name = if is_plain(account) { account } else { "An account" };
     Some(Mail {
         // A new limit is a new award, with warnings of its own.
-        id: format!("budget {percent} {account} {from} {} {limit}", unit.key()),
+        id: format!("budget {percent} {account} {from} {} {limit}{place}", unit.key()),
         to,
         subject: format!("{name} has used {percent}% of its GPU budget"),
         paragraphs: vec![

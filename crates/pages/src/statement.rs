@@ -12,6 +12,7 @@ use gpuacct_billing::mapping::Project;
 use gpuacct_protocol::query::Filter;
 use gpuacct_protocol::query::{Statement, UnknownShare};
 use gpuacct_units::millis::HOUR_MS;
+use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
 use gpuacct_view::pricing::Pricing;
@@ -21,6 +22,9 @@ use rust_decimal::Decimal;
 use crate::context::{Context, made};
 use crate::html::parts::Figure;
 use crate::links::Links;
+
+/// Stands for a name that a job lacks.
+const UNKNOWN: &str = "(unknown)";
 
 /// The answers that the statements show. A line's first key is its project.
 pub struct Contents {
@@ -103,8 +107,21 @@ struct Bar {
     amount: String,
 }
 
-fn hours(billed: &Billed) -> String {
-    signed(billed.gpu_ms < 0, &text::amount(billed.gpu_ms.abs() as f64 / HOUR_MS as f64))
+/// What a bar shows of some lines.
+#[derive(Clone, Copy)]
+struct Size {
+    gpu_ms: i64,
+    amount: Option<Decimal>,
+}
+
+impl Size {
+    fn of(&Billed { gpu_ms, amount, .. }: &Billed) -> Self {
+        Self { gpu_ms, amount }
+    }
+}
+
+fn hours(gpu_ms: i64) -> String {
+    signed(gpu_ms < 0, &text::amount(gpu_ms.abs() as f64 / HOUR_MS as f64))
 }
 
 fn money(amount: Option<Decimal>) -> String {
@@ -125,14 +142,15 @@ fn name_at(line: &StatementLine, at: usize) -> String {
 }
 
 fn name_or_unknown(name: Option<&String>) -> String {
-    name.map_or("(unknown)".into(), Clone::clone)
+    name.map_or(UNKNOWN.into(), Clone::clone)
 }
 
 /// Groups lines by their first key, which is the project.
 fn by_project(lines: Vec<StatementLine>) -> BTreeMap<String, Vec<StatementLine>> {
     let mut projects = BTreeMap::<_, Vec<_>>::new();
     for line in lines {
-        projects.entry(name_at(&line, 0)).or_default().push(line);
+        // Most projects have few lines, and a line is large.
+        projects.entry(name_at(&line, 0)).or_insert_with(|| Vec::with_capacity(1)).push(line);
     }
     projects
 }
@@ -158,19 +176,19 @@ impl ChargeRow {
             account: name_at(line, 1),
             what: format!("{what}{}", corrects.unwrap_or_default()),
             calculations: parts.iter().map(|part| part.replace(" x ", " × ")).collect(),
-            gpu_hours: if key.kind.is_usage() { hours(billed) } else { String::new() },
+            gpu_hours: if key.kind.is_usage() { hours(billed.gpu_ms) } else { String::new() },
             amount: money(billed.amount),
         }
     }
 }
 
 /// Bars whose length is the GPU time. A row without sums is unknown.
-fn bars(rows: Vec<(String, Option<Billed>, Option<String>)>) -> Vec<Bar> {
+fn bars(rows: Vec<(String, Option<Size>, Option<String>)>) -> Vec<Bar> {
     let most_ms = rows.iter().filter_map(|row| Some(row.1?.gpu_ms)).max().unwrap_or(0).max(1);
-    let bar = |(name, billed, currency): (String, Option<Billed>, _)| Bar {
+    let bar = |(name, billed, currency): (String, Option<Size>, _)| Bar {
         name,
         percent: billed.map_or(0.0, |it| 100.0 * it.gpu_ms.max(0) as f64 / most_ms as f64),
-        gpu_hours: text::or_unknown(billed.as_ref(), hours),
+        gpu_hours: text::or_unknown(billed, |it| hours(it.gpu_ms)),
         amount: with_currency(billed.and_then(|it| it.amount), &currency),
     };
     rows.into_iter().map(bar).collect()
@@ -183,21 +201,29 @@ fn user_bars(lines: &[StatementLine], currency: &Option<String>) -> Vec<Bar> {
     }
     let mut users = Vec::from_iter(users);
     users.sort_by_key(|(_, billed)| std::cmp::Reverse((billed.amount, billed.gpu_ms)));
-    bars(users.into_iter().map(|(name, sum)| (name, Some(sum), currency.clone())).collect())
+    bars(
+        users
+            .into_iter()
+            .map(|(name, sum)| (name, Some(Size::of(&sum)), currency.clone()))
+            .collect(),
+    )
 }
 
 /// One month of the trend. It has no sums if its statement cannot be made, as before the first rate.
 pub struct TrendMonth {
     month: Month,
     currency: Option<String>,
-    lines: Option<BTreeMap<String, Vec<StatementLine>>>,
+    sums: Option<BTreeMap<String, Size>>,
 }
 
 impl TrendMonth {
     /// `statement` is by project.
     pub fn new(month: Month, statement: Option<Statement>) -> Self {
         let currency = statement.as_ref().and_then(|it| it.currency.clone());
-        Self { month, currency, lines: statement.map(|it| by_project(it.lines)) }
+        let sums = statement.map(|it| by_project(it.lines).into_iter());
+        let sums =
+            sums.map(|all| all.map(|(name, lines)| (name, Size::of(&sum(&lines)))).collect());
+        Self { month, currency, sums }
     }
 }
 
@@ -211,11 +237,10 @@ fn nothing(pricing: &Pricing) -> Billed {
 
 /// The trend of one project, from its first month with anything to show.
 fn trend_bars(months: &[TrendMonth], project: &str, context: &Context) -> Vec<Bar> {
-    let nothing = nothing(context.pricing);
-    let is_blank =
-        |it: &&TrendMonth| it.lines.as_ref().is_none_or(|all| !all.contains_key(project));
+    let nothing = Size::of(&nothing(context.pricing));
+    let is_blank = |it: &&TrendMonth| it.sums.as_ref().is_none_or(|all| !all.contains_key(project));
     let row = |it: &TrendMonth| {
-        let billed = it.lines.as_ref().map(|all| all.get(project).map_or(nothing, sum));
+        let billed = it.sums.as_ref().map(|all| *all.get(project).unwrap_or(&nothing));
         (it.month.to_string(), billed, it.currency.clone())
     };
     bars(months.iter().skip_while(is_blank).map(row).collect())
@@ -225,10 +250,11 @@ fn trend_bars(months: &[TrendMonth], project: &str, context: &Context) -> Vec<Ba
 fn notes(
     project: &str,
     lines: &[StatementLine],
+    shares: &[&UnknownShare],
     contents: &Contents,
     pricing: &Pricing,
 ) -> Vec<String> {
-    let is_own = |name: &Option<String>| name_or_unknown(name.as_ref()) == project;
+    let key = (project != UNKNOWN).then(|| project.to_owned());
     let mut notes = Vec::new();
     let unmeasured_ms = u64::try_from(sum(lines).unmeasured_ms).unwrap_or(0);
     if pricing.bills_energy && unmeasured_ms >= 1000 {
@@ -237,16 +263,16 @@ fn notes(
             "Energy was not measured for {hours}, so no energy is billed for those hours."
         ));
     }
-    for (_, &exempt_ms) in contents.exempt_ms.iter().filter(|(name, _)| is_own(name)) {
+    if let Some(&exempt_ms) = contents.exempt_ms.get(&key) {
         notes
             .push(format!("{} of jobs in exempt states are left out.", text::gpu_hours(exempt_ms)));
     }
-    let shares = contents.unknown_shares.iter().filter(|it| is_own(&it.project));
     notes.extend(
-        UnknownShare::describe(shares).map(|jobs| format!("Nothing is billed for {jobs}.")),
+        UnknownShare::describe(shares.iter().copied())
+            .map(|jobs| format!("Nothing is billed for {jobs}.")),
     );
     // An account that the mapping lacks is a project of its own.
-    if contents.unmapped_accounts.iter().any(is_own) {
+    if contents.unmapped_accounts.contains(&key) {
         notes.push(format!("The account {project} is not in the mapping of accounts to payers."));
     }
     notes
@@ -256,39 +282,53 @@ impl Pages {
     pub fn new(mut contents: Contents, context: &Context) -> Self {
         let users = by_project(std::mem::take(&mut contents.by_user));
         let mut lines_by_project = by_project(std::mem::take(&mut contents.by_account));
-        for UnknownShare { project, .. } in &contents.unknown_shares {
-            lines_by_project.entry(name_or_unknown(project.as_ref())).or_default();
+        let mut shares = BTreeMap::<_, Vec<_>>::new();
+        for share in &contents.unknown_shares {
+            let project = name_or_unknown(share.project.as_ref());
+            lines_by_project.entry(project.clone()).or_default();
+            shares.entry(project).or_default().push(share);
         }
         let Contents { filter, currency, trend, mapped, balances, .. } = &contents;
         let today = context.clock.today();
 
+        let mapped = BTreeMap::from_iter(mapped.iter().map(|it| (&it.name, it)));
+        // An account's budget belongs to its own project, and not to a guest's.
+        let mut by_payer = BTreeMap::<&str, Vec<_>>::new();
+        let mut unmapped = BTreeMap::<&Name, Vec<_>>::new();
+        for balance in
+            balances.iter().filter(|it| it.award.until >= contents.first_month.first_day())
+        {
+            match &balance.project {
+                Some(project) => by_payer.entry(project).or_default().push(balance),
+                None => unmapped.entry(&balance.award.account).or_default().push(balance),
+            }
+        }
+
         let mut projects = Vec::new();
         for (name, lines) in lines_by_project {
-            let mapped = mapped.iter().find(|it| it.name == name).cloned().unwrap_or_default();
-            // An account's budget belongs to its own project, and not to a guest's.
-            let is_own = |Balance { award, project, .. }: &&Balance| {
-                // An account without a row is its own project, but a mapped one can have its name.
-                let is_billed_here = || lines.iter().any(|it| award.account.is(&name_at(it, 1)));
-                let is_unmapped_own = || award.account.is(&name) && is_billed_here();
-                project.as_ref().map_or_else(is_unmapped_own, |project| *project == name)
-                    && award.until >= contents.first_month.first_day()
-            };
+            let mapped = mapped.get(&name).copied().cloned().unwrap_or_default();
+            // An account without a row is its own project, but a mapped one can have its name.
+            let is_billed_here = lines.iter().any(|it| Name::same(&name, &name_at(it, 1)));
+            let of_account = unmapped.get(&Name::new(&name)).filter(|_| is_billed_here);
+            let own = by_payer.get(&*name).into_iter().chain(of_account).flatten();
             let total = if lines.is_empty() { nothing(context.pricing) } else { sum(&lines) };
             let mut page = ProjectPage {
-                emails: mapped.emails.iter().cloned().collect(),
-                leaders: Vec::from_iter(mapped.leaders.iter().cloned()).join(", "),
+                emails: mapped.emails,
+                leaders: mapped.leaders.join(", "),
                 total: with_currency(total.amount, currency),
-                gpu_hours: hours(&total),
+                gpu_hours: hours(total.gpu_ms),
                 charges: lines.iter().map(ChargeRow::of).collect(),
                 has_rounding: lines.iter().filter_map(prices::rounding).any(|it| !it.is_zero()),
-                notes: notes(&name, &lines, &contents, context.pricing),
+                notes: notes(
+                    &name,
+                    &lines,
+                    shares.get(&name).map_or(&[], |all| all),
+                    &contents,
+                    context.pricing,
+                ),
                 users: user_bars(users.get(&name).map_or(&[], |all| all), currency),
                 trend: trend_bars(trend, &name, context),
-                budgets: balances
-                    .iter()
-                    .filter(is_own)
-                    .map(|it| budget::sentence(it, today, context.pricing))
-                    .collect(),
+                budgets: own.map(|it| budget::sentence(it, today, context.pricing)).collect(),
                 ..ProjectPage::default()
             };
             page.figures = vec![

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod account_tree;
 pub mod admin_comment;
 pub mod child;
 pub mod command;

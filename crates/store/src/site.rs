@@ -1,10 +1,14 @@
 //! The parts of the site's config that answers depend on.
 
+use std::sync::Arc;
+
 use gpuacct_analysis::findings::Rules;
+use gpuacct_billing::awards::Awards;
 use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::scheme::Scheme;
 use gpuacct_config::{Billing, Config};
+use gpuacct_slurm::account_tree::AccountTree;
 use gpuacct_units::period::Zone;
 
 use crate::error::{Error, Result};
@@ -15,6 +19,8 @@ pub struct Site {
     pub zone: Zone,
     pub billing: Billing,
     pub rules: Rules,
+    /// Only budgets need it, so it is filled in for that question alone.
+    pub accounts: Arc<AccountTree>,
 }
 
 impl Site {
@@ -23,11 +29,16 @@ impl Site {
             zone: config.zone(),
             billing: config.billing.clone(),
             rules: config.findings.clone(),
+            accounts: Arc::default(),
         }
     }
 
     pub(crate) fn mapping(&self) -> Result<Mapping> {
         self.billing.mapping().map_err(|error| Error::SiteFile(error.to_string()))
+    }
+
+    pub(crate) fn awards(&self) -> Result<Awards> {
+        self.billing.awards().map_err(|error| Error::SiteFile(error.to_string()))
     }
 
     pub(crate) fn scheme<'a>(&'a self, closed: &'a ClosedMonths) -> Scheme<'a> {

@@ -67,10 +67,10 @@ impl SortedLines {
 }
 
 /// Bytes that sort as the keys of one statement do.
-fn sort_key(LineKey { corrects, keys, kind, gpu_type, run, reason }: &LineKey) -> Vec<u8> {
+fn sort_key(LineKey { corrects, keys, cells, kind, gpu_type, run, reason }: &LineKey) -> Vec<u8> {
     let mut key = Vec::with_capacity(96);
     push_text(&mut key, corrects.map(|month| month.to_string()).as_deref());
-    for value in keys {
+    for value in keys.iter().chain(cells) {
         push_text(&mut key, value.as_deref());
     }
     key.push(*kind as u8);
@@ -109,8 +109,8 @@ mod tests {
 
     fn key(rng: &mut fastrand::Rng) -> LineKey {
         let texts = [Some("a"), None, Some(""), Some("a\0"), Some("ab"), Some("B"), Some("ø")];
-        let [first, second, gpu_type, cluster, job_id, user, account, reason] =
-            [(); 8].map(|()| pick(rng, &texts).map(String::from));
+        let [first, second, cell, gpu_type, cluster, job_id, user, account, reason] =
+            [(); 9].map(|()| pick(rng, &texts).map(String::from));
         let run = RunName {
             start_s: pick(rng, &[1, -1, 0, 256]),
             cluster: cluster.unwrap_or_default(),
@@ -121,6 +121,7 @@ mod tests {
         LineKey {
             corrects: pick(rng, &["", "2025-12", "2026-02"]).parse().ok(),
             keys: vec![first, second],
+            cells: vec![cell],
             kind: pick(rng, &[Kind::Usage, Kind::Unpriced, Kind::Allowance, Kind::Credit]),
             gpu_type,
             run: pick(rng, &[Some(run), None]),

@@ -19,9 +19,22 @@ fn quantity(value: Decimal, unit: Unit, pricing: &Pricing) -> String {
 
 /// Says what an account has, has used and has left, and how long that will last.
 pub fn sentence(balance: &Balance, today: Date, pricing: &Pricing) -> String {
-    let Award { account, from, until, unit, limit } = &balance.award;
+    let mut words = standing(balance, today, pricing);
+    if balance.award.overlaps {
+        words += " This award overlaps another, and each counts all the use.";
+    }
+    if balance.lacks_sub_accounts {
+        words += " Its use may be higher, since slurmdbd did not say which accounts are below it.";
+    }
+    words
+}
+
+fn standing(balance: &Balance, today: Date, pricing: &Pricing) -> String {
+    let Award { account, from, until, unit, limit, cluster, .. } = &balance.award;
     let amount = |value| quantity(value, *unit, pricing);
-    let award = format!("The account {account} has {} from {from} until {until}.", amount(*limit));
+    let place = cluster.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+    let award =
+        format!("The account {account} has {}{place} from {from} until {until}.", amount(*limit));
     let Some((used, left)) = balance.used.zip(balance.left()) else {
         return format!(
             "{award} Its use is unknown, because some jobs have no price or were pruned."

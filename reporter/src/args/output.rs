@@ -152,11 +152,14 @@ impl OutputArgs {
         !self.noheader
     }
 
+    /// The names after `-o`. sacct's width, as in `JobName%30`, is not needed: named fields are never cut.
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.format.iter().filter_map(|typed| typed.split('%').next())
+    }
+
     /// The fields that `-o` names.
     pub fn named<'a, T>(&self, fields: &'a [Field<T>]) -> Result<Vec<&'a Field<T>>> {
-        // sacct's width, as in `JobName%30`, is not needed: named fields are never cut.
-        let find = |typed: &String| field::find(fields, typed.split('%').next().unwrap_or(typed));
-        Ok(self.format.iter().map(find).collect::<Result<_, _>>()?)
+        Ok(self.field_names().map(|typed| field::find(fields, typed)).collect::<Result<_, _>>()?)
     }
 
     /// Opens a writer to stdout. It fails if `-o` names a field that `spec` does not have.

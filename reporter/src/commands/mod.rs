@@ -21,6 +21,7 @@ pub mod mail_prog;
 pub mod manual;
 pub mod nodes;
 pub mod notify;
+mod other_columns;
 pub mod progress;
 pub mod reclaim;
 pub mod reconcile;

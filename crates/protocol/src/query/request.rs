@@ -103,6 +103,7 @@ questions! {
     Anyone: UnknownShares -> Vec<UnknownShare>;
     Anyone: Chargeback -> Statement;
     Anyone: Budgets -> Vec<Balance>;
+    Anyone: OtherColumns -> Vec<String>;
     Anyone: Projects -> Vec<Project>;
     Anyone: Coordinates -> bool;
     Anyone: WhoAsks -> Viewer;

@@ -1,6 +1,6 @@
 //! The questions about sums: reports, waste, cards, statements and budgets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_analysis::findings::{Finding, Ids};
 use gpuacct_analysis::run::RunSummary;
@@ -103,6 +103,8 @@ pub struct Chargeback {
     pub filter: Filter,
     pub month: Month,
     pub by: Vec<By>,
+    /// Columns of the mapping, whose cells the lines are to have.
+    pub columns: Vec<String>,
     pub in_detail: bool,
     /// The last line of the page before.
     pub after: Option<LineKey>,
@@ -113,7 +115,15 @@ pub struct Chargeback {
 impl Chargeback {
     /// Asks for the first page, with a line for each of `by`.
     pub fn new(filter: Filter, month: Month, by: Vec<By>) -> Self {
-        Self { filter, month, by, in_detail: false, after: None, is_explained: false }
+        Self {
+            filter,
+            month,
+            by,
+            columns: vec![],
+            in_detail: false,
+            after: None,
+            is_explained: false,
+        }
     }
 }
 
@@ -127,6 +137,8 @@ pub struct Statement {
     /// The window of the month, and of those that it corrects.
     pub windows: BTreeMap<Month, Window>,
     pub unmapped_accounts: Vec<Option<String>>,
+    /// The mapping's other columns that its payers have cells in, if any columns were asked for.
+    pub other_columns: BTreeSet<String>,
     /// GPU time that is left out for its jobs' state. Not kept for a closed month.
     pub exempt: GpuMs,
     pub is_closed: bool,
@@ -179,6 +191,14 @@ impl UnknownShare {
 pub struct Budgets {
     pub accounts: Vec<String>,
     pub now: WallMs,
+}
+
+/// Asks for the names of the columns that one of finance's tables has today, and that are only kept as text.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OtherColumns {
+    OfMapping,
+    OfAwards,
 }
 
 /// Asks for the projects of the site's mapping.

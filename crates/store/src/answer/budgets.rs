@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use foldhash::HashMap;
 use gpuacct_billing::budget::{Balance, Spent, Tracker};
 use gpuacct_billing::mapping::{Mapping, Project};
-use gpuacct_protocol::query::{Attribute, Budgets, Coordinates, Filter, Viewer};
+use gpuacct_protocol::query::{Attribute, Budgets, Coordinates, Filter, OtherColumns, Viewer};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Month;
@@ -17,6 +17,21 @@ use crate::derived::pricer::Pricer;
 use crate::derived::totals::Totals;
 use crate::error::{Error, Result};
 use crate::tables::{credits, prunable};
+
+/// A longer list of accounts costs more to test than leaving the other accounts out saves.
+const MAX_LISTED_ACCOUNTS: usize = 200;
+
+/// `accounts` as a filter's list, which may allow more than those.
+fn listed(accounts: &[String]) -> &[String] {
+    if accounts.len() <= MAX_LISTED_ACCOUNTS { accounts } else { &[] }
+}
+
+pub fn other_columns(Context { site, .. }: &Context, table: OtherColumns) -> Result<Vec<String>> {
+    Ok(match table {
+        OtherColumns::OfMapping => site.mapping()?.other_columns().into(),
+        OtherColumns::OfAwards => site.awards()?.other_columns,
+    })
+}
 
 /// The projects with an account whose budget the viewer may see.
 pub fn projects(context: &Context, now: WallMs) -> Result<Vec<Project>> {
@@ -36,17 +51,16 @@ pub fn coordinates(context: &Context, Coordinates { projects }: &Coordinates) ->
     let mapping = context.site.mapping()?;
     let mapped = mapping.projects(Date::MAX);
     let is_mapped = |name: &str| mapped.iter().any(|project| Name::same(&project.name, name));
-    let classes = mapping.classes();
     let accounts = mapping.jobs_of(projects).sets.into_iter().flat_map(|set| set.accounts);
     // A project's name is no account, unless a row says so.
-    let accounts = accounts.filter(|name| classes.knows(Some(name)) || !is_mapped(name));
+    let accounts = accounts.filter(|name| mapping.knows(name) || !is_mapped(name));
     let filter = Filter { accounts: accounts.map(Into::into).collect(), ..Filter::default() };
     Ok(context.viewer.sees_all_of(&filter))
 }
 
 pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
     let Context { db, site, viewer, .. } = context;
-    let mut awards = site.billing.awards().map_err(|error| Error::SiteFile(error.to_string()))?;
+    let mut awards = site.awards()?.all;
     awards.retain(|award| {
         let is_it = |name: &String| award.account.is(name);
         let is_asked = question.accounts.is_empty() || question.accounts.iter().any(is_it);
@@ -57,26 +71,37 @@ pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
     }
     // Members may see their account's totals, which other people's jobs are part of.
     let everything = &Context::new(db, site, &Viewer::Everything);
-    let mut tracker = Tracker::new(everything.scheme()?, awards, question.now);
+    let mut tracker = Tracker::new(everything.scheme()?, awards, &site.accounts, question.now);
     add_usage(everything, &mut tracker)?;
     credits::all(db)?.iter().for_each(|credit| tracker.take_off_credit(credit));
     // A broken mapping must not hide the awards that do not depend on it.
     let mapping = site.mapping().ok();
     if let Some((accounts, months)) = tracker.allowances_wanted() {
         match &mapping {
-            Some(mapping) => add_allowances(everything, &accounts, &months, mapping, &mut tracker)?,
+            Some(mapping) => {
+                match allowances(everything, listed(&accounts), months.clone(), mapping) {
+                    Err(Error::NoPrice(_)) => {
+                        add_allowances(everything, &accounts, &months, mapping, &mut tracker)?
+                    }
+                    found => {
+                        found?.iter().for_each(|allowance| tracker.take_off_allowance(allowance))
+                    }
+                }
+            }
             None => accounts.iter().for_each(|account| tracker.lack_allowances_of(account)),
         }
     }
     let mut balances = tracker.balances(prunable::pruned_before(db)?);
     let mapping = mapping.unwrap_or_default();
-    let classes = mapping.classes();
     for balance in &mut balances {
         let account = &balance.award.account;
         let day =
             site.zone.local(question.now.0).date().clamp(balance.award.from, balance.award.until);
-        balance.project = mapping.own_payer(account, day).and_then(|payer| payer.project);
-        balance.is_account_unknown = !classes.knows(Some(account))
+        let payer = mapping.own_payer(account, balance.award.cluster.as_deref(), day);
+        balance.project = payer.and_then(|payer| payer.project);
+        balance.lacks_sub_accounts = site.accounts.is_unknown;
+        balance.is_account_unknown = !mapping.knows(account)
+            && !site.accounts.has(account)
             && balance.used.is_none_or(|used| used.is_zero())
             && db.find_spellings(Attribute::Account, account)?.is_empty();
     }
@@ -106,10 +131,14 @@ fn add_allowances(
 
 /// Goes through time once, in pieces in which no price changes, and no award begins or ends.
 fn add_usage(context: &Context, tracker: &mut Tracker) -> Result<()> {
-    let filter =
-        Filter { window: tracker.window(), accounts: tracker.accounts(), ..Filter::default() };
+    let filter = Filter {
+        window: tracker.window(),
+        accounts: listed(&tracker.accounts()).into(),
+        ..Filter::default()
+    };
     let mut pricer = Pricer::new(context)?;
-    let kept_apart = pricer.attributes().into_iter().chain([Attribute::Account]);
+    let kept_apart =
+        pricer.attributes().into_iter().chain([Attribute::Account, Attribute::Cluster]);
     let mut totals = Totals::new(context, &filter, None, kept_apart)?;
     let Some(mut rest) = totals.window()? else { return Ok(()) };
     while rest.length_ms() > 0 {
@@ -118,13 +147,15 @@ fn add_usage(context: &Context, tracker: &mut Tracker) -> Result<()> {
         for (key, cell) in totals.of(piece)? {
             if !pricer.is_exempt(&key)? {
                 let cost = pricer.usage_cost(&key, &cell.usage, piece)?;
-                let spent =
-                    by_account.entry(key.label(Attribute::Account)).or_insert(Spent::NOTHING);
+                let spent = by_account
+                    .entry((key.label(Attribute::Account), key.cluster()))
+                    .or_insert(Spent::NOTHING);
                 spent.add(cell.usage.allocated_ms as i64, cost);
             }
         }
-        for (label, spent) in by_account {
-            tracker.add_usage(context.db.maybe_text(label)?.as_deref(), piece, spent);
+        for ((account, cluster), spent) in by_account {
+            let (account, cluster) = (context.db.maybe_text(account)?, context.db.text(cluster)?);
+            tracker.add_usage(account.as_deref(), &cluster, piece, spent);
         }
         rest.start_ms = piece.end_ms;
     }

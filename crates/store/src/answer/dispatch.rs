@@ -96,6 +96,9 @@ fn dispatch(
             Reply::Chargeback(statement::chargeback(context, question, exports)?)
         }
         Request::Budgets(question) => Reply::Budgets(budgets::balances(context, question)?),
+        Request::OtherColumns(table) => {
+            Reply::OtherColumns(budgets::other_columns(context, *table)?)
+        }
         Request::Projects(question) => Reply::Projects(budgets::projects(context, question.now)?),
         Request::CloseReview(question) => {
             Reply::CloseReview(close_review::review(context, question.month)?)

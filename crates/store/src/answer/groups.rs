@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use gpuacct_billing::bill::By;
-use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::mapping::{JobNames, Mapping};
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{
     Attribute, Dimension, Filter, Group, Groups, Loss, Origin, Report, Selection,
@@ -22,10 +22,11 @@ use crate::error::{Error, Result};
 use crate::tables::labels::LabelId;
 
 /// What the site's mapping finds a payer by.
-const PAYER_ATTRIBUTES: [Attribute; 3] = [Attribute::Account, Attribute::User, Attribute::Wckey];
+const PAYER_ATTRIBUTES: [Attribute; 4] =
+    [Attribute::Account, Attribute::User, Attribute::Wckey, Attribute::Cluster];
 
 /// A cell's values of those.
-type PayerLabels = [Option<LabelId>; 3];
+type PayerLabels = [Option<LabelId>; 4];
 
 /// The attributes that a dimension's values depend on.
 fn attributes(dimension: &Dimension) -> Vec<Attribute> {
@@ -52,9 +53,8 @@ impl PayerNames {
         if let Some(&number) = self.by_labels.get(&(labels, by, day)) {
             return Ok(number);
         }
-        let [account, user, wckey] = labels.map(|id| db.maybe_text(id));
-        let payer =
-            self.mapping.payer(account?.as_deref(), user?.as_deref(), wckey?.as_deref(), day);
+        let [account, user, wckey, cluster] = labels.map(|id| db.maybe_text(id));
+        let payer = self.mapping.payer(JobNames::of(&[account?, user?, wckey?, cluster?]), day);
         let number = by.in_payer(&payer).map(|name| {
             *self.numbers.entry(name.clone()).or_insert_with(|| {
                 self.names.push(name.clone());

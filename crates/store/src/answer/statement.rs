@@ -18,6 +18,9 @@ use crate::tables::statements::{self, ItemSink};
 /// A statement in detail is held in memory, and sent, this many lines at a time.
 const PAGE_LINES: usize = if cfg!(test) { 16 } else { 10_000 };
 
+/// The most columns of the mapping that a statement can show at once.
+const MAX_COLUMNS: usize = 100;
+
 fn cannot_sort(cause: rusqlite::Error) -> Error {
     Error::Request(format!(
         "cannot sort the statement: {cause}; make room in /var/tmp on the database's host, or set TMPDIR"
@@ -33,8 +36,15 @@ pub fn chargeback(
         return next_page(context, question, export, exports);
     }
     let keys = &question.by[..question.by.len().min(Dimension::ON_STATEMENTS.len())];
+    let columns = &question.columns;
+    if columns.len() > MAX_COLUMNS {
+        return Err(Error::Request(format!(
+            "ask for at most {MAX_COLUMNS} columns of the mapping"
+        )));
+    }
     let no_lines = || {
         Lines::new(keys, question.in_detail, question.after.clone())
+            .with_columns(columns)
             .explaining(question.is_explained)
     };
     let mut lines = no_lines();
@@ -42,6 +52,7 @@ pub fn chargeback(
     let mut unmapped = BTreeSet::new();
     let mut corrected = BTreeSet::new();
     let mut has_reasons = false;
+    let mut other_columns = BTreeSet::new();
     // Projects are chosen by each item's own payer, which a closed month keeps.
     let projects = &question.filter.projects;
     let mut statement = each_item(context, question, &mut |item| {
@@ -51,6 +62,11 @@ pub fn chargeback(
             return Ok(());
         }
         has_reasons |= item.reason.is_some();
+        for (name, _) in item.payer.other.iter().take_while(|_| !columns.is_empty()) {
+            if !other_columns.contains(name) {
+                other_columns.insert(name.to_owned());
+            }
+        }
         let count = lines.add(item);
         if question.in_detail && count == PAGE_LINES {
             let page = std::mem::replace(&mut lines, no_lines()).into_page();
@@ -63,6 +79,7 @@ pub fn chargeback(
         }
         within_limit(count)
     })?;
+    statement.other_columns = other_columns;
     statement.prints_reasons &= has_reasons;
     let scheme = context.scheme()?;
     statement.windows.extend(corrected.into_iter().map(|month| (month, scheme.window(month))));
@@ -122,6 +139,7 @@ fn each_item(context: &Context, question: &Chargeback, sink: ItemSink) -> Result
         lines: vec![],
         has_more: false,
         unmapped_accounts: vec![],
+        other_columns: BTreeSet::new(),
         exempt,
         is_closed: closed.terms(month).is_some(),
         can_explain: terms.is_explained,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::mapping::{JobNames, Mapping};
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{Cursor, Group, Rank, Ranking, Underused, Viewer, Wasteful};
 use gpuacct_units::millis::{GpuMs, HOUR_MS};
@@ -133,7 +133,9 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
         let job = &summary.job;
         let day = context.scheme()?.day_at(summary.span.start_ms.max(filter.window.start_ms));
         let payer = |mapping: &Mapping| {
-            mapping.payer(job.account.as_deref(), job.user.as_deref(), job.wckey.as_deref(), day)
+            let [account, user, wckey] =
+                [&job.account, &job.user, &job.wckey].map(Option::as_deref);
+            mapping.payer(JobNames { account, user, wckey, cluster: Some(&job.cluster) }, day)
         };
         let payer = mapping.as_ref().map(payer).unwrap_or_default();
         let listed = Wasteful { run: summary, findings: full.findings, part, payer };

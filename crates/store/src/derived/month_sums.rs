@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use gpuacct_billing::bill::{Billed, Item, ItemKey};
-use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::mapping::{JobNames, Mapping};
 use gpuacct_billing::rounding::{JobRounding, Subtotal, round_subtotals};
 use gpuacct_protocol::query::{Attribute, Filter};
 use gpuacct_units::millis::GpuMs;
@@ -43,6 +43,8 @@ pub fn add_up(
     let billing = &context.site.billing;
     // Without a mapping, the payer is the account.
     let attributes = if needs_users || billing.has_mapping() { BY_USER } else { BY_ACCOUNT };
+    let mut attributes = attributes.to_vec();
+    attributes.extend(mapping.has_clusters().then_some(Attribute::Cluster));
     let mut pricer = Pricer::new(context)?;
     let mask = Mask::of(attributes.iter().copied());
     let kept_apart = attributes.iter().copied().chain(pricer.attributes());
@@ -83,12 +85,16 @@ pub fn add_up(
     for (id, mut item) in sums {
         let (key, payer_from) = id;
         let text = |attribute| context.db.maybe_text(key.label(attribute));
-        let account = text(Attribute::Account)?;
-        let user = text(Attribute::User)?;
-        let wckey = text(Attribute::Wckey)?;
-        let day = payer_from.unwrap_or(first_day);
-        item.payer = mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref(), day);
+        let names = [
+            text(Attribute::Account)?,
+            text(Attribute::User)?,
+            text(Attribute::Wckey)?,
+            text(Attribute::Cluster)?,
+        ];
+        item.payer = mapping.payer(JobNames::of(&names), payer_from.unwrap_or(first_day));
+        let [account, user, wckey, cluster] = names;
         item.key = ItemKey {
+            cluster: cluster.unwrap_or_default(),
             account,
             gpu_type: text(Attribute::GpuType)?,
             payer_from,

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use gpuacct_billing::charge::{self, Charges, CostOrGap, Gap, Price};
-use gpuacct_billing::classes::Classes;
+use gpuacct_billing::classes::{Classes, JobNames};
 use gpuacct_billing::price::Cost;
 use gpuacct_billing::price_list::PriceList;
 use gpuacct_billing::scheme::PriceChanges;
@@ -56,7 +56,7 @@ impl<'a> Pricer<'a> {
             (Attribute::IsMig, !billing.rates.is_empty()),
             (Attribute::Partition, uses(|it| &it.partition)),
             (Attribute::Qos, uses(|it| &it.qos)),
-            (Attribute::Cluster, uses(|it| &it.cluster)),
+            (Attribute::Cluster, has_classes || uses(|it| &it.cluster)),
             (Attribute::Account, has_classes || uses(|it| &it.account)),
             (Attribute::User, has_classes),
             (Attribute::Wckey, has_classes),
@@ -121,8 +121,8 @@ impl<'a> Pricer<'a> {
             let Some(classes) = self.classifier.classes(purchase.account, time)? else {
                 return Ok(None);
             };
-            purchase.class =
-                classes.of(purchase.account, text(User)?.as_deref(), text(Wckey)?.as_deref(), day);
+            let names = [account.clone(), text(User)?, text(Wckey)?, cluster.clone()];
+            purchase.class = classes.of(JobNames::of(&names), day);
         }
         Ok(self.list.price(purchase, day))
     }

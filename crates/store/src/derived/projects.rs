@@ -1,6 +1,6 @@
 //! Turns projects of the mapping into a test of what runs and rollups keep.
 
-use gpuacct_billing::mapping::{JobSet, Mapping, Names, ProjectJobs, is_listed};
+use gpuacct_billing::mapping::{JobNames, JobSet, Mapping, Names, ProjectJobs, is_listed};
 use gpuacct_billing::scheme::Scheme;
 use gpuacct_protocol::query::{Attribute, Predicate};
 use gpuacct_units::name::Name;
@@ -13,37 +13,31 @@ use crate::error::Result;
 pub struct ProjectTest {
     /// It holds for the runs that they pay for on any day.
     pub predicate: Predicate,
-    /// The mapping, if they pay for some of those runs only on some days.
-    dated: Option<Mapping>,
+    /// The mapping, if the predicate holds for more than they pay for.
+    mapping: Option<Mapping>,
     projects: Vec<String>,
 }
 
 impl ProjectTest {
     pub fn new(db: &Db, mapping: Mapping, projects: &[String]) -> Result<Self> {
-        let ProjectJobs { sets, depends_on_day } = mapping.jobs_of(projects);
-        let dated = depends_on_day.then_some(mapping);
-        Ok(Self { predicate: predicate(db, sets)?, dated, projects: projects.into() })
+        let ProjectJobs { sets, is_exact } = mapping.jobs_of(projects);
+        let mapping = (!is_exact).then_some(mapping);
+        Ok(Self { predicate: predicate(db, sets)?, mapping, projects: projects.into() })
     }
 
-    /// Whether the predicate is not enough, so that each run must be cut into its [`Self::paid_parts`].
-    pub fn depends_on_day(&self) -> bool {
-        self.dated.is_some()
+    /// Whether the predicate is enough. If not, each run must be cut into its [`Self::paid_parts`].
+    pub fn is_exact(&self) -> bool {
+        self.mapping.is_none()
     }
 
-    /// The parts of `span` in which they pay for a run with this account, user and wckey.
-    pub fn paid_parts(
-        &self,
-        scheme: &Scheme,
-        names: [Option<&str>; 3],
-        span: Window,
-    ) -> Vec<Window> {
-        let Some(mapping) = &self.dated else { return vec![span] };
-        let [account, user, wckey] = names;
+    /// The parts of `span` in which they pay for a run.
+    pub fn paid_parts(&self, scheme: &Scheme, job: JobNames, span: Window) -> Vec<Window> {
+        let Some(mapping) = &self.mapping else { return vec![span] };
         let is_paid = |part: &Window| {
-            let payer = mapping.payer(account, user, wckey, scheme.day_at(part.start_ms));
+            let payer = mapping.payer(job, scheme.day_at(part.start_ms));
             payer.project.is_some_and(|project| is_listed(&project, &self.projects))
         };
-        let parts = scheme.cut_at(span, &mapping.changes_of(account));
+        let parts = scheme.cut_at(span, mapping.changes_of(job.account));
         parts.into_iter().map(|(_, part)| part).filter(is_paid).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use gpuacct_billing::bill::{Billed, Item, ItemKey, JobInfo};
 use gpuacct_billing::charge::{Charges, Gap};
-use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::mapping::{JobNames, Mapping};
 use gpuacct_protocol::query::Filter;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
@@ -87,12 +87,11 @@ impl<'a> RunItems<'a> {
             return Ok(vec![(None, window)]);
         }
         let account = self.context.db.maybe_text(run.account)?;
-        let days = if is_closed {
-            let classes = self.pricer.classifier.classes(account.as_deref(), time)?;
-            classes.map(|it| it.payer_changes(account.as_deref())).unwrap_or_default()
-        } else {
-            self.mapping.changes_of(account.as_deref())
-        };
+        if !is_closed {
+            return Ok(scheme.cut_at(window, self.mapping.changes_of(account.as_deref())));
+        }
+        let classes = self.pricer.classifier.classes(account.as_deref(), time)?;
+        let days = classes.map(|it| it.payer_changes(account.as_deref())).unwrap_or_default();
         Ok(scheme.cut_at(window, &days))
     }
 
@@ -156,27 +155,24 @@ impl<'a> RunItems<'a> {
     /// An item of the run without a GPU type or any usage.
     fn item(&mut self, run: &ScannedRun, window: Window) -> Result<Item> {
         let db = self.context.db;
-        let account = db.maybe_text(run.account)?;
-        let user = db.maybe_text(run.user)?;
-        let wckey = db.maybe_text(run.wckey)?;
+        let names = run.names_for_mapping(db)?;
+        let job = JobNames::of(&names);
         let first_ms = run.at.start_ms.min(window.end_ms - 1).max(window.start_ms);
         let day = self.context.scheme()?.day_at(first_ms);
-        let mut payer =
-            self.mapping.payer(account.as_deref(), user.as_deref(), wckey.as_deref(), day);
+        let mut payer = self.mapping.payer(job, day);
         let time = WallMs(window.start_ms);
         if self.context.closed()?.holding(time).is_some()
-            && let Some(classes) = self.pricer.classifier.classes(account.as_deref(), time)?
+            && let Some(classes) = self.pricer.classifier.classes(job.account, time)?
         {
-            payer.class = classes
-                .of(account.as_deref(), user.as_deref(), wckey.as_deref(), day)
-                .map(Into::into);
+            payer.class = classes.of(job, day).map(Into::into);
         }
+        let [account, user, _, cluster] = names;
         let is_over = !matches!(run.state, Some(RUNNING | SUSPENDED));
         Ok(Item {
             payer,
             key: ItemKey {
                 start_s: run.at.start_ms / 1000,
-                cluster: db.text(run.cluster)?,
+                cluster: cluster.unwrap_or_default(),
                 job_id_raw: run.identity.job_id_raw,
                 account,
                 ..ItemKey::default()

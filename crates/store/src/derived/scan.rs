@@ -8,6 +8,7 @@
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::{Id, Ids, StoredFindings};
+use gpuacct_billing::mapping::JobNames;
 use gpuacct_billing::tres::{self, BillingTres};
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_record::{Member, Tres};
@@ -203,6 +204,13 @@ impl ScannedRun {
         }
     }
 
+    /// What [`JobNames::of`] takes.
+    pub fn names_for_mapping(&self, db: &Db) -> Result<[Option<String>; 4]> {
+        let [account, user, wckey, cluster] =
+            [self.account, self.user, self.wckey, Some(self.cluster)].map(|id| db.maybe_text(id));
+        Ok([account?, user?, wckey?, cluster?])
+    }
+
     /// Drops the days that other projects pay for. Returns whether any of the run is left in `window`.
     fn keep_what_is_paid(
         &mut self,
@@ -211,10 +219,8 @@ impl ScannedRun {
         window: Window,
     ) -> Result<bool> {
         let (db, scheme) = (context.db, context.scheme()?);
-        let names =
-            [db.maybe_text(self.account)?, db.maybe_text(self.user)?, db.maybe_text(self.wckey)?];
-        let paid_parts =
-            |span| projects.paid_parts(&scheme, names.each_ref().map(Option::as_deref), span);
+        let names = self.names_for_mapping(db)?;
+        let paid_parts = |span| projects.paid_parts(&scheme, JobNames::of(&names), span);
         self.uncut_ledger = Some(self.ledger().cloned().collect());
         self.cut_rows(paid_parts);
         let life = Window { start_ms: self.at.start_ms, end_ms: self.end_ms };
@@ -395,7 +401,7 @@ pub fn scan(
 ) -> Result<()> {
     let trusts_stored =
         scope.is_judged && !scope.with_all_findings && context.has_current_findings()?;
-    let dated_projects = context.project_test(filter)?.filter(|test| test.depends_on_day());
+    let dated_projects = context.project_test(filter)?.filter(|test| !test.is_exact());
     let prices_tres = context.site.billing.prices_other_tres();
     let mut visit = |run: &mut ScannedRun| {
         run.cut_at_resizes();

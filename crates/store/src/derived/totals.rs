@@ -47,7 +47,7 @@ impl RollupFilter {
         kinds: &[RollupKind],
         attributes: &[Attribute],
     ) -> Result<Option<Self>> {
-        if context.project_test(filter)?.is_some_and(|test| test.depends_on_day()) {
+        if context.project_test(filter)?.is_some_and(|test| !test.is_exact()) {
             return Ok(None);
         }
         let predicate = context.predicate(filter)?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use gpuacct_billing::mapping::JobNames;
 use gpuacct_protocol::query::{Filter, UnknownShare};
 use gpuacct_units::text::MAX_NAMED;
 
@@ -19,11 +20,10 @@ pub fn find(context: &Context, filter: &Filter) -> Result<Vec<UnknownShare>> {
     scan(context, filter, scope, |run| {
         // A broken mapping must not stop the reports that do not need it.
         let mapping = mapping.get_or_insert_with(|| context.site.mapping().unwrap_or_default());
-        let [account, user, wckey] = [run.account, run.user, run.wckey].map(|id| db.maybe_text(id));
-        let (account, day) =
-            (account?, context.scheme()?.day_at(run.at.start_ms.max(filter.window.start_ms)));
-        let project =
-            mapping.payer(account.as_deref(), user?.as_deref(), wckey?.as_deref(), day).project;
+        let names = run.names_for_mapping(db)?;
+        let day = context.scheme()?.day_at(run.at.start_ms.max(filter.window.start_ms));
+        let project = mapping.payer(JobNames::of(&names), day).project;
+        let [account, ..] = names;
         let own = found.entry((project, account)).or_default();
         own.runs += 1;
         if own.job_ids.len() < MAX_NAMED {

@@ -36,8 +36,7 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCred
                     let (mapping, typed) =
                         (site.mapping()?, account_name(to).map_err(Error::Request)?);
                     let spelling = spelling_in_jobs(db, &typed)?;
-                    is_account_unknown =
-                        spelling.is_none() && !mapping.classes().knows(Some(&typed));
+                    is_account_unknown = spelling.is_none() && !mapping.knows(&typed);
                     let to = spelling.unwrap_or(typed);
                     credit
                         .moving_to(&to, wckey.as_deref(), &scheme, &mapping)
@@ -49,9 +48,9 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCred
             let mut credit = blank.for_account(account, amount).map_err(Error::Request)?;
             let (mapping, typed) = (site.mapping()?, credit.account.take().unwrap_or_default());
             let spelling = spelling_in_jobs(db, &typed)?;
-            is_account_unknown = spelling.is_none() && !mapping.classes().knows(Some(&typed));
+            is_account_unknown = spelling.is_none() && !mapping.knows(&typed);
             let account = spelling.unwrap_or(typed);
-            credit.payer = mapping.own_payer(&account, credit.day(&scheme));
+            credit.payer = mapping.own_payer(&account, None, credit.day(&scheme));
             Credit { account: Some(account), ..credit }
         }
         CreditFor::Reversal(number) => {

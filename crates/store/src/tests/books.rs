@@ -42,6 +42,11 @@ pub fn job(job_id: u32, account: &str, start_s: i64, hours: i64) -> JobFacts {
     }
 }
 
+/// The same job on another cluster.
+pub fn on(cluster: &str, job: JobFacts) -> JobFacts {
+    JobFacts { cluster: cluster.into(), ..job }
+}
+
 pub struct Books {
     pub store: Store,
     pub site: Site,

@@ -4,6 +4,7 @@ use gpuacct_billing::budget::Balance;
 use gpuacct_protocol::change::CreditFor;
 use gpuacct_protocol::change::{Prunable, Prune};
 use gpuacct_protocol::query::*;
+use gpuacct_slurm::account_tree::AccountTree;
 use gpuacct_units::millis::WallMs;
 
 use super::books::*;
@@ -174,4 +175,48 @@ fn a_refund_across_a_closed_months_end_stays_whole_in_a_new_time_zone() {
     books.credit(4, refund_of(1)).unwrap();
     books.configure_in("America/Denver", &format!("budgets = 'awards.csv'\n{billing}"));
     assert_eq!(used(&books), ["0 0"]);
+}
+
+/// Each award's use on 10 April.
+fn only_used(books: &Books) -> Vec<String> {
+    used(books).iter().map(|it| it.split(' ').next().unwrap().into()).collect()
+}
+
+#[test]
+fn an_award_for_a_cluster_counts_only_that_clusters_use_refunds_and_allowance() {
+    let mut books = Books::new(&format!("budgets = 'awards.csv'\n{FREE_100}"));
+    let rows = ["north", "south", ""].map(|it| format!("\na,{it},2026-01-01,9999-12-31,500,900"));
+    books.write("awards.csv", &format!("account,cluster,from,until,hours,amount{}", rows.concat()));
+    books.add([
+        on("north", job(1, "a", day_s(2, 1), 150)),
+        on("south", job(2, "a", day_s(2, 1), 50)),
+    ]);
+    // The hours and then the money: on all clusters, on north and on south.
+    assert_eq!(only_used(&books), ["200", "150", "50", "100", "75", "25"]);
+    books.credit(4, refund_of(2)).unwrap();
+    books.credit(4, credit_to("a", "5")).unwrap();
+    assert_eq!(only_used(&books), ["150", "150", "0", "45", "50", "0"]);
+}
+
+#[test]
+fn an_award_counts_the_accounts_below_its_own_as_they_are_billed() {
+    let awards = "lab,2026-01-01,2026-12-31,500,\nscience,2026-01-01,2026-12-31,500,900";
+    let mut books = with_awards(FREE_100, awards);
+    let tree = "lab|root||\nlab|science||root\nlab|lab||science\nlab|sub||lab\nlab|arts||root\nfar|sub||arts";
+    books.site.accounts = AccountTree::parse(tree).into();
+    let accounts = [("science", 1), ("lab", 10), ("SUB", 130), ("arts", 7)];
+    books.add((1..).zip(accounts).map(|(id, (name, hours))| job(id, name, day_s(2, 1), hours)));
+    books.add([on("far", job(5, "sub", day_s(3, 1), 3))]);
+    books.credit(4, credit_to("sub", "-2")).unwrap();
+    assert_eq!(only_used(&books), ["140", "141", "32"]);
+    books.credit(4, refund_of(3)).unwrap();
+    assert_eq!(only_used(&books), ["10", "11", "2"]);
+
+    books.viewer = bo(&[], &["sub"]);
+    assert_eq!(only_used(&books), [""; 0]);
+    books.viewer = bo(&[], &["lab"]);
+    assert_eq!(only_used(&books), ["10"]);
+
+    books.site.accounts = AccountTree::unknown().into();
+    assert!(books.ask(Budgets { accounts: vec![], now: NOW }).unwrap()[0].lacks_sub_accounts);
 }

@@ -58,7 +58,7 @@ pub struct Books(pub Store, Site);
 
 impl Books {
     pub fn new(records: &[Record]) -> Self {
-        let site = Site { zone: Zone::UTC, billing: Default::default(), rules: Default::default() };
+        let site = Site { zone: Zone::UTC, ..Site::new(&Default::default()) };
         let mut store = Store::in_memory().unwrap();
         store.ingest(records).unwrap();
         Self(store, site)

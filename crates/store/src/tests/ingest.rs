@@ -253,11 +253,7 @@ fn an_attempt_on_a_dead_node_is_over_once_the_next_has_begun() {
 }
 
 fn site() -> Site {
-    Site {
-        zone: gpuacct_units::period::Zone::UTC,
-        billing: Default::default(),
-        rules: Default::default(),
-    }
+    Site { zone: gpuacct_units::period::Zone::UTC, ..Site::new(&Default::default()) }
 }
 
 #[test]

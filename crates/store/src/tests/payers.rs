@@ -115,3 +115,51 @@ fn a_transfer_moves_a_jobs_charge_with_its_use_of_awards_and_allowances() {
     assert_eq!(by_project(&books, 5), "B -30.00; New 6.00; Old 24.00; B 10.00");
     assert_eq!(used(&books), ["6", "0", "0"]);
 }
+
+#[test]
+fn a_row_for_a_cluster_gives_its_payer_and_class_on_statements_and_in_reports() {
+    let mut books = Books::new(&format!("{MAPPED}\nfactor = [{{ class = 'firm', factor = 2 }}]"));
+    books.write("map.csv", "account,cluster,project,class\na,,Own,\na,south,Grant,firm");
+    books.add([
+        on("north", job(1, "a", day_s(3, 1), 40)),
+        on("south", job(2, "a", day_s(3, 1), 10)),
+    ]);
+    for _ in ["from the ledger", "from rollups"] {
+        assert_eq!(by_project(&books, 3), "Grant 20.00; Own 40.00");
+        for (project, hours) in [("grant", 10), ("own", 40)] {
+            let filter = Filter { projects: vec![project.into()], ..Filter::default() };
+            let groups = books.ask(Report { filter, by: vec![Dimension::Project] }).unwrap().groups;
+            let found = groups.iter().map(|it| it.usage.allocated_ms / 3_600_000);
+            assert_eq!(Vec::from_iter(found), [hours]);
+        }
+        books.store.refresh_derived(&books.site, NOW).unwrap();
+    }
+    books.close(3);
+    books.write("map.csv", "account,project\na,Other");
+    assert_eq!(by_project(&books, 3), "Grant 20.00; Own 40.00");
+    assert_eq!(by_project(&books, 4), "");
+}
+
+#[test]
+fn a_closed_month_and_its_refunds_keep_the_other_cells_which_only_who_sees_the_jobs_gets() {
+    let mut books = Books::new(MAPPED);
+    books.write("map.csv", "account,wckey,project,grant\na,,A,G-1\na,eu,,G-2\nb,,B,secret");
+    let of_eu =
+        gpuacct_record::JobFacts { wckey: Some("eu".into()), ..job(2, "a", day_s(3, 1), 2) };
+    books.add([job(1, "a", day_s(3, 1), 1), of_eu, job(3, "b", day_s(3, 1), 3)]);
+    let by_grant = |books: &Books, month| {
+        let question = Chargeback { columns: vec!["Grant".into()], ..statement_of(month) };
+        let describe = |it: StatementLine| {
+            format!("{} {}", it.key.cells[0].as_ref().unwrap(), it.billed.amount.unwrap())
+        };
+        Vec::from_iter(books.ask(question).unwrap().lines.into_iter().map(describe)).join("; ")
+    };
+    assert_eq!(books.bill(3), "a 3h 3.00; b 3h 3.00");
+    assert_eq!(by_grant(&books, 3), "G-1 1.00; G-2 2.00; secret 3.00");
+    books.close(3);
+    books.write("map.csv", "account,project,grant\na,A,new\nb,B,");
+    books.credit(4, refund_of(2)).unwrap();
+    books.viewer = bo(&["a"], &["b"]);
+    assert_eq!(by_grant(&books, 3), "G-1 1.00; G-2 2.00");
+    assert_eq!(by_grant(&books, 4), "G-2 -2.00");
+}

@@ -169,6 +169,7 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Cards { filter: filter(rng, site), now: NOW, with_steps: true }.into_request(),
         Budgets { accounts: vec![], now: NOW }.into_request(),
         Projects { now: NOW }.into_request(),
+        OtherColumns::OfMapping.into_request(),
         CloseReview { month: MONTHS[0].parse().unwrap() }.into_request(),
         Credits {}.into_request(),
         JobList::new(filter(rng, site), Depth::Findings).into_request(),
@@ -188,12 +189,14 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Check {}.into_request(),
         PruneCount { what: Prunable::Jobs, before: NOW }.into_request(),
         Imports {}.into_request(),
+        gpuacct_protocol::merge::LeftBehind {}.into_request(),
     ];
     requests.extend(MONTHS.map(|month| {
         Chargeback {
             filter: filter(rng, site),
             month: month.parse().unwrap(),
             by: if rng.bool() { vec![By::User] } else { vec![] },
+            columns: vec!["project".into()],
             in_detail: rng.bool(),
             after: None,
             is_explained: true,

@@ -78,8 +78,7 @@ pub fn site(rng: &mut fastrand::Rng) -> Site {
     let zone = ["UTC", "Europe/Oslo", "America/St_Johns"][rng.usize(..3)];
     let mut site = Site {
         zone: gpuacct_units::zone_files::zone_named(zone).unwrap(),
-        billing: Default::default(),
-        rules: Default::default(),
+        ..Site::new(&Default::default())
     };
     let change = Some(Zone::UTC.local((START_S + 20 * DAY_S) * 1000).date());
     let rate = |from, price: i64| Rate {
@@ -133,6 +132,7 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
         .into_request(),
         Cards { filter: filter.clone(), now: NOW, with_steps: rng.u8(..8) == 0 }.into_request(),
         Chargeback {
+            columns: vec![],
             filter,
             month,
             by: vec![gpuacct_billing::bill::By::User],

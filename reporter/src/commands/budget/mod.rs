@@ -2,11 +2,14 @@
 
 mod slurm;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::Result;
 use gpuacct_billing::awards::{Award, Unit as AwardUnit};
 use gpuacct_billing::budget::{Balance, PACE_DAYS};
 use gpuacct_billing::mapping::is_listed;
-use gpuacct_protocol::query::{Budgets, Projects};
+use gpuacct_billing::other_cells::OtherCells;
+use gpuacct_protocol::query::{Budgets, OtherColumns, Projects};
 use gpuacct_slurm::sshare::AccountShare;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
@@ -19,12 +22,17 @@ use crate::args::filters::FilterArgs;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::args::period::{self, PeriodArgs};
 use crate::args::refusal::refuse;
+use crate::commands::other_columns::ColumnNames;
 use crate::messages::note;
-use crate::output::{self, Cell, Field, Footer, Unit};
+use crate::output::{self, Cell, Field, Footer, Format, Unit};
+
+pub const LACKS_SUB_ACCOUNTS: &str = "the awards' use may be too low, since slurmdbd did not tell of all sub-accounts; \
+    check that `sacctmgr show association` lists them all, on the database's host";
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "gpuacct enforces nothing. You see the accounts that you belong to or coordinate."
+    after_help = "gpuacct enforces nothing. You see the accounts that you belong to or coordinate. \
+        -o also takes the other columns of the awards, as in -o +grant."
 )]
 #[command(mut_arg("accounts", |flag| flag.help("These accounts [default: all that you may see]")))]
 #[command(mut_arg("project", |flag| flag.help("The accounts of these projects of the mapping")))]
@@ -53,6 +61,7 @@ pub struct Options {
 #[derive(Default)]
 struct Row {
     account: String,
+    cluster: Option<Name>,
     from: Option<Date>,
     until: Option<Date>,
     unit: String,
@@ -61,11 +70,17 @@ struct Row {
     used: Option<Decimal>,
     runs_out: Option<Date>,
     unspent: Option<Decimal>,
+    overlaps: bool,
+    lacks_sub_accounts: bool,
+    other: OtherCells,
 }
 
 impl Row {
-    fn of_award(balance: &Balance, app: &App) -> Self {
-        let Award { account, from, until, unit, limit } = balance.award.clone();
+    fn of_award(balance: Balance, app: &App) -> Self {
+        let today = app.clock.today();
+        let (runs_out, unspent) = (balance.runs_out(today), balance.unspent(today));
+        let Award { account, cluster, from, until, unit, limit, overlaps, other, .. } =
+            balance.award;
         let is_money = unit == AwardUnit::Money;
         let money = app.pricing.currency.clone().unwrap_or("money".into());
         Self {
@@ -76,8 +91,12 @@ impl Row {
             is_money,
             limit,
             used: balance.used,
-            runs_out: balance.runs_out(app.clock.today()),
-            unspent: balance.unspent(app.clock.today()),
+            runs_out,
+            unspent,
+            cluster,
+            overlaps,
+            lacks_sub_accounts: balance.lacks_sub_accounts,
+            other,
         }
     }
 
@@ -100,7 +119,7 @@ impl Row {
     }
 }
 
-fn fields(app: &App) -> [Field<Row>; 11] {
+fn fields(app: &App) -> Vec<Field<Row>> {
     type F = Field<Row>;
     let decimals = app.pricing.decimals;
     let quantity = |name, title, get: fn(&Row) -> Option<Decimal>| {
@@ -112,7 +131,7 @@ fn fields(app: &App) -> [Field<Row>; 11] {
     let day = |name, title, get: fn(&Row) -> Option<Date>| {
         F::new(name, title, move |row| get(row).map(|day| day.to_string()))
     };
-    [
+    vec![
         F::new("account", "Account", |row| row.account.clone()),
         day("from", "From", |row| row.from),
         day("until", "Until", |row| row.until),
@@ -124,6 +143,12 @@ fn fields(app: &App) -> [Field<Row>; 11] {
         quantity("unspent", "Unspent", |row| row.unspent),
         F::new("used_percent", "Spent", |row| Unit::Percent.of(row.percent(row.used))),
         F::new("source", "Source", |row| if row.from.is_some() { "award" } else { "slurm" }),
+        F::new("cluster", "Cluster", |row| row.cluster.clone().map(String::from)).not_in_csv(),
+        F::new("overlaps", "Overlaps", |row| Cell::Flag(row.overlaps)).not_in_csv(),
+        F::new("lacks_sub_accounts", "Lacks sub-accounts", |row| {
+            Cell::Flag(row.lacks_sub_accounts)
+        })
+        .not_in_csv(),
     ]
 }
 
@@ -135,26 +160,30 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         app.backend.ask(Projects { now: app.clock.now() })?
     };
     // An award belongs to the account's own project, and not to a guest's.
-    let is_asked = |account: &Name| {
-        let own = mapped.iter().find(|project| project.accounts.contains(account));
-        let project = own.map_or(&**account, |project| &project.name);
+    let own = mapped.iter().flat_map(|it| it.accounts.iter().map(|account| (account, &*it.name)));
+    let own = BTreeMap::from_iter(own);
+    let is_asked = |account: &Name, project: Option<&str>| {
+        let project = project.unwrap_or(account);
         (filter.accounts.is_empty() || filter.accounts.iter().any(|it| account.is(it)))
             && (filter.projects.is_empty() || is_listed(project, &filter.projects))
     };
     let question = Budgets { accounts: filter.accounts.clone(), now: app.clock.now() };
     let mut balances = app.backend.ask(question)?;
-    balances.retain(|balance| is_asked(&balance.award.account));
+    balances.retain(|balance| is_asked(&balance.award.account, balance.project.as_deref()));
     let today = app.clock.today();
     if let Some(names) = unknown_accounts(&balances) {
         note(format_args!(
             "no job and no row of the mapping has the account {names}; check its spelling in the awards"
         ));
     }
+    note_doubts(&balances, today);
     if options.sacctmgr {
-        let lines = slurm::commands(&balances, &slurm::shares()?, today);
+        let cluster = gpuacct_slurm::conf::cluster_name(None);
+        let lines = slurm::commands(&balances, &slurm::shares()?, cluster.as_deref(), today);
         return Ok(output::print(&(lines.join("\n") + "\n"))?);
     }
-    let mut rows: Vec<_> = balances.iter().map(|balance| Row::of_award(balance, app)).collect();
+    let mut rows: Vec<_> =
+        balances.into_iter().map(|balance| Row::of_award(balance, app)).collect();
     if options.unspent {
         rows.retain(|row| {
             row.from <= Some(today) && row.until >= Some(today) && row.unspent > Some(Decimal::ZERO)
@@ -163,7 +192,11 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             b.percent(b.unspent).unwrap_or(0.0).total_cmp(&a.percent(a.unspent).unwrap_or(0.0))
         });
     } else {
-        rows.extend(slurms_limits(is_asked, &rows, app)?);
+        rows.extend(slurms_limits(
+            |account| is_asked(account, own.get(account).copied()),
+            &rows,
+            app,
+        )?);
     }
     if rows.iter().any(|row| row.used.is_none()) {
         note(
@@ -171,9 +204,17 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         );
     }
 
-    let fields = fields(app);
-    let in_table =
-        ["account", "from", "until", "unit", "limit", "used", "left", "runs_out", "unspent"];
+    let mut fields = fields(app);
+    let names = ColumnNames { own: &fields, prefix: "award_" };
+    let is_json = options.output.asked_format() == Some(Format::Json);
+    if is_json || !names.asked_for(options.output.field_names()).is_empty() {
+        let columns = app.backend.ask(OtherColumns::OfAwards)?.into_iter().collect();
+        let others = names.fields(columns, |row: &Row, name| row.other.get(name).map(Into::into));
+        fields.extend(others);
+    }
+    let mut in_table = vec!["account"];
+    in_table.extend(rows.iter().any(|row| row.cluster.is_some()).then_some("cluster"));
+    in_table.extend(["from", "until", "unit", "limit", "used", "left", "runs_out", "unspent"]);
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
     let mut caption = vec![format!(
         "`Runs out` and `Unspent` assume the pace of the last {PACE_DAYS} days, or of a new award's days so far."
@@ -196,6 +237,24 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         .write_all(&rows, Footer { caption, if_empty: Some(none.into()), ..Footer::default() })?)
 }
 
+/// Says why the figures of the awards may not be what the reader takes them for.
+fn note_doubts(balances: &[Balance], today: Date) {
+    let overlapping =
+        balances.iter().map(|it| &it.award).filter(|it| it.overlaps && it.until >= today);
+    let mut places =
+        Vec::from_iter(overlapping.map(|it| format!("{} on line {}", it.account, it.line)));
+    places.dedup();
+    if !places.is_empty() {
+        note(format_args!(
+            "these awards overlap others, and each counts all the use: {}; to add awards up, give their sum in one row",
+            text::some_of(&places)
+        ));
+    }
+    if balances.iter().any(|balance| balance.lacks_sub_accounts) {
+        note(LACKS_SUB_ACCOUNTS);
+    }
+}
+
 /// The accounts of awards that may be misspelt, if there are any.
 pub fn unknown_accounts(balances: &[Balance]) -> Option<String> {
     let unknown = balances.iter().filter(|balance| balance.is_account_unknown);
@@ -213,10 +272,11 @@ fn slurms_limits(is_asked: impl Fn(&Name) -> bool, awards: &[Row], app: &App) ->
         }
     });
     let viewer = app.backend.viewer()?;
+    let awarded = BTreeSet::from_iter(awards.iter().map(|row| &*row.account));
     let is_wanted = |AccountShare { account, is_callers, .. }: &&AccountShare| {
         is_asked(account)
             && (*is_callers || viewer.sees_budget_of(account))
-            && awards.iter().all(|row| !account.is(&row.account))
+            && !awarded.contains(&**account)
     };
     Ok(shares.unwrap_or_default().iter().filter(is_wanted).flat_map(Row::of_slurm).collect())
 }

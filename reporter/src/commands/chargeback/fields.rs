@@ -112,3 +112,9 @@ pub fn quantities(currency: Option<String>, is_json: bool) -> Vec<Field<Statemen
     }
     fields
 }
+
+/// Every field that a statement by `payers` can have, whatever its other flags are.
+pub fn all(payers: &[Dimension]) -> Vec<Field<StatementLine>> {
+    let period = Field::new("period", "Period", |_| Cell::Unknown);
+    [vec![period], keys(payers, true, true), quantities(None, true), explanations(true)].concat()
+}

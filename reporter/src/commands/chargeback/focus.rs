@@ -153,7 +153,7 @@ struct Names {
 fn names(meter: &Meter) -> Names {
     let (what, unit) = match meter {
         Meter::GpuHours => ("GPU time", "GPU-Hours"),
-        Meter::Kwh => ("Energy", "kWh"),
+        Meter::Kwh => ("Energy", "Kilowatt-Hours"),
         Meter::BillingHours => ("Billing TRES", "Unit-Hours"),
         Meter::TresHours(name) if name.is("cpu") => ("CPU time", "Core-Hours"),
         Meter::TresHours(name) if name.is("mem") => ("Memory", "GiB-Hours"),

@@ -11,12 +11,14 @@ mod focus;
 mod gaps;
 pub mod page;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use gpuacct_billing::bill::{LineKey, StatementLine};
 use gpuacct_billing::currency::Decimals;
-use gpuacct_protocol::query::{Chargeback, Dimension, Filter};
+use gpuacct_billing::mapping::Payer;
+use gpuacct_protocol::query::{Chargeback, Dimension, Filter, OtherColumns};
 use gpuacct_units::period::{Month, Span, Zone};
 
 use self::fetch::{Fetched, Summary};
@@ -26,13 +28,15 @@ use crate::args::keys;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::args::period::{PeriodArgs, month_of_statement};
 use crate::args::refusal::refuse;
+use crate::commands::other_columns::{ColumnNames, place_of};
 use crate::messages::UsageError;
 use crate::output::privacy::Privacy;
 use crate::output::{self, Field, Footer, Format, field};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "With --format focus, it writes the columns of the FinOps FOCUS 1.2 specification."
+    after_help = "With --format focus, it writes the columns of the FinOps FOCUS 1.2 specification. \
+        -o also takes the columns of the mapping, as in -o +grant."
 )]
 #[command(mut_arg("month", month_of_statement))]
 #[command(mut_args = refuse(&["starttime", "endtime"], "a statement is for whole months; give --month, --quarter or --year"))]
@@ -102,6 +106,11 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     question.by = payers.iter().filter_map(|payer| payer.on_statement()).collect();
     question.in_detail = options.detail;
     question.is_explained = is_json || options.output.names_fields();
+    let own_fields = fields::all(&payers);
+    let column_names = ColumnNames { own: &own_fields, prefix: "mapping_" };
+    if !options.output.is_focus() {
+        question.columns = column_names.asked_for(options.output.field_names());
+    }
     let fetched = Fetched::ask(&question, span, &app.backend)?;
     let mut quantities = fields::quantities(fetched.preview()?.currency, is_json);
     quantities.retain(|field| !options.totals || field.name != "corrects");
@@ -119,6 +128,14 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     let keys = fields::keys(&payers, options.detail, !options.totals);
     fields.push(Field::new("period", "Period", |row: &Row| row.period.clone()));
     fields.extend(keys.into_iter().chain(quantities.clone()).chain(explanations).map(of_line));
+    if !question.columns.is_empty() {
+        let columns = mapping_columns(&fetched, &payers, app);
+        let asked = question.columns.clone();
+        let cell = move |row: &Row, column: &str| {
+            row.line.key.cells.get(place_of(column, &asked)?)?.clone()
+        };
+        fields.extend(column_names.fields(columns, cell).into_iter().map(Field::on_request));
+    }
     let mut in_table: Vec<_> =
         fields.iter().filter(|field| field.is_default).map(|field| field.name).collect();
     let mut in_csv = in_table.clone();
@@ -149,7 +166,8 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     } else {
         let simplify = |key: &mut LineKey| {
             if options.totals {
-                *key = LineKey { keys: std::mem::take(&mut key.keys), ..LineKey::default() };
+                let LineKey { keys, cells, .. } = std::mem::take(key);
+                *key = LineKey { keys, cells, ..LineKey::default() };
             }
         };
         let lines;
@@ -163,6 +181,15 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     }
     let footer = footer(summary, &quantities, &question.filter, span, app)?;
     Ok(writer.finish(footer)?)
+}
+
+/// The mapping's columns that `-o` can name: those of today, and those that closed months have kept.
+fn mapping_columns(fetched: &Fetched, payers: &[Dimension], app: &App) -> BTreeSet<String> {
+    // A closed month can be printed while the mapping is broken.
+    let today = app.backend.ask(OtherColumns::OfMapping).unwrap_or_default();
+    let kept = fetched.months.iter().flat_map(|(_, month)| month.other_columns.iter().cloned());
+    let own = Payer::COLUMNS.into_iter().filter(|&name| payers.iter().all(|it| it.field() != name));
+    today.into_iter().chain(kept).chain(own.map(String::from)).collect()
 }
 
 fn print_focus(

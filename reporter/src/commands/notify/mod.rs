@@ -23,6 +23,9 @@ use crate::app::App;
 use crate::messages::note;
 use crate::output;
 
+/// Only so many formatted mails are in memory.
+const MAILS_AT_ONCE: usize = 500;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Send the messages. Without it they are only printed
@@ -79,32 +82,50 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if wants(Kind::Budgets) {
         money_outcome = money::budget_warnings(app).map(|found| mails.extend(found));
     }
+    let mut statements = money::Statements::default();
     if wants(Kind::Statements) && app.config.notify.statements {
-        money_outcome = money_outcome.and(money::statements(app).map(|found| {
-            mails.extend(found.mails);
-            period_ids.extend(found.month_ids);
-        }));
-    }
-    let unsent_ids = unsent(mails.iter().map(|mail| mail.id.clone()).collect())?;
-    mails.retain(|mail| unsent_ids.contains(&mail.id));
-
-    if wants(Kind::Idle) && !sends {
-        mails.extend(idle::mails(app)?);
+        money_outcome = money_outcome.and(money::statements(app).map(|found| statements = found));
     }
 
-    let mut outgoing = Vec::new();
-    for mail in mails {
-        match mail.format(&app.config.notify) {
-            Ok(text) => outgoing.push(Outgoing { id: mail.id, text }),
-            Err(why) => {
-                note(format_args!("a message is left out: {why}"));
-                // The statement is sent once its address has been corrected.
-                period_ids.retain(|id| mail.statement.is_none() || *id == week.id());
+    let (mut count, mut failures) = (0, 0);
+    let mut are_statements_whole = true;
+    let mut deliver = |mails: Vec<Mail>| {
+        let mut outgoing = Vec::new();
+        for mail in mails {
+            match mail.format(&app.config.notify) {
+                Ok(text) => outgoing.push(Outgoing { id: mail.id, text }),
+                Err(why) => {
+                    note(format_args!("a message is left out: {why}"));
+                    // The statement is sent once its address has been corrected.
+                    are_statements_whole &= mail.statement.is_none();
+                }
             }
         }
+        count += outgoing.len();
+        if sends {
+            failures += send::send_all(&outgoing, vec![], app)?;
+            return anyhow::Ok(());
+        }
+        let mut out = output::stdout();
+        outgoing.iter().try_for_each(|mail| writeln!(out, "{}", mail.text))?;
+        Ok(out.flush()?)
+    };
+    let mut due = mails.into_iter().map(Ok).chain(statements.mails(app)).peekable();
+    while due.peek().is_some() {
+        let mut batch = due.by_ref().take(MAILS_AT_ONCE).collect::<Result<Vec<_>>>()?;
+        let unsent_ids = unsent(batch.iter().map(|mail| mail.id.clone()).collect())?;
+        batch.retain(|mail| unsent_ids.contains(&mail.id));
+        deliver(batch)?;
     }
+    if wants(Kind::Idle) && !sends {
+        deliver(idle::mails(app)?)?;
+    }
+
     if sends {
-        let mut failures = send::send_all(&outgoing, period_ids, app)?;
+        period_ids.extend(statements.month_ids.iter().filter(|_| are_statements_whole).cloned());
+        if failures == 0 {
+            send::send_all(&[], period_ids, app)?;
+        }
         // These come last, because they wait for fresh data.
         if wants(Kind::Idle) {
             failures += idle::send(app)?;
@@ -116,13 +137,8 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         );
         return money_outcome.and(week_outcome);
     }
-    let mut out = output::stdout();
-    for mail in &outgoing {
-        writeln!(out, "{}", mail.text)?;
-    }
-    out.flush()?;
     let how = if options.dry_run { "with --send and without --dry-run" } else { "with --send" };
-    note(format_args!("{} would be sent {how}", text::count(outgoing.len(), "message")));
+    note(format_args!("{} would be sent {how}", text::count(count, "message")));
     money_outcome.and(week_outcome)
 }
 

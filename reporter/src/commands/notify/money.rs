@@ -1,13 +1,13 @@
 //! The mails about money: a project's monthly statement, and warnings about its budget.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 
 use anyhow::Result;
 use gpuacct_mail::texts::{self, Statement};
 use gpuacct_mail::{Mail, Recipient};
 use gpuacct_pages::Links;
-use gpuacct_pages::statement::Pages;
+use gpuacct_pages::statement::{Pages, ProjectPage};
 use gpuacct_protocol::query::{
     Budgets, Chargeback, ClosedMonth, Closings, Filter, Notices, Projects,
 };
@@ -16,6 +16,7 @@ use gpuacct_units::period::{Month, Span};
 use gpuacct_units::text;
 
 use crate::app::App;
+use crate::commands::budget::LACKS_SUB_ACCOUNTS;
 use crate::commands::chargeback::page;
 use crate::messages::note;
 
@@ -25,7 +26,7 @@ const MONTHS_BACK: usize = 3;
 /// The statements of the months that have been closed lately.
 #[derive(Default)]
 pub struct Statements {
-    pub mails: Vec<Mail>,
+    months: Vec<(Month, Pages)>,
     /// The ids to record once all the mails are sent, so that later runs skip those months.
     pub month_ids: Vec<String>,
 }
@@ -47,7 +48,6 @@ pub fn statements(app: &App) -> Result<Statements> {
         {
             let question = Chargeback::new(Filter::default(), month, vec![]);
             let pages = page::ask(question, &Span::month(month), app)?;
-            found.mails.extend(statements_of(month, &pages, app)?);
             let known = BTreeSet::from_iter(projects.iter().map(|it| Name::new(&it.name)));
             let names = pages.projects.iter().map(|page| page.name.clone());
             let unknown = Vec::from_iter(names.filter(|name| !known.contains(&Name::new(name))));
@@ -59,26 +59,33 @@ pub fn statements(app: &App) -> Result<Statements> {
                     text::some_of(&unknown)
                 ));
             }
+            found.months.push((month, pages));
         }
     }
     Ok(found)
 }
 
-fn statements_of(month: Month, pages: &Pages, app: &App) -> Result<Vec<Mail>> {
-    let mut mails = Vec::new();
-    for project in pages.projects.iter().filter(|project| !project.emails.is_empty()) {
-        let statement = Statement {
-            month,
-            project: &project.name,
-            total: &project.total,
-            gpu_hours: &project.gpu_hours,
-            notes: &project.notes,
-            budgets: &project.budgets,
-            page: pages.render(slice::from_ref(project), &app.page_context(Links::default()))?,
-        };
-        mails.push(texts::statement(statement, Recipient::Project(project.emails.clone())));
+impl Statements {
+    /// The mails. Each page is rendered only when its turn comes, since all of them can be large.
+    pub fn mails<'a>(&'a self, app: &'a App) -> impl Iterator<Item = Result<Mail>> + 'a {
+        self.months.iter().flat_map(move |(month, pages)| {
+            let projects = pages.projects.iter().filter(|project| !project.emails.is_empty());
+            projects.map(move |project| statement(*month, pages, project, app))
+        })
     }
-    Ok(mails)
+}
+
+fn statement(month: Month, pages: &Pages, project: &ProjectPage, app: &App) -> Result<Mail> {
+    let statement = Statement {
+        month,
+        project: &project.name,
+        total: &project.total,
+        gpu_hours: &project.gpu_hours,
+        notes: &project.notes,
+        budgets: &project.budgets,
+        page: pages.render(slice::from_ref(project), &app.page_context(Links::default()))?,
+    };
+    Ok(texts::statement(statement, Recipient::Project(project.emails.clone())))
 }
 
 /// A warning for each current award that has reached 80% or 100%.
@@ -94,20 +101,24 @@ pub fn budget_warnings(app: &App) -> Result<Vec<Mail>> {
             text::some_of(&unknown)
         ));
     }
+    if balances.iter().any(|balance| balance.lacks_sub_accounts) {
+        note(LACKS_SUB_ACCOUNTS);
+    }
     let projects = if balances.is_empty() {
         vec![]
     } else {
         app.backend.ask(Projects { now: app.clock.now() })?
     };
+    let addressed = projects.into_iter().filter(|project| !project.emails.is_empty());
+    let emails = BTreeMap::from_iter(addressed.map(|project| (project.name, project.emails)));
     let mut mails = Vec::new();
     for balance in balances {
-        let project = projects
-            .iter()
-            .find(|it| balance.project.as_ref() == Some(&it.name) && !it.emails.is_empty());
-        let to = project.map_or(Recipient::Admins, |it| {
-            Recipient::Project(it.emails.iter().cloned().collect())
-        });
+        let emails = balance.project.as_ref().and_then(|name| emails.get(name));
+        let to = emails.cloned().map_or(Recipient::Admins, Recipient::Project);
         mails.extend(texts::budget_warning(&balance, to, today, &app.pricing));
     }
+    // Equal awards share one warning.
+    let mut ids = BTreeSet::new();
+    mails.retain(|mail| ids.insert(mail.id.clone()));
     Ok(mails)
 }
