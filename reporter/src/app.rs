@@ -4,10 +4,13 @@ use std::path::PathBuf;
 
 use gpuacct_config::Config;
 use gpuacct_pages::{Context, Links};
+use gpuacct_record::doctor::Fixable;
 use gpuacct_units::clock::Clock;
 use gpuacct_view::pricing::Pricing;
 
 use crate::backend::Backend;
+use crate::direct_file;
+use crate::output::privacy::Privacy;
 
 /// The parts that a command is given. A function that needs only one or two of them takes those.
 pub struct App {
@@ -15,19 +18,45 @@ pub struct App {
     pub backend: Backend,
     pub clock: Clock,
     pub pricing: Pricing,
+    /// Whether `--db` named the file. It may then be a copy, or another site's.
+    is_file_from_flag: bool,
 }
 
 impl App {
-    /// Builds the parts from `config`. A `database` replaces the config's database and collector.
-    pub fn new(mut config: Config, database: Option<PathBuf>) -> Self {
-        if let Some(path) = database {
-            config.database = Some(path);
+    /// Builds the parts from `config`, and from the collector's settings if there is a collector. A
+    /// `database` replaces the config's database and collector.
+    pub fn new(config: Config, database: Option<PathBuf>) -> Self {
+        let Self { mut config, backend, is_file_from_flag, .. } = Self::local(config, database);
+        backend.adopt_site_settings(&mut config);
+        Self::of(config, backend, is_file_from_flag)
+    }
+
+    /// The same with this host's own settings, for a command that must not wait for the collector.
+    pub fn local(mut config: Config, database: Option<PathBuf>) -> Self {
+        let is_file_from_flag = database.is_some();
+        if is_file_from_flag {
+            config.database = database;
             config.collector.url = None;
         }
         let backend = Backend::new(&config);
-        let clock = Clock::start(backend.site().zone.clone());
+        Self::of(config, backend, is_file_from_flag)
+    }
+
+    fn of(config: Config, backend: Backend, is_file_from_flag: bool) -> Self {
+        let clock = Clock::start(config.zone());
         let pricing = Pricing::new(&config.billing);
-        Self { config, backend, clock, pricing }
+        Self { config, backend, clock, pricing, is_file_from_flag }
+    }
+
+    /// Says that the site's database is a file which some of Slurm's GPU nodes never wrote to, if so.
+    pub fn missing_nodes(&self) -> Option<Fixable> {
+        let is_sites_file = !self.is_file_from_flag && !self.backend.has_collector();
+        is_sites_file.then(|| direct_file::missing_nodes(self.backend.file()))?
+    }
+
+    /// The sentence with which a page says that it may be only part of the whole.
+    pub fn page_caveat(&self, privacy: Privacy) -> Option<String> {
+        privacy.sentence().or_else(|| Some(format!("{}.", self.missing_nodes()?.problem)))
     }
 
     /// What a page needs to know of the site.

@@ -1,15 +1,15 @@
 //! Where questions and changes go: to the collector if there is one, and else to the database file.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_config::{Config, Destination};
-use gpuacct_link::Client;
+use gpuacct_config::{Config, Destination, SiteSettings};
 use gpuacct_link::wire::{ADMIN_TIME, Route};
+use gpuacct_link::{Client, Greeting};
 use gpuacct_protocol::change::{Change, Done, RefreshDerived};
 use gpuacct_protocol::query::{
     Coordinates, Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Request,
@@ -17,9 +17,10 @@ use gpuacct_protocol::query::{
 };
 use gpuacct_record::doctor::Fixable;
 use gpuacct_slurm::account_tree::{self, AccountTree};
-use gpuacct_store::{Access, ReadOnlyFile, Site, Store};
+use gpuacct_store::{ReadOnlyFile, Site, Store};
 use gpuacct_units::millis::WallMs;
 
+use crate::direct_file;
 use crate::messages::note;
 
 const SLURMDBD_TIME: Duration = Duration::from_secs(10);
@@ -39,6 +40,8 @@ pub struct Backend {
     site_with_accounts: OnceCell<Site>,
     destination: OnceCell<Result<Destination, Fixable>>,
     connection: OnceCell<Connection>,
+    /// Why [`Self::adopt_site_settings`] failed. The next request fails with it, without a second wait.
+    failure: Cell<Option<anyhow::Error>>,
 }
 
 enum Connection {
@@ -54,6 +57,7 @@ impl Backend {
             site_with_accounts: OnceCell::new(),
             destination: OnceCell::new(),
             connection: OnceCell::new(),
+            failure: Cell::new(None),
         }
     }
 
@@ -80,21 +84,40 @@ impl Backend {
         &self.site
     }
 
+    /// Connects to the collector, if there is one, and puts its settings in `config`. A failure is
+    /// kept for the first request, since some commands make none.
+    pub fn adopt_site_settings(&self, config: &mut Config) {
+        let mut adopt = || {
+            let Some(greeting) = self.connect()?.1 else { return Ok(()) };
+            let settings: SiteSettings = serde_json::from_slice(&greeting.site_settings).context(
+                "the collector's settings cannot be read; install the same release of gpuacct on both hosts",
+            )?;
+            config.adopt(settings).map_err(anyhow::Error::msg)
+        };
+        self.failure.set(adopt().err());
+    }
+
     fn connection(&self) -> Result<&Connection> {
-        if let Some(connection) = self.connection.get() {
-            return Ok(connection);
+        match (self.failure.take(), self.connection.get()) {
+            (Some(error), _) => Err(error),
+            (None, Some(connection)) => Ok(connection),
+            (None, None) => Ok(self.connect()?.0),
         }
-        let connection = match self.destination()? {
+    }
+
+    fn connect(&self) -> Result<(&Connection, Option<Greeting>)> {
+        let (connection, greeting) = match self.destination()? {
             Destination::Collector { url } => {
                 let client = Client::new(url, &self.config.collector);
-                if client.ping()?.has_stale_config {
+                let greeting = client.ping()?;
+                if greeting.has_stale_config {
                     note(stale_config());
                 }
-                Connection::Collector(client)
+                (Connection::Collector(client), Some(greeting))
             }
-            Destination::File(path) => Connection::File(ReadOnlyFile::new(path)),
+            Destination::File(path) => (Connection::File(ReadOnlyFile::new(path)), None),
         };
-        Ok(self.connection.get_or_init(|| connection))
+        Ok((self.connection.get_or_init(|| connection), greeting))
     }
 
     /// Fails if the collector runs with an old config. Call it before a change that is final.
@@ -218,7 +241,10 @@ impl Backend {
         Ok(match self.connection()? {
             Connection::Collector(client) => WriteSession::Collector(client),
             Connection::File(_) => WriteSession::File {
-                store: Box::new(Store::open_for_writing(self.file(), Access::Everyone)?),
+                store: Box::new(Store::open_for_writing(
+                    self.file(),
+                    direct_file::access(self.file()),
+                )?),
                 site: &self.site,
             },
         })

@@ -15,6 +15,7 @@ use crate::commands::{
     serve, session_summary, store_records, top, underused, web,
 };
 use crate::help;
+use crate::messages::note;
 
 /// Per-job GPU accounting for Slurm
 #[derive(Parser)]
@@ -108,7 +109,10 @@ enum Command {
     SendDatabase { file: PathBuf },
     /// Word the summary that ends a batch job's output. The sampler runs this
     #[command(hide = true)]
-    JobSummary,
+    JobSummary {
+        /// The node's copy of the collector's settings
+        site_settings: Option<PathBuf>,
+    },
     /// Write the summary that ends an srun or salloc. The plugin runs this
     #[command(hide = true)]
     SessionSummary(session_summary::Options),
@@ -126,30 +130,39 @@ impl Cli {
         let config_path = gpuacct_config::locate(self.config.as_deref());
         let config_path = config_path.as_deref();
         let app = || Config::load(config_path).map(|config| App::new(config, self.db.clone()));
+        let for_report = || {
+            app().inspect(|app| {
+                if let Some(missing) = app.missing_nodes() {
+                    note(missing);
+                }
+            })
+        };
         match &self.command {
-            Command::Job(options) => return job::run(options, &app()?),
-            Command::Compare(options) => compare::run(options, &app()?)?,
+            Command::Job(options) => return job::run(options, &for_report()?),
+            Command::Compare(options) => compare::run(options, &for_report()?)?,
             Command::Run(options) => return run::run(options, config_path),
             Command::Doctor(options) => return doctor::run(options, config_path, self.db.clone()),
             // The sampler names the config file if there is one, so no other is looked for.
             Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),
             Command::Progress(options) => return progress::run(options, config_path),
-            Command::JobSummary => job_summary::run(self.config.as_deref())?,
+            Command::JobSummary { site_settings } => {
+                job_summary::run(self.config.as_deref(), site_settings.as_deref())?
+            }
             Command::SessionSummary(options) => session_summary::run(options, config_path)?,
             Command::Serve(options) => serve::run(options, config_path, self.db.as_deref())?,
             Command::MailProg(options) => mail_prog::run(options, config_path, self.db.clone())?,
             Command::Flush(options) => flush::run(options, config_path)?,
-            Command::Jobs(options) => jobs::run(options, &app()?)?,
-            Command::Report(options) => report::run(options, &app()?)?,
-            Command::Underused(options) => underused::run(options, &app()?)?,
-            Command::Chargeback(options) => chargeback::run(options, &app()?)?,
-            Command::Budget(options) => budget::run(options, &app()?)?,
+            Command::Jobs(options) => jobs::run(options, &for_report()?)?,
+            Command::Report(options) => report::run(options, &for_report()?)?,
+            Command::Underused(options) => underused::run(options, &for_report()?)?,
+            Command::Chargeback(options) => chargeback::run(options, &for_report()?)?,
+            Command::Budget(options) => budget::run(options, &for_report()?)?,
             Command::Credit(options) => credit::run(options, &app()?)?,
-            Command::Fleet(options) => fleet::run(options, &app()?)?,
+            Command::Fleet(options) => fleet::run(options, &for_report()?)?,
             Command::Nodes(options) => nodes::run(options, &app()?)?,
             Command::Reclaim(options) => reclaim::run(options, &app()?)?,
-            Command::Top(options) => top::run(options, &app()?)?,
-            Command::Dashboard(options) => dashboard::run(options, &app()?)?,
+            Command::Top(options) => top::run(options, &for_report()?)?,
+            Command::Dashboard(options) => dashboard::run(options, &for_report()?)?,
             Command::Web => web::run(app().map_err(Into::into))?,
             Command::Notify(options) => notify::run(options, &app()?)?,
             Command::Import(options) => import::run(options, &app()?)?,

@@ -11,6 +11,7 @@ mod args;
 mod backend;
 mod cli;
 mod commands;
+mod direct_file;
 mod help;
 mod messages;
 mod output;

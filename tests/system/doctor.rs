@@ -27,7 +27,7 @@ fn assert_finds(cluster: &Cluster, (file, from, to): (&str, &str, &str), words: 
 #[test]
 fn a_sound_node_passes_and_shows_where_each_number_leads() {
     let cluster = cluster!["--cards", "a100:2,h100:0,t4:3,a100:1"];
-    cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:1", "true"));
+    cluster.ended(&cluster.sbatch("alice", "-N2 --gres=gpu:1", "true"));
     let found = doctor(&cluster, "--json").json();
     let (machine, _) = cluster.simulator("n1");
     let uuids: Value = (0..4).map(|minor| machine.card(minor).unwrap().uuid.clone()).collect();

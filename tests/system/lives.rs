@@ -198,7 +198,24 @@ fn a_reused_id_is_another_job() {
 
 #[test]
 fn a_running_job_is_cut_at_the_sites_midnight() {
-    let cluster = cluster!["--timezone", "Europe/Oslo"];
+    assert_cut_at_midnight(&cluster!["--timezone", "Europe/Oslo"], |cluster| {
+        cluster.start_sampler("n1", "");
+    });
+}
+
+/// The job itself starts the sampler, which only then hears of the zone.
+#[test]
+fn a_node_without_a_config_cuts_its_first_job_at_the_collectors_midnight() {
+    assert_cut_at_midnight(
+        &cluster!["--setup", "no-config", "--timezone", "Europe/Oslo"],
+        |cluster| {
+            Ran::of(&mut cluster.script("start-collector")).ok();
+        },
+    );
+}
+
+/// `start` starts whatever reads the zone.
+fn assert_cut_at_midnight(cluster: &Cluster, start: fn(&Cluster)) {
     // A zone of that name in which midnight is near.
     let midnight_s = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 + 15;
     let behind_s = midnight_s % 86_400;
@@ -216,7 +233,7 @@ fn a_running_job_is_cut_at_the_sites_midnight() {
     )
     .ok();
     cluster.sh("root", "mount --bind zones/Europe/Oslo /usr/share/zoneinfo/Europe/Oslo");
-    cluster.start_sampler("n1", "");
+    start(cluster);
 
     let job = cluster.sbatch(
         "alice",

@@ -17,6 +17,7 @@ mod crates;
 mod dcgm;
 mod demo;
 mod dimensions;
+mod direct_file;
 mod doctor;
 mod drivers;
 mod faults;

@@ -100,3 +100,56 @@ fn only_a_host_without_slurm_uses_the_default_file() {
     import("mount --bind /dev/null $(command -v scontrol); env -u SLURM_CONF").ok();
     assert!(cluster.path("nodes/gpuacct.db").exists());
 }
+
+/// Only the collector has this file.
+const SITE: &str = r#"
+[billing]
+currency = "JPY"
+[[billing.rate]]
+per_gpu_hour = 360000
+[findings]
+min_runtime = "1s"
+url.never-used = "https://example.org/unused"
+"#;
+
+#[test]
+fn commands_pages_mail_and_summaries_go_by_the_collectors_settings() {
+    let cluster =
+        cluster!["--setup", "no-config", "--collector", "--timezone", "Asia/Tokyo", "--toml", SITE];
+    cluster.start_sampler("n1", "");
+    wait_until("the node's copy", || cluster.path("nodes/n1/site-settings").exists());
+    // The node's copy holds while the collector is down.
+    cluster.stop_collector("TERM");
+    let job = cluster.sbatch("alice", "-w n1 --gres=gpu:1", "sleep 3");
+    cluster.await_state(&job, "COMPLETED");
+    assert_says(&cluster.output_of(&job), "https://example.org/unused");
+    let waiting = format!("setsid -f gpuacct job {job} --wait=10m >waited 2>&1 </dev/null");
+    cluster.sh("alice", &waiting);
+    Ran::of(&mut cluster.script("start-collector")).ok();
+    let run = cluster.ended(&job);
+
+    let start = cluster.sh("root", &format!("TZ=Asia/Tokyo date -d @{} '+%F %T'", run["start"]));
+    let assert_is_the_sites = |text: &str| {
+        assert_says(text, " JPY");
+        assert_says(text, start.trim());
+    };
+    assert_is_the_sites(&cluster.sh("alice", &format!("gpuacct job {job}")));
+    wait_until("the waiting command", || cluster.read("work/waited").contains("JPY"));
+    assert_says(&cluster.sh("alice", "gpuacct jobs -S now-1hour"), "(Asia/Tokyo)");
+    let web = format!("REQUEST_METHOD=GET PATH_INFO=/job/{job} gpuacct web");
+    assert_is_the_sites(&cluster.sh("alice", &web));
+
+    cluster.write("work/mail.toml", "notify.command = ['sh', '-c', 'cat >mail']");
+    let variables = "SLURM_JOB_MAIL_TYPE=Ended SLURM_JOB_UID=61001 SLURM_CLUSTER_NAME=lab";
+    let send = "gpuacct --config mail.toml mail-prog -s Ended alice; cat mail";
+    assert_says(&cluster.sh("root", &format!("{variables} SLURM_JOB_ID={job} {send}")), " JPY");
+
+    cluster.edit("etc/plugstack.conf", "gpuacct-sampler", "gpuacct-sampler timeout_ms=30000");
+    cluster
+        .run("alice", "srun --gpuacct=summary --gres=gpu:1 sleep 1", &[])
+        .succeeds_saying(" JPY");
+
+    // A host's own settings would not match the collector's sums.
+    cluster.write("work/own.toml", "timezone = 'UTC'\nbilling.currency = 'EUR'");
+    assert_is_the_sites(&cluster.sh("alice", &format!("gpuacct --config own.toml job {job}")));
+}

@@ -160,6 +160,24 @@ const CONFIG_START: &str = "\
 This page is [generated](development.md#the-reference) from the config file that the package installs.
 [Installing](install.md#the-config-file) says where the file is and when it is read, and has the plugin's arguments.
 A duration is [written](reports.md#times-and-durations) like `90s`, `1h30m` or `01:30:00`.
+
+## Which host reads which key
+
+| Keys | Are read |
+|---|---|
+| `timezone`, `[billing]`, `[findings]` | On the collector's host. A command gets them as it connects, and a node every five minutes. They replace a host's own, but its `exempt` lists count too |
+| `[notify]`, `[reclaim]`, `[job_mail]` | Where `notify`, `reclaim` and Slurm's `MailProg` run. No host takes a command or a policy from the collector |
+| `[sampler]` | On each node. `session_summary` is read where `srun` and `salloc` run |
+| `url`, `user` and `munge_socket` under `[collector]`, and `database` | On every host |
+| The rest of `[collector]` | On the collector's host |
+
+Without a collector, and under `--db`, a host goes by its own file. So does `gpuacct run`, which contacts nobody.
+
+Without `url` or `database`, the collector is on the first `SlurmctldHost`, or the `ControlMachine`. That is read from
+`$SLURM_CONF` or the usual `slurm.conf`, or under configless Slurm from the copy of slurmd or sackd. A login host without
+sackd asks `scontrol show config` for each command, which `url` saves.
+
+## The keys above the first table
 ";
 
 /// What ends the comment of a key that is unset by default.

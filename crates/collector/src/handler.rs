@@ -111,18 +111,7 @@ impl Service {
         };
         let route = match Route::ALL.into_iter().find(|route| route.path() == head.uri.path()) {
             Some(route) if head.method == Method::POST => route,
-            None if head.uri.path() == PING => {
-                let mut response = Response::new(Full::from("gpuacct\n"));
-                response.headers_mut().insert(wire::CLOCK_HEADER, clock::now().0.into());
-                let settings = self.access.settings.fresh().await;
-                if settings.is_stale {
-                    response.headers_mut().insert(wire::STALE_HEADER, 1.into());
-                }
-                if settings.needs_restart {
-                    response.headers_mut().insert(wire::RESTART_HEADER, 1.into());
-                }
-                return Ok(response);
-            }
+            None if head.uri.path() == PING => return self.ping(uid).await,
             None if Route::was_at(head.uri.path()) => return self.refuse_older_release(connection),
             _ => return refuse(StatusCode::NOT_FOUND, wire::NO_SUCH_ROUTE),
         };
@@ -173,6 +162,23 @@ impl Service {
         let why =
             "this gpuacct is an older release than the collector; upgrade gpuacct on this host";
         refuse(StatusCode::UNPROCESSABLE_ENTITY, why)
+    }
+
+    /// Gives the collector's time, the state of its config, and the site's settings.
+    async fn ping(&self, uid: u32) -> Result<Response<Full<Bytes>>, Refusal> {
+        let now_ms = clock::now().0;
+        let settings = self.access.settings.fresh().await;
+        let whole = (*settings.for_hosts).clone();
+        let told = if self.senders.contains(&uid) { whole } else { whole.for_users() };
+        let mut response = Response::new(Full::from(to_json(&told)?));
+        response.headers_mut().insert(wire::CLOCK_HEADER, now_ms.into());
+        if settings.is_stale {
+            response.headers_mut().insert(wire::STALE_HEADER, 1.into());
+        }
+        if settings.needs_restart {
+            response.headers_mut().insert(wire::RESTART_HEADER, 1.into());
+        }
+        Ok(response)
     }
 
     /// Answers a scrape. Only one at a time makes the page.

@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use gpuacct_config::Config;
 use gpuacct_link::{Credentials, trust};
-use gpuacct_store::Site;
 use gpuacct_store::{Access, Store};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
@@ -26,9 +25,9 @@ const DRAIN_TIME: Duration = Duration::from_secs(3);
 
 /// Runs the collector on `address`. It returns after SIGTERM or SIGINT, with everything that was
 /// acknowledged committed.
-pub fn run(config: &Config, config_path: Option<&Path>, address: &str, site: Site) -> Result<()> {
+pub fn run(config: &Config, config_path: Option<&Path>, address: &str) -> Result<()> {
     logger::start();
-    let settings = LiveSettings::start(config.collector.clone(), site, config_path);
+    let settings = LiveSettings::start(config, config_path);
     let collector = &config.collector;
     ensure!(
         trust::may_be_collector(uzers::get_effective_uid(), collector),

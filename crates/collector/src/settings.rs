@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpuacct_config::{Collector, Config};
+use gpuacct_config::{Collector, Config, SiteSettings};
 use gpuacct_store::Site;
 use tokio::sync::watch;
 
@@ -19,6 +19,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(10);
 pub struct Settings {
     pub collector: Arc<Collector>,
     pub site: Arc<Site>,
+    /// What other hosts are told of the config.
+    pub for_hosts: Arc<SiteSettings>,
     /// The file has changed, and cannot be used.
     pub is_stale: bool,
     /// A key has changed that is read only at the start.
@@ -98,18 +100,24 @@ impl ConfigFile {
             );
         }
         settings.site = Site::new(&config).into();
+        settings.for_hosts = SiteSettings::of(&config).into();
         let user = settings.collector.user.clone();
         settings.collector = Collector { user, ..config.collector }.into();
     }
 }
 
 impl LiveSettings {
-    /// Starts with `collector` and `site`, which were made from the file at `path`.
-    pub fn start(collector: Collector, site: Site, path: Option<&Path>) -> Self {
+    /// Starts with `config`, which was made from the file at `path`.
+    pub fn start(config: &Config, path: Option<&Path>) -> Self {
         let mut file = path.map(ConfigFile::open);
-        let (collector, site, looked) = (collector.into(), site.into(), Instant::now());
-        let mut settings =
-            Settings { collector, site, is_stale: false, needs_restart: false, looked };
+        let mut settings = Settings {
+            collector: config.collector.clone().into(),
+            site: Site::new(config).into(),
+            for_hosts: SiteSettings::of(config).into(),
+            is_stale: false,
+            needs_restart: false,
+            looked: Instant::now(),
+        };
         let (nudge, nudges) = mpsc::sync_channel(1);
         let (updates, latest) = watch::channel(settings.clone());
         thread::spawn(move || {
@@ -147,9 +155,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("gpuacct.toml");
         std::fs::write(&path, "").unwrap();
-        let config = Config::default();
-        let mut live =
-            LiveSettings::start(config.collector.clone(), Site::new(&config), Some(&path));
+        let mut live = LiveSettings::start(&Config::default(), Some(&path));
         for (text, expected) in [
             ("billing.provider = 'a'", ("a", false, false)),
             ("billing.provider = b", ("a", true, false)),

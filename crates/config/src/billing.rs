@@ -9,7 +9,7 @@ use gpuacct_billing::price::{Allowance, Factor, Rate};
 use gpuacct_slurm::state;
 use rust_decimal::Decimal;
 use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 
 use crate::prices::{allowances, decimal, factors, rates};
@@ -37,9 +37,18 @@ pub struct Billing {
     pub exempt_states: Vec<String>,
     pub(crate) mapping: Option<PathBuf>,
     #[serde(deserialize_with = "decimal")]
-    pue: Option<Decimal>,
+    pub(crate) pue: Option<Decimal>,
     #[serde(deserialize_with = "decimal")]
-    grid_gco2e_per_kwh: Option<Decimal>,
+    pub(crate) grid_gco2e_per_kwh: Option<Decimal>,
+    #[serde(skip)]
+    pub(crate) collectors_prices: Option<PriceOutline>,
+}
+
+/// What reports need to know of a price list. It gives no price away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PriceOutline {
+    pub has_rates: bool,
+    pub bills_energy: bool,
 }
 
 impl Default for Billing {
@@ -56,6 +65,7 @@ impl Default for Billing {
             mapping: None,
             pue: None,
             grid_gco2e_per_kwh: None,
+            collectors_prices: None,
         }
     }
 }
@@ -84,6 +94,14 @@ impl Billing {
     /// Whether any rate has `per_tres_hour`.
     pub fn prices_other_tres(&self) -> bool {
         self.rates.iter().any(|rate| !rate.per_tres_hour.is_empty())
+    }
+
+    /// The outline of the prices in force. With a collector those are its own, and not `rates`.
+    pub fn price_outline(&self) -> PriceOutline {
+        self.collectors_prices.unwrap_or_else(|| PriceOutline {
+            has_rates: !self.rates.is_empty(),
+            bills_energy: self.rates.iter().any(|rate| !rate.per_kwh.is_zero()),
+        })
     }
 
     pub fn decimals(&self) -> Decimals {

@@ -10,6 +10,7 @@ mod billing;
 mod load;
 mod notify;
 mod prices;
+mod site_settings;
 
 use std::path::{Path, PathBuf};
 
@@ -22,10 +23,11 @@ use gpuacct_units::period::Zone;
 use gpuacct_units::zone_files;
 use serde::Deserialize;
 
-pub use billing::Billing;
+pub use billing::{Billing, PriceOutline};
 pub use gpuacct_node_config::file::{DEFAULT_PATH, Error, locate, read_text};
 pub use gpuacct_node_config::{Collector, Destination, Sampler, destination};
 pub use notify::{JobMail, Notify};
+pub use site_settings::SiteSettings;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -30,6 +30,8 @@ pub struct Greeting {
     pub has_stale_config: bool,
     /// Whether a key has changed that it reads only when it starts.
     pub needs_restart: bool,
+    /// The site's time zone and other settings, as JSON.
+    pub site_settings: Vec<u8>,
 }
 
 /// The way to the site's collector. Each request has a connection of its own, which is encrypted
@@ -96,12 +98,13 @@ impl Client {
         let request = self.agent.get(format!("{}{PING}", self.url));
         let request = request.config().timeout_global(Some(PING_TIME)).build();
         let mut response = request.call().map_err(|cause| self.explain(cause))?;
-        self.read_reply(&mut response)?;
+        let site_settings = self.read_reply(&mut response)?;
         let headers = response.headers();
         Ok(Greeting {
             clock_ms: headers.get(CLOCK_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()),
             has_stale_config: headers.contains_key(wire::STALE_HEADER),
             needs_restart: headers.contains_key(wire::RESTART_HEADER),
+            site_settings,
         })
     }
 

@@ -20,7 +20,7 @@ pub const CLOCK_HEADER: &str = "gpuacct-clock";
 pub const STALE_HEADER: &str = "gpuacct-stale-config";
 /// Set if a key has changed that the collector reads only when it starts.
 pub const RESTART_HEADER: &str = "gpuacct-needs-restart";
-/// The path that says only that the collector is there.
+/// The path that says that the collector is there, and gives the site's settings.
 pub const PING: &str = "/v1/ping";
 /// Prometheus's path. It alone is served in plain HTTP, and only if the site turns it on.
 pub const METRICS: &str = "/metrics";

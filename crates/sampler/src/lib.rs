@@ -22,6 +22,7 @@ mod logger;
 pub mod measure;
 mod nvml;
 mod reporter;
+mod site_settings;
 mod slurm;
 mod spool;
 pub mod standalone;

@@ -1,6 +1,7 @@
 //! Runs the `gpuacct` program, for the two things that the sampler has no code for: storing records
 //! without a collector, and wording a job's summary.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -8,19 +9,23 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use gpuacct_slurm::child;
 
+use crate::slurm::Slurm;
+
 const PROGRAM: &str = "gpuacct";
 const USUAL_DIRS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
 
 /// What one of its commands prints for this input.
 pub fn run(
-    name: &str,
+    words: &[&OsStr],
     config_path: Option<&Path>,
+    slurm: &Slurm,
     input: &[u8],
     timeout: Duration,
 ) -> Result<String> {
     let mut command = Command::new(program()?);
     command.args(config_path.into_iter().flat_map(|path| [Path::new("--config"), path]));
-    let output = child::run(command.arg(name), input, timeout)?;
+    command.envs(slurm.conf_file().map(|conf| ("SLURM_CONF", conf)));
+    let output = child::run(command.args(words), input, timeout)?;
     let cause = (output.stderr.lines().next())
         .map_or_else(|| format!("{PROGRAM} failed ({})", output.status), Into::into);
     ensure!(output.status.success(), cause);

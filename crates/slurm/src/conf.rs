@@ -33,7 +33,7 @@ pub enum Error {
 /// Every `KEY=VALUE` of Slurm's config, in order.
 #[derive(Clone, Debug, Default)]
 pub struct Conf {
-    words: Vec<String>,
+    pub(crate) words: Vec<String>,
 }
 
 impl FromIterator<String> for Conf {
@@ -55,8 +55,8 @@ impl Conf {
         if let Some(path) = conf_file(None) {
             return Self::read(&path).map(Some);
         }
-        let Some(program) = scontrol() else { return Ok(None) };
-        let mut scontrol = Command::new(&program.to_string_lossy());
+        let Some(scontrol) = program("scontrol") else { return Ok(None) };
+        let mut scontrol = Command::new(&scontrol.to_string_lossy());
         let shown = scontrol.args(["show", "config"]).within(SCONTROL_TIMEOUT).output();
         Ok(Some(Self::from_scontrol(&shown.map_err(Error::Ask)?)))
     }
@@ -118,16 +118,17 @@ pub fn conf_file(conf: Option<&Path>) -> Option<PathBuf> {
     let variable = || env::var_os("SLURM_CONF").filter(|path| !path.is_empty()).map(PathBuf::from);
     let usual = || USUAL_CONFS.map(PathBuf::from).into_iter().find(|path| path.is_file());
     let beside_commands = || {
-        let path = scontrol()?.parent()?.with_file_name("etc/slurm.conf");
+        let path = program("scontrol")?.parent()?.with_file_name("etc/slurm.conf");
         path.is_file().then_some(path)
     };
     conf.map(Path::to_owned).or_else(variable).or_else(usual).or_else(beside_commands)
 }
 
-fn scontrol() -> Option<PathBuf> {
+/// One of Slurm's commands, from the `PATH` or a usual place.
+pub(crate) fn program(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let dirs = env::split_paths(&path).chain(USUAL_DIRS.map(PathBuf::from));
-    dirs.map(|dir| dir.join("scontrol")).find(|program| program.is_file())
+    dirs.map(|dir| dir.join(name)).find(|program| program.is_file())
 }
 
 /// The outer `None` means that some file could not be read.

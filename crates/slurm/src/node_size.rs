@@ -3,11 +3,7 @@
 use gpuacct_record::NodeSize;
 
 use crate::conf::last_value;
-use crate::hostlist;
-
-/// The keys that begin a line of their own kind.
-const LINE_STARTS: [&str; 5] =
-    ["NodeName", "PartitionName", "NodeSet", "DownNodes", "FrontendName"];
+use crate::{hostlist, node_lines};
 
 fn key_of(word: &str) -> &str {
     word.split('=').next().unwrap_or(word)
@@ -56,18 +52,8 @@ pub fn of(words: &[String], node: &str, dynamic: Option<&str>, gpus: u32) -> Nod
 
 /// The words of the node's own line, after those of the `DEFAULT` lines before it.
 fn node_words(words: &[String], node: &str) -> Vec<String> {
-    let begins_line =
-        |word: &String| LINE_STARTS.iter().any(|key| key_of(word).eq_ignore_ascii_case(key));
-    let mut found = Vec::new();
-    for line in words.chunk_by(|_, next| !begins_line(next)) {
-        let Some(names) = last_value(&line[..1], "NodeName") else { continue };
-        if names.eq_ignore_ascii_case("DEFAULT") {
-            found.extend_from_slice(line);
-        } else if hostlist::expand(names).is_ok_and(|names| names.iter().any(|name| name == node)) {
-            return [&found, line].concat();
-        }
-    }
-    vec![]
+    let own = node_lines::all(words).find(|(names, _)| names.iter().any(|name| name == node));
+    own.map(|(_, words)| words).unwrap_or_default()
 }
 
 #[cfg(test)]

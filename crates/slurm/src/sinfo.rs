@@ -2,15 +2,25 @@
 
 use std::collections::BTreeMap;
 
-/// The arguments of sinfo for [`gpu_nodes`].
-pub const ARGUMENTS: [&str; 4] = ["--all", "--noheader", "--Node", "--format=%N|%T|%G"];
+use crate::child::Error;
+use crate::command::Command;
 
-/// The state of each node with a GRES called `gpu`. sinfo lists a node once for each partition.
-pub fn gpu_nodes(output: &str) -> BTreeMap<String, String> {
+/// The state of each node of this cluster that has GPUs.
+pub fn ask() -> Result<BTreeMap<String, String>, Error> {
+    let words = ["--local", "--all", "--noheader", "--Node", "--format=%N|%T|%G"];
+    Ok(gpu_nodes(&Command::new("sinfo").args(words).output()?))
+}
+
+/// Whether a node's list of GRES has one that is called `gpu`.
+pub(crate) fn has_gpus(gres: &str) -> bool {
+    gres.split(',').any(|item| item == "gpu" || item.starts_with("gpu:"))
+}
+
+/// sinfo lists a node once for each partition.
+fn gpu_nodes(output: &str) -> BTreeMap<String, String> {
     let node = |line: &str| {
         let [name, state, gres] = line.splitn(3, '|').collect::<Vec<_>>()[..] else { return None };
-        let has_gpus = gres.split(',').any(|item| item == "gpu" || item.starts_with("gpu:"));
-        has_gpus.then(|| (name.into(), state.into()))
+        has_gpus(gres).then(|| (name.into(), state.into()))
     };
     output.lines().filter_map(node).collect()
 }

@@ -110,7 +110,8 @@ impl Error {
                 "keep the database on a local disk, and run `gpuacct serve` there for other hosts"
             }
             Self::Io { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
-                "its writer must own it and its directory, and the users of a collector need `url` under [collector]"
+                "its writer must own it and its directory. It is closed to other users if it is a collector's, or if Slurm has PrivateData. \
+                 They see their own jobs through a collector, which `gpuacct setup` starts if the config has no `database`"
             }
             Self::Backup { .. }
             | Self::Io { .. }

@@ -34,6 +34,7 @@ const NETWORK_FILE_SYSTEMS: [(u32, &str); 12] = [
 pub enum Access {
     /// Everyone, if this writer creates the file. An existing file keeps its mode.
     Everyone,
+    /// Only its owner. An existing file is closed to others, with its log and the copies beside it.
     Owner,
 }
 
@@ -123,11 +124,17 @@ fn create_if_missing(path: &Path, access: Access) -> io::Result<()> {
 
 fn make_private(path: &Path) -> io::Result<()> {
     let path = fs::canonicalize(path)?;
-    let mut files = ["", "-wal", "-shm"]
-        .map(|suffix| beside(&path, suffix))
-        .into_iter()
-        .filter(|file| file.exists());
-    files.try_for_each(|file| fs::set_permissions(file, Permissions::from_mode(0o600)))
+    let suffixes = ["", "-wal", "-shm", "-journal"].map(String::from).into_iter();
+    for file in suffixes.chain(migrate::backup_suffixes()).map(|suffix| beside(&path, &suffix)) {
+        // A link is not followed, since whoever can write the directory may have put it there.
+        if file
+            .symlink_metadata()
+            .is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o077 != 0)
+        {
+            fs::set_permissions(file, Permissions::from_mode(0o600))?;
+        }
+    }
+    Ok(())
 }
 
 /// Checks that the file is ours before SQLite sees it, since merely opening another program's database

@@ -79,10 +79,19 @@ pub fn upgrade(connection: &mut Connection, path: &Path) -> Result<()> {
     refuse_newer(old, path)?;
     if (1..CURRENT).contains(&old) {
         // Under the write lock, so that the copy is of the very data that is then migrated.
-        let target = beside(path, &format!(".format{old}.backup"));
+        let target = beside(path, &backup_suffix(old));
         Backup::of(&connect_for_reading(path, "")?, &target)?.keep()?;
     }
     migrate(db, old)
+}
+
+fn backup_suffix(format: u32) -> String {
+    format!(".format{format}.backup")
+}
+
+/// What follows the database's name in the name of each copy that an upgrade may have made.
+pub fn backup_suffixes() -> impl Iterator<Item = String> {
+    (1..CURRENT).map(backup_suffix)
 }
 
 /// Runs the missing migrations on a database in memory, or on a private copy.

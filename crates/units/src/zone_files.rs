@@ -8,9 +8,36 @@ use std::path::Path;
 
 use crate::period::{Month, Window, Zone};
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
 const HOSTS_ZONE: &str = "/etc/localtime";
 const DATABASE: &str = "/usr/share/zoneinfo";
+/// The name of a host's zone whose file is no link into [`DATABASE`].
+const UNNAMED: &str = "local time";
+
+/// A zone as it passes between hosts. It has its rules, since the other host may lack the file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ZoneFile {
+    name: String,
+    /// Empty for UTC, and for a zone whose file is not in the usual place.
+    tzif: Vec<u8>,
+}
+
+impl ZoneFile {
+    pub fn of(zone: &Zone) -> Self {
+        let name = zone.name();
+        let path = if name == UNNAMED { HOSTS_ZONE.into() } else { Path::new(DATABASE).join(name) };
+        let tzif = if name == "UTC" { Vec::new() } else { fs::read(path).unwrap_or_default() };
+        Self { name: name.into(), tzif }
+    }
+
+    pub fn zone(&self) -> Result<Zone, String> {
+        if self.tzif.is_empty() {
+            return zone_named(&self.name);
+        }
+        TimeZone::tzif(&self.name, &self.tzif).map(Zone::from).map_err(|error| error.to_string())
+    }
+}
 
 fn read(name: &str) -> Option<TimeZone> {
     let is_plain = name.starts_with(char::is_alphabetic) && !name.contains('.');
@@ -31,7 +58,7 @@ pub fn zone_named(name: &str) -> Result<Zone, String> {
 pub fn system() -> Zone {
     let link = fs::read_link(HOSTS_ZONE).ok();
     let named = link.and_then(|link| read(link.to_str()?.split_once("zoneinfo/")?.1));
-    let unnamed = || TimeZone::tzif("local time", &fs::read(HOSTS_ZONE).ok()?).ok();
+    let unnamed = || TimeZone::tzif(UNNAMED, &fs::read(HOSTS_ZONE).ok()?).ok();
     named.or_else(unnamed).map_or(Zone::UTC, Zone::from)
 }
 

@@ -31,8 +31,8 @@ impl Pricing {
     pub fn new(billing: &Billing) -> Self {
         Self {
             currency: billing.currency.clone(),
-            has_rates: !billing.rates.is_empty(),
-            bills_energy: billing.rates.iter().any(|rate| !rate.per_kwh.is_zero()),
+            has_rates: billing.price_outline().has_rates,
+            bills_energy: billing.price_outline().bills_energy,
             decimals: billing.decimals(),
             gco2e_per_joule: billing.gco2e_per_joule(),
         }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::fleet::FleetCard;
 use gpuacct_protocol::change::Repair;
 use gpuacct_protocol::query::{Cards, Filter};
 use gpuacct_protocol::query::{NodeStatus, Nodes, RequireAdmin};
-use gpuacct_slurm::command::Command;
-use gpuacct_slurm::{conf, sinfo};
+use gpuacct_slurm::conf::Conf;
+use gpuacct_slurm::sinfo;
 use gpuacct_units::clock::DAY_MS;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
@@ -75,10 +75,10 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 /// This host's cluster, and the state of each of its nodes with GPUs.
-fn slurms_gpu_nodes() -> Result<(String, BTreeMap<String, String>)> {
-    let cluster = conf::cluster_name(None).ok_or(anyhow::anyhow!("slurm.conf was not found"))?;
-    let output = Command::new("sinfo").arg("--local").args(sinfo::ARGUMENTS).output()?;
-    Ok((cluster, sinfo::gpu_nodes(&output)))
+pub fn slurms_gpu_nodes() -> Result<(String, BTreeMap<String, String>)> {
+    let conf = Conf::of_this_host()?.context("this host has no Slurm")?;
+    let cluster = conf.value("ClusterName").context("Slurm's config has no ClusterName")?;
+    Ok((cluster.to_ascii_lowercase(), sinfo::ask()?))
 }
 
 fn fields() -> [Field<Row>; 8] {

@@ -44,7 +44,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, config_path: Option<&Path>) -> Result<ExitCode> {
-    let app = &App::new(wrapped::config(config_path), None);
+    // The figures stay on this host, and the command never waits for a collector.
+    let app = &App::local(wrapped::config(config_path), None);
     options.show.check(app)?;
     let mut measure = Command::new(sampler_program());
     measure.arg("measure").args(config_path.iter().flat_map(|path| [Path::new("--config"), path]));

@@ -7,7 +7,6 @@ use gpuacct_config::destination::{self, PORT};
 use gpuacct_config::{Config, DEFAULT_PATH};
 use gpuacct_record::doctor::Fixable;
 use gpuacct_slurm::conf::Conf;
-use gpuacct_store::Site;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -22,7 +21,7 @@ pub fn run(options: &Options, config_path: Option<&Path>, database: Option<&Path
     config.database = database.map(Path::to_owned).or(config.database);
     // A file that is written later is taken in, like any other change.
     let watched = config_path.unwrap_or(Path::new(DEFAULT_PATH));
-    gpuacct_collector::run(&config, Some(watched), &address, Site::new(&config))
+    gpuacct_collector::run(&config, Some(watched), &address)
 }
 
 /// `listen`, or else where hosts without a config will look.

@@ -24,7 +24,7 @@ use gpuacct_units::text;
 
 use super::job::named::Named;
 use super::job::wait;
-use crate::backend::Backend;
+use crate::app::App;
 use crate::output::pricing::Pricing;
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     if !(options.summary_wanted || config.sampler.session_summary && options.separate_stderr) {
         return Ok(());
     }
-    let backend = Backend::new(&config);
+    let App { backend, pricing, .. } = App::new(config, None);
     let id = options.job;
     let since_s = options.since_s - CLOCK_SLACK_S;
     let filter = Filter {
@@ -77,7 +77,6 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
         let runs = named.into_iter().flatten().flat_map(|named| named.runs);
         let mut runs = runs.collect::<Result<Vec<_>>>()?;
         runs.retain(|run| run.summary.job.start_s >= since_s);
-        let pricing = Pricing::new(&config.billing);
         let lines = runs.iter().flat_map(|run| lines(run, &pricing));
         lines.chain([format!("for more, run: gpuacct job {id}")]).collect()
     } else {

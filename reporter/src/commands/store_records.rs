@@ -12,10 +12,12 @@ use anyhow::{Context, Result};
 use gpuacct_config::Config;
 use gpuacct_link::wire::{self, RecordOutcome};
 use gpuacct_protocol::change::RefreshDerived;
-use gpuacct_store::{Access, Site, Store};
+use gpuacct_store::{Site, Store};
 use gpuacct_units::clock::now_ms;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::text;
+
+use crate::direct_file;
 
 /// Runs the command. A failure prints only its cause, as one line for the sampler's log.
 pub fn run(config_path: Option<&Path>) -> ExitCode {
@@ -37,7 +39,7 @@ fn store_standard_input(config_path: Option<&Path>) -> Result<()> {
     let database = config.database.as_deref().context("the config names no `database`")?;
 
     let (records, unreadable) = wire::decode_batch(&input);
-    let mut store = Store::open_for_writing(database, Access::Everyone)?;
+    let mut store = Store::open_for_writing(database, direct_file::access(database))?;
     let outcomes = RecordOutcome::of_batch(unreadable, store.ingest(&records)?, "gpuacct");
     // The records are committed, even if refreshing the derived data or closing fails.
     let _ = store.apply(&Site::new(&config), RefreshDerived { now: WallMs(now_ms()) });

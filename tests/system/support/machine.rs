@@ -18,8 +18,7 @@ impl Machine {
     pub fn new(init: &str) -> Self {
         let machine = Self { dir: scratch_dir() };
         fs::copy(bin_dir().join("libnvml_sim.so"), machine.path(LIBRARY)).unwrap();
-        // Without a `database`, a command would look for the collector of this host's own Slurm.
-        fs::write(machine.path("gpuacct.toml"), "database = 'gpuacct.db'\n").unwrap();
+        fs::write(machine.path("gpuacct.toml"), "").unwrap();
         machine.sh(&format!("gpusim init {init}")).ok();
         machine
     }
@@ -42,6 +41,8 @@ impl Machine {
         let mut command = Command::new("sh");
         command.args(["-c", script]).current_dir(&self.dir).env("PATH", path);
         command.env("LD_LIBRARY_PATH", self.dir.path()).env("GPUSIM_DIR", self.dir.path());
+        // So that no test finds the Slurm, and with it the collector, of the host that it runs on.
+        command.env("SLURM_CONF", "/dev/null");
         command.env("GPUACCT_CONFIG", self.path("gpuacct.toml")).env_remove("CUDA_VISIBLE_DEVICES");
         command
     }

@@ -119,6 +119,8 @@ impl Site {
             .current_dir(&self.dir)
             .env("GPUACCT_CONFIG", self.path("gpuacct.toml"));
         command.env("PATH", format!("{}:/usr/bin:/bin", bin_dir().display())).env("TERM", "xterm");
+        // So that no test finds the Slurm, and with it the collector, of the host that it runs on.
+        command.env("SLURM_CONF", "/dev/null");
         command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
         command
     }

@@ -20,6 +20,8 @@ pub enum Message {
     Status(Request, Caller),
     /// There may be a new event in the inbox.
     Inbox,
+    /// The collector's settings have changed.
+    SiteSettings,
     /// The outcome of an action.
     Outcome(Input),
     Stop,

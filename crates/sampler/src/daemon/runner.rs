@@ -27,7 +27,7 @@ use crate::slurm::{Slurm, gres_query};
 use crate::spool::Spool;
 use crate::state_dir::{RUN, SPOOL, STUCK_LOCK, StateDir};
 use crate::status::{Request, Status};
-use crate::{dcgm, logger, trust};
+use crate::{dcgm, logger, site_settings, trust};
 
 /// How long the last delivery may take. systemd waits 15 s for the sampler to stop.
 const LAST_DELIVERY: Duration = Duration::from_secs(5);
@@ -72,7 +72,9 @@ impl Runner {
         if saved.slurm.conf.is_none() {
             saved.slurm = Slurm::of_this_host();
         }
-        let settings = Settings::of(&config);
+        let settings = Settings::of(&config, site_settings::zone(&state, &config));
+        let to_self = messages.clone();
+        let on_settings = Box::new(move || drop(to_self.send(Message::SiteSettings)));
         let slurm = saved.slurm.clone();
         Self {
             engine: Engine::resume(
@@ -83,7 +85,13 @@ impl Runner {
                 host::boot_id(),
                 Moment::now().boot(),
             ),
-            delivery: deliver::start(spool, config_path.clone(), node.clone(), slurm.clone()),
+            delivery: deliver::start(
+                spool,
+                config_path.clone(),
+                node.clone(),
+                slurm.clone(),
+                on_settings,
+            ),
             delivery_slurm: slurm,
             node,
             config,
@@ -120,6 +128,7 @@ impl Runner {
             Message::Progress { update, uid, caller } => {
                 caller.reply(&self.engine.note_progress(update, uid, Moment::now().boot()));
             }
+            Message::SiteSettings => self.perform_one(Action::ReloadConfig),
             Message::Inbox => self.read_inbox(),
             Message::Status(request, caller) => self.answer(request, caller),
             Message::Outcome(input) => {
@@ -266,7 +275,8 @@ impl Runner {
             Action::Save => {}
             Action::ReloadConfig => {
                 if let Ok((config, _)) = trust::load_config(self.config_path.as_deref()) {
-                    self.feed(Input::Configured(Box::new(Settings::of(&config))));
+                    let zone = site_settings::zone(&self.state, &config);
+                    self.feed(Input::Configured(Box::new(Settings::of(&config, zone))));
                     self.config = config;
                 }
             }

@@ -17,7 +17,7 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The node's [`Destination`], ready to take records.
 pub enum Recipient {
     Collector(Box<Client>),
-    File { database: PathBuf, config_path: Option<PathBuf> },
+    File { database: PathBuf, config_path: Option<PathBuf>, slurm: Slurm },
 }
 
 impl Recipient {
@@ -28,9 +28,11 @@ impl Recipient {
             Destination::Collector { url } => {
                 Self::Collector(Client::new(&url, &config.collector).into())
             }
-            Destination::File(database) => {
-                Self::File { database, config_path: config_path.map(Path::to_owned) }
-            }
+            Destination::File(database) => Self::File {
+                database,
+                config_path: config_path.map(Path::to_owned),
+                slurm: slurm.clone(),
+            },
         })
     }
 
@@ -38,17 +40,22 @@ impl Recipient {
     pub fn commit(&self, records: &[&Record]) -> Result<Vec<RecordOutcome>> {
         match self {
             Self::Collector(client) => client.ingest(records.iter().copied()),
-            Self::File { database, config_path } => {
+            Self::File { database, config_path, slurm } => {
                 trust::check_links(database)?;
-                store(config_path.as_deref(), records)
+                store(config_path.as_deref(), slurm, records)
             }
         }
     }
 }
 
-fn store(config_path: Option<&Path>, records: &[&Record]) -> Result<Vec<RecordOutcome>> {
+fn store(
+    config_path: Option<&Path>,
+    slurm: &Slurm,
+    records: &[&Record],
+) -> Result<Vec<RecordOutcome>> {
     let input: Vec<u8> = records.iter().flat_map(|record| record.encode()).collect();
-    let output = reporter::run("store-records", config_path, &input, STORE_TIMEOUT)?;
+    let output =
+        reporter::run(&["store-records".as_ref()], config_path, slurm, &input, STORE_TIMEOUT)?;
     let outcomes: Vec<_> =
         serde_json::from_str(&output).context("the answer of gpuacct cannot be read")?;
     ensure!(

@@ -16,6 +16,7 @@ use gpuacct_record::{Heartbeat, Record, envelope};
 use self::destination::Recipient;
 use crate::clock::Moment;
 use crate::logger::LogOnce;
+use crate::site_settings;
 use crate::slurm::Slurm;
 use crate::spool::{Snapshots, Spool};
 use crate::state_dir::SPOOL;
@@ -24,6 +25,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 const BATCH_RECORDS: usize = 200;
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(50);
+const SETTINGS_EVERY: Duration = Duration::from_secs(300);
 
 /// Is told why records are still waiting, or None if none is.
 pub type Listener = Box<dyn FnOnce(Option<String>) + Send>;
@@ -48,18 +50,28 @@ struct News {
     snapshots: Snapshots,
 }
 
-/// Starts the thread. It ends when the returned sender is dropped.
+/// Starts the thread. It ends when the returned sender is dropped. It calls `on_settings` when the
+/// collector's settings have changed.
 pub fn start(
     spool: Arc<Spool>,
     config_path: Option<PathBuf>,
     node: String,
     slurm: Slurm,
+    on_settings: Box<dyn Fn() + Send>,
 ) -> Sender<Nudge> {
     let (nudge, nudges) = mpsc::channel();
     let place = spool.state.shown(SPOOL);
     let heartbeat =
         Heartbeat { node, version: Some(env!("CARGO_PKG_VERSION").into()), ..Heartbeat::default() };
-    let mut courier = Courier { spool, config_path, slurm, heartbeat, last_heartbeat: None };
+    let mut courier = Courier {
+        spool,
+        config_path,
+        slurm,
+        heartbeat,
+        last_heartbeat: None,
+        on_settings,
+        last_settings: None,
+    };
     thread::spawn(move || {
         keep_trying(&nudges, &place.display().to_string(), |news| courier.deliver(news))
     });
@@ -129,6 +141,8 @@ struct Courier {
     slurm: Slurm,
     heartbeat: Heartbeat,
     last_heartbeat: Option<Instant>,
+    on_settings: Box<dyn Fn() + Send>,
+    last_settings: Option<Instant>,
 }
 
 impl Courier {
@@ -155,7 +169,22 @@ impl Courier {
             // Only the collector misses a heartbeat, and it will say so.
             let _ = self.send_heartbeat(client, cluster);
         }
+        if let (Recipient::Collector(client), Ok(())) = (&recipient, &drained) {
+            // The last ones hold until the next try.
+            let _ = self.fetch_settings(client);
+        }
         drained
+    }
+
+    fn fetch_settings(&mut self, client: &Client) -> Result<()> {
+        if self.last_settings.is_some_and(|at| at.elapsed() < SETTINGS_EVERY) {
+            return Ok(());
+        }
+        if site_settings::keep(&self.spool.state, &client.ping()?.site_settings)? {
+            (self.on_settings)();
+        }
+        self.last_settings = Some(Instant::now());
+        Ok(())
     }
 
     /// Tells a collector that the node is alive, and how its spool stands.

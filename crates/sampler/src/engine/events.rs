@@ -24,7 +24,12 @@ impl Engine {
                     self.add_waiter(caller, *event, job);
                 }
             }
-            Input::Configured(settings) => self.settings = *settings,
+            Input::Configured(settings) => {
+                self.settings = *settings;
+                for job in &mut self.saved.jobs {
+                    job.meter.follow_zone(&self.settings.zone);
+                }
+            }
             Input::SlurmdStarted(slurm) => {
                 self.awaits_slurmd = false;
                 self.saved.slurm = slurm;

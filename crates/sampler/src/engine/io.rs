@@ -33,9 +33,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn of(config: &NodeConfig) -> Self {
+    pub fn of(config: &NodeConfig, zone: Zone) -> Self {
         Self {
-            zone: config.zone(),
+            zone,
             release_for_scripts: config.sampler.release_for_scripts,
             dcgm_exporter: config.sampler.dcgm_exporter.clone(),
         }

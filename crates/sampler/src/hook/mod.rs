@@ -22,7 +22,7 @@ use crate::host::{self, Process};
 use crate::launch::Launch;
 use crate::slurm::Slurm;
 use crate::state_dir::{Draft, INBOX, LOG, SOCKET, StateDir};
-use crate::{checkup_lock, reporter, status, trust};
+use crate::{checkup_lock, reporter, site_settings, status, trust};
 use gpuacct_slurm::gres::Claim;
 use gpuacct_slurm::plugin_arguments::{ASKS_FOR_MORE_TIME, MORE_TIME};
 use gpuacct_slurm::squeue;
@@ -127,7 +127,12 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     }
     let Some((output, part)) = output.zip(reply.own_part) else { return Ok(()) };
     let patience = clock::time_until(event.deadline_ms);
-    let summary = reporter::run("job-summary", config_path, &serde_json::to_vec(&part)?, patience);
+    let settings = site_settings::file(&state, &config);
+    let words = Vec::from_iter(
+        ["job-summary".as_ref()].into_iter().chain(settings.iter().map(|it| it.as_os_str())),
+    );
+    let summary =
+        reporter::run(&words, config_path, &event.slurm, &serde_json::to_vec(&part)?, patience);
     summary.and_then(|text| Ok(output.append(&text)?)).context("cannot write the summary")
 }
 

@@ -149,6 +149,16 @@ impl StayMeter {
         })
     }
 
+    /// Ends the present day at the coming midnight of `zone`. A node's first job can start before the
+    /// collector has told the site's zone.
+    pub fn follow_zone(&mut self, zone: &Zone) {
+        // A reading at midnight itself still belongs to the day before.
+        if let Some(day) = self.days.last_mut().filter(|day| self.alive_ms < day.end_ms) {
+            let from_ms = day.start_ms.max(self.alive_ms);
+            day.end_ms = Day::new(day.index, from_ms, self.boot_time_ms, zone).end_ms;
+        }
+    }
+
     pub fn midnight_ms(&self) -> i64 {
         self.days.last().map_or(i64::MAX, |day| day.end_ms)
     }

@@ -46,7 +46,7 @@ impl Slurm {
     }
 
     /// slurm.conf. None if there is none yet, as under configless Slurm before slurmd has fetched it.
-    pub(super) fn conf_file(&self) -> Option<PathBuf> {
+    pub fn conf_file(&self) -> Option<PathBuf> {
         let beside_programs = || Some(self.sbin.as_ref()?.with_file_name("etc").join("slurm.conf"));
         let conf = gpuacct_slurm::conf::conf_file(self.conf.as_deref());
         conf.or_else(beside_programs).filter(|conf| conf.exists())

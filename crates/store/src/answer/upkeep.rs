@@ -1,7 +1,7 @@
 //! The state of the nodes, the runs that a policy for idle jobs would have met, and what undoing
 //! an import would do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_analysis::reclaim::{last_work_ms, quiet_stretches};
 use gpuacct_protocol::change::Undone;
@@ -11,6 +11,7 @@ use super::pages::fill_page;
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::Result;
+use crate::store::Store;
 use crate::tables::prunable::FinalMonths;
 use crate::tables::{detail, imports, inventory, runs, segments, stays};
 
@@ -71,6 +72,27 @@ pub fn nodes(db: &Db) -> Result<Vec<NodeStatus>> {
         .into_iter()
         .map(|((cluster, node), known)| NodeStatus { cluster, node, ..known })
         .collect())
+}
+
+impl Store {
+    /// Those of `nodes` that have sent neither a list of their cards nor any job.
+    pub fn never_heard_from(&self, nodes: &BTreeSet<String>) -> Result<Vec<String>> {
+        let db = Db::for_reading(&self.connection)?;
+        let mut missing = nodes.clone();
+        // The second table is long, and is needed only for a node whose driver has never worked.
+        for table in ["inventory", "stay"] {
+            let labels = missing.iter().map(|node| db.find_label(node));
+            if labels.collect::<Result<Vec<_>, _>>()?.iter().all(Option::is_none) {
+                break;
+            }
+            for node in
+                db.all(&format!("SELECT DISTINCT node FROM {table}"), [], |row| row.get(0))?
+            {
+                missing.remove(&db.text(node)?);
+            }
+        }
+        Ok(Vec::from_iter(missing))
+    }
 }
 
 /// Counts what undoing an import would do. It only reads, so a large import holds up no records.

@@ -77,13 +77,17 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
         check_node(&mut diagnosis, options.node.as_deref(), plugin, config_path);
     }
     if let Some(UsableConfig { config, is_complete }) = config {
-        let app = App::new(config, database);
+        let app = if options.local { App::local } else { App::new }(config, database);
         if app.backend.has_collector() {
             slurm::check_mail_prog(&mut diagnosis, &app.config.collector);
         }
         let can_ask = site::check_destination(&mut diagnosis, &app, options.local);
         if is_complete && !options.local {
-            billing::check_billing(&mut diagnosis, &app, can_ask);
+            if app.pricing.has_rates && app.config.billing.rates.is_empty() {
+                diagnosis.ok("billing", "the prices are the collector's; check them on its host");
+            } else {
+                billing::check_billing(&mut diagnosis, &app, can_ask);
+            }
             idle_jobs::check(&mut diagnosis, &app);
         }
     }

@@ -4,12 +4,13 @@ use gpuacct_config::Destination;
 use gpuacct_link::{Client, Credentials};
 use gpuacct_protocol::query::WhoAsks;
 use gpuacct_record::doctor::Diagnosis;
+use gpuacct_slurm::private_data::PrivateData;
 use gpuacct_store::Store;
 use gpuacct_units::clock;
 
 use super::programs;
 use crate::app::App;
-use crate::backend;
+use crate::{backend, direct_file};
 
 /// The most that a host's clock may differ from the collector's. Credentials fail from about a minute.
 const MAX_SKEW_MS: i64 = 5_000;
@@ -22,7 +23,11 @@ pub fn check_destination(diagnosis: &mut Diagnosis, app: &App, is_local: bool) -
         Ok(Destination::Collector { url }) => url,
         Ok(Destination::File(_)) => {
             check_own_clock(diagnosis);
-            return check_database(diagnosis, app);
+            let answers = check_database(diagnosis, app);
+            if !is_local {
+                check_readers_and_writers(diagnosis, app);
+            }
+            return answers;
         }
         // Records wait meanwhile, so this is no reason to drain a node.
         Err(lost) if is_local => {
@@ -66,6 +71,26 @@ fn check_database(diagnosis: &mut Diagnosis, app: &App) -> bool {
         }
     }
     exists
+}
+
+/// Checks that the file is no more open than Slurm, and that every GPU node writes to it.
+fn check_readers_and_writers(diagnosis: &mut Diagnosis, app: &App) {
+    let file = app.backend.file();
+    if direct_file::others_can_read(file)
+        && let PrivateData::Hides(hidden) = PrivateData::of_this_host()
+    {
+        diagnosis.fail(
+            "database",
+            format!(
+                "other users can read {}, though Slurm has PrivateData={hidden}",
+                file.display()
+            ),
+            format!("chmod 600 {}*, as the next write will do", file.display()),
+        );
+    }
+    if let Some(missing) = app.missing_nodes() {
+        diagnosis.fail("database", missing.problem, missing.fix);
+    }
 }
 
 /// Checks that MUNGE or auth/slurm works on this host, and returns whether one does.

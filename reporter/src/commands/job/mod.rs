@@ -69,6 +69,9 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
         }
         None => vec![],
     };
+    // The collector may have been down when the wait began, and so have given no settings.
+    let renewed = options.wait.map(|_| App::new(app.config.clone(), None));
+    let app = renewed.as_ref().unwrap_or(app);
     if let Some(board) = &board {
         tensorboard::check_path(board)?;
     }
