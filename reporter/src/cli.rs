@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::commands::{
     budget, chargeback, compare, credit, dashboard, db, doctor, fleet, flush, import, job,
     job_summary, jobs, mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run,
-    serve, session_summary, store_records, top, underused, web,
+    send_database, serve, session_summary, store_records, top, underused, web,
 };
 use crate::help;
 use crate::messages::note;
@@ -104,9 +104,9 @@ enum Command {
     /// Store the spool records on standard input in the local database. The sampler runs this
     #[command(hide = true)]
     StoreRecords,
-    /// Send a node's own database to the collector. The sampler runs this
+    /// Send a host's old database to the collector, once. The sampler runs this
     #[command(hide = true)]
-    SendDatabase { file: PathBuf },
+    SendDatabase(send_database::Options),
     /// Word the summary that ends a batch job's output. The sampler runs this
     #[command(hide = true)]
     JobSummary {
@@ -167,7 +167,7 @@ impl Cli {
             Command::Notify(options) => notify::run(options, &app()?)?,
             Command::Import(options) => import::run(options, &app()?)?,
             Command::Reconcile(options) => reconcile::run(options, &app()?)?,
-            Command::SendDatabase { file } => db::merge::send_from_node(file, &app()?)?,
+            Command::SendDatabase(options) => send_database::run(options, config_path)?,
             Command::Db(command) => db::run(command, &app()?)?,
             Command::Manual { directory } => manual::write(Self::command(), directory)?,
         }

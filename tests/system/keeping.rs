@@ -9,10 +9,11 @@ use crate::support::records::{Job, Site};
 use crate::support::*;
 
 /// Every command that has `--dry-run`, with arguments that make it try a change, and what it says.
-const DRY_RUNS: [(&str, &str, &str); 10] = [
+const DRY_RUNS: [(&str, &str, &str); 11] = [
     ("chargeback", "-a --month 2026-04 --close --force", "2026-04 would be closed"),
     ("credit", "-A physics --amount 5 --reason x", "would come off the bill of physics"),
     ("db backup", "gpuacct.db.copy", "would copy"),
+    ("db merge", "other.db", "0 runs added"),
     (
         "db prune",
         "--jobs 0d --timelines 0d --force",
@@ -55,6 +56,7 @@ fn a_dry_run_a_report_or_a_backup_changes_no_byte_of_any_released_format() {
         let dump = "JobID|Cluster|User|State|Start|End|AllocTRES\n\
             900|lab|bob|COMPLETED|2026-06-01T00:00:00|2026-06-01T01:00:00|gres/gpu=1\n";
         fs::write(site.path("dump"), dump).unwrap();
+        fs::copy(site.path("gpuacct.db"), site.path("other.db")).unwrap();
         let files = || site.sh("sha256sum gpuacct.db*").ok();
         let before = files();
 

@@ -41,6 +41,7 @@ mod merge;
 mod messages;
 mod metrics;
 mod no_config;
+mod old_database;
 mod pages;
 mod portal;
 mod prices;

@@ -62,7 +62,7 @@ pub fn plan(here: &Books, other: &Books) -> Plan {
     let mut on_statements = new_credits.iter().filter(|credit| new_months.contains(&credit.month));
     let obstacle = months_obstacle(here, other, &new_months, &own_credits).or_else(|| {
         on_statements.find_map(|credit| {
-            let why = repetition(here, credit, &credits)?;
+            let why = repetition(here, other, credit, &credits)?;
             Some(format!("its credit {} is on one of its statements, and {why}", credit.number))
         })
     });
@@ -73,7 +73,7 @@ pub fn plan(here: &Books, other: &Books) -> Plan {
         } else if here.months.contains_key(&month) {
             Some(format!("{month} is closed here"))
         } else {
-            repetition(here, credit, &credits)
+            repetition(here, other, credit, &credits)
         };
         credits.insert(credit.number, why.map_or(Fate::Taken, Fate::Left));
     }
@@ -117,7 +117,12 @@ fn is_same_credit(a: &Credit, b: &Credit) -> bool {
 }
 
 /// Why a credit would give or take the same money a second time. `fates` has the earlier credits.
-fn repetition(here: &Books, credit: &Credit, fates: &BTreeMap<u64, Fate>) -> Option<String> {
+fn repetition(
+    here: &Books,
+    other: &Books,
+    credit: &Credit,
+    fates: &BTreeMap<u64, Fate>,
+) -> Option<String> {
     if let Some(first) = credit.reverses {
         return match fates.get(&first)? {
             Fate::Taken => None,
@@ -129,12 +134,17 @@ fn repetition(here: &Books, credit: &Credit, fates: &BTreeMap<u64, Fate>) -> Opt
         };
     }
     // One that the other database has reversed makes way for the credit that replaced it.
-    let is_shared = |own: &Credit| fates.values().any(|fate| *fate == Fate::Known(own.number));
+    let is_being_reversed = |own: &Credit| {
+        other.credits.iter().any(|later| {
+            later.reverses.and_then(|first| fates.get(&first)) == Some(&Fate::Known(own.number))
+                && !matches!(fates.get(&later.number), Some(Fate::Left(_)))
+        })
+    };
     let refunds_too = |own: &&Credit| {
         credit.refunded.iter().any(|part| {
             let key = &part.item.key;
             own.refunds(&key.cluster, &part.item.job_id, key.job_id_raw, part.run)
-        }) && !is_shared(own)
+        }) && !is_being_reversed(own)
     };
     let own = here.credits.iter().find(refunds_too).filter(|_| credit.stands())?;
     Some(format!("credit {} here is for the same job", own.number))

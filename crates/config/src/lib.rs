@@ -25,7 +25,7 @@ use serde::Deserialize;
 
 pub use billing::{Billing, PriceOutline};
 pub use gpuacct_node_config::file::{DEFAULT_PATH, Error, locate, read_text};
-pub use gpuacct_node_config::{Collector, Destination, Sampler, destination};
+pub use gpuacct_node_config::{Collector, Destination, Sampler, destination, old_database};
 pub use notify::{JobMail, Notify};
 pub use site_settings::SiteSettings;
 

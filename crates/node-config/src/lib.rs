@@ -9,6 +9,7 @@ pub mod destination;
 pub mod file;
 mod keys;
 mod loopback;
+pub mod old_database;
 pub mod salvage;
 
 use std::path::{Path, PathBuf};

@@ -37,10 +37,9 @@ pub enum Part {
         digest: String,
         pieces: Vec<Piece>,
     },
-    /// Takes over what waits under `digest`, in one transaction. `origin` names the file for admins.
+    /// Takes over what waits under `digest`, in one transaction.
     Books {
         digest: String,
-        origin: String,
     },
     Rows(Vec<Row>),
     Imports(Vec<ImportRecord>),

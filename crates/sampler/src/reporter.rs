@@ -1,5 +1,5 @@
-//! Runs the `gpuacct` program, for the two things that the sampler has no code for: storing records
-//! without a collector, and wording a job's summary.
+//! Runs the `gpuacct` program, for what the sampler has no code for: storing records without a
+//! collector, sending an old database to one, and wording a job's summary.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -26,8 +26,10 @@ pub fn run(
     command.args(config_path.into_iter().flat_map(|path| [Path::new("--config"), path]));
     command.envs(slurm.conf_file().map(|conf| ("SLURM_CONF", conf)));
     let output = child::run(command.args(words), input, timeout)?;
-    let cause = (output.stderr.lines().next())
-        .map_or_else(|| format!("{PROGRAM} failed ({})", output.status), Into::into);
+    let cause = (output.stderr.lines().next()).map_or_else(
+        || format!("{PROGRAM} failed ({})", output.status),
+        |line| line.trim_start_matches("gpuacct: ").into(),
+    );
     ensure!(output.status.success(), cause);
     Ok(output.stdout)
 }

@@ -111,7 +111,7 @@ impl<'a, E> Sender<'a, E> {
 
     fn send_books(&mut self, origin: &str) -> Result<(), Stop<E>> {
         let db = self.snapshot()?;
-        let text = to_json(&stored_books(&db)?)?;
+        let text = to_json(&stored_books(&db, origin)?)?;
         let digest = books::hex(&Sha256::digest(&text));
         let mut rest = text.as_str();
         let mut last_row = 0;
@@ -132,7 +132,7 @@ impl<'a, E> Sender<'a, E> {
             }
         }
         self.send(Part::Pieces { digest: digest.clone(), pieces: waiting.all })?;
-        self.send(Part::Books { digest, origin: origin.into() })
+        self.send(Part::Books { digest })
     }
 
     fn send_runs(&mut self) -> Result<(), Stop<E>> {
@@ -177,7 +177,7 @@ impl<'a, E> Sender<'a, E> {
     }
 }
 
-fn stored_books(db: &Db) -> Result<StoredBooks> {
+fn stored_books(db: &Db, origin: &str) -> Result<StoredBooks> {
     let mut months = BTreeMap::new();
     for (month, terms) in statements::closed_months(db)?.0 {
         let mut row = MonthRow::read(db, month)?;
@@ -185,7 +185,13 @@ fn stored_books(db: &Db) -> Result<StoredBooks> {
         months.insert(month, row);
     }
     let pruned_before = prunable::pruned_before(db)?;
-    Ok(StoredBooks { months, credits: credits::all(db)?, pruned_before })
+    Ok(StoredBooks {
+        origin: origin.into(),
+        sender_pid: std::process::id(),
+        months,
+        credits: credits::all(db)?,
+        pruned_before,
+    })
 }
 
 /// A run, in as many parts as its segments need. `import_numbers` are those of [`Merged::imports`].

@@ -27,6 +27,7 @@ pub mod reclaim;
 pub mod reconcile;
 pub mod report;
 pub mod run;
+pub mod send_database;
 pub mod serve;
 pub mod session_summary;
 pub mod store_records;

@@ -1,6 +1,7 @@
 //! The thread that empties the spool into the database or the collector, and keeps trying until it has.
 
 mod destination;
+mod old_database;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -71,6 +72,7 @@ pub fn start(
         last_heartbeat: None,
         on_settings,
         last_settings: None,
+        has_started_old_database: false,
     };
     thread::spawn(move || {
         keep_trying(&nudges, &place.display().to_string(), |news| courier.deliver(news))
@@ -143,6 +145,8 @@ struct Courier {
     last_heartbeat: Option<Instant>,
     on_settings: Box<dyn Fn() + Send>,
     last_settings: Option<Instant>,
+    /// That thread is started once, when the spool is first empty and records go to a collector.
+    has_started_old_database: bool,
 }
 
 impl Courier {
@@ -172,6 +176,9 @@ impl Courier {
         if let (Recipient::Collector(client), Ok(())) = (&recipient, &drained) {
             // The last ones hold until the next try.
             let _ = self.fetch_settings(client);
+            if !std::mem::replace(&mut self.has_started_old_database, true) {
+                old_database::start(self.config_path.clone(), self.slurm.clone());
+            }
         }
         drained
     }

@@ -52,6 +52,10 @@ pub struct MonthRow {
 /// All that a database has billed and credited, without the items of its statements.
 #[derive(Serialize, Deserialize)]
 pub struct StoredBooks {
+    /// Names the database for admins.
+    pub origin: String,
+    /// Keeps apart the pieces of two programs that send the same file at once.
+    pub sender_pid: u32,
     pub months: BTreeMap<Month, MonthRow>,
     pub credits: Vec<Credit>,
     pub pruned_before: WallMs,

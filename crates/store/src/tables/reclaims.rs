@@ -15,9 +15,13 @@ pub fn add(db: &Db, event: &Event) -> Result<()> {
     db.run(sql, values).map(drop)
 }
 
-/// In the order in which they were stored, which no host's clock can upset.
+/// By time, since a merge adds old events late. Those of one job stay in the order in which they were
+/// stored, which no host's clock can upset.
 fn select(db: &Db, condition: &str, values: impl Params) -> Result<Vec<Event>> {
-    let sql = format!("SELECT event FROM reclaim WHERE {condition} ORDER BY rowid");
+    let sql = format!(
+        "SELECT event FROM reclaim WHERE {condition}
+         ORDER BY max(at_ms) OVER (PARTITION BY job_id ORDER BY rowid), rowid"
+    );
     db.all(&sql, values, |row| from_json(&row.get::<_, String>(0)?))
 }
 

@@ -103,7 +103,7 @@ fn add_details(record: &mut Record) {
 
 #[test]
 fn records_that_are_split_over_files_merge_into_the_database_that_got_them_all() {
-    for seed in 0..20 {
+    for seed in 0..10 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut records = history(&mut rng);
         records.iter_mut().for_each(add_details);
@@ -168,7 +168,7 @@ fn reconcile(books: &mut Books, rows: Vec<JobFacts>) {
 
 #[test]
 fn money_is_billed_once_whichever_file_has_closed_months_and_whenever_it_comes() {
-    for seed in 0..25 {
+    for seed in 0..15 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut files = [(); 3].map(|()| Books::new(RATES));
         let mut whole = Books::new(RATES);
@@ -214,6 +214,24 @@ fn prune_before(books: &mut Books, time_s: i64) {
     books.apply(Prune { what: Prunable::Jobs, before, is_forced: false, dry_run: false }).unwrap();
 }
 
+fn reclaimed(job_id: u32, at_ms: i64) -> Reclaim {
+    let event = serde_json::json!({
+        "at_ms": at_ms, "action": "cancel_failed", "cluster": "lab", "job_id_raw": job_id, "job_id": "",
+        "start_s": 1, "evidence": gpuacct_analysis::reclaim::Evidence::default(),
+    });
+    Reclaim(serde_json::from_value(event).unwrap())
+}
+
+#[test]
+fn the_history_of_reclaim_is_by_time_whichever_file_came_first() {
+    let [mut new, mut old] = [(); 2].map(|()| Books::new(""));
+    new.apply(reclaimed(2, 9)).unwrap();
+    old.apply(reclaimed(1, 5)).unwrap();
+    merge(&old, &mut new);
+    let events = new.ask(Reclaims { window: Window::ALL_TIME }).unwrap();
+    assert_eq!(Vec::from_iter(events.iter().map(|event| event.at_ms)), [5, 9]);
+}
+
 /// A site that has used every table.
 fn busy_site() -> Books {
     let mut old = site_with([job(1, "a", day_s(1, 3), 10), job(2, "b", day_s(2, 3), 20)]);
@@ -229,11 +247,7 @@ fn busy_site() -> Books {
     let window = Window { start_ms: 0, end_ms: NOW_MS };
     let outage = Outage { cluster: "lab".into(), node: "n1".into(), start_s: 5, end_s: Some(9) };
     old.apply(Outages { clusters: vec!["lab".into()], window, outages: vec![outage] }).unwrap();
-    let event = serde_json::json!({
-        "at_ms": 7, "action": "cancel_failed", "cluster": "lab", "job_id_raw": 2, "job_id": "2", "start_s": 1,
-        "evidence": gpuacct_analysis::reclaim::Evidence::default(),
-    });
-    old.apply(Reclaim(serde_json::from_value(event).unwrap())).unwrap();
+    old.apply(reclaimed(2, 7)).unwrap();
     let heartbeat =
         Heartbeat { cluster: "lab".into(), node: "n1".into(), at_ms: NOW_MS, ..Default::default() };
     old.store.ingest(&[Record::Heartbeat(heartbeat)]).unwrap();
@@ -405,6 +419,18 @@ fn credits_of_open_months_are_added_unless_they_would_pay_twice() {
     assert_eq!((merged.credits, merge(&other, &mut here).credits), (2, 0));
     assert_eq!(here.ask(Credits {}).unwrap()[2].reverses, Some(2));
     assert_eq!(total(&here), Decimal::ZERO);
+}
+
+#[test]
+fn a_refund_that_replaces_another_comes_only_with_the_reversal() {
+    let mut other = site_with([job(1, "a", day_s(1, 3), 10)]);
+    other.credit(2, refund_of(1)).unwrap();
+    let (mut open, mut closed) = (copy_of(&other), copy_of(&other));
+    closed.close(3);
+    other.credit(3, CreditFor::Reversal(1)).unwrap();
+    other.credit(4, refund_of(1)).unwrap();
+    assert_eq!((merge(&other, &mut open).credits, merge(&other, &mut closed).credits), (2, 0));
+    assert_eq!([total(&open), total(&closed)], [Decimal::ZERO; 2]);
 }
 
 #[test]

@@ -1,14 +1,12 @@
-//! `gpuacct db merge`: adds other databases to this one. A node sends its own in the same way.
+//! `gpuacct db merge`: adds other databases to this one.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use gpuacct_protocol::change::Done;
-use gpuacct_protocol::merge::{Merge, MergeTurn, Merged, Part};
+use gpuacct_protocol::merge::{Merge, Merged, Part};
 use gpuacct_store::{Error, ReadOnlyFile};
 use gpuacct_units::text;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -16,11 +14,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::app::App;
 use crate::backend::WriteSession;
 use crate::messages::note;
-use crate::output;
-
-/// A node that dies with the turn holds the others up for this long.
-const TURN_SECONDS: u32 = 120;
-const RENEW_TURN_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -73,37 +66,6 @@ pub fn run(Options { files, dry_run }: &Options, app: &App, out: &mut dyn Write)
     Ok(())
 }
 
-/// `gpuacct send-database`: sends a node's own database to the collector, when it is this node's
-/// turn. It prints a summary, and then a line for each remark, for the sampler's log.
-pub fn send_from_node(file: &Path, app: &App) -> Result<()> {
-    let mut session = app.backend.open_for_changes()?;
-    ensure!(matches!(session, WriteSession::Collector(_)), "there is no collector to send it to");
-    let holder = origin(file);
-    let turn = |seconds| MergeTurn { holder: holder.clone(), seconds };
-    let is_ours = session.apply(turn(TURN_SECONDS))? == Done::Now;
-    ensure!(is_ours, "the collector is taking another node's first");
-    let mut renewed = Instant::now();
-    let sent = send(file, |part| {
-        // A turn that has run out only makes two nodes send at once.
-        if renewed.elapsed() >= RENEW_TURN_EVERY {
-            session.apply(turn(TURN_SECONDS))?;
-            renewed = Instant::now();
-        }
-        session.apply(Merge { part, dry_run: false })
-    });
-    let _ = session.apply(turn(0));
-    let merged = match sent {
-        // The file was created, and nothing was ever stored in it.
-        Err(error) if matches!(error.downcast_ref(), Some(Error::Missing(_))) => Merged::default(),
-        sent => sent?,
-    };
-    let mut out = output::stdout();
-    for line in [summary(&merged)].into_iter().chain(remarks(&merged)) {
-        writeln!(out, "{}", text::printable(&line))?;
-    }
-    Ok(out.flush()?)
-}
-
 fn check(file: &Path) -> Result<()> {
     match ReadOnlyFile::new(file).check_format() {
         Err(Error::Missing(_)) => {
@@ -119,13 +81,13 @@ fn identity(file: &Path) -> Option<(u64, u64)> {
 }
 
 /// The file's host and path, by which an admin finds it later.
-fn origin(file: &Path) -> String {
+pub fn origin(file: &Path) -> String {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     format!("{host}:{}", std::path::absolute(file).unwrap_or_else(|_| file.into()).display())
 }
 
 /// Gives `apply` each part of the file, with a bar on a terminal.
-fn send(file: &Path, mut apply: impl FnMut(Part) -> Result<Merged>) -> Result<Merged> {
+pub fn send(file: &Path, mut apply: impl FnMut(Part) -> Result<Merged>) -> Result<Merged> {
     let source = ReadOnlyFile::untouched(file).private_copy()?;
     let style = ProgressStyle::with_template("{wide_bar} {pos} of {len} runs, {eta} left")?;
     let bar = ProgressBar::new(source.count_runs()?).with_style(style);
@@ -136,7 +98,7 @@ fn send(file: &Path, mut apply: impl FnMut(Part) -> Result<Merged>) -> Result<Me
     merged
 }
 
-fn summary(merged: &Merged) -> String {
+pub fn summary(merged: &Merged) -> String {
     let Merged { added, updated, unchanged, months, credits, .. } = merged;
     let runs = text::count(*added as usize, "run");
     let mut line = format!("{runs} added, {updated} updated, {unchanged} unchanged");
@@ -152,7 +114,7 @@ fn summary(merged: &Merged) -> String {
 }
 
 /// What the admin should know beyond the summary.
-fn remarks(merged: &Merged) -> Vec<String> {
+pub fn remarks(merged: &Merged) -> Vec<String> {
     let runs = |count: u64| text::count(count as usize, "run");
     let mut lines = merged.remarks.clone();
     if merged.corrected > 0 {

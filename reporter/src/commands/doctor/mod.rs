@@ -6,6 +6,7 @@
 mod billing;
 mod config;
 mod idle_jobs;
+mod merges;
 mod programs;
 mod running;
 mod site;
@@ -82,6 +83,7 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
             slurm::check_mail_prog(&mut diagnosis, &app.config.collector);
         }
         let can_ask = site::check_destination(&mut diagnosis, &app, options.local);
+        merges::check(&mut diagnosis, &app, can_ask);
         if is_complete && !options.local {
             if app.pricing.has_rates && app.config.billing.rates.is_empty() {
                 diagnosis.ok("billing", "the prices are the collector's; check them on its host");

@@ -23,7 +23,7 @@ fn incomplete() -> Error {
     Error::Request("some of the closed months did not arrive; run the merge again".into())
 }
 
-pub fn take(db: &Db, digest: &str, origin: &str, dry_run: bool) -> Result<Merged> {
+pub fn take(db: &Db, digest: &str, dry_run: bool) -> Result<Merged> {
     let text = scratch::joined_text(db, digest)?;
     if books::hex(&Sha256::digest(&text)) != digest {
         return Err(incomplete());
@@ -32,7 +32,7 @@ pub fn take(db: &Db, digest: &str, origin: &str, dry_run: bool) -> Result<Merged
     if dry_run {
         db.run_script("SAVEPOINT dry_run")?;
     }
-    let outcome = take_books(db, digest, origin, &other)?;
+    let outcome = take_books(db, digest, &other)?;
     if dry_run {
         db.run_script("ROLLBACK TO dry_run")?;
     }
@@ -40,7 +40,7 @@ pub fn take(db: &Db, digest: &str, origin: &str, dry_run: bool) -> Result<Merged
     Ok(outcome)
 }
 
-fn take_books(db: &Db, digest: &str, origin: &str, other: &StoredBooks) -> Result<Merged> {
+fn take_books(db: &Db, digest: &str, other: &StoredBooks) -> Result<Merged> {
     let own_credits = credits::all(db)?;
     let here = Books { months: books::closed(db)?, credits: &own_credits };
     let plan = plan(&here, &other.outline());
@@ -54,7 +54,7 @@ fn take_books(db: &Db, digest: &str, origin: &str, other: &StoredBooks) -> Resul
     if !outcome.months.is_empty() || outcome.credits > 0 {
         closing::cancel(db)?;
     }
-    note_leftovers(db, origin, other, &plan, &mut outcome)?;
+    note_leftovers(db, other, &plan, &mut outcome)?;
     Ok(outcome)
 }
 
@@ -118,13 +118,7 @@ fn take_credits(db: &Db, other: &StoredBooks, plan: &Plan, outcome: &mut Merged)
     Ok(())
 }
 
-fn note_leftovers(
-    db: &Db,
-    origin: &str,
-    other: &StoredBooks,
-    plan: &Plan,
-    outcome: &mut Merged,
-) -> Result<()> {
+fn note_leftovers(db: &Db, other: &StoredBooks, plan: &Plan, outcome: &mut Merged) -> Result<()> {
     let closed = statements::closed_months(db)?;
     let mut note = |key: String, leftover: Option<Leftover>| {
         let Some(leftover) = leftover else { return books::forget_leftover(db, &key) };
@@ -132,6 +126,7 @@ fn note_leftovers(
         books::note_leftover(db, &key, &leftover)
     };
     let outline = other.outline();
+    let origin = &other.origin;
     for &month in &plan.new_months {
         let total = other.months[&month].total.as_deref();
         let left = |why| month_left(origin, month, total, why, closed.next_open(month));

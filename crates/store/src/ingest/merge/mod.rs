@@ -15,7 +15,7 @@ pub fn merge(db: &Db, site: &Site, Merge { part, dry_run }: &Merge) -> Result<Me
     let mut outcome = Merged::default();
     match part {
         Part::Pieces { digest, pieces } => scratch::save_pieces(db, digest, pieces)?,
-        Part::Books { digest, origin } => outcome = books::take(db, digest, origin, *dry_run)?,
+        Part::Books { digest } => outcome = books::take(db, digest, *dry_run)?,
         Part::Imports(records) => {
             for record in records {
                 let number = imports::adopt(db, record)?;
