@@ -4,14 +4,14 @@
 
 has_systemd() { [ -d /run/systemd/system ]; }
 
-# Nodes believe a collector by its uid, so it should be the same on every host.
+DROP_IN=/etc/slurm/plugstack.conf.d/gpuacct.conf
+MAIL_STAND_IN=/var/lib/misc/gpuacct-mail.stand-in
+
+# Nodes believe a collector by its uid, so it should be the same on every host. Where this one is
+# taken, `gpuacct setup` runs the collector as SlurmUser.
 add_user() {
     getent passwd gpuacct >/dev/null && return
-    if getent passwd 64740 >/dev/null; then
-        echo "gpuacct: uid 64740 is taken; see \`collector.user\` in install.md" >&2
-    else
-        set -- --uid 64740
-    fi
+    getent passwd 64740 >/dev/null || set -- --uid 64740
     useradd "$@" --system -K SYS_UID_MAX=64740 --user-group --no-create-home \
         --home-dir /var/lib/gpuacct-collector --shell /sbin/nologin gpuacct
 }
@@ -29,7 +29,6 @@ enable_sampler() {
         systemctl daemon-reload || true
         systemctl start --no-block gpuacct-sampler.service || true
     fi
-    echo "gpuacct: now run \`gpuacct doctor\`, which says what Slurm still needs"
 }
 
 disable() {
@@ -37,9 +36,48 @@ disable() {
     systemctl --quiet disable "$@" 2>/dev/null || true
 }
 
-main_installed() { add_user; }
-main_upgraded() { add_user && restart_if_running gpuacct-collector.service; }
-main_removed() { disable gpuacct-collector.service gpuacct-backup.timer gpuacct-reconcile.timer gpuacct-notify.timer gpuacct-reclaim.timer; }
-node_installed() { enable_sampler; }
+# Up to 0.2.0, a host whose config named no database had one of its own.
+has_old_database() {
+    [ -s /var/lib/gpuacct/gpuacct.db ] && ! grep -Eqs '^[^#]*\b(database|url) *=' /etc/gpuacct/gpuacct.toml
+}
+
+say_what_is_next() {
+    if has_old_database && [ ! -e /var/backups/gpuacct ]; then
+        echo "gpuacct: the jobs in /var/lib/gpuacct/gpuacct.db now belong in a collector, on Slurm's controller."
+        echo "gpuacct: until that runs there are no reports, and new records wait on the nodes. Nothing is lost."
+    fi
+    echo "gpuacct: now run \`gpuacct setup\` on Slurm's controller"
+}
+
+# dpkg leaves a config file behind. If the admin has put the plugin's own line in this one, every srun
+# would print errors, so it is set aside until the package is back.
+set_drop_in_aside() {
+    if grep -Eqs '^[[:space:]]*(optional|required)' $DROP_IN; then mv $DROP_IN $DROP_IN.removed; fi
+}
+
+put_drop_in_back() {
+    if [ -e $DROP_IN.removed ]; then mv $DROP_IN.removed $DROP_IN; fi
+}
+
+# The script is there only if Slurm still has gpuacct-mail as its MailProg.
+keep_mail_working() {
+    if [ -e $MAIL_STAND_IN ]; then install $MAIL_STAND_IN /usr/bin/gpuacct-mail && rm $MAIL_STAND_IN; fi
+}
+
+main_installed() { add_user && say_what_is_next; }
+main_upgraded() { add_user && restart_if_running gpuacct-collector.service && say_what_is_next; }
+main_removing() {
+    disable gpuacct-collector.service gpuacct-backup.timer gpuacct-reconcile.timer gpuacct-notify.timer gpuacct-reclaim.timer
+    /usr/bin/gpuacct setup --before-removing gpuacct || true
+}
+main_removed() { keep_mail_working; }
+main_purged() { :; }
+
+node_installed() { put_drop_in_back && enable_sampler; }
 node_upgraded() { restart_if_running 'gpuacct-sampler*.service'; }
-node_removed() { disable gpuacct-sampler.service; }
+node_removing() {
+    disable gpuacct-sampler.service
+    /usr/bin/gpuacct setup --before-removing gpuacct-node || true
+}
+node_removed() { set_drop_in_aside; }
+node_purged() { rm -f $DROP_IN.removed; }

@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::commands::{
     budget, chargeback, compare, credit, dashboard, db, doctor, fleet, flush, import, job,
     job_summary, jobs, mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run,
-    send_database, serve, session_summary, store_records, top, underused, web,
+    send_database, serve, session_summary, setup, store_records, top, underused, web,
 };
 use crate::help;
 use crate::messages::note;
@@ -91,9 +91,11 @@ enum Command {
     Reconcile(reconcile::Options),
     /// Run the collector, which stores the nodes' records and answers users' queries
     Serve(serve::Options),
-    /// Back up, check, merge or prune the database, or rebuild its cached totals
+    /// Back up, restore, check, merge or prune the database, or rebuild its cached totals
     #[command(subcommand)]
     Db(db::Command),
+    /// Set this host up for its role in the cluster. Run it on Slurm's controller
+    Setup(setup::Options),
     /// Check the installation on this host, and say how to fix any problem
     Doctor(doctor::Options),
     /// On a node, wait until its records have been delivered. Run it before the node is deleted
@@ -104,7 +106,7 @@ enum Command {
     /// Store the spool records on standard input in the local database. The sampler runs this
     #[command(hide = true)]
     StoreRecords,
-    /// Send a host's old database to the collector, once. The sampler runs this
+    /// Send a host's old database to the collector, once. The sampler and `setup` run this
     #[command(hide = true)]
     SendDatabase(send_database::Options),
     /// Word the summary that ends a batch job's output. The sampler runs this
@@ -142,6 +144,7 @@ impl Cli {
             Command::Compare(options) => compare::run(options, &for_report()?)?,
             Command::Run(options) => return run::run(options, config_path),
             Command::Doctor(options) => return doctor::run(options, config_path, self.db.clone()),
+            Command::Setup(options) => return setup::run(options, config_path, self.db.is_some()),
             // The sampler names the config file if there is one, so no other is looked for.
             Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),
             Command::Progress(options) => return progress::run(options, config_path),
@@ -168,7 +171,7 @@ impl Cli {
             Command::Import(options) => import::run(options, &app()?)?,
             Command::Reconcile(options) => reconcile::run(options, &app()?)?,
             Command::SendDatabase(options) => send_database::run(options, config_path)?,
-            Command::Db(command) => db::run(command, &app()?)?,
+            Command::Db(command) => db::run(command, &app()?, config_path)?,
             Command::Manual { directory } => manual::write(Self::command(), directory)?,
         }
         Ok(ExitCode::SUCCESS)

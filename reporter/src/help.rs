@@ -17,6 +17,7 @@ pub const GROUPS: [(&str, &[&str]); 3] = [
             "notify",
             "import",
             "reconcile",
+            "setup",
             "doctor",
             "db",
             "flush",

@@ -15,6 +15,7 @@ mod direct_file;
 mod help;
 mod messages;
 mod output;
+mod plugstack;
 
 use std::process::ExitCode;
 

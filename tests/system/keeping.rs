@@ -4,12 +4,14 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
+use gpuacct_store::{Access, Store};
+
 use crate::promises::{formats, unpacked};
 use crate::support::records::{Job, Site};
 use crate::support::*;
 
 /// Every command that has `--dry-run`, with arguments that make it try a change, and what it says.
-const DRY_RUNS: [(&str, &str, &str); 11] = [
+const DRY_RUNS: [(&str, &str, &str); 14] = [
     ("chargeback", "-a --month 2026-04 --close --force", "2026-04 would be closed"),
     ("credit", "-A physics --amount 5 --reason x", "would come off the bill of physics"),
     ("db backup", "gpuacct.db.copy", "would copy"),
@@ -20,12 +22,16 @@ const DRY_RUNS: [(&str, &str, &str); 11] = [
         "gpuacct: this would lose the corrections of 2026-03",
     ),
     ("db rebuild", "", "would rebuild"),
+    ("db restore", "other.db", "would replace"),
+    ("db rollback", "", "there is no"),
     ("import", "dump", "1 run added"),
     ("nodes", "--repaired n1:0", "would be marked as repaired"),
     ("notify", "--send --only faults,digest", "would be sent"),
     // It needs Slurm, so `reclaim.rs` tries it further.
     ("reclaim", "--history", "no job was warned"),
     ("reconcile", "-S 2026-03-01", "1 run added"),
+    // `setup.rs` tries it further.
+    ("setup", "", "Nothing was changed"),
 ];
 
 /// A sacct that has one new job, for `reconcile`.
@@ -61,7 +67,9 @@ fn a_dry_run_a_report_or_a_backup_changes_no_byte_of_any_released_format() {
         let before = files();
 
         for (command, arguments, says) in DRY_RUNS {
-            let script = format!("PATH=bin:$PATH; gpuacct {command} {arguments} --dry-run 2>&1");
+            let script = format!(
+                "PATH=bin:$PATH; SLURM_CONF=/dev/null gpuacct {command} {arguments} --dry-run 2>&1"
+            );
             assert_says(&site.sh(&script).stdout, says);
         }
         for report in ["db check", "db backup copy.db", "import --list", "nodes", "notify"] {
@@ -118,37 +126,64 @@ fn a_backup_is_not_put_beside_the_log_of_another_database() {
 }
 
 #[test]
-fn moving_to_a_collector_loses_nothing_whichever_step_fails() {
-    let page = fs::read_to_string(repository().join("docs/install.md")).unwrap();
-    let section = page.split_once("### Moving to a collector").unwrap().1;
-    let block = section.split("```").nth(1).unwrap().strip_prefix("text\n").unwrap();
-    // The same commands, in the test's directory and for the user who runs it.
-    let block = (block.replace("/var/lib/", "./"))
-        .replace("-o gpuacct", "-o $(id -u)")
-        .replace("chown gpuacct", "chown $(id -u)");
-    let programs = block.lines().map(|line| line.split_whitespace().next());
+fn only_the_last_days_backups_are_kept_and_only_after_a_good_one() {
+    let site = one_job();
+    site.sh(
+        "mkdir days; cd days; touch notes gpuacct-2026-03-0$(seq -s '.db gpuacct-2026-03-0' 3).db",
+    )
+    .ok();
+    let listing = || site.sh("ls days | sed s/$(date -u +%F)/today/").ok();
+    let before = listing();
+    site.sh("gpuacct --db missing.db db backup --keep 2 days").fails(1, "no database");
+    assert_says(&site.sh("gpuacct db backup --keep 2 days --dry-run").ok(), "would remove");
+    assert_eq!(listing(), before);
+    site.sh("touch days/gpuacct-2026-03-04.db.partial7; gpuacct db backup --keep 2 days && gpuacct db backup --keep 2 days").ok();
+    assert_eq!(listing(), "gpuacct-2026-03-03.db\ngpuacct-today.db\nnotes\n");
+}
 
-    for failing in programs.chain([None]) {
-        let site = unpacked(&formats()[0]);
-        let jobs = |file: &str| site.sh(&format!("gpuacct --db {file} jobs -a -S 2026-01-01 -P"));
-        let before = jobs("gpuacct.db").ok();
-        site.sh("mkdir gpuacct; mv gpuacct.db gpuacct").ok();
-        add_program(&site, "systemctl", "true");
-        if let Some(name) = failing {
-            add_program(&site, name, "false");
-        }
-        let paste = || site.sh(&format!("PATH=$PWD/bin:$PATH\n{block}"));
-        assert_eq!(paste().status == Some(0), failing.is_none(), "{failing:?}");
-        if failing.is_some() {
-            assert_eq!(jobs("gpuacct/gpuacct.db").ok(), before, "{failing:?}");
-            continue;
-        }
-        assert!(!site.path("gpuacct/gpuacct.db").exists());
-        assert_ne!(paste().status, Some(0));
-        for kept in ["gpuacct-collector/gpuacct.db", "gpuacct/old-database/gpuacct.db"] {
-            assert_eq!(jobs(kept).ok(), before);
-        }
+#[test]
+fn a_restore_takes_only_a_sound_backup_and_keeps_what_it_replaces() {
+    let site = one_job();
+    site.sh("gpuacct db backup good.db; touch empty.db; cp good.db bad.db").ok();
+    site.sh("sqlite3 bad.db 'DELETE FROM gpu_segment'").ok();
+    // The second job is only in the log, as after a crash.
+    let mut store = Store::open_for_writing(&site.path("gpuacct.db"), Access::Owner).unwrap();
+    store.ingest(&Job::new(2, "bob", "physics", 0, 2).records()).unwrap();
+    site.sh("gpuacct db restore good.db").fails(1, "is in use");
+    drop(store);
+    for (file, why) in [
+        ("bad.db", "it is damaged"),
+        ("empty.db", "no database"),
+        ("gpuacct.toml", "not a gpuacct database"),
+        ("./gpuacct.db", "the database itself"),
+    ] {
+        site.sh(&format!("gpuacct db restore {file}")).fails(1, why);
     }
+    let runs = |file: &str| site.sh(&format!("gpuacct --db {file} db check")).ok();
+    assert_eq!(runs("gpuacct.db"), "ok: 2 runs checked\n");
+
+    site.sh("chmod 640 gpuacct.db; gpuacct db restore good.db").ok();
+    assert_eq!(runs("gpuacct.db"), "ok: 1 run checked\n");
+    assert_eq!(runs("gpuacct.db.replaced-*[0-9]"), "ok: 2 runs checked\n");
+    assert_eq!(site.sh("stat -c %a gpuacct.db gpuacct.db.replaced-*[0-9]").ok(), "640\n600\n");
+    for loss in ["echo junk >gpuacct.db", "rm gpuacct.db"] {
+        site.sh(&format!("rm *replaced*; {loss}; gpuacct db restore good.db")).ok();
+        assert_eq!(runs("gpuacct.db"), "ok: 1 run checked\n");
+    }
+}
+
+#[test]
+fn a_rollback_brings_the_earlier_format_back_and_keeps_the_newer_jobs() {
+    let site = unpacked(&formats()[1]);
+    let dump =
+        || site.sh("sqlite3 -readonly gpuacct.db 'PRAGMA user_version' 'SELECT * FROM jobs'").ok();
+    let before = dump();
+    site.sh("gpuacct db rollback").fails(1, "did not change the database's format");
+    site.add(&[Job::new(900, "carol", "physics", 2000, 2)]);
+    assert_ne!(dump(), before);
+    assert_says(&site.sh("gpuacct db rollback").ok(), "install the earlier release");
+    assert_eq!(dump(), before);
+    assert_says(&site.sh("gpuacct --db gpuacct.db.replaced-*[0-9] job 900").ok(), "carol");
 }
 
 /// Two jobs in a month that is closed, with every kind of derived data.

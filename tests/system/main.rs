@@ -54,6 +54,7 @@ mod reference;
 mod reporter;
 mod run_command;
 mod sessions;
+mod setup;
 mod simulator;
 mod sites;
 mod statements;

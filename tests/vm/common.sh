@@ -16,25 +16,34 @@ await() {
 holds() { gpuacct job "$1" --json | jq -e ".rows | length == 1 and (.[0] | $2)"; }
 sampler_pid() { systemctl show --property=MainPID --value gpuacct-sampler; }
 is_new_sampler() { [[ $(sampler_pid) != @(0|"$1") ]] && pgrep -x gpuacct-sampler; }
-submit() { runuser -u alice -- sbatch --parsable -D /tmp --gres=gpu:1 --mem=600 --wrap "$1"; }
+submit() { as alice sbatch --parsable -D /tmp --gres=gpu:1 --mem=600 --wrap "$1"; }
 goes_on() { await holds "$1" ".elapsed_seconds > $(gpuacct job "$1" -P -n -o elapsed_seconds) + 5"; }
 
-start_slurm() {
-    echo PrologFlags=Contain >>/etc/slurm/slurm.conf
-    # Emulation is too slow for the usual two seconds.
-    sed -i 's/$/ timeout_ms=20000/' /etc/slurm/plugstack.conf.d/gpuacct.conf
-    systemctl start slurmctld slurmd
-    await sh -c 'sinfo -h -o %t | grep -x idle'
+as() { runuser -u "$1" -- "${@:2}"; }
+refuses() { if "$@"; then false; fi; }
+says() { [[ $1 == *"$2"* ]]; }
+short_job() { submit 'gpusim load 10 --busy 50'; }
+is_measured() { await holds "$1" '.state == "COMPLETED" and .gpu_util_percent > 0'; }
+
+restart_slurm() {
+    systemctl restart slurmctld slurmd
+    await sh -c 'sinfo -h -o %t | grep -x -e idle -e mix -e alloc'
 }
 
-start_collector() {
-    cat >>/etc/gpuacct/gpuacct.toml <<END
-database = "/var/lib/gpuacct-collector/gpuacct.db"
-[collector]
-url = "http://127.0.0.1:6840"
-END
-    systemctl start gpuacct-collector
-    await gpuacct doctor
+# Gives each job its own cgroups, and the hooks more than the usual two seconds, which emulation needs.
+tune_slurm() {
+    sed -i /^PrologFlags/d /etc/slurm/slurm.conf
+    echo PrologFlags=Contain >>/etc/slurm/slurm.conf
+    echo 'optional /usr/lib/gpuacct/libgpuacct_spank.so timeout_ms=20000' >/etc/slurm/plugstack.conf.d/gpuacct.conf
+    restart_slurm
+}
+
+# Only alice and root see her job, and nobody else can read a database or a backup.
+is_private() {
+    says "$(as alice gpuacct job "$1")" alice
+    refuses as bob gpuacct job "$1"
+    [[ -z $(as bob gpuacct jobs -a -P -n) ]]
+    [[ -z $(as bob find /var/lib/gpuacct* /var/backups -name '*.db*' ! -name '*.sent' -type f -readable 2>/dev/null) ]]
 }
 
 # Ends the job's load of 233 W, which the card's 67 W accompany from prolog to epilog, and checks its energy.
@@ -52,6 +61,7 @@ await systemctl is-active multi-user.target munge
 [[ $(stat -fc %T /sys/fs/cgroup) == cgroup2fs ]]
 ip address add 127.0.0.2/8 dev lo # with only 127.0.0.1, Slurm's getaddrinfo fails
 useradd alice
+useradd bob
 mkdir -p /dev/fake /var/log/slurm
 for i in 0 1; do mknod -m 666 /dev/fake/nvidia$i c 61 $i; done
 gpusim init a100,a100

@@ -34,11 +34,12 @@ pub enum Error {
 #[derive(Clone, Debug, Default)]
 pub struct Conf {
     pub(crate) words: Vec<String>,
+    files: Vec<PathBuf>,
 }
 
 impl FromIterator<String> for Conf {
     fn from_iter<Words: IntoIterator<Item = String>>(words: Words) -> Self {
-        Self { words: Vec::from_iter(words) }
+        Self { words: Vec::from_iter(words), files: vec![] }
     }
 }
 
@@ -71,6 +72,11 @@ impl Conf {
         output.lines().filter_map(word).collect()
     }
 
+    /// The files that it was read from, slurm.conf first.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
     /// Each value of a key, in order.
     pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
         let pairs = self.words.iter().filter_map(|word| word.split_once('='));
@@ -95,6 +101,7 @@ impl Conf {
         let depth =
             depth.checked_sub(1).ok_or_else(|| error(io::Error::other("it includes itself")))?;
         let text = String::from_utf8_lossy(&fs::read(path).map_err(error)?).replace("\\\n", "");
+        self.files.push(path.into());
         for line in text.lines().filter_map(|line| line.split('#').next()) {
             let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
             match line.split_once(char::is_whitespace) {
@@ -125,7 +132,7 @@ pub fn conf_file(conf: Option<&Path>) -> Option<PathBuf> {
 }
 
 /// One of Slurm's commands, from the `PATH` or a usual place.
-pub(crate) fn program(name: &str) -> Option<PathBuf> {
+pub fn program(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let dirs = env::split_paths(&path).chain(USUAL_DIRS.map(PathBuf::from));
     dirs.map(|dir| dir.join(name)).find(|program| program.is_file())

@@ -10,6 +10,7 @@ pub mod admin_comment;
 pub mod child;
 pub mod command;
 pub mod conf;
+pub mod conf_edit;
 pub mod controller;
 pub mod gres;
 pub mod gres_detail;

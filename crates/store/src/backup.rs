@@ -37,6 +37,10 @@ impl Backup {
         Ok(Self { file, target: target.to_owned() })
     }
 
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
     /// Gives the copy its name, in place of any file that has it.
     pub fn keep(self) -> Result<()> {
         let Self { file, target } = self;
@@ -76,7 +80,7 @@ pub fn require_directory(target: &Path) -> Result<()> {
     listing.map(drop).map_err(|cause| Error::Backup { path: target.to_owned(), cause })
 }
 
-fn directory_of(file: &Path) -> io::Result<PathBuf> {
+pub fn directory_of(file: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(file)?.with_file_name(""))
 }
 

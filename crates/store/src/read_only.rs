@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::file::check_header;
 use crate::migrate::{self, Format};
+use crate::restore::Restore;
 use crate::store::Store;
 
 /// The size and time of the main file, and of its log. A write changes one of them.
@@ -87,6 +88,13 @@ impl ReadOnlyFile {
     pub fn back_up_over(&self, target: &Path) -> Result<()> {
         backup::require_no_log(target)?;
         self.with_connection(|connection, _| Backup::of(&connection, target))?.keep()
+    }
+
+    /// Copies this file, which is a backup, so that it can take the place of `database`.
+    pub fn prepare_restore(&self, database: &Path) -> Result<Restore> {
+        let name = beside(database, ".restore");
+        let copy = self.with_connection(|connection, _| Backup::of(&connection, &name))?;
+        Ok(Restore { copy, database: database.to_owned() })
     }
 
     /// Fails where [`Self::back_up`] would fail at once. It writes nothing.

@@ -30,6 +30,7 @@ pub mod run;
 pub mod send_database;
 pub mod serve;
 pub mod session_summary;
+pub mod setup;
 pub mod store_records;
 pub mod top;
 pub mod underused;

@@ -1,6 +1,6 @@
 //! `gpuacct serve`: runs the collector.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use gpuacct_config::destination::{self, PORT};
@@ -8,14 +8,26 @@ use gpuacct_config::{Config, DEFAULT_PATH};
 use gpuacct_record::doctor::Fixable;
 use gpuacct_slurm::conf::Conf;
 
+use super::setup::collector::claim_pid_file;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Listen on this address, whatever the config says
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
+    /// Write the process id to this file, and end at once if another collector holds it. For cron
+    #[arg(long, value_name = "FILE")]
+    pid_file: Option<PathBuf>,
 }
 
 pub fn run(options: &Options, config_path: Option<&Path>, database: Option<&Path>) -> Result<()> {
+    let claim = options.pid_file.as_deref().map(claim_pid_file).transpose()?;
+    match claim {
+        Some(None) => return Ok(()),
+        // It outlives the terminal that started it. This fails only if it leads a group already.
+        Some(Some(_)) => drop(rustix::process::setsid()),
+        None => {}
+    }
     let mut config = Config::load(config_path)?;
     let address = options.listen.clone().map_or_else(|| listen_address(&config), Ok)?;
     config.database = database.map(Path::to_owned).or(config.database);

@@ -1,7 +1,5 @@
 //! `gpuacct chargeback --close`: says what is about to be frozen, asks, and closes the month.
 
-use std::io::{self, IsTerminal, Write};
-
 use anyhow::{Result, ensure};
 use gpuacct_protocol::change::{CloseMonth, Done};
 use gpuacct_protocol::query::{Chargeback, CloseReview, Filter, Review};
@@ -11,7 +9,7 @@ use gpuacct_units::text;
 use super::Options;
 use super::fields::MS_PER_HOUR;
 use crate::app::App;
-use crate::messages::{UsageError, note};
+use crate::messages::{UsageError, can_ask, confirm, note};
 
 /// Closes the month, unless it is closed already.
 pub fn close(span: &Span, options: &Options, question: &Chargeback, app: &App) -> Result<()> {
@@ -42,7 +40,11 @@ pub fn close(span: &Span, options: &Options, question: &Chargeback, app: &App) -
         for doubt in &review.doubts {
             note(format_args!("--force overrules this: {doubt}"));
         }
-        ensure!(is_forced || dry_run || is_confirmed(month)?, "{month} was not closed");
+        let question = format!("Close {month}? This cannot be undone.");
+        ensure!(
+            is_forced || dry_run || !can_ask() || confirm(&question)?,
+            "{month} was not closed"
+        );
     }
     match app.backend.apply(CloseMonth { month, now, is_forced, dry_run })? {
         Done::Now if dry_run => note(format_args!("{month} would be closed (nothing was changed)")),
@@ -64,15 +66,4 @@ fn summary(month: Month, review: &Review) -> String {
         "{month}, in the time zone {zone}, has {hours} GPU-hours of {accounts}, and {}",
         money.trim_end()
     )
-}
-
-/// Asks whoever is at the terminal. A script is not asked.
-fn is_confirmed(month: Month) -> Result<bool> {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Ok(true);
-    }
-    write!(io::stderr(), "Close {month}? This cannot be undone. [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
 }

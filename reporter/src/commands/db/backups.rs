@@ -45,6 +45,9 @@ pub fn run(options: &Options, database: &Path, today: Date, out: &mut dyn Write)
         (None, false) => source.back_up(&copy)?,
         (Some(_), is_dry) => {
             source.check_readable()?;
+            if !is_dry {
+                remove_partial_copies(&options.file);
+            }
             require_room(database, &options.file)?;
             if !is_dry {
                 make_private_directory(&options.file)?;
@@ -89,6 +92,16 @@ fn surplus(mut days: Vec<Date>, today: Date, keep: usize) -> Vec<Date> {
     days.sort();
     days.truncate(days.len().saturating_sub(keep - 1));
     days
+}
+
+/// Removes what killed backups have left. Their days are over, so no backup would replace it.
+fn remove_partial_copies(directory: &Path) {
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if name.to_string_lossy().split_once(".partial").is_some_and(|it| day_of(it.0).is_some()) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 fn make_private_directory(directory: &Path) -> Result<()> {

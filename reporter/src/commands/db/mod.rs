@@ -1,9 +1,11 @@
-//! `gpuacct db`: maintains the database. Every subcommand is safe while the collector runs.
+//! `gpuacct db`: maintains the database. Only `restore` and `rollback` stop the collector.
 
 pub mod backups;
 pub mod merge;
+mod restore;
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use gpuacct_protocol::change::{self, DiscardDerived, Prunable};
@@ -20,6 +22,14 @@ use crate::output;
 pub enum Command {
     /// Copy the database to a new file. Run it on the host that has the database
     Backup(backups::Options),
+    /// Check a backup, and put it in the database's place. What the database held is kept
+    Restore(restore::Options),
+    /// Go back to the database from before the last upgrade, and stop the collector
+    Rollback {
+        /// Only check that copy
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Check the file, and that every total follows from the stored records
     Check,
     /// Add the runs of other databases, with their measurements, closed months and credits
@@ -64,12 +74,14 @@ fn age_ms(text: &str) -> Result<i64, &'static str> {
     age.ms.try_into().map_err(|_| ADVICE)
 }
 
-pub fn run(command: &Command, app: &App) -> Result<()> {
+pub fn run(command: &Command, app: &App, config_path: Option<&Path>) -> Result<()> {
     let mut out = output::stdout();
     match command {
         Command::Backup(options) => {
             backups::run(options, app.backend.file(), app.clock.today(), &mut out)?
         }
+        Command::Restore(options) => restore::restore(options, app, config_path, &mut out)?,
+        Command::Rollback { dry_run } => restore::roll_back(*dry_run, app, &mut out)?,
         Command::Check => check(&app.backend, &mut out)?,
         Command::Rebuild { dry_run: true } => {
             let health = app.backend.ask(Check {})?;

@@ -22,6 +22,8 @@ use gpuacct_record::doctor::{Diagnosis, Grade};
 use gpuacct_slurm::plugin_arguments::Arguments;
 
 use self::config::UsableConfig;
+pub use self::running::{has_slurmd, processes_named};
+pub use self::slurm::implies_alloc;
 use super::run::sampler_program;
 use crate::app::App;
 use crate::output;

@@ -8,23 +8,25 @@ use gpuacct_record::doctor::Diagnosis;
 use super::programs;
 use super::slurm::implies_alloc;
 
-/// The directories in /proc of the slurmd processes on this host.
-fn slurmds() -> impl Iterator<Item = PathBuf> {
+/// The directories in /proc of this host's processes with this name.
+pub fn processes_named(name: &str) -> impl Iterator<Item = PathBuf> {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path());
-    processes
-        .filter(|dir| fs::read_to_string(dir.join("comm")).is_ok_and(|name| name == "slurmd\n"))
+    processes.filter(move |dir| {
+        fs::read_to_string(dir.join("comm")).is_ok_and(|it| it.trim_end() == name)
+    })
 }
 
 /// Whether slurmd runs here, or is meant to.
 pub fn has_slurmd() -> bool {
-    slurmds().next().is_some()
+    processes_named("slurmd").next().is_some()
         || Path::new("/etc/systemd/system/multi-user.target.wants/slurmd.service").exists()
 }
 
 /// Checks that the running daemons use Slurm's files, which the caller has found to be right. With
 /// `is_local`, slurmctld is not asked.
 pub fn check(diagnosis: &mut Diagnosis, is_local: bool) {
-    let maps: Vec<_> = slurmds().filter_map(|dir| fs::read(dir.join("maps")).ok()).collect();
+    let maps: Vec<_> =
+        processes_named("slurmd").filter_map(|dir| fs::read(dir.join("maps")).ok()).collect();
     let has_plugin = |maps: &Vec<u8>| String::from_utf8_lossy(maps).contains("gpuacct");
     if !maps.is_empty() && !maps.iter().any(has_plugin) {
         let message = "the running slurmd has not loaded the plugin";

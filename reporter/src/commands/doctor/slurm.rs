@@ -1,18 +1,14 @@
 //! Checks that Slurm is set up to load the plugin, and to call it for every job.
 
-use std::fs;
 use std::path::Path;
 
 use gpuacct_record::doctor::Diagnosis;
-use gpuacct_slurm::conf;
+use gpuacct_slurm::conf::{self, Conf};
 use gpuacct_slurm::plugin_arguments::{self, Arguments};
 use gpuacct_slurm::release::{self, Release};
 
 use super::programs;
-
-/// The line that plugstack.conf needs.
-const PLUGIN_LINE: &str = "optional /usr/lib/gpuacct/libgpuacct_spank.so";
-const MAX_INCLUDE_DEPTH: usize = 8;
+use crate::plugstack::Plugstack;
 
 /// Checks slurm.conf and plugstack.conf, and returns the plugin's arguments. None on a host without
 /// Slurm, or whose plugstack.conf does not load the plugin exactly once.
@@ -57,12 +53,7 @@ pub fn check(diagnosis: &mut Diagnosis, is_node: bool) -> Option<Arguments> {
             "add gres/gpu to AccountingStorageTRES",
         );
     }
-    let named = conf::exact_setting(Some(&conf), "PlugStackConfig").flatten();
-    check_plugstack(
-        diagnosis,
-        &conf.with_file_name("").join(named.as_deref().unwrap_or("plugstack.conf")),
-        is_node,
-    )
+    check_plugstack(diagnosis, &Plugstack::read(&conf, &Conf::read(&conf).ok()?), is_node)
 }
 
 /// Warns if gpuacct is the MailProg, and the collector would hide the jobs from it.
@@ -125,55 +116,33 @@ pub fn implies_alloc(flags: &str, release: Option<Release>) -> bool {
     })
 }
 
-/// The lines of a plugstack.conf without comments, with `include` lines replaced by their files.
-fn plugin_lines(path: &Path, depth: usize) -> Vec<String> {
-    let text = fs::read_to_string(path).unwrap_or_default();
-    let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
-    let expand = |line: &str| match (line.strip_prefix("include"), depth.checked_sub(1)) {
-        (Some(pattern), Some(depth)) => {
-            let files = glob::glob(&path.with_file_name("").join(pattern.trim()).to_string_lossy())
-                .into_iter()
-                .flatten()
-                .flatten();
-            files.flat_map(|file| plugin_lines(&file, depth)).collect()
-        }
-        _ => vec![line.to_owned()],
-    };
-    lines.flat_map(expand).collect()
-}
-
-fn check_plugstack(diagnosis: &mut Diagnosis, path: &Path, is_node: bool) -> Option<Arguments> {
-    let mut lines = plugin_lines(path, MAX_INCLUDE_DEPTH);
-    lines.retain(|line| {
-        line.split_whitespace().nth(1).is_some_and(|plugin| {
-            plugin.rsplit('/').next().is_some_and(|file| file.contains("gpuacct"))
-        })
-    });
-    let [line] = &lines[..] else {
-        let drop_in = path.with_file_name("plugstack.conf.d/gpuacct.conf");
-        let wanted = if drop_in.exists() {
-            format!("include {}", drop_in.with_file_name("*.conf").display())
-        } else {
-            PLUGIN_LINE.into()
-        };
-        let (message, fix) = match lines.len() {
+fn check_plugstack(
+    diagnosis: &mut Diagnosis,
+    stack: &Plugstack,
+    is_node: bool,
+) -> Option<Arguments> {
+    let path = &stack.files[0];
+    let [words] = &stack.plugin_lines[..] else {
+        let (message, fix) = match stack.plugin_lines.len() {
+            0 if stack.includes_package && !is_node => {
+                diagnosis.ok("plugin", "it is loaded on the hosts that have gpuacct-node");
+                return None;
+            }
             0 => (
                 format!("{} does not load the plugin", path.display()),
-                format!("add the line `{wanted}`"),
+                if stack.includes_package { "install gpuacct-node" } else { "run `gpuacct setup`" },
             ),
-            count => (
-                format!("{} loads the plugin {count} times", path.display()),
-                "keep one line".into(),
-            ),
+            count => {
+                (format!("{} loads the plugin {count} times", path.display()), "keep one line")
+            }
         };
         if is_node {
             diagnosis.fail("plugin", message, fix)
         } else {
-            diagnosis.warn("plugin", message, format!("on the nodes, {fix}"))
+            diagnosis.warn("plugin", message, fix)
         }
         return None;
     };
-    let words: Vec<String> = line.split_whitespace().map(String::from).collect();
     let plugin = Path::new(&words[1]);
     let before = diagnosis.checks.len();
     if words[0] != "optional" {
