@@ -150,7 +150,7 @@ pub fn waste_in_gpus(
     Some(format!(
         "The waste, {}, amounts to {} GPUs doing nothing from {} to {}.",
         wasted_time_and_money(&ranking.sums.total, used, pricing),
-        used.activity_coverage().bound(text::amount(gpus.count)),
+        text::amount(gpus.count),
         clock::to_the_minute(gpus.span.start_ms, &clock.zone),
         clock::to_the_minute(gpus.span.end_ms, &clock.zone),
     ))
