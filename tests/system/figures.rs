@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use gpuacct_record::{Device, InventoryItem, NodeReport, Record, SharesPerCard, Status};
+use gpuacct_record::{Device, InventoryItem, Member, NodeReport, Record, SharesPerCard, Status};
 use gpuacct_slurm::sacct::jobstats::{self, NodeStats, Stats};
 use gpuacct_store::{Access, Store};
 use gpuacct_units::clock;
@@ -16,6 +16,7 @@ const PRICED: &str =
     "timezone = 'UTC'\n[billing]\ncurrency = 'EUR'\npue = 1\ngrid_gco2e_per_kwh = 500\n";
 const RATE: &str = "rate = [{ per_gpu_hour = 2, per_kwh = 1 }]\n";
 const MARCH: &str = "-a --month 2026-03";
+const AWARDS: &str = "account,from,until,amount\na,2026-03-01,2026-03-31,900";
 const LABEL: &str = "at today's prices, before allowances and credits";
 
 fn site(jobs: &[Job], billing: &str) -> Site {
@@ -299,6 +300,9 @@ fn unmeasured_hours_are_neither_clean_nor_free_of_waste() {
             "was measured for 9.5% of the GPU-hours",
         );
     }
+    std::fs::write(site.path("awards.csv"), AWARDS).unwrap();
+    site.configure(&format!("{PRICED}{RATE}budgets = 'awards.csv'"));
+    site.sh("gpuacct budget --csv").succeeds_saying("in 1 row (10.0%). Costs include no energy");
     let compared = site.sh("gpuacct compare 1 2").ok();
     assert_says(&compared, "Job 2: 0.0% of the GPU time was measured");
 
@@ -307,6 +311,31 @@ fn unmeasured_hours_are_neither_clean_nor_free_of_waste() {
     assert_eq!(unknown.json()["total"]["wasted_gpu_seconds"], Value::Null);
     let listed = site.sh(&format!("gpuacct jobs {MARCH} -A b -o findings --json")).json();
     assert_eq!(listed["rows"], json!([{"findings": null}]));
+}
+
+#[test]
+fn an_array_says_how_much_of_it_its_totals_cover() {
+    let task = |index| {
+        Job::new(10 + index, "al", "a", 0, 10)
+            .with(|job| job.facts.array = Some(Member { leader_id: 10, index }))
+    };
+    let site = site(&[task(0), unmeasured(task(1))], RATE);
+    site.ingest(&[Record::Job(task(2).facts)]);
+    let left_out = "without 1 run of unknown GPU time";
+    let shown = unwrapped(&site.sh("gpuacct job 10").ok());
+    for part in [
+        "at least 5.00 GPU-hours idle",
+        "CO2e at least 0.50 kg",
+        "50.0% of the GPU time was measured",
+        left_out,
+    ] {
+        assert_says(&shown, part);
+    }
+    assert_says(&page(&site, "job 10"), &format!("at least 5.00 idle; {left_out}"));
+    assert_eq!(
+        site.sh("gpuacct job 10 --json").json()["arrays"][0]["energy_coverage_percent"],
+        50.0
+    );
 }
 
 #[test]
@@ -474,7 +503,8 @@ fn dump(site: &Site, jobs: &[[&str; 3]]) {
 
 #[test]
 fn imported_shares_are_billed_if_their_size_is_known_and_named_if_not() {
-    let site = site(&[], "rate = [{ per_gpu_hour = 2 }]");
+    let site = site(&[], "budgets = 'awards.csv'\nrate = [{ per_gpu_hour = 2 }]");
+    std::fs::write(site.path("awards.csv"), AWARDS).unwrap();
     let card = InventoryItem {
         number: Some(0),
         gpu_type: Some("a100".into()),
@@ -514,6 +544,7 @@ fn imported_shares_are_billed_if_their_size_is_known_and_named_if_not() {
         assert_says(&page(&site, &format!("{command} {MARCH}")), named);
     }
     site.sh(&format!("gpuacct chargeback {MARCH} --close")).fails(1, named);
+    site.sh("gpuacct budget").succeeds_saying("The use of a leaves out 2 jobs");
 
     site.sh("gpuacct import dump --shards-per-gpu 8 --mps-per-gpu 100").ok();
     assert_says(&site.sh("gpuacct import dump").ok(), "3 unchanged");
@@ -521,6 +552,40 @@ fn imported_shares_are_billed_if_their_size_is_known_and_named_if_not() {
     site.sh(&format!("gpuacct chargeback {MARCH} --close --dry-run")).ok();
     site.sh("gpuacct import --undo 3 && gpuacct import --undo 2").ok();
     bill().succeeds_saying(named);
+}
+
+#[test]
+fn reconcile_sizes_a_shard_job_that_no_node_measured_by_the_cards_that_the_node_lists() {
+    let cluster = cluster![
+        "--dbd",
+        "--gres",
+        "gpu:1,shard:4",
+        "--gres-conf",
+        "Name=gpu File=@DEV@/nvidia0",
+        "--gres-conf",
+        "Name=shard Count=4",
+        "--conf",
+        "AccountingStorageTRES=gres/gpu,gres/shard"
+    ];
+    let plugstack = cluster.edit("etc/plugstack.conf", "optional", "# optional");
+    cluster.sh("bob", "srun -w n1 --gres=shard:3 sleep 2");
+    cluster.await_state("1", "COMPLETED");
+    cluster.write("etc/plugstack.conf", &plugstack);
+    cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=shard:1", "sleep 2"));
+    cluster.await_inventory();
+    let rows = wait_for("sacct to have both jobs", || {
+        cluster.sh("root", "gpuacct reconcile");
+        let rows = cluster.gpuacct("jobs -a -S now-1hour --json").json()["rows"].take();
+        (column(&rows, "state") == json!(["COMPLETED", "COMPLETED"])).then_some(rows)
+    });
+    assert_eq!(column(&rows, "gpu_count"), json!([0.75, 0.25]));
+    for row in rows.as_array().unwrap() {
+        assert_near(
+            &row["gpu_seconds"],
+            number(&row["gpu_count"]) * number(&row["elapsed_seconds"]),
+            0.01,
+        );
+    }
 }
 
 #[test]

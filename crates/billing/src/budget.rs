@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
 use gpuacct_slurm::account_tree::AccountTree;
+use gpuacct_units::coverage::Coverage;
 use gpuacct_units::millis::{DAY_MS, HOUR_MS, WallMs};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window, Zone};
@@ -42,6 +43,10 @@ pub struct Balance {
     pub is_account_unknown: bool,
     /// slurmdbd has not said which accounts are below this one, so `used` may be too low.
     pub lacks_sub_accounts: bool,
+    /// For an award of money, how much of its GPU time has known energy.
+    pub energy_coverage: Coverage,
+    /// The runs that `used` lacks, because their share of a card is unknown.
+    pub unknown_shares: u64,
 }
 
 impl Balance {
@@ -57,6 +62,8 @@ impl Balance {
             project: None,
             is_account_unknown: false,
             lacks_sub_accounts: false,
+            energy_coverage: Coverage::default(),
+            unknown_shares: 0,
         }
     }
 
@@ -106,10 +113,39 @@ impl Balance {
 pub struct Spent {
     gpu_ms: i64,
     cost: Option<Cost>,
+    pub unknown: Unknown,
+}
+
+/// What is not known of some use.
+#[derive(Clone, Copy, Default)]
+pub struct Unknown {
+    energy: Coverage,
+    shares: u64,
+}
+
+impl Unknown {
+    const NOTHING: Self = Self { energy: Coverage { known_ms: 0, all_ms: 0 }, shares: 0 };
+    /// One run whose share of a card is unknown.
+    pub const SHARE: Self = Self { shares: 1, ..Self::NOTHING };
+
+    pub fn of_energy(energy: Coverage) -> Self {
+        Self { energy, shares: 0 }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        *self = self.combine(other, u64::saturating_add);
+    }
+
+    fn combine(self, other: Self, f: fn(u64, u64) -> u64) -> Self {
+        let known_ms = f(self.energy.known_ms, other.energy.known_ms);
+        let all_ms = f(self.energy.all_ms, other.energy.all_ms);
+        Self { energy: Coverage { known_ms, all_ms }, shares: f(self.shares, other.shares) }
+    }
 }
 
 impl Spent {
-    pub const NOTHING: Self = Self { gpu_ms: 0, cost: Some(Cost(Decimal::ZERO)) };
+    pub const NOTHING: Self =
+        Self { gpu_ms: 0, cost: Some(Cost(Decimal::ZERO)), unknown: Unknown::NOTHING };
 
     pub fn add(&mut self, gpu_ms: i64, cost: Option<Cost>) {
         self.gpu_ms += gpu_ms;
@@ -142,6 +178,7 @@ struct RunningUse {
     gpu_ms: i64,
     cost: Cost,
     unpriced_pieces: usize,
+    unknown: Unknown,
 }
 
 impl Use {
@@ -151,6 +188,7 @@ impl Use {
         sum.gpu_ms += spent.gpu_ms;
         sum.cost = sum.cost.plus(spent.cost.unwrap_or_default());
         sum.unpriced_pieces += usize::from(spent.cost.is_none());
+        sum.unknown.add(spent.unknown);
         self.sums.push((start_ms, sum));
     }
 
@@ -166,7 +204,8 @@ impl Use {
         let [first, last] = [window.start_ms, window.end_ms].map(|time_ms| self.before(time_ms));
         let is_priced = first.unpriced_pieces == last.unpriced_pieces;
         let cost = is_priced.then(|| last.cost.minus(first.cost));
-        Spent { gpu_ms: last.gpu_ms - first.gpu_ms, cost }
+        let unknown = last.unknown.combine(first.unknown, u64::saturating_sub);
+        Spent { gpu_ms: last.gpu_ms - first.gpu_ms, cost, unknown }
     }
 }
 
@@ -268,11 +307,12 @@ impl<'a> Tracker<'a> {
         account: Option<&str>,
         cluster: &str,
         piece: Window,
-        Spent { gpu_ms, cost }: Spent,
+        Spent { gpu_ms, cost, unknown }: Spent,
     ) {
         let cost = cost.filter(|_| !self.foreign.iter().any(|&month| piece.touches(month)));
         if let Some(spent) = self.piece(account, cluster, piece.start_ms) {
             spent.add(gpu_ms, cost);
+            spent.unknown.add(unknown);
         }
     }
 
@@ -409,7 +449,14 @@ impl<'a> Tracker<'a> {
             let began_ms = first_use.map_or(i64::MAX, |it| it.0).min(window.start_ms);
             let pace_ms = (recently.end_ms - began_ms).clamp(DAY_MS, PACE_DAYS * DAY_MS);
             let is_whole = pruned_before.0 <= window.start_ms;
+            let Unknown { energy, shares } = counted.during(window).unknown;
             Balance {
+                energy_coverage: if award.unit == Unit::Money {
+                    energy
+                } else {
+                    Coverage::default()
+                },
+                unknown_shares: shares,
                 used: in_unit(counted.during(window), *credited).filter(|_| is_whole),
                 recent: in_unit(counted.during(recently), Decimal::ZERO),
                 pace_days: Decimal::from(pace_ms) / Decimal::from(DAY_MS),

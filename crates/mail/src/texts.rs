@@ -12,7 +12,7 @@ use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Month;
 use gpuacct_units::text;
 use gpuacct_view::coverage::{self, Basis};
-use gpuacct_view::pricing::Pricing;
+use gpuacct_view::pricing::{COST_NOTE, Pricing, UNPRICED_NOTE};
 use gpuacct_view::{budget, findings, hours};
 use time::Date;
 
@@ -85,7 +85,8 @@ fn overview(used: &Group, waste: Option<&Group>, pricing: &Pricing) -> Vec<Parag
     }
     let gaps = [Basis::Activity, Basis::Waste, Basis::Energy].map(|it| it.gap_in(&used.usage));
     let mut notes = coverage::notes(gaps.into_iter().chain(pricing.cost_gap(&used.usage)));
-    notes.extend(used.cost.and(pricing.cost_note()).map(Into::into));
+    let of_cost = if used.cost.is_some() { COST_NOTE } else { UNPRICED_NOTE };
+    notes.extend(pricing.has_rates.then(|| of_cost.into()));
     paragraphs.extend((!notes.is_empty()).then(|| notes.join(" ")));
     paragraphs.into_iter().map(Paragraph::from).collect()
 }
@@ -103,8 +104,7 @@ pub fn digest(
     let mut paragraphs = overview(used, waste, pricing);
     for Wasteful { run, findings, part, .. } in worst.iter().take(MAX_LISTED) {
         let cause = part
-            .causes()
-            .first()
+            .main_cause()
             .and_then(|loss| findings.iter().find(|finding| finding.id == loss.id));
         if let Some(cause) = cause {
             paragraphs.push(advice(&format!("Job {}, {}:", named(run), cause.id), cause));
@@ -160,7 +160,7 @@ pub fn summary(
         let own = used.groups.iter().find(|own| own.keys == group.keys).unwrap_or(group);
         let amount = findings::wasted_time_and_money(group, &own.usage, pricing);
         let cause =
-            group.causes().first().map_or(String::new(), |loss| format!(", mostly {}", loss.id));
+            group.main_cause().map_or(String::new(), |loss| format!(", mostly {}", loss.id));
         paragraphs.push(format!("{user} wasted {amount}{cause}.").into());
     }
     for remark in fleet.remarks(rules, &clock.zone).into_iter().take(2 * MAX_LISTED) {

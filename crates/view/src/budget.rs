@@ -2,9 +2,11 @@
 
 use gpuacct_billing::awards::{Award, Unit};
 use gpuacct_billing::budget::Balance;
+use gpuacct_units::text;
 use rust_decimal::Decimal;
 use time::Date;
 
+use crate::coverage::{Basis, Gap};
 use crate::numbers::grouped;
 use crate::pricing::Pricing;
 
@@ -26,7 +28,27 @@ pub fn sentence(balance: &Balance, today: Date, pricing: &Pricing) -> String {
     if balance.lacks_sub_accounts {
         words += " Its use may be higher, since slurmdbd did not say which accounts are below it.";
     }
+    for note in
+        energy_gap(balance, pricing).and_then(Gap::note).into_iter().chain(shares_note(balance))
+    {
+        words += &format!(" {note}");
+    }
     words
+}
+
+/// How much of its energy is in the money that an award has used. None if energy is free.
+pub fn energy_gap(balance: &Balance, pricing: &Pricing) -> Option<Gap> {
+    pricing
+        .bills_energy
+        .then_some(Gap { basis: Basis::EnergyCost, coverage: balance.energy_coverage })
+}
+
+/// Counts the jobs that an award's use leaves out, if there are any.
+pub fn shares_note(Balance { award, unknown_shares, .. }: &Balance) -> Option<String> {
+    (*unknown_shares > 0).then(|| {
+        let jobs = text::count(*unknown_shares as usize, "job");
+        format!("The use of {} leaves out {jobs} whose share of a card is unknown.", award.account)
+    })
 }
 
 fn standing(balance: &Balance, today: Date, pricing: &Pricing) -> String {

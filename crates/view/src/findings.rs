@@ -88,7 +88,7 @@ pub fn waste_fields<T: 'static>(
     type F = Field<Group>;
     let decimals = pricing.decimals;
     let of_waste = [
-        F::new("cause", "Main cause", |group| group.causes().first().map(|loss| loss.id.name())),
+        F::new("cause", "Main cause", |group| group.main_cause().map(|loss| loss.id.name())),
         F::new("wasted_gpu_seconds", "Wasted time", |group| Cell::seconds(Some(group.wasted_ms()))),
         F::new("wasted_gpu_hours", "Wasted GPU-h", |group| {
             Cell::gpu_hours(GpuMs(group.wasted_ms()))

@@ -46,7 +46,8 @@ pub fn cause_bars(waste: &Group, pricing: &Pricing) -> Vec<CauseBar> {
     let is_priced = waste.wasted_cost().is_some_and(|cost| cost.as_f64() > 0.0);
     let cost = |loss: &Loss| loss.cost.filter(|_| is_priced);
     let size = |loss: &Loss| cost(loss).map_or(loss.gpu_ms as f64, |cost| cost.as_f64());
-    let losses = waste.causes();
+    let mut losses = waste.causes();
+    losses.sort_by(|a, b| size(b).total_cmp(&size(a)));
     let longest = losses.first().map_or(1.0, size);
     let bar = |loss: &Loss| {
         let hours = format!("{} GPU-hours", numbers::hours(GpuMs(loss.gpu_ms)));

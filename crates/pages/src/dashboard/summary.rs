@@ -126,8 +126,7 @@ pub fn waste(contents: &Contents, clock: &Clock) -> Option<Answer> {
     }
     let total = &contents.waste.sums.total;
     let gap = Basis::Waste.gap_in(&used.usage);
-    let (Some(gpus), Some(cause)) =
-        (WastedGpus::of(&contents.waste, clock), total.causes().into_iter().next())
+    let (Some(gpus), Some(cause)) = (WastedGpus::of(&contents.waste, clock), total.main_cause())
     else {
         let place = if gap.coverage.is_full() { "" } else { " in the hours that were measured" };
         let grounds =

@@ -94,7 +94,8 @@ fn figures(summary: &ArraySummary, pricing: &Pricing) -> Vec<Figure> {
     let always = [
         Figure::new("Tasks", Some(numbers::grouped(&summary.tasks.to_string())), states.join(", ")),
         Figure::efficiency(&usage),
-        Figure::new("GPU-hours", Some(numbers::hours(GpuMs(usage.allocated_ms))), idle),
+        Figure::new("GPU-hours", Some(numbers::hours(GpuMs(usage.allocated_ms))), idle)
+            .and(array::left_out(summary)),
         Figure::energy(&usage, pricing),
     ];
     let maybe = [Figure::cost(summary.total.cost, &usage, pricing), Figure::coverage(&usage)];

@@ -1,5 +1,7 @@
 //! Usage, cost and waste, added up over runs.
 
+use std::cmp::Reverse;
+
 use gpuacct_analysis::findings::Id;
 use gpuacct_billing::price::Cost;
 use gpuacct_units::usage::Usage;
@@ -67,15 +69,18 @@ impl Group {
         self.usage.idle_ms.max(self.wasted_ms())
     }
 
-    /// The causes that wasted anything, the main one first. That is the one which cost most, or
-    /// without a cost, the one which took most GPU time.
+    /// The causes that wasted anything, the one with the most GPU time first.
     pub fn causes(&self) -> Vec<Loss> {
         let mut losses: Vec<Loss> =
             self.losses.iter().copied().filter(|loss| loss.gpu_ms > 0).collect();
+        losses.sort_by_key(|loss| Reverse(loss.gpu_ms));
+        losses
+    }
+
+    /// The cause that cost most, or without a cost, the one that took most GPU time.
+    pub fn main_cause(&self) -> Option<Loss> {
         let is_priced = self.wasted_cost().is_some();
-        losses
-            .sort_by_key(|loss| std::cmp::Reverse((loss.cost.filter(|_| is_priced), loss.gpu_ms)));
-        losses
+        self.causes().into_iter().min_by_key(|loss| Reverse(loss.cost.filter(|_| is_priced)))
     }
 
     /// Adds one run.

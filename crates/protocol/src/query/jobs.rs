@@ -190,6 +190,8 @@ pub struct ArraySummary {
     pub first: RunSummary,
     pub tasks: usize,
     pub total: Group,
+    /// The runs that `total` has no GPU time of, because their GPUs or their share are unknown.
+    pub runs_without_usage: usize,
     /// The number of tasks in each state.
     pub states: BTreeMap<String, usize>,
     /// The number of runs that have each finding.

@@ -64,6 +64,7 @@ struct Attempts {
     first: (ScannedRun, u32),
     all: Vec<Task>,
     total: Group,
+    runs_without_usage: usize,
 }
 
 /// Reads the runs that `filter` selects. None unless all are of one array, of one user and cluster.
@@ -86,6 +87,7 @@ fn attempts(context: &Context, filter: &Filter) -> Result<Option<Attempts>> {
             first: (run.clone(), index),
             all: Vec::new(),
             total: Group::default(),
+            runs_without_usage: 0,
         });
         let (first, first_index) = &array.first;
         if (leader_id, run.cluster, run.user) != (array.leader_id, first.cluster, first.user) {
@@ -95,6 +97,7 @@ fn attempts(context: &Context, filter: &Filter) -> Result<Option<Attempts>> {
         if index <= *first_index {
             array.first = (run.clone(), index);
         }
+        array.runs_without_usage += usize::from(run.rows.is_empty());
         let usage = run.usage_in(Window::ALL_TIME).unwrap_or_default();
         array.total.add(usage, pricer.run_cost(run, Window::ALL_TIME)?);
         let Usage { busy_ms, util_ms, energy_mj, peak_memory_bytes, .. } = usage;
@@ -115,7 +118,7 @@ fn attempts(context: &Context, filter: &Filter) -> Result<Option<Attempts>> {
 
 /// Summarises the runs that `filter` selects. None unless they are several tasks of one array.
 pub fn summary(context: &Context, filter: &Filter) -> Result<Option<ArraySummary>> {
-    let Some(Attempts { leader_id, first: (first, _), all: mut tasks, total }) =
+    let Some(Attempts { leader_id, first: (first, _), all: mut tasks, total, runs_without_usage }) =
         attempts(context, filter)?
     else {
         return Ok(None);
@@ -145,6 +148,7 @@ pub fn summary(context: &Context, filter: &Filter) -> Result<Option<ArraySummary
         first: runs::by_id(db, first.at.run)?.into_summary(None, None),
         tasks: tasks.len(),
         total,
+        runs_without_usage,
         states: states(db, &tasks)?,
         findings: findings(context, filter, has_every_finding)?,
         has_every_finding,

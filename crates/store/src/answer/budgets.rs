@@ -3,18 +3,19 @@
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use gpuacct_billing::budget::{Balance, Spent, Tracker};
+use gpuacct_billing::budget::{Balance, Spent, Tracker, Unknown};
 use gpuacct_billing::mapping::{Mapping, Project};
 use gpuacct_protocol::query::{Attribute, Budgets, Coordinates, Filter, OtherColumns, Viewer};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::name::Name;
-use gpuacct_units::period::Month;
+use gpuacct_units::period::{Month, Window};
 use time::Date;
 
 use crate::derived::allowances::allowances;
 use crate::derived::context::Context;
 use crate::derived::pricer::Pricer;
 use crate::derived::totals::Totals;
+use crate::derived::unknown_shares;
 use crate::error::{Error, Result};
 use crate::tables::{credits, prunable};
 
@@ -151,6 +152,7 @@ fn add_usage(context: &Context, tracker: &mut Tracker) -> Result<()> {
                     .entry((key.label(Attribute::Account), key.cluster()))
                     .or_insert(Spent::NOTHING);
                 spent.add(cell.usage.allocated_ms as i64, cost);
+                spent.unknown.add(Unknown::of_energy(cell.usage.energy_coverage()));
             }
         }
         for ((account, cluster), spent) in by_account {
@@ -159,5 +161,13 @@ fn add_usage(context: &Context, tracker: &mut Tracker) -> Result<()> {
         }
         rest.start_ms = piece.end_ms;
     }
-    Ok(())
+    unknown_shares::each(context, &filter, |run| {
+        let (account, cluster) =
+            (context.db.maybe_text(run.account)?, context.db.text(run.cluster)?);
+        let span = Window { start_ms: run.at.start_ms, end_ms: run.end_ms }.clamp(filter.window);
+        let mut spent = Spent::NOTHING;
+        spent.unknown = Unknown::SHARE;
+        tracker.add_usage(account.as_deref(), &cluster, span, spent);
+        Ok(())
+    })
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use gpuacct_billing::bill::By;
-use gpuacct_billing::mapping::{JobNames, Mapping};
+use gpuacct_billing::mapping::JobNames;
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{
     Attribute, Dimension, Filter, Group, Groups, Loss, Origin, Report, Selection,
@@ -11,10 +11,10 @@ use gpuacct_units::period::Window;
 use time::Date;
 
 use super::reply_size::{MIN_GROUP_BYTES, ReplySize};
-use crate::db::Db;
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::{CellSums, Counting, contribute};
 use crate::derived::context::{Context, within_limit};
+use crate::derived::payers::Payers;
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::ScannedRun;
 use crate::derived::totals::Totals;
@@ -40,7 +40,6 @@ fn attributes(dimension: &Dimension) -> Vec<Attribute> {
 /// Numbers the names that the site's mapping gives, so that they group like labels.
 #[derive(Default)]
 struct PayerNames {
-    mapping: Mapping,
     by_labels: HashMap<(PayerLabels, By, Date), Option<i64>>,
     numbers: HashMap<String, i64>,
     names: Vec<String>,
@@ -48,13 +47,23 @@ struct PayerNames {
 
 impl PayerNames {
     /// The number of a cell's project, department or cost centre on `day`.
-    fn number(&mut self, db: &Db, key: &CellKey, by: By, day: Date) -> Result<Option<i64>> {
+    fn number(
+        &mut self,
+        context: &Context,
+        key: &CellKey,
+        by: By,
+        day: Date,
+    ) -> Result<Option<i64>> {
         let labels = PAYER_ATTRIBUTES.map(|attribute| key.label(attribute));
         if let Some(&number) = self.by_labels.get(&(labels, by, day)) {
             return Ok(number);
         }
-        let [account, user, wckey, cluster] = labels.map(|id| db.maybe_text(id));
-        let payer = self.mapping.payer(JobNames::of(&[account?, user?, wckey?, cluster?]), day);
+        let [account, user, wckey, cluster] = labels.map(|id| context.db.maybe_text(id));
+        let payer = context.payers()?.of(
+            context,
+            JobNames::of(&[account?, user?, wckey?, cluster?]),
+            day,
+        )?;
         let number = by.in_payer(&payer).map(|name| {
             *self.numbers.entry(name.clone()).or_insert_with(|| {
                 self.names.push(name.clone());
@@ -66,10 +75,10 @@ impl PayerNames {
     }
 }
 
-/// The site's mapping, if a dimension needs it. A broken file then fails only those reports.
-pub fn mapping_for(context: &Context, by: &[Dimension]) -> Result<Option<Mapping>> {
+/// The payers, if a dimension needs them. A broken mapping then fails only those reports.
+pub fn payers_for<'a>(context: &'a Context, by: &[Dimension]) -> Result<Option<&'a Payers>> {
     let is_needed = by.iter().any(|dimension| matches!(dimension.origin(), Origin::Mapped(_)));
-    is_needed.then(|| context.site.mapping()).transpose()
+    is_needed.then(|| context.payers()).transpose()
 }
 
 /// What one cell adds to a group. The rates must not change during `piece`.
@@ -116,13 +125,13 @@ pub fn sum(
         return Err(Error::Request("a report can have each key only once".into()));
     }
     let Context { db, site, .. } = context;
-    let mapping = mapping_for(context, by)?.unwrap_or_default();
-    let payer_changes = mapping.changes();
+    let payer_changes = payers_for(context, by)?.map(|it| it.changes(context, filter.window));
+    let payer_changes = payer_changes.transpose()?.unwrap_or_default();
     let scheme = context.scheme()?;
-    // The first day of the mapping that holds at a time.
+    // The day from which the payers at a time have held.
     let mapping_day =
         |time_ms| *payer_changes.range(..=scheme.day_at(time_ms)).next_back().unwrap_or(&Date::MIN);
-    let mut payers = PayerNames { mapping, ..PayerNames::default() };
+    let mut payers = PayerNames::default();
     let mut pricer = Pricer::new(context)?;
     let kept_apart = by.iter().flat_map(attributes).chain(pricer.attributes());
     let mut totals = Totals::new(context, filter, selection, kept_apart)?;
@@ -156,7 +165,7 @@ pub fn sum(
             let mut ids_on = |day| {
                 let id = |dimension: &Dimension| match dimension.origin() {
                     Origin::Stored(attribute) => Ok(key.label(attribute)),
-                    Origin::Mapped(by) => payers.number(db, &key, by, day),
+                    Origin::Mapped(by) => payers.number(context, &key, by, day),
                     Origin::Calendar(_) => Ok(Some(period.start_ms)),
                 };
                 by.iter().map(id).collect::<Result<Box<[_]>>>()

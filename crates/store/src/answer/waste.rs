@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use gpuacct_billing::mapping::{JobNames, Mapping};
+use gpuacct_billing::mapping::JobNames;
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{Cursor, Group, Rank, Ranking, Underused, Viewer, Wasteful};
 use gpuacct_units::millis::{GpuMs, HOUR_MS};
@@ -12,7 +12,7 @@ use gpuacct_units::period::Window;
 use rusqlite::named_params;
 
 use super::full_run::in_full;
-use super::groups::{mapping_for, of_run, sum};
+use super::groups::{of_run, payers_for, sum};
 use super::reply_size::{MIN_RUN_BYTES, ReplySize};
 use crate::derived::context::{Context, within_limit};
 use crate::derived::pricer::Pricer;
@@ -123,21 +123,17 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
             top.consider(Among::Finished)?;
         }
     }
-    let mapping = mapping_for(context, by)?;
+    let payers = payers_for(context, by)?;
     let mut worst = Vec::new();
     for Candidate { run, part } in top.runs.into_values() {
         let full = in_full(context, &mut top.pricer, &run)?;
         let mut summary = full.summary;
         summary.usage = Some(part.usage);
         summary.cost = part.cost;
-        let job = &summary.job;
         let day = context.scheme()?.day_at(summary.span.start_ms.max(filter.window.start_ms));
-        let payer = |mapping: &Mapping| {
-            let [account, user, wckey] =
-                [&job.account, &job.user, &job.wckey].map(Option::as_deref);
-            mapping.payer(JobNames { account, user, wckey, cluster: Some(&job.cluster) }, day)
-        };
-        let payer = mapping.as_ref().map(payer).unwrap_or_default();
+        let names = run.payer_names(context.db)?;
+        let payer = payers.map(|it| it.of(context, JobNames::of(&names), day));
+        let payer = payer.transpose()?.unwrap_or_default();
         let listed = Wasteful { run: summary, findings: full.findings, part, payer };
         size.add(&listed)?;
         worst.push(listed);

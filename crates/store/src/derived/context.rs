@@ -9,9 +9,11 @@ use gpuacct_analysis::findings::Precedent;
 use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_billing::scheme::Scheme;
 use gpuacct_protocol::query::{Filter, Predicate, Viewer};
+use gpuacct_units::period::{Month, Window};
 use gpuacct_units::zone_files;
 
 use super::findings;
+use super::payers::Payers;
 use super::projects::ProjectTest;
 use crate::db::Db;
 use crate::error::{Error, Result};
@@ -22,6 +24,9 @@ use crate::tables::{precedents, statements};
 /// The most rows that one answer may hold, since it is built in memory.
 const MAX_ROWS: usize = 500_000;
 
+/// What a [`ProjectTest`] depends on: the projects, and the closed months in its window.
+type ProjectsAndMonths = (Vec<String>, Vec<Month>);
+
 /// Everything that an answer depends on, besides the question.
 pub struct Context<'a> {
     pub db: &'a Db<'a>,
@@ -29,8 +34,9 @@ pub struct Context<'a> {
     pub viewer: &'a Viewer,
     has_current_findings: OnceCell<bool>,
     closed: OnceCell<ClosedMonths>,
-    /// The test for each list of projects. An answer can need it for every week that it covers.
-    project_tests: RefCell<HashMap<Vec<String>, Rc<ProjectTest>>>,
+    payers: OnceCell<Payers>,
+    /// An answer can need a test for every week that it covers.
+    project_tests: RefCell<HashMap<ProjectsAndMonths, Rc<ProjectTest>>>,
     precedents: RefCell<HashMap<LabelId, Vec<Precedent>>>,
 }
 
@@ -42,6 +48,7 @@ impl<'a> Context<'a> {
             viewer,
             has_current_findings: OnceCell::new(),
             closed: OnceCell::new(),
+            payers: OnceCell::new(),
             project_tests: RefCell::default(),
             precedents: RefCell::default(),
         }
@@ -58,12 +65,29 @@ impl<'a> Context<'a> {
 
     /// The test of the filter's projects, if it has any.
     pub fn project_test(&self, filter: &Filter) -> Result<Option<Rc<ProjectTest>>> {
-        let mut tests = self.project_tests.borrow_mut();
-        if !filter.projects.is_empty() && !tests.contains_key(&filter.projects) {
-            let test = ProjectTest::new(self.db, self.site.mapping()?, &filter.projects)?;
-            tests.insert(filter.projects.clone(), test.into());
+        if filter.projects.is_empty() {
+            return Ok(None);
         }
-        Ok(tests.get(&filter.projects).cloned())
+        let key = (filter.projects.clone(), self.closed_in(filter.window)?);
+        Ok(Some(match self.project_tests.borrow_mut().entry(key) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => slot.insert(ProjectTest::new(self, filter)?.into()).clone(),
+        }))
+    }
+
+    /// It fails if the mapping cannot be read.
+    pub fn payers(&self) -> Result<&Payers> {
+        if let Some(payers) = self.payers.get() {
+            return Ok(payers);
+        }
+        let payers = Payers::new(self.site.mapping()?);
+        Ok(self.payers.get_or_init(|| payers))
+    }
+
+    /// The closed months that `window` touches.
+    pub fn closed_in(&self, window: Window) -> Result<Vec<Month>> {
+        let touched = self.closed()?.0.iter().filter(|(_, terms)| terms.window.touches(window));
+        Ok(touched.map(|(&month, _)| month).collect())
     }
 
     pub fn precedents(&self, cluster: LabelId) -> Result<Vec<Precedent>> {

@@ -18,6 +18,7 @@ pub mod corrections;
 pub mod findings;
 mod month_sums;
 pub mod open_month;
+pub mod payers;
 pub mod pricer;
 mod projects;
 pub mod refresh;

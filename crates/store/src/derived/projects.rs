@@ -1,45 +1,82 @@
 //! Turns projects of the mapping into a test of what runs and rollups keep.
 
-use gpuacct_billing::mapping::{JobNames, JobSet, Mapping, Names, ProjectJobs, is_listed};
-use gpuacct_billing::scheme::Scheme;
-use gpuacct_protocol::query::{Attribute, Predicate};
+use std::collections::BTreeSet;
+
+use gpuacct_billing::mapping::{JobNames, JobSet, Names, Payer, ProjectJobs, is_listed};
+use gpuacct_protocol::query::{Attribute, Filter, Predicate};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
+use time::Date;
 
+use super::context::Context;
 use crate::db::Db;
 use crate::error::Result;
 
-/// Chooses the usage that some projects pay for.
+/// Chooses the usage that some projects pay for, during a filter's window.
 pub struct ProjectTest {
     /// It holds for the runs that they pay for on any day.
     pub predicate: Predicate,
-    /// The mapping, if the predicate holds for more than they pay for.
-    mapping: Option<Mapping>,
+    /// The days on which a payer can change, if the predicate holds for more than they pay for.
+    changes: Option<BTreeSet<Date>>,
     projects: Vec<String>,
 }
 
 impl ProjectTest {
-    pub fn new(db: &Db, mapping: Mapping, projects: &[String]) -> Result<Self> {
-        let ProjectJobs { sets, is_exact } = mapping.jobs_of(projects);
-        let mapping = (!is_exact).then_some(mapping);
-        Ok(Self { predicate: predicate(db, sets)?, mapping, projects: projects.into() })
+    pub fn new(context: &Context, Filter { projects, window, .. }: &Filter) -> Result<Self> {
+        let payers = context.payers()?;
+        let ProjectJobs { mut sets, mut is_exact } = payers.mapping.jobs_of(projects);
+        let any = || Names::AllBut(vec![]);
+        let names_wckeys = sets.iter().any(|set| set.wckeys != any());
+        // A closed month can have billed them for other jobs than the mapping now gives them.
+        let mut billed = BTreeSet::new();
+        for paid in payers.closed_in(context, *window)? {
+            for ([account, user], then) in &paid.by_owner {
+                let job =
+                    JobNames { user: user.as_deref(), ..JobNames::of_account(account.as_deref()) };
+                let is_theirs_now = is_among(&payers.mapping.payer(job, Date::MAX), projects);
+                is_exact &=
+                    !names_wckeys && then.iter().all(|it| is_among(it, projects) == is_theirs_now);
+                if then.iter().any(|payer| is_among(payer, projects)) {
+                    billed.extend(account.as_deref().map(Name::new));
+                }
+            }
+        }
+        if !is_exact {
+            sets.push(JobSet {
+                accounts: billed.into_iter().collect(),
+                users: any(),
+                wckeys: any(),
+            });
+        }
+        let changes = (!is_exact).then(|| payers.changes(context, *window)).transpose()?;
+        Ok(Self { predicate: predicate(context.db, sets)?, changes, projects: projects.clone() })
     }
 
     /// Whether the predicate is enough. If not, each run must be cut into its [`Self::paid_parts`].
     pub fn is_exact(&self) -> bool {
-        self.mapping.is_none()
+        self.changes.is_none()
     }
 
     /// The parts of `span` in which they pay for a run.
-    pub fn paid_parts(&self, scheme: &Scheme, job: JobNames, span: Window) -> Vec<Window> {
-        let Some(mapping) = &self.mapping else { return vec![span] };
-        let is_paid = |part: &Window| {
-            let payer = mapping.payer(job, scheme.day_at(part.start_ms));
-            payer.project.is_some_and(|project| is_listed(&project, &self.projects))
-        };
-        let parts = scheme.cut_at(span, mapping.changes_of(job.account));
-        parts.into_iter().map(|(_, part)| part).filter(is_paid).collect()
+    pub fn paid_parts(
+        &self,
+        context: &Context,
+        job: JobNames,
+        span: Window,
+    ) -> Result<Vec<Window>> {
+        let Some(changes) = &self.changes else { return Ok(vec![span]) };
+        let scheme = context.scheme()?;
+        let mut parts = Vec::new();
+        for (_, part) in scheme.cut_at(span, changes) {
+            let payer = context.payers()?.of(context, job, scheme.day_at(part.start_ms))?;
+            parts.extend(is_among(&payer, &self.projects).then_some(part));
+        }
+        Ok(parts)
     }
+}
+
+fn is_among(payer: &Payer, projects: &[String]) -> bool {
+    payer.project.as_ref().is_some_and(|project| is_listed(project, projects))
 }
 
 fn predicate(db: &Db, jobs: Vec<JobSet>) -> Result<Predicate> {

@@ -218,14 +218,28 @@ impl ScannedRun {
         projects: &ProjectTest,
         window: Window,
     ) -> Result<bool> {
-        let (db, scheme) = (context.db, context.scheme()?);
-        let names = self.names_for_mapping(db)?;
-        let paid_parts = |span| projects.paid_parts(&scheme, JobNames::of(&names), span);
-        self.uncut_ledger = Some(self.ledger().cloned().collect());
-        self.cut_rows(paid_parts);
+        let names = self.payer_names(context.db)?;
         let life = Window { start_ms: self.at.start_ms, end_ms: self.end_ms };
-        let mut spans = paid_parts(life).into_iter().chain(self.ledger().map(|row| row.span));
+        let all = self.ledger().map(|row| row.span).fold(life, Window::hull);
+        let paid = projects.paid_parts(context, JobNames::of(&names), all)?;
+        let parts_of = |span: Window| {
+            Vec::from_iter(
+                paid.iter()
+                    .filter(|&&part| part == all || span.touches(part))
+                    .map(|&part| span.clamp(part)),
+            )
+        };
+        self.uncut_ledger = Some(self.ledger().cloned().collect());
+        self.cut_rows(parts_of);
+        let mut spans = parts_of(life).into_iter().chain(self.ledger().map(|row| row.span));
         Ok(spans.any(|span| span.touches(window)))
+    }
+
+    /// The names for [`JobNames::of`].
+    pub fn payer_names(&self, db: &Db) -> Result<[Option<String>; 4]> {
+        let labels = [self.account, self.user, self.wckey, Some(self.cluster)];
+        let [account, user, wckey, cluster] = labels.map(|id| db.maybe_text(id));
+        Ok([account?, user?, wckey?, cluster?])
     }
 
     fn number_allocations(&mut self, db: &Db) -> Result<()> {

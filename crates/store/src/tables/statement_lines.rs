@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use gpuacct_billing::bill::{Billed, Item};
 use gpuacct_billing::classes::Classes;
 use gpuacct_billing::closing::Level;
+use gpuacct_billing::mapping::Payer;
 use gpuacct_units::period::Month;
 use rusqlite::types::Value;
 use rusqlite::{Row, params_from_iter};
@@ -124,6 +126,43 @@ pub fn derive_all(db: &Db) -> Result<()> {
 /// A damaged month must not stop an upgrade, and with it ingest. `db check` reports it.
 fn unless_damaged(outcome: Result<()>) -> Result<()> {
     if let Err(Error::DamagedMonth(_)) = outcome { Ok(()) } else { outcome }
+}
+
+/// Who was billed for a user's usage in an account.
+#[derive(Clone)]
+pub struct PaidLine {
+    pub account: Option<String>,
+    pub user: Option<String>,
+    /// It has only a project, a department and a cost centre.
+    pub payer: Payer,
+}
+
+impl PaidLine {
+    const SELECT: &str = "SELECT account, user, project, department, cost_centre, corrects
+        FROM statement_line WHERE kind IN ('usage', 'unpriced')";
+
+    /// The line, and the month that it corrects.
+    fn read(row: &Row) -> rusqlite::Result<(Self, Option<String>)> {
+        let (account, user, project, department, cost_centre, corrects) = row.try_into()?;
+        let payer = Payer { project, department, cost_centre, ..Payer::default() };
+        Ok((Self { account, user, payer }, corrects))
+    }
+}
+
+/// Who was billed for a month's usage, on its own statement.
+pub fn payers(db: &Db, month: Month) -> Result<Vec<PaidLine>> {
+    let sql = format!("{} AND period = ? AND corrects IS NULL", PaidLine::SELECT);
+    Ok(db.all(&sql, [month.to_string()], |row| Ok(PaidLine::read(row)?.0))?)
+}
+
+/// Who was billed on later statements, by the month that those correct.
+pub fn payers_of_corrections(db: &Db) -> Result<HashMap<String, Vec<PaidLine>>> {
+    let sql = format!("{} AND corrects IS NOT NULL", PaidLine::SELECT);
+    let mut by_month = HashMap::<_, Vec<_>>::default();
+    for (line, corrects) in db.all(&sql, [], PaidLine::read)? {
+        by_month.entry(corrects.unwrap_or_default()).or_default().push(line);
+    }
+    Ok(by_month)
 }
 
 /// Whether any closed statement has given an allowance.

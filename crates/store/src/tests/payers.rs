@@ -163,3 +163,63 @@ fn a_closed_month_and_its_refunds_keep_the_other_cells_which_only_who_sees_the_j
     assert_eq!(by_grant(&books, 3), "G-1 1.00; G-2 2.00");
     assert_eq!(by_grant(&books, 4), "G-2 -2.00");
 }
+
+/// Each project's hours in March: by `report`, and then on the statement.
+fn hours_by_project(books: &Books, projects: &[&str]) -> [Vec<String>; 2] {
+    let projects = projects.iter().map(|&name| name.into()).collect();
+    let window = gpuacct_units::period::Zone::UTC.month_window(month(3));
+    let filter = Filter { window, projects, ..Filter::default() };
+    let describe =
+        |keys: &[Option<String>], ms| format!("{} {}", keys[0].as_ref().unwrap(), ms / 3_600_000);
+    let groups =
+        books.ask(Report { filter: filter.clone(), by: vec![Dimension::Project] }).unwrap().groups;
+    let lines = books.ask(Chargeback::new(filter, month(3), vec![By::Project])).unwrap().lines;
+    [
+        groups.iter().map(|it| describe(&it.keys, it.usage.allocated_ms as i64)).collect(),
+        lines.iter().map(|it| describe(&it.key.keys, it.billed.gpu_ms)).collect(),
+    ]
+}
+
+#[test]
+fn reports_on_a_closed_month_name_the_payers_of_its_statement_whatever_the_mapping_becomes() {
+    const PROJECTS: [&str; 3] = ["P", "Q", "R"];
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut books = Books::new(MAPPED);
+        let random_job = |job_id| gpuacct_record::JobFacts {
+            user: rng.choice(["al", "bo"]).map(Into::into),
+            wckey: rng.bool().then(|| "key".into()),
+            ..job(
+                job_id,
+                rng.choice(["a", "b"]).unwrap(),
+                day_s(3, rng.i64(-1..32)),
+                rng.i64(1..99),
+            )
+        };
+        books.add(Vec::from_iter((1..40).map(random_job)));
+        let mut map_at_random = |books: &Books| {
+            let day = rng.u32(10..20);
+            let own = [
+                format!("a,,,,2026-03-{day}"),
+                format!("a,,,2026-03-{},", day + 1),
+                "b,,,,".into(),
+            ];
+            let narrow = ["a,bo,,,", "b,bo,,,", "b,,key,,"].into_iter().filter(|_| rng.bool());
+            let rows = Vec::from_iter(own.into_iter().chain(narrow.map(Into::into)));
+            let rows = rows.iter().map(|row| format!("{row},{}\n", rng.choice(PROJECTS).unwrap()));
+            books.write(
+                "map.csv",
+                &format!("account,user,wckey,from,until,project\n{}", String::from_iter(rows)),
+            );
+        };
+        map_at_random(&books);
+        books.close(3);
+        for _ in 0..3 {
+            for projects in PROJECTS.chunks(1).chain([&[][..]]) {
+                let [reported, billed] = hours_by_project(&books, projects);
+                assert_eq!(reported, billed, "seed {seed}, {projects:?}");
+            }
+            map_at_random(&books);
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! The figures of an array's summary, for the terminal, the page and JSON.
 
 use gpuacct_protocol::query::{ArraySummary, Spread};
+use gpuacct_units::text;
 use serde_json::{Value, json};
 
 use crate::cell::{Cell, Unit};
@@ -31,10 +32,18 @@ pub fn spreads(array: &ArraySummary) -> [SpreadRow; 4] {
     ]
 }
 
+/// Says for how many runs the totals have nothing, if there are any.
+pub fn left_out(array: &ArraySummary) -> Option<String> {
+    (array.runs_without_usage > 0).then(|| {
+        format!("without {} of unknown GPU time", text::count(array.runs_without_usage, "run"))
+    })
+}
+
 pub fn json(array: &ArraySummary) -> Value {
     let worst: Vec<String> = array.worst.iter().map(|task| task.id.to_string()).collect();
     let mut object =
         json!({"job_id": array.id.to_string(), "tasks": array.tasks, "worst_tasks": worst});
+    object["runs_without_gpu_time"] = array.runs_without_usage.into();
     let usage = array.total.usage;
     for (name, coverage) in [
         ("activity_coverage_percent", usage.activity_coverage()),

@@ -14,6 +14,8 @@ use gpuacct_slurm::sshare::AccountShare;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
+use gpuacct_view::budget;
+use gpuacct_view::coverage::Gap;
 use rust_decimal::Decimal;
 use time::Date;
 
@@ -72,12 +74,15 @@ struct Row {
     unspent: Option<Decimal>,
     overlaps: bool,
     lacks_sub_accounts: bool,
+    energy_gap: Option<Gap>,
+    unknown_shares: Option<u64>,
     other: OtherCells,
 }
 
 impl Row {
     fn of_award(balance: Balance, app: &App) -> Self {
         let today = app.clock.today();
+        let energy_gap = budget::energy_gap(&balance, &app.pricing);
         let (runs_out, unspent) = (balance.runs_out(today), balance.unspent(today));
         let Award { account, cluster, from, until, unit, limit, overlaps, other, .. } =
             balance.award;
@@ -96,6 +101,8 @@ impl Row {
             cluster,
             overlaps,
             lacks_sub_accounts: balance.lacks_sub_accounts,
+            energy_gap,
+            unknown_shares: Some(balance.unknown_shares),
             other,
         }
     }
@@ -137,8 +144,8 @@ fn fields(app: &App) -> Vec<Field<Row>> {
         day("until", "Until", |row| row.until),
         F::new("unit", "Unit", |row| row.unit.clone()),
         quantity("limit", "Limit", |row| Some(row.limit)),
-        quantity("used", "Used", |row| row.used),
-        quantity("left", "Left", |row| Some(row.limit - row.used?)),
+        quantity("used", "Used", |row| row.used).covering(|row| row.energy_gap),
+        quantity("left", "Left", |row| Some(row.limit - row.used?)).covering(|row| row.energy_gap),
         day("runs_out", "Runs out", |row| row.runs_out),
         quantity("unspent", "Unspent", |row| row.unspent),
         F::new("used_percent", "Spent", |row| Unit::Percent.of(row.percent(row.used))),
@@ -147,6 +154,14 @@ fn fields(app: &App) -> Vec<Field<Row>> {
         F::new("overlaps", "Overlaps", |row| Cell::Flag(row.overlaps)).not_in_csv(),
         F::new("lacks_sub_accounts", "Lacks sub-accounts", |row| {
             Cell::Flag(row.lacks_sub_accounts)
+        })
+        .not_in_csv(),
+        F::new("energy_coverage_percent", "Energy known", |row| {
+            Unit::Percent.of(row.energy_gap.and_then(|gap| gap.coverage.percent()))
+        })
+        .not_in_csv(),
+        F::new("jobs_of_unknown_share", "Unknown shares", |row| {
+            Unit::Integer.of_integer(row.unknown_shares)
         })
         .not_in_csv(),
     ]
@@ -253,6 +268,7 @@ fn note_doubts(balances: &[Balance], today: Date) {
     if balances.iter().any(|balance| balance.lacks_sub_accounts) {
         note(LACKS_SUB_ACCOUNTS);
     }
+    balances.iter().filter_map(budget::shares_note).for_each(note);
 }
 
 /// The accounts of awards that may be misspelt, if there are any.

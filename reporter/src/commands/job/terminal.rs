@@ -298,6 +298,7 @@ impl<'a> TerminalView<'a> {
             array.states.iter().map(|(state, count)| format!("{count} {state}")).collect();
         self.canvas.line("Tasks", &states.join(", "))?;
         self.totals(&array.total)?;
+        self.canvas.line("Totals", &array::left_out(array).unwrap_or_default())?;
         for credit in &array.credits {
             self.canvas.line("Credit", &gpuacct_view::credits::describe(credit))?;
         }

@@ -13,6 +13,7 @@ use gpuacct_units::clock::{Clock, HOUR_MS};
 use gpuacct_units::period::Window;
 
 use crate::app::App;
+use crate::output::scope;
 
 /// How many of the week's most wasteful jobs to ask for. A digest names only jobs among them.
 const WORST_JOBS: usize = 2_000;
@@ -49,6 +50,7 @@ impl Week {
         if used.groups.is_empty() {
             return Ok(vec![]);
         }
+        let unknown_shares = scope::unknown_shares(&filter, app)?;
         let waste = app.backend.ask(Underused {
             filter: filter.clone(),
             by: vec![Dimension::User],
@@ -82,15 +84,10 @@ impl Week {
                 &app.config.notify,
             ));
         }
-        mails.push(texts::summary(
-            &self.monday,
-            &used,
-            &waste,
-            &fleet,
-            rules,
-            &app.clock,
-            &app.pricing,
-        ));
+        let mut summary =
+            texts::summary(&self.monday, &used, &waste, &fleet, rules, &app.clock, &app.pricing);
+        summary.paragraphs.extend(unknown_shares.map(Into::into));
+        mails.push(summary);
         Ok(mails)
     }
 }

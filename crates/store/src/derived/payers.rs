@@ -1,0 +1,195 @@
+//! Who pays for usage, in reports. In a closed month that is whoever its statement billed, and
+//! otherwise whom today's mapping names.
+//!
+//! A statement's lines have each account's users with their payers, which nearly always settles it.
+//! Where a user had several, by wckey, cluster or date, a few of that user's jobs are looked up.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use gpuacct_billing::classes::Classes;
+use gpuacct_billing::closing::Level;
+use gpuacct_billing::mapping::{JobNames, Mapping, Payer};
+use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_units::period::{Month, Window};
+use time::Date;
+
+use super::context::Context;
+use super::scan::{Scope, scan};
+use crate::error::Result;
+use crate::tables::statement_lines::{self, PaidLine};
+use crate::tables::statements;
+
+/// How many jobs of one kind are looked up. One that came late may be on no statement yet.
+const SAMPLE_RUNS: usize = 3;
+
+/// An account and a user.
+type Owner = [Option<String>; 2];
+/// The names for [`JobNames::of`], and the day on which the part of the month begins. The first
+/// part has none.
+type KindOfJob = ([Option<String>; 4], Option<Date>);
+
+/// Who was billed for a closed month's usage.
+pub struct PaidMonth {
+    month: Month,
+    pub by_owner: HashMap<Owner, BTreeSet<Payer>>,
+    classes: Classes,
+    /// For the owners that had several payers.
+    by_kind: OnceCell<HashMap<KindOfJob, Payer>>,
+}
+
+impl PaidMonth {
+    /// The days after its first on which the payer of an account could change.
+    fn changes_of(&self, account: Option<&str>) -> BTreeSet<Date> {
+        let mut days = self.classes.payer_changes(account);
+        days.retain(|&day| self.month.first_day() < day && day < self.month.next().first_day());
+        days
+    }
+
+    fn split_owners(&self) -> impl Iterator<Item = &Owner> {
+        self.by_owner.iter().filter(|(_, payers)| payers.len() > 1).map(|(owner, _)| owner)
+    }
+
+    /// None if nothing was billed for such a job.
+    fn payer(&self, context: &Context, job: JobNames, day: Date) -> Result<Option<Payer>> {
+        let Some(payers) = self.by_owner.get(&[job.account, job.user].map(owned)) else {
+            return Ok(None);
+        };
+        if payers.len() == 1 {
+            return Ok(payers.first().cloned());
+        }
+        if self.by_kind.get().is_none() {
+            let _ = self.by_kind.set(self.look_up_jobs(context)?);
+        }
+        let names = [job.account, job.user, job.wckey, job.cluster].map(owned);
+        let from = self.changes_of(job.account).range(..=day).next_back().copied();
+        Ok(self.by_kind.get().and_then(|all| all.get(&(names, from))).cloned())
+    }
+
+    /// A statement has no wckeys, so it takes the runs to tell what kind of job an item is for.
+    fn look_up_jobs(&self, context: &Context) -> Result<HashMap<KindOfJob, Payer>> {
+        let samples = self.samples(&Context::new(context.db, context.site, &Viewer::Everything))?;
+        let starts_s = BTreeSet::from_iter(samples.keys().map(|&(_, _, start_s)| start_s));
+        let starts_s = Vec::from_iter(starts_s.into_iter().map(|start_s| start_s..start_s + 1));
+        let mut by_kind = HashMap::default();
+        statements::billed_for(
+            context.db,
+            self.month,
+            Level::Runs,
+            Some(&starts_s),
+            &mut |item| {
+                let key = item.key;
+                let names = samples.get(&(key.cluster, key.job_id_raw, key.start_s));
+                if let Some(names) = names.filter(|_| item.kind.is_usage()) {
+                    by_kind.entry((names.clone(), key.payer_from)).or_insert(item.payer);
+                }
+                Ok(())
+            },
+        )?;
+        Ok(by_kind)
+    }
+
+    /// The names of a few runs of each kind, by their cluster, job id and start.
+    fn samples(
+        &self,
+        context: &Context,
+    ) -> Result<HashMap<(String, u32, i64), [Option<String>; 4]>> {
+        let (db, scheme) = (context.db, context.scheme()?);
+        let window = scheme.window(self.month);
+        let accounts: Option<BTreeSet<_>> = self.split_owners().map(|it| it[0].clone()).collect();
+        let filter = Filter {
+            window,
+            accounts: accounts.into_iter().flatten().collect(),
+            ..Filter::default()
+        };
+        let mut samples = HashMap::default();
+        let mut counts = HashMap::<_, usize>::default();
+        scan(context, &filter, Scope { with_identity: true, ..Scope::default() }, |run| {
+            if db.maybe_text(run.state)?.is_some_and(|it| scheme.exempt_states.contains(&it)) {
+                return Ok(ControlFlow::Continue(()));
+            }
+            let names = run.payer_names(db)?;
+            let start_s = run.at.start_ms / 1000;
+            for (from, part) in scheme.cut_at(window, &self.changes_of(names[0].as_deref())) {
+                let count = counts.entry((names.clone(), from)).or_default();
+                if *count < SAMPLE_RUNS && run.ledger().any(|row| row.span.touches(part)) {
+                    *count += 1;
+                    samples.insert(
+                        (db.text(run.cluster)?, run.identity.job_id_raw, start_s),
+                        names.clone(),
+                    );
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(samples)
+    }
+}
+
+fn owned(name: Option<&str>) -> Option<String> {
+    name.map(Into::into)
+}
+
+/// The payers of any month. It reads a closed one when that is first needed.
+pub struct Payers {
+    pub mapping: Mapping,
+    months: RefCell<HashMap<Month, Rc<PaidMonth>>>,
+    /// The lines that correct each month. They can be on any later statement.
+    corrections: OnceCell<HashMap<String, Vec<PaidLine>>>,
+}
+
+impl Payers {
+    pub fn new(mapping: Mapping) -> Self {
+        Self { mapping, months: RefCell::default(), corrections: OnceCell::new() }
+    }
+
+    /// Who pays for a job's usage on `day`. Only its project, department and cost centre are sure.
+    pub fn of(&self, context: &Context, job: JobNames, day: Date) -> Result<Payer> {
+        let month = Month::of(day);
+        let is_closed = context.closed()?.terms(month).is_some();
+        let billed = is_closed.then(|| self.paid(context, month)?.payer(context, job, day));
+        Ok(billed.transpose()?.flatten().unwrap_or_else(|| self.mapping.payer(job, day)))
+    }
+
+    /// The days on which any payer can change, as far as they matter in `window`.
+    pub fn changes(&self, context: &Context, window: Window) -> Result<BTreeSet<Date>> {
+        let mut days = self.mapping.changes();
+        for paid in self.closed_in(context, window)? {
+            days.extend([paid.month, paid.month.next()].map(Month::first_day));
+            days.extend(
+                paid.split_owners().flat_map(|[account, _]| paid.changes_of(account.as_deref())),
+            );
+        }
+        Ok(days)
+    }
+
+    /// The closed months that `window` touches.
+    pub fn closed_in(&self, context: &Context, window: Window) -> Result<Vec<Rc<PaidMonth>>> {
+        context.closed_in(window)?.into_iter().map(|month| self.paid(context, month)).collect()
+    }
+
+    fn paid(&self, context: &Context, month: Month) -> Result<Rc<PaidMonth>> {
+        if let Some(paid) = self.months.borrow().get(&month) {
+            return Ok(paid.clone());
+        }
+        let db = context.db;
+        if self.corrections.get().is_none() {
+            let _ = self.corrections.set(statement_lines::payers_of_corrections(db)?);
+        }
+        let late = self.corrections.get().and_then(|all| all.get(&month.to_string()));
+        let mut by_owner = HashMap::<_, BTreeSet<_>>::default();
+        for line in statement_lines::payers(db, month)?
+            .into_iter()
+            .chain(late.into_iter().flatten().cloned())
+        {
+            by_owner.entry([line.account, line.user]).or_default().insert(line.payer);
+        }
+        let classes = statements::classes(db, month)?;
+        let paid = Rc::new(PaidMonth { month, by_owner, classes, by_kind: OnceCell::new() });
+        self.months.borrow_mut().insert(month, paid.clone());
+        Ok(paid)
+    }
+}
