@@ -449,6 +449,20 @@ fn running_now_has_the_whole_job_and_a_clipped_row_says_so() {
 }
 
 #[test]
+fn the_page_of_projects_has_every_budget_that_the_command_has() {
+    let site = site(&[Job::new(1, "al", "a", 0, 500)], &format!("{RATE}budgets = 'awards.csv'"));
+    std::fs::write(site.path("awards.csv"), AWARDS).unwrap();
+    std::fs::write(site.path("sshare"), "#!/bin/sh\necho 'other||gres/gpu=120000|gres/gpu=60'")
+        .unwrap();
+    let run = |command| site.sh(&format!("chmod +x sshare; PATH=$PWD:$PATH {command}")).ok();
+    assert_eq!(run("gpuacct budget --csv -n -o account,left"), "a,-150.00\nother,1999\n");
+    let projects = words(&run("REQUEST_METHOD=GET PATH_INFO=/projects gpuacct web"));
+    for part in ["150.00 EUR too much", "other to 2,000 GPU-hours", "1,999 GPU-hours left"] {
+        assert_says(&projects, part);
+    }
+}
+
+#[test]
 fn a_statement_shows_its_rounding_and_its_page_keeps_its_notes() {
     let third = |id, user| unmeasured(Job::new(id, user, "a", 0, 1));
     let failed =

@@ -5,6 +5,7 @@ use gpuacct_billing::budget::Balance;
 use gpuacct_protocol::query::{Group, ListedRun};
 use gpuacct_units::clock::Clock;
 use gpuacct_units::period::Window;
+use gpuacct_view::budget::SlurmLimit;
 use gpuacct_view::scope::Clipped;
 use gpuacct_view::{Field, budget, common_fields, findings};
 
@@ -115,12 +116,13 @@ fn job_table(rows: &[ListedRun], context: &Context) -> HtmlTable {
 }
 
 /// The page of a user's `own` use, and of the `whole` use in the accounts that they oversee. Both
-/// are by account and project.
+/// are by account and project. It has every budget that `gpuacct budget` lists.
 pub fn projects(
     period: Window,
     own: &[Group],
     whole: &[Group],
     balances: &[Balance],
+    limits: &[SlurmLimit],
     context: &Context,
 ) -> Result<String> {
     let about = format!(
@@ -129,13 +131,19 @@ pub fn projects(
     );
     let mut page = Page::new("My projects", about, context.clock, &context.links);
     let today = context.clock.today();
-    let current = balances.iter().filter(|balance| balance.award.until >= today);
-    let mut sentences =
-        Vec::from_iter(current.map(|it| budget::sentence(it, today, context.pricing)));
+    let (current, ended): (Vec<_>, Vec<_>) =
+        balances.iter().partition(|it| it.award.until >= today);
+    let describe = |balance| budget::sentence(balance, today, context.pricing);
+    let mut sentences = Vec::from_iter(current.into_iter().map(describe));
+    sentences.extend(limits.iter().map(SlurmLimit::sentence));
     sentences.extend(
         sentences.is_empty().then(|| "No account that you may see has a current award.".into()),
     );
     page.sections.push(Section { heading: "Budgets", sentences, table: None });
+    if !ended.is_empty() {
+        let sentences = ended.into_iter().map(describe).collect();
+        page.sections.push(Section { heading: "Awards that have ended", sentences, table: None });
+    }
     for (heading, groups) in
         [("Your own use", own), ("Everyone's use, in the accounts that you oversee", whole)]
     {

@@ -10,11 +10,39 @@ use crate::coverage::{Basis, Gap};
 use crate::numbers::grouped;
 use crate::pricing::Pricing;
 
+/// A limit of Slurm's own on an account, from GrpTRESMins, and what Slurm's counter says.
+pub struct SlurmLimit {
+    pub account: String,
+    /// Whether it limits the `billing` TRES, and not GPUs.
+    pub is_of_billing: bool,
+    pub limit_hours: Decimal,
+    pub used_hours: Option<Decimal>,
+}
+
+impl SlurmLimit {
+    pub fn sentence(&self) -> String {
+        let unit = if self.is_of_billing { "billing-hours" } else { "GPU-hours" };
+        let amount = |value: Decimal| format!("{} {unit}", hours(value));
+        let limit =
+            format!("Slurm limits the account {} to {}.", self.account, amount(self.limit_hours));
+        match self.used_hours {
+            Some(used) => format!(
+                "{limit} By Slurm's counter, which may decay, it has used {}, and has {} left.",
+                amount(used),
+                amount((self.limit_hours - used).max(Decimal::ZERO))
+            ),
+            None => format!("{limit} Its use is unknown."),
+        }
+    }
+}
+
+fn hours(value: Decimal) -> String {
+    grouped(&value.round_dp(1).normalize().to_string())
+}
+
 fn quantity(value: Decimal, unit: Unit, pricing: &Pricing) -> String {
     match unit {
-        Unit::GpuHours => {
-            format!("{} GPU-hours", grouped(&value.round_dp(1).normalize().to_string()))
-        }
+        Unit::GpuHours => format!("{} GPU-hours", hours(value)),
         Unit::Money => pricing.with_currency(grouped(&pricing.decimals.round(value).to_string())),
     }
 }

@@ -14,7 +14,7 @@ use gpuacct_slurm::sshare::AccountShare;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
-use gpuacct_view::budget;
+use gpuacct_view::budget::{self, SlurmLimit};
 use gpuacct_view::coverage::Gap;
 use rust_decimal::Decimal;
 use time::Date;
@@ -107,18 +107,14 @@ impl Row {
         }
     }
 
-    fn of_slurm(share: &AccountShare) -> impl Iterator<Item = Self> {
-        let hours = |minutes: u64| Decimal::from(minutes) / Decimal::from(60);
-        let units = [(slurm::GPU_TRES, "gpu_hours"), ("billing", "billing_hours")];
-        units.into_iter().filter_map(move |(tres, unit)| {
-            Some(Self {
-                account: share.account.to_string(),
-                unit: unit.into(),
-                limit: hours(share.limit_minutes(tres)?),
-                used: share.used_minutes(tres).map(hours),
-                ..Self::default()
-            })
-        })
+    fn of_slurm(limit: SlurmLimit) -> Self {
+        Self {
+            account: limit.account,
+            unit: if limit.is_of_billing { "billing_hours" } else { "gpu_hours" }.into(),
+            limit: limit.limit_hours,
+            used: limit.used_hours,
+            ..Self::default()
+        }
     }
 
     fn percent(&self, part: Option<Decimal>) -> Option<f64> {
@@ -207,11 +203,10 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             b.percent(b.unspent).unwrap_or(0.0).total_cmp(&a.percent(a.unspent).unwrap_or(0.0))
         });
     } else {
-        rows.extend(slurms_limits(
-            |account| is_asked(account, own.get(account).copied()),
-            &rows,
-            app,
-        )?);
+        let awarded = BTreeSet::from_iter(rows.iter().map(|row| &*row.account));
+        let limits =
+            slurms_limits(|account| is_asked(account, own.get(account).copied()), &awarded, app)?;
+        rows.extend(limits.into_iter().map(Row::of_slurm));
     }
     if rows.iter().any(|row| row.used.is_none()) {
         note(
@@ -279,20 +274,23 @@ pub fn unknown_accounts(balances: &[Balance]) -> Option<String> {
     (!names.is_empty()).then(|| text::some_of(&names))
 }
 
-/// The rows for the accounts that have a limit in Slurm, and no award.
-fn slurms_limits(is_asked: impl Fn(&Name) -> bool, awards: &[Row], app: &App) -> Result<Vec<Row>> {
+/// Slurm's limits on the accounts that are not among the `awarded`.
+pub fn slurms_limits(
+    is_asked: impl Fn(&Name) -> bool,
+    awarded: &BTreeSet<&str>,
+    app: &App,
+) -> Result<Vec<SlurmLimit>> {
     // Many hosts have no sshare, and many sites no fair share. That matters only if it leaves no answer.
     let shares = slurm::shares().inspect_err(|error| {
-        if awards.is_empty() {
+        if awarded.is_empty() {
             note(format_args!("Slurm's own limits are unknown: {error}"));
         }
     });
     let viewer = app.backend.viewer()?;
-    let awarded = BTreeSet::from_iter(awards.iter().map(|row| &*row.account));
     let is_wanted = |AccountShare { account, is_callers, .. }: &&AccountShare| {
         is_asked(account)
             && (*is_callers || viewer.sees_budget_of(account))
             && !awarded.contains(&**account)
     };
-    Ok(shares.unwrap_or_default().iter().filter(is_wanted).flat_map(Row::of_slurm).collect())
+    Ok(shares.unwrap_or_default().iter().filter(is_wanted).flat_map(slurm::limits).collect())
 }

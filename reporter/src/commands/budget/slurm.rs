@@ -9,15 +9,29 @@ use gpuacct_billing::budget::Balance;
 use gpuacct_slurm::command::Command;
 use gpuacct_slurm::sshare::{self, AccountShare};
 use gpuacct_units::text;
+use gpuacct_view::budget::SlurmLimit;
 use rust_decimal::Decimal;
 use time::Date;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-pub const GPU_TRES: &str = "gres/gpu";
+const GPU_TRES: &str = "gres/gpu";
 
 /// Asks slurmctld, as the caller. sshare only reads.
 pub fn shares() -> Result<Vec<AccountShare>> {
     Ok(sshare::parse(&Command::new("sshare").args(sshare::ARGUMENTS).within(TIMEOUT).output()?))
+}
+
+/// An account's limits on GPUs and on the `billing` TRES.
+pub fn limits(share: &AccountShare) -> impl Iterator<Item = SlurmLimit> {
+    let hours = |minutes: u64| Decimal::from(minutes) / Decimal::from(60);
+    [GPU_TRES, "billing"].into_iter().filter_map(move |tres| {
+        Some(SlurmLimit {
+            account: share.account.to_string(),
+            is_of_billing: tres != GPU_TRES,
+            limit_hours: hours(share.limit_minutes(tres)?),
+            used_hours: share.used_minutes(tres).map(hours),
+        })
+    })
 }
 
 /// A shell script that lets each account use what is left of its current award, and no more.

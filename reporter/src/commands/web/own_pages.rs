@@ -11,6 +11,7 @@ use gpuacct_units::period::Window;
 
 use crate::app::App;
 use crate::args::filters::caller;
+use crate::commands::budget::slurms_limits;
 
 pub fn jobs(window: Window, links: Links, app: &App) -> Result<String> {
     let latest = |filter| -> Result<_> {
@@ -47,5 +48,7 @@ pub fn projects(window: Window, links: Links, app: &App) -> Result<String> {
         Viewer::User { accounts, .. } => used(Filter { accounts, ..of_period })?,
     };
     let balances = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?;
-    Ok(own::projects(window, &mine, &whole, &balances, &app.page_context(links))?)
+    let awarded = balances.iter().map(|balance| &*balance.award.account).collect();
+    let limits = slurms_limits(|_| true, &awarded, app)?;
+    Ok(own::projects(window, &mine, &whole, &balances, &limits, &app.page_context(links))?)
 }
