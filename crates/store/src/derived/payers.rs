@@ -28,9 +28,13 @@ const SAMPLE_RUNS: usize = 3;
 
 /// An account and a user.
 type Owner = [Option<String>; 2];
-/// The names for [`JobNames::of`], and the day on which the part of the month begins. The first
+/// The names for [`JobNames::of`].
+type Names = [Option<String>; 4];
+/// A run's cluster, job id and start.
+type RunKey = (String, u32, i64);
+/// A job's names, and the day on which the part of the month begins. The first
 /// part has none.
-type KindOfJob = ([Option<String>; 4], Option<Date>);
+type KindOfJob = (Names, Option<Date>);
 
 /// Who was billed for a closed month's usage.
 pub struct PaidMonth {
@@ -92,11 +96,8 @@ impl PaidMonth {
         Ok(by_kind)
     }
 
-    /// The names of a few runs of each kind, by their cluster, job id and start.
-    fn samples(
-        &self,
-        context: &Context,
-    ) -> Result<HashMap<(String, u32, i64), [Option<String>; 4]>> {
+    /// The names of a few runs of each kind.
+    fn samples(&self, context: &Context) -> Result<HashMap<RunKey, Names>> {
         let (db, scheme) = (context.db, context.scheme()?);
         let window = scheme.window(self.month);
         let accounts: Option<BTreeSet<_>> = self.split_owners().map(|it| it[0].clone()).collect();
