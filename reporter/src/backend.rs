@@ -46,7 +46,7 @@ pub struct Backend {
 
 enum Connection {
     Collector(Client),
-    File(ReadOnlyFile),
+    File(Box<ReadOnlyFile>),
 }
 
 impl Backend {
@@ -115,7 +115,7 @@ impl Backend {
                 }
                 (Connection::Collector(client), Some(greeting))
             }
-            Destination::File(path) => (Connection::File(ReadOnlyFile::new(path)), None),
+            Destination::File(path) => (Connection::File(ReadOnlyFile::new(path).into()), None),
         };
         Ok((self.connection.get_or_init(|| connection), greeting))
     }
