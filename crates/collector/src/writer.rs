@@ -199,17 +199,15 @@ impl WriteThread {
 mod tests {
     use gpuacct_protocol::change::Release;
     use gpuacct_record::JobFacts;
-    use gpuacct_units::period::Zone;
 
     use super::*;
 
     #[tokio::test]
     async fn ingest_goes_on_after_a_change_has_panicked() {
-        let site = Site { zone: Zone::UTC, ..Site::new(&Default::default()) };
         let store = Store::in_memory().unwrap();
         let (queue, thread) = WriteQueue::start_with(
             store,
-            LiveSettings::start(Default::default(), site, None),
+            LiveSettings::start(&Default::default(), None),
             |_, _, _| panic!("a bug"),
         );
 
