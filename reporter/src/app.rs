@@ -10,7 +10,7 @@ use gpuacct_view::pricing::Pricing;
 
 use crate::backend::Backend;
 use crate::direct_file;
-use crate::output::privacy::Privacy;
+use crate::names::{self, Mistakes};
 
 /// The parts that a command is given. A function that needs only one or two of them takes those.
 pub struct App {
@@ -18,6 +18,7 @@ pub struct App {
     pub backend: Backend,
     pub clock: Clock,
     pub pricing: Pricing,
+    pub mistakes: Mistakes,
     /// Whether `--db` named the file. It may then be a copy, or another site's.
     is_file_from_flag: bool,
 }
@@ -45,7 +46,7 @@ impl App {
     fn of(config: Config, backend: Backend, is_file_from_flag: bool) -> Self {
         let clock = Clock::start(config.zone());
         let pricing = Pricing::new(&config.billing);
-        Self { config, backend, clock, pricing, is_file_from_flag }
+        Self { config, backend, clock, pricing, mistakes: Mistakes::default(), is_file_from_flag }
     }
 
     /// Says that the site's database is a file which some of Slurm's GPU nodes never wrote to, if so.
@@ -54,13 +55,12 @@ impl App {
         is_sites_file.then(|| direct_file::missing_nodes(self.backend.file()))?
     }
 
-    /// The sentence with which a page says that it may be only part of the whole.
-    pub fn page_caveat(&self, privacy: Privacy) -> Option<String> {
-        privacy.sentence().or_else(|| Some(format!("{}.", self.missing_nodes()?.problem)))
-    }
-
-    /// What a page needs to know of the site.
+    /// What a page needs to know of the site. Call it once the page's questions have been asked.
     pub fn page_context(&self, links: Links) -> Context<'_> {
-        Context { clock: &self.clock, pricing: &self.pricing, rules: &self.config.findings, links }
+        let Self { clock, pricing, config, .. } = self;
+        let mut warnings = self.mistakes.typed.borrow().clone();
+        warnings.extend(self.missing_nodes().map(|missing| missing.problem));
+        let warnings_of_today = names::warnings_for_page(self);
+        Context { clock, pricing, rules: &config.findings, links, warnings, warnings_of_today }
     }
 }

@@ -1,7 +1,7 @@
 //! Where questions and changes go: to the collector if there is one, and else to the database file.
 
-use std::cell::{Cell, OnceCell};
-use std::collections::VecDeque;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use gpuacct_link::{Client, Greeting};
 use gpuacct_protocol::change::{Change, Done, RefreshDerived};
 use gpuacct_protocol::query::{
     Coordinates, Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Request,
-    Viewer, WhoAsks,
+    Topic, Viewer, WhoAsks,
 };
 use gpuacct_record::doctor::Fixable;
 use gpuacct_slurm::account_tree::{self, AccountTree};
@@ -42,6 +42,7 @@ pub struct Backend {
     connection: OnceCell<Connection>,
     /// Why [`Self::adopt_site_settings`] failed. The next request fails with it, without a second wait.
     failure: Cell<Option<anyhow::Error>>,
+    topics: RefCell<BTreeSet<Topic>>,
 }
 
 enum Connection {
@@ -58,6 +59,7 @@ impl Backend {
             destination: OnceCell::new(),
             connection: OnceCell::new(),
             failure: Cell::new(None),
+            topics: RefCell::default(),
         }
     }
 
@@ -155,7 +157,13 @@ impl Backend {
                 file.read(|store| store.answer(site, &Viewer::Everything, &request))?
             }
         };
+        self.topics.borrow_mut().extend(request.topics(&reply));
         Q::answer_in(reply).context("the reply does not match the question")
+    }
+
+    /// The site's names that the answers so far depend on.
+    pub fn topics(&self) -> BTreeSet<Topic> {
+        self.topics.borrow().clone()
     }
 
     /// The site, with slurmdbd's tree of accounts if the question needs that.

@@ -1,5 +1,6 @@
 //! The list of commands, the flags that they all share, and the dispatch to each command.
 
+use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,8 +15,8 @@ use crate::commands::{
     job_summary, jobs, mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run,
     send_database, serve, session_summary, setup, store_records, top, underused, web,
 };
-use crate::help;
 use crate::messages::note;
+use crate::{help, names};
 
 /// Per-job GPU accounting for Slurm
 #[derive(Parser)]
@@ -131,7 +132,10 @@ impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         let config_path = gpuacct_config::locate(self.config.as_deref());
         let config_path = config_path.as_deref();
-        let app = || Config::load(config_path).map(|config| App::new(config, self.db.clone()));
+        let load = || Config::load(config_path).map(|config| App::new(config, self.db.clone()));
+        let loaded = OnceCell::new();
+        let app = || load().map(|app| loaded.get_or_init(|| app));
+        let mut status = ExitCode::SUCCESS;
         let for_report = || {
             app().inspect(|app| {
                 if let Some(missing) = app.missing_nodes() {
@@ -140,8 +144,8 @@ impl Cli {
             })
         };
         match &self.command {
-            Command::Job(options) => return job::run(options, &for_report()?),
-            Command::Compare(options) => compare::run(options, &for_report()?)?,
+            Command::Job(options) => status = job::run(options, for_report()?)?,
+            Command::Compare(options) => compare::run(options, for_report()?)?,
             Command::Run(options) => return run::run(options, config_path),
             Command::Doctor(options) => return doctor::run(options, config_path, self.db.clone()),
             Command::Setup(options) => return setup::run(options, config_path, self.db.is_some()),
@@ -155,26 +159,29 @@ impl Cli {
             Command::Serve(options) => serve::run(options, config_path, self.db.as_deref())?,
             Command::MailProg(options) => mail_prog::run(options, config_path, self.db.clone())?,
             Command::Flush(options) => flush::run(options, config_path)?,
-            Command::Jobs(options) => jobs::run(options, &for_report()?)?,
-            Command::Report(options) => report::run(options, &for_report()?)?,
-            Command::Underused(options) => underused::run(options, &for_report()?)?,
-            Command::Chargeback(options) => chargeback::run(options, &for_report()?)?,
-            Command::Budget(options) => budget::run(options, &for_report()?)?,
-            Command::Credit(options) => credit::run(options, &app()?)?,
-            Command::Fleet(options) => fleet::run(options, &for_report()?)?,
-            Command::Nodes(options) => nodes::run(options, &app()?)?,
-            Command::Reclaim(options) => reclaim::run(options, &app()?)?,
-            Command::Top(options) => top::run(options, &for_report()?)?,
-            Command::Dashboard(options) => dashboard::run(options, &for_report()?)?,
-            Command::Web => web::run(app().map_err(Into::into))?,
-            Command::Notify(options) => notify::run(options, &app()?)?,
-            Command::Import(options) => import::run(options, &app()?)?,
-            Command::Reconcile(options) => reconcile::run(options, &app()?)?,
+            Command::Jobs(options) => jobs::run(options, for_report()?)?,
+            Command::Report(options) => report::run(options, for_report()?)?,
+            Command::Underused(options) => underused::run(options, for_report()?)?,
+            Command::Chargeback(options) => chargeback::run(options, for_report()?)?,
+            Command::Budget(options) => budget::run(options, for_report()?)?,
+            Command::Credit(options) => credit::run(options, app()?)?,
+            Command::Fleet(options) => fleet::run(options, for_report()?)?,
+            Command::Nodes(options) => nodes::run(options, app()?)?,
+            Command::Reclaim(options) => reclaim::run(options, app()?)?,
+            Command::Top(options) => top::run(options, for_report()?)?,
+            Command::Dashboard(options) => dashboard::run(options, for_report()?)?,
+            Command::Web => web::run(load().map_err(Into::into))?,
+            Command::Notify(options) => notify::run(options, app()?)?,
+            Command::Import(options) => import::run(options, app()?)?,
+            Command::Reconcile(options) => reconcile::run(options, app()?)?,
             Command::SendDatabase(options) => send_database::run(options, config_path)?,
-            Command::Db(command) => db::run(command, &app()?, config_path)?,
+            Command::Db(command) => db::run(command, app()?, config_path)?,
             Command::Manual { directory } => manual::write(Self::command(), directory)?,
         }
-        Ok(ExitCode::SUCCESS)
+        if let Some(app) = loaded.get() {
+            names::note_mistakes_behind_answers(app);
+        }
+        Ok(status)
     }
 }
 

@@ -14,6 +14,7 @@ mod commands;
 mod direct_file;
 mod help;
 mod messages;
+mod names;
 mod output;
 mod plugstack;
 

@@ -217,7 +217,7 @@ fn a_project_is_not_shown_the_budget_of_an_account_that_has_its_name() {
     // Both have a page, since the names differ in case.
     map(&site, "account,project\ncourse,Physics\n");
     assert_eq!(has_budget("physics"), 1);
-    site.sh("gpuacct budget").succeeds_saying("has the account phsyics;");
+    site.sh("gpuacct budget").succeeds_saying("names the account `phsyics`");
 }
 
 #[test]

@@ -40,6 +40,7 @@ mod manual;
 mod merge;
 mod messages;
 mod metrics;
+mod names;
 mod no_config;
 mod old_database;
 mod pages;

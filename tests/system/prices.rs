@@ -152,7 +152,7 @@ fn doctor_points_out_shadows_mig_under_a_free_qos_and_a_misspelt_class() {
     let found = found.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_says(&found, "line 7 shadows the one on line 4, for class extrnal, gpu_type h100");
     assert_says(&found, "line 6 is free for qos free, but MIG still pays the rate on line 5");
-    assert_says(&found, "no account has the class `extrnal`");
+    assert_says(&found, "the class `extrnal`, which no row of the mapping has");
 }
 
 #[test]

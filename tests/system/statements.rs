@@ -102,7 +102,8 @@ fn the_jobs_that_a_fault_ended_are_offered_until_they_are_refunded() {
     site.sh("gpuacct credit --job 1").fails(2, "--reason");
     site.sh("gpuacct credit --job 1 --reason x --amount 1").fails(2, "--amount");
     site.sh("gpuacct credit --job 1 --reason x -o nonsense").fails(2, "nonsense");
-    site.sh("gpuacct credit -A phisics --amount 1 --reason x").succeeds_saying("no job and no row");
+    site.sh("gpuacct credit -A phisics --amount 1 --reason x").fails(1, "did you mean");
+    site.sh("gpuacct credit -A phisics --amount 1 --reason x --force").ok();
     assert_eq!(
         column(&site.sh("gpuacct credit --list --json").json()["rows"], "amount"),
         json!(["3.33", "1.00"])

@@ -63,7 +63,7 @@ struct Granter<'a> {
     decimals: Decimals,
     in_force: HashMap<&'a Holder, &'a Allowance>,
     /// What each account has had of each allowance, by month.
-    used: HashMap<(Name, &'a Holder), BTreeMap<Month, Decimal>>,
+    used: HashMap<(Name, Holder), BTreeMap<Month, Decimal>>,
     month: Month,
     /// The first month of the fiscal year of `month`.
     year: Month,
@@ -112,12 +112,20 @@ impl<'a> Granter<'a> {
         unpaid: &mut ChargesByClass,
         grant: &mut Grant,
     ) {
-        let Allowance { holder, amount, line, .. } = allowance;
-        let used = self.used.entry((account.clone(), holder)).or_default();
+        let Allowance { holder, amount, classes, line, .. } = allowance;
         let since = if holder.per == Per::Year { self.year } else { self.month };
+        let had_by = |class: &Name| {
+            let other = Holder { class: Some(class.clone()), ..holder.clone() };
+            let used = self.used.get(&(account.clone(), other))?;
+            Some(used.range(since..).map(|(_, amount)| amount).sum::<Decimal>())
+        };
+        let other_classes = classes.iter().filter(|class| holder.class.as_ref() != Some(class));
+        let amount =
+            self.decimals.round(*amount) - other_classes.filter_map(had_by).sum::<Decimal>();
+        let used = self.used.entry((account.clone(), holder.clone())).or_default();
         for (class, unpaid) in unpaid {
             let had: Decimal = used.range(since..).map(|(_, amount)| amount).sum();
-            let part = (self.decimals.round(*amount) - had).min(*unpaid);
+            let part = (amount - had).min(*unpaid);
             if part > Decimal::ZERO && (holder.class.is_none() || holder.class == *class) {
                 *used.entry(self.month).or_default() += part;
                 *unpaid -= part;
@@ -357,7 +365,7 @@ mod tests {
 
     fn allowance(class: Option<&str>, amount: i64, per: Per) -> Allowance {
         let holder = Holder { account: None, class: class.map(Into::into), per };
-        Allowance { holder, from: None, amount: amount.into(), line: 1 }
+        Allowance { holder, from: None, amount: amount.into(), classes: [].into(), line: 1 }
     }
 
     /// What is granted from January on, to two accounts that each owe 10 a month in `class`.

@@ -39,8 +39,6 @@ pub struct Balance {
     pub pace_days: Decimal,
     /// The project that the mapping gives the account to, during the award.
     pub project: Option<String>,
-    /// No job and no row of the mapping has the account, so its name may be misspelt.
-    pub is_account_unknown: bool,
     /// slurmdbd has not said which accounts are below this one, so `used` may be too low.
     pub lacks_sub_accounts: bool,
     /// For an award of money, how much of its GPU time has known energy.
@@ -60,7 +58,6 @@ impl Balance {
             recent,
             pace_days,
             project: None,
-            is_account_unknown: false,
             lacks_sub_accounts: false,
             energy_coverage: Coverage::default(),
             unknown_shares: 0,

@@ -92,9 +92,9 @@ impl Classes {
         }
     }
 
-    /// Whether any row gives this class.
-    pub fn has(&self, class: &str) -> bool {
-        self.0.values().flatten().any(|row| row.class.is(class))
+    /// The class of each row that has one.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.values().flatten().map(|row| &*row.class).filter(|class| !class.is_empty())
     }
 
     /// The days on which a row of an account begins or ceases to apply.

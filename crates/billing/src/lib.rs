@@ -20,6 +20,7 @@ pub mod credit;
 pub mod currency;
 pub mod days;
 pub mod mapping;
+pub mod mentions;
 pub mod merge;
 pub mod other_cells;
 pub mod price;

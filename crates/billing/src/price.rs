@@ -1,6 +1,7 @@
 //! Rates, factors and allowances, as the config gives them, and exact amounts of money.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use gpuacct_units::name::Name;
 use rust_decimal::Decimal;
@@ -59,13 +60,15 @@ pub struct Holder {
     pub per: Per,
 }
 
-/// One `[[billing.allowance]]`.
+/// One `[[billing.allowance]]`, for one of the holders that it lists.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allowance {
     pub holder: Holder,
     /// It begins with the month of this day, and replaces an older one for the same holder.
     pub from: Option<Date>,
     pub amount: Decimal,
+    /// All the classes that it lists. An account with charges in several gets the amount only once.
+    pub classes: Arc<[Name]>,
     /// Where it is in the config file.
     pub line: usize,
 }
@@ -128,7 +131,12 @@ impl Rate {
     }
 
     pub fn selectors(&self) -> Selectors {
-        let names = Purchase {
+        self.purchase().selectors()
+    }
+
+    /// A purchase of a whole card that has the rate's names, and no others.
+    pub(crate) fn purchase(&self) -> Purchase<'_> {
+        Purchase {
             account: self.account.as_deref(),
             class: self.class.as_deref(),
             qos: self.qos.as_deref(),
@@ -136,8 +144,7 @@ impl Rate {
             cluster: self.cluster.as_deref(),
             gpu_type: self.gpu_type.as_deref(),
             is_mig: false,
-        };
-        names.selectors()
+        }
     }
 
     /// Whether it can apply to a MIG instance. The price of a whole card cannot, but a price on

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use gpuacct_units::known::Kind;
 use gpuacct_units::name::Name;
 
 /// What decides a price.
@@ -39,6 +40,13 @@ impl<'a> Purchase<'a> {
         [self.account, self.class, self.qos, self.partition, self.cluster, self.gpu_type]
     }
 
+    /// Each name that it has, with its kind.
+    pub(crate) fn known_names(self) -> impl Iterator<Item = (Kind, &'a str)> {
+        use Kind::*;
+        let kinds = [Account, Class, Qos, Partition, Cluster, GpuType];
+        kinds.into_iter().zip(self.names()).filter_map(|(kind, name)| Some((kind, name?)))
+    }
+
     /// The selectors that name all that is known about it.
     pub fn selectors(self) -> Selectors {
         Selectors::from_names(self.names())
@@ -72,6 +80,11 @@ impl Selectors {
             gpu_type: self.gpu_type.as_deref(),
             is_mig: false,
         }
+    }
+
+    /// Each name that is given, with its kind.
+    pub fn names(&self) -> impl Iterator<Item = (Kind, &str)> {
+        self.purchase().known_names()
     }
 
     pub fn shape(&self) -> Shape {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
+use std::sync::Arc;
 
 use gpuacct_billing::price::{Allowance, Factor, Holder, Per, Rate};
 use gpuacct_billing::selectors::Selectors;
 use gpuacct_slurm::tres;
-use gpuacct_units::name::Name;
+use gpuacct_units::name::{Name, Selector};
 use rust_decimal::Decimal;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -16,16 +17,21 @@ use toml::{Spanned, Value};
 /// The highest price. It keeps every product of a rate and a quantity within what `Decimal` can hold.
 const MAX_PRICE: i64 = 1_000_000_000;
 const MAX_FACTOR: i64 = 1_000;
+/// The most entries of one kind, where a table with lists counts once for each combination.
+const MAX_ENTRIES: usize = 50_000;
+/// Each entry has its own copy of these prices.
+const MAX_PRICED_TRES: usize = 16;
+const TOO_MANY: &str = "makes over 50,000 combinations of names in all; shorten the lists";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct RateTable {
-    account: Option<Name>,
-    class: Option<Name>,
-    qos: Option<Name>,
-    partition: Option<Name>,
-    cluster: Option<Name>,
-    gpu_type: Option<Name>,
+    account: Option<Selector>,
+    class: Option<Selector>,
+    qos: Option<Selector>,
+    partition: Option<Selector>,
+    cluster: Option<Selector>,
+    gpu_type: Option<Selector>,
     #[serde(deserialize_with = "day")]
     from: Option<Date>,
     #[serde(deserialize_with = "decimal")]
@@ -41,12 +47,12 @@ struct RateTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct FactorTable {
-    account: Option<Name>,
-    class: Option<Name>,
-    qos: Option<Name>,
-    partition: Option<Name>,
-    cluster: Option<Name>,
-    gpu_type: Option<Name>,
+    account: Option<Selector>,
+    class: Option<Selector>,
+    qos: Option<Selector>,
+    partition: Option<Selector>,
+    cluster: Option<Selector>,
+    gpu_type: Option<Selector>,
     #[serde(deserialize_with = "day")]
     from: Option<Date>,
     #[serde(deserialize_with = "decimal")]
@@ -56,8 +62,8 @@ struct FactorTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct AllowanceTable {
-    account: Option<Name>,
-    class: Option<Name>,
+    account: Option<Selector>,
+    class: Option<Selector>,
     #[serde(deserialize_with = "day")]
     from: Option<Date>,
     #[serde(deserialize_with = "decimal")]
@@ -65,76 +71,99 @@ struct AllowanceTable {
     per: Option<Per>,
 }
 
-/// Reads an array of tables. `convert` gets each with its byte offset, and no two results may have
-/// the same `key`.
+/// Reads an array of tables. `convert` gets each with its byte offset, and makes an entry for each
+/// combination of its names. No two entries may have the same `key`.
 fn tables<'de, D: Deserializer<'de>, Table: Deserialize<'de>, T, Key: Eq + Hash>(
     input: D,
     noun: &str,
-    convert: fn(Table, usize) -> Result<T, &'static str>,
+    convert: fn(Table, usize) -> Result<Vec<T>, &'static str>,
     key: fn(&T) -> Key,
 ) -> Result<Vec<T>, D::Error> {
-    let mut keys = HashSet::new();
-    let read = |(number, table): (usize, Spanned<Table>)| {
+    let (mut keys, mut all) = (HashSet::new(), Vec::new());
+    for (number, table) in (1..).zip(Vec::<Spanned<Table>>::deserialize(input)?) {
         let refuse = |why| D::Error::custom(format!("{noun} number {number} {why}"));
         let offset = table.span().start;
-        let entry = convert(table.into_inner(), offset).map_err(refuse)?;
-        if !keys.insert(key(&entry)) {
+        let entries = convert(table.into_inner(), offset).map_err(refuse)?;
+        if !entries.iter().all(|entry| keys.insert(key(entry))) {
             return Err(refuse("repeats an earlier one for the same date; remove one of them"));
+        } else if keys.len() > MAX_ENTRIES {
+            return Err(refuse(TOO_MANY));
         }
-        Ok(entry)
+        all.extend(entries);
+    }
+    Ok(all)
+}
+
+/// Every way to take one name from each list. The lists go from the strongest selector to the weakest.
+fn combinations(lists: [Option<Selector>; 6]) -> Result<Vec<Selectors>, &'static str> {
+    let lists = lists.each_ref().map(Selector::choices);
+    let count = lists.iter().try_fold(1usize, |count, list| count.checked_mul(list.len()));
+    let combination = |mut number: usize| {
+        let [account, class, qos, partition, cluster, gpu_type] = lists.each_ref().map(|list| {
+            let name = list[number % list.len()].clone();
+            number /= list.len();
+            name
+        });
+        Selectors { account, class, qos, partition, cluster, gpu_type }
     };
-    (1..).zip(Vec::deserialize(input)?).map(read).collect()
+    Ok((0..count.filter(|&count| count <= MAX_ENTRIES).ok_or(TOO_MANY)?).map(combination).collect())
 }
 
 pub fn rates<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rate>, D::Error> {
     let convert = |table: RateTable, line| {
+        let RateTable { account, class, qos, partition, cluster, gpu_type, from, .. } = table;
         let any_price = table.per_gpu_hour.or(table.per_kwh).or(table.per_billing_hour);
         if any_price.is_none() && table.per_tres_hour.is_empty() {
             return Err(
                 "has no price; give per_gpu_hour, per_kwh, per_billing_hour or per_tres_hour",
             );
+        } else if table.per_tres_hour.len() > MAX_PRICED_TRES {
+            return Err("has prices for over 16 TRES; remove some");
         }
-        Ok(Rate {
-            account: table.account,
-            class: table.class,
-            qos: table.qos,
-            partition: table.partition,
-            cluster: table.cluster,
-            gpu_type: table.gpu_type,
-            from: table.from,
+        let mut per_tres_hour = table.per_tres_hour;
+        per_tres_hour.retain(|_, price| !price.is_zero());
+        let rate = |Selectors { account, class, qos, partition, cluster, gpu_type }| Rate {
+            account,
+            class,
+            qos,
+            partition,
+            cluster,
+            gpu_type,
+            from,
             per_gpu_hour: table.per_gpu_hour.unwrap_or_default(),
             per_kwh: table.per_kwh.unwrap_or_default(),
             per_billing_hour: table.per_billing_hour.unwrap_or_default(),
-            per_tres_hour: table.per_tres_hour.into_iter().filter(|it| !it.1.is_zero()).collect(),
+            per_tres_hour: per_tres_hour.clone(),
             line,
-        })
+        };
+        let selected = combinations([account, class, qos, partition, cluster, gpu_type])?;
+        Ok(selected.into_iter().map(rate).collect())
     };
     tables(input, "rate", convert, |rate| (rate.selectors(), rate.from))
 }
 
 pub fn factors<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Factor>, D::Error> {
     let convert = |table: FactorTable, line| {
-        let factor = table.factor.filter(|factor| *factor <= MAX_FACTOR.into());
-        let selectors = Selectors {
-            account: table.account,
-            class: table.class,
-            qos: table.qos,
-            partition: table.partition,
-            cluster: table.cluster,
-            gpu_type: table.gpu_type,
-        };
+        let FactorTable { account, class, qos, partition, cluster, gpu_type, from, factor } = table;
+        let factor = factor.filter(|factor| *factor <= MAX_FACTOR.into());
         let factor = factor.ok_or("needs a `factor` from 0 to 1000, such as \"0.5\"")?;
-        Ok(Factor { selectors, from: table.from, factor, line })
+        let selected = combinations([account, class, qos, partition, cluster, gpu_type])?;
+        Ok(selected.into_iter().map(|selectors| Factor { selectors, from, factor, line }).collect())
     };
     tables(input, "factor", convert, |factor| (factor.selectors.clone(), factor.from))
 }
 
 pub fn allowances<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Allowance>, D::Error> {
-    let convert = |table: AllowanceTable, line| {
-        let per = table.per.ok_or("needs `per`, which is \"month\" or \"year\"")?;
-        let holder = Holder { account: table.account, class: table.class, per };
-        let amount = table.amount.ok_or("needs an `amount`")?;
-        Ok(Allowance { holder, from: table.from, amount, line })
+    let convert = |AllowanceTable { account, class, from, amount, per }, line| {
+        let per = per.ok_or("needs `per`, which is \"month\" or \"year\"")?;
+        let amount = amount.ok_or("needs an `amount`")?;
+        let classes = Arc::from_iter(Selector::choices(&class).into_iter().flatten());
+        let allowance = |Selectors { account, class, .. }| {
+            let holder = Holder { account, class, per };
+            Allowance { holder, from, amount, classes: Arc::clone(&classes), line }
+        };
+        let selected = combinations([account, class, None, None, None, None])?;
+        Ok(selected.into_iter().map(allowance).collect())
     };
     tables(input, "allowance", convert, |allowance| (allowance.holder.clone(), allowance.from))
 }

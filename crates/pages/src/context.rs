@@ -12,9 +12,27 @@ pub struct Context<'a> {
     pub pricing: &'a Pricing,
     pub rules: &'a Rules,
     pub links: Links,
+    /// Why the whole page may be wrong.
+    pub warnings: Vec<String>,
+    /// The same for today's prices and payers, on which a closed month does not depend.
+    pub warnings_of_today: Vec<String>,
 }
 
-/// The time at which a page is made, for its footer.
-pub fn made(clock: &Clock) -> String {
-    format!("{} ({})", clock::to_the_minute(clock.now_ms, &clock.zone), clock.zone.name())
+/// What stands around the body of every page.
+pub struct Frame {
+    pub warnings: Vec<String>,
+    /// The time at which the page is made, for its footer.
+    pub made: String,
+}
+
+impl Frame {
+    pub fn new(context: &Context) -> Self {
+        let warnings = [&context.warnings[..], &context.warnings_of_today].concat();
+        Self::with_warnings(warnings, context.clock)
+    }
+
+    pub fn with_warnings(warnings: Vec<String>, clock: &Clock) -> Self {
+        let time = clock::to_the_minute(clock.now_ms, &clock.zone);
+        Self { warnings, made: format!("{time} ({})", clock.zone.name()) }
+    }
 }

@@ -9,7 +9,7 @@ use gpuacct_view::budget::SlurmLimit;
 use gpuacct_view::scope::Clipped;
 use gpuacct_view::{Field, budget, common_fields, findings};
 
-use crate::context::{Context, made};
+use crate::context::{Context, Frame};
 use crate::html::table::HtmlTable;
 use crate::html::words;
 use crate::links::Links;
@@ -37,7 +37,7 @@ const ACCOUNT_COLUMNS: [&str; 7] =
 struct Page<'a> {
     title: &'a str,
     about: String,
-    made: String,
+    frame: Frame,
     links: &'a Links,
     sections: Vec<Section>,
     /// The words and the address of a link at the end.
@@ -51,14 +51,14 @@ struct Section {
 }
 
 impl<'a> Page<'a> {
-    fn new(title: &'a str, about: String, clock: &Clock, links: &'a Links) -> Self {
-        Self { title, about, made: made(clock), links, sections: vec![], onward: None }
+    fn new(title: &'a str, about: String, frame: Frame, links: &'a Links) -> Self {
+        Self { title, about, frame, links, sections: vec![], onward: None }
     }
 }
 
 /// A page with only a heading and a sentence, as for an error.
 pub fn message(title: &str, sentence: String, clock: &Clock, links: &Links) -> Result<String> {
-    Page::new(title, sentence, clock, links).render()
+    Page::new(title, sentence, Frame::with_warnings(vec![], clock), links).render()
 }
 
 fn period_in_words(period: Window, clock: &Clock) -> String {
@@ -76,7 +76,7 @@ pub fn jobs(
     context: &Context,
 ) -> Result<String> {
     let about = format!("The GPU jobs of {user}, {}.", period_in_words(period, context.clock));
-    let mut page = Page::new("My jobs", about, context.clock, &context.links);
+    let mut page = Page::new("My jobs", about, Frame::new(context), &context.links);
     for (heading, rows, window, if_none) in [
         ("Running now", running, Window::ALL_TIME, "No GPU job of yours is running."),
         ("Recent jobs", recent, period, "You ran no GPU job in this period."),
@@ -129,7 +129,7 @@ pub fn projects(
         "GPU use {}, and the awards as they stand now.",
         period_in_words(period, context.clock)
     );
-    let mut page = Page::new("My projects", about, context.clock, &context.links);
+    let mut page = Page::new("My projects", about, Frame::new(context), &context.links);
     let today = context.clock.today();
     let (current, ended): (Vec<_>, Vec<_>) =
         balances.iter().partition(|it| it.award.until >= today);

@@ -19,7 +19,7 @@ use gpuacct_view::pricing::Pricing;
 use gpuacct_view::{budget, numbers, prices, scope};
 use rust_decimal::Decimal;
 
-use crate::context::{Context, made};
+use crate::context::{Context, Frame};
 use crate::html::parts::Figure;
 use crate::links::Links;
 
@@ -58,7 +58,7 @@ pub struct Contents {
 #[template(path = "statement.html")]
 struct StatementPage<'a> {
     title: String,
-    made: String,
+    frame: Frame,
     links: Links,
     pages: &'a Pages,
     projects: &'a [ProjectPage],
@@ -70,6 +70,7 @@ pub struct Pages {
     provider: String,
     /// What the reader must know before trusting the total.
     warnings: Vec<String>,
+    has_open_months: bool,
     pub projects: Vec<ProjectPage>,
 }
 
@@ -353,13 +354,18 @@ impl Pages {
         if contents.has_unpriced_usage {
             warnings.push("Some usage has no price, and is not in the amounts.".into());
         }
-        Self { period: contents.period, provider: contents.provider, warnings, projects }
+        let Contents { period, provider, has_open_months, .. } = contents;
+        Self { period, provider, warnings, has_open_months, projects }
     }
 
     /// The page of some of the projects.
     pub fn render(&self, projects: &[ProjectPage], context: &Context) -> Result<String> {
         let title = format!("GPU statement for {}", self.period);
         let links = context.links.clone();
-        StatementPage { title, made: made(context.clock), links, pages: self, projects }.render()
+        let frame = match self.has_open_months {
+            true => Frame::new(context),
+            false => Frame::with_warnings(context.warnings.clone(), context.clock),
+        };
+        StatementPage { title, frame, links, pages: self, projects }.render()
     }
 }

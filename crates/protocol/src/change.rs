@@ -58,7 +58,7 @@ changes! {
     UndoImport -> Option<Undone>;
     Prune -> Pruned;
     CloseMonth -> Done;
-    NewCredit -> Box<AddedCredit>;
+    NewCredit -> Box<Credit>;
     Reclaim -> ();
     Outages -> ();
     Repair -> ();
@@ -238,14 +238,6 @@ pub enum CreditFor {
     Account { account: String, amount: Decimal },
     /// The opposite of the credit with this number.
     Reversal(u64),
-}
-
-/// The outcome of [`NewCredit`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AddedCredit {
-    pub credit: Credit,
-    /// No job and no row of the mapping has its account, so the name may be misspelt.
-    pub is_account_unknown: bool,
 }
 
 /// Stores a warning, an excuse or a cancellation.

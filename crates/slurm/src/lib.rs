@@ -18,6 +18,7 @@ pub mod hostlist;
 pub mod job_id;
 pub mod job_log;
 pub mod lookup;
+pub mod names;
 pub mod node_lines;
 pub mod node_size;
 pub mod plugin_arguments;

@@ -2,9 +2,10 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gpuacct_analysis::findings::Rules;
 use gpuacct_record::{Device, Tres};
+use gpuacct_units::known::Kind;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 use rusqlite::{
@@ -61,6 +62,8 @@ pub struct Db<'a> {
     stale: RefCell<Vec<StaleSpan>>,
     pub names: NameCache,
     pub allocations: RefCell<Allocations>,
+    /// The labels that it has put among the known names.
+    pub noted_names: RefCell<HashSet<(Kind, i64)>>,
     /// Where `names` goes back to after a commit. The ids that a transaction handed out are void
     /// if it is rolled back, so that leaves the cache there empty.
     lasting_names: Option<&'a mut NameCache>,
@@ -89,6 +92,7 @@ impl<'a> Db<'a> {
             transaction,
             stale: RefCell::default(),
             allocations: RefCell::default(),
+            noted_names: RefCell::default(),
             names: lasting_names.as_deref_mut().map(std::mem::take).unwrap_or_default(),
             lasting_names,
             rules: OnceCell::new(),

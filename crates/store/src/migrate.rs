@@ -9,7 +9,7 @@ use crate::connect::{beside, connect_for_reading, switch_to_wal};
 use crate::db::{Db, NameCache};
 use crate::error::{Error, Result};
 use crate::ingest::rederive_shares;
-use crate::tables::{statement_lines, statements};
+use crate::tables::{known_names, statement_lines, statements};
 
 /// Marks a SQLite file as ours. It spells "GPUA".
 pub const APP_ID: u32 = 0x4750_5541;
@@ -32,6 +32,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/015_payers.sql"),
     include_str!("../../../sql/016_tres.sql"),
     include_str!("../../../sql/017_coverage.sql"),
+    include_str!("../../../sql/018_known_names.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 
@@ -121,6 +122,9 @@ fn migrate(db: Db, old: u32) -> Result<()> {
     }
     if old < 17 {
         statement_lines::derive_all(&db)?;
+    }
+    if old < 18 {
+        known_names::rebuild(&db)?;
     }
     db.run_script(&format!("PRAGMA user_version = {CURRENT}"))?;
     Ok(db.commit()?)

@@ -9,6 +9,7 @@ use gpuacct_billing::mapping::Mapping;
 use gpuacct_billing::scheme::Scheme;
 use gpuacct_config::{Billing, Config};
 use gpuacct_slurm::account_tree::AccountTree;
+use gpuacct_slurm::names::Directory;
 use gpuacct_units::period::Zone;
 
 use crate::error::{Error, Result};
@@ -21,6 +22,8 @@ pub struct Site {
     pub rules: Rules,
     /// Only budgets need it, so it is filled in for that question alone.
     pub accounts: Arc<AccountTree>,
+    /// It is asked only about names that no stored job has.
+    pub slurm_names: Directory,
 }
 
 impl Site {
@@ -30,6 +33,7 @@ impl Site {
             billing: config.billing.clone(),
             rules: config.findings.clone(),
             accounts: Arc::default(),
+            slurm_names: Directory::default(),
         }
     }
 

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod coverage;
 pub mod decode;
 pub mod duration;
+pub mod known;
 pub mod millis;
 pub mod name;
 pub mod period;

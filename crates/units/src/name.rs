@@ -1,5 +1,6 @@
 //! Names in which case does not count, such as those of accounts, partitions and clusters.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Deref;
 
@@ -66,6 +67,43 @@ impl fmt::Debug for Name {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
+    }
+}
+
+/// The names that an entry of the config selects: one, a list, or several with commas as in Slurm's
+/// own files. It is never empty.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "OneOrSeveral")]
+pub struct Selector(BTreeSet<Name>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write a name in quotes, or a list of names")]
+enum OneOrSeveral {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl TryFrom<OneOrSeveral> for Selector {
+    type Error = &'static str;
+
+    fn try_from(written: OneOrSeveral) -> Result<Self, Self::Error> {
+        let items = match written {
+            OneOrSeveral::One(item) => vec![item],
+            OneOrSeveral::Several(items) => items,
+        };
+        let names = items.iter().flat_map(|item| item.split(','));
+        let names = BTreeSet::from_iter(names.map(|name| Name::new(name.trim())));
+        if names.is_empty() || names.contains(&Name::default()) {
+            return Err(r#"a name is missing; write one, or a list such as ["gpu", "debug"]"#);
+        }
+        Ok(Self(names))
+    }
+}
+
+impl Selector {
+    /// Each name of a selector. Without one there is a single none, which stands for any name.
+    pub fn choices(selector: &Option<Self>) -> Vec<Option<Name>> {
+        selector.as_ref().map_or(vec![None], |it| it.0.iter().cloned().map(Some).collect())
     }
 }
 

@@ -69,15 +69,6 @@ fn words_and_commands(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
     Box::new(line.split_inclusive(ends_word).map(Word::from))
 }
 
-/// The known name that `typed` is most likely a slip for, if any is near. Case does not count.
-pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    let most_slips = typed.chars().count().div_ceil(3);
-    let with_slips = |name: &'a str| (strsim::osa_distance(&typed, &name.to_lowercase()), name);
-    let (slips, name) = known.into_iter().map(with_slips).min()?;
-    (slips <= most_slips).then_some(name)
-}
-
 /// `[D-]HH:MM:SS`, as Slurm writes it.
 pub fn duration(seconds: f64) -> String {
     let total = seconds.round() as u64;

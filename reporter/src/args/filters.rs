@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{Arg, Args};
-use gpuacct_protocol::query::{Filter, Person, Viewer};
+use gpuacct_protocol::query::{Filter, Person, TypedName, Viewer};
 use gpuacct_slurm::hostlist;
 use gpuacct_units::clock::DAY_MS;
 use gpuacct_units::period::Window;
@@ -12,6 +12,7 @@ use super::period::PeriodArgs;
 use crate::app::App;
 use crate::backend::Backend;
 use crate::messages::UsageError;
+use crate::names;
 
 /// Corrects the help of `-u`, for a command that uses [`FilterArgs::of_everyone`].
 pub fn everyone_by_default(flag: Arg) -> Arg {
@@ -72,8 +73,15 @@ impl ClusterArgs {
         (!self.clusters.is_empty()).then(|| self.clusters.join(","))
     }
 
-    /// The chosen clusters. An empty list means all of them.
-    pub fn names(&self) -> Vec<String> {
+    /// The chosen clusters. An empty list means all of them. It notes each that matches nothing.
+    pub fn names(&self, app: &App) -> Result<Vec<String>> {
+        let filter = Filter { clusters: self.unchecked_names(), ..Filter::default() };
+        names::note_typed(TypedName::in_filter(&filter), filter.window, app)?;
+        Ok(filter.clusters)
+    }
+
+    /// The same, where something else checks them.
+    pub fn unchecked_names(&self) -> Vec<String> {
         let is_all = matches!(&self.clusters[..], [only] if only.eq_ignore_ascii_case("all"));
         if is_all { vec![] } else { self.clusters.clone() }
     }
@@ -95,34 +103,35 @@ impl FilterArgs {
     pub fn since_midnight(&self, period: &PeriodArgs, app: &App) -> Result<Filter> {
         let today_ms = app.clock.zone.day_window(app.clock.now_ms).start_ms;
         let default_start_ms = if self.jobs.is_empty() { today_ms } else { 0 };
-        self.of_caller(period.window(default_start_ms, app)?, &app.backend)
+        self.of_caller(period.window(default_start_ms, app)?, app)
     }
 
     /// The filter of a view of the cards. By default it covers 30 days, and everyone's jobs.
     pub fn of_fleet(&self, period: &PeriodArgs, app: &App) -> Result<Filter> {
         let start_ms = app.clock.zone.day_window(app.clock.now_ms - 30 * DAY_MS).start_ms;
-        self.of_everyone(period.window(start_ms, app)?)
+        self.of_everyone(period.window(start_ms, app)?, app)
     }
 
     /// The filter over `window`, for only the caller's jobs unless the flags ask for others'. A
     /// coordinator asks for others' by naming only their own accounts or projects.
-    pub fn of_caller(&self, window: Window, backend: &Backend) -> Result<Filter> {
-        let filter = self.of_everyone(window)?;
+    pub fn of_caller(&self, window: Window, app: &App) -> Result<Filter> {
+        let filter = self.of_everyone(window, app)?;
         let names_others = self.allusers || !self.user.is_empty() || !self.jobs.is_empty();
-        if names_others || uzers::get_current_uid() == 0 || is_coordinated(&filter, backend)? {
+        if names_others || uzers::get_current_uid() == 0 || is_coordinated(&filter, &app.backend)? {
             return Ok(filter);
         }
         Ok(Filter { owner: Some(caller()), ..filter })
     }
 
-    /// The filter over `window`, for everyone's jobs unless `-u` is given.
-    pub fn of_everyone(&self, window: Window) -> Result<Filter> {
+    /// The filter over `window`, for everyone's jobs unless `-u` is given. It notes each name that
+    /// matches nothing.
+    pub fn of_everyone(&self, window: Window, app: &App) -> Result<Filter> {
         let nodes = hostlist::expand(self.nodelist.as_deref().unwrap_or(""))
             .map_err(|error| UsageError(format!("-N is not a list of nodes: {error}")))?;
         // As in sacct, RUNNING with -E means "was running then". Every run in the window was.
         let has_end = window.end_ms < Window::ALL_TIME.end_ms;
         let allows_any_state = has_end && self.state.iter().any(|state| state == "RUNNING");
-        Ok(Filter {
+        let filter = Filter {
             window,
             owner: None,
             users: self.user.clone(),
@@ -130,12 +139,14 @@ impl FilterArgs {
             projects: self.project.clone(),
             partitions: self.partition.clone(),
             qos: self.qos.clone(),
-            clusters: self.clusters.names(),
+            clusters: self.clusters.unchecked_names(),
             states: if allows_any_state { vec![] } else { self.state.clone() },
             nodes,
             job_ids: job_ids::distinct(&self.jobs),
             names: self.name.clone(),
-        })
+        };
+        names::note_typed(TypedName::in_filter(&filter), window, app)?;
+        Ok(filter)
     }
 }
 

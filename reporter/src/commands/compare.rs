@@ -87,7 +87,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
 fn look_up(options: &Options, app: &App) -> Result<Vec<RunDetail>> {
     let ids = job_ids::distinct(&options.ids);
-    let clusters = options.clusters.names();
+    let clusters = options.clusters.names(app)?;
     let named = Named::look_up(&ids, &clusters, &app.backend)?;
     let missing: Vec<_> =
         ids.iter().zip(&named).filter_map(|(id, named)| named.is_none().then_some(*id)).collect();

@@ -70,7 +70,7 @@ pub fn html(filter: &Filter, links: Links, app: &App) -> Result<String> {
 fn fetch(filter: &Filter, app: &App) -> Result<Contents> {
     let App { backend, clock, config, pricing, .. } = app;
     let privacy = if filter.nodes.is_empty() { Privacy::of } else { Privacy::of_cards };
-    let partial = app.page_caveat(privacy(filter, backend)?);
+    let partial = privacy(filter, backend)?.sentence();
     let names_people =
         [&filter.accounts, &filter.projects, &filter.users].iter().any(|names| !names.is_empty())
             || filter.owner.is_some();

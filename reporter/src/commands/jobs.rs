@@ -60,7 +60,7 @@ const IN_TABLE: [&str; 11] = [
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let flags = options.filter.with_jobs(&options.ids);
     let filter = match options.last {
-        Some(_) => flags.of_caller(options.period.window(0, app)?, &app.backend)?,
+        Some(_) => flags.of_caller(options.period.window(0, app)?, app)?,
         None => flags.since_midnight(&options.period, app)?,
     };
     let only = (!options.finding.is_empty())

@@ -85,7 +85,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let status =
         sacct.wait().context("the window is reconciled only in part; try a shorter one")?;
     let clusters = match options.clusters.as_typed() {
-        Some(_) => options.clusters.names(),
+        Some(_) => options.clusters.unchecked_names(),
         None => Vec::from_iter(gpuacct_slurm::conf::cluster_name(None)),
     };
     let filter = Filter { window, clusters, ..Filter::default() };

@@ -165,8 +165,7 @@ fn count_gpus(rows: &[GpuRow], whose: &str) -> String {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let filter =
-        options.filter.with_jobs(&options.ids).of_caller(Window::ALL_TIME, &app.backend)?;
+    let filter = options.filter.with_jobs(&options.ids).of_caller(Window::ALL_TIME, app)?;
     let fields = row_fields(&app.pricing);
     let open = || options.output.open(TableSpec::new(&fields, &IN_TABLE, &app.clock.zone));
     let sorted = || {

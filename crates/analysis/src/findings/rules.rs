@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::id::Id;
 use gpuacct_units::duration::HumanDuration;
+use gpuacct_units::known::{Kind, Mention};
 use gpuacct_units::name::Name;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +115,20 @@ impl Exempt {
             || lists(&self.accounts, job.account.as_deref())
             || lists(&self.partitions, job.partition.as_deref())
             || lists(&self.qos, job.qos.as_deref())
+    }
+
+    /// Each of its names, as written in `table`.
+    pub fn mentions<'a>(&'a self, table: &'a str) -> impl Iterator<Item = Mention<'a>> {
+        let lists = [
+            (Kind::User, &self.users),
+            (Kind::Account, &self.accounts),
+            (Kind::Partition, &self.partitions),
+            (Kind::Qos, &self.qos),
+        ];
+        let of_list = move |(kind, names): (Kind, &'a Vec<String>)| {
+            names.iter().map(move |name| Mention::new(kind, name, table))
+        };
+        lists.into_iter().flat_map(of_list)
     }
 
     pub fn has_user(&self, name: &str, uid: Option<u32>) -> bool {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_units::duration::HumanDuration;
-use gpuacct_units::name::Name;
+use gpuacct_units::name::{Name, Selector};
 use serde::Deserialize;
 
 use super::excuse;
@@ -23,28 +23,13 @@ impl TryFrom<String> for Never {
     }
 }
 
-/// The partitions or the QOS that a limit is for.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(untagged, expecting = "write a name in quotes, or a list of names")]
-enum Selector {
-    One(String),
-    Several(Vec<String>),
-}
-
 /// What stands for every partition, or every QOS.
 const ANY: &str = "";
 
 /// The names of a selector in lower case, or [`ANY`] if there is no selector.
-fn selected(selector: &Option<Selector>) -> Result<Vec<String>, String> {
-    let names = match selector {
-        None => return Ok(vec![ANY.into()]),
-        Some(Selector::One(name)) => std::slice::from_ref(name),
-        Some(Selector::Several(names)) => names,
-    };
-    if names.is_empty() || names.iter().any(|name| name.is_empty() || name.contains([',', ' '])) {
-        return Err(r#"a limit takes one name, or a list such as ["gpu", "debug"]"#.into());
-    }
-    Ok(names.iter().map(|name| Name::new(name).into()).collect())
+fn selected(selector: &Option<Selector>) -> Vec<String> {
+    let names = Selector::choices(selector).into_iter();
+    names.map(|name| name.map_or(ANY.into(), Into::into)).collect()
 }
 
 /// One `[[reclaim.limit]]`. What it leaves out is as in a wider one, or under `[reclaim]`.
@@ -119,8 +104,8 @@ impl TryFrom<PolicyTable> for Policy {
         let mut keys = BTreeMap::<String, BTreeMap<String, Keys>>::new();
         for limit in &table.overrides {
             let Override { warn_after, cancel_after, max_excuse, .. } = *limit;
-            let partitions = selected(&limit.partition)?;
-            for qos in selected(&limit.qos)? {
+            let partitions = selected(&limit.partition);
+            for qos in selected(&limit.qos) {
                 let of_qos = keys.entry(qos).or_default();
                 for partition in &partitions {
                     let earlier = of_qos.entry(partition.clone()).or_default();

@@ -21,7 +21,7 @@ use self::consumers::CauseBar;
 pub use self::contents::{CONSUMERS, Contents};
 use self::remarks::RemarkBox;
 use self::summary::Answer;
-use crate::context::{Context, made};
+use crate::context::{Context, Frame};
 use crate::html::chart::Chart;
 use crate::html::parts::{Figure, TitledTable};
 use crate::links::Links;
@@ -33,7 +33,7 @@ const MAX_LARGE_TILES: usize = 32;
 #[template(path = "dashboard.html")]
 struct DashboardPage {
     title: String,
-    made: String,
+    frame: Frame,
     links: Links,
     scope: String,
     partial: Option<String>,
@@ -71,7 +71,7 @@ pub fn render(
     consumers.extend(jobs::tables(filter.window, contents, context));
     let page = DashboardPage {
         title: title.into(),
-        made: made(context.clock),
+        frame: Frame::new(context),
         links: context.links.clone(),
         scope: summary::scope(filter, contents, context.clock),
         partial: contents.partial.clone(),

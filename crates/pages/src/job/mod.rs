@@ -17,7 +17,7 @@ pub use self::array::Array;
 use self::array::ArraySection;
 pub use self::most_idle::MostIdle;
 use self::run::RunSection;
-use crate::context::{Context, made};
+use crate::context::{Context, Frame};
 use crate::html::table::HtmlTable;
 use crate::links::Links;
 
@@ -28,7 +28,7 @@ const MAX_RUNS: usize = 4;
 #[template(path = "job.html")]
 struct JobPage {
     title: String,
-    made: String,
+    frame: Frame,
     links: Links,
     arrays: Vec<ArraySection>,
     /// A table of the runs that are in no array, if there are too many to show each in full.
@@ -56,6 +56,6 @@ pub fn render(
         ([], _) => text::count(kept.count, "run"),
         _ => text::count(arrays.len() + kept.count, "job"),
     };
-    let made = made(context.clock);
-    JobPage { title, made, links: context.links.clone(), arrays, all_runs, runs }.render()
+    let frame = Frame::new(context);
+    JobPage { title, frame, links: context.links.clone(), arrays, all_runs, runs }.render()
 }

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::filter::Viewer;
 use super::group::Groups;
 use super::jobs::*;
+use super::names::{UnknownName, UnknownNames};
 use super::sums::*;
 use super::upkeep::*;
 use crate::change::Undone;
@@ -107,6 +108,7 @@ questions! {
     Anyone: Projects -> Vec<Project>;
     Anyone: Coordinates -> bool;
     Anyone: WhoAsks -> Viewer;
+    Anyone: UnknownNames -> Vec<UnknownName>;
     Admins: RequireAdmin -> ();
     Admins: Closings -> Vec<ClosedMonth>;
     Admins: CloseReview -> Option<Review>;

@@ -151,6 +151,8 @@ pub struct Review {
     pub currency: Option<String>,
     /// What looks wrong, each with its fix. Only a forced close goes ahead despite any.
     pub doubts: Vec<String>,
+    /// What is worth a look, but stops no close.
+    pub remarks: Vec<String>,
 }
 
 impl Review {

@@ -101,10 +101,6 @@ pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
         let payer = mapping.own_payer(account, balance.award.cluster.as_deref(), day);
         balance.project = payer.and_then(|payer| payer.project);
         balance.lacks_sub_accounts = site.accounts.is_unknown;
-        balance.is_account_unknown = !mapping.knows(account)
-            && !site.accounts.has(account)
-            && balance.used.is_none_or(|used| used.is_zero())
-            && db.find_spellings(Attribute::Account, account)?.is_empty();
     }
     Ok(balances)
 }

@@ -7,7 +7,7 @@ use super::reply_size::ReplySize;
 use super::{budgets, check, fleet, groups, jobs, lists, statement, upkeep, waste};
 use crate::db::Db;
 use crate::derived::context::Context;
-use crate::derived::{close_review, unknown_shares};
+use crate::derived::{close_review, names, unknown_shares};
 use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::site::Site;
@@ -116,6 +116,7 @@ fn dispatch(
         }
         Request::Credits(_) => Reply::Credits(credits::all(db)?),
         Request::WhoAsks(_) => Reply::WhoAsks(context.viewer.clone()),
+        Request::UnknownNames(question) => Reply::UnknownNames(names::unknown(context, question)?),
         Request::ClusterNames(_) => Reply::ClusterNames(cluster_names(db)?),
         Request::Heartbeats(_) => Reply::Heartbeats(inventory::heartbeats(db)?),
         Request::Notices(question) => Reply::Notices(notices::unsent(db, &question.keys)?),

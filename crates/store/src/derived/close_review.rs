@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use gpuacct_billing::bill::{Billed, Item};
 use gpuacct_billing::closing::{Level, is_charge_without_payer};
 use gpuacct_billing::mapping::Mapping;
-use gpuacct_protocol::query::{Filter, Review, UnknownShare};
+use gpuacct_protocol::query::{Filter, Review, Topic, UnknownName, UnknownNames, UnknownShare};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
 use rusqlite::named_params;
 
 use super::context::Context;
 use super::refund::is_outdated;
-use super::{open_month, unknown_shares};
+use super::{names, open_month, unknown_shares};
 use crate::db::Db;
 use crate::error::Result;
 use crate::tables::{books, credits, inventory, statement_lines};
@@ -32,6 +33,7 @@ pub fn review(context: &Context, month: Month) -> Result<Option<Review>> {
         accounts.insert(item.key.account);
         Ok(())
     })?;
+    let names = unknown_names(context, month)?;
     Ok(Some(Review {
         window: scheme.window(month),
         zone: scheme.zone.name().into(),
@@ -39,8 +41,19 @@ pub fn review(context: &Context, month: Month) -> Result<Option<Review>> {
         gpu_ms: total.gpu_ms,
         amount: total.amount,
         currency: scheme.currency.map(Into::into),
-        doubts: reviewer.doubts(context)?,
+        doubts: reviewer.doubts(context, &names)?,
+        remarks: names.into_iter().filter(|it| it.is_harmless).map(|it| it.sentence).collect(),
     }))
+}
+
+/// The names that match nothing, among those that a month's statement depends on.
+pub fn unknown_names(context: &Context, month: Month) -> Result<Vec<UnknownName>> {
+    let question = UnknownNames {
+        topics: [Topic::Prices, Topic::Mapping].into(),
+        is_thorough: true,
+        ..UnknownNames::as_of(WallMs(context.scheme()?.window(month).end_ms - 1))
+    };
+    names::unknown(context, &question)
 }
 
 /// Looks at a statement's items as they go by, and then at the database.
@@ -62,7 +75,7 @@ impl<'a> Reviewer<'a> {
     }
 
     /// Each doubt has its cause and its fix.
-    pub fn doubts(self, context: &Context) -> Result<Vec<String>> {
+    pub fn doubts(self, context: &Context, names: &[UnknownName]) -> Result<Vec<String>> {
         let Self { month, mapping, without_payer } = self;
         let Context { db, site, .. } = context;
         let window = context.scheme()?.window(month);
@@ -92,7 +105,9 @@ impl<'a> Reviewer<'a> {
         ];
         let leftovers = books::leftovers(db)?.into_iter().filter(|it| it.due == month);
         let leftovers = leftovers.map(|it| format!("{}; {}", it.problem, it.fix));
-        Ok(doubts.into_iter().flatten().chain(leftovers).collect())
+        let mistakes = names.iter().filter(|name| !name.is_harmless);
+        let mistakes = mistakes.map(|it| format!("{}; correct or remove the name", it.sentence));
+        Ok(mistakes.chain(doubts.into_iter().flatten()).chain(leftovers).collect())
     }
 }
 

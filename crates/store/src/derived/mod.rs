@@ -17,6 +17,7 @@ pub mod context;
 pub mod corrections;
 pub mod findings;
 mod month_sums;
+pub mod names;
 pub mod open_month;
 pub mod payers;
 pub mod pricer;

@@ -14,7 +14,7 @@ use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Month;
 
 use crate::db::Db;
-use crate::derived::close_review::Reviewer;
+use crate::derived::close_review::{Reviewer, unknown_names};
 use crate::derived::context::Context;
 use crate::derived::open_month;
 use crate::error::{Error, Result};
@@ -94,7 +94,10 @@ impl Store {
                 packer.add(item)
             },
         )?;
-        let doubts = if is_forced { vec![] } else { reviewer.doubts(&context)? };
+        let doubts = match is_forced {
+            true => vec![],
+            false => reviewer.doubts(&context, &unknown_names(&context, month)?)?,
+        };
         if !doubts.is_empty() {
             return Err(Error::Request(Review::refusal(month, &doubts)));
         }

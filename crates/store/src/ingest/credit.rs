@@ -3,7 +3,7 @@
 use gpuacct_billing::closing::Level;
 use gpuacct_billing::credit::{Credit, account_name};
 use gpuacct_billing::mapping::Payer;
-use gpuacct_protocol::change::{AddedCredit, CreditFor, NewCredit};
+use gpuacct_protocol::change::{CreditFor, NewCredit};
 use gpuacct_protocol::query::{Attribute, Filter, Viewer};
 
 use crate::db::Db;
@@ -14,12 +14,11 @@ use crate::site::Site;
 use crate::tables::columns::to_json;
 use crate::tables::{closing, credits, statements};
 
-pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCredit> {
+pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<Credit> {
     let NewCredit { by, at, month, reason, what, .. } = request;
     let context = Context::new(db, site, &Viewer::Everything);
     let scheme = context.scheme()?;
     let blank = Credit::blank(&scheme, by, *at, *month, reason).map_err(Error::Request)?;
-    let mut is_account_unknown = false;
     let mut credit = match *what {
         CreditFor::Job { id, ref clusters, window, ref to } => {
             let filter = Filter {
@@ -35,9 +34,7 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCred
                 Some(to) => {
                     let (mapping, typed) =
                         (site.mapping()?, account_name(to).map_err(Error::Request)?);
-                    let spelling = spelling_in_jobs(db, &typed)?;
-                    is_account_unknown = spelling.is_none() && !mapping.knows(&typed);
-                    let to = spelling.unwrap_or(typed);
+                    let to = spelling_in_jobs(db, &typed)?.unwrap_or(typed);
                     credit
                         .moving_to(&to, wckey.as_deref(), &scheme, &mapping)
                         .map_err(Error::Request)?
@@ -47,9 +44,7 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCred
         CreditFor::Account { ref account, amount } => {
             let mut credit = blank.for_account(account, amount).map_err(Error::Request)?;
             let (mapping, typed) = (site.mapping()?, credit.account.take().unwrap_or_default());
-            let spelling = spelling_in_jobs(db, &typed)?;
-            is_account_unknown = spelling.is_none() && !mapping.knows(&typed);
-            let account = spelling.unwrap_or(typed);
+            let account = spelling_in_jobs(db, &typed)?.unwrap_or(typed);
             credit.payer = mapping.own_payer(&account, None, credit.day(&scheme));
             Credit { account: Some(account), ..credit }
         }
@@ -64,7 +59,7 @@ pub fn add_credit(db: &Db, site: &Site, request: &NewCredit) -> Result<AddedCred
     };
     closing::cancel(db)?;
     credit.number = credits::add(db, &credit)?;
-    Ok(AddedCredit { credit, is_account_unknown })
+    Ok(credit)
 }
 
 /// Whom a closed statement gave a credit of an amount to.

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::tables::imports::{self, Entry, Replaced};
 use crate::tables::prunable::FinalMonths;
 use crate::tables::run_search::{self, JobKey};
-use crate::tables::{runs, stays};
+use crate::tables::{known_names, runs, stays};
 
 const BATCH_RUNS: usize = 2_000;
 
@@ -39,6 +39,10 @@ pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<Option<Undone>> {
                 restore(db, run, import, replaced, &mut undone)?;
             }
         }
+    }
+    if runs.is_empty() {
+        // A name that only this import had must not go on passing for a right one.
+        known_names::rebuild(db)?;
     }
     Ok((!runs.is_empty()).then_some(undone))
 }

@@ -3,11 +3,13 @@
 use std::sync::LazyLock;
 
 use gpuacct_analysis::ledger::Entry;
+use gpuacct_units::known::Kind;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 use rusqlite::{Result, named_params, params, params_from_iter};
 
 use super::columns::{Columns, columns, insert_sql};
+use super::known_names;
 use super::labels::LabelId;
 use crate::db::Db;
 
@@ -154,6 +156,8 @@ pub fn add(db: &Db, run: i64, reported_by: LabelId, entries: &[Entry]) -> Result
         insert_sql("ledger", &[&["run", "reporter", "position"], LedgerColumns::NAMES].concat())
     });
     for (position, row) in condense(db, entries)?.into_iter().enumerate() {
+        known_names::note(db, Kind::GpuType, row.gpu_type)?;
+        known_names::note(db, Kind::Node, row.node)?;
         let key = params![run, reported_by, position];
         db.run(&INSERT, params_from_iter(key.iter().chain(&row.columns().values())))?;
     }

@@ -12,6 +12,7 @@ pub mod credits;
 pub mod detail;
 pub mod imports;
 pub mod inventory;
+pub mod known_names;
 pub mod labels;
 pub mod ledger;
 pub mod loose_rows;

@@ -6,11 +6,13 @@ use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
 use gpuacct_record::{ExitCode, FactsSource, JobFacts, Member, Provenance, Status};
+use gpuacct_units::known::Kind;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 use rusqlite::{Params, Result, Row, named_params, params_from_iter};
 
 use super::columns::{Code, Columns, columns, from_json, insert_sql, to_json};
+use super::known_names;
 use super::labels::LabelId;
 use super::stays::{Extent, StayRow};
 use crate::db::Db;
@@ -223,6 +225,18 @@ impl RunRow {
             format!("UPDATE run SET {} WHERE id = ?1", after_id.collect::<Vec<_>>().join(", "))
         });
         let run = self.columns(db)?;
+        for (kind, label) in [
+            (Kind::User, run.user),
+            (Kind::Account, run.account),
+            (Kind::Partition, run.partition),
+            (Kind::Qos, run.qos),
+            (Kind::Cluster, Some(run.cluster)),
+            (Kind::Wckey, run.wckey),
+            (Kind::Tres, run.other_tres),
+        ] {
+            known_names::note(db, kind, label)?;
+        }
+        known_names::note_uid(db, run.uid)?;
         let findings = findings.columns();
         let values = params_from_iter(run.values().into_iter().chain(findings.values()));
         db.run(if self.id.is_some() { &UPDATE } else { &INSERT }, values)?;

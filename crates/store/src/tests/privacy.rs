@@ -112,7 +112,8 @@ fn site(rng: &mut Rng) -> Site {
         |rate: &Rate| ["a", "b"].map(|name| Rate { gpu_type: Some(name.into()), ..rate.clone() });
     site.billing.rates = site.billing.rates.iter().flat_map(for_each_type).collect();
     let holder = Holder { account: None, class: None, per: Per::Year };
-    site.billing.allowances = vec![Allowance { holder, from: None, amount: 500.into(), line: 1 }];
+    site.billing.allowances =
+        vec![Allowance { holder, from: None, amount: 500.into(), classes: [].into(), line: 1 }];
     site
 }
 
@@ -181,6 +182,11 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         QuietRuns { filter: Filter::default(), min_ms: 0, after }.into_request(),
         Nodes {}.into_request(),
         WhoAsks {}.into_request(),
+        UnknownNames {
+            typed: TypedName::in_filter(&filter(rng, site)),
+            ..UnknownNames::as_of(NOW)
+        }
+        .into_request(),
         Coordinates { projects: vec!["lab".into()] }.into_request(),
         UndoCount { import: 1 }.into_request(),
         ClusterNames {}.into_request(),

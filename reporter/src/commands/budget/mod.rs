@@ -164,7 +164,7 @@ fn fields(app: &App) -> Vec<Field<Row>> {
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
-    let filter = options.filter.of_everyone(Window::ALL_TIME)?;
+    let filter = options.filter.of_everyone(Window::ALL_TIME, app)?;
     let mapped = if filter.projects.is_empty() {
         vec![]
     } else {
@@ -182,11 +182,6 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let mut balances = app.backend.ask(question)?;
     balances.retain(|balance| is_asked(&balance.award.account, balance.project.as_deref()));
     let today = app.clock.today();
-    if let Some(names) = unknown_accounts(&balances) {
-        note(format_args!(
-            "no job and no row of the mapping has the account {names}; check its spelling in the awards"
-        ));
-    }
     note_doubts(&balances, today);
     if options.sacctmgr {
         let cluster = gpuacct_slurm::conf::cluster_name(None);
@@ -264,14 +259,6 @@ fn note_doubts(balances: &[Balance], today: Date) {
         note(LACKS_SUB_ACCOUNTS);
     }
     balances.iter().filter_map(budget::shares_note).for_each(note);
-}
-
-/// The accounts of awards that may be misspelt, if there are any.
-pub fn unknown_accounts(balances: &[Balance]) -> Option<String> {
-    let unknown = balances.iter().filter(|balance| balance.is_account_unknown);
-    let mut names = Vec::from_iter(unknown.map(|balance| balance.award.account.to_string()));
-    names.dedup();
-    (!names.is_empty()).then(|| text::some_of(&names))
 }
 
 /// Slurm's limits on the accounts that are not among the `awarded`.

@@ -36,6 +36,7 @@ pub fn close(span: &Span, options: &Options, question: &Chargeback, app: &App) -
             review.doubts.insert(0, doubt.into());
         }
         note(summary(month, &review));
+        review.remarks.iter().for_each(note);
         ensure!(is_forced || review.doubts.is_empty(), Review::refusal(month, &review.doubts));
         for doubt in &review.doubts {
             note(format_args!("--force overrules this: {doubt}"));

@@ -83,7 +83,7 @@ struct Row {
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let last_month = || Span::month(Month::of(app.clock.today()).previous());
     let span = options.period.span(app.config.billing.year_starts).unwrap_or_else(last_month);
-    let filter = options.filter.of_caller(span.window(&app.clock.zone), &app.backend)?;
+    let filter = options.filter.of_caller(span.window(&app.clock.zone), app)?;
     let question = Chargeback::new(filter, span.first, vec![]);
     ensure!(
         !options.output.is_focus() || span.is_one_month() && !options.totals,

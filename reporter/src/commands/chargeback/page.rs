@@ -50,7 +50,7 @@ fn with_gaps(question: Chargeback, span: &Span, app: &App) -> Result<(Pages, Sum
         trend: trend(&question, span.last, app),
         mapped: backend.ask(Projects { now: app.clock.now() })?,
         balances: backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?,
-        partial: app.page_caveat(Privacy::of(&question.filter, backend)?),
+        partial: Privacy::of(&question.filter, backend)?.sentence(),
         filter: question.filter,
     };
     Ok((Pages::new(contents, &app.page_context(Links::default())), summary, gaps))

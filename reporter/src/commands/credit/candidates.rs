@@ -27,7 +27,7 @@ pub fn list(
     let zone = &app.clock.zone;
     let last_month = zone.month_window(Month::of(app.clock.today()).previous());
     let window = period.window(last_month.start_ms, app)?;
-    let filter = Filter { window, clusters: clusters.names(), ..Filter::default() };
+    let filter = Filter { window, clusters: clusters.names(app)?, ..Filter::default() };
     let credits = app.backend.ask(Credits {})?;
 
     let mut found = Vec::new();

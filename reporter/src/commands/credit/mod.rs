@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use gpuacct_billing::credit::Credit;
-use gpuacct_protocol::change::AddedCredit;
 use gpuacct_protocol::change::{CreditFor, NewCredit};
-use gpuacct_protocol::query::Credits;
+use gpuacct_protocol::query::{Credits, NameUsage, RequireAdmin, Topic, TypedName, UnknownNames};
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::known::{Kind, Mention};
 use gpuacct_units::period::{Month, Span};
 use gpuacct_units::text;
 use rust_decimal::Decimal;
@@ -50,6 +50,9 @@ pub struct Options {
     /// Say what would be credited, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Make the credit even if its account looks misspelt, or a price's name matches nothing
+    #[arg(long, conflicts_with_all = ["list", "candidates"])]
+    force: bool,
     /// List the credits so far, or those on the statements of a period
     #[arg(long, group = "action", conflicts_with_all = ["reason", "clusters"])]
     list: bool,
@@ -71,7 +74,12 @@ fn amount(typed: &str) -> Result<Decimal, &'static str> {
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let what = if let Some(id) = options.job {
         let window = options.period.between_times(0, &app.clock)?;
-        CreditFor::Job { id, clusters: options.clusters.names(), window, to: options.to.clone() }
+        CreditFor::Job {
+            id,
+            clusters: options.clusters.names(app)?,
+            window,
+            to: options.to.clone(),
+        }
     } else if let Some((account, amount)) = options.account.clone().zip(options.amount) {
         CreditFor::Account { account, amount }
     } else if let Some(number) = options.reverse {
@@ -93,6 +101,7 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
         span.as_ref().is_none_or(Span::is_one_month),
         UsageError("a credit goes on one month's statement; give --month".into())
     );
+    let is_of_job = matches!(what, CreditFor::Job { .. });
     let request = NewCredit {
         by: caller().to_string(),
         at: app.clock.now(),
@@ -105,12 +114,8 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
     options.output.open(TableSpec::new(&fields(), &[], &app.clock.zone))?;
     app.backend.require_database()?;
     app.backend.require_current_config()?;
-    let AddedCredit { credit, is_account_unknown } = *app.backend.apply(request)?;
-    if let Some(account) =
-        credit.moved_to().or(credit.account.as_deref()).filter(|_| is_account_unknown)
-    {
-        note(format_args!("no job and no row of the mapping has the account `{account}`"));
-    }
+    check_names(options, is_of_job, app)?;
+    let credit = *app.backend.apply(request)?;
     if options.output.asked_format().is_some() || options.output.names_fields() {
         if options.dry_run {
             note("this credit would be made (nothing was changed)");
@@ -134,6 +139,31 @@ fn add(what: CreditFor, options: &Options, app: &App) -> Result<()> {
         false => format!("credit {number}: {effect}"),
     };
     Ok(output::print(&format!("{}\n", text::printable(&line)))?)
+}
+
+/// Refuses a credit that would rest on a name that matches nothing, since it is there for good.
+fn check_names(options: &Options, is_of_job: bool, app: &App) -> Result<()> {
+    app.backend.ask(RequireAdmin {})?;
+    let accounts = [("-A", &options.account), ("--to", &options.to)].into_iter();
+    let typed = accounts.filter_map(|(flag, name)| {
+        let account = Mention::new(Kind::Account, name.as_deref()?.trim(), flag);
+        Some(TypedName::new(account, NameUsage::Payer))
+    });
+    let found = app.backend.ask(UnknownNames {
+        topics: is_of_job.then_some(Topic::Prices).into_iter().collect(),
+        typed: typed.collect(),
+        is_thorough: true,
+        ..UnknownNames::as_of(app.clock.now())
+    })?;
+    for unknown in found.iter().filter(|it| !it.is_harmless || it.topic.is_none()) {
+        ensure!(
+            unknown.is_harmless || options.force,
+            "no credit was made, because {}; correct the name, or give --force",
+            unknown.sentence
+        );
+        note(&unknown.sentence);
+    }
+    Ok(())
 }
 
 fn verb_for(amount: Decimal, is_dry_run: bool) -> &'static str {

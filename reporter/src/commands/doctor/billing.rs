@@ -3,18 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use gpuacct_billing::classes::Classes;
 use gpuacct_billing::price_list::PriceList;
 use gpuacct_billing::review::{Surprise, surprises};
 use gpuacct_billing::selectors::Purchase;
-use gpuacct_protocol::query::{Budgets, Dimension, Filter, Report};
+use gpuacct_protocol::query::{Dimension, Filter, Report};
 use gpuacct_record::doctor::{Diagnosis, GpuMapping};
 use gpuacct_slurm::tres;
 use gpuacct_units::period::Window;
-use gpuacct_units::text;
 
 use crate::app::App;
-use crate::commands::budget;
 
 const MAX_SURPRISES: usize = 10;
 
@@ -25,13 +22,12 @@ pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
     // With a collector, only its host needs the mapping file.
     let needs_mapping = !app.backend.has_collector() || app.backend.file().exists();
     if needs_mapping {
-        match billing.mapping() {
-            Ok(mapping) => check_classes(diagnosis, app, &mapping.classes()),
-            Err(error) => diagnosis.fail_from(
+        if let Err(error) = billing.mapping() {
+            diagnosis.fail_from(
                 "billing",
                 &error,
                 "correct the file, or `mapping` under [billing]",
-            ),
+            );
         }
         if let Err(error) = billing.awards() {
             diagnosis.fail_from(
@@ -40,15 +36,6 @@ pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
                 "correct the file, or `budgets` under [billing]",
             );
         }
-    }
-    // A file that cannot be read has been reported above, or by the collector's host.
-    if can_ask
-        && let Ok(balances) = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })
-        && let Some(names) = budget::unknown_accounts(&balances)
-    {
-        let problem =
-            format!("an award is for {names}, which no job and no row of the mapping has");
-        diagnosis.warn("billing", problem, "check the spelling, unless the account is new");
     }
     if billing.rates.is_empty() {
         return diagnosis.ok("billing", "there are no rates, so reports give quantities only");
@@ -69,8 +56,7 @@ pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
         }
     }
     if unpriced.is_empty() {
-        let rates = text::count(billing.rates.len(), "rate");
-        return diagnosis.ok("billing", format!("{rates}, which cover every GPU type seen"));
+        return diagnosis.ok("billing", "the rates cover every GPU type seen");
     }
     let names: Vec<_> =
         unpriced.iter().map(|name| name.as_deref().unwrap_or("(unknown)")).collect();
@@ -137,22 +123,5 @@ fn check_surprises(diagnosis: &mut Diagnosis, app: &App) {
         let more =
             format!("there are {} more warnings of these kinds", found.len() - MAX_SURPRISES);
         diagnosis.warn("billing", more, "correct those above, and run this again");
-    }
-}
-
-/// Warns of classes that the price list names and the mapping does not, which are probably misspelt.
-fn check_classes(diagnosis: &mut Diagnosis, app: &App, classes: &Classes) {
-    let billing = &app.config.billing;
-    let of_rates = billing.rates.iter().map(|it| &it.class);
-    let of_factors = billing.factors.iter().map(|it| &it.selectors.class);
-    let named =
-        of_rates.chain(of_factors).chain(billing.allowances.iter().map(|it| &it.holder.class));
-    for class in named.flatten().filter(|class| !classes.has(class)).collect::<BTreeSet<_>>() {
-        let message = format!("no account has the class `{class}`");
-        diagnosis.warn(
-            "billing",
-            message,
-            "correct the name, or the column `class` of the mapping",
-        );
     }
 }

@@ -7,6 +7,7 @@ mod billing;
 mod config;
 mod idle_jobs;
 mod merges;
+mod names;
 mod programs;
 mod running;
 mod site;
@@ -92,7 +93,10 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
             } else {
                 billing::check_billing(&mut diagnosis, &app, can_ask);
             }
-            idle_jobs::check(&mut diagnosis, &app);
+            let are_exemptions_checked = idle_jobs::check(&mut diagnosis, &app);
+            if can_ask || !app.backend.has_database() {
+                names::check(&mut diagnosis, &app, are_exemptions_checked);
+            }
         }
     }
     diagnosis

@@ -56,7 +56,7 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     if options.ids.iter().any(|list| list.names_a_step) {
         note("steps are not measured apart, so this is the whole job");
     }
-    let mut clusters = options.clusters.names();
+    let mut clusters = options.clusters.names(app)?;
     if ids.is_empty() {
         let implied = implied::find(clusters, &app.backend)?;
         ids.push(implied.id);

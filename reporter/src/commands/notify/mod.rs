@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use gpuacct_mail::{Mail, texts};
 use gpuacct_protocol::query::{Faulty, Filter, Notices};
 use gpuacct_units::clock::DAY_MS;
+use gpuacct_units::known::{self, Mention};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
@@ -21,7 +22,7 @@ use self::send::Outgoing;
 use self::week::Week;
 use crate::app::App;
 use crate::messages::note;
-use crate::output;
+use crate::{names, output};
 
 /// Only so many formatted mails are in memory.
 const MAILS_AT_ONCE: usize = 500;
@@ -69,6 +70,10 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let mut period_ids = Vec::new();
     let mut week_outcome = Ok(());
     if is_week_due {
+        let spared = app.config.notify.no_digest.iter();
+        let spared =
+            spared.map(|user| Mention::new(known::Kind::User, user, "`no_digest` under [notify]"));
+        names::note_configured(spared, app)?;
         match week::opted_out(&app.config.notify) {
             Ok(opted_out) => {
                 mails.extend(week.mails(&opted_out, app)?);
@@ -136,6 +141,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             text::count(failures, "message")
         );
         return money_outcome.and(week_outcome);
+    }
+    if let Some(problem) = names::missing_program(&app.config.notify.command) {
+        note(format_args!("{problem}, so nothing can be sent; correct `command` under [notify]"));
     }
     let how = if options.dry_run { "with --send and without --dry-run" } else { "with --send" };
     note(format_args!("{} would be sent {how}", text::count(count, "message")));

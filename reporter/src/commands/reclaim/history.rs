@@ -22,7 +22,7 @@ pub fn list(options: &Options, app: &App) -> Result<()> {
     let in_table = ["time", "job_id", "user", "account", "action", "gpus", "idle_seconds"];
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
     let window = options.period.window(app.clock.now_ms - 30 * DAY_MS, app)?;
-    let filter = options.filter.of_everyone(window)?;
+    let filter = options.filter.of_everyone(window, app)?;
     let events = of_chosen_runs(app.backend.ask(Reclaims { window })?, &filter, app)?;
 
     let count = |action| events.iter().filter(|event: &&Event| event.action == action).count();

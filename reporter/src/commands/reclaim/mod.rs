@@ -36,7 +36,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         return what_if::list(&policy, options, app);
     }
     ensure!(
-        !options.period.is_given() && options.filter.of_everyone(Window::ALL_TIME)? == Filter::default(),
+        !options.period.is_given() && options.filter.of_everyone(Window::ALL_TIME, app)? == Filter::default(),
         UsageError(
             "periods and filters are for --history and --what-if; otherwise reclaim looks at all running jobs that [reclaim] does not exempt".into()
         )

@@ -1,7 +1,8 @@
 //! `gpuacct reclaim --what-if`: what a policy would have done to past jobs.
 
 use anyhow::Result;
-use gpuacct_analysis::reclaim::exemptions::in_effect;
+use gpuacct_analysis::findings::Exempt;
+use gpuacct_analysis::reclaim::exemptions::{in_effect, mentions};
 use gpuacct_analysis::reclaim::{Policy, Replayed, replay};
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_protocol::query::{Cursor, QuietRun, QuietRuns};
@@ -16,6 +17,7 @@ use crate::app::App;
 use crate::args::output::TableSpec;
 use crate::backend::in_pages;
 use crate::messages::note;
+use crate::names;
 use crate::output::{Cell, Field, Footer, Unit, common_fields, scope};
 
 /// How many jobs a table lists without `--limit`.
@@ -54,7 +56,8 @@ pub fn list(policy: &Policy, options: &Options, app: &App) -> Result<()> {
         true => options.period.window(last_month.start_ms, app)?,
         false => last_month,
     };
-    let filter = options.filter.of_everyone(window)?;
+    let filter = options.filter.of_everyone(window, app)?;
+    names::note_configured(mentions(policy, &Exempt::default()), app)?;
 
     let parents = exemptions::account_parents(&app.config).unwrap_or_else(|error| {
         note(format_args!("{error:#}"));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::policy;
 use crate::findings::Exempt;
 use crate::reclaim::Policy;
-use crate::reclaim::exemptions::{Kind, mistakes, named};
+use crate::reclaim::exemptions::mentions;
 
 #[test]
 fn a_limit_for_a_qos_leaves_the_other_keys_of_the_partition() {
@@ -35,7 +35,7 @@ fn limits_differ_by_partition_and_qos_and_must_leave_time_after_the_warning() {
         r#"{"cancel_after": "1h"}"#,
         r#"{"cancel_after": "2h", "limit": [{"warn_after": "3h"}]}"#,
         r#"{"limit": [{"qos": "a", "warn_after": "3h"}, {"partition": "b", "cancel_after": "2h"}]}"#,
-        r#"{"limit": [{"partition": "a,b"}]}"#,
+        r#"{"limit": [{"partition": "a,"}]}"#,
     ] {
         assert!(serde_json::from_str::<Policy>(wrong).is_err());
     }
@@ -100,18 +100,18 @@ fn one_mistake_is_named_among_ten_thousand_limits() {
 }
 
 #[test]
-fn a_name_that_slurm_does_not_know_is_a_mistake_in_any_table() {
+fn the_names_of_every_table_are_checked() {
     let policy = policy(
         r#"{"exempt": {"partitions": ["MAIN", "interactve"]}, "limit": [{"partition": "gpu"}]}"#,
     );
     let of_findings = Exempt { partitions: vec!["main debug".into()], ..Exempt::default() };
-    let known = ["main", "debug", "interactive"].map(String::from);
     assert_eq!(
-        mistakes(&named(Kind::Partition, &policy, &of_findings), &known),
+        Vec::from_iter(mentions(&policy, &of_findings).iter().map(ToString::to_string)),
         [
-            "[reclaim] names the partition `interactve`, which Slurm does not know (did you mean `interactive`?)",
-            "[findings] names the partition `main debug`, which Slurm does not know",
-            "[[reclaim.limit]] names the partition `gpu`, which Slurm does not know",
+            "[reclaim] names the partition `MAIN`",
+            "[reclaim] names the partition `interactve`",
+            "[findings] names the partition `main debug`",
+            "[[reclaim.limit]] names the partition `gpu`",
         ]
     );
 }
