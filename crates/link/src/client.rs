@@ -19,7 +19,6 @@ use crate::wire::{
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
-const PING_TIME: Duration = Duration::from_secs(5);
 /// The time for sending and receiving, on top of the time that the collector allows itself.
 const TRANSFER_TIME: Duration = Duration::from_secs(45);
 const UPGRADE_FIX: &str = "upgrade gpuacct on the collector's host, and restart the collector";
@@ -96,7 +95,7 @@ impl Client {
     /// Asks whether the collector is there. A collector that is busy with a long query still answers.
     pub fn ping(&self) -> Result<Greeting> {
         let request = self.agent.get(format!("{}{PING}", self.url));
-        let request = request.config().timeout_global(Some(PING_TIME)).build();
+        let request = request.config().timeout_global(Some(TRANSFER_TIME)).build();
         let mut response = request.call().map_err(|cause| self.explain(cause))?;
         let site_settings = self.read_reply(&mut response)?;
         let headers = response.headers();

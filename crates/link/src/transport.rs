@@ -16,7 +16,9 @@ use crate::credentials::Credentials;
 use crate::handshake::{self, Binding};
 use crate::{tls, trust};
 
-/// Longer than connecting may take, since a whole cluster may be waiting for its turn.
+/// Short, so that a command soon gives up on a collector that hangs.
+const TLS_TIME: Duration = Duration::from_secs(5);
+/// Long, since a whole cluster may be waiting for its credentials.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 
 /// Adds TLS and the handshake to a TCP connection.
@@ -34,18 +36,19 @@ impl<Tcp: Transport> Connector<Tcp> for Authenticator {
         tcp: Option<Tcp>,
     ) -> Result<Option<Self::Out>, Error> {
         let Some(tcp) = tcp else { return Ok(None) };
-        let config = details.config;
-        let time = config.timeouts().global.unwrap_or(HANDSHAKE_TIME).min(HANDSHAKE_TIME);
+        let within = |time: Duration| NextTimeout { after: time.into(), ..details.timeout };
         let mut socket = TransportAdapter::new(tcp, details.current_time.clone());
-        socket.set_timeout(NextTimeout { after: time.into(), ..details.timeout });
-
+        socket.set_timeout(within(TLS_TIME));
         let mut connection = tls::client()?;
         connection.complete_io(&mut socket)?;
         let binding = Binding::of(&connection)?;
+
+        socket.set_timeout(within(HANDSHAKE_TIME));
         let mut stream = StreamOwned::new(connection, socket);
         let may_be_collector = |uid| trust::may_be_collector(uid, &self.config);
         handshake::introduce(&mut stream, &binding, &self.credentials, may_be_collector)?;
 
+        let config = details.config;
         let buffers = LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size());
         Ok(Some(Authenticated { stream, buffers }))
     }
