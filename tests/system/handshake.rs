@@ -325,8 +325,8 @@ fn a_release_without_tls_is_refused_with_the_host_to_upgrade() {
 }
 
 #[test]
-fn under_auth_slurm_a_job_is_measured_and_private_without_munge() {
-    let cluster = cluster!["--setup", "auth-slurm", "--collector"];
+fn under_auth_slurm_a_job_is_measured_and_private_with_no_munge_and_no_config() {
+    let cluster = cluster!["--setup", "auth-slurm", "--setup", "no-config", "--collector"];
     assert_eq!(cluster.sh("root", "grep -lx munged /proc/[0-9]*/comm || true"), "");
     let job = cluster.sbatch("alice", "-w n1 --gres=gpu:1", "gpusim load 2 --busy 80");
     cluster.assert_true(&cluster.ended(&job), 0, "n1", 0);

@@ -1,6 +1,7 @@
 //! Which uids may be the collector. Anyone can open its port while it is down, so no ordinary user may.
 
 use gpuacct_node_config::Collector;
+use gpuacct_slurm::conf::Conf;
 
 /// The uid that the packages give the user `gpuacct`.
 pub const PACKAGE_UID: u32 = 64740;
@@ -15,7 +16,7 @@ pub fn service_uids(config: &Collector) -> Vec<u32> {
 ///
 /// - root;
 /// - the service user, which is `gpuacct` unless the config names another;
-/// - slurm.conf's `SlurmUser`, who controls the cluster anyway, and has one uid on all its hosts;
+/// - Slurm's `SlurmUser`, who controls the cluster anyway, and has one uid on all its hosts;
 /// - [`PACKAGE_UID`], if the service user is `gpuacct` and this host knows neither that name nor that uid.
 ///
 /// So a collector that runs as `gpuacct` with [`PACKAGE_UID`] needs no setting and no user on other
@@ -44,7 +45,9 @@ impl Users for ThisHost {
     }
 
     fn slurm_user(&self) -> Option<String> {
-        gpuacct_slurm::conf::exact_setting(None, "SlurmUser")?
+        let conf = Conf::of_this_host().ok()??;
+        // On a host without slurm.conf it comes from scontrol, which prints `slurm(450)`.
+        conf.value("SlurmUser")?.split('(').next().map(Into::into)
     }
 }
 

@@ -3,7 +3,7 @@
 //! `request` reads which page and period are wanted. The job's page and the dashboard are those
 //! of their commands, here with links, and `own_pages` asks for the others.
 //!
-//! No part of a request says who asks. The collector learns that from MUNGE, as for any command.
+//! No part of a request says who asks. The collector learns that from a credential, as for any command.
 
 mod own_pages;
 mod request;
