@@ -43,9 +43,11 @@ impl Server {
         command.env("SLURM_SACK_SOCKET", cluster.path(SACK_SOCKET));
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let first = log.next().unwrap();
+        // The thread that asks slurmdbd may log first.
+        let mut start = log.by_ref().inspect(|line| eprintln!("{line}"));
+        let address = start.find_map(|line| Some(line.split_once("http://")?.1.into())).unwrap();
         thread::spawn(move || log.for_each(drop));
-        Self { process, address: first.split_once("http://").expect(&first).1.into() }
+        Self { process, address }
     }
 
     /// Sends a request as root, and returns the whole response.
