@@ -108,6 +108,13 @@ def price_lists(site: Site) -> None:
         site.config.write_text(config)
         for words in ["chargeback -a --month 2025-06", "budget"]:
             show(f"{words}, {name}", timed(site.command(words)))
+    tres = 'per_tres_hour = { cpu = "0.01", mem = "0.001" }\n'
+    for name, config in [
+        ("the plain rates", plain),
+        ("with per_tres_hour", plain.replace("per_gpu_hour", f"{tres}per_gpu_hour")),
+    ]:
+        site.config.write_text(config)
+        show(f"chargeback, {name}", timed(site.command("chargeback -a --month 2025-06")))
     site.config.write_text(plain)
 
 

@@ -8,7 +8,6 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use time::Date;
 
-use crate::days::day;
 use crate::other_cells::OtherCells;
 use crate::spreadsheet::{self, ACCOUNT, CLUSTER, Error, FROM, Layout, Row, UNTIL};
 
@@ -78,10 +77,11 @@ impl Awards {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let mut all = Vec::new();
         let other_columns =
-            LAYOUT.read(bytes, |Row { line, cells, delimiter, other, .. }| {
+            LAYOUT.read(bytes, |Row { line, cells, delimiter, date_order, other, .. }| {
                 let [account, cluster, from, until, hours, amount] = cells;
                 let cluster = Some(spreadsheet::cluster(cluster)?).filter(|name| !name.is_empty());
-                let (from, until) = (day("from", from)?, day("until", until)?);
+                let (from, until) =
+                    (date_order.day("from", from)?, date_order.day("until", until)?);
                 if until < from {
                     return Err(format!(
                         "it ends on {until}, before it begins on {from}; correct the dates"
@@ -192,6 +192,12 @@ mod tests {
             Vec::from_iter(clean.iter().map(|it| it.limit.to_string())),
             ["12500.5", "20000"]
         );
+    }
+
+    #[test]
+    fn an_american_spreadsheets_later_date_settles_the_order_of_an_earlier_one() {
+        let text = b"account,from,until,hours\na,3/4/2026,3/5/2026,1\nb,1/1/2026,12/31/2026,1";
+        assert_eq!(Awards::parse(text).unwrap().all[0].from.to_string(), "2026-03-04");
     }
 
     #[test]

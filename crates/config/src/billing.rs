@@ -1,6 +1,8 @@
 //! The `[billing]` table.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use gpuacct_billing::awards::Awards;
 use gpuacct_billing::currency::Decimals;
@@ -13,8 +15,6 @@ use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 
 use crate::prices::{allowances, decimal, factors, rates};
-
-const MAX_TABLE_BYTES: u64 = 16 << 20;
 
 /// The site's rates, and what its statements say.
 #[derive(Clone, Debug, Deserialize)]
@@ -36,6 +36,9 @@ pub struct Billing {
     #[serde(deserialize_with = "states")]
     pub exempt_states: Vec<String>,
     pub(crate) mapping: Option<PathBuf>,
+    /// The mapping as it was last read, with the hash of its file.
+    #[serde(skip)]
+    last_mapping: Arc<Mutex<Option<(u64, Mapping)>>>,
     #[serde(deserialize_with = "decimal")]
     pub(crate) pue: Option<Decimal>,
     #[serde(deserialize_with = "decimal")]
@@ -63,6 +66,7 @@ impl Default for Billing {
             budgets: None,
             exempt_states: Vec::new(),
             mapping: None,
+            last_mapping: Arc::default(),
             pue: None,
             grid_gco2e_per_kwh: None,
             collectors_prices: None,
@@ -75,11 +79,18 @@ impl Billing {
         self.mapping.is_some()
     }
 
-    /// Reads the mapping file. It is read afresh each time, so that finance's edits need no restart.
+    /// Reads the mapping file. It is read afresh each time, so that finance's edits need no restart,
+    /// but parsed again only if it has changed.
     pub fn mapping(&self) -> Result<Mapping, crate::Error> {
-        self.mapping
-            .as_ref()
-            .map_or(Ok(Mapping::default()), |path| read_table(path, Mapping::parse))
+        let Some(path) = &self.mapping else { return Ok(Mapping::default()) };
+        read_table(path, |bytes| {
+            let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes);
+            let mut last = self.last_mapping.lock().unwrap_or_else(PoisonError::into_inner);
+            let unchanged = last.take().filter(|(known, _)| *known == hash);
+            let mapping = unchanged.map_or_else(|| Mapping::parse(bytes), |it| Ok(it.1))?;
+            *last = Some((hash, mapping.clone()));
+            Ok(mapping)
+        })
     }
 
     /// Reads the file of awards, afresh too.
@@ -127,7 +138,7 @@ impl Billing {
 
 fn read_table<T>(
     path: &Path,
-    parse: fn(&[u8]) -> Result<T, mapping::Error>,
+    parse: impl FnOnce(&[u8]) -> Result<T, mapping::Error>,
 ) -> Result<T, crate::Error> {
     // Opening a FIFO would wait for ever, and it could be read only once.
     if path.metadata().is_ok_and(|file| !file.is_file()) {
@@ -135,7 +146,7 @@ fn read_table<T>(
             std::io::Error::other("it is not a regular file; name a CSV file under [billing]");
         return Err(crate::Error::Read { path: path.into(), cause });
     }
-    parse(&gpuacct_node_config::file::read(path, MAX_TABLE_BYTES)?).map_err(|error| {
+    parse(&gpuacct_node_config::file::read(path, mapping::MAX_BYTES as u64)?).map_err(|error| {
         crate::Error::Invalid { path: path.into(), line: error.line, message: error.cause }
     })
 }

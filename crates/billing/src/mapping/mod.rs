@@ -9,6 +9,7 @@ mod read;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use gpuacct_units::name::Name;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use crate::classes::Classes;
 pub use crate::classes::JobNames;
 use crate::days::Days;
 use crate::other_cells::{OtherCells, is_same_column};
-pub use crate::spreadsheet::Error;
+pub use crate::spreadsheet::{Error, MAX_BYTES};
 
 /// Who pays for a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -87,20 +88,20 @@ impl Row {
     }
 }
 
-/// The site's table of payers. The default is a site without one.
-#[derive(Debug, Default, PartialEq, Eq)]
+/// The site's table of payers. The default is a site without one. Clones share their rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapping {
     /// Sorted by their jobs, and then by their days.
-    rows: Option<Vec<Row>>,
+    rows: Option<Arc<Vec<Row>>>,
     /// For each account with dated rows, the days on which one begins or ceases to apply.
-    changes: HashMap<Name, BTreeSet<Date>>,
+    changes: Arc<HashMap<Name, BTreeSet<Date>>>,
     other_columns: Vec<String>,
 }
 
 impl Mapping {
     /// The rows, by account.
     pub fn rows(&self) -> &[Row] {
-        self.rows.as_deref().unwrap_or_default()
+        self.rows.as_ref().map_or(&[], |rows| rows)
     }
 
     /// The names of the columns that are only kept as text.

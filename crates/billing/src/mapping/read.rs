@@ -52,13 +52,13 @@ impl Mapping {
         for row in rows.iter().filter(|row| !row.days.is_always()) {
             changes.entry(row.account.clone()).or_default().extend(row.days.edges());
         }
-        Ok(Self { rows: Some(rows), changes, other_columns })
+        Ok(Self { rows: Some(rows.into()), changes: changes.into(), other_columns })
     }
 }
 
 impl Row {
     fn read(row: spreadsheet::Row<12>) -> Result<Self, String> {
-        let spreadsheet::Row { line, cells, repeats, other, .. } = row;
+        let spreadsheet::Row { line, cells, repeats, other, date_order, .. } = row;
         let [account, user, wckey, cluster, from, until, values @ ..] = cells;
         if values.iter().all(|cell| cell.is_empty())
             && (other.is_empty() || [user, wckey, cluster] == [""; 3])
@@ -79,7 +79,7 @@ impl Row {
             user: name_or_any(user),
             wckey: name_or_any(wckey),
             cluster: spreadsheet::cluster(cluster)?,
-            days: Days::parse(from, until)?,
+            days: Days::parse(from, until, date_order)?,
             project: project.into(),
             department: department.into(),
             cost_centre: cost_centre.into(),

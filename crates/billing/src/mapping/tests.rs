@@ -143,7 +143,8 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
     ];
     let read = |bytes: &[u8]| {
         let plain = |row| Row { line: 0, other: OtherCells::default(), ..row };
-        Vec::from_iter(Mapping::parse(bytes).unwrap().rows.unwrap().into_iter().map(plain))
+        let rows = Arc::into_inner(Mapping::parse(bytes).unwrap().rows.unwrap()).unwrap();
+        Vec::from_iter(rows.into_iter().map(plain))
     };
     for bytes in saved {
         assert_eq!(read(&bytes), read(CLEAN.as_bytes()));

@@ -16,13 +16,15 @@ use gpuacct_units::{decode, text};
 pub(crate) use self::records::MAX_ROW_BYTES;
 use self::records::{Record, Records};
 use self::titles::Meaning;
+use crate::days::DateOrder;
 use crate::other_cells::OtherCells;
 
 /// How far down the header may be, since a title and notes may come first.
 const MAX_LINES_BEFORE_HEADER: usize = 50;
-/// These two keep a table within 200 MB of memory. It is read afresh for each query.
+/// These three keep a table within 200 MB of memory.
+pub const MAX_BYTES: usize = 16 << 20;
 const MAX_ROWS: usize = 100_000;
-const MAX_FILLED_CELLS: usize = 1_500_000;
+const MAX_FILLED_CELLS: usize = 1_000_000;
 const TOO_MANY_CELLS: &str =
     "it has more cells than the header; put quotes around text that holds the separator";
 
@@ -61,6 +63,7 @@ pub const UNTIL: &[&str] =
 pub struct Row<'a, const N: usize> {
     pub line: usize,
     pub delimiter: u8,
+    pub date_order: DateOrder,
     /// The cell of each column. It is empty if the file lacks the column.
     pub cells: [&'a str; N],
     /// The further cells of the columns that are repeated, each with its column.
@@ -71,6 +74,7 @@ pub struct Row<'a, const N: usize> {
 /// The header of a file, and what it says about the rows.
 struct Header {
     delimiter: u8,
+    date_order: DateOrder,
     titles: Vec<String>,
     meanings: Vec<Meaning>,
 }
@@ -103,6 +107,13 @@ pub fn cluster(cell: &str) -> Result<Name, String> {
 /// A file's text, with `\n` at the end of each line. That is changed in place, since the text can be large.
 fn text_of(bytes: &[u8]) -> Result<String, Error> {
     let (mut bytes, mut before) = (decode::text(bytes).into_bytes(), 0);
+    if bytes.len() > MAX_BYTES {
+        let cause = format!(
+            "its text is over the limit of {} MiB; remove what is no longer needed",
+            MAX_BYTES >> 20
+        );
+        return Err(Error { line: 1, cause });
+    }
     bytes.retain_mut(|byte| {
         let is_second_half = (std::mem::replace(&mut before, *byte), *byte) == (b'\r', b'\n');
         if *byte == b'\r' {
@@ -128,7 +139,8 @@ impl<const N: usize> Layout<N> {
         mut visit: impl FnMut(Row<N>) -> Result<(), String>,
     ) -> Result<Vec<String>, Error> {
         let text = text_of(bytes)?;
-        let (header, mut records) = self.find_header(&text)?;
+        let (mut header, mut records) = self.find_header(&text)?;
+        header.date_order = self.date_order(&header, self.find_header(&text)?.1);
         let (mut rows, mut filled_cells) = (0, 0);
         let mut widths = Widths::default();
         while let Some(record) = records.read()? {
@@ -154,6 +166,21 @@ impl<const N: usize> Layout<N> {
             _ => None,
         };
         Ok(header.meanings.into_iter().enumerate().filter_map(name).collect())
+    }
+
+    /// What the file's dates say about their order. A bad row is reported when its turn comes.
+    fn date_order(&self, header: &Header, mut records: Records) -> DateOrder {
+        let is_date = |meaning: &Meaning| matches!(*meaning, Meaning::Known(column) if [FROM, UNTIL].contains(&self.titles[column]));
+        let places =
+            Vec::from_iter((0..header.meanings.len()).filter(|&at| is_date(&header.meanings[at])));
+        let mut order = DateOrder::default();
+        while !places.is_empty()
+            && let Ok(Some(record)) = records.read()
+        {
+            let cells = places.iter().filter_map(|&at| record.cells.get(at));
+            cells.filter(|cell| cell.contains('/')).for_each(|cell| order.learn_from(clean(cell)));
+        }
+        order
     }
 
     /// The header, and the rows after it.
@@ -189,6 +216,7 @@ impl<const N: usize> Layout<N> {
         let meanings = self.meanings(&titles);
         Ok(Some(Header {
             delimiter,
+            date_order: DateOrder::default(),
             titles: titles.into_iter().map(Into::into).collect(),
             meanings,
         }))
@@ -267,8 +295,15 @@ impl<const N: usize> Layout<N> {
             }
             "*" => Err("`*` is not an account; give each account a row".into()),
             _ => {
-                let (line, delimiter) = (record.line, header.delimiter);
-                Ok(Some(Row { line, delimiter, cells, repeats, other: OtherCells::new(other) }))
+                let Header { delimiter, date_order, .. } = *header;
+                Ok(Some(Row {
+                    line: record.line,
+                    delimiter,
+                    date_order,
+                    cells,
+                    repeats,
+                    other: OtherCells::new(other),
+                }))
             }
         }
     }

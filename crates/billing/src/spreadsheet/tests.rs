@@ -123,7 +123,7 @@ fn a_file_past_a_limit_is_refused_at_that_line() {
     let wide = format!("account,project{}\n", ",".repeat(998));
     for (text, line, limit) in [
         (format!("account,project\n{}", rows(MAX_ROWS + 9, ",p")), MAX_ROWS + 2, "100000 rows"),
-        (wide + &rows(1_509, &",p".repeat(999)), 1_502, "filled cells"),
+        (wide + &rows(1_009, &",p".repeat(999)), 1_002, "filled cells"),
         (format!("account,project\n{}", ",".repeat(20_000)), 2, "16384 cells"),
         (format!("account,project\n\na,{}", "x".repeat(20_000)), 3, "16 KiB"),
     ] {

@@ -46,7 +46,9 @@ impl Header {
         }
         let mut is_empty = true;
         let mut json_line = None;
-        while let Some(line) = lines.next()?.filter(|line| line.number <= MAX_LINES_BEFORE_HEADER) {
+        while let Some(line) =
+            lines.next_between_rows()?.filter(|line| line.number <= MAX_LINES_BEFORE_HEADER)
+        {
             is_empty = false;
             if json::starts(line.bytes()) {
                 json_line.get_or_insert(line.number);

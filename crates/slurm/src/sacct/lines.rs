@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use gpuacct_units::decode;
+use gpuacct_units::{decode, text};
 
 use super::entry::invalid;
 
@@ -21,6 +21,11 @@ pub struct Line {
 }
 
 impl Line {
+    /// Whether it is an error of sacct's own, as a dump that was made with `2>&1` can have.
+    pub fn is_sacct_error(&self) -> bool {
+        ["sacct: error: ", "sacct: fatal: "].iter().any(|start| self.text.starts_with(start))
+    }
+
     /// As sacct wrote it.
     pub fn bytes(&self) -> &[u8] {
         self.undecoded.as_deref().unwrap_or(self.text.as_bytes())
@@ -31,11 +36,29 @@ pub struct Lines<'a> {
     input: &'a mut dyn BufRead,
     count: u64,
     peeked: Option<Line>,
+    /// What to say about the first of sacct's errors.
+    pub sacct_error: Option<String>,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(input: &'a mut dyn BufRead) -> Self {
-        Self { input, count: 0, peeked: None }
+        Self { input, count: 0, peeked: None, sacct_error: None }
+    }
+
+    /// The next line between two rows. sacct's errors are passed over, and the first is noted.
+    pub fn next_between_rows(&mut self) -> io::Result<Option<Line>> {
+        loop {
+            match self.next()? {
+                Some(line) if line.is_sacct_error() => {
+                    self.sacct_error.get_or_insert_with(|| format!(
+                        "line {} says `{}`, so the dump may be incomplete; make it again, or remove that line",
+                        line.number,
+                        text::fit(&line.text, 200)
+                    ));
+                }
+                other => return Ok(other),
+            }
+        }
     }
 
     pub fn peek(&mut self) -> io::Result<Option<&Line>> {

@@ -21,14 +21,16 @@ const MAX_BAD_BEFORE_A_RUN: usize = 1_000;
 
 pub fn read(mut input: impl BufRead, options: &Options, sink: Sink) -> io::Result<()> {
     let mut output = Output { sink, held_back: Some(Vec::new()) };
-    let outcome = read_rows(&mut Lines::new(&mut input), options, &mut output);
-    output.finish().and(outcome)
+    let mut lines = Lines::new(&mut input);
+    let outcome = read_rows(&mut lines, options, &mut output);
+    output.finish().and(outcome)?;
+    lines.sacct_error.map_or(Ok(()), |why| Err(invalid(why)))
 }
 
 fn read_rows(lines: &mut Lines, options: &Options, output: &mut Output) -> io::Result<()> {
     let Some(mut header) = Header::first(lines, options)? else { return Ok(()) };
     let mut table = Table::new(&header.layout, &options.zone);
-    while let Some(line) = lines.next()? {
+    while let Some(line) = lines.next_between_rows()? {
         if header.is_blank(&line.text) {
             continue;
         }
@@ -137,18 +139,23 @@ impl<'a> Table<'a> {
                 break Entry::Bad(ROW_TOO_LONG.into());
             }
             let so_far = split(layout, &text, &mut steps);
-            let goes_on = lines.peek()?.is_some_and(|Line { text: next, .. }| match so_far {
-                Split::Whole(_) => {
-                    !next.trim().is_empty()
-                        && continues_last_column(layout, next)
-                        && !is_header(next, options)
-                }
-                // A row that was cut short must not swallow the one after it.
-                Split::Unfinished(column) => {
-                    column == 0 || !matches!(split(layout, next, &mut steps), Split::Whole(_))
-                }
-                Split::Bad(_) => false,
-            });
+            let goes_on =
+                lines.peek()?.is_some_and(|line @ Line { text: next, .. }| match so_far {
+                    // gpuacct's own runs of sacct have a long delimiter, and keep its errors apart.
+                    Split::Whole(_) if line.is_sacct_error() && layout.delimiter.len() == 1 => {
+                        false
+                    }
+                    Split::Whole(_) => {
+                        !next.trim().is_empty()
+                            && continues_last_column(layout, next)
+                            && !is_header(next, options)
+                    }
+                    // A row that was cut short must not swallow the one after it.
+                    Split::Unfinished(column) => {
+                        column == 0 || !matches!(split(layout, next, &mut steps), Split::Whole(_))
+                    }
+                    Split::Bad(_) => false,
+                });
             let next = if goes_on { lines.next()? } else { None };
             let Some(next) = next else {
                 break match so_far {

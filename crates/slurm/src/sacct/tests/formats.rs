@@ -153,6 +153,29 @@ fn what_jq_makes_of_a_dump_reads_like_the_dump() {
 }
 
 #[test]
+fn text_with_an_error_of_saccts_gives_its_jobs_and_then_quotes_it() {
+    let header = "JobID|State|Start|End|AllocTRES|JobName\n";
+    let row = "1|COMPLETED|1772442000|1772445600|gres/gpu=1|train\n";
+    let error = "sacct: error: Too wide of a date range in query\n";
+    for (parts, line, runs) in [
+        ([header, row, error], 3, 1),
+        ([header, error, row], 2, 1),
+        ([error, header, row], 1, 1),
+        ([error, "", ""], 1, 0),
+    ] {
+        let mut found = Vec::new();
+        let options = Options { fields: vec![], delimiter: None, zone: Zone::UTC };
+        let outcome = read(parts.concat().as_bytes(), &options, &mut |_, entry| {
+            found.push(facts(&entry).name.clone().unwrap());
+            Ok(())
+        });
+        let quoted = format!("line {line} says `{}`, so the dump may be incomplete", error.trim());
+        assert!(outcome.unwrap_err().to_string().starts_with(&quoted), "{parts:?}");
+        assert_eq!(found, vec!["train"; runs]);
+    }
+}
+
+#[test]
 fn json_with_errors_gives_its_jobs_and_then_fails() {
     let dump =
         format!(r#"{{"errors": [{{"description": "", "error": "timed out"}}], "jobs": [{JOB}]}}"#);
