@@ -108,3 +108,10 @@ fn a_fifo_or_a_directory_is_refused_at_once() {
         site.sh("gpuacct budget").fails(1, "awards.csv: it is not a regular file");
     }
 }
+
+#[test]
+fn a_config_of_countless_tables_is_refused_before_it_is_parsed() {
+    let site = Site::new(&[]);
+    site.configure(&format!("x = [{}]", "{a=1},".repeat(100_001)));
+    site.sh(MARCH).fails(1, "limit of 100000 brackets and dots");
+}

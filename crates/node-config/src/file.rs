@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 pub const DEFAULT_PATH: &str = "/etc/gpuacct/gpuacct.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Each bracket or dot can begin a table, for which the parser takes 1.4 KB.
+const MAX_TABLE_MARKS: usize = 100_000;
 
 /// Never quotes the file, which root may be reading on a user's behalf.
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +32,12 @@ pub fn directory_of(file: &Path) -> PathBuf {
 
 /// The text of a config file.
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    read(path, MAX_FILE_BYTES).map(|bytes| gpuacct_units::decode::text(&bytes))
+    let text = gpuacct_units::decode::text(&read(path, MAX_FILE_BYTES)?);
+    if text.matches(['[', '{', '.']).count() > MAX_TABLE_MARKS {
+        let cause = format!("it has more than the limit of {MAX_TABLE_MARKS} brackets and dots");
+        return Err(Error::Read { path: path.into(), cause: io::Error::other(cause) });
+    }
+    Ok(text)
 }
 
 /// The bytes of a file, if there are at most `limit_bytes`.
