@@ -20,7 +20,7 @@ pub struct App {
     pub pricing: Pricing,
     pub mistakes: Mistakes,
     /// Whether `--db` named the file. It may then be a copy, or another site's.
-    is_file_from_flag: bool,
+    pub is_file_from_flag: bool,
 }
 
 impl App {

@@ -97,7 +97,7 @@ enum Command {
     Db(db::Command),
     /// Set this host up for its role in the cluster. Run it on Slurm's controller
     Setup(setup::Options),
-    /// Check the installation on this host, and say how to fix any problem
+    /// Check the installation on this host, and on the controller the whole cluster, and say how to fix any problem
     Doctor(doctor::Options),
     /// On a node, wait until its records have been delivered. Run it before the node is deleted
     Flush(flush::Options),

@@ -19,6 +19,7 @@ mod demo;
 mod dimensions;
 mod direct_file;
 mod doctor;
+mod doctor_cluster;
 mod drivers;
 mod faults;
 mod figures;

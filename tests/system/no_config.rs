@@ -63,6 +63,9 @@ fn under_configless_slurm_each_kind_of_host_finds_the_collector() {
     // A login host without sackd has no copy.
     let login = format!("env -u SLURM_CONF SLURM_CONF_SERVER=ctl gpuacct job {job}");
     assert_says(&cluster.sh("alice", &login), "alice");
+    let on_login =
+        "env -u SLURM_CONF SLURM_CONF_SERVER=ctl gpuacct nodes -P -n -o node,slurm_state";
+    assert_says(&cluster.sh("root", on_login), "n2|");
 }
 
 #[test]

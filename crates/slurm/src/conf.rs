@@ -95,6 +95,10 @@ impl Conf {
         self.value(key).is_some_and(|all| all.split(',').any(|it| it.eq_ignore_ascii_case(flag)))
     }
 
+    pub fn has_slurmdbd(&self) -> bool {
+        self.value("AccountingStorageType").is_some_and(|kind| kind.contains("slurmdbd"))
+    }
+
     /// Adds a file's words. Even in an included file, relative names start at slurm.conf's `directory`.
     fn include(&mut self, path: &Path, directory: &Path, depth: usize) -> Result<(), Error> {
         let error = |cause| Error::Read { path: path.into(), cause };

@@ -30,10 +30,8 @@ impl PrivateData {
             };
         };
         let Ok(conf) = Conf::read(&path) else { return Self::Unknown };
-        let has_slurmdbd =
-            conf.value("AccountingStorageType").is_some_and(|it| it.contains("slurmdbd"));
         match Self::of(&conf) {
-            Self::HidesNothing if has_slurmdbd => {
+            Self::HidesNothing if conf.has_slurmdbd() => {
                 slurmdbds_conf().map_or(Self::Unknown, |it| Self::of(&it))
             }
             found => found,

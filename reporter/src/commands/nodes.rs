@@ -75,10 +75,11 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 /// This host's cluster, and the state of each of its nodes with GPUs.
-pub fn slurms_gpu_nodes() -> Result<(String, BTreeMap<String, String>)> {
+fn slurms_gpu_nodes() -> Result<(String, BTreeMap<String, String>)> {
     let conf = Conf::of_this_host()?.context("this host has no Slurm")?;
     let cluster = conf.value("ClusterName").context("Slurm's config has no ClusterName")?;
-    Ok((cluster.to_ascii_lowercase(), sinfo::ask()?))
+    let states = sinfo::ask()?.into_iter().map(|(name, node)| (name, node.state));
+    Ok((cluster.to_ascii_lowercase(), states.collect()))
 }
 
 fn fields() -> [Field<Row>; 8] {

@@ -1,15 +1,20 @@
-//! `gpuacct doctor`: checks this host's part of the installation. No check changes anything.
+//! `gpuacct doctor`: checks this host's part of the installation, and on the database's host the
+//! whole cluster. No check changes anything.
 //!
 //! Each module checks one subject, and the sampler program checks the node's cards. `programs` runs
 //! the commands that the checks need. Their results make one diagnosis, which `terminal` shows.
 
 mod billing;
+mod cluster;
 mod config;
 mod idle_jobs;
 mod merges;
 mod names;
+mod nodes;
+mod port;
 mod programs;
 mod running;
+mod schedule;
 mod site;
 mod slurm;
 mod terminal;
@@ -35,7 +40,7 @@ pub struct Options {
     /// Check this host as a node with this name [default: if slurmd runs here, Slurm's name for it]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// Leave out the collector and the rates, so that a health check never drains every node at once
+    /// Leave out the collector, the other nodes and the rates, so that a health check never drains every node at once
     #[arg(long)]
     local: bool,
     /// Print only warnings and problems
@@ -87,8 +92,20 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
         }
         let can_ask = site::check_destination(&mut diagnosis, &app, options.local);
         merges::check(&mut diagnosis, &app, can_ask);
+        if !options.local {
+            cluster::check(&mut diagnosis, &app, can_ask);
+        }
         if is_complete && !options.local {
-            if app.pricing.has_rates && app.config.billing.rates.is_empty() {
+            let has_own_rates = !app.config.billing.rates.is_empty();
+            if has_own_rates && !app.pricing.has_rates {
+                let message = "this host's rates are not used, and the collector has none";
+                diagnosis.warn(
+                    "billing",
+                    message,
+                    "put them in the config on the collector's host",
+                );
+            }
+            if app.pricing.has_rates && !has_own_rates {
                 diagnosis.ok("billing", "the prices are the collector's; check them on its host");
             } else {
                 billing::check_billing(&mut diagnosis, &app, can_ask);

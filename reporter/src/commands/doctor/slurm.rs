@@ -14,6 +14,10 @@ use crate::plugstack::Plugstack;
 /// Slurm, or whose plugstack.conf does not load the plugin exactly once.
 pub fn check(diagnosis: &mut Diagnosis, is_node: bool) -> Option<Arguments> {
     let Some(conf) = conf::conf_file(None) else {
+        if !is_node && matches!(conf::Conf::of_this_host(), Ok(Some(_))) {
+            diagnosis.ok("slurm", "slurmctld gives this host its config");
+            return None;
+        }
         let message = "there is no slurm.conf here";
         let fix = "set SLURM_CONF if this host is part of the cluster";
         if is_node {

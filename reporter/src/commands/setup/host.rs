@@ -229,6 +229,6 @@ impl Slurm {
     }
 
     pub fn has_slurmdbd(&self) -> bool {
-        self.conf.value("AccountingStorageType").is_some_and(|kind| kind.contains("slurmdbd"))
+        self.conf.has_slurmdbd()
     }
 }

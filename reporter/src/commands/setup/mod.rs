@@ -10,7 +10,7 @@ pub mod collector;
 mod host;
 mod plan;
 mod removal;
-mod services;
+pub mod services;
 mod slurm_files;
 mod step;
 mod survey;
@@ -29,6 +29,7 @@ use gpuacct_units::text;
 use self::host::{Host, Plugin};
 use self::removal::Package;
 use self::step::{Action, Plan};
+pub use self::survey::is_this_host;
 use crate::messages::{self, UsageError};
 use crate::output;
 

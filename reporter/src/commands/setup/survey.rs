@@ -155,8 +155,8 @@ fn database(config: &Config, slurm: Option<&Slurm>, host_name: &str) -> Result<D
     }))
 }
 
-/// Whether a URL leads to one of this host's addresses. Only those can be bound, and nothing is sent.
-fn is_this_host(url: &str) -> bool {
+/// Whether a URL or a host's name leads to one of this host's addresses. Only those can be bound, and nothing is sent.
+pub fn is_this_host(url: &str) -> bool {
     let place = url.trim_start_matches("http://").split('/').next().unwrap_or_default();
     let addresses = place.to_socket_addrs().or_else(|_| (place, 0).to_socket_addrs());
     addresses.into_iter().flatten().any(|address| UdpSocket::bind((address.ip(), 0)).is_ok())
