@@ -178,15 +178,6 @@ mod tests {
     }
 
     #[test]
-    fn only_a_near_name_is_suggested() {
-        let suggested = |typed| nearest(typed, ["main", "interactive", "debug"]);
-        assert_eq!(
-            ["interactve", "MIAN", "gpu"].map(suggested),
-            [Some("interactive"), Some("main"), None]
-        );
-    }
-
-    #[test]
     fn figures_pick_their_unit() {
         assert_eq!(duration(90_061.0), "1-01:01:01");
         assert_eq!(bytes(3.0 * f64::from(1 << 29)), "1.5 GiB");

@@ -98,7 +98,7 @@ impl Books {
     pub fn credit(&mut self, number: u32, what: CreditFor) -> std::result::Result<u64, String> {
         let (by, reason) = ("ada".into(), "why".into());
         let request = NewCredit { by, at: NOW, month: month(number), reason, what, dry_run: false };
-        self.apply(request).map(|added| added.credit.number).map_err(|error| error.to_string())
+        self.apply(request).map(|added| added.number).map_err(|error| error.to_string())
     }
 
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
