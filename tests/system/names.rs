@@ -126,6 +126,7 @@ fn a_row_of_the_mapping_that_was_meant_for_other_jobs_closes_no_month() {
         ("physics,alcie,,Grant,", "the mapping's row on line 5 names the user `alcie`"),
         ("phisics,alice,,Grant,", "(did you mean `physics`?)"),
         ("physics,,tko,Grant,", "the wckey `tko`"),
+        ("physics,\"alice,bob\",,Grant,", "the user `alice,bob`"),
     ] {
         configure(&site, rate, &format!("{MAPPING}firm,,,Firm,commercial\n{row}\n"));
         site.sh("gpuacct report -a -S 2026-03 --by project").succeeds_saying(mistake);
@@ -138,6 +139,22 @@ fn a_row_of_the_mapping_that_was_meant_for_other_jobs_closes_no_month() {
         site.sh("gpuacct report -a -S 2026-03 --by user").stderr.matches("phisics").count(),
         0
     );
+}
+
+#[test]
+fn a_mapping_or_a_column_that_is_lost_after_a_close_closes_no_more_months() {
+    let rate = "[[billing.rate]]\nclass = 'internal'\nper_gpu_hour = 3";
+    let site = site(rate, MAPPING);
+    close(&site).ok();
+    let close_april = || site.sh("gpuacct chargeback --month 2026-04 --close --dry-run");
+    configure(&site, rate, &MAPPING.replace("internal", ""));
+    close_april().ok();
+
+    configure(&site, rate, &MAPPING.replace("class", "Customer type"));
+    close_april().fails(1, "the last closed month had a class");
+    assert_says(&site.sh("gpuacct doctor --json").stdout, "change no amount: customer_type");
+    site.configure(&format!("timezone = 'UTC'\n{GENERAL_RATE}"));
+    close_april().fails(1, "the last closed month had a class, project");
 }
 
 #[test]

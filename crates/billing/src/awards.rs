@@ -1,6 +1,6 @@
 //! Finance's table of what each account has been awarded.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use gpuacct_units::name::Name;
 use gpuacct_units::text;
@@ -8,6 +8,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use time::Date;
 
+use crate::currency;
 use crate::other_cells::OtherCells;
 use crate::spreadsheet::{self, ACCOUNT, CLUSTER, Error, FROM, Layout, Row, UNTIL};
 
@@ -71,13 +72,16 @@ pub struct Awards {
     pub all: Vec<Award>,
     /// The names of the columns that are only kept as text.
     pub other_columns: Vec<String>,
+    /// What the file says that its amounts are in, each with the first line that does.
+    stated_units: BTreeMap<String, usize>,
 }
 
 impl Awards {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let mut all = Vec::new();
-        let other_columns =
-            LAYOUT.read(bytes, |Row { line, cells, delimiter, date_order, other, .. }| {
+        let (mut all, mut stated_units) = (Vec::new(), BTreeMap::new());
+        let other_columns = LAYOUT.read(
+            bytes,
+            |Row { line, cells, delimiter, date_order, currency, other, .. }| {
                 let [account, cluster, from, until, hours, amount] = cells;
                 let cluster = Some(spreadsheet::cluster(cluster)?).filter(|name| !name.is_empty());
                 let (from, until) =
@@ -88,6 +92,18 @@ impl Awards {
                     ));
                 } else if hours.is_empty() && amount.is_empty() {
                     return Err("it has no limit; fill in `gpu hours` or `amount`".into());
+                }
+                if !amount.is_empty() {
+                    let in_title = currency.map(|code| String::from_utf8_lossy(&code).into());
+                    let in_cell = amount.matches(currency::SIGNS).map(String::from);
+                    let is_unit = |cell: &&str| {
+                        currency::is_iso_code(cell)
+                            || hours.is_empty() && cell.to_lowercase().contains("hour")
+                    };
+                    let in_column = other.get("currency").or(other.get("unit").filter(is_unit));
+                    for unit in in_cell.chain(in_title).chain(in_column.map(String::from)) {
+                        stated_units.entry(unit).or_insert(line);
+                    }
                 }
                 for (unit, cell) in [(Unit::GpuHours, hours), (Unit::Money, amount)] {
                     if !cell.is_empty() {
@@ -102,7 +118,8 @@ impl Awards {
                     }
                 }
                 Ok(())
-            })?;
+            },
+        )?;
         all.sort_unstable();
         for of_account in all.chunk_by_mut(|a, b| a.account == b.account) {
             let number = Date::to_julian_day;
@@ -110,7 +127,21 @@ impl Awards {
             // Backwards in time, an award's first day is the last that the others can meet.
             mark_overlaps(of_account.iter_mut().rev(), |it| [-number(it.until), -number(it.from)]);
         }
-        Ok(Self { all, other_columns })
+        Ok(Self { all, other_columns, stated_units })
+    }
+
+    /// Fails if the file says that an amount is in something other than the site's currency.
+    pub fn in_currency(self, site: Option<&str>) -> Result<Self, Error> {
+        let is_other = |unit: &str| site.is_some_and(|site| !currency::can_mean(unit, site));
+        let Some((unit, line)) = self.stated_units.iter().find(|it| is_other(it.0)) else {
+            return Ok(self);
+        };
+        let cause = format!(
+            "its amount is in `{}`, but the site bills in `{}`; convert it, or write hours under `gpu hours`",
+            text::fit(unit, 40),
+            site.unwrap_or_default()
+        );
+        Err(Error { line: *line, cause })
     }
 }
 
@@ -139,7 +170,10 @@ fn mark_overlaps<'a>(
 /// Reads a number as a spreadsheet shows it, such as `12 500,50` or `$12,500.50`.
 fn number(cell: &str, delimiter: u8) -> Result<Decimal, String> {
     let shown = text::fit(cell, 40);
-    let plain = cell.replace(|c: char| c.is_whitespace() || "'’$€£¥".contains(c), "");
+    let plain = cell.replace(
+        |c: char| c.is_whitespace() || "'’".contains(c) || currency::SIGNS.contains(&c),
+        "",
+    );
     let marks: Vec<char> = plain.chars().filter(|c| ".,".contains(*c)).collect();
     let groups: Vec<&str> = plain.split(['.', ',']).collect();
     let are_thousands = |groups: &[&str]| {
@@ -192,6 +226,23 @@ mod tests {
             Vec::from_iter(clean.iter().map(|it| it.limit.to_string())),
             ["12500.5", "20000"]
         );
+    }
+
+    #[test]
+    fn an_amount_that_is_said_to_be_in_another_unit_is_refused() {
+        let read = |titles: &str, cells: &str| {
+            let text = format!("account,from,until,{titles}\na,2026-01-01,2026-12-31,{cells}");
+            Awards::parse(text.as_bytes()).unwrap().in_currency(Some("EUR")).is_ok()
+        };
+        assert!(read("Amount (EUR),currency,unit", "€100,eur,Faculty of science"));
+        for (titles, cells) in [
+            ("Amount (SEK)", "100"),
+            ("amount", "¥100"),
+            ("amount,currency", "100,SEK"),
+            ("amount,unit", "100,gpu_hours"),
+        ] {
+            assert!(!read(titles, cells), "{titles}");
+        }
     }
 
     #[test]

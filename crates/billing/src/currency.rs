@@ -23,6 +23,21 @@ pub fn is_iso_code(label: &str) -> bool {
     codes.any(|code| code == label)
 }
 
+/// The signs that a spreadsheet may put beside an amount.
+pub const SIGNS: [char; 4] = ['$', '€', '£', '¥'];
+
+/// Whether two codes, signs or labels can be for the same currency.
+pub fn can_mean(a: &str, b: &str) -> bool {
+    let is_sign_of = |sign: &str, code: &str| match (sign, &*code.to_uppercase()) {
+        ("€", "EUR") | ("£", "GBP" | "EGP") | ("¥", "JPY" | "CNY") => true,
+        ("$", code) => {
+            code.ends_with('D') || ["ARS", "BRL", "CLP", "COP", "MXN", "UYU"].contains(&code)
+        }
+        _ => false,
+    };
+    a.eq_ignore_ascii_case(b) || is_sign_of(a, b) || is_sign_of(b, a)
+}
+
 /// The number of decimals to which money is rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decimals(pub u32);

@@ -95,7 +95,8 @@ impl Billing {
 
     /// Reads the file of awards, afresh too.
     pub fn awards(&self) -> Result<Awards, crate::Error> {
-        self.budgets.as_ref().map_or(Ok(Awards::default()), |path| read_table(path, Awards::parse))
+        let parse = |bytes: &[u8]| Awards::parse(bytes)?.in_currency(self.currency.as_deref());
+        self.budgets.as_ref().map_or(Ok(Awards::default()), |path| read_table(path, parse))
     }
 
     pub fn has_awards(&self) -> bool {

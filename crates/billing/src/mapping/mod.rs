@@ -120,6 +120,14 @@ impl Mapping {
         !self.rows_of(account).is_empty()
     }
 
+    /// Whether any row has a value in this one of [`Payer::COLUMNS`].
+    pub fn fills(&self, column: &str) -> bool {
+        self.rows().iter().any(|row| {
+            let cells = [&*row.project, &row.department, &row.cost_centre, &row.class];
+            Payer::COLUMNS.iter().zip(cells).any(|(name, cell)| *name == column && !cell.is_empty())
+        })
+    }
+
     pub fn has_dates(&self) -> bool {
         !self.changes.is_empty()
     }

@@ -168,3 +168,24 @@ fn what_is_ambiguous_gets_its_line_and_cause() {
     assert!(Mapping::parse(b"account,project,Project").unwrap_err().cause.contains("two columns"));
     assert!(Mapping::parse(b"physics,Tokamak").unwrap_err().cause.contains("no header"));
 }
+
+#[test]
+fn a_title_that_dates_or_narrows_a_row_in_other_words_is_refused() {
+    let read = |title: &str| Mapping::parse(format!("account,project,{title}\na,P,x").as_bytes());
+    for title in [
+        "End date (inclusive)",
+        "Until (incl.)",
+        "Valid through",
+        "Last day",
+        "Active from",
+        "From (YYYY-MM-DD)",
+        "Slurm user (optional)",
+        "GPU type [optional]",
+        "Share of cost",
+    ] {
+        assert!(read(title).is_err(), "{title}");
+    }
+    for title in ["Grant (EU)", "Last name", "note Project end"] {
+        assert!(read(title).is_ok(), "{title}");
+    }
+}

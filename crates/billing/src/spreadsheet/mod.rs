@@ -15,7 +15,7 @@ use gpuacct_units::{decode, text};
 
 pub(crate) use self::records::MAX_ROW_BYTES;
 use self::records::{Record, Records};
-use self::titles::Meaning;
+use self::titles::{Meaning, currency_in};
 use crate::days::DateOrder;
 use crate::other_cells::OtherCells;
 
@@ -64,6 +64,8 @@ pub struct Row<'a, const N: usize> {
     pub line: usize,
     pub delimiter: u8,
     pub date_order: DateOrder,
+    /// The code in a title such as `Amount (EUR)`.
+    pub currency: Option<[u8; 3]>,
     /// The cell of each column. It is empty if the file lacks the column.
     pub cells: [&'a str; N],
     /// The further cells of the columns that are repeated, each with its column.
@@ -75,6 +77,7 @@ pub struct Row<'a, const N: usize> {
 struct Header {
     delimiter: u8,
     date_order: DateOrder,
+    currency: Option<[u8; 3]>,
     titles: Vec<String>,
     meanings: Vec<Meaning>,
 }
@@ -217,6 +220,7 @@ impl<const N: usize> Layout<N> {
         Ok(Some(Header {
             delimiter,
             date_order: DateOrder::default(),
+            currency: titles.iter().find_map(|it| currency_in(it)?.into_bytes().try_into().ok()),
             titles: titles.into_iter().map(Into::into).collect(),
             meanings,
         }))
@@ -295,11 +299,12 @@ impl<const N: usize> Layout<N> {
             }
             "*" => Err("`*` is not an account; give each account a row".into()),
             _ => {
-                let Header { delimiter, date_order, .. } = *header;
+                let Header { delimiter, date_order, currency, .. } = *header;
                 Ok(Some(Row {
                     line: record.line,
                     delimiter,
                     date_order,
+                    currency,
                     cells,
                     repeats,
                     other: OtherCells::new(other),

@@ -19,8 +19,11 @@ const NARROWING_WORDS: &str = "cluster partition qos queue wckey gres tres";
 const NARROWING_TITLES: &str = "user uid login netid userid unixgroup gid subaccount job jobid jobname \
     jobstate qualityofservice gpu gputype gpumodel gpukind gpucard gpuclass typeofgpu card cardtype \
     cardmodel accelerator acceleratortype hardware mig migprofile node nodelist nodetype host hostname \
-    reservation constraint feature resource resourcetype system machine \
-    share percent percentage fraction split weight";
+    reservation constraint feature resource resourcetype system machine weight member person";
+const SHARE_WORDS: &str = "share percent percentage fraction split";
+/// A title with one of these dates a row, unless the file has the column that does.
+const FROM_WORDS: &str = "from since start starts starting begin begins beginning valid validity";
+const UNTIL_WORDS: &str = "until till through end ends ending expires expiry expiration";
 const FILLERS: &str = "slurm hpc unix linux name names id ids list only for of the in on job jobs";
 /// Ordinary titles that are one letter away from one that has a meaning.
 const ORDINARY: &str = "note notes code codes mode used uses debt main cost costs post hard care \
@@ -78,15 +81,19 @@ fn words(title: &str) -> Vec<String> {
     words
 }
 
-/// A title as a [`Layout`] has it. The currency in `Amount (EUR)` is left out.
-fn plain_title(title: &str) -> String {
+/// The code in a title such as `Amount (EUR)`.
+pub fn currency_in(title: &str) -> Option<String> {
     let plain = title.replace(|c: char| !c.is_alphanumeric(), "");
-    let is_code = |rest: &str| rest.len() == 3 && rest.bytes().all(|it| it.is_ascii_uppercase());
-    match plain.split_at_checked("amount".len()) {
-        Some((word, rest)) if word.eq_ignore_ascii_case("amount") && is_code(rest) => {
-            "amount".into()
-        }
-        _ => plain.to_lowercase(),
+    let (word, rest) = plain.split_at_checked("amount".len())?;
+    let is_code = rest.len() == 3 && rest.bytes().all(|it| it.is_ascii_uppercase());
+    (word.eq_ignore_ascii_case("amount") && is_code).then(|| rest.into())
+}
+
+/// A title as a [`Layout`] has it, without any currency.
+fn plain_title(title: &str) -> String {
+    match currency_in(title) {
+        Some(_) => "amount".into(),
+        None => title.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase(),
     }
 }
 
@@ -114,7 +121,9 @@ impl<const N: usize> Layout<N> {
 
     /// Why a column that is not known cannot be kept as text. `has` says which columns the file has.
     fn refusal(&self, title: &str, has: [bool; N]) -> Option<String> {
-        let words = words(title);
+        // What stands in brackets only explains, as in `From (YYYY-MM-DD)`.
+        let before_brackets = title.split(['(', '[']).next().filter(|it| !it.trim().is_empty());
+        let words = words(before_brackets.unwrap_or(title));
         if words.first().is_some_and(|first| first == "note") {
             return None;
         }
@@ -143,7 +152,15 @@ impl<const N: usize> Layout<N> {
         }
         let is_narrowing_word =
             |word: &String| NARROWING_WORDS.split(' ').any(|it| is_near(word, it));
-        let narrows = words.iter().any(is_narrowing_word)
+        let lacks = |title: &str| self.column_titled(title).is_some_and(|column| !has[column]);
+        let says = |any: &str| words.iter().any(|word| is_among(word, any));
+        let narrows = self::words(title).iter().any(is_narrowing_word)
+            || says(SHARE_WORDS)
+            || says(FROM_WORDS) && lacks("from")
+            || says(UNTIL_WORDS) && lacks("until")
+            || says("first last final")
+                && says("day date month")
+                && (lacks("from") || lacks("until"))
             || [NARROWING_WORDS, NARROWING_TITLES, self.also_narrowing]
                 .iter()
                 .flat_map(|titles| titles.split_whitespace())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use gpuacct_billing::bill::{Billed, Item};
 use gpuacct_billing::closing::{Level, is_charge_without_payer};
-use gpuacct_billing::mapping::Mapping;
+use gpuacct_billing::mapping::{Mapping, Payer};
 use gpuacct_protocol::query::{Filter, Review, Topic, UnknownName, UnknownNames, UnknownShare};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
@@ -91,6 +91,9 @@ impl<'a> Reviewer<'a> {
             last_priced.filter(|_| site.billing.rates.is_empty()).map(|earlier| format!(
                 "there are no rates, although {earlier} had some; check that the site's config file is in use"
             )),
+            listed(lost_columns(context, mapping)?).map(|columns| format!(
+                "the last closed month had a {columns}, and no row of the mapping gives one now; check `mapping` under [billing], and the titles in its file"
+            )),
             listed(silent_nodes(db, window)?).map(|nodes| format!(
                 "some nodes have not reported since before the month's end: {nodes}; see `gpuacct nodes`, and run {reconcile}"
             )),
@@ -109,6 +112,27 @@ impl<'a> Reviewer<'a> {
         let mistakes = mistakes.map(|it| format!("{}; correct or remove the name", it.sentence));
         Ok(mistakes.chain(doubts.into_iter().flatten()).chain(leftovers).collect())
     }
+}
+
+/// What the mapping gave the last closed month's payers, and has probably lost by mistake: because the
+/// config no longer names it, or because a title has changed so that its column is only text.
+fn lost_columns(context: &Context, mapping: &Mapping) -> Result<BTreeSet<String>> {
+    let mut lost = BTreeSet::new();
+    if context.site.billing.has_mapping() && mapping.other_columns().is_empty() {
+        return Ok(lost);
+    }
+    for column in Payer::COLUMNS.into_iter().filter(|column| !mapping.fills(column)) {
+        // Without a mapping, the project is the account.
+        let sql = format!(
+            "SELECT EXISTS (SELECT 1 FROM statement_line WHERE period = (SELECT max(period) FROM statement)
+                AND kind = 'usage' AND corrects IS NULL AND {column} IS NOT NULL
+                AND ('{column}' != 'project' OR as_name(project) IS NOT as_name(account)))"
+        );
+        if context.db.one(&sql, [], |row| row.get(0))? {
+            lost.insert(column.replace('_', " "));
+        }
+    }
+    Ok(lost)
 }
 
 /// The nodes whose heartbeats stopped during the month, or whose news of a job did before its end.

@@ -94,6 +94,10 @@ impl Books {
         self.apply(closing(number)).unwrap();
     }
 
+    pub fn force_close(&mut self, number: u32) {
+        self.apply(CloseMonth { is_forced: true, ..closing(number) }).unwrap();
+    }
+
     /// Adds a credit to a month's statement, and returns its number or the error.
     pub fn credit(&mut self, number: u32, what: CreditFor) -> std::result::Result<u64, String> {
         let (by, reason) = ("ada".into(), "why".into());

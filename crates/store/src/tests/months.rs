@@ -44,7 +44,7 @@ fn a_removed_rate_is_no_refund_and_late_usage_is_billed_when_it_is_back() {
         assert_eq!(books.bill(4), "");
     }
     books.add([job(2, "a", day_s(3, 9), 4)]);
-    books.close(4);
+    books.force_close(4);
     books.configure(ONE_EUR);
     assert_eq!([books.bill(4), books.bill(5)], ["a 4h ? for 2026-03", "a 0h 4.00 for 2026-03"]);
 }

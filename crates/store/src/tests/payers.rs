@@ -101,7 +101,7 @@ fn a_transfer_moves_a_jobs_charge_with_its_use_of_awards_and_allowances() {
         let balances = books.ask(Budgets { accounts: vec![], now: NOW }).unwrap();
         Vec::from_iter(balances.iter().map(|it| it.used.unwrap().normalize().to_string()))
     };
-    books.close(3);
+    books.force_close(3);
     for (to, why) in [("A", "billed to a already"), ("typo", "no payer for `typo`")] {
         assert!(books.credit(4, transfer_of(1, to)).unwrap_err().contains(why));
     }

@@ -136,7 +136,7 @@ fn each_allocation_of_a_resized_job_pays_for_its_own_cores_and_one_that_is_unkno
         assert_eq!(books.bill(3), "a 10h 64.00");
         books.store.refresh_derived(&books.site, NOW).unwrap();
     }
-    books.close(3);
+    books.force_close(3);
     books.configure("rate = [{ per_tres_hour = { cpu = 1, 'gres/nvme' = 1 } }]");
     assert_eq!(books.bill(4), "a 0h 20.00 for 2026-03");
     books.add([JobFacts { cpus: Some(2), ..job(2, "a", day_s(4, 2), 1) }]);

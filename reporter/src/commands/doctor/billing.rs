@@ -10,6 +10,7 @@ use gpuacct_protocol::query::{Dimension, Filter, Report};
 use gpuacct_record::doctor::{Diagnosis, GpuMapping};
 use gpuacct_slurm::tres;
 use gpuacct_units::period::Window;
+use gpuacct_units::text;
 
 use crate::app::App;
 
@@ -22,19 +23,23 @@ pub fn check_billing(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
     // With a collector, only its host needs the mapping file.
     let needs_mapping = !app.backend.has_collector() || app.backend.file().exists();
     if needs_mapping {
-        if let Err(error) = billing.mapping() {
-            diagnosis.fail_from(
-                "billing",
-                &error,
-                "correct the file, or `mapping` under [billing]",
-            );
-        }
-        if let Err(error) = billing.awards() {
-            diagnosis.fail_from(
-                "billing",
-                &error,
-                "correct the file, or `budgets` under [billing]",
-            );
+        let of_mapping = billing.mapping().map(|mapping| mapping.other_columns().to_vec());
+        let of_awards = billing.awards().map(|awards| awards.other_columns);
+        for (key, other_columns) in [("mapping", of_mapping), ("budgets", of_awards)] {
+            match other_columns {
+                Ok(columns) if columns.is_empty() => {}
+                Ok(columns) => diagnosis.ok(
+                    "billing",
+                    format!(
+                        "these columns of `{key}` are only text, and change no amount: {}",
+                        text::fit(&columns.join(", "), 400)
+                    ),
+                ),
+                Err(error) => {
+                    let fix = format!("correct the file, or `{key}` under [billing]");
+                    diagnosis.fail_from("billing", &error, &fix);
+                }
+            }
         }
     }
     if billing.rates.is_empty() {

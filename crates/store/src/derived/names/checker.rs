@@ -12,7 +12,7 @@ use gpuacct_units::text;
 
 use crate::derived::context::Context;
 use crate::error::Result;
-use crate::tables::known_names;
+use crate::tables::{credits, known_names};
 
 /// The most names that are listed for one topic and grade. The others are counted.
 const MAX_LISTED: usize = 10;
@@ -63,6 +63,7 @@ pub struct Checker<'a> {
     pub is_thorough: bool,
     stored: HashMap<Kind, Rc<Known>>,
     slurm: HashMap<Kind, Option<Arc<Listing>>>,
+    credited: Option<Known>,
     searches: usize,
     /// By whether they are harmless, and by topic.
     found: BTreeMap<(bool, Option<Topic>), Found>,
@@ -71,7 +72,7 @@ pub struct Checker<'a> {
 impl<'a> Checker<'a> {
     pub fn new(context: &'a Context<'a>, is_thorough: bool) -> Self {
         let (stored, slurm, found) = Default::default();
-        Self { context, is_thorough, stored, slurm, searches: 0, found }
+        Self { context, is_thorough, stored, slurm, credited: None, searches: 0, found }
     }
 
     pub fn stored(&mut self, kind: Kind) -> Result<Rc<Known>> {
@@ -81,6 +82,16 @@ impl<'a> Checker<'a> {
                 slot.insert(known_names::of_runs_and_cards(self.context.db, kind)?.into()).clone()
             }
         })
+    }
+
+    /// The accounts that have had a credit, or a job moved to them.
+    pub fn credited(&mut self) -> Result<&Known> {
+        if self.credited.is_none() {
+            let all = credits::all(self.context.db)?;
+            let accounts = all.iter().flat_map(|it| [it.account.as_deref(), it.moved_to()]);
+            self.credited = Some(accounts.flatten().collect());
+        }
+        Ok(self.credited.get_or_insert_default())
     }
 
     fn slurm(&mut self, kind: Kind) -> Option<Arc<Listing>> {
@@ -112,6 +123,10 @@ impl<'a> Checker<'a> {
             }
             return Ok(());
         }
+        // An account without GPU jobs can be on a statement too.
+        if kind == Kind::Account && self.credited()?.has(name) {
+            return Ok(());
+        }
         // Before the first job, there may be nothing to compare with.
         if slurm.is_none() && stored.is_empty() && !known_names::has_any(self.context.db)? {
             self.add(rule.topic, true, || mention.mistake("cannot be checked yet", None));
@@ -123,7 +138,9 @@ impl<'a> Checker<'a> {
         }
         let names = stored.names().chain(slurm.iter().flat_map(|slurm| slurm.names.names()));
         let nearest = may_search.then(|| known::nearest(name, names)).flatten();
-        let is_misspelt = nearest.is_some_and(|it| known::is_misspelling(name, it));
+        // A list, or a mail address, is hardly the name of someone who has yet to run a job.
+        let is_misspelt = name.contains([',', ';', '@'])
+            || nearest.is_some_and(|it| known::is_misspelling(name, it));
         let is_mistake = match rule.mistaken {
             Mistaken::Always => true,
             Mistaken::IfLikely => slurm.is_some() || is_misspelt,

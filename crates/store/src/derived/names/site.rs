@@ -64,7 +64,8 @@ fn check_classes(
     }
     let rows = || mapping.rows().iter().filter_map(mentions::class_of);
     let mut mapped = Known::from_iter(rows().map(|it| it.name));
-    if priced.iter().any(|(it, _)| !mapped.has(it.name)) {
+    let has_mapping = checker.context.site.billing.has_mapping();
+    if has_mapping && priced.iter().any(|(it, _)| !mapped.has(it.name)) {
         // A closed month keeps its classes, so their prices are still in use.
         for &month in checker.context.closed()?.0.keys() {
             mapped.extend(statements::classes(checker.context.db, month)?.names());

@@ -14,7 +14,7 @@ use super::checker::{Checker, Mistaken, Rule};
 use crate::derived::context::Context;
 use crate::error::Result;
 use crate::tables::condition::Bindings;
-use crate::tables::{credits, known_names};
+use crate::tables::known_names;
 
 /// The most names that a search of the runs keeps, to suggest one from.
 const MAX_KEPT: usize = 10_000;
@@ -78,17 +78,11 @@ fn missing<'a>(typed: &[&'a TypedName], known: &Known) -> Vec<&'a TypedName> {
 }
 
 fn check_with_slurm(checker: &mut Checker, typed: &[&TypedName]) -> Result<()> {
-    let Context { db, site, .. } = checker.context;
-    let stored = checker.stored(typed[0].kind)?;
-    let mut typed = missing(typed, &stored);
-    if typed.first().is_some_and(|it| it.kind == Kind::Account) {
-        // An account without GPU jobs can be on a statement too.
-        let credited = Known::from_iter(credits::all(db)?.into_iter().filter_map(|it| it.account));
-        let mapped = site.mapping().unwrap_or_default();
-        let is_payer = |it: &TypedName| it.usage == NameUsage::Payer && mapped.knows(&it.name);
-        typed.retain(|it| !credited.has(&it.name) && !is_payer(it));
-    }
-    typed.into_iter().try_for_each(|it| checker.check(it.mention(), rule(it)))
+    let site = checker.context.site;
+    let is_mapped = |name| site.mapping().is_ok_and(|mapping| mapping.knows(name));
+    let mut to_check =
+        typed.iter().filter(|it| it.usage != NameUsage::Payer || !is_mapped(&it.name));
+    to_check.try_for_each(|it| checker.check(it.mention(), rule(it)))
 }
 
 /// The projects of the mapping and of the closed months, and the accounts that are their own.
@@ -96,9 +90,8 @@ fn projects(checker: &mut Checker) -> Result<Known> {
     let Context { db, site, .. } = checker.context;
     let mapping = site.mapping()?;
     let mut known = Known::from_iter(mapping.projects(Date::MAX).into_iter().map(|it| it.name));
-    let credited = credits::all(db)?.into_iter().filter_map(|credit| credit.account);
-    for account in checker.stored(Kind::Account)?.names().map(String::from).chain(credited) {
-        known.extend(projects_of(JobNames::of_account(Some(&account)), &mapping));
+    for account in checker.stored(Kind::Account)?.names().chain(checker.credited()?.names()) {
+        known.extend(projects_of(JobNames::of_account(Some(account)), &mapping));
     }
     let sql = "SELECT DISTINCT project FROM statement_line WHERE project IS NOT NULL";
     known.extend(db.all(sql, [], |row| row.get::<_, String>(0))?);
