@@ -165,3 +165,60 @@ fn a_statement_is_mailed_once_when_its_month_is_closed_and_a_budget_warns_once_a
     assert!(page.contains("301 GPU-h × 0.333") && !page.contains("draft"), "{page}");
     assert_eq!(mail(), "");
 }
+
+#[test]
+fn a_step_is_not_refunded_and_more_columns_keep_a_credits_reason() {
+    let site = site(&spring());
+    site.sh("gpuacct credit --job 1.0 --reason r").fails(2, "that is a step");
+    site.sh("gpuacct credit --job 1 --reason r --month 2026-03").ok();
+    let printed = site.sh("gpuacct chargeback -a --month 2026-03 -o +project").ok();
+    assert_says(&printed, ",kind,reason,project\n");
+}
+
+#[test]
+fn a_refund_whose_job_has_changed_is_pointed_out_before_the_close() {
+    let site = site(&spring());
+    site.sh("gpuacct credit --job 1 --reason r --month 2026-03").ok();
+    site.configure(&CONFIG.replace("0.333", "2"));
+    for command in [
+        "budget",
+        "chargeback -a --month 2026-03",
+        "chargeback -a --month 2026-03 --html -",
+        "doctor",
+    ] {
+        let said = site.sh(&format!("gpuacct {command} 2>&1 | tr -s ' \\n' ' '")).ok();
+        assert_says(&said, "changed since it was refunded or moved");
+    }
+}
+
+#[test]
+fn what_covers_a_pruned_time_says_so_unless_it_is_a_closed_statement() {
+    let site = site(&spring());
+    site.sh("gpuacct chargeback --month 2026-03 --close").ok();
+    site.sh(
+        "gpuacct db prune --jobs $((($(date +%s) - $(date -d 2026-04-15 +%s)) / 86400))d --force",
+    )
+    .ok();
+    let says_so = |command: &str| {
+        site.sh(&format!("gpuacct {command} 2>&1 | tr -s ' \\n' ' '"))
+            .ok()
+            .contains("have been pruned")
+    };
+    for command in [
+        "report -a -S 2026-01-01",
+        "report -a --month 2026-03 --json",
+        "report -a --month 2026-05 --change",
+        "jobs -a --month 2026-03",
+        "underused -a --month 2026-03",
+        "fleet --month 2026-03",
+        "job 1",
+        "dashboard -S 2026-01-01 --html -",
+        "credit --candidates --month 2026-03",
+        "chargeback -a --month 2026-04",
+    ] {
+        assert!(says_so(command), "{command}");
+    }
+    for command in ["report -a --month 2026-05", "chargeback -a --month 2026-03"] {
+        assert!(!says_so(command), "{command}");
+    }
+}

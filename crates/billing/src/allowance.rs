@@ -178,6 +178,14 @@ impl AccountMonth {
         by_class
     }
 
+    /// The payer whose charges a refund to `payer` comes off. The text in the mapping's other columns
+    /// may have been edited since the refund was made.
+    fn charged_as<'a>(&'a self, payer: &'a Payer) -> &'a Payer {
+        let charged = self.payers.iter().filter(|it| it.1.charges > Decimal::ZERO).map(|it| it.0);
+        let same = charged.filter(|it| it.without_text() == payer.without_text());
+        same.min_by_key(|it| *it != payer).unwrap_or(payer)
+    }
+
     /// Shares a grant among the payers, and sets it against what closed statements have given.
     fn settle(self, grant: &Grant, usage_month: Month, scheme: &Scheme) -> Vec<MonthAllowance> {
         let (decimals, is_final) = (scheme.decimals(), scheme.is_final(usage_month));
@@ -232,7 +240,9 @@ impl Owed {
             account.name.clone_from(name);
         }
         account.has_changed |= is_change;
-        let own = account.payers.entry(item.payer.clone()).or_default();
+        let payer =
+            if sign < Decimal::ZERO { account.charged_as(&item.payer) } else { &item.payer };
+        let own = account.payers.entry(payer.clone()).or_default();
         match item.kind {
             Kind::Usage | Kind::Unpriced => own.charges += sign * amount,
             Kind::Allowance => own.given -= amount,

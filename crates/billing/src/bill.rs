@@ -26,6 +26,13 @@ pub struct ItemKey {
     pub payer_from: Option<Date>,
 }
 
+impl ItemKey {
+    /// The same for all the run's GPU types.
+    pub fn of_run(&self) -> Self {
+        Self { gpu_type: None, ..self.clone() }
+    }
+}
+
 /// What an item or a line is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -18,7 +18,7 @@ use time::{Date, Duration};
 
 use crate::allowance::MonthAllowance;
 use crate::awards::{Award, Unit};
-use crate::credit::Credit;
+use crate::credit::{Credit, Refunded};
 use crate::price::Cost;
 use crate::scheme::Scheme;
 
@@ -33,7 +33,8 @@ pub struct Balance {
     pub award: Award,
     /// None if some of it has no price, or has been pruned. It is never negative.
     pub used: Option<Decimal>,
-    /// What the account used in the last `pace_days`, under any award.
+    /// What the account used in the last `pace_days`, under any award. Charges of an amount count at
+    /// their monthly pace.
     pub recent: Option<Decimal>,
     /// [`PACE_DAYS`], or fewer if both the award and the account's use are newer.
     pub pace_days: Decimal,
@@ -45,6 +46,8 @@ pub struct Balance {
     pub energy_coverage: Coverage,
     /// The runs that `used` lacks, because their share of a card is unknown.
     pub unknown_shares: u64,
+    /// `used` may be wrong, because a job has changed since it was refunded or moved.
+    pub has_outdated_refund: bool,
 }
 
 impl Balance {
@@ -61,6 +64,7 @@ impl Balance {
             lacks_sub_accounts: false,
             energy_coverage: Coverage::default(),
             unknown_shares: 0,
+            has_outdated_refund: false,
         }
     }
 
@@ -118,15 +122,17 @@ pub struct Spent {
 pub struct Unknown {
     energy: Coverage,
     shares: u64,
+    outdated_refunds: u64,
 }
 
 impl Unknown {
-    const NOTHING: Self = Self { energy: Coverage { known_ms: 0, all_ms: 0 }, shares: 0 };
+    const NOTHING: Self =
+        Self { energy: Coverage { known_ms: 0, all_ms: 0 }, shares: 0, outdated_refunds: 0 };
     /// One run whose share of a card is unknown.
     pub const SHARE: Self = Self { shares: 1, ..Self::NOTHING };
 
     pub fn of_energy(energy: Coverage) -> Self {
-        Self { energy, shares: 0 }
+        Self { energy, ..Self::NOTHING }
     }
 
     pub fn add(&mut self, other: Self) {
@@ -136,7 +142,11 @@ impl Unknown {
     fn combine(self, other: Self, f: fn(u64, u64) -> u64) -> Self {
         let known_ms = f(self.energy.known_ms, other.energy.known_ms);
         let all_ms = f(self.energy.all_ms, other.energy.all_ms);
-        Self { energy: Coverage { known_ms, all_ms }, shares: f(self.shares, other.shares) }
+        Self {
+            energy: Coverage { known_ms, all_ms },
+            shares: f(self.shares, other.shares),
+            outdated_refunds: f(self.outdated_refunds, other.outdated_refunds),
+        }
     }
 }
 
@@ -221,6 +231,8 @@ pub struct Tracker<'a> {
     awards: Vec<(Award, Decimal)>,
     /// The accounts that have an award, and those below them.
     accounts: BTreeMap<Name, Account>,
+    /// The charges of an amount on each month's statement, for each account with those below it.
+    charges: BTreeMap<(Name, Month), Decimal>,
     /// The days that can set the pace. They end now.
     recently: Window,
     window: Window,
@@ -265,7 +277,17 @@ impl<'a> Tracker<'a> {
         let below = tree.below(|account| !places_of(&awards, account).is_empty());
         let names = awards.iter().map(|(award, _)| &award.account).chain(below);
         let accounts = names.map(|name| (name.clone(), Account::default())).collect();
-        Self { scheme, tree, awards, accounts, recently, window, foreign, edges_ms }
+        Self {
+            scheme,
+            tree,
+            awards,
+            accounts,
+            charges: BTreeMap::new(),
+            recently,
+            window,
+            foreign,
+            edges_ms,
+        }
     }
 
     /// The accounts whose use matters.
@@ -313,26 +335,32 @@ impl<'a> Tracker<'a> {
         }
     }
 
-    /// A refund goes back to the awards that its job drew on. Any other credit goes to the first award
-    /// of money in its month, of its account and of each above it. It belongs to no cluster, so an
-    /// award for all clusters comes first.
+    /// The place of the award that gets an account's credits of an amount in `month`: its first award
+    /// of money then. They belong to no cluster, so an award for all clusters comes first.
+    fn credited_award(&self, account: &Name, month: Month) -> Option<usize> {
+        let is_open = |Award { unit, from, until, .. }: &Award| {
+            *unit == Unit::Money && (Month::of(*from)..=Month::of(*until)).contains(&month)
+        };
+        let open = places_of(&self.awards, account).filter(|&at| is_open(&self.awards[at].0));
+        open.min_by_key(|&at| self.awards[at].0.cluster.is_some())
+    }
+
+    /// A refund goes back to the awards that its job drew on. Any other credit goes to one award of its
+    /// account, and to one of each account above it.
     pub fn take_off_credit(&mut self, credit: &Credit) {
         if !credit.stands() || !credit.is_in(self.scheme.currency) {
             return;
         }
-        let zone = self.scheme.zone;
         if credit.refunded.is_empty()
             && let Some(account) = credit.account.as_deref().map(Name::new)
         {
-            let month = zone.month_window(credit.month);
-            let is_open_to_it = |(award, _): &&mut (Award, Decimal)| {
-                award.unit == Unit::Money && window_of(award, zone).touches(month)
-            };
             for holder in self.tree.upwards(&account, &Name::default()) {
-                let places = places_of(&self.awards, holder);
-                let open = self.awards[places].iter_mut().filter(is_open_to_it);
-                if let Some((_, credited)) = open.min_by_key(|it| it.0.cluster.is_some()) {
-                    *credited += credit.amount;
+                if let Some(place) = self.credited_award(holder, credit.month) {
+                    self.awards[place].1 += credit.amount;
+                }
+                if credit.amount < Decimal::ZERO {
+                    *self.charges.entry((holder.clone(), credit.month)).or_default() -=
+                        credit.amount;
                 }
             }
         }
@@ -357,6 +385,30 @@ impl<'a> Tracker<'a> {
                 rest.start_ms = piece.end_ms;
             }
         }
+    }
+
+    /// Notes that a refund no longer fits its job, in the awards of the parts that `is_seen`.
+    pub fn doubt_refund(&mut self, credit: &Credit, is_seen: impl Fn(&Refunded) -> bool) {
+        let payer_changes = credit.payer_changes();
+        for part in credit.refunded.iter().filter(|part| is_seen(part)) {
+            let (key, span) = (&part.item.key, part.span(&self.scheme, &payer_changes));
+            for time_ms in [span.start_ms, span.start_ms.max(span.end_ms - 1)] {
+                if let Some(spent) = self.piece(key.account.as_deref(), &key.cluster, time_ms) {
+                    spent.unknown.outdated_refunds += 1;
+                }
+            }
+        }
+    }
+
+    /// What an account is charged in a month with credits of an amount, going by this month or the last,
+    /// whichever has more. A month is usually charged after its end, so until the last one is charged or
+    /// closed, the one before stands in. Amounts that come off a bill set no pace.
+    fn monthly_charges(&self, account: &Name) -> Decimal {
+        let of = |month| self.charges.get(&(account.clone(), month)).copied();
+        let this = self.scheme.month_at(WallMs(self.recently.end_ms));
+        let last = this.previous();
+        let before = of(last.previous()).filter(|_| self.scheme.closed.terms(last).is_none());
+        of(this).max(of(last).or(before)).unwrap_or_default()
     }
 
     /// The accounts and months whose allowances matter, if any do.
@@ -429,7 +481,7 @@ impl<'a> Tracker<'a> {
     pub fn balances(self, pruned_before: WallMs) -> Vec<Balance> {
         let Self { scheme, recently, .. } = self;
         let uses = self.uses();
-        let balance = |(award, credited): &(Award, Decimal)| {
+        let balance = |(place, (award, credited)): (usize, &(Award, Decimal))| {
             let counted = &uses[&(&award.account, award.cluster.as_ref())];
             let knows_money = !scheme.rates.is_empty() && !counted.has_unknown_allowances;
             let in_unit = |spent: Spent, credited: Decimal| {
@@ -446,7 +498,14 @@ impl<'a> Tracker<'a> {
             let began_ms = first_use.map_or(i64::MAX, |it| it.0).min(window.start_ms);
             let pace_ms = (recently.end_ms - began_ms).clamp(DAY_MS, PACE_DAYS * DAY_MS);
             let is_whole = pruned_before.0 <= window.start_ms;
-            let Unknown { energy, shares } = counted.during(window).unknown;
+            let Unknown { energy, shares, outdated_refunds } = counted.during(window).unknown;
+            let pace_days = Decimal::from(pace_ms) / Decimal::from(DAY_MS);
+            let charged = match self.credited_award(&award.account, Month::of(award.until)) {
+                Some(gets_them) if gets_them == place => {
+                    self.monthly_charges(&award.account) * pace_days / Decimal::from(PACE_DAYS)
+                }
+                _ => Decimal::ZERO,
+            };
             Balance {
                 energy_coverage: if award.unit == Unit::Money {
                     energy
@@ -454,13 +513,14 @@ impl<'a> Tracker<'a> {
                     Coverage::default()
                 },
                 unknown_shares: shares,
+                has_outdated_refund: outdated_refunds > 0,
                 used: in_unit(counted.during(window), *credited).filter(|_| is_whole),
-                recent: in_unit(counted.during(recently), Decimal::ZERO),
-                pace_days: Decimal::from(pace_ms) / Decimal::from(DAY_MS),
+                recent: in_unit(counted.during(recently), Decimal::ZERO).map(|it| it + charged),
+                pace_days,
                 ..Balance::unused(award.clone())
             }
         };
-        self.awards.iter().map(balance).collect()
+        self.awards.iter().enumerate().map(balance).collect()
     }
 }
 

@@ -7,9 +7,10 @@ use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window, Zone};
 use time::Date;
 
-use crate::bill::{Billed, Item, ItemKey};
+use crate::bill::{Billed, Item, ItemKey, Kind};
 use crate::charge::Charges;
 use crate::mapping::Mapping;
+use crate::scheme::Scheme;
 
 /// What a month was closed with, or would be closed with today.
 #[derive(Clone, Debug)]
@@ -190,16 +191,25 @@ impl Subtotals {
 /// Whether an item stands in the way of a close, because nobody would pay it.
 ///
 /// A correction or a refund keeps the payer of its job, so the mapping is asked again whether it has
-/// one now. `month` is the one that is being closed.
-pub fn is_charge_without_payer(item: &Item, month: Month, mapping: &Mapping) -> bool {
+/// one now, for the day of the usage. `month` is the one that is being closed.
+pub fn is_charge_without_payer(
+    item: &Item,
+    month: Month,
+    scheme: &Scheme,
+    mapping: &Mapping,
+) -> bool {
     let is_mapped_now = || {
-        let day = item.corrects.unwrap_or(month).last_day();
-        !mapping.payer(item.names(), day).is_unmapped
+        let first_day = || item.key.payer_from.max(Some(scheme.day_at(item.key.start_s * 1000)));
+        let day = match (item.kind, item.corrects) {
+            (Kind::Allowance, usage_month) => Some(usage_month.unwrap_or(month).last_day()),
+            (_, Some(usage_month)) => first_day().max(Some(usage_month.first_day())),
+            (Kind::Credit, None) if !item.job_id.is_empty() => first_day(),
+            // The month's own usage, and a credit of an amount, have today's payer already.
+            _ => None,
+        };
+        day.is_some_and(|day| !mapping.payer(item.names(), day).is_unmapped)
     };
-    let is_own_usage = item.kind.is_usage() && item.corrects.is_none();
-    item.payer.is_unmapped
-        && item.billed.cost != Some(Default::default())
-        && (is_own_usage || !is_mapped_now())
+    item.payer.is_unmapped && item.billed.cost != Some(Default::default()) && !is_mapped_now()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use gpuacct_units::period::Month;
 use crate::bill::{Billed, Item, ItemKey, Kind};
 use crate::charge::Charges;
 use crate::currency::Decimals;
+use crate::mapping::Payer;
 use crate::rounding::RunningSum;
 use crate::scheme::Scheme;
 
@@ -15,6 +16,8 @@ use crate::scheme::Scheme;
 pub struct Comparison {
     /// For each key, the first item that was billed, with the later corrections added to it.
     billed: BTreeMap<ItemKey, Item>,
+    /// Who was first billed for each run, by its key without the GPU type.
+    payers: BTreeMap<ItemKey, Payer>,
     /// The jobs, by cluster and raw id, with an item that has never had a price.
     unpriced: BTreeSet<(String, u32)>,
     /// Money in one currency is never set against money in another.
@@ -29,6 +32,7 @@ impl Comparison {
     /// Takes an item of the closed month or an earlier correction of it, the oldest first.
     pub fn add_billed(&mut self, mut item: Item) {
         item.billed.cost.take_if(|_| self.compares_only_quantities);
+        self.payers.entry(item.key.of_run()).or_insert_with(|| item.payer.clone());
         match self.billed.get_mut(&item.key) {
             Some(known) => known.absorb(&item),
             None => drop(self.billed.insert(item.key.clone(), item)),
@@ -36,8 +40,8 @@ impl Comparison {
     }
 
     /// The difference between today's item and what was billed for it, if there is one. It goes to
-    /// whoever paid, even if the mapping has changed since. If today's price is unknown, the money
-    /// that was billed stands, and only a change of quantity is a difference.
+    /// whoever paid for the run, even if the mapping or the GPU type has changed since. If today's price
+    /// is unknown, the money that was billed stands, and only a change of quantity is a difference.
     pub fn difference(&mut self, mut today: Item) -> Option<Item> {
         today.billed.cost.take_if(|_| self.compares_only_quantities);
         let before = self.billed.remove(&today.key);
@@ -46,7 +50,9 @@ impl Comparison {
             self.unpriced.insert((today.key.cluster.clone(), today.key.job_id_raw));
         }
         let Some(mut before) = before else {
-            return Some(Item { billed: today.billed.beyond(&Billed::default())?, ..today });
+            let billed = today.billed.beyond(&Billed::default())?;
+            let payer = self.payers.get(&today.key.of_run()).cloned().unwrap_or(today.payer);
+            return Some(Item { billed, payer, ..today });
         };
         before.billed.cost = today.billed.cost.and(before.billed.cost);
         let billed = today.billed.beyond(&before.billed)?;
@@ -119,7 +125,6 @@ mod tests {
     use gpuacct_units::usage::Usage;
 
     use super::*;
-    use crate::mapping::Payer;
     use crate::price::Rate;
 
     const HOUR_MS: u64 = 3_600_000;
@@ -168,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn a_change_goes_to_whoever_paid_and_a_late_job_to_todays_payer() {
+    fn a_change_goes_to_whoever_paid_and_a_late_job_to_the_payer_that_it_comes_with() {
         let billed = [job(1, 10, "1", "old"), job(2, 3, "1", "old")];
         let today = [job(1, 10, "0.5", "new"), job(3, 2, "0.5", "new")];
         assert_eq!(
@@ -201,6 +206,14 @@ mod tests {
         assert_eq!(Vec::from_iter(billed[1..].iter().map(|it| it.billed.amount)), [None; 2]);
         assert_eq!(corrections(&billed, &[unpriced]), []);
         assert_eq!(described(&corrections(&billed, &[priced])), ["1 p 0 30.00", "1 p 0 -10.00"]);
+    }
+
+    #[test]
+    fn a_run_whose_gpu_type_is_learnt_keeps_its_payer() {
+        let mut typed = job(1, 10, "2", "new");
+        typed.key.gpu_type = Some("a100".into());
+        let found = corrections(&[job(1, 10, "1", "old")], &[typed]);
+        assert_eq!(described(&found), ["1 old 10 20.00", "1 old -10 -10.00"]);
     }
 
     #[test]

@@ -63,6 +63,11 @@ impl Refunded {
         let mut parts = scheme.cut_at(month, changes).into_iter();
         self.run.clamp(parts.find(|it| it.0 == self.item.key.payer_from).map_or(month, |it| it.1))
     }
+
+    /// The day that decides its payer.
+    fn first_day(&self, scheme: &Scheme, changes: &BTreeSet<Date>) -> Date {
+        scheme.day_at(self.span(scheme, changes).start_ms)
+    }
 }
 
 /// One entry of the list of credits.
@@ -161,7 +166,7 @@ impl Credit {
     ) -> Result<Self, String> {
         let changes = self.payer_changes();
         for part in self.refunded.clone() {
-            let day = scheme.day_at(part.span(scheme, &changes).start_ms);
+            let day = part.first_day(scheme, &changes);
             let Refunded { mut item, gpu_ms, .. } = part;
             if item.key.account.as_deref().is_some_and(|own| Name::same(own, account)) {
                 return Err(format!(
@@ -238,6 +243,13 @@ impl Credit {
                 "credit {number} reverses credit {first}, and cannot itself be reversed; make that credit again"
             ));
         }
+        let began = wrong.refunded.iter().map(|part| part.usage_month).min();
+        let earliest = began.map_or(wrong.month, |began| began.max(wrong.month));
+        if self.month < earliest {
+            return Err(format!(
+                "credit {number} cannot be reversed before {earliest}; give that --month or a later one"
+            ));
+        }
         for part in &mut wrong.refunded {
             part.item.billed = Billed::of_amount(-part.item.billed.amount.unwrap_or_default());
             part.gpu_ms = -part.gpu_ms;
@@ -284,13 +296,31 @@ impl Credit {
             let mut sums = BTreeMap::<_, Decimal>::new();
             for Refunded { item, usage_month, .. } in parts.iter().filter(|part| !part.is_moved) {
                 let account = item.key.account.as_deref().map(Name::new);
-                *sums.entry((*usage_month, account, item.payer.clone())).or_default() +=
+                *sums.entry((*usage_month, account, item.payer.without_text())).or_default() +=
                     item.billed.amount.unwrap_or_default();
             }
             sums.retain(|_, amount| !amount.is_zero());
             sums
         };
         by_payer(&self.refunded) == by_payer(parts)
+    }
+
+    /// Whether it is a transfer on an open statement, to somebody who no longer pays for the new
+    /// account. `wckey` is the job's.
+    pub fn moves_to_wrong_payer(
+        &self,
+        wckey: Option<&str>,
+        scheme: &Scheme,
+        mapping: &Mapping,
+    ) -> bool {
+        let changes = self.payer_changes();
+        let is_wrong = |part: &Refunded| {
+            let job = JobNames { wckey, ..part.item.names() };
+            let today = mapping.payer(job, part.first_day(scheme, &changes));
+            today.without_text() != part.item.payer.without_text()
+        };
+        scheme.closed.terms(self.month).is_none()
+            && self.refunded.iter().filter(|part| part.is_moved).any(is_wrong)
     }
 
     /// Whether it is a refund or a transfer of this run that has not been reversed.
@@ -318,7 +348,18 @@ impl Credit {
             || mapping.payer(JobNames::of_account(self.account.as_deref()), self.day(scheme));
         let payer = self.payer.clone().unwrap_or_else(todays);
         let whole = Item { key, payer, billed: Billed::of_amount(self.amount), ..Item::default() };
-        let mut items: Vec<_> = self.refunded.iter().map(|part| part.item.clone()).collect();
+        let changes = self.payer_changes();
+        // The usage of an open month has today's text in the mapping's other columns, so its refund
+        // gets that too. A part keeps no wckey, so that cannot be found if it depends on one.
+        let item_of = |part: &Refunded| {
+            let job = part.item.names();
+            let today = mapping.payer(job, part.first_day(scheme, &changes));
+            let follows = scheme.closed.terms(part.usage_month).is_none()
+                && !mapping.has_wckeys_for(job.account)
+                && today.without_text() == part.item.payer.without_text();
+            if follows { Item { payer: today, ..part.item.clone() } } else { part.item.clone() }
+        };
+        let mut items = Vec::from_iter(self.refunded.iter().map(item_of));
         items.extend(items.is_empty().then_some(whole));
         for item in &mut items {
             let amount = -item.billed.amount.unwrap_or_default();
@@ -362,7 +403,7 @@ pub fn owed_by_run(billed: Vec<Item>, today: Option<Vec<Item>>) -> impl Iterator
 
     let mut by_run = BTreeMap::<ItemKey, Item>::new();
     for item in items {
-        let key = ItemKey { gpu_type: None, ..item.key.clone() };
+        let key = item.key.of_run();
         let billed = item.billed;
         let (kind, charges) = Default::default();
         let empty = Item {

@@ -38,6 +38,9 @@ pub struct Contents {
     pub currency: Option<String>,
     pub has_open_months: bool,
     pub has_unpriced_usage: bool,
+    pub has_outdated_refunds: bool,
+    /// A warning that an open month has lost jobs to a prune.
+    pub pruned: Option<String>,
     pub unmapped_accounts: BTreeSet<Option<String>>,
     /// The GPU time that is left out for its jobs' state, by project.
     pub exempt_ms: BTreeMap<Option<String>, u64>,
@@ -354,6 +357,13 @@ impl Pages {
         if contents.has_unpriced_usage {
             warnings.push("Some usage has no price, and is not in the amounts.".into());
         }
+        if contents.has_outdated_refunds {
+            warnings.push(
+                "A job has changed since it was refunded or moved, so an amount may be wrong."
+                    .into(),
+            );
+        }
+        warnings.extend(contents.pruned.clone());
         let Contents { period, provider, has_open_months, .. } = contents;
         Self { period, provider, warnings, has_open_months, projects }
     }

@@ -56,8 +56,11 @@ pub fn sentence(balance: &Balance, today: Date, pricing: &Pricing) -> String {
     if balance.lacks_sub_accounts {
         words += " Its use may be higher, since slurmdbd did not say which accounts are below it.";
     }
-    for note in
-        energy_gap(balance, pricing).and_then(Gap::note).into_iter().chain(shares_note(balance))
+    for note in energy_gap(balance, pricing)
+        .and_then(Gap::note)
+        .into_iter()
+        .chain(shares_note(balance))
+        .chain(refund_note(balance))
     {
         words += &format!(" {note}");
     }
@@ -76,6 +79,16 @@ pub fn shares_note(Balance { award, unknown_shares, .. }: &Balance) -> Option<St
     (*unknown_shares > 0).then(|| {
         let jobs = text::count(*unknown_shares as usize, "job");
         format!("The use of {} leaves out {jobs} whose share of a card is unknown.", award.account)
+    })
+}
+
+/// Says that an award's use rests on a refund which no longer fits its job, if it does.
+pub fn refund_note(Balance { award, has_outdated_refund, .. }: &Balance) -> Option<String> {
+    has_outdated_refund.then(|| {
+        format!(
+            "The use of {} may be wrong, because a job has changed since it was refunded or moved.",
+            award.account
+        )
     })
 }
 

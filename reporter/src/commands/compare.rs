@@ -92,7 +92,7 @@ fn look_up(options: &Options, app: &App) -> Result<Vec<RunDetail>> {
     let missing: Vec<_> =
         ids.iter().zip(&named).filter_map(|(id, named)| named.is_none().then_some(*id)).collect();
     if !missing.is_empty() {
-        missing::explain(&missing, &clusters, &app.backend)?;
+        missing::explain(&missing, &clusters, app)?;
         bail!("nothing is compared; leave out the jobs that were not found");
     }
     let runs = distinct_runs(named.into_iter().flatten().collect()).take(MAX_RUNS + 1);

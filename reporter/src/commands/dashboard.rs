@@ -51,6 +51,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if contents.used.total.runs == 0 {
         let none = format!("no GPU jobs {}", scope::describe(&filter, &app.clock.zone));
         note(scope::with_advice(none, &filter, app)?);
+        contents.left_out.iter().for_each(note);
     }
     let context = app.page_context(Links::default());
     output::save(&dashboard::render(&options.title, &filter, &contents, &context)?, &options.html)
@@ -98,8 +99,8 @@ fn fetch(filter: &Filter, app: &App) -> Result<Contents> {
         jobs.reverse();
     }
     let remarks = fleet.remarks(&config.findings, &clock.zone);
-    let unknown_shares = scope::unknown_shares(filter, app)?;
-    Ok(Contents { partial, unknown_shares, is_about_people, fleet, remarks, used, waste, jobs })
+    let left_out = scope::left_out(filter, app)?;
+    Ok(Contents { partial, left_out, is_about_people, fleet, remarks, used, waste, jobs })
 }
 
 /// The usage on each day of `period`, without capacity or waits.

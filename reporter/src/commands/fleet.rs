@@ -110,6 +110,7 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
     }
     let mut none = format!("no GPUs are known {scope}");
     if fleet.cards.iter().all(|card| card.by_partition.is_empty())
+        && scope::pruned(filter.window, app)?.is_none()
         && let Some(advice) = scope::advice(filter, app)?
     {
         caption.push(format!("No job ran in this time. {advice}."));
@@ -117,7 +118,7 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
     }
     let if_empty = Some(none);
     let lead = fleet.demand.iter().map(Demand::sentence).collect();
-    let notes = Vec::from_iter(scope::unknown_shares(filter, app)?);
+    let notes = scope::left_out(filter, app)?;
     Ok(Footer { lead, caption, notes, if_empty, privacy, ..Footer::default() }
         .with_json("demand", Vec::from_iter(fleet.demand.iter().map(demand_json)))
         .with_json("remarks", serde_json::json!(remarks)))

@@ -1,7 +1,9 @@
 //! Says which jobs a report covers, and where to look if it has none.
 
 use anyhow::Result;
-use gpuacct_protocol::query::{Cursor, Filter, Group, LastRuns, UnknownShares, Viewer};
+use gpuacct_protocol::query::{
+    Cursor, Filter, Group, LastRuns, PrunedBefore, UnknownShares, Viewer,
+};
 use gpuacct_units::clock;
 use gpuacct_units::period::{Month, Window};
 pub use gpuacct_view::scope::describe;
@@ -62,9 +64,19 @@ pub fn with_advice(message: String, filter: &Filter, app: &App) -> Result<String
     })
 }
 
-/// The note on the filter's jobs that are in no sum, if there are any.
-pub fn unknown_shares(filter: &Filter, app: &App) -> Result<Option<String>> {
-    Ok(shares::note(&app.backend.ask(UnknownShares { filter: filter.clone() })?))
+/// Says that jobs have been pruned, if `window` may have had some of them.
+pub fn pruned(window: Window, app: &App) -> Result<Option<String>> {
+    let before_ms = app.backend.ask(PrunedBefore {})?.0;
+    Ok((window.start_ms.max(0) < before_ms).then(|| {
+        let time = clock::to_the_minute(before_ms, &app.clock.zone);
+        format!("Jobs that ended before {time} have been pruned, and are left out.")
+    }))
+}
+
+/// The notes on the filter's jobs that are in no sum.
+pub fn left_out(filter: &Filter, app: &App) -> Result<Vec<String>> {
+    let shares = shares::note(&app.backend.ask(UnknownShares { filter: filter.clone() })?);
+    Ok(pruned(filter.window, app)?.into_iter().chain(shares).collect())
 }
 
 /// The footer of a list of jobs: their total, and which jobs they are. `what` names the rows, as
@@ -82,7 +94,7 @@ pub fn footer(
         total: field::cells(&common_fields::group(&app.pricing), total),
         caption: vec![format!("{what} {scope}")],
         if_empty: (total.runs == 0).then(none).transpose()?,
-        notes: Vec::from_iter(unknown_shares(filter, app)?),
+        notes: left_out(filter, app)?,
         privacy: Privacy::of(filter, &app.backend)?,
         ..Footer::default()
     })

@@ -42,6 +42,17 @@ impl Payer {
     /// The names of the mapping's own columns that [`Self::cell`] has.
     pub const COLUMNS: [&str; 4] = ["project", "department", "cost_centre", "class"];
 
+    /// Whether both have the same project, department and cost centre.
+    pub fn has_names_of(&self, other: &Self) -> bool {
+        (&self.project, &self.department, &self.cost_centre)
+            == (&other.project, &other.department, &other.cost_centre)
+    }
+
+    /// It without the columns that are only text. A change in those makes no other payer.
+    pub fn without_text(&self) -> Self {
+        Self { other: OtherCells::default(), ..self.clone() }
+    }
+
     /// What the mapping says of it in one of those columns, or in any other.
     pub fn cell(&self, column: &str) -> Option<&str> {
         let own = [&self.project, &self.department, &self.cost_centre].map(Option::as_deref);
@@ -126,6 +137,11 @@ impl Mapping {
             let cells = [&*row.project, &row.department, &row.cost_centre, &row.class];
             Payer::COLUMNS.iter().zip(cells).any(|(name, cell)| *name == column && !cell.is_empty())
         })
+    }
+
+    /// Whether the payer of an account's jobs can depend on their wckey.
+    pub fn has_wckeys_for(&self, account: Option<&str>) -> bool {
+        self.rows_of(account.unwrap_or("")).iter().any(|row| !row.wckey.is_empty())
     }
 
     pub fn has_dates(&self) -> bool {

@@ -11,8 +11,8 @@ pub const CONSUMERS: [Dimension; 4] =
 pub struct Contents {
     /// Says whose jobs the page's maker may see, if others are left out.
     pub partial: Option<String>,
-    /// Names the jobs that no sum has, if there are any.
-    pub unknown_shares: Option<String>,
+    /// Says which jobs no sum has.
+    pub left_out: Vec<String>,
     /// Whether the page is about some accounts or users, and not about the site and its hardware.
     pub is_about_people: bool,
     pub fleet: Fleet,

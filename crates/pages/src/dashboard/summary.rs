@@ -48,7 +48,7 @@ pub fn scope(filter: &Filter, contents: &Contents, clock: &Clock) -> String {
     if !contents.fleet.is_whole && contents.partial.is_none() {
         sentences.push("Only these jobs are counted.".into());
     }
-    sentences.extend(contents.unknown_shares.clone());
+    sentences.extend(contents.left_out.clone());
     sentences.join(" ")
 }
 

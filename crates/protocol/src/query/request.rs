@@ -10,6 +10,7 @@ use gpuacct_billing::budget::Balance;
 use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Project;
 use gpuacct_record::Heartbeat;
+use gpuacct_units::millis::WallMs;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Viewer;
@@ -102,6 +103,8 @@ questions! {
     Anyone: Cards -> Fleet;
     Anyone: Report -> Groups;
     Anyone: UnknownShares -> Vec<UnknownShare>;
+    Anyone: PrunedBefore -> WallMs;
+    Anyone: OutdatedRefunds -> Vec<OutdatedRefund>;
     Anyone: Chargeback -> Statement;
     Anyone: Budgets -> Vec<Balance>;
     Anyone: OtherColumns -> Vec<String>;

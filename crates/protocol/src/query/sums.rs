@@ -186,6 +186,42 @@ impl UnknownShare {
     }
 }
 
+/// Asks for the refunds and transfers of the filter's jobs that no longer fit their job's cost or payer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutdatedRefunds {
+    pub filter: Filter,
+    /// Also checks those that a forced close has let through.
+    pub is_thorough: bool,
+}
+
+/// One of those.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutdatedRefund {
+    pub number: u64,
+    pub job_id: String,
+    /// The month whose statement has it.
+    pub month: Month,
+}
+
+impl OutdatedRefund {
+    pub const FIX: &str =
+        "an admin should take each back with `gpuacct credit --reverse NUMBER`, and make it again";
+
+    /// Names the credits. None if there are none.
+    pub fn describe(all: &[Self]) -> Option<String> {
+        let names = all.iter().map(|it| format!("credit {} (job {})", it.number, it.job_id));
+        let names = text::some_of(&Vec::from_iter(names));
+        (!all.is_empty()).then(|| {
+            format!("a job's cost or payer has changed since it was refunded or moved: {names}")
+        })
+    }
+}
+
+/// Asks for the time before which jobs have been pruned, which is 0 if none have. Everyone gets the
+/// same answer, and no count, since that would tell of other people's jobs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PrunedBefore {}
+
 /// Asks for the awards of some accounts, and their use. An empty list allows any account.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Budgets {

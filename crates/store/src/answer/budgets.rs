@@ -15,7 +15,7 @@ use crate::derived::allowances::allowances;
 use crate::derived::context::Context;
 use crate::derived::pricer::Pricer;
 use crate::derived::totals::Totals;
-use crate::derived::unknown_shares;
+use crate::derived::{refund, unknown_shares};
 use crate::error::{Error, Result};
 use crate::tables::{credits, prunable};
 
@@ -77,6 +77,14 @@ pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {
     credits::all(db)?.iter().for_each(|credit| tracker.take_off_credit(credit));
     // A broken mapping must not hide the awards that do not depend on it.
     let mapping = site.mapping().ok();
+    if mapping.is_some() {
+        // Only who may see a credit is told of it.
+        let filter = Filter { accounts: listed(&tracker.accounts()).into(), ..Filter::default() };
+        let seen = filter.predicate(viewer);
+        for credit in refund::outdated(context, &filter, false)? {
+            tracker.doubt_refund(&credit, |part| seen.holds_for(&part.item));
+        }
+    }
     if let Some((accounts, months)) = tracker.allowances_wanted() {
         match &mapping {
             Some(mapping) => {

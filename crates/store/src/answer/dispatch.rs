@@ -92,6 +92,10 @@ fn dispatch(
         Request::UnknownShares(question) => {
             Reply::UnknownShares(unknown_shares::find(context, &question.filter)?)
         }
+        Request::PrunedBefore(_) => Reply::PrunedBefore(prunable::pruned_before(db)?),
+        Request::OutdatedRefunds(question) => {
+            Reply::OutdatedRefunds(statement::outdated_refunds(context, question)?)
+        }
         Request::Chargeback(question) => {
             Reply::Chargeback(statement::chargeback(context, question, exports)?)
         }

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuacct_billing::bill::{By, Lines};
 use gpuacct_billing::closing::Level;
 use gpuacct_billing::mapping::is_listed;
-use gpuacct_protocol::query::{Chargeback, Dimension, Filter, Statement, Viewer};
+use gpuacct_protocol::query::{
+    Chargeback, Dimension, Filter, OutdatedRefund, OutdatedRefunds, Statement, Viewer,
+};
 use gpuacct_units::millis::GpuMs;
 
 use crate::derived::context::{Context, within_limit};
-use crate::derived::open_month;
+use crate::derived::{open_month, refund};
 use crate::error::{Error, Result};
 use crate::exports::{Export, Exports};
 use crate::sorted_lines::UnsortedLines;
@@ -91,6 +93,19 @@ pub fn chargeback(
     };
     let lines = on_disk.add(last.lines).and_then(|()| on_disk.sort()).map_err(cannot_sort)?;
     next_page(context, question, Export { statement, lines }, exports)
+}
+
+pub fn outdated_refunds(
+    context: &Context,
+    question: &OutdatedRefunds,
+) -> Result<Vec<OutdatedRefund>> {
+    let found = refund::outdated(context, &question.filter, question.is_thorough)?.into_iter();
+    let named = found.map(|it| OutdatedRefund {
+        number: it.number,
+        job_id: it.job_id.unwrap_or_default(),
+        month: it.month,
+    });
+    Ok(named.collect())
 }
 
 fn next_page(

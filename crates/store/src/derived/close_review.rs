@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use gpuacct_billing::bill::{Billed, Item};
 use gpuacct_billing::closing::{Level, is_charge_without_payer};
 use gpuacct_billing::mapping::{Mapping, Payer};
+use gpuacct_billing::scheme::Scheme;
 use gpuacct_protocol::query::{Filter, Review, Topic, UnknownName, UnknownNames, UnknownShare};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
@@ -25,7 +26,7 @@ pub fn review(context: &Context, month: Month) -> Result<Option<Review>> {
         return Ok(None);
     }
     let mapping = context.site.mapping()?;
-    let mut reviewer = Reviewer::new(month, &mapping);
+    let mut reviewer = Reviewer::new(month, scheme, &mapping);
     let (mut total, mut accounts) = (Billed::default(), BTreeSet::new());
     open_month::items(context, &Filter::default(), month, Level::Owners, &mapping, &mut |item| {
         reviewer.add(&item);
@@ -59,26 +60,27 @@ pub fn unknown_names(context: &Context, month: Month) -> Result<Vec<UnknownName>
 /// Looks at a statement's items as they go by, and then at the database.
 pub struct Reviewer<'a> {
     month: Month,
+    scheme: Scheme<'a>,
     mapping: &'a Mapping,
     without_payer: BTreeSet<String>,
 }
 
 impl<'a> Reviewer<'a> {
-    pub fn new(month: Month, mapping: &'a Mapping) -> Self {
-        Self { month, mapping, without_payer: BTreeSet::new() }
+    pub fn new(month: Month, scheme: Scheme<'a>, mapping: &'a Mapping) -> Self {
+        Self { month, scheme, mapping, without_payer: BTreeSet::new() }
     }
 
     pub fn add(&mut self, item: &Item) {
-        if is_charge_without_payer(item, self.month, self.mapping) {
+        if is_charge_without_payer(item, self.month, &self.scheme, self.mapping) {
             self.without_payer.insert(item.key.account.clone().unwrap_or("(no account)".into()));
         }
     }
 
     /// Each doubt has its cause and its fix.
     pub fn doubts(self, context: &Context, names: &[UnknownName]) -> Result<Vec<String>> {
-        let Self { month, mapping, without_payer } = self;
+        let Self { month, scheme, mapping, without_payer } = self;
         let Context { db, site, .. } = context;
-        let window = context.scheme()?.window(month);
+        let window = scheme.window(month);
         let reconcile =
             format!("`gpuacct reconcile -S {} -E {}`", month.first_day(), month.next().first_day());
         let listed = |names: BTreeSet<String>| {

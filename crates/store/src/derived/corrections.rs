@@ -37,6 +37,14 @@ fn changed_runs(db: &Db, month: Month) -> Result<Vec<Part>> {
     Ok(statements::changed_starts_s(db, month)?.chunks(PART_STARTS).map(part).collect())
 }
 
+/// Whether a month is closed, and may have corrections that no closed statement has yet.
+pub fn may_be_pending(context: &Context, month: Month) -> Result<bool> {
+    let scheme = context.scheme()?;
+    let Some(terms) = scheme.closed.terms(month) else { return Ok(false) };
+    Ok(statements::has_changed_runs(context.db, month)?
+        || !terms.is_final && scheme.is_repriced(month, terms))
+}
+
 /// Gives `sink` the corrections of a closed month that no closed statement has yet.
 pub fn corrections(
     context: &Context,

@@ -1,8 +1,9 @@
-//! Who pays for usage, in reports. In a closed month that is whoever its statement billed, and
-//! otherwise whom today's mapping names.
+//! Who pays for usage, in reports and for late jobs. In a closed month that is whoever was billed for
+//! jobs with the same names, and otherwise whom today's mapping names.
 //!
 //! A statement's lines have each account's users with their payers, which nearly always settles it.
-//! Where a user had several, by wckey, cluster or date, a few of that user's jobs are looked up.
+//! Where a user had several, by wckey, cluster or date, or where a late job may have another, a few
+//! jobs are looked up.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
@@ -18,20 +19,23 @@ use gpuacct_units::period::{Month, Window};
 use time::Date;
 
 use super::context::Context;
+use super::corrections;
 use super::scan::{Scope, scan};
 use crate::error::Result;
 use crate::tables::statement_lines::{self, PaidLine};
 use crate::tables::statements;
 
-/// How many jobs of one kind are looked up. One that came late may be on no statement yet.
+/// How many unchanged jobs of one kind are looked up.
 const SAMPLE_RUNS: usize = 3;
+/// The same for those that have changed since they were billed. One that came late is on no statement.
+const SAMPLE_CHANGED_RUNS: usize = 50;
 
 /// An account and a user.
 type Owner = [Option<String>; 2];
 /// The names for [`JobNames::of`].
 type Names = [Option<String>; 4];
-/// A run's cluster, job id and start.
-type RunKey = (String, u32, i64);
+/// A job's account, cluster and id. A start is no part of it, since that can be corrected.
+type JobKey = (Option<String>, String, u32);
 /// A job's names, and the day on which the part of the month begins. The first
 /// part has none.
 type KindOfJob = (Names, Option<Date>);
@@ -41,7 +45,9 @@ pub struct PaidMonth {
     month: Month,
     pub by_owner: HashMap<Owner, BTreeSet<Payer>>,
     classes: Classes,
-    /// For the owners that had several payers.
+    /// It may have jobs that nobody has been billed for yet.
+    may_have_late_jobs: bool,
+    /// For the owners whose lines leave a doubt.
     by_kind: OnceCell<HashMap<KindOfJob, Payer>>,
 }
 
@@ -53,16 +59,25 @@ impl PaidMonth {
         days
     }
 
+    /// The owners whose jobs may have several payers.
     fn split_owners(&self) -> impl Iterator<Item = &Owner> {
-        self.by_owner.iter().filter(|(_, payers)| payers.len() > 1).map(|(owner, _)| owner)
+        let split = self.by_owner.iter().filter(|it| self.may_have_late_jobs || it.1.len() > 1);
+        split.map(|(owner, _)| owner)
     }
 
-    /// None if nothing was billed for such a job.
-    fn payer(&self, context: &Context, job: JobNames, day: Date) -> Result<Option<Payer>> {
+    /// None if nothing was billed for such a job. `mapped` is its payer by today's mapping.
+    fn payer(
+        &self,
+        context: &Context,
+        job: JobNames,
+        day: Date,
+        mapped: &Payer,
+    ) -> Result<Option<Payer>> {
         let Some(payers) = self.by_owner.get(&[job.account, job.user].map(owned)) else {
             return Ok(None);
         };
-        if payers.len() == 1 {
+        let are_all_mapped = payers.iter().all(|payer| payer.has_names_of(mapped));
+        if are_all_mapped || payers.len() == 1 && !self.may_have_late_jobs {
             return Ok(payers.first().cloned());
         }
         if self.by_kind.get().is_none() {
@@ -75,8 +90,11 @@ impl PaidMonth {
 
     /// A statement has no wckeys, so it takes the runs to tell what kind of job an item is for.
     fn look_up_jobs(&self, context: &Context) -> Result<HashMap<KindOfJob, Payer>> {
-        let samples = self.samples(&Context::new(context.db, context.site, &Viewer::Everything))?;
-        let starts_s = BTreeSet::from_iter(samples.keys().map(|&(_, _, start_s)| start_s));
+        let mut starts_s =
+            BTreeSet::from_iter(statements::changed_starts_s(context.db, self.month)?);
+        let everything = Context::new(context.db, context.site, &Viewer::Everything);
+        let samples = self.samples(&everything, &starts_s)?;
+        starts_s.extend(samples.values().flatten().map(|&(_, start_s)| start_s));
         let starts_s = Vec::from_iter(starts_s.into_iter().map(|start_s| start_s..start_s + 1));
         let mut by_kind = HashMap::default();
         statements::billed_for(
@@ -86,8 +104,9 @@ impl PaidMonth {
             Some(&starts_s),
             &mut |item| {
                 let key = item.key;
-                let names = samples.get(&(key.cluster, key.job_id_raw, key.start_s));
-                if let Some(names) = names.filter(|_| item.kind.is_usage()) {
+                let runs = samples.get(&(key.account, key.cluster, key.job_id_raw));
+                let sample = runs.into_iter().flatten().min_by_key(|it| it.1.abs_diff(key.start_s));
+                if let Some((names, _)) = sample.filter(|_| item.kind.is_usage()) {
                     by_kind.entry((names.clone(), key.payer_from)).or_insert(item.payer);
                 }
                 Ok(())
@@ -96,8 +115,12 @@ impl PaidMonth {
         Ok(by_kind)
     }
 
-    /// The names of a few runs of each kind.
-    fn samples(&self, context: &Context) -> Result<HashMap<RunKey, Names>> {
+    /// The names and starts of a few runs of each kind.
+    fn samples(
+        &self,
+        context: &Context,
+        changed_starts_s: &BTreeSet<i64>,
+    ) -> Result<HashMap<JobKey, Vec<(Names, i64)>>> {
         let (db, scheme) = (context.db, context.scheme()?);
         let window = scheme.window(self.month);
         let accounts: Option<BTreeSet<_>> = self.split_owners().map(|it| it[0].clone()).collect();
@@ -106,7 +129,7 @@ impl PaidMonth {
             accounts: accounts.into_iter().flatten().collect(),
             ..Filter::default()
         };
-        let mut samples = HashMap::default();
+        let mut samples = HashMap::<_, Vec<_>>::default();
         let mut counts = HashMap::<_, usize>::default();
         scan(context, &filter, Scope { with_identity: true, ..Scope::default() }, |run| {
             if db.maybe_text(run.state)?.is_some_and(|it| scheme.exempt_states.contains(&it)) {
@@ -114,14 +137,14 @@ impl PaidMonth {
             }
             let names = run.payer_names(db)?;
             let start_s = run.at.start_ms / 1000;
+            let has_changed = changed_starts_s.contains(&start_s);
+            let most = if has_changed { SAMPLE_CHANGED_RUNS } else { SAMPLE_RUNS };
             for (from, part) in scheme.cut_at(window, &self.changes_of(names[0].as_deref())) {
-                let count = counts.entry((names.clone(), from)).or_default();
-                if *count < SAMPLE_RUNS && run.ledger().any(|row| row.span.touches(part)) {
+                let count = counts.entry((names.clone(), from, has_changed)).or_default();
+                if *count < most && run.ledger().any(|row| row.span.touches(part)) {
                     *count += 1;
-                    samples.insert(
-                        (db.text(run.cluster)?, run.identity.job_id_raw, start_s),
-                        names.clone(),
-                    );
+                    let key = (names[0].clone(), db.text(run.cluster)?, run.identity.job_id_raw);
+                    samples.entry(key).or_default().push((names.clone(), start_s));
                 }
             }
             Ok(ControlFlow::Continue(()))
@@ -149,10 +172,24 @@ impl Payers {
 
     /// Who pays for a job's usage on `day`. Only its project, department and cost centre are sure.
     pub fn of(&self, context: &Context, job: JobNames, day: Date) -> Result<Payer> {
+        let mapped = self.mapping.payer(job, day);
+        Ok(self.billed_instead(context, job, day, &mapped)?.unwrap_or(mapped))
+    }
+
+    /// Whom the closed month of `day` billed for such jobs, if that is not `mapped`.
+    pub fn billed_instead(
+        &self,
+        context: &Context,
+        job: JobNames,
+        day: Date,
+        mapped: &Payer,
+    ) -> Result<Option<Payer>> {
         let month = Month::of(day);
-        let is_closed = context.closed()?.terms(month).is_some();
-        let billed = is_closed.then(|| self.paid(context, month)?.payer(context, job, day));
-        Ok(billed.transpose()?.flatten().unwrap_or_else(|| self.mapping.payer(job, day)))
+        if context.closed()?.terms(month).is_none() {
+            return Ok(None);
+        }
+        let billed = self.paid(context, month)?.payer(context, job, day, mapped)?;
+        Ok(billed.filter(|payer| !payer.has_names_of(mapped)))
     }
 
     /// The days on which any payer can change, as far as they matter in `window`.
@@ -189,7 +226,9 @@ impl Payers {
             by_owner.entry([line.account, line.user]).or_default().insert(line.payer);
         }
         let classes = statements::classes(db, month)?;
-        let paid = Rc::new(PaidMonth { month, by_owner, classes, by_kind: OnceCell::new() });
+        let may_have_late_jobs = corrections::may_be_pending(context, month)?;
+        let by_kind = OnceCell::new();
+        let paid = Rc::new(PaidMonth { month, by_owner, classes, may_have_late_jobs, by_kind });
         self.months.borrow_mut().insert(month, paid.clone());
         Ok(paid)
     }

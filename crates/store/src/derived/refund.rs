@@ -7,12 +7,13 @@ use gpuacct_billing::bill::{Item, ItemKey};
 use gpuacct_billing::closing::Level;
 use gpuacct_billing::credit::{Credit, Refunded, owed_by_run, refund_parts};
 use gpuacct_billing::mapping::Mapping;
-use gpuacct_protocol::query::Filter;
+use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::{Month, Window};
 
 use super::context::Context;
+use super::corrections;
 use super::run_items::{RunItems, WithoutRate};
 use super::scan::{ScannedRun, Scope, scan};
 use crate::error::{Error, Result};
@@ -63,11 +64,44 @@ pub fn is_outdated(context: &Context, credit: &Credit, mapping: &Mapping) -> Res
         }
         Ok(ControlFlow::Continue(()))
     })?;
+    let wckey = db.maybe_text(runs.first().and_then(|run| run.wckey))?;
+    if credit.moves_to_wrong_payer(wckey.as_deref(), &context.scheme()?, mapping) {
+        return Ok(true);
+    }
     match parts_for(context, id, &runs, mapping) {
         Ok(parts) => Ok(!credit.gives_the_same_as(&parts)),
         Err(Error::NoPrice(_)) => Ok(false),
         Err(error) => Err(error),
     }
+}
+
+/// The outdated refunds and transfers that have a part which the viewer's `filter` selects.
+///
+/// Each takes a look at its job. So unless `is_thorough`, it leaves out those whose months are all
+/// closed and unchanged, since the last close has checked them.
+pub fn outdated(context: &Context, filter: &Filter, is_thorough: bool) -> Result<Vec<Credit>> {
+    let Context { db, site, viewer, .. } = context;
+    let wanted = filter.predicate(viewer);
+    let mut credits = credits::of_jobs(db)?;
+    credits.retain(|it| it.stands() && it.refunded.iter().any(|part| wanted.holds_for(&part.item)));
+    if credits.is_empty() {
+        return Ok(credits);
+    }
+    let (everything, mapping) = (Context::new(db, site, &Viewer::Everything), site.mapping()?);
+    let closed = context.closed()?;
+    let mut settled = BTreeSet::new();
+    for &month in closed.0.keys().filter(|_| !is_thorough) {
+        settled.extend((!corrections::may_be_pending(context, month)?).then_some(month));
+    }
+    let mut found = Vec::new();
+    for credit in credits {
+        let is_checked = closed.terms(credit.month).is_some()
+            && credit.refunded.iter().all(|part| settled.contains(&part.usage_month));
+        if !is_checked && is_outdated(&everything, &credit, &mapping)? {
+            found.push(credit);
+        }
+    }
+    Ok(found)
 }
 
 /// What some runs of one job cost today, by month and payer.

@@ -161,10 +161,12 @@ impl<'a> RunItems<'a> {
         let day = self.context.scheme()?.day_at(first_ms);
         let mut payer = self.mapping.payer(job, day);
         let time = WallMs(window.start_ms);
-        if self.context.closed()?.holding(time).is_some()
-            && let Some(classes) = self.pricer.classifier.classes(job.account, time)?
-        {
-            payer.class = classes.of(job, day).map(Into::into);
+        if self.context.closed()?.holding(time).is_some() {
+            let billed = self.context.payers()?.billed_instead(self.context, job, day, &payer)?;
+            payer = billed.filter(|it| !it.is_unmapped).unwrap_or(payer);
+            if let Some(classes) = self.pricer.classifier.classes(job.account, time)? {
+                payer.class = classes.of(job, day).map(Into::into);
+            }
         }
         let [account, user, _, cluster] = names;
         let is_over = !matches!(run.state, Some(RUNNING | SUSPENDED));

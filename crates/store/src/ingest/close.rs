@@ -79,7 +79,7 @@ impl Store {
             classes.insert(earlier, statements::classes(&db, earlier)?);
         }
         let mut packer = StatementPacker::new(month);
-        let mut reviewer = Reviewer::new(month, &mapping);
+        let mut reviewer = Reviewer::new(month, context.scheme()?, &mapping);
         open_month::items(
             &context,
             &Filter::default(),

@@ -240,6 +240,12 @@ pub fn changed_starts_s(db: &Db, month: Month) -> Result<Vec<i64>> {
     Ok(db.all(sql, [month.to_string()], |row| row.get(0))?)
 }
 
+/// Whether there are any of those.
+pub fn has_changed_runs(db: &Db, month: Month) -> Result<bool> {
+    let sql = "SELECT EXISTS (SELECT 1 FROM restated WHERE period = ?)";
+    Ok(db.one(sql, [month.to_string()], |row| row.get(0))?)
+}
+
 /// Notes that a closed month has now been corrected in full, at `tariff`.
 pub fn mark_corrected(db: &Db, month: Month, tariff: &str) -> Result<()> {
     let month = month.to_string();

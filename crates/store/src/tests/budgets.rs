@@ -220,3 +220,42 @@ fn an_award_counts_the_accounts_below_its_own_as_they_are_billed() {
     books.site.accounts = AccountTree::unknown().into();
     assert!(books.ask(Budgets { accounts: vec![], now: NOW }).unwrap()[0].lacks_sub_accounts);
 }
+
+#[test]
+fn monthly_charges_set_the_pace_and_amounts_that_come_off_do_not() {
+    let awards = "a,2026-01-01,2026-12-31,,1000\na,2026-02-01,2026-12-31,,1000";
+    let mut books = with_awards("rate = [{ per_gpu_hour = 1 }]", awards);
+    books.add([job(1, "a", day_s(4, 1), 10)]);
+    books.credit(1, credit_to("a", "-50")).unwrap();
+    assert_eq!(used(&books), ["60 10", "10 10"]);
+    // February stands in until March is charged.
+    books.credit(2, credit_to("a", "-200")).unwrap();
+    assert_eq!(used(&books)[0], "260 210");
+    let of_march = books.credit(3, credit_to("a", "-300")).unwrap();
+    books.credit(4, credit_to("a", "-5")).unwrap();
+    books.credit(3, credit_to("a", "100")).unwrap();
+    assert_eq!(used(&books), ["465 310", "10 10"]);
+    assert_eq!(runs_out(&books).unwrap(), "2026-05-31");
+    books.credit(3, CreditFor::Reversal(of_march)).unwrap();
+    books.close(3);
+    assert_eq!(used(&books)[0], "165 15");
+}
+
+#[test]
+fn an_outdated_refund_is_told_only_to_those_who_may_see_it() {
+    let mut books = books("rate = [{ per_gpu_hour = 2 }]");
+    books.credit(4, refund_of(1)).unwrap();
+    let doubts = |books: &Books| {
+        let balances = books.ask(Budgets { accounts: vec!["a".into()], now: NOW }).unwrap();
+        let question = OutdatedRefunds { filter: Filter::default(), is_thorough: true };
+        let flags = Vec::from_iter(balances.iter().map(|it| it.has_outdated_refund));
+        (flags, books.ask(question).unwrap().len())
+    };
+    assert_eq!(doubts(&books), (vec![false, false], 0));
+    books.configure("budgets = 'awards.csv'\nrate = [{ per_gpu_hour = 1 }]");
+    assert_eq!(doubts(&books), (vec![true, false], 1));
+    books.viewer = bo(&["a"], &[]);
+    assert_eq!(doubts(&books), (vec![true, false], 1));
+    books.viewer = bo(&[], &["a"]);
+    assert_eq!(doubts(&books), (vec![false, false], 0));
+}

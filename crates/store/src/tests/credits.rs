@@ -3,7 +3,7 @@
 use gpuacct_billing::bill::{By, StatementLine};
 use gpuacct_protocol::change::CreditFor;
 use gpuacct_protocol::change::{Prunable, Prune};
-use gpuacct_protocol::query::Credits;
+use gpuacct_protocol::query::{Credits, Filter, OutdatedRefunds};
 use gpuacct_record::JobFacts;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::millis::WallMs;
@@ -120,6 +120,8 @@ fn a_refund_whose_job_has_changed_is_neither_made_again_nor_closed_until_it_is_r
         change(&mut books);
         assert_refused(&mut books, 5, refund_of(1), "credit --reverse 1");
         assert!(refusal_to_close(&mut books, 5).contains("credit 1 (job 1)"));
+        let question = OutdatedRefunds { filter: Filter::default(), is_thorough: false };
+        assert_eq!(books.ask(question).unwrap()[0].number, 1);
         books.credit(5, CreditFor::Reversal(1)).unwrap();
         assert_eq!(refusal_to_close(&mut books, 5), "");
     }
@@ -147,6 +149,18 @@ fn a_credit_is_not_put_where_nobody_will_see_it() {
     assert_refused(&mut books, 3, refund_of(1), "ran in 2026-04");
     books.close(3);
     assert_refused(&mut books, 2, credit_to("a", "1"), "give --month 2026-04");
+}
+
+#[test]
+fn a_reversal_is_not_dated_before_its_credit() {
+    let mut books = Books::new(ONE_EUR);
+    books.add([job(1, "a", day_s(3, 1), 1)]);
+    books.credit(4, refund_of(1)).unwrap();
+    books.credit(4, credit_to("a", "1")).unwrap();
+    for (month, number) in [(1, 1), (3, 1), (3, 2)] {
+        assert_refused(&mut books, month, CreditFor::Reversal(number), "before 2026-04");
+    }
+    assert_eq!(books.credit(4, CreditFor::Reversal(1)), Ok(3));
 }
 
 #[test]

@@ -23,14 +23,18 @@ const AWARDS: &str = "account,from,until,gpu hours,amount
     b,2026-02-28,2026-04-02,999,999
     c,2026-01-01,2026-12-31,999,999";
 
-/// A mapping in which the payers of `a` and `b` change on some day.
+/// A mapping in which the payers of `a` and `b` change on some day, and one cluster has its own.
 fn random_mapping(rng: &mut Rng) -> String {
-    let mut rows = String::from("account,user,from,until,project,class\na,bo,,,Q,\nc,,,,R,outside");
+    let mut rows =
+        String::from("account,cluster,user,from,until,project,class\na,,bo,,,Q,\nc,,,,,R,outside");
+    for account in ACCOUNTS {
+        rows += &format!("\n{account},south,,,,{},", rng.choice(["P", "T", "U"]).unwrap());
+    }
     for (account, class) in [("a", ""), ("b", "outside")] {
         let day = month(rng.u32(1..=4)).first_day()
             + time::Duration::days(rng.choice([0, 1, 9, 27]).unwrap());
         let before = day.previous_day().unwrap();
-        rows += &format!("\n{account},,,{before},P,{class}\n{account},,{day},,S,{class}");
+        rows += &format!("\n{account},,,,{before},P,{class}\n{account},,,{day},,S,{class}");
     }
     rows
 }
@@ -103,6 +107,7 @@ fn random_job(rng: &mut Rng, job_id: u32) -> JobFacts {
     let (uid, user) = rng.choice([(1, "al"), (2, "bo"), (3, "cy")]).unwrap();
     let hours = rng.i64(1..if start_s > day_s(4, 20) { 24 } else { 120 });
     JobFacts {
+        cluster: rng.choice(["north", "south"]).unwrap().into(),
         uid: Some(uid),
         user: Some(user.into()),
         qos: rng.bool().then(|| "low".into()),

@@ -223,3 +223,89 @@ fn reports_on_a_closed_month_name_the_payers_of_its_statement_whatever_the_mappi
         }
     }
 }
+
+#[test]
+fn a_run_whose_type_or_start_is_corrected_keeps_its_payer() {
+    let first = gpuacct_record::JobFacts { observed_ms: 0, ..job(1, "a", day_s(3, 1), 10) };
+    let mut retyped = job(1, "a", day_s(3, 1), 10);
+    retyped.gpus[0].gpu_type = Some("h100".into());
+    for better in [retyped, job(1, "a", day_s(3, 1) + 60, 10)] {
+        let mut books = Books::new(MAPPED);
+        map(&books, "a,,,Old,");
+        books.add([first.clone()]);
+        books.close(3);
+        map(&books, "a,,,New,");
+        books.add([better]);
+        assert!(!by_project(&books, 4).contains("New"), "{}", by_project(&books, 4));
+    }
+}
+
+#[test]
+fn a_late_job_goes_where_its_like_were_billed_on_statements_and_in_reports() {
+    use gpuacct_record::JobFacts;
+    let mut books = Books::new(MAPPED);
+    let map = |books: &Books, project: &str| {
+        books.write("map.csv", &format!("account,wckey,project\na,,{project}\na,eu,Grant"));
+    };
+    map(&books, "Old");
+    books.add([job(1, "a", day_s(3, 20), 1)]);
+    books.close(3);
+    map(&books, "New");
+    books.add((2..7).map(|id| job(id, "a", day_s(3, id.into()), 2)));
+    books.add([
+        JobFacts { wckey: Some("eu".into()), ..job(7, "a", day_s(3, 2), 20) },
+        JobFacts { user: Some("bo".into()), ..job(8, "a", day_s(3, 2), 40) },
+    ]);
+    for _ in ["open", "closed"] {
+        assert_eq!(by_project(&books, 4), "Grant 20.00; New 40.00; Old 10.00");
+        assert_eq!(hours_by_project(&books, &[])[0], ["Grant 20", "New 40", "Old 11"]);
+        assert_eq!(hours_by_project(&books, &["Old"])[0], ["Old 11"]);
+        books.close(4);
+    }
+}
+
+#[test]
+fn a_late_job_on_a_day_that_no_row_covers_stops_the_close() {
+    let mut books = Books::new(MAPPED);
+    map(&books, "a,2026-03-20,,P,");
+    books.add([job(1, "a", day_s(3, 22), 10)]);
+    books.close(3);
+    books.add([job(2, "a", day_s(3, 2), 20)]);
+    assert!(books.apply(closing(4)).unwrap_err().to_string().contains("no payer for a"));
+    map(&books, "a,,2026-03-19,Early,\na,2026-03-20,,P,");
+    books.close(4);
+    assert_eq!(by_project(&books, 4), "Early 20.00");
+}
+
+#[test]
+fn a_transfer_whose_new_payer_changes_stops_only_the_close_of_its_own_month() {
+    let mut books = books(MAPPED);
+    let rename = |books: &Books, to| map(books, &NEW_ON_THE_10TH.replace(",B,", to));
+    books.close(3);
+    books.credit(4, transfer_of(1, "b")).unwrap();
+    rename(&books, ",Corrected,");
+    assert!(books.apply(closing(4)).unwrap_err().to_string().contains("credit 1 (job 1)"));
+    rename(&books, ",B,");
+    books.close(4);
+    rename(&books, ",Later,");
+    books.close(5);
+}
+
+#[test]
+fn a_refund_and_its_allowance_follow_an_edit_of_text_which_stops_no_close() {
+    let mut books = Books::new(&format!("{MAPPED}\nallowance = [{{ amount = 6, per = 'month' }}]"));
+    let map = |books: &Books, phone: &str| {
+        books.write("map.csv", &format!("account,user,project,phone\na,,P,{phone}\na,bo,Q,9"));
+    };
+    map(&books, "1");
+    let of_bo =
+        gpuacct_record::JobFacts { user: Some("bo".into()), ..job(3, "a", day_s(3, 3), 10) };
+    books.add([job(1, "a", day_s(3, 1), 10), job(2, "a", day_s(3, 2), 2), of_bo]);
+    books.credit(3, refund_of(1)).unwrap();
+    map(&books, "2");
+    books.close(3);
+    assert_eq!(by_project(&books, 3), "P 12.00; P -1.00; P -10.00; Q 10.00; Q -5.00");
+    let lines =
+        books.ask(Chargeback { columns: vec!["phone".into()], ..statement_of(3) }).unwrap().lines;
+    assert!(lines.iter().all(|line| line.key.cells[0].as_deref() != Some("1")));
+}

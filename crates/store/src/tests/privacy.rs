@@ -168,6 +168,8 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Underused { filter: filter(rng, site), by, rank, limit: 2, ..Underused::default() }
             .into_request(),
         Cards { filter: filter(rng, site), now: NOW, with_steps: true }.into_request(),
+        PrunedBefore {}.into_request(),
+        OutdatedRefunds { filter: filter(rng, site), is_thorough: true }.into_request(),
         Budgets { accounts: vec![], now: NOW }.into_request(),
         Projects { now: NOW }.into_request(),
         OtherColumns::OfMapping.into_request(),

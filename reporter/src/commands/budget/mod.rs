@@ -76,6 +76,7 @@ struct Row {
     lacks_sub_accounts: bool,
     energy_gap: Option<Gap>,
     unknown_shares: Option<u64>,
+    has_outdated_refund: bool,
     other: OtherCells,
 }
 
@@ -103,6 +104,7 @@ impl Row {
             lacks_sub_accounts: balance.lacks_sub_accounts,
             energy_gap,
             unknown_shares: Some(balance.unknown_shares),
+            has_outdated_refund: balance.has_outdated_refund,
             other,
         }
     }
@@ -160,6 +162,8 @@ fn fields(app: &App) -> Vec<Field<Row>> {
             Unit::Integer.of_integer(row.unknown_shares)
         })
         .not_in_csv(),
+        F::new("has_outdated_refund", "Outdated refund", |row| Cell::Flag(row.has_outdated_refund))
+            .not_in_csv(),
     ]
 }
 
@@ -259,6 +263,9 @@ fn note_doubts(balances: &[Balance], today: Date) {
         note(LACKS_SUB_ACCOUNTS);
     }
     balances.iter().filter_map(budget::shares_note).for_each(note);
+    for doubt in BTreeSet::from_iter(balances.iter().filter_map(budget::refund_note)) {
+        note(format_args!("{doubt} `gpuacct doctor` names the credit."));
+    }
 }
 
 /// Slurm's limits on the accounts that are not among the `awarded`.

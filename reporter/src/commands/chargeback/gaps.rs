@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gpuacct_protocol::query::{Dimension, Filter, Report, UnknownShare, UnknownShares};
+use gpuacct_protocol::query::{
+    Dimension, Filter, OutdatedRefund, OutdatedRefunds, Report, UnknownShare, UnknownShares,
+};
 use gpuacct_units::period::{Month, Span};
 use gpuacct_units::text;
 
@@ -13,11 +15,15 @@ use crate::app::App;
 use crate::messages::note;
 use crate::output::scope;
 
-/// The jobs that are on no line of a statement.
+/// The jobs that are on no line of a statement, or on a wrong one.
 pub struct Gaps {
     /// The GPU time that the open months leave out for its jobs' state, by project.
     pub exempt_ms: BTreeMap<Option<String>, u64>,
     pub unknown_shares: Vec<UnknownShare>,
+    /// The refunds that make the open months wrong.
+    pub outdated_refunds: Vec<OutdatedRefund>,
+    /// Says that an open month has lost jobs to a prune. A closed one keeps its statement.
+    pub pruned: Option<String>,
 }
 
 impl Gaps {
@@ -32,7 +38,14 @@ impl Gaps {
             }
         }
         let unknown_shares = app.backend.ask(UnknownShares { filter: filter.clone() })?;
-        Ok(Self { exempt_ms, unknown_shares })
+        let (mut outdated_refunds, mut pruned) = (vec![], None);
+        if let Some((&first, &last)) = summary.open_months.first().zip(summary.open_months.last()) {
+            outdated_refunds =
+                app.backend.ask(OutdatedRefunds { filter: filter.clone(), is_thorough: false })?;
+            outdated_refunds.retain(|refund| refund.month <= last);
+            pruned = scope::pruned(app.clock.zone.month_window(first), app)?;
+        }
+        Ok(Self { exempt_ms, unknown_shares, outdated_refunds, pruned })
     }
 
     /// Prints the notes on stderr.
@@ -54,6 +67,10 @@ impl Gaps {
         if let Some(jobs) = UnknownShare::describe(&self.unknown_shares) {
             note(format_args!("nothing is billed for {jobs}"));
         }
+        if let Some(problem) = OutdatedRefund::describe(&self.outdated_refunds) {
+            note(format_args!("{problem}; {}", OutdatedRefund::FIX));
+        }
+        self.pruned.iter().for_each(note);
         note_unmapped(summary);
         if summary.lines == 0 && self.unknown_shares.is_empty() {
             note(scope::with_advice(format!("no GPU jobs {scope}"), filter, app)?);

@@ -139,7 +139,7 @@ fn print(mut question: Chargeback, span: &Span, options: &Options, app: &App) ->
     let mut in_table: Vec<_> =
         fields.iter().filter(|field| field.is_default).map(|field| field.name).collect();
     let mut in_csv = in_table.clone();
-    let has_own_columns = options.totals || options.output.names_fields();
+    let has_own_columns = options.totals || !options.output.keeps_defaults();
     let prints_reasons = !has_own_columns && fetched.months.iter().any(|it| it.1.prints_reasons);
     let mut lines = fetched.months.iter().flat_map(|(_, month)| &month.lines);
     if prints_reasons {

@@ -40,6 +40,8 @@ fn with_gaps(question: Chargeback, span: &Span, app: &App) -> Result<(Pages, Sum
         first_month: span.first,
         has_open_months: !summary.open_months.is_empty(),
         has_unpriced_usage: !summary.unpriced_months.is_empty() || summary.unpriced_ms > 0,
+        has_outdated_refunds: !gaps.outdated_refunds.is_empty(),
+        pruned: gaps.pruned.clone(),
         unmapped_accounts: summary.unmapped_accounts.clone(),
         exempt_ms: gaps.exempt_ms.clone(),
         unknown_shares: gaps.unknown_shares.clone(),

@@ -66,6 +66,7 @@ pub fn list(
         scope::describe(&filter, zone)
     );
     let if_empty = found.is_empty().then(|| scope::with_advice(none, &filter, app)).transpose()?;
-    let footer = Footer { caption: vec![advice.into()], if_empty, ..Footer::default() };
+    let notes = Vec::from_iter(scope::pruned(filter.window, app)?);
+    let footer = Footer { caption: vec![advice.into()], notes, if_empty, ..Footer::default() };
     Ok(output.open(TableSpec::new(&fields, &in_table, zone))?.write_all(&found, footer)?)
 }

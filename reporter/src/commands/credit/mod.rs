@@ -30,7 +30,7 @@ use crate::output::{self, Cell, Field, Footer, Unit};
 #[command(mut_arg("month", |flag| flag.help("The month to list, or the open month whose statement gets a new credit [default: this month]")))]
 pub struct Options {
     /// Refund this job, with all its attempts, or all the tasks of this array
-    #[arg(short, long, group = "action", requires = "reason", value_name = "ID")]
+    #[arg(short, long, group = "action", requires = "reason", value_name = "ID", value_parser = whole_job)]
     job: Option<JobId>,
     /// With --job, charge this account what the job's own gets back
     #[arg(long, conflicts_with_all = ["account", "reverse", "list", "candidates"], value_name = "ACCOUNT")]
@@ -65,6 +65,21 @@ pub struct Options {
     period: PeriodArgs,
     #[command(flatten)]
     output: OutputArgs,
+}
+
+/// Elsewhere a step stands for its job, but here that would refund more than was named.
+fn whole_job(typed: &str) -> Result<JobId, String> {
+    let id = typed.parse()?;
+    match typed.trim().split_once('.') {
+        Some((job, step))
+            if JobId::exact(job).is_some() && !["out", "err", "log"].contains(&step) =>
+        {
+            Err(format!(
+                "that is a step, and only a whole job can be refunded; give {id}, or credit its account with --amount"
+            ))
+        }
+        _ => Ok(id),
+    }
 }
 
 fn amount(typed: &str) -> Result<Decimal, &'static str> {

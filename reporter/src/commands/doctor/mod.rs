@@ -13,6 +13,7 @@ mod names;
 mod nodes;
 mod port;
 mod programs;
+mod refunds;
 mod running;
 mod schedule;
 mod site;
@@ -92,6 +93,9 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
         }
         let can_ask = site::check_destination(&mut diagnosis, &app, options.local);
         merges::check(&mut diagnosis, &app, can_ask);
+        if can_ask {
+            refunds::check(&mut diagnosis, &app);
+        }
         if !options.local {
             cluster::check(&mut diagnosis, &app, can_ask);
         }

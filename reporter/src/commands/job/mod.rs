@@ -93,7 +93,7 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
             text::some_of(&unfinished)
         ));
     }
-    let lack_only_gpus = missing::explain(&missing, &clusters, &app.backend)?;
+    let lack_only_gpus = missing::explain(&missing, &clusters, app)?;
     // A folder of output files may well hold some of jobs without GPUs.
     let is_success = lack_only_gpus && missing.len() < ids.len() && !lacks_throughput;
     Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -50,7 +50,7 @@ impl Week {
         if used.groups.is_empty() {
             return Ok(vec![]);
         }
-        let unknown_shares = scope::unknown_shares(&filter, app)?;
+        let left_out = scope::left_out(&filter, app)?;
         let waste = app.backend.ask(Underused {
             filter: filter.clone(),
             by: vec![Dimension::User],
@@ -86,7 +86,7 @@ impl Week {
         }
         let mut summary =
             texts::summary(&self.monday, &used, &waste, &fleet, rules, &app.clock, &app.pricing);
-        summary.paragraphs.extend(unknown_shares.map(Into::into));
+        summary.paragraphs.extend(left_out.into_iter().map(Into::into));
         mails.push(summary);
         Ok(mails)
     }

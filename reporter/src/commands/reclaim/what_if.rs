@@ -81,6 +81,7 @@ pub fn list(policy: &Policy, options: &Options, app: &App) -> Result<()> {
     }
     rows.sort_by_key(|row| std::cmp::Reverse(row.won_ms()));
     let mut footer = footer(&rows, unknown, window, app);
+    footer.notes.extend(scope::pruned(window, app)?);
     if let Some(summary) = &mut footer.if_empty
         && let Some(advice) = scope::advice(&filter, app)?
     {

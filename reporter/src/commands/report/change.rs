@@ -16,7 +16,7 @@ use crate::app::App;
 use crate::messages::UsageError;
 use crate::output::common_fields::NO_RATES;
 use crate::output::pricing::Pricing;
-use crate::output::{Cell, Field, Footer, Unit, field};
+use crate::output::{Cell, Field, Footer, Unit, field, scope};
 
 /// The window to compare `window` with. None if there is no time before it.
 ///
@@ -52,8 +52,10 @@ fn window_before(window: Window, now_ms: i64, zone: &Zone) -> Option<Window> {
 pub struct Earlier {
     window: Window,
     /// The groups by their keys. The total has no keys. It is empty if the period has no jobs at
-    /// all, which may only mean that they were not recorded.
+    /// all, which may only mean that they were not recorded, or if it has lost some.
     groups: Rc<HashMap<Vec<Option<String>>, Group>>,
+    /// Says that it has lost jobs to a prune.
+    pruned: Option<String>,
 }
 
 /// The names of the fields that a table gains.
@@ -82,12 +84,16 @@ impl Earlier {
             "--change needs a period that has begun, with another before it; give --month or -S"
                 .into(),
         ))?;
+        let pruned = scope::pruned(window, app)?;
+        if pruned.is_some() {
+            return Ok(Self { window, groups: Rc::default(), pruned });
+        }
         let Groups { groups, total } = app
             .backend
             .ask(Report { filter: Filter { window, ..filter.clone() }, by: by.to_vec() })?;
         let total = (total.runs > 0).then_some(total);
         let by_keys = groups.into_iter().chain(total).map(|group| (group.keys.clone(), group));
-        Ok(Self { window, groups: Rc::new(by_keys.collect()) })
+        Ok(Self { window, groups: Rc::new(by_keys.collect()), pruned })
     }
 
     pub fn fields(&self, pricing: &Pricing) -> [Field<Group>; 6] {
@@ -141,11 +147,15 @@ impl Earlier {
         footer.total.extend(field::cells(&self.fields(&app.pricing), &answer.total));
         let Window { start_ms, end_ms } = self.window;
         let [start, end] = [start_ms, end_ms].map(|ms| clock::to_the_second(ms, &app.clock.zone));
-        let empty = if self.groups.is_empty() { " No such job is recorded in it." } else { "" };
+        let empty = match self.pruned {
+            Some(_) => " The change is unknown.",
+            None if self.groups.is_empty() => " No such job is recorded in it.",
+            None => "",
+        };
         let before = self.groups.get(&vec![]).map(|total| total.usage).unwrap_or_default();
         let gaps =
             [Basis::Activity.gap_in(&before)].into_iter().chain(app.pricing.cost_gap(&before));
-        let notes = gaps.filter_map(|gap| gap.note());
+        let notes = gaps.filter_map(|gap| gap.note()).chain(self.pruned.clone());
         footer.notes.extend(notes.map(|note| format!("The period before: {note}")));
         footer.caption.push(format!("The period before is from {start} to {end}.{empty}"));
         let period = json!({"start": start_ms / 1000, "end": end_ms / 1000});

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use gpuacct_pages::Links;
 use gpuacct_pages::own::{self, MAX_JOBS};
+use gpuacct_pages::{Context, Links};
 use gpuacct_protocol::query::{Budgets, Depth, Dimension, Filter, JobList, Report, Viewer};
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
@@ -12,6 +12,13 @@ use gpuacct_units::period::Window;
 use crate::app::App;
 use crate::args::filters::caller;
 use crate::commands::budget::slurms_limits;
+use crate::output::scope;
+
+fn context(window: Window, links: Links, app: &App) -> Result<Context<'_>> {
+    let mut context = app.page_context(links);
+    context.warnings.extend(scope::pruned(window, app)?);
+    Ok(context)
+}
 
 pub fn jobs(window: Window, links: Links, app: &App) -> Result<String> {
     let latest = |filter| -> Result<_> {
@@ -30,7 +37,7 @@ pub fn jobs(window: Window, links: Links, app: &App) -> Result<String> {
         let job_ids = running.iter().map(|row| row.run.id()).collect();
         running = latest(Filter { window: Window::ALL_TIME, states, job_ids, ..mine.clone() })?;
     }
-    Ok(own::jobs(&name, window, &running, &latest(mine)?, &app.page_context(links))?)
+    Ok(own::jobs(&name, window, &running, &latest(mine)?, &context(window, links, app)?)?)
 }
 
 pub fn projects(window: Window, links: Links, app: &App) -> Result<String> {
@@ -50,5 +57,5 @@ pub fn projects(window: Window, links: Links, app: &App) -> Result<String> {
     let balances = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?;
     let awarded = balances.iter().map(|balance| &*balance.award.account).collect();
     let limits = slurms_limits(|_| true, &awarded, app)?;
-    Ok(own::projects(window, &mine, &whole, &balances, &limits, &app.page_context(links))?)
+    Ok(own::projects(window, &mine, &whole, &balances, &limits, &context(window, links, app)?)?)
 }
