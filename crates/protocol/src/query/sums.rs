@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuacct_analysis::findings::{Finding, Ids};
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::bill::{By, LineKey, StatementLine};
+use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Payer;
 use gpuacct_units::millis::{GpuMs, WallMs};
 use gpuacct_units::period::{Month, Window};
@@ -203,9 +204,14 @@ pub struct OutdatedRefund {
     pub month: Month,
 }
 
+impl From<Credit> for OutdatedRefund {
+    fn from(Credit { number, job_id, month, .. }: Credit) -> Self {
+        Self { number, job_id: job_id.unwrap_or_default(), month }
+    }
+}
+
 impl OutdatedRefund {
-    pub const FIX: &str =
-        "an admin should take each back with `gpuacct credit --reverse NUMBER`, and make it again";
+    pub const FIX: &str = "an admin should take each back with `gpuacct credit --reverse NUMBER --month MONTH`, and make it again";
 
     /// Names the credits. None if there are none.
     pub fn describe(all: &[Self]) -> Option<String> {

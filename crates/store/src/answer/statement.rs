@@ -99,13 +99,8 @@ pub fn outdated_refunds(
     context: &Context,
     question: &OutdatedRefunds,
 ) -> Result<Vec<OutdatedRefund>> {
-    let found = refund::outdated(context, &question.filter, question.is_thorough)?.into_iter();
-    let named = found.map(|it| OutdatedRefund {
-        number: it.number,
-        job_id: it.job_id.unwrap_or_default(),
-        month: it.month,
-    });
-    Ok(named.collect())
+    let found = refund::outdated(context, &question.filter, question.is_thorough)?;
+    Ok(found.into_iter().map(OutdatedRefund::from).collect())
 }
 
 fn next_page(

@@ -6,18 +6,19 @@ use gpuacct_billing::bill::{Billed, Item};
 use gpuacct_billing::closing::{Level, is_charge_without_payer};
 use gpuacct_billing::mapping::{Mapping, Payer};
 use gpuacct_billing::scheme::Scheme;
-use gpuacct_protocol::query::{Filter, Review, Topic, UnknownName, UnknownNames, UnknownShare};
+use gpuacct_protocol::query::{
+    Filter, OutdatedRefund, Review, Topic, UnknownName, UnknownNames, UnknownShare,
+};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
 use rusqlite::named_params;
 
 use super::context::Context;
-use super::refund::is_outdated;
-use super::{names, open_month, unknown_shares};
+use super::{names, open_month, refund, unknown_shares};
 use crate::db::Db;
 use crate::error::Result;
-use crate::tables::{books, credits, inventory, statement_lines};
+use crate::tables::{books, inventory, statement_lines};
 
 /// None if the month is closed already.
 pub fn review(context: &Context, month: Month) -> Result<Option<Review>> {
@@ -89,6 +90,9 @@ impl<'a> Reviewer<'a> {
         let last_priced = statement_lines::last_month_if_priced(db)?;
         let unreconciled = unreconciled_runs(db, window)?;
         let shares = unknown_shares::find(context, &Filter { window, ..Filter::default() })?;
+        let outdated = refund::outdated(context, &Filter::default(), true)?.into_iter();
+        let outdated =
+            Vec::from_iter(outdated.filter(|it| it.month <= month).map(OutdatedRefund::from));
         let doubts = [
             last_priced.filter(|_| site.billing.rates.is_empty()).map(|earlier| format!(
                 "there are no rates, although {earlier} had some; check that the site's config file is in use"
@@ -103,8 +107,8 @@ impl<'a> Reviewer<'a> {
                 "sacct has not confirmed {}; run {reconcile}", text::count(unreconciled, "run")
             )),
             UnknownShare::describe(&shares).map(|jobs| format!("nothing is billed for {jobs}; {}", UnknownShare::FIX)),
-            listed(outdated_refunds(context, month, mapping)?).map(|credits| format!(
-                "a job's cost or payer has changed since it was refunded or moved: {credits}; take each back with `gpuacct credit --reverse NUMBER --month {month}` and make it again"
+            OutdatedRefund::describe(&outdated).map(|problem| format!(
+                "{problem}; take each back with `gpuacct credit --reverse NUMBER --month {month}` and make it again"
             )),
             listed(without_payer).map(|accounts| format!("the mapping has no payer for {accounts}; add the rows")),
         ];
@@ -156,20 +160,4 @@ fn unreconciled_runs(db: &Db, month: Window) -> Result<usize> {
         AND CASE WHEN status IN (0, 3) THEN source IS NOT 1 ELSE end_ms < :to END";
     let values = named_params! { ":from": month.start_ms, ":to": month.end_ms };
     Ok(db.one(sql, values, |row| row.get(0))?)
-}
-
-/// A refund is a fixed amount, so one whose job has changed would pay back too much or too little.
-fn outdated_refunds(
-    context: &Context,
-    month: Month,
-    mapping: &Mapping,
-) -> Result<BTreeSet<String>> {
-    let mut outdated = BTreeSet::new();
-    for credit in credits::of_jobs(context.db)?.into_iter().filter(|credit| credit.month <= month) {
-        if is_outdated(context, &credit, mapping)? {
-            let job_id = credit.job_id.unwrap_or_default();
-            outdated.insert(format!("credit {} (job {job_id})", credit.number));
-        }
-    }
-    Ok(outdated)
 }

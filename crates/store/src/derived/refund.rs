@@ -43,9 +43,9 @@ pub fn refund(context: &Context, id: JobId, filter: &Filter) -> Result<Refund> {
     Ok(Refund { parts: parts_for(context, id, &runs, &mapping)?, wckey })
 }
 
-/// Whether a refund no longer fits its job, because the job's record, price or payer has changed.
+/// Whether a refund, which is a fixed amount, no longer fits its job's record, price or payer.
 /// A job that has been pruned, or whose price is unknown today, cannot be compared.
-pub fn is_outdated(context: &Context, credit: &Credit, mapping: &Mapping) -> Result<bool> {
+fn is_outdated(context: &Context, credit: &Credit, mapping: &Mapping) -> Result<bool> {
     let db = context.db;
     let id = credit.job_id.as_ref().and_then(|id| id.parse::<JobId>().ok());
     let life = credit.refunded.iter().map(|part| part.run).reduce(Window::hull);

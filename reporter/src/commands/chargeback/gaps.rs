@@ -43,7 +43,8 @@ impl Gaps {
             outdated_refunds =
                 app.backend.ask(OutdatedRefunds { filter: filter.clone(), is_thorough: false })?;
             outdated_refunds.retain(|refund| refund.month <= last);
-            pruned = scope::pruned(app.clock.zone.month_window(first), app)?;
+            pruned = scope::pruned(app.clock.zone.month_window(first), app)?
+                .map(|note| format!("{note} Only closed months keep them on their statements."));
         }
         Ok(Self { exempt_ms, unknown_shares, outdated_refunds, pruned })
     }
