@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use gpuacct_config::DEFAULT_PATH;
 use gpuacct_config::destination::DEFAULT_DATABASE;
 use gpuacct_link::trust::PACKAGE_UID;
+use gpuacct_slurm::plugin_arguments::Arguments;
 use gpuacct_units::text;
 
 use super::host::{Collector, Database, Host, Plugin, Scheduler, Slurm, is_same_host};
@@ -17,6 +19,7 @@ const IMPORT: [&str; 3] = ["reconcile", "-S", "now-365days"];
 /// Slurm's files are changed before the collector starts, which is the step most likely to fail.
 /// Until it runs, records wait on the nodes.
 pub fn plan(host: &Host) -> Result<Plan> {
+    require_plugins_config(host)?;
     let mut plan = Plan::default();
     let mut edited = Vec::new();
     if let Some(slurm) = &host.slurm {
@@ -308,6 +311,19 @@ fn leave_database(plan: &mut Plan, host: &Host) {
             );
         }
         _ => {}
+    }
+}
+
+/// Going by another config than the nodes, setup could start a collector that they never use.
+fn require_plugins_config(host: &Host) -> Result<()> {
+    let files = host.slurm.iter().flat_map(|slurm| &slurm.files);
+    let lines = files.flat_map(|files| &files.plugstack.plugin_lines);
+    let mut named = lines.filter_map(|words| Arguments::parse(&words[2..]).config);
+    match named.find(|path| path != DEFAULT_PATH).filter(|_| host.unusual_config.is_none()) {
+        Some(path) => {
+            bail!("the plugin's line names the config {path}; give setup `--config {path}`")
+        }
+        None => Ok(()),
     }
 }
 

@@ -245,6 +245,16 @@ fn without_packages_the_units_are_written_for_this_program() {
 }
 
 #[test]
+fn a_config_that_only_the_plugin_names_is_asked_for() {
+    let mut host = controller("");
+    let line = super::step::words(&["optional", "libgpuacct_spank.so", "config=/opt/g.toml"]);
+    slurm_files(&mut host).plugstack.plugin_lines.push(line);
+    assert!(super::plan::plan(&host).unwrap_err().to_string().contains("--config /opt/g.toml"));
+    host.unusual_config = Some("/opt/g.toml".into());
+    assert!(written(&plan(&host), PLUGSTACK).is_none());
+}
+
+#[test]
 fn the_first_backup_and_crons_are_those_of_the_unit() {
     let (_, unit) = Service::Backup.units()[0];
     assert!(unit.contains(&super::services::BACKUP.join(" ")));
