@@ -43,7 +43,7 @@ is_private() {
     says "$(as alice gpuacct job "$1")" alice
     refuses as bob gpuacct job "$1"
     [[ -z $(as bob gpuacct jobs -a -P -n) ]]
-    [[ -z $(as bob find /var/lib/gpuacct* /var/backups -name '*.db*' ! -name '*.sent' -type f -readable 2>/dev/null) ]]
+    [[ -z $(as bob find /var/lib/gpuacct* /var/backups -name '*.db*' ! -name '*.sent' -type f -readable 2>/dev/null || true) ]]
 }
 
 # Ends the job's load of 233 W, which the card's 67 W accompany from prolog to epilog, and checks its energy.
