@@ -52,7 +52,7 @@ finish_with_all_energy() {
     pkill -x gpusim
     await holds "$job" '.state == "COMPLETED"'
     gpuacct job "$job"
-    load_s=$(jq -s '((map(.Exit // empty) | last.at_us) - (map(.Load // empty) | last.start_us)) / 1e6' /opt/sim/script.jsonl)
+    load_s=$(jq -s '((map(.Exit // empty) | last.at_us) - (map(.Load // empty) | max_by(.end_us).start_us)) / 1e6' /opt/sim/script.jsonl)
     holds "$job" "((.energy_joules - 233 * $load_s) / 67 - .elapsed_seconds | . > -2 and . < 8) and .coverage_percent > 50"
     ok "$2 loses no energy: $(gpuacct job "$job" -P -n -o energy_joules) J, with $load_s s at 300 W"
 }
