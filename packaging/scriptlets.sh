@@ -49,14 +49,19 @@ say_what_is_next() {
     echo "gpuacct: now run \`gpuacct setup\` on Slurm's controller"
 }
 
-# dpkg leaves a config file behind. If the admin has put the plugin's own line in this one, every srun
-# would print errors, so it is set aside until the package is back.
+# Hidden, because plugstack.conf may include the whole directory.
+aside() { echo "${1%/*}/.${1##*/}.removed"; }
+
+# dpkg leaves a config file behind, and both it and rpm leave copies of one that was edited. If the admin
+# has put the plugin's own line there, every srun would print errors, so they are set aside.
 set_drop_in_aside() {
-    if grep -Eqs '^[[:space:]]*(optional|required)' $DROP_IN; then mv $DROP_IN $DROP_IN.removed; fi
+    for file in "$DROP_IN" "$DROP_IN".rpm* "$DROP_IN".dpkg-*; do
+        if grep -Eqs '^[[:space:]]*(optional|required)' "$file"; then mv "$file" "$(aside "$file")"; fi
+    done
 }
 
 put_drop_in_back() {
-    if [ -e $DROP_IN.removed ]; then mv $DROP_IN.removed $DROP_IN; fi
+    if [ -e "$(aside "$DROP_IN")" ]; then mv "$(aside "$DROP_IN")" "$DROP_IN"; fi
 }
 
 # The script is there only if Slurm still has gpuacct-mail as its MailProg.
@@ -80,4 +85,4 @@ node_removing() {
     /usr/bin/gpuacct setup --before-removing gpuacct-node || true
 }
 node_removed() { set_drop_in_aside; }
-node_purged() { rm -f $DROP_IN.removed; }
+node_purged() { rm -f "${DROP_IN%/*}"/.gpuacct.conf*.removed; }

@@ -142,6 +142,50 @@ fn only_the_last_days_backups_are_kept_and_only_after_a_good_one() {
 }
 
 #[test]
+fn the_copies_outlive_a_loss_until_it_is_accepted() {
+    let backup = "gpuacct db backup --keep 1 days";
+    let site = closed_month();
+    site.sh("gpuacct credit -A physics --amount 1 --reason x; gpuacct db backup whole.db").ok();
+    site.sh("mkdir days; cp whole.db days/gpuacct-2026-03-01.db; touch days/gpuacct-2026-03-02.db")
+        .ok();
+    let copies = || site.sh("cksum days/*").ok();
+    let before = copies();
+    for (loss, what) in [
+        ("DELETE FROM run WHERE job_id = 1", "1 job"),
+        ("DELETE FROM stay", "2 jobs"),
+        ("DELETE FROM statement", "1 closed month"),
+    ] {
+        site.sh(&format!("cp whole.db less.db; sqlite3 less.db '{loss}'; {backup} --db less.db"))
+            .fails(1, what);
+    }
+    site.sh("rm gpuacct.db*").ok();
+    site.add(&[Job::new(1, "carol", "physics", 900, 2)]);
+    site.sh(backup).fails(1, "2 jobs, 1 closed month, 1 credit");
+    site.sh(&format!("{backup} --accept-loss --dry-run")).ok();
+    assert_eq!(copies(), before);
+
+    site.sh(&format!("{backup} --accept-loss && {backup}")).ok();
+    assert_eq!(site.sh("gpuacct --db days/*before-loss1.db db check").ok(), "ok: 2 runs checked\n");
+}
+
+#[test]
+fn a_prune_an_undo_and_an_upgrade_are_no_loss() {
+    let backup = "gpuacct db backup --keep 1 days";
+    let site = one_job();
+    let dump = "JobIDRaw|Cluster|User|Account|Start|End|State|AllocTRES\n\
+        7|lab|bob|bio|2026-03-05T00:00:00|2026-03-05T01:00:00|COMPLETED|gres/gpu=1\n";
+    fs::write(site.path("dump"), dump).unwrap();
+    for change in ["import dump", "import --undo 1", "db prune --jobs 0d"] {
+        site.sh(&format!("gpuacct {change} && {backup}")).ok();
+    }
+    assert_eq!(site.sh("gpuacct --db days/* db check").ok(), "ok: 0 runs checked\n");
+    for format in formats() {
+        let site = unpacked(&format);
+        site.sh(&format!("{backup} && {backup} && gpuacct db rebuild && {backup}")).ok();
+    }
+}
+
+#[test]
 fn a_restore_takes_only_a_sound_backup_and_keeps_what_it_replaces() {
     let site = one_job();
     site.sh("gpuacct db backup good.db; touch empty.db; cp good.db bad.db").ok();

@@ -107,7 +107,7 @@ fn setup_and_the_restarts_that_it_names_are_all_that_a_cluster_needs() {
         fs::read(cluster.path("etc/real.conf")).unwrap(),
         b"# Bj\xf8rn\r\nPrologFlags=Alloc,Serial # his\r\n"
     );
-    assert_says(&cluster.read("etc/site.conf.gpuacct-backup1"), "PrologFlags=Serial");
+    assert_says(&cluster.read("etc/.site.conf.gpuacct-backup1"), "PrologFlags=Serial");
     assert_eq!(
         cluster.sh("root", &format!("stat -c '%U %a' ../etc/real.conf ../etc/plugstack.conf {DATABASE} /var/backups/gpuacct /var/backups/gpuacct/*")),
         "alice 664\nroot 644\ngpuacct 600\nroot 700\nroot 600\n"
@@ -244,6 +244,94 @@ fn a_restore_stops_the_collector_and_starts_it_again() {
     cluster.sh("root", said.rsplit('`').nth(1).unwrap());
     assert_eq!(jobs(), format!("{first}\n{second}\n"));
     cluster.sh("root", "gpuacct db check");
+}
+
+/// What `doctor` prints on the controller, without the lines that are ok.
+fn complaints(cluster: &Cluster) -> String {
+    cluster.run("root", "gpuacct doctor --quiet | tr -s ' \\n' ' '", &[]).stdout
+}
+
+#[test]
+fn no_copy_of_a_removed_line_is_left_where_slurm_reads_it() {
+    let cluster = need!(bare_slurm(&[]));
+    cluster.sh(
+        "root",
+        "cd ../etc; mkdir spank; echo \"include $PWD/spank/*\" >plugstack.conf; bin=$(realpath ../bin)
+        echo required $bin/libgpuacct_spank.so sampler=$bin/gpuacct-sampler | tee spank/a >spank/gpuacct.conf
+        gpuacct setup --remove; rm ../bin/*gpuacct*",
+    );
+    // What the node's package does with its own file, and with rpm's copy of it.
+    let script = ". \"$1\"; cd ../etc; DROP_IN=$PWD/spank/own.conf
+        echo required /gone/libgpuacct_spank.so | tee $DROP_IN >$DROP_IN.rpmsave
+        node_removed; cat spank/*; put_drop_in_back; cat spank/*; node_removed";
+    let scriptlets = include_str!("../../packaging/scriptlets.sh");
+    cluster.write("work/scriptlets.sh", scriptlets);
+    let read = cluster.run("root", script, &["./scriptlets.sh"]).ok();
+    assert_eq!(read, "required /gone/libgpuacct_spank.so\n");
+    restart_slurm(&cluster);
+    assert_eq!(cluster.sh("alice", "srun echo done"), "done\n");
+}
+
+#[test]
+fn a_lost_database_a_failed_backup_and_a_full_disk_are_told_of() {
+    let cluster = need!(bare_slurm(&[]));
+    let backup = "gpuacct db backup --keep 7 /var/backups/gpuacct";
+    let stop = "pid=$(cat /var/lib/gpuacct-collector/collector.pid); kill $pid; while [ -e /proc/$pid ]; do sleep 0.05; done";
+    cluster.sh(
+        "root",
+        "mount -t tmpfs -o size=20m,mode=700 own /var/lib/gpuacct-collector; gpuacct setup",
+    );
+    restart_slurm(&cluster);
+    let job = cluster.sbatch("alice", "--gres=gpu:1", "true");
+    wait_until("the job", || cluster.sh("alice", "gpuacct jobs -P").contains("COMPLETED"));
+
+    cluster.sh("root", &format!("{backup}; {stop}; rm {DATABASE}*"));
+    for command in ["gpuacct setup --dry-run", "gpuacct setup"] {
+        assert_says(&cluster.sh("root", command), "Records are missing");
+    }
+    assert_says(&complaints(&cluster), "gpuacct db restore /var/backups/gpuacct/gpuacct-");
+    cluster.run("root", backup, &[]).fails(1, "has lost records");
+    cluster.sh("root", "gpuacct db merge /var/backups/gpuacct/*");
+    assert_says(&cluster.sh("alice", &format!("gpuacct job {job}")), "alice");
+    assert_says(&complaints(&cluster), "the last one failed");
+    cluster.sh("root", backup);
+    assert!(!complaints(&cluster).contains("the last one"));
+
+    cluster.run("root", "cat /dev/zero >/var/lib/gpuacct-collector/fill", &[]);
+    wait_until("a failure to store", || {
+        cluster.sh("alice", "srun --gres=gpu:1 true");
+        complaints(&cluster).contains("could not write to its database")
+    });
+    assert_says(&complaints(&cluster), &format!("the disk of {DATABASE} has"));
+    let users = cluster.run("alice", "gpuacct doctor", &[]).stdout;
+    assert!(!users.contains("could not write"), "{users}");
+
+    cluster.sh("root", &format!("rm /var/lib/gpuacct-collector/fill; {stop}"));
+    let damage = format!(
+        "page=$(sqlite3 {DATABASE} \"SELECT rootpage - 1 FROM sqlite_schema WHERE name = 'device'\")
+        sqlite3 {DATABASE} 'PRAGMA wal_checkpoint(TRUNCATE)'
+        dd if=/dev/zero of={DATABASE} bs=$(sqlite3 {DATABASE} 'PRAGMA page_size') seek=$page count=1 conv=notrunc"
+    );
+    cluster.run("root", &damage, &[]).ok();
+    cluster.run("root", backup, &[]).fails(1, "malformed");
+    assert_says(&complaints(&cluster), "the last one failed");
+}
+
+#[test]
+fn the_cron_file_of_a_failed_setup_is_brought_up_to_date() {
+    let cluster = need!(bare_slurm(&[]));
+    let config = "database = '/var/lib/gpuacct/gpuacct.db'\n[collector]\nurl = 'http://ctl:6840'";
+    let script = "mkdir /etc/gpuacct; touch /var/lib/gpuacct/x; echo \"$1\" >/etc/gpuacct/gpuacct.toml; gpuacct setup";
+    cluster.run("root", script, &[config]).fails(1, "failed");
+    cluster.sh("root", "rm /etc/gpuacct/gpuacct.toml");
+    assert_says(&complaints(&cluster), "/etc/cron.d/gpuacct-collector no longer fits");
+    assert_says(&cluster.sh("root", "gpuacct setup"), "up to date");
+    assert_says(
+        &cluster.sh("root", "cat /etc/cron.d/*"),
+        "/var/lib/gpuacct-collector/collector.pid",
+    );
+    assert!(!complaints(&cluster).contains("no longer fits"));
+    assert_says(&cluster.sh("root", "gpuacct setup"), "nothing to change");
 }
 
 #[test]

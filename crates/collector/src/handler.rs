@@ -164,7 +164,7 @@ impl Service {
         refuse(StatusCode::UNPROCESSABLE_ENTITY, why)
     }
 
-    /// Gives the collector's time, the state of its config, and the site's settings.
+    /// Gives the collector's time, the state of its config and its database, and the site's settings.
     async fn ping(&self, uid: u32) -> Result<Response<Full<Bytes>>, Refusal> {
         let now_ms = clock::now().0;
         let settings = self.access.settings.fresh().await;
@@ -177,6 +177,10 @@ impl Service {
         }
         if settings.needs_restart {
             response.headers_mut().insert(wire::RESTART_HEADER, 1.into());
+        }
+        let failure = self.writer.last_failure.get().filter(|_| self.senders.contains(&uid));
+        if let Some(value) = failure.and_then(|it| it.to_header().parse().ok()) {
+            response.headers_mut().insert(wire::FAILURE_HEADER, value);
         }
         Ok(response)
     }

@@ -25,6 +25,7 @@ mod serve;
 mod settings;
 mod slurm_accounts;
 mod turns;
+mod write_failure;
 mod writer;
 
 pub use serve::run;

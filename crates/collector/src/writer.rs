@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::clock;
 use crate::settings::LiveSettings;
+use crate::write_failure::LastFailure;
 
 const MAX_GROUP_REQUESTS: usize = 500;
 
@@ -38,7 +39,10 @@ enum Work {
 type Apply = fn(&mut Store, &Site, &ChangeRequest) -> Result<ChangeReply>;
 
 /// Hands work to the writing thread.
-pub struct WriteQueue(mpsc::UnboundedSender<Work>);
+pub struct WriteQueue {
+    sender: mpsc::UnboundedSender<Work>,
+    pub last_failure: LastFailure,
+}
 
 impl WriteQueue {
     /// Starts the thread, which ends after [`Self::stop`].
@@ -52,8 +56,10 @@ impl WriteQueue {
         apply: Apply,
     ) -> (Self, JoinHandle<Result<()>>) {
         let (sender, queue) = mpsc::unbounded_channel();
-        let thread = WriteThread { store, settings, apply, own_queue: sender.downgrade() };
-        (Self(sender), thread::spawn(move || thread.run(queue)))
+        let (own_queue, last_failure) = (sender.downgrade(), LastFailure::default());
+        let thread =
+            WriteThread { store, settings, apply, own_queue, last_failure: last_failure.clone() };
+        (Self { sender, last_failure }, thread::spawn(move || thread.run(queue)))
     }
 
     /// Stores records, and returns after the commit.
@@ -67,21 +73,21 @@ impl WriteQueue {
 
     async fn submit<T>(&self, work: impl FnOnce(oneshot::Sender<Result<T>>) -> Work) -> Result<T> {
         let (done, result) = oneshot::channel();
-        let _ = self.0.send(work(done));
+        let _ = self.sender.send(work(done));
         result.await.map_err(|_| Error::Request("the collector is stopping".into()))?
     }
 
     /// Waits until the thread has ended.
     pub async fn died(&self) {
-        self.0.closed().await;
+        self.sender.closed().await;
     }
 
     pub fn refresh_derived(&self) {
-        let _ = self.0.send(Work::RefreshDerived);
+        let _ = self.sender.send(Work::RefreshDerived);
     }
 
     pub fn stop(&self) {
-        let _ = self.0.send(Work::Stop);
+        let _ = self.sender.send(Work::Stop);
     }
 }
 
@@ -98,6 +104,7 @@ struct WriteThread {
     settings: LiveSettings,
     apply: Apply,
     own_queue: mpsc::WeakUnboundedSender<Work>,
+    last_failure: LastFailure,
 }
 
 impl WriteThread {
@@ -139,7 +146,12 @@ impl WriteThread {
     }
 
     fn change(&mut self, change: &ChangeRequest) -> Result<ChangeReply> {
-        guarded(|| (self.apply)(&mut self.store, &self.settings.current().site, change))
+        let reply =
+            guarded(|| (self.apply)(&mut self.store, &self.settings.current().site, change));
+        if let Some(error) = reply.as_ref().err().filter(|error| !error.is_for_asker()) {
+            self.last_failure.note_failure(error, clock::now().0);
+        }
+        reply
     }
 
     /// Has another thread work the statement out, so that ingest goes on meanwhile.
@@ -179,6 +191,7 @@ impl WriteThread {
         }
         match self.store.ingest(deliveries.iter().flat_map(|delivery| &delivery.records)) {
             Ok(results) => {
+                self.last_failure.note_commit(clock::now().0);
                 let mut results = results.into_iter();
                 for Delivery { records, done } in deliveries {
                     let _ = done.send(Ok(results.by_ref().take(records.len()).collect()));
@@ -186,6 +199,7 @@ impl WriteThread {
             }
             Err(error) => {
                 log::error!("{error}");
+                self.last_failure.note_failure(&error, clock::now().0);
                 for Delivery { done, .. } in deliveries {
                     let _ = done
                         .send(Err(Error::Request(format!("the collector cannot write: {error}"))));

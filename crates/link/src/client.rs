@@ -29,6 +29,7 @@ pub struct Greeting {
     pub has_stale_config: bool,
     /// Whether a key has changed that it reads only when it starts.
     pub needs_restart: bool,
+    pub write_failure: Option<wire::WriteFailure>,
     /// The site's time zone and other settings, as JSON.
     pub site_settings: Vec<u8>,
 }
@@ -103,6 +104,9 @@ impl Client {
             clock_ms: headers.get(CLOCK_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()),
             has_stale_config: headers.contains_key(wire::STALE_HEADER),
             needs_restart: headers.contains_key(wire::RESTART_HEADER),
+            write_failure: headers
+                .get(wire::FAILURE_HEADER)
+                .and_then(|value| wire::WriteFailure::from_header(value.to_str().ok()?)),
             site_settings,
         })
     }

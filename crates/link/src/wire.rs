@@ -20,6 +20,8 @@ pub const CLOCK_HEADER: &str = "gpuacct-clock";
 pub const STALE_HEADER: &str = "gpuacct-stale-config";
 /// Set if a key has changed that the collector reads only when it starts.
 pub const RESTART_HEADER: &str = "gpuacct-needs-restart";
+/// For root and the service user, a [`WriteFailure`] that is not known to be over.
+pub const FAILURE_HEADER: &str = "gpuacct-write-failure";
 /// The path that says that the collector is there, and gives the site's settings.
 pub const PING: &str = "/v1/ping";
 /// Prometheus's path. It alone is served in plain HTTP, and only if the site turns it on.
@@ -32,6 +34,27 @@ pub const REPLY_TOO_LARGE: &str =
     "the answer is larger than the collector's limit of 64 MiB; ask for less";
 /// The error for a query that has run out of time.
 pub const QUERY_TOO_LONG: &str = "the query took too long; ask for a shorter window";
+
+/// The collector's last failure to write to its database.
+#[derive(Clone, Debug)]
+pub struct WriteFailure {
+    /// By the collector's clock.
+    pub at_ms: i64,
+    pub why: String,
+}
+
+impl WriteFailure {
+    /// A header is short, and has only printable ASCII.
+    pub fn to_header(&self) -> String {
+        let plain = |c: char| if c.is_ascii_graphic() || c == ' ' { c } else { '?' };
+        format!("{} {}", self.at_ms, String::from_iter(self.why.chars().take(500).map(plain)))
+    }
+
+    pub fn from_header(value: &str) -> Option<Self> {
+        let (at_ms, why) = value.split_once(' ')?;
+        Some(Self { at_ms: at_ms.parse().ok()?, why: why.into() })
+    }
+}
 pub const QUERY_TIME: Duration = Duration::from_secs(60);
 /// For the requests that only admins may make, such as checking the whole database.
 pub const ADMIN_TIME: Duration = Duration::from_secs(4 * 3600);

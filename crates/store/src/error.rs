@@ -61,7 +61,7 @@ impl Error {
     }
 
     /// Whether SQLite has found its own pages damaged.
-    fn is_corruption(&self) -> bool {
+    pub(crate) fn is_corruption(&self) -> bool {
         let corrupt = Some(rusqlite::ErrorCode::DatabaseCorrupt);
         matches!(self, Self::Sqlite(cause) if cause.sqlite_error_code() == corrupt)
     }

@@ -17,6 +17,7 @@ use crate::connect::{beside, connect_for_reading};
 use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::file::check_header;
+use crate::losses::{self, Losses};
 use crate::migrate::{self, Format};
 use crate::restore::Restore;
 use crate::store::Store;
@@ -107,6 +108,31 @@ impl ReadOnlyFile {
     /// Fails unless the file is a database that this release can read.
     pub fn check_readable(&self) -> Result<()> {
         self.with_connection(|_, _| Ok(()))
+    }
+
+    /// What this database has lost since `copy` was made. None if that is no database, or is damaged.
+    /// With `last_rows`, the answer is quick, and counts only among the jobs that were stored last.
+    pub fn losses_since(&self, copy: &Self, last_rows: Option<u32>) -> Result<Option<Losses>> {
+        let compared = self.with_connection(|database, _| {
+            copy.with_connection(|copy, _| Ok(losses::between(&copy, &database, last_rows)?))
+        });
+        match compared {
+            Err(_) if copy.is_worthless() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Whether the file is surely no sound database.
+    fn is_worthless(&self) -> bool {
+        let verdict = self.with_connection(|connection, _| {
+            Ok(connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?)
+        });
+        match verdict {
+            Ok(verdict) => verdict != "ok",
+            Err(error) => {
+                error.is_corruption() || matches!(error, Error::Missing(_) | Error::Foreign(_))
+            }
+        }
     }
 
     /// Runs `work` on a connection, and again if a writer may have spoilt what it read.

@@ -1,6 +1,7 @@
 //! `gpuacct db`: maintains the database. Only `restore` and `rollback` stop the collector.
 
 pub mod backups;
+pub mod loss;
 pub mod merge;
 mod restore;
 

@@ -1,5 +1,7 @@
 //! The checks of the whole cluster, which only the host that has the database makes.
 
+use std::path::Path;
+
 use gpuacct_config::Destination;
 use gpuacct_protocol::query::Nodes;
 use gpuacct_record::doctor::Diagnosis;
@@ -8,17 +10,20 @@ use gpuacct_slurm::controller::Controller;
 use gpuacct_slurm::sinfo;
 
 use super::nodes::{self, Node};
-use super::{port, schedule};
+use super::{port, schedule, storage};
 use crate::app::App;
+use crate::commands::db::backups::{self, NIGHTLY_DIR};
 use crate::commands::setup::is_this_host;
 use crate::commands::setup::services::Service;
 
 /// `can_ask` says whether the database answers.
-pub fn check(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
+pub fn check(diagnosis: &mut Diagnosis, app: &App, config_path: Option<&Path>, can_ask: bool) {
     let Ok(Some(conf)) = Conf::of_this_host() else { return };
+    let was_here =
+        |file: &Path| file.exists() || !backups::days_in(Path::new(NIGHTLY_DIR)).is_empty();
     let url = match app.backend.destination() {
         Ok(Destination::Collector { url }) if is_this_host(url) => Some(url),
-        Ok(Destination::File(file)) if file.exists() && !app.is_file_from_flag => None,
+        Ok(Destination::File(file)) if was_here(file) && !app.is_file_from_flag => None,
         _ => return,
     };
     if uzers::get_effective_uid() != 0 {
@@ -35,7 +40,9 @@ pub fn check(diagnosis: &mut Diagnosis, app: &App, can_ask: bool) {
         Service::Backup => true,
     };
     let needed = Vec::from_iter(Service::ALL.into_iter().filter(is_needed));
-    schedule::check(diagnosis, &needed, app.clock.today());
+    let is_backup_on = schedule::check(diagnosis, &needed);
+    schedule::check_files(diagnosis, &app.config, config_path);
+    storage::check(diagnosis, app.backend.file(), app.clock.today(), is_backup_on);
 }
 
 fn check_nodes(diagnosis: &mut Diagnosis, app: &App, url: &str, conf: &Conf, can_ask: bool) {

@@ -18,6 +18,7 @@ mod running;
 mod schedule;
 mod site;
 mod slurm;
+mod storage;
 mod terminal;
 
 use std::io::Write;
@@ -97,7 +98,7 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
             refunds::check(&mut diagnosis, &app);
         }
         if !options.local {
-            cluster::check(&mut diagnosis, &app, can_ask);
+            cluster::check(&mut diagnosis, &app, config_path, can_ask);
         }
         if is_complete && !options.local {
             let has_own_rates = !app.config.billing.rates.is_empty();

@@ -1,22 +1,20 @@
-//! Checks what systemd or cron should run on the database's host, and the age of the last backup.
+//! Checks what systemd or cron should run on the database's host.
 
 use std::path::Path;
 
+use gpuacct_config::Config;
 use gpuacct_record::doctor::Diagnosis;
-use gpuacct_units::text;
-use time::Date;
 
 use super::running::processes_named;
-use crate::commands::db::backups::{self, NIGHTLY_DIR};
+use crate::commands::setup;
 use crate::commands::setup::collector::{has_systemd, properties};
-use crate::commands::setup::services::{BACKUP, OPTIONAL_TIMERS, Service};
+use crate::commands::setup::services::{OPTIONAL_TIMERS, Service};
 
-/// Until the night's backup has run, the newest is yesterday's.
-const MAX_BACKUP_AGE_DAYS: i64 = 1;
 const SETUP_FIX: &str = "run `gpuacct setup`, unless the site does this in a way of its own";
 
 /// Checks that each of the `needed` services is scheduled, and that no timer's last run has failed.
-pub fn check(diagnosis: &mut Diagnosis, needed: &[Service], today: Date) {
+/// Returns whether the backup is scheduled.
+pub fn check(diagnosis: &mut Diagnosis, needed: &[Service]) -> bool {
     let mut is_backup_on = false;
     for &service in needed {
         let name = service.units()[0].0.trim_end_matches(".service");
@@ -37,8 +35,7 @@ pub fn check(diagnosis: &mut Diagnosis, needed: &[Service], today: Date) {
             diagnosis.fail("schedule", format!("the last run of {name} failed"), fix);
         }
     }
-    let last = backups::days_in(Path::new(NIGHTLY_DIR)).into_iter().max();
-    check_backup(diagnosis, last, today, is_backup_on);
+    is_backup_on
 }
 
 /// What starts a service, or else why nothing does.
@@ -62,17 +59,16 @@ fn property(unit: &str, name: &str) -> String {
     properties(unit).remove(name).unwrap_or_default()
 }
 
-/// An old backup is a problem if it `is_scheduled`, because the nightly one must then be failing.
-fn check_backup(diagnosis: &mut Diagnosis, last: Option<Date>, today: Date, is_scheduled: bool) {
-    let fix = format!("run `gpuacct {}`", BACKUP.join(" "));
-    let Some(day) = last else {
-        return diagnosis.warn("backup", format!("there is no backup in {NIGHTLY_DIR}"), fix);
-    };
-    let age_days = (today - day).whole_days();
-    if age_days <= MAX_BACKUP_AGE_DAYS {
-        return diagnosis.ok("backup", format!("the last one is of {day}, in {NIGHTLY_DIR}"));
+/// Checks that the files which setup wrote for systemd or cron still fit this host.
+pub fn check_files(diagnosis: &mut Diagnosis, config: &Config, config_path: Option<&Path>) {
+    // Other checks tell of whatever keeps setup from looking at the host.
+    for file in setup::outdated_files(config, config_path).unwrap_or_default() {
+        let is_broken = !file.fits && !file.is_edited;
+        let report = if is_broken { Diagnosis::fail } else { Diagnosis::warn };
+        let fix = match file.is_edited {
+            true => "correct it, or delete it and run `gpuacct setup`",
+            false => "run `gpuacct setup`",
+        };
+        report(diagnosis, "schedule", file.problem(), fix);
     }
-    let age = text::count(age_days as usize, "day");
-    let report = if is_scheduled { Diagnosis::fail } else { Diagnosis::warn };
-    report(diagnosis, "backup", format!("the last one, of {day}, is {age} old"), fix);
 }

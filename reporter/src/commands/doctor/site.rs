@@ -121,6 +121,14 @@ fn ping_collector(
                 let problem = "a key has changed that the collector reads only when it starts";
                 diagnosis.warn("collector", problem, "restart the collector");
             }
+            if let Some(failure) = greeting.write_failure {
+                let age_s = (greeting.clock_ms.unwrap_or(failure.at_ms) - failure.at_ms) / 1000;
+                diagnosis.fail(
+                    "collector",
+                    format!("it could not write to its database {age_s} s ago: {}", failure.why),
+                    "make room on its disk, or run `gpuacct db check`; records wait on the nodes, and this is said until it has stored them for some minutes",
+                );
+            }
             greeting.clock_ms
         }
         Err(error) => {

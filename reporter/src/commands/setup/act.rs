@@ -92,10 +92,8 @@ fn keep_copy(path: &Path, old: &[u8]) -> io::Result<PathBuf> {
     Ok(copy)
 }
 
-/// In a directory of drop-ins the copy is hidden, so that it is not read as one of them.
+/// The copy is hidden, so that neither cron, systemd nor a `*` in one of Slurm's includes finds it.
 pub fn copy_name(path: &Path, number: u32) -> PathBuf {
-    let is_drop_in = path.parent().and_then(Path::extension).is_some_and(|it| it == "d");
-    let dot = if is_drop_in { "." } else { "" };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    path.with_file_name(format!("{dot}{name}.gpuacct-backup{number}"))
+    path.with_file_name(format!(".{name}.gpuacct-backup{number}"))
 }

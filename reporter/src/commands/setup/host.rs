@@ -9,6 +9,7 @@ use gpuacct_slurm::controller::Controller;
 use gpuacct_slurm::release::Release;
 
 use super::collector::Running;
+use crate::commands::db::loss::Loss;
 use crate::plugstack::Plugstack;
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,8 @@ pub struct Host {
     pub old_database: Option<PathBuf>,
     /// The first backup is setup's last step, so without one no setup has been finished here.
     pub has_backup: bool,
+    /// What the last backup has, and the database lacks.
+    pub loss: Option<Loss>,
     pub scheduler: Scheduler,
     /// Slurm's files and setup's own, as far as they exist.
     pub files: BTreeMap<PathBuf, Vec<u8>>,

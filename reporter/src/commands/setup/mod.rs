@@ -8,6 +8,7 @@
 mod act;
 pub mod collector;
 mod host;
+mod own_files;
 mod plan;
 mod removal;
 pub mod services;
@@ -27,6 +28,7 @@ use gpuacct_config::Config;
 use gpuacct_units::text;
 
 use self::host::{Host, Plugin};
+use self::own_files::Outdated;
 use self::removal::Package;
 use self::step::{Action, Plan};
 pub use self::survey::is_this_host;
@@ -67,7 +69,8 @@ pub fn run(options: &Options, config_path: Option<&Path>, has_db_flag: bool) -> 
     }
     let config = Config::load(config_path)?;
     let asks = !options.yes && messages::can_ask();
-    let host = survey::this_host(&config, config_path, asks)?;
+    let mut host = survey::this_host(&config, config_path, asks)?;
+    host.loss = survey::loss(&host);
     let plan = if options.remove { removal::plan(&host) } else { plan::plan(&host)? };
 
     say(&host.role())?;
@@ -99,6 +102,15 @@ pub fn start_collector(config: &Config, config_path: Option<&Path>) -> Result<()
     let mut starts =
         actions.filter(|it| matches!(it, Action::StartUnit | Action::StartDetached { .. }));
     starts.try_for_each(|action| act::take(&action, &host, config))
+}
+
+/// The files that setup has written, and would not write in that way now.
+pub fn outdated_files(config: &Config, config_path: Option<&Path>) -> Result<Vec<Outdated>> {
+    if !services::Service::ALL.into_iter().flat_map(services::Service::files).any(|it| it.exists())
+    {
+        return Ok(vec![]);
+    }
+    plan::outdated_files(&survey::this_host(config, config_path, false)?)
 }
 
 /// slurmd and the nightly services will run these as root, so no other user may change them.

@@ -10,7 +10,8 @@ use gpuacct_slurm::plugin_arguments::Arguments;
 use gpuacct_units::text;
 
 use super::host::{Collector, Database, Host, Plugin, Scheduler, Slurm, is_same_host};
-use super::services::{self, HEADER, Service};
+use super::own_files::{self, HEADER, Outdated};
+use super::services::{self, Service};
 use super::slurm_files;
 use super::step::{Action, Plan, words};
 
@@ -21,6 +22,10 @@ const IMPORT: [&str; 3] = ["reconcile", "-S", "now-365days"];
 pub fn plan(host: &Host) -> Result<Plan> {
     require_plugins_config(host)?;
     let mut plan = Plan::default();
+    // An old database that is still to be merged may have all that is missing.
+    if let Some(loss) = host.loss.as_ref().filter(|_| host.old_database.is_none()) {
+        plan.leave(format!("Records are missing: {}; {}.", loss.problem, loss.fix()), &[]);
+    }
     let mut edited = Vec::new();
     if let Some(slurm) = &host.slurm {
         edited = edit_slurm(&mut plan, host, slurm);
@@ -107,27 +112,34 @@ fn prepare_collector(plan: &mut Plan, host: &Host, collector: &Collector) -> Res
     Ok(user.into())
 }
 
-/// Has systemd or cron run the services that this host needs. `user` is the collector's.
-fn schedule(plan: &mut Plan, host: &Host, user: &str) {
-    let has_slurmdbd = host.slurm.as_ref().is_some_and(Slurm::has_slurmdbd);
-    let is_needed = |service: &Service| match service {
-        // One that runs in some way of the site's own is left alone.
-        Service::Collector => {
-            host.collector().is_some_and(|it| it.running.is_some() || !host.is_answered)
-        }
+fn belongs_here(service: Service, host: &Host) -> bool {
+    match service {
+        Service::Collector => host.collector().is_some(),
         Service::Reconcile => {
-            has_slurmdbd
+            host.slurm.as_ref().is_some_and(Slurm::has_slurmdbd)
                 && (host.collector().is_some() || host.keeps_database() && host.is_primary())
         }
         Service::Backup => host.keeps_database(),
+    }
+}
+
+/// Has systemd or cron run the services that this host needs. `user` is the collector's.
+fn schedule(plan: &mut Plan, host: &Host, user: &str) {
+    // A collector that runs in some way of the site's own is left alone.
+    let is_the_sites = host.is_answered && host.collector().is_some_and(|it| it.running.is_none());
+    let is_needed = |&service: &Service| {
+        belongs_here(service, host) && !(service == Service::Collector && is_the_sites)
     };
     let needed = Vec::from_iter(Service::ALL.into_iter().filter(is_needed));
+    if !matches!(host.scheduler, Scheduler::Systemd(_)) {
+        update_own_files(plan, host, user);
+    }
     match &host.scheduler {
         Scheduler::Systemd(_) => schedule_with_systemd(plan, host, user, &needed),
         _ if needed.is_empty() => {}
         Scheduler::Cron { is_running } => {
             for &service in &needed {
-                let text = format!("{HEADER}{}\n", services::cron_line(service, user, host));
+                let text = services::cron_text(service, user, host);
                 write_once(plan, host, service.purpose(), &service.cron_file(), text);
             }
             if !is_running {
@@ -147,6 +159,7 @@ fn schedule(plan: &mut Plan, host: &Host, user: &str) {
 fn schedule_with_systemd(plan: &mut Plan, host: &Host, user: &str, needed: &[Service]) {
     let Scheduler::Systemd(units) = &host.scheduler else { return };
     let steps_before = plan.steps.len();
+    update_own_files(plan, host, user);
     for &service in needed {
         for (name, packaged) in
             service.units().iter().filter(|(name, _)| !units.contains_key(*name))
@@ -160,8 +173,9 @@ fn schedule_with_systemd(plan: &mut Plan, host: &Host, user: &str, needed: &[Ser
                 text,
             );
         }
-        // A service that is on works as it is.
-        let is_on = units.get(service.switch()).is_some_and(|unit| unit.is_active);
+        // A service that the site has turned on works as it is.
+        let is_on = units.get(service.switch()).is_some_and(|unit| unit.is_active)
+            && !is_own(host, &services::unit_file(service.switch()));
         if let Some(text) = services::drop_in_text(service, user, host).filter(|_| !is_on) {
             write_once(plan, host, "Fit a unit to this host", &service.drop_in(), text);
         }
@@ -183,6 +197,56 @@ fn schedule_with_systemd(plan: &mut Plan, host: &Host, user: &str, needed: &[Ser
             plan.add(purpose, Action::Run(words(&["systemctl", "enable", "--now", name])));
         }
     }
+}
+
+/// Setup's own files that it would not write in that way now.
+pub fn outdated_files(host: &Host) -> Result<Vec<Outdated>> {
+    let user = host.collector().map(|it| prepare_collector(&mut Plan::default(), host, it));
+    let user = user.transpose()?.unwrap_or_default();
+    let services = Service::ALL.into_iter().filter(|&service| belongs_here(service, host));
+    Ok(services.flat_map(|service| own_files::outdated(service, &user, host)).collect())
+}
+
+/// Brings those of setup's files up to date that nobody has edited, and points the others out.
+fn update_own_files(plan: &mut Plan, host: &Host, user: &str) {
+    for service in Service::ALL {
+        if !belongs_here(service, host) {
+            for path in service.files().filter(|path| is_own(host, path)) {
+                let text = "By this config, the host no longer needs a file that setup wrote. If that is right, stop what it starts, and run:";
+                plan.leave(text, &[&format!("rm {}", path.display())]);
+            }
+            continue;
+        }
+        let steps_before = plan.steps.len();
+        for file in own_files::outdated(service, user, host) {
+            match &file.text {
+                text if file.is_edited => {
+                    let lines = text.iter().flat_map(|it| it.lines());
+                    let lines = Vec::from_iter(lines.filter(|line| !line.starts_with('#')));
+                    let advice = "It has been edited, so it stays. Correct it, or delete it and run setup again.";
+                    let wanted = if lines.is_empty() { "" } else { " Setup would write:" };
+                    plan.leave(format!("{}. {advice}{wanted}", file.problem()), &lines);
+                }
+                Some(text) => {
+                    let purpose = "Bring a file that setup wrote up to date";
+                    plan.write(purpose, &file.path, text.clone().into_bytes(), host);
+                }
+                None => plan.add("Remove a file that setup wrote", Action::Delete(file.path)),
+            }
+        }
+        let running = host.collector().and_then(|it| it.running).filter(|it| !it.is_outdated);
+        if service == Service::Collector
+            && plan.steps.len() > steps_before
+            && let Some(running) = running
+        {
+            let text = "The collector still runs as it was started. Restart it:";
+            plan.leave(text, &[&format!("{} && gpuacct setup", running.stop_command())]);
+        }
+    }
+}
+
+pub fn is_own(host: &Host, path: &Path) -> bool {
+    host.file(path).is_some_and(|text| text.starts_with(HEADER.as_bytes()))
 }
 
 /// Writes one of setup's own files, unless it is there. An interrupted run can leave it empty.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use gpuacct_config::{JobMail, Notify};
 
 use super::host::{Host, Scheduler, Slurm};
-use super::plan::leave_restarts;
-use super::services::{self, HEADER, Service};
+use super::plan::{is_own, leave_restarts};
+use super::services::{self, Service};
 use super::slurm_files::{self, is_our_mail_prog};
 use super::step::{Action, Plan, words};
 use crate::plugstack::{self, DROP_IN, PACKAGED};
@@ -113,9 +113,9 @@ fn edit_slurm(plan: &mut Plan, host: &Host, slurm: &Slurm) {
 
 /// Removes what setup has written for systemd and cron, and then stops a collector that cron kept running.
 fn remove_own_files(plan: &mut Plan, host: &Host) {
-    let is_own =
-        |path: &PathBuf| host.file(path).is_some_and(|it| it.starts_with(HEADER.as_bytes()));
-    let own = Vec::from_iter(Service::ALL.into_iter().flat_map(Service::files).filter(is_own));
+    let own = Vec::from_iter(
+        Service::ALL.into_iter().flat_map(Service::files).filter(|path| is_own(host, path)),
+    );
     let has_systemd = matches!(host.scheduler, Scheduler::Systemd(_));
     let needs_reload = has_systemd && !own.is_empty();
     for path in own {

@@ -6,15 +6,13 @@ use gpuacct_config::destination::COLLECTOR_DATABASE;
 
 use super::collector;
 use super::host::Host;
+use super::own_files::signed;
 use crate::commands::db::backups::NIGHTLY_DIR;
 
 pub const COLLECTOR: &str = "gpuacct-collector.service";
 pub const SAMPLER: &str = "gpuacct-sampler.service";
 /// The timers that a site turns on by itself.
 pub const OPTIONAL_TIMERS: [&str; 2] = ["gpuacct-notify.timer", "gpuacct-reclaim.timer"];
-/// It starts each of setup's own files, and tells them from those that an admin has written.
-pub const HEADER: &str =
-    "# Written by `gpuacct setup`, which keeps your changes. Delete it to have it written again.\n";
 const UNIT_DIR: &str = "/etc/systemd/system";
 pub const CRON_DIR: &str = "/etc/cron.d";
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -82,7 +80,7 @@ pub fn unit_file(name: &str) -> PathBuf {
 
 /// A packaged unit, for a host without the packages.
 pub fn unit_text(packaged: &str, host: &Host) -> String {
-    HEADER.to_owned() + &packaged.replace("/usr/bin/gpuacct", &host.program.to_string_lossy())
+    signed(&packaged.replace("/usr/bin/gpuacct", &host.program.to_string_lossy()))
 }
 
 /// What this host needs beyond the packaged unit. None on a usual host.
@@ -98,7 +96,11 @@ pub fn drop_in_text(service: Service, user: &str, host: &Host) -> Option<String>
             );
         }
     }
-    (!lines.is_empty()).then(|| format!("{HEADER}[Service]\n{}", lines.concat()))
+    (!lines.is_empty()).then(|| signed(&format!("[Service]\n{}", lines.concat())))
+}
+
+pub fn cron_text(service: Service, user: &str, host: &Host) -> String {
+    signed(&format!("{}\n", cron_line(service, user, host)))
 }
 
 /// A line for /etc/cron.d. `user` is the collector's.

@@ -21,6 +21,7 @@ use super::services::{self, CRON_DIR, Service};
 use super::slurm_files::PLUGIN_COMMENT;
 use super::{act, removal};
 use crate::commands::db::backups::{self, NIGHTLY_DIR};
+use crate::commands::db::loss::Loss;
 use crate::commands::doctor::{has_slurmd, processes_named};
 use crate::plugstack::{PACKAGED, Plugstack};
 
@@ -57,6 +58,7 @@ pub fn this_host(config: &Config, config_path: Option<&Path>, can_ask: bool) -> 
             && collector::answers(config),
         old_database: old_database(config),
         has_backup: !backups::days_in(Path::new(NIGHTLY_DIR)).is_empty(),
+        loss: None,
         scheduler: scheduler(),
         edited_before: slurm_files
             .iter()
@@ -74,6 +76,16 @@ pub fn this_host(config: &Config, config_path: Option<&Path>, can_ask: bool) -> 
         files,
         can_ask,
     })
+}
+
+/// If the two files cannot be compared, `doctor` says why.
+pub fn loss(host: &Host) -> Option<Loss> {
+    let database = match &host.database {
+        Database::CollectorHere(collector) => &collector.database,
+        Database::File { path, .. } => path,
+        Database::CollectorAt(_) | Database::Unused => return None,
+    };
+    Loss::find_quickly(database, time::Date::MAX).ok()?
 }
 
 fn slurm(host_name: &str) -> Result<Option<Slurm>> {

@@ -255,6 +255,47 @@ fn a_config_that_only_the_plugin_names_is_asked_for() {
 }
 
 #[test]
+fn own_files_follow_the_host_unless_they_were_edited() {
+    let drop_in = Service::Backup.drop_in();
+    for (scheduler, file) in [
+        (Scheduler::Cron { is_running: true }, "/etc/cron.d/gpuacct-backup"),
+        (Scheduler::default(), "/etc/systemd/system/gpuacct-backup.service"),
+    ] {
+        let unusual_config = Some("/opt/g.toml".into());
+        let mut host =
+            Host { program: "/old/gpuacct".into(), unusual_config, scheduler, ..finished("") };
+        host.slurm.as_mut().unwrap().commands = Some("/usr/bin".into());
+        for step in plan(&host).steps {
+            if let Action::Write { path, new, .. } = step.action {
+                host.files.insert(path, new);
+            }
+        }
+        let mut edited = host.clone();
+        let edit = |host: &mut Host, from: &str, to: &str| {
+            let text = String::from_utf8_lossy(&host.files[Path::new(file)]).replace(from, to);
+            host.files.insert(file.into(), text.into());
+        };
+        edit(&mut edited, "--keep 7 /var/backups/gpuacct", "--keep 30 /srv/copies");
+        for host in [&host, &edited] {
+            assert!(written(&plan(host), file).is_none() && plan(host).left.is_empty());
+        }
+
+        (host.program, edited.program) = ("/new/gpuacct".into(), "/new/gpuacct".into());
+        host.unusual_config = None;
+        assert!(written(&plan(&host), file).unwrap().contains("/new/gpuacct db backup"));
+        let removes = steps(&plan(&host)).contains(&format!("rm {}", drop_in.display()));
+        assert_eq!(removes, host.files.contains_key(&drop_in));
+        assert!(written(&plan(&edited), file).is_none());
+        assert!(left(&plan(&edited)).contains(&format!("{file} no longer fits")));
+        edit(&mut edited, "/old/", "/new/");
+        assert!(!left(&plan(&edited)).contains(file));
+
+        host.database = Database::CollectorAt("http://other:6840".into());
+        assert!(left(&plan(&host)).contains(&format!("rm {file}")));
+    }
+}
+
+#[test]
 fn the_first_backup_and_crons_are_those_of_the_unit() {
     let (_, unit) = Service::Backup.units()[0];
     assert!(unit.contains(&super::services::BACKUP.join(" ")));
