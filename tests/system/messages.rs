@@ -99,3 +99,28 @@ fn each_user_gets_one_digest_of_last_week_and_the_admins_a_summary() {
     assert_says(&mail, "Job 1 (job1) on lab, low-utilization:");
     assert_says(&mail, "amounts to 2.90 GPUs");
 }
+
+#[test]
+fn an_owner_is_told_once_of_each_severe_finding_and_only_a_few_times_a_day() {
+    let toml = "[findings]\nmin_runtime = '2s'\n[notify]\ncommand = ['sh', '-c', 'cat >>mail']
+        [billing]\ncurrency = 'EUR'\n[[billing.rate]]\nper_gpu_hour = 2";
+    let cluster = cluster!["--collector", "--nodes", "4", "--toml", toml];
+    let one_of_two = "gpusim load 600 --on 0 --busy 90";
+    cluster.sbatch("alice", "--gres=gpu:2 --array=0-2", one_of_two);
+    for _ in 0..6 {
+        cluster.sbatch("bob", "--gres=gpu:1", "gpusim load 600 --busy 1 --memory-mib 20000");
+    }
+    cluster.sbatch("carol", "--gres=gpu:1", "gpusim load 600 --busy 90");
+    cluster.sbatch("carol", "--gres=gpu:1", "sleep 600");
+    let wasteful = "gpuacct jobs -s RUNNING --finding unused-gpus,idle-loaded,never-used -P -n";
+    wait_until("the findings", || cluster.sh("root", wasteful).lines().count() == 10);
+
+    cluster.sh("root", "gpuacct notify --send; gpuacct notify --send");
+    let mail = cluster.read("work/mail");
+    let to = |user| mail.matches(&format!("To: {user}\n")).count();
+    assert_eq!(["alice", "bob", "carol"].map(to), [1, 5, 0], "{mail}");
+    let words = Vec::from_iter(mail.split_whitespace()).join(" ");
+    assert_says(&words, "3 tasks of your array");
+    assert_says(&words, "each further hour of the 3 GPUs concerned costs 3.00 GPU-hours, 6.00 EUR");
+    assert_eq!(cluster.sh("root", "squeue -h -r -t R | wc -l").trim(), "11");
+}

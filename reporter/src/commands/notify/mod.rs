@@ -1,8 +1,9 @@
 //! `gpuacct notify`: mails warnings, fault reports, digests and statements, each only once.
 //!
-//! `idle`, `week` and `money` each ask for what is due, and have `gpuacct_mail` write the mails.
+//! `idle`, `findings`, `week` and `money` each ask for what is due, and have `gpuacct_mail` write the mails.
 //! Those whose ids the database has recorded are dropped. The rest are printed, or given to `send`.
 
+mod findings;
 mod idle;
 mod money;
 pub mod send;
@@ -44,6 +45,8 @@ pub struct Options {
 enum Kind {
     /// To the owner of a running job whose GPUs have been idle too long
     Idle,
+    /// To the owner of a running job that has a severe finding
+    Findings,
     /// To the admins, about hardware faults in the last week
     Faults,
     /// To each user about last week, with a summary to the admins
@@ -94,7 +97,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
     let (mut count, mut failures) = (0, 0);
     let mut are_statements_whole = true;
-    let mut deliver = |mails: Vec<Mail>| {
+    let mut deliver = |mails: Vec<Mail>, ids_if_sent: Vec<String>| {
         let mut outgoing = Vec::new();
         for mail in mails {
             match mail.format(&app.config.notify) {
@@ -108,7 +111,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         }
         count += outgoing.len();
         if sends {
-            failures += send::send_all(&outgoing, vec![], app)?;
+            failures += send::send_all(&outgoing, ids_if_sent, app)?;
             return anyhow::Ok(());
         }
         let mut out = output::stdout();
@@ -120,10 +123,15 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         let mut batch = due.by_ref().take(MAILS_AT_ONCE).collect::<Result<Vec<_>>>()?;
         let unsent_ids = unsent(batch.iter().map(|mail| mail.id.clone()).collect())?;
         batch.retain(|mail| unsent_ids.contains(&mail.id));
-        deliver(batch)?;
+        deliver(batch, vec![])?;
+    }
+    if wants(Kind::Findings) {
+        for findings::Due { mail, turn } in findings::due(app)? {
+            deliver(vec![mail], vec![turn])?;
+        }
     }
     if wants(Kind::Idle) && !sends {
-        deliver(idle::mails(app)?)?;
+        deliver(idle::mails(app)?, vec![])?;
     }
 
     if sends {
