@@ -64,8 +64,9 @@ columns of CSV too. The members of `evidence` differ from finding to finding, an
 const WINDOW: &str = "-S 2026-03-01 -E 2027-01-02T07:54:28";
 
 /// Each report, and the further arguments with which the latest stored format gives it rows.
-const REPORTS: [(&str, &str); 19] = [
+const REPORTS: [(&str, &str); 20] = [
     ("job", "17 18 1"),
+    ("job --timeline", "17"),
     ("jobs", "-a WINDOW"),
     ("compare", "17 18"),
     ("top", "-a"),

@@ -69,3 +69,19 @@ fn whatever_is_wrong_with_the_config_the_command_runs_and_keeps_its_status() {
         ran.fails(7, if is_measured { "FAILED (exit code 7)" } else { "runs unmeasured" });
     }
 }
+
+#[test]
+fn the_timeline_is_a_table_in_real_units() {
+    let machine = Machine::new("h100,h100");
+    let load = "gpusim load 11 --on 0 --busy 80 --memory-mib 20000 --throttle 32";
+    let ran = machine.sh(&format!("gpuacct run --timeline --json -- {load}")).json();
+    let rows = ran["rows"].as_array().unwrap();
+    let (busy, idle): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row["gpu"] == 0);
+    assert!(busy.len() >= 3 && busy.len() == idle.len(), "{ran:#}");
+    assert_eq!(number(&busy[1]["time"]) - number(&busy[0]["time"]), 5.0);
+    assert_near(&busy[1]["gpu_util_percent"], 80.0, 5.0);
+    assert_near(&busy[1]["memory_bytes"], 20_000.0 * 1024.0 * 1024.0, 1e9);
+    assert_near(&busy[1]["power_watts"], number(&busy[1]["peak_power_watts"]), 20.0);
+    assert!(number(&busy[1]["power_watts"]) > 2.0 * number(&idle[1]["power_watts"]), "{ran:#}");
+    assert_eq!(json!([busy[1]["too_hot"], idle[1]["too_hot"]]), json!([true, false]));
+}

@@ -8,7 +8,9 @@ use crate::delta;
 
 const CODEC: u8 = 1;
 const UNKNOWN: u8 = u8::MAX;
-const CHANNELS: usize = 8;
+/// Channels are stored in groups of this many.
+const GROUP: usize = 8;
+const CHANNELS: usize = 9;
 
 /// One step of a timeline. Values are at most 254.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,12 +27,16 @@ pub struct Point {
     pub peak_traffic_log: Option<u8>,
     /// [`Self::POWER_CAP`], [`Self::THERMAL`] and [`Self::POWER_BRAKE`].
     pub throttle_bits: Option<u8>,
+    /// In two-hundredths of the power limit.
+    pub mean_power: Option<u8>,
 }
 
 impl Point {
     pub const POWER_CAP: u8 = 1;
     pub const THERMAL: u8 = 2;
     pub const POWER_BRAKE: u8 = 4;
+    /// The `mean_power` of a card at its limit.
+    pub const AT_POWER_LIMIT: f64 = 200.0;
 
     pub fn peak_traffic_bytes_per_s(&self) -> Option<f64> {
         self.peak_traffic_log.map(|log| (f64::from(log) / 6.0).exp2().round() - 1.0)
@@ -51,6 +57,7 @@ impl Point {
             peak_temperature_c: self.peak_temperature_c.max(other.peak_temperature_c),
             peak_traffic_log: self.peak_traffic_log.max(other.peak_traffic_log),
             throttle_bits: both(self.throttle_bits, other.throttle_bits, |a, b| a | b),
+            mean_power: both(self.mean_power, other.mean_power, mean),
         }
     }
 
@@ -65,6 +72,7 @@ impl Point {
             &mut self.peak_temperature_c,
             &mut self.peak_traffic_log,
             &mut self.throttle_bits,
+            &mut self.mean_power,
         ]
     }
 }
@@ -79,42 +87,56 @@ pub struct Timeline {
 impl Timeline {
     pub const MAX_POINTS: usize = 120;
 
-    /// Codec, step (u32, little-endian), length, a bit for each channel that never changes, a bit
-    /// for each that is packed as in `steps.rs`, and then the channels: one byte if constant, else
-    /// packed or one byte a point, whichever is shorter.
+    /// Codec, step (u32, little-endian) and length, and then each group of eight channels: a bit for
+    /// each channel that never changes, a bit for each that is packed as in `delta.rs`, and the
+    /// channels. A channel is one byte if constant, else packed or one byte a point, whichever is shorter.
+    ///
+    /// A later group is left out if all of it is unknown. A release that lacks it does not read it.
     pub fn to_bytes(&self) -> Vec<u8> {
         let points = &self.points[..self.points.len().min(Self::MAX_POINTS)];
-        let mut constant_bits = 0;
-        let mut packed_bits = 0;
-        let mut body = Vec::new();
-        for channel in 0..CHANNELS {
+        let values_of = |channel: usize| {
             let value = |mut point: Point| point.channels()[channel].unwrap_or(UNKNOWN);
-            let values: Vec<u8> = points.iter().copied().map(value).collect();
-            if values.len() > 1 && values.iter().all(|&value| value == values[0]) {
-                constant_bits |= 1 << channel;
-                body.push(values[0]);
-            } else if let packed = delta::pack(&values)
-                && packed.len() < values.len()
-            {
-                packed_bits |= 1 << channel;
-                body.extend(packed);
-            } else {
-                body.extend(values);
-            }
+            Vec::from_iter(points.iter().copied().map(value))
+        };
+        let mut channels = Vec::from_iter((0..CHANNELS).map(values_of));
+        if channels[GROUP..].iter().flatten().all(|&value| value == UNKNOWN) {
+            channels.truncate(GROUP);
         }
-        let shape = [points.len() as u8, constant_bits, packed_bits];
-        [&[CODEC][..], &self.step_s.to_le_bytes(), &shape, &body].concat()
+        let mut bytes = [&[CODEC][..], &self.step_s.to_le_bytes(), &[points.len() as u8]].concat();
+        for group in channels.chunks(GROUP) {
+            let (mut constant_bits, mut packed_bits, mut body) = (0, 0, Vec::new());
+            for (bit, values) in group.iter().enumerate() {
+                if values.len() > 1 && values.iter().all(|&value| value == values[0]) {
+                    constant_bits |= 1 << bit;
+                    body.push(values[0]);
+                } else if let packed = delta::pack(values)
+                    && packed.len() < values.len()
+                {
+                    packed_bits |= 1 << bit;
+                    body.extend(packed);
+                } else {
+                    body.extend(values);
+                }
+            }
+            bytes.extend([constant_bits, packed_bits].into_iter().chain(body));
+        }
+        bytes
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (&[CODEC, a, b, c, d, length, constant_bits, packed_bits], mut body) =
-            bytes.split_first_chunk()?
-        else {
+        let (&[CODEC, a, b, c, d, length], mut body) = bytes.split_first_chunk()? else {
             return None;
         };
         let mut points = vec![Point::default(); length.into()];
+        let mut shape = [0; 2];
         for channel in 0..CHANNELS {
-            let values = match [constant_bits, packed_bits].map(|bits| bits & (1 << channel) != 0) {
+            let bit = channel % GROUP;
+            if channel == GROUP && body.is_empty() {
+                break;
+            } else if bit == 0 {
+                shape = body.split_off(..2)?.try_into().ok()?;
+            }
+            let values = match shape.map(|bits| bits & (1 << bit) != 0) {
                 [true, _] => vec![*body.split_off_first()?; points.len()],
                 [_, true] => delta::unpack(&mut body, points.len())?,
                 _ => body.split_off(..points.len())?.to_vec(),
@@ -163,7 +185,7 @@ mod tests {
     fn every_length_round_trips_within_a_kilobyte() {
         for length in 0..=Timeline::MAX_POINTS {
             let bytes = noisy(length).to_bytes();
-            assert!(bytes.len() < 1000);
+            assert!(bytes.len() < 1024);
             assert_eq!(Timeline::from_bytes(&bytes), Some(noisy(length)));
         }
     }
@@ -177,8 +199,11 @@ mod tests {
     }
 
     #[test]
-    fn a_truncated_timeline_is_refused() {
-        let bytes = noisy(9).to_bytes();
-        assert!((0..bytes.len()).all(|end| Timeline::from_bytes(&bytes[..end]).is_none()));
+    fn a_truncated_timeline_is_refused_unless_it_ends_where_the_first_release_did() {
+        let (bytes, mut earlier) = (noisy(9).to_bytes(), noisy(9));
+        earlier.points.iter_mut().for_each(|point| point.mean_power = None);
+        assert!(bytes.starts_with(&earlier.to_bytes()));
+        let read = (0..bytes.len()).filter_map(|end| Timeline::from_bytes(&bytes[..end]));
+        assert_eq!(Vec::from_iter(read), [earlier]);
     }
 }

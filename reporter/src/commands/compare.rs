@@ -28,6 +28,8 @@ const MAX_NAME_COLUMNS: usize = 24;
 /// The fields that say what a run was. The work that it did is shown after them.
 const SETTING: [&str; 5] = ["name", "state", "gpu_count", "gpu_type", "power_limit_watts"];
 const WORK: [&str; 3] = ["work_unit", "work_per_second", "work_per_kwh"];
+/// What can explain a difference in speed. CSV has these only on request.
+const SPEED: [&str; 3] = ["mean_sm_clock_mhz", "power_capped_percent", "too_hot_percent"];
 const OUTCOME: [&str; 9] = [
     "elapsed_seconds",
     "gpu_hours",
@@ -77,7 +79,8 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         };
         lines.extend(usual(&SETTING)?);
         lines.extend(work_lines(&runs, &app.pricing));
-        lines.extend(usual(&OUTCOME)?);
+        let (findings, figures) = OUTCOME.split_last().expect("it is not empty");
+        lines.extend(usual(&[figures, &SPEED, &[findings]].concat())?);
         let is_blank = |cell: &Cell| *cell == Cell::Unknown || *cell == "".into();
         lines.retain(|line| !line.cells.iter().all(is_blank));
     }

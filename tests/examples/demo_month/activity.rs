@@ -192,15 +192,17 @@ impl Activity {
             let wobble = if level.is_stalled { 1.0 } else { 1.0 + noise * (rng.f64() - 0.5) };
             let percent = |share: f64| Some((100.0 * share.min(1.0)).round() as u8);
             let has_traffic = level.busy > 0.0 && !level.is_stalled;
+            let of_limit = self.watts(level) / POOLS[self.card.pool].limit_watts;
             Point {
                 busy_percent: percent(level.busy * wobble),
                 sm_percent: percent(level.sm * wobble).filter(|_| self.card.pool == H100),
                 peak_busy_percent: percent(level.busy * (wobble + 2.0 * noise)),
                 peak_memory_percent: percent(level.memory),
-                peak_power_percent: percent(self.watts(level) / POOLS[self.card.pool].limit_watts),
+                peak_power_percent: percent(of_limit),
                 peak_temperature_c: Some(self.celsius(level) as u8),
                 peak_traffic_log: Some(if has_traffic { 175 } else { 0 }),
                 throttle_bits: Some(if self.is_throttled(level) { Point::THERMAL } else { 0 }),
+                mean_power: Some((Point::AT_POWER_LIMIT * of_limit).round() as u8),
             }
         };
         Timeline { step_s, points: (0..length_s.div_ceil(step_s)).map(point).collect() }

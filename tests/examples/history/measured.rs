@@ -121,6 +121,7 @@ fn timeline(job: &Job, busy: f64, length_s: i64, rng: &mut Rng) -> Timeline {
             peak_temperature_c: scaled(30.0, 45.0),
             peak_traffic_log: scaled(120.0, 60.0),
             throttle_bits: Some(0),
+            mean_power: scaled(24.0, 140.0),
         }
     };
     Timeline { step_s, points: (0..count).map(point).collect() }

@@ -12,6 +12,8 @@ pub struct TimelineBuilder {
     /// Of the last point, which is still growing.
     busy: Mean,
     sm: Mean,
+    #[serde(default)]
+    power: Mean,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -34,7 +36,7 @@ impl Default for TimelineBuilder {
     fn default() -> Self {
         let timeline =
             Timeline { step_s: super::reading::TICK_MS as u32 / 1000, points: Vec::new() };
-        Self { timeline, busy: Mean::default(), sm: Mean::default() }
+        Self { timeline, busy: Mean::default(), sm: Mean::default(), power: Mean::default() }
     }
 }
 
@@ -53,12 +55,13 @@ impl TimelineBuilder {
             }
             if position >= points.len() {
                 points.resize(position + 1, Point::default());
-                (self.busy, self.sm) = Default::default();
+                (self.busy, self.sm, self.power) = Default::default();
             }
             let end_ms = to_ms.min((position as u64 + 1) * step_ms);
             points[position] = Point {
                 busy_percent: self.busy.add(point.busy_percent, end_ms - from_ms),
                 sm_percent: self.sm.add(point.sm_percent, end_ms - from_ms),
+                mean_power: self.power.add(point.mean_power, end_ms - from_ms),
                 ..points[position].join(point)
             };
             from_ms = end_ms;
@@ -93,6 +96,9 @@ pub fn point_of(interval: &Interval, device: &Device) -> Point {
         peak_memory_percent: ratio(m.peak_memory_bytes, device.memory_bytes),
         peak_power_percent: (m.peak_power_mw.zip(device.power_limit_mw))
             .map(|(peak_mw, limit_mw)| byte(100.0 * peak_mw as f64 / f64::from(limit_mw))),
+        mean_power: m.mean_power_watts().zip(device.power_limit_mw).map(|(watts, limit_mw)| {
+            byte(Point::AT_POWER_LIMIT * watts * 1e3 / f64::from(limit_mw))
+        }),
         peak_temperature_c: m.peak_temperature_c.map(|celsius| byte(celsius as f64)),
         peak_traffic_log: (traffic.into_iter().flatten().reduce(|a, b| a + b))
             .map(|bytes_per_s| byte(6.0 * libm::log2(1.0 + bytes_per_s))),

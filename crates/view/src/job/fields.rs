@@ -43,6 +43,18 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         F::new("peak_host_memory_bytes", "MaxRSS", |run| {
             Unit::Bytes.of_integer(run.host().peak_memory_bytes)
         }),
+        F::new("mean_sm_clock_mhz", "Mean SM clock, MHz", |run| {
+            Unit::Rounded.of(run.metrics().mean_sm_clock_mhz())
+        })
+        .not_in_csv(),
+        F::new("power_capped_percent", "Time power-capped", |run| {
+            throttled_percent(run, Metrics::throttled_power_ms)
+        })
+        .not_in_csv(),
+        F::new("too_hot_percent", "Time slowed by heat", |run| {
+            throttled_percent(run, Metrics::throttled_thermal_ms)
+        })
+        .not_in_csv(),
         F::nested("gpus", move |run| {
             run.gpus().map(|gpu| field::object(&gpu_fields, gpu)).collect()
         })
@@ -63,6 +75,15 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         .in_words(|credits| field::members(credits, "amount")),
     ]);
     fields
+}
+
+/// Of the measured time of those GPUs for which it is known.
+fn throttled_percent(run: &RunDetail, throttled_ms: fn(&Metrics) -> Option<u64>) -> Cell {
+    let all = run.gpus().map(|gpu| &gpu.whole.metrics);
+    let known = all.filter_map(|metrics| throttled_ms(metrics).zip(metrics.measured_ms));
+    let (part_ms, whole_ms) =
+        known.fold((0, 0), |sum, (part, whole)| (sum.0 + part, sum.1 + whole));
+    Unit::Percent.of(gpuacct_units::usage::percent(part_ms.min(whole_ms), whole_ms))
 }
 
 fn texts(items: &[Value]) -> Vec<&str> {

@@ -2,10 +2,11 @@
 //!
 //! [`fields`] has the figures of a run and of each GPU, and [`mod@array`] those of a whole array.
 //! [`wording`] has the headings and phrases, and [`notes`] what a reader must know to trust the
-//! figures. [`over_time`] puts the GPUs on one time axis, for sparklines and charts.
+//! figures. [`over_time`] puts the GPUs on one time axis, for sparklines, charts and the [`timeline`]'s table.
 
 pub mod array;
 pub mod fields;
 pub mod notes;
 pub mod over_time;
+pub mod timeline;
 pub mod wording;

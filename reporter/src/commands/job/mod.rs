@@ -31,7 +31,7 @@ use crate::app::App;
 use crate::args::filters::ClusterArgs;
 use crate::args::job_ids::{self, IdList};
 use crate::messages::note;
-use crate::output;
+use crate::{names, output};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -94,6 +94,7 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
         ));
     }
     let lack_only_gpus = missing::explain(&missing, &clusters, app)?;
+    renewed.iter().for_each(names::note_mistakes_behind_answers);
     // A folder of output files may well hold some of jobs without GPUs.
     let is_success = lack_only_gpus && missing.len() < ids.len() && !lacks_throughput;
     Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -7,7 +7,8 @@ use anyhow::Result;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_pages::Links;
 use gpuacct_protocol::query::Group;
-use gpuacct_view::job::{array, fields};
+use gpuacct_units::text;
+use gpuacct_view::job::{array, fields, timeline};
 use gpuacct_view::throughput::{self, Lookup};
 
 use super::named::{Named, distinct_runs};
@@ -15,7 +16,7 @@ use super::page;
 use super::terminal::TerminalView;
 use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::output::{self, Field, Footer, common_fields, field};
+use crate::output::{self, Field, Footer, Format, common_fields, field};
 
 // The flags that choose how runs are shown.
 #[derive(clap::Args)]
@@ -26,6 +27,9 @@ pub struct ShowArgs {
     /// Write a page with findings and timelines to this file, or to standard output with -
     #[arg(long, value_name = "FILE", conflicts_with_all = ["style", "format"])]
     html: Option<PathBuf>,
+    /// Print each GPU's utilisation, memory, power and temperature over time, as CSV by default
+    #[arg(long, conflicts_with_all = ["html", "verbose"])]
+    timeline: bool,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -37,7 +41,11 @@ impl ShowArgs {
     }
 
     pub(super) fn check_with(&self, logged: Option<&Lookup>, app: &App) -> Result<()> {
-        self.output.open(Columns::new(logged, app).spec(app))?;
+        if self.timeline {
+            self.output.open(timeline_spec(&timeline::fields(), app))?;
+        } else {
+            self.output.open(Columns::new(logged, app).spec(app))?;
+        }
         Ok(())
     }
 
@@ -57,6 +65,9 @@ impl ShowArgs {
         if let Some(path) = &self.html {
             return output::save(&page::render(found, logged, Links::default(), app)?, path);
         }
+        if self.timeline {
+            return self.write_timelines(found, app);
+        }
         if self.output.asked_format().is_some() || self.output.names_fields() {
             return self.write_rows(found, &Columns::new(logged, app), app);
         }
@@ -66,6 +77,27 @@ impl ShowArgs {
             view.job(named)?;
         }
         Ok(terminal.flush()?)
+    }
+
+    fn write_timelines(&self, found: Vec<Named>, app: &App) -> Result<()> {
+        let fields = timeline::fields();
+        let mut writer = self.output.open(timeline_spec(&fields, app))?;
+        let mut lacking = Vec::new();
+        for run in distinct_runs(found).take_while(|_| !output::reader_has_left()) {
+            let run = run?;
+            timeline::rows(&run).try_for_each(|row| writer.row(&row))?;
+            let is_whole = run.gpus().all(|gpu| gpu.whole.timeline.is_some());
+            if !is_whole || run.nodes.is_empty() || !run.unreported.is_empty() {
+                lacking.push(run.summary.id().to_string());
+            }
+        }
+        let notes = (!lacking.is_empty()).then(|| {
+            format!(
+                "Some or all GPUs of job {} have no timeline, because it was not measured or has been pruned.",
+                text::some_of(&lacking)
+            )
+        });
+        Ok(writer.finish(Footer { notes: Vec::from_iter(notes), ..Footer::default() })?)
     }
 
     fn write_rows(&self, found: Vec<Named>, columns: &Columns, app: &App) -> Result<()> {
@@ -81,6 +113,22 @@ impl ShowArgs {
         let total = field::cells(&common_fields::group(&app.pricing), &total);
         Ok(writer.finish(Footer { total, ..Footer::default() }.with_json("arrays", arrays))?)
     }
+}
+
+fn timeline_spec<'a>(
+    fields: &'a [Field<timeline::Row>],
+    app: &'a App,
+) -> TableSpec<'a, timeline::Row> {
+    const IN_TABLE: [&str; 7] = [
+        "time",
+        "node",
+        "gpu",
+        "gpu_util_percent",
+        "memory_bytes",
+        "power_watts",
+        "temperature_celsius",
+    ];
+    TableSpec { default_format: Format::Csv, ..TableSpec::new(fields, &IN_TABLE, &app.clock.zone) }
 }
 
 /// The fields of a row, and those of them that a table shows.
