@@ -29,7 +29,7 @@ const SLURMDBD_TIME: Duration = Duration::from_secs(10);
 pub fn stale_config() -> Fixable {
     Fixable::new(
         "the collector cannot use its changed config file, and goes by the old one",
-        "correct the file on its host; its log says what is wrong",
+        "correct the file on its host, or restart the collector if the file is meant to be gone or empty; its log says what is wrong",
     )
 }
 

@@ -35,6 +35,11 @@ fn a_broken_config() {
     cluster.gpuacct("job 2").fails(1, "line 8");
     cluster.write("etc/gpuacct.toml", &good);
     cluster.assert_true(&cluster.ended("2"), 0, "n1", 0);
+
+    cluster.edit("etc/gpuacct.toml", "[sampler]", "[sampler]\nsession_summary = True");
+    assert_each_hook_says(&complaints(&cluster), "measuring all the same");
+    cluster.write("etc/gpuacct.toml", &good);
+    cluster.assert_true(&cluster.ended("3"), 0, "n1", 0);
 }
 
 #[test]

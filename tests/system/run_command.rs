@@ -61,7 +61,7 @@ fn whatever_is_wrong_with_the_config_the_command_runs_and_keeps_its_status() {
         ("printf '[billing]\\ncurency = 1' >gpuacct.toml", true),
         ("echo 'timezone = \"Mars\"' >gpuacct.toml", true),
         ("echo 'database = \"/dev/null\"' >gpuacct.toml", true),
-        ("echo 'not toml' >gpuacct.toml", false),
+        ("echo 'not toml' >gpuacct.toml", true),
         ("rm gpuacct.toml", false),
     ] {
         let ran = machine.sh(&format!("{spoil}; gpuacct run -- sh -c 'echo ran; exit 7'"));

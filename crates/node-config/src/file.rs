@@ -25,6 +25,11 @@ pub fn locate(flag: Option<&Path>) -> Option<PathBuf> {
     flag.map(Path::to_owned).or_else(|| variable().map(PathBuf::from)).or_else(default)
 }
 
+/// The file that a daemon reads now, if [`locate`] gave it `at_start`. The default one can come and go.
+pub fn locate_again(at_start: Option<&Path>) -> Option<PathBuf> {
+    locate(at_start.filter(|path| *path != Path::new(DEFAULT_PATH)))
+}
+
 /// Where the file's relative paths start. Hooks, daemons and users all run in different directories.
 pub fn directory_of(file: &Path) -> PathBuf {
     std::path::absolute(file).unwrap_or_else(|_| file.to_owned()).with_file_name("")

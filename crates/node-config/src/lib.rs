@@ -1,7 +1,7 @@
 //! The config file, as far as a node reads it: `[sampler]`, `[collector]`, and the keys above the first table.
 //!
 //! It is apart from `config`, so that the sampler, which runs as root, holds no code for prices,
-//! findings or mail. A node forgives whatever it can do without, so a typo never stops the measuring.
+//! findings or mail. A node forgives whatever it can do without, so that a typo does not stop the measuring.
 
 #![forbid(unsafe_code)]
 
@@ -26,8 +26,10 @@ pub use destination::Destination;
 use file::Error;
 pub use keys::{Collector, Sampler, named_zone};
 pub use loopback::LoopbackUrl;
-use salvage::{Problem, only_tables, remove_entry};
+use salvage::{Problem, only_tables, remove_entry, without_line};
 
+/// Each takes another parse of the file.
+const MAX_UNREADABLE_LINES: usize = 100;
 const NODE_TABLES: [&str; 2] = ["sampler", "collector"];
 const OTHER_TABLES: [&str; 5] = ["billing", "findings", "job_mail", "notify", "reclaim"];
 
@@ -97,24 +99,47 @@ impl NodeConfig {
     }
 }
 
-/// The config in a text, without the keys that are wrong.
+/// The config in a text, without the keys and lines that are wrong. It fails only if that would lose
+/// `state_dir`, since a second sampler would then start elsewhere.
 pub fn lenient(whole_text: &str) -> Result<(NodeConfig, Vec<Problem>), Problem> {
-    let first_problem = match toml::from_str(whole_text) {
+    let mut skipped = match toml::from_str(whole_text) {
         Ok(config) => return Ok((config, vec![])),
-        Err(error) => Problem::new(whole_text, &error),
+        Err(error) => vec![Problem::new(whole_text, &error)],
     };
-    let text = only_tables(whole_text, |name| NODE_TABLES.contains(&name));
-    let mut table = DeTable::parse(&text).map_err(|error| Problem::new(&text, &error))?;
-    let mut skipped = vec![first_problem];
+    let mut text = only_tables(whole_text, |name| NODE_TABLES.contains(&name));
+    let mut unreadable = Vec::new();
+    let mut config = loop {
+        let problem = match without_wrong_keys(&text, &mut skipped) {
+            Ok(config) => break config,
+            Err(problem) => problem,
+        };
+        let shorter = without_line(&text, problem.line);
+        if shorter == text || unreadable.len() == MAX_UNREADABLE_LINES {
+            return Err(problem);
+        }
+        text = shorter;
+        unreadable.push(problem);
+    };
+    let has_lost_state_dir = sets(whole_text, "state_dir")
+        && config.sampler.state_dir("") == Sampler::default().state_dir("");
+    if has_lost_state_dir && !unreadable.is_empty() {
+        return Err(unreadable.swap_remove(0));
+    }
+    config.destination_is_unclear = hides_destination(whole_text, &config);
+    unreadable.retain(|problem| skipped.iter().all(|known| known.line != problem.line));
+    skipped.extend(unreadable);
+    Ok((config, skipped))
+}
+
+/// Reads a text whose syntax is right, and adds the keys that it leaves out to `skipped`.
+fn without_wrong_keys(text: &str, skipped: &mut Vec<Problem>) -> Result<NodeConfig, Problem> {
+    let mut table = DeTable::parse(text).map_err(|error| Problem::new(text, &error))?;
     loop {
         let error = match NodeConfig::deserialize(Deserializer::from(table.clone())) {
-            Ok(mut config) => {
-                config.destination_is_unclear = hides_destination(whole_text, &config);
-                return Ok((config, skipped));
-            }
+            Ok(config) => return Ok(config),
             Err(error) => error,
         };
-        let problem = Problem::new(&text, &error);
+        let problem = Problem::new(text, &error);
         if !error.span().is_some_and(|span| remove_entry(table.get_mut(), span.start)) {
             return Err(problem);
         }
@@ -122,6 +147,12 @@ pub fn lenient(whole_text: &str) -> Result<(NodeConfig, Vec<Problem>), Problem> 
             skipped.push(problem);
         }
     }
+}
+
+/// Whether a line of the text seems meant to set this key.
+fn sets(text: &str, key: &str) -> bool {
+    let keys = text.lines().filter_map(|line| line.split(['=', ':', '#']).next());
+    keys.flat_map(|before| before.split(['.', ' ', '\t', '"'])).any(|word| word == key)
 }
 
 /// Whether a misspelt key or table seems meant to name the collector or the database.
@@ -132,7 +163,11 @@ fn hides_destination(text: &str, config: &NodeConfig) -> bool {
         let mut lines = text.lines().filter(|line| !line.trim_start().starts_with("dcgm"));
         lines.any(|line| line.split('#').next().is_some_and(|line| line.contains(value)))
     };
-    config.collector.url.is_none() && (has("http://") || has(".db") && config.database.is_none())
+    let is_bare_collector = |line: &str| line.split('=').next().map(str::trim) == Some("collector");
+    let names_collector =
+        has("http://") || sets(&text, "url") || text.lines().any(is_bare_collector);
+    let names_file = has(".db") || sets(&text, "database");
+    config.collector.url.is_none() && (names_collector || names_file && config.database.is_none())
 }
 
 #[cfg(test)]
@@ -178,6 +213,16 @@ per_kwh = 0.25
     }
 
     #[test]
+    fn a_node_survives_broken_syntax_in_a_table_that_it_reads() {
+        let typos = "timezone = Europe/Oslo\n[sampler]\njob_summary = True\nstate_dir = '/s'\n\
+            [collector]\nadmins = [alice,\n'bob']\nurl = 'http://head:6840'";
+        let (config, skipped) = lenient(typos).unwrap();
+        assert_eq!(config.sampler.state_dir("n1"), Path::new("/s"));
+        assert_eq!(config.collector.url.unwrap(), "http://head:6840");
+        assert!([1, 3, 6].iter().all(|line| lines(&skipped).contains(line)), "{skipped:?}");
+    }
+
+    #[test]
     fn a_wrong_exporter_is_left_out_and_holds_no_records_back() {
         let (config, skipped) = lenient("[sampler]\ndcgm_exporter = 'http://head:9400'").unwrap();
         assert_eq!((config.sampler.dcgm_exporter, lines(&skipped)), (None, vec![2]));
@@ -187,10 +232,16 @@ per_kwh = 0.25
     #[test]
     fn a_node_does_not_guess_where_to_write() {
         assert_eq!(lenient(&FULL.replace("\"/state/%n\"", "7")).unwrap_err().line, 6);
-        assert_eq!(lenient("database = /no/quotes").unwrap_err().line, 1);
+        assert_eq!(lenient(&FULL.replace("[sampler]", "[sampler")).unwrap_err().line, 5);
         let is_unclear = |text: &str| lenient(text).unwrap().0.destination_is_unclear;
-        let typos =
-            ["[colector]\nurl = 'http://a'", "[collector]\nuri = 'http://a'", "databse = '/a.db'"];
+        let typos = [
+            "[colector]\nurl = 'http://a'",
+            "[collector]\nuri = 'http://a'",
+            "databse = '/a.db'",
+            "database = /no/quotes",
+            "collector = 'head'",
+            "database = '/a.db'\n[collector]\nurl = 'head:6840'",
+        ];
         assert!(
             typos.into_iter().all(is_unclear) && !is_unclear(&FULL.replace("currency", "curency"))
         );

@@ -6,9 +6,8 @@ use toml::de::{DeTable, DeValue};
 
 use crate::file::Error;
 
-/// With a wrong value for one of these, a node would not know where to measure or write.
-const VITAL_KEYS: [&str; 7] =
-    ["database", "sampler", "state_dir", "nvml_library", "collector", "url", "munge_socket"];
+/// These are not taken out one by one: two are whole tables, and a node cannot do without the third.
+const VITAL_KEYS: [&str; 3] = ["sampler", "collector", "state_dir"];
 
 #[derive(Debug)]
 pub struct Problem {
@@ -40,6 +39,15 @@ pub fn only_tables(text: &str, is_wanted: impl Fn(&str) -> bool) -> String {
         if wanted { line } else { "" }
     };
     text.lines().map(keep).collect::<Vec<_>>().join("\n")
+}
+
+/// Blanks a line, which counts from 1. An error past the last text belongs to that text's line.
+pub fn without_line(text: &str, number: usize) -> String {
+    let mut lines = Vec::from_iter(text.split('\n'));
+    if let Some(line) = lines.iter_mut().take(number).rfind(|line| !line.trim().is_empty()) {
+        *line = "";
+    }
+    lines.join("\n")
 }
 
 /// Removes the entry at `offset`, unless a node cannot do without it.

@@ -52,6 +52,8 @@ pub fn check_links(path: &Path) -> Result<()> {
 pub fn load_config(
     path: Option<&Path>,
 ) -> Result<(NodeConfig, Vec<gpuacct_node_config::file::Error>)> {
+    let path = gpuacct_node_config::file::locate_again(path);
+    let path = path.as_deref();
     if let Some((path, found)) = path.and_then(|path| Some((path, fs::metadata(path).ok()?))) {
         check_links(path)?;
         check_owner(path, &found)?;

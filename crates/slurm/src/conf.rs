@@ -104,9 +104,15 @@ impl Conf {
         let error = |cause| Error::Read { path: path.into(), cause };
         let depth =
             depth.checked_sub(1).ok_or_else(|| error(io::Error::other("it includes itself")))?;
-        let text = String::from_utf8_lossy(&fs::read(path).map_err(error)?).replace("\\\n", "");
+        let text = fs::read(path).map_err(error)?;
+        // A comment ends with its line, even after a backslash.
+        let lines = text.split(|&byte| byte == b'\n').map(String::from_utf8_lossy);
+        let text = String::from_iter(lines.map(|line| {
+            let code = line.split('#').next().unwrap_or_default().trim_end();
+            code.strip_suffix('\\').map_or_else(|| format!("{code}\n"), Into::into)
+        }));
         self.files.push(path.into());
-        for line in text.lines().filter_map(|line| line.split('#').next()) {
+        for line in text.lines() {
             let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
             match line.split_once(char::is_whitespace) {
                 Some((first, file)) if first.eq_ignore_ascii_case("include") => {
@@ -182,6 +188,13 @@ mod tests {
             .unwrap();
         assert_eq!(setting(Some(&conf), "PrologFlags"), Some(Some("contain,runinjob".into())));
         assert_eq!(setting(Some(&conf), "Epilog"), Some(None));
+    }
+
+    #[test]
+    fn a_backslash_continues_a_line_but_not_a_comment() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "#PrivateData=accounts,\\\nPrivateData=jobs,\\ # and\r\nusage\n").unwrap();
+        assert_eq!(Conf::read(file.path()).unwrap().value("PrivateData"), Some("jobs,usage"));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_link::{Client, RecordOutcome};
-use gpuacct_node_config::Destination;
+use gpuacct_node_config::{Destination, file};
 use gpuacct_record::Record;
 
 use crate::slurm::Slurm;
@@ -30,7 +30,7 @@ impl Recipient {
             }
             Destination::File(database) => Self::File {
                 database,
-                config_path: config_path.map(Path::to_owned),
+                config_path: file::locate_again(config_path),
                 slurm: slurm.clone(),
             },
         })
