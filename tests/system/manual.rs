@@ -119,6 +119,7 @@ fn expected_output(command: &str) -> Option<&'static str> {
         "dashboard" => "<dt>GPU-hours</dt><dd>20.00<small>in 1 job",
         "fleet" => "n1 3 a100",
         "import" | "reconcile" => "0 runs added",
+        "job" if command.contains("--timeline") => "time,node,gpu,seconds,",
         "job" => "<h1>Job 1 examples</h1>",
         "jobs" | "top" => "examples root",
         "nodes" => "n1",

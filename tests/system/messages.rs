@@ -105,7 +105,7 @@ fn an_owner_is_told_once_of_each_severe_finding_and_only_a_few_times_a_day() {
     let toml = "[findings]\nmin_runtime = '2s'\n[notify]\ncommand = ['sh', '-c', 'cat >>mail']
         [billing]\ncurrency = 'EUR'\n[[billing.rate]]\nper_gpu_hour = 2";
     let cluster = cluster!["--collector", "--nodes", "4", "--toml", toml];
-    let one_of_two = "gpusim load 600 --on 0 --busy 90";
+    let one_of_two = "gpusim load 600 --on ${SLURM_JOB_GPUS%,*} --busy 90";
     cluster.sbatch("alice", "--gres=gpu:2 --array=0-2", one_of_two);
     for _ in 0..6 {
         cluster.sbatch("bob", "--gres=gpu:1", "gpusim load 600 --busy 1 --memory-mib 20000");
