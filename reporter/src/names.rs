@@ -21,22 +21,28 @@ pub struct Mistakes {
     of_site: RefCell<(BTreeSet<Topic>, Vec<UnknownName>)>,
 }
 
-/// Notes the names that match nothing. Jobs' own names are looked for only in `window`.
+/// Notes the names that match nothing, and keeps those notes for the command's page. Jobs' own names
+/// are looked for only in `window`.
 pub fn note_typed(typed: Vec<TypedName>, window: Window, app: &App) -> Result<()> {
-    if !typed.is_empty() && app.backend.has_database() {
-        let question = UnknownNames { typed, window, ..UnknownNames::as_of(app.clock.now()) };
-        for UnknownName { sentence, .. } in app.backend.ask(question)? {
-            note(&sentence);
-            app.mistakes.typed.borrow_mut().push(sentence);
-        }
-    }
+    let notes = note_unknown(typed, window, app)?;
+    app.mistakes.typed.borrow_mut().extend(notes);
     Ok(())
 }
 
-/// The same for names from this host's config.
+/// Notes such names from this host's config. They go on no page, since a page may be mailed to others.
 pub fn note_configured<'a>(names: impl IntoIterator<Item = Mention<'a>>, app: &App) -> Result<()> {
     let typed = names.into_iter().map(|name| TypedName::new(name, NameUsage::Wide));
-    note_typed(typed.collect(), Window::ALL_TIME, app)
+    note_unknown(typed.collect(), Window::ALL_TIME, app).map(drop)
+}
+
+/// Prints a note for each name that matches nothing, and returns the notes.
+fn note_unknown(typed: Vec<TypedName>, window: Window, app: &App) -> Result<Vec<String>> {
+    if typed.is_empty() || !app.backend.has_database() {
+        return Ok(vec![]);
+    }
+    let question = UnknownNames { typed, window, ..UnknownNames::as_of(app.clock.now()) };
+    let found = app.backend.ask(question)?.into_iter();
+    Ok(found.map(|unknown| unknown.sentence).inspect(|sentence| note(sentence)).collect())
 }
 
 /// The site's names that match nothing, among those that the answers so far rest on.

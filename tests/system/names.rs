@@ -1,5 +1,7 @@
 //! A name that matches nothing is reported by every command that depends on it, and closes no month.
 
+use base64::prelude::*;
+
 use crate::support::records::Site;
 use crate::support::*;
 
@@ -242,6 +244,21 @@ fn awards_exemptions_rights_and_programs_are_checked_too() {
         assert_says(&diagnosis, name);
     }
     assert_eq!(close(&site).ok(), "acme,10.00\nphysics,50.00\n", "no bill depends on those");
+}
+
+#[test]
+fn a_mistake_in_the_config_is_not_mailed_to_a_project() {
+    let site = site("[notify]\nno_digest = ['alcie']", "account,email\nacme,a@example.org\n");
+    let month = site.sh("date -u -d \"$(date -u +%Y-%m-15) last month\" +%Y-%m").ok();
+    let dump = DUMP.replace("2026-03", month.trim()).replace("\n3|", "\n4|");
+    std::fs::write(site.path("later"), dump).unwrap();
+    site.sh("gpuacct import later && gpuacct chargeback --close --force").ok();
+    let Ran { stdout, stderr, .. } = site.sh("gpuacct notify");
+    assert_says(&stderr, "`alcie`");
+    let attachment = stdout.split_once("base64\n\n").unwrap().1.split("--gpuacct--").next();
+    let page = BASE64_STANDARD.decode(attachment.unwrap().replace('\n', "")).unwrap();
+    let page = String::from_utf8(page).unwrap();
+    assert!(page.contains("bob") && !page.contains("alcie") && !page.contains("alice"), "{page}");
 }
 
 #[test]
