@@ -2,14 +2,12 @@
 
 use gpuacct_analysis::alert::{Alert, gpus_among};
 use gpuacct_billing::price::Cost;
-use gpuacct_units::millis::GpuMs;
+use gpuacct_units::millis::{GpuMs, HOUR_MS};
 use gpuacct_units::text;
 use gpuacct_view::pricing::{COST_LABEL, Pricing};
 
 use crate::message::{Mail, Paragraph, Recipient};
 use crate::texts;
-
-const HOUR_MS: f64 = 3.6e6;
 
 pub fn mail(alert: &Alert, pricing: &Pricing) -> Mail {
     let (first, finding) = alert.runs[0];
@@ -46,15 +44,16 @@ pub fn mail(alert: &Alert, pricing: &Pricing) -> Mail {
 
 /// What an hour of the GPUs concerned costs, at each run's mean price so far.
 fn each_further_hour(alert: &Alert, pricing: &Pricing) -> String {
+    let an_hour_of = |gpus: f64| GpuMs((gpus * HOUR_MS as f64) as u64);
     let costs = alert.runs.iter().map(|(run, finding)| {
         let (cost, usage) = run.summary.cost.zip(run.summary.usage)?;
-        Some(cost.portion((gpus_among(run, &finding.places) * HOUR_MS) as u64, usage.allocated_ms))
+        Some(cost.portion(an_hour_of(gpus_among(run, &finding.places)).0, usage.allocated_ms))
     });
     let cost = costs.reduce(Cost::sum).flatten();
     format!(
         "If this goes on, each further hour of the {} concerned costs {}{}.",
         text::gpus(alert.wasted_gpus()),
-        pricing.time_and_money(GpuMs((alert.wasted_gpus() * HOUR_MS) as u64), cost),
+        pricing.time_and_money(an_hour_of(alert.wasted_gpus()), cost),
         cost.map_or(String::new(), |_| format!(" {COST_LABEL}")),
     )
 }

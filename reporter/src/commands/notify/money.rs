@@ -6,8 +6,8 @@ use std::slice;
 use anyhow::Result;
 use gpuacct_mail::texts::{self, Statement};
 use gpuacct_mail::{Mail, Recipient};
-use gpuacct_pages::Links;
 use gpuacct_pages::statement::{Pages, ProjectPage};
+use gpuacct_pages::{Context, Links};
 use gpuacct_protocol::query::{
     Budgets, Chargeback, ClosedMonth, Closings, Filter, Notices, Projects,
 };
@@ -70,12 +70,18 @@ impl Statements {
     pub fn mails<'a>(&'a self, app: &'a App) -> impl Iterator<Item = Result<Mail>> + 'a {
         self.months.iter().flat_map(move |(month, pages)| {
             let projects = pages.projects.iter().filter(|project| !project.emails.is_empty());
-            projects.map(move |project| statement(*month, pages, project, app))
+            let context = app.page_context(Links::default());
+            projects.map(move |project| statement(*month, pages, project, &context))
         })
     }
 }
 
-fn statement(month: Month, pages: &Pages, project: &ProjectPage, app: &App) -> Result<Mail> {
+fn statement(
+    month: Month,
+    pages: &Pages,
+    project: &ProjectPage,
+    context: &Context,
+) -> Result<Mail> {
     let statement = Statement {
         month,
         project: &project.name,
@@ -83,7 +89,7 @@ fn statement(month: Month, pages: &Pages, project: &ProjectPage, app: &App) -> R
         gpu_hours: &project.gpu_hours,
         notes: &project.notes,
         budgets: &project.budgets,
-        page: pages.render(slice::from_ref(project), &app.page_context(Links::default()))?,
+        page: pages.render(slice::from_ref(project), context)?,
     };
     Ok(texts::statement(statement, Recipient::Project(project.emails.clone())))
 }

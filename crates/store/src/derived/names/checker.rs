@@ -17,7 +17,7 @@ use crate::tables::{credits, known_names};
 /// The most names that are listed for one topic and grade. The others are counted.
 const MAX_LISTED: usize = 10;
 /// The most names that are looked up among the host's users, or compared with all known names. Both
-/// are slow, and a mapping can have a million rows.
+/// are slow, and a mapping can have 100,000 rows.
 const MAX_SEARCHES: usize = 1_000;
 
 /// When a name that matches nothing is a mistake. Otherwise it is harmless.
