@@ -21,6 +21,7 @@ mod progress;
 mod record;
 mod segment;
 mod shares;
+mod step;
 mod timeline;
 
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
@@ -38,4 +39,5 @@ pub use segment::{
     Segment, Status, Stay, Xid, XidClass,
 };
 pub use shares::{ShareKind, Shares, SharesPerCard};
+pub use step::{NoStepId, Step, StepGpu, StepId, Steps};
 pub use timeline::{Point, Timeline};

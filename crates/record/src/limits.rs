@@ -1,7 +1,8 @@
 //! Bounds that every record must keep, so that arithmetic on stored values cannot overflow.
 
 use crate::{
-    Allocation, Device, Fraction, GpuCount, JobFacts, NodeReport, Progress, Record, Segment,
+    Allocation, Device, Fraction, GpuCount, JobFacts, NodeReport, Progress, Record, Segment, Step,
+    StepGpu, Steps,
 };
 
 /// The start of the year 2200.
@@ -75,6 +76,7 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
     };
     let progress = &segment.progress;
     require(progress.len() <= Progress::MAX_COUNTERS && progress.iter().all(is_sound), "progress")?;
+    check_steps(&segment.steps)?;
     for gpu in gpus {
         require(
             are_quantities([gpu.gauges.and_then(|gauges| gauges.memory_bytes)]),
@@ -92,6 +94,25 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
         let sources = gpu.busy_sources.unwrap_or_default();
         require(are_quantities([Some(sources.spot_ms), sources.video_ms]), "measured time")?;
         gpu.device.iter().try_for_each(check_device)?;
+    }
+    Ok(())
+}
+
+fn check_steps(steps: &Steps) -> Result<(), Implausible> {
+    require(steps.kept.len() <= Steps::MAX_KEPT, "number of steps")?;
+    for Step { name, program, start_ms, end_ms, gpus, .. } in &steps.kept {
+        let fits = |name: &String| (1..=Step::MAX_NAME_BYTES).contains(&name.len());
+        require(name.iter().chain(program).all(fits), "step's name")?;
+        require(is_time_ms(*start_ms) && is_time_ms(*end_ms) && start_ms <= end_ms, "step's time")?;
+        let is_sound = |gpu: &StepGpu| {
+            Some(gpu.held_ms).max(gpu.util_ms).max(gpu.busy_ms)
+                < Some(MAX_TIME_S.unsigned_abs() * 1000)
+                && gpu.energy_mj <= Some(MAX_ENERGY_MJ)
+                && are_quantities([gpu.peak_memory_bytes])
+        };
+        let is_ordered = gpus.is_sorted_by(|a, b| a.number < b.number);
+        require(gpus.len() <= MAX_GPUS_PER_NODE && is_ordered, "step's GPUs")?;
+        require(gpus.iter().all(is_sound), "step's measurement")?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, ExitCode, Fraction, JobFacts, Metrics, Progress, Timeline};
+use crate::{Device, ExitCode, Fraction, JobFacts, Metrics, Progress, Steps, Timeline};
 
 const NVLINK_XIDS: std::ops::RangeInclusive<u32> = 144..=150;
 const RECOVERY_ACTION_XID: u32 = 154;
@@ -46,6 +46,9 @@ pub struct Segment {
     pub progress: Vec<Progress>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_size: Option<NodeSize>,
+    /// Since the stay began.
+    #[serde(default, skip_serializing_if = "Steps::is_empty")]
+    pub steps: Steps,
 }
 
 /// All that one node knows of a run that is just ending. The sampler hands it to `gpuacct job-summary`.

@@ -230,6 +230,7 @@ pub fn of_stay(db: &Db, stay: &StayRow) -> Result<Vec<Segment>> {
             gpus: std::iter::from_fn(next_own).collect(),
             progress: Vec::new(),
             node_size: stay.node_size,
+            steps: Default::default(),
         })
     })?;
     db.all("SELECT position, number, at_ms, code FROM xid WHERE stay = ?", [stay.id], |row| {
