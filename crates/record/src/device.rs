@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fraction, SharesPerCard};
+use crate::{CardState, Fraction, SharesPerCard};
 
 /// A card or a MIG instance, as NVML described it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -76,4 +76,6 @@ pub struct Heartbeat {
     /// The release of its sampler. The first release did not say.
     #[serde(default)]
     pub version: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<CardState>,
 }

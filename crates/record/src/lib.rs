@@ -7,6 +7,8 @@
 
 #![forbid(unsafe_code)]
 
+mod card_fault;
+mod card_state;
 mod delta;
 mod device;
 pub mod doctor;
@@ -17,6 +19,7 @@ mod job;
 mod limits;
 mod made_up;
 mod metrics;
+mod outside_jobs;
 mod progress;
 mod record;
 mod segment;
@@ -24,6 +27,8 @@ mod shares;
 mod step;
 mod timeline;
 
+pub use card_fault::{CardFault, Cleared, FaultCause, Remedy};
+pub use card_state::{CardFigures, CardState, Throttling};
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
 pub use job::{
@@ -32,6 +37,7 @@ pub use job::{
 };
 pub use limits::Implausible;
 pub use metrics::{ActiveTime, Metrics, Part};
+pub use outside_jobs::{CardEnergy, OutsideEnergy, OutsideProcess};
 pub use progress::{Progress, ProgressReply, ProgressUpdate};
 pub use record::Record;
 pub use segment::{

@@ -1,8 +1,8 @@
 //! Bounds that every record must keep, so that arithmetic on stored values cannot overflow.
 
 use crate::{
-    Allocation, Device, Fraction, GpuCount, JobFacts, NodeReport, Progress, Record, Segment, Step,
-    StepGpu, Steps,
+    Allocation, CardFault, CardState, Device, Fraction, GpuCount, JobFacts, NodeReport,
+    OutsideEnergy, OutsideProcess, Progress, Record, Segment, Step, StepGpu, Steps,
 };
 
 /// The start of the year 2200.
@@ -11,6 +11,7 @@ const MAX_QUANTITY: u64 = 1 << 60;
 const MAX_ENERGY_MJ: u64 = 1 << 46;
 const MAX_GPUS_PER_NODE: usize = 1024;
 const MAX_GPUS_PER_JOB: f64 = 1e6;
+const MAX_FAULTS_PER_CARD: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,7 +52,12 @@ impl Record {
                 require(is_name(&pulse.cluster) && is_name(&pulse.node), "cluster or node name")
                     .and(require(is_time_ms(pulse.at_ms), "time"))
                     .and(require(pulse.version.as_deref().is_none_or(is_name), "version"))
+                    .and(require(pulse.cards.len() <= MAX_GPUS_PER_NODE, "number of GPUs"))
+                    .and(pulse.cards.iter().try_for_each(check_card_state))
             }
+            Self::Fault(fault) => check_fault(fault),
+            Self::OutsideProcess(process) => check_outside_process(process),
+            Self::OutsideEnergy(energy) => check_outside_energy(energy),
         }
     }
 }
@@ -154,6 +160,44 @@ fn check_node(report: &NodeReport) -> Result<(), Implausible> {
     require(is_time_ms(report.observed_ms), "time")?;
     require(report.gpus.len() <= MAX_GPUS_PER_NODE, "number of GPUs")?;
     report.gpus.iter().try_for_each(|item| check_device(&item.device))
+}
+
+fn check_card_state(card: &CardState) -> Result<(), Implausible> {
+    require(is_name(&card.uuid), "GPU UUID")?;
+    require(card.gpu_type.as_deref().is_none_or(is_name), "GPU type")?;
+    require(card.faults.len() <= MAX_FAULTS_PER_CARD, "number of faults")?;
+    require(card.figures.iter().all(|figures| is_time_ms(figures.at_ms)), "time")
+}
+
+fn check_span(start_ms: i64, end_ms: i64) -> Result<(), Implausible> {
+    require(is_time_ms(start_ms) && is_time_ms(end_ms) && start_ms <= end_ms, "time")
+}
+
+fn check_fault(fault: &CardFault) -> Result<(), Implausible> {
+    require(is_name(&fault.cluster) && is_name(&fault.node), "cluster or node name")?;
+    require(is_name(&fault.uuid), "GPU UUID")?;
+    require(fault.cleared.is_none_or(|cleared| is_time_ms(cleared.at_ms)), "time")?;
+    check_span(fault.first_ms, fault.last_ms)
+}
+
+fn check_outside_process(process: &OutsideProcess) -> Result<(), Implausible> {
+    require(is_name(&process.cluster) && is_name(&process.node), "cluster or node name")?;
+    require(is_name(&process.uuid), "GPU UUID")?;
+    require(process.user.as_deref().is_none_or(is_name), "user name")?;
+    require(process.program.len() <= MAX_NAME_BYTES, "program name")?;
+    require(are_quantities([process.memory_bytes]), "memory size")?;
+    check_span(process.first_ms, process.last_ms)
+}
+
+fn check_outside_energy(energy: &OutsideEnergy) -> Result<(), Implausible> {
+    require(is_name(&energy.cluster) && is_name(&energy.node), "cluster or node name")?;
+    require(energy.cards.len() <= MAX_GPUS_PER_NODE, "number of GPUs")?;
+    energy.cards.iter().try_for_each(|card| {
+        require(is_name(&card.uuid), "GPU UUID")?;
+        check_span(card.start_ms, card.end_ms)?;
+        require(card.measured_ms <= card.end_ms.abs_diff(card.start_ms), "measured time")?;
+        require(card.energy_mj <= MAX_ENERGY_MJ, "energy")
+    })
 }
 
 fn check_device(device: &Device) -> Result<(), Implausible> {

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::card_fault::CardFault;
 use crate::device::{Heartbeat, NodeReport};
 use crate::envelope;
 use crate::job::JobFacts;
+use crate::outside_jobs::{OutsideEnergy, OutsideProcess};
 use crate::segment::Segment;
 
 /// The readers of version 1 drop the fields that they lack. They refuse version 2, which has the
@@ -21,6 +23,9 @@ pub enum Record {
     /// A heartbeat. The variant's name is part of the released format.
     #[serde(rename = "pulse")]
     Heartbeat(Heartbeat),
+    Fault(CardFault),
+    OutsideProcess(OutsideProcess),
+    OutsideEnergy(OutsideEnergy),
 }
 
 impl Record {

@@ -29,6 +29,11 @@ impl Outbox {
             Record::Job(facts) => format!("{}-{}-job", facts.start_s * 1000, facts.job_id),
             Record::Node(report) => format!("{}-inventory", report.observed_ms),
             Record::Heartbeat(_) => "pulse".into(),
+            Record::Fault(it) => format!("{}-{}-{}", it.first_ms, it.uuid, it.cause.name()),
+            Record::OutsideProcess(it) => format!("{}-{}-process{}", it.first_ms, it.uuid, it.pid),
+            Record::OutsideEnergy(it) => {
+                format!("{}-energy", it.cards.iter().map(|card| card.start_ms).min().unwrap_or(0))
+            }
         };
         self.records.insert(format!("{SPOOL}/{name}.rec"), record);
     }

@@ -84,6 +84,7 @@ fn write_records(db: &Db, records: &[&Record]) -> rusqlite::Result<IngestResults
             }
             Record::Node(report) => inventory::save(db, report)?,
             Record::Heartbeat(heartbeat) => inventory::save_heartbeat(db, heartbeat)?,
+            Record::Fault(_) | Record::OutsideProcess(_) | Record::OutsideEnergy(_) => {}
         }
         results.push(Ok(()));
     }

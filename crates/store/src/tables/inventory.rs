@@ -10,6 +10,7 @@ use gpuacct_units::millis::{DAY_MS, WallMs};
 use gpuacct_units::period::Window;
 use rusqlite::{Result, Row, named_params};
 
+use super::columns::{from_json, to_json};
 use super::labels::LabelId;
 use crate::db::Db;
 
@@ -105,8 +106,8 @@ pub fn shares_on(
 
 pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
     db.run(
-        "INSERT OR REPLACE INTO pulse (cluster, node, at_ms, spooled, rejected, version)
-         VALUES (:cluster, :node, :at_ms, :spooled, :rejected, :version)",
+        "INSERT OR REPLACE INTO pulse (cluster, node, at_ms, spooled, rejected, version, cards)
+         VALUES (:cluster, :node, :at_ms, :spooled, :rejected, :version, :cards)",
         named_params! {
             ":cluster": db.label(&heartbeat.cluster)?,
             ":node": db.label(&heartbeat.node)?,
@@ -114,6 +115,7 @@ pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
             ":spooled": heartbeat.spooled,
             ":rejected": heartbeat.rejected,
             ":version": heartbeat.version,
+            ":cards": to_json(&heartbeat.cards)?,
         },
     )?;
     Ok(())
@@ -121,7 +123,7 @@ pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
 
 /// The latest heartbeat of each node.
 pub fn heartbeats(db: &Db) -> Result<Vec<Heartbeat>> {
-    db.all("SELECT cluster, node, at_ms, spooled, rejected, version FROM pulse", [], |row| {
+    db.all("SELECT cluster, node, at_ms, spooled, rejected, version, cards FROM pulse", [], |row| {
         Ok(Heartbeat {
             cluster: db.text(row.get("cluster")?)?,
             node: db.text(row.get("node")?)?,
@@ -129,6 +131,7 @@ pub fn heartbeats(db: &Db) -> Result<Vec<Heartbeat>> {
             spooled: row.get("spooled")?,
             rejected: row.get("rejected")?,
             version: row.get("version")?,
+            cards: from_json(row.get_ref("cards")?.as_str_or_null()?.unwrap_or("[]"))?,
         })
     })
 }

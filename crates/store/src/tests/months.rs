@@ -259,9 +259,7 @@ fn what_looks_wrong_is_told_beforehand_and_stops_a_close_unless_it_is_forced() {
         cluster: "lab".into(),
         node: "n2".into(),
         at_ms: start_ms,
-        spooled: 0,
-        rejected: 0,
-        version: None,
+        ..Heartbeat::default()
     };
     type Mishap<'a> = &'a dyn Fn(&mut Books);
     let mishaps: [(Mishap, _); 4] = [
