@@ -7,13 +7,16 @@
 
 #![forbid(unsafe_code)]
 
+pub mod address;
 mod context;
 pub mod dashboard;
 mod html;
 pub mod job;
 mod links;
+mod menu;
 pub mod own;
+mod period;
 pub mod statement;
 
 pub use context::Context;
-pub use links::{Links, NavItem};
+pub use links::{Links, Reader};

@@ -58,7 +58,8 @@ impl<'a> Page<'a> {
 
 /// A page with only a heading and a sentence, as for an error.
 pub fn message(title: &str, sentence: String, clock: &Clock, links: &Links) -> Result<String> {
-    Page::new(title, sentence, Frame::with_warnings(vec![], clock), links).render()
+    let frame = Frame::with_warnings(vec![], clock).with_menu(links, clock);
+    Page::new(title, sentence, frame, links).render()
 }
 
 fn period_in_words(period: Window, clock: &Clock) -> String {
@@ -76,7 +77,8 @@ pub fn jobs(
     context: &Context,
 ) -> Result<String> {
     let about = format!("The GPU jobs of {user}, {}.", period_in_words(period, context.clock));
-    let mut page = Page::new("My jobs", about, Frame::new(context), &context.links);
+    let frame = Frame::new(context).live(running.iter().map(|row| row.run.span.end_ms).max());
+    let mut page = Page::new("My jobs", about, frame, &context.links);
     for (heading, rows, window, if_none) in [
         ("Running now", running, Window::ALL_TIME, "No GPU job of yours is running."),
         ("Recent jobs", recent, period, "You ran no GPU job in this period."),

@@ -6,6 +6,7 @@
 //!
 //! The templates escape everything. Only other templates are ever marked as safe in them.
 
+pub mod age;
 pub mod axis;
 pub mod chart;
 pub mod parts;

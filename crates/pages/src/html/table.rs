@@ -11,7 +11,8 @@ use gpuacct_view::{Cell, Unit};
 use super::words;
 use crate::context::Context;
 
-const MAX_TEXT_COLUMNS: usize = 40;
+/// Longer text is wrapped. It is never cut, since two names may differ only at their ends.
+const MAX_UNWRAPPED_COLUMNS: usize = 24;
 /// A long table shows this many rows until the reader asks for all.
 pub const LEADING_ROWS: usize = 10;
 /// A table of up to this many rows shows them all.
@@ -46,6 +47,7 @@ struct Column {
 struct HtmlCell {
     text: String,
     is_text: bool,
+    is_wrapped: bool,
     href: Option<String>,
     /// The number to sort by, for text whose unit varies from row to row.
     sort_value: Option<f64>,
@@ -170,8 +172,9 @@ impl Column {
                 id.parse().map_or(id.as_str(), |id| words::meaning(id)).into()
             }
             _ if self.is_number => grouped(&cell.for_people(zone)),
-            _ => text::fit(&cell.for_people(zone), MAX_TEXT_COLUMNS),
+            _ => text::printable(&cell.for_people(zone)).into(),
         };
-        HtmlCell { text, is_text: !self.is_number, href: None, sort_value, note: None }
+        let is_wrapped = text::width(&text) > MAX_UNWRAPPED_COLUMNS;
+        HtmlCell { text, is_text: !self.is_number, is_wrapped, href: None, sort_value, note: None }
     }
 }

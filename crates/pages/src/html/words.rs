@@ -1,8 +1,8 @@
 //! Plain words for pages, whose readers may know neither Slurm nor gpuacct.
 
 use gpuacct_analysis::findings::Id;
-use gpuacct_units::clock;
 use gpuacct_units::period::{Window, Zone};
+use gpuacct_units::{clock, text};
 use gpuacct_view::pricing::Pricing;
 
 /// The heading of a field's column. `short_title` is the one for a terminal, which has less room.
@@ -76,9 +76,30 @@ pub fn span(Window { start_ms, end_ms }: Window, zone: &Zone) -> String {
     }
 }
 
+/// A length of time, as in `12 days 14 hours` or `3 minutes`. It is rounded down.
+pub fn length(seconds: u64) -> String {
+    let count = |amount: u64, unit| text::count(amount as usize, unit);
+    let both = |large: String, small: u64, unit| match small {
+        0 => large,
+        _ => format!("{large} {}", count(small, unit)),
+    };
+    match seconds {
+        ..60 => count(seconds, "second"),
+        60..3600 => count(seconds / 60, "minute"),
+        3600..86_400 => both(count(seconds / 3600, "hour"), seconds / 60 % 60, "minute"),
+        _ => both(count(seconds / 86_400, "day"), seconds / 3600 % 24, "hour"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_length_has_its_largest_units() {
+        let lengths = [0, 119, 7200, 1_087_560].map(length);
+        assert_eq!(lengths, ["0 seconds", "1 minute", "2 hours", "12 days 14 hours"]);
+    }
 
     #[test]
     fn a_month_ends_on_its_last_day() {

@@ -11,11 +11,12 @@ mod request;
 use std::env;
 
 use anyhow::Result;
-use gpuacct_pages::{Links, NavItem, own};
-use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_pages::address::{Address, Key, Route};
+use gpuacct_pages::{Links, Reader, own};
+use gpuacct_protocol::query::Filter;
 use gpuacct_units::clock::Clock;
 
-use self::request::{Period, Refusal, Request, Route};
+use self::request::Refusal;
 use super::{dashboard, job};
 use crate::app::App;
 use crate::messages::{UsageError, note};
@@ -38,9 +39,9 @@ pub fn run(app: Result<App>) -> Result<()> {
         ));
     }
     let base = request::base(&variable("SCRIPT_NAME"));
-    let answer = Request::parse(&method, &variable("PATH_INFO"), &variable("QUERY_STRING"))
+    let answer = request::address(&method, &variable("PATH_INFO"), &variable("QUERY_STRING"))
         .map_err(anyhow::Error::from)
-        .and_then(|request| page(&request, &base, &app?));
+        .and_then(|address| page(&address, &base, &app?));
     let (status, html) = match answer {
         Ok(html) => ("200 OK", html),
         Err(error) => {
@@ -55,53 +56,29 @@ pub fn run(app: Result<App>) -> Result<()> {
     Ok(output::print(&format!("Status: {status}\r\n{HEADERS}\r\n{body}"))?)
 }
 
-fn page(request: &Request, base: &str, app: &App) -> Result<String> {
-    let mut links = Links::new(base, &request.period.query());
-    let sees_others = match app.backend.viewer()? {
-        Viewer::Everything => true,
-        Viewer::User { accounts, .. } => !accounts.is_empty(),
-    };
-    links.nav = navigation(request, base, sees_others, &app.clock);
-    let window = request.period.window(&app.clock);
-    match &request.route {
-        Route::Jobs => own_pages::jobs(window, links, app),
+fn page(address: &Address, base: &str, app: &App) -> Result<String> {
+    let links = Links::new(base, address.clone(), Reader::of(&app.backend.viewer()?));
+    let window = address.period.window(&app.clock);
+    match address.route {
+        Route::Start => own_pages::jobs(window, links, app),
         Route::Projects => own_pages::projects(window, links, app),
-        Route::Dashboard { account, user } => {
-            let [accounts, users] = [account, user].map(|name| Vec::from_iter(name.clone()));
-            dashboard::html(&Filter { accounts, users, window, ..Filter::default() }, links, app)
+        Route::Dashboard => {
+            let [accounts, users, projects] = [Key::Account, Key::User, Key::Project]
+                .map(|key| Vec::from_iter(address.choice.get(&key).cloned()));
+            let filter = Filter { accounts, users, projects, window, ..Filter::default() };
+            dashboard::html(&filter, links, app)
         }
         // The words are the same for another user's job and for none.
-        Route::Job(id) => job::page::html(*id, links, app)?.ok_or_else(|| {
+        Route::Job { id, .. } => job::page::html(id, links, app)?.ok_or_else(|| {
             Refusal::not_found(format!("There is no GPU job {id} that you may see.")).into()
         }),
+        Route::List { .. } => Err(Refusal::not_found("There is no such page.").into()),
+        Route::Cards => Err(Refusal::not_found("There is no such page.").into()),
     }
-}
-
-/// Links to the other pages for this period, and to this page for other periods.
-fn navigation(request: &Request, base: &str, sees_others: bool, clock: &Clock) -> Vec<NavItem> {
-    let item = |label: &str, target: Request| NavItem {
-        label: label.into(),
-        href: format!("{base}{}", target.address()),
-        is_current: target == *request,
-    };
-    let dashboard = ("Dashboard", Route::Dashboard { account: None, user: None });
-    let pages = [("My jobs", Route::Jobs), ("My projects", Route::Projects)].into_iter();
-    let pages = pages.chain(sees_others.then_some(dashboard));
-    let mut items =
-        Vec::from_iter(pages.map(|(label, route)| item(label, Request { route, ..*request })));
-    if !matches!(request.route, Route::Job(_)) {
-        let periods = Period::choices(request.period, clock).into_iter();
-        items.extend(
-            periods.map(|period| item(&period.label(), Request { period, ..request.clone() })),
-        );
-    }
-    items
 }
 
 fn error_page(refusal: &Refusal, base: &str) -> Result<String> {
-    let mut links = Links::new(base, "");
-    links.nav =
-        vec![NavItem { label: "My jobs".into(), href: format!("{base}/"), is_current: false }];
+    let links = Links::new(base, Address::default(), Reader::User);
     let clock = Clock::start(gpuacct_units::period::Zone::UTC);
     Ok(own::message(refusal.status, refusal.to_string(), &clock, &links)?)
 }
