@@ -9,9 +9,9 @@ use gpuacct_slurm::plugin_arguments::{Arguments, USAGE};
 
 use crate::child::{Child, Stdin};
 use crate::spank::{self, Spank, Step, Wish};
-use crate::{session, streams};
+use crate::{session, step, streams};
 
-/// Set by slurmd in this process's own environment. The job's environment is never read.
+/// Set by slurmd in this process's own environment. Nothing that is charged rests on the job's.
 const TRUSTED_VARIABLES: [&str; 15] = [
     "SLURM_CONF",
     "SLURMD_NODENAME",
@@ -160,7 +160,8 @@ fn start(spank: &Spank, arguments: &Arguments, event: &[&str]) -> io::Result<Chi
     words.extend([format!("--job={job_id}"), format!("--timeout-ms={}", patience.as_millis())]);
     words.extend(arguments.config.iter().map(|path| format!("--config={path}")));
     let variable = |name| Some(format!("{name}={}", env::var(name).ok()?));
-    let environment: Vec<String> = TRUSTED_VARIABLES.into_iter().filter_map(variable).collect();
+    let mut environment: Vec<String> = TRUSTED_VARIABLES.into_iter().filter_map(variable).collect();
+    environment.extend(step::variables(spank));
     let stdin = if event.contains(&OFFERS_OUTPUT) { Stdin::OurStderr } else { Stdin::Null };
     Child::spawn(&arguments.sampler, &words, &environment, stdin)
 }

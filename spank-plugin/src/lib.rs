@@ -13,5 +13,6 @@ mod hooks;
 mod session;
 #[allow(unsafe_code)]
 mod spank;
+mod step;
 #[allow(unsafe_code)]
 mod streams;

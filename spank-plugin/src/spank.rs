@@ -10,6 +10,9 @@ pub mod sys {
 
 const BATCH_STEP_ID: u32 = 0xffff_fffb;
 const EXTERN_STEP_ID: u32 = 0xffff_fffc;
+const INTERACTIVE_STEP_ID: u32 = 0xffff_fffa;
+/// Of a word that the job's user chose. Much longer ones would keep the hook's child from starting.
+const MAX_WORD_BYTES: usize = 4096;
 
 /// The value of `--gpuacct`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +28,8 @@ static WISH: AtomicU8 = AtomicU8::new(0);
 pub enum Step {
     Batch,
     Extern,
-    Other,
+    Interactive,
+    Number(u32),
 }
 
 /// The kind of user's command that has loaded the plugin.
@@ -66,14 +70,28 @@ impl Spank {
         self.number(sys::S_JOB_LOCAL_TASK_COUNT)
     }
 
-    /// How many words the step's command has.
-    pub fn command_length(&self) -> Option<usize> {
+    /// The words of the step's command.
+    fn command_words(&self) -> Option<&[*mut c_char]> {
         let mut count: c_int = 0;
         let mut words: *mut *mut c_char = std::ptr::null_mut();
         // SAFETY: the handle is valid, and this item writes one `int` and one `char **`.
         let status =
             unsafe { sys::spank_get_item(self.0, sys::S_JOB_ARGV, &raw mut count, &raw mut words) };
-        count.try_into().ok().filter(|_| status == 0)
+        let count = count.try_into().ok().filter(|_| status == 0 && !words.is_null())?;
+        // SAFETY: Slurm's array has that many entries, and lasts as long as the handle.
+        Some(unsafe { std::slice::from_raw_parts(words, count) })
+    }
+
+    pub fn command_length(&self) -> Option<usize> {
+        self.command_words().map(<[_]>::len)
+    }
+
+    /// The first word of the step's command.
+    pub fn command(&self) -> Option<String> {
+        let word = *self.command_words()?.first().filter(|word| !word.is_null())?;
+        // SAFETY: the entries are C strings.
+        let word = unsafe { CStr::from_ptr(word) };
+        (word.count_bytes() < MAX_WORD_BYTES).then(|| word.to_string_lossy().into_owned())
     }
 
     /// None outside a step's slurmstepd.
@@ -84,11 +102,21 @@ impl Spank {
         Some(match self.number(sys::S_JOB_STEPID)? {
             BATCH_STEP_ID => Step::Batch,
             EXTERN_STEP_ID => Step::Extern,
-            _ => Step::Other,
+            INTERACTIVE_STEP_ID => Step::Interactive,
+            number => Step::Number(number),
         })
     }
 
-    /// Users can forge the job's environment, so only a variable's presence is offered.
+    /// Users can forge the job's environment, so this is only for labels.
+    pub fn job_variable(&self, name: &CStr) -> Option<String> {
+        let mut buffer = [0u8; MAX_WORD_BYTES];
+        let (start, length) = (buffer.as_mut_ptr().cast(), MAX_WORD_BYTES as c_int);
+        // SAFETY: the handle is valid, and Slurm writes at most the given length.
+        let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), start, length) };
+        let value = CStr::from_bytes_until_nul(&buffer).ok().filter(|_| status == 0)?;
+        Some(value.to_string_lossy().into_owned())
+    }
+
     pub fn job_has_variable(&self, name: &CStr) -> bool {
         let mut buffer: [c_char; 1] = [0];
         // SAFETY: the handle is valid, and Slurm writes at most the given length.

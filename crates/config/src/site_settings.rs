@@ -17,8 +17,10 @@ use crate::billing::PriceOutline;
 /// The body of the collector's reply to a ping.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SiteSettings {
-    /// The sampler reads this field too, so its name stays.
+    /// The sampler reads these two fields too, so their names stay.
     zone: ZoneFile,
+    #[serde(default)]
+    hides_programs: bool,
     currency: Option<String>,
     year_starts: u8,
     exempt_states: Vec<String>,
@@ -35,6 +37,7 @@ impl SiteSettings {
         let billing = &config.billing;
         Self {
             zone: ZoneFile::of(&config.zone()),
+            hides_programs: !config.sampler.name_programs,
             currency: billing.currency.clone(),
             year_starts: billing.year_starts,
             exempt_states: billing.exempt_states.clone(),

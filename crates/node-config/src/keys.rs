@@ -20,6 +20,8 @@ pub struct Sampler {
     pub summary_in_any_file: bool,
     /// Whether an `srun` or `salloc` that made an allocation of GPUs ends with the summary.
     pub session_summary: bool,
+    /// Whether steps and programs are named. The collector's `false` holds for every node.
+    pub name_programs: bool,
     /// Whether NVML is let go of during every Prolog and Epilog, even while other jobs run.
     pub release_for_scripts: bool,
     /// The node's dcgm-exporter, which is asked for what NVML lacks on cards older than Hopper.
@@ -56,6 +58,7 @@ impl Default for Sampler {
             job_summary: true,
             summary_in_any_file: false,
             session_summary: false,
+            name_programs: true,
             release_for_scripts: true,
             dcgm_exporter: None,
         }

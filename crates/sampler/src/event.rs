@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 use crate::host::Process;
+use crate::measure::Launch;
 use crate::slurm::Slurm;
 use gpuacct_slurm::gres::Claim;
 
@@ -24,6 +25,9 @@ pub struct Event {
     /// Outside the prolog and epilog, only the job id and node are known.
     pub stay: Stay,
     pub kind: Kind,
+    /// The step in which the hook ran.
+    #[serde(default)]
+    pub launch: Option<Launch>,
     /// The PID namespace in which the hook saw its step. A job can have one of its own.
     #[serde(default)]
     pub pid_namespace: Option<u64>,

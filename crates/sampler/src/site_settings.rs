@@ -1,7 +1,8 @@
 //! The collector's settings, as this node last got them. They are kept in the state directory, so
 //! that they hold while the collector is down.
 //!
-//! The sampler reads only the time zone, for its midnights. `gpuacct job-summary` reads the rest.
+//! The sampler reads only the time zone, for its midnights, and whether to name programs.
+//! `gpuacct job-summary` reads the rest.
 
 use std::io;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use gpuacct_node_config::NodeConfig;
 use gpuacct_units::period::Zone;
 use gpuacct_units::zone_files::ZoneFile;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::state_dir::{SITE_SETTINGS, StateDir};
 
@@ -34,10 +36,21 @@ pub fn zone(state: &StateDir, config: &NodeConfig) -> Zone {
     struct Settings {
         zone: ZoneFile,
     }
-    let collectors = || {
-        file(state, config)?;
-        let settings: Settings = serde_json::from_slice(&state.read(SITE_SETTINGS).ok()?).ok()?;
-        settings.zone.zone().ok()
-    };
-    collectors().unwrap_or_else(|| config.zone())
+    let collectors = read(state, config).and_then(|it: Settings| it.zone.zone().ok());
+    collectors.unwrap_or_else(|| config.zone())
+}
+
+/// False if either this node or the collector has turned the names off.
+pub fn name_programs(state: &StateDir, config: &NodeConfig) -> bool {
+    #[derive(Deserialize)]
+    struct Settings {
+        hides_programs: bool,
+    }
+    config.sampler.name_programs
+        && read(state, config).is_none_or(|it: Settings| !it.hides_programs)
+}
+
+fn read<T: DeserializeOwned>(state: &StateDir, config: &NodeConfig) -> Option<T> {
+    file(state, config)?;
+    serde_json::from_slice(&state.read(SITE_SETTINGS).ok()?).ok()
 }

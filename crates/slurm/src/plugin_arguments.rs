@@ -10,6 +10,13 @@ pub const ASKS_FOR_MORE_TIME: u8 = 0x05;
 /// For letting go of NVML before a site's script. If that failed, Slurm would drain the node.
 pub const MORE_TIME: Duration = Duration::from_secs(20);
 
+/// The variables in which a hook's child is told of its step.
+pub const STEP_ID: &str = "GPUACCT_STEP";
+pub const STEP_NAME: &str = "GPUACCT_STEP_NAME";
+pub const STEP_COMMAND: &str = "GPUACCT_STEP_COMMAND";
+/// Slurm's numbers, with commas. It is unset if the step holds all of the job's GPUs.
+pub const STEP_GPUS: &str = "GPUACCT_STEP_GPUS";
+
 /// The plugin's settings.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Arguments {

@@ -72,7 +72,7 @@ impl Runner {
         if saved.slurm.conf.is_none() {
             saved.slurm = Slurm::of_this_host();
         }
-        let settings = Settings::of(&config, site_settings::zone(&state, &config));
+        let settings = settings(&state, &config);
         let to_self = messages.clone();
         let on_settings = Box::new(move || drop(to_self.send(Message::SiteSettings)));
         let slurm = saved.slurm.clone();
@@ -275,8 +275,7 @@ impl Runner {
             Action::Save => {}
             Action::ReloadConfig => {
                 if let Ok((config, _)) = trust::load_config(self.config_path.as_deref()) {
-                    let zone = site_settings::zone(&self.state, &config);
-                    self.feed(Input::Configured(Box::new(Settings::of(&config, zone))));
+                    self.feed(Input::Configured(Box::new(settings(&self.state, &config))));
                     self.config = config;
                 }
             }
@@ -350,4 +349,9 @@ impl Runner {
         let messages = self.messages.clone();
         thread::spawn(move || work(&|input| drop(messages.send(Message::Outcome(input)))));
     }
+}
+
+fn settings(state: &StateDir, config: &NodeConfig) -> Settings {
+    let zone = site_settings::zone(state, config);
+    Settings::of(config, zone, site_settings::name_programs(state, config))
 }

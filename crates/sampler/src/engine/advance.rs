@@ -34,6 +34,7 @@ impl Engine {
         self.bind(now_ms);
         // Binding can show that a job without a prolog needs the driver.
         self.load_hardware(now_ms);
+        self.follow_steps();
         self.look_for_strays(is_tick, now_ms);
         self.read_cards(now, is_tick);
         self.report(is_tick, now_ms);

@@ -186,7 +186,9 @@ impl Engine {
             let may_be_shared =
                 meters().any(|gpu| gpu.provisional && has_shares || !gpu.binding.is_whole_card());
             let has_intruder = meters().any(|gpu| gpu.presence.has_intruder);
-            let per_process = has_several_jobs || may_be_shared || has_intruder;
+            let has_several_steps = holders().any(|job| job.meter.has_several_steps_on(uuid));
+            let per_process =
+                has_several_jobs || may_be_shared || has_intruder || has_several_steps;
             let job_starts = holders().any(Job::needs_first_reading);
             let depth_for = |job: &Job| match job.stage {
                 // Errors that have come since they were last read belong to those who were there.

@@ -164,9 +164,15 @@ impl Engine {
         match &event.kind {
             &Kind::StepStart { step: Some(step), is_anchor, .. } => {
                 job.step_started(step, is_anchor);
+                if let Some(launch) = event.launch.clone() {
+                    job.meter.steps.start(step, launch, at_ms.0);
+                }
                 self.has_changed |= is_anchor;
             }
-            &Kind::StepEnd { step: Some(step), .. } => job.step_ended(step, &*self.host),
+            &Kind::StepEnd { step: Some(step), .. } => {
+                job.step_ended(step, &*self.host);
+                job.meter.steps.end(step, at_ms.0);
+            }
             kind @ (Kind::Epilog { .. } | Kind::ExternEnd) => {
                 let exit_code =
                     if let &Kind::Epilog { exit_code } = kind { exit_code } else { None };

@@ -28,14 +28,16 @@ pub struct CallerId(pub u64);
 /// The part of the config that the engine goes by.
 pub struct Settings {
     pub zone: Zone,
+    pub name_programs: bool,
     pub release_for_scripts: bool,
     pub dcgm_exporter: Option<LoopbackUrl>,
 }
 
 impl Settings {
-    pub fn of(config: &NodeConfig, zone: Zone) -> Self {
+    pub fn of(config: &NodeConfig, zone: Zone, name_programs: bool) -> Self {
         Self {
             zone,
+            name_programs,
             release_for_scripts: config.sampler.release_for_scripts,
             dcgm_exporter: config.sampler.dcgm_exporter.clone(),
         }

@@ -22,6 +22,7 @@ mod job;
 mod script;
 mod scripts;
 mod state;
+mod steps;
 mod strays;
 #[cfg(test)]
 mod tests;

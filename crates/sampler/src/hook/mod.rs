@@ -4,6 +4,7 @@
 //! What it prints goes to slurmd's log.
 
 mod output;
+mod step;
 
 use std::env;
 use std::io::{self, Write};
@@ -253,6 +254,7 @@ fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
         slurm,
         stay,
         kind,
+        launch: step::launch(),
         pid_namespace: host::pid_namespace(),
         node_position: options.node_position,
         precedes_script,

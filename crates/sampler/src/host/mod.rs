@@ -1,7 +1,10 @@
 //! What the kernel says about a job's processes.
 
 mod cgroup;
+mod lookout;
 mod process;
+mod program;
+mod step_tree;
 mod view;
 
 use std::fs::File;
@@ -9,7 +12,12 @@ use std::io::Read;
 use std::path::Path;
 
 pub use cgroup::HostMeter;
+#[cfg(test)]
+pub use lookout::Sighting;
+pub use lookout::{Sightings, note_gpu_process};
 pub use process::{Occupant, Owners, Process};
+pub use program::{base_name, bounded_name};
+pub use step_tree::{Program, Watch};
 pub use view::{Host, ThisHost};
 
 /// The text of a file in /proc or /sys. These give no size, so `fs::read` would need several more

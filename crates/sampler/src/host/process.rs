@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::cgroup::{self, CGROUP_ROOT, Membership};
 use super::kernel_text;
 
+const MAX_ANCESTORS: usize = 64;
+
 /// A process id together with its start time, since ids are reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Process {
     pid: u32,
     start_ticks: u64,
@@ -61,6 +63,31 @@ impl Process {
         Self::find(stat(self.pid)?.parent)
     }
 
+    pub fn pid(self) -> u32 {
+        self.pid
+    }
+
+    /// Itself and its ancestors below init, from the youngest.
+    pub fn lineage(self) -> Vec<Self> {
+        let parent = |process: &Self| process.parent().filter(|parent| parent.pid > 1);
+        std::iter::successors(Some(self), parent).take(MAX_ANCESTORS).collect()
+    }
+
+    /// The one of these slurmstepds whose step has this process in its cgroup.
+    pub fn step_by_cgroup(self, mut steps: impl Iterator<Item = Self>) -> Option<Self> {
+        let own = membership(self.pid);
+        let own: Vec<_> = own.iter().filter_map(Membership::job_and_step).collect();
+        let is_own = |theirs: &Membership| {
+            theirs.job_and_step().is_some_and(|place| place.1.is_some() && own.contains(&place))
+        };
+        steps.find(|step| !own.is_empty() && step.step_cgroups().iter().any(is_own))
+    }
+
+    /// False for root's processes outside jobs, and for an MPS server.
+    pub fn is_a_users(self) -> bool {
+        Occupant::of(self.pid).is_some()
+    }
+
     /// The running slurmd daemons, oldest first.
     pub fn slurmds() -> Vec<Self> {
         let is_slurmd = |pid| read(pid, "comm").is_some_and(|name| name == "slurmd\n");
@@ -73,9 +100,14 @@ impl Process {
         daemons(named.collect())
     }
 
+    /// Its words, each ended by a NUL. Reading it blocks while the process is stuck in a page fault.
+    pub fn command_line(self) -> Option<String> {
+        read(self.pid, "cmdline")
+    }
+
     /// Its command line, without the program.
     pub fn arguments(self) -> Vec<String> {
-        let line = read(self.pid, "cmdline").unwrap_or_default();
+        let line = self.command_line().unwrap_or_default();
         line.split_terminator('\0').skip(1).map(Into::into).collect()
     }
 
@@ -116,9 +148,14 @@ impl Process {
         fs::read_link(format!("/proc/{}/exe", self.pid)).ok()
     }
 
-    pub fn age_ms(self, boot_ms: i64) -> i64 {
+    /// On the boot clock.
+    pub fn start_ms(self) -> i64 {
         const TICK_MS: i64 = 10;
-        boot_ms - self.start_ticks as i64 * TICK_MS
+        self.start_ticks as i64 * TICK_MS
+    }
+
+    pub fn age_ms(self, boot_ms: i64) -> i64 {
+        boot_ms - self.start_ms()
     }
 
     pub fn is_alive(self) -> bool {
@@ -215,14 +252,15 @@ fn job_by_cgroup(pid: u32) -> Option<u32> {
 
 fn job_by_ancestry(pid: u32) -> Option<u32> {
     let parent = |&pid: &u32| stat(pid).map(|stat| stat.parent).filter(|&parent| parent > 1);
-    std::iter::successors(parent(&pid), parent).take(64).find_map(job_of_slurmstepd)
+    std::iter::successors(parent(&pid), parent).take(MAX_ANCESTORS).find_map(job_of_slurmstepd)
 }
 
-/// Anyone can take slurmstepd's title, so the process must be root's.
+/// Anyone can take slurmstepd's title, so the process must be root's. That is looked at first, since
+/// reading the title of a job's own process can block.
 fn job_of_slurmstepd(pid: u32) -> Option<u32> {
-    let title = read(pid, "cmdline")?;
-    let job_id = title.strip_prefix("slurmstepd: [")?.split('.').next()?.parse().ok()?;
-    is_roots(pid).then_some(job_id)
+    let is_slurmstepd = read(pid, "comm")?.starts_with("slurmstepd") && is_roots(pid);
+    let title = is_slurmstepd.then(|| read(pid, "cmdline"))??;
+    title.strip_prefix("slurmstepd: [")?.split('.').next()?.parse().ok()
 }
 
 fn is_roots(pid: u32) -> bool {

@@ -6,7 +6,9 @@ use gpuacct_record::HostUsage;
 use gpuacct_units::millis::BootMs;
 
 use super::cgroup::{CGROUP_ROOT, HostMeter};
+use super::lookout::{self, Sightings};
 use super::process::Process;
+use super::step_tree::Watch;
 
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
 /// A process that is this much older than a hook has nothing to do with the script after that hook.
@@ -27,6 +29,9 @@ pub trait Host {
     /// Whether one of `parents` is running the job's Prolog or Epilog, whose hook ran at `since_ms`.
     /// The parents are slurmd, and under `PrologFlags=RunInJob` the job's extern step.
     fn runs_script(&self, parents: &[Process], job_id: u32, since_ms: BootMs) -> bool;
+
+    /// Has these steps watched from now on, and returns what has been seen since the last call.
+    fn watch_steps(&self, watches: Vec<Watch>) -> Sightings;
 
     /// The driver's list of the device files of MIG instances. Empty if it cannot be read.
     fn mig_minors(&self) -> String;
@@ -67,6 +72,10 @@ impl Host for ThisHost {
             };
             parent.all_children().into_iter().filter(|child| child.is_roots()).any(is_script)
         })
+    }
+
+    fn watch_steps(&self, watches: Vec<Watch>) -> Sightings {
+        lookout::exchange(watches)
     }
 
     fn mig_minors(&self) -> String {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reading::{Card, Reading};
 use super::stay_meter::{PROMPT_MS, StayMeter};
+use super::utilization::Ring;
 use super::{backfill, interval, share};
 
 /// The last reading of each card in use, by UUID.
@@ -92,9 +93,15 @@ impl Baselines {
             let certain =
                 holders.iter().map(|&(s, g)| &stays[s].gpus[g]).filter(|gpu| !gpu.provisional);
             let held_ppm = certain.map(|gpu| gpu.binding.card_ppm()).sum();
+            let busy_percents = Ring::of(reading).percents_since(interval.start_ms, reading.at);
             let reading = Reading { ring: Vec::new(), ..reading.clone() };
-            let shared =
-                Arc::new(share::CardInterval { card: card.clone(), interval, reading, held_ppm });
+            let shared = Arc::new(share::CardInterval {
+                card: card.clone(),
+                interval,
+                reading,
+                busy_percents,
+                held_ppm,
+            });
             for (s, g) in holders {
                 stays[s].take_part(g, &shared, zone);
             }

@@ -15,6 +15,7 @@ mod interval;
 mod reading;
 mod share;
 mod stay_meter;
+mod steps;
 mod timeline;
 mod utilization;
 
@@ -22,12 +23,13 @@ pub use baselines::Baselines;
 pub use binding::Binding;
 pub use gpu_meter::GpuMeter;
 pub use reading::{
-    Card, Counters, Exported, GaugeSample, Gpm, Instance, InstanceReading, Owner, Reading,
-    RingSample, TICK_MS, Throttle, Traffic, XidEvent,
+    Card, Counters, Exported, GaugeSample, Gpm, GpuProcess, Instance, InstanceReading, Owner,
+    Reading, RingSample, TICK_MS, Throttle, Traffic, XidEvent,
 };
 pub use share::Presence;
 pub(crate) use stay_meter::PROMPT_MS;
 pub use stay_meter::StayMeter;
+pub use steps::Launch;
 
 /// The run of a job that only this meter has measured.
 #[cfg(test)]

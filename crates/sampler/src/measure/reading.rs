@@ -1,5 +1,7 @@
 //! What the driver said, unchecked. `None` is a call that is unsupported, missing or failed.
 
+use std::sync::Arc;
+
 use gpuacct_record::Device;
 use serde::{Deserialize, Serialize};
 
@@ -134,9 +136,20 @@ pub struct GaugeSample {
     pub memory_bytes: Option<u64>,
     /// In the order of [`Reading::instances`].
     pub instance_memory_bytes: Vec<Option<u64>>,
+    /// As they were last listed, which is whenever they may have changed.
+    pub processes: Option<Arc<[GpuProcess]>>,
     /// These two are read only on a shared card.
     pub process_memory_bytes: Option<Vec<(Owner, Option<u64>)>>,
     pub process_busy_percent: Option<Vec<(Owner, u32)>>,
+}
+
+/// A process on a card.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GpuProcess {
+    pub pid: u32,
+    pub memory_bytes: Option<u64>,
+    /// It is read only on a card that jobs or steps share.
+    pub busy_percent: Option<u32>,
 }
 
 /// One of the driver's own samples of utilisation. It covers the time since the sample before it.

@@ -18,7 +18,10 @@ const UNEXPLAINED_PERCENT: f64 = 5.0;
 pub struct CardInterval {
     pub card: Card,
     pub interval: Interval,
+    /// Without its ring.
     pub reading: Reading,
+    /// The ring's samples in the interval, each with its time on the boot clock.
+    pub busy_percents: Vec<(i64, u32)>,
     /// How much of the card all jobs hold together. It is more than the whole only while a job
     /// that has gone is still thought to be there.
     pub held_ppm: u64,

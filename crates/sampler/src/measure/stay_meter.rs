@@ -16,6 +16,7 @@ use super::gpu_meter::GpuMeter;
 use super::interval::Interval;
 use super::reading::XidEvent;
 use super::share::CardInterval;
+use super::steps::{StepMeter, Stretch};
 use crate::clock::Moment;
 
 /// A reading that comes sooner than this after the start or end marks that edge itself.
@@ -36,6 +37,8 @@ pub struct StayMeter {
     pub progress: Vec<Progress>,
     #[serde(default)]
     pub node_size: Option<NodeSize>,
+    #[serde(default)]
+    pub steps: StepMeter,
     /// These three are on the boot clock. Nothing after `end_ms` is credited.
     pub start_ms: i64,
     pub alive_ms: i64,
@@ -75,6 +78,7 @@ impl StayMeter {
             problem: None,
             progress: Vec::new(),
             node_size: None,
+            steps: StepMeter::default(),
             start_ms: start.boot_ms,
             alive_ms: start.boot_ms,
             end_ms: None,
@@ -181,7 +185,7 @@ impl StayMeter {
                 && let Some(card) = self.gpus[gpu].backlog.pop_front()
             {
                 let part = self.gpus[gpu].part_of(&card, self.stay.job_id);
-                self.credit(gpu, &part);
+                self.credit(gpu, &part, &card);
             }
         }
     }
@@ -192,11 +196,13 @@ impl StayMeter {
         for day in &mut self.days {
             day.gpus.remove(&binding.number);
         }
+        self.steps.renumber(|number| Some(number).filter(|&it| it != binding.number));
         self.gpus[gpu] = GpuMeter::new(binding);
     }
 
     /// Moves what was measured under each old number to its new one, and forgets the rest.
     pub(crate) fn renumber(&mut self, old_and_new: &[(u32, u32)]) {
+        self.steps.renumber(|old| Some(old_and_new.iter().find(|(from, _)| *from == old)?.1));
         for day in &mut self.days {
             let mut old = std::mem::take(&mut day.gpus);
             day.gpus
@@ -209,7 +215,14 @@ impl StayMeter {
         self.gpus.iter().filter(|gpu| !gpu.provisional)
     }
 
-    fn credit(&mut self, gpu: usize, interval: &Interval) {
+    /// Whether several of its steps or programs have processes on the card.
+    pub fn has_several_steps_on(&self, card_uuid: &str) -> bool {
+        let mut gpus = self.gpus.iter().filter(|gpu| gpu.is_on(card_uuid));
+        gpus.any(|gpu| self.steps.has_several_users(gpu.binding.number))
+    }
+
+    /// Credits a GPU with `interval`, which is the job's part of what happened on `card`.
+    fn credit(&mut self, gpu: usize, interval: &Interval, card: &CardInterval) {
         let start_ms = interval.start_ms;
         let end_ms = interval.end_ms.min(self.alive_ms);
         if end_ms < start_ms || end_ms == start_ms && interval.length_ms() > 0 {
@@ -221,6 +234,7 @@ impl StayMeter {
 
         let offset = |boot_ms: i64| boot_ms.clamp(start_ms, end_ms).abs_diff(start_ms);
         let last = self.days.len() - 1;
+        let mut credited = Metrics::default();
         for (position, day) in self.days.iter_mut().enumerate() {
             // A card that hung over midnight answers after that day has gone out.
             let from = if position == 0 { 0 } else { offset(day.start_ms) };
@@ -229,9 +243,18 @@ impl StayMeter {
                 (to, whole) if to > from => metrics.slice(from, to, whole),
                 _ => continue,
             };
-            gpu.total.absorb(&part);
+            credited.absorb(&part);
             day.gpus.entry(gpu.binding.number).or_default().0.absorb(&part);
         }
+        gpu.total.absorb(&credited);
+        self.steps.credit(&Stretch {
+            number: gpu.binding.number,
+            span: start_ms..end_ms,
+            metrics: &credited,
+            glances: &card.reading.glances,
+            busy_percents: &card.busy_percents,
+            is_whole_card: gpu.binding.is_whole_card() && !gpu.presence.has_intruder,
+        });
     }
 
     pub fn note_xid(&mut self, card_uuid: &str, event: XidEvent) {
@@ -256,6 +279,8 @@ impl StayMeter {
 
     /// The days that are complete, and then the current one as it stands, with `status`.
     pub fn take_segments(&mut self, status: Status) -> Vec<Segment> {
+        let read = self.gpus.iter().filter(|it| it.binding.device.is_some() && !it.is_alternative);
+        self.steps.close_ended(read.map(|gpu| gpu.binding.number), self.alive_ms);
         let mut segments = Vec::new();
         for (position, day) in self.days.iter().enumerate() {
             // Follows the clock, so that a sampler resuming from an old checkpoint still overtakes.
@@ -274,7 +299,7 @@ impl StayMeter {
                 suspended_ms: day.suspended_ms,
                 status: if is_current { status } else { Status::Running },
                 gpus: gpus.collect(),
-                ..self.empty_segment()
+                ..self.empty_segment(status)
             });
         }
         self.days.drain(..self.days.len() - 1);
@@ -300,12 +325,12 @@ impl StayMeter {
             suspended_ms: self.suspended_ms,
             status: Status::Ended,
             gpus: self.certain_gpus().map(gpu).collect(),
-            ..self.empty_segment()
+            ..self.empty_segment(Status::Ended)
         }
     }
 
     /// A segment with only what holds for the whole stay.
-    fn empty_segment(&self) -> Segment {
+    fn empty_segment(&self, status: Status) -> Segment {
         Segment {
             stay: self.stay.clone(),
             revision: self.revision,
@@ -314,6 +339,7 @@ impl StayMeter {
             problem: self.problem.clone(),
             progress: self.progress.clone(),
             node_size: self.node_size,
+            steps: self.steps.steps(self.boot_time_ms, status.is_over()),
             ..Segment::default()
         }
     }

@@ -63,7 +63,17 @@ impl Ring {
 
     /// When its first sample was taken, on the boot clock.
     pub fn start_ms(&self, at: Moment) -> Option<i64> {
-        Some(at.boot_ms - (self.now_us as i64 - self.samples.first()?.wall_us as i64) / 1000)
+        Some(self.boot_ms(self.samples.first()?, at))
+    }
+
+    /// Each sample after `since_ms`, as its time on the boot clock and its value.
+    pub fn percents_since(&self, since_ms: i64, at: Moment) -> Vec<(i64, u32)> {
+        let samples = self.samples.iter().map(|it| (self.boot_ms(it, at), it.percent));
+        samples.filter(|&(at_ms, _)| at_ms > since_ms).collect()
+    }
+
+    fn boot_ms(&self, sample: &RingSample, at: Moment) -> i64 {
+        at.boot_ms - (self.now_us as i64 - sample.wall_us as i64) / 1000
     }
 
     /// The samples that there were at `at`. `read_at` is when this ring was read.

@@ -14,7 +14,7 @@ use nvml_wrapper::{Device, Nvml};
 use super::gpm::{self, GpmReader};
 use super::kernel_log::PciAddress;
 use super::nvlink::LinkReader;
-use super::processes::{self, ProcessReader};
+use super::processes::{self, ProcessList, ProcessReader};
 use super::{counters, describe, raw};
 use crate::clock::Moment;
 use crate::gpus::{Depth, ReadOptions};
@@ -59,6 +59,7 @@ pub struct Reader<'nvml> {
     gpm: GpmReader<'nvml>,
     instances: Vec<(Device<'nvml>, GpmReader<'nvml>)>,
     glances: Vec<GaugeSample>,
+    process_list: ProcessList,
     processes: Option<ProcessReader>,
 }
 
@@ -94,6 +95,7 @@ impl<'nvml> Reader<'nvml> {
                     .map(|handle| (handle, GpmReader::default()))
                     .collect(),
                 glances: Vec::new(),
+                process_list: ProcessList::default(),
                 processes: None,
             })
         })
@@ -117,7 +119,7 @@ impl<'nvml> Reader<'nvml> {
 
     pub fn rest(&mut self) {
         self.glances.clear();
-        self.processes = None;
+        (self.process_list, self.processes) = (ProcessList::default(), None);
         self.links.rest();
         (self.is_video_idle, self.ring_lasts_until_ms) = (false, 0);
     }
@@ -179,10 +181,13 @@ impl<'nvml> Reader<'nvml> {
                 self.waking_until_ms = at.boot_ms;
             }
         }
-        if let Some(processes) = &mut self.processes {
-            glance.process_memory_bytes = processes.memory_bytes(&self.device, driver);
-            glance.process_busy_percent = processes.busy_percent(&self.device, at);
+        if let Some(reader) = &mut self.processes {
+            let processes = reader.read(&self.device, driver, at, &mut glance);
+            self.process_list.renew(processes, &glance);
+        } else if self.process_list.is_due(&glance) {
+            self.process_list.renew(processes::list(&self.device, driver), &glance);
         }
+        glance.processes = self.process_list.latest();
         if self.glances.len() == MAX_GLANCES {
             self.glances.remove(0);
         }

@@ -11,7 +11,7 @@ pub use gpuacct_units::millis::DAY_MS;
 use crate::clock::Moment;
 use crate::gpus::{Condition, Depth, Gpus, Patience, ReadOptions};
 use crate::host::Occupant;
-use crate::host::{Host, HostMeter, Process};
+use crate::host::{Host, HostMeter, Process, Sightings, Watch};
 use crate::measure::{Card, Counters, GaugeSample, Reading, RingSample, XidEvent};
 
 pub const CARDS: u32 = 4;
@@ -79,6 +79,10 @@ impl Host for SharedNode {
 
     fn runs_script(&self, _: &[Process], job_id: u32, _: BootMs) -> bool {
         self.get().scripts_running.contains(&job_id)
+    }
+
+    fn watch_steps(&self, _: Vec<Watch>) -> Sightings {
+        Sightings::default()
     }
 
     fn mig_minors(&self) -> String {

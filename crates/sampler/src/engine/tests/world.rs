@@ -107,6 +107,7 @@ impl World {
                 .map(|json| serde_json::from_str(json).unwrap())
                 .unwrap_or_default();
             let settings = Settings {
+                name_programs: true,
                 zone: Zone::UTC,
                 release_for_scripts: true,
                 dcgm_exporter: self.dcgm_exporter.clone(),
@@ -332,6 +333,7 @@ impl World {
             slurm: Default::default(),
             stay,
             kind,
+            launch: None,
             pid_namespace: None,
             node_position: None,
             precedes_script: false,
