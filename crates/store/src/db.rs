@@ -1,6 +1,7 @@
 //! One transaction, which all reading and writing goes through.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::hash::Hash;
 
 use foldhash::{HashMap, HashSet};
 use gpuacct_analysis::findings::Rules;
@@ -29,22 +30,22 @@ pub struct NameCache {
     pub devices: RefCell<HashMap<i64, Device>>,
 }
 
-/// Numbers the allocations that scans meet, from 1, so that cells can keep them apart.
+/// Numbers the values that scans meet, from 1, so that cells can keep them apart.
 #[derive(Default)]
-pub struct Allocations {
-    numbers: HashMap<Tres, u32>,
-    all: Vec<Tres>,
+pub struct Numbering<T> {
+    numbers: HashMap<T, u32>,
+    all: Vec<T>,
 }
 
-impl Allocations {
-    pub fn number(&mut self, tres: Tres) -> u32 {
-        *self.numbers.entry(tres).or_insert_with_key(|tres| {
-            self.all.push(tres.clone());
+impl<T: Clone + Eq + Hash> Numbering<T> {
+    pub fn number(&mut self, value: T) -> u32 {
+        *self.numbers.entry(value).or_insert_with_key(|value| {
+            self.all.push(value.clone());
             self.all.len() as u32
         })
     }
 
-    pub fn get(&self, number: u32) -> Option<&Tres> {
+    pub fn get(&self, number: u32) -> Option<&T> {
         self.all.get(number.checked_sub(1)? as usize)
     }
 }
@@ -61,7 +62,9 @@ pub struct Db<'a> {
     transaction: Transaction<'a>,
     stale: RefCell<Vec<StaleSpan>>,
     pub names: NameCache,
-    pub allocations: RefCell<Allocations>,
+    pub allocations: RefCell<Numbering<Tres>>,
+    /// The names of jobs and programs. They have no labels, since they must go when a job is pruned.
+    pub own_names: RefCell<Numbering<String>>,
     /// The labels that it has put among the known names.
     pub noted_names: RefCell<HashSet<(Kind, i64)>>,
     /// Where `names` goes back to after a commit. The ids that a transaction handed out are void
@@ -92,6 +95,7 @@ impl<'a> Db<'a> {
             transaction,
             stale: RefCell::default(),
             allocations: RefCell::default(),
+            own_names: RefCell::default(),
             noted_names: RefCell::default(),
             names: lasting_names.as_deref_mut().map(std::mem::take).unwrap_or_default(),
             lasting_names,

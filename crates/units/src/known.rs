@@ -26,6 +26,8 @@ pub enum Kind {
     Class = 10,
     Project = 11,
     JobName = 12,
+    Program = 13,
+    Card = 14,
 }
 
 impl Kind {
@@ -43,6 +45,8 @@ impl Kind {
             Self::Class => "class",
             Self::Project => "project",
             Self::JobName => "job name",
+            Self::Program => "program",
+            Self::Card => "card",
         }
     }
 }

@@ -146,6 +146,7 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunSummary>> {
     fields.extend([
         F::new("gpu_count", "GPU count", |run| gpu_count(&run.job.gpus)).not_in_csv(),
         F::new("gpu_type", "GPU type", |run| gpu_types(&run.job.gpus)).not_in_csv(),
+        F::new("program", "Program", |run| run.program.clone()).not_in_csv(),
     ]);
     fields
 }

@@ -29,6 +29,7 @@ pub fn filters(filter: &Filter) -> Vec<String> {
         parts.push(format!("user {owner} only (-a is for everyone)"));
     }
     let job_ids = filter.job_ids.iter().map(JobId::to_string).collect();
+    let cards = filter.cards.iter().map(ToString::to_string).collect();
     for (noun, values) in [
         ("user", &filter.users),
         ("account", &filter.accounts),
@@ -40,6 +41,8 @@ pub fn filters(filter: &Filter) -> Vec<String> {
         ("node", &filter.nodes),
         ("job", &job_ids),
         ("name", &filter.names),
+        ("program", &filter.programs),
+        ("card", &cards),
     ] {
         if !values.is_empty() {
             parts.push(format!("{noun} {}", text::fit(&values.join(","), 60)));

@@ -1,8 +1,8 @@
-//! The flags that choose a report's jobs. They are sacct's, and `--project`.
+//! The flags that choose a report's jobs. Most are sacct's.
 
 use anyhow::Result;
 use clap::{Arg, Args};
-use gpuacct_protocol::query::{Filter, Person, TypedName, Viewer};
+use gpuacct_protocol::query::{CardName, Filter, Person, TypedName, Viewer};
 use gpuacct_slurm::hostlist;
 use gpuacct_units::clock::DAY_MS;
 use gpuacct_units::period::Window;
@@ -54,6 +54,12 @@ pub struct FilterArgs {
     /// Jobs with these names. In a name, * stands for any text and ? for any one character
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     name: Vec<String>,
+    /// Jobs whose main GPU program is one of these, such as train.py. * and ? work as for --name
+    #[arg(long, alias = "programs", value_delimiter = ',', value_name = "LIST")]
+    program: Vec<String>,
+    /// Jobs that held any part of these cards, each as n1:0 or by its UUID
+    #[arg(long, alias = "cards", value_delimiter = ',', value_name = "LIST")]
+    card: Vec<CardName>,
     /// sacct's -X, -D, -T and -L describe what gpuacct always does.
     #[arg(short = 'X', short_aliases = ['D', 'T', 'L'], hide = true, action = clap::ArgAction::Count)]
     _implied: u8,
@@ -144,6 +150,8 @@ impl FilterArgs {
             nodes,
             job_ids: job_ids::distinct(&self.jobs),
             names: self.name.clone(),
+            programs: self.program.clone(),
+            cards: self.card.clone(),
         };
         names::note_typed(TypedName::in_filter(&filter), window, app)?;
         Ok(filter)

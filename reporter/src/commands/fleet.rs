@@ -8,6 +8,7 @@ use gpuacct_view::fleet::{self, Grouping};
 use crate::app::App;
 use crate::args::filters::{FilterArgs, everyone_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::args::refusal::refuse;
 use crate::args::period::{PeriodArgs, starts_by_default};
 use crate::output::privacy::Privacy;
 use crate::output::{Footer, field, scope};
@@ -20,6 +21,7 @@ const MAX_REMARKS: usize = 20;
 )]
 #[command(mut_arg("starttime", starts_by_default("30 days ago")))]
 #[command(mut_arg("user", everyone_by_default))]
+#[command(mut_args = refuse(&["card"], "it shows whole nodes; give -N and --by card, or see `gpuacct jobs --card`"))]
 pub struct Options {
     /// A row for each of these
     #[arg(long, default_value = "node", value_name = "KEY")]

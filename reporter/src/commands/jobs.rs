@@ -43,6 +43,9 @@ const MAX_HELD: usize = 80_000;
 /// How many runs are read beyond `--limit` before the surplus is sorted out.
 const SORT_BATCH: usize = 5_000;
 
+const OF_CARDS: &str = "The figures are of whole jobs, with their other GPUs. Only a job that its node \
+                        reported is known to have held a card; -N lists all the jobs of a node.";
+
 const IN_TABLE: [&str; 11] = [
     "job_id",
     "name",
@@ -107,6 +110,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             .push(format!("The first {limit} are listed. The total covers all {}.", total.runs));
     }
     footer.notes.extend(clipped.note());
+    footer.notes.extend((!filter.cards.is_empty()).then(|| OF_CARDS.into()));
     Ok(writer.write_all(&held, footer)?)
 }
 

@@ -27,6 +27,10 @@ pub enum Attribute {
     Wait,
     /// All that its allocation has. No rollup keeps this.
     Tres,
+    /// The program that the run counts under. No rollup keeps this.
+    Program,
+    /// Nor this.
+    JobName,
 }
 
 impl Attribute {
@@ -104,6 +108,8 @@ dimensions! {
     Week:       "week",        "week",        "Week",        Calendar(Period::Week);
     Quarter:    "quarter",     "quarter",     "Quarter",     Calendar(Period::Quarter);
     Year:       "year",        "year",        "Year",        Calendar(Period::Year);
+    Program:    "program",     "program",     "Program",     Stored(Attribute::Program);
+    JobName:    "name",        "name",        "JobName",     Stored(Attribute::JobName);
 }
 
 impl Dimension {

@@ -9,6 +9,7 @@ use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
 use serde::{Deserialize, Serialize};
 
+use super::card_name::CardName;
 use super::dimension::Attribute;
 use super::predicate::{Predicate, RunTest};
 
@@ -63,6 +64,10 @@ pub struct Filter {
     pub job_ids: Vec<JobId>,
     /// Job names, in which `*` stands for any text and `?` for any one character.
     pub names: Vec<String>,
+    /// The programs that the runs count under, written in the same way.
+    pub programs: Vec<String>,
+    /// Selects the whole of each run that held any part of one of these cards.
+    pub cards: Vec<CardName>,
 }
 
 impl Default for Filter {
@@ -80,6 +85,8 @@ impl Default for Filter {
             nodes: vec![],
             job_ids: vec![],
             names: vec![],
+            programs: vec![],
+            cards: vec![],
         }
     }
 }
@@ -115,6 +122,12 @@ impl Filter {
         }
         if !self.names.is_empty() {
             tests.push(Predicate::Run(RunTest::JobNames(self.names.clone())));
+        }
+        if !self.programs.is_empty() {
+            tests.push(Predicate::Run(RunTest::Programs(self.programs.clone())));
+        }
+        if !self.cards.is_empty() {
+            tests.push(Predicate::Run(RunTest::Cards(self.cards.clone())));
         }
         if !self.job_ids.is_empty() {
             tests.push(Predicate::Run(RunTest::JobIds(self.job_ids.clone())));

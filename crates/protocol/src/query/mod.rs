@@ -5,6 +5,7 @@
 //! [`Filter`]. Together with the [`Viewer`] it becomes a [`Predicate`], which the store applies
 //! before it adds anything up.
 
+mod card_name;
 mod dimension;
 mod filter;
 mod group;
@@ -15,6 +16,7 @@ mod request;
 mod sums;
 mod upkeep;
 
+pub use card_name::CardName;
 pub use dimension::{Attribute, Dimension, Origin};
 pub use filter::{Filter, Person, Viewer};
 pub use group::{Group, Groups, Loss};

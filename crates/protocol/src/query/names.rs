@@ -82,6 +82,7 @@ impl TypedName {
 
     /// The names in a filter, each with its flag.
     pub fn in_filter(filter: &Filter) -> Vec<Self> {
+        let cards = Vec::from_iter(filter.cards.iter().map(ToString::to_string));
         let lists = [
             (Kind::User, "-u", &filter.users),
             (Kind::Account, "-A", &filter.accounts),
@@ -91,10 +92,12 @@ impl TypedName {
             (Kind::Cluster, "-M", &filter.clusters),
             (Kind::Node, "-N", &filter.nodes),
             (Kind::JobName, "--name", &filter.names),
+            (Kind::Program, "--program", &filter.programs),
+            (Kind::Card, "--card", &cards),
         ];
         let mut all = Vec::new();
         for (kind, flag, names) in lists {
-            let is_pattern = |name: &str| kind == Kind::JobName && name.contains(['*', '?']);
+            let is_pattern = |name: &str| matches!(kind, Kind::JobName | Kind::Program) && name.contains(['*', '?']);
             let names = names.iter().filter(|name| !is_pattern(name));
             all.extend(
                 names.map(|name| Self::new(Mention::new(kind, name, flag), NameUsage::Exact)),
@@ -109,7 +112,7 @@ impl TypedName {
 pub struct UnknownNames {
     pub topics: BTreeSet<Topic>,
     pub typed: Vec<TypedName>,
-    /// Where jobs' own names are looked for. All other names may be of any time.
+    /// Where the names of jobs and programs, and unlisted cards, are looked for. All other names may be of any time.
     pub window: Window,
     /// A price that begins later cannot have changed anything yet.
     pub until: WallMs,

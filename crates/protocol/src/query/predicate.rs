@@ -3,6 +3,7 @@
 use gpuacct_billing::bill::Item;
 use gpuacct_slurm::job_id::JobId;
 
+use super::card_name::CardName;
 use super::dimension::Attribute;
 
 /// A test of a run, or of a sum over runs. `Name` is text, or the number that stands for the text.
@@ -26,6 +27,8 @@ pub enum RunTest {
     Nodes(Vec<String>),
     JobNames(Vec<String>),
     JobIds(Vec<JobId>),
+    Programs(Vec<String>),
+    Cards(Vec<CardName>),
 }
 
 /// A sum that a [`Predicate`] can be evaluated on.

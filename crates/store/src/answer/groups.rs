@@ -189,6 +189,9 @@ pub fn sum(
     }
 
     let name = |(dimension, id): (&Dimension, Option<i64>)| match dimension.origin() {
+        Origin::Stored(Attribute::Program | Attribute::JobName) => {
+            Ok(id.and_then(|number| db.own_names.borrow().get(number as u32).cloned()))
+        }
         Origin::Stored(_) => db.maybe_text(id),
         Origin::Mapped(_) => Ok(id.map(|at| payers.names[at as usize].clone())),
         Origin::Calendar(period) => {

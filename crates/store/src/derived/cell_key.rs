@@ -11,11 +11,11 @@ use super::scan::{ScannedRow, ScannedRun};
 use crate::tables::labels::LabelId;
 
 macro_rules! cell_key {
-    ($($attribute:ident: $field:ident,)*) => {
+    ($($(#[$storage:meta])* $attribute:ident: $field:ident,)*) => {
         /// A number for each attribute, which is zero where it is unknown or left out. Most are label
-        /// ids. Rollups store these fields, in this order.
+        /// ids. Rollups store the fields that are not skipped, in this order.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub struct CellKey { $($field: u32,)* }
+        pub struct CellKey { $($(#[$storage])* $field: u32,)* }
 
         /// All fields at once, in one call to the hasher.
         impl Hash for CellKey {
@@ -57,6 +57,8 @@ cell_key! {
     Causes: causes,
     Wait: wait_s_plus_one,
     Tres: tres,
+    #[serde(skip)] Program: program,
+    #[serde(skip)] JobName: job_name,
 }
 
 impl CellKey {
@@ -76,6 +78,8 @@ impl CellKey {
             node: label(row.ledger.node),
             is_reported: row.is_reported.into(),
             tres: row.tres,
+            program: run.program,
+            job_name: run.job_name,
             causes: run.findings.causes().0,
             wait_s_plus_one: run
                 .wait_s
@@ -103,7 +107,7 @@ impl CellKey {
         self.wait_s_plus_one.checked_sub(1).map(Into::into)
     }
 
-    /// The number that [`crate::db::Allocations`] has for its allocation.
+    /// The number that [`crate::db::Db::allocations`] has for its allocation.
     pub fn tres(&self) -> u32 {
         self.tres
     }

@@ -27,7 +27,7 @@ use crate::tables::columns::{Columns, from_json};
 use crate::tables::condition::Bindings;
 use crate::tables::labels::{LabelId, RUNNING, SUSPENDED};
 use crate::tables::ledger::{self, LedgerRow, NO_NODE};
-use crate::tables::{detail, runs, segments};
+use crate::tables::{detail, runs, segments, steps};
 
 /// Runs longer than this are in the index `long_run_by_end`.
 const LONG_RUN_MS: i64 = DAY_MS;
@@ -60,6 +60,10 @@ pub struct Scope {
     pub with_identity: bool,
     /// With `is_judged`, the ids are those of all findings, and not only of those that are stored.
     pub with_all_findings: bool,
+    /// Numbers each run's program.
+    pub with_program: bool,
+    /// With `with_identity`, numbers each run's name.
+    pub with_job_name: bool,
 }
 
 impl Scope {
@@ -161,6 +165,9 @@ pub struct ScannedRun {
     other_tres: Option<LabelId>,
     pub findings: StoredFindings,
     pub identity: Identity,
+    /// Numbers of [`Db::own_names`]. Each is zero if it is unknown, or not in the scope.
+    pub program: u32,
+    pub job_name: u32,
     /// All of its rows, not clipped to the window.
     pub rows: Vec<ScannedRow>,
     /// Its ledger before the parts that other projects pay for were taken out of `rows`, if any were.
@@ -440,7 +447,8 @@ pub fn scan(
     Ok(())
 }
 
-/// Shares the run's billing units among its rows, and judges it if its stored findings will not do.
+/// Shares the run's billing units among its rows, judges it if its stored findings will not do, and
+/// numbers its names.
 fn complete(
     context: &Context,
     run: &mut ScannedRun,
@@ -455,6 +463,13 @@ fn complete(
     }
     if scope.with_all_findings {
         run.findings.ids = findings::all_ids(db, run.at.run, run.cluster, &site.rules)?;
+    }
+    let number = |name: Option<String>| name.map_or(0, |it| db.own_names.borrow_mut().number(it));
+    if scope.with_program {
+        run.program = number(steps::program_of(db, run.at.run)?);
+    }
+    if scope.with_job_name {
+        run.job_name = number(run.identity.name.clone());
     }
     Ok(())
 }
@@ -506,6 +521,8 @@ fn stream(
                 other_tres: row.take()?,
                 findings: run.findings,
                 identity: Identity::default(),
+                program: 0,
+                job_name: 0,
                 rows: run.rows,
                 uncut_ledger: None,
             };

@@ -172,6 +172,9 @@ impl<'a> Totals<'a> {
         let scope = self
             .selection
             .map_or(Scope { among, ..Scope::default() }, |it| Scope::for_selection(among, it));
+        let [with_program, with_job_name] =
+            [Attribute::Program, Attribute::JobName].map(|it| self.mask.includes(Mask::of([it])));
+        let scope = Scope { with_program, with_job_name, with_identity: with_job_name, ..scope };
         scan(self.context, &Filter { window, ..self.filter.clone() }, scope, |run| {
             if self.selection.is_none_or(|selection| run.is_in(selection, self.filter.window)) {
                 visit(run);

@@ -1,11 +1,12 @@
 //! Translates a filter's predicate to SQL.
 
-use gpuacct_protocol::query::{Attribute, Predicate, RunTest};
+use gpuacct_protocol::query::{Attribute, CardName, Predicate, RunTest};
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::name::Name;
 use rusqlite::types::Value;
 
 use super::labels::spellings_sql;
+use super::steps::PROGRAM_OF_RUN;
 
 /// A longer name is matched only exactly. SQLite fails on a very long pattern.
 const MAX_PATTERN_BYTES: usize = 1024;
@@ -41,7 +42,12 @@ impl Bindings {
                 "EXISTS (SELECT 1 FROM ledger AS l WHERE l.run = run.id AND l.node IN {})",
                 self.labels(Attribute::Node, nodes)
             ),
-            Predicate::Run(RunTest::JobNames(names)) => self.has_name(names),
+            Predicate::Run(RunTest::JobNames(names)) => self.is_named("run.name", names),
+            Predicate::Run(RunTest::Programs(names)) => format!(
+                "EXISTS (SELECT 1 FROM ({PROGRAM_OF_RUN}) WHERE {})",
+                self.is_named("program", names)
+            ),
+            Predicate::Run(RunTest::Cards(cards)) => self.held(cards),
             Predicate::Run(RunTest::JobIds(ids)) => self.is_one_of(ids),
         }
     }
@@ -73,16 +79,48 @@ impl Bindings {
         format!("run.{column} IN {}", self.labels(attribute, names))
     }
 
-    fn has_name(&mut self, names: &[String]) -> String {
+    fn is_named(&mut self, column: &str, names: &[String]) -> String {
         let names = Vec::from_iter(names.iter().map(|name| String::from(Name::new(name))));
-        let exact = format!("as_name(run.name) IN {}", self.list(&names));
+        let exact = format!("as_name({column}) IN {}", self.list(&names));
         let patterns = Vec::from_iter(names.iter().filter_map(|name| like_pattern(name)));
         if patterns.is_empty() {
             return exact;
         }
         format!(
-            r"({exact} OR EXISTS (SELECT 1 FROM {} WHERE as_name(run.name) LIKE value ESCAPE '\'))",
+            r"({exact} OR EXISTS (SELECT 1 FROM {} WHERE as_name({column}) LIKE value ESCAPE '\'))",
             self.list(&patterns)
+        )
+    }
+
+    /// Whether the run held a GPU with such a name, or another part of the same card.
+    fn held(&mut self, cards: &[CardName]) -> String {
+        let mut uuids = Vec::new();
+        let mut places = Vec::new();
+        for card in cards {
+            match card {
+                CardName::Uuid(uuid) => uuids.push(uuid.to_ascii_lowercase()),
+                CardName::Place { node, number } => places.push(serde_json::json!([node, number])),
+            }
+        }
+        let uuids = self.list(&uuids);
+        let places = format!(
+            "(SELECT label.id, value ->> 1 FROM {} JOIN label ON text = value ->> 0)",
+            self.list(&places)
+        );
+        let card = |device| format!("coalesce({device}.card_uuid, {device}.uuid)");
+        let (card_of_part, card_of_named) = (card("part"), card("named"));
+        let by_uuid = format!(
+            "SELECT id FROM device AS part WHERE {card_of_part} IN (SELECT {card_of_named} FROM device AS named
+                WHERE lower(named.uuid) IN {uuids} OR lower(named.card_uuid) IN {uuids})"
+        );
+        let by_place = format!(
+            "SELECT node, part.id FROM inventory CROSS JOIN device AS named ON named.id = inventory.device
+                JOIN device AS part ON {card_of_part} = {card_of_named} WHERE (node, number) IN {places}"
+        );
+        format!(
+            "EXISTS (SELECT 1 FROM stay CROSS JOIN gpu_segment AS g ON g.stay = stay.id WHERE stay.run = run.id
+                AND (g.device IN ({by_uuid}) OR (stay.node, g.number) IN {places}
+                    OR (stay.node, g.device) IN ({by_place})) IS TRUE)"
         )
     }
 

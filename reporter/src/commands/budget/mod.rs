@@ -41,7 +41,7 @@ pub const LACKS_SUB_ACCOUNTS: &str = "the awards' use may be too low, since slur
 #[command(mut_arg("allusers", |flag| flag.help("Every user. An award always covers them all")))]
 #[command(mut_args = refuse(period::FLAGS, "each award has its own dates; for the use in a period, see `gpuacct report`"))]
 #[command(mut_args = refuse(
-    &["user", "partition", "qos", "clusters", "state", "nodelist", "jobs", "name"],
+    &["user", "partition", "qos", "clusters", "state", "nodelist", "jobs", "name", "program", "card"],
     "an award is for all of an account's jobs; for a part of them, see `gpuacct report`"
 ))]
 pub struct Options {

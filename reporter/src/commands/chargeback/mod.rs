@@ -41,7 +41,7 @@ use crate::output::{self, Field, Footer, Format, field};
 #[command(mut_arg("month", month_of_statement))]
 #[command(mut_args = refuse(&["starttime", "endtime"], "a statement is for whole months; give --month, --quarter or --year"))]
 #[command(mut_args = refuse(
-    &["state", "nodelist", "jobs", "name"],
+    &["state", "nodelist", "jobs", "name", "program", "card"],
     "a statement is chosen by who pays; `gpuacct jobs` has the cost of any other choice of jobs"
 ))]
 pub struct Options {

@@ -5,6 +5,7 @@
 //! them against the stored jobs, and asks Slurm only about the rest. An ordinary user's own names
 //! are held against the jobs that the user may see, and nothing else.
 
+mod cards;
 mod checker;
 mod site;
 mod typed;

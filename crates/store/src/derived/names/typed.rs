@@ -10,11 +10,13 @@ use gpuacct_units::period::Window;
 use rusqlite::params_from_iter;
 use time::Date;
 
+use super::cards;
 use super::checker::{Checker, Mistaken, Rule};
 use crate::derived::context::Context;
 use crate::error::Result;
 use crate::tables::condition::Bindings;
 use crate::tables::known_names;
+use crate::tables::steps::PROGRAM_OF_RUN;
 
 /// The most names that a search of the runs keeps, to suggest one from.
 const MAX_KEPT: usize = 10_000;
@@ -25,6 +27,14 @@ pub fn check(checker: &mut Checker, typed: &[TypedName], window: Window) -> Resu
     typed.iter().for_each(|it| by_kind.entry(it.kind).or_default().push(it));
     for (kind, typed) in by_kind {
         let (known, why) = match (kind, context.viewer) {
+            (Kind::Card, _) => {
+                cards::check(checker, &typed, window)?;
+                continue;
+            }
+            (Kind::Program, _) => {
+                let known = of_visible_runs(context, &typed, Known::default(), window)?;
+                (known, "is the main program of no job in this period")
+            }
             (Kind::JobName, _) => {
                 let known = of_visible_runs(context, &typed, Known::default(), window)?;
                 (known, "no job in this period has")
@@ -150,8 +160,9 @@ fn of_visible_runs(
         Kind::Cluster => vec![label("run.cluster")],
         Kind::Node => vec![label("ledger.node")],
         Kind::JobName => vec!["run.name".into()],
+        Kind::Program => vec![format!("({PROGRAM_OF_RUN})")],
         Kind::Project => ["run.account", "run.user", "run.wckey", "run.cluster"].map(label).into(),
-        Kind::Wckey | Kind::GpuType | Kind::Tres | Kind::Class => return Ok(known),
+        Kind::Wckey | Kind::GpuType | Kind::Tres | Kind::Class | Kind::Card => return Ok(known),
     };
     let mapping = if kind == Kind::Project { Some(site.mapping()?) } else { None };
     let mut bindings = Bindings::default();
