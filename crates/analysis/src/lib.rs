@@ -14,6 +14,7 @@ pub mod progress;
 pub mod reclaim;
 pub mod revise;
 pub mod run;
+pub mod steps;
 
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]

@@ -9,6 +9,7 @@ use gpuacct_units::usage::Usage;
 use crate::brief;
 use crate::findings::{self, Rules};
 use crate::run::{GpuDetail, NodeDetail, RunDetail, RunSummary};
+use crate::steps::main_program;
 
 /// Without suspended time.
 fn held_ms(OwnPart { whole, .. }: &OwnPart) -> u64 {
@@ -24,7 +25,9 @@ pub fn as_run(part: &OwnPart) -> RunDetail {
         usage: Usage::of_gpu(&whole.metrics, whole.share, held_ms(part)),
         whole,
     };
+    let program = main_program(&whole.steps.kept).map(|main| main.name.into());
     let node = NodeDetail {
+        steps: whole.steps,
         node: stay.node.clone(),
         status: whole.status,
         host: whole.host,
@@ -48,7 +51,8 @@ pub fn as_run(part: &OwnPart) -> RunDetail {
         // So that the other nodes are missed, and nothing is said of the job as a whole.
         job.gpus.clear();
     }
-    let summary = RunSummary { job, span: node.span, status: Status::Ended, usage, cost: None };
+    let summary =
+        RunSummary { job, span: node.span, status: Status::Ended, usage, cost: None, program };
     RunDetail {
         summary,
         nodes: vec![node],

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use gpuacct_record::{
     GpuSegment, HostUsage, IdleStretches, JobFacts, Metrics, NodeSize, Progress, Segment, Status,
+    Steps,
 };
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,9 @@ pub struct RunSummary {
     pub usage: Option<Usage>,
     /// None unless all of the usage has a rate.
     pub cost: Option<Cost>,
+    /// The program that it counts under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
 }
 
 impl RunSummary {
@@ -153,6 +157,9 @@ pub struct NodeDetail {
     pub span: Window,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_size: Option<NodeSize>,
+    /// As the node reported them, one stay after another. [`RunDetail::steps`] merges them.
+    #[serde(default, skip_serializing_if = "Steps::is_empty")]
+    pub steps: Steps,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -222,7 +229,14 @@ impl NodeDetail {
         for gpu in &mut gpus {
             relate_to_share(&mut gpu.whole);
         }
+        let mut steps = Steps::default();
+        let stays = segments.chunk_by(|a, b| a.stay.seen_ms == b.stay.seen_ms);
+        for latest in stays.filter_map(<[_]>::last) {
+            steps.kept.extend_from_slice(&latest.steps.kept);
+            steps.omitted = steps.omitted.saturating_add(latest.steps.omitted);
+        }
         Some(Self {
+            steps,
             node: last.stay.node.clone(),
             status: last.status,
             host: last.host,

@@ -104,6 +104,12 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
     Ok(())
 }
 
+impl Steps {
+    pub fn check(&self) -> Result<(), Implausible> {
+        check_steps(self)
+    }
+}
+
 fn check_steps(steps: &Steps) -> Result<(), Implausible> {
     require(steps.kept.len() <= Steps::MAX_KEPT, "number of steps")?;
     for Step { name, program, start_ms, end_ms, gpus, .. } in &steps.kept {

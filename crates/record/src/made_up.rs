@@ -1,6 +1,8 @@
 //! Builds segments for the tests and benchmarks of every crate. No program calls this.
 
-use crate::{Fraction, GpuSegment, Metrics, Segment, Status, Stay};
+use std::ops::Range;
+
+use crate::{Fraction, GpuSegment, Metrics, Segment, Status, Stay, Step, StepGpu, StepId, portion};
 
 impl Segment {
     /// The only segment of a stay that has ended, on the cluster `lab`. It has no GPUs yet.
@@ -30,6 +32,39 @@ impl Segment {
                 ..metrics.clone()
             };
         }
+        self
+    }
+
+    /// Adds a step that has all its GPUs during `span_ms`, at their mean power. It is named after its program.
+    pub fn with_step(
+        mut self,
+        id: StepId,
+        program: Option<&str>,
+        span_ms: Range<i64>,
+        busy_percent: u64,
+    ) -> Self {
+        let held_ms = span_ms.end.abs_diff(span_ms.start);
+        let part = |GpuSegment { number, metrics, .. }: &GpuSegment| StepGpu {
+            number: *number,
+            held_ms,
+            util_ms: Some(held_ms),
+            busy_ms: Some(held_ms * busy_percent / 100),
+            energy_mj: metrics
+                .energy_mj
+                .zip(metrics.energy_ms)
+                .map(|(mj, ms)| portion(mj, held_ms, ms)),
+            peak_memory_bytes: metrics.peak_memory_bytes,
+        };
+        self.steps.kept.push(Step {
+            id,
+            name: program.filter(|_| !id.is_by_program()).map(Into::into),
+            program: program.map(Into::into),
+            start_ms: span_ms.start,
+            end_ms: span_ms.end,
+            is_running: false,
+            is_estimate: false,
+            gpus: self.gpus.iter().map(part).collect(),
+        });
         self
     }
 

@@ -71,7 +71,9 @@ pub fn list(kind: Kind, clusters: Clusters, timeout: Duration) -> Result<Option<
         Kind::Node => lines(sinfo(&["--Node", "--format=%N"])?),
         Kind::GpuType => gpu_types(&sinfo(&["--format=%G"])?),
         Kind::Tres => setting("AccountingStorageTRES").split(',').chain(["cpu"]).collect(),
-        Kind::Class | Kind::Project | Kind::JobName | Kind::Program | Kind::Card => Known::default(),
+        Kind::Class | Kind::Project | Kind::JobName | Kind::Program | Kind::Card => {
+            Known::default()
+        }
     };
     Ok((!names.is_empty()).then(|| Listing { names, ..Listing::default() }))
 }

@@ -34,6 +34,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/017_coverage.sql"),
     include_str!("../../../sql/018_known_names.sql"),
     include_str!("../../../sql/019_card_states.sql"),
+    include_str!("../../../sql/020_steps.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

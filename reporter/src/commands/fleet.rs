@@ -8,8 +8,8 @@ use gpuacct_view::fleet::{self, Grouping};
 use crate::app::App;
 use crate::args::filters::{FilterArgs, everyone_by_default};
 use crate::args::output::{OutputArgs, TableSpec};
-use crate::args::refusal::refuse;
 use crate::args::period::{PeriodArgs, starts_by_default};
+use crate::args::refusal::refuse;
 use crate::output::privacy::Privacy;
 use crate::output::{Footer, field, scope};
 

@@ -22,6 +22,7 @@ fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
         status: Status::Ended,
         usage: Some(node.gpus[0].usage),
         cost: None,
+        program: None,
     };
     RunDetail {
         summary,

@@ -125,7 +125,7 @@ pub struct LastRuns {
     pub count: u32,
 }
 
-/// Asks for the runs that are not over, without their timelines.
+/// Asks for the runs that are not over, without their timelines and steps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Running {
     pub filter: Filter,

@@ -97,7 +97,9 @@ impl TypedName {
         ];
         let mut all = Vec::new();
         for (kind, flag, names) in lists {
-            let is_pattern = |name: &str| matches!(kind, Kind::JobName | Kind::Program) && name.contains(['*', '?']);
+            let is_pattern = |name: &str| {
+                matches!(kind, Kind::JobName | Kind::Program) && name.contains(['*', '?'])
+            };
             let names = names.iter().filter(|name| !is_pattern(name));
             all.extend(
                 names.map(|name| Self::new(Mention::new(kind, name, flag), NameUsage::Exact)),

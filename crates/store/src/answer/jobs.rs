@@ -8,7 +8,7 @@ use gpuacct_billing::credit::Refunded;
 use gpuacct_protocol::query::{
     Cursor, Faulty, Filter, Found, JobLookup, JobStanding, Page, Running, Standing,
 };
-use gpuacct_record::FactsSource;
+use gpuacct_record::{FactsSource, Steps};
 
 use super::array;
 use super::full_run::in_full;
@@ -97,9 +97,10 @@ pub fn running(
     let scope = Scope { among: Among::Open, ..Scope::default() };
     runs_in_full(context, filter, scope, size, |run, pricer| {
         let mut full = in_full(context, pricer, run)?;
-        // Timelines would be most of the reply.
-        for gpu in full.nodes.iter_mut().flat_map(|node| &mut node.gpus) {
-            gpu.whole.timeline = None;
+        // Timelines and steps would be most of the reply.
+        for node in &mut full.nodes {
+            node.steps = Steps::default();
+            node.gpus.iter_mut().for_each(|gpu| gpu.whole.timeline = None);
         }
         Ok((!full.summary.status.is_over()).then_some(full))
     })

@@ -12,7 +12,7 @@ use crate::derived::pricer::Pricer;
 use crate::derived::scan::ScannedRun;
 use crate::error::Result;
 use crate::tables::condition::Bindings;
-use crate::tables::runs;
+use crate::tables::{runs, steps};
 
 /// How many runs a page looks at.
 const PAGE_RUNS: usize = 5_000;
@@ -55,6 +55,7 @@ fn listed(
     }
     let cost = pricer.run_cost(run, filter.window)?;
     let mut summary = runs::by_id(db, run.at.run)?.into_summary(run.usage_in(filter.window), cost);
+    summary.program = steps::program_of(db, run.at.run)?;
     fill_held_gpus(db, run, &mut summary)?;
     Ok(Some(ListedRun { run: summary, findings, figures }))
 }

@@ -72,6 +72,7 @@ mod tests {
             status: Status::Lost,
             usage: Some(Usage::default()),
             cost: None,
+            program: None,
         };
         assert!(ReplySize::up_to(MIN_RUN_BYTES).add(&run).is_err());
         assert!(ReplySize::up_to(MIN_GROUP_BYTES).add(&Group::default()).is_err());

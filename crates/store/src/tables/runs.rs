@@ -210,8 +210,16 @@ impl RunRow {
         self.job.job_id
     }
 
+    /// The summary lacks its program.
     pub fn into_summary(self, usage: Option<Usage>, cost: Option<Cost>) -> RunSummary {
-        RunSummary { job: self.job, span: self.span, status: self.status, usage, cost }
+        RunSummary {
+            job: self.job,
+            span: self.span,
+            status: self.status,
+            usage,
+            cost,
+            program: None,
+        }
     }
 
     /// Inserts or updates the row, and returns its id.

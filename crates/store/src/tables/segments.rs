@@ -13,6 +13,7 @@ use rusqlite::{Result, Row, ToSql, named_params, params, params_from_iter};
 use super::columns::{Code, Columns, columns, insert_sql};
 use super::labels::LabelId;
 use super::stays::{self, SavedStay, StayRow};
+use super::steps;
 use crate::db::Db;
 use crate::rollup_kind::Basis;
 
@@ -76,8 +77,9 @@ pub fn save(db: &Db, segment: &Segment) -> Result<Option<i64>> {
     Ok(Some(stay))
 }
 
-/// Stores what is kept only from the latest record of a stay: timelines, gauges and progress.
+/// Stores what is kept only from the latest record of a stay: steps, timelines, gauges and progress.
 fn save_latest(db: &Db, stay: i64, segment: &Segment) -> Result<()> {
+    steps::save(db, stay, segment)?;
     db.run("DELETE FROM timeline WHERE stay = ?", [stay])?;
     db.run("DELETE FROM gauge WHERE stay = ?", [stay])?;
     db.run("DELETE FROM progress WHERE stay = ?", [stay])?;
@@ -202,7 +204,8 @@ fn read_gpu(db: &Db, row: &Row) -> Result<PlacedGpu> {
     Ok(PlacedGpu { position: row.position, gpu })
 }
 
-/// A stay's segments in order, with their Xids but without timelines, gauges or progress.
+/// A stay's segments in order, with their Xids but without timelines, gauges or progress. The last
+/// has the steps.
 pub fn of_stay(db: &Db, stay: &StayRow) -> Result<Vec<Segment>> {
     static GPUS: LazyLock<String> = LazyLock::new(|| {
         let names = [GpuColumns::NAMES, Metrics::NAMES].concat().join(", ");
@@ -242,6 +245,9 @@ pub fn of_stay(db: &Db, stay: &StayRow) -> Result<Vec<Segment>> {
         }
         Ok(())
     })?;
+    if let Some(last) = segments.last_mut() {
+        last.steps = steps::of_stay(db, stay)?;
+    }
     Ok(segments)
 }
 

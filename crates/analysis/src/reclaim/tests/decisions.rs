@@ -53,7 +53,14 @@ impl Job {
             ..JobFacts::default()
         };
         let span = Window { start_ms: 0, end_ms };
-        let summary = RunSummary { job, span, status: Status::Running, usage: None, cost: None };
+        let summary = RunSummary {
+            job,
+            span,
+            status: Status::Running,
+            usage: None,
+            cost: None,
+            program: None,
+        };
         RunDetail {
             summary,
             nodes: vec![node(0), node(1)],

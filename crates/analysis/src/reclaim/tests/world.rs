@@ -109,6 +109,7 @@ impl Run {
                 progress: vec![],
                 span: Window { start_ms, end_ms },
                 node_size: None,
+                steps: Default::default(),
             })
         };
         let nodes = Vec::from_iter(self.nodes.iter().enumerate().filter_map(node));
@@ -121,7 +122,14 @@ impl Run {
             ..JobFacts::default()
         };
         let span = nodes.first()?.span;
-        let summary = RunSummary { job, span, status: Status::Running, usage: None, cost: None };
+        let summary = RunSummary {
+            job,
+            span,
+            status: Status::Running,
+            usage: None,
+            cost: None,
+            program: None,
+        };
         let reclaims = self.events.clone();
         Some(RunDetail {
             summary,

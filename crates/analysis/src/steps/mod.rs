@@ -1,0 +1,214 @@
+//! A run's steps, merged across its nodes, and the remainder that they leave of its usage.
+//!
+//! Nodes report each step's part of each GPU. `split` fits those parts into the GPU's usage as the
+//! ledger has it, so the steps and the remainder add up to the run exactly.
+
+mod split;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use gpuacct_record::{Step, StepId, Steps};
+use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
+
+use self::split::Part;
+use crate::run::RunDetail;
+
+/// The most steps that a run lists. Each node keeps its own largest, so a large job can have far more.
+pub const MAX_LISTED: usize = 2 * Steps::MAX_KEPT;
+
+/// What a run's usage is broken down into.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RunSteps {
+    /// In the order in which they started. It is empty if no node reported any.
+    pub steps: Vec<RunStep>,
+    /// At least so many smaller steps are in the remainder.
+    pub omitted: u32,
+    /// A node is silent or has omitted steps, so a step may lack its part on that node.
+    pub may_lack_nodes: bool,
+    /// Smaller steps, time in no step, and what could not be attributed. It has no peak memory.
+    pub remainder: Usage,
+}
+
+/// A numbered step on all its nodes, or one program of a script or a shell.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunStep {
+    pub id: StepId,
+    pub name: Option<String>,
+    /// In a script, none stands for the time between its programs.
+    pub program: Option<String>,
+    /// From when it first had a GPU to when it last did, by the nodes' clocks.
+    pub span: Window,
+    /// For how long it ran. In a script, that leaves out the time between a program's runs.
+    pub elapsed_ms: u64,
+    pub is_running: bool,
+    /// It had a card together with another step, or its figures were scaled to fit the run's.
+    pub is_estimate: bool,
+    pub usage: Usage,
+    /// By node and number.
+    pub gpus: Vec<StepUse>,
+}
+
+/// A step's use of one GPU.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepUse {
+    pub node: String,
+    pub number: u32,
+    pub usage: Usage,
+}
+
+/// What tells steps apart. The nodes of a numbered step can run different programs.
+type Key<'a> = (StepId, Option<&'a str>);
+
+fn key(step: &Step) -> Key<'_> {
+    (step.id, step.program.as_deref().filter(|_| step.id.is_by_program()))
+}
+
+impl RunDetail {
+    /// Its largest steps, at most [`MAX_LISTED`].
+    pub fn steps(&self) -> RunSteps {
+        let mut all = self.all_steps();
+        if all.steps.len() > MAX_LISTED {
+            all.steps.sort_by_key(|step| Reverse(step.usage.allocated_ms));
+            let surplus = all.steps.split_off(MAX_LISTED).len();
+            all.omitted = all.omitted.max(u32::try_from(surplus).unwrap_or(u32::MAX));
+            all.steps.sort_by(RunStep::in_order);
+            all.remainder = self.remainder(&all.steps);
+        }
+        all
+    }
+
+    /// The step with this id, even if it is too small for [`Self::steps`]. A script or a shell has
+    /// an entry for each program.
+    pub fn step(&self, id: StepId) -> Vec<RunStep> {
+        self.all_steps().steps.into_iter().filter(|step| step.id == id).collect()
+    }
+
+    fn all_steps(&self) -> RunSteps {
+        let mut by_key = BTreeMap::<Key, Gathered>::new();
+        for node in &self.nodes {
+            for step in &node.steps.kept {
+                by_key.entry(key(step)).or_default().reports.push(step);
+            }
+            for gpu in &node.gpus {
+                for (step, part) in split::among(gpu, &node.steps.kept) {
+                    by_key.entry(key(step)).or_default().add(&node.node, gpu.whole.number, part);
+                }
+            }
+        }
+        let mut steps = Vec::from_iter(by_key.into_values().filter_map(Gathered::into_step));
+        steps.sort_by(RunStep::in_order);
+        let omitted = self.nodes.iter().map(|node| node.steps.omitted).max().unwrap_or(0);
+        let may_lack_nodes = !self.is_complete() || omitted > 0 && self.nodes.len() > 1;
+        RunSteps { remainder: self.remainder(&steps), steps, omitted, may_lack_nodes }
+    }
+
+    fn remainder(&self, steps: &[RunStep]) -> Usage {
+        let used = steps.iter().map(|step| step.usage).sum();
+        split::remainder(self.summary.usage.unwrap_or_default(), used)
+    }
+}
+
+impl RunStep {
+    /// Such as `step 0, preprocess` or `train.py in the batch script`. It holds users' text.
+    pub fn title(&self) -> String {
+        let place = match self.id {
+            StepId::Batch => "the batch script",
+            StepId::Interactive => "the interactive shell",
+            StepId::Extern => "the extern step",
+            StepId::Number(number) => {
+                let name = self.name.as_ref().or(self.program.as_ref());
+                return name.map_or(format!("step {number}"), |it| format!("step {number}, {it}"));
+            }
+        };
+        self.program.as_ref().map_or(place.into(), |program| format!("{program} in {place}"))
+    }
+
+    /// All the programs of a script as one step, without its GPUs. None if there are no `parts`.
+    pub fn together(parts: &[Self]) -> Option<Self> {
+        let [first, rest @ ..] = parts else { return None };
+        Some(Self {
+            id: first.id,
+            name: first.name.clone(),
+            program: first.program.clone().filter(|_| rest.is_empty()),
+            span: rest.iter().fold(first.span, |span, part| span.hull(part.span)),
+            elapsed_ms: parts.iter().map(|part| part.elapsed_ms).sum(),
+            is_running: parts.iter().any(|part| part.is_running),
+            is_estimate: parts.iter().any(|part| part.is_estimate),
+            usage: parts.iter().map(|part| part.usage).sum(),
+            gpus: vec![],
+        })
+        .map(|all| Self { elapsed_ms: all.elapsed_ms.min(all.span.length_ms()), ..all })
+    }
+
+    fn in_order(a: &Self, b: &Self) -> std::cmp::Ordering {
+        (a.span.start_ms, a.id, &a.program).cmp(&(b.span.start_ms, b.id, &b.program))
+    }
+}
+
+/// What the nodes have said of one step.
+#[derive(Default)]
+struct Gathered<'a> {
+    reports: Vec<&'a Step>,
+    /// A node that lost the job and found it again has two parts of a GPU.
+    parts: BTreeMap<(&'a str, u32), Part>,
+}
+
+impl<'a> Gathered<'a> {
+    fn add(&mut self, node: &'a str, number: u32, part: Part) {
+        let known = self.parts.entry((node, number)).or_default();
+        known.usage += part.usage;
+        known.held_ms += part.held_ms;
+        known.is_scaled |= part.is_scaled;
+    }
+
+    fn into_step(self) -> Option<RunStep> {
+        let Self { reports, parts } = self;
+        let spans = reports.iter().map(|it| Window { start_ms: it.start_ms, end_ms: it.end_ms });
+        let span = spans.reduce(Window::hull)?;
+        let id = reports.first()?.id;
+        let overlaps = reports.iter().any(|step| step.is_estimate);
+        let held_ms = parts.values().map(|part| part.held_ms).max().unwrap_or(0);
+        let into_use = |(&(node, number), part): (&(&str, u32), &Part)| StepUse {
+            node: node.into(),
+            number,
+            usage: part.usage,
+        };
+        Some(RunStep {
+            id,
+            name: reports.iter().find_map(|step| step.name.clone()),
+            program: main_program(reports.iter().copied()).map(|main| main.name.into()),
+            span,
+            // Steps that overlap split the time for which they hold a GPU.
+            elapsed_ms: if overlaps && !id.is_by_program() { span.length_ms() } else { held_ms },
+            is_running: reports.iter().any(|step| step.is_running),
+            is_estimate: overlaps || parts.values().any(|part| part.is_scaled),
+            usage: parts.values().map(|part| part.usage).sum(),
+            gpus: parts.iter().map(into_use).collect(),
+        })
+    }
+}
+
+/// The program that held GPUs the longest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MainProgram<'a> {
+    pub name: &'a str,
+    /// Summed over the GPUs.
+    pub held_ms: u64,
+}
+
+/// None if no step has a program. Of equals, the first in the alphabet is taken.
+pub fn main_program<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Option<MainProgram<'a>> {
+    let mut held_ms = BTreeMap::<&str, u64>::new();
+    for step in steps {
+        if let Some(program) = &step.program {
+            *held_ms.entry(program).or_default() +=
+                step.gpus.iter().map(|gpu| gpu.held_ms).sum::<u64>();
+        }
+    }
+    let longest = held_ms.into_iter().min_by_key(|&(_, held_ms)| Reverse(held_ms));
+    longest.map(|(name, held_ms)| MainProgram { name, held_ms })
+}
