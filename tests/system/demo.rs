@@ -22,6 +22,13 @@ fn the_simulated_month_is_consistent_and_has_something_for_each_report() {
     for cause in causes.split(' ') {
         assert_says(&waste, &format!("\n{cause}: "));
     }
+    let programs = gpuacct(&format!("underused -a {march} --by program")).ok();
+    for program in ["train.py", "vllm", "dorado"] {
+        assert_says(&programs, &format!("\n{program} "));
+    }
+    let late = gpuacct(&format!("underused -a {march} --cause idle-start --json")).json();
+    let job = gpuacct(&format!("job {} --json", late["rows"][0]["job_id"])).json();
+    assert_eq!(job["rows"][0]["steps"][0]["name"], "preprocess");
     let fleet = gpuacct(&format!("fleet {march} --json")).json();
     assert_near(&fleet["total"]["allocated_percent"], 70.0, 10.0);
     assert!(number(&fleet["total"]["most_allocated_percent"]) <= 100.0);

@@ -98,8 +98,6 @@ fn findings_that_need_slurm_come_with_their_sbatch_lines() {
         &format!("#!/bin/sh\n#SBATCH --cpus-per-task=1\n{}\n", lines.join("\n")),
     );
     cluster.sh("bob", "sbatch --test-only next.sh");
-    let step = cluster.gpuacct(&format!("job {small}.99"));
-    assert_says(&step.stderr, "this is the whole job");
     assert_eq!(finding(&run, "time-limit")["sbatch"], "#SBATCH --time=00:01:00");
     for job in [large, failed, exempt] {
         assert_eq!(cluster.ended(&job)["findings"], json!([]), "job {job}");

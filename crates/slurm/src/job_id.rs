@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use gpuacct_record::Member;
+use gpuacct_record::{JobFacts, Member};
 use serde::{Deserialize, Serialize};
 
 use crate::hostlist;
@@ -19,6 +19,17 @@ pub enum JobId {
 impl JobId {
     pub fn new(job_id: u32, array: Option<Member>, het: Option<Member>) -> Self {
         array.map(Self::ArrayTask).or(het.map(Self::HetComponent)).unwrap_or(Self::Plain(job_id))
+    }
+
+    /// Whether it is the id of this job, or of the array or heterogeneous job that it is part of.
+    pub fn names(self, job: &JobFacts) -> bool {
+        match self {
+            Self::Plain(id) => {
+                job.job_id == id || job.array.or(job.het).is_some_and(|it| it.leader_id == id)
+            }
+            Self::ArrayTask(task) => job.array == Some(task),
+            Self::HetComponent(component) => job.het == Some(component),
+        }
     }
 
     /// `123`, `123_4` or `123+1`, and nothing else.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use gpuacct_record::StepId;
 use gpuacct_slurm::command::Command;
 use gpuacct_slurm::hostlist;
 use gpuacct_slurm::job_id::JobId;
@@ -10,12 +11,34 @@ use gpuacct_slurm::job_id::JobId;
 #[derive(Clone)]
 pub struct IdList {
     ids: Vec<JobId>,
-    /// It has an id such as `123.1`, which stands for the whole job.
-    pub names_a_step: bool,
+    /// For each of `ids`, what followed its dot, as in `123.1`.
+    steps: Vec<Option<String>>,
+}
+
+impl IdList {
+    /// Each id, with the step of it that was named.
+    pub fn with_steps(&self) -> Result<Vec<(JobId, Option<StepId>)>, String> {
+        let step_id = |(&id, step): (&JobId, &Option<String>)| {
+            // A part of a heterogeneous step is written as in `1+0`.
+            let parsed = step.as_deref().map(|it| it.split('+').next().unwrap_or(it).parse());
+            let refusal = |why| format!("{id}.{}: {why}", step.as_deref().unwrap_or_default());
+            Ok((id, parsed.transpose().map_err(refusal)?))
+        };
+        self.ids.iter().zip(&self.steps).map(step_id).collect()
+    }
+}
+
+/// What follows the dot of a step's id. None for any other word, such as the name of an output file.
+fn step_of(item: &str) -> Option<String> {
+    let (job, step) = item.trim().split_once('.')?;
+    let is_job = JobId::exact(job).is_some() || sluid(job).is_some();
+    let is_file = ["out", "err", "log"].iter().any(|end| step.rsplit('.').next() == Some(end));
+    (is_job && !is_file).then(|| step.into())
 }
 
 pub fn parse(text: &str) -> Result<IdList, String> {
     let mut ids = Vec::new();
+    let mut steps = Vec::new();
     for item in hostlist::split_outside(text, '[', ']') {
         if item.contains("_[") && item.ends_with(']') {
             let advice = "write tasks like 6_[1-3,7], and at most 100,000 of them";
@@ -23,17 +46,13 @@ pub fn parse(text: &str) -> Result<IdList, String> {
         } else {
             ids.push(parse_job_id(item)?);
         }
+        steps.resize(ids.len(), step_of(item));
     }
     if ids.is_empty() {
         ids.push(text.parse()?);
+        steps.push(None);
     }
-    let is_step = |item: &str| {
-        item.split_once('.').is_some_and(|(job, step)| {
-            (JobId::exact(job).is_some() || sluid(job).is_some())
-                && !["out", "err", "log"].contains(&step)
-        })
-    };
-    Ok(IdList { ids, names_a_step: text.split(',').any(is_step) })
+    Ok(IdList { ids, steps })
 }
 
 /// Each id once, in the order typed.

@@ -72,6 +72,10 @@ impl Activity {
         Self { card, flaw: job.flaw, has_peers: job.cards.len() > 1, phases }
     }
 
+    pub fn working(&self) -> Window {
+        self.phases[1].0
+    }
+
     fn level_at(&self, time_ms: i64) -> Level {
         let phase = self.phases.iter().find(|(span, _)| time_ms < span.end_ms);
         phase.map_or_else(Level::default, |(_, level)| *level)

@@ -8,6 +8,7 @@ mod activity;
 mod jobs;
 mod records;
 mod site;
+mod steps;
 
 use std::error::Error;
 use std::fs;

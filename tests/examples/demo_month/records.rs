@@ -146,6 +146,7 @@ fn segments(
                 peak_memory_bytes: Some(host_bytes),
             },
             gpus: cards.iter().map(|&card| gpu_segment(job, card, day, span, &mut rng)).collect(),
+            steps: super::steps::so_far(job, cards, end_ms),
             ..Segment::default()
         });
         start_ms = end_ms;

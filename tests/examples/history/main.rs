@@ -5,6 +5,7 @@
 
 mod jobs;
 mod measured;
+mod steps;
 
 use std::error::Error;
 use std::io::{BufWriter, Write};

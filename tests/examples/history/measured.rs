@@ -174,6 +174,7 @@ pub fn records(job: &Job, zone: &Zone, with_timelines: bool, into: &mut Vec<Reco
             node_list: node_list.clone(),
         };
         let (mut start_ms, mut index) = (first_ms, 0);
+        let mut segments = Vec::new();
         while start_ms < last_ms {
             let end_ms = zone.next_midnight_ms(start_ms).min(last_ms);
             let gpu = |(position, &card): (usize, &u32)| {
@@ -201,7 +202,7 @@ pub fn records(job: &Job, zone: &Zone, with_timelines: bool, into: &mut Vec<Reco
                     ..GpuSegment::unmeasured(card, gpu_type.clone(), Fraction::ONE)
                 }
             };
-            into.push(Record::Segment(Segment {
+            segments.push(Segment {
                 gpus: cards.iter().enumerate().map(gpu).collect(),
                 stay: stay.clone(),
                 index,
@@ -215,9 +216,11 @@ pub fn records(job: &Job, zone: &Zone, with_timelines: bool, into: &mut Vec<Reco
                     peak_memory_bytes: Some(rng.u64(1 << 30..1 << 35)),
                 },
                 ..Segment::default()
-            }));
+            });
+            segments[index as usize].steps = crate::steps::so_far(job, &segments, work_ms);
             (start_ms, index) = (end_ms, index + 1);
         }
+        into.extend(segments.into_iter().map(Record::Segment));
     }
     into.push(Record::Job(facts));
 }

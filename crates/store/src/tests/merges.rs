@@ -70,6 +70,8 @@ fn reports(books: &mut Books) -> Vec<String> {
         );
         lines.extend(rows(&books.store, &sql, 1));
     }
+    let steps = "SELECT id, hex(steps), program, program_ms, job_id, seen_ms FROM stay";
+    lines.extend(rows(&books.store, steps, 1));
     lines.extend(books.ask(Nodes {}).unwrap().iter().map(|node| format!("{node:?}")));
     let filter = Filter::default;
     let runs = books.ask(JobList::new(filter(), Depth::Figures)).unwrap().runs;
@@ -99,6 +101,9 @@ fn add_details(record: &mut Record) {
     let points = vec![Point { busy_percent: percent, ..Point::default() }; 3];
     segment.gpus[0].timeline = Some(Timeline { step_s: 5, points });
     segment.gpus[0].gauges = Some(Gauges { busy_percent: percent, ..Gauges::default() });
+    let program = ["gmx", "train.py", "vllm"][segment.revision as usize % 3];
+    let so_far = segment.stay.seen_ms.min(at_ms)..at_ms;
+    *segment = segment.clone().with_step(StepId::Batch, Some(program), so_far, 50);
 }
 
 #[test]

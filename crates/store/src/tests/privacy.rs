@@ -59,6 +59,10 @@ fn run(rng: &mut Rng, cluster: &str, job_id: u32, owner: Owner, types: &[&str]) 
             }
             _ => {}
         }
+        if let Record::Segment(segment) = record {
+            let (program, span_ms) = (format!("{}.py", owner.2), segment.start_ms..segment.end_ms);
+            *segment = segment.clone().with_step(StepId::Batch, Some(&program), span_ms, 10);
+        }
     }
     records
 }
@@ -126,7 +130,7 @@ fn filter(rng: &mut Rng, site: &Site) -> Filter {
     ];
     let mut filter = Filter { window: rng.choice(windows).unwrap(), ..Filter::default() };
     let list = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
-    match rng.u8(..14) {
+    match rng.u8(..16) {
         0 => filter.users = list(&["al", "cy", "2"]),
         1 => filter.accounts = list(&["X", "lab", "secret"]),
         2 => filter.owner = Some(Person { uid: 4, name: Some("cy".into()) }),
@@ -136,6 +140,10 @@ fn filter(rng: &mut Rng, site: &Site) -> Filter {
         6 => filter.nodes = list(&["n2"]),
         7 => filter.job_ids = vec![job_id(rng)],
         8 => filter.projects = list(&["X", "lab", "secret"]),
+        9 => filter.programs = list(&["x.py", "secret.py", "secrets.py"]),
+        10 => {
+            filter.cards = ["n1:0", "n2:0", "GPU-n2", "n9:0"].map(|it| it.parse().unwrap()).into()
+        }
         _ => {}
     }
     filter
@@ -152,7 +160,10 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
     use Dimension::*;
     let ids = Vec::from([(); 4].map(|()| job_id(rng)));
     let after = Cursor { start_ms: (START_S + rng.i64(0..40 * DAY_S)) * 1000, run: 1 };
-    let keys = [User, Account, Project, Cluster, Partition, Node, GpuType, State, Week, Month];
+    let keys = [
+        User, Account, Project, Cluster, Partition, Node, GpuType, State, Week, Month, Program,
+        JobName,
+    ];
     let count = rng.usize(..3);
     let by = rng.choose_multiple(keys, count);
     let rank = rng.choice([Rank::Time, Rank::Money]).unwrap();

@@ -6,8 +6,9 @@ use gpuacct_protocol::query::RunFigures;
 use gpuacct_record::{Device, GpuSegment, IdleStretches, Metrics, Part, Point, Timeline};
 use serde_json::{Value, json};
 
-use super::notes;
+use super::{notes, steps};
 use crate::cell::{Cell, Unit};
+use crate::coverage::Basis;
 use crate::field::Field;
 use crate::pricing::Pricing;
 use crate::{common_fields, credits, field, findings, reclaims};
@@ -55,6 +56,12 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
             throttled_percent(run, Metrics::throttled_thermal_ms)
         })
         .not_in_csv(),
+        F::new("busy_gpu_seconds", "Busy time", |run| {
+            Cell::seconds(run.summary.usage.map(|usage| usage.busy_ms))
+        })
+        .covering(|run| Some(Basis::Activity.gap_in(run.summary.usage.as_ref()?)))
+        .not_in_csv(),
+        steps::field(|run: &RunDetail| steps::rows(&run.steps())),
         F::nested("gpus", move |run| {
             run.gpus().map(|gpu| field::object(&gpu_fields, gpu)).collect()
         })

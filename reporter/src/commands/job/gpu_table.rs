@@ -12,7 +12,7 @@ use super::canvas::WIDTH;
 use crate::output::table::TextTable;
 use crate::output::{Cell, Field};
 
-const MAX_LISTED_GPUS: usize = 32;
+pub const MAX_LISTED_GPUS: usize = 32;
 const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const ASCII: [char; 8] = ['_', '.', ':', '-', '=', '+', '*', '#'];
 

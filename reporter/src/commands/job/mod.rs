@@ -3,20 +3,24 @@
 //! `implied` finds the job if none is named, and `wait` waits for its final figures. `named` fetches
 //! the runs that each id names. `show` hands them to `terminal`, to `page` or to the writer of rows.
 //! For an id that names nothing, `missing` says why, with the help of `ask_slurm`.
+//! `chosen_steps` knows of which runs only some steps were asked for.
 
 pub mod ask_slurm;
 mod canvas;
+mod chosen_steps;
 mod gpu_table;
 mod implied;
 pub mod missing;
 pub mod named;
 pub mod page;
 pub mod show;
+mod step_table;
 mod tensorboard;
 pub mod terminal;
 pub mod wait;
 
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -24,6 +28,7 @@ use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::duration::HumanDuration;
 use gpuacct_units::text;
 
+use self::chosen_steps::ChosenSteps;
 use self::named::Named;
 use self::show::ShowArgs;
 use self::tensorboard::BoardArgs;
@@ -35,7 +40,7 @@ use crate::{names, output};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Such as 123, 123_4, 123_[1-3], 123+1, 123.batch, slurm-123.out or a SLUID [default: the job that this runs in, else your latest]
+    /// Such as 123, 123_4, 123_[1-3], 123+1, slurm-123.out or a SLUID; or a step, such as 123.0 or 123.batch [default: the job that this runs in, else your latest]
     #[arg(value_name = "ID", value_parser = job_ids::parse)]
     ids: Vec<IdList>,
     /// First wait until the job has ended and its final figures are stored, for at most this long [default: 30s]
@@ -53,9 +58,7 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     let board = options.board.board();
     let logged = board.clone().map(tensorboard::lookup);
     let mut ids = job_ids::distinct(&options.ids);
-    if options.ids.iter().any(|list| list.names_a_step) {
-        note("steps are not measured apart, so this is the whole job");
-    }
+    let steps = Rc::new(ChosenSteps::new(&options.ids)?);
     let mut clusters = options.clusters.names(app)?;
     if ids.is_empty() {
         let implied = implied::find(clusters, &app.backend)?;
@@ -81,7 +84,7 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
         ids.iter().zip(&named).filter_map(|(id, named)| named.is_none().then_some(*id)).collect();
     if missing.len() < ids.len() {
         let found = named.into_iter().flatten().collect();
-        options.show.show_with(found, logged.as_ref(), app, &mut output::stdout())?;
+        options.show.show_with(found, logged.as_ref(), &steps, app, &mut output::stdout())?;
     }
     if let Some(board) = &board {
         tensorboard::note_messages(board);
@@ -93,10 +96,11 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
             text::some_of(&unfinished)
         ));
     }
+    let has_steps = steps.explain_missing();
     let lack_only_gpus = missing::explain(&missing, &clusters, app)?;
     renewed.iter().for_each(names::note_mistakes_behind_answers);
     // A folder of output files may well hold some of jobs without GPUs.
-    let is_success = lack_only_gpus && missing.len() < ids.len() && !lacks_throughput;
+    let is_success = lack_only_gpus && missing.len() < ids.len() && has_steps && !lacks_throughput;
     Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

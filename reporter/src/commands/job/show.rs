@@ -2,20 +2,23 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_pages::Links;
 use gpuacct_protocol::query::Group;
 use gpuacct_units::text;
-use gpuacct_view::job::{array, fields, timeline};
+use gpuacct_view::job::{array, fields, steps, timeline};
 use gpuacct_view::throughput::{self, Lookup};
 
+use super::chosen_steps::ChosenSteps;
 use super::named::{Named, distinct_runs};
 use super::page;
 use super::terminal::TerminalView;
 use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
+use crate::messages::note;
 use crate::output::{self, Field, Footer, Format, common_fields, field};
 
 // The flags that choose how runs are shown.
@@ -51,28 +54,36 @@ impl ShowArgs {
 
     /// Shows what each id names. The terminal view goes to `terminal`, and other formats go to stdout.
     pub fn show(&self, found: Vec<Named>, app: &App, terminal: &mut dyn Write) -> Result<()> {
-        self.show_with(found, None, app, terminal)
+        self.show_with(found, None, &Rc::default(), app, terminal)
     }
 
-    /// The same, with each run's throughput if it is `logged`.
+    /// The same, with each run's throughput if it is `logged`, and narrowed to the `chosen` steps.
     pub(super) fn show_with(
         &self,
         found: Vec<Named>,
         logged: Option<&Lookup>,
+        chosen: &Rc<ChosenSteps>,
         app: &App,
         terminal: &mut dyn Write,
     ) -> Result<()> {
+        let wants_rows = self.output.asked_format().is_some() || self.output.names_fields();
+        if !chosen.is_empty() && (self.html.is_some() || self.timeline) {
+            note("this is the whole job, with all its steps");
+        } else if !chosen.is_empty() && wants_rows {
+            note("a row is the whole job; the step's own figures are under `steps` in --json");
+        }
         if let Some(path) = &self.html {
             return output::save(&page::render(found, logged, Links::default(), app)?, path);
         }
         if self.timeline {
             return self.write_timelines(found, app);
         }
-        if self.output.asked_format().is_some() || self.output.names_fields() {
-            return self.write_rows(found, &Columns::new(logged, app), app);
+        if wants_rows {
+            return self.write_rows(found, &Columns::new(logged, app).narrowed(chosen), app);
         }
         let mut view = TerminalView::new(terminal, &app.clock.zone, &app.pricing, self.verbose)
-            .with_throughput(logged);
+            .with_throughput(logged)
+            .with_steps(chosen);
         for named in found {
             view.job(named)?;
         }
@@ -146,6 +157,19 @@ impl Columns {
             columns.in_table.extend(throughput::IN_TABLE);
         }
         columns
+    }
+
+    /// Leaves only the chosen steps in the field `steps`.
+    fn narrowed(mut self, chosen: &Rc<ChosenSteps>) -> Self {
+        let chosen = Rc::clone(chosen);
+        let narrow = steps::field(move |run: &RunDetail| match chosen.of(run) {
+            Some(ids) => ids.into_iter().flat_map(|id| run.step(id)).map(steps::Row::of).collect(),
+            None => steps::rows(&run.steps()),
+        });
+        if let Some(field) = self.fields.iter_mut().find(|field| field.name == narrow.name) {
+            *field = narrow;
+        }
+        self
     }
 
     fn spec<'a>(&'a self, app: &'a App) -> TableSpec<'a, RunDetail> {

@@ -6,21 +6,24 @@ use anstyle::{AnsiColor, Style};
 use gpuacct_analysis::findings::efficiency_caveat;
 use gpuacct_analysis::findings::{Finding, Severity};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
+use gpuacct_analysis::steps::RunStep;
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{ArraySummary, Group};
-use gpuacct_record::JobFacts;
+use gpuacct_record::{JobFacts, StepId};
 use gpuacct_units::clock;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::{Usage, percent};
 use gpuacct_view::job::array::{self, SpreadRow};
-use gpuacct_view::job::notes;
 use gpuacct_view::job::wording::{self, status, title};
+use gpuacct_view::job::{notes, steps};
 use gpuacct_view::throughput::Lookup;
 
 use super::canvas::{Canvas, WIDTH};
+use super::chosen_steps::ChosenSteps;
 use super::gpu_table::GpuTable;
 use super::named::Named;
+use super::step_table;
 use crate::output::pricing::Pricing;
 use crate::output::table::{BOLD, TextTable, score_style};
 use crate::output::{self, Unit, findings};
@@ -33,6 +36,7 @@ pub struct TerminalView<'a> {
     pricing: &'a Pricing,
     verbose: bool,
     logged: Option<&'a Lookup>,
+    chosen: Option<&'a ChosenSteps>,
 }
 
 impl<'a> TerminalView<'a> {
@@ -49,6 +53,7 @@ impl<'a> TerminalView<'a> {
             pricing,
             verbose,
             logged: None,
+            chosen: None,
         }
     }
 
@@ -57,18 +62,29 @@ impl<'a> TerminalView<'a> {
         Self { logged, ..self }
     }
 
+    /// Shows only the chosen steps of the runs that have some.
+    pub(super) fn with_steps(self, chosen: &'a ChosenSteps) -> Self {
+        Self { chosen: Some(chosen), ..self }
+    }
+
     /// Writes all the runs that one id names, and their total if they belong together.
     pub fn job(&mut self, Named { array, runs }: Named) -> anyhow::Result<()> {
         let mut total = Group::default();
         let mut previous: Option<JobFacts> = None;
         let mut is_one_job = true;
         let runs = runs.take_while(|_| !output::reader_has_left());
+        let array =
+            array.filter(|it| !self.chosen.is_some_and(|chosen| chosen.narrows(&it.first.job)));
         if let Some(array) = array.as_ref().filter(|_| !self.verbose) {
             self.array(array)?;
             return self.throughput_of_tasks(runs);
         }
         for run in runs {
             let run = run?;
+            if let Some(ids) = self.chosen.and_then(|chosen| chosen.of(&run)) {
+                ids.into_iter().try_for_each(|id| self.step(&run, id))?;
+                continue;
+            }
             self.run(&run)?;
             let RunSummary { job, usage, cost, .. } = run.summary;
             total.add(usage.unwrap_or_default(), cost);
@@ -155,6 +171,13 @@ impl<'a> TerminalView<'a> {
         self.host(run)?;
         self.energy_and_coverage(usage, summary.cost)?;
         self.gpu_table.write(run, self.canvas.out)?;
+        let all = run.steps();
+        step_table::write_steps(
+            &steps::rows(&all),
+            &steps::notes(&all),
+            self.zone,
+            self.canvas.out,
+        )?;
 
         self.findings(&run.findings)?;
         let notes = notes::of(run);
@@ -163,6 +186,38 @@ impl<'a> TerminalView<'a> {
             writeln!(self.canvas.out, "{}  * {lines}", if position == 0 { "\n" } else { "" })?;
         }
         Ok(())
+    }
+
+    /// Writes one step, or nothing if the run lacks it.
+    fn step(&mut self, run: &RunDetail, id: StepId) -> Result<()> {
+        let parts = run.step(id);
+        let Some(step) = RunStep::together(&parts) else { return Ok(()) };
+        let name = step.name.as_deref().unwrap_or("");
+        let state = if step.is_running { "RUNNING" } else { "" };
+        self.canvas.heading(&format!("Step {}.{id}  {name}", run.summary.id()), state)?;
+        self.canvas
+            .line("Part of", &format!("{}, {}", title(&run.summary), status(&run.summary)))?;
+        self.canvas.line("Program", step.program.as_deref().unwrap_or(""))?;
+        self.canvas.line("Started", &clock::to_the_second(step.span.start_ms, self.zone))?;
+        self.canvas.line("Run time", &text::duration(step.elapsed_ms as f64 / 1e3))?;
+        self.canvas.line("GPUs", &gpu_hours(&step.usage))?;
+        self.efficiency(&step.usage)?;
+        match step.usage.peak_memory_bytes {
+            Some(used) => self.memory("GPU memory", used, None)?,
+            None => self.canvas.line("GPU memory", "not measured")?,
+        }
+        self.energy(&step.usage)?;
+        self.canvas.line("Coverage", &step.usage.coverage_text().unwrap_or_default())?;
+        self.canvas.line("Estimate", if step.is_estimate { steps::ESTIMATE_NOTE } else { "" })?;
+        self.canvas
+            .line("Nodes", if run.steps().may_lack_nodes { steps::NODES_NOTE } else { "" })?;
+        match &parts[..] {
+            [only] => step_table::write_gpus(only, self.verbose, self.zone, self.canvas.out),
+            _ => {
+                let rows = Vec::from_iter(parts.into_iter().map(steps::Row::of));
+                step_table::write_steps(&rows, &[], self.zone, self.canvas.out)
+            }
+        }
     }
 
     fn findings(&mut self, findings: &[Finding]) -> Result<()> {
@@ -262,12 +317,16 @@ impl<'a> TerminalView<'a> {
         Ok(())
     }
 
-    fn energy_and_coverage(&mut self, usage: &Usage, cost: Option<Cost>) -> Result<()> {
+    fn energy(&mut self, usage: &Usage) -> Result<()> {
         let energy = usage.energy_text().unwrap_or("not measured".into());
         self.canvas.line(
             "Energy",
             &(energy + if usage.energy_estimated_mj > 0 { " (estimate)" } else { "" }),
-        )?;
+        )
+    }
+
+    fn energy_and_coverage(&mut self, usage: &Usage, cost: Option<Cost>) -> Result<()> {
+        self.energy(usage)?;
         self.canvas.line("CO2e", &self.pricing.co2e_text(usage).unwrap_or_default())?;
         if let Some(cost) = cost {
             self.canvas.line("Cost", &self.pricing.money(cost))?;
