@@ -55,9 +55,9 @@ fn assert_steps_add_up(site: &Site, job: u32) {
 fn a_job_shows_its_steps_which_add_up_with_the_remainder() {
     let site = site();
     let shown = site.sh("gpuacct job 1 | tr -s ' '").ok();
-    assert_says(&shown, " 0 preprocess - 03:00:00 0.0% 1.0 GiB 600 Wh\n");
+    assert_says(&shown, " 0 preprocess - 03:00:00 0.0% 1.0 GiB 600.00 Wh\n");
     assert_says(&shown, " 1 train.py train.py 05:00:00 92.0% 1.0 GiB 1.00 kWh\n");
-    assert_says(&shown, " remainder - - - 10.0% - 200 Wh\n");
+    assert_says(&shown, " remainder - - - 10.0% - 200.00 Wh\n");
     assert_says(&site.sh("gpuacct job 2").ok(), "9998 smaller steps");
     let rows = &site.sh("gpuacct job 1 3 --json").json()["rows"];
     assert_eq!(column(&rows[0]["steps"], "step"), json!(["0", "1", "2", "remainder"]));
@@ -83,7 +83,8 @@ fn steps_that_overlap_on_a_share_are_estimates_and_still_add_up() {
 fn a_steps_id_shows_that_step_or_says_why_not() {
     let site = site();
     let step = site.sh("gpuacct 1.1 | tr -s ' '").ok();
-    for part in ["Step 1.1 train.py\n", "92.0%", "Energy 1.00 kWh", "n1 1 92.0% 1.0 GiB 500 Wh"] {
+    for part in ["Step 1.1 train.py\n", "92.0%", "Energy 1.00 kWh", "n1 1 92.0% 1.0 GiB 500.00 Wh"]
+    {
         assert_says(&step, part);
     }
     assert!(!step.contains("preprocess"), "{step}");

@@ -99,7 +99,9 @@ impl RunDetail {
                 }
             }
         }
-        let mut steps = Vec::from_iter(by_key.into_values().filter_map(Gathered::into_step));
+        let job_name = self.summary.job.name.as_ref();
+        let mut steps =
+            Vec::from_iter(by_key.into_values().filter_map(|it| it.into_step(job_name)));
         steps.sort_by(RunStep::in_order);
         let omitted = self.nodes.iter().map(|node| node.steps.omitted).max().unwrap_or(0);
         let may_lack_nodes = !self.is_complete() || omitted > 0 && self.nodes.len() > 1;
@@ -165,13 +167,16 @@ impl<'a> Gathered<'a> {
         known.is_scaled |= part.is_scaled;
     }
 
-    fn into_step(self) -> Option<RunStep> {
+    fn into_step(self, job_name: Option<&String>) -> Option<RunStep> {
         let Self { reports, parts } = self;
         let spans = reports.iter().map(|it| Window { start_ms: it.start_ms, end_ms: it.end_ms });
         let span = spans.reduce(Window::hull)?;
         let id = reports.first()?.id;
         let overlaps = reports.iter().any(|step| step.is_estimate);
         let held_ms = parts.values().map(|part| part.held_ms).max().unwrap_or(0);
+        // A node that was never told the job's name can take that for the step's.
+        let names = reports.iter().filter_map(|step| step.name.as_ref());
+        let name = names.min_by_key(|&name| Some(name) == job_name).cloned();
         let into_use = |(&(node, number), part): (&(&str, u32), &Part)| StepUse {
             node: node.into(),
             number,
@@ -179,7 +184,7 @@ impl<'a> Gathered<'a> {
         };
         Some(RunStep {
             id,
-            name: reports.iter().find_map(|step| step.name.clone()),
+            name,
             program: main_program(reports.iter().copied()).map(|main| main.name.into()),
             span,
             // Steps that overlap split the time for which they hold a GPU.

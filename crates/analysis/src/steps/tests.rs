@@ -50,6 +50,14 @@ fn a_step_is_merged_across_its_nodes() {
 }
 
 #[test]
+fn a_steps_own_name_is_preferred_to_the_jobs() {
+    let confused = pipeline("n1").with(|it| it.steps.kept[0].name = Some("sweep".into()));
+    let mut run = run(&[vec![confused], vec![pipeline("n2")]], None);
+    run.summary.job.name = Some("sweep".into());
+    assert_eq!(run.steps().steps[0].title(), "step 0, prepare.py");
+}
+
+#[test]
 fn a_suspension_that_the_node_missed_comes_out_of_idle_time_and_makes_estimates() {
     let facts = JobFacts { end_s: Some(4 * 3600), suspended_s: Some(7200), ..JobFacts::default() };
     let run = run(&[vec![pipeline("n1")]], Some(facts));
