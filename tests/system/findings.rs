@@ -197,3 +197,17 @@ fn an_idle_start_is_booked_when_it_happened() {
         site.sh("gpuacct db rebuild && gpuacct db check").ok();
     }
 }
+
+#[test]
+fn without_cgroups_starved_gpus_are_still_told_what_the_job_did_meanwhile() {
+    let cluster = cluster!["--toml", JUDGE_ALL];
+    let batches = "for i in 1 2 3 4 5 6 7 8; do gpusim load 1 --busy 95; sleep 2; done";
+    let reader = "(while head -c 1M /dev/zero >/dev/null; do sleep 0.2; done) &";
+    let job =
+        cluster.sbatch("alice", "-c 2 --gres=gpu:1", &format!("{reader}\n{batches}; kill $!"));
+    let run = cluster.ended(&job);
+    let starved = finding(&run, "input-bound");
+    assert_says(starved["message"].as_str().unwrap(), "2 CPUs were only");
+    let read_mib = number(&starved["evidence"]["read_bytes_per_second"]) / f64::from(1 << 20);
+    assert!((0.5..8.0).contains(&read_mib), "{starved}");
+}

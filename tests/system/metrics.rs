@@ -101,15 +101,27 @@ fn cpu_time_and_host_memory_come_from_the_jobs_cgroup() {
     let cluster = cluster!["--prolog-flags", "Contain"];
     // The test cluster has no cpuacct or memory controller, so the job writes their files itself,
     // under the path that Slurm really gave it.
-    let job = cluster.sbatch("root", "-w n1 -c 2 --mem=4G --gres=gpu:1", r#"
+    let job = cluster.sbatch(
+        "root",
+        "-w n1 -c 2 --mem=4G --gres=gpu:1",
+        r#"
         job=$(sed -n 's/.*:freezer:\(.*\)\/step_.*/\1/p' /proc/self/cgroup)
         cd /sys/fs/cgroup; mkdir -p cpuacct$job memory$job
-        echo 1500000000 >cpuacct$job/cpuacct.usage; echo 1073741824 >memory$job/memory.max_usage_in_bytes
-        sleep 1"#);
+        echo 1500000000 >cpuacct$job/cpuacct.usage; cd memory$job
+        printf 'total_rss %s\ntotal_shmem %s\n' $((3 << 28)) $((1 << 28)) >memory.stat
+        echo $((4 << 30)) >memory.max_usage_in_bytes
+        sleep 1"#,
+    );
     let run = cluster.ended(&job);
-    let told = ["cpu_seconds", "cpus", "peak_host_memory_bytes", "host_memory_bytes"]
-        .map(|field| &run[field]);
-    assert_eq!(json!(told), json!([1.5, 2, 1 << 30, 4_u64 << 30]));
+    let told = [
+        "cpu_seconds",
+        "cpus",
+        "peak_host_memory_without_cache_bytes",
+        "peak_host_memory_bytes",
+        "host_memory_bytes",
+    ]
+    .map(|field| &run[field]);
+    assert_eq!(json!(told), json!([1.5, 2, 1 << 30, 4_u64 << 30, 4_u64 << 30]));
     assert_says(&cluster.gpuacct(&format!("job {job}")).ok(), "25.0%  1.0 GiB of 4.0 GiB");
 }
 

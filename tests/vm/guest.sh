@@ -61,6 +61,7 @@ gpuacct job "$job"
 cpu_s=$(awk '{ print $1 + $2 }' /tmp/times)
 holds "$job" ".cpu_seconds >= $cpu_s - 0.1 and .cpu_seconds < $cpu_s * 1.1 + 3"
 holds "$job" '.peak_host_memory_bytes / 1048576 | . > 300 and . < 340'
+holds "$job" '.peak_host_memory_without_cache_bytes / 1048576 | . > 290 and . < 340'
 ok "dd took $cpu_s s of CPU and 300 MiB; gpuacct says $(gpuacct job "$job" -P -n -o cpu_seconds,peak_host_memory_bytes)"
 
 job=$(submit 'gpusim load 3000 --busy 80 --watts 233 & wait')

@@ -80,3 +80,64 @@ fn is_worth_a_mail(run: &RunDetail, finding: &Finding) -> bool {
     let is_grave = finding.severity == Severity::Severe || finding.id == Id::PossiblyStuck;
     is_grave && finding.actor == Actor::User && finding.id != Id::NeverUsed && !is_mostly_idle
 }
+
+#[cfg(test)]
+mod tests {
+    use gpuacct_record::{GpuSegment, Member};
+
+    use super::*;
+    use crate::findings::{Rules, Site, judge, tests};
+
+    const HOUR_MS: u64 = 3_600_000;
+    const NOW: WallMs = WallMs(HOUR_MS as i64);
+
+    /// A job of alice's that has run for an hour, with a GPU for each of these busy percentages.
+    fn running(job_id: u32, busy_percents: &[u64]) -> RunDetail {
+        let mut run = tests::run("n1", |segment| {
+            let gpu = |(number, percent): (u32, &u64)| {
+                let mut gpu = GpuSegment { number, ..segment.gpus[0].clone() };
+                gpu.metrics.busy_ms = Some(HOUR_MS / 100 * percent);
+                gpu
+            };
+            segment.gpus = (0..).zip(busy_percents).map(gpu).collect();
+        });
+        (run.summary.job.job_id, run.summary.job.user) = (job_id, Some("alice".into()));
+        run.summary.status = Status::Running;
+        run.findings = judge(&run, &Rules::default(), &Site::default());
+        run
+    }
+
+    #[test]
+    fn only_a_severe_finding_that_the_owner_can_act_on_is_worth_a_mail() {
+        let count = |run| of(&[run], NOW).len();
+        // Healthy, only a warning, left to the mail about idle jobs, and severe.
+        assert_eq!([90, 20, 0, 5].map(|percent| count(running(1, &[percent]))), [0, 0, 0, 1]);
+        let mut faulty = running(1, &[5]);
+        faulty.findings[0].actor = Actor::Platform;
+        assert_eq!(count(faulty), 0);
+    }
+
+    #[test]
+    fn a_job_that_may_have_ended_gets_no_mail() {
+        let mut runs = [running(1, &[5])];
+        assert_eq!(of(&runs, WallMs(NOW.0 + MAX_AGE_MS)).len(), 1);
+        assert_eq!(of(&runs, WallMs(NOW.0 + MAX_AGE_MS + 1)).len(), 0);
+        runs[0].summary.status = Status::Ended;
+        assert_eq!(of(&runs, NOW).len(), 0);
+    }
+
+    #[test]
+    fn an_arrays_tasks_share_an_alert_and_the_most_wasted_gpus_come_first() {
+        let task = |index| {
+            let mut run = running(10 + index, &[90, 0]);
+            run.summary.job.array = Some(Member { leader_id: 10, index });
+            run
+        };
+        let runs = [running(1, &[90, 90, 90, 0]), task(0), task(1), task(2)];
+        let alerts = of(&runs, NOW);
+        let sizes = alerts.iter().map(|it| (it.runs.len(), it.wasted_gpus(), it.held_gpus()));
+        assert_eq!(Vec::from_iter(sizes), [(3, 3.0, 6.0), (1, 1.0, 4.0)]);
+        // So the tasks that start later bring no second mail.
+        assert_eq!(of(&[task(7)], NOW)[0].key, alerts[0].key);
+    }
+}

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use gpuacct_record::{
-    GpuSegment, HostUsage, IdleStretches, JobFacts, Metrics, NodeSize, Progress, Segment, Status,
-    Steps,
+    GpuSegment, HostUsage, IdleStretches, InputUsage, JobFacts, Metrics, NodeSize, Progress,
+    Segment, Status, Steps,
 };
 use serde::{Deserialize, Serialize};
 
@@ -134,14 +134,27 @@ impl RunDetail {
         percent(self.host().cpu_ms?, elapsed_ms.saturating_mul(self.summary.job.cpus?.into()))
     }
 
-    /// Summed over the nodes, and unknown unless every node knows it.
+    /// Summed over the nodes, and unknown unless every node knows it. The wait for storage is the
+    /// longest, since one node that waits holds up the others.
     pub fn host(&self) -> HostUsage {
         let complete = self.is_complete();
         let sum = |part: fn(&HostUsage) -> Option<u64>| {
             let add = |sum: u64, node: &NodeDetail| Some(sum.saturating_add(part(&node.host)?));
             self.nodes.iter().try_fold(0, add).filter(|_| complete)
         };
-        HostUsage { cpu_ms: sum(|h| h.cpu_ms), peak_memory_bytes: sum(|h| h.peak_memory_bytes) }
+        let waits = self.nodes.iter().map(|node| node.host.input.storage_wait_ms_per_s);
+        let all_tell = sum(|h| h.input.storage_wait_ms_per_s).is_some();
+        HostUsage {
+            cpu_ms: sum(|h| h.cpu_ms),
+            peak_memory_bytes: sum(|h| h.peak_memory_bytes),
+            peak_without_cache_bytes: sum(|h| h.peak_without_cache_bytes),
+            input: InputUsage {
+                cpu_ms_per_s: sum(|h| h.input.cpu_ms_per_s),
+                storage_wait_ms_per_s: waits.max().flatten().filter(|_| all_tell),
+                storage_bytes_per_s: sum(|h| h.input.storage_bytes_per_s),
+                read_bytes_per_s: sum(|h| h.input.read_bytes_per_s),
+            },
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod device;
 pub mod doctor;
 pub mod envelope;
 mod fraction;
+mod host;
 pub mod idle_card;
 mod job;
 mod limits;
@@ -31,6 +32,7 @@ pub use card_fault::{CardFault, Cleared, FaultCause, Remedy};
 pub use card_state::{CardFigures, CardState, Throttling};
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};
+pub use host::{HostUsage, InputUsage};
 pub use job::{
     Allocation, CLOCK_SLACK_S, ExitCode, FactsSource, GpuCount, JobFacts, Member, Provenance,
     Summary, Tres,
@@ -41,8 +43,8 @@ pub use outside_jobs::{CardEnergy, OutsideEnergy, OutsideProcess};
 pub use progress::{Progress, ProgressReply, ProgressUpdate};
 pub use record::Record;
 pub use segment::{
-    BusySources, EnergyMethod, Gauges, GpuSegment, HostUsage, IdleStretches, NodeSize, OwnPart,
-    Segment, Status, Stay, Xid, XidClass,
+    BusySources, EnergyMethod, Gauges, GpuSegment, IdleStretches, NodeSize, OwnPart, Segment,
+    Status, Stay, Xid, XidClass,
 };
 pub use shares::{ShareKind, Shares, SharesPerCard};
 pub use step::{NoStepId, Step, StepGpu, StepId, Steps};

@@ -74,7 +74,8 @@ fn check_segment(segment: &Segment) -> Result<(), Implausible> {
     require([stay.seen_ms, *start_ms, *end_ms].into_iter().all(is_time_ms), "time")?;
     require(stay.slurm_start_s.is_none_or(is_time_s), "time")?;
     require(start_ms <= end_ms && segment.suspended_ms <= end_ms.abs_diff(*start_ms), "duration")?;
-    require(are_quantities([host.cpu_ms, host.peak_memory_bytes]), "host usage")?;
+    let of_host = [host.cpu_ms, host.peak_memory_bytes, host.peak_without_cache_bytes];
+    require(are_quantities(of_host) && are_quantities(host.input.values()), "host usage")?;
     require(gpus.len() <= MAX_GPUS_PER_NODE, "number of GPUs")?;
     require(gpus.is_sorted_by(|a, b| a.number < b.number), "order of GPUs")?;
     let is_sound = |p: &Progress| {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, ExitCode, Fraction, JobFacts, Metrics, Progress, Steps, Timeline};
+use crate::{Device, ExitCode, Fraction, HostUsage, JobFacts, Metrics, Progress, Steps, Timeline};
 
 const NVLINK_XIDS: std::ops::RangeInclusive<u32> = 144..=150;
 const RECOVERY_ACTION_XID: u32 = 154;
@@ -99,12 +99,6 @@ impl Status {
     pub fn is_over(self) -> bool {
         matches!(self, Self::Ended | Self::Lost)
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HostUsage {
-    pub cpu_ms: Option<u64>,
-    pub peak_memory_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -35,6 +35,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/018_known_names.sql"),
     include_str!("../../../sql/019_card_states.sql"),
     include_str!("../../../sql/020_steps.sql"),
+    include_str!("../../../sql/021_host.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

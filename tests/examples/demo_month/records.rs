@@ -126,6 +126,13 @@ fn segments(
     let busy_cpus = cpu_share * f64::from(CPUS_PER_GPU) * cards.len() as f64;
     let host_bytes = rng.u64(HOST_BYTES_PER_GPU / 4..HOST_BYTES_PER_GPU) * cards.len() as u64;
 
+    let input = InputUsage {
+        cpu_ms_per_s: Some((1e3 * busy_cpus) as u64),
+        storage_wait_ms_per_s: Some(40),
+        storage_bytes_per_s: Some((60 << 20) * cards.len() as u64),
+        read_bytes_per_s: Some((70 << 20) * cards.len() as u64),
+    };
+
     let mut segments = Vec::new();
     let mut start_ms = span.start_ms;
     while start_ms < span.end_ms {
@@ -144,6 +151,8 @@ fn segments(
             host: HostUsage {
                 cpu_ms: Some(((end_ms - span.start_ms) as f64 * busy_cpus) as u64),
                 peak_memory_bytes: Some(host_bytes),
+                peak_without_cache_bytes: Some(host_bytes),
+                input,
             },
             gpus: cards.iter().map(|&card| gpu_segment(job, card, day, span, &mut rng)).collect(),
             steps: super::steps::so_far(job, cards, end_ms),

@@ -214,6 +214,13 @@ pub fn records(job: &Job, zone: &Zone, with_timelines: bool, into: &mut Vec<Reco
                 host: HostUsage {
                     cpu_ms: Some(end_ms.abs_diff(first_ms) * 3),
                     peak_memory_bytes: Some(rng.u64(1 << 30..1 << 35)),
+                    peak_without_cache_bytes: Some(1 << 30),
+                    input: InputUsage {
+                        cpu_ms_per_s: Some(3000),
+                        storage_wait_ms_per_s: Some(150),
+                        storage_bytes_per_s: Some(50 << 20),
+                        read_bytes_per_s: Some(90 << 20),
+                    },
                 },
                 ..Segment::default()
             });

@@ -4,13 +4,15 @@ use super::finding::Finding;
 use super::id::Id;
 
 /// A finding, and those beside which it would mislead.
-const SILENCED_BY: [(Id, &[Id]); 3] = [
+const SILENCED_BY: [(Id, &[Id]); 4] = [
     // These explain the low load, or call for a larger card.
     (
         Id::Oversized,
         &[Id::InputBound, Id::PossiblyStuck, Id::Straggler, Id::MemoryRisk, Id::OutOfGpuMemory],
     ),
     (Id::TooManyCpus, &[Id::InputBound]),
+    // Spare memory caches the data that the job waits for.
+    (Id::TooMuchMemory, &[Id::InputBound]),
     (Id::MemoryRisk, &[Id::OutOfGpuMemory]),
 ];
 

@@ -4,9 +4,9 @@ use gpuacct_record::{Metrics, Part};
 
 use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Severity};
-use super::host;
 use super::id::Id;
 use super::idle::Work;
+use super::starvation::Starvation;
 use crate::run::GpuDetail;
 use gpuacct_units::text::{self, or_unknown};
 
@@ -83,7 +83,11 @@ pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
         }
         input
     });
-    [of_busy, low, input].into_iter().flatten().collect()
+    let placed = |finding: Finding| match finding.id {
+        Id::PossiblyStuck => finding,
+        _ => Finding { places: work.places.clone(), ..finding },
+    };
+    [of_busy, low, input].into_iter().flatten().map(placed).collect()
 }
 
 fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
@@ -91,11 +95,7 @@ fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
     let gpu_ms = metrics.stalled_ms?.min(work.usage.busy_ms);
     let is_stalled = |gpu: &&GpuDetail| gpu.whole.metrics.stalled_ms >= Some(stalled_ms / 2);
     let stalled: Vec<_> = details(&work.gpus).filter(is_stalled).collect();
-    let places = if stalled.len() < case.rated.len() {
-        case.places(stalled.iter().copied())
-    } else {
-        vec![]
-    };
+    let places = case.places_unless_all(stalled.iter().copied());
     let who = match (&places[..], stalled.len()) {
         ([], 1) => "the GPU".into(),
         ([], _) => "every GPU".into(),
@@ -126,7 +126,7 @@ fn memory_bound(work: &Work, signs: &Signs) -> Finding {
     let finding = Finding::new(
         Id::MemoryBound,
         work.usage.busy_ms,
-        format!("Memory bandwidth was at {bandwidth}, so the GPUs mostly waited for their memory."),
+        format!("{} mostly waited for memory, whose bandwidth was at {bandwidth}.", work.subject()),
         "This is usual for decoding. To go faster, move less data for each operation: lower \
          precision, fused kernels or larger batches.",
     );
@@ -163,7 +163,9 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
             Id::CommunicationBound,
             unused_ms,
             format!(
-                "Each GPU moved {rate}/s over {link}, with SM activity at {sm} and memory bandwidth at {bandwidth}."
+                "{} moved {rate}/s{} over {link}, with SM activity at {sm} and memory bandwidth at {bandwidth}.",
+                work.subject(),
+                if work.gpus.len() > 1 { " each" } else { "" },
             ),
             "Give each GPU more work between exchanges, overlap them with computing, or use fewer GPUs.",
         )
@@ -171,7 +173,7 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
         Finding::new(
             Id::Shallow,
             unused_ms,
-            format!("The GPUs read {busy} busy, but SM activity was {sm}."),
+            format!("{} read {busy} busy, but SM activity was {sm}.", work.subject()),
             "The kernels are small for this card. Unless latency is what counts, use larger batches or \
              problems, or run several tasks on one GPU.",
         )
@@ -198,11 +200,11 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
     }
     let drops = metrics.busy_drops.map(|drops| drops / work.gpus.len() as u64);
     let is_sawtooth = drops >= Some(MIN_DROPS.max(case.elapsed_ms() / MAX_MS_PER_DROP));
-    let cpu_percent = case.run.cpu_percent();
-    let is_saturated = cpu_percent >= Some(rules.saturated_cpu_percent.0);
+    let host = Starvation::of(case);
     let holds_a_model =
         case.fullest_gpu().is_some_and(|(_, full)| full >= rules.memory_watch_percent.0);
-    if holds_a_model && is_below(cpu_percent, WAITING_CPU_PERCENT) {
+    if holds_a_model && is_below(host.cpu_percent, WAITING_CPU_PERCENT) && !host.waits_for_storage()
+    {
         return None;
     }
     let is_all_low = signs.busy_percent < rules.low_utilization_percent.0
@@ -210,41 +212,20 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
         && is_below(signs.bandwidth_percent, rules.low_bandwidth_percent.0);
 
     let busy = text::percent(signs.busy_percent);
-    let mut message = match drops {
+    let (they, were) = (work.subject(), work.verb("was", "were"));
+    let message = match drops {
         Some(drops) if is_sawtooth => {
-            format!("The GPUs ran dry {drops} times, and were busy {busy} of the time.")
+            format!("{they} ran dry {drops} times, and {were} busy {busy} of the time.")
         }
         _ if is_all_low => {
-            "Compute and memory bandwidth were both low, as when a GPU waits for data.".into()
+            format!("{they} used little compute and memory bandwidth, as when waiting for data.")
         }
         _ => return None,
     };
-    let mut advice =
-        "Feed the GPUs faster: more loader workers, prefetching, or data on a local disk.";
-    let mut sbatch = None;
-    // CUDA, MPI and OpenMP all wait by spinning, so busy CPUs count only beside GPUs that run dry.
-    if let Some(cpus) = case.run.summary.job.cpus.filter(|_| is_saturated && is_sawtooth) {
-        let used = or_unknown(cpu_percent, text::percent);
-        message += &format!(
-            " The job's {} saturated, at {used}.",
-            if cpus == 1 { "one CPU was".into() } else { format!("{cpus} CPUs were") }
-        );
-        sbatch = host::more_cpus_per_gpu(case, cpus).map(|it| format!("--cpus-per-gpu={it}"));
-        advice = match sbatch {
-            Some(_) => {
-                "Ask for more CPUs and use them for loading data, or move preprocessing to the GPU."
-            }
-            None => {
-                "The node has no more CPUs to give, so move preprocessing to the GPU, or do it beforehand."
-            }
-        };
-    }
-    let finding = Finding::new(Id::InputBound, work.usage.idle_ms, message, advice)
-        .with([("drops", drops.map(|drops| drops as f64)), ("cpu_percent", cpu_percent)]);
-    Some(InputBound {
-        finding: Finding { sbatch, ..signs.add_evidence(finding) },
-        is_sure: is_sawtooth,
-    })
+    let finding = Finding::new(Id::InputBound, work.usage.idle_ms, message, "")
+        .with([("drops", drops.map(|drops| drops as f64))]);
+    let finding = host.explain(signs.add_evidence(finding), case, is_sawtooth);
+    Some(InputBound { finding, is_sure: is_sawtooth })
 }
 
 fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
@@ -253,10 +234,14 @@ fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     if busy_percent >= rules.low_utilization_percent.0 {
         return None;
     }
-    let which = if work.gpus.len() == case.rated.len() { "GPUs" } else { "working GPUs" };
     let has_stretch = work.usage.util_ms < usage_of(&work.gpus).util_ms;
     let time = if has_stretch { "the remaining time" } else { "the time" };
-    let message = format!("The {which} were busy {} of {time}.", text::percent(busy_percent));
+    let message = format!(
+        "{} {} busy {} of {time}.",
+        work.subject(),
+        work.verb("was", "were"),
+        text::percent(busy_percent)
+    );
     let advice =
         "Profile the program to see what the GPUs wait for, or run several such tasks on one GPU.";
     let is_severe = busy_percent < rules.severe_utilization_percent.0;

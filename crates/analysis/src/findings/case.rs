@@ -83,13 +83,8 @@ impl<'a> Case<'a> {
 
     /// The fullest GPU, and how full its memory was in percent.
     pub fn fullest_gpu(&self) -> Option<(&'a GpuDetail, f64)> {
-        let fullness = |gpu: &'a GpuDetail| {
-            Some((
-                gpu,
-                percent(gpu.peak_memory_bytes()?, gpu.whole.device.as_ref()?.memory_bytes?)?,
-            ))
-        };
-        self.run.gpus().filter_map(fullness).max_by(|a, b| a.1.total_cmp(&b.1))
+        let with_fullness = |gpu| Some((gpu, fullness(gpu)?));
+        self.run.gpus().filter_map(with_fullness).max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     pub fn is_long(&self, stretch_ms: u64) -> bool {
@@ -120,6 +115,19 @@ impl<'a> Case<'a> {
         places
     }
 
+    /// The same, but none if `gpus` are all that the job held.
+    pub fn places_unless_all(&self, gpus: impl IntoIterator<Item = &'a GpuDetail>) -> Vec<String> {
+        let gpus = Vec::from_iter(gpus);
+        let are_all = gpus.len() == self.run.gpus().count() && self.run.unreported.is_empty();
+        if are_all { vec![] } else { self.places(gpus) }
+    }
+
+    /// The GPUs whose memory was at least so full, as places.
+    pub fn places_as_full_as(&self, least_percent: f64) -> Vec<String> {
+        let is_full = |gpu: &&GpuDetail| fullness(gpu) >= Some(least_percent);
+        self.run.gpus().filter(is_full).map(GpuDetail::place).collect()
+    }
+
     /// How many GPUs the next run should have. Advice for each GPU is worked out for that many.
     pub fn advised_gpus(&self) -> u64 {
         let worked = self.rated.iter().filter(|it| !it.never_worked()).count();
@@ -134,6 +142,11 @@ impl<'a> Case<'a> {
             _ => String::new(),
         }
     }
+}
+
+/// How full a GPU's memory got, in percent.
+fn fullness(gpu: &GpuDetail) -> Option<f64> {
+    percent(gpu.peak_memory_bytes()?, gpu.whole.device.as_ref()?.memory_bytes?)
 }
 
 impl Rated<'_> {

@@ -15,16 +15,18 @@ pub fn out_of_memory(case: &Case) -> Option<Finding> {
     if case.run.summary.state() != Some("FAILED") || share < case.rules.memory_full_percent.0 {
         return None;
     }
+    let places = case.places_as_full_as(case.rules.memory_full_percent.0);
     let message = format!(
-        "It failed with {} of a GPU's memory in use, so it probably ran out of GPU memory.",
-        text::percent(share)
+        "It failed with {} of the memory in use on {}, so it probably ran out of GPU memory.",
+        text::percent(share),
+        text::some_of(&places)
     );
     let advice = "Look for \"out of memory\" in its output. Then use smaller batches, or a card with more memory.";
     let finding = Finding::new(Id::OutOfGpuMemory, case.allocated_ms(), message, advice).with([
         ("peak_memory_percent", Some(share)),
         ("peak_memory_bytes", gpu.peak_memory_bytes().map(|bytes| bytes as f64)),
     ]);
-    Some(Finding { places: vec![gpu.place()], ..finding })
+    Some(Finding { places, ..finding })
 }
 
 /// `found` are the job's other findings. More time would not help one that was idle or stuck.

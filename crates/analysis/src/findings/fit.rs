@@ -47,8 +47,14 @@ fn memory_risk(case: &Case) -> Option<Finding> {
     }
     let (used, capacity) = (gpu.peak_memory_bytes()? as f64, capacity_bytes(gpu)? as f64);
     let [used_text, capacity_text] = [used, capacity].map(text::bytes);
-    let message =
-        format!("GPU memory grew to {used_text} of {capacity_text}, {}.", text::percent(share));
+    let least =
+        if is_over { case.rules.memory_risk_percent } else { case.rules.memory_watch_percent };
+    let places = case.places_as_full_as(least.0);
+    let message = format!(
+        "GPU memory grew to {used_text} of {capacity_text}, {}, on {}.",
+        text::percent(share),
+        text::some_of(&places)
+    );
     let advice = "A little more would run out of memory. Use smaller batches or a larger card, and look for a leak.";
     let severity = if is_over { Severity::Warning } else { Severity::Note };
     let finding = Finding::new(Id::MemoryRisk, case.allocated_ms(), message, advice).with([
@@ -56,7 +62,7 @@ fn memory_risk(case: &Case) -> Option<Finding> {
         ("peak_memory_bytes", Some(used)),
         ("memory_total_bytes", Some(capacity)),
     ]);
-    Some(Finding { severity, places: vec![gpu.place()], ..finding })
+    Some(Finding { severity, places, ..finding })
 }
 
 fn oversized(case: &Case, site: &Site) -> Option<Finding> {
@@ -104,8 +110,10 @@ fn oversized(case: &Case, site: &Site) -> Option<Finding> {
         .iter()
         .filter(fits)
         .min_by_key(|offer| (offer.memory_bytes, &offer.gpu_type))?;
+    let places = case.places_unless_all(gpus.iter().copied());
     let message = format!(
-        "It used {} of {} and {} of the compute, which fits this site's {} with {}.",
+        "{} used {} of {} and {} of the compute, which fits this site's {} with {}.",
+        if places.is_empty() { "It".into() } else { text::some_of(&places) },
         text::bytes(peak_bytes as f64),
         text::bytes(own_bytes as f64),
         text::percent(load_percent),
@@ -131,7 +139,7 @@ fn oversized(case: &Case, site: &Site) -> Option<Finding> {
         ("smaller_memory_bytes", Some(offer.memory_bytes as f64)),
         ("compute_percent", Some(load_percent)),
     ]);
-    Some(Finding { severity: Severity::Note, sbatch, ..finding })
+    Some(Finding { severity: Severity::Note, places, sbatch, ..finding })
 }
 
 /// Only for a run that completed: any other stopped before its work was done.

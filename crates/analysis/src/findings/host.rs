@@ -136,15 +136,21 @@ fn too_much_memory(case: &Case) -> Option<Finding> {
     if run.nodes.iter().any(|node| node.node_size.is_some_and(|size| size.memory_bytes.is_none())) {
         return None;
     }
-    let used_bytes = run.host().peak_memory_bytes?;
+    let used_bytes = run.host().needed_memory_bytes()?;
     let used_percent =
         percent(used_bytes, asked_bytes).filter(|&it| it < case.rules.low_host_percent.0)?;
-    let most_bytes = run.nodes.iter().filter_map(|node| node.host.peak_memory_bytes).max()?;
+    let most_bytes = run.nodes.iter().filter_map(|node| node.host.needed_memory_bytes()).max()?;
     let node_gib = (HEADROOM * most_bytes).div_ceil(GIB).max(1);
     let [used, asked] = [used_bytes, asked_bytes].map(|bytes| text::bytes(bytes as f64));
-    let message = format!("It used at most {used} of its {asked} of host memory.");
-    let advice =
-        "Ask for less memory, which leaves it to other jobs and lets this one start sooner.";
+    let mut message = format!("It used at most {used} of its {asked} of host memory");
+    let mut advice =
+        "Ask for less memory, which leaves it to other jobs and lets this one start sooner."
+            .to_owned();
+    if run.host().peak_memory_bytes > Some(HEADROOM * used_bytes) {
+        message += ", apart from the page cache";
+        advice += " If it reads the same files again and again, add room for them.";
+    }
+    message += ".";
     let finding = Finding::new(Id::TooMuchMemory, 0, message, advice).with([
         ("peak_host_memory_percent", Some(used_percent)),
         ("host_memory_bytes", Some(asked_bytes as f64)),

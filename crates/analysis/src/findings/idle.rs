@@ -14,6 +14,25 @@ use gpuacct_units::usage::{Usage, percent};
 pub struct Work<'a> {
     pub gpus: Vec<Rated<'a>>,
     pub usage: Usage,
+    /// Where they are, unless they are all of the job's.
+    pub places: Vec<String>,
+    /// Whether they are one GPU.
+    is_one: bool,
+}
+
+impl Work<'_> {
+    /// Names the GPUs at the start of a sentence.
+    pub fn subject(&self) -> String {
+        match self.places[..] {
+            [] => self.verb("The GPU", "The GPUs").into(),
+            _ => text::some_of(&self.places),
+        }
+    }
+
+    /// The form that goes with [`Self::subject`].
+    pub fn verb(&self, singular: &'static str, plural: &'static str) -> &'static str {
+        if self.is_one || self.places.len() == 1 { singular } else { plural }
+    }
 }
 
 pub fn find<'a>(case: &Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<'a>> {
@@ -31,7 +50,12 @@ pub fn find<'a>(case: &Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<'a>
     }
     findings.extend((!loaded.is_empty()).then(|| idle_loaded(case, &loaded)));
 
-    let mut work = Work { usage: usage_of(&working), gpus: working };
+    let mut work = Work {
+        usage: usage_of(&working),
+        places: case.places_unless_all(details(&working)),
+        is_one: details(&working).count() == 1,
+        gpus: working,
+    };
     if !used.is_empty() {
         findings.extend(stretch(case, &mut work, Id::IdleStart, |idle| idle.leading_ms));
         findings.extend(stretch(case, &mut work, Id::IdleTail, |idle| idle.trailing_ms));
@@ -105,7 +129,7 @@ fn unused_gpus(case: &Case, unused: &[Rated], used: &[Rated]) -> Finding {
 fn idle_loaded(case: &Case, gpus: &[Rated]) -> Finding {
     let usage = usage_of(gpus);
     let memory_bytes = usage.peak_memory_bytes.map(|bytes| bytes as f64);
-    let places = if gpus.len() < case.rated.len() { case.places(details(gpus)) } else { vec![] };
+    let places = case.places_unless_all(details(gpus));
     let message = format!(
         "Up to {} of GPU memory was held while {} busy for {} of the time.",
         text::or_unknown(memory_bytes, text::bytes),
@@ -149,21 +173,29 @@ fn stretch(
     let share = percent(stretch_ms, case.elapsed_ms());
     let length = clock(stretch_ms);
     let part = text::or_unknown(share, text::percent);
+    let they = work.subject();
     let (message, advice) = match id {
         Id::IdleStart => (
-            format!("The GPUs waited {length} for their first work, {part} of the run."),
+            format!("{they} waited {length} for the first work, {part} of the run."),
             "Download, build and preprocess in a job without GPUs, and let this one follow it with \
              --dependency=afterok.",
         ),
         _ if case.run.summary.end_ms().is_none() => (
-            format!("The GPUs have been idle for the last {length}, {part} of the run."),
+            format!(
+                "{they} {} been idle for the last {length}, {part} of the run.",
+                work.verb("has", "have")
+            ),
             "If the work is done, cancel the job.",
         ),
         _ => (
-            format!("The GPUs were held for {length} after their last work, {part} of the run."),
+            format!(
+                "{they} {} held for {length} after the last work, {part} of the run.",
+                work.verb("was", "were")
+            ),
             "Let the job end with its GPU work, and move what follows to a job without GPUs.",
         ),
     };
-    let finding = Finding::new(id, gpu_ms, message, advice);
+    let finding =
+        Finding { places: work.places.clone(), ..Finding::new(id, gpu_ms, message, advice) };
     Some(finding.with([("idle_seconds", seconds(stretch_ms)), ("percent_of_run", share)]))
 }

@@ -16,9 +16,10 @@ mod jobstats;
 mod judge;
 mod rules;
 mod site;
+mod starvation;
 mod straggler;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod unjudged;
 
 pub use finding::{Actor, Finding, Severity, efficiency_caveat};

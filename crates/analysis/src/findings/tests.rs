@@ -10,7 +10,7 @@ use gpuacct_units::period::Window;
 const HOUR_MS: u64 = 3_600_000;
 
 /// An hour on one GPU of the first node in `node_list`.
-fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
+pub fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
     let hour = Segment::made_up(0, "n1", 0, HOUR_MS as i64).with_gpus(1, |_| {}).watched(0, None);
     let segment = hour.with(|it| it.status = Status::Running).with(change);
     let node = NodeDetail::new(&[segment], None).unwrap();
@@ -266,4 +266,86 @@ fn a_run_that_has_only_a_summary_is_not_judged_in_full() {
     assert_eq!(Unjudged::of(&run, &Rules::default()), None);
     run.nodes.clear();
     assert_eq!(Unjudged::of(&run, &Rules::default()), Some(Unjudged::Summarised));
+}
+
+/// The `input-bound` finding of a job with four CPUs that holds a model, and did this on its host.
+fn starved(cpu_ms: Option<u64>, wait_ms: Option<u64>, mib: Option<[u64; 2]>) -> Option<Finding> {
+    let run = light(|segment| {
+        let metrics = &mut segment.gpus[0].metrics;
+        (metrics.busy_drops, metrics.peak_memory_bytes) = (Some(50), Some(70 * GIB));
+        segment.host.input = InputUsage {
+            cpu_ms_per_s: cpu_ms,
+            storage_wait_ms_per_s: wait_ms,
+            storage_bytes_per_s: mib.map(|mib| mib[0] << 20),
+            read_bytes_per_s: mib.map(|mib| mib[1] << 20),
+        };
+    });
+    finding(&run, &Site::default(), Id::InputBound)
+}
+
+#[test]
+fn starved_gpus_are_told_whether_the_cpus_or_the_storage_held_them_back() {
+    let cases = [
+        (
+            starved(Some(3900), Some(10), Some([50, 60])),
+            "The job's 4 CPUs were saturated, at 97.5%, and it hardly waited for storage. It read 50 MiB/s from storage.",
+            "Ask for more CPUs",
+        ),
+        (
+            starved(Some(400), Some(700), Some([0, 8])),
+            "The job waited for storage 70.0% of the time, and its 4 CPUs were only 10.0% busy. It read 8 MiB/s, counting caches and pipes.",
+            "Copy the data",
+        ),
+        (
+            starved(Some(1200), Some(0), Some([0, 0])),
+            "The job's 4 CPUs were only 30.0% busy, and it hardly waited for storage. It read next to nothing.",
+            "Use more of the CPUs",
+        ),
+        (
+            starved(None, None, None),
+            "Whether its CPUs were full or it waited for storage is unknown. How fast it read is unknown.",
+            "Feed the GPUs faster",
+        ),
+    ];
+    for (found, cause, remedy) in cases {
+        let Finding { message, advice, sbatch, .. } = found.unwrap();
+        assert_eq!(
+            message,
+            format!("The GPU ran dry 50 times, and was busy 20.0% of the time. {cause}")
+        );
+        assert!(advice.starts_with(remedy), "{advice}");
+        assert_eq!(sbatch.is_some(), remedy == "Ask for more CPUs");
+    }
+    // A server that waits for requests.
+    assert_eq!(starved(Some(400), Some(0), Some([0, 0])), None);
+}
+
+#[test]
+fn the_page_cache_does_not_hide_too_much_memory_where_it_is_known_apart() {
+    let line = |without_cache| {
+        let mut run = light(|segment| {
+            segment.host.peak_memory_bytes = Some(64 * GIB);
+            segment.host.peak_without_cache_bytes = without_cache;
+        });
+        run.summary.job.host_memory_bytes = Some(64 * GIB);
+        finding(&run, &Site::default(), Id::TooMuchMemory)?.sbatch
+    };
+    assert_eq!([Some(3 * GIB), None].map(line), [Some("--mem=6G".into()), None]);
+}
+
+#[test]
+fn a_finding_about_the_working_gpus_names_them_unless_they_are_all() {
+    let with_second = |busy_ms| {
+        let run = light(|segment| {
+            segment.gpus.push(GpuSegment { number: 3, ..segment.gpus[0].clone() });
+            segment.gpus[0].metrics.busy_ms = Some(busy_ms);
+        });
+        let low = finding(&run, &Site::default(), Id::LowUtilization).unwrap();
+        (low.places.join(";"), low.message)
+    };
+    assert_eq!(with_second(0), ("n1 GPU 3".into(), "n1 GPU 3 was busy 20.0% of the time.".into()));
+    assert_eq!(
+        with_second(HOUR_MS / 5),
+        ("".into(), "The GPUs were busy 20.0% of the time.".into())
+    );
 }

@@ -227,7 +227,8 @@ impl Job {
 
     pub fn read_host(&mut self, host: &dyn Host) {
         let steps: Vec<_> = self.steps.iter().map(|step| step.process).collect();
-        self.meter.host = host.usage(&mut self.host, &steps);
+        let is_starved = self.meter.gpus.iter().any(|gpu| gpu.is_starved());
+        self.meter.host = host.usage(&mut self.host, &steps, is_starved);
     }
 
     /// Notices an end that no hook announced.

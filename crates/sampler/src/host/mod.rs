@@ -1,10 +1,12 @@
 //! What the kernel says about a job's processes.
 
 mod cgroup;
+mod input;
 mod lookout;
 mod process;
 mod program;
 mod step_tree;
+mod tasks;
 mod view;
 
 use std::fs::File;
@@ -26,6 +28,11 @@ fn kernel_text(path: &Path) -> Option<String> {
     let mut bytes = Vec::with_capacity(1024);
     File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The number after `key`, in a file whose lines are each a key and a number.
+fn keyed_number(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// An id that changes at every reboot, after which boot-clock times and process ids mean nothing.

@@ -9,6 +9,7 @@ use super::cgroup::{CGROUP_ROOT, HostMeter};
 use super::lookout::{self, Sightings};
 use super::process::Process;
 use super::step_tree::Watch;
+use crate::clock::Moment;
 
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
 /// A process that is this much older than a hook has nothing to do with the script after that hook.
@@ -23,8 +24,8 @@ pub trait Host {
     /// Whether the first task of a slurmstepd is stopped or frozen. Users can cause that too.
     fn looks_suspended(&self, step: Process) -> bool;
 
-    /// The CPU time and memory of the job that these steps belong to.
-    fn usage(&self, meter: &mut HostMeter, steps: &[Process]) -> HostUsage;
+    /// What the job that these steps belong to has used. While it `is_starved`, that includes its input.
+    fn usage(&self, meter: &mut HostMeter, steps: &[Process], is_starved: bool) -> HostUsage;
 
     /// Whether one of `parents` is running the job's Prolog or Epilog, whose hook ran at `since_ms`.
     /// The parents are slurmd, and under `PrologFlags=RunInJob` the job's extern step.
@@ -53,9 +54,11 @@ impl Host for ThisHost {
         step.tasks_look_suspended()
     }
 
-    fn usage(&self, meter: &mut HostMeter, steps: &[Process]) -> HostUsage {
+    fn usage(&self, meter: &mut HostMeter, steps: &[Process], is_starved: bool) -> HostUsage {
+        let now_ms = Moment::now().boot();
         meter.find_among(steps);
-        meter.read(Path::new(CGROUP_ROOT))
+        meter.input.watch(now_ms, if is_starved { steps } else { &[] });
+        meter.read(Path::new(CGROUP_ROOT), now_ms, is_starved)
     }
 
     /// A script is known by the variables that Slurm gives it. A recent child of slurmd that shows

@@ -84,6 +84,15 @@ impl GpuMeter {
         !self.provisional && self.was_read_by(boot_ms)
     }
 
+    /// Whether it may be short of input: it is not nearly always busy, and has not been idle for long.
+    pub fn is_starved(&self) -> bool {
+        const FED_PERCENT: u64 = 90;
+        const IDLE_MS: u64 = 60_000;
+        let Metrics { busy_ms, util_ms, .. } = self.total;
+        100 * busy_ms.unwrap_or(0) <= FED_PERCENT * util_ms.unwrap_or(0)
+            && self.idle.stretches().is_none_or(|idle| idle.trailing_ms < IDLE_MS)
+    }
+
     /// For how long it has shown no sign of work at all, and idle power.
     pub fn quiet_ms(&self) -> u64 {
         self.quiet.as_ref().map_or(0, |quiet| quiet.end.abs_diff(quiet.start))

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use gpuacct_analysis::gather::Sighting;
-use gpuacct_record::{ExitCode, HostUsage, NodeSize, Segment, Status, Stay};
+use gpuacct_record::{ExitCode, HostUsage, InputUsage, NodeSize, Segment, Status, Stay};
 use gpuacct_units::period::Window;
 use rusqlite::{Result, Row, named_params, params, params_from_iter};
 
@@ -49,6 +49,11 @@ columns! {
         exit_code: Option<Code<ExitCode>>,
         cpu_ms: Option<u64>,
         peak_host_memory_bytes: Option<u64>,
+        peak_without_cache_bytes: Option<u64>,
+        input_cpu_ms_per_s: Option<u64>,
+        storage_wait_ms_per_s: Option<u64>,
+        storage_bytes_per_s: Option<u64>,
+        read_bytes_per_s: Option<u64>,
         problem: Option<LabelId>,
         node_size: Option<LabelId>,
     }
@@ -107,6 +112,11 @@ pub fn save(db: &Db, segment: &Segment) -> Result<SavedStay> {
         exit_code: segment.exit_code.map(Code),
         cpu_ms: segment.host.cpu_ms,
         peak_host_memory_bytes: segment.host.peak_memory_bytes,
+        peak_without_cache_bytes: segment.host.peak_without_cache_bytes,
+        input_cpu_ms_per_s: segment.host.input.cpu_ms_per_s,
+        storage_wait_ms_per_s: segment.host.input.storage_wait_ms_per_s,
+        storage_bytes_per_s: segment.host.input.storage_bytes_per_s,
+        read_bytes_per_s: segment.host.input.read_bytes_per_s,
         problem: db.maybe_label(&segment.problem)?,
         node_size: db.maybe_label(&segment.node_size.as_ref().map(to_json).transpose()?)?,
     };
@@ -214,7 +224,17 @@ fn read(db: &Db, row: &Row) -> Result<StayRow> {
         sighting: Sighting { stay, span, status: latest.status.0 },
         last_segment: latest.last_segment,
         exit_code: latest.exit_code.map(|Code(code)| code),
-        host: HostUsage { cpu_ms: latest.cpu_ms, peak_memory_bytes: latest.peak_host_memory_bytes },
+        host: HostUsage {
+            cpu_ms: latest.cpu_ms,
+            peak_memory_bytes: latest.peak_host_memory_bytes,
+            peak_without_cache_bytes: latest.peak_without_cache_bytes,
+            input: InputUsage {
+                cpu_ms_per_s: latest.input_cpu_ms_per_s,
+                storage_wait_ms_per_s: latest.storage_wait_ms_per_s,
+                storage_bytes_per_s: latest.storage_bytes_per_s,
+                read_bytes_per_s: latest.read_bytes_per_s,
+            },
+        },
         problem: db.maybe_text(latest.problem)?,
         node_size: db.maybe_text(latest.node_size)?.map(|json| from_json(&json)).transpose()?,
     })

@@ -44,6 +44,10 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunDetail>> {
         F::new("peak_host_memory_bytes", "MaxRSS", |run| {
             Unit::Bytes.of_integer(run.host().peak_memory_bytes)
         }),
+        F::new("peak_host_memory_without_cache_bytes", "Host memory", |run| {
+            Unit::Bytes.of_integer(run.host().peak_without_cache_bytes)
+        })
+        .not_in_csv(),
         F::new("mean_sm_clock_mhz", "Mean SM clock, MHz", |run| {
             Unit::Rounded.of(run.metrics().mean_sm_clock_mhz())
         })

@@ -311,8 +311,11 @@ impl<'a> TerminalView<'a> {
                 None => self.canvas.line("CPU", &used)?,
             }
         }
-        if let Some(used) = host.peak_memory_bytes {
+        if let Some(used) = host.needed_memory_bytes() {
             self.memory("Host memory", used, job.host_memory_bytes)?;
+            if host.peak_without_cache_bytes.is_none() {
+                self.canvas.line("", "with the page cache")?;
+            }
         }
         Ok(())
     }

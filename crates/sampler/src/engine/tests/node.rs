@@ -73,7 +73,7 @@ impl Host for SharedNode {
         self.get().stopped.iter().any(|&pid| Process::imaginary(pid) == step)
     }
 
-    fn usage(&self, _: &mut HostMeter, _: &[Process]) -> HostUsage {
+    fn usage(&self, _: &mut HostMeter, _: &[Process], _: bool) -> HostUsage {
         HostUsage::default()
     }
 
