@@ -115,15 +115,20 @@ impl RunDetail {
 }
 
 impl RunStep {
-    /// Such as `step 0, preprocess` or `train.py in the batch script`. It holds users' text.
+    /// Such as `step 0, preprocess`, `step 1, python (train.py)` or `train.py in the batch script`. It holds users' text.
     pub fn title(&self) -> String {
         let place = match self.id {
             StepId::Batch => "the batch script",
             StepId::Interactive => "the interactive shell",
             StepId::Extern => "the extern step",
             StepId::Number(number) => {
-                let name = self.name.as_ref().or(self.program.as_ref());
-                return name.map_or(format!("step {number}"), |it| format!("step {number}, {it}"));
+                return match (&self.name, &self.program) {
+                    (Some(name), Some(program)) if name != program => {
+                        format!("step {number}, {name} ({program})")
+                    }
+                    (Some(name), _) | (_, Some(name)) => format!("step {number}, {name}"),
+                    (None, None) => format!("step {number}"),
+                };
             }
         };
         self.program.as_ref().map_or(place.into(), |program| format!("{program} in {place}"))

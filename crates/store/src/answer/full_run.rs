@@ -11,7 +11,7 @@ use crate::derived::context::Context;
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::ScannedRun;
 use crate::error::Result;
-use crate::tables::{detail, inventory, reclaims, runs, segments, steps};
+use crate::tables::{detail, inventory, reclaims, runs, segments};
 
 /// Loads all of a run, with its cost and findings, whatever the window.
 pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Result<RunDetail> {
@@ -24,7 +24,6 @@ pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Resu
         usage.without_billing_ms = scanned.without_billing_ms;
     }
     full.summary.cost = pricer.run_cost(run, Window::ALL_TIME)?;
-    full.summary.program = steps::program_of(db, run.at.run)?;
     full.reclaims = reclaims::of_run(db, &full.summary)?;
     let mut known =
         findings::Site { offers: inventory::offers(db, run.cluster)?, precedents: vec![] };

@@ -10,8 +10,8 @@ use rusqlite::Result;
 
 use super::labels::LabelId;
 use super::runs::RunRow;
-use super::segments;
 use super::stays::{self, StayRow};
+use super::{segments, steps};
 use crate::db::Db;
 
 /// Loads a stay's segments, with or without timelines.
@@ -64,10 +64,13 @@ pub fn load(db: &Db, run: RunRow, load_segments: LoadSegments) -> Result<RunDeta
     let stays = stays_of(db, &run)?;
     let stays: Vec<_> = stays.iter().collect();
     let unreported = unreported(db, run.facts().as_ref(), &stays)?;
-    Ok(assemble(run, &by_node(db, &stays, |_| true, load_segments)?, unreported))
+    let program = run.id.map(|id| steps::program_of(db, id)).transpose()?.flatten();
+    let mut full = assemble(run, &by_node(db, &stays, |_| true, load_segments)?, unreported);
+    full.summary.program = program;
+    Ok(full)
 }
 
-/// The same as [`load`], from parts that are loaded already.
+/// The same as [`load`], from parts that are loaded already, and without its program.
 pub fn assemble(run: RunRow, nodes: &[NodeSegments], unreported: Vec<Entry>) -> RunDetail {
     let facts = if nodes.is_empty() { None } else { run.facts() };
     let nodes: Vec<_> =
