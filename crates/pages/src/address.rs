@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use form_urlencoded::{Serializer, byte_serialize};
+use gpuacct_protocol::query::Position;
 use gpuacct_slurm::job_id::JobId;
 
+use crate::list::QUEUED;
 use crate::period::Period;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,9 +22,9 @@ pub enum Route {
     /// The reader's own jobs.
     #[default]
     Start,
-    /// A page of a list. It has the jobs before this start and job id.
+    /// A page of a list. It has the jobs before this position.
     List {
-        before: Option<(i64, u32)>,
+        before: Option<Position>,
     },
     /// A job or an array. `start_ms` chooses one of a job's attempts.
     Job {
@@ -101,7 +103,7 @@ impl Address {
         let damaged = || BadAddress::Parameter("This address is damaged or incomplete.".into());
         let place = |text: String| {
             let (start_ms, job_id) = text.split_once('.')?;
-            start_ms.parse().ok().zip(job_id.parse().ok())
+            Some(Position { start_ms: start_ms.parse().ok()?, job_id: job_id.parse().ok()? })
         };
         let route = match Vec::from_iter(path.split('/').filter(|part| !part.is_empty()))[..] {
             [] => Route::Start,
@@ -122,7 +124,12 @@ impl Address {
             Route::Dashboard => key.is_consumer(),
             _ => false,
         });
-        let choice = keys.filter_map(|&key| Some((key, value(key.parameter())?))).collect();
+        let mut choice: Choice =
+            keys.filter_map(|&key| Some((key, value(key.parameter())?))).collect();
+        // A list has only one test of the name, and this is the narrower.
+        if choice.contains_key(&Key::Name) {
+            choice.remove(&Key::Search);
+        }
         Ok(Self { route, choice, period: Period::parse(value).map_err(BadAddress::Parameter)? })
     }
 
@@ -130,7 +137,9 @@ impl Address {
     pub fn has_period(&self) -> bool {
         let is_of_any_time =
             [Key::Search, Key::Array].iter().any(|it| self.choice.contains_key(it));
-        !is_of_any_time && !matches!(self.route, Route::Job { .. } | Route::Cards)
+        let is_of_now =
+            self.choice.get(&Key::State).is_some_and(|it| it.eq_ignore_ascii_case(QUEUED));
+        !is_of_any_time && !is_of_now && !matches!(self.route, Route::Job { .. } | Route::Cards)
     }
 
     pub(crate) fn path(&self) -> String {
@@ -149,7 +158,7 @@ impl Address {
     pub(crate) fn parameters(&self) -> Vec<(&'static str, String)> {
         let chosen = self.choice.iter().map(|(key, value)| (key.parameter(), value.clone()));
         let of_route = match self.route {
-            Route::List { before: Some((start_ms, job_id)) } => {
+            Route::List { before: Some(Position { start_ms, job_id }) } => {
                 Some(("before", format!("{start_ms}.{job_id}")))
             }
             Route::Job { start_ms: Some(start_ms), .. } => Some(("start", start_ms.to_string())),
@@ -182,6 +191,7 @@ mod tests {
             "/",
             "/job/7_1?start=5000",
             "/projects?days=7",
+            "/jobs?days=all",
             "/cards?from=2026-03-01&to=2026-03-15",
             "/dashboard?account=r%26d&user=zo%C3%AB&month=2026-03",
             "/jobs?q=a+b&node=n1&finding=thermal&before=5000.7",

@@ -1,7 +1,7 @@
 //! HTML pages. A page is one file, and needs no network.
 //!
 //! There is a module for each page: [`job`], [`dashboard`], [`statement`], and the web view's
-//! [`own`] pages. Each takes the answers that it shows and a [`Context`], and returns the HTML. So a
+//! [`list`], [`own`] and [`message`]. Each takes the answers that it shows and a [`Context`], and returns the HTML. So a
 //! page asks nothing and writes nothing. It fills its template in `templates/` with the tables,
 //! charts and figures of `html`. Their values and words come from `gpuacct_view`.
 
@@ -13,7 +13,9 @@ pub mod dashboard;
 mod html;
 pub mod job;
 mod links;
+pub mod list;
 mod menu;
+pub mod message;
 pub mod own;
 mod period;
 pub mod statement;

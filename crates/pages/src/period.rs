@@ -17,6 +17,7 @@ pub enum Period {
     Month(Month),
     /// From the first of these days to the second, with both.
     Range(Date, Date),
+    All,
 }
 
 impl Default for Period {
@@ -34,6 +35,7 @@ impl Period {
         };
         let period = match (value("month"), value("days"), value("from"), value("to")) {
             (Some(month), ..) => month.parse().ok().map(Self::Month),
+            (_, Some(days), ..) if days == "all" => Some(Self::All),
             (_, Some(days), ..) => {
                 days.parse().ok().filter(|it| (1..=MAX_DAYS).contains(it)).map(Self::Days)
             }
@@ -56,6 +58,7 @@ impl Period {
         match self {
             _ if self == Self::default() => vec![],
             Self::Days(days) => vec![("days", days.to_string())],
+            Self::All => vec![("days", "all".into())],
             Self::Month(month) => vec![("month", month.to_string())],
             Self::Range(from, to) => vec![("from", from.to_string()), ("to", to.to_string())],
         }
@@ -67,12 +70,14 @@ impl Period {
             Self::Days(days) => (today.saturating_sub(Duration::days(days.into())), today),
             Self::Month(month) => (month.first_day(), month.last_day()),
             Self::Range(from, to) => (from, to),
+            Self::All => (EARLIEST, today),
         }
     }
 
     pub fn window(self, clock: &Clock) -> Window {
         let (first, last) = self.days(clock.today());
         let end_ms = match self {
+            Self::All => return Window::ALL_TIME,
             Self::Days(_) => Window::ALL_TIME.end_ms,
             _ => clock.zone.day_start_ms(last.saturating_add(Duration::DAY)),
         };
@@ -117,6 +122,7 @@ impl Period {
     pub fn label(self) -> String {
         match self {
             Self::Days(days) => gpuacct_units::text::count(days.into(), "day"),
+            Self::All => "All time".into(),
             Self::Month(month) => month.to_string(),
             Self::Range(from, to) if from == to => from.to_string(),
             Self::Range(from, to) => format!("{from} to {to}"),

@@ -56,7 +56,7 @@
     const focused = document.activeElement;
     const scrolled = [...document.querySelectorAll(".scroll")].map(box => [box, box.scrollLeft]);
     document.title = page.title;
-    patch(document.querySelector("main"), page.querySelector("main"));
+    for (const part of ["header", "main"]) patch(document.querySelector(part), page.querySelector(part));
     scrolled.forEach(([box, left]) => box.scrollLeft != left && (box.scrollLeft = left));
     if (document.activeElement != focused) focused.focus({ preventScroll: true });
     answeredAt = Date.now();
@@ -70,7 +70,7 @@
       const reply = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(TIMEOUT_MS) });
       const page = new DOMParser().parseFromString(await reply.text(), "text/html");
       const isOurs = page.querySelector("main#main");
-      if (isOurs && reply.status == 503) trouble = "The collector does not answer.";
+      if (isOurs && reply.status == 503) trouble = `${page.title}.`;
       else if (isOurs) trouble = show(page);
     } catch (error) {
       if (error.name == "TimeoutError") trouble = "The collector or the web server does not answer.";

@@ -23,6 +23,7 @@ pub mod node_lines;
 pub mod node_size;
 pub mod plugin_arguments;
 pub mod private_data;
+pub mod queued;
 pub mod release;
 pub mod running;
 pub mod sacct;

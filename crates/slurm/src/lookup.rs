@@ -42,7 +42,7 @@ impl SlurmJob {
     }
 }
 
-fn names_gpus(lists: &[&str]) -> bool {
+pub(crate) fn names_gpus(lists: &[&str]) -> bool {
     let mut resources = lists.iter().flat_map(|list| list.split(',')).filter_map(tres::gres);
     resources.any(|gres| gres.count > 0 && GPU_RESOURCES.contains(&gres.name))
 }

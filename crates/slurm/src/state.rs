@@ -16,6 +16,10 @@ const STATES: [(&str, &str); 13] = [
     ("TO", "TIMEOUT"),
 ];
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    STATES.iter().map(|&(_, name)| name)
+}
+
 /// The full name, from a name or a code in any case.
 pub fn named(text: &str) -> Result<String, String> {
     let is_it =

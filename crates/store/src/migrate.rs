@@ -36,6 +36,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/019_card_states.sql"),
     include_str!("../../../sql/020_steps.sql"),
     include_str!("../../../sql/021_host.sql"),
+    include_str!("../../../sql/022_run_blocks.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

@@ -34,6 +34,7 @@ pub fn filters(filter: &Filter) -> Vec<String> {
         ("user", &filter.users),
         ("account", &filter.accounts),
         ("project", &filter.projects),
+        ("department", &filter.departments),
         ("partition", &filter.partitions),
         ("QOS", &filter.qos),
         ("cluster", &filter.clusters),

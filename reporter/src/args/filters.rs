@@ -143,6 +143,7 @@ impl FilterArgs {
             users: self.user.clone(),
             accounts: self.accounts.clone(),
             projects: self.project.clone(),
+            departments: vec![],
             partitions: self.partition.clone(),
             qos: self.qos.clone(),
             clusters: self.clusters.unchecked_names(),

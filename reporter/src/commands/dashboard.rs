@@ -72,9 +72,10 @@ fn fetch(filter: &Filter, app: &App) -> Result<Contents> {
     let App { backend, clock, config, pricing, .. } = app;
     let privacy = if filter.nodes.is_empty() { Privacy::of } else { Privacy::of_cards };
     let partial = privacy(filter, backend)?.sentence();
-    let names_people =
-        [&filter.accounts, &filter.projects, &filter.users].iter().any(|names| !names.is_empty())
-            || filter.owner.is_some();
+    let names_people = [&filter.accounts, &filter.projects, &filter.departments, &filter.users]
+        .iter()
+        .any(|names| !names.is_empty())
+        || filter.owner.is_some();
     let is_about_people = names_people || partial.is_some();
 
     let used = backend.ask(Report { filter: filter.clone(), by: CONSUMERS.into() })?;

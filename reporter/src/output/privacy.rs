@@ -28,7 +28,9 @@ impl Privacy {
         }
         let visible = visible_jobs(person, accounts);
         let names_nobody = filter.job_ids.is_empty()
-            && [&filter.users, &filter.accounts, &filter.projects].iter().all(|it| it.is_empty());
+            && [&filter.users, &filter.accounts, &filter.projects, &filter.departments]
+                .iter()
+                .all(|it| it.is_empty());
         if !accounts.is_empty() && (names_nobody || backend.coordinates(&filter.projects)?) {
             return Ok(Self::Coordinated(format!("This covers {visible}.")));
         }

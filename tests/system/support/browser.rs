@@ -20,8 +20,12 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(page: &Path) -> Result<Self, String> {
+        Self::at(&format!("file://{}", page.display()))
+    }
+
+    pub fn at(url: &str) -> Result<Self, String> {
         let mut browser = Self::start(Command::new("sh"))?;
-        browser.go(&format!("file://{}", page.display()));
+        browser.go(url);
         Ok(browser)
     }
 
@@ -68,9 +72,18 @@ impl Browser {
 
     /// Opens a page, and forgets what earlier ones logged and fetched.
     pub fn go(&mut self, url: &str) {
+        self.leave(|browser| browser.call("Page.navigate", json!({"url": url})));
+    }
+
+    /// The same for the page that a script leads to.
+    pub fn leave_by(&mut self, script: &str) {
+        self.leave(|browser| browser.eval(script));
+    }
+
+    fn leave(&mut self, act: impl FnOnce(&mut Self) -> Value) {
         self.eval("window.isLeft = true");
         self.events.clear();
-        self.call("Page.navigate", json!({"url": url}));
+        act(self);
         wait_until("the page to load", || {
             self.eval("!window.isLeft && document.readyState") == "complete"
         });
@@ -107,6 +120,28 @@ impl Browser {
         );
     }
 
+    pub fn press(&mut self, key: &str) {
+        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key}));
+    }
+
+    /// Minimises the window, or brings it back.
+    pub fn set_hidden(&mut self, is_hidden: bool) {
+        let window = self.call("Browser.getWindowForTarget", json!({}))["windowId"].take();
+        let bounds = json!({"windowState": if is_hidden { "minimized" } else { "normal" }});
+        self.call("Browser.setWindowBounds", json!({"windowId": window, "bounds": bounds}));
+        wait_until("the window to change", || self.eval("document.hidden") == is_hidden);
+    }
+
+    /// How many requests have been made for this page, with that for the page itself.
+    pub fn requests(&mut self) -> usize {
+        // Events are read along with replies.
+        self.eval("0");
+        let sent =
+            self.events.iter().filter(|event| event["method"] == "Network.requestWillBeSent");
+        let urls = sent.filter_map(|event| event["params"]["request"]["url"].as_str());
+        urls.filter(|url| !url.starts_with("data:")).count()
+    }
+
     /// Prints the page on A4 paper, and counts the sheets.
     pub fn a4_pages(&mut self) -> usize {
         let printed =
@@ -130,10 +165,7 @@ impl Browser {
             of(&["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"]),
             [&Value::Null; 0]
         );
-        let urls = of(&["Network.requestWillBeSent"])
-            .into_iter()
-            .filter_map(|event| event["params"]["request"]["url"].as_str());
-        assert_eq!(urls.filter(|url| !url.starts_with("data:")).count(), 1);
+        assert_eq!(self.requests(), 1);
     }
 }
 

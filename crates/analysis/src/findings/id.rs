@@ -83,6 +83,11 @@ impl Id {
         self.kind() != Kind::Affected
     }
 
+    /// Whether it is stored with a finished run. For the others, the run must be judged again.
+    pub fn is_stored(self) -> bool {
+        self.is_waste() || matches!(self, Self::HardwareFault | Self::StrandedGpus)
+    }
+
     /// Whether it wastes busy time. The other causes of waste are about idle time.
     pub fn wastes_busy_time(self) -> bool {
         self.kind() == Kind::BusyWaste

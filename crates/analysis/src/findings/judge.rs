@@ -75,8 +75,7 @@ impl StoredFindings {
 
     /// What is kept of these findings.
     pub fn keeping(mut findings: Vec<Finding>) -> Self {
-        let is_kept = |id: Id| id.is_waste() || matches!(id, Id::HardwareFault | Id::StrandedGpus);
-        findings.retain(|finding| is_kept(finding.id));
+        findings.retain(|finding| finding.id.is_stored());
         findings.sort_by_key(|finding| finding.id);
         let waste = findings.iter().filter(|finding| finding.id.is_waste());
         Self {

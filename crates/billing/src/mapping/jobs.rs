@@ -68,6 +68,23 @@ impl Mapping {
         ProjectJobs { sets: sets.into_iter().map(set).collect(), is_exact }
     }
 
+    /// The same for departments. The sets have whole accounts.
+    pub fn jobs_of_departments(&self, departments: &[String]) -> ProjectJobs {
+        let is_theirs = |row: &Row| is_listed(&row.department, departments);
+        let is_for_all = |row: &Row| {
+            row.jobs().1 == [""; 3] && row.days.from.is_none() && row.days.contains(Date::MAX)
+        };
+        let accounts = self.rows().chunk_by(|a, b| a.account == b.account);
+        let accounts = Vec::from_iter(accounts.filter(|rows| rows.iter().any(is_theirs)));
+        let is_exact = accounts.iter().all(|rows| {
+            rows.iter().any(|row| is_theirs(row) && is_for_all(row))
+                && rows.iter().all(|row| is_theirs(row) || row.department.is_empty())
+        });
+        let accounts = accounts.iter().map(|rows| rows[0].account.clone()).collect();
+        let set = JobSet { accounts, users: Names::AllBut(vec![]), wckeys: Names::AllBut(vec![]) };
+        ProjectJobs { sets: vec![set], is_exact }
+    }
+
     /// The users and wckeys for which these projects pay in one account, as they are on different
     /// days. None if that depends on the cluster, or if there are too many cases.
     fn parts_by_day(

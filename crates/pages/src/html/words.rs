@@ -1,6 +1,7 @@
 //! Plain words for pages, whose readers may know neither Slurm nor gpuacct.
 
 use gpuacct_analysis::findings::Id;
+use gpuacct_units::clock::Clock;
 use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::{clock, text};
 use gpuacct_view::pricing::Pricing;
@@ -13,6 +14,7 @@ pub fn column_title(field_name: &str, short_title: &str, pricing: &Pricing) -> S
     let title = match field_name {
         "job_id" => "Job",
         "name" => "Name",
+        "nodes" if short_title == "NodeList" => "Nodes",
         "elapsed_seconds" => "Run time",
         "coverage_percent" => "Time measured",
         "idle_gpu_hours" => "Idle GPU-hours",
@@ -74,6 +76,12 @@ pub fn span(Window { start_ms, end_ms }: Window, zone: &Zone) -> String {
         _ if starts_with_day => format!("from {} to {end}", day(start_ms)),
         _ => format!("from {} to {end}", time(start_ms)),
     }
+}
+
+/// The part of a period that has passed, as a [`span`].
+pub fn so_far(period: Window, clock: &Clock) -> String {
+    let end_ms = period.end_ms.min(clock.now_ms).max(period.start_ms + 1);
+    span(Window { end_ms, ..period }, &clock.zone)
 }
 
 /// A length of time, as in `12 days 14 hours` or `3 minutes`. It is rounded down.

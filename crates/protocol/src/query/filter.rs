@@ -55,6 +55,8 @@ pub struct Filter {
     pub accounts: Vec<String>,
     /// Projects of the site's mapping.
     pub projects: Vec<String>,
+    /// Departments of that mapping.
+    pub departments: Vec<String>,
     pub partitions: Vec<String>,
     pub qos: Vec<String>,
     pub clusters: Vec<String>,
@@ -78,6 +80,7 @@ impl Default for Filter {
             users: vec![],
             accounts: vec![],
             projects: vec![],
+            departments: vec![],
             partitions: vec![],
             qos: vec![],
             clusters: vec![],
@@ -92,8 +95,13 @@ impl Default for Filter {
 }
 
 impl Filter {
+    /// Whether it needs the mapping.
+    pub fn names_payers(&self) -> bool {
+        !self.projects.is_empty() || !self.departments.is_empty()
+    }
+
     /// The test that a run must pass for `viewer` to get it. The window is not part of it, and nor
-    /// are the projects: the store adds their test, since it has the mapping.
+    /// are the payers: the store adds their test, since it has the mapping.
     pub fn predicate(&self, viewer: &Viewer) -> Predicate {
         let mut tests = Vec::new();
         if let Viewer::User { person, accounts, .. } = viewer {
@@ -137,6 +145,13 @@ impl Filter {
 }
 
 impl Viewer {
+    /// Whether the viewer may see a job that Slurm tells of, and that has this owner and account.
+    pub fn sees_job_of(&self, uid: u32, account: Option<&str>) -> bool {
+        let Self::User { person, accounts, .. } = self else { return true };
+        let is_coordinated = |it| accounts.iter().any(|own| Attribute::Account.is_same(own, it));
+        person.uid == uid || account.is_some_and(is_coordinated)
+    }
+
     /// Whether the viewer may see an account's budget and its totals.
     pub fn sees_budget_of(&self, account: &str) -> bool {
         let Self::User { accounts, member_of, .. } = self else { return true };

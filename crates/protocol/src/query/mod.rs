@@ -8,6 +8,7 @@
 mod card_name;
 mod dimension;
 mod filter;
+mod find;
 mod group;
 mod jobs;
 mod names;
@@ -19,6 +20,7 @@ mod upkeep;
 pub use card_name::CardName;
 pub use dimension::{Attribute, Dimension, Origin};
 pub use filter::{Filter, Person, Viewer};
+pub use find::*;
 pub use group::{Group, Groups, Loss};
 pub use jobs::*;
 pub use names::*;

@@ -153,6 +153,7 @@ impl Request {
                 (&[Prices], Some(&it.filter), &[])
             }
             Self::JobList(it) => (&[Prices, Findings], Some(&it.filter), &[]),
+            Self::FindJobs(it) => (&[Prices, Findings], Some(&it.filter), &[]),
             Self::Running(it) => (&[Prices, Findings], Some(&it.filter), &[]),
             Self::Underused(it) => (&[Prices, Findings], Some(&it.filter), &it.by),
             Self::Report(it) => (&[Prices], Some(&it.filter), &it.by),
@@ -161,7 +162,7 @@ impl Request {
             Self::Budgets(_) => (&[Prices, Awards], None, &[]),
             _ => (&[], None, &[]),
         };
-        let of_filter = filter.filter(|it| !it.projects.is_empty()).map(|_| Mapping);
+        let of_filter = filter.filter(|it| it.names_payers()).map(|_| Mapping);
         topics.iter().copied().chain(of_filter).chain(of_keys(keys)).collect()
     }
 }

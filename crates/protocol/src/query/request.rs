@@ -14,6 +14,7 @@ use gpuacct_units::millis::WallMs;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Viewer;
+use super::find::{FindJobs, FoundJobs};
 use super::group::Groups;
 use super::jobs::*;
 use super::names::{UnknownName, UnknownNames};
@@ -96,6 +97,7 @@ questions! {
     Anyone: JobList -> Page<ListedRun>;
     Anyone: JobLookup -> Vec<Found>;
     Anyone: JobStanding -> Standing;
+    Anyone: FindJobs -> FoundJobs;
     Anyone: LastRuns -> Cursor;
     Anyone: Running -> Vec<RunDetail>;
     Anyone: Faulty -> Vec<RunDetail>;

@@ -4,7 +4,7 @@ use gpuacct_protocol::query::{ClosedMonth, PruneCount, Question, Reply, Request,
 use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
-use super::{budgets, check, fleet, groups, jobs, lists, statement, upkeep, waste};
+use super::{budgets, check, find, fleet, groups, jobs, lists, statement, upkeep, waste};
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::derived::{close_review, names, unknown_shares};
@@ -78,6 +78,7 @@ fn dispatch(
         Request::JobList(question) => Reply::JobList(lists::list(context, question)?),
         Request::JobLookup(question) => Reply::JobLookup(jobs::look_up(context, question, size)?),
         Request::JobStanding(question) => Reply::JobStanding(jobs::standing(context, question)?),
+        Request::FindJobs(question) => Reply::FindJobs(find::find(context, question)?),
         Request::LastRuns(question) => Reply::LastRuns(lists::before_last(context, question)?),
         Request::Reclaims(question) => Reply::Reclaims(reclaims::during(db, question.window)?),
         Request::QuietRuns(question) => Reply::QuietRuns(upkeep::quiet_runs(context, question)?),

@@ -32,7 +32,7 @@ pub fn list(context: &Context, question: &JobList) -> Result<Page<ListedRun>> {
 }
 
 /// A run as the list has it. None if it lacks the findings that are asked for.
-fn listed(
+pub fn listed(
     context: &Context,
     pricer: &mut Pricer,
     run: &ScannedRun,

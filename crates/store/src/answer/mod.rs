@@ -2,6 +2,7 @@
 //!
 //! `dispatch` hands each question to a file here, with a context that holds the site and the viewer.
 //! Answers about single runs (`lists`, `jobs`, `array`) scan the runs and cut them into `pages`.
+//! `find` goes the other way, from the latest run back.
 //! Answers with sums (`groups`, `waste`, `statement`, `budgets`) price the cells of `derived::totals`.
 //! `fleet` is about cards, and gets its further columns from `demand`, `mig` and `unusable`.
 
@@ -10,6 +11,7 @@ mod budgets;
 mod check;
 mod demand;
 mod dispatch;
+mod find;
 mod fleet;
 mod full_run;
 mod groups;

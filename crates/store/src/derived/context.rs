@@ -14,7 +14,7 @@ use gpuacct_units::zone_files;
 
 use super::findings;
 use super::payers::Payers;
-use super::projects::ProjectTest;
+use super::projects::{ProjectTest, Wanted};
 use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::site::Site;
@@ -24,8 +24,8 @@ use crate::tables::{precedents, statements};
 /// The most rows that one answer may hold, since it is built in memory.
 const MAX_ROWS: usize = 500_000;
 
-/// What a [`ProjectTest`] depends on: the projects, and the closed months in its window.
-type ProjectsAndMonths = (Vec<String>, Vec<Month>);
+/// What a [`ProjectTest`] depends on: whom it is for, and the closed months in its window.
+type ProjectsAndMonths = (Wanted, Vec<Month>);
 
 /// Everything that an answer depends on, besides the question.
 pub struct Context<'a> {
@@ -63,12 +63,12 @@ impl<'a> Context<'a> {
         })
     }
 
-    /// The test of the filter's projects, if it has any.
+    /// The test of the filter's projects and departments, if it has any.
     pub fn project_test(&self, filter: &Filter) -> Result<Option<Rc<ProjectTest>>> {
-        if filter.projects.is_empty() {
+        if !filter.names_payers() {
             return Ok(None);
         }
-        let key = (filter.projects.clone(), self.closed_in(filter.window)?);
+        let key = (Wanted::by(filter), self.closed_in(filter.window)?);
         Ok(Some(match self.project_tests.borrow_mut().entry(key) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(slot) => slot.insert(ProjectTest::new(self, filter)?.into()).clone(),

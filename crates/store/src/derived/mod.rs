@@ -5,10 +5,11 @@
 //! and `totals` takes those where it can, and scans the rest. The `pricer` gives a cell its cost.
 //!
 //! `open_month` gathers a statement from `month_sums` or `run_items`, `corrections` and `allowances`.
-//! That is done afresh, both to answer and to close the month. Rollups and each run's `findings` are
-//! stored, as caches that `refresh` can always make again.
+//! That is done afresh, both to answer and to close the month. Rollups, each run's `findings` and
+//! the summaries of `blocks` are stored, as caches that `refresh` can always make again.
 
 pub mod allowances;
+pub mod blocks;
 pub mod card_loads;
 pub mod cell_key;
 pub mod cells;

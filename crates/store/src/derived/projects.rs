@@ -1,8 +1,8 @@
-//! Turns projects of the mapping into a test of what runs and rollups keep.
+//! Turns projects and departments of the mapping into a test of what runs and rollups keep.
 
 use std::collections::BTreeSet;
 
-use gpuacct_billing::mapping::{JobNames, JobSet, Names, Payer, ProjectJobs, is_listed};
+use gpuacct_billing::mapping::{JobNames, JobSet, Mapping, Names, Payer, ProjectJobs, is_listed};
 use gpuacct_protocol::query::{Attribute, Filter, Predicate};
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
@@ -12,19 +12,47 @@ use super::context::Context;
 use crate::db::Db;
 use crate::error::Result;
 
+/// The payers that a filter asks for. An empty list allows any.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Wanted {
+    projects: Vec<String>,
+    departments: Vec<String>,
+}
+
+impl Wanted {
+    pub fn by(filter: &Filter) -> Self {
+        Self { projects: filter.projects.clone(), departments: filter.departments.clone() }
+    }
+
+    fn has(&self, payer: &Payer) -> bool {
+        [(&payer.project, &self.projects), (&payer.department, &self.departments)]
+            .iter()
+            .all(|(name, listed)| listed.is_empty() || name.iter().any(|it| is_listed(it, listed)))
+    }
+
+    fn jobs_in(&self, mapping: &Mapping) -> ProjectJobs {
+        if self.projects.is_empty() {
+            return mapping.jobs_of_departments(&self.departments);
+        }
+        let jobs = mapping.jobs_of(&self.projects);
+        ProjectJobs { is_exact: jobs.is_exact && self.departments.is_empty(), ..jobs }
+    }
+}
+
 /// Chooses the usage that some projects pay for, during a filter's window.
 pub struct ProjectTest {
     /// It holds for the runs that they pay for on any day.
     pub predicate: Predicate,
     /// The days on which a payer can change, if the predicate holds for more than they pay for.
     changes: Option<BTreeSet<Date>>,
-    projects: Vec<String>,
+    wanted: Wanted,
 }
 
 impl ProjectTest {
-    pub fn new(context: &Context, Filter { projects, window, .. }: &Filter) -> Result<Self> {
+    pub fn new(context: &Context, filter: &Filter) -> Result<Self> {
+        let (wanted, window) = (Wanted::by(filter), &filter.window);
         let payers = context.payers()?;
-        let ProjectJobs { mut sets, mut is_exact } = payers.mapping.jobs_of(projects);
+        let ProjectJobs { mut sets, mut is_exact } = wanted.jobs_in(&payers.mapping);
         let any = || Names::AllBut(vec![]);
         let names_wckeys = sets.iter().any(|set| set.wckeys != any());
         // A closed month can have billed them for other jobs than the mapping now gives them.
@@ -33,10 +61,9 @@ impl ProjectTest {
             for ([account, user], then) in &paid.by_owner {
                 let job =
                     JobNames { user: user.as_deref(), ..JobNames::of_account(account.as_deref()) };
-                let is_theirs_now = is_among(&payers.mapping.payer(job, Date::MAX), projects);
-                is_exact &=
-                    !names_wckeys && then.iter().all(|it| is_among(it, projects) == is_theirs_now);
-                if then.iter().any(|payer| is_among(payer, projects)) {
+                let is_theirs_now = wanted.has(&payers.mapping.payer(job, Date::MAX));
+                is_exact &= !names_wckeys && then.iter().all(|it| wanted.has(it) == is_theirs_now);
+                if then.iter().any(|payer| wanted.has(payer)) {
                     billed.extend(account.as_deref().map(Name::new));
                 }
             }
@@ -49,7 +76,7 @@ impl ProjectTest {
             });
         }
         let changes = (!is_exact).then(|| payers.changes(context, *window)).transpose()?;
-        Ok(Self { predicate: predicate(context.db, sets)?, changes, projects: projects.clone() })
+        Ok(Self { predicate: predicate(context.db, sets)?, changes, wanted })
     }
 
     /// Whether the predicate is enough. If not, each run must be cut into its [`Self::paid_parts`].
@@ -69,14 +96,10 @@ impl ProjectTest {
         let mut parts = Vec::new();
         for (_, part) in scheme.cut_at(span, changes) {
             let payer = context.payers()?.of(context, job, scheme.day_at(part.start_ms))?;
-            parts.extend(is_among(&payer, &self.projects).then_some(part));
+            parts.extend(self.wanted.has(&payer).then_some(part));
         }
         Ok(parts)
     }
-}
-
-fn is_among(payer: &Payer, projects: &[String]) -> bool {
-    payer.project.as_ref().is_some_and(|project| is_listed(project, projects))
 }
 
 fn predicate(db: &Db, jobs: Vec<JobSet>) -> Result<Predicate> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Window, Zone};
 
-use super::{findings, roll_up, scan};
+use super::{blocks, findings, roll_up, scan};
 use crate::db::Db;
 use crate::error::Result;
 use crate::rollup_kind::Basis;
@@ -15,9 +15,10 @@ use crate::tables::rollups;
 /// How long one step may hold the write lock.
 pub const STEP_TIME: Duration = Duration::from_millis(100);
 
-/// Throws all stored findings and rollups away.
+/// Throws all stored findings, rollups and summaries of blocks away.
 pub fn discard_derived(db: &Db, site: &Site) -> Result<()> {
     db.run("DELETE FROM rollup", [])?;
+    db.run("DELETE FROM run_block", [])?;
     Ok(findings::start_over(db, &site.rules)?)
 }
 
@@ -32,6 +33,7 @@ pub fn refresh_derived(db: &Db, site: &Site, now: WallMs) -> Result<bool> {
             return Ok(true);
         }
     }
+    has_worked |= blocks::summarise_some(db, started + STEP_TIME)?;
     let Some(extent) = scan::months_with_runs(db, &site.zone)? else { return Ok(has_worked) };
     let past = Window { end_ms: extent.end_ms.min(now.0), ..extent };
     let months: Vec<_> = periods(past, |ms| site.zone.month_around(ms)).collect();

@@ -18,6 +18,7 @@ use gpuacct_units::period::{Window, Zone};
 use gpuacct_units::usage::Usage;
 use rusqlite::params_from_iter;
 
+use super::blocks::ids_within_blocks;
 use super::context::Context;
 use super::findings;
 use super::projects::ProjectTest;
@@ -335,7 +336,6 @@ impl Search {
             None => context.predicate(filter)?,
         };
         let after = scope.after.unwrap_or(Cursor::START);
-        let ranges = index_ranges(&mut bindings, filter, scope.among, leader, after);
 
         // These tests make the result exact. The unary plus keeps SQLite from choosing an index by them.
         let mut wanted = bindings.condition(&predicate);
@@ -345,6 +345,19 @@ impl Search {
         if trusts_stored {
             wanted.insert_str(0, "(findings > 0 OR is_open) AND ");
         }
+        // Few runs have findings, so those of one user or account are quicker to find and then sort.
+        let is_wide =
+            matches!(scope.among, Among::All | Among::Finished) && filter.job_ids.is_empty();
+        let few = match is_wide && trusts_stored && scope.after.is_none() {
+            true => {
+                ids_within_blocks(context.db, &predicate, filter.window, &wanted, &mut bindings)?
+            }
+            false => None,
+        };
+        let ranges = match few {
+            Some(ids) => vec![format!("run.id IN ({ids})")],
+            None => index_ranges(&mut bindings, filter, scope.among, leader, after),
+        };
         let [from, to, after_start, after_run] =
             [filter.window.start_ms, filter.window.end_ms, after.start_ms, after.run]
                 .map(|value| bindings.bind(value));

@@ -10,6 +10,9 @@ use super::steps::PROGRAM_OF_RUN;
 
 /// A longer name is matched only exactly. SQLite fails on a very long pattern.
 const MAX_PATTERN_BYTES: usize = 1024;
+/// The cards of the devices that a query calls `part` and `named`.
+const CARD_OF_PART: &str = "coalesce(part.card_uuid, part.uuid)";
+const CARD_OF_NAMED: &str = "coalesce(named.card_uuid, named.uuid)";
 
 /// A name with `*` or `?` as a pattern for LIKE. None for any other name.
 fn like_pattern(name: &str) -> Option<String> {
@@ -81,8 +84,12 @@ impl Bindings {
 
     fn is_named(&mut self, column: &str, names: &[String]) -> String {
         let names = Vec::from_iter(names.iter().map(|name| String::from(Name::new(name))));
-        let exact = format!("as_name({column}) IN {}", self.list(&names));
         let patterns = Vec::from_iter(names.iter().filter_map(|name| like_pattern(name)));
+        // A list of patterns is read again for each run, which takes longer than the match.
+        if let ([_], [pattern]) = (&names[..], &patterns[..]) {
+            return format!(r"as_name({column}) LIKE {} ESCAPE '\'", self.bind(pattern.clone()));
+        }
+        let exact = format!("as_name({column}) IN {}", self.list(&names));
         if patterns.is_empty() {
             return exact;
         }
@@ -98,29 +105,32 @@ impl Bindings {
         let mut places = Vec::new();
         for card in cards {
             match card {
-                CardName::Uuid(uuid) => uuids.push(uuid.to_ascii_lowercase()),
+                CardName::Uuid(uuid) => uuids.push(uuid.clone()),
                 CardName::Place { node, number } => places.push(serde_json::json!([node, number])),
             }
         }
-        let uuids = self.list(&uuids);
+        let by_uuid = self.devices_of_cards(&uuids);
         let places = format!(
             "(SELECT label.id, value ->> 1 FROM {} JOIN label ON text = value ->> 0)",
             self.list(&places)
         );
-        let card = |device| format!("coalesce({device}.card_uuid, {device}.uuid)");
-        let (card_of_part, card_of_named) = (card("part"), card("named"));
-        let by_uuid = format!(
-            "SELECT id FROM device AS part WHERE {card_of_part} IN (SELECT {card_of_named} FROM device AS named
-                WHERE lower(named.uuid) IN {uuids} OR lower(named.card_uuid) IN {uuids})"
-        );
         let by_place = format!(
             "SELECT node, part.id FROM inventory CROSS JOIN device AS named ON named.id = inventory.device
-                JOIN device AS part ON {card_of_part} = {card_of_named} WHERE (node, number) IN {places}"
+                JOIN device AS part ON {CARD_OF_PART} = {CARD_OF_NAMED} WHERE (node, number) IN {places}"
         );
         format!(
             "EXISTS (SELECT 1 FROM stay CROSS JOIN gpu_segment AS g ON g.stay = stay.id WHERE stay.run = run.id
                 AND (g.device IN ({by_uuid}) OR (stay.node, g.number) IN {places}
                     OR (stay.node, g.device) IN ({by_place})) IS TRUE)"
+        )
+    }
+
+    /// A query for the ids of all devices on the cards that these UUIDs name, or name a part of.
+    pub fn devices_of_cards(&mut self, uuids: &[String]) -> String {
+        let uuids = self.list(&Vec::from_iter(uuids.iter().map(|it| it.to_ascii_lowercase())));
+        format!(
+            "SELECT id FROM device AS part WHERE {CARD_OF_PART} IN (SELECT {CARD_OF_NAMED} FROM device AS named
+                WHERE lower(named.uuid) IN {uuids} OR lower(named.card_uuid) IN {uuids})"
         )
     }
 

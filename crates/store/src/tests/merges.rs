@@ -313,7 +313,7 @@ fn each_table_is_merged_or_is_known_to_need_no_merging() {
         "progress",
         "inventory",
     ];
-    let derived = ["label", "device", "ledger", "rollup", "setting", "known_name"];
+    let derived = ["label", "device", "ledger", "rollup", "run_block", "setting", "known_name"];
     let passing = ["closing", "changed_while_closing", "sqlite_sequence"];
     let known = [&COPIED.map(|(table, _)| table)[..], &with_records, &derived, &passing].concat();
     let store = Books::new("").store;

@@ -5,6 +5,7 @@ mod books;
 mod budgets;
 mod corrected_dumps;
 mod credits;
+mod finding_jobs;
 mod imports;
 mod ingest;
 mod merges;

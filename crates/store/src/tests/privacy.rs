@@ -172,6 +172,13 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         JobLookup { ids, clusters: vec![], after: None }.into_request(),
         JobStanding { filter: filter(rng, site) }.into_request(),
         JobList { after, ..JobList::new(filter(rng, site), Depth::Summary) }.into_request(),
+        FindJobs { filter: filter(rng, site), finding: None, before: None }.into_request(),
+        FindJobs {
+            filter: filter(rng, site),
+            finding: Some(gpuacct_analysis::findings::Id::HardwareFault),
+            before: Some(Position { start_ms: after.start_ms, job_id: 0 }),
+        }
+        .into_request(),
         Running { filter: filter(rng, site) }.into_request(),
         Faulty { filter: filter(rng, site) }.into_request(),
         UnknownShares { filter: Filter::default() }.into_request(),

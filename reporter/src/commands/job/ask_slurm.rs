@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use gpuacct_protocol::query::{Attribute, Viewer};
+use gpuacct_protocol::query::Viewer;
 use gpuacct_slurm::command::Command;
 use gpuacct_slurm::conf;
 use gpuacct_slurm::job_id::JobId;
@@ -102,7 +102,7 @@ impl Absence {
             Self::UnknownToSlurm
         } else if with_gpus.is_empty() {
             Self::NoGpus
-        } else if !jobs.iter().any(|job| may_see(viewer, job)) {
+        } else if !jobs.iter().any(|job| viewer.sees_job_of(job.uid, Some(&job.account))) {
             Self::Private
         } else if started.is_empty() {
             let is_over = with_gpus.iter().all(|job| job.is_over());
@@ -147,10 +147,4 @@ impl Absence {
             }
         }
     }
-}
-
-fn may_see(viewer: &Viewer, job: &SlurmJob) -> bool {
-    let Viewer::User { person, accounts, .. } = viewer else { return true };
-    person.uid == job.uid
-        || accounts.iter().any(|account| Attribute::Account.is_same(account, &job.account))
 }

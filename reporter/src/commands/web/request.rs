@@ -11,12 +11,15 @@ use percent_encoding::percent_decode_str;
 #[derive(Debug)]
 pub struct Refusal {
     pub status: &'static str,
+    pub title: &'static str,
     why: String,
 }
 
+pub const UNAVAILABLE: &str = "503 Service Unavailable";
+
 impl Refusal {
-    pub fn new(status: &'static str, why: impl Into<String>) -> Self {
-        Self { status, why: why.into() }
+    fn new(status: &'static str, why: impl Into<String>) -> Self {
+        Self { status, title: status, why: why.into() }
     }
 
     pub fn bad_request(why: impl Into<String>) -> Self {
@@ -25,6 +28,11 @@ impl Refusal {
 
     pub fn not_found(why: impl Into<String>) -> Self {
         Self::new("404 Not Found", why)
+    }
+
+    /// A page that is open shows `title` when its refresh is refused in this way.
+    pub fn unavailable(title: &'static str, why: impl Into<String>) -> Self {
+        Self { title, ..Self::new(UNAVAILABLE, why) }
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use super::{HOSTILE, follow, text};
 use crate::support::browser::Browser;
 use crate::support::*;
 
 const PASSENGER: &str = "/usr/lib/apache2/modules/mod_passenger.so";
-const HOSTILE: &str = "<img src=x onerror=alert(1)>";
 
 /// Like OnDemand, it runs a copy of the app as each user.
 fn start_portal(cluster: &Cluster) {
@@ -38,23 +38,6 @@ fn start_portal(cluster: &Cluster) {
     cluster.write("portal/conf", &conf);
     cluster.sh("root", &format!("apache2 -f {dir}/conf </dev/null >>{dir}/log 2>&1"));
     wait_until("Apache", || cluster.path("portal/pid").exists());
-}
-
-fn text(browser: &mut Browser) -> String {
-    browser.eval("document.body.innerText").as_str().unwrap().into()
-}
-
-/// Follows the first link with these words, and returns the next page's text.
-#[track_caller]
-fn follow(browser: &mut Browser, words: &str) -> String {
-    let href =
-        browser.eval(&format!("[...document.links].find(it => it.textContent == '{words}')?.href"));
-    let href = href.as_str().unwrap_or_else(|| panic!("no link `{words}` in {}", text(browser)));
-    browser.go(href);
-    let shown = text(browser);
-    assert_eq!(browser.eval("document.images.length"), 0);
-    browser.assert_well_behaved();
-    shown
 }
 
 #[test]
@@ -117,11 +100,11 @@ fn each_user_sees_their_own_pages_and_a_coordinator_goes_from_project_to_user_to
     }
     assert_eq!(browser.eval("location.search"), "?account=physics&user=alice&days=7");
     assert_says(&follow(&mut browser, &running), "training");
+    browser.go(&format!("http://127.0.0.1:8080/bob/gpuacct/jobs?q={running}"));
+    assert_eq!(browser.eval("location.pathname"), format!("/bob/gpuacct/job/{running}"));
 
     let cgi = |variables: &str| {
         cluster.sh("alice", &format!("REQUEST_METHOD=GET REMOTE_USER=bob {variables} gpuacct web"))
     };
     assert!(cgi(&format!("PATH_INFO=/job/{secret}")).starts_with("Status: 404 "));
-    cluster.sh("root", "pkill -KILL -f 'gpuacct [s]erve'");
-    assert!(cgi("").starts_with("Status: 503 "));
 }

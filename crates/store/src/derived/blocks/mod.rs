@@ -1,0 +1,20 @@
+//! Finds a few runs among millions, without an index entry for each run.
+//!
+//! Runs are taken in blocks of 256 ids. `summary` stores what the finished runs of each block have:
+//! their times, and `bloom` filters of their names. A `sieve` is a question's predicate in the form
+//! that tells from a summary whether a block can have a match. `search` then reads only those blocks,
+//! the blocks without a summary, and the open runs.
+//!
+//! An index for each of user, account, node and name would add a third to the size of an imported
+//! job. Summaries add about four bytes, and find any part of a name too.
+
+mod bloom;
+mod search;
+mod sieve;
+mod summary;
+
+pub use search::{Candidate, Search, ids_within_blocks};
+pub use summary::summarise_some;
+
+/// The migration's triggers have the same number.
+const BLOCK_RUNS: i64 = 256;
