@@ -82,6 +82,7 @@ node_installed() { put_drop_in_back && enable_sampler; }
 node_upgraded() { restart_if_running 'gpuacct-sampler*.service'; }
 node_removing() {
     disable gpuacct-sampler.service
+    /usr/bin/gpuacct-sampler restore-power || true
     /usr/bin/gpuacct setup --before-removing gpuacct-node || true
 }
 node_removed() { set_drop_in_aside; }

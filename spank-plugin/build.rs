@@ -9,7 +9,7 @@ fn main() {
     let bindings = bindgen::builder()
         .header_contents("wrapper.h", "#include <slurm/spank.h>")
         .clang_args(include)
-        .allowlist_function("spank_(context|get_item|getenv|option_register)")
+        .allowlist_function("spank_(context|get_item|getenv|option_getopt|option_register)")
         .allowlist_function("slurm_(error|verbose)")
         .prepend_enum_name(false)
         .generate()

@@ -59,6 +59,7 @@ macro_rules! export {
 
 export! {
     slurm_spank_init => hooks::init,
+    slurm_spank_init_post_opt => hooks::init_post_opt,
     slurm_spank_job_prolog => hooks::prolog,
     slurm_spank_local_user_init => hooks::local_user_init,
     slurm_spank_task_init => hooks::task_init,

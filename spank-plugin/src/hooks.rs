@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 use std::{env, io};
 
+use gpuacct_slurm::gpu_power::FOR_OWNER;
 use gpuacct_slurm::plugin_arguments::{Arguments, USAGE};
 
 use crate::child::{Child, Stdin};
 use crate::spank::{self, Spank, Step, Wish};
-use crate::{session, step, streams};
+use crate::{power, session, step, streams};
 
 /// Set by slurmd in this process's own environment. Nothing that is charged rests on the job's.
-const TRUSTED_VARIABLES: [&str; 15] = [
+const TRUSTED_VARIABLES: [&str; 16] = [
     "SLURM_CONF",
     "SLURMD_NODENAME",
     "SLURM_CLUSTER_NAME",
@@ -20,6 +21,7 @@ const TRUSTED_VARIABLES: [&str; 15] = [
     "SLURM_JOB_USER",
     "SLURM_JOB_ACCOUNT",
     "SLURM_JOB_PARTITION",
+    "SLURM_JOB_QOS",
     "SLURM_JOB_RESTART_COUNT",
     "SLURM_JOB_START_TIME",
     "SLURM_JOB_EXIT_CODE2",
@@ -47,7 +49,9 @@ pub fn prolog(spank: &Spank, words: &[String]) {
                 "ignoring `{word}` in plugstack.conf; the arguments are {USAGE}"
             ));
         }
-        tell(spank, &arguments, &["prolog"], spank::log_error);
+        let power = power::flag_in_prolog(spank);
+        let event = Vec::from_iter(["prolog"].into_iter().chain(power.as_deref()));
+        tell(spank, &arguments, &event, spank::log_error);
     }
 }
 
@@ -57,11 +61,15 @@ pub fn epilog(spank: &Spank, words: &[String]) {
     }
 }
 
+pub fn init(spank: &Spank, _: &[String]) {
+    spank.register_options();
+    power::forget_outer_job();
+    session::begin();
+}
+
 /// A step starts here, before slurmstepd joins the job's cgroups, so a sampler that this starts
 /// sees every GPU and outlives the job.
-pub fn init(spank: &Spank, words: &[String]) {
-    spank.register_option();
-    session::begin();
+pub fn init_post_opt(spank: &Spank, words: &[String]) {
     let Some(step) = spank.step() else { return };
     let arguments = Arguments::parse(words);
     if step == Step::Extern {
@@ -74,7 +82,9 @@ pub fn init(spank: &Spank, words: &[String]) {
         }
         let event = if step == Step::Batch { "batch-start" } else { "step-start" };
         // It runs while slurmstepd sets the step up.
-        let child = start(spank, &arguments, &[event]);
+        let power = power::flag_in_step(spank);
+        let child =
+            start(spank, &arguments, &Vec::from_iter([event].into_iter().chain(power.as_deref())));
         if let Ok(mut slot) = STEP_START.lock() {
             *slot = Some((child, Instant::now() + arguments.timeout));
         }
@@ -182,7 +192,11 @@ fn tell(spank: &Spank, arguments: &Arguments, event: &[&str], log: fn(&str)) {
 
 fn log_outcome(spank: &Spank, arguments: &Arguments, outcome: io::Result<String>, log: fn(&str)) {
     match outcome {
-        Ok(output) => output.lines().for_each(log),
+        // In a step, an error goes to the job's output.
+        Ok(output) => output.lines().for_each(|line| match line.strip_prefix(FOR_OWNER) {
+            Some(line) => spank::log_error(line),
+            None => log(line),
+        }),
         Err(error) => log(&format!(
             "job {} may go unmeasured: the sampler {} failed: {error}; check sampler= in plugstack.conf",
             spank.job_id().unwrap_or(0),

@@ -10,6 +10,8 @@ mod child;
 mod exports;
 mod guard;
 mod hooks;
+#[allow(unsafe_code)]
+mod power;
 mod session;
 #[allow(unsafe_code)]
 mod spank;

@@ -124,11 +124,21 @@ impl Spank {
         status == 0 || status == sys::ESPANK_NOSPACE
     }
 
-    pub fn register_option(&self) {
+    /// The value that the job gave for an option. It works in a prolog, where no callback runs.
+    pub fn option_value(&self, mut option: sys::spank_option) -> Option<String> {
+        let mut value: *mut c_char = std::ptr::null_mut();
+        // SAFETY: the handle is valid, Slurm copies the option, and `value` is valid to write.
+        let status = unsafe { sys::spank_option_getopt(self.0, &raw mut option, &raw mut value) };
+        // SAFETY: on success it is null or a C string of Slurm's.
+        (status == 0 && !value.is_null())
+            .then(|| unsafe { CStr::from_ptr(value) }.to_string_lossy().into())
+    }
+
+    pub fn register_options(&self) {
         if matches!(context(), sys::S_CTX_SLURMD | sys::S_CTX_JOB_SCRIPT) {
             return;
         }
-        let mut option = sys::spank_option {
+        let summary = sys::spank_option {
             name: c"gpuacct".as_ptr().cast_mut(),
             arginfo: c"quiet|summary".as_ptr().cast_mut(),
             usage: c"Leave the job's GPU summary out, or ask for it".as_ptr().cast_mut(),
@@ -136,8 +146,10 @@ impl Spank {
             val: 0,
             cb: Some(on_option),
         };
-        // SAFETY: Slurm copies the option and does not write to its strings.
-        unsafe { sys::spank_option_register(self.0, &raw mut option) };
+        for mut option in [summary, crate::power::option()] {
+            // SAFETY: Slurm copies the option and does not write to its strings.
+            unsafe { sys::spank_option_register(self.0, &raw mut option) };
+        }
     }
 }
 

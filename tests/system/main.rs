@@ -47,6 +47,7 @@ mod no_config;
 mod old_database;
 mod pages;
 mod portal;
+mod power;
 mod prices;
 mod progress;
 mod prometheus;

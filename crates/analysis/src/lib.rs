@@ -10,6 +10,7 @@ pub mod gather;
 pub mod ledger;
 pub mod logged;
 pub mod own_part;
+pub mod power_cap;
 pub mod progress;
 pub mod reclaim;
 pub mod revise;

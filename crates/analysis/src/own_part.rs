@@ -6,10 +6,10 @@ use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
-use crate::brief;
 use crate::findings::{self, Rules};
 use crate::run::{GpuDetail, NodeDetail, RunDetail, RunSummary};
 use crate::steps::main_program;
+use crate::{brief, power_cap};
 
 /// Without suspended time.
 fn held_ms(OwnPart { whole, .. }: &OwnPart) -> u64 {
@@ -78,6 +78,7 @@ pub fn lines(part: &OwnPart, rules: &Rules) -> Vec<String> {
     };
     let mut lines = vec![brief::held(&run, job_id, held_ms(part) as f64 / 1e3) + &scope];
     lines.extend(brief::figures(&run));
+    lines.extend(power_cap::lines(&run));
     lines.extend(brief::advice(&findings::judge(&run, rules, &findings::Site::default())));
     lines.push(match nodes.len() {
         0 | 1 => format!("for more, run: gpuacct job {job_id}"),

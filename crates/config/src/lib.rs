@@ -25,7 +25,7 @@ use serde::Deserialize;
 
 pub use billing::{Billing, PriceOutline};
 pub use gpuacct_node_config::file::{DEFAULT_PATH, Error, locate, read_text};
-pub use gpuacct_node_config::{Collector, Destination, Sampler, destination, old_database};
+pub use gpuacct_node_config::{Collector, Destination, Power, Sampler, destination, old_database};
 pub use notify::{JobMail, Notify};
 pub use site_settings::SiteSettings;
 
@@ -38,6 +38,7 @@ pub struct Config {
     named_zone: Option<Zone>,
     pub sampler: Sampler,
     pub collector: Collector,
+    pub power: Power,
     pub billing: Billing,
     pub findings: Rules,
     pub notify: Notify,
@@ -61,6 +62,7 @@ impl From<NodeConfig> for Config {
             named_zone: node.named_zone,
             sampler: node.sampler,
             collector: node.collector,
+            power: node.power,
             billing: Billing::default(),
             findings: Rules::default(),
             notify: Notify::default(),

@@ -1,4 +1,4 @@
-//! The config file, as far as a node reads it: `[sampler]`, `[collector]`, and the keys above the first table.
+//! The config file, as far as a node reads it: `[sampler]`, `[collector]`, `[power]`, and the keys above the first table.
 //!
 //! It is apart from `config`, so that the sampler, which runs as root, holds no code for prices,
 //! findings or mail. A node forgives whatever it can do without, so that a typo does not stop the measuring.
@@ -10,6 +10,7 @@ pub mod file;
 mod keys;
 mod loopback;
 pub mod old_database;
+pub mod power;
 pub mod salvage;
 
 use std::path::{Path, PathBuf};
@@ -26,12 +27,13 @@ pub use destination::Destination;
 use file::Error;
 pub use keys::{Collector, Sampler, named_zone};
 pub use loopback::LoopbackUrl;
+pub use power::Power;
 use salvage::{Problem, only_tables, remove_entry, without_line};
 
 /// Each takes another parse of the file.
 const MAX_UNREADABLE_LINES: usize = 100;
 const NODE_TABLES: [&str; 2] = ["sampler", "collector"];
-const OTHER_TABLES: [&str; 5] = ["billing", "findings", "job_mail", "notify", "reclaim"];
+const OTHER_TABLES: [&str; 6] = ["billing", "findings", "job_mail", "notify", "power", "reclaim"];
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -41,6 +43,7 @@ pub struct NodeConfig {
     pub named_zone: Option<Zone>,
     pub sampler: Sampler,
     pub collector: Collector,
+    pub power: Power,
     /// A key that was left out may have said where records go, so they must wait.
     #[serde(skip)]
     pub destination_is_unclear: bool,
@@ -59,6 +62,7 @@ impl Default for NodeConfig {
             named_zone: None,
             sampler: Sampler::default(),
             collector: Collector::default(),
+            power: Power::default(),
             destination_is_unclear: false,
             billing: IgnoredAny,
             findings: IgnoredAny,
@@ -128,6 +132,11 @@ pub fn lenient(whole_text: &str) -> Result<(NodeConfig, Vec<Problem>), Problem> 
     config.destination_is_unclear = hides_destination(whole_text, &config);
     unreadable.retain(|problem| skipped.iter().all(|known| known.line != problem.line));
     skipped.extend(unreadable);
+    config.power = Power::read(whole_text).unwrap_or_else(|Problem { line, message }| {
+        skipped.retain(|known| known.line != line);
+        skipped.push(Problem { line, message: format!("{message}; no power limit is set") });
+        Power { is_broken: true, ..Power::default() }
+    });
     Ok((config, skipped))
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CardState, Fraction, SharesPerCard};
+use crate::{CardState, Fraction, PowerCap, SharesPerCard};
 
 /// A card or a MIG instance, as NVML described it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,7 +29,11 @@ pub struct Device {
     pub vbios: Option<String>,
     /// What processes can use: the total, less what the driver reserves.
     pub memory_bytes: Option<u64>,
+    /// The limit that was enforced.
     pub power_limit_mw: Option<u32>,
+    /// In a job's record, the lower limit that the job or the site asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power_cap: Option<PowerCap>,
     pub slowdown_temperature_c: Option<u32>,
     pub shutdown_temperature_c: Option<u32>,
     pub max_memory_temperature_c: Option<u32>,

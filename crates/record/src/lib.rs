@@ -21,6 +21,7 @@ mod limits;
 mod made_up;
 mod metrics;
 mod outside_jobs;
+pub mod power_cap;
 mod progress;
 mod record;
 mod segment;
@@ -40,6 +41,7 @@ pub use job::{
 pub use limits::Implausible;
 pub use metrics::{ActiveTime, Metrics, Part};
 pub use outside_jobs::{CardEnergy, OutsideEnergy, OutsideProcess};
+pub use power_cap::{CapTrouble, PowerCap};
 pub use progress::{Progress, ProgressReply, ProgressUpdate};
 pub use record::Record;
 pub use segment::{

@@ -2,7 +2,7 @@
 
 use crate::{
     Allocation, CardFault, CardState, Device, Fraction, GpuCount, JobFacts, NodeReport,
-    OutsideEnergy, OutsideProcess, Progress, Record, Segment, Step, StepGpu, Steps,
+    OutsideEnergy, OutsideProcess, PowerCap, Progress, Record, Segment, Step, StepGpu, Steps,
 };
 
 /// The start of the year 2200.
@@ -12,6 +12,7 @@ const MAX_ENERGY_MJ: u64 = 1 << 46;
 const MAX_GPUS_PER_NODE: usize = 1024;
 const MAX_GPUS_PER_JOB: f64 = 1e6;
 const MAX_FAULTS_PER_CARD: usize = 64;
+const MAX_CAP_TROUBLES: usize = 32;
 const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -211,5 +212,8 @@ fn check_device(device: &Device) -> Result<(), Implausible> {
     require(is_name(&device.uuid), "GPU UUID")?;
     let fractions = [device.card_fraction, device.compute_fraction()];
     require(fractions.into_iter().flatten().all(is_share), "MIG fraction")?;
+    let is_sound =
+        |cap: &PowerCap| cap.troubles.len() <= MAX_CAP_TROUBLES && cap.usual_mw != Some(0);
+    require(device.power_cap.as_ref().is_none_or(is_sound), "power limit")?;
     require(are_quantities([device.memory_bytes]), "memory size")
 }

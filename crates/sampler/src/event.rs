@@ -37,6 +37,19 @@ pub struct Event {
     /// The site's Prolog script, or its Epilog script, may run after this hook.
     #[serde(default)]
     pub precedes_script: bool,
+    /// None from a hook that Slurm does not tell of `--gpu-power`.
+    #[serde(default)]
+    pub power: Option<PowerAsk>,
+}
+
+/// What decides a job's power limit, beside its partition.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PowerAsk {
+    /// The value of `--gpu-power`, which is the user's text.
+    pub typed: Option<String>,
+    /// Slurm tells the prolog from 26.05 on.
+    pub qos: Option<String>,
 }
 
 impl Event {
@@ -92,4 +105,10 @@ pub struct Reply {
     /// A script is about to run, and NVML is still held. The hook should send its event again.
     #[serde(default)]
     pub is_letting_go: bool,
+    /// One of the job's cards still has an earlier job's cap. The hook should send its event again.
+    #[serde(default)]
+    pub awaits_old_limit: bool,
+    /// For the job's own output.
+    #[serde(default)]
+    pub for_owner: Vec<String>,
 }

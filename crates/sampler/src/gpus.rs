@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::clock::Moment;
 use crate::host::Occupant;
 use crate::measure::{Card, Reading, XidEvent};
+use crate::power::{Answers, Orders};
 
 /// An attachment to the node's cards, which are named by UUID. While it lasts, they cannot be reset.
 ///
@@ -30,6 +31,9 @@ pub trait Gpus: Send {
 
     /// The jobs that have a process on each card that answers, by the card's UUID.
     fn jobs_by_card(&mut self) -> BTreeMap<String, BTreeSet<Occupant>>;
+
+    /// Makes the changes among the `orders`, and reads those cards' power limits.
+    fn power_limits(&mut self, orders: &Orders, patience: Patience) -> Answers;
 
     /// Whether a reading of this card is still to come.
     fn awaits(&self, uuid: &str) -> bool;

@@ -21,6 +21,7 @@ mod launch;
 mod logger;
 pub mod measure;
 mod nvml;
+pub mod power;
 mod reporter;
 mod site_settings;
 mod slurm;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gpuacct_sampler::{daemon, doctor, flush, hook, standalone};
+use gpuacct_sampler::{daemon, doctor, flush, hook, power, standalone};
 
 /// Measures the GPUs of each Slurm job on this node. The SPANK plugin starts it as needed.
 #[derive(Parser)]
@@ -22,6 +22,8 @@ struct Cli {
 enum Command {
     /// Run this node's sampler until it gets SIGTERM
     Daemon(daemon::Options),
+    /// Put back the power limit of every card that is capped, also under running jobs
+    RestorePower(power::restore::Options),
     /// Pass an event from the plugin to the sampler
     #[command(hide = true)]
     Hook(hook::Options),
@@ -44,6 +46,7 @@ fn main() -> ExitCode {
     let config = gpuacct_node_config::file::locate(cli.config.as_deref());
     let result = match cli.command {
         Command::Daemon(options) => daemon::run(&options, config.as_deref()),
+        Command::RestorePower(options) => power::restore::run(&options, config.as_deref()),
         Command::Hook(options) => hook::run(&options, config.as_deref()),
         Command::Doctor { node } => doctor::run(node, config.as_deref()),
         Command::Flush(options) => flush::run(&options, config.as_deref()),

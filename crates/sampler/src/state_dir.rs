@@ -21,6 +21,8 @@ pub const STUCK_LOCK: &str = "run/stuck";
 pub const CHECKUP_LOCK: &str = "run/checkup";
 pub const LOG: &str = "sampler.log";
 pub const CHECKPOINT: &str = "checkpoint";
+/// The old limits of the cards that are capped.
+pub const POWER_LIMITS: &str = "power-limits";
 pub const SITE_SETTINGS: &str = "site-settings";
 /// Events whose hooks have not waited for the daemon, or have given up.
 pub const INBOX: &str = "inbox";

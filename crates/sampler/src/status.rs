@@ -1,5 +1,6 @@
 //! What `doctor` and `flush` ask of the running sampler: one line of JSON each way.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -17,6 +18,8 @@ pub enum Request {
     Status,
     /// Try to deliver now, and answer after that.
     Flush,
+    /// End the caps of the jobs that run now.
+    RestorePower,
 }
 
 /// Each text is a reason, for an admin to read.
@@ -31,6 +34,8 @@ pub struct Status {
     pub unfinished_jobs: usize,
     /// A Prolog or Epilog runs, so nothing of ours may hold NVML.
     pub is_paused: bool,
+    /// The cards whose old power limits should be back by now, each with why a try has failed.
+    pub left_capped: BTreeMap<String, Option<String>>,
 }
 
 /// Sends a line to the sampler, and returns its answer.

@@ -12,6 +12,7 @@ pub mod command;
 pub mod conf;
 pub mod conf_edit;
 pub mod controller;
+pub mod gpu_power;
 pub mod gres;
 pub mod gres_detail;
 pub mod hostlist;

@@ -101,6 +101,10 @@ impl TryFrom<OneOrSeveral> for Selector {
 }
 
 impl Selector {
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.0.iter()
+    }
+
     /// Each name of a selector. Without one there is a single none, which stands for any name.
     pub fn choices(selector: &Option<Self>) -> Vec<Option<Name>> {
         selector.as_ref().map_or(vec![None], |it| it.0.iter().cloned().map(Some).collect())

@@ -9,6 +9,7 @@
 mod abi;
 pub mod machine;
 pub mod model;
+mod power;
 pub mod script;
 pub mod trace;
 

@@ -31,6 +31,8 @@ pub struct Profile {
     /// What a CUDA context adds while it has no work. Only the H200's has been measured.
     pub context_watts: f64,
     pub limit_watts: f64,
+    /// The least that the limit can be set to.
+    pub min_limit_watts: f64,
     pub slowdown_c: u32,
     pub shutdown_c: u32,
     pub clock_mhz: u32,
@@ -38,6 +40,12 @@ pub struct Profile {
     /// NVLink, MIG, and a sensor on the memory.
     pub is_sxm: bool,
     pub has_gpm: bool,
+}
+
+impl Profile {
+    pub fn allows_limit(&self, watts: f64) -> bool {
+        (self.min_limit_watts..=self.limit_watts).contains(&watts)
+    }
 }
 
 impl Model {
@@ -66,6 +74,11 @@ impl Model {
             idle_watts,
             context_watts: if self == Self::H200 { 43.0 } else { 0.0 },
             limit_watts,
+            min_limit_watts: match self {
+                Self::T4 => 60.0,
+                Self::Rtx3090 | Self::A100 => 100.0,
+                Self::H100 | Self::H200 | Self::B200 => 200.0,
+            },
             slowdown_c,
             shutdown_c,
             clock_mhz,

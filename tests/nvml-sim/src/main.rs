@@ -2,7 +2,7 @@
 
 mod exporter;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,7 +11,8 @@ use std::{env, fs, process, thread};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser, Subcommand};
 use nvml_sim::machine::{self, Machine, Quirks};
-use nvml_sim::script::{self, Event, Fault, Incident, Load, Script, Work};
+use nvml_sim::model::Gpu;
+use nvml_sim::script::{self, Event, Fault, Incident, Load, PowerLimit, Script, Work};
 use nvml_sim::{now_us, trace};
 
 #[derive(Parser)]
@@ -42,9 +43,14 @@ enum Command {
     Quirks(Quirks),
     /// Reset a card, which fails while any process holds NVML, as `nvidia-smi -r` does
     Reset { minor: u32 },
+    /// Print a card's power limit in watts, or set it, as `nvidia-smi -pl` does
+    Limit { minor: u32, watts: Option<f64> },
     /// Use GPUs for a while, as a program would
     Load {
         seconds: f64,
+        /// The seconds are those at full speed, so a lowered power limit makes it take longer
+        #[arg(long)]
+        fixed_work: bool,
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
@@ -115,7 +121,11 @@ fn main() -> Result<()> {
             let incident = Incident { minor, at_us: now_us(), fault };
             return Ok(script::append(&dir, &[Event::Incident(incident)])?);
         }
-        Command::Load { seconds, target, work } => (target, vec![((seconds * 1e6) as i64, work)]),
+        Command::Limit { minor, watts } => return limit(&dir, minor, watts),
+        Command::Load { seconds, fixed_work, target, work } => {
+            let speed = if fixed_work { slowest_speed(&dir, &target, &work)? } else { 1.0 };
+            (target, vec![((seconds / speed * 1e6) as i64, work)])
+        }
         Command::Trace { file, columns, target } => {
             let machine = Machine::load(&dir)?;
             let idle_watts = machine
@@ -158,6 +168,30 @@ fn main() -> Result<()> {
         thread::sleep(Duration::from_micros(left_us.min(50_000)));
     }
     Ok(())
+}
+
+fn limit(dir: &Path, minor: u32, watts: Option<f64>) -> Result<()> {
+    let (machine, script) = (Machine::load(dir)?, Script::open(dir)?);
+    let card = machine.card(minor).context("no such card")?;
+    let Some(watts) = watts else {
+        println!("{}", Gpu { card, instance: None, script: &script }.set_limit_watts(now_us()));
+        return Ok(());
+    };
+    ensure!(card.model.profile().allows_limit(watts), "the card does not take that limit");
+    Ok(script::append(dir, &[Event::PowerLimit(PowerLimit { minor, at_us: now_us(), watts })])?)
+}
+
+/// The speed at which the slowest of the cards would do this work under its present limit.
+fn slowest_speed(dir: &Path, target: &Target, work: &Work) -> Result<f64> {
+    let (machine, mut script) = (Machine::load(dir)?, Script::open(dir)?);
+    let (start_us, instance, mut speed) = (now_us(), target.instance, 1.0_f64);
+    for minor in target.minors()? {
+        let work = work.clone();
+        script.loads.push(Load { minor, instance, pid: 0, start_us, end_us: i64::MAX, work });
+        let card = machine.card(minor).context("no such card")?;
+        speed = speed.min(Gpu { card, instance: None, script: &script }.speed(start_us));
+    }
+    Ok(speed)
 }
 
 /// The mean of its two ends, so that a played trace adds up by the trapezoid rule.

@@ -1,6 +1,7 @@
 //! The truth about one card or MIG instance, at any time.
 
 use crate::machine::{Card, MIB, Profile};
+use crate::power::POWER_CAP_BIT;
 use crate::script::{Fault, Load, Script, Work};
 
 /// Counters have been running for a while when a test begins.
@@ -60,6 +61,11 @@ impl<'a> Gpu<'a> {
     }
 
     pub fn watts(&self, time_us: i64) -> f64 {
+        self.wanted_watts(time_us) - self.withheld_watts(time_us)
+    }
+
+    /// What it would draw without a power limit.
+    pub(crate) fn wanted_watts(&self, time_us: i64) -> f64 {
         self.profile().idle_watts
             + self.loads_at(time_us).map(|load| self.extra_watts(load)).sum::<f64>()
     }
@@ -67,6 +73,7 @@ impl<'a> Gpu<'a> {
     pub fn joules(&self, from_us: i64, to_us: i64) -> f64 {
         let idle_joules = self.profile().idle_watts * (to_us - from_us) as f64 / 1e6;
         idle_joules + self.integral(from_us, to_us, |load| self.extra_watts(load))
+            - self.while_limited(from_us, to_us, |withheld_watts| withheld_watts)
     }
 
     pub fn memory_bytes(&self, time_us: i64) -> u64 {
@@ -81,7 +88,8 @@ impl<'a> Gpu<'a> {
     }
 
     pub fn throttle_bits(&self, time_us: i64) -> u64 {
-        self.loads_at(time_us).fold(0, |bits, load| bits | load.work.throttle)
+        let by_limit = if self.withheld_watts(time_us) > 0.0 { POWER_CAP_BIT } else { 0 };
+        self.loads_at(time_us).fold(by_limit, |bits, load| bits | load.work.throttle)
     }
 
     /// When the card's counters were last zero.

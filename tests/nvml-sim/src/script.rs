@@ -102,6 +102,14 @@ pub struct Incident {
     pub fault: Fault,
 }
 
+/// Somebody has set a card's power limit.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct PowerLimit {
+    pub minor: u32,
+    pub at_us: i64,
+    pub watts: f64,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Load(Load),
@@ -111,6 +119,7 @@ pub enum Event {
         at_us: i64,
     },
     Incident(Incident),
+    PowerLimit(PowerLimit),
     /// A client has called nvmlInit (1) or nvmlShutdown (-1).
     Clients {
         pid: u32,
@@ -133,6 +142,7 @@ pub struct Script {
     partial_line: String,
     pub loads: Vec<Load>,
     pub incidents: Vec<Incident>,
+    pub limits: Vec<PowerLimit>,
     /// A process id for each attachment that has not been shut down.
     pub clients: Vec<u32>,
 }
@@ -146,6 +156,7 @@ impl Script {
             partial_line: String::new(),
             loads: vec![],
             incidents: vec![],
+            limits: vec![],
             clients: vec![],
         };
         script.catch_up()?;
@@ -170,6 +181,7 @@ impl Script {
                     }
                 }
                 Event::Incident(incident) => self.incidents.push(incident),
+                Event::PowerLimit(limit) => self.limits.push(limit),
                 Event::Clients { pid, change: 1 } => self.clients.push(pid),
                 Event::Clients { pid, .. } => {
                     self.clients

@@ -118,8 +118,10 @@ fn power_limited_ms(gpu: &GpuSegment) -> Option<u64> {
         let least_mj = near_mw.saturating_mul(m.throttled_power_cap_ms?) / 1000;
         Some(m.peak_power_mw? >= near_mw && (gpu.is_shared() || m.energy_mj? >= least_mj))
     };
+    // A cap that the job or the site asked for does what it should.
+    let is_asked_for = gpu.device.as_ref().is_some_and(|device| device.is_capped());
     m.throttled_power_cap_ms
-        .filter(|_| is_near_limit() == Some(true))
+        .filter(|_| !is_asked_for && is_near_limit() == Some(true))
         .max(m.throttled_power_brake_ms)
 }
 

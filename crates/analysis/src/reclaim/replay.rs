@@ -1,16 +1,19 @@
 //! What a policy would have done to a run that is over, judged from its timelines.
 
+use gpuacct_record::power_cap::held_back_mw;
 use gpuacct_record::{GpuSegment, Point, Timeline, idle_card, portion};
 use gpuacct_units::period::Window;
 
 use super::policy::Limits;
 use crate::run::{NodeDetail, RunDetail};
 
-/// The most that an idle card draws, as a part of its limit.
+/// The most that an idle card draws, as a part of its usual limit.
 fn idle_power_percent(gpu: &GpuSegment) -> u64 {
-    let limit_mw = gpu.device.as_ref().and_then(|device| device.power_limit_mw);
-    let limit_mw = limit_mw.unwrap_or(u32::MAX);
-    portion(100, idle_card::most_power_mw(limit_mw), limit_mw.into())
+    let device = gpu.device.as_ref();
+    let usual_mw = device.and_then(|device| device.usual_power_limit_mw()).unwrap_or(u32::MAX);
+    let enforced_mw = device.and_then(|device| device.power_limit_mw).unwrap_or(u32::MAX);
+    let most_mw = idle_card::most_power_mw(usual_mw).min(held_back_mw(enforced_mw));
+    portion(100, most_mw, usual_mw.into())
 }
 
 /// None if NVML never gave the GPU's utilisation or power.

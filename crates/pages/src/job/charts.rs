@@ -36,6 +36,7 @@ pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
 
     let device = gpu.whole.device.clone().unwrap_or_default();
     let memory_gib = device.memory_bytes.map(|bytes| bytes as f64 / f64::from(1 << 30));
+    let usual_watts = device.usual_power_limit_mw().map(|mw| f64::from(mw) / 1e3);
     let limit_watts = device.power_limit_mw.map(|mw| f64::from(mw) / 1e3);
     let activity = [
         Series::new("busy", Look::Area, scaled(|p| p.busy_percent, Some(100.0))),
@@ -46,7 +47,7 @@ pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
         limit("size", memory_gib),
     ];
     let power = [
-        Series::new("", Look::Area, scaled(|p| p.peak_power_percent, limit_watts)),
+        Series::new("", Look::Area, scaled(|p| p.peak_power_percent, usual_watts)),
         limit("limit", limit_watts),
     ];
     let heat = [

@@ -4,6 +4,7 @@
 //! reports back with a message.
 
 mod message;
+mod power;
 mod progress;
 mod runner;
 mod server;
@@ -97,6 +98,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
         }
         match messages.recv_timeout(wait) {
             Ok(Message::Stop) => {
+                runner.restore_limits();
                 let stopped = runner.stop();
                 runner.deliver_last();
                 return stopped;

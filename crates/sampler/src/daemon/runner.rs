@@ -13,6 +13,7 @@ use anyhow::{Result, anyhow, ensure};
 use gpuacct_node_config::NodeConfig;
 
 use super::message::{Caller, Message};
+use super::power;
 use super::storage::Storage;
 use super::wear::Wear;
 use crate::clock::Moment;
@@ -76,15 +77,18 @@ impl Runner {
         let to_self = messages.clone();
         let on_settings = Box::new(move || drop(to_self.send(Message::SiteSettings)));
         let slurm = saved.slurm.clone();
+        let now_ms = Moment::now().boot();
+        let mut engine = Engine::resume(
+            node.clone(),
+            Box::new(ThisHost),
+            settings,
+            saved,
+            host::boot_id(),
+            now_ms,
+        );
+        engine.adopt_caps(power::load(&state));
         Self {
-            engine: Engine::resume(
-                node.clone(),
-                Box::new(ThisHost),
-                settings,
-                saved,
-                host::boot_id(),
-                Moment::now().boot(),
-            ),
+            engine,
             delivery: deliver::start(
                 spool,
                 config_path.clone(),
@@ -181,6 +185,12 @@ impl Runner {
         self.wear.reason(self.engine.has_closed_a_job()).filter(|_| can_restart)
     }
 
+    /// Puts the cards' old power limits back, since there may be no next sampler.
+    pub fn restore_limits(&mut self) {
+        let actions = self.engine.leave_cards(Moment::now().boot());
+        self.perform(actions);
+    }
+
     /// Takes a last reading and writes a last checkpoint.
     pub fn stop(&mut self) -> Result<()> {
         self.read_inbox();
@@ -209,6 +219,7 @@ impl Runner {
         match request {
             Request::Checkup => self.feed(Input::Checkup),
             Request::Flush => self.read_inbox(),
+            Request::RestorePower => self.feed(Input::RestorePower),
             Request::Status => {}
         }
         self.advance();
@@ -218,6 +229,7 @@ impl Runner {
             cannot_deliver: None,
             unfinished_jobs: self.engine.unfinished_jobs(),
             is_paused: self.engine.is_paused(),
+            left_capped: self.engine.cards_left_capped(),
         };
         if matches!(request, Request::Flush) {
             let reply = move |cannot_deliver| caller.reply(&Status { cannot_deliver, ..status });
@@ -287,6 +299,9 @@ impl Runner {
                 }
             }
             Action::NameCluster(name) => drop(self.delivery.send(Nudge::Cluster(name))),
+            Action::NoteLimits(notes) => {
+                let _ = self.messages.send(Message::Outcome(power::save(&self.state, notes)));
+            }
             Action::Attach => {
                 let library = self.config.sampler.nvml_library.clone();
                 let log = self.kernel_log.take();

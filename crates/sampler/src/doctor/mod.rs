@@ -3,6 +3,7 @@
 mod exporter;
 mod mapping;
 mod metrics;
+mod power;
 
 use std::io::Write;
 use std::path::Path;
@@ -52,6 +53,7 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
             let status = state.as_ref().and_then(|state| sampler(&mut diagnosis, state));
             if let Some(state) = &state {
                 spool(&mut diagnosis, state);
+                power::check_notes(&mut diagnosis, state, status.as_ref());
             }
             let mut so_far = diagnosis.clone();
             let check_cards = move || {
@@ -262,6 +264,7 @@ fn hardware(diagnosis: &mut Diagnosis, config: &NodeConfig, slurm: &Slurm, node:
     if let Some(url) = &config.sampler.dcgm_exporter {
         exporter::check(diagnosis, url, &readings);
     }
+    power::check_cards(diagnosis, config, node, &mut session, table.as_ref());
     if let Some(table) = table.filter(|_| silent_cards == 0 || is_hung) {
         mapping::check(diagnosis, &table, &cards);
         if !slurm.may_confine_devices() {

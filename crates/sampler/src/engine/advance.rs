@@ -32,11 +32,13 @@ impl Engine {
         self.watch_scripts(now_ms);
         self.load_hardware(now_ms);
         self.bind(now_ms);
+        self.plan_limits(now_ms);
         // Binding can show that a job without a prolog needs the driver.
         self.load_hardware(now_ms);
         self.follow_steps();
         self.look_for_strays(is_tick, now_ms);
         self.read_cards(now, is_tick);
+        self.set_limits(now_ms);
         self.report(is_tick, now_ms);
         self.send_inventory(now);
         self.release(now_ms);
@@ -109,7 +111,9 @@ impl Engine {
 
     /// Puts the segments that are due in the outbox, and forgets the jobs that are finished.
     fn report(&mut self, is_tick: bool, now_ms: BootMs) {
-        let is_loading = self.hardware.is_preparing(now_ms) || self.hardware.is_waking();
+        let is_loading = self.hardware.is_preparing(now_ms)
+            || self.hardware.is_waking()
+            || self.is_setting_limits();
         for job in self.saved.jobs.iter_mut().filter(|job| !job.is_in_prolog()) {
             let is_held_back = self.waiters.iter().any(|waiter| waiter.job == Some(job.key()));
             // Once it is reported, its start can no longer move to its first reading.

@@ -56,6 +56,8 @@ impl Engine {
             }
             Input::RoundOver => self.is_asking = false,
             Input::Scraped(page) => self.exporter.finish_scrape(page),
+            Input::LimitsNoted(notes, outcome) => self.limits_noted(&notes, outcome),
+            Input::RestorePower => self.lift_caps(),
         }
         std::mem::take(&mut self.actions)
     }
@@ -153,6 +155,7 @@ impl Engine {
         let is_paused = self.is_paused();
         let job = &mut self.saved.jobs[position];
         let at_ms = event.at.boot();
+        self.has_changed |= job.wish.hear(event);
         if now_ms > event.deadline_ms {
             job.causes.note_gap(SAMPLER_WAS_AWAY);
         }
@@ -194,6 +197,7 @@ impl Engine {
         self.actions.push(Action::ReloadConfig);
         self.watch_slurmd(now_ms);
         self.hardware.forget_failures();
+        self.limits.forget_failures();
         if claims.is_some() {
             self.hardware.forget_empty_table();
         }

@@ -31,7 +31,7 @@ impl Engine {
             if now_ms < waiter.until_ms && self.must_wait(&waiter, now_ms) {
                 self.waiters.push(waiter);
             } else {
-                let reply = self.reply_to(&waiter);
+                let reply = self.reply_to(&waiter, now_ms);
                 self.actions.push(Action::Reply(waiter.caller, Box::new(reply)));
             }
         }
@@ -42,6 +42,9 @@ impl Engine {
         let is_preparing = self.hardware.is_preparing(now_ms);
         let is_letting_go =
             self.hardware.is_detaching() || self.is_paused() && self.hardware.may_hold_nvml();
+        if self.awaits_limits(waiter) {
+            return true;
+        }
         let Some(job) = self.job(waiter.job) else {
             return matches!(waiter.kind, Kind::Epilog { .. } | Kind::ExternEnd) && is_letting_go;
         };
@@ -64,10 +67,13 @@ impl Engine {
         }
     }
 
-    fn reply_to(&mut self, waiter: &Waiter) -> Reply {
+    fn reply_to(&mut self, waiter: &Waiter, now_ms: BootMs) -> Reply {
         let mut reply = Reply { is_letting_go: self.is_in_scripts_way(), ..Reply::default() };
+        reply.awaits_old_limit =
+            self.job(waiter.job).is_some_and(|job| self.awaits_old_limit(job, now_ms));
         let job = self.saved.jobs.iter_mut().find(|job| Some(job.key()) == waiter.job);
         match (&waiter.kind, job) {
+            (Kind::StepStart { .. }, Some(job)) => reply.for_owner = job.power_notices(),
             (Kind::StepEnd { wants_summary: true, .. }, Some(job)) => {
                 job.causes.note_unresolved(&job.meter, || self.hardware.trouble());
                 job.explain(false);

@@ -139,6 +139,11 @@ impl Inquiry {
         self.retry_ms = 0;
     }
 
+    /// Whether an answer is on its way or soon asked for, and no try has failed.
+    pub fn is_hopeful(&self) -> bool {
+        !self.is_idle() && !self.is_retrying()
+    }
+
     pub fn is_retrying(&self) -> bool {
         self.retry_ms > 0
     }

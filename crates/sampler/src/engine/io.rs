@@ -1,7 +1,7 @@
 //! What goes into the engine, and what comes out of it.
 
 use anyhow::Result;
-use gpuacct_node_config::{LoopbackUrl, NodeConfig};
+use gpuacct_node_config::{LoopbackUrl, NodeConfig, Power};
 use gpuacct_slurm::gres::Table;
 use gpuacct_units::millis::{BootMs, WallMs};
 use gpuacct_units::period::Zone;
@@ -11,6 +11,7 @@ use crate::dcgm::Page;
 use crate::event::{Event, Reply};
 use crate::gpus::Gpus;
 use crate::host::Process;
+use crate::power::notes::Note;
 use crate::slurm::Slurm;
 use crate::slurm::round::{Answer, Question};
 
@@ -31,6 +32,7 @@ pub struct Settings {
     pub name_programs: bool,
     pub release_for_scripts: bool,
     pub dcgm_exporter: Option<LoopbackUrl>,
+    pub power: Power,
 }
 
 impl Settings {
@@ -40,6 +42,7 @@ impl Settings {
             name_programs,
             release_for_scripts: config.sampler.release_for_scripts,
             dcgm_exporter: config.sampler.dcgm_exporter.clone(),
+            power: config.power.clone(),
         }
     }
 }
@@ -65,6 +68,10 @@ pub enum Input {
     RoundOver,
     /// The outcome of [`Action::Scrape`].
     Scraped(Result<Page>),
+    /// The outcome of [`Action::NoteLimits`].
+    LimitsNoted(Vec<Note>, Result<(), String>),
+    /// An admin wants the old power limits back now.
+    RestorePower,
 }
 
 /// slurmd's GRES list, and what else was found out with it.
@@ -86,6 +93,8 @@ pub enum Action {
     Ask(Vec<(JobKey, Question)>),
     /// Fetch dcgm-exporter's page.
     Scrape(LoopbackUrl),
+    /// Write down the old limits of the cards that are capped, or are about to be.
+    NoteLimits(Vec<Note>),
     /// The checkpoint has changed. It must be written before any hook of the same batch of actions
     /// is answered, and its outbox then goes to the spool.
     Save,

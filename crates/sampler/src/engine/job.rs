@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::causes::Causes;
 use super::inquiry::Inquiry;
 use super::io::JobKey;
+use super::power::Wish;
 use super::script::ScriptWatch;
 use crate::clock::Moment;
 use crate::host::{Host, HostMeter, Process};
@@ -50,6 +51,8 @@ pub struct Job {
     pub script: Option<ScriptWatch>,
     #[serde(default)]
     pub causes: Causes,
+    #[serde(default)]
+    pub wish: Wish,
     /// Its last reading has been asked for.
     #[serde(skip)]
     pub awaits_last_reading: bool,
@@ -107,6 +110,7 @@ impl Job {
             follows_cuda: false,
             script: None,
             causes: Causes::default(),
+            wish: Wish::default(),
             awaits_last_reading: false,
             steps: Vec::new(),
             host: HostMeter::default(),

@@ -19,6 +19,7 @@ mod hooks;
 mod inquiry;
 mod io;
 mod job;
+mod power;
 mod script;
 mod scripts;
 mod state;

@@ -77,7 +77,8 @@ impl Engine {
             return jobs.iter().any(|job| job.awaits_last_reading);
         }
         jobs.iter().any(Job::needs_nvml)
-            || self.inventory_due && !self.awaits_slurmd && !self.runs_script()
+            || (self.inventory_due && !self.awaits_slurmd || self.limits.wants_nvml())
+                && !self.runs_script()
     }
 
     /// Whether the table is wanted. It is put off like NVML, which `slurmd -G` can load.

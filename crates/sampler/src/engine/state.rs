@@ -6,6 +6,7 @@ use super::checkpoint::Checkpoint;
 use super::hardware::Hardware;
 use super::io::{Action, CallerId, JobKey, Settings};
 use super::job::{Job, Stage};
+use super::power::Limits;
 use crate::dcgm::Exporter;
 use crate::event::Kind;
 use crate::host::{Host, Process};
@@ -29,6 +30,7 @@ pub struct Engine {
     pub(super) has_changed: bool,
     pub(super) hardware: Hardware,
     pub(super) exporter: Exporter,
+    pub(super) limits: Limits,
     /// What the present call will return.
     pub(super) actions: Vec<Action>,
     pub(super) waiters: Vec<Waiter>,
@@ -87,6 +89,7 @@ impl Engine {
             has_changed: true,
             hardware: Hardware::default(),
             exporter: Exporter::default(),
+            limits: Limits::default(),
             actions: Vec::new(),
             waiters: Vec::new(),
             next_tick_ms: now_ms,

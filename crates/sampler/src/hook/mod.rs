@@ -4,6 +4,7 @@
 //! What it prints goes to slurmd's log.
 
 mod output;
+mod power;
 mod step;
 
 use std::env;
@@ -54,6 +55,9 @@ pub struct Options {
     /// The job's stderr is a file of its own
     #[arg(long)]
     separate_stderr: bool,
+    /// The value of --gpu-power, as the user gave it
+    #[arg(long, allow_hyphen_values = true)]
+    gpu_power: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -123,6 +127,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
     for line in &reply.notices {
         println!("{line}");
     }
+    power::follow(&event, &state, &reply);
     if event.precedes_script {
         await_free_cards(&event, &state, reply.is_letting_go, config.sampler.release_for_scripts);
     }
@@ -141,8 +146,6 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
 /// longer than a hook has, but a late job is better than a failed script and a drained node.
 fn await_free_cards(event: &Event, state: &StateDir, is_letting_go: bool, stops_doctor: bool) {
     let deadline = Instant::now() + MORE_TIME - Duration::from_millis(2 * ASK_AGAIN_MS as u64);
-    let ask_for_time =
-        || drop(io::stdout().write_all(&[ASKS_FOR_MORE_TIME]).and(io::stdout().flush()));
     if is_letting_go {
         ask_for_time();
         let is_still_held = || {
@@ -158,6 +161,11 @@ fn await_free_cards(event: &Event, state: &StateDir, is_letting_go: bool, stops_
     if is_letting_go || had_doctor {
         std::thread::sleep(EXIT_TIME);
     }
+}
+
+/// Has the plugin wait [`MORE_TIME`] longer.
+fn ask_for_time() {
+    let _ = io::stdout().write_all(&[ASKS_FOR_MORE_TIME]).and(io::stdout().flush());
 }
 
 /// The extern step waits until this process has closed its output.
@@ -258,6 +266,7 @@ fn event(options: &Options, config: Option<&Path>) -> Option<Event> {
         pid_namespace: host::pid_namespace(),
         node_position: options.node_position,
         precedes_script,
+        power: power::ask(options),
     })
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
 use super::binding::Binding;
+use super::cap::Cap;
 use super::exported::ExportTracker;
 use super::idle::IdleTracker;
 use super::interval::Interval;
@@ -29,6 +30,8 @@ pub struct GpuMeter {
     pub is_alternative: bool,
     #[serde(skip)]
     pub presence: Presence,
+    #[serde(default)]
+    pub cap: Cap,
     /// When its first reading was taken, on the boot clock.
     pub since_ms: Option<i64>,
     pub total: Metrics,
@@ -60,6 +63,7 @@ impl GpuMeter {
             provisional: false,
             is_alternative: false,
             presence: Presence::default(),
+            cap: Cap::default(),
             since_ms: None,
             total: Metrics::default(),
             energy_method: None,
@@ -122,6 +126,9 @@ impl GpuMeter {
             let has_dropped = std::mem::replace(&mut self.was_busy, ends_high) && begins_low;
             metrics.busy_drops = metrics.busy_drops.map(|drops| drops + u64::from(has_dropped));
         }
+        if self.cap.explains_power(interval) {
+            metrics.stalled_ms = metrics.stalled_ms.and(Some(0));
+        }
         if let Some(stalled_ms) = metrics.stalled_ms {
             self.stall_ms = if stalled_ms == 0 { 0 } else { self.stall_ms + stalled_ms };
             metrics.longest_stall_ms = Some(self.stall_ms);
@@ -172,7 +179,7 @@ impl GpuMeter {
             || activity.busy_ms > 0
             || interval.moves_data
             || has_allocated;
-        if !interval.is_near_idle_power? || has_worked {
+        if !interval.is_near_idle_power? || has_worked || self.cap.explains_power(interval) {
             return Some(0);
         }
         let start_ms = before.map_or(interval.start_ms, |quiet| quiet.start);
@@ -186,7 +193,7 @@ impl GpuMeter {
             number,
             gpu_type,
             share,
-            device,
+            device: device.map(|device| self.cap.describe(device)),
             metrics,
             xids,
             energy_method: self.energy_method,

@@ -1,6 +1,7 @@
 //! What happened on a card between two readings. Every value is range-checked here: an absurd
 //! one becomes a gap, never a figure.
 
+use gpuacct_record::power_cap::held_back_mw;
 use gpuacct_record::{BusySources, Device, EnergyMethod, Metrics, Part, idle_card};
 use gpuacct_units::usage::percent;
 use serde::{Deserialize, Serialize};
@@ -197,11 +198,13 @@ pub fn between(before: &Baseline, reading: &Reading, card: &Device) -> Interval 
     interval.idle_power_mw =
         lowest_power_mw(Some(before), reading).into_iter().chain(near_idle_mw).min();
     let mean_mw = interval.metrics.mean_power_watts().map(|watts| (watts * 1e3) as u64);
+    // A card that an admin's limit holds back draws little, whatever it does.
+    let unheld = |mw: u64| mw.min(card.power_limit_mw.map_or(u64::MAX, held_back_mw));
     interval.is_near_idle_power = mean_mw
-        .zip(limit_mw.map(idle_card::most_power_mw))
+        .zip(limit_mw.map(idle_card::most_power_mw).map(unheld))
         .map(|(mw, most_mw)| mw <= most_mw)
         .filter(|_| !reading.is_estimated);
-    interval.metrics.stalled_ms = near_idle_mw.and_then(|mw| stalled_ms(&interval, mw));
+    interval.metrics.stalled_ms = near_idle_mw.and_then(|mw| stalled_ms(&interval, unheld(mw)));
     let answers = interval.metrics.energy_mj.or(interval.metrics.peak_memory_bytes).is_some();
     interval.metrics.measured_ms = match before.watch {
         Some(watch) if watch.offers_util || offers_util(reading) => interval.metrics.util_ms,

@@ -8,6 +8,7 @@ mod activity;
 mod backfill;
 mod baselines;
 mod binding;
+mod cap;
 mod exported;
 mod gpu_meter;
 mod idle;
@@ -21,6 +22,7 @@ mod utilization;
 
 pub use baselines::Baselines;
 pub use binding::Binding;
+pub use cap::Cap;
 pub use gpu_meter::GpuMeter;
 pub use reading::{
     Card, Counters, Exported, GaugeSample, Gpm, GpuProcess, Instance, InstanceReading, Owner,

@@ -43,7 +43,7 @@ pub fn card(handle: &Handle) -> Option<(Device, Traits)> {
         // GB10 has no memory of its own.
         counts_memory_by_process: traits.device.counts_memory_by_process || memory.is_none(),
         memory_bytes: capacity_bytes(memory),
-        power_limit_mw: handle.enforced_power_limit().ok().filter(|mw| (1..5_000_000).contains(mw)),
+        power_limit_mw: super::power::usual_limit_mw(handle, &traits.device.uuid),
         ..traits.device.clone()
     };
     Some((device, traits))

@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use super::worker::{Answer, Identity, LastProgress, Request};
 use crate::host::Occupant;
 use crate::measure::{Card, Reading};
+use crate::power::Limit;
 
 /// How many requests a card may have waiting. Two, so that a job's last reading can queue behind a tick's.
 const MAX_UNANSWERED: u32 = 2;
@@ -22,6 +23,7 @@ pub struct Link {
     pub watching: bool,
     pub readings: Vec<Reading>,
     pub jobs: Option<BTreeSet<Occupant>>,
+    pub power_limit: Option<Result<Limit, String>>,
 }
 
 impl Link {
@@ -36,6 +38,7 @@ impl Link {
             watching: false,
             readings: vec![],
             jobs: None,
+            power_limit: None,
         }
     }
 
@@ -66,6 +69,7 @@ impl Link {
             Answer::Identity(identity) => self.identity = identity.or(self.identity.take()),
             Answer::Reading(reading) => self.readings.push(*reading),
             Answer::Jobs(jobs) => self.jobs = jobs,
+            Answer::PowerLimit(limit) => self.power_limit = limit,
         }
         self.unanswered -= 1;
         (self.has_answered, self.is_overdue) = (true, false);

@@ -10,6 +10,7 @@ mod gpm;
 mod kernel_log;
 mod link;
 mod nvlink;
+mod power;
 mod processes;
 #[allow(unsafe_code)]
 mod raw;
@@ -35,12 +36,14 @@ use nvml_wrapper::error::NvmlError;
 pub use kernel_log::KernelLog;
 use kernel_log::PciAddress;
 use link::Link;
+pub use power::note_capped_cards;
 use worker::{Message, Request};
 
 use crate::clock::Moment;
 use crate::gpus::{Condition, Gpus, Patience, ReadOptions};
 use crate::host::Occupant;
 use crate::measure::{Card, Reading, XidEvent};
+use crate::power::{Answers, Orders};
 
 /// An attachment to NVML. While it lasts, cards cannot be reset.
 pub struct Session {
@@ -253,6 +256,10 @@ impl Gpus for Session {
         self.wait(Patience::SHORT);
         let jobs = |link: &mut Link| Some((link.card()?.device.uuid.clone(), link.jobs.take()?));
         self.links.iter_mut().filter_map(jobs).collect()
+    }
+
+    fn power_limits(&mut self, orders: &Orders, patience: Patience) -> Answers {
+        self.ask_for_limits(orders, patience)
     }
 
     fn awaits(&self, uuid: &str) -> bool {

@@ -105,6 +105,10 @@ impl<'nvml> Reader<'nvml> {
         &self.device
     }
 
+    pub fn device_mut(&mut self) -> &mut Device<'nvml> {
+        &mut self.device
+    }
+
     pub fn card(&self) -> &Card {
         &self.card
     }

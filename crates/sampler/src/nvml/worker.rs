@@ -9,12 +9,14 @@ use gpuacct_units::millis::BootMs;
 use nvml_wrapper::Nvml;
 
 use super::kernel_log::PciAddress;
+use super::power;
 use super::raw::{Handle, XidSet};
 use super::reader::Reader;
 use crate::clock::{self, Moment};
 use crate::gpus::ReadOptions;
 use crate::host::Occupant;
 use crate::measure::{Card, Reading, XidEvent};
+use crate::power::{Change, Limit};
 
 const GLANCE_PERIOD_MS: i64 = 1_000;
 /// Just after a job starts, so that a one-second job has a memory peak too.
@@ -27,6 +29,7 @@ pub enum Request {
     Identify,
     Read(Moment, ReadOptions),
     ListJobs,
+    PowerLimit(Option<Change>),
     Rest,
 }
 
@@ -42,6 +45,7 @@ pub enum Answer {
     Identity(Box<Option<Identity>>),
     Reading(Box<Reading>),
     Jobs(Option<BTreeSet<Occupant>>),
+    PowerLimit(Option<Result<Limit, String>>),
 }
 
 /// What the session's threads send to its owner.
@@ -104,6 +108,10 @@ pub fn serve(
             }
             (Ok(Request::ListJobs), reader) => {
                 send(Answer::Jobs(reader.as_ref().and_then(Reader::jobs)));
+            }
+            (Ok(Request::PowerLimit(change)), reader) => {
+                let limit = reader.as_mut().map(|it| power::carry_out(it.device_mut(), change));
+                send(Answer::PowerLimit(limit.map(|it| it.map_err(|error| error.to_string()))));
             }
             (Ok(Request::Read(at, _)), None) => {
                 let reading = Reading { at, ..Reading::default() };

@@ -164,6 +164,12 @@ fn device() -> Vec<Field<Device>> {
         F::new("power_limit_watts", "Power limit, W", move |d| {
             integer(d.power_limit_mw.map(|mw| mw / 1000))
         }),
+        F::new("asked_power_limit_watts", "Limit asked for, W", move |d| {
+            integer(d.power_cap.as_ref().and_then(|cap| cap.asked_mw()).map(|mw| mw / 1000))
+        }),
+        F::new("usual_power_limit_watts", "Limit without the cap, W", move |d| {
+            integer(d.power_cap.as_ref().and_then(|cap| cap.usual_mw).map(|mw| mw / 1000))
+        }),
         F::new("slowdown_temperature_celsius", "Slows down at, C", move |d| {
             integer(d.slowdown_temperature_c)
         }),
@@ -195,7 +201,9 @@ fn segment() -> Vec<Field<GpuSegment>> {
         F::new("energy_method", "Energy from", |gpu| gpu.energy_method.map(|method| method.name())),
         F::new("lost", "Lost", |gpu| Cell::Flag(gpu.lost)),
         F::nested("xids", move |gpu| gpu.xids.iter().map(xid).collect()),
-        F::nested("timeline", |gpu| gpu.timeline.as_ref().map_or(Value::Null, timeline)),
+        F::nested("timeline", |gpu| {
+            gpu.timeline.as_ref().map_or(Value::Null, |it| timeline(it, gpu.device.as_ref()))
+        }),
     ]
 }
 
@@ -310,7 +318,12 @@ fn from_dcgm_exporter(m: &Metrics) -> Value {
     times_ms.into_iter().map(|(name, ms)| (name, Cell::seconds(ms).into_json())).collect()
 }
 
-fn timeline(timeline: &Timeline) -> Value {
+fn timeline(timeline: &Timeline, device: Option<&Device>) -> Value {
+    let limits_mw = device.and_then(|it| it.usual_power_limit_mw().zip(it.power_limit_mw));
+    let (usual_mw, enforced_mw) = limits_mw.filter(|(_, mw)| *mw > 0).unwrap_or((1, 1));
+    let of_enforced = |point: &Point| {
+        Some(u64::from(point.peak_power_percent?) * u64::from(usual_mw) / u64::from(enforced_mw))
+    };
     let channel =
         |value: fn(&Point) -> Option<u8>| timeline.points.iter().map(value).collect::<Value>();
     json!({
@@ -319,7 +332,7 @@ fn timeline(timeline: &Timeline) -> Value {
         "sm_activity_percent": channel(|point| point.sm_percent),
         "peak_gpu_util_percent": channel(|point| point.peak_busy_percent),
         "peak_memory_percent": channel(|point| point.peak_memory_percent),
-        "peak_power_percent": channel(|point| point.peak_power_percent),
+        "peak_power_percent": timeline.points.iter().map(of_enforced).collect::<Value>(),
         "peak_temperature_celsius": channel(|point| point.peak_temperature_c),
         "peak_traffic_bytes_per_second": timeline.points.iter().map(Point::peak_traffic_bytes_per_s).collect::<Value>(),
         "throttled": timeline.points.iter().map(|point| point.throttle_bits.map(|bits| bits != 0)).collect::<Value>(),

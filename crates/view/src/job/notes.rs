@@ -1,6 +1,7 @@
 //! What a reader must know to trust a run's figures, and what went wrong with its hardware.
 
 use gpuacct_analysis::findings::Id;
+use gpuacct_analysis::power_cap;
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
 use gpuacct_record::{
     Allocation, EnergyMethod, FactsSource, GpuCount, JobFacts, Metrics, Status, XidClass,
@@ -152,6 +153,7 @@ fn of_gpu(
     ];
     let mut notes: Vec<String> =
         facts.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect();
+    notes.extend(gpu.device.iter().flat_map(power_cap::notes));
     notes.extend(from_dcgm_exporter(metrics));
     let mut xids = gpu.xids.clone();
     xids.sort_by_key(|xid| xid.code);

@@ -28,7 +28,7 @@ pub fn rows(run: &RunDetail) -> impl Iterator<Item = Row> {
             node: gpu.node.clone(),
             number: gpu.whole.number,
             memory_bytes: device.and_then(|device| device.memory_bytes),
-            power_limit_mw: device.and_then(|device| device.power_limit_mw),
+            power_limit_mw: device.and_then(|device| device.usual_power_limit_mw()),
             at,
         })
     })

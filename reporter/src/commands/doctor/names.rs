@@ -18,6 +18,8 @@ pub fn check(diagnosis: &mut Diagnosis, app: &App, are_exemptions_checked: bool)
         is_thorough: true,
         ..UnknownNames::as_of(app.clock.now())
     };
+    let of_power = app.config.power.mentions();
+    question.typed.extend(of_power.map(|name| TypedName::new(name, NameUsage::Wide)));
     if !are_exemptions_checked {
         question.topics.insert(Topic::Findings);
         let none = Exempt::default();

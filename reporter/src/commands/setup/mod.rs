@@ -6,6 +6,7 @@
 //! interrupted run is finished by the next.
 
 mod act;
+mod capped_cards;
 pub mod collector;
 mod host;
 mod own_files;
@@ -71,7 +72,13 @@ pub fn run(options: &Options, config_path: Option<&Path>, has_db_flag: bool) -> 
     let asks = !options.yes && messages::can_ask();
     let mut host = survey::this_host(&config, config_path, asks)?;
     host.loss = survey::loss(&host);
-    let plan = if options.remove { removal::plan(&host) } else { plan::plan(&host)? };
+    let mut plan = if options.remove { removal::plan(&host) } else { plan::plan(&host)? };
+    if options.remove {
+        capped_cards::add_step(&mut plan, config_path);
+        if config.power.is_on() {
+            plan.leave("Take [power] out of each node's config, or jobs are capped until slurmd has been restarted.", &[]);
+        }
+    }
 
     say(&host.role())?;
     show_steps(&plan)?;

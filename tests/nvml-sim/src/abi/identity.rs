@@ -89,10 +89,6 @@ export! {
         device.card(|gpu| mw.set((gpu.profile().limit_watts * 1e3) as c_uint))
     }
 
-    fn nvmlDeviceGetEnforcedPowerLimit(device: Handle, mw: Out<c_uint>) {
-        device.card(|gpu| mw.set((gpu.profile().limit_watts * 1e3) as c_uint))
-    }
-
     fn nvmlDeviceGetMaxClockInfo(device: Handle, _clock: c_uint, mhz: Out<c_uint>) {
         device.card(|gpu| mhz.set(gpu.profile().clock_mhz))
     }

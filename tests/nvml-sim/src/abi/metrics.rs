@@ -9,6 +9,7 @@ use nvml_wrapper_sys::bindings::{
 
 use super::*;
 use crate::machine::{MIB, Model};
+use crate::power::POWER_CAP_BIT;
 use crate::script::{Load, Work};
 use crate::{boot_time_us, now_us};
 
@@ -51,7 +52,10 @@ impl Gpu<'_> {
     }
 
     fn throttled_ns(&self, bit: u64) -> u64 {
-        self.counted(|load| if load.work.throttle & bit == 0 { 0.0 } else { 1e9 })
+        let (from_us, to_us) = (self.counter_start_us(), now_us());
+        let scripted_s = self.integral(from_us, to_us, |it| f64::from(it.work.throttle & bit != 0));
+        let limited_s = self.while_limited(from_us, to_us, |watts| f64::from(watts > 0.0));
+        self.counter(1e9 * (scripted_s + if bit == POWER_CAP_BIT { limited_s } else { 0.0 }))
     }
 
     /// Total, reserved and used.
@@ -267,7 +271,8 @@ export! {
 
     fn nvmlDeviceGetClockInfo(device: Handle, _clock: c_uint, mhz: Out<c_uint>) {
         device.card(|gpu| {
-            let speed = if gpu.throttle_bits(now_us()) == 0 { 1.0 } else { 0.6 };
+            let is_throttled = gpu.loads_at(now_us()).any(|load| load.work.throttle != 0);
+            let speed = gpu.speed(now_us()) * if is_throttled { 0.6 } else { 1.0 };
             mhz.set(gpu.gauge(speed * f64::from(gpu.profile().clock_mhz)))
         })
     }

@@ -19,6 +19,7 @@ mod gpm;
 mod identity;
 mod latency;
 mod metrics;
+mod power;
 mod processes;
 
 use std::ffi::{CStr, OsStr, c_char, c_uint};
@@ -259,6 +260,7 @@ fn attach() -> Outcome {
     for _ in 0..leaks_at_init + u32::from(leaks_at_load && is_new_load) {
         std::mem::forget(rustix::event::eventfd(0, rustix::event::EventfdFlags::empty()));
     }
+    power::forget_limits_if_unloaded(&dir, &machine, &script);
     note_client(&dir, 1);
     std::thread::sleep(Duration::from_millis(machine.quirks.init_ms));
     if machine.quirks.prints {

@@ -1,6 +1,7 @@
 //! The engine on an imaginary node, where time passes at once.
 
 mod node;
+mod power;
 mod simulation;
 mod transitions;
 mod world;

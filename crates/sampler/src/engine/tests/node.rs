@@ -13,6 +13,8 @@ use crate::gpus::{Condition, Depth, Gpus, Patience, ReadOptions};
 use crate::host::Occupant;
 use crate::host::{Host, HostMeter, Process, Sightings, Watch};
 use crate::measure::{Card, Counters, GaugeSample, Reading, RingSample, XidEvent};
+use crate::power::notes::Note;
+use crate::power::{Answers, Orders};
 
 pub const CARDS: u32 = 4;
 /// Noon on some day in 2027.
@@ -39,6 +41,11 @@ pub struct Node {
     pub is_idle: bool,
     /// Of each reading so far.
     pub depths: Vec<Depth>,
+    /// The power limits that are not the default, by minor.
+    pub limits_mw: BTreeMap<u32, u32>,
+    /// The file of old limits.
+    pub notes: Vec<Note>,
+    pub is_disk_full: bool,
 }
 
 #[derive(Clone, Default)]
@@ -150,6 +157,10 @@ impl Gpus for SharedNode {
             processes.iter().filter(|it| it.0 == minor).map(|it| Occupant::Job(it.1)).collect()
         };
         (0..CARDS).map(|minor| (card(minor).device.uuid, jobs(minor))).collect()
+    }
+
+    fn power_limits(&mut self, orders: &Orders, _: Patience) -> Answers {
+        self.get().power_limits(orders)
     }
 
     fn awaits(&self, uuid: &str) -> bool {

@@ -1,20 +1,32 @@
-//! Random lives of a node: jobs, requeues, repeated and missing hooks, crashes, outages and reboots.
+//! Random lives of a node: jobs, requeues, repeated and missing hooks, crashes, outages and reboots,
+//! with power limits that jobs, the site and an admin set.
 //! `GPUACCT_SIMULATION_SEEDS` sets how many.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
 use super::node::{CARDS, DAY_MS, watts};
+use super::power::{DEFAULT_W, MIN_W, asking, table};
 use super::world::World;
 use crate::event::Event;
 
 /// How much of a job's end a node can miss or overshoot: it looks for dead steps once a tick.
 const SLACK_MS: i64 = crate::measure::TICK_MS;
 
+/// Every job matches the site's limit, but only slurmctld can tell so.
+const POWER: &str = "[power]\nusers_may_set = true\n[[power.limit]]\nqos = 'low'\nwatts = 1500";
+const SITE_W: u32 = 1500;
+
 struct Simulation {
     world: World,
     rng: Rng,
+    /// For all that has to do with power, so that a seed has the same jobs with limits as without.
+    power_rng: Rng,
+    /// What each run has asked for.
+    asked_watts: BTreeMap<usize, u32>,
+    /// The limits that an admin has set since the node booted, by card.
+    admins_watts: BTreeMap<u32, u32>,
     next_job_id: u32,
     /// Runs whose energy may rightly be incomplete, since a fault hid their start or end.
     disturbed: BTreeSet<usize>,
@@ -48,13 +60,59 @@ impl Simulation {
         self.next_job_id = self.next_job_id.max(job_id + 1);
 
         let run = self.world.allocate(job_id, card);
-        let prolog = self.world.prolog(run);
+        let watts = [None, None, Some(MIN_W - 1), Some(800), Some(1200)][self.power_rng.usize(..5)];
+        self.asked_watts.extend(watts.map(|watts| (run, watts)));
+        let prolog = asking(self.world.prolog(run), watts.map(|it| it.to_string()).as_deref());
         self.world.send(prolog.clone());
         self.last_event = Some(prolog);
         let step = self.world.batch_start(run);
         self.world.send(step);
         self.disturbed.extend(self.is_hindered(run).then_some(run));
         self.in_inbox.extend(self.world.inbox.is_some().then_some(run));
+        if !self.is_hindered(run) {
+            self.check_limit_at_start(run);
+        }
+    }
+
+    /// A card's limit when gpuacct has not lowered it.
+    fn own_watts(&self, card: u32) -> u32 {
+        self.admins_watts.get(&card).copied().unwrap_or(DEFAULT_W)
+    }
+
+    /// A job starts with the card's own limit or with its own cap, and never with an earlier job's.
+    fn check_limit_at_start(&self, run: usize) {
+        let card = self.world.runs[run].card;
+        let (own, found) = (self.own_watts(card), self.world.node.get().limit_watts(card));
+        let asked = self.asked_watts.get(&run).copied().filter(|&watts| watts >= MIN_W);
+        let allowed = match (self.world.power.is_on(), asked) {
+            (false, _) => [own; 2],
+            (true, Some(watts)) => [own.min(watts); 2],
+            // Slurm may be down, or still busy with another question.
+            (true, None) => [own, own.min(SITE_W)],
+        };
+        assert!(allowed.contains(&found), "run {run} starts at {found} W, and not at {allowed:?}");
+    }
+
+    /// Sometimes has an admin set a limit, to a value that no job asks for, or stop the sampler.
+    fn meddle(&mut self) {
+        match self.power_rng.u8(..16) {
+            0 => {
+                let card = self.power_rng.u32(..CARDS);
+                let watts = [700, 1100, 1900][self.power_rng.usize(..3)];
+                self.world.node.get().limits_mw.insert(card, 1000 * watts);
+                self.admins_watts.insert(card, watts);
+            }
+            1 if self.world.power.is_on() && self.world.inbox.is_none() => {
+                self.world.stop_sampler()
+            }
+            _ => {}
+        }
+        let node = self.world.node.get();
+        for card in 0..CARDS {
+            let (own, found) = (self.own_watts(card), node.limit_watts(card));
+            let is_noted = node.notes.iter().any(|it| it.number == card && it.old_mw == 1000 * own);
+            assert!(found == own || found < own && is_noted, "card {card} has {found} W of {own}");
+        }
     }
 
     fn end_job(&mut self) {
@@ -92,9 +150,11 @@ impl Simulation {
                 self.disturbed.extend(self.running());
                 self.unrecorded.extend(self.in_inbox.drain(..));
                 self.last_event = None;
+                self.admins_watts.clear();
                 self.world.reboot();
             }
         }
+        self.meddle();
         // Slurm counts whole seconds, so two runs of a job never start in the same one.
         let longest_ms = [1500, 8000, 90_000][self.rng.usize(..3)];
         self.world.pass(self.rng.i64(1000..longest_ms));
@@ -108,10 +168,16 @@ impl Simulation {
             self.world.end(run, "COMPLETED");
         }
         self.world.pass(20 * 60_000);
+        self.world.node.get().hung_cards.clear();
+        self.world.pass(2 * 60_000);
     }
 
     fn check(&mut self, seed: u64) {
         assert!(self.world.is_idle(), "seed {seed}: a job is never finished with");
+        for card in 0..CARDS {
+            let found = self.world.node.get().limit_watts(card);
+            assert_eq!(found, self.own_watts(card), "seed {seed}: card {card} is left capped");
+        }
         let stored = self.world.stored_runs();
         let mut expected: Vec<_> =
             (0..self.world.runs.len()).filter(|run| !self.unrecorded.contains(run)).collect();
@@ -137,21 +203,27 @@ impl Simulation {
 }
 
 #[test]
-fn no_run_is_lost_or_doubled_and_energy_is_conserved() {
+fn no_run_is_lost_or_doubled_energy_is_conserved_and_no_cap_outlasts_its_job() {
     let seeds =
         std::env::var("GPUACCT_SIMULATION_SEEDS").map_or(12, |count| count.parse().unwrap());
     // Seed 510 repeats a prolog after its job has been forgotten, and 2607 repeats an epilog
     // while an earlier run is still open.
-    for seed in (0..seeds).chain([510, 2607]) {
+    let lives = (0..seeds).chain([510, 2607]).flat_map(|seed| [(seed, ""), (seed, POWER)]);
+    for (seed, power) in lives {
+        println!("seed {seed}: {power:?}");
         let mut simulation = Simulation {
             world: World::new(),
             rng: Rng::with_seed(seed),
+            power_rng: Rng::with_seed(!seed),
+            asked_watts: BTreeMap::new(),
+            admins_watts: BTreeMap::new(),
             next_job_id: 1,
             disturbed: BTreeSet::new(),
             unrecorded: BTreeSet::new(),
             in_inbox: Vec::new(),
             last_event: None,
         };
+        simulation.world.power = table(power);
         // So that most lives cross midnight.
         simulation.world.pass(DAY_MS / 2 - 300_000);
         for _ in 0..50 {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_analysis::gather::{Sighting, gather};
-use gpuacct_node_config::LoopbackUrl;
+use gpuacct_node_config::{LoopbackUrl, Power};
 use gpuacct_record::{JobFacts, Record, Segment, Status, Stay};
 use gpuacct_slurm::gres::{Claim, Table};
 use gpuacct_slurm::squeue;
@@ -68,6 +68,7 @@ pub struct World {
     /// An exporter that never answers.
     pub dcgm_exporter: Option<LoopbackUrl>,
     pub scrapes: u32,
+    pub power: Power,
     /// The driver answers only at [`Self::wake_driver`].
     pub is_driver_asleep: bool,
     engine: Option<Engine>,
@@ -88,6 +89,7 @@ impl World {
             site_has_scripts: false,
             dcgm_exporter: None,
             scrapes: 0,
+            power: Power::default(),
             is_driver_asleep: false,
             engine: None,
             boots: 0,
@@ -111,6 +113,7 @@ impl World {
                 zone: Zone::UTC,
                 release_for_scripts: true,
                 dcgm_exporter: self.dcgm_exporter.clone(),
+                power: self.power.clone(),
             };
             let host = Box::new(self.node.clone());
             self.engine = Some(Engine::resume(
@@ -121,12 +124,31 @@ impl World {
                 self.boots.to_string(),
                 self.now.boot(),
             ));
+            let notes = self.node.get().notes.clone();
+            self.engine.iter_mut().for_each(|engine| engine.adopt_caps(notes.clone()));
         }
     }
 
     pub fn kill_sampler(&mut self) {
         self.engine = None;
         self.node.get().attachments = 0;
+    }
+
+    /// Ends the sampler as SIGTERM does.
+    pub fn stop_sampler(&mut self) {
+        if let Some(engine) = &mut self.engine {
+            let actions = engine.leave_cards(self.now.boot());
+            engine.stop(self.now);
+            for action in actions.into_iter().chain([Action::Save]) {
+                self.perform(action);
+            }
+        }
+        self.kill_sampler();
+    }
+
+    pub fn lose_checkpoint(&mut self) {
+        self.kill_sampler();
+        self.checkpoint = None;
     }
 
     /// Ends every run, and comes back after a minute without a sampler.
@@ -138,6 +160,7 @@ impl World {
             }
         }
         self.boots += 1;
+        self.node.get().forget_limits();
         self.inbox = None;
         self.now = Moment { wall_ms: self.now.wall_ms + 60_000, boot_ms: 20_000 };
     }
@@ -337,6 +360,7 @@ impl World {
             pid_namespace: None,
             node_position: None,
             precedes_script: false,
+            power: None,
         }
     }
 
@@ -394,6 +418,10 @@ impl World {
                 self.records.extend(saved.outbox.take());
                 vec![]
             }
+            Action::NoteLimits(notes) => {
+                let outcome = self.node.get().write_notes(&notes);
+                vec![Input::LimitsNoted(notes, outcome)]
+            }
             Action::Scrape(_) => {
                 self.scrapes += 1;
                 vec![]
@@ -419,6 +447,7 @@ impl World {
             "StartTime" => (run.start_ms / 1000).to_string(),
             "EndTime" => (run.end_ms.unwrap_or(0) / 1000).to_string(),
             "RestartCnt" => (run.restart_count + u32::from(is_requeued)).to_string(),
+            "QOS" => "low".into(),
             "NodeList" => "n1".into(),
             "tres-alloc" => "gres/gpu=1".into(),
             _ => "N/A".into(),
