@@ -22,6 +22,8 @@ class Request:
     load: Load
     # Slurm takes only their number and their type from this, and picks the GPUs itself.
     gpus: list[Gpu]
+    # Further options of sbatch.
+    sbatch: tuple[str, ...] = ()
 
     def patience_s(self) -> float:
         return self.load.seconds() + WAKE_S

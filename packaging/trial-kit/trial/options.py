@@ -16,6 +16,7 @@ class Options:
     gpu: list[int]
     seconds: float
     idle_seconds: float
+    power_limit: int | None
     python: str | None
     smi: str | None
     without_smi: bool
@@ -27,11 +28,18 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def watts(text: str) -> int:
+    if not 10 <= int(text) <= 5000:
+        raise argparse.ArgumentTypeError("give 10 to 5000 watts")
+    return int(text)
+
+
 def parse(words: list[str]) -> Options:
     parser = argparse.ArgumentParser(
         prog="run",
         description="Runs real jobs on this machine's idle GPUs, under a private Slurm, and checks "
-        "what gpuacct says of them. It installs nothing, and changes no setting of a card.",
+        "what gpuacct says of them. It installs nothing, and without --power-limit "
+        "it changes no setting of a card.",
         epilog="It exits with 1 if a check fails, and with 2 without root or a place to write.",
     )
     add = parser.add_argument
@@ -44,6 +52,8 @@ def parse(words: list[str]) -> Options:
     add("--seconds", type=seconds, help="how long a steady load lasts (default: 40; simulated: 6)")
     add("--idle-seconds", type=seconds, metavar="SECONDS",
         help="how long the cards are left idle (default: 30; simulated: 1)")  # fmt: skip
+    add("--power-limit", type=watts, metavar="WATTS",
+        help="also cap one card at this for one job, and put its limit back")  # fmt: skip
     add("--python", metavar="PROGRAM", help="a Python that has PyTorch (default: from the PATH)")
     add("--smi", metavar="PROGRAM", help="nvidia-smi (default: from the PATH)")
     add("--without-smi", action="store_true", help="do not compare with nvidia-smi")

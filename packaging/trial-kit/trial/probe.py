@@ -227,6 +227,14 @@ def overlap_gpm(library: str, indices: list[int]) -> None:
         thread.join()
 
 
+def power_limits(library: str) -> dict[str, float | None]:
+    """Each card's limit in watts, by its UUID."""
+    nvml.attach(library)
+    cards = map(Device.card, range(pynvml.nvmlDeviceGetCount()))
+    limits_mw = {card.get("UUID"): card.get("PowerManagementLimit") for card in cards}
+    return {uuid: None if mw is None else mw / 1000 for uuid, mw in limits_mw.items()}
+
+
 PROBES: list[Callable[..., object]] = [
     locate,
     survey,
@@ -237,6 +245,7 @@ PROBES: list[Callable[..., object]] = [
     reload,
     opened_files,
     overlap_gpm,
+    power_limits,
 ]
 
 

@@ -164,9 +164,8 @@ class Slurm:
         try:
             for request in requests:
                 directory = launch.prepare(machine, request.load, machine.gpus)
-                jobs[self.submit(directory, request.gpus, launch.command(machine, directory))] = (
-                    directory
-                )
+                command = launch.command(machine, directory)
+                jobs[self.submit(directory, request.gpus, command, *request.sbatch)] = directory
             meanwhile()
             self.await_idle(max(request.patience_s() for request in requests))
         finally:

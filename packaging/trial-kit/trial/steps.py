@@ -13,7 +13,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import check_costs, check_driver, check_loads, check_replay, check_setup, options, processes
+from . import (
+    check_costs,
+    check_driver,
+    check_loads,
+    check_power,
+    check_replay,
+    check_setup,
+    options,
+    processes,
+)
 from .processes import Failed
 from .report import Report
 from .trial import Trial
@@ -29,6 +38,7 @@ STEPS: list[Callable[[Trial], None]] = [
     check_loads.pulsed_load,
     check_loads.idle_start,
     check_loads.jobs_at_once,
+    check_power.power_limit,
     check_costs.start_delay,
     check_loads.pytorch_training,
     check_driver.library_descriptors,
@@ -54,6 +64,8 @@ def cause(error: Exception) -> str:
 
 def take_steps(trial: Trial, deadline: float) -> None:
     for step in STEPS + ([check_replay.replay] if trial.machine.simulator else []):
+        if step is check_power.power_limit and not trial.options.power_limit:
+            continue
         trial.report.step = step.__name__.replace("_", " ")
         try:
             if time.monotonic() > deadline - LEAST_S:

@@ -24,6 +24,8 @@ PREFIX = "gpuacct-trial-"
 # The rest of the placeholder is for the prefix and its random part. Sockets need short paths too.
 USABLE_PARENT = re.compile(r"[\w/.-]{1,40}", re.ASCII)
 MARK = "GPUACCT_TRIAL"
+# The sampler gives up after 40 s.
+RESTORE_S = 50
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,17 @@ class Workspace:
     def new_directory(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=name, dir=self.path))
 
+    def restore_power(self, report: Report) -> None:
+        """Puts back a limit that a killed sampler has left, before its note goes with the workspace."""
+        for notes in self.path.glob("machine*/sampler/power-limits"):
+            config = f"--config={notes.parent.with_name('gpuacct.toml')}"
+            words = [str(self.program("gpuacct-sampler")), "restore-power", "--node=trial", config]
+            try:
+                processes.run(words, self.environment, RESTORE_S)
+                report.note("the capped card has its old limit back")
+            except (Failed, OSError) as error:
+                report.fail(f"a card is left capped; see `nvidia-smi -q -d POWER`: {error}")
+
     def close(self, report: Report, why_cut_short: str | None, options: Options) -> int:
         """Ends every process, writes the report and removes the workspace. Returns how many checks
         failed."""
@@ -61,6 +74,7 @@ class Workspace:
             report.step = "end"
             if why_cut_short:
                 report.fail(f"the trial was cut short, because {why_cut_short}")
+            self.restore_power(report)
             if survivors:
                 report.fail(
                     f"{survivors} processes cannot be killed; they may be stuck in the driver"
