@@ -107,7 +107,7 @@ impl Spank {
         })
     }
 
-    /// Users can forge the job's environment, so this is only for labels.
+    /// Users can forge the job's environment, so this is only for labels and their own wishes.
     pub fn job_variable(&self, name: &CStr) -> Option<String> {
         let mut buffer = [0u8; MAX_WORD_BYTES];
         let (start, length) = (buffer.as_mut_ptr().cast(), MAX_WORD_BYTES as c_int);
