@@ -168,7 +168,7 @@ impl Backend {
 
     /// The site, with slurmdbd's tree of accounts if the question needs that.
     fn site_for(&self, request: &Request) -> &Site {
-        if !matches!(request, Request::Budgets(_))
+        if !request.needs_account_tree()
             || !self.site.billing.has_awards()
             || gpuacct_slurm::conf::conf_file(None).is_none()
             || account_tree::has_slurmdbd() == Some(false)

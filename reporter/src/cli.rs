@@ -11,7 +11,7 @@ use gpuacct_config::Config;
 
 use crate::app::App;
 use crate::commands::{
-    budget, chargeback, compare, credit, dashboard, db, doctor, fleet, flush, import, job,
+    advise, budget, chargeback, compare, credit, dashboard, db, doctor, fleet, flush, import, job,
     job_summary, jobs, mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run,
     send_database, serve, session_summary, setup, store_records, top, underused, web,
 };
@@ -56,6 +56,8 @@ enum Command {
     Jobs(jobs::Options),
     /// Set two or more runs side by side: throughput, work per kWh, power limit and more
     Compare(compare::Options),
+    /// Say what a batch script can cost, and what its last runs show that it needs. It submits nothing
+    Advise(advise::Options),
     /// Add up GPU use by user, account or other keys
     Report(report::Options),
     /// List the jobs that wasted the most GPU time, and why
@@ -116,6 +118,9 @@ enum Command {
         /// The node's copy of the collector's settings
         site_settings: Option<PathBuf>,
     },
+    /// Warn in one line about a job that has just been submitted. cli_filter.lua runs this
+    #[command(hide = true)]
+    SubmitHint { job_id: u32 },
     /// Write the summary that ends an srun or salloc. The plugin runs this
     #[command(hide = true)]
     SessionSummary(session_summary::Options),
@@ -146,6 +151,8 @@ impl Cli {
         match &self.command {
             Command::Job(options) => status = job::run(options, for_report()?)?,
             Command::Compare(options) => compare::run(options, for_report()?)?,
+            Command::Advise(options) => status = advise::run(options, for_report()?)?,
+            Command::SubmitHint { job_id } => return advise::hint::run(*job_id, &load()?),
             Command::Run(options) => return run::run(options, config_path),
             Command::Doctor(options) => return doctor::run(options, config_path, self.db.clone()),
             Command::Setup(options) => return setup::run(options, config_path, self.db.is_some()),

@@ -5,7 +5,10 @@ use clap::Command;
 /// Each section's readers, and its commands. A command that is in none is only run by programs. It
 /// is not hidden from clap, so it keeps its man page and its completions.
 pub const GROUPS: [(&str, &[&str]); 3] = [
-    ("researchers", &["job", "jobs", "compare", "top", "report", "budget", "progress", "run"]),
+    (
+        "researchers",
+        &["job", "jobs", "compare", "top", "report", "budget", "advise", "progress", "run"],
+    ),
     (
         "admins",
         &[

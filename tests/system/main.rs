@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod advise;
 mod basics;
 mod billing;
 mod broken_setups;

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod advice;
 pub mod alert;
 pub mod brief;
 pub mod findings;

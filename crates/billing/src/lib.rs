@@ -25,6 +25,7 @@ pub mod merge;
 pub mod other_cells;
 pub mod price;
 pub mod price_list;
+pub mod quote;
 pub mod review;
 pub mod rounding;
 pub mod scheme;

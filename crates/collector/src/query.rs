@@ -32,7 +32,7 @@ impl Query {
             return not_an_admin(uid);
         }
         let deadline = asked + request.audience().time_limit();
-        let accounts = matches!(request, Request::Budgets(_)).then(|| access.slurm.tree());
+        let accounts = request.needs_account_tree().then(|| access.slurm.tree());
         Ok(Self { request, viewer: rights.viewer, accounts, deadline })
     }
 }

@@ -34,4 +34,5 @@ pub mod slurmd_options;
 pub mod squeue;
 pub mod sshare;
 pub mod state;
+pub mod submit;
 pub mod tres;

@@ -36,11 +36,11 @@ impl SlurmLimit {
     }
 }
 
-fn hours(value: Decimal) -> String {
+pub(crate) fn hours(value: Decimal) -> String {
     grouped(&value.round_dp(1).normalize().to_string())
 }
 
-fn quantity(value: Decimal, unit: Unit, pricing: &Pricing) -> String {
+pub(crate) fn quantity(value: Decimal, unit: Unit, pricing: &Pricing) -> String {
     match unit {
         Unit::GpuHours => format!("{} GPU-hours", hours(value)),
         Unit::Money => pricing.with_currency(grouped(&pricing.decimals.round(value).to_string())),

@@ -10,7 +10,9 @@
 
 #![forbid(unsafe_code)]
 
+pub mod advice;
 pub mod budget;
+pub mod budget_row;
 mod cell;
 pub mod common_fields;
 pub mod coverage;

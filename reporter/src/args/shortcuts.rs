@@ -15,6 +15,9 @@ pub fn written_out(mut words: Vec<OsString>) -> Vec<OsString> {
     let Some(at) = (1..words.len()).find(is_command) else { return words };
     if job_ids::looks_like_ids(&words[at].to_string_lossy()) {
         words.insert(1, "job".into());
+    } else if words[at] == "advise" {
+        let rest = words.split_off(at + 1);
+        return [words, own_flags_first(rest)].concat();
     } else if words[at] != "job" {
         return words;
     }
@@ -25,6 +28,23 @@ pub fn written_out(mut words: Vec<OsString>) -> Vec<OsString> {
         words[at].push(time);
     }
     words
+}
+
+/// Puts the flags of `advise` before its script. All else is for sbatch, which has none of these names.
+fn own_flags_first(words: Vec<OsString>) -> Vec<OsString> {
+    let (mut own, mut others) = (Vec::new(), Vec::new());
+    let mut words = words.into_iter();
+    while let Some(word) = words.next() {
+        match word.to_string_lossy().split('=').next() {
+            Some("--config" | "--db") if !word.as_encoded_bytes().contains(&b'=') => {
+                own.extend([word].into_iter().chain(words.next()))
+            }
+            Some("--config" | "--db" | "--json" | "--csv" | "--help" | "-h") => own.push(word),
+            Some("--") => {}
+            _ => others.push(word),
+        }
+    }
+    [own, vec!["--".into()], others].concat()
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ const FOR_PROGRAMS: [&str; 3] = ["web", "mail-prog", "serve"];
 const REPORTS: [&str; 9] =
     ["jobs", "report", "underused", "chargeback", "budget", "fleet", "reclaim", "top", "dashboard"];
 /// The other commands that change neither the database nor a job, and send no mail.
-const HARMLESS: [&str; 7] = ["job", "compare", "progress", "run", "doctor", "flush", "check"];
+const HARMLESS: [&str; 8] =
+    ["job", "advise", "compare", "progress", "run", "doctor", "flush", "check"];
 
 /// Every command that has a man page, and no commands of its own.
 fn commands() -> Vec<Command> {

@@ -3,6 +3,7 @@
 //! Each has its flags in an `Options`, and a `run` that asks the backend and prints the answer. The
 //! words and fields that a command shares with pages or mail are in `gpuacct_view`.
 
+pub mod advise;
 pub mod budget;
 pub mod chargeback;
 pub mod compare;

@@ -21,6 +21,7 @@ mod straggler;
 #[cfg(test)]
 pub(crate) mod tests;
 mod unjudged;
+mod working;
 
 pub use finding::{Actor, Finding, Severity, efficiency_caveat};
 pub use host::stranded_gpus;
@@ -30,3 +31,4 @@ pub use judge::{EDITION, StoredFindings, judge};
 pub use rules::{Exempt, Rules};
 pub use site::{Offer, Precedent, Site};
 pub use unjudged::Unjudged;
+pub use working::working_gpus;

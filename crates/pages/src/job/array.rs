@@ -7,6 +7,7 @@ use gpuacct_protocol::query::ArraySummary;
 use gpuacct_record::JobFacts;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
+use gpuacct_view::advice;
 use gpuacct_view::job::array::{self, SpreadRow};
 use gpuacct_view::numbers;
 use gpuacct_view::pricing::Pricing;
@@ -37,6 +38,8 @@ pub struct ArraySection {
     pub verdict: Option<&'static str>,
     /// For each figure: its title, and its least, median and greatest value.
     pub spreads: Vec<[String; 4]>,
+    /// What to ask for the next time: in words, and as lines to paste.
+    pub advice: Option<(String, Vec<String>)>,
     pub tasks: HtmlTable,
     /// The run with the most idle GPU time, in full. None if no run was measured to have any.
     pub worst: Option<RunSection>,
@@ -68,6 +71,8 @@ pub fn section(array: &Array, logged: Option<&Lookup>, context: &Context) -> Arr
         findings,
         verdict: verdict(summary),
         spreads: array::spreads(summary).map(spread).into(),
+        advice: advice::in_words(&summary.advice)
+            .map(|words| (words, advice::lines(&summary.advice))),
         tasks: tasks.table(context),
         worst: worst.as_ref().map(|run| run::section(run, logged, context)),
     }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use gpuacct_analysis::advice::Advice;
 use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
@@ -204,6 +205,8 @@ pub struct ArraySummary {
     pub energy_joules: Option<Spread>,
     /// The tasks with the lowest efficiency, worst first. Unmeasured tasks are left out.
     pub worst: Vec<WorstTask>,
+    /// What its tasks should ask for the next time.
+    pub advice: Advice,
     /// The refunds and transfers of its tasks.
     pub credits: Vec<JobCredit>,
 }

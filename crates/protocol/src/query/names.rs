@@ -159,7 +159,8 @@ impl Request {
             Self::Report(it) => (&[Prices], Some(&it.filter), &it.by),
             Self::JobLookup(_) => (&[Prices, Findings], None, &[]),
             Self::Chargeback(_) if !is_frozen => (&[Prices, Mapping], None, &[]),
-            Self::Budgets(_) => (&[Prices, Awards], None, &[]),
+            Self::Quote(_) => (&[Prices], None, &[]),
+            Self::Budgets(_) | Self::JobBudgets(_) => (&[Prices, Awards], None, &[]),
             _ => (&[], None, &[]),
         };
         let of_filter = filter.filter(|it| it.names_payers()).map(|_| Mapping);

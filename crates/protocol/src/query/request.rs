@@ -18,6 +18,7 @@ use super::find::{FindJobs, FoundJobs};
 use super::group::Groups;
 use super::jobs::*;
 use super::names::{UnknownName, UnknownNames};
+use super::next_job::*;
 use super::sums::*;
 use super::upkeep::*;
 use crate::change::Undone;
@@ -40,6 +41,13 @@ impl Audience {
             Self::Anyone => QUERY_TIME,
             Self::Admins => ADMIN_TIME,
         }
+    }
+}
+
+impl Request {
+    /// Whether its answer depends on slurmdbd's tree of accounts.
+    pub fn needs_account_tree(&self) -> bool {
+        matches!(self, Self::Budgets(_) | Self::JobBudgets(_))
     }
 }
 
@@ -109,6 +117,9 @@ questions! {
     Anyone: OutdatedRefunds -> Vec<OutdatedRefund>;
     Anyone: Chargeback -> Statement;
     Anyone: Budgets -> Vec<Balance>;
+    Anyone: JobBudgets -> Vec<Balance>;
+    Anyone: Quote -> Quoted;
+    Anyone: PastRuns -> History;
     Anyone: OtherColumns -> Vec<String>;
     Anyone: Projects -> Vec<Project>;
     Anyone: Coordinates -> bool;

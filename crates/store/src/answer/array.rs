@@ -12,6 +12,7 @@ use gpuacct_units::period::Window;
 use gpuacct_units::usage::{Usage, percent};
 
 use super::full_run::in_full;
+use super::history;
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::derived::pricer::Pricer;
@@ -142,10 +143,12 @@ pub fn summary(context: &Context, filter: &Filter) -> Result<Option<ArraySummary
     let is_own = |Refunded { item, .. }: &Refunded| {
         item.job_id.starts_with(&prefix) && item.key.cluster == cluster && wanted.holds_for(item)
     };
+    let first_run = runs::by_id(db, first.at.run)?.into_summary(None, None);
     Ok(Some(ArraySummary {
         credits: credits::of_jobs(db)?.iter().filter_map(|it| it.for_runs(is_own)).collect(),
         id: JobId::Plain(leader_id),
-        first: runs::by_id(db, first.at.run)?.into_summary(None, None),
+        advice: history::array_advice(context, filter, &first_run, has_every_finding)?,
+        first: first_run,
         tasks: tasks.len(),
         total,
         runs_without_usage,

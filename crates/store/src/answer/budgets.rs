@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 use foldhash::HashMap;
 use gpuacct_billing::budget::{Balance, Spent, Tracker, Unknown};
 use gpuacct_billing::mapping::{Mapping, Project};
-use gpuacct_protocol::query::{Attribute, Budgets, Coordinates, Filter, OtherColumns, Viewer};
+use gpuacct_protocol::query::{
+    Attribute, Budgets, Coordinates, Filter, JobBudgets, OtherColumns, Viewer,
+};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window};
@@ -57,6 +59,21 @@ pub fn coordinates(context: &Context, Coordinates { projects }: &Coordinates) ->
     let accounts = accounts.filter(|name| mapping.knows(name) || !is_mapped(name));
     let filter = Filter { accounts: accounts.map(Into::into).collect(), ..Filter::default() };
     Ok(context.viewer.sees_all_of(&filter))
+}
+
+pub fn of_job(
+    context: &Context,
+    JobBudgets { account, cluster, now }: &JobBudgets,
+) -> Result<Vec<Balance>> {
+    let (account, here) = (Name::new(account), Name::new(cluster.as_deref().unwrap_or("")));
+    let accounts = context.site.accounts.upwards(&account, &here).into_iter().map(Name::to_string);
+    let mut found = balances(context, &Budgets { accounts: accounts.collect(), now: *now })?;
+    let today = context.site.zone.local(now.0).date();
+    found.retain(|it| {
+        it.is_current(today)
+            && it.award.cluster.as_ref().is_none_or(|own| cluster.is_none() || *own == here)
+    });
+    Ok(found)
 }
 
 pub fn balances(context: &Context, question: &Budgets) -> Result<Vec<Balance>> {

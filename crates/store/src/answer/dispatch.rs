@@ -4,7 +4,9 @@ use gpuacct_protocol::query::{ClosedMonth, PruneCount, Question, Reply, Request,
 use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
-use super::{budgets, check, find, fleet, groups, jobs, lists, statement, upkeep, waste};
+use super::{
+    budgets, check, find, fleet, groups, history, jobs, lists, quote, statement, upkeep, waste,
+};
 use crate::db::Db;
 use crate::derived::context::Context;
 use crate::derived::{close_review, names, unknown_shares};
@@ -101,6 +103,9 @@ fn dispatch(
             Reply::Chargeback(statement::chargeback(context, question, exports)?)
         }
         Request::Budgets(question) => Reply::Budgets(budgets::balances(context, question)?),
+        Request::JobBudgets(question) => Reply::JobBudgets(budgets::of_job(context, question)?),
+        Request::Quote(question) => Reply::Quote(quote::quote(context, question)?),
+        Request::PastRuns(question) => Reply::PastRuns(history::past_runs(context, question)?),
         Request::OtherColumns(table) => {
             Reply::OtherColumns(budgets::other_columns(context, *table)?)
         }

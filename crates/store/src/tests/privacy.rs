@@ -9,6 +9,8 @@ use gpuacct_protocol::change::{CloseMonth, Done, Prunable};
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_slurm::submit::ceiling::Ceiling;
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 
 use super::rollups::{self, DAY_S, NOW, NOW_MS, START_S};
@@ -45,6 +47,7 @@ fn run(rng: &mut Rng, cluster: &str, job_id: u32, owner: Owner, types: &[&str]) 
                 job.cluster = cluster.into();
                 (job.uid, job.user, job.account) = (uid, user.clone(), account.clone());
                 job.partition = partition.clone();
+                job.name = Some("train".into());
                 job.array =
                     (job_id < ARRAY_TASKS).then_some(Member { leader_id: 1, index: job_id });
                 job.gpus[0].gpu_type = gpu_type.clone();
@@ -155,6 +158,19 @@ fn job_id(rng: &mut Rng) -> JobId {
     rng.choice([JobId::Plain(1), task, own, other]).unwrap()
 }
 
+/// The viewer, and somebody else.
+fn people() -> [Person; 2] {
+    [(1, "al"), (4, "cy")].map(|(uid, name)| Person { uid, name: Some(name.into()) })
+}
+
+/// An hour on one GPU of any type.
+fn quote() -> Quote {
+    let gpus = vec![GpuCount { gpu_type: None, amount: Fraction::ONE }];
+    let ceilings = vec![Ceiling { gpus, longest_run_s: Some(3600), ..Ceiling::default() }];
+    let account = Some("secret".into());
+    Quote { user: None, account, wckey: None, cluster: None, untold: vec![], ceilings, now: NOW }
+}
+
 /// One question of every kind.
 fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
     use Dimension::*;
@@ -189,6 +205,15 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         PrunedBefore {}.into_request(),
         OutdatedRefunds { filter: filter(rng, site), is_thorough: true }.into_request(),
         Budgets { accounts: vec![], now: NOW }.into_request(),
+        JobBudgets { account: "secret".into(), cluster: None, now: NOW }.into_request(),
+        quote().into_request(),
+        PastRuns {
+            owner: rng.choice(people()).unwrap(),
+            name: "train".into(),
+            since: WallMs(0),
+            max_runs: 5,
+        }
+        .into_request(),
         Projects { now: NOW }.into_request(),
         OtherColumns::OfMapping.into_request(),
         CloseReview { month: MONTHS[0].parse().unwrap() }.into_request(),

@@ -4,6 +4,7 @@ use gpuacct_protocol::query::{ArraySummary, Spread};
 use gpuacct_units::text;
 use serde_json::{Value, json};
 
+use crate::advice;
 use crate::cell::{Cell, Unit};
 
 /// The range of one figure over the tasks.
@@ -44,6 +45,9 @@ pub fn json(array: &ArraySummary) -> Value {
     let mut object =
         json!({"job_id": array.id.to_string(), "tasks": array.tasks, "worst_tasks": worst});
     object["runs_without_gpu_time"] = array.runs_without_usage.into();
+    object["runs_completed"] = array.advice.completed.into();
+    object["advice"] = advice::in_words(&array.advice).into();
+    object["sbatch"] = advice::lines(&array.advice).into();
     let usage = array.total.usage;
     for (name, coverage) in [
         ("activity_coverage_percent", usage.activity_coverage()),

@@ -1,21 +1,19 @@
 //! `gpuacct budget`: what is left of each award, and when it runs out.
 
-mod slurm;
+pub mod slurm;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use gpuacct_billing::awards::{Award, Unit as AwardUnit};
 use gpuacct_billing::budget::{Balance, PACE_DAYS};
 use gpuacct_billing::mapping::is_listed;
-use gpuacct_billing::other_cells::OtherCells;
 use gpuacct_protocol::query::{Budgets, OtherColumns, Projects};
 use gpuacct_slurm::sshare::AccountShare;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_view::budget::{self, SlurmLimit};
-use gpuacct_view::coverage::Gap;
+use gpuacct_view::budget_row::{self, Row};
 use rust_decimal::Decimal;
 use time::Date;
 
@@ -26,7 +24,7 @@ use crate::args::period::{self, PeriodArgs};
 use crate::args::refusal::refuse;
 use crate::commands::other_columns::ColumnNames;
 use crate::messages::note;
-use crate::output::{self, Cell, Field, Footer, Format, Unit};
+use crate::output::{self, Footer, Format};
 
 pub const LACKS_SUB_ACCOUNTS: &str = "the awards' use may be too low, since slurmdbd did not tell of all sub-accounts; \
     check that `sacctmgr show association` lists them all, on the database's host";
@@ -59,114 +57,6 @@ pub struct Options {
     output: OutputArgs,
 }
 
-/// An award, or a limit of Slurm's.
-#[derive(Default)]
-struct Row {
-    account: String,
-    cluster: Option<Name>,
-    from: Option<Date>,
-    until: Option<Date>,
-    unit: String,
-    is_money: bool,
-    limit: Decimal,
-    used: Option<Decimal>,
-    runs_out: Option<Date>,
-    unspent: Option<Decimal>,
-    overlaps: bool,
-    lacks_sub_accounts: bool,
-    energy_gap: Option<Gap>,
-    unknown_shares: Option<u64>,
-    has_outdated_refund: bool,
-    other: OtherCells,
-}
-
-impl Row {
-    fn of_award(balance: Balance, app: &App) -> Self {
-        let today = app.clock.today();
-        let energy_gap = budget::energy_gap(&balance, &app.pricing);
-        let (runs_out, unspent) = (balance.runs_out(today), balance.unspent(today));
-        let Award { account, cluster, from, until, unit, limit, overlaps, other, .. } =
-            balance.award;
-        let is_money = unit == AwardUnit::Money;
-        let money = app.pricing.currency.clone().unwrap_or("money".into());
-        Self {
-            account: account.into(),
-            from: Some(from),
-            until: Some(until),
-            unit: if is_money { money } else { "gpu_hours".into() },
-            is_money,
-            limit,
-            used: balance.used,
-            runs_out,
-            unspent,
-            cluster,
-            overlaps,
-            lacks_sub_accounts: balance.lacks_sub_accounts,
-            energy_gap,
-            unknown_shares: Some(balance.unknown_shares),
-            has_outdated_refund: balance.has_outdated_refund,
-            other,
-        }
-    }
-
-    fn of_slurm(limit: SlurmLimit) -> Self {
-        Self {
-            account: limit.account,
-            unit: if limit.is_of_billing { "billing_hours" } else { "gpu_hours" }.into(),
-            limit: limit.limit_hours,
-            used: limit.used_hours,
-            ..Self::default()
-        }
-    }
-
-    fn percent(&self, part: Option<Decimal>) -> Option<f64> {
-        f64::try_from((part? * Decimal::ONE_HUNDRED).checked_div(self.limit)?).ok()
-    }
-}
-
-fn fields(app: &App) -> Vec<Field<Row>> {
-    type F = Field<Row>;
-    let decimals = app.pricing.decimals;
-    let quantity = |name, title, get: fn(&Row) -> Option<Decimal>| {
-        F::new(name, title, move |row| match get(row)? {
-            value if row.is_money => Some(Cell::Money(decimals.round(value))),
-            value => Some(Unit::Amount.of(f64::try_from(value).ok())),
-        })
-    };
-    let day = |name, title, get: fn(&Row) -> Option<Date>| {
-        F::new(name, title, move |row| get(row).map(|day| day.to_string()))
-    };
-    vec![
-        F::new("account", "Account", |row| row.account.clone()),
-        day("from", "From", |row| row.from),
-        day("until", "Until", |row| row.until),
-        F::new("unit", "Unit", |row| row.unit.clone()),
-        quantity("limit", "Limit", |row| Some(row.limit)),
-        quantity("used", "Used", |row| row.used).covering(|row| row.energy_gap),
-        quantity("left", "Left", |row| Some(row.limit - row.used?)).covering(|row| row.energy_gap),
-        day("runs_out", "Runs out", |row| row.runs_out),
-        quantity("unspent", "Unspent", |row| row.unspent),
-        F::new("used_percent", "Spent", |row| Unit::Percent.of(row.percent(row.used))),
-        F::new("source", "Source", |row| if row.from.is_some() { "award" } else { "slurm" }),
-        F::new("cluster", "Cluster", |row| row.cluster.clone().map(String::from)).not_in_csv(),
-        F::new("overlaps", "Overlaps", |row| Cell::Flag(row.overlaps)).not_in_csv(),
-        F::new("lacks_sub_accounts", "Lacks sub-accounts", |row| {
-            Cell::Flag(row.lacks_sub_accounts)
-        })
-        .not_in_csv(),
-        F::new("energy_coverage_percent", "Energy known", |row| {
-            Unit::Percent.of(row.energy_gap.and_then(|gap| gap.coverage.percent()))
-        })
-        .not_in_csv(),
-        F::new("jobs_of_unknown_share", "Unknown shares", |row| {
-            Unit::Integer.of_integer(row.unknown_shares)
-        })
-        .not_in_csv(),
-        F::new("has_outdated_refund", "Outdated refund", |row| Cell::Flag(row.has_outdated_refund))
-            .not_in_csv(),
-    ]
-}
-
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let filter = options.filter.of_everyone(Window::ALL_TIME, app)?;
     let mapped = if filter.projects.is_empty() {
@@ -193,7 +83,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         return Ok(output::print(&(lines.join("\n") + "\n"))?);
     }
     let mut rows: Vec<_> =
-        balances.into_iter().map(|balance| Row::of_award(balance, app)).collect();
+        balances.into_iter().map(|balance| Row::of_award(balance, today, &app.pricing)).collect();
     if options.unspent {
         rows.retain(|row| {
             row.from <= Some(today) && row.until >= Some(today) && row.unspent > Some(Decimal::ZERO)
@@ -213,7 +103,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         );
     }
 
-    let mut fields = fields(app);
+    let mut fields = budget_row::fields(&app.pricing);
     let names = ColumnNames { own: &fields, prefix: "award_" };
     let is_json = options.output.asked_format() == Some(Format::Json);
     if is_json || !names.asked_for(options.output.field_names()).is_empty() {

@@ -6,7 +6,7 @@
 //! `chosen_steps` knows of which runs only some steps were asked for.
 
 pub mod ask_slurm;
-mod canvas;
+pub mod canvas;
 mod chosen_steps;
 mod gpu_table;
 mod implied;

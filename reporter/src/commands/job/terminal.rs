@@ -394,6 +394,10 @@ impl<'a> TerminalView<'a> {
             writeln!(self.canvas.out)?;
             table.write(self.canvas.out, "  ")?;
         }
+        if !array.advice.changes.is_empty() {
+            writeln!(self.canvas.out)?;
+            crate::commands::advise::write_advice(&array.advice, &mut self.canvas)?;
+        }
         Ok(())
     }
 }

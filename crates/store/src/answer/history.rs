@@ -1,0 +1,100 @@
+//! What runs that are alike have needed: a user's last jobs of one name, or the tasks of an array.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use gpuacct_analysis::advice::{self, Advice, Asked, Needs};
+use gpuacct_analysis::findings::StoredFindings;
+use gpuacct_analysis::run::RunSummary;
+use gpuacct_protocol::query::{Filter, History, PastRuns};
+use gpuacct_units::period::Window;
+use rusqlite::params_from_iter;
+
+use super::groups;
+use crate::derived::context::Context;
+use crate::derived::pricer::Pricer;
+use crate::derived::scan::{Among, Scope, scan};
+use crate::error::Result;
+use crate::tables::condition::Bindings;
+use crate::tables::{detail, runs, segments};
+
+/// A history has at most so many jobs, and so many runs of them.
+const MAX_JOBS: usize = 20;
+const MAX_RUNS: u32 = 2_000;
+
+pub fn past_runs(context: &Context, question: &PastRuns) -> Result<History> {
+    let Context { db, site, .. } = context;
+    let filter = Filter { owner: Some(question.owner.clone()), ..Filter::default() };
+    let mut pricer = Pricer::new(context)?;
+    let mut history = History::default();
+    for id in last_runs(context, &filter, question)?.into_iter().rev() {
+        let full = detail::load(db, runs::by_id(db, id)?, segments::of_stay)?;
+        history.needs.add(&full, &site.rules);
+        if !full.summary.status.is_over() {
+            continue;
+        }
+        let span = full.summary.span;
+        history.span = Some(history.span.map_or(span, |so_far| so_far.hull(span)));
+        scan(context, &filter, Scope { among: Among::One(id), ..Scope::default() }, |run| {
+            let mut judged = run.clone();
+            judged.findings = StoredFindings::of(&full, &site.rules);
+            history.latest = groups::of_run(&mut pricer, &judged, Window::ALL_TIME)?;
+            if history.needs.runs == 1 {
+                history.total = history.latest.clone();
+            } else {
+                history.total.absorb(&history.latest);
+            }
+            Ok(ControlFlow::Break(()))
+        })?;
+    }
+    Ok(history)
+}
+
+/// The row ids of the runs, the latest first.
+fn last_runs(context: &Context, filter: &Filter, question: &PastRuns) -> Result<Vec<i64>> {
+    let mut bindings = Bindings::default();
+    let condition = bindings.condition(&context.predicate(filter)?);
+    let [name, since] = [bindings.bind(question.name.clone()), bindings.bind(question.since.0)];
+    let sql = format!(
+        "SELECT id, cluster, coalesce(array_job_id, job_id) FROM run INDEXED BY run_by_start
+         WHERE start_ms >= {since} AND name = {name} AND het_job_id IS NULL AND {condition}
+         ORDER BY start_ms DESC"
+    );
+    let mut select = context.db.prepare(&sql)?;
+    let mut rows = select.query(params_from_iter(&bindings.values))?;
+    let mut ids = Vec::new();
+    let mut jobs = BTreeSet::new();
+    while ids.len() < question.max_runs.min(MAX_RUNS) as usize
+        && let Some(row) = rows.next()?
+    {
+        let (id, cluster, job_id): (i64, i64, i64) = row.try_into()?;
+        jobs.insert((cluster, job_id));
+        if jobs.len() > MAX_JOBS {
+            break;
+        }
+        ids.push(id);
+    }
+    Ok(ids)
+}
+
+/// The advice for the tasks that `filter` selects, which asked for what `first` did. Unless
+/// `loads_measurements`, it is only about their time.
+pub fn array_advice(
+    context: &Context,
+    filter: &Filter,
+    first: &RunSummary,
+    loads_measurements: bool,
+) -> Result<Advice> {
+    let Context { db, site, .. } = context;
+    let mut needs = Needs::default();
+    scan(context, filter, Scope::default(), |run| {
+        let row = runs::by_id(db, run.at.run)?;
+        if loads_measurements {
+            needs.add(&detail::load(db, row, segments::of_stay)?, &site.rules);
+        } else {
+            needs.add_unmeasured(&row.into_summary(None, None));
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(advice::advise(&Asked::of_run(first), &needs, &site.rules))
+}
