@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use gpuacct_protocol::query::{
 };
 use gpuacct_record::doctor::Fixable;
 use gpuacct_slurm::account_tree::{self, AccountTree};
+use gpuacct_slurm::node_state::Survey;
 use gpuacct_store::{ReadOnlyFile, Site, Store};
 use gpuacct_units::millis::WallMs;
 
@@ -38,6 +40,7 @@ pub struct Backend {
     config: Config,
     site: Site,
     site_with_accounts: OnceCell<Site>,
+    site_with_survey: OnceCell<Site>,
     destination: OnceCell<Result<Destination, Fixable>>,
     connection: OnceCell<Connection>,
     /// Why [`Self::adopt_site_settings`] failed. The next request fails with it, without a second wait.
@@ -56,6 +59,7 @@ impl Backend {
             config: config.clone(),
             site: Site::new(config),
             site_with_accounts: OnceCell::new(),
+            site_with_survey: OnceCell::new(),
             destination: OnceCell::new(),
             connection: OnceCell::new(),
             failure: Cell::new(None),
@@ -161,13 +165,28 @@ impl Backend {
         Q::answer_in(reply).context("the reply does not match the question")
     }
 
+    /// Asks a question for admins. None for anyone else, and after any failure. A file's admins are
+    /// root and its owner.
+    pub fn ask_if_admin<Q: Question>(&self, question: Q) -> Option<Q::Answer> {
+        let uid = uzers::get_effective_uid();
+        let owns_file = || self.file().metadata().is_ok_and(|file| file.uid() == uid);
+        (self.has_collector() || uid == 0 || owns_file()).then(|| self.ask(question).ok())?
+    }
+
     /// The site's names that the answers so far depend on.
     pub fn topics(&self) -> BTreeSet<Topic> {
         self.topics.borrow().clone()
     }
 
-    /// The site, with slurmdbd's tree of accounts if the question needs that.
+    /// The site, with slurmdbd's tree of accounts or the states of the nodes if the question needs that.
     fn site_for(&self, request: &Request) -> &Site {
+        if matches!(
+            request,
+            Request::Cards(_) | Request::Attention(_) | Request::OutsideProcesses(_)
+        ) {
+            let ask = || Site { survey: Survey::at_a_glance(), ..self.site.clone() };
+            return self.site_with_survey.get_or_init(ask);
+        }
         if !request.needs_account_tree()
             || !self.site.billing.has_awards()
             || gpuacct_slurm::conf::conf_file(None).is_none()

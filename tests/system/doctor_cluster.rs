@@ -59,7 +59,7 @@ fn a_port_that_other_hosts_cannot_reach_is_found() {
         need!(start(&["--nodes", "1", "--toml", "[collector]\nlisten = '127.0.0.1:6840'"]));
     assert_eq!(findings(&cluster, "port"), [""; 0], "one machine needs no more than loopback");
     // An address that is not this host's. Nothing is sent to it.
-    mock(&cluster, "sinfo", "echo 'n1|idle|192.0.2.1|gpu:4'");
+    mock(&cluster, "sinfo", "echo 'n1|idle|192.0.2.1|Unknown|gpu:4'");
     let expected = "problem: the collector listens only on loopback, which n1 cannot reach";
     assert_eq!(findings(&cluster, "port"), [expected]);
 

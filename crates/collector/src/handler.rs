@@ -39,7 +39,7 @@ pub struct Service {
     /// The hosts that the log has named for their older release.
     older_hosts: Mutex<HashSet<IpAddr>>,
     pub writer: WriteQueue,
-    readers: Readers,
+    pub readers: Readers,
     ingest_bytes: Semaphore,
     permits: Permits,
     exporter: Option<Arc<tokio::sync::Mutex<Exporter>>>,

@@ -24,6 +24,7 @@ mod readers;
 mod serve;
 mod settings;
 mod slurm_accounts;
+mod surveys;
 mod turns;
 mod write_failure;
 mod writer;

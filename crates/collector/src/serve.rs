@@ -16,7 +16,7 @@ use crate::handler::Service;
 use crate::handshake::Greeter;
 use crate::settings::LiveSettings;
 use crate::slurm_accounts::SlurmAccounts;
-use crate::{access, clock, connections, logger, metrics, readers, writer};
+use crate::{access, clock, connections, logger, metrics, readers, surveys, writer};
 
 const CREDENTIAL_THREADS: usize = 4;
 const BACKLOG: u32 = 4096;
@@ -68,6 +68,7 @@ pub fn run(config: &Config, config_path: Option<&Path>, address: &str) -> Result
             log::warn!("no client can connect yet: {error}");
         }
         let mut connections = connections::Connections::new(greeter, service.clone());
+        tokio::spawn(surveys::keep_surveying(service.clone()));
         let mut refreshing = tokio::time::interval(REFRESH_EVERY);
         let outcome = loop {
             tokio::select! {

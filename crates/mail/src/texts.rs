@@ -1,15 +1,15 @@
 //! The text of each kind of mail. Text from users, such as a job name, goes only into the body.
 
 use gpuacct_analysis::findings::{Finding, Id, Rules};
-use gpuacct_analysis::fleet::{Fleet, Pool};
+use gpuacct_analysis::fleet::{FailingCard, Fleet, Pool};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_billing::awards::Award;
 use gpuacct_billing::budget::Balance;
 use gpuacct_config::Notify;
 use gpuacct_protocol::query::{Group, Groups, Loss, Ranking, Wasteful};
-use gpuacct_units::clock::Clock;
+use gpuacct_units::clock::{self, Clock};
 use gpuacct_units::millis::GpuMs;
-use gpuacct_units::period::Month;
+use gpuacct_units::period::{Month, Zone};
 use gpuacct_units::text;
 use gpuacct_view::coverage::{self, Basis};
 use gpuacct_view::pricing::{COST_NOTE, Pricing, UNPRICED_NOTE};
@@ -62,6 +62,32 @@ pub fn faults(run: &RunDetail) -> Vec<Mail> {
         }
     };
     run.gpus().filter(|gpu| gpu.whole.has_fault()).map(mail).collect()
+}
+
+/// The mail about a card whose fault no job has met.
+pub fn card_fault(card: &FailingCard, zone: &Zone) -> Mail {
+    let FailingCard { cluster, node, uuid, first_ms, .. } = card;
+    let place =
+        if is_plain(node) && card.number.is_some() { card.place() } else { "a node".into() };
+    Mail {
+        id: format!("fault {cluster} {uuid} {first_ms}"),
+        to: Recipient::Admins,
+        subject: format!("Hardware fault on {place}"),
+        paragraphs: vec![
+            format!(
+                "{} ({uuid}) on {cluster} failed at {}: {}. No job is known to have been harmed.",
+                card.place(),
+                clock::to_the_minute(*first_ms, zone),
+                card.causes_text()
+            )
+            .into(),
+            Paragraph::with_command(
+                "Drain the node and test the card. When it has been repaired, run:",
+                format!("gpuacct nodes --repaired {uuid}"),
+            ),
+        ],
+        statement: None,
+    }
 }
 
 /// The opening paragraphs of a digest or a summary.
@@ -163,7 +189,7 @@ pub fn summary(
             group.main_cause().map_or(String::new(), |loss| format!(", mostly {}", loss.id));
         paragraphs.push(format!("{user} wasted {amount}{cause}.").into());
     }
-    for remark in fleet.remarks(rules, &clock.zone).into_iter().take(2 * MAX_LISTED) {
+    for remark in fleet.remarks(&[], rules, &clock.zone).into_iter().take(2 * MAX_LISTED) {
         paragraphs.push(remark.message.into());
     }
     paragraphs

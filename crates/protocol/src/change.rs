@@ -7,6 +7,7 @@ use gpuacct_analysis::reclaim::Event;
 use gpuacct_billing::credit::Credit;
 use gpuacct_record::JobFacts;
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_slurm::node_state::Survey;
 use gpuacct_slurm::sacctmgr::Outage;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
@@ -61,6 +62,7 @@ changes! {
     NewCredit -> Box<Credit>;
     Reclaim -> ();
     Outages -> ();
+    Survey -> ();
     Repair -> ();
     DiscardDerived -> ();
     RefreshDerived -> Done;

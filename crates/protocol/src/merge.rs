@@ -4,8 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpuacct_analysis::fleet::StateSpan;
 use gpuacct_analysis::reclaim::Event;
-use gpuacct_record::{Heartbeat, JobFacts, NodeReport, Segment};
+use gpuacct_record::{Heartbeat, JobFacts, NodeReport, Record, Segment};
+use gpuacct_slurm::node_state::NodeState;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
 use serde::{Deserialize, Serialize};
@@ -99,8 +101,16 @@ pub enum Row {
         cluster: String,
         node: Option<String>,
         span: Window,
+        state: Option<NodeState>,
+    },
+    NodeState {
+        cluster: String,
+        node: String,
+        span: StateSpan,
     },
     Repair(Repair),
+    /// A card's fault, or a process or energy outside jobs.
+    Record(Box<Record>),
 }
 
 /// What a part has done, or all the parts of a file.

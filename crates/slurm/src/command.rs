@@ -11,7 +11,7 @@ use gpuacct_units::text;
 
 use crate::child::{self, Error, Output, Running};
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The variables that would change what a command selects, or which cluster it asks.
 const SETTINGS: [&str; 7] =
     ["SACCT_", "SQUEUE_", "SCANCEL_", "SCONTROL_", "SINFO_", "SSHARE_", "SLURM_CLUSTERS"];

@@ -22,6 +22,7 @@ pub mod lookup;
 pub mod names;
 pub mod node_lines;
 pub mod node_size;
+pub mod node_state;
 pub mod plugin_arguments;
 pub mod private_data;
 pub mod queued;

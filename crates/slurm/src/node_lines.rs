@@ -27,9 +27,18 @@ pub(crate) fn all(words: &[String]) -> impl Iterator<Item = (Vec<String>, Vec<St
 
 /// The nodes that have GPUs, without those that are only planned.
 pub fn gpu_nodes(conf: &Conf) -> BTreeSet<String> {
+    with_gpus(conf, |state| !state.eq_ignore_ascii_case("FUTURE"))
+}
+
+/// Those of them that exist only while they are powered up.
+pub fn cloud_gpu_nodes(conf: &Conf) -> BTreeSet<String> {
+    with_gpus(conf, |state| state.eq_ignore_ascii_case("CLOUD"))
+}
+
+fn with_gpus(conf: &Conf, is_wanted_state: fn(&str) -> bool) -> BTreeSet<String> {
     let counts = |words: &[String]| {
         last_value(words, "Gres").is_some_and(sinfo::has_gpus)
-            && !last_value(words, "State").is_some_and(|it| it.eq_ignore_ascii_case("FUTURE"))
+            && is_wanted_state(last_value(words, "State").unwrap_or_default())
     };
     all(&conf.words).filter(|(_, words)| counts(words)).flat_map(|(names, _)| names).collect()
 }

@@ -5,6 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use gpuacct_units::name::Name;
 use serde::{Deserialize, Serialize};
 
+use crate::node_state::NodeState;
+
 /// The arguments of sacctmgr that list an account and its coordinators on each line.
 pub const COORDINATORS: [&str; 6] =
     ["-n", "-P", "show", "account", "withcoord", "format=Account,Coordinators"];
@@ -41,28 +43,27 @@ pub fn parents(output: &str) -> HashMap<Name, Option<Name>> {
 /// The fields that [`outages`] reads, from `sacctmgr -n -P show event` with Unix times.
 pub const EVENT_FORMAT: &str = "format=Cluster,NodeName,TimeStart,TimeEnd,State";
 
-/// A time during which a node was down or drained.
+/// A time during which a node was drained, down or powered down.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outage {
     pub cluster: String,
     pub node: String,
+    pub state: NodeState,
     pub start_s: i64,
     /// None if it still is.
     pub end_s: Option<i64>,
 }
 
-/// The events in which a node took no jobs. One that is only powered down still takes them.
+/// The events in which a node was not up.
 pub fn outages(output: &str) -> Vec<Outage> {
     let outage = |line: &str| {
         let [cluster, node, start, end, state] = line.split('|').collect::<Vec<_>>()[..] else {
             return None;
         };
-        let is_out =
-            |part: &str| ["DOWN", "DRAIN", "DRNG", "FAIL"].iter().any(|it| part.starts_with(it));
-        let start_s =
-            start.parse().ok().filter(|_| !node.is_empty() && state.split('+').any(is_out))?;
+        let state = NodeState::parse(state).filter(|&state| state != NodeState::Up)?;
+        let start_s = start.parse().ok().filter(|_| !node.is_empty())?;
         let end_s = end.parse().ok().filter(|&end_s| end_s > 0);
-        Some(Outage { cluster: cluster.to_lowercase(), node: node.into(), start_s, end_s })
+        Some(Outage { cluster: cluster.to_lowercase(), node: node.into(), state, start_s, end_s })
     };
     output.lines().filter_map(outage).collect()
 }
@@ -72,13 +73,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_node_is_out_when_it_is_drained_or_down_but_not_when_it_saves_power() {
+    fn drained_down_and_powered_down_nodes_are_told_apart() {
         let found = outages(
             "c||1|2|\nc|a|1|2|IDLE+DRAIN\nc|b|3|Unknown|DOWN*\nc|d|1|2|IDLE+POWERED_DOWN\n",
         );
         assert_eq!(
-            Vec::from_iter(found.iter().map(|it| (&*it.node, it.end_s))),
-            [("a", Some(2)), ("b", None)]
+            Vec::from_iter(found.iter().map(|it| (it.state.name(), it.end_s))),
+            [("drained", Some(2)), ("down", None), ("powered-down", Some(2))]
         );
     }
 

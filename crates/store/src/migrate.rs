@@ -37,6 +37,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/020_steps.sql"),
     include_str!("../../../sql/021_host.sql"),
     include_str!("../../../sql/022_run_blocks.sql"),
+    include_str!("../../../sql/023_nodes_and_faults.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

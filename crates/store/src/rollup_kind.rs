@@ -13,6 +13,8 @@ pub enum RollupKind {
     Waits = 6,
     /// Far smaller than `Nodes`, and enough for the fleet's use day by day.
     NodeTotals = 7,
+    /// The demand for each type of card, hour by hour.
+    Hours = 20,
 }
 
 /// What a rollup is made from.
@@ -30,7 +32,7 @@ impl Basis {
     pub fn kinds(self) -> &'static [RollupKind] {
         use RollupKind::*;
         match self {
-            Self::Runs => &[Payers, Owners, Nodes, NodeTotals, Waste, Waits],
+            Self::Runs => &[Payers, Owners, Nodes, NodeTotals, Waste, Waits, Hours],
             Self::Segments => &[Cards],
         }
     }

@@ -10,6 +10,7 @@ use gpuacct_billing::scheme::Scheme;
 use gpuacct_config::{Billing, Config};
 use gpuacct_slurm::account_tree::AccountTree;
 use gpuacct_slurm::names::Directory;
+use gpuacct_slurm::node_state::Survey;
 use gpuacct_units::period::Zone;
 
 use crate::error::{Error, Result};
@@ -24,6 +25,8 @@ pub struct Site {
     pub accounts: Arc<AccountTree>,
     /// It is asked only about names that no stored job has.
     pub slurm_names: Directory,
+    /// A survey that is newer than those in the database. A file has no collector to keep those fresh.
+    pub survey: Option<Survey>,
 }
 
 impl Site {
@@ -34,6 +37,7 @@ impl Site {
             rules: config.findings.clone(),
             accounts: Arc::default(),
             slurm_names: Directory::default(),
+            survey: None,
         }
     }
 

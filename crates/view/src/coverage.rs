@@ -21,6 +21,8 @@ pub enum Basis {
     Energy,
     /// A cost, at a site that has a price for energy.
     EnergyCost,
+    /// Energy that cards drew while no job held them.
+    OutsideEnergy,
 }
 
 impl Basis {
@@ -28,7 +30,7 @@ impl Basis {
     pub fn gap_in(self, usage: &Usage) -> Gap {
         let coverage = match self {
             Self::Activity | Self::Waste => usage.activity_coverage(),
-            Self::Energy | Self::EnergyCost => usage.energy_coverage(),
+            Self::Energy | Self::EnergyCost | Self::OutsideEnergy => usage.energy_coverage(),
         };
         Gap { basis: self, coverage }
     }
@@ -37,6 +39,7 @@ impl Basis {
         match self {
             Self::Activity | Self::Waste => "GPU activity",
             Self::Energy | Self::EnergyCost => "Energy",
+            Self::OutsideEnergy => "Outside jobs, energy",
         }
     }
 
@@ -46,6 +49,7 @@ impl Basis {
             Self::Waste => "Waste in the others is unknown",
             Self::Energy => "The energy and emissions of the others are unknown",
             Self::EnergyCost => "Costs include no energy for the others",
+            Self::OutsideEnergy => "What the cards drew in the others is unknown",
         }
     }
 }

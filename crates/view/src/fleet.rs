@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::fleet::{Errors, FleetCard, FleetPeriod, Pool};
+use gpuacct_analysis::fleet::{Errors, Fleet, FleetCard, FleetPeriod, Pool, Trouble, Unallocated};
 use gpuacct_units::millis::GpuMs;
+use gpuacct_units::text;
 use gpuacct_units::usage::percent;
 
 use crate::cell::{Cell, Unit};
@@ -27,6 +28,8 @@ pub struct PoolRow {
     pub card: FleetCard,
     pub partition: Option<String>,
     pub pool: Pool,
+    /// What is wrong with its node now.
+    pub trouble: Option<Trouble>,
 }
 
 /// What tells one row from another, and orders the rows.
@@ -37,10 +40,12 @@ struct PoolId {
     card_index: usize,
 }
 
-/// Adds up the cards, into a row for each node, type or other grouping.
-pub fn rows(cards: &[FleetCard], by: Grouping) -> Vec<PoolRow> {
+/// Adds up the cards, into a row for each node, type or other grouping. A node that is in trouble has a
+/// row even if none of its cards is known.
+pub fn rows(fleet: &Fleet, by: Grouping) -> Vec<PoolRow> {
+    let troubles = fleet.present.troubles();
     let mut rows: BTreeMap<PoolId, PoolRow> = BTreeMap::new();
-    for (card_index, card) in cards.iter().enumerate() {
+    for (card_index, card) in fleet.cards.iter().enumerate() {
         let unsplit = [(None, card.load())];
         let is_split = by == Grouping::Partition && !card.by_partition.is_empty();
         for (partition, load) in if is_split { &card.by_partition[..] } else { &unsplit } {
@@ -56,16 +61,24 @@ pub fn rows(cards: &[FleetCard], by: Grouping) -> Vec<PoolRow> {
                 card: FleetCard { by_partition: vec![], ..card.clone() },
                 partition: partition.clone(),
                 pool: Pool::default(),
+                trouble: card
+                    .node
+                    .as_deref()
+                    .and_then(|it| troubles.get(&(&*card.cluster, it)).copied()),
             };
             rows.entry(id).or_insert_with(new).pool.add(card, load);
         }
     }
+    let unlisted =
+        fleet.present.nodes.iter().filter(|it| it.trouble.is_some() && !it.has_listed_cards);
+    for standing in unlisted.filter(|_| by == Grouping::Node && fleet.is_whole) {
+        let (cluster, node) = (standing.cluster.clone(), Some(standing.node.clone()));
+        let id = PoolId { cluster: cluster.clone(), name: node.clone(), card_index: 0 };
+        let card = FleetCard { cluster, node, ..FleetCard::default() };
+        let trouble = standing.trouble;
+        rows.entry(id).or_insert(PoolRow { card, partition: None, pool: Pool::default(), trouble });
+    }
     rows.into_values().collect()
-}
-
-/// Whether the cards belong to more than one cluster.
-pub fn has_clusters(cards: &[FleetCard]) -> bool {
-    cards.windows(2).any(|pair| pair[0].cluster != pair[1].cluster)
 }
 
 /// The fields that name a row.
@@ -83,7 +96,11 @@ fn name_fields(by: Grouping) -> Vec<Field<PoolRow>> {
             F::new("uuid", "UUID", |row| row.card.uuid.clone()),
             F::new("model", "Model", |row| row.card.model.clone()),
         ],
-        Grouping::Node => vec![cluster, node],
+        Grouping::Node => vec![
+            cluster,
+            node,
+            F::new("trouble", "Now", |row| row.trouble.map(Trouble::words)).not_in_csv(),
+        ],
         Grouping::Type => vec![gpu_type],
         Grouping::Partition => {
             vec![cluster, F::new("partition", "Partition", |row| row.partition.clone())]
@@ -102,6 +119,11 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
     let errors = |count: fn(Errors) -> Option<u64>| {
         move |pool: &Pool| Unit::Integer.of_integer(count(pool.load.errors()))
     };
+    let recorded = |part_ms: fn(&Unallocated) -> u64| {
+        move |pool: &Pool| Unit::Percent.of(pool.recorded_percent(part_ms))
+    };
+    let outside = |pool: &Pool| pool.outside_jobs.map(|it| Basis::OutsideEnergy.gap_in(&it));
+    let outside_joules = |pool: &Pool| Some(pool.outside_jobs?.energy_mj? as f64 / 1e3);
     let mut fields = vec![
         F::new("cards", "Cards", |pool| Unit::Integer.of_integer(Some(pool.cards))),
         F::new("capacity_gpu_seconds", "Capacity", |pool| Cell::seconds(pool.capacity_ms)),
@@ -148,8 +170,22 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
         F::new("link_errors", "Link errors", errors(|errors| errors.link)),
         F::new("hardware_xids", "Hardware Xids", errors(|errors| errors.hardware_xids)),
         F::new("stranded_percent", "Stranded", |pool| of_capacity(pool.stranded_ms, pool)),
-        F::new("drained_percent", "Drained", |pool| of_capacity(pool.drained_ms, pool)),
-        F::new("free_percent", "Free", |pool| of_capacity(pool.free_ms(), pool)),
+        F::new("drained_percent", "Drained", recorded(|it| it.drained_ms)),
+        F::new("free_percent", "Free", recorded(|it| it.free_ms)),
+        F::new("down_percent", "Down", recorded(|it| it.down_ms)).not_in_csv(),
+        F::new("powered_down_percent", "Powered down", recorded(|it| it.powered_down_ms))
+            .not_in_csv(),
+        F::new("unknown_percent", "Unknown", |pool| Unit::Percent.of(pool.unknown_percent()))
+            .not_in_csv(),
+        F::new("outside_energy_joules", "Outside jobs", move |pool| {
+            Unit::Joules.of(outside_joules(pool))
+        })
+        .covering(outside)
+        .not_in_csv(),
+        F::new("outside_energy_coverage_percent", "Outside coverage", move |pool| {
+            Unit::Percent.of(outside(pool).and_then(|gap| gap.coverage.percent()))
+        })
+        .not_in_csv(),
     ]);
     fields
 }
@@ -161,10 +197,33 @@ pub fn fields(by: Grouping) -> Vec<Field<PoolRow>> {
     name_fields(by).into_iter().chain(of_pool).collect()
 }
 
-/// The names of the fields that a table shows by default.
-pub fn in_table(by: Grouping, has_clusters: bool) -> Vec<&'static str> {
+/// What the cards drew outside jobs, and for how much of that time it is known. None unless all jobs
+/// are counted.
+pub fn outside_energy(pool: &Pool) -> Option<String> {
+    let usage = pool.outside_jobs.filter(|usage| usage.allocated_ms > 0)?;
+    let coverage = usage.energy_coverage();
+    Some(match usage.energy_mj.filter(|_| !coverage.is_nothing()) {
+        None => "The energy that the cards drew outside jobs was not measured.".into(),
+        Some(mj) => format!(
+            "Outside jobs the cards drew {}, measured for {} of that time.",
+            coverage.bound(text::energy(mj as f64 / 1e3)),
+            coverage.text()
+        ),
+    })
+}
+
+/// The names of the fields that a table shows by default. Some are shown only if they have anything
+/// to say.
+pub fn in_table(by: Grouping, fleet: &Fleet) -> Vec<&'static str> {
+    let any = |part_ms: fn(&Unallocated) -> u64| {
+        fleet.cards.iter().any(|card| card.unallocated.as_ref().map(part_ms) > Some(0))
+    };
     let is_shown = |name: &&str| match *name {
-        "cluster" => has_clusters || by == Grouping::Cluster,
+        "cluster" => fleet.present.has_clusters || by == Grouping::Cluster,
+        "trouble" => fleet.present.nodes.iter().any(|node| node.trouble.is_some()),
+        "down_percent" => any(|it| it.down_ms),
+        "powered_down_percent" => any(|it| it.powered_down_ms),
+        "unknown_percent" => any(|it| it.unknown_ms),
         name => !["uuid", "model"].contains(&name),
     };
     let spread: &[&str] = match by {
@@ -174,7 +233,10 @@ pub fn in_table(by: Grouping, has_clusters: bool) -> Vec<&'static str> {
     let rest = [
         "stranded_percent",
         "drained_percent",
+        "down_percent",
+        "powered_down_percent",
         "free_percent",
+        "unknown_percent",
         "gpu_hours",
         "gpu_util_percent",
         "peak_memory_percent",
@@ -184,8 +246,8 @@ pub fn in_table(by: Grouping, has_clusters: bool) -> Vec<&'static str> {
         "throttled_power_percent",
         "faults",
     ];
-    let names = name_fields(by).into_iter().map(|field| field.name).filter(is_shown);
-    names.chain(spread.iter().copied()).chain(rest).collect()
+    let names = name_fields(by).into_iter().map(|field| field.name);
+    names.chain(spread.iter().copied()).chain(rest).filter(is_shown).collect()
 }
 
 /// The fields that the table of `--by day` shows by default.

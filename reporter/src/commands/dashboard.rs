@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use gpuacct_analysis::fleet::{Fleet, FleetPeriod};
 use gpuacct_pages::Links;
-use gpuacct_pages::dashboard::{self, CONSUMERS, Contents};
-use gpuacct_protocol::query::{Cards, Dimension, Filter, Rank, Report, Underused};
+use gpuacct_pages::dashboard::{self, CONSUMERS, Contents, WORST_JOBS};
+use gpuacct_protocol::query::{
+    Attention, Cards, Depth, Dimension, Filter, Groups, JobList, Rank, Report, Underused,
+};
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
@@ -19,10 +21,8 @@ use crate::messages::note;
 use crate::output::privacy::Privacy;
 use crate::output::{self, scope};
 
-/// How many of the most wasteful jobs are listed. The store must load each of them in full.
-const WORST_JOBS: usize = 25;
-/// The page of a user lists every job, if there are no more than this.
-const MAX_LISTED_JOBS: u64 = 1_000;
+/// The saved page of a user lists this many of their latest jobs.
+const MAX_LISTED_JOBS: u32 = 1_000;
 /// The chart of an account or a user has a step for each day, and is left out for a longer period.
 const MAX_CHARTED_MS: u64 = 400 * DAY_MS as u64;
 
@@ -47,7 +47,7 @@ pub struct Options {
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
     let filter = options.filter.of_fleet(&options.period, app)?;
-    let contents = fetch(&filter, app)?;
+    let contents = fetch(&filter, true, app)?;
     if contents.used.total.runs == 0 {
         let none = format!("no GPU jobs {}", scope::describe(&filter, &app.clock.zone));
         note(scope::with_advice(none, &filter, app)?);
@@ -57,19 +57,21 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     output::save(&dashboard::render(&options.title, &filter, &contents, &context)?, &options.html)
 }
 
-/// The dashboard of the jobs that `filter` selects. Its heading names their users and accounts.
+/// The dashboard of the jobs that `filter` selects. Its heading says whose they are.
 pub fn html(filter: &Filter, links: Links, app: &App) -> Result<String> {
-    let title = match [&filter.users, &filter.accounts].map(|names| names.join(", ")) {
+    let groups = [&filter.accounts[..], &filter.projects].concat();
+    let title = match [&filter.users, &groups].map(|names| names.join(", ")) {
         [users, accounts] if users.is_empty() && accounts.is_empty() => "GPU use".into(),
         [names, none] | [none, names] if none.is_empty() => format!("GPU use by {names}"),
         [users, accounts] => format!("GPU use by {users} in {accounts}"),
     };
-    let title = text::fit(&title, 120);
-    Ok(dashboard::render(&title, filter, &fetch(filter, app)?, &app.page_context(links))?)
+    let title = text::printable(&title);
+    Ok(dashboard::render(&title, filter, &fetch(filter, false, app)?, &app.page_context(links))?)
 }
 
-fn fetch(filter: &Filter, app: &App) -> Result<Contents> {
-    let App { backend, clock, config, pricing, .. } = app;
+/// A page that `is_saved` has no links, so it lists more jobs itself.
+fn fetch(filter: &Filter, is_saved: bool, app: &App) -> Result<Contents> {
+    let App { backend, clock, pricing, .. } = app;
     let privacy = if filter.nodes.is_empty() { Privacy::of } else { Privacy::of_cards };
     let partial = privacy(filter, backend)?.sentence();
     let names_people = [&filter.accounts, &filter.projects, &filter.departments, &filter.users]
@@ -78,30 +80,57 @@ fn fetch(filter: &Filter, app: &App) -> Result<Contents> {
         || filter.owner.is_some();
     let is_about_people = names_people || partial.is_some();
 
-    let used = backend.ask(Report { filter: filter.clone(), by: CONSUMERS.into() })?;
-    let waste = backend.ask(Underused {
+    // Only the first two consumers need the mapping. If the rest can be had, that was the trouble.
+    let report = |by: &[Dimension]| backend.ask(Report { filter: filter.clone(), by: by.into() });
+    let (by, mut used, mapping_problem) = match report(&CONSUMERS) {
+        Ok(used) => (&CONSUMERS[..], used, None),
+        Err(error) => (&CONSUMERS[2..], report(&CONSUMERS[2..])?, Some(format!("{error:#}"))),
+    };
+    let mut waste = backend.ask(Underused {
         filter: filter.clone(),
-        by: CONSUMERS.into(),
+        by: by.into(),
         rank: if pricing.has_rates { Rank::Money } else { Rank::Time },
         limit: WORST_JOBS,
+        with_leaders: is_saved,
         ..Underused::default()
     })?;
+    for Groups { groups, .. } in [&mut used, &mut waste.sums] {
+        for group in groups {
+            group.keys.splice(..0, vec![None; CONSUMERS.len() - by.len()]);
+        }
+    }
     // The sums of cards are not kept by account or user, so those would take a slow scan.
     let fleet = if is_about_people && filter.nodes.is_empty() {
         let period = Window { end_ms: waste.period.end_ms.min(clock.now_ms), ..waste.period };
         let steps = days(filter, period, app)?;
-        Fleet { cards: vec![], steps, is_whole: false, demand: vec![] }
+        let mut present = backend.ask(Attention { now: clock.now() })?;
+        present.nodes.clear();
+        Fleet { steps, present, ..Fleet::default() }
     } else {
         backend.ask(Cards { filter: filter.clone(), now: clock.now(), with_steps: true })?
     };
     let mut jobs = Vec::new();
-    if !filter.users.is_empty() && used.total.runs <= MAX_LISTED_JOBS {
-        jobs = backend.runs(filter).collect::<Result<_>>()?;
-        jobs.reverse();
+    if is_saved && !filter.users.is_empty() {
+        let latest =
+            backend.last_of(JobList::new(filter.clone(), Depth::Summary), MAX_LISTED_JOBS)?;
+        jobs.extend(latest.into_iter().rev().map(|listed| listed.run));
     }
-    let remarks = fleet.remarks(&config.findings, &clock.zone);
+    let remarks = match is_about_people {
+        true => fleet.remarks(&[], &app.config.findings, &clock.zone),
+        false => super::fleet::remarks(&fleet, filter, app),
+    };
     let left_out = scope::left_out(filter, app)?;
-    Ok(Contents { partial, left_out, is_about_people, fleet, remarks, used, waste, jobs })
+    Ok(Contents {
+        partial,
+        left_out,
+        mapping_problem,
+        is_about_people,
+        fleet,
+        remarks,
+        used,
+        waste,
+        jobs,
+    })
 }
 
 /// The usage on each day of `period`, without capacity or waits.

@@ -1,8 +1,10 @@
 //! `gpuacct fleet`: the use and health of the cards.
 
 use anyhow::Result;
-use gpuacct_analysis::fleet::{Demand, Fleet, FleetPeriod, Pool};
-use gpuacct_protocol::query::{Cards, Filter};
+use gpuacct_analysis::fleet::{Demand, Fleet, FleetPeriod, Pool, Remark};
+use gpuacct_protocol::query::{Cards, Filter, OutsideProcesses};
+use gpuacct_units::name::Name;
+use gpuacct_units::text;
 use gpuacct_view::fleet::{self, Grouping};
 
 use crate::app::App;
@@ -13,7 +15,9 @@ use crate::args::refusal::refuse;
 use crate::output::privacy::Privacy;
 use crate::output::{Footer, field, scope};
 
-const MAX_REMARKS: usize = 20;
+/// How many remarks of one kind are given in full.
+const MAX_FAILURES: usize = 50;
+const MAX_OTHERS: usize = 5;
 
 #[derive(clap::Args)]
 #[command(
@@ -87,29 +91,52 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         return Ok(writer.write_all(&answer.steps, footer)?);
     };
     let fields = fleet::fields(by);
-    let in_table = fleet::in_table(by, fleet::has_clusters(&answer.cards));
+    let in_table = fleet::in_table(by, &answer);
     let writer = options.output.open(TableSpec::new(&fields, &in_table, zone))?;
-    let mut rows = fleet::rows(&answer.cards, by);
+    let mut rows = fleet::rows(&answer, by);
     field::sort(&mut rows, &fields, &options.sort)?;
     footer.total = field::cells(&fleet::pool_fields(), &Pool::of(&answer.cards));
     Ok(writer.write_all(&rows, footer)?)
 }
 
+/// The remarks on a fleet, of which only admins get those on processes outside jobs.
+pub fn remarks(fleet: &Fleet, filter: &Filter, app: &App) -> Vec<Remark> {
+    let mut outside = app.backend.ask_if_admin(OutsideProcesses {}).unwrap_or_default();
+    outside.retain(|process| {
+        let clusters = &filter.clusters;
+        (clusters.is_empty() || clusters.iter().any(|name| Name::same(name, &process.cluster)))
+            && (filter.nodes.is_empty() || filter.nodes.contains(&process.node))
+    });
+    fleet.remarks(&outside, &app.config.findings, &app.clock.zone)
+}
+
+/// A line for each remark. Of a kind that has many, the later ones only name their card or node.
+pub fn lines(remarks: &[Remark]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for of_kind in remarks.chunk_by(|a, b| a.id == b.id) {
+        let id = of_kind[0].id;
+        let limit = if id == "failing-card" { MAX_FAILURES } else { MAX_OTHERS };
+        let (in_full, others) = of_kind.split_at(of_kind.len().min(limit));
+        lines.extend(in_full.iter().map(Remark::line));
+        if !others.is_empty() {
+            let labels = Vec::from_iter(others.iter().map(|it| it.subject.label.clone()));
+            lines.push(format!("{id}: also {}. --json has them all.", text::some_of(&labels)));
+        }
+    }
+    lines
+}
+
 /// The scope and the remarks. The caller adds the total.
 fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
-    let remarks = fleet.remarks(&app.config.findings, &app.clock.zone);
+    let remarks = remarks(fleet, filter, app);
     let scope = scope::describe(filter, &app.clock.zone);
     let mut caption = vec![format!("GPUs {scope}")];
     let privacy = Privacy::of_cards(filter, &app.backend)?;
     if !fleet.is_whole && !privacy.is_partial() {
         caption.push("Only the jobs that you chose are counted.".into());
     }
-    for remark in remarks.iter().take(MAX_REMARKS) {
-        caption.push(format!("{}: {}", remark.id, remark.message));
-    }
-    if remarks.len() > MAX_REMARKS {
-        caption.push(format!("--json has all {} remarks.", remarks.len()));
-    }
+    caption.extend(fleet::outside_energy(&Pool::of(&fleet.cards)));
+    caption.extend(lines(&remarks));
     let mut none = format!("no GPUs are known {scope}");
     if fleet.cards.iter().all(|card| card.by_partition.is_empty())
         && scope::pruned(filter.window, app)?.is_none()
@@ -118,17 +145,20 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
         caption.push(format!("No job ran in this time. {advice}."));
         none += &format!(". {advice}");
     }
-    let if_empty = Some(none);
-    let lead = fleet.demand.iter().map(Demand::sentence).collect();
+    // An empty table has no caption, but an unrepaired card is named whatever the filter.
+    let if_empty = Some([vec![none], lines(&remarks)].concat().join("; "));
+    let has_clusters = fleet.present.has_clusters;
+    let lead = fleet.demand.iter().map(|it| it.sentence(has_clusters)).collect();
+    let demand = fleet.demand.iter().map(|it| demand_json(it, has_clusters));
     let notes = scope::left_out(filter, app)?;
     Ok(Footer { lead, caption, notes, if_empty, privacy, ..Footer::default() }
-        .with_json("demand", Vec::from_iter(fleet.demand.iter().map(demand_json)))
+        .with_json("demand", Vec::from_iter(demand))
         .with_json("remarks", serde_json::json!(remarks)))
 }
 
-fn demand_json(demand: &Demand) -> serde_json::Value {
+fn demand_json(demand: &Demand, has_clusters: bool) -> serde_json::Value {
     let mut object = serde_json::json!(demand);
     object["need"] = serde_json::json!(demand.need());
-    object["message"] = demand.sentence().into();
+    object["message"] = demand.sentence(has_clusters).into();
     object
 }

@@ -1,13 +1,15 @@
-//! `gpuacct nodes`: which nodes report, and with what release; and marking a card as repaired.
+//! `gpuacct nodes`: which nodes report, with what release, and what is wrong with them; and marking a
+//! card as repaired.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use gpuacct_analysis::fleet::FleetCard;
+use gpuacct_analysis::fleet::{FailingCard, Fleet, FleetCard};
 use gpuacct_protocol::change::Repair;
-use gpuacct_protocol::query::{Cards, Filter};
+use gpuacct_protocol::query::{Attention, Cards, Filter};
 use gpuacct_protocol::query::{NodeStatus, Nodes, RequireAdmin};
 use gpuacct_slurm::conf::Conf;
+use gpuacct_slurm::node_state::NodeState;
 use gpuacct_slurm::sinfo;
 use gpuacct_units::clock::DAY_MS;
 use gpuacct_units::name::Name;
@@ -38,6 +40,7 @@ pub struct Options {
 struct Row {
     status: NodeStatus,
     slurm_state: Option<String>,
+    failing_cards: u64,
 }
 
 pub fn run(options: &Options, app: &App) -> Result<()> {
@@ -48,6 +51,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let in_table = fields.each_ref().map(|field| field.name);
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
     let known = app.backend.ask(Nodes {})?;
+    let present = app.backend.ask(Attention { now: app.clock.now() })?;
     let (cluster, mut states) = slurms_gpu_nodes().unwrap_or_else(|error| {
         note(format_args!("nodes that have never reported are left out: {error:#}"));
         Default::default()
@@ -56,22 +60,36 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let mut rows = Vec::new();
     for status in known {
         let is_own = Name::same(&status.cluster, &cluster);
-        let slurm_state = is_own.then(|| states.remove(&status.node)).flatten();
-        rows.push(Row { status, slurm_state });
+        let place = (&status.cluster, &status.node);
+        let surveyed = || present.nodes.iter().find(|it| (&it.cluster, &it.node) == place)?.state();
+        let slurm_state = (is_own.then(|| states.remove(&status.node)))
+            .unwrap_or_else(|| surveyed().map(|state| state.name().into()));
+        let failing = present.failing.iter().filter(|it| (&it.cluster, &it.node) == place);
+        rows.push(Row { failing_cards: failing.count() as u64, status, slurm_state });
     }
-    let silent = Vec::from_iter(states.keys().cloned());
+    let is_expected =
+        |state: &str| NodeState::parse(state).is_some_and(|it| it != NodeState::PoweredDown);
+    let silent = states.iter().filter(|(_, state)| is_expected(state));
+    let silent = Vec::from_iter(silent.map(|(node, _)| node.clone()));
     rows.extend(states.into_iter().map(|(node, state)| Row {
         status: NodeStatus { cluster: cluster.clone(), node, ..NodeStatus::default() },
         slurm_state: Some(state),
+        failing_cards: 0,
     }));
     field::sort(&mut rows, &fields, &options.sort)?;
     let never =
         (!silent.is_empty()).then(|| format!("Never reported: {}.", text::some_of(&silent)));
-    let if_empty = Some("no node has reported".into());
-    Ok(writer.write_all(
-        &rows,
-        Footer { caption: Vec::from_iter(never), if_empty, ..Footer::default() },
-    )?)
+    let remarks =
+        super::fleet::remarks(&Fleet { present, ..Fleet::default() }, &Filter::default(), app);
+    let mut others = remarks.clone();
+    others.retain(|it| {
+        it.id != "never-reported"
+            || !it.subject.node.as_ref().is_some_and(|node| silent.contains(node))
+    });
+    let caption = super::fleet::lines(&others).into_iter().chain(never).collect();
+    let footer =
+        Footer { caption, if_empty: Some("no node has reported".into()), ..Footer::default() };
+    Ok(writer.write_all(&rows, footer.with_json("remarks", serde_json::json!(remarks)))?)
 }
 
 /// This host's cluster, and the state of each of its nodes with GPUs.
@@ -82,7 +100,7 @@ fn slurms_gpu_nodes() -> Result<(String, BTreeMap<String, String>)> {
     Ok((cluster.to_ascii_lowercase(), states.collect()))
 }
 
-fn fields() -> [Field<Row>; 8] {
+fn fields() -> [Field<Row>; 9] {
     type F = Field<Row>;
     [
         F::new("cluster", "Cluster", |row| row.status.cluster.clone()),
@@ -99,6 +117,8 @@ fn fields() -> [Field<Row>; 8] {
         F::new("rejected", "Rejected", |row| {
             Unit::Integer.of_integer(row.status.heartbeat.as_ref().map(|it| it.rejected))
         }),
+        F::new("failing_cards", "Failing", |row| Unit::Integer.of_integer(Some(row.failing_cards)))
+            .not_in_csv(),
     ]
 }
 
@@ -106,7 +126,18 @@ fn mark_repaired(name: &str, dry_run: bool, app: &App) -> Result<()> {
     let now = app.clock.now();
     let window = Window { start_ms: now.0 - 365 * DAY_MS, ..Window::ALL_TIME };
     let filter = Filter { window, ..Filter::default() };
-    let mut cards = app.backend.ask(Cards { filter, now, with_steps: false })?.cards;
+    let Fleet { mut cards, present, .. } =
+        app.backend.ask(Cards { filter, now, with_steps: false })?;
+    // A card that has gone may be known only by its fault.
+    cards.extend(present.failing.into_iter().map(
+        |FailingCard { cluster, node, number, uuid, .. }| FleetCard {
+            cluster,
+            node: Some(node),
+            number,
+            uuid: Some(uuid),
+            ..FleetCard::default()
+        },
+    ));
     let place = |card: &FleetCard| Some(format!("{}:{}", card.node.as_ref()?, card.number?));
     cards.retain(|card| {
         card.uuid.as_ref().is_some_and(|uuid| uuid == name || place(card).as_deref() == Some(name))

@@ -91,7 +91,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let filter = Filter { window, clusters, ..Filter::default() };
     if outcome.is_ok() && status.success() && !options.dry_run && app.backend.has_database() {
         if let Err(error) = store_outages(&filter, app) {
-            note(format_args!("the time in which nodes were drained stays unknown: {error:#}"));
+            note(format_args!("the time in which nodes were out may stay unknown: {error:#}"));
         }
         counts.differences.extend(unknown_to_sacct(&filter, app)?);
     }
@@ -179,7 +179,7 @@ fn fields(zone: &Zone) -> Vec<Field<Difference>> {
     ]
 }
 
-/// Stores when the nodes of the filter's clusters were drained or down, within its window.
+/// Stores when the nodes of the filter's clusters were drained, down or powered down, within its window.
 fn store_outages(&Filter { window, ref clusters, .. }: &Filter, app: &App) -> Result<()> {
     if clusters.is_empty() {
         return Ok(());

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use gpuacct_config::Config;
 use gpuacct_link::wire::{self, RecordOutcome};
 use gpuacct_protocol::change::RefreshDerived;
+use gpuacct_slurm::node_state::Survey;
 use gpuacct_store::{Site, Store};
 use gpuacct_units::clock::now_ms;
 use gpuacct_units::millis::WallMs;
@@ -41,10 +42,23 @@ fn store_standard_input(config_path: Option<&Path>) -> Result<()> {
     let (records, unreadable) = wire::decode_batch(&input);
     let mut store = Store::open_for_writing(database, direct_file::access(database))?;
     let outcomes = RecordOutcome::of_batch(unreadable, store.ingest(&records)?, "gpuacct");
-    // The records are committed, even if refreshing the derived data or closing fails.
-    let _ = store.apply(&Site::new(&config), RefreshDerived { now: WallMs(now_ms()) });
+    // The records are committed, even if any of this fails.
+    let site = Site::new(&config);
+    let _ = store.apply(&site, RefreshDerived { now: WallMs(now_ms()) });
+    let _ = survey_if_due(&mut store, &site);
     let _ = store.close();
     let mut out = io::stdout().lock();
     writeln!(out, "{}", serde_json::to_string(&outcomes)?)?;
     Ok(out.flush()?)
+}
+
+/// Keeps the states of Slurm's nodes, as a collector would.
+fn survey_if_due(store: &mut Store, site: &Site) -> Result<()> {
+    let due_ms = store.last_survey_ms()?.map_or(0, |ms| ms + Survey::EVERY.as_millis() as i64);
+    if now_ms() >= due_ms
+        && let Some(survey) = Survey::at_a_glance()
+    {
+        store.apply(site, survey)?;
+    }
+    Ok(())
 }

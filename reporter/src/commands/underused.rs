@@ -89,6 +89,7 @@ fn question(options: &Options, app: &App) -> Result<Underused> {
         Order::Money => Rank::Money,
     };
     Ok(Underused {
+        with_leaders: false,
         filter,
         selection: Selection {
             causes,

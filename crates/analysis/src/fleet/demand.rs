@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use gpuacct_units::text::{self, or_unknown};
 use serde::{Deserialize, Serialize};
 
-const FULL_PERCENT: f64 = 80.0;
-const FULL_PEAK_PERCENT: f64 = 95.0;
+pub(super) const FULL_PERCENT: f64 = 80.0;
+/// If this many of the long waits came with full cards, the cards were their cause.
+const MOST_WAITS_PERCENT: f64 = 50.0;
 const LONG_WAIT_S: u64 = 3600;
 /// With this much of the allocated time wasted, winning it back comes before buying.
 const MUCH_WASTE_PERCENT: f64 = 20.0;
@@ -15,6 +16,10 @@ const MUCH_WASTE_PERCENT: f64 = 20.0;
 pub fn rounded_wait_s(wait_s: u64) -> u64 {
     let step_s = 10u64.pow(wait_s.max(10).ilog10() - 1);
     (wait_s + step_s / 2) / step_s * step_s
+}
+
+pub fn is_long_wait(wait_s: u64) -> bool {
+    rounded_wait_s(wait_s) >= LONG_WAIT_S
 }
 
 /// How many runs waited for each number of seconds.
@@ -34,13 +39,18 @@ impl Waits {
     }
 }
 
-/// How much one type of card was wanted.
+/// How much one cluster's cards of one type were wanted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
+    pub cluster: String,
     pub gpu_type: String,
     pub allocated_percent: Option<f64>,
-    /// In the busiest step of the window, which is usually a day.
+    /// In the busiest hour.
     pub peak_allocated_percent: Option<f64>,
+    /// Of the long waits, those that ended while the cards were full.
+    pub waits_while_full_percent: Option<f64>,
+    /// Of the capacity: the time in which its nodes were drained, down or silent.
+    pub out_of_service_percent: Option<f64>,
     pub median_wait_seconds: Option<u64>,
     pub p90_wait_seconds: Option<u64>,
     /// Of the allocated time that was measured.
@@ -55,6 +65,8 @@ pub struct Demand {
 pub enum Need {
     Yes,
     WasteFirst,
+    /// Jobs wait for full cards, but most of the time the cards are free.
+    OnlyAtPeaks,
     /// They are nearly full, but nobody waits long.
     NotYet,
     /// Jobs wait although there are free cards.
@@ -67,10 +79,10 @@ impl Demand {
     pub fn need(&self) -> Need {
         let Some(allocated) = self.allocated_percent else { return Need::Unknown };
         let is_full = allocated >= FULL_PERCENT;
-        let is_often_full = allocated >= FULL_PERCENT / 2.0
-            && self.peak_allocated_percent >= Some(FULL_PEAK_PERCENT);
-        match self.p90_wait_seconds.map(|wait_s| wait_s >= LONG_WAIT_S) {
-            Some(true) if !is_full && !is_often_full => Need::NotTheCards,
+        let is_full_when_wanted = self.waits_while_full_percent >= Some(MOST_WAITS_PERCENT);
+        match self.p90_wait_seconds.map(is_long_wait) {
+            Some(true) if !is_full && !is_full_when_wanted => Need::NotTheCards,
+            Some(true) if allocated < FULL_PERCENT / 2.0 => Need::OnlyAtPeaks,
             Some(true) if self.wasted_percent >= Some(MUCH_WASTE_PERCENT) => Need::WasteFirst,
             Some(true) => Need::Yes,
             Some(false) if is_full => Need::NotYet,
@@ -79,9 +91,16 @@ impl Demand {
         }
     }
 
+    /// The type, and its cluster at a site that has several.
+    pub fn name(&self, has_clusters: bool) -> String {
+        let Self { cluster, gpu_type, .. } = self;
+        let name = if has_clusters { format!("{gpu_type} on {cluster}") } else { gpu_type.clone() };
+        text::printable(&name).into()
+    }
+
     /// The answer and its grounds, in one sentence.
-    pub fn sentence(&self) -> String {
-        format!("{}: {} ({}).", text::printable(&self.gpu_type), self.answer(), self.grounds())
+    pub fn sentence(&self, has_clusters: bool) -> String {
+        format!("{}: {} ({}).", self.name(has_clusters), self.answer(), self.grounds())
     }
 
     /// [`Self::need`], in words.
@@ -89,6 +108,7 @@ impl Demand {
         match self.need() {
             Need::Yes => "more are needed",
             Need::WasteFirst => "win back the waste before buying more",
+            Need::OnlyAtPeaks => "more would shorten the waits at peaks, but would mostly be free",
             Need::NotYet => "more are not needed yet",
             Need::NotTheCards => {
                 "more would not shorten the waits, so look at limits and at stranded or drained cards"
@@ -102,7 +122,7 @@ impl Demand {
     fn grounds(&self) -> String {
         let allocation = match (self.allocated_percent, self.peak_allocated_percent) {
             (Some(mean), peak) => format!(
-                "{} allocated and {} at the peak",
+                "{} allocated and {} in the busiest hour",
                 text::percent(mean),
                 or_unknown(peak, text::percent)
             ),
@@ -123,7 +143,14 @@ impl Demand {
                 format!("{wasted} wasted, of the {part} that was measured")
             }
         };
-        format!("{allocation}; {waits}; {waste}")
+        let out = self.out_of_service_percent.filter(|&share| share >= 1.0);
+        let out = out.map(|share| format!("{} out of service", text::percent(share)));
+        let has_long_waits = self.p90_wait_seconds.is_some_and(is_long_wait);
+        let full = self.waits_while_full_percent.filter(|_| has_long_waits).map(|share| {
+            format!("the cards were full for {} of the long waits", text::percent(share))
+        });
+        let parts = [Some(allocation), out, Some(waits), full, Some(waste)];
+        Vec::from_iter(parts.into_iter().flatten()).join("; ")
     }
 }
 
@@ -141,12 +168,12 @@ mod tests {
 
     #[test]
     fn more_are_needed_only_if_they_are_full_and_jobs_wait_and_little_is_wasted() {
-        let need = |allocated, peak, p90_wait_seconds, wasted| {
-            let [allocated_percent, peak_allocated_percent, wasted_percent] =
-                [allocated, peak, wasted].map(Some);
+        let need = |allocated, while_full, p90_wait_seconds, wasted| {
+            let [allocated_percent, waits_while_full_percent, wasted_percent] =
+                [allocated, while_full, wasted].map(Some);
             Demand {
                 allocated_percent,
-                peak_allocated_percent,
+                waits_while_full_percent,
                 p90_wait_seconds,
                 wasted_percent,
                 ..Demand::default()
@@ -157,7 +184,8 @@ mod tests {
         assert_eq!(need(60.0, 99.0, Some(20_000), 5.0), Need::Yes);
         assert_eq!(need(92.0, 100.0, Some(20_000), 35.0), Need::WasteFirst);
         assert_eq!(need(92.0, 100.0, Some(60), 5.0), Need::NotYet);
-        assert_eq!(need(26.0, 99.0, Some(20_000), 5.0), Need::NotTheCards);
+        assert_eq!(need(26.0, 99.0, Some(20_000), 5.0), Need::OnlyAtPeaks);
+        assert_eq!(need(60.0, 10.0, Some(20_000), 5.0), Need::NotTheCards);
         assert_eq!(
             [need(26.0, 50.0, None, 5.0), need(92.0, 99.0, None, 5.0)],
             [Need::No, Need::Unknown]

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::{Usage, percent};
 
+use super::peers::Trials;
+
 /// Times are card-milliseconds: a MIG instance counts as its fraction.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CardLoad {
@@ -21,6 +23,7 @@ pub struct CardLoad {
     own_errors: Errors,
     /// Every job on a shared card sees the same errors, so of these the most is kept.
     shared_errors: Errors,
+    pub(super) trials: Trials,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +116,7 @@ impl CardLoad {
             throttled_power_ms: m.throttled_power_cap_ms,
             own_errors: if is_shared { Errors::default() } else { errors },
             shared_errors: if is_shared { errors } else { Errors::default() },
+            trials: if is_in(last_ms) { Trials::of(gpu) } else { Trials::default() },
         })
     }
 
@@ -132,6 +136,7 @@ impl CardLoad {
         self.throttled_power_ms = plus(self.throttled_power_ms, other.throttled_power_ms);
         self.own_errors = self.own_errors.join(other.own_errors, plus);
         self.shared_errors = self.shared_errors.join(other.shared_errors, Option::max);
+        self.trials.absorb(&other.trials);
     }
 
     /// Another card.

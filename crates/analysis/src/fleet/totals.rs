@@ -1,5 +1,6 @@
 //! A card's figures, and their sums over cards and over time.
 
+use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_units::usage::{Usage, percent};
@@ -7,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::demand::Demand;
 use super::load::{CardLoad, plus};
+use super::present::Present;
+use super::service::Unallocated;
 use crate::findings::Rules;
 
 /// Within this many degrees of its own slowdown, a card is hot.
@@ -23,15 +26,20 @@ pub struct FleetCard {
     pub model: Option<String>,
     pub gpu_type: Option<String>,
     pub slowdown_temperature_c: Option<u32>,
-    /// For how long Slurm could hand it out. None if its node has listed no inventory.
+    /// For how long it was one of Slurm's cards, in service or not. None if its node has listed no inventory.
     pub capacity_ms: Option<u64>,
     pub by_partition: Vec<(Option<String>, CardLoad)>,
     /// Its part of the time in which a job's CPUs or memory kept its node's free cards from others.
     pub stranded_ms: Option<u64>,
-    /// The time in which it was not allocated, and its node was drained or down.
-    pub drained_ms: Option<u64>,
+    /// The rest of its capacity. Like `stranded_ms`, it is none unless all jobs are counted.
+    pub unallocated: Option<Unallocated>,
+    /// The time in which it had power and no job, as `allocated_ms`, and the energy that it drew then.
+    pub outside_jobs: Option<Usage>,
+    /// Whether it is among the [`Present::failing`] cards.
+    pub is_unrepaired: bool,
+    /// The last one during the window's jobs.
     pub last_fault: Option<Fault>,
-    /// When an admin last marked it as repaired.
+    /// When an admin last marked it as repaired, or its last fault was otherwise over.
     pub repaired_ms: Option<i64>,
 }
 
@@ -44,6 +52,15 @@ pub struct Fault {
     pub job_id: String,
 }
 
+/// What people call a card, or its node if the card is not known.
+pub(super) fn place(node: &str, number: Option<u32>, uuid: Option<&str>) -> String {
+    match (number, uuid) {
+        (Some(number), _) => format!("{node} GPU {number}"),
+        (None, Some(uuid)) => format!("{node} {}", text::fit(uuid, 13)),
+        (None, None) => node.into(),
+    }
+}
+
 impl FleetCard {
     pub fn load(&self) -> CardLoad {
         let mut total = CardLoad::default();
@@ -54,12 +71,7 @@ impl FleetCard {
     }
 
     pub fn place(&self) -> String {
-        let node = self.node.as_deref().unwrap_or("an unknown node");
-        match (self.number, &self.uuid) {
-            (Some(number), _) => format!("{node} GPU {number}"),
-            (None, Some(uuid)) => format!("{node} {}", text::fit(uuid, 13)),
-            (None, None) => node.into(),
-        }
+        place(self.node.as_deref().unwrap_or("an unknown node"), self.number, self.uuid.as_deref())
     }
 
     /// Whether it has been marked as repaired since its last fault.
@@ -88,7 +100,8 @@ pub struct Pool {
     pub least_allocated_percent: Option<f64>,
     pub most_allocated_percent: Option<f64>,
     pub stranded_ms: Option<u64>,
-    pub drained_ms: Option<u64>,
+    pub unallocated: Option<Unallocated>,
+    pub outside_jobs: Option<Usage>,
 }
 
 impl Pool {
@@ -98,7 +111,11 @@ impl Pool {
         self.rated_ms += card.capacity_ms.map_or(0, |_| load.usage.allocated_ms);
         self.load.absorb_other(load);
         self.stranded_ms = plus(self.stranded_ms, card.stranded_ms);
-        self.drained_ms = plus(self.drained_ms, card.drained_ms);
+        self.unallocated =
+            self.unallocated.into_iter().chain(card.unallocated).reduce(Unallocated::plus);
+        if let Some(usage) = card.outside_jobs {
+            *self.outside_jobs.get_or_insert_default() += usage;
+        }
         if let Some(share) = card.capacity_ms.and_then(|ms| percent(load.usage.allocated_ms, ms)) {
             self.least_allocated_percent =
                 Some(self.least_allocated_percent.map_or(share, |p| p.min(share)));
@@ -119,10 +136,20 @@ impl Pool {
         percent(self.rated_ms, self.capacity_ms?)
     }
 
-    /// What is left of the capacity. It includes the drained time, where that is unknown.
-    pub fn free_ms(&self) -> Option<u64> {
-        let taken_ms = self.rated_ms + self.stranded_ms? + self.drained_ms.unwrap_or(0);
-        Some(self.capacity_ms?.saturating_sub(taken_ms))
+    /// A part of the unallocated time, in percent of the capacity. None if Slurm's states are unknown
+    /// for all of the time.
+    pub fn recorded_percent(&self, part_ms: fn(&Unallocated) -> u64) -> Option<f64> {
+        percent(part_ms(&self.unallocated.filter(|it| it.recorded_ms > 0)?), self.capacity_ms?)
+    }
+
+    pub fn unknown_percent(&self) -> Option<f64> {
+        percent(self.unallocated?.unknown_ms, self.capacity_ms?)
+    }
+
+    /// None if no time is known to have been either in or out of service.
+    pub fn out_of_service_percent(&self) -> Option<f64> {
+        let known = self.unallocated.filter(|it| it.recorded_ms + it.silent_ms > 0)?;
+        percent(known.out_of_service_ms(), self.capacity_ms?)
     }
 }
 
@@ -160,8 +187,23 @@ impl FleetPeriod {
     }
 }
 
-/// All cards over a window.
+/// The last days of a window, in which a node that was in service got no job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lull {
+    pub cluster: String,
+    pub node: String,
+    pub since_ms: i64,
+    /// The allocation of the cluster's other cards of its type meanwhile.
+    pub others_percent: f64,
+}
+
+impl Lull {
+    /// A weekend is no lull.
+    pub const MIN_MS: u64 = 3 * DAY_MS as u64;
+}
+
+/// All cards over a window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fleet {
     pub cards: Vec<FleetCard>,
     pub steps: Vec<FleetPeriod>,
@@ -169,4 +211,7 @@ pub struct Fleet {
     pub is_whole: bool,
     /// The demand for each type of card. It is empty unless all jobs are in it.
     pub demand: Vec<Demand>,
+    pub lulls: Vec<Lull>,
+    /// Its nodes are only those that the filter chooses, but its failing cards are all.
+    pub present: Present,
 }

@@ -15,6 +15,7 @@ use crate::context::Context;
 use crate::html::parts::TitledTable;
 use crate::html::table::{HtmlTable, LEADING_ROWS};
 use crate::html::words;
+use crate::links::Key;
 
 const MAX_ROWS: usize = 200;
 
@@ -38,11 +39,12 @@ pub struct CauseBar {
     /// The bar's length, in percent of the longest.
     pub percent: f64,
     pub label: String,
+    pub href: Option<String>,
 }
 
 /// The bars of waste by cause, longest first. They measure money if the waste has a cost, and
 /// otherwise GPU time.
-pub fn cause_bars(waste: &Group, pricing: &Pricing) -> Vec<CauseBar> {
+pub fn cause_bars(waste: &Group, Context { pricing, links, .. }: &Context) -> Vec<CauseBar> {
     let is_priced = waste.wasted_cost().is_some_and(|cost| cost.as_f64() > 0.0);
     let cost = |loss: &Loss| loss.cost.filter(|_| is_priced);
     let size = |loss: &Loss| cost(loss).map_or(loss.gpu_ms as f64, |cost| cost.as_f64());
@@ -60,6 +62,7 @@ pub fn cause_bars(waste: &Group, pricing: &Pricing) -> Vec<CauseBar> {
             meaning: words::meaning(loss.id),
             percent: 100.0 * size(loss) / longest,
             label,
+            href: links.jobs_with(Key::Finding, loss.id.name()),
         }
     };
     losses.iter().map(bar).collect()
@@ -69,24 +72,27 @@ pub fn cause_bars(waste: &Group, pricing: &Pricing) -> Vec<CauseBar> {
 /// or another table is left out.
 pub fn tables(filter: &Filter, contents: &Contents, context: &Context) -> Vec<TitledTable> {
     let used = &contents.used.groups;
-    let account_of = accounts_of_projects(used);
+    let links = &context.links;
     let only_account = only(&filter.accounts);
     let only_user = only(&filter.users);
     let href = |dimension, name: &str| match dimension {
-        Dimension::Project => context.links.dashboard(Some(account_of.get(name)?), only_user),
-        Dimension::Account => context.links.dashboard(Some(name), only_user),
-        Dimension::User => context.links.dashboard(only_account, Some(name)),
-        _ => None,
+        Dimension::Account => links.dashboard(Some(name), only_user),
+        Dimension::User => links.dashboard(only_account, Some(name)),
+        _ => links.dashboard_with(link_key(dimension), name),
     };
-    let has_projects_of_its_own = used
-        .iter()
-        .filter_map(|it| key(it, Dimension::Project))
-        .any(|it| !account_of.contains_key(it));
 
     let mut wanted = vec![
         ("Departments", Dimension::Department, !contents.is_about_people),
-        ("Projects", Dimension::Project, only_account.is_none()),
-        ("Accounts", Dimension::Account, only_account.is_none() && has_projects_of_its_own),
+        (
+            "Projects",
+            Dimension::Project,
+            only_account.is_none() && only(&filter.projects).is_none(),
+        ),
+        (
+            "Accounts",
+            Dimension::Account,
+            only_account.is_none() && !is_each_account_a_project(used),
+        ),
         ("Users", Dimension::User, only_user.is_none()),
     ];
     if contents.is_about_people {
@@ -101,10 +107,18 @@ pub fn tables(filter: &Filter, contents: &Contents, context: &Context) -> Vec<Ti
         }
         let count = rows.len();
         keep_notable(&mut rows);
+        let own = |row: &Consumer, more: &[(Key, &str)]| {
+            links.jobs(&[&[(link_key(dimension), row.name.as_deref()?)], more].concat())
+        };
+        let of_cause = |row: &Consumer| {
+            own(row, &[(Key::Finding, row.waste.as_ref()?.main_cause()?.id.name())])
+        };
         let table =
             HtmlTable::new(&fields(dimension, context.pricing), &COLUMNS, &rows, MAX_ROWS, context)
                 .leading_with(|at| rows[at].is_leading)
                 .with_links("consumer", rows.iter().map(|row| href(dimension, row.name.as_ref()?)))
+                .with_links("jobs", rows.iter().map(|row| own(row, &[])))
+                .with_links("cause", rows.iter().map(of_cause))
                 .out_of(count);
         let hint = if count > LEADING_ROWS {
             "those that used most, and those that wasted most"
@@ -116,6 +130,15 @@ pub fn tables(filter: &Filter, contents: &Contents, context: &Context) -> Vec<Ti
     tables
 }
 
+fn link_key(dimension: Dimension) -> Key {
+    match dimension {
+        Dimension::Department => Key::Department,
+        Dimension::Project => Key::Project,
+        Dimension::Account => Key::Account,
+        _ => Key::User,
+    }
+}
+
 fn only(names: &[String]) -> Option<&str> {
     if let [name] = names { Some(name) } else { None }
 }
@@ -125,22 +148,14 @@ fn key(group: &Group, dimension: Dimension) -> Option<&str> {
     group.keys.get(CONSUMERS.iter().position(|&other| other == dimension)?)?.as_deref()
 }
 
-/// The account of each project that is all of one account. Only such a project can be a link, since
-/// the dashboard is filtered by account.
-fn accounts_of_projects(groups: &[Group]) -> BTreeMap<&str, &str> {
-    let pairs: BTreeSet<(&str, &str)> = groups
-        .iter()
-        .filter_map(|group| key(group, Dimension::Project).zip(key(group, Dimension::Account)))
-        .collect();
-    let mut accounts_in = BTreeMap::<&str, usize>::new();
-    let mut projects_in = BTreeMap::<&str, usize>::new();
-    for (project, account) in &pairs {
-        *accounts_in.entry(project).or_default() += 1;
-        *projects_in.entry(account).or_default() += 1;
-    }
-    let is_one_to_one =
-        |(project, account): &(&str, &str)| accounts_in[project] == 1 && projects_in[account] == 1;
-    pairs.into_iter().filter(is_one_to_one).collect()
+/// Whether projects and accounts match one to one, so that a table of either would be the same.
+fn is_each_account_a_project(groups: &[Group]) -> bool {
+    let names = |group| [Dimension::Project, Dimension::Account].map(|it| key(group, it));
+    let pairs = BTreeSet::from_iter(groups.iter().map(names));
+    let count = |side: usize| BTreeSet::from_iter(pairs.iter().map(|pair| pair[side])).len();
+    count(0) == pairs.len()
+        && count(1) == pairs.len()
+        && pairs.iter().all(|[project, account]| project.is_some() || account.is_none())
 }
 
 /// One department, project, account or user.
@@ -231,12 +246,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_project_is_a_link_only_if_it_is_all_of_one_account() {
+    fn accounts_get_a_table_unless_each_is_one_project() {
         let group = |(project, account): (&str, &str)| Group {
             keys: vec![None, Some(project.into()), Some(account.into()), None],
             ..Group::default()
         };
         let pairs = [("one", "a"), ("two", "b"), ("two", "c"), ("half", "d"), ("rest", "d")];
-        assert_eq!(accounts_of_projects(&pairs.map(group)), [("one", "a")].into());
+        let groups = pairs.map(group);
+        let parts = [&groups[..2], &groups[1..3], &groups[3..]];
+        assert_eq!(parts.map(is_each_account_a_project), [true, false, false]);
     }
 }

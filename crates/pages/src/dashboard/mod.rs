@@ -8,18 +8,20 @@ mod cards;
 mod consumers;
 mod contents;
 mod jobs;
+mod phrase;
 mod remarks;
 mod summary;
 mod supply;
 
 use askama::{Result, Template};
-use gpuacct_analysis::fleet::Demand;
+use gpuacct_analysis::fleet::Pool;
 use gpuacct_protocol::query::Filter;
+use gpuacct_view::fleet::outside_energy;
 
 use self::cards::NodeTiles;
 use self::consumers::CauseBar;
-pub use self::contents::{CONSUMERS, Contents};
-use self::remarks::RemarkBox;
+pub use self::contents::{CONSUMERS, Contents, WORST_JOBS};
+use self::remarks::{RemarkBox, Remarks};
 use self::summary::Answer;
 use crate::context::{Context, Frame};
 use crate::html::chart::Chart;
@@ -45,15 +47,19 @@ struct DashboardPage {
     demand_in_full: Vec<String>,
     waste: Option<Answer>,
     health: Option<Answer>,
+    service: Option<Answer>,
     supply: Vec<Chart>,
     causes: Vec<CauseBar>,
     consumers: Vec<TitledTable>,
-    /// Whether the page is of a user who has too many jobs to list.
-    lacks_job_list: bool,
+    mapping_problem: Option<String>,
+    /// The list of the page's jobs, if there are any and the page is served.
+    all_jobs: Option<String>,
     remarks: Vec<RemarkBox>,
     nodes: Vec<NodeTiles>,
     has_large_tiles: bool,
+    has_clusters: bool,
     places: Vec<TitledTable>,
+    outside_energy: Option<String>,
     cost_note: Option<&'static str>,
 }
 
@@ -65,33 +71,45 @@ pub fn render(
     context: &Context,
 ) -> Result<String> {
     let is_about_people = contents.is_about_people;
-    let cards = &contents.fleet.cards;
-    let nodes = if is_about_people { vec![] } else { cards::tiles_by_node(cards, context.rules) };
+    let fleet = &contents.fleet;
+    let remarks = Remarks { contents, links: &context.links };
+    let mut frame = Frame::new(context);
+    if filter.window.end_ms >= context.clock.now_ms {
+        let heartbeats_ms = fleet.present.nodes.iter().filter_map(|node| node.last_heartbeat_ms);
+        frame = frame.live(heartbeats_ms.max());
+    }
+    let nodes = if is_about_people { vec![] } else { cards::tiles_by_node(contents, context) };
     let mut consumers = consumers::tables(filter, contents, context);
     consumers.extend(jobs::tables(filter.window, contents, context));
     let page = DashboardPage {
         title: title.into(),
-        frame: Frame::new(context),
+        frame,
         links: context.links.clone(),
         scope: summary::scope(filter, contents, context.clock),
         partial: contents.partial.clone(),
         is_about_people,
-        figures: summary::figures(filter, contents, context.pricing),
+        figures: summary::figures(filter, contents, context),
         demand: summary::demand(contents),
-        demand_in_full: contents.fleet.demand.iter().map(Demand::sentence).collect(),
-        waste: summary::waste(contents, context.clock),
-        health: summary::health(contents).filter(|it| it.is_urgent || !is_about_people),
+        demand_in_full: fleet
+            .demand
+            .iter()
+            .map(|it| it.sentence(fleet.present.has_clusters))
+            .collect(),
+        waste: summary::waste(contents, context),
+        health: remarks.on_cards().filter(|it| it.is_urgent || !is_about_people),
+        service: remarks.on_nodes(),
         supply: supply::charts(contents, &context.clock.zone),
-        causes: consumers::cause_bars(&contents.waste.sums.total, context.pricing),
+        causes: consumers::cause_bars(&contents.waste.sums.total, context),
         consumers,
-        lacks_job_list: !filter.users.is_empty()
-            && contents.used.total.runs > 0
-            && contents.jobs.is_empty(),
-        remarks: remarks::boxes(&contents.remarks),
+        mapping_problem: contents.mapping_problem.clone(),
+        all_jobs: context.links.jobs(&[]).filter(|_| contents.used.total.runs > 0),
+        remarks: remarks.boxes(),
         has_large_tiles: nodes.iter().map(|node| node.tiles.len()).sum::<usize>()
             <= MAX_LARGE_TILES,
+        has_clusters: fleet.present.has_clusters,
         nodes,
-        places: cards::tables(cards, context),
+        places: cards::tables(contents, context),
+        outside_energy: outside_energy(&Pool::of(&fleet.cards)),
         cost_note: context.pricing.cost_note(),
     };
     page.render()

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::fleet::{Need, Pool};
+use gpuacct_analysis::fleet::{Fleet, Need, Pool};
 use gpuacct_protocol::query::{Filter, Group};
 use gpuacct_units::clock::{Clock, DAY_MS};
 use gpuacct_units::millis::GpuMs;
@@ -17,18 +17,24 @@ use gpuacct_view::pricing::Pricing;
 use gpuacct_view::scope;
 
 use super::contents::Contents;
+use super::phrase::Phrase;
+use crate::context::Context;
 use crate::html::parts::Figure;
 use crate::html::words;
-
-/// The summary names this many failing cards. The section on hardware names them all.
-const MAX_NAMED_CARDS: usize = 12;
+use crate::links::Key;
 
 /// A short answer, and the facts behind it.
 pub struct Answer {
-    pub text: String,
-    pub grounds: String,
+    pub text: Phrase,
+    pub grounds: Phrase,
     /// Whether somebody should act on it.
     pub is_urgent: bool,
+}
+
+impl Answer {
+    pub fn plain(text: &str) -> Self {
+        Self { text: Phrase::new(text), grounds: Phrase::default(), is_urgent: false }
+    }
 }
 
 /// Says which jobs the page covers, and for how much of its period there is data.
@@ -53,7 +59,8 @@ pub fn scope(filter: &Filter, contents: &Contents, clock: &Clock) -> String {
 }
 
 /// The headline figures.
-pub fn figures(filter: &Filter, contents: &Contents, pricing: &Pricing) -> Vec<Figure> {
+pub fn figures(filter: &Filter, contents: &Contents, context: &Context) -> Vec<Figure> {
+    let Context { pricing, links, .. } = context;
     let used = &contents.used.total;
     let usage = used.usage;
     let pool = Pool::of(&contents.fleet.cards);
@@ -61,18 +68,32 @@ pub fn figures(filter: &Filter, contents: &Contents, pricing: &Pricing) -> Vec<F
     let jobs = format!("in {}", counted(used.runs, "job"));
     let mut figures = vec![
         Figure::new("GPU-hours", Some(numbers::hours(GpuMs(usage.allocated_ms))), jobs)
-            .and(on_the_cards(filter, usage.allocated_ms, &pool)),
+            .and(on_the_cards(filter, usage.allocated_ms, &pool))
+            .leading_to(links.jobs(&[])),
         Figure::efficiency(&usage),
         Figure::energy(&usage, pricing),
     ];
     if !contents.is_about_people {
         let detail = format!("of the time of {}", counted(pool.cards, "card"));
         let allocated = pool.allocated_percent().map(text::percent);
-        figures.insert(1, Figure::new("Allocated", allocated, detail));
+        let out = pool.out_of_service_percent().filter(|&share| share >= 0.05);
+        let figure = Figure::new("Allocated", allocated, detail)
+            .and(out.map(|share| format!("{} out of service", text::percent(share))))
+            .and(uncounted(&contents.fleet));
+        figures.insert(1, figure.leading_to(Some("#nodes".into())));
     }
     figures.extend(Figure::cost(used.cost, &usage, pricing).filter(|_| used.runs > 0));
-    figures.push(waste_figure(used, &contents.waste.sums.total, pricing));
+    let waste = waste_figure(used, &contents.waste.sums.total, pricing);
+    figures.push(waste.leading_to(Some("#consumers".into())));
     figures
+}
+
+/// Says how many nodes the capacity lacks, if it lacks any.
+fn uncounted(fleet: &Fleet) -> Option<String> {
+    let nodes =
+        fleet.present.nodes.iter().filter(|it| it.trouble.is_some() && !it.has_listed_cards);
+    let count = Some(nodes.count()).filter(|&count| count > 0)?;
+    Some(format!("without {} that never reported", text::count(count, "node")))
 }
 
 /// Says why the tables of cards have fewer hours than the jobs, if they do. Those tables leave out a
@@ -104,22 +125,22 @@ fn waste_figure(used: &Group, waste: &Group, pricing: &Pricing) -> Figure {
 
 /// Whether more GPUs are needed. Types with the same answer share a line, and urgent lines lead.
 pub fn demand(contents: &Contents) -> Vec<Answer> {
-    let mut by_answer = BTreeMap::<_, Vec<&str>>::new();
+    let mut by_answer = BTreeMap::<_, Vec<String>>::new();
     for demand in &contents.fleet.demand {
         let is_urgent = matches!(demand.need(), Need::Yes | Need::WasteFirst);
-        by_answer.entry((Reverse(is_urgent), demand.answer())).or_default().push(&demand.gpu_type);
+        let name = demand.name(contents.fleet.present.has_clusters);
+        by_answer.entry((Reverse(is_urgent), demand.answer())).or_default().push(name);
     }
     let answers = by_answer.into_iter().map(|((Reverse(is_urgent), answer), types)| Answer {
-        text: format!("{}: {answer}.", text::printable(&types.join(", "))),
-        grounds: String::new(),
         is_urgent,
+        ..Answer::plain(&format!("{}: {answer}.", types.join(", ")))
     });
     answers.collect()
 }
 
 /// The waste as a number of GPUs, and its largest cause. None if nothing ran.
-pub fn waste(contents: &Contents, clock: &Clock) -> Option<Answer> {
-    let plain = |text: &str| Answer { text: text.into(), grounds: String::new(), is_urgent: false };
+pub fn waste(contents: &Contents, Context { clock, links, .. }: &Context) -> Option<Answer> {
+    let plain = Answer::plain;
     let used = &contents.used.total;
     if used.usage.util_ms == 0 {
         return (used.runs > 0).then(|| plain("Unknown: the GPUs' activity was not measured."));
@@ -131,7 +152,7 @@ pub fn waste(contents: &Contents, clock: &Clock) -> Option<Answer> {
         let place = if gap.coverage.is_full() { "" } else { " in the hours that were measured" };
         let grounds =
             gap.note().into_iter().chain(["Short and exempt jobs are not checked.".into()]);
-        let grounds = Vec::from_iter(grounds).join(" ");
+        let grounds = Phrase::new(&Vec::from_iter(grounds).join(" "));
         return Some(Answer { grounds, ..plain(&format!("No waste was found{place}.")) });
     };
     let (share, measure) = match cause.cost.zip(total.wasted_cost().filter(|it| it.as_f64() > 0.0))
@@ -140,40 +161,14 @@ pub fn waste(contents: &Contents, clock: &Clock) -> Option<Answer> {
         None => (percent(cause.gpu_ms, total.wasted_ms()), "time"),
     };
     let largest = format!(
-        "The largest cause, with {} of the wasted {measure}: “{}”.",
+        "The largest cause, with {} of the wasted {measure}: “",
         text::or_unknown(share, text::percent),
-        words::meaning(cause.id)
     );
+    let grounds = Phrase::new(&largest)
+        .link(words::meaning(cause.id), links.jobs_with(Key::Finding, cause.id.name()))
+        .then(&format!("”. {}", gap.note().unwrap_or_default()));
     let lead = if gap.coverage.is_full() { "As much as" } else { "At least as much as" };
     let span = words::span(gpus.span, &clock.zone);
-    Some(Answer {
-        text: format!("{lead} {} GPUs doing nothing {span}.", numbers::amount(gpus.count)),
-        grounds: Vec::from_iter([largest].into_iter().chain(gap.note())).join(" "),
-        is_urgent: false,
-    })
-}
-
-/// Which cards are failing, and how many run hot. None if no node has reported a card.
-pub fn health(contents: &Contents) -> Option<Answer> {
-    contents.fleet.cards.iter().find(|card| card.uuid.is_some())?;
-    let places = |id| {
-        let remarks = contents.remarks.iter().filter(|remark| remark.id == id);
-        Vec::from_iter(remarks.filter_map(|remark| remark.place.as_deref()))
-    };
-    let failing = places("failing-card");
-    let hot = places("hot-card");
-    let mut named = failing[..failing.len().min(MAX_NAMED_CARDS)].join(", ");
-    if failing.len() > MAX_NAMED_CARDS {
-        named += ", and the others that are listed under Hardware";
-    }
-    let text = match failing.len() {
-        0 => "No card is known to be failing.".into(),
-        1 => format!("1 card is failing: {named}."),
-        count => format!("{count} cards are failing: {named}."),
-    };
-    let grounds = match hot.len() {
-        0 => String::new(),
-        count => format!("{} ran hot.", text::count(count, "card")),
-    };
-    Some(Answer { text: text::printable(&text).into(), grounds, is_urgent: !failing.is_empty() })
+    let text = format!("{lead} {} GPUs doing nothing {span}.", numbers::amount(gpus.count));
+    Some(Answer { grounds, ..plain(&text) })
 }

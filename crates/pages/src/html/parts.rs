@@ -14,6 +14,8 @@ pub struct Figure {
     pub label: &'static str,
     pub value: String,
     pub detail: String,
+    /// Where its value leads.
+    pub href: Option<String>,
 }
 
 impl Figure {
@@ -26,7 +28,12 @@ impl Figure {
             label,
             value: value.unwrap_or(text::UNKNOWN.into()),
             detail: detail.into().unwrap_or_default(),
+            href: None,
         }
+    }
+
+    pub fn leading_to(self, href: Option<String>) -> Self {
+        Self { href, ..self }
     }
 
     pub fn efficiency(usage: &Usage) -> Self {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gpuacct_analysis::fleet::Fleet;
+use gpuacct_analysis::fleet::{Fleet, Present};
 use gpuacct_analysis::reclaim::Event;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_billing::budget::Balance;
 use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Project;
-use gpuacct_record::Heartbeat;
+use gpuacct_record::{Heartbeat, OutsideProcess};
 use gpuacct_units::millis::WallMs;
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +111,7 @@ questions! {
     Anyone: Faulty -> Vec<RunDetail>;
     Anyone: Underused -> Ranking;
     Anyone: Cards -> Fleet;
+    Anyone: Attention -> Present;
     Anyone: Report -> Groups;
     Anyone: UnknownShares -> Vec<UnknownShare>;
     Anyone: PrunedBefore -> WallMs;
@@ -137,6 +138,7 @@ questions! {
     Admins: LeftBehind -> Vec<Leftover>;
     Admins: Imports -> Vec<ImportRecord>;
     Admins: UndoCount -> Undone;
+    Admins: OutsideProcesses -> Vec<OutsideProcess>;
     Admins: Reclaims -> Vec<Event>;
     Admins: QuietRuns -> Page<QuietRun>;
     Admins: Nodes -> Vec<NodeStatus>;

@@ -25,6 +25,9 @@ pub struct Underused {
     pub rank: Rank,
     /// How many runs to list.
     pub limit: usize,
+    /// Also lists the worst runs of the users, accounts, projects and departments that wasted most, as
+    /// far as `by` has those. They follow the others.
+    pub with_leaders: bool,
 }
 
 /// Which of the runs with a finding of waste count.
@@ -89,6 +92,12 @@ pub struct Cards {
     pub filter: Filter,
     pub now: WallMs,
     pub with_steps: bool,
+}
+
+/// Asks which cards and nodes need attention now. It reads no runs, so it is quick.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attention {
+    pub now: WallMs,
 }
 
 /// Asks for usage added up by some dimensions.

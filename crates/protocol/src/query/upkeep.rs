@@ -50,6 +50,10 @@ pub struct NodeStatus {
     pub heartbeat: Option<Heartbeat>,
 }
 
+/// Asks for the processes that hold a card now, and belong to no job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutsideProcesses {}
+
 /// Asks for the names of all clusters in the database.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterNames {}

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_analysis::fleet::{Demand, FleetCard, Pool, Waits};
+use gpuacct_analysis::fleet::{Demand, FleetCard, Hours, Pool, Supply, Waits};
 use gpuacct_protocol::query::{Attribute, Filter, Selection};
+use gpuacct_record::Fraction;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
@@ -12,18 +13,19 @@ use crate::db::Db;
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::Counting;
 use crate::derived::context::Context;
-use crate::derived::totals::Totals;
+use crate::derived::hours::{self, HourCells};
+use crate::derived::totals::{Source, Totals};
 use crate::error::Result;
 
-/// The types of the site's cards.
-pub struct CardTypes<'a> {
+/// The types of one cluster's cards.
+struct CardTypes<'a> {
     names: Vec<String>,
     instances: &'a MigInstances,
 }
 
 impl<'a> CardTypes<'a> {
-    pub fn of<'c>(cards: impl Iterator<Item = &'c FleetCard>, instances: &'a MigInstances) -> Self {
-        // Cards that no node has listed count only at a site that has no others.
+    fn of<'c>(cards: impl Iterator<Item = &'c FleetCard>, instances: &'a MigInstances) -> Self {
+        // Cards that no node has listed count only in a cluster that has no others.
         let (listed, others): (Vec<_>, Vec<_>) = cards.partition(|card| card.capacity_ms.is_some());
         let cards = if listed.is_empty() { others } else { listed };
         let mut names: Vec<_> = cards.iter().filter_map(|card| card.gpu_type.clone()).collect();
@@ -33,7 +35,7 @@ impl<'a> CardTypes<'a> {
     }
 
     /// The type of card behind a cell's usage during `window`.
-    pub fn behind(&self, db: &Db, key: &CellKey, window: Window) -> Result<Option<&String>> {
+    fn behind(&self, db: &Db, key: &CellKey, window: Window) -> Result<Option<&String>> {
         Ok(match self.instances.card_type(key, window) {
             Some(label) => self.named(&db.text(label)?),
             None => self.by_name(db.maybe_text(key.label(Attribute::GpuType))?.as_deref()),
@@ -57,52 +59,108 @@ impl<'a> CardTypes<'a> {
     }
 }
 
-/// `peaks` has the highest allocation of each type, in percent.
+/// What jobs asked of one cluster's cards of one type.
+#[derive(Default)]
+struct Asked {
+    waits: Waits,
+    used: Usage,
+    wasted_ms: u64,
+    hours: Hours,
+}
+
+/// The demand for one type, with the hours and the capacity that it follows from.
+pub struct TypeDemand {
+    pub demand: Demand,
+    pub hours: Hours,
+    pub supply: Supply,
+}
+
+/// Each card comes with its part of the window. They are in the order of their clusters.
 pub fn demand(
     context: &Context,
     filter: &Filter,
-    cards: &[FleetCard],
+    cards: &[(&FleetCard, Option<Window>)],
     instances: &MigInstances,
-    peaks: &BTreeMap<String, f64>,
-) -> Result<Vec<Demand>> {
-    let types = CardTypes::of(cards.iter(), instances);
+) -> Result<Vec<TypeDemand>> {
+    let of_clusters = || cards.chunk_by(|(a, _), (b, _)| a.cluster == b.cluster);
+    let types = BTreeMap::from_iter(of_clusters().map(|cards| {
+        (&cards[0].0.cluster, CardTypes::of(cards.iter().map(|(card, _)| *card), instances))
+    }));
+    let mut asked = asked(context, filter, &types, instances)?;
+    let mut all = Vec::new();
+    for cards in of_clusters() {
+        let cluster = &cards[0].0.cluster;
+        for name in &types[cluster].names {
+            let own = || cards.iter().filter(|(card, _)| card.gpu_type.as_ref() == Some(name));
+            let pool = Pool::of(own().map(|(card, _)| *card));
+            let supply = Supply::of(own().filter_map(|(_, span)| *span));
+            let Asked { waits, used, wasted_ms, hours } =
+                asked.remove(&Some((cluster.clone(), name.clone()))).unwrap_or_default();
+            let allocated_percent = pool.allocated_percent();
+            let demand = Demand {
+                cluster: cluster.clone(),
+                gpu_type: name.clone(),
+                allocated_percent,
+                peak_allocated_percent: hours.peak_percent(&supply).or(allocated_percent),
+                waits_while_full_percent: hours.waits_while_full_percent(&supply),
+                out_of_service_percent: pool.out_of_service_percent(),
+                median_wait_seconds: waits.percentile_s(50),
+                p90_wait_seconds: waits.percentile_s(90),
+                wasted_percent: used.wasted_percent(wasted_ms),
+                waste_coverage_percent: used.activity_coverage().percent(),
+            };
+            all.push(TypeDemand { demand, hours, supply });
+        }
+    }
+    Ok(all)
+}
+
+/// What was asked, by cluster and type. What fits no type is under none.
+fn asked(
+    context: &Context,
+    filter: &Filter,
+    types: &BTreeMap<&String, CardTypes>,
+    instances: &MigInstances,
+) -> Result<BTreeMap<Option<(String, String)>, Asked>> {
+    let db = context.db;
     // No rollup has both nodes and waits, so nodes are kept apart only where they are needed.
     let node = instances.needs_nodes().then_some(Attribute::Node);
     let by_card =
         [Attribute::Cluster, Attribute::GpuType, Attribute::IsMig].into_iter().chain(node);
-    let mut waits = BTreeMap::<_, Waits>::new();
-    let mut used = BTreeMap::<_, Usage>::new();
-    let mut wasted_ms = BTreeMap::<_, u64>::new();
+    let mut asked = BTreeMap::<_, Asked>::new();
     let mut all = Totals::new(context, filter, None, by_card.clone().chain([Attribute::Wait]))?;
-    if let Some(window) = all.window()? {
-        for (key, sums) in all.of(window)? {
-            let gpu_type = types.behind(context.db, &key, window)?;
-            *used.entry(gpu_type).or_default() += sums.usage;
-            if let Some(wait_s) = key.wait_s() {
-                let begun = sums.runs(Counting { per_type: true, per_node: false }, false);
-                *waits.entry(gpu_type).or_default().0.entry(wait_s).or_default() += begun;
-            }
-        }
-        let selection = Selection::default();
-        for (key, sums) in Totals::new(context, filter, Some(&selection), by_card)?.of(window)? {
-            let ms: u64 = sums.waste.iter().map(|share| share.time.0).sum();
-            *wasted_ms.entry(types.behind(context.db, &key, window)?).or_default() += ms;
+    let Some(window) = all.window()? else { return Ok(asked) };
+    let type_of = |key: &CellKey| -> Result<_> {
+        let cluster = db.text(key.cluster())?;
+        let name = types.get(&cluster).map(|it| it.behind(db, key, window)).transpose()?;
+        Ok(name.flatten().map(|name| (cluster, name.clone())))
+    };
+
+    let mut by_hour = HourCells::default();
+    let mut rolled_up = Vec::new();
+    let cells = all.of_watched(window, |source, part| match source {
+        Source::Rollup => rolled_up.push(part),
+        Source::Run(run) => hours::add_run(&mut by_hour, run, part),
+    })?;
+    for (key, sums) in cells {
+        let own = asked.entry(type_of(&key)?).or_default();
+        own.used += sums.usage;
+        if let Some(wait_s) = key.wait_s() {
+            let begun = sums.runs(Counting { per_type: true, per_node: false }, false);
+            *own.waits.0.entry(wait_s).or_default() += begun;
         }
     }
-    let of_type = |name: &String| {
-        let key = Some(name);
-        let wait_s = |percent| waits.get(&key)?.percentile_s(percent);
-        let used = used.get(&key).copied().unwrap_or_default();
-        Demand {
-            gpu_type: name.clone(),
-            allocated_percent: Pool::of(cards.iter().filter(|card| card.gpu_type.as_ref() == key))
-                .allocated_percent(),
-            peak_allocated_percent: peaks.get(name).copied(),
-            median_wait_seconds: wait_s(50),
-            p90_wait_seconds: wait_s(90),
-            wasted_percent: used.wasted_percent(wasted_ms.get(&key).copied().unwrap_or(0)),
-            waste_coverage_percent: used.activity_coverage().percent(),
-        }
-    };
-    Ok(types.names.iter().map(of_type).collect())
+    for part in rolled_up {
+        hours::add_rollups(&mut by_hour, db, part)?;
+    }
+    for (key, hours) in by_hour {
+        let fraction = instances.fraction(&key, window).unwrap_or(Fraction::ONE);
+        asked.entry(type_of(&key)?).or_default().hours.absorb(&hours, fraction);
+    }
+    let selection = Selection::default();
+    for (key, sums) in Totals::new(context, filter, Some(&selection), by_card)?.of(window)? {
+        let ms: u64 = sums.waste.iter().map(|share| share.time.0).sum();
+        asked.entry(type_of(&key)?).or_default().wasted_ms += ms;
+    }
+    Ok(asked)
 }

@@ -5,7 +5,7 @@ use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
 use super::{
-    budgets, check, find, fleet, groups, history, jobs, lists, quote, statement, upkeep, waste,
+    budgets, check, find, fleet, groups, history, jobs, lists, node_news, quote, statement, upkeep, waste,
 };
 use crate::db::Db;
 use crate::derived::context::Context;
@@ -91,6 +91,10 @@ fn dispatch(
             Reply::Underused(waste::underused(context, question, size)?)
         }
         Request::Cards(question) => Reply::Cards(fleet::fleet(context, question)?),
+        Request::Attention(question) => Reply::Attention(fleet::present(context, question.now)?),
+        Request::OutsideProcesses(_) => {
+            Reply::OutsideProcesses(node_news::outside_processes(context)?)
+        }
         Request::Report(question) => Reply::Report(groups::report(context, question, size)?),
         Request::UnknownShares(question) => {
             Reply::UnknownShares(unknown_shares::find(context, &question.filter)?)

@@ -1,18 +1,20 @@
 //! The cards that there are, what jobs did with them, and the same over time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
-use gpuacct_analysis::fleet::{CardLoad, Fleet, FleetCard, FleetPeriod};
+use gpuacct_analysis::fleet::{CardLoad, Fleet, FleetCard, FleetPeriod, Lull, Present, Supply};
 use gpuacct_protocol::query::{Attribute, Cards, Filter, Viewer};
 use gpuacct_record::Device;
-use gpuacct_units::millis::{DAY_MS, WallMs};
+use gpuacct_units::millis::{DAY_MS, HOUR_MS, WallMs};
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::{Usage, percent};
 
-use super::demand::{CardTypes, demand};
+use super::demand::{TypeDemand, demand};
+use super::failing::failing_cards;
 use super::mig::{MigInstances, NodeId};
+use super::node_news::{Histories, NodeNews};
 use super::unusable;
 use crate::db::Db;
 use crate::derived::card_loads;
@@ -46,7 +48,7 @@ struct CardId {
 #[derive(Default)]
 struct KnownCard {
     card: FleetCard,
-    /// The time during which Slurm could hand it out.
+    /// The time during which it was one of Slurm's cards.
     available: Option<Window>,
 }
 
@@ -68,10 +70,12 @@ struct KnownCards {
 }
 
 impl KnownCards {
-    fn from_inventory(db: &Db, now: WallMs) -> Result<Self> {
-        let listings = inventory::listings(db, now)?;
+    fn from_inventory(db: &Db, listings: Vec<Listing>, news: &NodeNews) -> Result<Self> {
         let mut all = Self { cards: BTreeMap::new(), instances: MigInstances::of(&listings) };
-        for Listing { cluster, node, number, gpu_type, device, span } in listings {
+        for Listing { cluster, node, number, gpu_type, device, mut span } in listings {
+            if let Some(removed_ms) = news.removed_ms(&db.text(cluster)?, &db.text(node)?) {
+                span.end_ms = span.end_ms.min(removed_ms);
+            }
             let known =
                 all.card(db, NodeId { cluster, node: Some(node) }, gpu_type, Some(&device))?;
             if number.is_some() {
@@ -154,6 +158,36 @@ impl KnownCards {
         Ok(())
     }
 
+    /// The nodes that had work during `past`, but not in its last days.
+    fn lulls(
+        &self,
+        last_work_ms: &HashMap<NodeId, i64>,
+        past: Window,
+        histories: &Histories,
+        demands: &[TypeDemand],
+    ) -> Vec<Lull> {
+        let listed = Vec::from_iter(self.cards.iter().filter(|(_, it)| it.available.is_some()));
+        let lull = |of_node: &[(&CardId, &KnownCard)]| {
+            let (id, KnownCard { card, .. }) = of_node[0];
+            let since_ms = *last_work_ms.get(&id.node)?;
+            let span = Window { start_ms: (since_ms + HOUR_MS - 1) / HOUR_MS * HOUR_MS, ..past };
+            let node = card.node.clone().filter(|_| span.length_ms() >= Lull::MIN_MS)?;
+            let own = Supply::of(of_node.iter().filter_map(|(_, it)| it.available)).during(span);
+            let working_ms = histories.of(&card.cluster, &node).during(span).working_ms();
+            if own < span.length_ms() || working_ms < Lull::MIN_MS {
+                return None;
+            }
+            let TypeDemand { hours, supply, .. } = demands.iter().find(|it| {
+                it.demand.cluster == card.cluster
+                    && Some(&it.demand.gpu_type) == card.gpu_type.as_ref()
+            })?;
+            let others_ms = supply.during(span).saturating_sub(own);
+            let others_percent = percent(hours.allocated_since_ms(span.start_ms), others_ms)?;
+            Some(Lull { cluster: card.cluster.clone(), node, since_ms, others_percent })
+        };
+        listed.chunk_by(|(a, _), (b, _)| a.node == b.node).filter_map(lull).collect()
+    }
+
     /// Scales a cell's usage so that a MIG instance counts as its fraction of a card.
     fn in_card_time(&self, key: &CellKey, usage: Usage, window: Window) -> Usage {
         let fraction = self.instances.fraction(key, window);
@@ -172,36 +206,79 @@ fn allows(attribute: Attribute, wanted: &[String], name: Option<&String>) -> boo
         || name.is_some_and(|name| wanted.iter().any(|other| attribute.is_same(name, other)))
 }
 
+/// How the nodes and cards stand now.
+pub fn present(context: &Context, now: WallMs) -> Result<Present> {
+    present_from(context, &inventory::listings(context.db, now)?, &NodeNews::read(context)?, now)
+}
+
+fn present_from(
+    context: &Context,
+    listings: &[Listing],
+    news: &NodeNews,
+    now: WallMs,
+) -> Result<Present> {
+    let mut clusters = BTreeSet::from_iter(news.standings().map(|it| it.cluster.to_lowercase()));
+    if *context.viewer != Viewer::Everything {
+        return Ok(Present { has_clusters: clusters.len() > 1, ..Present::default() });
+    }
+    let failing = failing_cards(context.db, listings, news, now)?;
+    clusters.extend(failing.iter().map(|card| card.cluster.to_lowercase()));
+    let nodes = news.standings().cloned().collect();
+    Ok(Present { has_clusters: clusters.len() > 1, nodes, failing })
+}
+
 pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
+    let db = context.db;
     // Here the filter's nodes name the cards to show, and not the jobs that ran on them.
     let nodes = &question.filter.nodes;
     let filter = &Filter { nodes: vec![], ..question.filter.clone() };
-    let mut all = KnownCards::from_inventory(context.db, question.now)?;
+    let is_chosen = |cluster: &String, node: Option<&String>| {
+        allows(Attribute::Cluster, &filter.clusters, Some(cluster))
+            && allows(Attribute::Node, nodes, node)
+    };
+    let news = NodeNews::read(context)?;
+    let listings = inventory::listings(db, question.now)?;
+    let mut present = present_from(context, &listings, &news, question.now)?;
+    present.nodes.retain(|it| is_chosen(&it.cluster, Some(&it.node)));
+    let mut all = KnownCards::from_inventory(db, listings, &news)?;
     all.add_measured(context, filter)?;
     all.add_unreported(context, filter)?;
 
     let past = Window { end_ms: filter.window.end_ms.min(question.now.0), ..filter.window };
+    let unrepaired = BTreeSet::from_iter(present.failing.iter().map(|it| (&it.node, &it.uuid)));
     all.cards.retain(|_, KnownCard { card, available }| {
         let has_work = !card.by_partition.is_empty();
         card.capacity_ms = available.map(|available| available.clamp(past).length_ms());
+        card.is_unrepaired =
+            card.node.as_ref().zip(card.uuid.as_ref()).is_some_and(|it| unrepaired.contains(&it));
         (has_work || card.capacity_ms > Some(0) && filter.partitions.is_empty())
-            && allows(Attribute::Cluster, &filter.clusters, Some(&card.cluster))
-            && allows(Attribute::Node, nodes, card.node.as_ref())
+            && is_chosen(&card.cluster, card.node.as_ref())
     });
     within_limit(all.cards.len())?;
 
     let of_clusters =
         Filter { window: filter.window, clusters: filter.clusters.clone(), ..Filter::default() };
     let is_whole = *context.viewer == Viewer::Everything && *filter == of_clusters;
-    let mut peaks = BTreeMap::new();
+    let mut last_work_ms = HashMap::default();
     let steps = if question.with_steps {
-        steps(context, filter, nodes, &all, past, &mut peaks)?
+        steps(context, filter, nodes, &all, past, &mut last_work_ms)?
     } else {
         vec![]
     };
+    let histories = is_whole.then(|| news.histories(db, past, question.now)).transpose()?;
     let with_time =
         all.cards.values_mut().map(|it| (&mut it.card, it.available.map(|span| span.clamp(past))));
-    unusable::add_to(context, filter, is_whole, &mut Vec::from_iter(with_time))?;
+    unusable::add_to(context, filter, histories.as_ref(), &mut Vec::from_iter(with_time))?;
+
+    let (mut demands, mut lulls) = (Vec::new(), Vec::new());
+    if let Some(histories) = histories.filter(|_| question.with_steps && nodes.is_empty()) {
+        let with_time =
+            all.cards.values().map(|it| (&it.card, it.available.map(|span| span.clamp(past))));
+        demands = demand(context, filter, &Vec::from_iter(with_time), &all.instances)?;
+        lulls = all.lulls(&last_work_ms, past, &histories, &demands);
+    }
+    let mut demand = Vec::from_iter(demands.into_iter().map(|it| it.demand));
+    demand.sort_by_cached_key(|it| (it.cluster.clone(), it.gpu_type.clone()));
     let mut cards: Vec<FleetCard> = all.cards.into_values().map(|known| known.card).collect();
     cards.sort_by(|a, b| {
         (&a.cluster, &a.node, a.number, &a.uuid, &a.gpu_type).cmp(&(
@@ -212,10 +289,12 @@ pub fn fleet(context: &Context, question: &Cards) -> Result<Fleet> {
             &b.gpu_type,
         ))
     });
-    let has_demand = is_whole && question.with_steps && nodes.is_empty();
-    let demand =
-        if has_demand { demand(context, filter, &cards, &all.instances, &peaks)? } else { vec![] };
-    Ok(Fleet { cards, steps, is_whole, demand })
+    if is_whole && question.with_steps {
+        unusable::add_outside_energy(context, past, &mut cards)?;
+    }
+    present.has_clusters |=
+        cards.first().map(|it| &it.cluster) != cards.last().map(|it| &it.cluster);
+    Ok(Fleet { cards, steps, is_whole, demand, lulls, present })
 }
 
 /// The time before which there are no steps. None if there is nothing to show.
@@ -241,14 +320,14 @@ fn first_step_ms(context: &Context, filter: &Filter, available: &[Window]) -> Re
 }
 
 /// The capacity and usage of each day of `past`, or of shorter or longer steps as its length needs.
-/// `peaks` gets the highest allocation of each type of card, in percent.
+/// `last_work_ms` gets the end of the last step in which each node had a job.
 fn steps(
     context: &Context,
     filter: &Filter,
     nodes: &[String],
     all: &KnownCards,
     past: Window,
-    peaks: &mut BTreeMap<String, f64>,
+    last_work_ms: &mut HashMap<NodeId, i64>,
 ) -> Result<Vec<FleetPeriod>> {
     let Context { db, site, .. } = context;
     let available: Vec<Window> = all.cards.values().filter_map(|known| known.available).collect();
@@ -263,19 +342,12 @@ fn steps(
         all.cards.iter().filter_map(|(id, known)| Some((id.node, known.available?))).collect();
     let on_nodes = Filter { nodes: nodes.to_vec(), ..filter.clone() };
     let mut totals = Totals::new(context, &on_nodes, None, BY_NODE)?;
-    let types = CardTypes::of(all.cards.values().map(|known| &known.card), &all.instances);
-    let mut available_by_type = HashMap::<_, Vec<_>>::default();
-    for KnownCard { card, available } in all.cards.values() {
-        if let Some((name, span)) = card.gpu_type.as_ref().zip(*available) {
-            available_by_type.entry(name).or_default().push(span);
-        }
-    }
+    let supply = Supply::of(available);
     let mut steps = Vec::new();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
         let window = Window { start_ms, end_ms: step_end_ms(start_ms).min(window.end_ms) };
-        let capacity_ms = Some(available.iter().map(|span| span.clamp(window).length_ms()).sum())
-            .filter(|&ms| ms > 0);
+        let capacity_ms = Some(supply.during(window)).filter(|&ms| ms > 0);
         let mut step = FleetPeriod {
             window,
             capacity_ms,
@@ -284,7 +356,6 @@ fn steps(
             wait_s: 0,
             waits: 0,
         };
-        let mut rated_by_type = HashMap::<_, u64>::default();
         for (key, sums) in totals.of(window)? {
             // A run's wait is in the cell of only one of its nodes, which need not be a chosen one.
             step.wait_s += sums.wait_s;
@@ -300,30 +371,14 @@ fn steps(
                 .is_some_and(|&span| key.is_reported() || window.clamp(span) == window);
             if has_capacity {
                 step.rated_ms += usage.allocated_ms;
-                *rated_by_type.entry(types.behind(db, &key, window)?).or_default() +=
-                    usage.allocated_ms;
+            }
+            if usage.allocated_ms > 0 {
+                last_work_ms.insert(NodeId::of(&key), window.end_ms);
             }
             step.usage += usage;
         }
-        raise_peaks(&available_by_type, window, &rated_by_type, peaks);
         steps.push(step);
         start_ms = window.end_ms;
     }
     Ok(steps)
-}
-
-/// Raises each type's peak to its allocation during one step.
-fn raise_peaks(
-    available_by_type: &HashMap<&String, Vec<Window>>,
-    step: Window,
-    rated_ms: &HashMap<Option<&String>, u64>,
-    peaks: &mut BTreeMap<String, f64>,
-) {
-    for (&name, spans) in available_by_type {
-        let ms = spans.iter().map(|span| span.clamp(step).length_ms()).sum();
-        if let Some(share) = percent(rated_ms.get(&Some(name)).copied().unwrap_or(0), ms) {
-            let peak = peaks.entry(name.clone()).or_default();
-            *peak = peak.max(share);
-        }
-    }
 }

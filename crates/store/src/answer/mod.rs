@@ -5,6 +5,7 @@
 //! `find` goes the other way, from the latest run back.
 //! Answers with sums (`groups`, `waste`, `statement`, `budgets`) price the cells of `derived::totals`.
 //! `fleet` is about cards, and gets its further columns from `demand`, `mig` and `unusable`.
+//! `node_news` and `failing` say how nodes and cards stand now.
 
 mod array;
 mod budgets;
@@ -12,13 +13,16 @@ mod check;
 mod demand;
 mod dispatch;
 mod find;
+mod failing;
 mod fleet;
 mod full_run;
 mod groups;
 mod history;
 mod jobs;
+mod leaders;
 mod lists;
 mod mig;
+mod node_news;
 mod pages;
 mod quote;
 mod reply_size;

@@ -1,4 +1,4 @@
-//! What kept cards from being used: faults, other jobs' CPUs and memory, and drained nodes.
+//! What kept cards from being used: faults, other jobs' CPUs and memory, and nodes that were out.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -6,17 +6,16 @@ use std::ops::ControlFlow;
 use gpuacct_analysis::findings::{Id, Ids, stranded_gpus};
 use gpuacct_analysis::fleet::{Fault, FleetCard, MANY_CORRECTED_ERRORS};
 use gpuacct_analysis::run::RunDetail;
-use gpuacct_protocol::query::Filter;
+use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_units::period::Window;
+use gpuacct_units::usage::Usage;
 
+use super::node_news::Histories;
 use crate::derived::card_loads;
 use crate::derived::context::Context;
 use crate::derived::scan::{Among, Scope, scan};
 use crate::error::Result;
-use crate::tables::{detail, inventory, outages, runs, segments};
-
-/// Drained time is unknown unless outages are known for this part of a card's time.
-const MIN_KNOWN_PERCENT: u64 = 90;
+use crate::tables::{detail, inventory, outside_jobs, runs, segments};
 
 /// What the runs of a window say about the cards.
 #[derive(Default)]
@@ -57,13 +56,13 @@ impl Notable {
     }
 }
 
-/// Gives each card its last fault and its last repair. With `is_whole`, which means that all jobs
-/// are counted, each also gets its stranded and drained time. A card comes with the time in which
-/// Slurm could hand it out.
+/// Gives each card its last fault and its last repair. With `histories`, which are given if all
+/// jobs are counted, each also learns what became of its unallocated time. A card comes with its part
+/// of the window.
 pub fn add_to(
     context: &Context,
     filter: &Filter,
-    is_whole: bool,
+    histories: Option<&Histories>,
     cards: &mut [(&mut FleetCard, Option<Window>)],
 ) -> Result<()> {
     let db = context.db;
@@ -87,6 +86,11 @@ pub fn add_to(
         card.last_fault = card.uuid.as_ref().and_then(|uuid| notable.faults.remove(uuid));
         let repaired_ms = card.uuid.as_ref().and_then(|uuid| repairs.get(uuid).copied());
         card.repaired_ms = repaired_ms.filter(|&at_ms| at_ms >= filter.window.start_ms);
+        // Whoever sees all jobs has been told of every fault that is not over.
+        if *context.viewer == Viewer::Everything && !card.is_unrepaired {
+            let over_ms = card.last_fault.as_ref().map(|fault| fault.at_ms + 1);
+            card.repaired_ms = card.repaired_ms.max(over_ms);
+        }
         if let Some(start_ms) = card.repaired_ms
             && card.load().errors().ecc_corrected >= Some(MANY_CORRECTED_ERRORS)
         {
@@ -98,7 +102,10 @@ pub fn add_to(
             }
         }
     }
-    if is_whole { add_times(context, filter.window, &notable, cards) } else { Ok(()) }
+    if let Some(histories) = histories {
+        add_times(filter.window, &notable, histories, cards);
+    }
+    Ok(())
 }
 
 fn corrected_errors(context: &Context, filter: &Filter, card: &FleetCard) -> Result<u64> {
@@ -114,39 +121,56 @@ fn corrected_errors(context: &Context, filter: &Filter, card: &FleetCard) -> Res
 
 /// A node's stranded time is shared among its cards, by the time that each was not allocated.
 fn add_times(
-    context: &Context,
     window: Window,
     notable: &Notable,
+    histories: &Histories,
     cards: &mut [(&mut FleetCard, Option<Window>)],
-) -> Result<()> {
-    let db = context.db;
-    let outages = outages::during(db, window)?;
-    let spare_ms = |card: &FleetCard| {
-        card.capacity_ms.unwrap_or(0).saturating_sub(card.load().usage.allocated_ms)
-    };
+) {
+    let allocated_ms = |card: &FleetCard| card.load().usage.allocated_ms;
+    let spare_ms =
+        |card: &FleetCard| card.capacity_ms.unwrap_or(0).saturating_sub(allocated_ms(card));
     for of_node in
         cards.chunk_by_mut(|(a, _), (b, _)| (&a.cluster, &a.node) == (&b.cluster, &b.node))
     {
         let first = &of_node[0].0;
         let Some(node) = first.node.clone() else { continue };
-        let (cluster, node_id) =
-            (db.find_label(&first.cluster)?.unwrap_or(0), db.find_label(&node)?);
+        let history = histories.of(&first.cluster, &node);
         let stranded_ms =
             notable.stranded_ms.get(&(first.cluster.clone(), node)).copied().unwrap_or(0);
         let all_spare_ms: u64 = of_node.iter().map(|(card, _)| spare_ms(card)).sum();
+        let unknown_cards = of_node.iter().filter(|(card, _)| card.uuid.is_none());
+        let unplaced_ms: u64 = unknown_cards.map(|(card, _)| allocated_ms(card)).sum();
         for (card, available) in of_node {
-            let Some(available) = available else { continue };
+            let Some(available) = *available else { continue };
             let spare_ms = spare_ms(card);
-            let own_ms =
-                gpuacct_record::portion(stranded_ms.min(all_spare_ms), spare_ms, all_spare_ms);
-            let covered_ms = |node| {
-                available.covered_ms(outages.get(&(cluster, node)).into_iter().flatten().copied())
+            let own = |all_ms: u64| {
+                gpuacct_record::portion(all_ms.min(all_spare_ms), spare_ms, all_spare_ms)
             };
-            let is_known =
-                covered_ms(None) * 100 >= available.length_ms().max(1) * MIN_KNOWN_PERCENT;
-            card.stranded_ms = Some(own_ms);
-            card.drained_ms = is_known.then(|| covered_ms(node_id).min(spare_ms - own_ms));
+            // If the card came during the window, those jobs are most likely imported from before.
+            let unplaced_ms = if available.start_ms > window.start_ms { 0 } else { unplaced_ms };
+            card.stranded_ms = Some(own(stranded_ms));
+            card.unallocated = Some(
+                history.during(available).divide(spare_ms - own(stranded_ms), own(unplaced_ms)),
+            );
         }
+    }
+}
+
+/// Gives each card the energy that it drew outside jobs, and the time that this should cover.
+pub fn add_outside_energy(
+    context: &Context,
+    window: Window,
+    cards: &mut [FleetCard],
+) -> Result<()> {
+    let mut energies = outside_jobs::energy_during(context.db, window)?;
+    for card in cards {
+        let (Some(node), Some(uuid)) = (card.node.clone(), card.uuid.clone()) else { continue };
+        let measured = energies.remove(&[card.cluster.clone(), node, uuid]).unwrap_or_default();
+        let powered_down_ms = card.unallocated.map_or(0, |it| it.powered_down_ms);
+        let taken_ms = card.load().usage.allocated_ms + powered_down_ms;
+        let all_ms = card.capacity_ms.unwrap_or(0).saturating_sub(taken_ms).max(measured.energy_ms);
+        let Usage { energy_ms, energy_mj, .. } = measured;
+        card.outside_jobs = Some(Usage { energy_ms, energy_mj, ..Usage::unmeasured(all_ms) });
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ pub mod close_review;
 pub mod context;
 pub mod corrections;
 pub mod findings;
+pub mod hours;
 mod month_sums;
 pub mod names;
 pub mod open_month;

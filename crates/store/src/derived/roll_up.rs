@@ -9,6 +9,7 @@ use super::card_loads;
 use super::cell_key::{CellKey, Mask};
 use super::cells::{CellSums, contribute};
 use super::context::Context;
+use super::hours::{self, HourCells};
 use super::scan::{Among, Scope, scan};
 use super::totals::{Cells, mask_of};
 use crate::db::Db;
@@ -81,6 +82,7 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
     let mut nodes = Draft::new(RollupKind::Nodes);
     let mut waits = Draft::new(RollupKind::Waits);
     let mut waste = Draft::new(RollupKind::Waste);
+    let mut by_hour = HourCells::default();
     scan(context, filter, Scope { among: Among::Finished, ..Scope::default() }, |run| {
         contribute(run, filter.window, false, |key, sums| {
             payers.add(key, sums.clone(), true);
@@ -88,6 +90,7 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
             waits.add(key, sums.clone(), true);
             nodes.add(key, sums, true);
         });
+        hours::add_run(&mut by_hour, run, filter.window);
         if !run.findings.wasted_ms.is_empty() {
             contribute(run, filter.window, true, |key, sums| waste.add(key, sums, true));
         }
@@ -97,10 +100,20 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
     for (&key, sums) in &nodes.cells {
         node_totals.add(key, sums.clone(), true);
     }
-    [payers, owners, nodes, node_totals, waste, waits].into_iter().map(Draft::pack).collect()
+    let drafts = [payers, owners, nodes, node_totals, waste, waits];
+    drafts.into_iter().map(Draft::pack).chain([pack_hours(by_hour)]).collect()
+}
+
+fn pack_hours(cells: HourCells) -> Result<PackedRollup> {
+    Ok(PackedRollup { kind: RollupKind::Hours, cells: rollups::pack(cells)? })
 }
 
 fn merge_days(db: &Db, kind: RollupKind, month: Window) -> Result<PackedRollup> {
+    if kind == RollupKind::Hours {
+        let mut cells = HourCells::default();
+        hours::add_rollups(&mut cells, db, month)?;
+        return pack_hours(cells);
+    }
     let mut draft = Draft::new(kind);
     for part in rollups::cover(db, Some(kind), month)? {
         let row = part

@@ -27,8 +27,8 @@ pub fn mask_of(kind: RollupKind) -> Mask {
         RollupKind::Nodes => &[Node, IsReported, Partition, Qos, State],
         RollupKind::NodeTotals => &[Node, IsReported],
         RollupKind::Waits => &[Wait],
-        // It has keys of another type.
-        RollupKind::Cards => &[],
+        // These have cells of other types.
+        RollupKind::Cards | RollupKind::Hours => &[],
     };
     Mask::of([Cluster, GpuType, IsMig].into_iter().chain(own.iter().copied()))
 }
@@ -59,6 +59,13 @@ impl RollupFilter {
         let find = |attribute, name: &String| context.db.find_spellings(attribute, name);
         Ok(Some(Self { kind, predicate: predicate.resolve(&find)? }))
     }
+}
+
+/// What [`Totals`] has taken a stretch of time from.
+pub enum Source<'a> {
+    /// It has all the finished runs.
+    Rollup,
+    Run(&'a ScannedRun),
 }
 
 /// Adds up the runs that a filter selects, by some attributes.
@@ -128,6 +135,15 @@ impl<'a> Totals<'a> {
 
     /// The cells of a part of the filter's window.
     pub fn of(&mut self, window: Window) -> Result<Cells> {
+        self.of_watched(window, |_, _| {})
+    }
+
+    /// The same, and shows `watch` each source with its stretch, so that other sums need no scan.
+    pub fn of_watched(
+        &mut self,
+        window: Window,
+        mut watch: impl FnMut(Source, Window),
+    ) -> Result<Cells> {
         let mut cells = Cells::with_capacity(self.cell_count);
         let mask = self.mask;
         let with_waste = self.selection.is_some();
@@ -149,11 +165,14 @@ impl<'a> Totals<'a> {
                         add(key, sums);
                     }
                 })?;
+                watch(Source::Rollup, part.window);
                 for run in self.open_runs()? {
+                    watch(Source::Run(run), part.window);
                     contribute(run, part.window, with_waste, &mut add);
                 }
             } else {
                 self.each_run(part.window, Among::All, |run| {
+                    watch(Source::Run(run), part.window);
                     contribute(run, part.window, with_waste, &mut add)
                 })?;
             }

@@ -20,7 +20,9 @@ use crate::derived::refresh::{discard_derived, refresh_derived};
 use crate::error::{Error, Result};
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{imports, inventory, notices, outages, reclaims, scratch, statements};
+use crate::tables::{
+    imports, inventory, node_states, notices, outages, reclaims, scratch, statements,
+};
 
 impl Store {
     /// Makes a change, and commits it unless it is a dry run.
@@ -53,6 +55,7 @@ impl Store {
             Request::NewCredit(it) => Reply::NewCredit(add_credit(&db, site, it)?.into()),
             Request::Reclaim(Reclaim(event)) => Reply::Reclaim(reclaims::add(&db, event)?),
             Request::Outages(it) => Reply::Outages(outages::save(&db, it)?),
+            Request::Survey(it) => Reply::Survey(node_states::save(&db, it)?),
             Request::Repair(it) => Reply::Repair(inventory::save_repair(&db, it)?),
             Request::DiscardDerived(_) => Reply::DiscardDerived(discard(&db, site)?),
             Request::RefreshDerived(it) => Reply::RefreshDerived(refresh(&db, site, it.now)?),

@@ -18,7 +18,7 @@ use crate::derived::scan::first_to_last;
 use crate::error::{Error, Result};
 use crate::rollup_kind::Basis;
 use crate::site::Site;
-use crate::tables::{closing, prunable, runs, statements};
+use crate::tables::{closing, node_states, outside_jobs, prunable, runs, statements};
 
 const BATCH_ROWS: usize = 2_000;
 
@@ -59,7 +59,13 @@ fn prune_jobs(db: &Db, site: &Site, before: WallMs, is_forced: bool) -> Result<P
         closing::cancel(db)?;
         prunable::note_pruned(db, before)?;
     }
-    remove_batch(db, Prunable::Jobs, before, |id| delete_run(db, id))
+    let pruned = remove_batch(db, Prunable::Jobs, before, |id| delete_run(db, id))?;
+    // The history of nodes goes in step with the jobs, so that no batch has much of it.
+    let first_run_ms = first_to_last(db)?.filter(|_| pruned.removed > 0).map(|it| it.start_ms);
+    let reached_ms = first_run_ms.map_or(before.0, |first_ms| first_ms.min(before.0));
+    node_states::prune(db, reached_ms)?;
+    outside_jobs::prune(db, reached_ms)?;
+    Ok(pruned)
 }
 
 /// The months with usage of a run that ended before `before`.

@@ -12,7 +12,7 @@ use crate::db::Db;
 use crate::error::Result;
 use crate::store::Store;
 use crate::tables::run_search::JobKey;
-use crate::tables::{inventory, segments, stays};
+use crate::tables::{card_faults, inventory, outside_jobs, segments, stays};
 
 /// For each record: that it is stored, or why it never can be.
 pub type IngestResults = Vec<std::result::Result<(), String>>;
@@ -84,7 +84,9 @@ fn write_records(db: &Db, records: &[&Record]) -> rusqlite::Result<IngestResults
             }
             Record::Node(report) => inventory::save(db, report)?,
             Record::Heartbeat(heartbeat) => inventory::save_heartbeat(db, heartbeat)?,
-            Record::Fault(_) | Record::OutsideProcess(_) | Record::OutsideEnergy(_) => {}
+            Record::Fault(fault) => card_faults::save(db, fault)?,
+            Record::OutsideProcess(process) => outside_jobs::save_process(db, process)?,
+            Record::OutsideEnergy(energy) => outside_jobs::save_energy(db, energy)?,
         }
         results.push(Ok(()));
     }

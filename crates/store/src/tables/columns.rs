@@ -1,6 +1,7 @@
 //! How values sit in columns.
 
 use gpuacct_record::{EnergyMethod, ExitCode, FactsSource, Provenance, Status};
+use gpuacct_slurm::node_state::NodeState;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, Type, ValueRef};
 use rusqlite::{Error, Result, Row, ToSql};
 
@@ -75,6 +76,7 @@ macro_rules! coded {
 
 coded!(Status: Ended = 0, Running = 1, Suspended = 2, Lost = 3);
 coded!(EnergyMethod: Counter = 0, Power = 1, Mixed = 2);
+coded!(NodeState: Up = 0, Drained = 1, Down = 2, PoweredDown = 3);
 coded!(FactsSource: Squeue = 0, Sacct = 1);
 
 impl Coded for Provenance {

@@ -6,16 +6,13 @@ use foldhash::HashMap;
 use gpuacct_analysis::findings::Offer;
 use gpuacct_protocol::change::Repair;
 use gpuacct_record::{Device, Heartbeat, NodeReport, SharesPerCard};
-use gpuacct_units::millis::{DAY_MS, WallMs};
+use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
-use rusqlite::{Result, Row, named_params};
+use rusqlite::{Result, named_params};
 
 use super::columns::{from_json, to_json};
 use super::labels::LabelId;
 use crate::db::Db;
-
-/// A node that a collector has not heard from for this long has been taken away.
-const RETIRED_MS: i64 = 7 * DAY_MS;
 
 pub fn save(db: &Db, report: &NodeReport) -> Result<()> {
     for item in &report.gpus {
@@ -60,11 +57,6 @@ pub struct Listing {
 
 /// Everything that nodes have ever listed, the most recently listed last.
 pub fn listings(db: &Db, now: WallMs) -> Result<Vec<Listing>> {
-    let sql = "SELECT cluster, node, at_ms FROM pulse WHERE at_ms < ?";
-    let heard = |row: &Row| Ok(((row.get("cluster")?, row.get("node")?), row.get("at_ms")?));
-    let retired_ms: HashMap<(LabelId, LabelId), i64> =
-        db.all(sql, [now.0 - RETIRED_MS], heard)?.into_iter().collect();
-
     // By position, since finding columns by name is repeated for every row.
     let sql = "SELECT cluster, node, number, gpu_type, device, first_seen_ms, last_seen_ms
         FROM inventory ORDER BY last_seen_ms";
@@ -78,9 +70,7 @@ pub fn listings(db: &Db, now: WallMs) -> Result<Vec<Listing>> {
         seen.entry((listing.cluster, listing.node)).or_default().push(listing.span);
     }
     for Listing { cluster, node, span, .. } in &mut listings {
-        let place = (*cluster, *node);
-        let missed_ms = first_missed_ms(span.end_ms, &seen[&place]);
-        span.end_ms = missed_ms.or(retired_ms.get(&place).copied()).unwrap_or(now.0);
+        span.end_ms = first_missed_ms(span.end_ms, &seen[&(*cluster, *node)]).unwrap_or(now.0);
     }
     Ok(listings)
 }
@@ -89,6 +79,26 @@ pub fn listings(db: &Db, now: WallMs) -> Result<Vec<Listing>> {
 /// the last time that it listed each card.
 fn first_missed_ms(last_seen_ms: i64, seen: &[Window]) -> Option<i64> {
     seen.iter().flat_map(|it| [it.start_ms, it.end_ms]).filter(|&ms| ms > last_seen_ms).min()
+}
+
+/// When a node last listed its cards, and when it last sent a heartbeat.
+pub struct Contact {
+    pub cluster: String,
+    pub node: String,
+    pub listed_ms: Option<i64>,
+    pub heartbeat_ms: Option<i64>,
+}
+
+/// One for each node that has done either.
+pub fn contacts(db: &Db) -> Result<Vec<Contact>> {
+    let sql = "SELECT cluster, node, max(listed_ms), max(heartbeat_ms) FROM (
+            SELECT cluster, node, last_seen_ms AS listed_ms, NULL AS heartbeat_ms FROM inventory
+            UNION ALL SELECT cluster, node, NULL, at_ms FROM pulse
+        ) GROUP BY cluster, node";
+    db.all(sql, [], |row| {
+        let (cluster, node, listed_ms, heartbeat_ms) = row.try_into()?;
+        Ok(Contact { cluster: db.text(cluster)?, node: db.text(node)?, listed_ms, heartbeat_ms })
+    })
 }
 
 /// The type of each card that a node has listed, and how Slurm last divided it.

@@ -7,14 +7,14 @@ use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
 use rusqlite::{Result, named_params, params};
 
-use super::columns::from_json;
-use super::{inventory, notices, reclaims};
+use super::columns::{Code, from_json};
+use super::{card_faults, inventory, node_states, notices, outside_jobs, reclaims};
 use crate::db::Db;
 
 /// Turns a row of a query into a [`Row`].
 type Read = fn(&Db, &rusqlite::Row) -> Result<Row>;
 
-const QUERIES: [(&str, Read); 6] = [
+const QUERIES: [(&str, Read); 10] = [
     // A card's row is two reports: the last that listed it, and the first.
     ("SELECT *, last_seen_ms AS seen_ms FROM inventory", listing),
     ("SELECT *, first_seen_ms AS seen_ms FROM inventory", listing),
@@ -24,10 +24,24 @@ const QUERIES: [(&str, Read); 6] = [
     ("SELECT event FROM reclaim ORDER BY rowid", |_, row| {
         from_json(&row.get::<_, String>(0)?).map(Row::Reclaim)
     }),
-    ("SELECT cluster, node, start_ms, end_ms FROM outage", |db, row| {
-        let (cluster, node, start_ms, end_ms) = row.try_into()?;
+    ("SELECT cluster, node, start_ms, end_ms, state FROM outage", |db, row| {
+        let (cluster, node, start_ms, end_ms, state) = row.try_into()?;
+        let state = Option::map(state, |Code(state)| state);
         let span = Window { start_ms, end_ms };
-        Ok(Row::Outage { cluster: db.text(cluster)?, node: db.maybe_text(node)?, span })
+        Ok(Row::Outage { cluster: db.text(cluster)?, node: db.maybe_text(node)?, span, state })
+    }),
+    ("SELECT node, state, start_ms, end_ms, gpus, cluster FROM node_state", |db, row| {
+        let (node, span) = node_states::read(db, row)?;
+        Ok(Row::NodeState { cluster: db.text(row.get("cluster")?)?, node, span })
+    }),
+    (card_faults::SELECT, |db, row| {
+        Ok(Row::Record(Record::Fault(card_faults::read(db, row)?).into()))
+    }),
+    (outside_jobs::SELECT_PROCESSES, |_, row| {
+        Ok(Row::Record(Record::OutsideProcess(outside_jobs::read_process(row)?).into()))
+    }),
+    (outside_jobs::SELECT_ENERGY, |db, row| {
+        Ok(Row::Record(Record::OutsideEnergy(outside_jobs::read_energy(db, row)?).into()))
     }),
     ("SELECT uuid, at_ms FROM repair", |_, row| {
         Ok(Row::Repair(Repair { uuid: row.get(0)?, at: WallMs(row.get(1)?) }))
@@ -84,19 +98,28 @@ pub fn add(db: &Db, row: &Row) -> Result<()> {
                 reclaims::add(db, event)?;
             }
         }
-        Row::Outage { cluster, node, span } => {
+        Row::Outage { cluster, node, span, state } => {
             db.run(
-                "INSERT INTO outage (cluster, node, start_ms, end_ms) SELECT :cluster, :node, :from, :to
+                "INSERT INTO outage (cluster, node, start_ms, end_ms, state) SELECT :cluster, :node, :from, :to, :state
                  WHERE NOT EXISTS (SELECT 1 FROM outage
-                    WHERE end_ms = :to AND start_ms = :from AND cluster = :cluster AND node IS :node)",
+                    WHERE end_ms = :to AND start_ms = :from AND cluster = :cluster AND node IS :node AND state IS :state)",
                 named_params! {
                     ":cluster": db.label(cluster)?,
                     ":node": db.maybe_label(node)?,
                     ":from": span.start_ms,
                     ":to": span.end_ms,
+                    ":state": state.map(Code),
                 },
             )?;
         }
+        Row::NodeState { cluster, node, span } => node_states::add(db, cluster, node, span)?,
+        Row::Record(record) if record.check().is_err() => {}
+        Row::Record(record) => match &**record {
+            Record::Fault(fault) => card_faults::save(db, fault)?,
+            Record::OutsideProcess(process) => outside_jobs::save_process(db, process)?,
+            Record::OutsideEnergy(energy) => outside_jobs::save_energy(db, energy)?,
+            _ => {}
+        },
         Row::Repair(repair) => inventory::save_repair(db, repair)?,
     }
     Ok(())

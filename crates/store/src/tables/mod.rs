@@ -5,6 +5,7 @@
 //! rows hold their numbers. `condition` turns a filter into SQL on those.
 
 pub mod books;
+pub mod card_faults;
 pub mod closing;
 pub mod columns;
 pub mod condition;
@@ -16,8 +17,10 @@ pub mod known_names;
 pub mod labels;
 pub mod ledger;
 pub mod loose_rows;
+pub mod node_states;
 pub mod notices;
 pub mod outages;
+pub mod outside_jobs;
 mod packed_steps;
 pub mod precedents;
 pub mod prunable;

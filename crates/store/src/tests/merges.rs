@@ -7,6 +7,7 @@ use gpuacct_protocol::change::*;
 use gpuacct_protocol::merge::{LeftBehind, Merge, MergeTurn, Merged, Part};
 use gpuacct_protocol::query::*;
 use gpuacct_record::*;
+use gpuacct_slurm::node_state::NodeState;
 use gpuacct_slurm::sacctmgr::Outage;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
@@ -14,6 +15,7 @@ use rust_decimal::Decimal;
 
 use super::books::*;
 use super::ingest::{dump, history, rows};
+use super::nodes::{between_jobs, survey};
 use crate::{Error, Result};
 
 const RATES: &str = "currency = 'EUR'\n[[billing.rate]]\nper_gpu_hour = '1'";
@@ -250,8 +252,16 @@ fn busy_site() -> Books {
     old.apply(Claim { key: "statements 2026-01".into(), now: NOW }).unwrap();
     old.apply(Repair { uuid: "GPU-1".into(), at: NOW }).unwrap();
     let window = Window { start_ms: 0, end_ms: NOW_MS };
-    let outage = Outage { cluster: "lab".into(), node: "n1".into(), start_s: 5, end_s: Some(9) };
+    let outage = Outage {
+        cluster: "lab".into(),
+        node: "n1".into(),
+        state: NodeState::Down,
+        start_s: 5,
+        end_s: Some(9),
+    };
     old.apply(Outages { clusters: vec!["lab".into()], window, outages: vec![outage] }).unwrap();
+    old.apply(survey(NOW_MS, &[("n1", NodeState::Drained)])).unwrap();
+    old.store.ingest(&between_jobs()).unwrap();
     old.apply(reclaimed(2, 7)).unwrap();
     let heartbeat =
         Heartbeat { cluster: "lab".into(), node: "n1".into(), at_ms: NOW_MS, ..Default::default() };
@@ -260,7 +270,7 @@ fn busy_site() -> Books {
 }
 
 /// The tables that a merge into an empty database copies, each with how many columns of ids lead it.
-const COPIED: [(&str, usize); 13] = [
+const COPIED: [(&str, usize); 17] = [
     ("statement", 0),
     ("statement_item", 0),
     ("statement_line", 0),
@@ -274,6 +284,10 @@ const COPIED: [(&str, usize); 13] = [
     ("reclaim", 0),
     ("outage", 2),
     ("pulse", 2),
+    ("node_state", 2),
+    ("card_fault", 2),
+    ("outside_process", 2),
+    ("outside_energy", 4),
 ];
 
 #[test]

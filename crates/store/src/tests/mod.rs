@@ -11,6 +11,7 @@ mod ingest;
 mod merges;
 mod money;
 mod months;
+mod nodes;
 mod payers;
 mod prices;
 mod privacy;

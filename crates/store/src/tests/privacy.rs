@@ -199,9 +199,18 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Faulty { filter: filter(rng, site) }.into_request(),
         UnknownShares { filter: Filter::default() }.into_request(),
         Report { filter: filter(rng, site), by: by.clone() }.into_request(),
-        Underused { filter: filter(rng, site), by, rank, limit: 2, ..Underused::default() }
-            .into_request(),
+        Underused {
+            filter: filter(rng, site),
+            by,
+            rank,
+            limit: 2,
+            with_leaders: true,
+            ..Underused::default()
+        }
+        .into_request(),
         Cards { filter: filter(rng, site), now: NOW, with_steps: true }.into_request(),
+        Attention { now: NOW }.into_request(),
+        OutsideProcesses {}.into_request(),
         PrunedBefore {}.into_request(),
         OutdatedRefunds { filter: filter(rng, site), is_thorough: true }.into_request(),
         Budgets { accounts: vec![], now: NOW }.into_request(),

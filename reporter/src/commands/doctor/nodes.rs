@@ -106,7 +106,7 @@ mod tests {
 
     fn messages(states: &[(&str, &str)], statuses: Vec<NodeStatus>) -> Vec<String> {
         let node = |&(name, state): &(&str, &str)| {
-            (name.into(), sinfo::Node { state: state.into(), address: name.into() })
+            (name.into(), sinfo::Node { state: state.into(), ..sinfo::Node::default() })
         };
         let mut diagnosis = Diagnosis::default();
         let nodes = Node::all("lab", states.iter().map(node).collect(), statuses);

@@ -1,8 +1,9 @@
 //! `gpuacct notify`: mails warnings, fault reports, digests and statements, each only once.
 //!
-//! `idle`, `findings`, `week` and `money` each ask for what is due, and have `gpuacct_mail` write the mails.
+//! `faults`, `idle`, `findings`, `week` and `money` each ask for what is due, and have `gpuacct_mail` write the mails.
 //! Those whose ids the database has recorded are dropped. The rest are printed, or given to `send`.
 
+mod faults;
 mod findings;
 mod idle;
 mod money;
@@ -12,11 +13,9 @@ mod week;
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use gpuacct_mail::{Mail, texts};
-use gpuacct_protocol::query::{Faulty, Filter, Notices};
-use gpuacct_units::clock::DAY_MS;
+use gpuacct_mail::Mail;
+use gpuacct_protocol::query::Notices;
 use gpuacct_units::known::{self, Mention};
-use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
 use self::send::Outgoing;
@@ -47,7 +46,7 @@ enum Kind {
     Idle,
     /// To the owner of a running job that has a severe finding
     Findings,
-    /// To the admins, about hardware faults in the last week
+    /// To the admins, about the hardware faults of the last week's jobs, and of unrepaired cards
     Faults,
     /// To each user about last week, with a summary to the admins
     Digest,
@@ -68,7 +67,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
     let mut mails = Vec::new();
     if wants(Kind::Faults) {
-        mails.extend(fault_mails(app)?);
+        mails.extend(faults::mails(app)?);
     }
     let mut period_ids = Vec::new();
     let mut week_outcome = Ok(());
@@ -156,10 +155,4 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let how = if options.dry_run { "with --send and without --dry-run" } else { "with --send" };
     note(format_args!("{} would be sent {how}", text::count(count, "message")));
     money_outcome.and(week_outcome)
-}
-
-fn fault_mails(app: &App) -> Result<Vec<Mail>> {
-    let window = Window { start_ms: app.clock.now_ms - 7 * DAY_MS, ..Window::ALL_TIME };
-    let runs = app.backend.ask(Faulty { filter: Filter { window, ..Filter::default() } })?;
-    Ok(runs.iter().flat_map(texts::faults).collect())
 }
