@@ -32,9 +32,11 @@ fn the_simulated_month_is_consistent_and_has_something_for_each_report() {
     let fleet = gpuacct(&format!("fleet {march} --json")).json();
     assert_near(&fleet["total"]["allocated_percent"], 70.0, 10.0);
     assert!(number(&fleet["total"]["most_allocated_percent"]) <= 100.0);
-    for remark in ["failing-card", "hot-card"] {
-        assert_says(&column(&fleet["remarks"], "id").to_string(), remark);
-    }
+    assert_eq!(
+        column(&fleet["remarks"], "id").as_array().unwrap()[..6],
+        ["failing-card", "hot-card", "slow-card", "warm-card", "outside-process", "node-outage"]
+    );
+    assert_near(&fleet["total"]["outside_energy_coverage_percent"], 100.0, 0.1);
     gpuacct("chargeback -a --month 2026-03 --close").ok();
     assert_eq!(column(&gpuacct("budget --json").json()["rows"], "account")[0], "astro");
 }

@@ -1,6 +1,8 @@
 //! `gpuacct fleet`.
 
-use gpuacct_record::{Device, Fraction, InventoryItem, NodeReport, Record, Xid};
+use gpuacct_record::{
+    CardFault, Device, FaultCause, Fraction, InventoryItem, NodeReport, OutsideProcess, Record, Xid,
+};
 use serde_json::json;
 
 use crate::support::records::{Job, MARCH_S, Site};
@@ -166,4 +168,87 @@ fn hours_on_nodes_without_an_inventory_fill_no_capacity() {
         site.sh(&format!("{fleet} --by day -P -n -o allocated_percent")).ok(),
         "25\n".repeat(12)
     );
+}
+
+#[test]
+fn an_unrepaired_card_is_named_with_its_cluster_whatever_the_period_and_is_mailed_once() {
+    let site = Site::new(&[Job::new(1, "alice", "physics", 0, 12)]);
+    let Record::Node(report) = two_cards("n1") else { panic!() };
+    let at_ms = MARCH_S * 1000;
+    let fault = CardFault {
+        cluster: "far".into(),
+        node: "n1".into(),
+        uuid: "GPU-gone".into(),
+        number: Some(2),
+        cause: FaultCause::Missing,
+        first_ms: at_ms,
+        last_ms: at_ms,
+        cleared: None,
+    };
+    let far = Record::Node(NodeReport { cluster: "far".into(), ..report });
+    site.ingest(&[two_cards("n1"), far, Record::Fault(fault)]);
+    let commands = [
+        "fleet",
+        "fleet -S 2020-01-01 -E 2020-02-01",
+        "fleet -s FAILED -M lab",
+        "nodes",
+        "dashboard -u alice --html -",
+    ];
+    let named = |command| {
+        let ran = site.sh(&format!("gpuacct {command} 2>&1")).ok();
+        ran.contains("n1 GPU 2 on far (GPU-gone)")
+    };
+    assert_eq!(commands.map(named), [true; 5]);
+    assert_says(&site.sh("gpuacct fleet --month 2026-03").ok(), "a100 on far: more are not needed");
+
+    site.configure("[notify]\nadmins = ['ops@example.org']\ncommand = ['sh', '-c', 'cat >> mail']");
+    site.sh("for _ in 1 2; do gpuacct notify --send --only faults; done").ok();
+    assert_eq!(site.sh("grep -c '^Subject: Hardware fault on n1 GPU 2' mail").ok(), "1\n");
+    site.sh("gpuacct nodes --repaired n1:2").succeeds_saying("n1 GPU 2 is marked as repaired");
+    assert_eq!(commands.map(named), [false; 5]);
+}
+
+#[test]
+fn a_collector_without_slurmdbd_knows_its_nodes_and_tells_only_admins_of_processes() {
+    let cluster = cluster![
+        "--collector",
+        "--nodes",
+        "3",
+        "--toml",
+        "private = false",
+        "--conf",
+        "SuspendTime=9999 SuspendProgram=/bin/true ResumeProgram=/bin/true"
+    ];
+    cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:1", "gpusim load 1"));
+    cluster.stop_collector("TERM");
+    let process = OutsideProcess {
+        cluster: "lab".into(),
+        node: "n1".into(),
+        uuid: "GPU-0".into(),
+        program: "miner".into(),
+        last_ms: gpuacct_units::clock::now_ms(),
+        ..OutsideProcess::default()
+    };
+    let mut store = gpuacct_store::Store::open_for_writing(
+        &cluster.path("data/gpuacct.db"),
+        gpuacct_store::Access::Owner,
+    )
+    .unwrap();
+    store.ingest(&[Record::OutsideProcess(process)]).unwrap();
+    store.close().unwrap();
+    cluster.sh("root", "scontrol update node=n1 state=drain reason=test; scontrol update node=n3 state=power_down_force");
+    wait_until("n3 to power down", || {
+        cluster.sh("root", "sinfo -h -n n3 -o %t").contains(['%', '~'])
+    });
+    Ran::of(&mut cluster.script("start-collector")).ok();
+
+    let remarks = |user| {
+        cluster.run(user, "gpuacct fleet -S now-1hour --json", &[]).json()["remarks"].clone()
+    };
+    let expected = json!(["drained-node", "never-reported", "outside-process"]);
+    wait_until("a survey", || column(&remarks("root"), "id") == expected);
+    assert_eq!(column(&remarks("alice"), "node"), json!(["n1", "n2"]));
+    let page = cluster.sh("root", "gpuacct dashboard --html -");
+    assert_says(&page, "n2 has never reported its 4 GPUs");
+    assert!(!page.contains("n3"));
 }

@@ -94,6 +94,21 @@ fn without_share_of_waste(mut then: Value) -> Value {
     then
 }
 
+/// Takes wrong results out of an answer of `fleet` in formats 1 to 4: time of which nothing was known
+/// counted as free, and a type's peak depended on the window's length.
+fn without_unknown_time(words: &str, mut then: Value) -> Value {
+    let remove = |object: &mut Value, name| drop(object.as_object_mut().map(|it| it.remove(name)));
+    if words.starts_with("fleet ") {
+        remove(&mut then["total"], "free_percent");
+        for (list, name) in [("rows", "free_percent"), ("demand", "peak_allocated_percent")] {
+            for item in then.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+                remove(item, name);
+            }
+        }
+    }
+    then
+}
+
 /// Asserts that the site's database is sound, and gives the answers that were kept with `format`.
 pub fn assert_answers_as_then(format: &Path, site: &Site) {
     site.sh("gpuacct db check").ok();
@@ -102,8 +117,10 @@ pub fn assert_answers_as_then(format: &Path, site: &Site) {
     for (words, then) in answers.as_object().unwrap() {
         let ran = site.sh(&format!("gpuacct {words}"));
         let then = &match format.file_name().unwrap().to_str() {
-            Some("1") => corrected(words, then.clone()),
-            Some("2" | "3" | "4") => without_share_of_waste(then.clone()),
+            Some("1") => without_unknown_time(words, corrected(words, then.clone())),
+            Some("2" | "3" | "4") => {
+                without_unknown_time(words, without_share_of_waste(then.clone()))
+            }
             _ => then.clone(),
         };
         assert_keeps(&if then.is_string() { ran.ok().into() } else { ran.json() }, then, words);

@@ -463,7 +463,7 @@ fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
     assert_says(&cluster.gpuacct("jobs -a -S now-1hour -o +findings").ok(), "stranded-gpus");
 
     let nodes = || cluster.gpuacct("fleet -S now-1hour --json").json()["rows"].clone();
-    assert_eq!(nodes()[1]["drained_percent"], Value::Null);
+    assert!(number(&nodes()[1]["drained_percent"]) > 30.0, "it needs no slurmdbd");
     // They are not free, even if nobody is told off for it.
     cluster.edit("etc/gpuacct.toml", "[findings]", "[findings]\nexempt.users = ['alice']");
     admin(&cluster, "reconcile").ok();
@@ -471,7 +471,8 @@ fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
     let share = |node: usize, name: &str| number(&nodes[node][format!("{name}_percent")]);
     assert!((share(0, "stranded") / share(0, "allocated") - 3.0).abs() < 0.3, "{nodes:#}");
     assert!(share(0, "drained") == 0.0 && share(1, "drained") > 30.0, "{nodes:#}");
-    let whole: f64 = ["allocated", "drained", "free"].iter().map(|name| share(1, name)).sum();
+    let whole: f64 =
+        ["allocated", "drained", "free", "unknown"].iter().map(|name| share(1, name)).sum();
     assert!((whole - 100.0).abs() < 0.1, "{nodes:#}");
 }
 

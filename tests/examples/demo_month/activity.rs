@@ -5,7 +5,7 @@ use gpuacct_record::{Gauges, IdleStretches, Metrics, Point, Timeline};
 use gpuacct_units::period::Window;
 
 use super::jobs::Job;
-use super::site::{Card, Flaw, H100, HOT_CARD, L40S, POOLS};
+use super::site::{Card, Flaw, H100, HOT_CARD, L40S, POOLS, SLOW_CARD, WARM_CARD};
 
 const STARTUP_MS: i64 = 40_000;
 const MS_PER_DROP: u64 = 45_000;
@@ -88,7 +88,8 @@ impl Activity {
 
     fn celsius(&self, level: Level) -> f64 {
         let rise = if self.card == HOT_CARD { 78.0 } else { 46.0 + self.card.number as f64 * 2.0 };
-        (31.0 + rise * level.power).min(88.0)
+        let base = if self.card == WARM_CARD { 42.0 } else { 31.0 };
+        (base + rise * level.power).min(88.0)
     }
 
     fn is_throttled(&self, level: Level) -> bool {
@@ -119,6 +120,7 @@ impl Activity {
         let nvlink_bytes = nvlink(times(if self.has_peers { 4e6 * flow } else { 0.0 }));
         let runs_dry = self.flaw == Some(Flaw::InputBound) && level.busy > 0.0;
         let is_throttled = self.is_throttled(level);
+        let top_mhz = if self.card == SLOW_CARD { 1095.0 } else { 1410.0 };
         Metrics {
             measured_ms: known,
             util_ms: known,
@@ -145,7 +147,7 @@ impl Activity {
             nvlink_tx_bytes: nvlink_bytes,
             nvlink_rx_bytes: nvlink_bytes,
             sm_clock_ms: known,
-            sm_clock_kilocycles: times(if is_throttled { 1350.0 } else { 1410.0 }),
+            sm_clock_kilocycles: times(if is_throttled { top_mhz - 60.0 } else { top_mhz }),
             temperature_ms: known,
             temperature_sum_c_ms: times(self.celsius(level)),
             throttled_power_cap_ms: Some(0),

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use fastrand::Rng;
 
 use super::site::{
-    CARDS_PER_NODE, Card, FAILING_CARD, FAULT_DAYS, Flaw, GROUPS, Group, Habit, POOLS,
+    CARDS_PER_NODE, Card, DRAINED, FAILING_CARD, FAULT_DAYS, Flaw, GROUPS, Group, Habit, POOLS,
 };
 
 const HOUR_S: i64 = 3600;
@@ -65,6 +65,11 @@ fn of_pool(pool: usize, start_s: i64, now_s: i64) -> Vec<Job> {
     // A few hours' jobs are waiting when the month begins.
     let mut clock_s = start_s - 6 * HOUR_S;
     while clock_s < now_s {
+        let (drained, [from_day, to_day]) = DRAINED;
+        if pool == drained.pool && clock_s >= start_s + from_day * DAY_S {
+            free_s[drained.node] =
+                free_s[drained.node].map(|at_s| at_s.max(start_s + to_day * DAY_S));
+        }
         let (group, habit) = habits[rng.usize(..habits.len())];
         let mut job = submit(group, habit, clock_s.max(start_s), &mut rng);
         job.cards = free_soonest(pool, habit.gpus, &free_s, job.submit_s);

@@ -5,6 +5,7 @@
 //! The benchmarks' `history` is made for volume: its jobs share cards, and have few kinds of waste.
 
 mod activity;
+mod between_jobs;
 mod jobs;
 mod records;
 mod site;
@@ -62,6 +63,10 @@ pub fn simulate(dir: &Path, now_ms: i64) -> Result<Month> {
         ingest(batch.iter().flat_map(|job| records::of_job(job, now_ms, &site.zone)).collect())?;
     }
     ingest(records::inventories(now_ms))?;
+    let so_far = Window { end_ms: now_ms, ..window };
+    let outages = between_jobs::outages(&jobs, so_far);
+    ingest(between_jobs::records(&jobs, &outages, &site.zone))?;
+    store.apply(&site, outages)?;
     store.refresh_derived(&site, WallMs(now_ms))?;
     store.close()?;
     Ok(month)

@@ -12,7 +12,7 @@ use super::site::{
 
 const DOUBLE_BIT_ERROR_XID: u32 = 48;
 
-fn device(Card { pool, node, number }: Card) -> Device {
+pub fn device(Card { pool, node, number }: Card) -> Device {
     Device {
         uuid: format!("GPU-{pool:04x}{node:04x}-5117-4000-8000-{number:012x}"),
         minor: Some(number as u32),

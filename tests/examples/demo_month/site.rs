@@ -71,6 +71,13 @@ pub const FAILING_CARD: Card = Card { pool: A100, node: 6, number: 2 };
 /// The days of the month, from zero, after which it ends a job.
 pub const FAULT_DAYS: [i64; 3] = [11, 19, 24];
 
+pub const SLOW_CARD: Card = Card { pool: A100, node: 10, number: 0 };
+pub const WARM_CARD: Card = Card { pool: A100, node: 3, number: 3 };
+/// A card of the node that is drained between those days of the month.
+pub const DRAINED: (Card, [i64; 2]) = (Card { pool: L40S, node: 7, number: 0 }, [14, 19]);
+/// Somebody has left a program running on it.
+pub const SQUATTED_CARD: Card = Card { pool: L40S, node: 1, number: 3 };
+
 /// What is wrong with a job.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flaw {

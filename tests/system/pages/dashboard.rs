@@ -241,7 +241,7 @@ fn time_that_was_not_measured_is_not_drawn_as_idle() {
 fn the_page_of_an_account_leads_with_its_users_and_that_of_a_user_with_their_jobs() {
     let site = busy_site();
     let mut browser = need!(open(&site, &format!("{MARCH} -A project30")));
-    assert_eq!(texts(&mut browser, "h2"), json!(["Use and waste", "Use over time"]));
+    assert_eq!(texts(&mut browser, "h2"), json!(["Use and waste", "Use over time", "Hardware"]));
     let has_work = "document.querySelector('.plot .solid').getBBox().height > 0";
     assert_eq!(browser.eval(has_work), true);
     assert_eq!(texts(&mut browser, "h3")[0], "Users");
@@ -249,4 +249,54 @@ fn the_page_of_an_account_leads_with_its_users_and_that_of_a_user_with_their_job
     assert_eq!(texts(&mut browser, "h3")[0], "The jobs that wasted most by cost");
     assert_eq!(texts(&mut browser, "h3")[1], "All jobs the latest first");
     assert_eq!(texts(&mut browser, "nav, td a"), json!([]), "a page in a file has no links");
+}
+
+#[test]
+fn a_saved_page_has_the_worst_jobs_of_a_user_who_wasted_most_in_many_small_ones() {
+    // With many runs the store goes by its index of waste, which lacks those under an hour.
+    for (small_runs, minutes) in [(100, 120), (2600, 120), (2600, 50)] {
+        let idle = |id, user: &str, minutes: i64| {
+            Job::new(id, user, user, 0, 0).with(|job| {
+                job.busy_percent = Some(0);
+                job.facts.end_s = Some(job.facts.start_s + 60 * minutes);
+            })
+        };
+        let large = (1..=30).map(|id| idle(id, &format!("user{id}"), 600));
+        let small =
+            (0..small_runs).map(|at| idle(1000 + at, "student", minutes + i64::from(at == 7)));
+        let site = Site::new(&Vec::from_iter(large.chain(small)));
+        let page = site.sh(&format!("gpuacct db rebuild >&2; gpuacct {MARCH} --html -")).ok();
+        assert_says(&page, ">job1007<");
+    }
+}
+
+#[test]
+fn a_broken_mapping_takes_away_only_projects_and_departments() {
+    let site =
+        Site::new(&[Job::new(1, "alice", "physics", 0, 9).with(|it| it.busy_percent = Some(0))]);
+    site.configure("timezone = 'UTC'\n[billing]\nmapping = 'payers.csv'\nawards = 'missing.csv'");
+    let page = site.sh(&format!("echo 'nonsense' > payers.csv; gpuacct {MARCH} --html -")).ok();
+    for part in
+        ["Projects and departments are left out", "payers.csv", ">physics<", ">alice<", ">job1<"]
+    {
+        assert_says(&page, part);
+    }
+}
+
+#[test]
+fn the_names_and_counts_of_a_served_page_lead_to_their_jobs_in_the_same_period() {
+    let site = busy_site();
+    let request = "REQUEST_METHOD=GET PATH_INFO=/dashboard QUERY_STRING=month=2026-03";
+    let page = site.sh(&format!("{request} gpuacct web")).ok().replace("&#38;", "&");
+    for address in [
+        "/jobs?",
+        "/jobs?node=n60&",
+        "/jobs?card=GPU-2&",
+        "/jobs?user=idler&finding=never-used&",
+        "/jobs?cluster=lab&node=n1&finding=hardware-fault&",
+        "/dashboard?project=project30&",
+        "/job/6?",
+    ] {
+        assert_says(&page, &format!("href=\"{address}month=2026-03\""));
+    }
 }
