@@ -95,11 +95,15 @@ fn without_share_of_waste(mut then: Value) -> Value {
 }
 
 /// Takes wrong results out of an answer of `fleet` in formats 1 to 4: time of which nothing was known
-/// counted as free, and a type's peak depended on the window's length.
+/// counted as free, a type's peak depended on the window's length, and an unrepaired card went unnamed
+/// in the days after its fault.
 fn without_unknown_time(words: &str, mut then: Value) -> Value {
     let remove = |object: &mut Value, name| drop(object.as_object_mut().map(|it| it.remove(name)));
     if words.starts_with("fleet ") {
         remove(&mut then["total"], "free_percent");
+        if then["remarks"] == Value::Array(vec![]) {
+            remove(&mut then, "remarks");
+        }
         for (list, name) in [("rows", "free_percent"), ("demand", "peak_allocated_percent")] {
             for item in then.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
                 remove(item, name);

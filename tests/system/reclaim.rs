@@ -463,7 +463,8 @@ fn stranded_and_drained_cards_are_not_free_and_findings_can_be_searched_for() {
     assert_says(&cluster.gpuacct("jobs -a -S now-1hour -o +findings").ok(), "stranded-gpus");
 
     let nodes = || cluster.gpuacct("fleet -S now-1hour --json").json()["rows"].clone();
-    assert!(number(&nodes()[1]["drained_percent"]) > 30.0, "it needs no slurmdbd");
+    let from_sinfo = admin(&cluster, "fleet -S now-1hour --json").json();
+    assert!(number(&from_sinfo["rows"][1]["drained_percent"]) > 30.0, "{from_sinfo:#}");
     // They are not free, even if nobody is told off for it.
     cluster.edit("etc/gpuacct.toml", "[findings]", "[findings]\nexempt.users = ['alice']");
     admin(&cluster, "reconcile").ok();

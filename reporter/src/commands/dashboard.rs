@@ -8,7 +8,8 @@ use gpuacct_analysis::fleet::{Fleet, FleetPeriod};
 use gpuacct_pages::Links;
 use gpuacct_pages::dashboard::{self, CONSUMERS, Contents, WORST_JOBS};
 use gpuacct_protocol::query::{
-    Attention, Cards, Depth, Dimension, Filter, Groups, JobList, Rank, Report, Underused,
+    Attention, Cards, Depth, Dimension, Filter, Groups, JobList, Rank, Report, RequireAdmin,
+    Underused,
 };
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
@@ -59,7 +60,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 
 /// The dashboard of the jobs that `filter` selects. Its heading says whose they are.
 pub fn html(filter: &Filter, links: Links, app: &App) -> Result<String> {
-    let groups = [&filter.accounts[..], &filter.projects].concat();
+    let groups = [&filter.accounts[..], &filter.projects, &filter.departments].concat();
     let title = match [&filter.users, &groups].map(|names| names.join(", ")) {
         [users, accounts] if users.is_empty() && accounts.is_empty() => "GPU use".into(),
         [names, none] | [none, names] if none.is_empty() => format!("GPU use by {names}"),
@@ -86,6 +87,12 @@ fn fetch(filter: &Filter, is_saved: bool, app: &App) -> Result<Contents> {
         Ok(used) => (&CONSUMERS[..], used, None),
         Err(error) => (&CONSUMERS[2..], report(&CONSUMERS[2..])?, Some(format!("{error:#}"))),
     };
+    // The error can quote other people's rows.
+    let for_reader = |problem| match backend.ask_if_admin(RequireAdmin {}) {
+        Some(()) => problem,
+        None => "the site's list of them cannot be read, which its admins can mend.".into(),
+    };
+    let mapping_problem = mapping_problem.map(for_reader);
     let mut waste = backend.ask(Underused {
         filter: filter.clone(),
         by: by.into(),

@@ -274,7 +274,7 @@ fn a_saved_page_has_the_worst_jobs_of_a_user_who_wasted_most_in_many_small_ones(
 fn a_broken_mapping_takes_away_only_projects_and_departments() {
     let site =
         Site::new(&[Job::new(1, "alice", "physics", 0, 9).with(|it| it.busy_percent = Some(0))]);
-    site.configure("timezone = 'UTC'\n[billing]\nmapping = 'payers.csv'\nawards = 'missing.csv'");
+    site.configure("timezone = 'UTC'\n[billing]\nmapping = 'payers.csv'\nbudgets = 'missing.csv'");
     let page = site.sh(&format!("echo 'nonsense' > payers.csv; gpuacct {MARCH} --html -")).ok();
     for part in
         ["Projects and departments are left out", "payers.csv", ">physics<", ">alice<", ">job1<"]

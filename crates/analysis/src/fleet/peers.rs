@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuacct_record::GpuSegment;
+use gpuacct_record::{Device, GpuSegment};
 use serde::{Deserialize, Serialize};
 
 use super::totals::FleetCard;
@@ -77,7 +77,8 @@ impl Trials {
             sum?.checked_div(ms?).filter(|&mean| mean <= u16::MAX.into())
         };
         let is_free_to_boost =
-            m.throttled_power_cap_ms.is_some_and(|ms| ms <= share_of_time(MAX_CAPPED_PERCENT));
+            m.throttled_power_cap_ms.is_some_and(|ms| ms <= share_of_time(MAX_CAPPED_PERCENT))
+                && !gpu.device.as_ref().is_some_and(Device::is_capped);
         let clock_mhz = mean(m.sm_clock_kilocycles, m.sm_clock_ms).filter(|_| is_free_to_boost);
         let heat =
             mean(m.energy_mj, m.energy_ms).zip(mean(m.temperature_sum_c_ms, m.temperature_ms));

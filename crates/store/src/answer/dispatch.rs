@@ -5,7 +5,8 @@ use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
 use super::{
-    budgets, check, find, fleet, groups, history, jobs, lists, node_news, quote, statement, upkeep, waste,
+    budgets, check, find, fleet, groups, history, jobs, lists, node_news, quote, statement, upkeep,
+    waste,
 };
 use crate::db::Db;
 use crate::derived::context::Context;
