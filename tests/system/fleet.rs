@@ -217,7 +217,7 @@ fn a_collector_without_slurmdbd_knows_its_nodes_and_tells_only_admins_of_process
         "--toml",
         "private = false",
         "--conf",
-        "SuspendTime=9999 SuspendProgram=/bin/true ResumeProgram=/bin/true"
+        "SuspendTime=9999\nSuspendProgram=/bin/true\nResumeProgram=/bin/true"
     ];
     cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:1", "gpusim load 1"));
     cluster.stop_collector("TERM");

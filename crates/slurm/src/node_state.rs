@@ -26,7 +26,8 @@ impl NodeState {
     pub const ALL: [Self; 4] = [Self::Up, Self::Drained, Self::Down, Self::PoweredDown];
 
     /// Reads the state that sinfo or sacctmgr prints, such as `idle~`, `DRNG` or `IDLE+DRAIN`. None
-    /// for a node that is only planned.
+    /// for a node that is only planned. `unknown` counts as up, since it turns into that or into
+    /// `unknown*` as soon as slurmctld has tried the node.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let has = |words: &[&str]| {
@@ -35,7 +36,7 @@ impl NodeState {
         if has(&["futr", "future"]) {
             return None;
         }
-        Some(if has(&["down", "unk"]) || text.ends_with(['*', '^']) {
+        Some(if has(&["down"]) || text.ends_with(['*', '^']) {
             Self::Down
         } else if has(&["drain", "drng", "fail", "inval", "maint", "reboot", "boot"])
             || text.ends_with('$')
@@ -126,9 +127,12 @@ mod tests {
     #[test]
     fn the_states_of_sinfo_and_of_sacctmgr_are_read() {
         for (state, texts) in [
-            (Some(Up), "idle mixed- allocated+ completing reserved planned idle! mixed@ MIX"),
+            (
+                Some(Up),
+                "idle mixed- allocated+ completing reserved planned idle! mixed@ MIX unknown",
+            ),
             (Some(Drained), "drained draining DRNG drained~ IDLE+DRAIN fail inval maint mixed$"),
-            (Some(Down), "down DOWN* down~ idle* drained* reboot^ BOOT^ unknown"),
+            (Some(Down), "down DOWN* down~ idle* drained* reboot^ BOOT^ unknown*"),
             (Some(PoweredDown), "idle~ IDLE~ idle% allocated# POWERED_DN IDLE+POWERED_DOWN"),
             (None, "future FUTR"),
         ] {

@@ -32,6 +32,14 @@ pub struct PoolRow {
     pub trouble: Option<Trouble>,
 }
 
+impl PoolRow {
+    /// None for a node of which neither a card nor a job is known.
+    fn known_pool(&self) -> Option<&Pool> {
+        let is_blank = self.pool.cards == 0 && self.pool.load.usage.allocated_ms == 0;
+        (!is_blank || self.trouble.is_none()).then_some(&self.pool)
+    }
+}
+
 /// What tells one row from another, and orders the rows.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct PoolId {
@@ -192,8 +200,7 @@ pub fn pool_fields() -> Vec<Field<Pool>> {
 
 /// All the fields of a row.
 pub fn fields(by: Grouping) -> Vec<Field<PoolRow>> {
-    let of_pool =
-        pool_fields().into_iter().map(|field| field.within(|row: &PoolRow| Some(&row.pool)));
+    let of_pool = pool_fields().into_iter().map(|field| field.within(PoolRow::known_pool));
     name_fields(by).into_iter().chain(of_pool).collect()
 }
 
