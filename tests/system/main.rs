@@ -7,6 +7,7 @@
 mod support;
 
 mod advise;
+mod attribution;
 mod basics;
 mod billing;
 mod broken_setups;

@@ -145,8 +145,11 @@ class Slurm:
         return f"--gres={slurm_config.gres_of(gpus, self.machine.gpus)}"
 
     def submit(self, directory: Path, gpus: list[Gpu], command: list[str], *options: str) -> str:
+        return self.submit_script(directory, gpus, f"exec {shlex.join(command)}", *options)
+
+    def submit_script(self, directory: Path, gpus: list[Gpu], lines: str, *options: str) -> str:
         script = directory / "script"
-        script.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
+        script.write_text(f"#!/bin/sh\n{lines}\n")
         places = [f"--chdir={directory}", f"--output={directory / launch.OUTPUT}"]
         words = ["--parsable", "--no-requeue", self.gres_option(gpus), *places, *options]
         return self.call("sbatch", *words, str(script)).strip()

@@ -20,6 +20,7 @@ from . import (
     check_power,
     check_replay,
     check_setup,
+    check_steps,
     options,
     processes,
 )
@@ -37,6 +38,7 @@ STEPS: list[Callable[[Trial], None]] = [
     check_driver.calls_under_load,
     check_loads.pulsed_load,
     check_loads.idle_start,
+    check_steps.job_with_steps,
     check_loads.jobs_at_once,
     check_power.power_limit,
     check_costs.start_delay,
