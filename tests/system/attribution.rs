@@ -24,7 +24,7 @@ fn assert_attributed(cluster: &Cluster) {
         "alice",
         "-N2 --gres=gpu:2",
         "srun -J preprocess python3 prep.py --key=secret
-         srun -J train gpusim load 6 --busy 90 --memory-mib 4096
+         srun gpusim load 6 --busy 90 --memory-mib 4096
          srun -N1 -n1 -w n2 --gres=gpu:1 gpusim load 4 --busy 40 --memory-mib 1024",
     );
     let without_srun = cluster.sbatch(
@@ -42,7 +42,8 @@ fn assert_attributed(cluster: &Cluster) {
     let run = cluster.ended(&in_turn);
     let steps = steps_of(&run);
     assert_eq!(column(&steps, "step"), json!(["0", "1", "2"]), "{steps:#}");
-    assert_eq!(column(&steps, "name"), json!(["preprocess", "train", "gpusim"]));
+    assert_eq!([&steps[0]["name"], &steps[1]["name"]], ["preprocess", "gpusim"]);
+    assert_ne!(steps[2]["name"], run["name"]);
     assert_eq!(column(&steps, "program"), json!(["prep.py", "gpusim", "gpusim"]));
     assert_near(&steps[0]["busy_gpu_seconds"], 0.0, 0.1);
     assert_near(&steps[1]["busy_gpu_seconds"], 4.0 * 6.0 * 0.9, 1.5);
@@ -96,7 +97,7 @@ fn steps_and_programs_get_their_own_work_in_a_pid_namespace() {
 #[test]
 fn the_collectors_config_turns_the_names_off_on_every_node() {
     let cluster =
-        cluster!["--setup", "no-config", "--toml", "[sampler]", "--toml", "name_programs = false"];
+        cluster!["--collector", "--setup", "no-config", "--toml", "[sampler]", "--toml", "name_programs = false"];
     let job = cluster.sbatch("alice", "--gres=gpu:1", "srun -J secret gpusim load 4 --busy 50");
     let run = cluster.ended(&job);
     assert_eq!(steps_of(&run), json!([]));

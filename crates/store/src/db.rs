@@ -38,11 +38,20 @@ pub struct Numbering<T> {
 }
 
 impl<T: Clone + Eq + Hash> Numbering<T> {
-    pub fn number(&mut self, value: T) -> u32 {
-        *self.numbers.entry(value).or_insert_with_key(|value| {
-            self.all.push(value.clone());
+    pub fn number<Key: Eq + Hash + ToOwned<Owned = T> + ?Sized>(&mut self, key: &Key) -> u32
+    where
+        T: std::borrow::Borrow<Key>,
+    {
+        self.numbers.get(key).copied().unwrap_or_else(|| {
+            self.all.push(key.to_owned());
+            self.numbers.insert(key.to_owned(), self.all.len() as u32);
             self.all.len() as u32
         })
+    }
+
+    /// In the order of their numbers.
+    pub fn values(&self) -> &[T] {
+        &self.all
     }
 
     pub fn get(&self, number: u32) -> Option<&T> {
@@ -134,12 +143,14 @@ impl<'a> Db<'a> {
             joins
         });
         for StaleSpan { basis, span } in stale {
-            for &kind in basis.kinds() {
-                self.run(
-                    "DELETE FROM rollup WHERE sheet = :kind AND end_ms > :from AND start_ms <= :to",
-                    named_params! { ":kind": kind as i64, ":from": span.start_ms, ":to": span.end_ms },
-                )?;
-            }
+            let kinds = Vec::from_iter(basis.kinds().iter().map(|&kind| (kind as u8).to_string()));
+            self.run(
+                &format!(
+                    "DELETE FROM rollup WHERE sheet IN ({}) AND end_ms > :from AND start_ms <= :to",
+                    kinds.join(", ")
+                ),
+                named_params! { ":from": span.start_ms, ":to": span.end_ms },
+            )?;
         }
         Ok(())
     }

@@ -24,6 +24,7 @@ mod migrate;
 mod read_only;
 mod restore;
 mod rollup_kind;
+mod sheet;
 mod site;
 mod sorted_lines;
 mod store;

@@ -38,6 +38,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/021_host.sql"),
     include_str!("../../../sql/022_run_blocks.sql"),
     include_str!("../../../sql/023_nodes_and_faults.sql"),
+    include_str!("../../../sql/024_packs.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

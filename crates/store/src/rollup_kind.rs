@@ -1,6 +1,6 @@
 //! The kinds of rollup, and what each is made from.
 
-/// Which sums a rollup holds. The numbers are stored, in the column `sheet`. When a kind is
+/// What a rollup holds. The numbers are stored, in the column `sheet`. When a kind is
 /// added, or its cells change in form or meaning, a migration deletes the rollups of its basis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RollupKind {
@@ -13,8 +13,23 @@ pub enum RollupKind {
     Waits = 6,
     /// Far smaller than `Nodes`, and enough for the fleet's use day by day.
     NodeTotals = 7,
-    /// The demand for each type of card, hour by hour.
-    Hours = 20,
+    /// This and the rest are the sheets of a day's pack, which has single runs. Months have none.
+    RunKeys = 8,
+    RunSums = 9,
+    RunTimes = 10,
+    RunFacts = 11,
+    RunPrograms = 12,
+    RunNames = 13,
+    RunWaste = 14,
+}
+
+impl RollupKind {
+    /// The kinds that depend on the rules for findings.
+    pub const OF_FINDINGS: [Self; 2] = [Self::Waste, Self::RunWaste];
+
+    pub fn is_of_a_pack(self) -> bool {
+        self as u8 >= Self::RunKeys as u8
+    }
 }
 
 /// What a rollup is made from.
@@ -28,12 +43,31 @@ pub enum Basis {
 impl Basis {
     pub const ALL: [Self; 2] = [Self::Runs, Self::Segments];
 
-    /// The kinds that are made from it. Their rollups are made together, and deleted together.
+    /// The kinds that are made from it. Their rollups are made together, and a change to a run deletes them together.
     pub fn kinds(self) -> &'static [RollupKind] {
         use RollupKind::*;
         match self {
-            Self::Runs => &[Payers, Owners, Nodes, NodeTotals, Waste, Waits, Hours],
+            Self::Runs => &[
+                Payers,
+                Owners,
+                Nodes,
+                NodeTotals,
+                Waste,
+                Waits,
+                RunKeys,
+                RunSums,
+                RunTimes,
+                RunFacts,
+                RunPrograms,
+                RunNames,
+                RunWaste,
+            ],
             Self::Segments => &[Cards],
         }
+    }
+
+    /// Those of its kinds that a month has.
+    pub fn kinds_of_months(self) -> impl Iterator<Item = RollupKind> {
+        self.kinds().iter().copied().filter(|kind| !kind.is_of_a_pack())
     }
 }

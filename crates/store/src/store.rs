@@ -6,7 +6,7 @@ use rusqlite::config::DbConfig;
 use crate::db::{Db, NameCache};
 use crate::error::Result;
 use crate::exports::Exports;
-use crate::tables::labels;
+use crate::tables::{condition, labels};
 
 /// One connection to the database.
 #[derive(Debug)]
@@ -19,6 +19,7 @@ pub struct Store {
 impl Store {
     pub(crate) fn new(connection: Connection) -> Result<Self> {
         labels::add_name_function(&connection)?;
+        condition::add_pattern_function(&connection)?;
         // Without this, SQLite plans a statement again whenever a value that is bound to it changes.
         let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true);
         connection.set_prepared_statement_cache_capacity(64);

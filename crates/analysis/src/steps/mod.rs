@@ -179,9 +179,12 @@ impl<'a> Gathered<'a> {
         let id = reports.first()?.id;
         let overlaps = reports.iter().any(|step| step.is_estimate);
         let held_ms = parts.values().map(|part| part.held_ms).max().unwrap_or(0);
-        // A node that was never told the job's name can take that for the step's.
+        // A node that was never told the job's name can take that for the step's. But the two
+        // are one where srun made the allocation, for the first step.
         let names = reports.iter().filter_map(|step| step.name.as_ref());
-        let name = names.min_by_key(|&name| Some(name) == job_name).cloned();
+        let may_share_name = reports.iter().all(|it| it.id == StepId::Number(0));
+        let name = names.min_by_key(|&name| Some(name) == job_name);
+        let name = name.filter(|&name| Some(name) != job_name || may_share_name).cloned();
         let into_use = |(&(node, number), part): (&(&str, u32), &Part)| StepUse {
             node: node.into(),
             number,

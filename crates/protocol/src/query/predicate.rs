@@ -70,33 +70,6 @@ impl<Name: PartialEq> Predicate<Name> {
             Self::Run(_) => None,
         }
     }
-
-    /// The same test, with each name replaced by the ids that `find` gives: one for each
-    /// spelling that is in use. The ids are sorted, so that a long list is quick to search.
-    pub fn resolve<Id: Ord, E>(
-        &self,
-        find: &impl Fn(Attribute, &Name) -> Result<Vec<Id>, E>,
-    ) -> Result<Predicate<Id>, E> {
-        let each = |tests: &[Self]| -> Result<Vec<_>, E> {
-            tests.iter().map(|test| test.resolve(find)).collect()
-        };
-        Ok(match self {
-            Self::All(tests) => Predicate::All(each(tests)?),
-            Self::Any(tests) => Predicate::Any(each(tests)?),
-            Self::Not(test) => Predicate::Not(test.resolve(find)?.into()),
-            Self::Is(attribute, names) => {
-                let mut ids = Vec::new();
-                for name in names {
-                    ids.extend(find(*attribute, name)?);
-                }
-                ids.sort_unstable();
-                Predicate::Is(*attribute, ids)
-            }
-            Self::UidIn(uids) => Predicate::UidIn(uids.clone()),
-            Self::UidUnknown => Predicate::UidUnknown,
-            Self::Run(test) => Predicate::Run(test.clone()),
-        })
-    }
 }
 
 impl Subject for Item {
@@ -120,17 +93,5 @@ impl Subject for Item {
 
     fn is_among(attribute: Attribute, name: &String, names: &[String]) -> bool {
         names.iter().any(|other| attribute.is_same(name, other))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_resolve_to_sorted_ids() {
-        let accounts = Predicate::Is(Attribute::Account, vec!["physics", "lab"]);
-        let find = |_, name: &&str| Ok::<_, ()>(if *name == "lab" { vec![9, 2] } else { vec![5] });
-        assert_eq!(accounts.resolve(&find), Ok(Predicate::Is(Attribute::Account, vec![2, 5, 9])));
     }
 }

@@ -42,6 +42,25 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Whether a run with these findings can count.
+    pub fn wants_any_of(&self, findings: Ids) -> bool {
+        let counted = if self.is_any_finding { findings } else { Ids(findings.0 & Ids::waste().0) };
+        counted.meets(self.causes)
+    }
+
+    /// Whether a run counts. Its efficiency is the one within the window.
+    pub fn takes(
+        &self,
+        findings: Ids,
+        wasted_ms: u64,
+        efficiency_percent: impl FnOnce() -> Option<f64>,
+    ) -> bool {
+        self.wants_any_of(findings)
+            && wasted_ms >= self.min_wasted_ms
+            && (self.below_percent)
+                .is_none_or(|limit| efficiency_percent().is_some_and(|it| it < limit))
+    }
+
     /// Whether a run's causes of waste are all that decides if it counts.
     pub fn is_by_cause_alone(&self) -> bool {
         self.below_percent.is_none() && self.min_wasted_ms == 0 && !self.is_any_finding

@@ -8,7 +8,7 @@ use crate::derived::context::Context;
 use crate::derived::verify::{self, Soundness, if_readable};
 use crate::derived::{findings, roll_up};
 use crate::error::Result;
-use crate::rollup_kind::Basis;
+use crate::rollup_kind::{Basis, RollupKind};
 use crate::tables::rollups::{self, Part};
 use crate::tables::{runs, statements};
 
@@ -103,8 +103,13 @@ fn check_rollups(Context { db, site, .. }: &Context, health: &mut Health) -> Res
     for basis in Basis::ALL {
         for Part { window, .. } in rollups::starting_in(db, basis.kinds()[0], Window::ALL_TIME)? {
             for expected in roll_up::from_tables(db, site, basis, window)? {
-                let stored = if_readable(rollups::packed(db, expected.kind, window))?.flatten();
-                if stored != Some(expected.cells) {
+                let stored = if_readable(rollups::packed(db, expected.kind, window))?;
+                // An edit of the rules takes some kinds away, until the runs have been judged again.
+                if stored == Some(None) && RollupKind::OF_FINDINGS.contains(&expected.kind) {
+                    continue;
+                }
+                let stored = stored.flatten();
+                if stored.as_deref() != Some(&expected.cells) {
                     let day = site.zone.local(window.start_ms).date();
                     add_line(
                         &mut health.stale,

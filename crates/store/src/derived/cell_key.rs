@@ -4,18 +4,17 @@ use std::hash::{Hash, Hasher};
 
 use gpuacct_analysis::findings::Ids;
 use gpuacct_analysis::fleet::rounded_wait_s;
-use gpuacct_protocol::query::{Attribute, Subject};
-use serde::{Deserialize, Serialize};
+use gpuacct_protocol::query::Attribute;
 
 use super::scan::{ScannedRow, ScannedRun};
 use crate::tables::labels::LabelId;
 
 macro_rules! cell_key {
-    ($($(#[$storage:meta])* $attribute:ident: $field:ident,)*) => {
+    ($($attribute:ident: $field:ident,)*) => {
         /// A number for each attribute, which is zero where it is unknown or left out. Most are label
-        /// ids. Rollups store the fields that are not skipped, in this order.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub struct CellKey { $($(#[$storage])* $field: u32,)* }
+        /// ids. Rollups store these fields, in this order.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct CellKey { $($field: u32,)* }
 
         /// All fields at once, in one call to the hasher.
         impl Hash for CellKey {
@@ -25,6 +24,20 @@ macro_rules! cell_key {
         }
 
         impl CellKey {
+            const ATTRIBUTES: &[Attribute] = &[$(Attribute::$attribute,)*];
+            pub const COUNT: usize = Self::ATTRIBUTES.len();
+
+            pub fn values(self) -> [u32; Self::COUNT] {
+                [$(self.$field,)*]
+            }
+
+            /// Where an attribute is among [`Self::values`].
+            #[inline]
+            pub fn position(attribute: Attribute) -> usize {
+                enum Position { $($attribute,)* }
+                match attribute { $(Attribute::$attribute => Position::$attribute as usize,)* }
+            }
+
             fn field(&self, attribute: Attribute) -> &u32 {
                 match attribute { $(Attribute::$attribute => &self.$field,)* }
             }
@@ -57,13 +70,30 @@ cell_key! {
     Causes: causes,
     Wait: wait_s_plus_one,
     Tres: tres,
-    #[serde(skip)] Program: program,
-    #[serde(skip)] JobName: job_name,
+    Program: program,
+    JobName: job_name,
 }
 
 impl CellKey {
+    pub fn with(values: impl IntoIterator<Item = (Attribute, u32)>) -> Self {
+        let mut key = Self::default();
+        values.into_iter().for_each(|(attribute, value)| *key.field_mut(attribute) = value);
+        key
+    }
+
     pub fn of(run: &ScannedRun, row: &ScannedRow) -> Self {
-        let label = |id: Option<LabelId>| id.unwrap_or(0) as u32;
+        Self {
+            gpu_type: label(row.ledger.gpu_type),
+            is_mig: row.ledger.is_mig.into(),
+            node: label(row.ledger.node),
+            is_reported: row.is_reported.into(),
+            tres: row.tres,
+            ..Self::of_run(run)
+        }
+    }
+
+    /// With only what holds for all of the run.
+    pub fn of_run(run: &ScannedRun) -> Self {
         Self {
             cluster: run.cluster as u32,
             uid_plus_one: run.uid.map_or(0, |uid| uid.wrapping_add(1)),
@@ -73,17 +103,13 @@ impl CellKey {
             qos: label(run.qos),
             wckey: label(run.wckey),
             state: label(run.state),
-            gpu_type: label(row.ledger.gpu_type),
-            is_mig: row.ledger.is_mig.into(),
-            node: label(row.ledger.node),
-            is_reported: row.is_reported.into(),
-            tres: row.tres,
             program: run.program,
             job_name: run.job_name,
             causes: run.findings.causes().0,
             wait_s_plus_one: run
                 .wait_s
                 .map_or(0, |it| (rounded_wait_s(it) as u32).saturating_add(1)),
+            ..Self::default()
         }
     }
 
@@ -117,21 +143,8 @@ impl CellKey {
     }
 }
 
-impl Subject for CellKey {
-    type Name = u32;
-
-    fn uid(&self) -> Option<u32> {
-        self.uid_plus_one.checked_sub(1)
-    }
-
-    fn name(&self, attribute: Attribute) -> Option<&u32> {
-        Some(self.field(attribute))
-    }
-
-    /// `Predicate::resolve` has sorted the ids.
-    fn is_among(_: Attribute, id: &u32, ids: &[u32]) -> bool {
-        ids.binary_search(id).is_ok()
-    }
+fn label(id: Option<LabelId>) -> u32 {
+    id.unwrap_or(0) as u32
 }
 
 /// A set of attributes.
@@ -140,11 +153,15 @@ pub struct Mask(CellKey);
 
 impl Mask {
     pub fn of(attributes: impl IntoIterator<Item = Attribute>) -> Self {
-        let mut bits = CellKey::default();
-        for attribute in attributes {
-            *bits.field_mut(attribute) = u32::MAX;
-        }
-        Self(bits)
+        Self(CellKey::with(attributes.into_iter().map(|attribute| (attribute, u32::MAX))))
+    }
+
+    pub fn has(self, attribute: Attribute) -> bool {
+        *self.0.field(attribute) != 0
+    }
+
+    pub fn attributes(self) -> Vec<Attribute> {
+        CellKey::ATTRIBUTES.iter().copied().filter(|&attribute| self.has(attribute)).collect()
     }
 
     /// Whether it has every attribute of `other`.

@@ -2,7 +2,6 @@
 
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
-use serde::{Deserialize, Serialize};
 
 use super::cell_key::CellKey;
 use super::scan::ScannedRun;
@@ -33,7 +32,7 @@ impl Counting {
 }
 
 /// A value for each way of [`Counting`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct ByCounting<T> {
     once: T,
     per_type: T,
@@ -69,8 +68,8 @@ impl ByCounting<u32> {
     }
 }
 
-/// The sums of one cell over one stretch of time. Rollups store these fields, in this order.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The sums of one cell over one stretch of time.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CellSums {
     /// The runs that began in the stretch.
     begun: ByCounting<u32>,
@@ -103,12 +102,104 @@ impl CellSums {
         if self.waste.is_empty() {
             self.waste = other.waste;
         } else {
-            for (own, other) in self.waste.iter_mut().zip(other.waste) {
-                own.time = own.time + other.time;
-                own.energy_mj += other.energy_mj;
-                own.billing_ms += other.billing_ms;
-                own.held_ms += other.held_ms;
-            }
+            self.waste.iter_mut().zip(other.waste).for_each(|(own, other)| *own += other);
+        }
+    }
+}
+
+/// How two cells' values of one of [`CellSums::values`] are joined, as [`CellSums::absorb`] does it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Merge {
+    Sum,
+    SumIfTogether,
+    Greatest,
+}
+
+/// The sums as a row of numbers, which is how they are stored.
+impl CellSums {
+    pub const COUNT: usize = 24;
+
+    /// All but the waste.
+    pub fn values(&self) -> [u64; Self::COUNT] {
+        let Self { begun, carried, usage: it, .. } = self;
+        let [a, b, c, d] = Counting::ALL.map(|counting| begun.get(counting).into());
+        let [e, f, g, h] = Counting::ALL.map(|counting| carried.get(counting).into());
+        [
+            a,
+            b,
+            c,
+            d,
+            e,
+            f,
+            g,
+            h,
+            it.energy_mj.is_some().into(),
+            it.peak_memory_bytes.map_or(0, |bytes| bytes.saturating_add(1)),
+            it.allocated_ms,
+            it.expected_ms,
+            it.measured_ms,
+            it.util_ms,
+            it.busy_ms,
+            it.idle_ms,
+            it.energy_ms,
+            it.energy_mj.unwrap_or(0),
+            it.energy_estimated_mj,
+            it.billing_ms,
+            it.without_billing_ms,
+            it.held_ms,
+            self.wait_s,
+            self.waits,
+        ]
+    }
+
+    pub fn merge_of(position: usize) -> Merge {
+        match position {
+            4..8 => Merge::SumIfTogether,
+            8 | 9 => Merge::Greatest,
+            _ => Merge::Sum,
+        }
+    }
+
+    /// `value` gives each of [`Self::values`] by its position.
+    #[inline]
+    pub fn usage_from(value: impl Fn(usize) -> u64) -> Usage {
+        Usage {
+            energy_mj: (value(8) != 0).then(|| value(17)),
+            peak_memory_bytes: value(9).checked_sub(1),
+            allocated_ms: value(10),
+            expected_ms: value(11),
+            measured_ms: value(12),
+            util_ms: value(13),
+            busy_ms: value(14),
+            idle_ms: value(15),
+            energy_ms: value(16),
+            energy_estimated_mj: value(18),
+            billing_ms: value(19),
+            without_billing_ms: value(20),
+            held_ms: value(21),
+        }
+    }
+
+    /// Likewise, the wait of a cell that counts one run.
+    pub fn wait_from(value: impl Fn(usize) -> u64) -> Option<u64> {
+        (value(23) == 1).then(|| value(22))
+    }
+}
+
+impl From<[u64; Self::COUNT]> for CellSums {
+    fn from(values: [u64; Self::COUNT]) -> Self {
+        let counts = |first: usize| {
+            let [once, per_type, per_node, per_type_and_node] =
+                [0, 1, 2, 3].map(|at| values[first + at] as u32);
+            ByCounting { once, per_type, per_node, per_type_and_node }
+        };
+        Self {
+            begun: counts(0),
+            carried: counts(4),
+            usage: Self::usage_from(|position| values[position]),
+            wait_s: values[22],
+            waits: values[23],
+            waste: Vec::new(),
         }
     }
 }

@@ -8,7 +8,7 @@ use gpuacct_analysis::run::RunDetail;
 use rusqlite::{Result, params};
 
 use crate::db::Db;
-use crate::rollup_kind::Basis;
+use crate::rollup_kind::RollupKind;
 use crate::tables::columns::{from_json, to_json};
 use crate::tables::detail::{self, NodeSegments};
 use crate::tables::labels::LabelId;
@@ -80,7 +80,7 @@ pub fn start_over(db: &Db, rules: &Rules) -> Result<()> {
     let last: Option<i64> = db.one("SELECT max(id) FROM run", [], |row| row.get(0))?;
     settings::set(db, RULES, fingerprint(rules)?)?;
     settings::set(db, UNJUDGED, last.unwrap_or(0))?;
-    rollups::clear(db, Basis::Runs)
+    rollups::clear(db, &RollupKind::OF_FINDINGS)
 }
 
 /// Judges some of the runs that wait for it, the newest first. False if none did.

@@ -1,8 +1,9 @@
 //! What is worked out from the tables, for both the write side and the read side.
 //!
 //! `scan` streams runs with their ledger rows. Their usage is added up in `cells`, each with a
-//! `cell_key` of the names that it keeps apart. `roll_up` stores the cells of finished days and months,
-//! and `totals` takes those where it can, and scans the rest. The `pricer` gives a cell its cost.
+//! `cell_key` of the names that it keeps apart. `roll_up` stores each finished day's runs, and the cells
+//! of days and months, in the form that `packed` reads. `totals` takes the smallest of those that will
+//! do, and scans the rest. The `pricer` gives a cell its cost.
 //!
 //! `open_month` gathers a statement from `month_sums` or `run_items`, `corrections` and `allowances`.
 //! That is done afresh, both to answer and to close the month. Rollups, each run's `findings` and
@@ -21,6 +22,7 @@ pub mod hours;
 mod month_sums;
 pub mod names;
 pub mod open_month;
+pub mod packed;
 pub mod payers;
 pub mod pricer;
 mod projects;

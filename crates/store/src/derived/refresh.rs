@@ -67,7 +67,9 @@ fn missing(db: &Db, zone: &Zone, basis: Basis, month: Window, now: WallMs) -> Re
         known.extend(rollups::starting_in(db, kind, month)?);
     }
     let is_complete = |window: &Window| {
-        known.iter().filter(|part| part.window == *window).count() == basis.kinds().len()
+        let count =
+            if *window == month { basis.kinds_of_months().count() } else { basis.kinds().len() };
+        known.iter().filter(|part| part.window == *window).count() == count
     };
     if is_complete(&month) {
         return Ok(vec![]);

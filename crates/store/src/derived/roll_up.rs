@@ -1,4 +1,4 @@
-//! Works out the cells of rollups.
+//! Works out rollups, and the packs of days.
 
 use std::ops::ControlFlow;
 
@@ -9,7 +9,7 @@ use super::card_loads;
 use super::cell_key::{CellKey, Mask};
 use super::cells::{CellSums, contribute};
 use super::context::Context;
-use super::hours::{self, HourCells};
+use super::packed::{Adder, CellSource, DayWriter, Rollup, pack_cells};
 use super::scan::{Among, Scope, scan};
 use super::totals::{Cells, mask_of};
 use crate::db::Db;
@@ -17,6 +17,8 @@ use crate::error::{Error, Result};
 use crate::rollup_kind::{Basis, RollupKind};
 use crate::site::Site;
 use crate::tables::rollups;
+
+const LONGER_THAN_ANY_DAY_MS: u64 = 3 * 86_400_000;
 
 /// A rollup as it is stored.
 pub struct PackedRollup {
@@ -42,7 +44,7 @@ pub fn from_tables(
 /// The rollups of `basis` for a month, added up from those of its days.
 pub fn from_days(db: &Db, site: &Site, basis: Basis, month: Window) -> Result<Vec<PackedRollup>> {
     match basis {
-        Basis::Runs => basis.kinds().iter().map(|&kind| merge_days(db, kind, month)).collect(),
+        Basis::Runs => basis.kinds_of_months().map(|kind| merge_days(db, kind, month)).collect(),
         Basis::Segments => {
             let context = Context::new(db, site, &Viewer::Everything);
             pack_cards(card_loads::loads(&context, &Filter { window: month, ..Filter::default() })?)
@@ -66,62 +68,70 @@ impl Draft {
         Self { kind, mask: mask_of(kind), cells: Cells::default() }
     }
 
-    fn add(&mut self, key: CellKey, sums: CellSums, begins_together: bool) {
-        self.cells.entry(key.keep(self.mask)).or_default().absorb(sums, begins_together);
+    fn add(&mut self, key: CellKey, sums: CellSums) {
+        self.cells.entry(key.keep(self.mask)).or_default().absorb(sums, true);
+    }
+
+    /// The same sums in a kind that keeps less apart.
+    fn coarser(&self, kind: RollupKind) -> Self {
+        let mut draft = Self::new(kind);
+        self.cells.iter().for_each(|(&key, sums)| draft.add(key, sums.clone()));
+        draft
     }
 
     fn pack(self) -> Result<PackedRollup> {
-        Ok(PackedRollup { kind: self.kind, cells: rollups::pack(self.cells)? })
+        Ok(PackedRollup { kind: self.kind, cells: pack_cells(self.cells)? })
     }
 }
 
-/// Makes every kind of rollup of runs in one scan.
+/// Makes every kind of rollup of runs in one scan, and a pack too if the window is a day.
 fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
-    let mut payers = Draft::new(RollupKind::Payers);
-    let mut owners = Draft::new(RollupKind::Owners);
-    let mut nodes = Draft::new(RollupKind::Nodes);
-    let mut waits = Draft::new(RollupKind::Waits);
-    let mut waste = Draft::new(RollupKind::Waste);
-    let mut by_hour = HourCells::default();
-    scan(context, filter, Scope { among: Among::Finished, ..Scope::default() }, |run| {
-        contribute(run, filter.window, false, |key, sums| {
-            payers.add(key, sums.clone(), true);
-            owners.add(key, sums.clone(), true);
-            waits.add(key, sums.clone(), true);
-            nodes.add(key, sums, true);
+    let window = filter.window;
+    let [mut owners, mut nodes, mut waits, mut waste] =
+        [RollupKind::Owners, RollupKind::Nodes, RollupKind::Waits, RollupKind::Waste]
+            .map(Draft::new);
+    let mut pack = (window.length_ms() < LONGER_THAN_ANY_DAY_MS).then(DayWriter::new);
+    let is_day = pack.is_some();
+    let scope = Scope {
+        among: Among::Finished,
+        is_from_tables: true,
+        with_identity: is_day,
+        with_job_name: is_day,
+        with_program: is_day,
+        ..Scope::default()
+    };
+    scan(context, filter, scope, |run| {
+        contribute(run, window, false, |key, sums| {
+            owners.add(key, sums.clone());
+            waits.add(key, sums.clone());
+            nodes.add(key, sums);
         });
-        hours::add_run(&mut by_hour, run, filter.window);
         if !run.findings.wasted_ms.is_empty() {
-            contribute(run, filter.window, true, |key, sums| waste.add(key, sums, true));
+            contribute(run, window, true, |key, sums| waste.add(key, sums));
+        }
+        if let Some(pack) = pack.as_mut().filter(|_| run.at.start_ms >= window.start_ms) {
+            pack.add(run);
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    let mut node_totals = Draft::new(RollupKind::NodeTotals);
-    for (&key, sums) in &nodes.cells {
-        node_totals.add(key, sums.clone(), true);
-    }
-    let drafts = [payers, owners, nodes, node_totals, waste, waits];
-    drafts.into_iter().map(Draft::pack).chain([pack_hours(by_hour)]).collect()
-}
-
-fn pack_hours(cells: HourCells) -> Result<PackedRollup> {
-    Ok(PackedRollup { kind: RollupKind::Hours, cells: rollups::pack(cells)? })
+    let payers = owners.coarser(RollupKind::Payers);
+    let node_totals = nodes.coarser(RollupKind::NodeTotals);
+    let sums = [payers, owners, nodes, node_totals, waste, waits].into_iter().map(Draft::pack);
+    let sheets = pack.map_or(Ok(vec![]), |pack| pack.finish(context.db))?;
+    sums.chain(sheets.into_iter().map(|(kind, cells)| Ok(PackedRollup { kind, cells }))).collect()
 }
 
 fn merge_days(db: &Db, kind: RollupKind, month: Window) -> Result<PackedRollup> {
-    if kind == RollupKind::Hours {
-        let mut cells = HourCells::default();
-        hours::add_rollups(&mut cells, db, month)?;
-        return pack_hours(cells);
-    }
     let mut draft = Draft::new(kind);
+    let mut adder = Adder::new(draft.mask);
     for part in rollups::cover(db, Some(kind), month)? {
         let row = part
             .row
             .ok_or_else(|| Error::Request("a month was rolled up before its days".into()))?;
-        let is_first = part.window.start_ms == month.start_ms;
-        rollups::read(db, row, |(key, sums)| draft.add(key, sums, is_first))?;
+        let day = Rollup::read(db, row)?;
+        adder.add(&day, &Vec::from_iter(0..day.rows()), part.window.start_ms == month.start_ms)?;
     }
+    adder.drain_into(&mut draft.cells);
     // A cell that only marked a run as under way on a later day has added nothing to the month.
     draft.cells.retain(|_, sums| *sums != CellSums::default());
     draft.pack()

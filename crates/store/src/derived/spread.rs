@@ -5,18 +5,26 @@ use gpuacct_record::portion;
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
-use serde::{Deserialize, Serialize};
 
 use super::scan::ScannedRun;
 use crate::tables::ledger::LedgerRow;
 
 /// The GPU time that one cause wasted, and that time's share of all else that has a price.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WasteShare {
     pub time: GpuMs,
     pub energy_mj: u64,
     pub billing_ms: u64,
     pub held_ms: u64,
+}
+
+impl std::ops::AddAssign for WasteShare {
+    fn add_assign(&mut self, other: Self) {
+        self.time = self.time + other.time;
+        self.energy_mj += other.energy_mj;
+        self.billing_ms += other.billing_ms;
+        self.held_ms += other.held_ms;
+    }
 }
 
 impl WasteShare {

@@ -1,16 +1,18 @@
-//! Fills cells for a stretch of time: from rollups where there are some, and else from the ledger.
+//! Fills cells for a stretch of time: from rollups where there are some, and else from the runs.
 
 use std::ops::ControlFlow;
 
 use foldhash::{HashMap, HashMapExt};
-use gpuacct_protocol::query::{Attribute, Filter, Predicate, Selection};
+use gpuacct_analysis::findings::Ids;
+use gpuacct_protocol::query::{Attribute, Filter, Selection};
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
 
 use super::cell_key::{CellKey, Mask};
 use super::cells::{CellSums, contribute};
 use super::context::{Context, within_limit};
-use super::scan::{Among, ScannedRun, Scope, months_with_runs, scan};
+use super::packed::{Adder, CellSource, DayPack, Rollup, Sieve};
+use super::scan::{Among, ScannedRun, Scanner, Scope, months_with_runs};
 use crate::error::Result;
 use crate::rollup_kind::RollupKind;
 use crate::tables::rollups;
@@ -27,8 +29,8 @@ pub fn mask_of(kind: RollupKind) -> Mask {
         RollupKind::Nodes => &[Node, IsReported, Partition, Qos, State],
         RollupKind::NodeTotals => &[Node, IsReported],
         RollupKind::Waits => &[Wait],
-        // These have cells of other types.
-        RollupKind::Cards | RollupKind::Hours => &[],
+        // The cards' has keys of another type, and the others are not sums.
+        _ => &[],
     };
     Mask::of([Cluster, GpuType, IsMig].into_iter().chain(own.iter().copied()))
 }
@@ -36,7 +38,7 @@ pub fn mask_of(kind: RollupKind) -> Mask {
 /// A kind of rollup that can answer a question, with the question's filter for its cells.
 struct RollupFilter {
     kind: RollupKind,
-    predicate: Predicate<u32>,
+    sieve: Sieve,
 }
 
 impl RollupFilter {
@@ -56,16 +58,8 @@ impl RollupFilter {
         let Some(&kind) = kinds.iter().find(|&&kind| mask_of(kind).includes(needed)) else {
             return Ok(None);
         };
-        let find = |attribute, name: &String| context.db.find_spellings(attribute, name);
-        Ok(Some(Self { kind, predicate: predicate.resolve(&find)? }))
+        Ok(Sieve::of(context.db, &predicate)?.map(|sieve| Self { kind, sieve }))
     }
-}
-
-/// What [`Totals`] has taken a stretch of time from.
-pub enum Source<'a> {
-    /// It has all the finished runs.
-    Rollup,
-    Run(&'a ScannedRun),
 }
 
 /// Adds up the runs that a filter selects, by some attributes.
@@ -79,6 +73,11 @@ pub struct Totals<'a> {
     rollups: Option<RollupFilter>,
     /// The open runs, which rollups leave out. They are loaded when first needed.
     open_runs: Option<Vec<ScannedRun>>,
+    /// The scanner of the finished runs, likewise.
+    scanner: Option<Scanner<'a>>,
+    /// The finished runs that were under way at that time, where the last scan stopped.
+    under_way: Option<(i64, Vec<ScannedRun>)>,
+    adder: Adder,
     /// How many cells the window before had. The next will have about as many.
     cell_count: usize,
 }
@@ -94,11 +93,11 @@ impl<'a> Totals<'a> {
             attributes.into_iter().chain(selection.map(|_| Attribute::Causes)).collect();
         let kinds: &[RollupKind] = match selection {
             None => &[
+                RollupKind::Waits,
                 RollupKind::Payers,
                 RollupKind::NodeTotals,
                 RollupKind::Nodes,
                 RollupKind::Owners,
-                RollupKind::Waits,
             ],
             Some(selection)
                 if selection.is_by_cause_alone() && context.has_current_findings()? =>
@@ -108,13 +107,17 @@ impl<'a> Totals<'a> {
             Some(_) => &[],
         };
         let rollups = RollupFilter::choose(context, filter, kinds, &attributes)?;
+        let mask = Mask::of(attributes);
         Ok(Self {
             context,
             filter,
             selection,
-            mask: Mask::of(attributes),
+            mask,
             rollups,
             open_runs: None,
+            scanner: None,
+            under_way: None,
+            adder: Adder::new(mask),
             cell_count: 0,
         })
     }
@@ -128,86 +131,125 @@ impl<'a> Totals<'a> {
     }
 
     /// The longest window to ask [`Self::of`] for. Without rollups the cells are many, and are best
-    /// taken a few days at a time.
+    /// taken a month at a time.
     pub fn piece_ms(&self) -> i64 {
-        if self.rollups.is_some() { Window::ALL_TIME.end_ms } else { 7 * DAY_MS }
+        if self.rollups.is_some() { Window::ALL_TIME.end_ms } else { 32 * DAY_MS }
     }
 
-    /// The cells of a part of the filter's window.
+    /// The cells of a part of the filter's window. It is quickest if each part follows the one before.
     pub fn of(&mut self, window: Window) -> Result<Cells> {
-        self.of_watched(window, |_, _| {})
-    }
-
-    /// The same, and shows `watch` each source with its stretch, so that other sums need no scan.
-    pub fn of_watched(
-        &mut self,
-        window: Window,
-        mut watch: impl FnMut(Source, Window),
-    ) -> Result<Cells> {
         let mut cells = Cells::with_capacity(self.cell_count);
-        let mask = self.mask;
-        let with_waste = self.selection.is_some();
         let kind = self.rollups.as_ref().map(|rollups| rollups.kind);
         for part in rollups::cover(self.context.db, kind, window)? {
             let is_first = part.window.start_ms == window.start_ms;
-            let mut add = |key: CellKey, sums| {
-                cells.entry(key.keep(mask)).or_default().absorb(sums, is_first)
+            let mut sink = Sink {
+                cells: &mut cells,
+                mask: self.mask,
+                window: part.window,
+                is_first,
+                with_waste: self.selection.is_some(),
             };
-            if let Some(row) = part.row
-                && let Some(RollupFilter { predicate, .. }) = &self.rollups
-            {
-                rollups::read(self.context.db, row, |(key, sums): (CellKey, CellSums)| {
-                    if predicate.holds_for(&key)
-                        && self
-                            .selection
-                            .is_none_or(|selection| key.causes().meets(selection.causes))
-                    {
-                        add(key, sums);
-                    }
-                })?;
-                watch(Source::Rollup, part.window);
-                for run in self.open_runs()? {
-                    watch(Source::Run(run), part.window);
-                    contribute(run, part.window, with_waste, &mut add);
-                }
-            } else {
-                self.each_run(part.window, Among::All, |run| {
-                    watch(Source::Run(run), part.window);
-                    contribute(run, part.window, with_waste, &mut add)
-                })?;
+            match part.row {
+                Some(row) => self.add_rollup(row, is_first)?,
+                None => self.add_finished_runs(&mut sink)?,
             }
-            within_limit(cells.len())?;
+            self.open_runs()?.iter().for_each(|run| sink.add(run));
+            within_limit(cells.len().max(self.adder.len()))?;
         }
+        self.adder.drain_into(&mut cells);
         self.cell_count = cells.len();
         Ok(cells)
     }
 
-    fn each_run(
-        &self,
-        window: Window,
-        among: Among,
-        mut visit: impl FnMut(&ScannedRun),
-    ) -> Result<()> {
+    fn add_rollup(&mut self, row: i64, is_first: bool) -> Result<()> {
+        let Some(RollupFilter { sieve, .. }) = &self.rollups else { return Ok(()) };
+        let rollup = Rollup::read(self.context.db, row)?;
+        let mut rows = sieve.rows_of(&rollup)?;
+        if let Some(selection) = self.selection {
+            let is_wanted = |causes| Ids(causes as u32).meets(selection.causes);
+            rollup.key(Attribute::Causes)?.column.retain(&mut rows, is_wanted);
+        }
+        self.adder.add(&rollup, &rows, is_first)
+    }
+
+    /// The packed runs that lie wholly in the window go to the adder. Each of the others is put together and cut.
+    fn add_finished_runs(&mut self, sink: &mut Sink) -> Result<()> {
+        let (Window { start_ms, end_ms }, selection) = (sink.window, self.selection);
+        let scanner = match self.scanner.take() {
+            Some(scanner) => scanner,
+            None => self.scanner_of(Among::Finished)?,
+        };
+        let (first_ms, mut under_way) = match self.under_way.take() {
+            Some(stop) if stop.0 == start_ms => stop,
+            _ => (Window::ALL_TIME.start_ms, Vec::new()),
+        };
+        under_way.iter().for_each(|run| sink.add(run));
+        under_way.retain(|run| run.end_ms >= end_ms);
+
+        let (adder, window) = (&mut self.adder, sink.window);
+        let mut add_inside = |pack: &DayPack, rows: &mut Vec<u32>| {
+            let mut inside = pack.take_inside(rows, window)?;
+            if let Some(selection) = selection {
+                pack.retain_selected(&mut inside, selection)?;
+            }
+            pack.retain_cells(&mut inside);
+            adder.add(pack, &inside, true)?;
+            within_limit(adder.len())
+        };
+        let is_packed = !self.mask.has(Attribute::Wait) && !self.mask.has(Attribute::Tres);
+        let shortcut = is_packed.then_some(&mut add_inside as _);
+        let starts = Window { start_ms: first_ms, end_ms };
+        scanner.scan(starts, Window { start_ms, ..Window::ALL_TIME }, shortcut, |run| {
+            if selection.is_none_or(|selection| run.is_in(selection, self.filter.window)) {
+                sink.add(run);
+                under_way.extend((run.end_ms >= end_ms).then(|| run.clone()));
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        (self.scanner, self.under_way) = (Some(scanner), Some((end_ms, under_way)));
+        Ok(())
+    }
+
+    fn scanner_of(&self, among: Among) -> Result<Scanner<'a>> {
         let scope = self
             .selection
             .map_or(Scope { among, ..Scope::default() }, |it| Scope::for_selection(among, it));
         let [with_program, with_job_name] =
-            [Attribute::Program, Attribute::JobName].map(|it| self.mask.includes(Mask::of([it])));
+            [Attribute::Program, Attribute::JobName].map(|it| self.mask.has(it));
         let scope = Scope { with_program, with_job_name, with_identity: with_job_name, ..scope };
-        scan(self.context, &Filter { window, ..self.filter.clone() }, scope, |run| {
-            if self.selection.is_none_or(|selection| run.is_in(selection, self.filter.window)) {
-                visit(run);
-            }
-            Ok(ControlFlow::Continue(()))
-        })
+        Scanner::new(self.context, self.filter, scope)
     }
 
     fn open_runs(&mut self) -> Result<&[ScannedRun]> {
         if self.open_runs.is_none() {
-            let mut runs = Vec::new();
-            self.each_run(self.filter.window, Among::Open, |run| runs.push(run.clone()))?;
+            let (mut runs, window) = (Vec::new(), self.filter.window);
+            self.scanner_of(Among::Open)?.scan(Window::ALL_TIME, window, None, |run| {
+                let is_wanted = self.selection.is_none_or(|selection| run.is_in(selection, window));
+                runs.extend(is_wanted.then(|| run.clone()));
+                Ok(ControlFlow::Continue(()))
+            })?;
             self.open_runs = Some(runs);
         }
         Ok(self.open_runs.as_deref().unwrap_or_default())
+    }
+}
+
+/// Takes what single runs add to the cells during one stretch of a window.
+struct Sink<'a> {
+    cells: &'a mut Cells,
+    mask: Mask,
+    window: Window,
+    /// It is the window's first stretch.
+    is_first: bool,
+    with_waste: bool,
+}
+
+impl Sink<'_> {
+    fn add(&mut self, run: &ScannedRun) {
+        if run.is_seen_in(self.window) {
+            contribute(run, self.window, self.with_waste, |key, sums| {
+                self.cells.entry(key.keep(self.mask)).or_default().absorb(sums, self.is_first)
+            });
+        }
     }
 }

@@ -1,24 +1,28 @@
 //! Translates a filter's predicate to SQL.
 
-use gpuacct_protocol::query::{Attribute, CardName, Predicate, RunTest};
+use gpuacct_protocol::query::{Attribute, CardName, NamePatterns, Predicate, RunTest};
 use gpuacct_slurm::job_id::JobId;
-use gpuacct_units::name::Name;
+use rusqlite::Connection;
+use rusqlite::functions::FunctionFlags;
 use rusqlite::types::Value;
 
+use super::columns::from_json;
 use super::labels::spellings_sql;
 use super::steps::PROGRAM_OF_RUN;
 
-/// A longer name is matched only exactly. SQLite fails on a very long pattern.
-const MAX_PATTERN_BYTES: usize = 1024;
 /// The cards of the devices that a query calls `part` and `named`.
 const CARD_OF_PART: &str = "coalesce(part.card_uuid, part.uuid)";
 const CARD_OF_NAMED: &str = "coalesce(named.card_uuid, named.uuid)";
 
-/// A name with `*` or `?` as a pattern for LIKE. None for any other name.
-fn like_pattern(name: &str) -> Option<String> {
-    let escaped = name.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
-    (name.contains(['*', '?']) && name.len() <= MAX_PATTERN_BYTES)
-        .then(|| escaped.replace('*', "%").replace('?', "_"))
+/// Gives a connection the SQL function `is_named(name, list)`, for a list of [`NamePatterns`] in JSON.
+pub fn add_pattern_function(connection: &Connection) -> rusqlite::Result<()> {
+    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
+    connection.create_scalar_function("is_named", 2, flags, |call| {
+        let patterns = call.get_or_create_aux(1, |list| {
+            from_json::<Vec<String>>(list.as_str()?).map(|typed| NamePatterns::new(&typed))
+        })?;
+        Ok(call.get_raw(0).as_str().is_ok_and(|name| patterns.matches(name)))
+    })
 }
 
 /// The values that are bound to a statement. Users' text only ever goes here, never into the SQL.
@@ -83,20 +87,7 @@ impl Bindings {
     }
 
     fn is_named(&mut self, column: &str, names: &[String]) -> String {
-        let names = Vec::from_iter(names.iter().map(|name| String::from(Name::new(name))));
-        let patterns = Vec::from_iter(names.iter().filter_map(|name| like_pattern(name)));
-        // A list of patterns is read again for each run, which takes longer than the match.
-        if let ([_], [pattern]) = (&names[..], &patterns[..]) {
-            return format!(r"as_name({column}) LIKE {} ESCAPE '\'", self.bind(pattern.clone()));
-        }
-        let exact = format!("as_name({column}) IN {}", self.list(&names));
-        if patterns.is_empty() {
-            return exact;
-        }
-        format!(
-            r"({exact} OR EXISTS (SELECT 1 FROM {} WHERE as_name({column}) LIKE value ESCAPE '\'))",
-            self.list(&patterns)
-        )
+        format!("is_named({column}, {})", self.bind(serde_json::Value::from(names).to_string()))
     }
 
     /// Whether the run held a GPU with such a name, or another part of the same card.

@@ -1,17 +1,20 @@
-//! Sums over whole days and months, each packed into one row.
+//! Sums over whole days and months, and the sheets of days' packs, each in one row.
 //!
 //! A rollup is only the saved result of a scan. Whatever could change it deletes it in the same
 //! transaction, and `derived::refresh` makes it again. So a report is right with any of them
 //! missing, and with any left from another time zone.
 
+use std::rc::Rc;
+
+use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
 use rusqlite::types::Type;
-use rusqlite::{Error, Result, named_params};
+use rusqlite::{Error, Result, Row, named_params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::db::Db;
-use crate::rollup_kind::{Basis, RollupKind};
+use crate::rollup_kind::RollupKind;
 
 /// A stretch of a window, with the row that holds its sums if there is one.
 #[derive(Clone, Copy, Debug)]
@@ -20,9 +23,17 @@ pub struct Part {
     pub row: Option<i64>,
 }
 
-/// Deletes every rollup that is made from `basis`.
-pub fn clear(db: &Db, basis: Basis) -> Result<()> {
-    for &kind in basis.kinds() {
+pub fn damaged() -> Error {
+    let why = "a rollup is damaged; run `gpuacct db rebuild`";
+    Error::FromSqlConversionFailure(0, Type::Blob, why.into())
+}
+
+pub fn unpackable(error: postcard::Error) -> Error {
+    Error::ToSqlConversionFailure(error.into())
+}
+
+pub fn clear(db: &Db, kinds: &[RollupKind]) -> Result<()> {
+    for &kind in kinds {
         db.run("DELETE FROM rollup WHERE sheet = ?", [kind as i64])?;
     }
     Ok(())
@@ -59,15 +70,42 @@ pub fn cover(db: &Db, kind: Option<RollupKind>, window: Window) -> Result<Vec<Pa
     Ok(parts)
 }
 
-/// Gives each cell of a rollup to `visit`.
+/// Cuts `window` into stretches, in order, each with the day of the pack that has all of it, if one does.
+pub fn overlay(
+    db: &Db,
+    kind: Option<RollupKind>,
+    window: Window,
+) -> Result<Vec<(Window, Option<Window>)>> {
+    let near = Window { start_ms: window.start_ms - 2 * DAY_MS, ..window };
+    let mut stretches = Vec::new();
+    let mut rest = window;
+    for Part { window: day, .. } in kind.map_or(Ok(vec![]), |kind| starting_in(db, kind, near))? {
+        let within = day.clamp(rest);
+        if within.length_ms() > 0 {
+            stretches.push((Window { end_ms: within.start_ms, ..rest }, None));
+            stretches.push((within, Some(day)));
+            rest.start_ms = within.end_ms;
+        }
+    }
+    stretches.push((rest, None));
+    stretches.retain(|(stretch, _)| stretch.length_ms() > 0);
+    Ok(stretches)
+}
+
+pub fn bytes(db: &Db, row: i64) -> Result<Rc<[u8]>> {
+    db.one("SELECT cells FROM rollup WHERE rowid = ?", [row], read_bytes)
+}
+
+fn read_bytes(row: &Row) -> Result<Rc<[u8]>> {
+    Ok(row.get_ref(0)?.as_blob().map_err(|_| damaged())?.into())
+}
+
+/// Gives each cell of a rollup that [`pack`] has made to `visit`.
 pub fn read<T: DeserializeOwned>(db: &Db, row: i64, mut visit: impl FnMut(T)) -> Result<()> {
     db.one("SELECT cells FROM rollup WHERE rowid = ?", [row], |row| {
         let mut bytes = row.get_ref(0)?.as_blob()?;
         while !bytes.is_empty() {
-            let (cell, rest) = postcard::take_from_bytes(bytes).map_err(|_| {
-                let why = "a rollup is damaged; run `gpuacct db rebuild`";
-                Error::FromSqlConversionFailure(0, Type::Blob, why.into())
-            })?;
+            let (cell, rest) = postcard::take_from_bytes(bytes).map_err(|_| damaged())?;
             visit(cell);
             bytes = rest;
         }
@@ -82,7 +120,7 @@ pub fn pack<K: Ord + Serialize, V: Serialize>(
     let mut cells: Vec<_> = cells.into_iter().collect();
     cells.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let packed = cells.iter().try_fold(Vec::new(), |bytes, cell| postcard::to_extend(cell, bytes));
-    packed.map_err(|error| Error::ToSqlConversionFailure(error.into()))
+    packed.map_err(unpackable)
 }
 
 pub fn save(db: &Db, kind: RollupKind, window: Window, cells: &[u8]) -> Result<()> {
@@ -94,10 +132,10 @@ pub fn save(db: &Db, kind: RollupKind, window: Window, cells: &[u8]) -> Result<(
 }
 
 /// The packed cells of the rollup that has exactly this window.
-pub fn packed(db: &Db, kind: RollupKind, window: Window) -> Result<Option<Vec<u8>>> {
+pub fn packed(db: &Db, kind: RollupKind, window: Window) -> Result<Option<Rc<[u8]>>> {
     db.first(
         "SELECT cells FROM rollup WHERE sheet = :kind AND start_ms = :from AND end_ms = :to",
         named_params! { ":kind": kind as i64, ":from": window.start_ms, ":to": window.end_ms },
-        |row| row.get(0),
+        read_bytes,
     )
 }

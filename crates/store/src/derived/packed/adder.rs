@@ -1,0 +1,174 @@
+//! Adds stored cells up by some of their attributes, a column at a time.
+
+use foldhash::HashMap;
+use gpuacct_protocol::query::Attribute;
+
+use super::cell_sheets::{CellSource, KeyColumn, ShareColumn, share_at};
+use crate::derived::cell_key::{CellKey, Mask};
+use crate::derived::cells::{CellSums, Merge};
+use crate::derived::spread::WasteShare;
+use crate::derived::totals::Cells;
+use crate::error::Result;
+
+const NO_GROUP: u32 = u32::MAX;
+
+/// Numbers the different keys from 0. A key is looked up a few values at a time, since short ones
+/// hash much faster: first four of them, and then the number that those got with three more.
+#[derive(Default)]
+struct Groups {
+    stages: Vec<HashMap<u128, u32>>,
+    keys: Vec<CellKey>,
+}
+
+impl Groups {
+    fn number(&mut self, attributes: &[Attribute], columns: &[KeyColumn], row: u32) -> u32 {
+        let (mut rest, mut number) = (columns, 0);
+        for (position, stage) in self.stages.iter_mut().enumerate() {
+            let taken;
+            (taken, rest) = rest.split_at(rest.len().min(if position == 0 { 4 } else { 3 }));
+            let add = |bits: u128, column: &KeyColumn| bits << 32 | u128::from(column.get(row));
+            let next = stage.len() as u32;
+            number = *stage.entry(taken.iter().fold(number.into(), add)).or_insert(next);
+        }
+        if number as usize == self.keys.len() {
+            let values = columns.iter().map(|column| column.get(row));
+            self.keys.push(CellKey::with(attributes.iter().copied().zip(values)));
+        }
+        number
+    }
+}
+
+pub struct Adder {
+    attributes: Vec<Attribute>,
+    groups: Groups,
+    /// For each of [`CellSums::values`], each group's. It ends where the rest are zero.
+    sums: [Vec<u64>; CellSums::COUNT],
+    /// For each group, if the attributes have the causes.
+    waste: Vec<Vec<WasteShare>>,
+    /// These two only save allocations.
+    group_of_row: Vec<u32>,
+    values: Vec<u64>,
+}
+
+impl Adder {
+    pub fn new(mask: Mask) -> Self {
+        let attributes = mask.attributes();
+        let stages =
+            vec![HashMap::default(); attributes.len().saturating_sub(1).div_ceil(3).max(1)];
+        Self {
+            attributes,
+            groups: Groups { stages, keys: Vec::new() },
+            sums: Default::default(),
+            waste: Vec::new(),
+            group_of_row: Vec::new(),
+            values: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.groups.keys.len()
+    }
+
+    /// Adds some rows, which are in order. `begins_together` is as in [`CellSums::absorb`].
+    pub fn add(
+        &mut self,
+        source: &dyn CellSource,
+        rows: &[u32],
+        begins_together: bool,
+    ) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.find_groups(source, rows)?;
+        let (sheet, group_count) = (source.sums()?, self.len());
+        for (position, sums) in self.sums.iter_mut().enumerate() {
+            let (column, merge) = (sheet.column(position), CellSums::merge_of(position));
+            if column.constant() == Some(0) || merge == Merge::SumIfTogether && !begins_together {
+                continue;
+            }
+            column.read(rows, &mut self.values);
+            sums.resize(group_count, 0);
+            match merge {
+                Merge::Greatest => merge_into(sums, &self.group_of_row, &self.values, u64::max),
+                _ => merge_into(sums, &self.group_of_row, &self.values, u64::saturating_add),
+            }
+        }
+        if self.attributes.contains(&Attribute::Causes) {
+            self.add_waste(source, rows)?;
+        }
+        Ok(())
+    }
+
+    fn find_groups(&mut self, source: &dyn CellSource, rows: &[u32]) -> Result<()> {
+        let Self { attributes, groups, group_of_row, values, .. } = self;
+        let columns: Vec<_> = attributes.iter().map(|&it| source.key(it)).collect::<Result<_>>()?;
+        group_of_row.clear();
+        let counts = columns.iter().map(|key| key.column.code_count());
+        let combinations = counts.fold(1, u64::saturating_mul);
+        if combinations > 2 * rows.len() as u64 {
+            group_of_row.extend(rows.iter().map(|&row| groups.number(attributes, &columns, row)));
+            return Ok(());
+        }
+        // Where the rows' codes combine in few ways, each combination is looked up only once.
+        group_of_row.resize(rows.len(), 0);
+        for KeyColumn { column, .. } in columns.iter().filter(|it| it.column.code_count() > 1) {
+            let count = column.code_count() as u32;
+            column.read_codes(rows, values);
+            for (combination, &code) in group_of_row.iter_mut().zip(&*values) {
+                *combination = *combination * count + (code as u32).min(count - 1);
+            }
+        }
+        let mut known = vec![NO_GROUP; combinations as usize];
+        for (slot, &row) in group_of_row.iter_mut().zip(rows) {
+            let group = &mut known[*slot as usize];
+            if *group == NO_GROUP {
+                *group = groups.number(attributes, &columns, row);
+            }
+            *slot = *group;
+        }
+        Ok(())
+    }
+
+    fn add_waste(&mut self, source: &dyn CellSource, rows: &[u32]) -> Result<()> {
+        self.waste.resize_with(self.groups.keys.len(), Vec::new);
+        let sheet = source.shares()?;
+        let columns = sheet.columns();
+        let row_of = |position| columns[ShareColumn::Row as usize].get(position);
+        let mut position = 0;
+        for (&row, &group) in rows.iter().zip(&self.group_of_row) {
+            while position < sheet.rows() && row_of(position) < row.into() {
+                position += 1;
+            }
+            let (waste, first) = (&mut self.waste[group as usize], position);
+            while position < sheet.rows() && row_of(position) == u64::from(row) {
+                let share = share_at(&columns, position);
+                match waste.get_mut((position - first) as usize) {
+                    Some(sum) => *sum += share,
+                    None => waste.push(share),
+                }
+                position += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds its sums to `cells`, and starts afresh.
+    pub fn drain_into(&mut self, cells: &mut Cells) {
+        cells.reserve(self.len().saturating_sub(cells.len()));
+        let mut waste = self.waste.drain(..);
+        for (group, key) in self.groups.keys.drain(..).enumerate() {
+            let values = self.sums.each_ref().map(|sums| sums.get(group).copied().unwrap_or(0));
+            let sums = CellSums { waste: waste.next().unwrap_or_default(), ..values.into() };
+            cells.entry(key).or_default().absorb(sums, true);
+        }
+        self.groups.stages.iter_mut().for_each(HashMap::clear);
+        self.sums.iter_mut().for_each(Vec::clear);
+    }
+}
+
+fn merge_into(sums: &mut [u64], groups: &[u32], values: &[u64], merge: impl Fn(u64, u64) -> u64) {
+    for (&group, &value) in groups.iter().zip(values) {
+        let sum = &mut sums[group as usize];
+        *sum = merge(*sum, value);
+    }
+}

@@ -1,0 +1,206 @@
+//! Packs the finished runs that started on one day. `day_pack` reads the result.
+//!
+//! A row is one ledger row of a run, with what it adds to a cell over all time. What holds for the
+//! whole run is repeated in each of its rows. A run without a ledger has one row, which is no cell.
+
+use gpuacct_protocol::query::Attribute;
+use gpuacct_record::Member;
+use gpuacct_units::period::Window;
+
+use super::cell_sheets::{SHARE_COLUMNS, push_share, write_all};
+use crate::db::{Db, Numbering};
+use crate::derived::cell_key::{CellKey, Mask};
+use crate::derived::cells::{CellSums, contribute};
+use crate::derived::scan::ScannedRun;
+use crate::error::Result;
+use crate::rollup_kind::RollupKind;
+use crate::sheet::SheetWriter;
+use crate::tables::rollups;
+
+/// The columns that follow a cell's key in [`RollupKind::RunKeys`].
+#[derive(Clone, Copy)]
+pub enum KeyExtra {
+    IsRunsFirstRow = CellKey::COUNT as isize,
+    IsCell,
+    /// These two are the same in every row. All of the runs and their ledgers lie between them.
+    FirstMs,
+    LastMs,
+}
+
+pub const KEY_COLUMNS: usize = KeyExtra::LastMs as usize + 1;
+
+/// The columns of [`RollupKind::RunTimes`]. The last two are differences, as [`zigzag`] gives them.
+#[derive(Clone, Copy)]
+pub enum TimeColumn {
+    StartMs,
+    LengthMs,
+    RowStartsAfterMs,
+    RowEndsAfterMs,
+}
+
+pub const TIME_COLUMNS: usize = TimeColumn::RowEndsAfterMs as usize + 1;
+
+/// The columns of [`RollupKind::RunFacts`]. From `Cpus` on they are as [`plus_one`] gives them.
+#[derive(Clone, Copy)]
+pub enum FactColumn {
+    Id,
+    JobId,
+    WasResized,
+    Cpus,
+    HostMemoryBytes,
+    OtherTres,
+    ArrayId,
+    ArrayIndex,
+    HetId,
+    HetIndex,
+}
+
+pub const FACT_COLUMNS: usize = FactColumn::HetIndex as usize + 1;
+
+/// Zero stands for none.
+fn plus_one(value: Option<impl Into<u64>>) -> u64 {
+    value.map_or(0, |value| value.into() + 1)
+}
+
+/// Numbers near zero stay small, whatever their sign.
+fn zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63) as u64
+}
+
+pub fn unzigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -((value & 1) as i64)
+}
+
+/// A column of names, each as its place from 1 in a list that is stored with it.
+struct NamesWriter {
+    places: SheetWriter,
+    /// Of the numbers that [`Db::own_names`] gave them.
+    list: Numbering<u32>,
+}
+
+impl NamesWriter {
+    fn new() -> Self {
+        Self { places: SheetWriter::new(1), list: Numbering::default() }
+    }
+
+    fn push(&mut self, number: u32) {
+        self.places.push([if number == 0 { 0 } else { self.list.number(&number).into() }]);
+    }
+
+    fn finish(self, db: &Db) -> Result<Vec<u8>> {
+        let all = db.own_names.borrow();
+        let names: Vec<_> = self.list.values().iter().filter_map(|&it| all.get(it)).collect();
+        let bytes = write_all([self.places], Vec::new())?;
+        Ok(postcard::to_extend(&names, bytes).map_err(rollups::unpackable)?)
+    }
+}
+
+pub struct DayWriter {
+    /// The attributes that a row's key has. The others have sheets of their own, or are worked out.
+    mask: Mask,
+    extent: Option<Window>,
+    keys: SheetWriter,
+    sums: SheetWriter,
+    times: SheetWriter,
+    facts: SheetWriter,
+    findings: SheetWriter,
+    shares: SheetWriter,
+    programs: NamesWriter,
+    job_names: NamesWriter,
+}
+
+impl DayWriter {
+    pub fn new() -> Self {
+        use Attribute::*;
+        let own = [Cluster, Uid, User, Account, Partition, Qos, Wckey, State];
+        Self {
+            mask: Mask::of(own.into_iter().chain([GpuType, IsMig, Node, IsReported])),
+            extent: None,
+            keys: SheetWriter::new(KEY_COLUMNS),
+            sums: SheetWriter::new(CellSums::COUNT),
+            times: SheetWriter::new(TIME_COLUMNS),
+            facts: SheetWriter::new(FACT_COLUMNS),
+            findings: SheetWriter::new(1),
+            shares: SheetWriter::new(SHARE_COLUMNS),
+            programs: NamesWriter::new(),
+            job_names: NamesWriter::new(),
+        }
+    }
+
+    /// Takes the runs in their order, each with its identity, names and stored findings.
+    pub fn add(&mut self, run: &ScannedRun) {
+        let life = run.life();
+        self.extent = Some(self.extent.map_or(life, |extent| extent.hull(life)));
+        let first_row = self.keys.rows();
+        let mut spans = run.ledger().map(|row| row.span);
+        // Every row touches this, so each gives one cell.
+        let whenever = Window { start_ms: life.start_ms, end_ms: life.end_ms + 1 };
+        contribute(run, whenever, true, |key, sums| {
+            self.add_row(run, first_row, spans.next(), key, &sums)
+        });
+        if run.rows.is_empty() {
+            let mut sums = CellSums::default();
+            (sums.wait_s, sums.waits) = (run.wait_s.unwrap_or(0), run.wait_s.is_some().into());
+            self.add_row(run, first_row, None, CellKey::of_run(run), &sums);
+        }
+    }
+
+    fn add_row(
+        &mut self,
+        run: &ScannedRun,
+        first_row: usize,
+        span: Option<Window>,
+        key: CellKey,
+        sums: &CellSums,
+    ) {
+        let row = self.keys.rows();
+        let extras = [(row == first_row).into(), span.is_some().into(), 0, 0];
+        self.keys.push(key.keep(self.mask).values().map(u64::from).into_iter().chain(extras));
+        self.sums.push(sums.values());
+
+        let (whole, span) = (run.span(), span.unwrap_or(run.span()));
+        self.times.push([
+            whole.start_ms as u64,
+            zigzag(whole.end_ms - whole.start_ms),
+            zigzag(span.start_ms - whole.start_ms),
+            zigzag(span.end_ms - whole.end_ms),
+        ]);
+        let member = |member: Option<Member>| {
+            [member.map(|it| it.leader_id), member.map(|it| it.index)].map(plus_one)
+        };
+        let facts = [
+            run.at.run as u64,
+            run.identity.job_id_raw.into(),
+            (!run.billing.earlier.is_empty()).into(),
+            plus_one(run.cpus),
+            plus_one(run.host_memory_bytes),
+            plus_one(run.other_tres.map(|id| id as u64)),
+        ];
+        let members = [run.identity.array, run.identity.het].into_iter().flat_map(member);
+        self.facts.push(facts.into_iter().chain(members));
+
+        self.findings.push([run.findings.ids.0.into()]);
+        for (position, &runs_time_ms) in run.findings.wasted_ms.iter().enumerate() {
+            let share = sums.waste.get(position).copied().unwrap_or_default();
+            push_share(&mut self.shares, row, &share, runs_time_ms);
+        }
+        self.programs.push(run.program);
+        self.job_names.push(run.job_name);
+    }
+
+    pub fn finish(mut self, db: &Db) -> Result<Vec<(RollupKind, Vec<u8>)>> {
+        let Window { start_ms, end_ms } = self.extent.unwrap_or(Window { start_ms: 0, end_ms: 0 });
+        self.keys.fill(KeyExtra::FirstMs as usize, start_ms as u64);
+        self.keys.fill(KeyExtra::LastMs as usize, end_ms as u64);
+        let bytes = |sheet| write_all([sheet], Vec::new());
+        Ok(vec![
+            (RollupKind::RunKeys, bytes(self.keys)?),
+            (RollupKind::RunSums, bytes(self.sums)?),
+            (RollupKind::RunTimes, bytes(self.times)?),
+            (RollupKind::RunFacts, bytes(self.facts)?),
+            (RollupKind::RunPrograms, self.programs.finish(db)?),
+            (RollupKind::RunNames, self.job_names.finish(db)?),
+            (RollupKind::RunWaste, write_all([self.findings, self.shares], Vec::new())?),
+        ])
+    }
+}

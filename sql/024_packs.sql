@@ -1,0 +1,2 @@
+-- Rollups of runs are now stored by column, beside a pack of each day's runs. The writer makes them again.
+DELETE FROM rollup WHERE sheet != 4;
