@@ -96,8 +96,15 @@ fn steps_and_programs_get_their_own_work_in_a_pid_namespace() {
 
 #[test]
 fn the_collectors_config_turns_the_names_off_on_every_node() {
-    let cluster =
-        cluster!["--collector", "--setup", "no-config", "--toml", "[sampler]", "--toml", "name_programs = false"];
+    let cluster = cluster![
+        "--collector",
+        "--setup",
+        "no-config",
+        "--toml",
+        "[sampler]",
+        "--toml",
+        "name_programs = false"
+    ];
     let job = cluster.sbatch("alice", "--gres=gpu:1", "srun -J secret gpusim load 4 --busy 50");
     let run = cluster.ended(&job);
     assert_eq!(steps_of(&run), json!([]));

@@ -33,6 +33,11 @@ pub struct RunSummary {
     pub program: Option<String>,
 }
 
+/// A run's time without that in which it was suspended.
+pub fn elapsed_ms(span: Window, suspended_s: Option<u64>) -> u64 {
+    span.length_ms().saturating_sub(suspended_s.unwrap_or(0) * 1000)
+}
+
 impl RunSummary {
     pub fn id(&self) -> JobId {
         JobId::new(self.job.job_id, self.job.array, self.job.het)
@@ -58,8 +63,7 @@ impl RunSummary {
 
     /// Without suspended time, like sacct's `Elapsed`.
     pub fn elapsed_seconds(&self) -> f64 {
-        let suspended_ms = self.job.suspended_s.unwrap_or(0) * 1000;
-        self.span.length_ms().saturating_sub(suspended_ms) as f64 / 1e3
+        elapsed_ms(self.span, self.job.suspended_s) as f64 / 1e3
     }
 
     /// From when the job could first have started.

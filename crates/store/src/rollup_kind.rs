@@ -13,6 +13,8 @@ pub enum RollupKind {
     Waits = 6,
     /// Far smaller than `Nodes`, and enough for the fleet's use day by day.
     NodeTotals = 7,
+    /// The demand for each type of card, hour by hour.
+    Hours = 20,
     /// This and the rest are the sheets of a day's pack, which has single runs. Months have none.
     RunKeys = 8,
     RunSums = 9,
@@ -21,6 +23,7 @@ pub enum RollupKind {
     RunPrograms = 12,
     RunNames = 13,
     RunWaste = 14,
+    RunCards = 15,
 }
 
 impl RollupKind {
@@ -28,7 +31,7 @@ impl RollupKind {
     pub const OF_FINDINGS: [Self; 2] = [Self::Waste, Self::RunWaste];
 
     pub fn is_of_a_pack(self) -> bool {
-        self as u8 >= Self::RunKeys as u8
+        (Self::RunKeys as u8..=Self::RunCards as u8).contains(&(self as u8))
     }
 }
 
@@ -54,6 +57,7 @@ impl Basis {
                 NodeTotals,
                 Waste,
                 Waits,
+                Hours,
                 RunKeys,
                 RunSums,
                 RunTimes,
@@ -61,6 +65,7 @@ impl Basis {
                 RunPrograms,
                 RunNames,
                 RunWaste,
+                RunCards,
             ],
             Self::Segments => &[Cards],
         }

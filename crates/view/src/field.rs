@@ -192,6 +192,10 @@ pub fn object<T>(fields: &[Field<T>], row: &T) -> Value {
     printed.map(|field| (field.name, field.of(row).into_json())).collect()
 }
 
+pub fn is_descending(typed: &str, is_quantity: bool) -> bool {
+    typed.starts_with('-') || is_quantity && !typed.starts_with('+')
+}
+
 /// Sorts rows by the named fields. Quantities go largest first and other values smallest first,
 /// unless a name starts with `+` (ascending) or `-` (descending). Unknown values go last.
 pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], names: &[String]) -> Result<(), UnknownField> {
@@ -201,9 +205,7 @@ pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], names: &[String]) -> Result<
             (Cell::Unknown, Cell::Unknown) => Ordering::Equal,
             (Cell::Unknown, _) => Ordering::Greater,
             (_, Cell::Unknown) => Ordering::Less,
-            (a, b) if name.starts_with('-') || a.is_quantity() && !name.starts_with('+') => {
-                b.compare(&a)
-            }
+            (a, b) if is_descending(name, a.is_quantity()) => b.compare(&a),
             (a, b) => a.compare(&b),
         });
     }

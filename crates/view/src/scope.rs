@@ -64,6 +64,11 @@ impl Clipped {
         Self { window, count: 0, first_ids: vec![] }
     }
 
+    /// `ids` are the first of the `count` runs.
+    pub fn counted(window: Window, count: usize, ids: &[JobId]) -> Self {
+        Self { window, count, first_ids: ids.iter().map(JobId::to_string).collect() }
+    }
+
     /// The note for all of `runs`.
     pub fn note_for<'a>(
         runs: impl IntoIterator<Item = &'a RunSummary>,

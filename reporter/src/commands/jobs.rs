@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 use gpuacct_analysis::findings::{Id, Ids};
-use gpuacct_protocol::query::{Depth, Group, JobList, ListedRun, Report, RunFigures};
+use gpuacct_protocol::query::{
+    Depth, Figure, Group, JobList, ListedRun, Report, RunFigures, Shortlist, TopRuns,
+};
 use gpuacct_view::coverage::Basis;
 use gpuacct_view::scope::Clipped;
 
@@ -40,6 +42,8 @@ pub struct Options {
 
 /// The most runs that are held in memory, to be sorted or to be the last.
 const MAX_HELD: usize = 80_000;
+/// The most runs that the database is asked to pick, since they come in one reply.
+const MAX_PICKED: u32 = 5_000;
 /// How many runs are read beyond `--limit` before the surplus is sorted out.
 const SORT_BATCH: usize = 5_000;
 
@@ -73,7 +77,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let mut writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
     let depth = depth(options, &fields)?;
     let list = JobList { only, ..JobList::new(filter.clone(), depth) };
+    let shortlist = shortlist(&list, options, &fields, app)?;
     let rows: Box<dyn Iterator<Item = Result<ListedRun>>> = match options.last {
+        _ if shortlist.is_some() => Box::new(std::iter::empty()),
         Some(count) => Box::new(app.backend.last_of(list, count)?.into_iter().map(Ok)),
         None => Box::new(app.backend.list(list)),
     };
@@ -82,6 +88,10 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let mut total = Group::default();
     let mut clipped = Clipped::by(filter.window);
     let mut held = Vec::new();
+    if let Some(it) = shortlist {
+        clipped = Clipped::counted(filter.window, it.clipped_count, &it.clipped_ids);
+        (total, held) = (it.total, it.runs);
+    }
     for row in rows.take_while(|_| !output::reader_has_left()) {
         let row = row?;
         total.add(row.run.usage.unwrap_or_default(), row.run.cost);
@@ -112,6 +122,23 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     footer.notes.extend(clipped.note());
     footer.notes.extend((!filter.cards.is_empty()).then(|| OF_CARDS.into()));
     Ok(writer.write_all(&held, footer)?)
+}
+
+/// The rows within `--limit`, if the database can pick them by itself.
+fn shortlist(
+    list: &JobList,
+    options: &Options,
+    fields: &[Field<ListedRun>],
+    app: &App,
+) -> Result<Option<Shortlist>> {
+    let Some(count) = options.limit.filter(|&it| options.last.is_none() && it <= MAX_PICKED) else {
+        return Ok(None);
+    };
+    let typed = options.sort.first().map_or("start", String::as_str);
+    let Some(by) = Figure::of_field(field::find(fields, typed)?.name) else { return Ok(None) };
+    let is_ascending = !field::is_descending(typed, !matches!(by, Figure::Start | Figure::End));
+    let found = app.backend.ask(TopRuns { list: list.clone(), by, is_ascending, count })?;
+    Ok((!found.ends_in_a_tie || options.sort.len() < 2).then_some(found))
 }
 
 /// Keeps a row for sorting, and drops those that can no longer be within the limit.

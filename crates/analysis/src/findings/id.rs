@@ -122,6 +122,14 @@ impl Ids {
     /// A stored mark, and no finding: the run stranded GPUs, whether or not it is judged for that.
     pub const STRANDS: Self = Self(1 << 30);
 
+    /// The findings that depend on a timeline or on the site's cards, and so can change after a run's
+    /// end. Where one of these is stored, the run only may have it.
+    pub const UNSETTLED: Self = Self(1 << Id::MemoryRisk as u32 | 1 << Id::Oversized as u32);
+
+    pub fn settled(self) -> Self {
+        Self(self.0 & !Self::UNSETTLED.0)
+    }
+
     pub fn waste() -> Self {
         Self(WASTE_BITS)
     }

@@ -17,6 +17,7 @@ mod next_job;
 mod predicate;
 mod request;
 mod sums;
+mod top;
 mod upkeep;
 
 pub use card_name::CardName;
@@ -31,4 +32,5 @@ pub use next_job::*;
 pub use predicate::{Predicate, RunTest, Subject};
 pub use request::{Audience, Question, Reply, Request};
 pub use sums::*;
+pub use top::{Figure, Ranked, Shortlist, TopRuns};
 pub use upkeep::*;

@@ -11,6 +11,7 @@ use super::dimension::{Dimension, Origin};
 use super::filter::Filter;
 use super::jobs::Depth;
 use super::request::{Reply, Request};
+use super::top::TopRuns;
 
 /// Where the site has written names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -149,10 +150,14 @@ impl Request {
         };
         let is_frozen = matches!(reply, Reply::Chargeback(statement) if statement.is_closed);
         let (topics, filter, keys): (&[Topic], _, &[Dimension]) = match self {
-            Self::JobList(it) if it.depth == Depth::Summary && it.only.is_none() => {
+            Self::JobList(it) | Self::TopRuns(TopRuns { list: it, .. })
+                if it.depth == Depth::Summary && it.only.is_none() =>
+            {
                 (&[Prices], Some(&it.filter), &[])
             }
-            Self::JobList(it) => (&[Prices, Findings], Some(&it.filter), &[]),
+            Self::JobList(it) | Self::TopRuns(TopRuns { list: it, .. }) => {
+                (&[Prices, Findings], Some(&it.filter), &[])
+            }
             Self::FindJobs(it) => (&[Prices, Findings], Some(&it.filter), &[]),
             Self::Running(it) => (&[Prices, Findings], Some(&it.filter), &[]),
             Self::Underused(it) => (&[Prices, Findings], Some(&it.filter), &it.by),

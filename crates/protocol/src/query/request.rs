@@ -20,6 +20,7 @@ use super::jobs::*;
 use super::names::{UnknownName, UnknownNames};
 use super::next_job::*;
 use super::sums::*;
+use super::top::{Shortlist, TopRuns};
 use super::upkeep::*;
 use crate::change::Undone;
 use crate::merge::{LeftBehind, Leftover};
@@ -107,6 +108,7 @@ questions! {
     Anyone: JobStanding -> Standing;
     Anyone: FindJobs -> FoundJobs;
     Anyone: LastRuns -> Cursor;
+    Anyone: TopRuns -> Shortlist;
     Anyone: Running -> Vec<RunDetail>;
     Anyone: Faulty -> Vec<RunDetail>;
     Anyone: Underused -> Ranking;

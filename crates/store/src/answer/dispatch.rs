@@ -5,8 +5,8 @@ use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
 use super::{
-    budgets, check, find, fleet, groups, history, jobs, lists, node_news, quote, statement, upkeep,
-    waste,
+    budgets, check, find, fleet, groups, history, jobs, lists, node_news, quote, statement, top,
+    upkeep, waste,
 };
 use crate::db::Db;
 use crate::derived::context::Context;
@@ -29,7 +29,8 @@ impl Store {
         viewer: &Viewer,
         request: &Request,
     ) -> Result<Option<Reply>> {
-        self.connection.progress_handler(1_000, Some(must_stop))?;
+        // A scan of packs takes only a few of SQLite's steps for each day.
+        self.connection.progress_handler(100, Some(must_stop))?;
         let reply = self.answer_up_to(max_bytes, site, viewer, request);
         self.connection.progress_handler(0, None::<fn() -> bool>)?;
         if !self.connection.is_autocommit() {
@@ -82,6 +83,7 @@ fn dispatch(
         Request::JobLookup(question) => Reply::JobLookup(jobs::look_up(context, question, size)?),
         Request::JobStanding(question) => Reply::JobStanding(jobs::standing(context, question)?),
         Request::FindJobs(question) => Reply::FindJobs(find::find(context, question)?),
+        Request::TopRuns(question) => Reply::TopRuns(top::shortlist(context, question, size)?),
         Request::LastRuns(question) => Reply::LastRuns(lists::before_last(context, question)?),
         Request::Reclaims(question) => Reply::Reclaims(reclaims::during(db, question.window)?),
         Request::QuietRuns(question) => Reply::QuietRuns(upkeep::quiet_runs(context, question)?),

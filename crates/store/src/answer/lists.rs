@@ -1,21 +1,24 @@
 //! Answers that list runs, with a summary of each.
 
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+
 use gpuacct_protocol::query::{Cursor, Depth, JobList, LastRuns, ListedRun, Page, RunFigures};
-use gpuacct_units::millis::DAY_MS;
-use rusqlite::params_from_iter;
+use gpuacct_units::period::Window;
 
 use super::full_run::{fill_held_gpus, in_full};
 use super::pages::fill_page;
 use crate::derived::context::Context;
 use crate::derived::findings::all_ids;
+use crate::derived::packed::DayPack;
 use crate::derived::pricer::Pricer;
-use crate::derived::scan::ScannedRun;
+use crate::derived::scan::{ScannedRun, Scanner, Scope, first_to_last};
 use crate::error::Result;
-use crate::tables::condition::Bindings;
 use crate::tables::{runs, steps};
 
 /// How many runs a page looks at.
 const PAGE_RUNS: usize = 5_000;
+const FIRST_STRETCH_MS: i64 = 3_600_000;
 
 pub fn list(context: &Context, question: &JobList) -> Result<Page<ListedRun>> {
     let mut pricer = Pricer::new(context)?;
@@ -60,18 +63,32 @@ pub fn listed(
     Ok(Some(ListedRun { run: summary, findings, figures }))
 }
 
+/// Goes back in ever longer stretches, so the work is in proportion to how far it has to go.
 pub fn before_last(context: &Context, LastRuns { filter, count }: &LastRuns) -> Result<Cursor> {
-    let mut bindings = Bindings::default();
-    let condition = bindings.condition(&context.predicate(filter)?);
-    let [from, to, skipped] =
-        [filter.window.start_ms, filter.window.end_ms, count.saturating_sub(1).into()]
-            .map(|value| bindings.bind(value));
-    // If the search ends here, the cursor is the start, which also takes in the few longer runs.
-    let earliest = bindings.bind(filter.window.start_ms.saturating_sub(DAY_MS));
-    let sql = format!(
-        "SELECT start_ms FROM run WHERE start_ms >= {earliest} AND start_ms < {to} AND +end_ms > {from} AND {condition}
-         ORDER BY start_ms DESC LIMIT 1 OFFSET {skipped}"
-    );
-    let start_ms = context.db.first(&sql, params_from_iter(&bindings.values), |row| row.get(0))?;
-    Ok(start_ms.map_or(Cursor::START, |start_ms| Cursor { start_ms, run: 0 }))
+    let Some(stored) = first_to_last(context.db)? else { return Ok(Cursor::START) };
+    let (scanner, window) = (Scanner::new(context, filter, Scope::default())?, filter.window);
+    let mut missing = (*count as usize).max(1);
+    let (mut end_ms, mut length_ms) = (window.end_ms.min(stored.end_ms + 1), FIRST_STRETCH_MS);
+    while end_ms > stored.start_ms {
+        let starts = Window { start_ms: end_ms - length_ms, end_ms };
+        let mut starts_ms = VecDeque::new();
+        let mut keep_last = |pack: &DayPack, rows: &mut Vec<u32>| {
+            let inside = pack.take_inside(rows, window)?;
+            let runs = Vec::from_iter(pack.runs_of(&inside));
+            rows.extend(runs.into_iter().rev().take(missing).flatten());
+            rows.sort_unstable();
+            Ok(())
+        };
+        scanner.scan(starts, window, Some(&mut keep_last), |run| {
+            starts_ms.drain(..(starts_ms.len() + 1).saturating_sub(missing));
+            starts_ms.push_back(run.at.start_ms);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        if starts_ms.len() == missing {
+            return Ok(Cursor { start_ms: starts_ms[0], run: 0 });
+        }
+        missing -= starts_ms.len();
+        (end_ms, length_ms) = (starts.start_ms, 4 * length_ms);
+    }
+    Ok(Cursor::START)
 }

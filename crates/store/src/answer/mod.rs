@@ -27,6 +27,7 @@ mod pages;
 mod quote;
 mod reply_size;
 mod statement;
+mod top;
 mod unusable;
 mod upkeep;
 mod waste;

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use gpuacct_analysis::findings::Ids;
 use gpuacct_analysis::fleet::rounded_wait_s;
 use gpuacct_protocol::query::Attribute;
+use serde::{Deserialize, Serialize};
 
 use super::scan::{ScannedRow, ScannedRun};
 use crate::tables::labels::LabelId;
@@ -13,7 +14,7 @@ macro_rules! cell_key {
     ($($attribute:ident: $field:ident,)*) => {
         /// A number for each attribute, which is zero where it is unknown or left out. Most are label
         /// ids. Rollups store these fields, in this order.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub struct CellKey { $($field: u32,)* }
 
         /// All fields at once, in one call to the hasher.

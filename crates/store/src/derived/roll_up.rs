@@ -9,6 +9,7 @@ use super::card_loads;
 use super::cell_key::{CellKey, Mask};
 use super::cells::{CellSums, contribute};
 use super::context::Context;
+use super::hours::{self, HourCells};
 use super::packed::{Adder, CellSource, DayWriter, Rollup, pack_cells};
 use super::scan::{Among, Scope, scan};
 use super::totals::{Cells, mask_of};
@@ -91,6 +92,7 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
         [RollupKind::Owners, RollupKind::Nodes, RollupKind::Waits, RollupKind::Waste]
             .map(Draft::new);
     let mut pack = (window.length_ms() < LONGER_THAN_ANY_DAY_MS).then(DayWriter::new);
+    let mut by_hour = HourCells::default();
     let is_day = pack.is_some();
     let scope = Scope {
         among: Among::Finished,
@@ -106,22 +108,33 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
             waits.add(key, sums.clone());
             nodes.add(key, sums);
         });
+        hours::add_run(&mut by_hour, run, window);
         if !run.findings.wasted_ms.is_empty() {
             contribute(run, window, true, |key, sums| waste.add(key, sums));
         }
         if let Some(pack) = pack.as_mut().filter(|_| run.at.start_ms >= window.start_ms) {
-            pack.add(run);
+            pack.add(context.db, run)?;
         }
         Ok(ControlFlow::Continue(()))
     })?;
     let payers = owners.coarser(RollupKind::Payers);
     let node_totals = nodes.coarser(RollupKind::NodeTotals);
     let sums = [payers, owners, nodes, node_totals, waste, waits].into_iter().map(Draft::pack);
+    let sums = sums.chain([pack_hours(by_hour)]);
     let sheets = pack.map_or(Ok(vec![]), |pack| pack.finish(context.db))?;
     sums.chain(sheets.into_iter().map(|(kind, cells)| Ok(PackedRollup { kind, cells }))).collect()
 }
 
+fn pack_hours(cells: HourCells) -> Result<PackedRollup> {
+    Ok(PackedRollup { kind: RollupKind::Hours, cells: rollups::pack(cells)? })
+}
+
 fn merge_days(db: &Db, kind: RollupKind, month: Window) -> Result<PackedRollup> {
+    if kind == RollupKind::Hours {
+        let mut cells = HourCells::default();
+        hours::add_rollups(&mut cells, db, month)?;
+        return pack_hours(cells);
+    }
     let mut draft = Draft::new(kind);
     let mut adder = Adder::new(draft.mask);
     for part in rollups::cover(db, Some(kind), month)? {

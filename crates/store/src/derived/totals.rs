@@ -29,7 +29,7 @@ pub fn mask_of(kind: RollupKind) -> Mask {
         RollupKind::Nodes => &[Node, IsReported, Partition, Qos, State],
         RollupKind::NodeTotals => &[Node, IsReported],
         RollupKind::Waits => &[Wait],
-        // The cards' has keys of another type, and the others are not sums.
+        // These have cells of other types, or are sheets of a pack.
         _ => &[],
     };
     Mask::of([Cluster, GpuType, IsMig].into_iter().chain(own.iter().copied()))
@@ -61,6 +61,16 @@ impl RollupFilter {
         Ok(Sieve::of(context.db, &predicate)?.map(|sieve| Self { kind, sieve }))
     }
 }
+
+/// What [`Totals`] has taken a stretch of time from.
+pub enum Source<'a> {
+    /// It has all the finished runs.
+    Rollup,
+    Run(&'a ScannedRun),
+}
+
+/// Is shown each [`Source`] with its stretch.
+type Watch<'a> = &'a mut dyn FnMut(Source, Window);
 
 /// Adds up the runs that a filter selects, by some attributes.
 pub struct Totals<'a> {
@@ -138,6 +148,19 @@ impl<'a> Totals<'a> {
 
     /// The cells of a part of the filter's window. It is quickest if each part follows the one before.
     pub fn of(&mut self, window: Window) -> Result<Cells> {
+        self.add_up(window, None)
+    }
+
+    /// The same, and shows `watch` each source with its stretch, so that other sums need no scan.
+    pub fn of_watched(
+        &mut self,
+        window: Window,
+        mut watch: impl FnMut(Source, Window),
+    ) -> Result<Cells> {
+        self.add_up(window, Some(&mut watch))
+    }
+
+    fn add_up(&mut self, window: Window, mut watch: Option<Watch>) -> Result<Cells> {
         let mut cells = Cells::with_capacity(self.cell_count);
         let kind = self.rollups.as_ref().map(|rollups| rollups.kind);
         for part in rollups::cover(self.context.db, kind, window)? {
@@ -148,9 +171,13 @@ impl<'a> Totals<'a> {
                 window: part.window,
                 is_first,
                 with_waste: self.selection.is_some(),
+                watch: watch.as_mut().map(|it| &mut **it as _),
             };
             match part.row {
-                Some(row) => self.add_rollup(row, is_first)?,
+                Some(row) => {
+                    self.add_rollup(row, is_first)?;
+                    sink.show(Source::Rollup);
+                }
                 None => self.add_finished_runs(&mut sink)?,
             }
             self.open_runs()?.iter().for_each(|run| sink.add(run));
@@ -190,13 +217,14 @@ impl<'a> Totals<'a> {
         let mut add_inside = |pack: &DayPack, rows: &mut Vec<u32>| {
             let mut inside = pack.take_inside(rows, window)?;
             if let Some(selection) = selection {
-                pack.retain_selected(&mut inside, selection)?;
+                pack.retain_selected(&mut inside, rows, selection)?;
             }
             pack.retain_cells(&mut inside);
             adder.add(pack, &inside, true)?;
             within_limit(adder.len())
         };
         let is_packed = !self.mask.has(Attribute::Wait) && !self.mask.has(Attribute::Tres);
+        let is_packed = is_packed && sink.watch.is_none();
         let shortcut = is_packed.then_some(&mut add_inside as _);
         let starts = Window { start_ms: first_ms, end_ms };
         scanner.scan(starts, Window { start_ms, ..Window::ALL_TIME }, shortcut, |run| {
@@ -242,11 +270,19 @@ struct Sink<'a> {
     /// It is the window's first stretch.
     is_first: bool,
     with_waste: bool,
+    watch: Option<Watch<'a>>,
 }
 
 impl Sink<'_> {
+    fn show(&mut self, source: Source) {
+        if let Some(watch) = &mut self.watch {
+            watch(source, self.window);
+        }
+    }
+
     fn add(&mut self, run: &ScannedRun) {
         if run.is_seen_in(self.window) {
+            self.show(Source::Run(run));
             contribute(run, self.window, self.with_waste, |key, sums| {
                 self.cells.entry(key.keep(self.mask)).or_default().absorb(sums, self.is_first)
             });

@@ -25,6 +25,15 @@ pub fn add_pattern_function(connection: &Connection) -> rusqlite::Result<()> {
     })
 }
 
+/// What some cards' names stand for. A GPU is on one of the cards if any of these has it.
+pub struct CardQueries {
+    pub devices: String,
+    /// Nodes, each with a number of Slurm's.
+    pub places: String,
+    /// Nodes, each with a device.
+    pub devices_of_nodes: String,
+}
+
 /// The values that are bound to a statement. Users' text only ever goes here, never into the SQL.
 #[derive(Default)]
 pub struct Bindings {
@@ -92,6 +101,15 @@ impl Bindings {
 
     /// Whether the run held a GPU with such a name, or another part of the same card.
     fn held(&mut self, cards: &[CardName]) -> String {
+        let CardQueries { devices, places, devices_of_nodes } = self.cards(cards);
+        format!(
+            "EXISTS (SELECT 1 FROM stay CROSS JOIN gpu_segment AS g ON g.stay = stay.id WHERE stay.run = run.id
+                AND (g.device IN ({devices}) OR (stay.node, g.number) IN ({places})
+                    OR (stay.node, g.device) IN ({devices_of_nodes})) IS TRUE)"
+        )
+    }
+
+    pub fn cards(&mut self, cards: &[CardName]) -> CardQueries {
         let mut uuids = Vec::new();
         let mut places = Vec::new();
         for card in cards {
@@ -100,20 +118,16 @@ impl Bindings {
                 CardName::Place { node, number } => places.push(serde_json::json!([node, number])),
             }
         }
-        let by_uuid = self.devices_of_cards(&uuids);
+        let devices = self.devices_of_cards(&uuids);
         let places = format!(
-            "(SELECT label.id, value ->> 1 FROM {} JOIN label ON text = value ->> 0)",
+            "SELECT label.id, value ->> 1 FROM {} JOIN label ON text = value ->> 0",
             self.list(&places)
         );
-        let by_place = format!(
+        let devices_of_nodes = format!(
             "SELECT node, part.id FROM inventory CROSS JOIN device AS named ON named.id = inventory.device
-                JOIN device AS part ON {CARD_OF_PART} = {CARD_OF_NAMED} WHERE (node, number) IN {places}"
+                JOIN device AS part ON {CARD_OF_PART} = {CARD_OF_NAMED} WHERE (node, number) IN ({places})"
         );
-        format!(
-            "EXISTS (SELECT 1 FROM stay CROSS JOIN gpu_segment AS g ON g.stay = stay.id WHERE stay.run = run.id
-                AND (g.device IN ({by_uuid}) OR (stay.node, g.number) IN {places}
-                    OR (stay.node, g.device) IN ({by_place})) IS TRUE)"
-        )
+        CardQueries { devices, places, devices_of_nodes }
     }
 
     /// A query for the ids of all devices on the cards that these UUIDs name, or name a part of.

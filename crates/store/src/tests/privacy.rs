@@ -188,6 +188,13 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         JobLookup { ids, clusters: vec![], after: None }.into_request(),
         JobStanding { filter: filter(rng, site) }.into_request(),
         JobList { after, ..JobList::new(filter(rng, site), Depth::Summary) }.into_request(),
+        TopRuns {
+            list: JobList::new(filter(rng, site), Depth::Summary),
+            by: Figure::GpuTime,
+            is_ascending: rng.bool(),
+            count: 3,
+        }
+        .into_request(),
         FindJobs { filter: filter(rng, site), finding: None, before: None }.into_request(),
         FindJobs {
             filter: filter(rng, site),

@@ -1,5 +1,6 @@
 //! Every answer is the same with rollups as without, whatever has happened since they were made.
 
+use gpuacct_analysis::findings::Ids;
 use gpuacct_billing::price::Rate;
 use gpuacct_record::*;
 use gpuacct_units::period::{Window, Zone};
@@ -63,6 +64,7 @@ pub fn run(rng: &mut fastrand::Rng, job_id: u32) -> Vec<Record> {
             submit_s: Some(start_s - 60),
             billing: Some(job_id % 7),
             uid: rng.choice([None, Some(1), Some(2)]).unwrap(),
+            name: [None, Some("eval"), Some("train-1")][job_id as usize % 7 % 3].map(Into::into),
             user: pick(rng, &["al", "bo"]),
             account: pick(rng, &["x", "y"]),
             state: pick(rng, &["COMPLETED", "NODE_FAIL"]),
@@ -101,7 +103,10 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
         Window { start_ms, end_ms: start_ms + rng.i64(1..NOW_MS - start_ms) },
     ];
     let mut filter = Filter { window: windows[rng.usize(..3)], ..Filter::default() };
-    match rng.u8(..8) {
+    match rng.u8(..12) {
+        3 => filter.nodes = vec!["n3".into()],
+        4 => filter.names = vec!["Eval".into(), "t*1".into()],
+        5 => filter.cards = ["n1:0", "GPU-n3"].map(|it| it.parse().unwrap()).into(),
         0 => filter.users = vec!["al".into(), "2".into()],
         1 => filter.states = vec!["NODE_FAIL".into(), "RUNNING".into()],
         2 => filter.owner = Some(Person { uid: 2, name: Some("bo".into()) }),
@@ -115,16 +120,33 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
             Dimension::GpuType,
             Dimension::Day,
             Dimension::Month,
+            Dimension::JobName,
         ],
         2,
     );
     let by = by[..rng.usize(..3)].to_vec();
     let month = "2026-03".parse().unwrap();
+    let list = JobList {
+        only: (rng.u8(..4) == 0).then(Ids::waste),
+        ..JobList::new(filter.clone(), Depth::Findings)
+    };
+    let selection = Selection {
+        below_percent: (rng.u8(..4) == 0).then_some(5.0),
+        min_wasted_ms: [0, 0, 10_000_000][rng.usize(..3)],
+        ..Selection::default()
+    };
+    let fields = ["gpu_hours", "gpu_util_percent", "energy_kwh", "elapsed_seconds", "end", "cost"];
+    let figure = Figure::of_field(rng.choice(fields).unwrap()).unwrap();
     vec![
+        TopRuns { list: list.clone(), by: figure, is_ascending: rng.bool(), count: 3 }
+            .into_request(),
+        list.into_request(),
+        LastRuns { filter: filter.clone(), count: rng.u32(1..9) }.into_request(),
         Report { filter: filter.clone(), by: by.clone() }.into_request(),
         Underused {
             filter: filter.clone(),
             by,
+            selection,
             limit: 1,
             rank: [Rank::Time, Rank::Money][rng.usize(..2)],
             ..Underused::default()

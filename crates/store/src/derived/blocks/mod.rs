@@ -13,7 +13,7 @@ mod search;
 mod sieve;
 mod summary;
 
-pub use search::{Candidate, Search, ids_within_blocks};
+pub use search::{Candidate, Search};
 pub use summary::summarise_some;
 
 /// The migration's triggers have the same number.

@@ -5,15 +5,13 @@ use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::Id;
 use gpuacct_protocol::query::{Filter, Position, Predicate};
-use gpuacct_units::millis::{DAY_MS, HOUR_MS};
-use gpuacct_units::period::Window;
+use gpuacct_units::millis::HOUR_MS;
 use rusqlite::types::Value;
 use rusqlite::{Row, named_params, params_from_iter};
 
 use super::BLOCK_RUNS;
 use super::sieve::Sieve;
 use super::summary::without_summary;
-use crate::db::Db;
 use crate::derived::context::Context;
 use crate::error::Result;
 use crate::tables::condition::Bindings;
@@ -26,9 +24,6 @@ const MAX_SLOW_BLOCKS: usize = 250;
 /// Blocks share a query, whose subqueries are then run only once. A batch has so many, or a third
 /// of those so far, if that is more.
 const MIN_BATCH_BLOCKS: usize = 8;
-
-/// A shorter window is quick to scan.
-const MIN_SIFTED_MS: u64 = 2 * DAY_MS as u64;
 
 const SUMMARIES: &str =
     "SELECT block, last_start_ms, owners, places, letters FROM run_block INDEXED BY block_by_start
@@ -108,34 +103,6 @@ fn finished_runs_in(list: &str) -> String {
 fn passes(sieve: &Sieve, row: &Row) -> rusqlite::Result<bool> {
     let filter = |column| row.get_ref(column).and_then(|it| Ok(it.as_blob()?));
     Ok(sieve.passes([filter(2)?, filter(3)?, filter(4)?]))
-}
-
-/// A query for the ids of the open runs, and of the finished runs near `window` that meet `condition`,
-/// which must imply `predicate`. None if that would spare too little of a scan through the window.
-pub fn ids_within_blocks(
-    db: &Db,
-    predicate: &Predicate,
-    window: Window,
-    condition: &str,
-    bindings: &mut Bindings,
-) -> Result<Option<String>> {
-    let sieve = Sieve::of(db, predicate)?;
-    if sieve.is_open() || window.length_ms() < MIN_SIFTED_MS {
-        return Ok(None);
-    }
-    let mut blocks = without_summary(db)?;
-    let values = named_params! {
-        ":until": window.end_ms, ":from": window.start_ms, ":unfinished": blocks[0], ":findings": 0,
-    };
-    let in_window =
-        db.all(SUMMARIES, values, |row| Ok((row.get::<_, i64>(0)?, passes(&sieve, row)?)))?;
-    blocks.extend(in_window.iter().filter(|(_, passes)| *passes).map(|(block, _)| block));
-    Ok((blocks.len() < in_window.len() * 9 / 10).then(|| {
-        let runs = finished_runs_in(&bindings.bind(serde_json::Value::from(blocks).to_string()));
-        format!(
-            "SELECT run.id FROM {runs} AND {condition} UNION ALL SELECT id FROM run WHERE is_open"
-        )
-    }))
 }
 
 pub trait Visit: FnMut(Candidate) -> Result<ControlFlow<()>> {}

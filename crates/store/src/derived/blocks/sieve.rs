@@ -77,11 +77,6 @@ impl Sieve {
         Self::Any(patterns.iter().map(all).collect())
     }
 
-    /// Whether it lets every block through.
-    pub fn is_open(&self) -> bool {
-        self.passes([&[]; 3])
-    }
-
     pub fn passes(&self, filters: [&[u8]; 3]) -> bool {
         match self {
             Self::All(sieves) => sieves.iter().all(|sieve| sieve.passes(filters)),

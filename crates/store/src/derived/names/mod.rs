@@ -7,6 +7,7 @@
 
 mod cards;
 mod checker;
+mod own;
 mod site;
 mod typed;
 

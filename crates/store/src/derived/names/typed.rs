@@ -12,14 +12,14 @@ use time::Date;
 
 use super::cards;
 use super::checker::{Checker, Mistaken, Rule};
+use super::own::own_names;
 use crate::derived::context::Context;
 use crate::error::Result;
 use crate::tables::condition::Bindings;
 use crate::tables::known_names;
-use crate::tables::steps::PROGRAM_OF_RUN;
 
 /// The most names that a search of the runs keeps, to suggest one from.
-const MAX_KEPT: usize = 10_000;
+pub const MAX_KEPT: usize = 10_000;
 
 pub fn check(checker: &mut Checker, typed: &[TypedName], window: Window) -> Result<()> {
     let context = checker.context;
@@ -32,11 +32,11 @@ pub fn check(checker: &mut Checker, typed: &[TypedName], window: Window) -> Resu
                 continue;
             }
             (Kind::Program, _) => {
-                let known = of_visible_runs(context, &typed, Known::default(), window)?;
+                let known = own_names(context, &typed, window)?;
                 (known, "is the main program of no job in this period")
             }
             (Kind::JobName, _) => {
-                let known = of_visible_runs(context, &typed, Known::default(), window)?;
+                let known = own_names(context, &typed, window)?;
                 (known, "no job in this period has")
             }
             (Kind::Project, Viewer::Everything) => (projects(checker)?, "pays for no account"),
@@ -159,10 +159,8 @@ fn of_visible_runs(
         Kind::Qos => vec![label("run.qos")],
         Kind::Cluster => vec![label("run.cluster")],
         Kind::Node => vec![label("ledger.node")],
-        Kind::JobName => vec!["run.name".into()],
-        Kind::Program => vec![format!("({PROGRAM_OF_RUN})")],
         Kind::Project => ["run.account", "run.user", "run.wckey", "run.cluster"].map(label).into(),
-        Kind::Wckey | Kind::GpuType | Kind::Tres | Kind::Class | Kind::Card => return Ok(known),
+        _ => return Ok(known),
     };
     let mapping = if kind == Kind::Project { Some(site.mapping()?) } else { None };
     let mut bindings = Bindings::default();

@@ -158,7 +158,8 @@ impl Adder {
         let mut waste = self.waste.drain(..);
         for (group, key) in self.groups.keys.drain(..).enumerate() {
             let values = self.sums.each_ref().map(|sums| sums.get(group).copied().unwrap_or(0));
-            let sums = CellSums { waste: waste.next().unwrap_or_default(), ..values.into() };
+            let mut sums = CellSums::from(values);
+            sums.waste = waste.next().unwrap_or_default();
             cells.entry(key).or_default().absorb(sums, true);
         }
         self.groups.stages.iter_mut().for_each(HashMap::clear);

@@ -11,6 +11,7 @@ use gpuacct_record::Member;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
+use super::cards::CARD_COLUMNS;
 use super::cell_sheets::{CellSource, KeyColumn, SHARE_COLUMNS, ShareColumn, read_cells_sheet};
 use super::day_writer::{
     FACT_COLUMNS, FactColumn, KEY_COLUMNS, KeyExtra, TIME_COLUMNS, TimeColumn, unzigzag,
@@ -101,6 +102,30 @@ impl<'a> DayPack<'a> {
         Ok((places.column(0), postcard::from_bytes(&bytes[*list_start..]).map_err(|_| damaged())?))
     }
 
+    pub(super) fn cards(&self) -> Result<Sheet> {
+        Ok(Sheet::read(&self.bytes(RollupKind::RunCards)?, &mut 0, CARD_COLUMNS)
+            .ok_or_else(damaged)?)
+    }
+
+    fn facts(&self) -> Result<&Sheet> {
+        self.sheet(&self.facts, RollupKind::RunFacts, FACT_COLUMNS)
+    }
+
+    /// Each row's suspended time, in seconds and plus one.
+    pub fn suspensions(&self) -> Result<Column<'_>> {
+        Ok(self.facts()?.column(FactColumn::SuspendedS as usize))
+    }
+
+    /// How many runs `rows` are of, and how many of those have no ledger.
+    pub fn count_runs(&self, rows: &[u32]) -> (u64, u64) {
+        let count = |column, value| {
+            let mut rows = rows.to_vec();
+            self.extra(column).retain(&mut rows, |it| it == value);
+            rows.len() as u64
+        };
+        (count(KeyExtra::IsRunsFirstRow, 1), count(KeyExtra::IsCell, 0))
+    }
+
     fn extra(&self, column: KeyExtra) -> Column<'_> {
         self.keys.column(column as usize)
     }
@@ -168,8 +193,19 @@ impl<'a> DayPack<'a> {
     }
 
     /// Keeps the runs that a selection takes. They must lie wholly in its window.
-    pub fn retain_selected(&self, rows: &mut Vec<u32>, selection: &Selection) -> Result<()> {
+    /// Those of which only a fresh judgement can tell go to `in_doubt`.
+    pub fn retain_selected(
+        &self,
+        rows: &mut Vec<u32>,
+        in_doubt: &mut Vec<u32>,
+        selection: &Selection,
+    ) -> Result<()> {
         let findings = self.findings()?;
+        if selection.wants_any_of(Ids::UNSETTLED) {
+            let is_certain = |ids: Ids| selection.wants_any_of(ids.settled());
+            in_doubt.extend(rows.extract_if(.., |row| !is_certain(Ids(findings.get(*row) as u32))));
+            in_doubt.sort_unstable();
+        }
         findings.retain(rows, |ids| selection.wants_any_of(Ids(ids as u32)));
         if selection.below_percent.is_some() || selection.min_wasted_ms > 0 {
             let (usages, mut wasted_times) = (self.usages()?, self.wasted_times()?);
@@ -215,7 +251,7 @@ impl<'a> DayPack<'a> {
             keys: self.keys.columns(),
             usages: self.usages()?,
             times: self.times()?,
-            facts: self.sheet(&self.facts, RollupKind::RunFacts, FACT_COLUMNS)?.columns(),
+            facts: self.facts()?.columns(),
             waste,
             programs: names(Attribute::Program, scope.with_program)?,
             job_names: names(Attribute::JobName, scope.with_identity)?,
@@ -297,6 +333,16 @@ pub struct Usages<'a> {
 }
 
 impl Usages<'_> {
+    /// Reads only the figures that are not zero in `example`, which is quicker. The others are zero.
+    pub fn only_like(mut self, example: Usage) -> Self {
+        let mut sums = CellSums::default();
+        sums.usage = example;
+        let unwanted = self.sums.iter_mut().zip(sums.values()).filter(|(_, value)| *value == 0);
+        unwanted.for_each(|(column, _)| *column = Column::default());
+        self
+    }
+
+    #[inline]
     fn of_row(&self, row: u32) -> Option<Usage> {
         (self.is_cell.get(row) == 1).then(|| CellSums::usage_from(|at| self.sums[at].get(row)))
     }
@@ -369,6 +415,7 @@ impl RunReader<'_> {
             state: label(State, first),
             wait_s: self.usages.wait_s(rows.clone()),
             cpus: optional(FactColumn::Cpus).map(|cpus| cpus as u32),
+            suspended_s: optional(FactColumn::SuspendedS),
             host_memory_bytes: optional(FactColumn::HostMemoryBytes),
             other_tres: optional(FactColumn::OtherTres).map(|id| id as i64),
             identity: Identity {

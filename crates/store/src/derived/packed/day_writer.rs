@@ -7,6 +7,7 @@ use gpuacct_protocol::query::Attribute;
 use gpuacct_record::Member;
 use gpuacct_units::period::Window;
 
+use super::cards::{CARD_COLUMNS, push_cards};
 use super::cell_sheets::{SHARE_COLUMNS, push_share, write_all};
 use crate::db::{Db, Numbering};
 use crate::derived::cell_key::{CellKey, Mask};
@@ -47,6 +48,7 @@ pub enum FactColumn {
     JobId,
     WasResized,
     Cpus,
+    SuspendedS,
     HostMemoryBytes,
     OtherTres,
     ArrayId,
@@ -105,6 +107,7 @@ pub struct DayWriter {
     facts: SheetWriter,
     findings: SheetWriter,
     shares: SheetWriter,
+    cards: SheetWriter,
     programs: NamesWriter,
     job_names: NamesWriter,
 }
@@ -122,13 +125,14 @@ impl DayWriter {
             facts: SheetWriter::new(FACT_COLUMNS),
             findings: SheetWriter::new(1),
             shares: SheetWriter::new(SHARE_COLUMNS),
+            cards: SheetWriter::new(CARD_COLUMNS),
             programs: NamesWriter::new(),
             job_names: NamesWriter::new(),
         }
     }
 
     /// Takes the runs in their order, each with its identity, names and stored findings.
-    pub fn add(&mut self, run: &ScannedRun) {
+    pub fn add(&mut self, db: &Db, run: &ScannedRun) -> Result<()> {
         let life = run.life();
         self.extent = Some(self.extent.map_or(life, |extent| extent.hull(life)));
         let first_row = self.keys.rows();
@@ -143,6 +147,10 @@ impl DayWriter {
             (sums.wait_s, sums.waits) = (run.wait_s.unwrap_or(0), run.wait_s.is_some().into());
             self.add_row(run, first_row, None, CellKey::of_run(run), &sums);
         }
+        if run.rows.iter().any(|row| row.is_reported) {
+            push_cards(db, run.at.run, first_row, &mut self.cards)?;
+        }
+        Ok(())
     }
 
     fn add_row(
@@ -173,6 +181,7 @@ impl DayWriter {
             run.identity.job_id_raw.into(),
             (!run.billing.earlier.is_empty()).into(),
             plus_one(run.cpus),
+            plus_one(run.suspended_s),
             plus_one(run.host_memory_bytes),
             plus_one(run.other_tres.map(|id| id as u64)),
         ];
@@ -198,6 +207,7 @@ impl DayWriter {
             (RollupKind::RunSums, bytes(self.sums)?),
             (RollupKind::RunTimes, bytes(self.times)?),
             (RollupKind::RunFacts, bytes(self.facts)?),
+            (RollupKind::RunCards, bytes(self.cards)?),
             (RollupKind::RunPrograms, self.programs.finish(db)?),
             (RollupKind::RunNames, self.job_names.finish(db)?),
             (RollupKind::RunWaste, write_all([self.findings, self.shares], Vec::new())?),

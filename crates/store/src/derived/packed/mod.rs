@@ -6,6 +6,7 @@
 //! `adder` adds them up by any attributes.
 
 mod adder;
+mod cards;
 mod cell_sheets;
 mod day_pack;
 mod day_writer;

@@ -2,6 +2,7 @@
 
 use gpuacct_protocol::query::{Attribute, NamePatterns, Predicate, RunTest};
 
+use super::cards::WantedCards;
 use super::cell_sheets::{CellSource, Rollup};
 use super::day_pack::DayPack;
 use crate::db::Db;
@@ -17,6 +18,7 @@ pub enum Sieve {
     /// Some row of the run has one of these nodes. They are in order.
     Nodes(Vec<u32>),
     Named(Attribute, NamePatterns),
+    Cards(WantedCards),
 }
 
 /// Stored cells, as a sieve sees them.
@@ -78,7 +80,8 @@ impl Sieve {
             }
             Predicate::Run(RunTest::JobNames(names)) => named(Attribute::JobName, names),
             Predicate::Run(RunTest::Programs(names)) => named(Attribute::Program, names),
-            Predicate::Run(RunTest::JobIds(_) | RunTest::Cards(_)) => None,
+            Predicate::Run(RunTest::Cards(cards)) => Some(Self::Cards(WantedCards::of(db, cards)?)),
+            Predicate::Run(RunTest::JobIds(_)) => None,
         })
     }
 
@@ -119,10 +122,15 @@ impl Sieve {
             }
             (Self::Named(attribute, patterns), Sifted::Pack(pack)) => {
                 let (column, names) = pack.names(*attribute)?;
-                let passes: Vec<bool> = names.into_iter().map(|it| patterns.matches(it)).collect();
-                column.retain(rows, |it| passes.get((it as usize).wrapping_sub(1)) == Some(&true));
+                let name = |place: u64| names.get((place as usize).wrapping_sub(1));
+                column.retain(rows, |place| name(place).is_some_and(|it| patterns.matches(it)));
             }
-            (Self::Nodes(_) | Self::Named(..), Sifted::Rollup(_)) => rows.clear(),
+            (Self::Cards(cards), Sifted::Pack(pack)) => {
+                let mut first_rows = cards.first_rows(&pack.cards()?);
+                first_rows.retain(|row| rows.binary_search(row).is_ok());
+                *rows = pack.whole_runs(&first_rows);
+            }
+            (Self::Nodes(_) | Self::Named(..) | Self::Cards(_), Sifted::Rollup(_)) => rows.clear(),
         }
         Ok(())
     }

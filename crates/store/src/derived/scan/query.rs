@@ -31,14 +31,14 @@ pub const LONG_RUN_MS: i64 = DAY_MS;
 const LEADER: &str = "coalesce(array_job_id, het_job_id)";
 /// The bits of the findings in the index `notable_run`.
 const NOTABLE: u32 = 1 << Id::HardwareFault as u32 | Ids::STRANDS.0;
-const RUN_COLUMN_COUNT: usize = 19;
+const RUN_COLUMN_COUNT: usize = 20;
 
 /// The columns of a run that [`stream`] reads, after its start and id.
 fn run_columns() -> String {
     format!(
         "run.end_ms, cluster, uid, user, account, partition, qos, wckey,
         coalesce(state, CASE status WHEN 1 THEN {RUNNING} WHEN 2 THEN {SUSPENDED} END),
-        run.start_ms / 1000 - coalesce(eligible_s, submit_s), is_open, billing, earlier,
+        run.start_ms / 1000 - coalesce(eligible_s, submit_s), suspended_s, is_open, billing, earlier,
         CASE WHEN source = 1 OR suspended_s NOT NULL
             THEN max(0, slurm_end_s - run.start_ms / 1000 - coalesce(suspended_s, 0)) * 1000 END,
         cpus, run.host_memory_bytes, other_tres, findings, wasted"
@@ -205,6 +205,7 @@ fn stream(
                 wckey: row.take()?,
                 state: row.take()?,
                 wait_s: row.take::<Option<i64>>()?.and_then(|wait_s| wait_s.try_into().ok()),
+                suspended_s: row.take()?,
                 is_open: row.take()?,
                 billing: BillingTres {
                     start_ms: at.start_ms,

@@ -82,6 +82,7 @@ pub struct ScannedRun {
     pub wckey: Option<LabelId>,
     pub state: Option<LabelId>,
     pub wait_s: Option<u64>,
+    pub suspended_s: Option<u64>,
     pub is_open: bool,
     /// Its rows have their parts of this already.
     pub billing: BillingTres,
