@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use gpuacct_units::millis::{HOUR_MS, WallMs};
 use gpuacct_units::period::{Month, Window, Zone};
+use gpuacct_units::usage::Usage;
 use rust_decimal::Decimal;
 use time::Date;
 
@@ -136,9 +137,22 @@ impl Scheme<'_> {
     /// The most that a GPU-hour can cost, with its energy and without any TRES.
     pub fn highest_hourly_cost(&self) -> Option<Cost> {
         let hour_ms = HOUR_MS.unsigned_abs();
-        let costs = self.rates.iter().map(|rate| rate.cost(hour_ms, hour_ms * MAX_WATTS));
+        self.highest_cost(hour_ms, hour_ms * MAX_WATTS)
+    }
+
+    fn highest_cost(&self, gpu_ms: u64, energy_mj: u64) -> Option<Cost> {
+        let costs = self.rates.iter().map(|rate| rate.cost(gpu_ms, energy_mj));
         let surcharges = self.factors.iter().map(|it| it.factor).filter(|it| *it > Decimal::ONE);
         Some(surcharges.fold(costs.max()?, Cost::times))
+    }
+
+    /// None without rates, or if one prices TRES.
+    pub fn cost_bound(&self) -> Option<CostBound> {
+        // Far more than floating point can lose.
+        const SLACK: f64 = 1.000_001;
+        let of = |gpu_ms, energy_mj| Some(self.highest_cost(gpu_ms, energy_mj)?.as_f64() * SLACK);
+        let bound = CostBound { per_gpu_ms: of(1, 0)?, per_mj: of(0, 1)? };
+        self.rates.iter().all(|rate| !rate.prices_tres()).then_some(bound)
     }
 
     /// When prices can change. At a site whose prices depend on classes, `class_days` has the days on
@@ -156,6 +170,21 @@ impl Scheme<'_> {
         times.sort_unstable();
         times.dedup();
         PriceChanges(times)
+    }
+}
+
+/// Tells quickly what usage can cost at most.
+#[derive(Clone, Copy)]
+pub struct CostBound {
+    per_gpu_ms: f64,
+    per_mj: f64,
+}
+
+impl CostBound {
+    #[inline]
+    pub fn of(self, usage: &Usage) -> f64 {
+        usage.allocated_ms as f64 * self.per_gpu_ms
+            + usage.energy_mj.unwrap_or(0) as f64 * self.per_mj
     }
 }
 

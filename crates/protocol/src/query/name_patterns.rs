@@ -11,7 +11,8 @@ const MAX_PATTERN_BYTES: usize = 1024;
 
 /// Names in which case does not count, `*` stands for any text, and `?` for any one character.
 pub struct NamePatterns {
-    exact: BTreeSet<String>,
+    /// In order.
+    exact: Vec<String>,
     patterns: Vec<WildMatch>,
 }
 
@@ -21,14 +22,18 @@ impl NamePatterns {
         let is_pattern =
             |name: &&String| name.contains(['*', '?']) && name.len() <= MAX_PATTERN_BYTES;
         let patterns = exact.iter().filter(is_pattern).map(|name| WildMatch::new(name)).collect();
-        Self { exact, patterns }
+        Self { exact: exact.into_iter().collect(), patterns }
     }
 
     pub fn matches(&self, text: &str) -> bool {
+        if let ([only], [], true) = (&self.exact[..], &self.patterns[..], text.is_ascii()) {
+            return only.eq_ignore_ascii_case(text);
+        }
         let is_lower_case = text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
         let name =
             if is_lower_case { Cow::from(text) } else { String::from(Name::new(text)).into() };
-        self.exact.contains(&*name) || self.patterns.iter().any(|pattern| pattern.matches(&name))
+        self.exact.binary_search_by(|it| it.as_str().cmp(&name)).is_ok()
+            || self.patterns.iter().any(|pattern| pattern.matches(&name))
     }
 }
 

@@ -341,7 +341,7 @@ fn steps(
     let available_by_node: HashMap<NodeId, Window> =
         all.cards.iter().filter_map(|(id, known)| Some((id.node, known.available?))).collect();
     let on_nodes = Filter { nodes: nodes.to_vec(), ..filter.clone() };
-    let mut totals = Totals::new(context, &on_nodes, None, BY_NODE)?;
+    let mut totals = Totals::new(context, &on_nodes, None, BY_NODE)?.with_waits();
     let supply = Supply::of(available);
     let mut steps = Vec::new();
     let mut start_ms = window.start_ms;

@@ -5,9 +5,11 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
+use gpuacct_billing::scheme::CostBound;
 use gpuacct_protocol::query::{Cursor, Figure, Group, Ranked, Selection, Shortlist, TopRuns};
 use gpuacct_units::period::Window;
 use gpuacct_units::text::MAX_NAMED;
+use gpuacct_units::usage::Usage;
 
 use super::groups::sum;
 use super::lists::listed;
@@ -27,6 +29,8 @@ struct Ranking<'a> {
     question: &'a TopRuns,
     /// One more than was asked for, to tell of a tie.
     best: BTreeMap<(Rank, Cursor), ScannedRun>,
+    /// If the dearest runs are wanted.
+    cost_bound: Option<CostBound>,
     runs: u64,
     runs_without_usage: u64,
 }
@@ -34,9 +38,9 @@ struct Ranking<'a> {
 impl Ranking<'_> {
     /// No figure is negative, so its bits are in the same order as it is.
     #[inline]
-    fn rank(&self, run: &Ranked) -> Rank {
+    fn rank(&self, figure: Option<f64>) -> Rank {
         let flip = if self.question.is_ascending { 0 } else { u64::MAX >> 1 };
-        self.question.by.of(run).map_or(Rank::MAX, |figure| figure.abs().to_bits() ^ flip)
+        figure.map_or(Rank::MAX, |figure| figure.abs().to_bits() ^ flip)
     }
 
     /// The rank that a run must beat, if it starts after all that are on the list.
@@ -48,7 +52,7 @@ impl Ranking<'_> {
     fn offer(&mut self, run: &ScannedRun, ranked: &Ranked) {
         self.runs += 1;
         self.runs_without_usage += u64::from(run.rows.is_empty());
-        let (rank, bar) = (self.rank(ranked), self.bar());
+        let (rank, bar) = (self.rank(self.question.by.of(ranked)), self.bar());
         if bar.is_none_or(|bar| rank < bar) {
             self.best.insert((rank, run.at), run.clone());
             bar.and_then(|_| self.best.pop_last());
@@ -67,24 +71,37 @@ impl Ranking<'_> {
         if let Some(selection) = only {
             pack.retain_selected(&mut inside, rows, selection)?;
         }
-        let usages =
-            by.usage_needed().map(|it| pack.usages().map(|all| all.only_like(it))).transpose()?;
-        let waits = (by == Figure::Wait).then(|| pack.usages()).transpose()?;
-        let times = (usages.is_none() && waits.is_none()).then(|| pack.times()).transpose()?;
-        let suspensions = (by == Figure::Elapsed).then(|| pack.suspensions()).transpose()?;
-        let ranked = |run: &Range<u32>| Ranked {
-            usage: usages.as_ref().and_then(|it| it.of_run(run.clone())),
-            wait_s: waits.as_ref().and_then(|it| it.wait_s(run.clone())),
-            span: times.as_ref().map(|it| it.of_run(run.start)),
-            suspended_s: suspensions.and_then(|it| it.get(run.start).checked_sub(1)),
-            ..Ranked::default()
-        };
-
         let bar = self.bar();
-        let ranks = pack.runs_of(&inside).map(|run| (self.rank(&ranked(&run)), run));
-        let mut best = Vec::from_iter(ranks.filter(|(rank, _)| bar.is_none_or(|bar| *rank < bar)));
+        let mut best = Vec::new();
+        let mut consider = |run: Range<u32>, figure: Option<f64>| {
+            let rank = self.rank(figure);
+            if bar.is_none_or(|bar| rank < bar) {
+                best.push((rank, run));
+            }
+        };
+        if let Some(bound) = self.cost_bound {
+            let example = Usage { allocated_ms: 1, energy_mj: Some(1), ..Usage::default() };
+            pack.visit_usages(&inside, example, |run, usage| {
+                consider(run, usage.map(|it| bound.of(&it)))
+            })?;
+        } else if let Some(example) = by.usage_needed() {
+            pack.visit_usages(&inside, example, |run, usage| {
+                consider(run, by.of(&Ranked { usage, ..Ranked::default() }))
+            })?;
+        } else {
+            let (times, usages, suspensions) = (pack.times()?, pack.usages()?, pack.suspensions()?);
+            for run in pack.runs_of(&inside) {
+                let ranked = Ranked {
+                    wait_s: (by == Figure::Wait).then(|| usages.wait_s(run.clone())).flatten(),
+                    span: Some(times.of_run(run.start)),
+                    suspended_s: suspensions.get(run.start).checked_sub(1),
+                    ..Ranked::default()
+                };
+                consider(run, by.of(&ranked));
+            }
+        }
         let room = self.question.count as usize + 1;
-        if best.len() > room {
+        if best.len() > room && self.cost_bound.is_none() {
             best.select_nth_unstable_by_key(room, |(rank, run)| (*rank, run.start));
             best.truncate(room);
         }
@@ -106,13 +123,16 @@ pub fn shortlist(context: &Context, question: &TopRuns, size: &mut ReplySize) ->
         list.only.map(|causes| Selection { causes, is_any_finding: true, ..Selection::default() });
     let scope = only.as_ref().map_or(Scope::default(), |it| Scope::for_selection(Among::All, it));
 
-    let ranking = Ranking { question, best: BTreeMap::new(), runs: 0, runs_without_usage: 0 };
+    let is_dearest = *by == Figure::Cost && !question.is_ascending;
+    let cost_bound = context.scheme()?.cost_bound().filter(|_| is_dearest);
+    let ranking =
+        Ranking { question, cost_bound, best: BTreeMap::new(), runs: 0, runs_without_usage: 0 };
     let ranking = RefCell::new(ranking);
     let mut drop_losers = |pack: &DayPack, rows: &mut Vec<u32>| {
         ranking.borrow_mut().drop_losers(pack, rows, only.as_ref())
     };
-    // A cost depends on too much to be read off the columns.
-    let shortcut = (*by != Figure::Cost).then_some(&mut drop_losers as _);
+    // A cost depends on too much to be read off the columns, which only set a bound to it.
+    let shortcut = (*by != Figure::Cost || cost_bound.is_some()).then_some(&mut drop_losers as _);
     let mut pricer = Pricer::new(context)?;
     let mut shortlist = Shortlist::default();
     let mut clipped = Vec::new();

@@ -1,9 +1,10 @@
 //! The sums in a cell, and what one run adds to them.
 
+use gpuacct_protocol::query::Attribute;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
-use super::cell_key::CellKey;
+use super::cell_key::{CellKey, Mask};
 use super::scan::ScannedRun;
 use super::spread::{Spread, WasteShare};
 use crate::tables::labels::LabelId;
@@ -158,6 +159,24 @@ impl CellSums {
             8 | 9 => Merge::Greatest,
             _ => Merge::Sum,
         }
+    }
+
+    /// Whether one of [`Self::values`] means anything in a cell that keeps these attributes apart.
+    pub fn is_of_use(position: usize, mask: Mask) -> bool {
+        let Counting { per_type, per_node } = Counting::ALL[position % 4];
+        position >= 8
+            || (!per_type || mask.has(Attribute::GpuType))
+                && (!per_node || mask.has(Attribute::Node))
+    }
+
+    /// Where the figures are that are not zero in `usage`.
+    pub fn positions_of(usage: Usage) -> impl Iterator<Item = usize> {
+        let values = Self { usage, ..Self::default() }.values();
+        (0..Self::COUNT).filter(move |&position| values[position] != 0)
+    }
+
+    pub fn is_of_waits(position: usize) -> bool {
+        position >= 22
     }
 
     /// `value` gives each of [`Self::values`] by its position.

@@ -136,7 +136,7 @@ fn merge_days(db: &Db, kind: RollupKind, month: Window) -> Result<PackedRollup> 
         return pack_hours(cells);
     }
     let mut draft = Draft::new(kind);
-    let mut adder = Adder::new(draft.mask);
+    let mut adder = Adder::of_everything(draft.mask);
     for part in rollups::cover(db, Some(kind), month)? {
         let row = part
             .row

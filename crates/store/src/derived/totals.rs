@@ -17,6 +17,9 @@ use crate::error::Result;
 use crate::rollup_kind::RollupKind;
 use crate::tables::rollups;
 
+/// Twelve times as many are still well within an answer's limit.
+const FEW_CELLS: usize = 25_000;
+
 pub type Cells = HashMap<CellKey, CellSums>;
 
 /// The attributes that a kind of rollup keeps apart.
@@ -132,6 +135,12 @@ impl<'a> Totals<'a> {
         })
     }
 
+    /// Has the cells' waits in the queue added up too.
+    pub fn with_waits(mut self) -> Self {
+        self.adder.adds_waits = true;
+        self
+    }
+
     /// The filter's window, without the months before the first run and after the last.
     pub fn window(&self) -> Result<Option<Window>> {
         let months = months_with_runs(self.context.db, &self.context.site.zone)?;
@@ -140,10 +149,14 @@ impl<'a> Totals<'a> {
             .map(|months| self.filter.window.clamp(months)))
     }
 
-    /// The longest window to ask [`Self::of`] for. Without rollups the cells are many, and are best
-    /// taken a month at a time.
+    /// The longest window to ask [`Self::of`] for next. Without rollups the cells can be many, and are
+    /// then taken a month at a time.
     pub fn piece_ms(&self) -> i64 {
-        if self.rollups.is_some() { Window::ALL_TIME.end_ms } else { 32 * DAY_MS }
+        match self.cell_count {
+            _ if self.rollups.is_some() => Window::ALL_TIME.end_ms,
+            1..FEW_CELLS => 372 * DAY_MS,
+            _ => 31 * DAY_MS,
+        }
     }
 
     /// The cells of a part of the filter's window. It is quickest if each part follows the one before.

@@ -1,14 +1,15 @@
 //! Checks the cards that the asker has named.
 
+use std::ops::ControlFlow;
+
 use gpuacct_protocol::query::{CardName, Filter, TypedName};
 use gpuacct_units::known::{self, Known};
 use gpuacct_units::period::Window;
-use rusqlite::params_from_iter;
 
 use super::checker::Checker;
 use crate::derived::context::Context;
+use crate::derived::scan::{Scope, scan};
 use crate::error::Result;
-use crate::tables::condition::Bindings;
 
 /// A card is known if a node has listed it, which anyone may see, or if a visible run held it.
 pub fn check(checker: &mut Checker, typed: &[&TypedName], window: Window) -> Result<()> {
@@ -36,13 +37,15 @@ pub fn check(checker: &mut Checker, typed: &[&TypedName], window: Window) -> Res
 }
 
 fn was_held(context: &Context, card: CardName, window: Window) -> Result<bool> {
-    let filter = Filter { cards: vec![card], ..Filter::default() };
-    let mut bindings = Bindings::default();
-    let sql = format!(
-        "SELECT EXISTS (SELECT 1 FROM run WHERE start_ms < {} AND end_ms > {} AND {})",
-        bindings.bind(window.end_ms),
-        bindings.bind(window.start_ms),
-        bindings.condition(&filter.predicate(context.viewer)),
-    );
-    Ok(context.db.one(&sql, params_from_iter(&bindings.values), |row| row.get(0))?)
+    let mut is_found = false;
+    scan(
+        context,
+        &Filter { window, cards: vec![card], ..Filter::default() },
+        Scope::default(),
+        |_| {
+            is_found = true;
+            Ok(ControlFlow::Break(()))
+        },
+    )?;
+    Ok(is_found)
 }

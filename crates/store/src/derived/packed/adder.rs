@@ -39,6 +39,9 @@ impl Groups {
 }
 
 pub struct Adder {
+    /// The sums that are of use, by their positions. Each takes a pass over the rows.
+    wanted: Vec<usize>,
+    pub adds_waits: bool,
     attributes: Vec<Attribute>,
     groups: Groups,
     /// For each of [`CellSums::values`], each group's. It ends where the rest are zero.
@@ -56,6 +59,8 @@ impl Adder {
         let stages =
             vec![HashMap::default(); attributes.len().saturating_sub(1).div_ceil(3).max(1)];
         Self {
+            wanted: (0..CellSums::COUNT).filter(|&it| CellSums::is_of_use(it, mask)).collect(),
+            adds_waits: false,
             attributes,
             groups: Groups { stages, keys: Vec::new() },
             sums: Default::default(),
@@ -63,6 +68,11 @@ impl Adder {
             group_of_row: Vec::new(),
             values: Vec::new(),
         }
+    }
+
+    /// One that adds up every sum, as a rollup has them.
+    pub fn of_everything(mask: Mask) -> Self {
+        Self { wanted: (0..CellSums::COUNT).collect(), adds_waits: true, ..Self::new(mask) }
     }
 
     pub fn len(&self) -> usize {
@@ -81,7 +91,10 @@ impl Adder {
         }
         self.find_groups(source, rows)?;
         let (sheet, group_count) = (source.sums()?, self.len());
-        for (position, sums) in self.sums.iter_mut().enumerate() {
+        for &position in
+            self.wanted.iter().filter(|&&it| self.adds_waits || !CellSums::is_of_waits(it))
+        {
+            let sums = &mut self.sums[position];
             let (column, merge) = (sheet.column(position), CellSums::merge_of(position));
             if column.constant() == Some(0) || merge == Merge::SumIfTogether && !begins_together {
                 continue;

@@ -18,7 +18,7 @@ use super::day_writer::{
 };
 use crate::db::Db;
 use crate::derived::cell_key::CellKey;
-use crate::derived::cells::CellSums;
+use crate::derived::cells::{CellSums, Merge};
 use crate::derived::scan::{Identity, ScannedRow, ScannedRun, Scope, Visit};
 use crate::error::Result;
 use crate::rollup_kind::RollupKind;
@@ -27,7 +27,7 @@ use crate::tables::ledger::LedgerRow;
 use crate::tables::rollups::{self, damaged};
 use crate::tables::runs;
 
-/// A column of places in a list of names. The list is what follows `list_start`.
+/// A column of places in a list of names. The list follows `list_start`, as one text and the names' lengths.
 struct Names {
     places: Sheet,
     bytes: Rc<[u8]>,
@@ -99,7 +99,15 @@ impl<'a> DayPack<'a> {
             let places = read_cells_sheet(&bytes, &mut list_start, 1, self.rows())?;
             Ok(Names { places, bytes, list_start })
         })?;
-        Ok((places.column(0), postcard::from_bytes(&bytes[*list_start..]).map_err(|_| damaged())?))
+        let (mut text, lengths): (&str, Vec<usize>) =
+            postcard::from_bytes(&bytes[*list_start..]).map_err(|_| damaged())?;
+        let mut names = Vec::with_capacity(lengths.len());
+        for length in lengths {
+            let name;
+            (name, text) = text.split_at_checked(length).ok_or_else(damaged)?;
+            names.push(name);
+        }
+        Ok((places.column(0), names))
     }
 
     pub(super) fn cards(&self) -> Result<Sheet> {
@@ -223,6 +231,41 @@ impl<'a> DayPack<'a> {
         Ok(Usages { sums: self.sums()?.columns(), is_cell: self.extra(KeyExtra::IsCell) })
     }
 
+    /// Visits each run of `rows`, which are whole runs, with its usage. It reads only the figures that
+    /// are not zero in `example`, and leaves the others zero.
+    pub fn visit_usages(
+        &self,
+        rows: &[u32],
+        example: Usage,
+        mut visit: impl FnMut(Range<u32>, Option<Usage>),
+    ) -> Result<()> {
+        let read = |column: Column| {
+            let mut values = Vec::new();
+            column.read(rows, &mut values);
+            values
+        };
+        let sums = self.sums()?;
+        let wanted = CellSums::positions_of(example);
+        let columns =
+            Vec::from_iter(wanted.map(|it| (it, CellSums::merge_of(it), read(sums.column(it)))));
+        let [is_first, is_cell] =
+            [KeyExtra::IsRunsFirstRow, KeyExtra::IsCell].map(|it| read(self.extra(it)));
+        let (mut values, mut first) = ([0; CellSums::COUNT], 0);
+        for end in (1..=rows.len()).filter(|&end| is_first.get(end).is_none_or(|&it| it == 1)) {
+            for (position, merge, column) in &columns {
+                let own = column[first..end].iter().copied();
+                values[*position] = match merge {
+                    Merge::Greatest => own.fold(0, u64::max),
+                    _ => own.fold(0, u64::saturating_add),
+                };
+            }
+            let usage = (is_cell[first] == 1).then(|| CellSums::usage_from(|at| values[at]));
+            visit(rows[first]..rows[end - 1] + 1, usage);
+            first = end;
+        }
+        Ok(())
+    }
+
     pub fn wasted_times(&self) -> Result<WastedTimes<'_>> {
         let shares = &self.waste()?.1;
         let [rows, times_ms] =
@@ -333,15 +376,6 @@ pub struct Usages<'a> {
 }
 
 impl Usages<'_> {
-    /// Reads only the figures that are not zero in `example`, which is quicker. The others are zero.
-    pub fn only_like(mut self, example: Usage) -> Self {
-        let mut sums = CellSums::default();
-        sums.usage = example;
-        let unwanted = self.sums.iter_mut().zip(sums.values()).filter(|(_, value)| *value == 0);
-        unwanted.for_each(|(column, _)| *column = Column::default());
-        self
-    }
-
     #[inline]
     fn of_row(&self, row: u32) -> Option<Usage> {
         (self.is_cell.get(row) == 1).then(|| CellSums::usage_from(|at| self.sums[at].get(row)))

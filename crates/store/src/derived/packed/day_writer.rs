@@ -93,7 +93,9 @@ impl NamesWriter {
         let all = db.own_names.borrow();
         let names: Vec<_> = self.list.values().iter().filter_map(|&it| all.get(it)).collect();
         let bytes = write_all([self.places], Vec::new())?;
-        Ok(postcard::to_extend(&names, bytes).map_err(rollups::unpackable)?)
+        let lengths = Vec::from_iter(names.iter().map(|name| name.len()));
+        let text = String::from_iter(names.into_iter().map(String::as_str));
+        Ok(postcard::to_extend(&(text, lengths), bytes).map_err(rollups::unpackable)?)
     }
 }
 
