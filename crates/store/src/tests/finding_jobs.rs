@@ -123,14 +123,8 @@ fn pages_have_each_run_once_with_summaries_without_them_and_after_changes() {
     store.ingest(&records).unwrap();
     assert_as_listed(&store, &site, &Viewer::Everything, Filter::default(), None);
 
-    let filter = Filter { accounts: vec!["x".into()], ..Filter::default() };
-    let waste = Underused { filter, limit: 5, ..Underused::default() };
-    let worst = |store: &Store| store.ask(&site, &Viewer::Everything, waste.clone()).unwrap().worst;
-    let worst_without = worst(&store);
     store.refresh_derived(&site, NOW).unwrap();
     assert_eq!(summaries(&store), 10);
-    assert!(!worst_without.is_empty());
-    assert_eq!(worst(&store), worst_without);
     assert_all_as_listed(&store, &site);
 
     let Record::Job(old) = records[records.len() - 2_000].clone() else { panic!() };

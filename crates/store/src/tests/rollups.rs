@@ -168,6 +168,7 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
 
 #[test]
 fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning() {
+    let mut wasteful_runs = 0;
     for seed in 0..4 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut records: Vec<Record> = (1..if seed == 0 { 300 } else { 40 })
@@ -208,6 +209,9 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
                     let [a, b] = [&rolled, &plain]
                         .map(|store| store.answer(&site, &viewer, &request).unwrap());
                     assert!(a == b, "seed {seed}, round {round}: {request:?}\n{a:?}\n{b:?}");
+                    if let Reply::Underused(ranking) = a {
+                        wasteful_runs += ranking.sums.total.runs;
+                    }
                 }
             }
         }
@@ -217,4 +221,5 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
         rolled.connection.execute("UPDATE rollup SET cells = x'' WHERE rowid = (SELECT rowid FROM rollup ORDER BY length(cells) DESC)", []).unwrap();
         assert_eq!(problems(&rolled).len(), 1, "seed {seed}");
     }
+    assert!(wasteful_runs > 20, "{wasteful_runs}");
 }
