@@ -211,3 +211,24 @@ fn without_cgroups_starved_gpus_are_still_told_what_the_job_did_meanwhile() {
     let read_mib = number(&starved["evidence"]["read_bytes_per_second"]) / f64::from(1 << 20);
     assert!((0.5..8.0).contains(&read_mib), "{starved}");
 }
+
+#[test]
+fn a_finding_names_the_step_that_wasted_the_gpus() {
+    let cluster = cluster!["--toml", JUDGE_ALL];
+    let script = "srun -J preprocess sleep 9; srun -J train gpusim load 9 --busy 92";
+    let job = cluster.sbatch("alice", "--gres=gpu:2", script);
+    let run = cluster.ended(&job);
+    let idle = finding(&run, "idle-start");
+    assert_eq!((&idle["steps"][0]["step"], ids(&run)), (&json!("0"), vec!["idle-start"]));
+    let stretch = &idle["stretches"][0];
+    let length_s = number(&stretch["end"]) - number(&stretch["start"]);
+    assert_near(&idle["evidence"]["idle_seconds"], length_s, 1.0);
+    for words in [cluster.gpuacct(&format!("job {job}")).ok(), cluster.output_of(&job)] {
+        let words = Vec::from_iter(words.split_whitespace()).join(" ");
+        for part in
+            ["step 0, preprocess (sleep), held 2 GPUs for", "none. By contrast, step 1, train"]
+        {
+            assert_says(&words, part);
+        }
+    }
+}

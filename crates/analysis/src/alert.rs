@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpuacct_record::Status;
 use gpuacct_units::millis::WallMs;
 
-use crate::findings::{Actor, Finding, Id, Severity};
+use crate::findings::{Actor, Finding, Id, Severity, covers};
 use crate::reclaim::idleness;
 use crate::run::RunDetail;
 
@@ -35,11 +35,8 @@ impl Alert<'_> {
 
 /// How many of a run's GPUs are in these places. No places stand for all.
 pub fn gpus_among(run: &RunDetail, places: &[String]) -> f64 {
-    let is_meant = |node: &String, place| {
-        places.is_empty() || places.contains(node) || places.contains(&place)
-    };
     run.gpus()
-        .filter(|gpu| is_meant(&gpu.node, gpu.place()))
+        .filter(|gpu| covers(places, &gpu.node, gpu.whole.number))
         .map(|gpu| gpu.whole.share.as_f64())
         .sum()
 }

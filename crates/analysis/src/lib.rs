@@ -17,6 +17,7 @@ pub mod reclaim;
 pub mod revise;
 pub mod run;
 pub mod steps;
+pub mod timeline;
 
 /// Property tests run on a fixed seed, so that a failure can be repeated.
 #[cfg(test)]

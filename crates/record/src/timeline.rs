@@ -35,8 +35,13 @@ impl Point {
     pub const POWER_CAP: u8 = 1;
     pub const THERMAL: u8 = 2;
     pub const POWER_BRAKE: u8 = 4;
+    pub const BY_POWER: u8 = Self::POWER_CAP | Self::POWER_BRAKE;
     /// The `mean_power` of a card at its limit.
     pub const AT_POWER_LIMIT: f64 = 200.0;
+
+    pub fn is_throttled(&self, reasons: u8) -> bool {
+        self.throttle_bits.is_some_and(|bits| bits & reasons != 0)
+    }
 
     pub fn peak_traffic_bytes_per_s(&self) -> Option<f64> {
         self.peak_traffic_log.map(|log| (f64::from(log) / 6.0).exp2().round() - 1.0)

@@ -87,6 +87,21 @@ pub fn bytes(bytes: f64) -> String {
     }
 }
 
+/// A length of time, as in `12 days 14 hours` or `3 minutes`. It is rounded down.
+pub fn length(seconds: u64) -> String {
+    let units = |amount: u64, unit| count(amount as usize, unit);
+    let both = |large: String, small: u64, unit| match small {
+        0 => large,
+        _ => format!("{large} {}", units(small, unit)),
+    };
+    match seconds {
+        ..60 => units(seconds, "second"),
+        60..3600 => units(seconds / 60, "minute"),
+        3600..86_400 => both(units(seconds / 3600, "hour"), seconds / 60 % 60, "minute"),
+        _ => both(units(seconds / 86_400, "day"), seconds / 3600 % 24, "hour"),
+    }
+}
+
 pub fn energy(joules: f64) -> String {
     match joules / 3600.0 {
         wh if wh < 1e3 => format!("{} Wh", amount(wh)),

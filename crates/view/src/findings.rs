@@ -1,6 +1,6 @@
 //! Findings and waste, as fields and in words.
 
-use gpuacct_analysis::findings::{Finding, Id, Ids};
+use gpuacct_analysis::findings::{Finding, Id, Ids, NamedStep};
 use gpuacct_billing::currency::Decimals;
 use gpuacct_protocol::query::{Group, ListedRun, Loss, Ranking, Wasteful};
 use gpuacct_units::clock::{self, Clock};
@@ -23,6 +23,9 @@ pub fn parse_id(typed: &str) -> Result<Id, String> {
 }
 
 fn json(finding: &Finding, decimals: Decimals) -> Value {
+    let step = |it: &NamedStep| json!({"step": it.id, "name": it.name, "program": it.program});
+    let time = |time_ms| Cell::Time(time_ms).into_json();
+    let stretch = |it: &Window| json!({"start": time(it.start_ms), "end": time(it.end_ms)});
     json!({
         "id": finding.id,
         "severity": finding.severity,
@@ -30,6 +33,8 @@ fn json(finding: &Finding, decimals: Decimals) -> Value {
         "message": finding.message,
         "evidence": finding.evidence,
         "places": finding.places,
+        "steps": Vec::from_iter(finding.steps.iter().map(step)),
+        "stretches": Vec::from_iter(finding.stretches.iter().map(stretch)),
         "is_waste": finding.id.is_waste(),
         "gpu_seconds": finding.gpu_ms as f64 / 1e3,
         "cost": Cell::cost(finding.cost, decimals).into_json(),
@@ -62,6 +67,17 @@ pub fn extent(finding: &Finding, pricing: &Pricing) -> Option<String> {
     };
     (finding.gpu_ms > 0)
         .then(|| format!("{} {verb}", pricing.time_and_money(GpuMs(finding.gpu_ms), finding.cost)))
+}
+
+/// Says when in a `run` a finding held, as in `from 00:30:00 to 01:00:00 of the run`.
+pub fn when(finding: &Finding, run: Window) -> Option<String> {
+    let since_start = |time_ms: i64| text::duration((time_ms - run.start_ms).max(0) as f64 / 1e3);
+    let from = since_start(finding.stretches.first()?.start_ms);
+    let to = since_start(finding.stretches.last()?.end_ms);
+    Some(match finding.stretches.len() {
+        1 => format!("from {from} to {to} of the run"),
+        count => format!("in {count} stretches between {from} and {to} of the run"),
+    })
 }
 
 /// Formats the GPU time and the money that were wasted, out of all that was `used`.

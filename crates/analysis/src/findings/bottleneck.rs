@@ -7,6 +7,7 @@ use super::finding::{Finding, Severity};
 use super::id::Id;
 use super::idle::Work;
 use super::starvation::Starvation;
+use super::steps::{self, IdleSteps, Part as StepPart};
 use crate::run::GpuDetail;
 use gpuacct_units::text::{self, or_unknown};
 
@@ -15,9 +16,6 @@ const BUSY_PERCENT: f64 = 50.0;
 const COMPUTING_TENSOR_PERCENT: f64 = 25.0;
 /// A program that feeds a GPU too slowly is at work itself. A server that waits for requests is not.
 const WAITING_CPU_PERCENT: f64 = 25.0;
-/// Work that stops this often comes in batches; work that stops more rarely has phases.
-const MIN_DROPS: u64 = 4;
-const MAX_MS_PER_DROP: u64 = 600_000;
 
 /// Means over the time that is left in [`Work`].
 struct Signs {
@@ -44,8 +42,9 @@ impl Signs {
         })
     }
 
-    fn add_evidence(&self, finding: Finding) -> Finding {
-        finding.with([
+    /// Adds these signs to a finding about the GPUs of `work`.
+    fn about(&self, work: &Work, finding: Finding) -> Finding {
+        Finding { places: work.places.clone(), ..finding }.with([
             ("gpu_util_percent", Some(self.busy_percent)),
             ("sm_activity_percent", self.sm_percent),
             ("tensor_activity_percent", self.tensor_percent),
@@ -73,7 +72,8 @@ pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
     let is_explained = of_busy
         .as_ref()
         .is_some_and(|finding| matches!(finding.id, Id::PossiblyStuck | Id::CommunicationBound));
-    let input = (!is_explained).then(|| input_bound(case, work, &signs, &metrics)).flatten();
+    let input = (!is_explained).then(|| input_bound(case, work, &signs)).flatten();
+    let is_all_input = input.as_ref().is_some_and(|input| input.is_sure);
     let mut low = low_utilization(case, work, &signs);
     let input = input.map(|InputBound { finding: mut input, is_sure }| {
         match &mut low {
@@ -83,11 +83,8 @@ pub fn find(case: &Case, work: &Work) -> Vec<Finding> {
         }
         input
     });
-    let placed = |finding: Finding| match finding.id {
-        Id::PossiblyStuck => finding,
-        _ => Finding { places: work.places.clone(), ..finding },
-    };
-    [of_busy, low, input].into_iter().flatten().map(placed).collect()
+    let low = with_idle_steps(low, case, work, is_all_input);
+    [of_busy, low, input].into_iter().flatten().collect()
 }
 
 fn stuck(case: &Case, work: &Work, metrics: &Metrics) -> Option<Finding> {
@@ -139,7 +136,7 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     if signs.bandwidth_percent >= Some(rules.saturated_bandwidth_percent.0)
         && is_below(signs.tensor_percent, COMPUTING_TENSOR_PERCENT)
     {
-        return Some(signs.add_evidence(memory_bound(work, signs)));
+        return Some(signs.about(work, memory_bound(work, signs)));
     }
     let sm_percent = signs.sm_percent?;
     let sm_while_busy = 100.0 * sm_percent / signs.busy_percent;
@@ -180,7 +177,7 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(signs.add_evidence(finding))
+    Some(signs.about(work, finding))
 }
 
 /// An `input-bound` finding, before it is weighed against `low-utilization`.
@@ -190,7 +187,7 @@ struct InputBound {
     is_sure: bool,
 }
 
-fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Option<InputBound> {
+fn input_bound(case: &Case, work: &Work, signs: &Signs) -> Option<InputBound> {
     let rules = case.rules;
     if signs.busy_percent >= rules.input_bound_percent.0
         || work.usage.busy_ms == 0
@@ -198,8 +195,8 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
     {
         return None;
     }
-    let drops = metrics.busy_drops.map(|drops| drops / work.gpus.len() as u64);
-    let is_sawtooth = drops >= Some(MIN_DROPS.max(case.elapsed_ms() / MAX_MS_PER_DROP));
+    let drops = work.drops();
+    let is_sawtooth = work.runs_dry(case);
     let host = Starvation::of(case);
     let holds_a_model =
         case.fullest_gpu().is_some_and(|(_, full)| full >= rules.memory_watch_percent.0);
@@ -224,7 +221,7 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs, metrics: &Metrics) -> Op
     };
     let finding = Finding::new(Id::InputBound, work.usage.idle_ms, message, "")
         .with([("drops", drops.map(|drops| drops as f64))]);
-    let finding = host.explain(signs.add_evidence(finding), case, is_sawtooth);
+    let finding = host.explain(signs.about(work, finding), case, is_sawtooth);
     Some(InputBound { finding, is_sure: is_sawtooth })
 }
 
@@ -247,5 +244,27 @@ fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     let is_severe = busy_percent < rules.severe_utilization_percent.0;
     let severity = if is_severe { Severity::Severe } else { Severity::Warning };
     let finding = Finding::new(Id::LowUtilization, work.usage.idle_ms, message, advice);
-    Some(Finding { severity, ..finding }.with([("gpu_util_percent", Some(busy_percent))]))
+    let places = work.places.clone();
+    Some(Finding { severity, places, ..finding }.with([("gpu_util_percent", Some(busy_percent))]))
+}
+
+/// Adds to `low-utilization` the idle time of single steps, which a busy step hides from the job's mean.
+fn with_idle_steps(
+    low: Option<Finding>,
+    case: &Case,
+    work: &Work,
+    is_all_input: bool,
+) -> Option<Finding> {
+    let IdleSteps { unused, low: low_steps } = &work.idle_steps;
+    if let Some(low) = low {
+        return Some(Finding { gpu_ms: low.gpu_ms + work.unused_steps_ms, ..low });
+    }
+    let low_steps = if is_all_input { &[] } else { &low_steps[..] };
+    let low_ms = low_steps.iter().map(StepPart::idle_ms).sum::<u64>().min(work.usage.idle_ms);
+    let gpu_ms = work.unused_steps_ms + low_ms;
+    let advice = "Run that part as a job of its own, with only the GPUs that it needs, and chain the \
+                  jobs with --dependency=afterok.";
+    let finding = Finding::new(Id::LowUtilization, gpu_ms, String::new(), advice);
+    let parts = Vec::from_iter(unused.iter().chain(low_steps));
+    (gpu_ms > 0).then(|| steps::tell_of(parts, finding, case))
 }

@@ -1,11 +1,13 @@
 //! A run as the rules see it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use gpuacct_record::{Fraction, Metrics, Summary};
 
 use super::rules::Rules;
 use crate::run::{GpuDetail, RunDetail};
+use crate::steps::RunStep;
 use gpuacct_units::text;
 use gpuacct_units::usage::{Usage, percent};
 
@@ -19,6 +21,7 @@ pub struct Case<'a> {
     pub rated: Vec<Rated<'a>>,
     /// Whether they are all that the job held.
     pub is_whole: bool,
+    steps: OnceCell<Vec<RunStep>>,
 }
 
 /// One GPU; or several of a run's together, where only another tool's summary is known.
@@ -55,7 +58,11 @@ impl<'a> Case<'a> {
                 && percent(usage.util_ms, usage.expected_ms) >= Some(rules.min_coverage_percent.0)
         });
         let is_whole = rated.len() == held && (run.nodes.is_empty() || run.is_complete());
-        Self { run, rules, rated, is_whole }
+        Self { run, rules, rated, is_whole, steps: OnceCell::new() }
+    }
+
+    pub fn steps(&self) -> &[RunStep] {
+        self.steps.get_or_init(|| self.run.steps().steps)
     }
 
     pub fn elapsed_ms(&self) -> u64 {
@@ -151,11 +158,16 @@ fn fullness(gpu: &GpuDetail) -> Option<f64> {
 
 impl Rated<'_> {
     pub fn never_worked(&self) -> bool {
-        let Usage { busy_ms, util_ms, .. } = self.usage;
-        let Some(GpuDetail { whole, .. }) = self.gpu else { return busy_ms == 0 };
-        busy_ms <= BLIP_MS.min(util_ms / 1000)
+        let Some(GpuDetail { whole, .. }) = self.gpu else { return self.usage.busy_ms == 0 };
+        self.usage.busy_ms <= BLIP_MS.min(self.usage.util_ms / 1000)
             || whole.idle.is_some_and(|idle| Some(idle.leading_ms) >= whole.metrics.util_ms)
     }
+}
+
+/// Whether a step did nothing on a GPU. The driver's samples lag, so it can have a little of the
+/// work of the step before.
+pub fn is_no_work(usage: &Usage) -> bool {
+    usage.busy_ms <= BLIP_MS.min(usage.util_ms / 25)
 }
 
 pub fn details<'a>(rated: &[Rated<'a>]) -> impl Iterator<Item = &'a GpuDetail> {

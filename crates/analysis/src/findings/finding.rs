@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use gpuacct_billing::price::Cost;
+use gpuacct_record::StepId;
+use gpuacct_units::period::Window;
 use serde::{Deserialize, Serialize};
 
 use super::id::Id;
+use crate::steps::RunStep;
 
 /// One thing that is wrong with a run, with its evidence and its remedy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +21,10 @@ pub struct Finding {
     pub evidence: BTreeMap<String, f64>,
     /// The nodes or GPUs that it is about, unless it is about all.
     pub places: Vec<String>,
+    /// The steps that it is about, where those are known. The message names them too.
+    pub steps: Vec<NamedStep>,
+    /// When it held, in order. There are none if that was throughout, or is unknown.
+    pub stretches: Vec<Window>,
     /// The GPU time that it wasted, or else affected.
     pub gpu_ms: u64,
     /// What that time cost. The store fills it in, since it has the prices.
@@ -25,6 +32,29 @@ pub struct Finding {
     pub advice: String,
     pub sbatch: Option<String>,
     pub url: Option<String>,
+}
+
+/// A numbered step, or one program of a script.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedStep {
+    pub id: StepId,
+    pub name: Option<String>,
+    pub program: Option<String>,
+}
+
+impl NamedStep {
+    pub fn is(&self, step: &RunStep) -> bool {
+        self.id == step.id && self.program == step.program
+    }
+}
+
+/// Whether a GPU is in a finding's places. No places stand for all.
+pub fn covers(places: &[String], node: &str, number: u32) -> bool {
+    let is_it = |place: &String| match place.strip_prefix(node) {
+        Some("") => true,
+        rest => rest.and_then(|it| it.strip_prefix(" GPU ")?.parse().ok()) == Some(number),
+    };
+    places.is_empty() || places.iter().any(is_it)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -84,12 +114,21 @@ impl Finding {
             message,
             evidence: BTreeMap::new(),
             places: Vec::new(),
+            steps: Vec::new(),
+            stretches: Vec::new(),
             gpu_ms,
             cost: None,
             advice: advice.into(),
             sbatch: None,
             url: None,
         }
+    }
+
+    pub(super) fn add_sentence(&mut self, sentence: &str) {
+        if !self.message.is_empty() {
+            self.message.push(' ');
+        }
+        self.message += sentence;
     }
 
     /// Adds figures to the evidence. Unknown ones are left out.

@@ -4,11 +4,17 @@ use std::collections::BTreeMap;
 
 use gpuacct_record::{Fraction, IdleStretches};
 
-use super::case::{Case, Rated, clock, details, seconds, usage_of};
+use super::case::{Case, Rated, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Severity};
 use super::id::Id;
+use super::steps::{IdleSteps, Part};
+use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_units::usage::{Usage, percent};
+
+/// Work that stops this often comes in batches; work that stops more rarely has phases.
+const MIN_DROPS: u64 = 4;
+const MAX_MS_PER_DROP: u64 = 600_000;
 
 /// The GPUs that worked, without the idle time that has been accounted for.
 pub struct Work<'a> {
@@ -18,9 +24,31 @@ pub struct Work<'a> {
     pub places: Vec<String>,
     /// Whether they are one GPU.
     is_one: bool,
+    /// The time of their `unused` parts is not in `usage`.
+    pub idle_steps: IdleSteps<'a>,
+    pub unused_steps_ms: u64,
+    /// The stretches at the start and the end that have been taken out.
+    edges: Vec<Window>,
 }
 
 impl Work<'_> {
+    /// How often each went from busy to all but idle, on average.
+    pub fn drops(&self) -> Option<u64> {
+        Some(metrics_of(details(&self.gpus)).busy_drops? / self.gpus.len() as u64)
+    }
+
+    pub fn runs_dry(&self, case: &Case) -> bool {
+        self.drops() >= Some(MIN_DROPS.max(case.elapsed_ms() / MAX_MS_PER_DROP))
+    }
+
+    /// Takes out idle time, and says how much of it there was.
+    fn take_out(&mut self, gpu_ms: u64) -> u64 {
+        let gpu_ms = gpu_ms.min(self.usage.idle_ms);
+        self.usage.idle_ms -= gpu_ms;
+        self.usage.util_ms -= gpu_ms;
+        gpu_ms
+    }
+
     /// Names the GPUs at the start of a sentence.
     pub fn subject(&self) -> String {
         match self.places[..] {
@@ -35,7 +63,7 @@ impl Work<'_> {
     }
 }
 
-pub fn find<'a>(case: &Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<'a>> {
+pub fn find<'a>(case: &'a Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<'a>> {
     let (unused, used): (Vec<Rated>, Vec<Rated>) =
         case.rated.iter().partition(|gpu| gpu.never_worked());
     let (mut loaded, working): (Vec<Rated>, Vec<Rated>) =
@@ -55,10 +83,18 @@ pub fn find<'a>(case: &Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<'a>
         places: case.places_unless_all(details(&working)),
         is_one: details(&working).count() == 1,
         gpus: working,
+        idle_steps: IdleSteps::default(),
+        unused_steps_ms: 0,
+        edges: vec![],
     };
     if !used.is_empty() {
         findings.extend(stretch(case, &mut work, Id::IdleStart, |idle| idle.leading_ms));
         findings.extend(stretch(case, &mut work, Id::IdleTail, |idle| idle.trailing_ms));
+    }
+    if !work.gpus.is_empty() && !case.rules.disabled.contains(&Id::LowUtilization) {
+        work.idle_steps = IdleSteps::find(case, &work.places, &work.edges, work.runs_dry(case));
+        work.unused_steps_ms =
+            work.take_out(work.idle_steps.unused.iter().map(Part::idle_ms).sum());
     }
     (work.usage.util_ms > 0).then_some(work)
 }
@@ -166,9 +202,13 @@ fn stretch(
         return None;
     }
     let gpu_ms: u64 = details(&work.gpus).map(|gpu| gpu.whole.share.scale(stretch_ms)).sum();
-    let gpu_ms = gpu_ms.min(work.usage.idle_ms);
-    work.usage.idle_ms -= gpu_ms;
-    work.usage.util_ms -= gpu_ms;
+    let gpu_ms = work.take_out(gpu_ms);
+    let watched = case.run.nodes.iter().map(|node| node.span).reduce(Window::hull)?;
+    let edge = match id {
+        Id::IdleStart => Window { end_ms: watched.start_ms + stretch_ms as i64, ..watched },
+        _ => Window { start_ms: watched.end_ms - stretch_ms as i64, ..watched },
+    };
+    work.edges.push(edge);
 
     let share = percent(stretch_ms, case.elapsed_ms());
     let length = clock(stretch_ms);
@@ -195,7 +235,10 @@ fn stretch(
             "Let the job end with its GPU work, and move what follows to a job without GPUs.",
         ),
     };
-    let finding =
-        Finding { places: work.places.clone(), ..Finding::new(id, gpu_ms, message, advice) };
+    let finding = Finding {
+        places: work.places.clone(),
+        stretches: vec![edge],
+        ..Finding::new(id, gpu_ms, message, advice)
+    };
     Some(finding.with([("idle_seconds", seconds(stretch_ms)), ("percent_of_run", share)]))
 }

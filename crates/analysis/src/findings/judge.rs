@@ -5,11 +5,11 @@ use super::finding::{Actor, Finding};
 use super::id::{Id, Ids};
 use super::rules::Rules;
 use super::site::Site;
-use super::{advice, bottleneck, ending, fit, hardware, host, idle, straggler};
+use super::{advice, bottleneck, ending, fit, hardware, host, idle, steps, straggler, stretches};
 use crate::run::RunDetail;
 
 /// Raise it with any change to what [`StoredFindings::of`] gives, so that stored runs are judged again.
-pub const EDITION: u32 = 5;
+pub const EDITION: u32 = 6;
 
 /// All findings of a run, the most serious first. They have no cost yet.
 pub fn judge(run: &RunDetail, rules: &Rules, site: &Site) -> Vec<Finding> {
@@ -18,7 +18,13 @@ pub fn judge(run: &RunDetail, rules: &Rules, site: &Site) -> Vec<Finding> {
     if case.is_judged() {
         findings.extend(hardware::throttling(&case));
         let is_fair = |it: &Finding| it.actor != Actor::User || case.is_users_doing();
-        findings.extend(straggler::find(&case).into_iter().filter(is_fair));
+        // A GPU that one step did not use is behind the others for that reason.
+        let is_told = |odd: &Finding| {
+            let has_it = |it: &Finding| !it.steps.is_empty() && it.places == odd.places;
+            odd.actor == Actor::User && findings.iter().any(has_it)
+        };
+        let straggler = straggler::find(&case).filter(|it| is_fair(it) && !is_told(it));
+        findings.extend(straggler);
     }
     // Memory often runs out in the first seconds.
     if !case.has_failed_hardware() && !rules.exempt.covers(&run.summary.job) {
@@ -35,11 +41,13 @@ pub fn judge(run: &RunDetail, rules: &Rules, site: &Site) -> Vec<Finding> {
     }
     findings.sort_by_key(|f| (f.severity, !f.id.is_waste(), std::cmp::Reverse(f.gpu_ms), f.id));
     advice::reconcile(&mut findings);
+    stretches::add_to(&mut findings, &case);
+    steps::name_in(&mut findings, &case);
     findings
 }
 
 /// The findings that need no timeline and no knowledge of the site.
-fn lasting(case: &Case) -> Vec<Finding> {
+fn lasting<'a>(case: &'a Case<'a>) -> Vec<Finding> {
     // A fault is worth telling of even if it ended the job at once, and whoever's job it was.
     let mut findings = Vec::from_iter(hardware::fault(case));
     if case.is_users_doing() {

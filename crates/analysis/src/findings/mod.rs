@@ -17,13 +17,15 @@ mod judge;
 mod rules;
 mod site;
 mod starvation;
+mod steps;
 mod straggler;
+mod stretches;
 #[cfg(test)]
 pub(crate) mod tests;
 mod unjudged;
 mod working;
 
-pub use finding::{Actor, Finding, Severity, efficiency_caveat};
+pub use finding::{Actor, Finding, NamedStep, Severity, covers, efficiency_caveat};
 pub use host::stranded_gpus;
 pub use id::{Id, Ids};
 pub use jobstats::jobstats;

@@ -56,8 +56,8 @@ impl Starvation {
     /// CUDA, MPI and OpenMP all wait by spinning, so full CPUs are blamed only if the GPUs `ran_dry`.
     pub fn explain(&self, mut finding: Finding, case: &Case, ran_dry: bool) -> Finding {
         let are_full = self.cpu_percent.map(|it| it >= case.rules.saturated_cpu_percent.0);
-        let sentences = [self.cause(are_full)].into_iter().chain([self.reading()]);
-        finding.message = Vec::from_iter([finding.message].into_iter().chain(sentences)).join(" ");
+        finding.add_sentence(&self.cause(are_full));
+        finding.add_sentence(&self.reading());
         let advice = match (self.cpus, are_full) {
             (Some(cpus), Some(true)) if ran_dry => {
                 let more = host::more_cpus_per_gpu(case, cpus);

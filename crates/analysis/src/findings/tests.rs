@@ -127,7 +127,7 @@ fn a_low_clock_is_the_platforms_matter_only_on_a_gpu_with_as_much_work() {
 
 #[test]
 fn the_stored_bits_of_waste_change_only_with_the_edition() {
-    assert_eq!((super::EDITION, Ids::waste()), (5, Ids(0b1_0111_1111)));
+    assert_eq!((super::EDITION, Ids::waste()), (6, Ids(0b1_0111_1111)));
     assert_eq!(Ids::from_iter([Id::HardwareFault]), Ids(1 << 16));
 }
 
@@ -348,4 +348,139 @@ fn a_finding_about_the_working_gpus_names_them_unless_they_are_all() {
         with_second(HOUR_MS / 5),
         ("".into(), "The GPUs were busy 20.0% of the time.".into())
     );
+}
+
+/// An hour on two GPUs, in steps of so many minutes at so many percent on each.
+fn in_steps(by_srun: bool, steps: &[(&str, u64, [u64; 2])]) -> RunDetail {
+    let mut run = run("n1", |segment| {
+        let mut whole = segment.clone().with_gpus(2, |_| {}).watched(0, None);
+        let mut start_ms = 0;
+        for (number, &(program, minutes, percents)) in (0..).zip(steps) {
+            let id = if by_srun { StepId::Number(number) } else { StepId::Batch };
+            let end_ms = start_ms + 60_000 * minutes as i64;
+            whole = whole.with_step(id, Some(program), start_ms..end_ms, 0);
+            for (at, gpu) in whole.gpus.iter_mut().enumerate() {
+                let busy_ms = 600 * minutes * percents[at];
+                whole.steps.kept.last_mut().unwrap().gpus[at].busy_ms = Some(busy_ms);
+                let has_worked = gpu.metrics.busy_ms > Some(0);
+                gpu.metrics.busy_ms = gpu.metrics.busy_ms.map(|ms| ms + busy_ms);
+                let idle = gpu.idle.get_or_insert_default();
+                idle.trailing_ms =
+                    if busy_ms == 0 { idle.trailing_ms + 60_000 * minutes } else { 0 };
+                idle.leading_ms = if has_worked {
+                    idle.leading_ms
+                } else {
+                    idle.leading_ms.max(idle.trailing_ms)
+                };
+            }
+            start_ms = end_ms;
+        }
+        *segment = whole;
+    });
+    run.summary.usage = Some(run.gpus().map(|gpu| gpu.usage).sum());
+    run
+}
+
+/// Each finding's id, wasted minutes, stretches in minutes, and message.
+fn told(run: &RunDetail) -> Vec<String> {
+    let findings = judge(run, &Rules::default(), &Site::default());
+    assert_eq!(
+        StoredFindings::keeping(findings.clone()),
+        StoredFindings::of(run, &Rules::default())
+    );
+    let tell = |it: Finding| {
+        let minutes = it.stretches.iter().map(|it| it.start_ms / 60_000..it.end_ms / 60_000);
+        format!("{} {} {:?} {}", it.id, it.gpu_ms / 60_000, Vec::from_iter(minutes), it.message)
+    };
+    findings.into_iter().map(tell).collect()
+}
+
+#[test]
+fn a_job_that_preprocesses_trains_and_evaluates_is_told_just_that() {
+    let steps = [("preprocess", 25, [0, 0]), ("train", 20, [92, 92]), ("evaluate", 15, [90, 0])];
+    assert_eq!(
+        told(&in_steps(true, &steps)),
+        [
+            "idle-start 50 [0..25] The GPUs waited 00:25:00 for the first work, 41.7% of the run. \
+             In that time, step 0, preprocess, held 2 GPUs for 25 minutes and used none. \
+             By contrast, step 1, train, was 92.0% busy.",
+            "low-utilization 15 [45..60] Part of the job left GPUs idle: \
+             step 2, evaluate, held 2 GPUs for 15 minutes and did not use n1 GPU 1.",
+        ]
+    );
+}
+
+#[test]
+fn a_long_idle_program_between_busy_ones_is_waste_and_a_short_one_is_not() {
+    let with_middle = |minutes, percent| {
+        let middle = ("sort", minutes, [percent; 2]);
+        told(&in_steps(false, &[("a.py", 50 - minutes, [90, 90]), middle, ("b.py", 10, [80, 80])]))
+    };
+    assert_eq!(
+        with_middle(20, 0),
+        ["low-utilization 40 [30..50] Part of the job left GPUs idle: \
+             sort in the batch script held 2 GPUs for 20 minutes and used none. \
+          By contrast, a.py in the batch script was 90.0% busy."]
+    );
+    assert!(with_middle(20, 10)[0].starts_with(
+        "low-utilization 36 [30..50] Part of the job left GPUs idle: \
+             sort in the batch script held 2 GPUs for 20 minutes and was 10.0% busy."
+    ));
+    assert_eq!(with_middle(10, 0), [""; 0]);
+}
+
+#[test]
+fn no_idle_minute_is_counted_twice_whatever_the_steps() {
+    let loads = [[0, 0], [0, 90], [10, 10], [10, 0], [90, 90]];
+    for choice in 0..loads.len().pow(3) {
+        let load = |at| loads[choice / loads.len().pow(at) % loads.len()];
+        let run = in_steps(true, &[("a", 15, load(0)), ("b", 25, load(1)), ("c", 20, load(2))]);
+        let wasted_ms: u64 = StoredFindings::of(&run, &Rules::default()).wasted_ms.iter().sum();
+        assert!(wasted_ms <= run.summary.usage.unwrap().idle_ms, "{:?}", told(&run));
+        let findings = judge(&run, &Rules::default(), &Site::default());
+        assert!(
+            findings.iter().all(|it| !it.id.is_waste() || !it.steps.is_empty()),
+            "{findings:?}"
+        );
+    }
+}
+
+#[test]
+fn a_script_that_loads_and_computes_by_turns_is_input_bound() {
+    let mut run = in_steps(false, &[("load.py", 40, [0, 0]), ("fit.py", 20, [90, 90])]);
+    let node = &mut run.nodes[0];
+    for gpu in &mut node.gpus {
+        (gpu.whole.idle, gpu.whole.metrics.busy_drops) = (None, Some(30));
+    }
+    node.steps.kept.iter_mut().for_each(|it| (it.start_ms, it.end_ms) = (0, HOUR_MS as i64));
+    let [starved] = &told(&run)[..] else { panic!("{:?}", told(&run)) };
+    assert!(
+        starved.starts_with("input-bound 84") && starved.contains("load.py in the"),
+        "{starved}"
+    );
+}
+
+#[test]
+fn a_monitor_beside_a_busy_step_wastes_nothing() {
+    let mut run = in_steps(true, &[("monitor", 30, [0, 0]), ("train", 30, [90, 90])]);
+    let node = &mut run.nodes[0];
+    node.gpus.iter_mut().for_each(|gpu| gpu.whole.idle = None);
+    for step in &mut node.steps.kept {
+        (step.start_ms, step.end_ms, step.is_estimate) = (0, HOUR_MS as i64, true);
+    }
+    assert_eq!(told(&run), [""; 0]);
+}
+
+#[test]
+fn a_stall_has_the_stretch_that_its_timeline_shows_and_the_step_of_that_time() {
+    let mut run = in_steps(true, &[("warm", 20, [100, 100]), ("train", 40, [100, 100])]);
+    let gpu = &mut run.nodes[0].gpus[1].whole;
+    gpu.device = Some(Device { power_limit_mw: Some(400_000), ..Device::default() });
+    gpu.metrics.stalled_ms = Some(HOUR_MS / 2);
+    let point =
+        |power| Point { busy_percent: Some(100), mean_power: Some(power), ..Point::default() };
+    gpu.timeline = Some(Timeline { step_s: 1800, points: vec![point(180), point(40)] });
+    let stuck = &told(&run)[0];
+    assert!(stuck.starts_with("possibly-stuck 30 [30..60] For 00:30:00, n1 GPU 1 read"), "{stuck}");
+    assert!(stuck.ends_with("That was in step 1, train."), "{stuck}");
 }

@@ -1,9 +1,9 @@
 //! Plain words for pages, whose readers may know neither Slurm nor gpuacct.
 
 use gpuacct_analysis::findings::Id;
-use gpuacct_units::clock::Clock;
+use gpuacct_units::clock::{self, Clock};
 use gpuacct_units::period::{Window, Zone};
-use gpuacct_units::{clock, text};
+pub use gpuacct_units::text::length;
 use gpuacct_view::pricing::Pricing;
 
 /// The heading of a field's column. `short_title` is the one for a terminal, which has less room.
@@ -82,21 +82,6 @@ pub fn span(Window { start_ms, end_ms }: Window, zone: &Zone) -> String {
 pub fn so_far(period: Window, clock: &Clock) -> String {
     let end_ms = period.end_ms.min(clock.now_ms).max(period.start_ms + 1);
     span(Window { end_ms, ..period }, &clock.zone)
-}
-
-/// A length of time, as in `12 days 14 hours` or `3 minutes`. It is rounded down.
-pub fn length(seconds: u64) -> String {
-    let count = |amount: u64, unit| text::count(amount as usize, unit);
-    let both = |large: String, small: u64, unit| match small {
-        0 => large,
-        _ => format!("{large} {}", count(small, unit)),
-    };
-    match seconds {
-        ..60 => count(seconds, "second"),
-        60..3600 => count(seconds / 60, "minute"),
-        3600..86_400 => both(count(seconds / 3600, "hour"), seconds / 60 % 60, "minute"),
-        _ => both(count(seconds / 86_400, "day"), seconds / 3600 % 24, "hour"),
-    }
 }
 
 #[cfg(test)]

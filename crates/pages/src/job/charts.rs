@@ -1,10 +1,11 @@
 //! The charts of one GPU's timeline, the heat map of many, and a run's throughput.
 
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
+use gpuacct_analysis::timeline::{self, TimedPoint};
 use gpuacct_record::Point;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
-use gpuacct_view::job::over_time::{self, Oddness, TimedPoint};
+use gpuacct_view::job::over_time::{self, Oddness};
 use gpuacct_view::throughput::{Outcome, Throughput};
 
 use crate::html::axis::Axis;
@@ -22,7 +23,7 @@ const BY_POWER: u8 = Point::POWER_CAP | Point::POWER_BRAKE;
 
 /// The charts of one GPU: activity, memory, power, temperature and traffic, where they are known.
 pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
-    let points = over_time::points(run, gpu);
+    let points = timeline::points(run, gpu);
     let samples = |value: &dyn Fn(&Point) -> Option<f64>| {
         points.iter().map(|timed| Sample { span: timed.span, value: value(&timed.point) }).collect()
     };
@@ -117,7 +118,7 @@ fn mean_activity(run: &RunDetail, height: u32, axis: &Axis, parts: usize) -> Opt
 
     let mut slowed: Vec<_> = run
         .gpus()
-        .flat_map(|gpu| throttled(&over_time::points(run, gpu), BY_HEAT | BY_POWER))
+        .flat_map(|gpu| throttled(&timeline::points(run, gpu), BY_HEAT | BY_POWER))
         .collect();
     slowed.sort_by_key(|span| span.start_ms);
     slowed.dedup_by(|next, kept| {

@@ -1,26 +1,10 @@
 //! A run's GPUs on one time axis, and those of them that stand out.
 
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
+use gpuacct_analysis::timeline::{TimedPoint, points};
 use gpuacct_record::Point;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::percent;
-
-/// A point of a timeline, with the time that it covers.
-pub struct TimedPoint {
-    pub span: Window,
-    pub point: Point,
-}
-
-/// The points of a GPU's timeline. The list is empty if it has no timeline.
-pub fn points(run: &RunDetail, gpu: &GpuDetail) -> Vec<TimedPoint> {
-    let node = run.nodes.iter().find(|node| node.node == gpu.node);
-    let Some((timeline, node)) = gpu.whole.timeline.as_ref().zip(node) else { return vec![] };
-    let at_ms = |position: i64| node.span.start_ms + position * i64::from(timeline.step_s) * 1000;
-    let span = |position| {
-        Window { start_ms: at_ms(position), end_ms: at_ms(position + 1) }.clamp(node.span)
-    };
-    (0..).zip(&timeline.points).map(|(at, &point)| TimedPoint { span: span(at), point }).collect()
-}
 
 /// Cuts `span` into `parts` equal parts.
 pub fn columns(span: Window, parts: usize) -> Vec<Window> {

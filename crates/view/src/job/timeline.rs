@@ -1,9 +1,9 @@
 //! A run's timelines as a table, with a row for each GPU and time.
 
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_analysis::timeline::{TimedPoint, points};
 use gpuacct_record::Point;
 
-use super::over_time::{self, TimedPoint};
 use crate::{Cell, Field, Unit};
 
 /// One point of one GPU, with what its percentages are of.
@@ -21,7 +21,7 @@ pub struct Row {
 pub fn rows(run: &RunDetail) -> impl Iterator<Item = Row> {
     run.gpus().flat_map(move |gpu| {
         let device = gpu.whole.device.as_ref();
-        let points = over_time::points(run, gpu).into_iter().filter(|at| at.span.length_ms() > 0);
+        let points = points(run, gpu).into_iter().filter(|at| at.span.length_ms() > 0);
         points.map(move |at| Row {
             job_id: run.summary.id().to_string(),
             attempt: run.summary.attempt(),
@@ -73,9 +73,7 @@ pub fn fields() -> Vec<Field<Row>> {
         F::new("peak_traffic_bytes_per_second", "Traffic", |row| {
             Unit::BytesPerSecond.of(row.at.point.peak_traffic_bytes_per_s())
         }),
-        F::new("power_capped", "Capped", |row| {
-            row.is_throttled(Point::POWER_CAP | Point::POWER_BRAKE)
-        }),
+        F::new("power_capped", "Capped", |row| row.is_throttled(Point::BY_POWER)),
         F::new("too_hot", "Too hot", |row| row.is_throttled(Point::THERMAL)),
         F::new("job_id", "JobID", |row| row.job_id.clone()),
         F::new("attempt", "Attempt", |row| Unit::Integer.of_integer(row.attempt)),

@@ -3,8 +3,8 @@
 use std::io::{Result, Write};
 
 use anstyle::{AnsiColor, Style};
+use gpuacct_analysis::findings::Severity;
 use gpuacct_analysis::findings::efficiency_caveat;
-use gpuacct_analysis::findings::{Finding, Severity};
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_analysis::steps::RunStep;
 use gpuacct_billing::price::Cost;
@@ -179,7 +179,7 @@ impl<'a> TerminalView<'a> {
             self.canvas.out,
         )?;
 
-        self.findings(&run.findings)?;
+        self.findings(run)?;
         let notes = notes::of(run);
         for (position, note) in notes.iter().enumerate() {
             let lines = text::wrap(note, WIDTH - 4).join("\n    ");
@@ -220,8 +220,8 @@ impl<'a> TerminalView<'a> {
         }
     }
 
-    fn findings(&mut self, findings: &[Finding]) -> Result<()> {
-        for finding in findings {
+    fn findings(&mut self, run: &RunDetail) -> Result<()> {
+        for finding in &run.findings {
             let style = match finding.severity {
                 Severity::Severe => BOLD.fg_color(Some(AnsiColor::Red.into())),
                 Severity::Warning => BOLD.fg_color(Some(AnsiColor::Yellow.into())),
@@ -234,8 +234,10 @@ impl<'a> TerminalView<'a> {
                 text::fit(&format!("({severity}){extent}"), WIDTH - 3 - finding.id.name().len());
             writeln!(self.canvas.out, "\n  {style}{}{style:#} {rest}", finding.id)?;
             let advice = format!("For {}: {}", finding.actor.name(), finding.advice);
-            for line in [&finding.message, &advice]
+            let when = findings::when(finding, run.summary.span).map(|it| format!("When: {it}."));
+            for line in [Some(&finding.message), when.as_ref(), Some(&advice)]
                 .into_iter()
+                .flatten()
                 .flat_map(|words| text::wrap(words, WIDTH - 4))
             {
                 writeln!(self.canvas.out, "    {line}")?;
