@@ -99,7 +99,7 @@ impl<'a> IdleSteps<'a> {
         }
         let long = |mut parts: Vec<Part<'a>>| {
             parts.retain(|it| it.idle_ms() > 0 && case.is_long(it.elapsed_ms));
-            parts.retain(|it| !run_dry || stretch_of(it.step).is_some());
+            parts.retain(|it| !run_dry || it.step.stretch().is_some());
             parts
         };
         Self { unused: long(unused), low: long(low) }
@@ -120,7 +120,7 @@ pub fn tell_of(mut parts: Vec<&Part>, mut finding: Finding, case: &Case) -> Find
     let clauses = Vec::from_iter(largest.iter().map(|part| part.describe(case)));
     finding.add_sentence(&format!("Part of the job left GPUs idle: {}.", clauses.join("; ")));
     largest.iter().for_each(|part| name(part.step, &mut finding));
-    let stretches = timeline::joined(parts.iter().filter_map(|part| stretch_of(part.step)));
+    let stretches = timeline::joined(parts.iter().filter_map(|part| part.step.stretch()));
     Finding { places: places_of(&parts, case), stretches, ..finding }
 }
 
@@ -130,11 +130,6 @@ fn places_of(parts: &[&Part], case: &Case) -> Vec<String> {
     case.places_unless_all(
         gpus.filter(|gpu| uses().any(|it| it.number == gpu.whole.number && it.node == gpu.node)),
     )
-}
-
-/// None for a program that a script ran now and then.
-fn stretch_of(step: &RunStep) -> Option<Window> {
-    (100 * step.elapsed_ms >= ALL_PERCENT * step.span.length_ms()).then_some(step.span)
 }
 
 fn name(step: &RunStep, finding: &mut Finding) {

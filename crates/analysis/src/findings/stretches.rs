@@ -42,7 +42,7 @@ fn of_gpu(id: Id, gpu: &GpuDetail, case: &Case) -> Vec<Window> {
 
 /// Older timelines have only the peak power.
 fn is_stalled(point: &Point, gpu: &GpuDetail) -> Option<bool> {
-    let limit_mw = gpu.whole.device.as_ref()?.power_limit_mw?;
+    let limit_mw = gpu.whole.device.as_ref()?.usual_power_limit_mw()?;
     let mean = point.mean_power.map(|it| f64::from(it) / Point::AT_POWER_LIMIT);
     let of_limit = mean.or(point.peak_power_percent.map(|it| f64::from(it) / 100.0))?;
     let is_near_idle = of_limit * f64::from(limit_mw) <= idle_card::most_power_mw(limit_mw) as f64;

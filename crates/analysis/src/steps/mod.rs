@@ -134,6 +134,11 @@ impl RunStep {
         self.program.as_ref().map_or(place.into(), |program| format!("{program} in {place}"))
     }
 
+    /// When it ran. None for a program that a script ran now and then.
+    pub fn stretch(&self) -> Option<Window> {
+        (self.elapsed_ms >= self.span.length_ms() / 10 * 9).then_some(self.span)
+    }
+
     /// All the programs of a script as one step, without its GPUs. None if there are no `parts`.
     pub fn together(parts: &[Self]) -> Option<Self> {
         let [first, rest @ ..] = parts else { return None };

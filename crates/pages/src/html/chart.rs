@@ -51,6 +51,8 @@ pub enum Look {
     Limit,
     /// An area about which nothing more is known.
     Unknown,
+    /// The area between two series.
+    Between,
 }
 
 impl Look {
@@ -61,11 +63,12 @@ impl Look {
             Self::Line => "line",
             Self::Limit => "limit",
             Self::Unknown => "unknown",
+            Self::Between => "between",
         }
     }
 
     fn is_filled(self) -> bool {
-        matches!(self, Self::Area | Self::Solid | Self::Unknown)
+        matches!(self, Self::Area | Self::Solid | Self::Unknown | Self::Between)
     }
 }
 
@@ -80,6 +83,13 @@ pub struct Series {
 impl Series {
     pub fn new(label: &'static str, look: Look, samples: Vec<Sample>) -> Self {
         Self { label, look, samples }
+    }
+
+    /// The two are drawn as areas, and where those overlap they cancel out.
+    pub fn between(label: &'static str, mut low: Vec<Sample>, high: Vec<Sample>) -> Self {
+        low.push(Sample { span: Window { start_ms: 0, end_ms: 0 }, value: None });
+        low.extend(high);
+        Self::new(label, Look::Between, low)
     }
 
     fn values(&self) -> impl Iterator<Item = f64> {
@@ -148,15 +158,20 @@ impl SvgPath {
 }
 
 /// A marked span of time, in percent of the width.
-struct Band {
+pub struct Band {
     left: f64,
     width: f64,
 }
 
 impl Band {
-    fn over(span: Window, axis: &Axis) -> Self {
+    pub fn over(span: Window, axis: &Axis) -> Self {
         let left = axis.percent(span.start_ms);
         Self { left, width: axis.percent(span.end_ms) - left }
+    }
+
+    /// Its position, for an element of HTML.
+    pub fn css(&self) -> String {
+        format!("left: {:.2}%; width: {:.2}%", self.left, self.width)
     }
 }
 
@@ -235,6 +250,12 @@ impl Chart {
             band_label: "",
             marks: vec![],
         })
+    }
+
+    /// Marks further spans as unknown.
+    pub fn with_gaps(mut self, spans: &[Window]) -> Self {
+        self.gaps.extend(spans.iter().map(|&span| Band::over(span, &self.axis)));
+        self
     }
 
     /// Hatches `spans`, and explains them in the legend with `label`.

@@ -1,11 +1,10 @@
 //! The small parts from which the templates build a page.
 
-use gpuacct_analysis::findings::Finding;
 use gpuacct_billing::price::Cost;
 use gpuacct_units::text;
 use gpuacct_units::usage::Usage;
+use gpuacct_view::numbers;
 use gpuacct_view::pricing::Pricing;
-use gpuacct_view::{findings, numbers};
 
 use super::table::HtmlTable;
 
@@ -85,36 +84,6 @@ impl Figure {
     pub fn and(self, more: Option<String>) -> Self {
         let details = [Some(self.detail).filter(|it| !it.is_empty()), more];
         Self { detail: Vec::from_iter(details.into_iter().flatten()).join("; "), ..self }
-    }
-}
-
-/// A box that shows a finding.
-pub struct Callout {
-    pub id: &'static str,
-    pub severity: &'static str,
-    pub actor: &'static str,
-    pub extent: String,
-    pub message: String,
-    pub advice: String,
-    pub sbatch: Option<String>,
-    pub url: Option<String>,
-}
-
-impl Callout {
-    pub fn of(finding: &Finding, pricing: &Pricing) -> Self {
-        Self {
-            id: finding.id.name(),
-            severity: finding.severity.name(),
-            actor: finding.actor.name(),
-            extent: findings::extent(finding, pricing).unwrap_or_default(),
-            message: text::printable(&finding.message).into(),
-            advice: finding.advice.clone(),
-            sbatch: finding.sbatch.clone(),
-            url: finding
-                .url
-                .clone()
-                .filter(|url| url.starts_with("https://") || url.starts_with("http://")),
-        }
     }
 }
 

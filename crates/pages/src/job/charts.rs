@@ -1,11 +1,11 @@
 //! The charts of one GPU's timeline, the heat map of many, and a run's throughput.
 
 use gpuacct_analysis::run::{GpuDetail, RunDetail};
-use gpuacct_analysis::timeline::{self, TimedPoint};
-use gpuacct_record::Point;
+use gpuacct_analysis::timeline;
+use gpuacct_record::{Point, Xid};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
-use gpuacct_view::job::over_time::{self, Oddness};
+use gpuacct_view::job::over_time::{self, Oddness, mean};
 use gpuacct_view::throughput::{Outcome, Throughput};
 
 use crate::html::axis::Axis;
@@ -15,11 +15,12 @@ const HEIGHT: u32 = 100;
 const THROUGHPUT_HEIGHT: u32 = 120;
 const THROUGHPUT_COLUMNS: usize = 200;
 const MAP_COLUMNS: usize = 100;
+const MAX_MARKS: usize = 32;
 const MAX_MAP_ROWS: usize = 1024;
 const MAX_NODE_LETTERS: usize = 16;
 
 const BY_HEAT: u8 = Point::THERMAL;
-const BY_POWER: u8 = Point::POWER_CAP | Point::POWER_BRAKE;
+const BY_POWER: u8 = Point::BY_POWER;
 
 /// The charts of one GPU: activity, memory, power, temperature and traffic, where they are known.
 pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
@@ -57,24 +58,21 @@ pub fn of(run: &RunDetail, gpu: &GpuDetail, axis: &Axis) -> Vec<Chart> {
     ];
     let traffic =
         [Series::new("", Look::Area, samples(&|p| Some(p.peak_traffic_bytes_per_s()? / 1e9)))];
-    let xids: Vec<_> = gpu
-        .whole
-        .xids
-        .iter()
-        .map(|xid| Mark { time_ms: xid.at_ms, label: format!("Xid {}", xid.code) })
-        .collect();
+    let throttled = |reasons| throttled(run, gpu, reasons);
 
     let chart =
         |title, series: &[Series], least_top| Chart::new(title, HEIGHT, axis, series, least_top);
     let charts = [
         chart("Activity, %", &activity, 100.0).map(|chart| {
-            chart.with_bands("throttled", &throttled(&points, BY_HEAT | BY_POWER)).with_marks(&xids)
+            chart
+                .with_bands("throttled", &throttled(BY_HEAT | BY_POWER))
+                .with_marks(&xid_marks([gpu]))
         }),
         chart("Peak memory, GiB", &memory, 1.0),
         chart("Peak power, W", &power, 1.0)
-            .map(|chart| chart.with_bands("capped", &throttled(&points, BY_POWER))),
+            .map(|chart| chart.with_bands("capped", &throttled(BY_POWER))),
         chart("Temperature, °C", &heat, 1.0)
-            .map(|chart| chart.with_bands("throttled", &throttled(&points, BY_HEAT))),
+            .map(|chart| chart.with_bands("throttled", &throttled(BY_HEAT))),
         chart("Peak link traffic, GB/s", &traffic, 1.0),
     ];
     charts.into_iter().flatten().collect()
@@ -105,9 +103,9 @@ fn mean_activity(run: &RunDetail, height: u32, axis: &Axis, parts: usize) -> Opt
     let series = |label, look, value: fn(&Point) -> Option<u8>| {
         let each: Vec<_> =
             run.gpus().map(|gpu| over_time::mean_percent(run, gpu, parts, value)).collect();
-        let sample = |(at, &span): (usize, _)| {
-            let known: Vec<_> = each.iter().filter_map(|gpu| gpu[at]).collect();
-            Sample { span, value: mean(&known) }
+        let sample = |(at, &span): (usize, _)| Sample {
+            span,
+            value: mean(each.iter().filter_map(|gpu| gpu[at])),
         };
         Series::new(label, look, columns.iter().enumerate().map(sample).collect())
     };
@@ -116,32 +114,24 @@ fn mean_activity(run: &RunDetail, height: u32, axis: &Axis, parts: usize) -> Opt
         series("SM", Look::Line, |p| p.sm_percent),
     ];
 
-    let mut slowed: Vec<_> = run
-        .gpus()
-        .flat_map(|gpu| throttled(&timeline::points(run, gpu), BY_HEAT | BY_POWER))
-        .collect();
-    slowed.sort_by_key(|span| span.start_ms);
-    slowed.dedup_by(|next, kept| {
-        let touches = next.start_ms <= kept.end_ms;
-        if touches {
-            *kept = kept.hull(*next);
-        }
-        touches
-    });
+    let slowed =
+        timeline::joined(run.gpus().flat_map(|gpu| throttled(run, gpu, BY_HEAT | BY_POWER)));
     let chart = Chart::new("Mean GPU activity, %", height, axis, &activity, 100.0)?;
     Some(chart.with_bands("throttled", &slowed))
 }
 
 /// The spans in which the GPU was throttled for any of the `reasons`.
-fn throttled(points: &[TimedPoint], reasons: u8) -> Vec<Window> {
-    points
-        .split(|timed| timed.point.throttle_bits.unwrap_or(0) & reasons == 0)
-        .filter_map(|stretch| Some(stretch.first()?.span.hull(stretch.last()?.span)))
-        .collect()
+fn throttled(run: &RunDetail, gpu: &GpuDetail, reasons: u8) -> Vec<Window> {
+    timeline::wherever(run, gpu, |point| point.is_throttled(reasons))
 }
 
-fn mean(values: &[f64]) -> Option<f64> {
-    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+/// The first Xids of these GPUs.
+pub fn xid_marks<'a>(gpus: impl IntoIterator<Item = &'a GpuDetail>) -> Vec<Mark> {
+    let mut xids = Vec::from_iter(gpus.into_iter().flat_map(|gpu| &gpu.whole.xids));
+    xids.sort_by_key(|xid| xid.at_ms);
+    xids.dedup();
+    let mark = |xid: &&Xid| Mark { time_ms: xid.at_ms, label: format!("Xid {}", xid.code) };
+    xids.iter().take(MAX_MARKS).map(mark).collect()
 }
 
 /// The end of a long node name, since nodes differ in their last letters.
@@ -157,11 +147,11 @@ fn short_name(node: &str) -> String {
 pub fn heat_map(run: &RunDetail) -> Chart {
     let gpus: Vec<_> = run.gpus().collect();
     let per_row = gpus.len().div_ceil(MAX_MAP_ROWS).max(1);
-    let oddness = Oddness::among(&gpus);
+    let oddness = Oddness::of(run);
     let row = |gpus: &[&GpuDetail]| {
         let each: Vec<_> =
             gpus.iter().map(|gpu| over_time::busy_percent(run, gpu, MAP_COLUMNS)).collect();
-        let column = |at: usize| mean(&each.iter().filter_map(|gpu| gpu[at]).collect::<Vec<_>>());
+        let column = |at: usize| mean(each.iter().filter_map(|gpu| gpu[at]));
         let outlier = gpus.iter().find(|gpu| oddness.is_outlier(gpu));
         let named = outlier.unwrap_or(&gpus[0]);
         HeatMapRow {

@@ -1,12 +1,20 @@
 //! The page of a job, of an array, or of several of them.
 //!
-//! `array` makes the section of an array, and `run` that of one run in full, with its `charts`.
-//! Where there are too many runs to show, [`MostIdle`] keeps those with the most idle GPU time.
+//! `array` makes the section of an array, and `run` that of one run in full: what it is `about`, its
+//! `timeline`, its `findings`, and its `gpus` with their `charts`. `anchors` link these to each other.
+//! Where there are too many runs to list, [`MostIdle`] keeps those with the most idle GPU time, and
+//! `attempts` chooses the few that are shown in full.
 
+mod about;
+mod anchors;
 mod array;
+mod attempts;
 mod charts;
+mod findings;
+mod gpus;
 mod most_idle;
 mod run;
+mod timeline;
 
 use askama::{Result, Template};
 use gpuacct_analysis::run::RunDetail;
@@ -21,9 +29,6 @@ use crate::context::{Context, Frame};
 use crate::html::table::HtmlTable;
 use crate::links::Links;
 
-/// The most runs that are shown in full.
-const MAX_RUNS: usize = 4;
-
 #[derive(Template)]
 #[template(path = "job.html")]
 struct JobPage {
@@ -33,29 +38,40 @@ struct JobPage {
     arrays: Vec<ArraySection>,
     /// A table of the runs that are in no array, if there are too many to show each in full.
     all_runs: Option<HtmlTable>,
+    /// Whether those are all attempts of one job.
+    is_one_job: bool,
     runs: Vec<RunSection>,
 }
 
 /// The page of some arrays, and of the `kept` runs that are in none of them.
 pub fn render(
     arrays: &[Array],
-    mut kept: MostIdle<RunDetail>,
+    kept: MostIdle<RunDetail>,
     logged: Option<&Lookup>,
     context: &Context,
 ) -> Result<String> {
+    let links = &context.links;
+    let listed = arrays.iter().flat_map(|array| &array.tasks.runs);
+    let all = listed.chain(kept.runs.iter().map(|run| &run.summary));
+    let newest_data_ms = all.filter(|run| run.end_ms().is_none()).map(|run| run.span.end_ms).max();
+    let goes_on = newest_data_ms.is_some() || arrays.iter().any(|it| it.queued_tasks > Some(0));
+    let frame = Frame::new(context);
+    let frame = if goes_on { frame.live(newest_data_ms) } else { frame };
+
     let arrays: Vec<_> = arrays.iter().map(|it| array::section(it, logged, context)).collect();
-    let all_runs = (kept.count > MAX_RUNS).then(|| kept.table(context));
-    if all_runs.is_none() {
-        kept.runs.sort_by_key(|run| run.summary.span.start_ms);
-    }
-    let runs: Vec<_> =
-        kept.runs.iter().take(MAX_RUNS).map(|it| run::section(it, logged, context)).collect();
+    let is_one_job = attempts::are_of_one_job(&kept.runs);
+    let shown = attempts::in_full(&kept.runs, links);
+    let section = |run: &&RunDetail| RunSection {
+        other_attempts: attempts::others(run, &kept.runs, &shown, links),
+        ..run::section(run, logged, context)
+    };
+    let runs = Vec::from_iter(shown.iter().map(section));
+    let all_runs = (kept.count > runs.len()).then(|| kept.table(context));
     let title = match (&arrays[..], &runs[..]) {
         ([only], []) => only.title.clone(),
-        ([], [only]) => only.title.clone(),
+        ([], [first, ..]) if is_one_job => first.title.clone(),
         ([], _) => text::count(kept.count, "run"),
         _ => text::count(arrays.len() + kept.count, "job"),
     };
-    let frame = Frame::new(context);
-    JobPage { title, frame, links: context.links.clone(), arrays, all_runs, runs }.render()
+    JobPage { title, frame, links: links.clone(), arrays, all_runs, is_one_job, runs }.render()
 }

@@ -66,11 +66,9 @@ impl<T: 'static> MostIdle<T> {
             .into_iter()
             .map(|field| field.within(move |run| Some(summary_of(run))))
             .collect();
+        let link = |run: &RunSummary| context.links.attempt(run.id(), run.span.start_ms);
         HtmlTable::new(&fields, &RUN_TABLE, &self.runs, MAX_TABLE_ROWS, context)
-            .with_links(
-                "job_id",
-                self.runs.iter().map(|run| context.links.job(summary_of(run).id())),
-            )
+            .with_links("job_id", self.runs.iter().map(|run| link(summary_of(run))))
             .out_of(self.count)
     }
 }

@@ -1,101 +1,77 @@
-//! One run on the job page: its findings, its figures, and then each GPU over time.
+//! One run on the job page. Its story comes first: its figures, its timeline and its findings.
 
 use gpuacct_analysis::findings::{Unjudged, efficiency_caveat};
-use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
-use gpuacct_record::JobFacts;
-use gpuacct_units::clock::{self, Clock};
+use gpuacct_analysis::run::RunDetail;
+use gpuacct_analysis::steps::RunSteps;
 use gpuacct_units::millis::GpuMs;
-use gpuacct_units::text;
-use gpuacct_view::job::over_time::{self, Oddness};
+use gpuacct_units::{clock, text};
 use gpuacct_view::job::wording::{self, Labelled};
-use gpuacct_view::job::{fields, notes};
+use gpuacct_view::job::{notes, steps};
 use gpuacct_view::numbers;
 use gpuacct_view::pricing::Pricing;
 use gpuacct_view::throughput::Lookup;
 
+use super::about::{self, Phrase};
+use super::anchors::{Anchors, Link};
 use super::charts;
-use super::most_idle::MAX_TABLE_ROWS;
+use super::findings::{Callout, Targets};
+use super::gpus::{self, Gpus};
+use super::timeline::Timeline;
 use crate::context::Context;
-use crate::html::axis::Axis;
+use crate::html::age::Age;
 use crate::html::chart::Chart;
-use crate::html::parts::{Callout, Figure};
-use crate::html::table::{HtmlTable, LEADING_ROWS};
+use crate::html::parts::Figure;
+use crate::html::table::HtmlTable;
+use crate::links::Key;
 
-/// The most GPUs that get charts. A job with more also gets a heat map of them all.
-const MAX_CHARTED_GPUS: usize = 8;
-
-const GPU_TABLE: [&str; 12] = [
-    "node",
-    "number",
-    "gpu_type",
+const STEP_TABLE: [&str; 9] = [
+    "step",
+    "name",
+    "program",
     "gpu_util_percent",
-    "sm_activity_percent",
-    "tensor_activity_percent",
-    "memory_bandwidth_percent",
+    "elapsed_seconds",
+    "gpu_count",
     "peak_memory_bytes",
     "energy_joules",
-    "mean_power_watts",
-    "peak_temperature_celsius",
-    "coverage_percent",
+    "estimated",
 ];
 
 pub struct RunSection {
+    pub anchors: Anchors,
     pub title: String,
-    pub about: String,
-    pub data_age: Option<String>,
-    pub unjudged: Option<Unjudged>,
-    pub findings: Vec<Callout>,
+    pub about: Vec<Phrase>,
+    pub other_attempts: Vec<Link>,
+    /// The time of the latest data, for a file of a run that has not ended. A live page has its own line.
+    pub data_up_to: Option<(String, Age)>,
     pub figures: Vec<Figure>,
+    pub timeline: Option<Timeline>,
+    pub findings: Vec<Callout>,
+    pub unjudged: Option<Unjudged>,
     pub progress: Vec<Labelled>,
     pub notes: Vec<String>,
+    pub steps: Option<HtmlTable>,
     /// Throughput and GPU activity, if event files were read.
     pub throughput: Vec<Chart>,
-    pub heat_map: Option<Chart>,
-    pub gpus: Vec<GpuSection>,
-    pub table: HtmlTable,
-}
-
-pub struct GpuSection {
-    pub title: String,
-    pub detail: String,
-    pub has_activity: bool,
-    pub charts: Vec<Chart>,
-}
-
-/// Whose job it is and where it ran, as phrases.
-pub fn who_and_where(job: &JobFacts) -> impl Iterator<Item = String> {
-    [
-        ("", &job.user),
-        ("account ", &job.account),
-        ("on ", &job.node_list),
-        ("cluster ", &Some(job.cluster.clone())),
-        ("partition ", &job.partition),
-    ]
-    .map(|(noun, name)| Some(format!("{noun}{}", text::fit(name.as_ref()?, 60))))
-    .into_iter()
-    .flatten()
+    pub gpus: Gpus,
 }
 
 pub fn section(run: &RunDetail, logged: Option<&Lookup>, context: &Context) -> RunSection {
-    let Context { clock, pricing, rules, .. } = context;
+    let Context { clock, pricing, rules, links, .. } = context;
     let summary = &run.summary;
-    let started = format!("started {}", clock::to_the_second(summary.span.start_ms, &clock.zone));
-    let about: Vec<_> = [wording::status(summary)]
-        .into_iter()
-        .chain(who_and_where(&summary.job))
-        .chain([started])
-        .chain(notes::is_only_imported(run).then(|| "imported".into()))
-        .collect();
+    let time = |time_ms| clock::to_the_second(time_ms, &clock.zone);
+    let mut about = about::run(summary, links);
+    about.push(Phrase::plain(&format!("started {}", time(summary.span.start_ms))));
+    about.extend(notes::is_only_imported(run).then(|| Phrase::plain("imported")));
 
-    let axis = Axis::since_start(summary.span, 5.0);
-    let gpu = |gpu: &GpuDetail| GpuSection {
-        title: gpu.place(),
-        detail: gpu.whole.device.iter().flat_map(|device| device.model.clone()).collect(),
-        has_activity: gpu.usage.util_ms > 0,
-        charts: charts::of(run, gpu, &axis),
-    };
-    let gpus: Vec<GpuDetail> = run.gpus().cloned().collect();
-    let oddness = Oddness::among(&Vec::from_iter(&gpus));
+    let anchors = Anchors::new(summary);
+    let all_steps = run.steps();
+    let steps = &all_steps.steps;
+    let timeline = Timeline::of(run, steps, &anchors);
+    let gpus = gpus::of(run, &anchors, context);
+    let targets =
+        Targets { run, anchors: &anchors, steps, timeline: timeline.as_ref(), gpus: &gpus.charted };
+    let findings = run.findings.iter().map(|it| targets.callout(it, pricing)).collect();
+
     let mut progress = wording::progress(run, pricing);
     let mut notes = notes::of(run);
     let mut throughput = Vec::new();
@@ -106,33 +82,38 @@ pub fn section(run: &RunDetail, logged: Option<&Lookup>, context: &Context) -> R
         );
         throughput = charts::throughput(&outcome, run);
     }
+    let latest_ms =
+        Some(summary.span.end_ms).filter(|_| summary.end_ms().is_none() && !links.is_served());
     RunSection {
-        title: text::fit(&wording::title(summary), 120),
-        about: about.join(" · "),
-        data_age: data_age(summary, clock),
-        unjudged: Unjudged::of(run, rules),
-        findings: run.findings.iter().map(|finding| Callout::of(finding, pricing)).collect(),
+        anchors,
+        title: text::printable(&wording::title(summary)).into(),
+        about,
+        other_attempts: vec![],
+        data_up_to: latest_ms.map(|ms| (time(ms), Age::of(ms, context))),
         figures: figures(run, pricing),
+        timeline,
+        findings,
+        unjudged: Unjudged::of(run, rules),
         progress,
         notes,
+        steps: (!steps.is_empty()).then(|| step_table(&all_steps, context)),
         throughput,
-        heat_map: (gpus.len() > MAX_CHARTED_GPUS).then(|| charts::heat_map(run)),
-        gpus: over_time::outliers(run, MAX_CHARTED_GPUS).into_iter().map(gpu).collect(),
-        table: HtmlTable::new(&fields::gpu(), &GPU_TABLE, &gpus, MAX_TABLE_ROWS, context)
-            .leading_with(|at| at < LEADING_ROWS || oddness.is_outlier(&gpus[at])),
+        gpus,
     }
 }
 
-/// Says how old the figures are, if the run has not ended.
-fn data_age(run: &RunSummary, clock: &Clock) -> Option<String> {
-    let age_s = (clock.now_ms - run.span.end_ms).max(0) as f64 / 1e3;
-    run.end_ms().is_none().then(|| {
-        format!(
-            "The job has not ended. Its data goes up to {}, which was {} before this page was made.",
-            clock::to_the_second(run.span.end_ms, &clock.zone),
-            text::duration(age_s)
-        )
-    })
+fn step_table(all: &RunSteps, context: &Context) -> HtmlTable {
+    let rows = steps::rows(all);
+    let has_estimates = rows.iter().any(steps::Row::is_estimate);
+    let columns = &STEP_TABLE[..STEP_TABLE.len() - usize::from(!has_estimates)];
+    let jobs = |row: &steps::Row| {
+        context.links.jobs_with(Key::Program, row.step.as_ref()?.program.as_deref())
+    };
+    HtmlTable::new(&steps::fields(), columns, &rows, rows.len(), context)
+        .leading_with(|_| true)
+        .with_links("program", rows.iter().map(jobs))
+        .with_note(Some(steps::notes(all).join(" ")))
+        .with_note(has_estimates.then(|| steps::ESTIMATE_NOTE.into()))
 }
 
 /// The number of GPUs that a run held. Slurm's count comes first, since it includes silent nodes.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use gpuacct_analysis::advice::Advice;
-use gpuacct_analysis::findings::{Id, Ids};
+use gpuacct_analysis::findings::{Finding, Id, Ids};
 use gpuacct_analysis::progress;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_billing::credit::JobCredit;
@@ -195,8 +195,7 @@ pub struct ArraySummary {
     pub runs_without_usage: usize,
     /// The number of tasks in each state.
     pub states: BTreeMap<String, usize>,
-    /// The number of runs that have each finding.
-    pub findings: Vec<(Id, usize)>,
+    pub findings: Vec<TaskFinding>,
     /// If false, `findings` has only waste and hardware faults.
     pub has_every_finding: bool,
     pub efficiency_percent: Option<Spread>,
@@ -209,6 +208,24 @@ pub struct ArraySummary {
     pub advice: Advice,
     /// The refunds and transfers of its tasks.
     pub credits: Vec<JobCredit>,
+}
+
+impl ArraySummary {
+    /// The id and the start of the first run that had a hardware fault.
+    pub fn first_with_fault(&self) -> Option<(JobId, i64)> {
+        self.findings.iter().find(|it| it.id == Id::HardwareFault)?.first_runs.first().copied()
+    }
+}
+
+/// The runs of an array that have one finding.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskFinding {
+    pub id: Id,
+    pub runs: usize,
+    /// The id and the start of the first few.
+    pub first_runs: Vec<(JobId, i64)>,
+    /// The finding of the very first.
+    pub example: Option<Finding>,
 }
 
 /// The range of one figure, over the tasks for which it is known.

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::findings::Id;
 use gpuacct_billing::credit::Refunded;
-use gpuacct_protocol::query::{ArraySummary, Filter, Group, Spread, WorstTask};
+use gpuacct_protocol::query::{ArraySummary, Filter, Group, Spread, TaskFinding, WorstTask};
 use gpuacct_record::Member;
 use gpuacct_slurm::job_id::JobId;
 use gpuacct_units::period::Window;
@@ -23,6 +22,8 @@ use crate::tables::labels::LabelId;
 use crate::tables::runs;
 
 const WORST_TASKS: usize = 5;
+/// So many of the runs that have a finding are named.
+const NAMED_RUNS: usize = 10;
 /// In a larger array only the stored findings are counted. The others need every run's timelines.
 const MAX_JUDGED_RUNS: u64 = 2_000;
 
@@ -176,22 +177,33 @@ fn states(db: &Db, tasks: &[Task]) -> Result<BTreeMap<String, usize>> {
     Ok(by_name)
 }
 
-/// The number of runs that have each finding.
-fn findings(context: &Context, filter: &Filter, wants_all: bool) -> Result<Vec<(Id, usize)>> {
+/// The runs that have each finding.
+fn findings(context: &Context, filter: &Filter, wants_all: bool) -> Result<Vec<TaskFinding>> {
     let mut pricer = Pricer::new(context)?;
-    let mut counts = BTreeMap::new();
-    let mut count = |id| *counts.entry(id).or_default() += 1;
+    let mut by_id = BTreeMap::new();
     scan(context, filter, Scope { is_judged: !wants_all, ..Scope::default() }, |run| {
-        if wants_all {
-            for finding in in_full(context, &mut pricer, run)?.findings {
-                count(finding.id);
-            }
+        let stored = run.findings.ids;
+        let is_example = stored.iter().any(|id| !by_id.contains_key(&id));
+        let in_words = if wants_all || is_example {
+            in_full(context, &mut pricer, run)?.findings
         } else {
-            run.findings.ids.iter().for_each(&mut count);
+            vec![]
+        };
+        let ids = if wants_all { in_words.iter().map(|it| it.id).collect() } else { stored };
+        for id in ids.iter() {
+            let found = by_id.entry(id).or_insert_with(|| {
+                let example = in_words.iter().find(|it| it.id == id).cloned();
+                TaskFinding { id, runs: 0, first_runs: vec![], example }
+            });
+            found.runs += 1;
+            if found.first_runs.len() < NAMED_RUNS {
+                let summary = runs::by_id(context.db, run.at.run)?.into_summary(None, None);
+                found.first_runs.push((summary.id(), summary.span.start_ms));
+            }
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    Ok(counts.into_iter().collect())
+    Ok(by_id.into_values().collect())
 }
 
 fn worst(db: &Db, leader_id: u32, tasks: &[Task]) -> Result<Vec<WorstTask>> {

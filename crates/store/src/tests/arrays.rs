@@ -135,7 +135,14 @@ fn a_summary_of_measured_tasks_agrees_with_their_details() {
     assert_eq!(array.efficiency_percent, Spread::of(efficiencies));
     assert_eq!((array.worst.len(), array.worst[0].efficiency_percent), (5, 0.0));
     let findings = runs.iter().map(|run| run.findings.len()).sum::<usize>();
-    assert_eq!(array.findings.iter().map(|(_, count)| count).sum::<usize>(), findings);
+    assert_eq!(array.findings.iter().map(|it| it.runs).sum::<usize>(), findings);
+    for found in &array.findings {
+        let has_it = |run: &&RunDetail| run.findings.iter().any(|it| it.id == found.id);
+        let with_it =
+            runs.iter().filter(has_it).map(|it| (it.summary.id(), it.summary.span.start_ms));
+        assert_eq!(found.first_runs, Vec::from_iter(with_it.take(10)));
+        assert_eq!(found.example.as_ref().map(|it| it.id), Some(found.id));
+    }
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn of_gpu(
             metrics.ecc_uncorrected_errors > Some(0),
             "had uncorrectable ECC errors; check the results",
         ),
-        (thermal_ms >= Some(1000) && !has_thermal_finding, "was slowed down by heat; see -v"),
+        (thermal_ms >= Some(1000) && !has_thermal_finding, "was slowed down by heat"),
         (
             gpu.is_shared(),
             "part of a card: energy is an estimated share, and peak power, heat and errors are the whole card's",
@@ -148,7 +148,7 @@ fn of_gpu(
         ),
         (
             energy_disagrees(metrics) == Some(true),
-            "the energy counter and sampled power differ by more than 20%; see -v",
+            "the energy counter and sampled power differ by more than 20%",
         ),
     ];
     let mut notes: Vec<String> =

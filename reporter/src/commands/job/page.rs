@@ -13,9 +13,19 @@ use crate::app::App;
 use crate::backend::Backend;
 
 /// The page of one job or array, in any cluster. None if the caller may see no such job.
-pub fn html(id: JobId, links: Links, app: &App) -> Result<Option<String>> {
+/// `count_queued` is called only for an array.
+pub fn html(
+    id: JobId,
+    count_queued: impl FnOnce() -> Option<usize>,
+    links: Links,
+    app: &App,
+) -> Result<Option<String>> {
     let named = Named::look_up(&[id], &[], &app.backend)?.pop().flatten();
-    named.map(|named| render(vec![named], None, links, app)).transpose()
+    let Some(named) = named else { return Ok(None) };
+    let Some(summary) = named.array else { return render(vec![named], None, links, app).map(Some) };
+    let array = Array { queued_tasks: count_queued(), ..array(summary, &app.backend)? };
+    let no_runs = MostIdle::of(distinct_runs(vec![]), |run: &RunDetail| &run.summary)?;
+    Ok(Some(job::render(&[array], no_runs, None, &app.page_context(links))?))
 }
 
 /// The page of all that was found.
@@ -44,17 +54,25 @@ fn array(summary: Box<ArraySummary>, backend: &Backend) -> Result<Array> {
         ..Filter::default()
     };
     let tasks = MostIdle::of(backend.runs(&filter), |run: &RunSummary| run)?;
-    let worst = tasks.worst().map_or(Ok(None), |run| in_full(run, backend))?;
-    Ok(Array { summary, tasks, worst })
+    let most_idle = tasks.worst().map(|run| (run.id(), run.span.start_ms));
+    let worst = match summary.first_with_fault().or(most_idle) {
+        Some((id, start_ms)) => in_full(id, start_ms, &filter.clusters, backend)?,
+        None => None,
+    };
+    Ok(Array { summary, tasks, worst, queued_tasks: None })
 }
 
 /// Fetches the rest of what is known about one run.
-fn in_full(wanted: &RunSummary, backend: &Backend) -> Result<Option<RunDetail>> {
-    let clusters = [wanted.job.cluster.clone()];
-    let found = Named::look_up(&[wanted.id()], &clusters, backend)?;
+fn in_full(
+    id: JobId,
+    start_ms: i64,
+    clusters: &[String],
+    backend: &Backend,
+) -> Result<Option<RunDetail>> {
+    let found = Named::look_up(&[id], clusters, backend)?;
     for run in found.into_iter().flatten().flat_map(|named| named.runs) {
         let run = run?;
-        if run.summary.span.start_ms == wanted.span.start_ms {
+        if run.summary.span.start_ms == start_ms {
             return Ok(Some(run));
         }
     }

@@ -8,7 +8,7 @@ use gpuacct_analysis::findings::efficiency_caveat;
 use gpuacct_analysis::run::{GpuDetail, RunDetail, RunSummary};
 use gpuacct_analysis::steps::RunStep;
 use gpuacct_billing::price::Cost;
-use gpuacct_protocol::query::{ArraySummary, Group};
+use gpuacct_protocol::query::{ArraySummary, Group, TaskFinding};
 use gpuacct_record::{JobFacts, StepId};
 use gpuacct_units::clock;
 use gpuacct_units::period::Zone;
@@ -366,8 +366,12 @@ impl<'a> TerminalView<'a> {
         for credit in &array.credits {
             self.canvas.line("Credit", &gpuacct_view::credits::describe(credit))?;
         }
-        let mut findings: Vec<_> =
-            array.findings.iter().map(|(id, count)| format!("{id} in {count}")).collect();
+        let counted = |found: &TaskFinding| {
+            let tasks = found.first_runs.iter().take(3).map(|(task, _)| task.to_string());
+            let tasks = text::first_of(&Vec::from_iter(tasks), found.runs);
+            format!("{} in {} ({tasks})", found.id, found.runs)
+        };
+        let mut findings = Vec::from_iter(array.findings.iter().map(counted));
         if !array.has_every_finding && array.total.usage.measured_ms > 0 {
             findings.push("only waste and faults are counted; -v shows all".into());
         }

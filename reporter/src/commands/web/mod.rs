@@ -136,10 +136,12 @@ fn page(address: &Address, viewer: &Viewer, links: Links, app: &App) -> Result<S
         Route::List { before } => lists::list(address, before, viewer, links, app),
         Route::Projects => own_pages::projects(window, viewer, links, app),
         Route::Dashboard => dashboard::html(&Chosen::at(address, &app.clock)?.filter, links, app),
-        Route::Job { id, .. } => match job::page::html(id, links.clone(), app)? {
-            Some(html) => Ok(html),
-            None => lists::job_without_figures(id, viewer, links, app),
-        },
+        Route::Job { id, .. } => {
+            match job::page::html(id, || queue::waiting_tasks(id, viewer), links.clone(), app)? {
+                Some(html) => Ok(html),
+                None => lists::job_without_figures(id, viewer, links, app),
+            }
+        }
         Route::Cards => Err(Refusal::not_found("There is no such page.").into()),
     }
 }

@@ -51,6 +51,12 @@ pub fn of_job(id: JobId, viewer: &Viewer) -> Queue {
     ask(arguments, viewer, |job| component.is_none_or(|id| job.id == id))
 }
 
+/// How many of an array's tasks wait. None if Slurm does not say.
+pub fn waiting_tasks(array: JobId, viewer: &Viewer) -> Option<usize> {
+    let Queue::Jobs(jobs) = of_job(array, viewer) else { return None };
+    jobs.iter().filter(|job| job.is_waiting()).map(|job| job.tasks).sum()
+}
+
 fn ask(
     arguments: impl IntoIterator<Item = String>,
     viewer: &Viewer,
