@@ -119,20 +119,42 @@ def price_lists(site: Site) -> None:
 
 
 def web_pages(site: Site, jobs: int) -> None:
-    """Root has no jobs, so its own page has to search the whole month."""
-    for path, query in [
-        ("/", ""),
-        (f"/job/{jobs // 2}", ""),
-        ("/projects", ""),
-        ("/dashboard", ""),
-        ("/dashboard", "&account=account1"),
-        ("/dashboard", "&user=user1"),
-    ]:
-        cgi = ["env", f"PATH_INFO={path}", f"QUERY_STRING=month=2025-03{query}"]
+    """Root has no jobs. user1 has the most, user30 some in most blocks of runs, and user900 a few."""
+    middle_ms = sum(WINDOWS_MS[MONTH]) // 2
+    of_march = [
+        "/",
+        f"/job/{jobs // 2}",
+        "/projects",
+        "/dashboard",
+        "/dashboard?account=account1",
+        *(f"/dashboard?user=user{number}" for number in [1, 30, 900]),
+        "/jobs",
+        f"/jobs?before={middle_ms}.0",
+        "/jobs?user=user900",
+        f"/jobs?user=user900&before={middle_ms}.0",
+        "/jobs?project=account250&state=TIMEOUT",
+        "/jobs?node=t4-003",
+        "/jobs?card=t4-003:1",
+        "/jobs?program=train.py",
+        "/jobs?finding=hardware-fault",
+        "/jobs?finding=thermal",
+    ]
+    of_any_time = [
+        "/?days=all",
+        "/cards",
+        "/jobs?q=n-123",
+        "/jobs?q=no-such-name",
+        "/jobs?q=zz",
+        f"/jobs?q=train&before={middle_ms}.0",
+    ]
+    pages = [(it, "month=2025-03") for it in of_march] + [(it, "") for it in of_any_time]
+    for address, period in pages:
+        path, _, query = address.partition("?")
+        cgi = ["env", f"PATH_INFO={path}", f"QUERY_STRING={query}&{period}"]
         command = [*cgi, *site.command("web")]
         if not output(command).startswith("Status: 200"):
-            sys.exit(f"gpuacct web gave no page for {path}")
-        show(f"web {path} {query}", timed(command))
+            sys.exit(f"gpuacct web gave no page for {address}")
+        show(f"web {address}", timed(command))
 
 
 def others(site: Site, jobs: int) -> None:

@@ -5,8 +5,8 @@
 //! that tells from a summary whether a block can have a match. `search` then reads only those blocks,
 //! the blocks without a summary, and the open runs.
 //!
-//! An index for each of user, account, node and name would add a third to the size of an imported
-//! job. Summaries add about four bytes, and find any part of a name too.
+//! Summaries are far smaller than an index for each of user, account, node and name, and they find
+//! any part of a name too.
 
 mod bloom;
 mod search;
