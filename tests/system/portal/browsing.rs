@@ -187,7 +187,8 @@ fn a_live_page_refreshes_in_place_and_says_when_it_cannot() {
 fn a_mistake_in_one_file_takes_away_only_the_part_that_needs_it() {
     let site = busy_site();
     site.configure("timezone = 'UTC'\n[billing]\nmapping = 'payers.csv'\nbudgets = 'awards.csv'");
-    let payers = "account,project,department\nbio,Genomes,Life\nphysics,Quarks,Matter\n";
+    let payers = "account,project,department,from,until\nphysics,Quarks,Matter,,\n\
+                  bio,Genomes,Early,,2026-03-01\nbio,Genomes,Life,2026-03-02,\n";
     let awards = "account,from,until,gpu hours\nbio,2020-01-01,2199-01-01,4321\n";
     let page = |path, query| {
         let page = cgi(&site, path, &format!("month=2026-03&{query}"));
@@ -206,6 +207,8 @@ fn a_mistake_in_one_file_takes_away_only_the_part_that_needs_it() {
         let matter = page(path, "department=matter");
         assert!(matter.contains("physics") && !matter.contains("bio"), "{matter}");
     }
+    let early = page("/jobs", "department=Early");
+    assert!(early.contains(LONG_NAME) && !early.contains("job100"), "{early}");
 
     write("awards.csv", awards);
     write("payers.csv", "nonsense\n1\n");

@@ -3,9 +3,9 @@
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_protocol::query::{FoundJob, Tasks};
 use gpuacct_units::period::Window;
-use gpuacct_units::text;
+use gpuacct_units::{clock, text};
 use gpuacct_view::scope::Clipped;
-use gpuacct_view::{Cell, Field, common_fields, findings, numbers};
+use gpuacct_view::{Field, common_fields, findings};
 
 use crate::address::Key;
 use crate::context::Context;
@@ -84,12 +84,15 @@ pub fn table(rows: &[FoundJob], window: Window, context: &Context) -> HtmlTable 
 /// The first field with a name is the one that counts.
 fn fields(context: &Context) -> Vec<Field<FoundJob>> {
     let now_ms = context.clock.now_ms;
+    let zone = context.clock.zone.clone();
     let mut fields = vec![
         Field::new("job_id", "Job", |row: &FoundJob| match &row.tasks {
-            Some(tasks) => format!("{} ({})", tasks.leader_id, count(tasks.count(), "task")),
+            Some(tasks) => format!("{} ({})", tasks.leader_id, text::count(tasks.count(), "task")),
             None => row.listed.run.id().to_string(),
         }),
-        Field::new("start", "Start", |row: &FoundJob| Cell::Time(row.start_ms)),
+        Field::new("start", "Start", move |row: &FoundJob| {
+            clock::to_the_minute(row.start_ms, &zone)
+        }),
         Field::new("state", "State", move |row: &FoundJob| state(row, now_ms)),
         Field::new("findings", "Findings", |row: &FoundJob| {
             match findings::of_listed(&row.listed) {
@@ -105,10 +108,6 @@ fn fields(context: &Context) -> Vec<Field<FoundJob>> {
         })
     }));
     fields
-}
-
-fn count(count: usize, noun: &str) -> String {
-    format!("{} {noun}{}", numbers::grouped(&count.to_string()), if count == 1 { "" } else { "s" })
 }
 
 fn state(row: &FoundJob, now_ms: i64) -> Option<String> {

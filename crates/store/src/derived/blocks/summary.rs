@@ -22,7 +22,8 @@ pub fn without_summary(db: &Db) -> Result<Vec<i64>> {
 /// Summarises full blocks, at least one, and more until `deadline`. False if none was waiting.
 pub fn summarise_some(db: &Db, deadline: Instant) -> Result<bool> {
     let waiting = &without_summary(db)?[1..];
-    for &block in waiting {
+    // Rows that are added in order fill their pages, and so take half the room.
+    for &block in waiting.iter().rev() {
         summarise(db, block)?;
         if Instant::now() >= deadline {
             break;
