@@ -35,8 +35,8 @@ fn assert_attributed(cluster: &Cluster) {
     let overlapping = cluster.sbatch(
         "carol",
         "-w n2 --gres=gpu:1",
-        "srun --overlap -J big gpusim load 12 --busy 70 &
-         srun --overlap -J small gpusim load 12 --busy 10; wait",
+        "srun --overlap -J big gpusim load 12 --busy 70 --memory-mib 512 &
+         srun --overlap -J small gpusim load 12 --busy 10 --memory-mib 512; wait",
     );
 
     let run = cluster.ended(&in_turn);
@@ -63,9 +63,9 @@ fn assert_attributed(cluster: &Cluster) {
 
     let run = cluster.ended(&overlapping);
     let steps = steps_of(&run);
-    assert_eq!(column(&steps, "is_estimate"), json!([true, true]), "{steps:#}");
+    assert_eq!(column(&steps, "estimated"), json!([true, true]), "{steps:#}");
     let big = usize::from(steps[1]["name"] == "big");
-    assert!(number(&steps[big]["busy_gpu_seconds"]) > number(&steps[1 - big]["busy_gpu_seconds"]));
+    assert_near(&steps[big]["busy_gpu_seconds"], 12.0 * 0.7, 2.0);
     assert_adds_up(&run);
 
     let stored = cluster.run("root", "grep -rl key=secret ../data ../nodes", &[]);

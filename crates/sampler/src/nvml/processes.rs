@@ -14,6 +14,8 @@ use crate::measure::{GaugeSample, GpuProcess, TICK_MS};
 
 /// Per-process utilisation is empty unless the driver has sampled since it was last asked.
 const MIN_PROCESS_MS: i64 = 900;
+/// Whether a card's processes are of different steps is known once a record has been made.
+const UNTIL_KNOWN_MS: i64 = 40_000;
 /// The processes are listed at least this often.
 const MAX_LIST_AGE_MS: i64 = 60_000;
 
@@ -45,7 +47,8 @@ pub fn jobs(device: &Device, driver: Option<&str>) -> Option<BTreeSet<Occupant>>
 
 /// The processes on a card, as they were last listed.
 ///
-/// Listing takes a call, so it waits for a sign of change: the card's memory moves, or a process has ended.
+/// Listing takes a call, so it waits for a sign of change: the card's memory moves, it works without
+/// a known process, or a process has ended.
 #[derive(Default)]
 pub struct ProcessList {
     latest: Option<Arc<[GpuProcess]>>,
@@ -56,6 +59,8 @@ pub struct ProcessList {
     memory_bytes: Option<u64>,
     /// They were the same as before, so the memory moves by itself.
     was_in_vain: bool,
+    /// When a process last joined another.
+    joined_ms: Option<i64>,
 }
 
 impl ProcessList {
@@ -64,8 +69,19 @@ impl ProcessList {
         let may_have_moved =
             glance.memory_bytes != self.memory_bytes || self.memory_bytes.is_none();
         age_ms >= MAX_LIST_AGE_MS
-            || may_have_moved && (!self.was_in_vain || age_ms >= TICK_MS)
+            || (may_have_moved || self.is_unexplained(glance))
+                && (!self.was_in_vain || age_ms >= TICK_MS)
             || !self.live_pids.iter().copied().all(exists)
+    }
+
+    fn is_unexplained(&self, glance: &GaugeSample) -> bool {
+        glance.busy_percent > Some(0) && self.latest.as_deref().is_some_and(<[_]>::is_empty)
+    }
+
+    /// Whether its processes may be of different steps, and so must be told apart.
+    pub fn is_newly_shared(&self, now_ms: i64) -> bool {
+        self.latest.as_ref().is_some_and(|list| list.len() > 1)
+            && self.joined_ms.is_some_and(|joined_ms| now_ms - joined_ms < UNTIL_KNOWN_MS)
     }
 
     /// Takes a new list, and has the processes that are new in it named.
@@ -75,9 +91,12 @@ impl ProcessList {
         };
         let (old, mut new) = (pids(&self.latest), pids(&processes));
         let has_moved = self.listed_ms.is_some() && glance.memory_bytes != self.memory_bytes;
-        let is_blind = glance.memory_bytes.is_none();
+        let is_blind = glance.memory_bytes.is_none() || self.is_unexplained(glance);
         self.was_in_vain = old == new && (has_moved && !new.is_empty() || is_blind);
-        new.iter().filter(|pid| !old.contains(pid)).copied().for_each(host::note_gpu_process);
+        for &pid in new.iter().filter(|pid| !old.contains(pid)) {
+            host::note_gpu_process(pid);
+            self.joined_ms = Some(glance.boot_ms);
+        }
         new.retain(|&pid| exists(pid));
         (self.latest, self.live_pids) = (processes, new);
         (self.listed_ms, self.memory_bytes) = (Some(glance.boot_ms), glance.memory_bytes);

@@ -60,6 +60,8 @@ pub struct Reader<'nvml> {
     instances: Vec<(Device<'nvml>, GpmReader<'nvml>)>,
     glances: Vec<GaugeSample>,
     process_list: ProcessList,
+    /// The engine has said that its processes must be told apart.
+    is_shared: bool,
     processes: Option<ProcessReader>,
 }
 
@@ -96,6 +98,7 @@ impl<'nvml> Reader<'nvml> {
                     .collect(),
                 glances: Vec::new(),
                 process_list: ProcessList::default(),
+                is_shared: false,
                 processes: None,
             })
         })
@@ -123,7 +126,8 @@ impl<'nvml> Reader<'nvml> {
 
     pub fn rest(&mut self) {
         self.glances.clear();
-        (self.process_list, self.processes) = (ProcessList::default(), None);
+        (self.process_list, self.is_shared) = (ProcessList::default(), false);
+        self.processes = None;
         self.links.rest();
         (self.is_video_idle, self.ring_lasts_until_ms) = (false, 0);
     }
@@ -185,6 +189,10 @@ impl<'nvml> Reader<'nvml> {
                 self.waking_until_ms = at.boot_ms;
             }
         }
+        let per_process = self.is_shared || self.process_list.is_newly_shared(at.boot_ms);
+        if per_process != self.processes.is_some() {
+            self.processes = per_process.then(ProcessReader::default);
+        }
         if let Some(reader) = &mut self.processes {
             let processes = reader.read(&self.device, driver, at, &mut glance);
             self.process_list.renew(processes, &glance);
@@ -205,9 +213,7 @@ impl<'nvml> Reader<'nvml> {
         options: ReadOptions,
         has_progressed: &dyn Fn(),
     ) -> Reading {
-        if options.per_process != self.processes.is_some() {
-            self.processes = options.per_process.then(ProcessReader::default);
-        }
+        self.is_shared = options.per_process;
         let is_light = options.depth == Depth::Light;
         // First, since it is the one value whose timing is billed.
         let energy_mj = (!is_light).then(|| self.device.total_energy_consumption());
