@@ -1,7 +1,7 @@
 //! Makes a run's findings agree, so that all their `#SBATCH` lines can be pasted into one script.
 
 use super::finding::Finding;
-use super::id::Id;
+use super::id::{Id, Ids};
 
 /// A finding, and those beside which it would mislead.
 const SILENCED_BY: [(Id, &[Id]); 4] = [
@@ -26,15 +26,14 @@ const SETTINGS: [&[&str]; 6] = [
     &["--time"],
 ];
 
+pub fn is_silenced(id: Id, found: Ids) -> bool {
+    SILENCED_BY.iter().any(|(own, others)| *own == id && others.iter().any(|&it| found.has(it)))
+}
+
 /// `findings` come in order of seriousness. Only the first to advise on a setting keeps its line.
 pub fn reconcile(findings: &mut Vec<Finding>) {
-    let found: Vec<Id> = findings.iter().map(|finding| finding.id).collect();
-    let is_silenced = |id: Id| {
-        SILENCED_BY
-            .iter()
-            .any(|(own, others)| *own == id && others.iter().any(|it| found.contains(it)))
-    };
-    findings.retain(|finding| !is_silenced(finding.id));
+    let found: Ids = findings.iter().map(|finding| finding.id).collect();
+    findings.retain(|finding| !is_silenced(finding.id, found));
 
     let mut advised: Vec<&str> = Vec::new();
     for finding in findings {

@@ -5,10 +5,11 @@ use gpuacct_record::{Part, Timeline};
 use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Severity};
 use super::id::Id;
+use super::rules::Rules;
 use super::site::{Offer, Site};
 use crate::run::GpuDetail;
 use gpuacct_units::text;
-use gpuacct_units::usage::percent;
+use gpuacct_units::usage::{Usage, percent};
 
 /// A sampled peak can miss a short one, and the next run may need a little more.
 const MEMORY_HEADROOM: f64 = 1.25;
@@ -18,6 +19,15 @@ const TIME_HEADROOM: f64 = 1.5;
 
 pub fn find(case: &Case, site: &Site) -> impl Iterator<Item = Finding> {
     [memory_risk(case), oversized(case, site), time_limit(case)].into_iter().flatten()
+}
+
+/// Those of [`super::Ids::UNSETTLED`] that a timeline, or a smaller card at the site, would give the run.
+pub fn possible(case: &Case) -> impl Iterator<Item = Id> {
+    let has_room = |it: LightLoad| {
+        MEMORY_HEADROOM * it.peak_bytes as f64 <= smaller_bytes(it.own_bytes) as f64
+    };
+    let oversized = light_load(case).is_some_and(has_room).then_some(Id::Oversized);
+    nearly_full(case).map(|_| Id::MemoryRisk).into_iter().chain(oversized)
 }
 
 fn capacity_bytes(gpu: &GpuDetail) -> Option<u64> {
@@ -36,13 +46,18 @@ fn is_flat(timeline: &Timeline) -> bool {
     used.iter().position(|&percent| percent + 1 >= peak).is_some_and(|at| at <= used.len() / 10)
 }
 
+/// The fullest GPU and how full it is, if that is worth a look.
+fn nearly_full<'a>(case: &Case<'a>) -> Option<(&'a GpuDetail, f64)> {
+    let Rules { memory_risk_percent, memory_watch_percent, .. } = case.rules;
+    case.fullest_gpu()
+        .filter(|&(_, share)| share > memory_risk_percent.0 || share >= memory_watch_percent.0)
+}
+
 /// Only for memory that grew. JAX, TensorFlow and vLLM take most of it at once, and that is no risk.
 fn memory_risk(case: &Case) -> Option<Finding> {
-    let (gpu, share) = case.fullest_gpu()?;
+    let (gpu, share) = nearly_full(case)?;
     let is_over = share > case.rules.memory_risk_percent.0;
-    if !is_over && share < case.rules.memory_watch_percent.0
-        || is_flat(gpu.whole.timeline.as_ref()?)
-    {
+    if is_flat(gpu.whole.timeline.as_ref()?) {
         return None;
     }
     let (used, capacity) = (gpu.peak_memory_bytes()? as f64, capacity_bytes(gpu)? as f64);
@@ -65,7 +80,21 @@ fn memory_risk(case: &Case) -> Option<Finding> {
     Some(Finding { severity, places, ..finding })
 }
 
-fn oversized(case: &Case, site: &Site) -> Option<Finding> {
+/// The most memory that a card may have to count as smaller.
+fn smaller_bytes(own_bytes: u64) -> u64 {
+    own_bytes / 4 * 3
+}
+
+/// The GPUs that worked, in a job that asked little of them.
+struct LightLoad<'a> {
+    gpus: Vec<&'a GpuDetail>,
+    usage: Usage,
+    own_bytes: u64,
+    peak_bytes: u64,
+    load_percent: f64,
+}
+
+fn light_load<'a>(case: &Case<'a>) -> Option<LightLoad<'a>> {
     let worked: Vec<_> = case.rated.iter().copied().filter(|gpu| !gpu.never_worked()).collect();
     let gpus: Vec<_> = details(&worked).collect();
     if !case.is_whole || gpus.iter().any(|gpu| gpu.whole.is_memory_a_lower_bound()) {
@@ -94,14 +123,17 @@ fn oversized(case: &Case, site: &Site) -> Option<Finding> {
     let is_held_back = percent(metrics.dram_active_ms.unwrap_or(0), usage.util_ms)
         > Some(case.rules.oversized_percent.0)
         || metrics.stalled_ms.is_some_and(|ms| case.is_long(ms));
-    if load_percent > case.rules.oversized_percent.0 || is_held_back {
-        return None;
-    }
+    let is_light = load_percent <= case.rules.oversized_percent.0 && !is_held_back;
+    is_light.then_some(LightLoad { gpus, usage, own_bytes, peak_bytes, load_percent })
+}
+
+fn oversized(case: &Case, site: &Site) -> Option<Finding> {
+    let LightLoad { gpus, usage, own_bytes, peak_bytes, load_percent } = light_load(case)?;
     let fits = |offer: &&Offer| {
         // A process cannot span MIG instances.
         offer.fraction.is_none_or(|fraction| gpus.len() == 1 && load_percent <= 100.0 * fraction)
             && offer.memory_bytes as f64 >= MEMORY_HEADROOM * peak_bytes as f64
-            && offer.memory_bytes <= own_bytes / 4 * 3
+            && offer.memory_bytes <= smaller_bytes(own_bytes)
             && gpus.iter().all(|gpu| gpu.whole.gpu_type.as_ref() != Some(&offer.gpu_type))
             && case.gres_type() != format!("{}:", offer.gpu_type)
     };

@@ -83,9 +83,9 @@ impl Id {
         self.kind() != Kind::Affected
     }
 
-    /// Whether it is stored with a finished run. For the others, the run must be judged again.
+    /// Whether what is stored with a finished run says for certain that it has this.
     pub fn is_stored(self) -> bool {
-        self.is_waste() || matches!(self, Self::HardwareFault | Self::StrandedGpus)
+        !Ids::UNSETTLED.has(self)
     }
 
     /// Whether it wastes busy time. The other causes of waste are about idle time.

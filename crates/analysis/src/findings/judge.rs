@@ -9,45 +9,51 @@ use super::{advice, bottleneck, ending, fit, hardware, host, idle, steps, stragg
 use crate::run::RunDetail;
 
 /// Raise it with any change to what [`StoredFindings::of`] gives, so that stored runs are judged again.
-pub const EDITION: u32 = 6;
+pub const EDITION: u32 = 7;
 
 /// All findings of a run, the most serious first. They have no cost yet.
 pub fn judge(run: &RunDetail, rules: &Rules, site: &Site) -> Vec<Finding> {
     let case = Case::new(run, rules);
-    let mut findings = lasting(&case);
+    let mut findings = verdicts(&case, site);
+    for finding in &mut findings {
+        finding.url = rules.url.get(&finding.id).cloned();
+    }
+    stretches::add_to(&mut findings, &case);
+    steps::name_in(&mut findings, &case);
+    findings
+}
+
+/// The same, without what only helps to show them.
+fn verdicts<'a>(case: &'a Case<'a>, site: &Site) -> Vec<Finding> {
+    let Case { run, rules, .. } = case;
+    let mut findings = waste_and_faults(case);
     if case.is_judged() {
-        findings.extend(hardware::throttling(&case));
+        findings.extend(hardware::throttling(case));
         let is_fair = |it: &Finding| it.actor != Actor::User || case.is_users_doing();
         // A GPU that one step did not use is behind the others for that reason.
         let is_told = |odd: &Finding| {
             let has_it = |it: &Finding| !it.steps.is_empty() && it.places == odd.places;
             odd.actor == Actor::User && findings.iter().any(has_it)
         };
-        let straggler = straggler::find(&case).filter(|it| is_fair(it) && !is_told(it));
+        let straggler = straggler::find(case).filter(|it| is_fair(it) && !is_told(it));
         findings.extend(straggler);
     }
     // Memory often runs out in the first seconds.
     if !case.has_failed_hardware() && !rules.exempt.covers(&run.summary.job) {
-        findings.extend(ending::out_of_memory(&case));
+        findings.extend(ending::out_of_memory(case));
     }
     if case.is_users_doing() {
-        findings.extend(ending::timed_out(&case, &findings, site));
-        findings.extend(fit::find(&case, site));
-        findings.extend(host::excess(&case));
+        findings.extend(ending::timed_out(case, &findings, site));
+        findings.extend(fit::find(case, site));
+        findings.extend(host::excess(case));
     }
     findings.retain(|finding| !rules.disabled.contains(&finding.id));
-    for finding in &mut findings {
-        finding.url = rules.url.get(&finding.id).cloned();
-    }
     findings.sort_by_key(|f| (f.severity, !f.id.is_waste(), std::cmp::Reverse(f.gpu_ms), f.id));
     advice::reconcile(&mut findings);
-    stretches::add_to(&mut findings, &case);
-    steps::name_in(&mut findings, &case);
     findings
 }
 
-/// The findings that need no timeline and no knowledge of the site.
-fn lasting<'a>(case: &'a Case<'a>) -> Vec<Finding> {
+fn waste_and_faults<'a>(case: &'a Case<'a>) -> Vec<Finding> {
     // A fault is worth telling of even if it ended the job at once, and whoever's job it was.
     let mut findings = Vec::from_iter(hardware::fault(case));
     if case.is_users_doing() {
@@ -61,10 +67,10 @@ fn lasting<'a>(case: &'a Case<'a>) -> Vec<Finding> {
     findings
 }
 
-/// What is kept of a run's findings, so that waste can be added up without judging again.
+/// What is kept of a run's findings, so that they can be searched and added up without judging again.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredFindings {
-    /// The findings of waste, a hardware fault, stranded GPUs, and [`Ids::STRANDS`].
+    /// Its findings, those of [`Ids::UNSETTLED`] that it may have, and [`Ids::STRANDS`].
     pub ids: Ids,
     /// The wasted GPU time for each of [`Self::causes`].
     pub wasted_ms: Vec<u64>,
@@ -72,9 +78,15 @@ pub struct StoredFindings {
 
 impl StoredFindings {
     pub fn of(run: &RunDetail, rules: &Rules) -> Self {
-        let mut findings = lasting(&Case::new(run, rules));
-        findings.retain(|finding| !rules.disabled.contains(&finding.id));
-        let mut stored = Self::keeping(findings);
+        let case = Case::new(run, rules);
+        let mut stored = Self::keeping(verdicts(&case, &Site::default()));
+        let is_possible = |id: &Id| {
+            case.is_users_doing()
+                && !rules.disabled.contains(id)
+                && !advice::is_silenced(*id, stored.ids.settled())
+        };
+        let possible: Ids = fit::possible(&case).filter(is_possible).collect();
+        stored.ids = Ids(stored.ids.settled().0 | possible.0);
         if !host::stranded_gpus(run).is_empty() {
             stored.ids.0 |= Ids::STRANDS.0;
         }
@@ -83,7 +95,6 @@ impl StoredFindings {
 
     /// What is kept of these findings.
     pub fn keeping(mut findings: Vec<Finding>) -> Self {
-        findings.retain(|finding| finding.id.is_stored());
         findings.sort_by_key(|finding| finding.id);
         let waste = findings.iter().filter(|finding| finding.id.is_waste());
         Self {

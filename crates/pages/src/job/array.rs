@@ -117,7 +117,7 @@ fn verdict(summary: &ArraySummary) -> Option<&'static str> {
     if summary.total.usage.util_ms == 0 {
         Some("Not judged, because the GPUs' activity was not measured.")
     } else if !summary.has_every_finding {
-        Some("In an array of this size, only waste and hardware faults are counted.")
+        Some("In an array of this size, a card that was too large or nearly full is not counted.")
     } else if summary.findings.is_empty() {
         Some("No task has a finding. Tasks that are short, exempt or unmeasured are not judged.")
     } else {

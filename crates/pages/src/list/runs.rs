@@ -130,6 +130,6 @@ fn array_note(rows: &[FoundJob]) -> Option<String> {
     };
     Some(format!(
         "An array's row adds up those of its tasks that belong in this list. It has the start of the \
-         latest, and of their findings only waste and hardware faults.{left_out}"
+         latest, and their findings but for a card that was too large or nearly full.{left_out}"
     ))
 }

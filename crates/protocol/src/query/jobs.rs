@@ -196,7 +196,7 @@ pub struct ArraySummary {
     /// The number of tasks in each state.
     pub states: BTreeMap<String, usize>,
     pub findings: Vec<TaskFinding>,
-    /// If false, `findings` has only waste and hardware faults.
+    /// If false, `findings` lacks those of [`Ids::UNSETTLED`].
     pub has_every_finding: bool,
     pub efficiency_percent: Option<Spread>,
     pub peak_memory_bytes: Option<Spread>,

@@ -37,7 +37,7 @@ pub struct Selection {
     pub causes: Ids,
     pub below_percent: Option<f64>,
     pub min_wasted_ms: u64,
-    /// Findings that are not waste count too. Every run must then be judged afresh, which is slow.
+    /// Findings that are not waste count too.
     pub is_any_finding: bool,
 }
 

@@ -24,7 +24,7 @@ use crate::tables::runs;
 const WORST_TASKS: usize = 5;
 /// So many of the runs that have a finding are named.
 const NAMED_RUNS: usize = 10;
-/// In a larger array only the stored findings are counted. The others need every run's timelines.
+/// In a larger array the findings that need a run's timelines, or the site's cards, are not counted.
 const MAX_JUDGED_RUNS: u64 = 2_000;
 
 /// One attempt of a task, or all its attempts together.

@@ -61,7 +61,7 @@ pub fn find(context: &Context, question: &FindJobs) -> Result<FoundJobs> {
         last: None,
         page: FoundJobs::default(),
     };
-    let stored_finding = if context.has_current_findings()? { lasting_finding } else { None };
+    let stored_finding = if context.has_current_findings()? { *finding } else { None };
     let search = Search { context, filter, stored_finding, before: before.unwrap_or(END) };
     let pause = search.latest_first(|candidate| filling.offer(candidate))?;
     let FoundJobs { rows, next, .. } = filling.page;
@@ -107,7 +107,8 @@ impl Filling<'_> {
     }
 
     fn scope(&self) -> Scope {
-        Scope { is_judged: self.lasting_finding.is_some(), ..Scope::default() }
+        let wanted = self.lasting_finding.map(|id| Ids::from_iter([id]));
+        Scope { is_judged: wanted.is_some(), wanted, ..Scope::default() }
     }
 
     fn has_finding(&self, run: &ScannedRun) -> bool {

@@ -73,19 +73,21 @@ fn page_in_full(
     let mut runs = Vec::new();
     let mut pricer = Pricer::new(context)?;
     let credits = credits::of_jobs(context.db)?;
-    let next = fill_page(context, filter, after, |run| {
-        let has_room = size.bytes() < PAGE_BYTES;
-        if has_room {
-            let mut full = in_full(context, &mut pricer, run)?;
-            let (job, span, id) =
-                (&full.summary.job, full.summary.span, full.summary.id().to_string());
-            let is_own = |part: &Refunded| part.is_for(&job.cluster, &id, job.job_id, span);
-            full.credits = credits.iter().filter_map(|credit| credit.for_runs(is_own)).collect();
-            size.add(&full)?;
-            runs.push(full);
-        }
-        Ok(has_room)
-    })?;
+    let next =
+        fill_page(context, filter, Scope { after: Some(after), ..Scope::default() }, |run| {
+            let has_room = size.bytes() < PAGE_BYTES;
+            if has_room {
+                let mut full = in_full(context, &mut pricer, run)?;
+                let (job, span, id) =
+                    (&full.summary.job, full.summary.span, full.summary.id().to_string());
+                let is_own = |part: &Refunded| part.is_for(&job.cluster, &id, job.job_id, span);
+                full.credits =
+                    credits.iter().filter_map(|credit| credit.for_runs(is_own)).collect();
+                size.add(&full)?;
+                runs.push(full);
+            }
+            Ok(has_room)
+        })?;
     Ok(Page { runs, next })
 }
 
@@ -111,7 +113,8 @@ pub fn faulty(
     Faulty { filter }: &Faulty,
     size: &mut ReplySize,
 ) -> Result<Vec<RunDetail>> {
-    let scope = Scope { is_judged: true, ..Scope::default() };
+    let wanted = Some([Id::HardwareFault].into_iter().collect());
+    let scope = Scope { is_judged: true, wanted, ..Scope::default() };
     runs_in_full(context, filter, scope, size, |run, pricer| {
         run.findings.ids.has(Id::HardwareFault).then(|| in_full(context, pricer, run)).transpose()
     })

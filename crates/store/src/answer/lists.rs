@@ -24,7 +24,11 @@ pub fn list(context: &Context, question: &JobList) -> Result<Page<ListedRun>> {
     let mut pricer = Pricer::new(context)?;
     let mut runs = Vec::new();
     let mut seen = 0;
-    let next = fill_page(context, &question.filter, question.after, |run| {
+    // Judging afresh is slow, so then a page counts the runs without findings too.
+    let is_judged = question.only.is_some() && context.has_current_findings()?;
+    let scope =
+        Scope { is_judged, wanted: question.only, after: Some(question.after), ..Scope::default() };
+    let next = fill_page(context, &question.filter, scope, |run| {
         seen += 1;
         if seen <= PAGE_RUNS {
             runs.extend(listed(context, &mut pricer, run, question)?);
@@ -41,12 +45,10 @@ pub fn listed(
     run: &ScannedRun,
     JobList { filter, depth, only, .. }: &JobList,
 ) -> Result<Option<ListedRun>> {
-    let Context { db, site, .. } = context;
+    let db = context.db;
     let (findings, figures) = match depth {
         Depth::Summary if only.is_none() => (None, None),
-        Depth::Summary | Depth::Findings => {
-            (Some(all_ids(db, run.at.run, run.cluster, &site.rules)?), None)
-        }
+        Depth::Summary | Depth::Findings => (Some(all_ids(context, run)?), None),
         Depth::Figures => {
             let full = in_full(context, pricer, run)?;
             let ids = full.findings.iter().map(|finding| finding.id).collect();

@@ -10,6 +10,7 @@ use gpuacct_protocol::query::{NodeStatus, Page, QuietRun, QuietRuns};
 use super::pages::fill_page;
 use crate::db::Db;
 use crate::derived::context::Context;
+use crate::derived::scan::Scope;
 use crate::error::Result;
 use crate::store::Store;
 use crate::tables::prunable::FinalMonths;
@@ -26,25 +27,28 @@ pub fn quiet_runs(
     let mut runs = Vec::new();
     let mut loaded = 0;
     let window = filter.window;
-    let next = fill_page(context, filter, after, |run| {
-        if loaded == PAGE_RUNS {
-            return Ok(false);
-        }
-        if run.at.start_ms >= window.start_ms && run.end_ms.abs_diff(run.at.start_ms) >= min_ms {
-            loaded += 1;
-            let full = detail::load(db, runs::by_id(db, run.at.run)?, segments::with_timelines)?;
-            let mut stretches = quiet_stretches(&full);
-            stretches.iter_mut().for_each(|all| all.retain(|it| it.length_ms() >= min_ms));
-            if stretches.as_ref().is_none_or(|all| !all.is_empty()) {
-                runs.push(QuietRun {
-                    last_work_ms: last_work_ms(&full),
-                    run: full.summary,
-                    stretches,
-                });
+    let next =
+        fill_page(context, filter, Scope { after: Some(after), ..Scope::default() }, |run| {
+            if loaded == PAGE_RUNS {
+                return Ok(false);
             }
-        }
-        Ok(true)
-    })?;
+            if run.at.start_ms >= window.start_ms && run.end_ms.abs_diff(run.at.start_ms) >= min_ms
+            {
+                loaded += 1;
+                let full =
+                    detail::load(db, runs::by_id(db, run.at.run)?, segments::with_timelines)?;
+                let mut stretches = quiet_stretches(&full);
+                stretches.iter_mut().for_each(|all| all.retain(|it| it.length_ms() >= min_ms));
+                if stretches.as_ref().is_none_or(|all| !all.is_empty()) {
+                    runs.push(QuietRun {
+                        last_work_ms: last_work_ms(&full),
+                        run: full.summary,
+                        stretches,
+                    });
+                }
+            }
+            Ok(true)
+        })?;
     Ok(Page { runs, next })
 }
 

@@ -7,6 +7,8 @@ use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::RunDetail;
 use rusqlite::{Result, params};
 
+use super::context::Context;
+use super::scan::ScannedRun;
 use crate::db::Db;
 use crate::rollup_kind::RollupKind;
 use crate::tables::columns::{from_json, to_json};
@@ -120,7 +122,19 @@ pub fn of_parts(
 }
 
 /// Every finding of a run, as `gpuacct job` would show them.
-pub fn all_ids(db: &Db, run: i64, cluster: LabelId, rules: &Rules) -> Result<Ids> {
+pub fn all_ids(context: &Context, run: &ScannedRun) -> crate::Result<Ids> {
+    let Context { db, site, .. } = context;
+    if !run.is_open && context.has_current_findings()? {
+        let stored = Ids(runs::findings(db, Some(run.at.run))?.ids);
+        if !stored.meets(Ids::UNSETTLED) {
+            return Ok(stored.iter().collect());
+        }
+    }
+    Ok(judge_in_full(db, run.at.run, run.cluster, &site.rules)?)
+}
+
+/// The same, without the help of what is stored.
+pub fn judge_in_full(db: &Db, run: i64, cluster: LabelId, rules: &Rules) -> Result<Ids> {
     let full = detail::load(db, runs::by_id(db, run)?, segments::with_timelines)?;
     let site = findings::Site { offers: inventory::offers(db, cluster)?, precedents: vec![] };
     let found = findings::judge(&full, rules, &site);

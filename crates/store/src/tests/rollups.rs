@@ -1,6 +1,6 @@
 //! Every answer is the same with rollups as without, whatever has happened since they were made.
 
-use gpuacct_analysis::findings::Ids;
+use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_billing::price::Rate;
 use gpuacct_record::*;
 use gpuacct_units::period::{Window, Zone};
@@ -134,6 +134,14 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
         below_percent: (rng.u8(..4) == 0).then_some(5.0),
         min_wasted_ms: [0, 0, 10_000_000][rng.usize(..3)],
         ..Selection::default()
+    };
+    let selection = match rng.u8(..4) {
+        0 => Selection {
+            causes: Id::ALL.iter().copied().collect(),
+            is_any_finding: true,
+            ..selection
+        },
+        _ => selection,
     };
     let fields = ["gpu_hours", "gpu_util_percent", "energy_kwh", "elapsed_seconds", "end", "cost"];
     let figure = Figure::of_field(rng.choice(fields).unwrap()).unwrap();

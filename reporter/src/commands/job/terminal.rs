@@ -373,7 +373,7 @@ impl<'a> TerminalView<'a> {
         };
         let mut findings = Vec::from_iter(array.findings.iter().map(counted));
         if !array.has_every_finding && array.total.usage.measured_ms > 0 {
-            findings.push("only waste and faults are counted; -v shows all".into());
+            findings.push("memory-risk and oversized are not counted; -v shows all".into());
         }
         if array.total.usage.activity_coverage().is_nothing() {
             findings.push("waste is unknown, since no activity was measured".into());

@@ -10,7 +10,7 @@ mod run;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-use gpuacct_analysis::findings::StoredFindings;
+use gpuacct_analysis::findings::{Ids, StoredFindings};
 use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_units::period::Window;
 
@@ -34,7 +34,9 @@ pub struct Scope {
     pub is_judged: bool,
     /// Fills in each run's [`Identity`].
     pub with_identity: bool,
-    /// With `is_judged`, the ids are those of all findings, and not only of those that are stored.
+    /// With `is_judged`, it skips the runs that can have none of these findings.
+    pub wanted: Option<Ids>,
+    /// With `is_judged`, it finds out about [`Ids::UNSETTLED`] too, which is slow. Otherwise it leaves them out.
     pub with_all_findings: bool,
     /// Numbers each run's program.
     pub with_program: bool,
@@ -45,12 +47,17 @@ pub struct Scope {
 }
 
 impl Scope {
+    fn wanted(self) -> Ids {
+        self.wanted.unwrap_or(Ids(u32::MAX))
+    }
+
     /// The scope that finds the runs which `selection` may want.
     pub fn for_selection(among: Among, selection: &Selection) -> Self {
         Self {
             among,
             is_judged: true,
-            with_all_findings: selection.is_any_finding,
+            wanted: Some(selection.causes),
+            with_all_findings: selection.wants_any_of(Ids::UNSETTLED),
             ..Self::default()
         }
     }
@@ -106,8 +113,7 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(context: &'a Context<'a>, filter: &Filter, scope: Scope) -> Result<Self> {
-        let trusts_stored =
-            scope.is_judged && !scope.with_all_findings && context.has_current_findings()?;
+        let trusts_stored = scope.is_judged && context.has_current_findings()?;
         let is_broad = matches!(scope.among, Among::All | Among::Finished | Among::Started(_));
         let sieve = match is_broad && !scope.is_from_tables && filter.job_ids.is_empty() {
             true => Sieve::of(context.db, &context.predicate(filter)?)?,
@@ -192,7 +198,8 @@ impl<'a> Scanner<'a> {
                     let pack = DayPack::open(db, day)?;
                     let mut rows = sieve.rows_of(&pack)?;
                     if self.trusts_stored && !rows.is_empty() {
-                        pack.findings()?.retain(&mut rows, |ids| ids != 0);
+                        pack.findings()?
+                            .retain(&mut rows, |ids| Ids(ids as u32).meets(self.scope.wanted()));
                     }
                     pack.retain_by_time(&mut rows, starts, from_ms)?;
                     if let Some(shortcut) = shortcut.as_mut().filter(|_| !rows.is_empty()) {
@@ -258,11 +265,17 @@ impl<'a> Scanner<'a> {
             let detail = detail::load(db, runs::by_id(db, run.at.run)?, segments::of_stay)?;
             run.findings = StoredFindings::of(&detail, &site.rules);
         }
-        if scope.with_all_findings {
-            run.findings.ids = findings::all_ids(db, run.at.run, run.cluster, &site.rules)?;
+        if scope.is_judged {
+            let ids = run.findings.ids;
+            if !ids.meets(scope.wanted()) {
+                return Ok(false);
+            }
+            run.findings.ids = match scope.with_all_findings && ids.meets(Ids::UNSETTLED) {
+                true => findings::judge_in_full(db, run.at.run, run.cluster, &site.rules)?,
+                false => ids.settled(),
+            };
         }
         match &self.dated_projects {
-            _ if scope.is_judged && run.findings.ids.0 == 0 => Ok(false),
             Some(test) => run.keep_what_is_paid(context, test, window),
             None => Ok(true),
         }

@@ -81,7 +81,7 @@ pub struct Query {
 const OWN_VALUES: usize = 4;
 
 impl Query {
-    /// `needs_finding` leaves out the finished runs that are stored without a finding.
+    /// `needs_finding` leaves out the finished runs that are stored without one that the scope wants.
     pub fn new(
         context: &Context,
         filter: &Filter,
@@ -101,7 +101,7 @@ impl Query {
             wanted.insert_str(0, "NOT is_open AND ");
         }
         if needs_finding {
-            wanted.insert_str(0, "(findings > 0 OR is_open) AND ");
+            wanted.insert_str(0, &format!("(findings & {} OR is_open) AND ", scope.wanted().0));
         }
         let after = scope.after.unwrap_or(Cursor::START);
         let [after_start, after_run] = [after.start_ms, after.run].map(|it| bindings.bind(it));
