@@ -127,7 +127,7 @@ fn a_low_clock_is_the_platforms_matter_only_on_a_gpu_with_as_much_work() {
 
 #[test]
 fn the_stored_bits_of_waste_change_only_with_the_edition() {
-    assert_eq!((super::EDITION, Ids::waste()), (6, Ids(0b1_0111_1111)));
+    assert_eq!((super::EDITION, Ids::waste()), (7, Ids(0b1_0111_1111)));
     assert_eq!(Ids::from_iter([Id::HardwareFault]), Ids(1 << 16));
 }
 
