@@ -1,6 +1,6 @@
 -- A stay's steps, as of its latest record. Users choose the names in them, so those have no labels,
 -- and go when the job is pruned.
 ALTER TABLE stay ADD COLUMN steps BLOB; -- packed by crates/store/src/tables/packed_steps.rs
--- The program that held the stay's GPUs longest, and for how many GPU-milliseconds.
+-- The stay's gpuacct_analysis::steps::MainProgram: its name, and its GPU-milliseconds.
 ALTER TABLE stay ADD COLUMN program TEXT;
 ALTER TABLE stay ADD COLUMN program_ms INTEGER;

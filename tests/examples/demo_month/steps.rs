@@ -35,10 +35,13 @@ pub fn so_far(job: &Job, cards: &[Card], until_ms: i64) -> Steps {
     let plan = match job.flaw {
         Some(Flaw::NeverUsed) => vec![(StepId::Batch, None, None, whole)],
         Some(Flaw::IdleStart) => {
-            vec![srun(0, "preprocess", None, before), srun(1, job.name, main, work)]
+            vec![
+                srun(0, "preprocess", Some("prepare_data.py"), before),
+                srun(1, job.name, main, work),
+            ]
         }
         Some(Flaw::IdleTail) => {
-            vec![script, srun(0, job.name, main, work), srun(1, "export", None, after)]
+            vec![script, srun(0, job.name, main, work), srun(1, "export", Some("rsync"), after)]
         }
         _ if job.cards.len() > CARDS_PER_NODE => vec![srun(0, job.name, main, from_work)],
         _ => vec![script, (StepId::Batch, None, main, from_work)],

@@ -210,23 +210,27 @@ impl<'a> Gathered<'a> {
     }
 }
 
-/// The program that held GPUs the longest.
+/// Of the programs that used the GPUs, the one that held them longest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MainProgram<'a> {
     pub name: &'a str,
-    /// Summed over the GPUs.
+    /// Summed over the GPUs. It is zero for a program that never used them, which is taken only if
+    /// none did.
     pub held_ms: u64,
 }
 
 /// None if no step has a program. Of equals, the first in the alphabet is taken.
 pub fn main_program<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Option<MainProgram<'a>> {
-    let mut held_ms = BTreeMap::<&str, u64>::new();
+    let mut programs = BTreeMap::<&str, (bool, u64)>::new();
     for step in steps {
-        if let Some(program) = &step.program {
-            *held_ms.entry(program).or_default() +=
-                step.gpus.iter().map(|gpu| gpu.held_ms).sum::<u64>();
+        let Some(program) = &step.program else { continue };
+        let (has_used, held_ms) = programs.entry(program).or_default();
+        for gpu in &step.gpus {
+            // The end of the program before it can leave a trace of busy time.
+            *has_used |= gpu.peak_memory_bytes > Some(0) || gpu.busy_ms > Some(gpu.held_ms / 100);
+            *held_ms += gpu.held_ms;
         }
     }
-    let longest = held_ms.into_iter().min_by_key(|&(_, held_ms)| Reverse(held_ms));
-    longest.map(|(name, held_ms)| MainProgram { name, held_ms })
+    let (name, (has_used, held_ms)) = programs.into_iter().min_by_key(|&(_, it)| Reverse(it))?;
+    Some(MainProgram { name, held_ms: if has_used { held_ms } else { 0 } })
 }

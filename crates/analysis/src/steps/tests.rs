@@ -120,10 +120,16 @@ fn whatever_the_nodes_claim_the_steps_and_the_remainder_add_up() {
 }
 
 #[test]
-fn the_main_program_held_the_gpus_longest_in_all_its_steps() {
-    let again = 3 * HOUR_MS..4 * HOUR_MS + 1;
+fn the_main_program_is_the_one_that_held_the_gpus_longest_of_those_that_used_them() {
+    let main = |steps: &[Step]| main_program(steps).unwrap().name.to_owned();
     let segment = pipeline("n1");
-    assert_eq!(main_program(&segment.steps.kept).unwrap().name, "prepare.py");
-    let segment = segment.with_step(StepId::Batch, Some("train.py"), again, 8);
-    assert_eq!(main_program(&segment.steps.kept).unwrap().name, "train.py");
+    assert_eq!(main(&segment.steps.kept[..1]), "prepare.py");
+    assert_eq!(main(&segment.steps.kept), "train.py");
+    let segment = (segment.with_step(StepId::Batch, Some("gmx"), 0..HOUR_MS / 2, 5)).with_step(
+        StepId::Number(2),
+        Some("gmx"),
+        0..HOUR_MS / 2 + 1,
+        5,
+    );
+    assert_eq!(main(&segment.steps.kept), "gmx");
 }

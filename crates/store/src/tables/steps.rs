@@ -11,8 +11,8 @@ use super::packed_steps;
 use super::stays::StayRow;
 use crate::db::Db;
 
-/// A query for the `program` of `run.id`. Each node names the one that held its GPUs longest, and
-/// the one with the most of that time wins. No record of a large job has to read the other nodes'.
+/// A query for the `program` of `run.id`. Each node has its [`main_program`], and the one with the
+/// most time on those nodes wins. No record of a large job has to read the other nodes'.
 pub const PROGRAM_OF_RUN: &str =
     "SELECT program FROM stay WHERE stay.run = run.id AND program NOT NULL
     GROUP BY program ORDER BY total(program_ms) DESC, program LIMIT 1";

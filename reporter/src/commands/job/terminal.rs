@@ -194,7 +194,7 @@ impl<'a> TerminalView<'a> {
         let Some(step) = RunStep::together(&parts) else { return Ok(()) };
         let name = step.name.as_deref().unwrap_or("");
         let state = if step.is_running { "RUNNING" } else { "" };
-        self.canvas.heading(&format!("Step {}.{id}  {name}", run.summary.id()), state)?;
+        self.canvas.heading(format!("Step {}.{id}  {name}", run.summary.id()).trim_end(), state)?;
         self.canvas
             .line("Part of", &format!("{}, {}", title(&run.summary), status(&run.summary)))?;
         self.canvas.line("Program", step.program.as_deref().unwrap_or(""))?;
