@@ -13,6 +13,7 @@ mod billing;
 mod broken_setups;
 mod budgets;
 mod card_filter;
+mod cards_now;
 mod collector;
 mod commands;
 mod corrections;

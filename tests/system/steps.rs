@@ -126,6 +126,25 @@ fn a_run_counts_under_its_main_program() {
 }
 
 #[test]
+fn on_several_nodes_the_program_with_the_most_gpu_time_is_the_main_one() {
+    let site = Site::new(&[]);
+    for (node, program, hours) in
+        [("n1", "server.py", 3), ("n2", "worker.py", 2), ("n3", "worker.py", 2)]
+    {
+        let job =
+            Job::new(1, "alice", "physics", 0, 3).with(|it| it.facts.node_list = Some(node.into()));
+        site.ingest(
+            &records(job, &[(StepId::Number(0), Some(program), 0..hours, 50)], |_| {})[..1],
+        );
+    }
+    let report =
+        site.sh(&format!("gpuacct report {MARCH} --by program -P -n -o program,jobs,gpu_hours"));
+    assert_eq!(report.ok(), "worker.py|1|9\n");
+    let steps = &site.sh("gpuacct job 1 --json").json()["rows"][0]["steps"];
+    assert_eq!(column(steps, "program"), json!(["worker.py", null]));
+}
+
+#[test]
 fn the_names_stay_text_and_go_when_their_job_is_pruned() {
     let site = Site::new(&[]);
     let name = format!("=1+1\x1b[2J\n{}", "\u{8a08}".repeat(18));

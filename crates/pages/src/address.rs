@@ -122,6 +122,7 @@ impl Address {
         let keys = Key::ALL.iter().filter(|key| match route {
             Route::List { .. } => true,
             Route::Dashboard => key.is_consumer(),
+            Route::Cards => matches!(key, Key::Cluster | Key::Node),
             _ => false,
         });
         let mut choice: Choice =

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+pub mod cards_now;
 mod context;
 pub mod dashboard;
 mod html;

@@ -13,7 +13,7 @@ use super::service::Unallocated;
 use crate::findings::Rules;
 
 /// Within this many degrees of its own slowdown, a card is hot.
-const HOT_MARGIN_C: u64 = 3;
+pub(super) const HOT_MARGIN_C: u64 = 3;
 
 /// One card over a window.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

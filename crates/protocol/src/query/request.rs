@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gpuacct_analysis::fleet::{Fleet, Present};
+use gpuacct_analysis::fleet::{Fleet, NodeNow, Present};
 use gpuacct_analysis::reclaim::Event;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_billing::budget::Balance;
@@ -143,5 +143,6 @@ questions! {
     Admins: OutsideProcesses -> Vec<OutsideProcess>;
     Admins: Reclaims -> Vec<Event>;
     Admins: QuietRuns -> Page<QuietRun>;
+    Admins: CardsNow -> Vec<NodeNow>;
     Admins: Nodes -> Vec<NodeStatus>;
 }

@@ -37,6 +37,12 @@ pub struct QuietRun {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Nodes {}
 
+/// Asks who holds each card now, what it does, and whether anything is wrong with it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CardsNow {
+    pub now: WallMs,
+}
+
 /// What is known of one node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeStatus {

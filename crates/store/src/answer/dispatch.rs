@@ -5,8 +5,8 @@ use rusqlite::ErrorCode;
 
 use super::reply_size::ReplySize;
 use super::{
-    budgets, check, find, fleet, groups, history, jobs, lists, node_news, quote, statement, top,
-    upkeep, waste,
+    budgets, cards_now, check, find, fleet, groups, history, jobs, lists, node_news, quote,
+    statement, top, upkeep, waste,
 };
 use crate::db::Db;
 use crate::derived::context::Context;
@@ -87,6 +87,7 @@ fn dispatch(
         Request::LastRuns(question) => Reply::LastRuns(lists::before_last(context, question)?),
         Request::Reclaims(question) => Reply::Reclaims(reclaims::during(db, question.window)?),
         Request::QuietRuns(question) => Reply::QuietRuns(upkeep::quiet_runs(context, question)?),
+        Request::CardsNow(question) => Reply::CardsNow(cards_now::nodes(context, question.now)?),
         Request::Nodes(_) => Reply::Nodes(upkeep::nodes(db)?),
         Request::Running(question) => Reply::Running(jobs::running(context, question, size)?),
         Request::Faulty(question) => Reply::Faulty(jobs::faulty(context, question, size)?),

@@ -9,6 +9,7 @@
 
 mod array;
 mod budgets;
+mod cards_now;
 mod check;
 mod demand;
 mod dispatch;

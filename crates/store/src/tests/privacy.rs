@@ -241,6 +241,7 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         LastRuns { filter: filter(rng, site), count: rng.u32(1..20) }.into_request(),
         Reclaims { window: Window::ALL_TIME }.into_request(),
         QuietRuns { filter: Filter::default(), min_ms: 0, after }.into_request(),
+        CardsNow { now: NOW }.into_request(),
         Nodes {}.into_request(),
         WhoAsks {}.into_request(),
         UnknownNames {

@@ -5,6 +5,7 @@
 //!
 //! No part of a request says who asks. The collector learns that from a credential, as for any command.
 
+mod cards;
 mod choice;
 mod lists;
 mod own_pages;
@@ -142,6 +143,6 @@ fn page(address: &Address, viewer: &Viewer, links: Links, app: &App) -> Result<S
                 None => lists::job_without_figures(id, viewer, links, app),
             }
         }
-        Route::Cards => Err(Refusal::not_found("There is no such page.").into()),
+        Route::Cards => cards::html(links, app),
     }
 }
