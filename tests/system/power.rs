@@ -188,14 +188,27 @@ fn a_cap_outlasts_a_prolog_that_resets_cards_without_persistence_mode() {
     cluster.assert_no_node_drained();
 }
 
+/// The jobs have one node, since Slurm 24.11 cannot start a GPU step on a second under this flag.
 #[test]
 fn under_run_in_job_the_limit_comes_with_the_first_step() {
     let cluster = cluster!["--prolog-flags", "RunInJob", "--toml", OPEN];
-    let gpusim = cluster.path("bin/gpusim").display().to_string();
-    let wait = format!("until [ $({gpusim} --dir ../sim limit 0) = 250 ]; do sleep 0.1; done");
-    let script = format!("srun --export=ALL /bin/sh -c '{wait}'");
-    let flags = "-N2 --gres=gpu:1 --gpu-power=250 --export=NONE";
-    let row = cluster.ended(&cluster.sbatch("alice", flags, &script));
-    assert_eq!(column(&row["gpus"], "power_limit_watts"), json!([250, 250]));
-    wait_until("the old limits", || are_all_back(&cluster));
+    let show = format!("{} --dir ../sim/n1 limit 0", cluster.path("bin/gpusim").display());
+    let (row, output) = run(&cluster, "--gres=gpu:1 --gpu-power=250 --export=NONE", &show);
+    assert!(output.starts_with("250\n"), "{output}");
+    assert_eq!(row["gpus"][0]["power_limit_watts"], 250);
+    let srun =
+        |flags: &str| cluster.sh("alice", &format!("srun -Q -w n1 --gres=gpu:4 {flags} {show}"));
+    assert_eq!([srun("--gpu-power=150 --export=NONE"), srun("")], ["150\n", "500\n"]);
+}
+
+#[test]
+fn doctor_says_where_the_collectors_table_is_not_in_force() {
+    let cluster = cluster!["--collector", "--toml", &ECO.replace("eco", "mian")];
+    run(&cluster, "--gres=gpu:1", "true");
+    let doctor =
+        |config: &str| cluster.run("root", &format!("gpuacct doctor {config}"), &[]).stdout;
+    wait_until("n1's heartbeat", || doctor("").contains("[power] is in force on 1 GPU node: n1"));
+    assert_says(&doctor(""), "[[power.limit]] names the partition `mian`");
+    cluster.write("etc/other.toml", &cluster.read("etc/gpuacct.toml").replace("300", "250"));
+    assert_says(&doctor("--config ../etc/other.toml"), "another [power] than this host's");
 }

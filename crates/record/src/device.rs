@@ -80,6 +80,9 @@ pub struct Heartbeat {
     /// The release of its sampler. The first release did not say.
     #[serde(default)]
     pub version: Option<String>,
+    /// Of the `[power]` in its config. None if it sets no limits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power_checksum: Option<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cards: Vec<CardState>,
 }

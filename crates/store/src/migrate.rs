@@ -39,6 +39,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/022_run_blocks.sql"),
     include_str!("../../../sql/023_nodes_and_faults.sql"),
     include_str!("../../../sql/024_packs.sql"),
+    include_str!("../../../sql/025_power.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

@@ -17,10 +17,10 @@ use gpuacct_record::{Heartbeat, Record, envelope};
 use self::destination::Recipient;
 use crate::clock::Moment;
 use crate::logger::LogOnce;
-use crate::site_settings;
 use crate::slurm::Slurm;
 use crate::spool::{Snapshots, Spool};
 use crate::state_dir::SPOOL;
+use crate::{site_settings, trust};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
@@ -205,6 +205,7 @@ impl Courier {
             at_ms: Moment::now().wall_ms,
             spooled: state.list(SPOOL)?.len() as u32,
             rejected: state.rejected_count() as u32,
+            power_checksum: trust::load_config(self.config_path.as_deref())?.0.power.checksum(),
             ..self.heartbeat.clone()
         })])?;
         self.last_heartbeat = Some(Instant::now());

@@ -116,8 +116,8 @@ pub fn shares_on(
 
 pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
     db.run(
-        "INSERT OR REPLACE INTO pulse (cluster, node, at_ms, spooled, rejected, version, cards)
-         VALUES (:cluster, :node, :at_ms, :spooled, :rejected, :version, :cards)",
+        "INSERT OR REPLACE INTO pulse (cluster, node, at_ms, spooled, rejected, version, cards, power_checksum)
+         VALUES (:cluster, :node, :at_ms, :spooled, :rejected, :version, :cards, :power_checksum)",
         named_params! {
             ":cluster": db.label(&heartbeat.cluster)?,
             ":node": db.label(&heartbeat.node)?,
@@ -125,6 +125,7 @@ pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
             ":spooled": heartbeat.spooled,
             ":rejected": heartbeat.rejected,
             ":version": heartbeat.version,
+            ":power_checksum": heartbeat.power_checksum,
             ":cards": to_json(&heartbeat.cards)?,
         },
     )?;
@@ -133,17 +134,22 @@ pub fn save_heartbeat(db: &Db, heartbeat: &Heartbeat) -> Result<()> {
 
 /// The latest heartbeat of each node.
 pub fn heartbeats(db: &Db) -> Result<Vec<Heartbeat>> {
-    db.all("SELECT cluster, node, at_ms, spooled, rejected, version, cards FROM pulse", [], |row| {
-        Ok(Heartbeat {
-            cluster: db.text(row.get("cluster")?)?,
-            node: db.text(row.get("node")?)?,
-            at_ms: row.get("at_ms")?,
-            spooled: row.get("spooled")?,
-            rejected: row.get("rejected")?,
-            version: row.get("version")?,
-            cards: from_json(row.get_ref("cards")?.as_str_or_null()?.unwrap_or("[]"))?,
-        })
-    })
+    db.all(
+        "SELECT cluster, node, at_ms, spooled, rejected, version, cards, power_checksum FROM pulse",
+        [],
+        |row| {
+            Ok(Heartbeat {
+                cluster: db.text(row.get("cluster")?)?,
+                node: db.text(row.get("node")?)?,
+                at_ms: row.get("at_ms")?,
+                spooled: row.get("spooled")?,
+                rejected: row.get("rejected")?,
+                version: row.get("version")?,
+                power_checksum: row.get("power_checksum")?,
+                cards: from_json(row.get_ref("cards")?.as_str_or_null()?.unwrap_or("[]"))?,
+            })
+        },
+    )
 }
 
 /// Notes that a card has been repaired.

@@ -10,7 +10,7 @@ use gpuacct_slurm::controller::Controller;
 use gpuacct_slurm::sinfo;
 
 use super::nodes::{self, Node};
-use super::{port, schedule, storage};
+use super::{port, power, schedule, storage};
 use crate::app::App;
 use crate::commands::db::backups::{self, NIGHTLY_DIR};
 use crate::commands::setup::is_this_host;
@@ -54,6 +54,7 @@ fn check_nodes(diagnosis: &mut Diagnosis, app: &App, url: &str, conf: &Conf, can
         Ok(all) => {
             if can_ask {
                 nodes::check(diagnosis, &all, app.clock.now_ms);
+                power::check(diagnosis, &app.config.power, &all);
             }
             port::check(diagnosis, url, &all, can_ask, app.clock.now_ms);
         }

@@ -12,6 +12,7 @@ mod merges;
 mod names;
 mod nodes;
 mod port;
+mod power;
 mod programs;
 mod refunds;
 mod running;
@@ -99,6 +100,7 @@ fn diagnose(options: &Options, config_path: Option<&Path>, database: Option<Path
         }
         if !options.local {
             cluster::check(&mut diagnosis, &app, config_path, can_ask);
+            power::warn_if_unchecked(&mut diagnosis, &app.config.power);
         }
         if is_complete && !options.local {
             let has_own_rates = !app.config.billing.rates.is_empty();
