@@ -43,7 +43,9 @@ fn the_page_of_commands_is_current() {
 #[test]
 fn the_samplers_man_page_has_its_flags() {
     let page = fs::read_to_string(repository().join("packaging/gpuacct-sampler.8")).unwrap();
-    let help = Site::new(&[]).sh("gpuacct-sampler daemon --help").ok();
+    let help = Site::new(&[])
+        .sh("gpuacct-sampler daemon --help; gpuacct-sampler restore-power --help")
+        .ok();
     let flags = BTreeSet::from_iter(help.split_whitespace().filter(|it| it.starts_with("--")));
     let page = page.replace(r"\-", "-") + " --help";
     assert_eq!(

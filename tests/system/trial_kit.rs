@@ -84,7 +84,7 @@ impl BareRoot {
 fn the_kit_runs_jobs_on_simulated_cards_and_replays_the_h200() {
     let root = need!(BareRoot::new());
     let script = format!(
-        r#""$RUN" --report report.json --simulate h100:2,h100:0:3+1; echo status $?; {LIST_REMAINS}"#
+        r#""$RUN" --report report.json --simulate h100:2,h100:0:3+1 --power-limit 300; echo status $?; {LIST_REMAINS}"#
     );
     // As if it were run from a job of the host's Slurm.
     let of_a_job = [
@@ -106,6 +106,8 @@ fn the_kit_runs_jobs_on_simulated_cards_and_replays_the_h200() {
         "PASS  jobs at once: card 1 instance 1 (1g.10gb) against the load",
         "% of a core",
         "ms to the start of a job with 3 GPUs",
+        "PASS  power limit: only card 0 was capped, at 300 W",
+        "PASS  power limit: every card has its old limit after the job",
         "PASS  sampler descriptors",
         "the ring holds 71 samples",
         "GPM from several threads at once: killed by signal 6",
@@ -166,6 +168,7 @@ fn the_kit_refuses_a_card_in_use_and_goes_on_without_slurm_or_a_load() {
     ] {
         assert_says(&ran.stdout, line);
     }
+    assert!(!ran.stdout.contains("power limit"), "that step needs its flag");
     assert_eq!(root.report()["simulated"], false);
 }
 

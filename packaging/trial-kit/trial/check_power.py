@@ -18,7 +18,7 @@ def power_limit(trial: Trial) -> None:
     watts, machine, report = trial.options.power_limit, trial.machine, trial.report
     # Slurm chooses among the GPUs of one type, so any whole card may be the one.
     cards = [gpu for gpu in machine.gpus if gpu.instance is None]
-    if not trial.slurm or not cards:
+    if not trial.slurm or not cards or not watts:
         return report.skip("it needs Slurm, and a card without MIG")
 
     def limits() -> dict[str, float | None]:

@@ -1,5 +1,7 @@
 //! The lower power limit of one job's card, and what it does to the signs of idleness.
 
+use std::ops::Range;
+
 use gpuacct_record::power_cap::held_back_mw;
 use gpuacct_record::{CapTrouble, Device, PowerCap};
 use serde::{Deserialize, Serialize};
@@ -25,9 +27,10 @@ pub struct Cap {
 }
 
 impl Cap {
-    /// Notes that the cap holds. `is_new` says that it has only just been set.
-    pub fn holds(&mut self, enforced_mw: u32, usual_mw: u32, is_new: bool, span_ms: (i64, i64)) {
-        let (start_ms, now_ms) = span_ms;
+    /// Notes that the cap holds. `is_new` says that it has only just been set, and `job_ms`
+    /// runs from the job's start until now.
+    pub fn holds(&mut self, enforced_mw: u32, usual_mw: u32, is_new: bool, job_ms: Range<i64>) {
+        let Range { start: start_ms, end: now_ms } = job_ms;
         if is_new {
             let is_another = self.enforced_mw.is_some_and(|mw| mw != enforced_mw);
             let since_ms = self.held_ms.filter(|_| !is_another).unwrap_or(start_ms);

@@ -45,6 +45,8 @@ fn as_run(meter: &StayMeter) -> gpuacct_analysis::run::RunDetail {
 #[cfg(test)]
 mod backfill_tests;
 #[cfg(test)]
+mod cap_tests;
+#[cfg(test)]
 mod exported_tests;
 #[cfg(test)]
 mod finding_tests;

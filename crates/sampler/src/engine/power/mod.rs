@@ -321,9 +321,9 @@ impl Engine {
     fn note_in_force(&mut self, note: &Note, enforced_mw: u32, is_new: bool, now_ms: BootMs) {
         for job in self.saved.jobs.iter_mut().filter(|job| job.has_begun()) {
             if job.wanted_mw(&note.uuid) == Some(note.cap_mw) {
-                let span_ms = (job.meter.start_ms, now_ms.0);
+                let start_ms = job.meter.start_ms;
                 for gpu in job.meter.gpus.iter_mut().filter(|gpu| gpu.is_on(&note.uuid)) {
-                    gpu.cap.holds(enforced_mw, note.old_enforced_mw, is_new, span_ms);
+                    gpu.cap.holds(enforced_mw, note.old_enforced_mw, is_new, start_ms..now_ms.0);
                 }
                 if is_new {
                     job.report_soon();
