@@ -51,6 +51,7 @@ mod old_database;
 mod pages;
 mod portal;
 mod power;
+mod power_reports;
 mod prices;
 mod progress;
 mod prometheus;

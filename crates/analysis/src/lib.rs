@@ -4,6 +4,7 @@
 
 pub mod advice;
 pub mod alert;
+pub mod best_limit;
 pub mod brief;
 pub mod findings;
 pub mod fleet;
@@ -16,6 +17,7 @@ pub mod progress;
 pub mod reclaim;
 pub mod revise;
 pub mod run;
+pub mod site_power;
 pub mod steps;
 pub mod timeline;
 

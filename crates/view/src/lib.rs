@@ -27,6 +27,7 @@ pub mod pricing;
 pub mod reclaims;
 pub mod scope;
 pub mod shares;
+pub mod site_power;
 pub mod throughput;
 
 pub use cell::{Cell, Unit, hours};

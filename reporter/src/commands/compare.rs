@@ -6,8 +6,8 @@ use std::io::Write;
 use anstyle::Style;
 use anyhow::{Result, bail, ensure};
 use gpuacct_analysis::findings::efficiency_caveat;
-use gpuacct_analysis::progress;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_analysis::{best_limit, progress};
 use gpuacct_units::text;
 use gpuacct_view::job::fields;
 
@@ -69,7 +69,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let runs = look_up(options, app)?;
     if options.output.asked_format().is_some_and(|format| format != Format::Table) {
         let notes = Vec::from_iter(runs.iter().flat_map(doubts));
-        return Ok(writer.write_all(&runs, Footer { notes, ..Footer::default() })?);
+        let best = serde_json::json!(best_limit::find(&runs).best);
+        let footer = Footer { notes, ..Footer::default() }.with_json("best_power_limit", best);
+        return Ok(writer.write_all(&runs, footer)?);
     }
 
     let mut lines = Vec::new();
@@ -194,7 +196,8 @@ fn doubts(run: &RunDetail) -> Vec<String> {
 }
 
 fn caption(runs: &[RunDetail], pricing: &Pricing) -> Vec<String> {
-    let mut caveats = Vec::from_iter(runs.iter().flat_map(doubts));
+    let mut caveats = best_limit::find(runs).sentences;
+    caveats.extend(runs.iter().flat_map(doubts));
     caveats.extend(pricing.cost_note().map(Into::into));
     if runs.iter().all(|run| progress::outputs(run).is_empty()) {
         caveats

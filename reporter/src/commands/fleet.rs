@@ -2,10 +2,12 @@
 
 use anyhow::Result;
 use gpuacct_analysis::fleet::{Demand, Fleet, FleetPeriod, Pool, Remark};
-use gpuacct_protocol::query::{Cards, Filter, OutsideProcesses};
+use gpuacct_analysis::site_power::PowerStep;
+use gpuacct_protocol::query::{Cards, Filter, OutsideProcesses, PeakPower};
 use gpuacct_units::name::Name;
 use gpuacct_units::text;
 use gpuacct_view::fleet::{self, Grouping};
+use gpuacct_view::site_power;
 
 use crate::app::App;
 use crate::args::filters::{FilterArgs, everyone_by_default};
@@ -13,7 +15,7 @@ use crate::args::output::{OutputArgs, TableSpec};
 use crate::args::period::{PeriodArgs, starts_by_default};
 use crate::args::refusal::refuse;
 use crate::output::privacy::Privacy;
-use crate::output::{Footer, field, scope};
+use crate::output::{Footer, Format, field, scope};
 
 /// How many remarks of one kind are given in full.
 const MAX_FAILURES: usize = 50;
@@ -51,7 +53,7 @@ enum By {
     Type,
     Partition,
     Cluster,
-    /// All cards together, over time
+    /// All cards together, over time, with their peak power
     #[value(alias = "time")]
     Day,
 }
@@ -81,8 +83,21 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let zone = &app.clock.zone;
 
     let Some(by) = options.by.grouping() else {
-        let fields = fleet::step_fields();
-        let writer = options.output.open(TableSpec::new(&fields, &fleet::STEP_TABLE, zone))?;
+        // They take time to work out, and CSV has them only on request.
+        let is_csv = options.output.asked_format() == Some(Format::Csv);
+        let fields_with = |power| [fleet::step_fields(), site_power::fields(power)].concat();
+        let names_none = options.output.named(&fields_with(vec![]))?.is_empty();
+        let is_shown = !(is_csv && names_none && options.sort.is_empty());
+        let power = if is_shown { peak_power(&answer, &filter, app)? } else { vec![] };
+        let has_all_steps = power.len() == answer.steps.len();
+        let mut in_table = fleet::STEP_TABLE.to_vec();
+        if power.iter().any(|step| step.peak_mw > 0) {
+            in_table.extend(site_power::IN_TABLE);
+            footer.caption.push(site_power::CAPTION.into());
+            footer.caption.extend((!has_all_steps).then(|| site_power::ONLY_LATEST.into()));
+        }
+        let fields = fields_with(power);
+        let writer = options.output.open(TableSpec::new(&fields, &in_table, zone))?;
         if let Some(total) = FleetPeriod::sum(&answer.steps) {
             footer.total = field::cells(&fields, &total);
             footer.total.retain(|total| !["start", "end"].contains(&total.name));
@@ -124,6 +139,13 @@ pub fn lines(remarks: &[Remark]) -> Vec<String> {
         }
     }
     lines
+}
+
+/// The peaks of the fleet's steps. There are none if only some of the jobs are counted.
+fn peak_power(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Vec<PowerStep>> {
+    let steps = fleet.steps.iter().map(|step| step.window).filter(|_| fleet.is_whole).collect();
+    let (clusters, nodes) = (filter.clusters.clone(), filter.nodes.clone());
+    app.backend.ask(PeakPower { clusters, nodes, steps, now: app.clock.now() })
 }
 
 /// The scope and the remarks. The caller adds the total.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpuacct_analysis::fleet::{Fleet, NodeNow, Present};
 use gpuacct_analysis::reclaim::Event;
 use gpuacct_analysis::run::RunDetail;
+use gpuacct_analysis::site_power::PowerStep;
 use gpuacct_billing::budget::Balance;
 use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Project;
@@ -114,6 +115,7 @@ questions! {
     Anyone: Underused -> Ranking;
     Anyone: Cards -> Fleet;
     Anyone: Attention -> Present;
+    Anyone: PeakPower -> Vec<PowerStep>;
     Anyone: Report -> Groups;
     Anyone: UnknownShares -> Vec<UnknownShare>;
     Anyone: PrunedBefore -> WallMs;

@@ -119,6 +119,16 @@ pub struct Attention {
     pub now: WallMs,
 }
 
+/// Asks for the cards' peak power and their limits during each of some steps, which are in order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PeakPower {
+    /// An empty list stands for all, here and in `nodes`.
+    pub clusters: Vec<String>,
+    pub nodes: Vec<String>,
+    pub steps: Vec<Window>,
+    pub now: WallMs,
+}
+
 /// Asks for usage added up by some dimensions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {

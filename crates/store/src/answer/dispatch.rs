@@ -99,6 +99,9 @@ fn dispatch(
         Request::OutsideProcesses(_) => {
             Reply::OutsideProcesses(node_news::outside_processes(context)?)
         }
+        Request::PeakPower(question) => {
+            Reply::PeakPower(super::site_power::steps(context, question)?)
+        }
         Request::Report(question) => Reply::Report(groups::report(context, question, size)?),
         Request::UnknownShares(question) => {
             Reply::UnknownShares(unknown_shares::find(context, &question.filter)?)

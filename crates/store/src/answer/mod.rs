@@ -27,6 +27,7 @@ mod node_news;
 mod pages;
 mod quote;
 mod reply_size;
+mod site_power;
 mod statement;
 mod top;
 mod unusable;

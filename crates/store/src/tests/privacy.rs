@@ -218,6 +218,13 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         Cards { filter: filter(rng, site), now: NOW, with_steps: true }.into_request(),
         Attention { now: NOW }.into_request(),
         OutsideProcesses {}.into_request(),
+        PeakPower {
+            clusters: vec![],
+            nodes: vec![],
+            steps: vec![Window { start_ms: NOW.0 - 90 * 86_400_000, end_ms: NOW.0 }],
+            now: NOW,
+        }
+        .into_request(),
         PrunedBefore {}.into_request(),
         OutdatedRefunds { filter: filter(rng, site), is_thorough: true }.into_request(),
         Budgets { accounts: vec![], now: NOW }.into_request(),
