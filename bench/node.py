@@ -20,6 +20,9 @@ JOBS = 7
 # After this the sampler has settled into sending each job every half minute.
 WARM_UP_S = 130
 WATCH_S = 300
+IDLE_WARM_UP_S = 30
+# Ten looks, of which two are thorough.
+IDLE_WATCH_S = 1100
 # Of most calls only an upper limit was measured, so both ends of that range are tried.
 QUICK_CALL_US = [200, 0]
 
@@ -177,6 +180,24 @@ def sampler_cost(cluster: Cluster) -> None:
     cluster.wait('[ -z "$(squeue -h)" ]')
 
 
+def idle_cost(cluster: Cluster) -> None:
+    """Counts the sampler's threads that have ended, and its children, which look at the cards."""
+    cluster.sh("srun --gres=gpu:1 true")
+    pid = cluster.sampler()
+
+    def cpu_s() -> float:
+        children = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[13:15]
+        # The clock of a whole process, as clock_getcpuclockid(3) gives it.
+        own = time.clock_gettime((~pid << 3) | 2)
+        return own + sum(map(int, children)) / os.sysconf("SC_CLK_TCK")
+
+    time.sleep(IDLE_WARM_UP_S)
+    before = cpu_s()
+    time.sleep(IDLE_WATCH_S)
+    share = 100 * (cpu_s() - before) / IDLE_WATCH_S
+    show("the sampler and its looks, 8 idle GPUs", f"{share:.3f}% of a core")
+
+
 def main(directory: Path, programs: Path) -> None:
     plugin = programs / "libgpuacct_spank.so"
     symbols = output(["nm", "-D", "--defined-only", "--format=just-symbols", plugin]).split()
@@ -188,6 +209,7 @@ def main(directory: Path, programs: Path) -> None:
         cluster.slow_down(quick_call_us)
         hook_times(cluster)
         sampler_cost(cluster)
+        idle_cost(cluster)
     output([CLUSTER, "down", cluster.directory])
 
 

@@ -12,8 +12,8 @@ use gpuacct_config::Config;
 use crate::app::App;
 use crate::commands::{
     advise, budget, chargeback, compare, credit, dashboard, db, doctor, fleet, flush, import, job,
-    job_summary, jobs, mail_prog, manual, nodes, notify, progress, reclaim, reconcile, report, run,
-    send_database, serve, session_summary, setup, store_records, top, underused, web,
+    job_summary, jobs, mail_prog, manual, nodes, notify, progress, reclaim, reconcile, repairs,
+    report, run, send_database, serve, session_summary, setup, store_records, top, underused, web,
 };
 use crate::messages::note;
 use crate::{help, names};
@@ -109,6 +109,9 @@ enum Command {
     /// Store the spool records on standard input in the local database. The sampler runs this
     #[command(hide = true)]
     StoreRecords,
+    /// Print the cards' repairs and open faults. The sampler runs this
+    #[command(hide = true)]
+    Repairs,
     /// Send a host's old database to the collector, once. The sampler and `setup` run this
     #[command(hide = true)]
     SendDatabase(send_database::Options),
@@ -158,6 +161,7 @@ impl Cli {
             Command::Setup(options) => return setup::run(options, config_path, self.db.is_some()),
             // The sampler names the config file if there is one, so no other is looked for.
             Command::StoreRecords => return Ok(store_records::run(self.config.as_deref())),
+            Command::Repairs => repairs::print(self.config.as_deref())?,
             Command::Progress(options) => return progress::run(options, config_path),
             Command::JobSummary { site_settings } => {
                 job_summary::run(self.config.as_deref(), site_settings.as_deref())?
@@ -173,7 +177,7 @@ impl Cli {
             Command::Budget(options) => budget::run(options, for_report()?)?,
             Command::Credit(options) => credit::run(options, app()?)?,
             Command::Fleet(options) => fleet::run(options, for_report()?)?,
-            Command::Nodes(options) => nodes::run(options, app()?)?,
+            Command::Nodes(options) => nodes::run(options, app()?, config_path)?,
             Command::Reclaim(options) => reclaim::run(options, app()?)?,
             Command::Top(options) => top::run(options, for_report()?)?,
             Command::Dashboard(options) => dashboard::run(options, for_report()?)?,

@@ -35,6 +35,7 @@ mod fuzz;
 mod habits;
 mod handshake;
 mod harmless;
+mod health;
 mod history;
 mod job_mail;
 mod jobstats;

@@ -1,5 +1,6 @@
 //! A hardware fault of one card, from when a node first sees it until it is cleared.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -92,6 +93,15 @@ pub enum Remedy {
     Replaced,
     /// The card has come back, or a reset or reboot has cured it. That covers only this fault.
     Recovered,
+}
+
+/// What the database tells a node about faults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KnownFaults {
+    /// When each card that has been marked as repaired last was, by UUID.
+    pub repairs_ms: BTreeMap<String, i64>,
+    /// Those that nodes have reported and that are still open, for a node that has lost its state.
+    pub open: Vec<CardFault>,
 }
 
 #[cfg(test)]

@@ -29,7 +29,7 @@ mod shares;
 mod step;
 mod timeline;
 
-pub use card_fault::{CardFault, Cleared, FaultCause, Remedy};
+pub use card_fault::{CardFault, Cleared, FaultCause, KnownFaults, Remedy};
 pub use card_state::{CardFigures, CardState, Throttling};
 pub use device::{Device, Heartbeat, InventoryItem, NodeReport};
 pub use fraction::{Fraction, portion};

@@ -213,6 +213,20 @@ pub enum XidClass {
 }
 
 impl Xid {
+    /// Whether it is of the card's firmware, or another for which NVIDIA's remedy is only a reset.
+    pub fn is_of_firmware(self) -> bool {
+        matches!(self.code, 61 | 62 | 110 | 119 | 120 | 143 | 156 | 158)
+    }
+
+    pub fn is_of_nvlink(self) -> bool {
+        NVLINK_XIDS.contains(&self.code)
+    }
+
+    /// Whether the driver announces with it that the card needs a reset.
+    pub fn calls_for_recovery(self) -> bool {
+        self.code == RECOVERY_ACTION_XID
+    }
+
     pub fn class(self) -> XidClass {
         match self.code {
             13 | 31 | 43 | 45 | 68 | 109 => XidClass::Application,
@@ -220,8 +234,7 @@ impl Xid {
             48 | 64 | 94 | 95 | 140 | 171 | 172 => XidClass::Hardware,
             // The bus and links.
             74 | 79 | 136 | 155 => XidClass::Hardware,
-            // Firmware, and others for which NVIDIA's remedy is a reset.
-            61 | 62 | 110 | 119 | 120 | 143 | 156 | 158 => XidClass::Hardware,
+            _ if self.is_of_firmware() => XidClass::Hardware,
             // A remapped row, many corrected errors, and a corrected error of the link to the CPU.
             63 | 92 | 121 | RECOVERY_ACTION_XID => XidClass::Notice,
             code if NVLINK_XIDS.contains(&code) => XidClass::Notice,

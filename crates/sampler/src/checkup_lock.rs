@@ -1,7 +1,8 @@
 //! Keeps `doctor`, which Slurm may run as a health check, out of the way of a Prolog or Epilog.
 //!
 //! `doctor` takes the lock and then asks the sampler whether a script runs. A hook tells the sampler
-//! and then looks at the lock. So one of the two always sees the other.
+//! and then looks at the lock. So one of the two always sees the other. The sampler holds the same
+//! lock while it has a process look at the cards.
 
 use std::fs::File;
 use std::io;
@@ -11,15 +12,15 @@ use crate::state_dir::{CHECKUP_LOCK, StateDir};
 
 pub const LOOK_EVERY: Duration = Duration::from_millis(20);
 
-/// Held until the process has ended, which is how it lets go of NVML.
+/// Held for as long as NVML is.
 pub struct CheckupLock {
-    file: &'static File,
+    file: File,
     touched_at: SystemTime,
 }
 
 impl CheckupLock {
     pub fn take(state: &StateDir) -> io::Result<Self> {
-        let file: &File = Box::leak(Box::new(state.lock_file(CHECKUP_LOCK)?));
+        let file = state.lock_file(CHECKUP_LOCK)?;
         let touched_at = file.metadata()?.modified()?;
         file.lock_shared()?;
         Ok(Self { file, touched_at })
@@ -30,7 +31,7 @@ impl CheckupLock {
     }
 }
 
-/// Asks every `doctor` that runs to end, and waits for that. Returns whether there was one.
+/// Asks every `doctor` or look that runs to end, and waits for that. Returns whether there was one.
 pub fn ask_to_leave(state: &StateDir, deadline: Instant, before_waiting: impl FnOnce()) -> bool {
     let Ok(file) = StateDir::options().write(true).open(state.path(CHECKUP_LOCK)) else {
         return false;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gpuacct_sampler::{daemon, doctor, flush, hook, power, standalone};
+use gpuacct_sampler::{daemon, doctor, flush, hook, look_command, power, repairs, standalone};
 
 /// Measures the GPUs of each Slurm job on this node. The SPANK plugin starts it as needed.
 #[derive(Parser)]
@@ -33,6 +33,12 @@ enum Command {
     /// Wait for an empty spool, for `gpuacct flush`
     #[command(hide = true)]
     Flush(flush::Options),
+    /// Look at the cards once, for the daemon
+    #[command(hide = true)]
+    Look(look_command::Options),
+    /// Clear a card's faults, for `gpuacct nodes --repaired`
+    #[command(hide = true)]
+    Repaired(repairs::Options),
     /// Check this node for `gpuacct doctor`
     #[command(hide = true, name = "checkup")]
     Doctor {
@@ -50,6 +56,8 @@ fn main() -> ExitCode {
         Command::Hook(options) => hook::run(&options, config.as_deref()),
         Command::Doctor { node } => doctor::run(node, config.as_deref()),
         Command::Flush(options) => flush::run(&options, config.as_deref()),
+        Command::Look(options) => look_command::run(&options),
+        Command::Repaired(options) => repairs::run(&options, config.as_deref()),
         Command::Measure => standalone::run(config.as_deref()),
     };
     match result {

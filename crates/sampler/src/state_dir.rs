@@ -17,7 +17,7 @@ pub const SOCKET: &str = "run/socket";
 pub const LOCK: &str = "run/lock";
 /// Locked by a sampler that gives up on a hung driver, and so for as long as a thread of it is left.
 pub const STUCK_LOCK: &str = "run/stuck";
-/// Locked by `doctor` while it holds NVML.
+/// Locked while `doctor` or a look holds NVML.
 pub const CHECKUP_LOCK: &str = "run/checkup";
 pub const LOG: &str = "sampler.log";
 pub const CHECKPOINT: &str = "checkpoint";

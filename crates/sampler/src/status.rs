@@ -10,16 +10,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::state_dir::{SOCKET, StateDir};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// Try again whatever has failed, so that a later [`Request::Status`] is of the present.
     Checkup,
     Status,
+    /// The driver has been found to have persistence mode.
+    Persistent,
     /// Try to deliver now, and answer after that.
     Flush,
     /// End the caps of the jobs that run now.
     RestorePower,
+    /// Clear the faults that a card had until then. It is named by `NODE:GPU` or its UUID.
+    Repaired {
+        card: String,
+        at_ms: i64,
+    },
 }
 
 /// Each text is a reason, for an admin to read.
@@ -30,6 +37,8 @@ pub struct Status {
     pub cannot_store: Option<String>,
     /// Only in the answer to [`Request::Flush`].
     pub cannot_deliver: Option<String>,
+    /// The UUID of the card that a [`Request::Repaired`] has cleared.
+    pub repaired: Option<String>,
     /// Jobs that have ended, and still have a record to come.
     pub unfinished_jobs: usize,
     /// A Prolog or Epilog runs, so nothing of ours may hold NVML.

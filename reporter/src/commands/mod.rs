@@ -26,6 +26,7 @@ mod other_columns;
 pub mod progress;
 pub mod reclaim;
 pub mod reconcile;
+pub mod repairs;
 pub mod report;
 pub mod run;
 pub mod send_database;

@@ -2,6 +2,7 @@
 //! card as repaired.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use gpuacct_analysis::fleet::{FailingCard, Fleet, FleetCard};
@@ -16,6 +17,7 @@ use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 
+use super::repairs;
 use crate::app::App;
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::messages::note;
@@ -24,7 +26,7 @@ use crate::output::{Cell, Field, Footer, Unit, field};
 #[derive(clap::Args)]
 #[command(after_help = "Only admins can use it.")]
 pub struct Options {
-    /// Mark a card as repaired, so that its faults so far no longer make it a failing card
+    /// Mark a card as repaired, which clears its faults so far, in reports and in its node's health check
     #[arg(long, value_name = "NODE:GPU or UUID")]
     repaired: Option<String>,
     /// With --repaired, only say which card would be marked
@@ -43,8 +45,12 @@ struct Row {
     failing_cards: u64,
 }
 
-pub fn run(options: &Options, app: &App) -> Result<()> {
+pub fn run(options: &Options, app: &App, config_path: Option<&Path>) -> Result<()> {
     if let Some(card) = &options.repaired {
+        if !app.is_file_from_flag && repairs::mark_on_this_node(card, options.dry_run, config_path)?
+        {
+            return Ok(());
+        }
         return mark_repaired(card, options.dry_run, app);
     }
     let fields = fields();

@@ -7,6 +7,7 @@
 
 #[allow(unsafe_code)]
 mod abi;
+pub mod kernel_log;
 pub mod machine;
 pub mod model;
 mod power;

@@ -113,6 +113,9 @@ pub struct Machine {
     pub unsupported: Vec<String>,
     #[serde(default)]
     pub quirks: Quirks,
+    /// The nodes of a test cluster share one kernel's log. So n1 has domain 0, n2 has 1, and so on.
+    #[serde(default)]
+    pub pci_domain: u32,
 }
 
 /// Ways in which real drivers are slow or odd. A client gets those in force when it attaches.
@@ -199,6 +202,8 @@ impl Machine {
             cards,
             unsupported: vec![],
             quirks: Quirks::default(),
+            pci_domain: (name.strip_prefix('n').and_then(|number| number.parse::<u32>().ok()))
+                .map_or(0, |number| number.saturating_sub(1)),
         })
     }
 

@@ -13,7 +13,7 @@ use clap::{Args, Parser, Subcommand};
 use nvml_sim::machine::{self, Machine, Quirks};
 use nvml_sim::model::Gpu;
 use nvml_sim::script::{self, Event, Fault, Incident, Load, PowerLimit, Script, Work};
-use nvml_sim::{now_us, trace};
+use nvml_sim::{kernel_log, now_us, trace};
 
 #[derive(Parser)]
 struct Cli {
@@ -119,7 +119,8 @@ fn main() -> Result<()> {
         }
         Command::Fault { minor, fault } => {
             let incident = Incident { minor, at_us: now_us(), fault };
-            return Ok(script::append(&dir, &[Event::Incident(incident)])?);
+            script::append(&dir, &[Event::Incident(incident.clone())])?;
+            return Ok(kernel_log::append(&dir, &Machine::load(&dir)?, &incident)?);
         }
         Command::Limit { minor, watts } => return limit(&dir, minor, watts),
         Command::Load { seconds, fixed_work, target, work } => {

@@ -92,14 +92,15 @@ impl<'a> Gpu<'a> {
         self.loads_at(time_us).fold(by_limit, |bits, load| bits | load.work.throttle)
     }
 
+    /// When the card has had this fault.
+    pub fn times_of(&self, fault: Fault) -> Vec<i64> {
+        let own = self.script.incidents.iter().filter(|it| it.minor == self.card.minor);
+        own.filter(|it| it.fault == fault).map(|it| it.at_us).collect()
+    }
+
     /// When the card's counters were last zero.
     pub fn counter_start_us(&self) -> i64 {
-        let resets = self
-            .script
-            .incidents
-            .iter()
-            .filter(|i| (i.minor, i.fault) == (self.card.minor, Fault::Reset));
-        resets.map(|incident| incident.at_us).max().unwrap_or(-COUNTER_HEAD_START_US)
+        self.times_of(Fault::Reset).into_iter().max().unwrap_or(-COUNTER_HEAD_START_US)
     }
 
     /// Corrected and uncorrected ECC errors, PCIe replays and NVLink errors.

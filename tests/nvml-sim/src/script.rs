@@ -86,6 +86,10 @@ pub enum Fault {
         code: u32,
         instance: Option<usize>,
     },
+    /// A row of memory waits to be remapped, until the card is reset
+    RemapPending,
+    /// A row of memory cannot be remapped, for good
+    RemapFailed,
     /// New errors are counted
     Errors {
         ecc_corrected: u64,

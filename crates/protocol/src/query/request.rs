@@ -10,7 +10,7 @@ use gpuacct_analysis::site_power::PowerStep;
 use gpuacct_billing::budget::Balance;
 use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Project;
-use gpuacct_record::{Heartbeat, OutsideProcess};
+use gpuacct_record::{Heartbeat, KnownFaults, OutsideProcess};
 use gpuacct_units::millis::WallMs;
 use serde::{Deserialize, Serialize};
 
@@ -136,6 +136,7 @@ questions! {
     Admins: Credits -> Vec<Credit>;
     Admins: ClusterNames -> Vec<String>;
     Admins: Heartbeats -> Vec<Heartbeat>;
+    Admins: Repairs -> KnownFaults;
     Admins: Notices -> BTreeSet<String>;
     Admins: Check -> Health;
     Admins: PruneCount -> u64;

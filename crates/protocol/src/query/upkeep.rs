@@ -68,6 +68,10 @@ pub struct ClusterNames {}
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heartbeats {}
 
+/// Asks which cards have been marked as repaired, and which of the nodes' faults are still open.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Repairs {}
+
 /// Asks which of these messages have not been sent yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Notices {

@@ -3,6 +3,7 @@
 //! One thread owns all state. Whatever can block (NVML, Slurm, the database) runs elsewhere and
 //! reports back with a message.
 
+mod looker;
 mod message;
 mod power;
 mod progress;
@@ -23,7 +24,7 @@ use crate::state_dir::{LOCK, StateDir};
 use crate::{logger, trust};
 use message::Message;
 use runner::Runner;
-pub use storage::has_jobs_left;
+pub use storage::{has_jobs_left, present_checkpoint};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -12,23 +12,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use gpuacct_node_config::NodeConfig;
 
+use super::looker;
 use super::message::{Caller, Message};
 use super::power;
 use super::storage::Storage;
 use super::wear::Wear;
+use crate::checkup_lock::CheckupLock;
 use crate::clock::Moment;
 use crate::deliver::{self, Nudge};
-use crate::engine::{Action, CallerId, Engine, Input, LoadedTable, Settings};
+use crate::engine::{Action, CallerId, Engine, Errand, Input, LoadedTable, Settings, Tidings};
 use crate::event::{Event, Kind};
 use crate::gpus::Gpus;
 use crate::host::{self, Process, ThisHost};
-use crate::nvml::{KernelLog, Session};
+use crate::nvml::{KernelLog, LogFollower, Session};
 use crate::slurm::round::Round;
 use crate::slurm::{Slurm, gres_query};
 use crate::spool::Spool;
 use crate::state_dir::{RUN, SPOOL, STUCK_LOCK, StateDir};
 use crate::status::{Request, Status};
-use crate::{dcgm, logger, site_settings, trust};
+use crate::{dcgm, logger, repairs, site_settings, trust};
 
 /// How long the last delivery may take. systemd waits 15 s for the sampler to stop.
 const LAST_DELIVERY: Duration = Duration::from_secs(5);
@@ -57,6 +59,8 @@ pub struct Runner {
     wear: Wear,
     /// It is open while NVML is let go of under running jobs.
     kernel_log: Option<KernelLog>,
+    /// The same log, for the watch on all cards. None until it has been opened.
+    followed_log: Option<LogFollower>,
 }
 
 impl Runner {
@@ -107,6 +111,7 @@ impl Runner {
             hooks_seen: 0,
             wear: Wear::default(),
             kernel_log: None,
+            followed_log: None,
         }
     }
 
@@ -151,6 +156,7 @@ impl Runner {
     pub fn advance(&mut self) -> Duration {
         if self.engine.is_tick_due(Moment::now().boot()) {
             self.read_inbox();
+            self.read_kernel_log();
         }
         let mut actions = self.engine.advance(Moment::now());
         actions.extend(self.storage.is_behind().then_some(Action::Save));
@@ -216,10 +222,18 @@ impl Runner {
     }
 
     fn answer(&mut self, request: Request, caller: Caller) {
-        match request {
+        let mut repaired = None;
+        match &request {
+            Request::Repaired { card, at_ms } => {
+                self.read_kernel_log();
+                repaired = self.engine.checkpoint().watch.find_faulty(card, &self.node);
+                let repairs = repaired.iter().map(|uuid| (uuid.clone(), *at_ms)).collect();
+                self.feed(Input::Watched(Tidings::Repairs(repairs)));
+            }
             Request::Checkup => self.feed(Input::Checkup),
             Request::Flush => self.read_inbox(),
             Request::RestorePower => self.feed(Input::RestorePower),
+            Request::Persistent => self.feed(Input::Watched(Tidings::Persistent)),
             Request::Status => {}
         }
         self.advance();
@@ -227,6 +241,7 @@ impl Runner {
             cannot_measure: self.engine.cannot_measure(Moment::now().boot()),
             cannot_store: self.storage.failure(),
             cannot_deliver: None,
+            repaired,
             unfinished_jobs: self.engine.unfinished_jobs(),
             is_paused: self.engine.is_paused(),
             left_capped: self.engine.cards_left_capped(),
@@ -253,6 +268,45 @@ impl Runner {
     fn read_inbox(&mut self) {
         for event in self.storage.new_events(&self.engine.checkpoint().boot_id) {
             self.feed(Input::Hook(Box::new(event), None));
+        }
+    }
+
+    fn read_kernel_log(&mut self) {
+        if self.followed_log.is_none() {
+            self.followed_log =
+                LogFollower::open(self.engine.checkpoint().watch.log_position()).ok();
+        }
+        let xids = self.followed_log.as_mut().map(LogFollower::new_xids).unwrap_or_default();
+        if !xids.is_empty() {
+            self.feed(Input::Watched(Tidings::Logged(xids)));
+        }
+    }
+
+    fn run_errand(&mut self, errand: Errand) {
+        match errand {
+            Errand::Look(order) => {
+                let library = self.config.sampler.nvml_library.clone();
+                // On this thread, so that any later hook finds it taken.
+                let has_scripts = self.slurm().may_run_prolog() || self.slurm().may_run_epilog();
+                let lock = has_scripts.then(|| CheckupLock::take(&self.state)).transpose();
+                self.in_background(move |send| {
+                    let look = || looker::look(&order, &library, lock?);
+                    let failed = |error| Tidings::LookFailed(format!("{error:#}"));
+                    send(Input::Watched(look().unwrap_or_else(failed)));
+                });
+            }
+            Errand::AskForRepairs => {
+                let (config_path, slurm) = (self.config_path.clone(), self.slurm());
+                self.in_background(move |send| {
+                    // It is asked again in a minute, and deliveries tell of an outage.
+                    if let Ok(found) = repairs::ask_database(config_path.as_deref(), &slurm) {
+                        send(Input::Watched(Tidings::Known(found)));
+                    }
+                });
+            }
+            Errand::Show { cards, is_urgent } => {
+                let _ = self.delivery.send(Nudge::Cards { cards, is_urgent });
+            }
         }
     }
 
@@ -302,6 +356,7 @@ impl Runner {
             Action::NoteLimits(notes) => {
                 let _ = self.messages.send(Message::Outcome(power::save(&self.state, notes)));
             }
+            Action::Watch(errand) => self.run_errand(errand),
             Action::Attach => {
                 let library = self.config.sampler.nvml_library.clone();
                 let log = self.kernel_log.take();

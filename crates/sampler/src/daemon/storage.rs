@@ -9,7 +9,9 @@ use gpuacct_record::envelope::Format;
 use super::server;
 use crate::engine::Checkpoint;
 use crate::event::Event;
+use crate::host;
 use crate::logger::LogOnce;
+use crate::nvml::LogFollower;
 use crate::spool::Spool;
 use crate::state_dir::{CHECKPOINT, Draft, StateDir, UNFINISHED};
 
@@ -31,6 +33,20 @@ pub fn has_jobs_left(state: &StateDir) -> bool {
         .iter()
         .filter_map(|name| state.read(name).ok())
         .any(|bytes| !FORMAT.open(&bytes).is_ok_and(is_empty))
+}
+
+/// A copy of the sampler's checkpoint, with what the kernel has logged since. If the log cannot be
+/// read, the reason comes with it.
+pub fn present_checkpoint(state: Option<&StateDir>) -> (Checkpoint, Option<io::Error>) {
+    let read = |name: &String| FORMAT.open(&state?.read(name).ok()?).ok();
+    let names = [format!("{CHECKPOINT}{UNFINISHED}"), CHECKPOINT.into()];
+    let mut saved: Checkpoint = names.iter().find_map(read).unwrap_or_default();
+    if saved.boot_id != host::boot_id() {
+        saved.watch.after_reboot();
+    }
+    let log = LogFollower::open(saved.watch.log_position());
+    let error = log.map(|mut log| saved.watch.note_log(log.new_xids())).err();
+    (saved, error)
 }
 
 impl Storage {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use gpuacct_link::{Client, RecordOutcome};
-use gpuacct_record::{Heartbeat, Record, envelope};
+use gpuacct_record::{CardState, Heartbeat, Record, envelope};
 
 use self::destination::Recipient;
 use crate::clock::Moment;
@@ -25,7 +25,8 @@ use crate::{site_settings, trust};
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 const BATCH_RECORDS: usize = 200;
-const HEARTBEAT_EVERY: Duration = Duration::from_secs(50);
+/// The least time between two heartbeats. One goes with any delivery after that, and there is a try every minute.
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
 const SETTINGS_EVERY: Duration = Duration::from_secs(300);
 
 /// Is told why records are still waiting, or None if none is.
@@ -39,6 +40,8 @@ pub enum Nudge {
     Cluster(String),
     /// Where this node's Slurm now is. Its config names the collector's host.
     Slurm(Slurm),
+    /// The cards' states, for the next heartbeat. If they are urgent, that is sent now.
+    Cards { cards: Vec<CardState>, is_urgent: bool },
     /// Someone waits for the outcome of the next try.
     Flush(Listener),
 }
@@ -49,6 +52,8 @@ struct News {
     cluster: Option<String>,
     slurm: Option<Slurm>,
     snapshots: Snapshots,
+    cards: Option<Vec<CardState>>,
+    is_heartbeat_urgent: bool,
 }
 
 /// Starts the thread. It ends when the returned sender is dropped. It calls `on_settings` when the
@@ -117,6 +122,10 @@ fn keep_trying(
                 Nudge::Records(snapshots) => news.snapshots.append(snapshots),
                 Nudge::Cluster(name) => news.cluster = Some(name),
                 Nudge::Slurm(slurm) => news.slurm = Some(slurm),
+                Nudge::Cards { cards, is_urgent } => {
+                    news.cards = Some(cards);
+                    news.is_heartbeat_urgent |= is_urgent;
+                }
                 Nudge::Flush(listener) => listeners.push(listener),
             }
         }
@@ -162,6 +171,12 @@ impl Courier {
         if let Some(slurm) = news.slurm.take() {
             self.slurm = slurm;
         }
+        if let Some(cards) = news.cards.take() {
+            self.heartbeat.cards = cards;
+        }
+        if std::mem::take(&mut news.is_heartbeat_urgent) {
+            self.last_heartbeat = None;
+        }
         // Before slurmd has started there may be no slurm.conf, which matters only with something to send.
         let is_empty = news.snapshots.is_empty() && self.spool.state.list(SPOOL)?.is_empty();
         let recipient = match Recipient::find(self.config_path.as_deref(), &self.slurm) {
@@ -194,7 +209,7 @@ impl Courier {
         Ok(())
     }
 
-    /// Tells a collector that the node is alive, and how its spool stands.
+    /// Tells a collector that the node is alive, and how its spool and its cards stand.
     fn send_heartbeat(&mut self, client: &Client, cluster: &str) -> Result<()> {
         if self.last_heartbeat.is_some_and(|at| at.elapsed() < HEARTBEAT_EVERY) {
             return Ok(());

@@ -1,6 +1,7 @@
 //! The node's part of `gpuacct doctor`. It changes nothing.
 
 mod exporter;
+mod faults;
 mod mapping;
 mod metrics;
 mod power;
@@ -17,12 +18,13 @@ use gpuacct_units::text;
 use crate::checkup_lock::{CheckupLock, LOOK_EVERY};
 use crate::clock::Moment;
 use crate::gpus::{Gpus, Patience, ReadOptions};
-use crate::host::Process;
-use crate::nvml::Session;
+use crate::host::{Process, upkeep};
+use crate::nvml::{self, Session};
 use crate::slurm::{Slurm, gres_query};
 use crate::state_dir::{LOG, REJECTED, RUN, SPOOL, StateDir};
 use crate::status::{self, Request, Status};
 use crate::trust;
+use crate::watch::Look;
 use gpuacct_slurm::gres::Table;
 
 /// Eight cards can take half a minute to wake, and Slurm kills a health check after a whole one.
@@ -41,11 +43,13 @@ const SAMPLER_PATIENCE: Duration = Duration::from_secs(10);
 pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
     let mut diagnosis = Diagnosis::default();
     let slurm = Slurm::of_this_host();
-    let mut output = crate::nvml::take_stdout()?;
+    let mut output = nvml::take_stdout()?;
     let node = node.unwrap_or_else(|| slurm.node_name());
     match trust::load_config(config_path) {
         Ok((config, _)) => {
             let state = open_state(&mut diagnosis, &config.sampler.state_dir(&node));
+            // Before the lock, so that no script waits for the database.
+            let known = faults::Known::gather(state.as_ref(), config_path, &slurm);
             let lock = state
                 .as_ref()
                 .filter(|_| config.sampler.release_for_scripts)
@@ -58,22 +62,38 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
             let mut so_far = diagnosis.clone();
             let check_cards = move || {
                 let has_driver = hardware(&mut so_far, &config, &slurm, &node);
-                (so_far, has_driver)
+                let look = has_driver.then(|| nvml::look(&config.sampler.nvml_library, true).ok());
+                (so_far, has_driver, look.flatten())
             };
             let is_paused = status.as_ref().is_some_and(|status| status.is_paused);
-            match (!is_paused).then(|| unless_asked_to_leave(lock, check_cards)).flatten() {
-                Some((whole, has_driver)) => {
-                    diagnosis = whole;
-                    if let Some(state) = state.filter(|_| status.is_some()) {
-                        samplers_work(&mut diagnosis, &state, has_driver);
+            let is_resetting = upkeep::is_reset_under_way(Moment::now().boot_ms);
+            let is_free = !is_paused && !is_resetting;
+            let checked = is_free.then(|| unless_asked_to_leave(lock.as_ref(), check_cards));
+            let mut look = None;
+            if let Some((whole, has_driver, found)) = checked.flatten() {
+                (diagnosis, look) = (whole, found);
+                if let Some(state) = state.as_ref().filter(|_| status.is_some()) {
+                    samplers_work(&mut diagnosis, state, has_driver);
+                    if look.as_ref().is_some_and(Look::has_persistence) {
+                        // So that the sampler looks at idle cards again, if it has had to stop.
+                        let _ = status::exchange::<Status>(
+                            &Request::Persistent,
+                            state,
+                            SAMPLER_PATIENCE,
+                        );
                     }
                 }
-                None => diagnosis.warn(
-                    "driver",
-                    "the cards were not checked, since a Prolog or Epilog may need to reset them just now",
-                    "run this again",
-                ),
+            } else {
+                let why = match is_resetting {
+                    true => "one is being reset or divided just now",
+                    false => "a Prolog or Epilog may need to reset them just now",
+                };
+                let message = format!("the cards were not checked, since {why}");
+                diagnosis.warn("driver", message, "run this again");
             }
+            known.check(&mut diagnosis, look.as_ref());
+            // This process lets go of NVML by ending.
+            std::mem::forget(lock);
         }
         Err(error) => diagnosis.fail_from(
             "sampler",
@@ -89,12 +109,12 @@ pub fn run(node: Option<String>, config_path: Option<&Path>) -> Result<()> {
 
 /// Runs `work` on a thread. If a hook asks first, it ends the programs that `work` has started.
 fn unless_asked_to_leave<T: Send + 'static>(
-    lock: Option<CheckupLock>,
+    lock: Option<&CheckupLock>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
     let worker = std::thread::spawn(work);
     while !worker.is_finished() {
-        if lock.as_ref().is_some_and(CheckupLock::is_asked_to_leave) {
+        if lock.is_some_and(CheckupLock::is_asked_to_leave) {
             // `slurmd -G` may hold NVML too. The worker then removes its files.
             if Process::kill_children() {
                 std::thread::sleep(5 * LOOK_EVERY);
@@ -108,7 +128,10 @@ fn unless_asked_to_leave<T: Send + 'static>(
 
 fn open_state(diagnosis: &mut Diagnosis, path: &Path) -> Option<StateDir> {
     if !path.exists() {
-        diagnosis.ok("sampler", "it has not run yet; the first GPU job starts it");
+        diagnosis.ok(
+            "sampler",
+            "it has not run yet; the first GPU job starts it, and its watch on idle cards",
+        );
         return None;
     }
     let complain = |error: &anyhow::Error| {

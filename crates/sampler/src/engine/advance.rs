@@ -37,10 +37,12 @@ impl Engine {
         self.load_hardware(now_ms);
         self.follow_steps();
         self.look_for_strays(is_tick, now_ms);
+        self.guard_outside_energy(now_ms);
         self.read_cards(now, is_tick);
         self.set_limits(now_ms);
         self.report(is_tick, now_ms);
         self.send_inventory(now);
+        self.keep_watch(now);
         self.release(now_ms);
         if std::mem::take(&mut self.has_changed) || !self.saved.outbox.is_empty() {
             self.actions.push(Action::Save);
@@ -72,11 +74,16 @@ impl Engine {
         self.saved.jobs.iter_mut().for_each(Job::report_soon);
         self.read_cards(now, true);
         self.report(true, now.boot());
+        self.saved.watch.before_stop();
+        self.report_watch(now);
     }
 
     /// Whether a new process could take over now without keeping a job waiting.
     pub fn is_at_ease(&self) -> bool {
-        self.waiters.is_empty() && !self.runs_script() && !self.hardware.is_detaching()
+        self.waiters.is_empty()
+            && !self.runs_script()
+            && !self.hardware.is_detaching()
+            && !self.looks.is_under_way
     }
 
     pub fn has_closed_a_job(&self) -> bool {
@@ -145,7 +152,10 @@ impl Engine {
             return;
         };
         self.actions.push(Action::NameCluster(cluster.clone()));
+        self.saved.watch.cluster = Some(cluster.clone());
         if let Some(gpus) = self.hardware.inventory(&*self.host) {
+            self.saved.watch.note_inventory(&gpus, self.hardware.table().map(|it| it.gpus.len()));
+            self.looks.start_over();
             let report =
                 NodeReport { cluster, node: self.node.clone(), observed_ms: now.wall_ms, gpus };
             self.saved.outbox.push(Record::Node(report));

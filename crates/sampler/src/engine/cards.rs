@@ -100,7 +100,8 @@ impl Engine {
         if let Some(mut readings) = readings {
             self.add_exported(&mut readings, now, is_tick);
             self.mark_edges(&due, now.boot());
-            self.credit(readings);
+            self.watch_readings(&readings);
+            self.credit(readings, now);
         }
         self.settle_closing_jobs(now.boot());
         let jobs = &self.saved.jobs;
@@ -146,7 +147,7 @@ impl Engine {
     }
 
     /// Whether the job's start waits for this process.
-    fn is_held_back(&self, job: JobKey) -> bool {
+    pub(super) fn is_held_back(&self, job: JobKey) -> bool {
         self.has_waiter(job, |kind| matches!(kind, Kind::Prolog { .. } | Kind::StepStart { .. }))
     }
 
@@ -234,7 +235,7 @@ impl Engine {
     }
 
     /// Hands readings and Xids to the jobs on their cards, and notes which cards are late.
-    fn credit(&mut self, readings: Vec<(Card, Reading)>) {
+    fn credit(&mut self, readings: Vec<(Card, Reading)>, now: Moment) {
         let Some(gpus) = self.hardware.gpus() else { return };
         let jobs = &mut self.saved.jobs;
         let mut meters: Vec<_> =
@@ -243,6 +244,7 @@ impl Engine {
             self.saved.baselines.take(&card, reading, &mut meters, &self.settings.zone);
         }
         for (uuid, xid) in gpus.take_xids() {
+            self.saved.watch.note_xid(&uuid, xid.code, now.boot_time_ms() + xid.boot_ms);
             for meter in &mut meters {
                 meter.note_xid(&uuid, xid);
             }

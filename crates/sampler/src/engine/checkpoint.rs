@@ -9,6 +9,7 @@ use super::job::Job;
 use crate::measure::Baselines;
 use crate::slurm::Slurm;
 use crate::spool::Outbox;
+use crate::watch::CardWatch;
 
 const MAX_FINISHED_JOBS: usize = 32;
 
@@ -28,6 +29,8 @@ pub struct Checkpoint {
     /// Since slurmd started, a job has been seen on the card that CUDA's number means, and not Slurm's.
     #[serde(default)]
     pub(super) follows_cuda: bool,
+    #[serde(default)]
+    pub watch: CardWatch,
 }
 
 impl Checkpoint {

@@ -39,7 +39,7 @@ impl Engine {
                 self.hardware.forget_failures();
                 self.inventory_due = true;
             }
-            Input::Checkup => {}
+            Input::Checkup => self.looks.note_checkup(),
             Input::Attached(gpus) => {
                 self.has_just_attached = gpus.is_ok();
                 self.hardware.attached(gpus, now_ms);
@@ -54,6 +54,7 @@ impl Engine {
                     job.apply_answer(answer, self.hardware.table(), now_ms, &mut self.saved.outbox);
                 }
             }
+            Input::Watched(tidings) => self.note_tidings(tidings),
             Input::RoundOver => self.is_asking = false,
             Input::Scraped(page) => self.exporter.finish_scrape(page),
             Input::LimitsNoted(notes, outcome) => self.limits_noted(&notes, outcome),

@@ -7,6 +7,7 @@ use gpuacct_units::millis::{BootMs, WallMs};
 use gpuacct_units::period::Zone;
 use serde::{Deserialize, Serialize};
 
+use super::looks::{Errand, Tidings};
 use crate::dcgm::Page;
 use crate::event::{Event, Reply};
 use crate::gpus::Gpus;
@@ -72,6 +73,8 @@ pub enum Input {
     LimitsNoted(Vec<Note>, Result<(), String>),
     /// An admin wants the old power limits back now.
     RestorePower,
+    /// News for the watch on the cards.
+    Watched(Tidings),
 }
 
 /// slurmd's GRES list, and what else was found out with it.
@@ -101,4 +104,5 @@ pub enum Action {
     Reply(CallerId, Box<Reply>),
     /// Send heartbeats in this cluster's name.
     NameCluster(String),
+    Watch(Errand),
 }

@@ -19,6 +19,7 @@ mod hooks;
 mod inquiry;
 mod io;
 mod job;
+mod looks;
 mod power;
 mod script;
 mod scripts;
@@ -30,4 +31,5 @@ mod tests;
 
 pub use checkpoint::Checkpoint;
 pub use io::{Action, CallerId, Input, LoadedTable, Settings};
+pub use looks::{Errand, LookOrder, Tidings};
 pub use state::Engine;

@@ -18,15 +18,13 @@ const LINGER_MS: i64 = 120_000;
 impl Engine {
     /// Notices the end of each script. A job's first step shows it sooner, but not every node has one.
     pub(super) fn watch_scripts(&mut self, now_ms: BootMs) {
+        if self.saved.jobs.iter().filter_map(|job| job.script).any(|it| now_ms >= it.wake_ms()) {
+            self.find_slurmds();
+        }
         for job in &mut self.saved.jobs {
             let Some(mut script) = job.script.filter(|script| now_ms >= script.wake_ms()) else {
                 continue;
             };
-            if self.slurmds.is_empty()
-                || !self.slurmds.iter().all(|&slurmd| self.host.is_alive(slurmd))
-            {
-                self.slurmds = self.host.slurmds();
-            }
             let parents: Vec<_> = self.slurmds.iter().copied().chain(job.anchors()).collect();
             // Under RunInJob the Epilog is the extern step's last act, and may follow a long wait.
             let is_yet_to_end = !job.had_prolog
@@ -47,6 +45,14 @@ impl Engine {
                 job.end_script(now_ms, &self.settings.zone);
                 job.inquiry.start_over_if_closed(now_ms);
             }
+        }
+    }
+
+    /// Looks for slurmd again, unless those that are known still run.
+    pub(super) fn find_slurmds(&mut self) {
+        if self.slurmds.is_empty() || !self.slurmds.iter().all(|&slurmd| self.host.is_alive(slurmd))
+        {
+            self.slurmds = self.host.slurmds();
         }
     }
 
@@ -103,7 +109,11 @@ impl Engine {
         let lingers = now_ms < self.linger_until_ms
             && !self.site_has_scripts
             && self.hardware.condition().lacks_persistence;
-        if !is_wanted && !lingers {
+        // Without persistence mode, a look would have to wake the driver again.
+        let serves_look = self.looks.is_under_way
+            && !self.runs_script()
+            && self.hardware.condition().lacks_persistence;
+        if !is_wanted && !lingers && !serves_look {
             self.actions.extend(self.hardware.release(now_ms));
         }
     }

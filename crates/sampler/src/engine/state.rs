@@ -6,6 +6,7 @@ use super::checkpoint::Checkpoint;
 use super::hardware::Hardware;
 use super::io::{Action, CallerId, JobKey, Settings};
 use super::job::{Job, Stage};
+use super::looks::Looks;
 use super::power::Limits;
 use crate::dcgm::Exporter;
 use crate::event::Kind;
@@ -31,6 +32,7 @@ pub struct Engine {
     pub(super) hardware: Hardware,
     pub(super) exporter: Exporter,
     pub(super) limits: Limits,
+    pub(super) looks: Looks,
     /// What the present call will return.
     pub(super) actions: Vec<Action>,
     pub(super) waiters: Vec<Waiter>,
@@ -72,6 +74,7 @@ impl Engine {
             }
         }
         if has_rebooted {
+            saved.watch.after_reboot();
             saved = Checkpoint {
                 boot_id,
                 baselines: Default::default(),
@@ -90,6 +93,7 @@ impl Engine {
             hardware: Hardware::default(),
             exporter: Exporter::default(),
             limits: Limits::default(),
+            looks: Looks::default(),
             actions: Vec::new(),
             waiters: Vec::new(),
             next_tick_ms: now_ms,

@@ -103,7 +103,7 @@ impl Job {
     }
 
     /// Whether the card is, or may yet turn out to be, one of those that it was given.
-    fn may_hold(&self, card_uuid: &str) -> bool {
+    pub(super) fn may_hold(&self, card_uuid: &str) -> bool {
         self.has_unresolved_gpus() || self.meter.gpus.iter().any(|gpu| gpu.is_on(card_uuid))
     }
 

@@ -7,6 +7,7 @@ mod process;
 mod program;
 mod step_tree;
 mod tasks;
+pub mod upkeep;
 mod view;
 
 use std::fs::File;

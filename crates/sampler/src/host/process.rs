@@ -140,6 +140,10 @@ impl Process {
         !children.is_empty()
     }
 
+    pub fn uid(self) -> Option<u32> {
+        real_uid(self.pid)
+    }
+
     pub fn is_roots(self) -> bool {
         is_roots(self.pid)
     }

@@ -67,12 +67,16 @@ fn traits(handle: &Handle, uuid: String) -> Traits {
         max_sm_clock_mhz: handle.max_clock_info(Clock::SM).ok(),
         ..Device::default()
     };
-    let address = handle.pci_info().ok().map(|it| PciAddress {
+    let address = address(handle);
+    Traits { device, default_power_limit_mw: handle.power_management_limit_default().ok(), address }
+}
+
+pub fn address(handle: &Handle) -> Option<PciAddress> {
+    handle.pci_info().ok().map(|it| PciAddress {
         domain: it.domain,
         bus: it.bus,
         device: it.device,
-    });
-    Traits { device, default_power_limit_mw: handle.power_management_limit_default().ok(), address }
+    })
 }
 
 /// From Ada on, a threshold is given as the margin that is left at it. A card at 30 °C with a

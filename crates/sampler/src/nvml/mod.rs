@@ -9,6 +9,7 @@ mod gate;
 mod gpm;
 mod kernel_log;
 mod link;
+mod look;
 mod nvlink;
 mod power;
 mod processes;
@@ -33,9 +34,9 @@ use gpuacct_record::doctor::Fixable;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-pub use kernel_log::KernelLog;
-use kernel_log::PciAddress;
+pub use kernel_log::{KernelLog, LogFollower, LoggedXid, PciAddress};
 use link::Link;
+pub use look::look;
 pub use power::note_capped_cards;
 use worker::{Message, Request};
 
@@ -66,17 +67,7 @@ impl Session {
     /// Starts NVML, which can block for ever. Cards that are slow to wake are not yet among
     /// [`Gpus::cards`] when it returns.
     pub fn attach(library: &Path) -> Result<Self> {
-        let nvml =
-            Nvml::builder().lib_path(library.as_os_str()).init().map_err(|error| match error {
-                NvmlError::LibloadingError(cause) => Fixable::new(
-                    format!("cannot load NVML ({cause})"),
-                    "install the NVIDIA driver, or set nvml_library under [sampler]",
-                ),
-                error => Fixable::new(
-                    format!("cannot start NVML: {error}"),
-                    "check that nvidia-smi works",
-                ),
-            })?;
+        let nvml = start(library)?;
         raw::keep_loaded(library);
         let nvml = Arc::new(nvml);
         let count = nvml.device_count().context("NVML cannot count the cards")?;
@@ -296,6 +287,16 @@ impl Gpus for Session {
         }
         drop(nvml);
     }
+}
+
+fn start(library: &Path) -> Result<Nvml, Fixable> {
+    Nvml::builder().lib_path(library.as_os_str()).init().map_err(|error| match error {
+        NvmlError::LibloadingError(cause) => Fixable::new(
+            format!("cannot load NVML ({cause})"),
+            "install the NVIDIA driver, or set nvml_library under [sampler]",
+        ),
+        error => Fixable::new(format!("cannot start NVML: {error}"), "check that nvidia-smi works"),
+    })
 }
 
 /// Keeps standard output for the caller alone. The library may print there, as NVIDIA's stub does.

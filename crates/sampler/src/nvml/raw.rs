@@ -102,6 +102,23 @@ pub fn instance_ids(device: &Device) -> Option<(u32, u32)> {
     }
 }
 
+/// Whether the remapping of a row of memory is pending, and whether one has ever failed.
+pub fn remapped_rows(device: &Device) -> Option<(bool, bool)> {
+    let function = device.nvml().lib().nvmlDeviceGetRemappedRows.as_ref().ok()?;
+    let [mut corrected, mut uncorrected, mut is_pending, mut has_failed] = [0; 4];
+    // SAFETY: the handle is live, and the four integers are valid to write.
+    let status = unsafe {
+        function(
+            pointer(device),
+            &raw mut corrected,
+            &raw mut uncorrected,
+            &raw mut is_pending,
+            &raw mut has_failed,
+        )
+    };
+    (status == SUCCESS).then_some((is_pending == 1, has_failed == 1))
+}
+
 /// How far the card is from its highest working temperature, in °C.
 pub fn temperature_margin_c(device: &Device) -> Option<i32> {
     let function = device.nvml().lib().nvmlDeviceGetMarginTemperature.as_ref().ok()?;

@@ -321,7 +321,7 @@ impl<'nvml> Reader<'nvml> {
 }
 
 /// Translates NVML's reasons for a low clock. None for a value that no driver would give.
-fn throttle_bits(reasons: u64) -> Option<u64> {
+pub fn throttle_bits(reasons: u64) -> Option<u64> {
     let known = [
         (ThrottleReasons::SW_POWER_CAP, Throttle::PowerCap),
         (ThrottleReasons::SW_THERMAL_SLOWDOWN, Throttle::SoftwareThermal),

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::site::Site;
 use crate::store::Store;
-use crate::tables::{books, credits, imports, inventory, notices, prunable, reclaims};
+use crate::tables::{books, card_faults, credits, imports, inventory, notices, prunable, reclaims};
 
 impl Store {
     /// The same as [`Self::answer`], but within limits. It calls `must_stop` often, and gives none if
@@ -139,6 +139,7 @@ fn dispatch(
         Request::WhoAsks(_) => Reply::WhoAsks(context.viewer.clone()),
         Request::UnknownNames(question) => Reply::UnknownNames(names::unknown(context, question)?),
         Request::ClusterNames(_) => Reply::ClusterNames(cluster_names(db)?),
+        Request::Repairs(_) => Reply::Repairs(card_faults::known(db)?),
         Request::Heartbeats(_) => Reply::Heartbeats(inventory::heartbeats(db)?),
         Request::Notices(question) => Reply::Notices(notices::unsent(db, &question.keys)?),
         Request::LeftBehind(_) => Reply::LeftBehind(books::leftovers(db)?),

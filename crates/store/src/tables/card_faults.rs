@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use gpuacct_analysis::fleet::FaultEvent;
 use gpuacct_protocol::change::Repair;
-use gpuacct_record::{CardFault, Cleared, FaultCause, Fraction, GpuSegment, Remedy, Xid, XidClass};
+use gpuacct_record::{
+    CardFault, Cleared, FaultCause, Fraction, GpuSegment, KnownFaults, Remedy, Xid, XidClass,
+};
 use gpuacct_units::millis::WallMs;
 use rusqlite::{Result, Row, named_params};
 
@@ -58,6 +60,15 @@ pub fn read(db: &Db, row: &Row) -> Result<CardFault> {
         last_ms: row.get("last_ms")?,
         cleared: cleared_ms.map(|at_ms| Cleared { at_ms, by: Remedy::Recovered }),
     })
+}
+
+/// The repairs, and the nodes' own faults that nothing has cleared.
+pub fn known(db: &Db) -> Result<KnownFaults> {
+    let repairs_ms = inventory::repairs(db)?;
+    let mut open =
+        db.all(&format!("{SELECT} WHERE cleared_ms IS NULL"), [], |row| read(db, row))?;
+    open.retain(|fault| fault.is_open(repairs_ms.get(&fault.uuid).copied()));
+    Ok(KnownFaults { repairs_ms, open })
 }
 
 /// A GPU of a job. MIG instances of one card are apart.

@@ -260,6 +260,7 @@ fn questions(rng: &mut Rng, site: &Site) -> Vec<Request> {
         UndoCount { import: 1 }.into_request(),
         ClusterNames {}.into_request(),
         Heartbeats {}.into_request(),
+        Repairs {}.into_request(),
         Notices { keys: vec![] }.into_request(),
         Check {}.into_request(),
         PruneCount { what: Prunable::Jobs, before: NOW }.into_request(),

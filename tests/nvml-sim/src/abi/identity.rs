@@ -63,11 +63,12 @@ export! {
     }
 
     fn nvmlDeviceGetPciInfo_v3(device: Handle, info: Out<nvmlPciInfo_t>) {
+        let domain = with_driver(|driver| Ok(driver.machine.pci_domain))?;
         device.card(|_| {
             let (bus, mut info) = (device.index() as c_uint, info);
             let info = info.get()?;
-            (info.domain, info.bus, info.device) = (0, bus, 0);
-            Out(info.busId.as_mut_ptr()).text(32, &format!("00000000:{bus:02X}:00.0"))
+            (info.domain, info.bus, info.device) = (domain, bus, 0);
+            Out(info.busId.as_mut_ptr()).text(32, &format!("{domain:08X}:{bus:02X}:00.0"))
         })
     }
 

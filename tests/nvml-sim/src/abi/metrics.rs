@@ -299,6 +299,23 @@ export! {
         device.card(|gpu| count.set(gpu.errors()[2] as c_uint))
     }
 
+    fn nvmlDeviceGetRemappedRows(
+        device: Handle,
+        corrected: Out<c_uint>,
+        uncorrected: Out<c_uint>,
+        is_pending: Out<c_uint>,
+        has_failed: Out<c_uint>
+    ) {
+        device.card(|gpu| {
+            require(gpu.profile().is_sxm)?;
+            let rows = gpu.times_of(Fault::RemapPending);
+            corrected.set(0)?;
+            uncorrected.set(rows.len() as c_uint)?;
+            is_pending.set(rows.iter().any(|&at_us| at_us > gpu.counter_start_us()).into())?;
+            has_failed.set((!gpu.times_of(Fault::RemapFailed).is_empty()).into())
+        })
+    }
+
     fn nvmlDeviceGetTotalEccErrors(device: Handle, is_uncorrected: c_uint, _counter: c_uint, count: Out<u64>) {
         device.card(|gpu| {
             require(gpu.profile().has_ecc)?;

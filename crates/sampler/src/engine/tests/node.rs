@@ -9,12 +9,14 @@ use gpuacct_units::millis::BootMs;
 pub use gpuacct_units::millis::DAY_MS;
 
 use crate::clock::Moment;
+use crate::engine::{Errand, Input, LookOrder, Tidings};
 use crate::gpus::{Condition, Depth, Gpus, Patience, ReadOptions};
 use crate::host::Occupant;
 use crate::host::{Host, HostMeter, Process, Sightings, Watch};
 use crate::measure::{Card, Counters, GaugeSample, Reading, RingSample, XidEvent};
 use crate::power::notes::Note;
 use crate::power::{Answers, Orders};
+use crate::watch::{Look, SeenCard};
 
 pub const CARDS: u32 = 4;
 /// Noon on some day in 2027.
@@ -46,6 +48,10 @@ pub struct Node {
     /// The file of old limits.
     pub notes: Vec<Note>,
     pub is_disk_full: bool,
+    pub lacks_persistence: bool,
+    /// The wall clock at each look.
+    pub looks_ms: Vec<i64>,
+    pub looks_while_detached: u32,
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +60,24 @@ pub struct SharedNode(Arc<Mutex<Node>>);
 impl SharedNode {
     pub fn get(&self) -> MutexGuard<'_, Node> {
         self.0.lock().unwrap()
+    }
+
+    pub fn run_errand(&self, errand: Errand, at: Moment) -> Vec<Input> {
+        let Errand::Look(LookOrder { is_thorough, .. }) = errand else { return vec![] };
+        let mut node = self.get();
+        node.looks_ms.push(at.wall_ms);
+        node.looks_while_detached += u32::from(node.attachments == 0);
+        let seen = |minor| SeenCard {
+            uuid: card(minor).device.uuid,
+            at,
+            is_persistent: Some(!node.lacks_persistence),
+            energy_mj: is_thorough.then_some(watts(minor) * at.boot_ms as u64),
+            ..SeenCard::default()
+        };
+        let cards = (0..CARDS).filter(|it| !node.hung_cards.contains(it)).map(seen).collect();
+        let silent_cards = node.hung_cards.len();
+        let look = Look { at, is_thorough, cards, silent_cards, ..Look::default() };
+        vec![Input::Watched(Tidings::Looked(Box::new(look)))]
     }
 }
 
@@ -105,8 +129,10 @@ impl Gpus for SharedNode {
     fn identify(&mut self) {}
 
     fn condition(&mut self) -> Condition {
+        let node = self.get();
         Condition {
-            silence: (!self.get().hung_cards.is_empty()).then_some(Duration::ZERO),
+            lacks_persistence: node.lacks_persistence,
+            silence: (!node.hung_cards.is_empty()).then_some(Duration::ZERO),
             ..Condition::default()
         }
     }

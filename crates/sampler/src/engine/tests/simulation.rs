@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use super::node::{CARDS, DAY_MS, watts};
+use super::node::{CARDS, DAY_MS, START_MS, watts};
 use super::power::{DEFAULT_W, MIN_W, asking, table};
 use super::world::World;
 use crate::event::Event;
@@ -185,6 +185,20 @@ impl Simulation {
         let stored_ids: Vec<_> = stored.iter().map(|run| run.job_id).collect();
         let true_ids: Vec<_> = expected.iter().map(|&run| self.world.runs[run].job_id).collect();
         assert_eq!(stored_ids, true_ids, "seed {seed}: a run is lost or doubled");
+
+        let first_ms = self.world.node.get().looks_ms.first().copied().unwrap_or(START_MS);
+        for card in 0..CARDS {
+            let runs = self.world.runs.iter().filter(|run| run.card == card);
+            let held_ms: i64 =
+                runs.map(|run| (run.end_ms.unwrap() - run.start_ms.max(first_ms)).max(0)).sum();
+            let free_ms = self.world.now.wall_ms - first_ms - held_ms;
+            let (outside_ms, outside_mj) = self.world.outside_energy(card);
+            assert!(
+                outside_ms as i64 <= free_ms,
+                "seed {seed}: a job's time is counted outside it"
+            );
+            assert_eq!(outside_mj, watts(card) * outside_ms, "seed {seed}");
+        }
 
         for (run, stored) in expected.into_iter().zip(stored) {
             let truth = &self.world.runs[run];

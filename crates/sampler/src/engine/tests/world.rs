@@ -266,6 +266,17 @@ impl World {
         }
     }
 
+    /// The time and the energy that the database would have for a card outside jobs.
+    pub fn outside_energy(&self, card: u32) -> (u64, u64) {
+        let mut latest = BTreeMap::new();
+        for record in &self.records {
+            let Record::OutsideEnergy(energy) = record else { continue };
+            let own = energy.cards.iter().filter(|sum| sum.uuid == format!("GPU-{card}"));
+            latest.extend(own.map(|sum| (sum.start_ms, (sum.measured_ms, sum.energy_mj))));
+        }
+        latest.into_values().fold((0, 0), |(ms, mj), sum| (ms + sum.0, mj + sum.1))
+    }
+
     /// Lets a frozen sampler go on, with what is in its inbox.
     pub fn thaw(&mut self) {
         self.start_sampler();
@@ -422,6 +433,7 @@ impl World {
                 let outcome = self.node.get().write_notes(&notes);
                 vec![Input::LimitsNoted(notes, outcome)]
             }
+            Action::Watch(errand) => self.node.run_errand(errand, self.now),
             Action::Scrape(_) => {
                 self.scrapes += 1;
                 vec![]
