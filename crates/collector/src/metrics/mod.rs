@@ -1,14 +1,15 @@
 //! The page that Prometheus scrapes. It names no job and no user.
 
+mod cards;
+mod nodes;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use gpuacct_analysis::fleet::{CardLoad, FleetCard};
 use gpuacct_link::RecordOutcome;
-use gpuacct_protocol::query::{Cards, Dimension, Filter, Heartbeats, Report, Running};
-use gpuacct_record::Heartbeat;
+use gpuacct_protocol::query::{Attention, Dimension, Filter, Heartbeats, Report};
 use gpuacct_store::Result;
 use gpuacct_units::millis::{DAY_MS, WallMs};
 use gpuacct_units::period::Window;
@@ -214,8 +215,10 @@ impl Exporter {
                 }),
             );
         }
-        cards(&mut page, reader, now_ms)?;
-        nodes(&mut page, &reader.ask(Heartbeats {})?);
+        let heartbeats = reader.ask(Heartbeats {})?;
+        let present = reader.ask(Attention { now: WallMs(now_ms) })?;
+        cards::add(&mut page, reader, &heartbeats, &present, now_ms)?;
+        nodes::add(&mut page, &heartbeats, &present);
         let count = |(name, count): (&str, &AtomicU64)| {
             (labels([("verdict", Some(name.into()))]), Some(count.load(Ordering::Relaxed) as f64))
         };
@@ -235,104 +238,6 @@ impl Exporter {
         self.page = Some(KeptPage { text: page.clone(), expires });
         Ok(page)
     }
-}
-
-fn cards(page: &mut String, reader: &mut Reader, now_ms: i64) -> Result<()> {
-    let window = Window {
-        start_ms: reader.site().zone.day_window(now_ms - DAY_MS).start_ms,
-        ..Window::ALL_TIME
-    };
-    let fleet = reader.ask(Cards {
-        filter: Filter { window, ..Filter::default() },
-        now: WallMs(now_ms),
-        with_steps: false,
-    })?;
-    let mut now_c = BTreeMap::new();
-    for node in
-        reader.ask(Running { filter: Filter::default() })?.into_iter().flat_map(|run| run.nodes)
-    {
-        let current = node
-            .gpus
-            .into_iter()
-            .filter(|_| node.span.end_ms > now_ms - 120_000)
-            .map(|gpu| gpu.whole);
-        now_c.extend(current.filter_map(|gpu| {
-            Some((gpu.device.map(|d| d.card_uuid.unwrap_or(d.uuid)), gpu.gauges?.temperature_c?))
-        }));
-    }
-    let named = |card: &FleetCard| {
-        let FleetCard { cluster, node, uuid, gpu_type, .. } = card.clone();
-        labels([("cluster", Some(cluster)), ("node", node), ("uuid", uuid), ("gpu_type", gpu_type)])
-    };
-    let cards: Vec<_> = fleet
-        .cards
-        .iter()
-        .filter(|card| card.uuid.is_some())
-        .map(|card| (named(card), card, card.load()))
-        .collect();
-    let mut gauge =
-        |name: &str, help: &str, value: &dyn Fn(&FleetCard, &CardLoad) -> Option<f64>| {
-            family(
-                page,
-                &format!("gpuacct_card_{name}"),
-                help,
-                cards.iter().map(|(labels, card, load)| (labels.clone(), value(card, load))),
-            );
-        };
-    let as_f64 = |count: Option<u64>| count.map(|count| count as f64);
-    let rules = &reader.site().rules;
-    gauge("info", "A card that a node has listed or a job has held.", &|_, _| Some(1.0));
-    gauge("temperature_celsius", "Now, while a job holds it.", &|card, _| {
-        now_c.get(&card.uuid).map(|&c| c.into())
-    });
-    gauge("slowdown_temperature_celsius", "Where it slows itself down.", &|card, _| {
-        card.slowdown_temperature_c.map(f64::from)
-    });
-    gauge("peak_temperature_celsius", "Today and yesterday.", &|_, load| {
-        as_f64(load.peak_temperature_c)
-    });
-    gauge("hot", "1 if it ran hot today or yesterday.", &|card, load| {
-        load.peak_temperature_c.map(|_| u8::from(card.is_hot(load, rules)).into())
-    });
-    gauge("thermal_throttled_ratio", "Of its time in use today and yesterday.", &|_, load| {
-        Some(load.thermal_percent()? / 100.0)
-    });
-    gauge(
-        "faults",
-        "Uncorrectable ECC errors, hardware Xids and losses, today and yesterday.",
-        &|_, load| as_f64(load.errors().faults()),
-    );
-    gauge("corrected_ecc_errors", "Today and yesterday.", &|_, load| {
-        as_f64(load.errors().ecc_corrected)
-    });
-    gauge("link_errors", "PCIe replays and NVLink errors, today and yesterday.", &|_, load| {
-        as_f64(load.errors().link)
-    });
-    Ok(())
-}
-
-fn nodes(page: &mut String, heartbeats: &[Heartbeat]) {
-    let mut gauge = |name: &str, help: &str, value: fn(&Heartbeat) -> f64| {
-        let sample = |heartbeat: &Heartbeat| {
-            (
-                labels([
-                    ("cluster", Some(heartbeat.cluster.clone())),
-                    ("node", Some(heartbeat.node.clone())),
-                ]),
-                Some(value(heartbeat)),
-            )
-        };
-        family(page, &format!("gpuacct_node_{name}"), help, heartbeats.iter().map(sample));
-    };
-    gauge("last_contact_timestamp_seconds", "When its sampler last spoke.", |heartbeat| {
-        (heartbeat.at_ms / 1000) as f64
-    });
-    gauge("spooled_records", "Records that wait in its spool.", |heartbeat| {
-        heartbeat.spooled.into()
-    });
-    gauge("rejected_records", "Files that it has set aside.", |heartbeat| {
-        heartbeat.rejected.into()
-    });
 }
 
 #[cfg(test)]
