@@ -25,6 +25,8 @@ const THOROUGH_EVERY_MS: i64 = 530_000;
 /// The least time between two looks, which is nearly a tick.
 const LOOK_AGAIN_MS: i64 = 4_000;
 const ASK_FOR_REPAIRS_EVERY_MS: i64 = 60_000;
+/// Without a fault, the database is asked only until it has answered once, and ever more rarely.
+const MAX_ASKING_PAUSE_MS: i64 = 900_000;
 
 /// What the daemon does for the watch.
 pub enum Errand {
@@ -70,6 +72,7 @@ pub struct Looks {
     done_ms: Option<BootMs>,
     thorough_ms: Option<BootMs>,
     asked_for_repairs_ms: Option<BootMs>,
+    times_asked: i64,
     /// Why the last look failed, which is logged once.
     failure: Option<String>,
 }
@@ -164,10 +167,15 @@ impl Engine {
     /// Starts the watch's errands that are due, and reports what it has found.
     pub(super) fn keep_watch(&mut self, now: Moment) {
         self.look_if_due(now.boot());
+        let pause_ms = match self.saved.watch.faulty_uuids().len() {
+            0 => MAX_ASKING_PAUSE_MS.min(ASK_FOR_REPAIRS_EVERY_MS * self.looks.times_asked),
+            _ => ASK_FOR_REPAIRS_EVERY_MS,
+        };
         if self.saved.watch.needs_database()
-            && is_past(self.looks.asked_for_repairs_ms, ASK_FOR_REPAIRS_EVERY_MS, now.boot())
+            && is_past(self.looks.asked_for_repairs_ms, pause_ms, now.boot())
         {
             self.looks.asked_for_repairs_ms = Some(now.boot());
+            self.looks.times_asked += 1;
             self.actions.push(Action::Watch(Errand::AskForRepairs));
         }
         self.report_watch(now);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
+use std::time::Instant;
 
 use super::worker::{Answer, Identity, LastProgress, Request};
 use crate::host::Occupant;
@@ -14,8 +15,8 @@ const MAX_UNANSWERED: u32 = 2;
 pub struct Link {
     pub requests: Sender<Request>,
     pub identity: Option<Identity>,
-    /// It has answered once, if only to say that the card cannot be opened.
-    pub has_answered: bool,
+    /// When it first answered, if only to say that the card cannot be opened.
+    pub answered_at: Option<Instant>,
     pub unanswered: u32,
     pub progress: LastProgress,
     /// A caller has given up on it, so the next does not wait.
@@ -31,7 +32,7 @@ impl Link {
         Self {
             requests,
             identity: None,
-            has_answered: false,
+            answered_at: None,
             unanswered: 0,
             progress: LastProgress::now(),
             is_overdue: false,
@@ -72,6 +73,7 @@ impl Link {
             Answer::PowerLimit(limit) => self.power_limit = limit,
         }
         self.unanswered -= 1;
-        (self.has_answered, self.is_overdue) = (true, false);
+        self.answered_at.get_or_insert_with(Instant::now);
+        self.is_overdue = false;
     }
 }

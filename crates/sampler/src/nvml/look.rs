@@ -76,7 +76,6 @@ fn sight(nvml: &Nvml, index: u32, is_thorough: bool) -> Result<SeenCard, NvmlErr
         memory_used_bytes: memory.as_ref().map(|memory| memory.used_bytes),
         memory_bytes: memory.map(|memory| memory.capacity_bytes),
         power_mw: device.power_usage().ok(),
-        power_limit_mw: device.enforced_power_limit().ok(),
         memory_temperature_c: raw::fields(&device, &[Field::of_card(NVML_FI_DEV_MEMORY_TEMP)])
             .and_then(|values| values[0]?.try_into().ok()),
         sm_clock_mhz: device.clock_info(Clock::SM).ok(),
@@ -86,6 +85,7 @@ fn sight(nvml: &Nvml, index: u32, is_thorough: bool) -> Result<SeenCard, NvmlErr
         ..CardFigures::default()
     };
     if is_thorough {
+        figures.power_limit_mw = device.enforced_power_limit().ok();
         figures.memory_clock_mhz = device.clock_info(Clock::Memory).ok();
         figures.ecc_corrected = ecc(MemoryError::Corrected);
         figures.pcie_replays = device.pcie_replay_counter().ok().map(u64::from);

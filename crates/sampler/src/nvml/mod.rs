@@ -197,18 +197,21 @@ impl Gpus for Session {
         // A card that is being sampled gets somewhere every second, which says nothing of the others.
         let involved = links().filter(|link| link.unanswered > 0 || !link.watching);
         let is_waiting = links().any(|link| link.unanswered > 0);
+        let silent_cards = links().filter(|link| link.answered_at.is_none()).count();
+        // While a card has yet to wake, only the waking of others is progress, and not their later work.
+        let latest = match silent_cards {
+            0 => involved.map(|link| link.progress.time()).max(),
+            _ => links().map(|link| link.answered_at.unwrap_or(link.progress.time())).max(),
+        };
         Condition {
-            silent_cards: links().filter(|link| !link.has_answered).count(),
+            silent_cards,
             failed_cards: links()
-                .filter(|link| link.has_answered && link.identity.is_none())
+                .filter(|link| link.answered_at.is_some() && link.identity.is_none())
                 .count(),
             lacks_persistence: links()
                 .flat_map(|link| &link.identity)
                 .any(|card| card.is_persistent == Some(false)),
-            silence: involved
-                .map(|link| link.progress.time().elapsed())
-                .min()
-                .filter(|_| is_waiting),
+            silence: latest.map(|at| at.elapsed()).filter(|_| is_waiting),
         }
     }
 

@@ -68,6 +68,7 @@ pub fn plausible(it: CardFigures) -> CardFigures {
 pub fn carry_over(old: Option<CardFigures>, new: CardFigures) -> CardFigures {
     let old = old.unwrap_or_default();
     CardFigures {
+        power_limit_mw: new.power_limit_mw.or(old.power_limit_mw),
         memory_clock_mhz: new.memory_clock_mhz.or(old.memory_clock_mhz),
         throttling: new.throttling.or(old.throttling),
         ecc_corrected: new.ecc_corrected.or(old.ecc_corrected),
