@@ -1,6 +1,7 @@
 //! One value of a report, and how each format writes it.
 
 use std::cmp::Ordering;
+use std::io::Write;
 
 use gpuacct_billing::currency::Decimals;
 use gpuacct_billing::price::Cost;
@@ -97,6 +98,22 @@ fn rounded(value: f64) -> f64 {
     if value.abs() < 1e9 { (value * 1e6).round() / 1e6 + 0.0 } else { value }
 }
 
+/// Appends what [`rounded`] gives. Most figures have few decimals, and whole numbers are much quicker to print.
+fn write_rounded(value: f64, out: &mut Vec<u8>) {
+    let mut digits = itoa::Buffer::new();
+    if (0.0..1e9).contains(&value) {
+        let millionths = (value * 1e6).round() as u64;
+        out.extend(digits.format(millionths / 1_000_000).as_bytes());
+        if !millionths.is_multiple_of(1_000_000) {
+            out.push(b'.');
+            let with_a_one_before = digits.format(1_000_000 + millionths % 1_000_000);
+            out.extend(with_a_one_before[1..].trim_end_matches('0').as_bytes());
+        }
+    } else {
+        drop(write!(out, "{}", rounded(value)));
+    }
+}
+
 impl Cell {
     /// A duration that is given in milliseconds, and printed in seconds.
     pub fn seconds(ms: Option<u64>) -> Self {
@@ -167,43 +184,43 @@ impl Cell {
         }
     }
 
-    /// Formats the value for CSV. Text that a spreadsheet would run as a formula gets a leading
+    /// Appends the value as CSV has it. Text that a spreadsheet would run as a formula gets a leading
     /// quote.
-    pub fn for_csv(&self, zone: &Zone) -> String {
+    pub fn write_for_csv(&self, zone: &Zone, out: &mut Vec<u8>) {
         match self {
-            Self::Unknown | Self::Nested(_) => String::new(),
-            Self::Partial(figure, _) => figure.for_csv(zone),
-            Self::Text(words) => {
-                let defuse = |part: &str| {
-                    let is_formula = part.trim_start().starts_with(['=', '+', '-', '@']);
-                    format!("{}{}", if is_formula { "'" } else { "" }, text::printable(part))
-                };
-                // In much of Europe, a spreadsheet starts a new cell at each semicolon.
-                words.split_inclusive(';').map(defuse).collect()
-            }
-            Self::Number(value, _) => rounded(*value).to_string(),
-            Self::Work(value, _) => value.to_string(),
+            Self::Unknown | Self::Nested(_) => {}
+            Self::Partial(figure, _) => figure.write_for_csv(zone, out),
+            // In much of Europe, a spreadsheet starts a new cell at each semicolon.
+            Self::Text(words) => words.split_inclusive(';').for_each(|part| {
+                out.extend(part.trim_start().starts_with(['=', '+', '-', '@']).then_some(b'\''));
+                out.extend(text::printable(part).as_bytes());
+            }),
+            Self::Number(value, _) => write_rounded(*value, out),
+            Self::Work(value, _) => out.extend(value.to_string().as_bytes()),
             Self::Time(time_ms) => {
-                let utc = || Zone::UTC.local(*time_ms).format(&Rfc3339).unwrap_or_default();
-                zone.local(*time_ms).format(&Rfc3339).unwrap_or_else(|_| utc())
+                let start = out.len();
+                if zone.local(*time_ms).format_into(out, &Rfc3339).is_err() {
+                    out.truncate(start);
+                    drop(Zone::UTC.local(*time_ms).format_into(out, &Rfc3339));
+                }
             }
-            Self::Flag(flag) => flag.to_string(),
-            Self::Money(amount) => amount.to_string(),
+            Self::Flag(flag) => out.extend(if *flag { "true" } else { "false" }.as_bytes()),
+            Self::Money(amount) => drop(write!(out, "{amount}")),
         }
     }
 
-    /// Formats the value for CSV that Excel opens as it is. Excel reads no offset in a time, would
+    /// The same for CSV that Excel opens as it is. Excel reads no offset in a time, would
     /// drop the zeros of `0042`, and would take `2026-03` for a day.
-    pub fn for_excel(&self, zone: &Zone) -> String {
+    pub fn write_for_excel(&self, zone: &Zone, out: &mut Vec<u8>) {
         let is_code = |words: &str| {
             words.starts_with(|c: char| c.is_ascii_digit())
                 && words.chars().all(|c| c.is_ascii_digit() || "-./eE".contains(c))
                 && (words.starts_with('0') || words.len() > 11 || words.parse::<u64>().is_err())
         };
         match self {
-            Self::Time(time_ms) => clock::to_the_second(*time_ms, zone),
-            Self::Text(words) if is_code(words) => format!("=\"{words}\""),
-            _ => self.for_csv(zone),
+            Self::Time(time_ms) => out.extend(clock::to_the_second(*time_ms, zone).as_bytes()),
+            Self::Text(words) if is_code(words) => drop(write!(out, "=\"{words}\"")),
+            _ => self.write_for_csv(zone, out),
         }
     }
 
@@ -246,11 +263,12 @@ impl Cell {
     /// Orders two cells of one column, ascending. Text that starts with digits is ordered by its
     /// numbers, so that job 9 comes before job 10.
     pub fn compare(&self, other: &Self) -> Ordering {
-        let natural = |text: &'_ str| -> Vec<u64> {
-            text.split(['_', '+']).map_while(|digits| digits.parse().ok()).collect()
-        };
+        fn natural(text: &str) -> impl Iterator<Item = u64> {
+            text.split(['_', '+']).map_while(|digits| digits.parse().ok())
+        }
         match (self.figure(), other.figure()) {
-            (Self::Text(a), Self::Text(b)) => (natural(a), a).cmp(&(natural(b), b)),
+            (Self::Text(a), Self::Text(b)) if a == b => Ordering::Equal,
+            (Self::Text(a), Self::Text(b)) => natural(a).cmp(natural(b)).then_with(|| a.cmp(b)),
             (Self::Number(a, _), Self::Number(b, _)) | (Self::Work(a, _), Self::Work(b, _)) => {
                 a.total_cmp(b)
             }
@@ -266,6 +284,23 @@ impl Cell {
 mod tests {
     use super::*;
 
+    fn written(write: fn(&Cell, &Zone, &mut Vec<u8>), cell: Cell) -> String {
+        let mut bytes = Vec::new();
+        write(&cell, &Zone::UTC, &mut bytes);
+        String::from_utf8(bytes).unwrap()
+    }
+
+    #[test]
+    fn a_number_is_written_in_its_shortest_form() {
+        for step in 0..20_000 {
+            let value = (1.003f64.powi(step) - 1.0) / [1e6, 1e3, -1.0][step as usize % 3];
+            assert_eq!(
+                written(Cell::write_for_csv, Unit::Amount.of(value)),
+                rounded(value).to_string()
+            );
+        }
+    }
+
     #[test]
     fn no_csv_cell_starts_a_formula() {
         for (name, safe) in [
@@ -275,22 +310,22 @@ mod tests {
             ("a=b", "a=b"),
             ("a;=1;b", "a;'=1;b"),
         ] {
-            assert_eq!(Cell::from(name).for_csv(&Zone::UTC), safe);
+            assert_eq!(written(Cell::write_for_csv, name.into()), safe);
         }
     }
 
     #[test]
     fn excel_gets_codes_as_text_and_no_formula_of_a_users() {
         let cells = ["0042", "2026-03", "1e5", "77", "1\"&A1", "=A1"];
-        let written = cells.map(|words| Cell::from(words).for_excel(&Zone::UTC));
-        assert_eq!(written, ["=\"0042\"", "=\"2026-03\"", "=\"1e5\"", "77", "1\"&A1", "'=A1"]);
+        let cells = cells.map(|words| written(Cell::write_for_excel, words.into()));
+        assert_eq!(cells, ["=\"0042\"", "=\"2026-03\"", "=\"1e5\"", "77", "1\"&A1", "'=A1"]);
     }
 
     #[test]
     fn unknown_is_never_zero() {
         let unknown = Unit::Joules.of(None);
         assert_eq!(unknown.for_people(&Zone::UTC), "-");
-        assert_eq!(unknown.for_csv(&Zone::UTC), "");
+        assert_eq!(written(Cell::write_for_csv, unknown.clone()), "");
         assert_eq!(unknown.into_json(), Value::Null);
     }
 }

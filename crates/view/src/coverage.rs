@@ -103,7 +103,10 @@ pub struct Gaps(BTreeMap<Basis, Seen>);
 
 impl Gaps {
     pub fn add_row<'a>(&mut self, cells: impl IntoIterator<Item = &'a Cell>) {
-        let gaps = cells.into_iter().filter_map(Cell::gap);
+        let mut gaps = cells.into_iter().filter_map(Cell::gap).peekable();
+        if gaps.peek().is_none() {
+            return;
+        }
         for (basis, coverage) in BTreeMap::from_iter(gaps.map(|it| (it.basis, it.coverage))) {
             let seen = self.0.entry(basis).or_default();
             seen.rows += 1;
@@ -149,7 +152,9 @@ mod tests {
     #[test]
     fn people_see_that_a_sum_is_partial_and_programs_get_the_plain_number() {
         let sum = Unit::Amount.of(2.5).covering(Basis::Energy.gap_in(&measured(1, 4)));
-        assert_eq!([sum.for_people(&Zone::UTC), sum.for_csv(&Zone::UTC)], ["≥2.50", "2.5"]);
+        let mut csv = Vec::new();
+        sum.write_for_csv(&Zone::UTC, &mut csv);
+        assert_eq!((sum.for_people(&Zone::UTC).as_str(), &csv[..]), ("≥2.50", &b"2.5"[..]));
         assert_eq!(sum.change_from(&Unit::Amount.of(5.0)), Cell::Unknown);
         assert_eq!(sum.into_json(), 2.5);
         let ratio = Unit::Score.of(50.0).covering(Basis::Activity.gap_in(&measured(1, 4)));

@@ -199,15 +199,49 @@ pub fn is_descending(typed: &str, is_quantity: bool) -> bool {
 /// Sorts rows by the named fields. Quantities go largest first and other values smallest first,
 /// unless a name starts with `+` (ascending) or `-` (descending). Unknown values go last.
 pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], names: &[String]) -> Result<(), UnknownField> {
+    let mut order = Vec::from_iter(0..rows.len());
     for name in names.iter().rev() {
         let field = find(fields, name)?;
-        rows.sort_by(|a, b| match (field.of(a), field.of(b)) {
+        let cells = Vec::from_iter(rows.iter().map(|row| field.of(row)));
+        let is_descending = is_descending(name, cells.iter().any(Cell::is_quantity));
+        order.sort_by(|&a, &b| match (&cells[a], &cells[b]) {
             (Cell::Unknown, Cell::Unknown) => Ordering::Equal,
             (Cell::Unknown, _) => Ordering::Greater,
             (_, Cell::Unknown) => Ordering::Less,
-            (a, b) if is_descending(name, a.is_quantity()) => b.compare(&a),
-            (a, b) => a.compare(&b),
+            (a, b) if is_descending => b.compare(a),
+            (a, b) => a.compare(b),
         });
     }
+    // Rows are large, so each is moved only once: along the cycles of the order.
+    for start in 0..order.len() {
+        let mut place = start;
+        while order[place] != start {
+            let from = std::mem::replace(&mut order[place], place);
+            rows.swap(place, from);
+            place = from;
+        }
+        order[place] = place;
+    }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Unit;
+
+    #[test]
+    fn rows_are_sorted_by_each_name_in_turn_with_the_unknown_last() {
+        type Row = (&'static str, Option<u32>);
+        let fields = [
+            Field::new("id", "ID", |row: &Row| row.0),
+            Field::new("size", "Size", |row: &Row| Unit::Integer.of_integer(row.1)),
+        ];
+        let mut rows =
+            [("10", Some(1)), ("2", None), ("9_1", Some(5)), ("9", Some(1)), ("1", Some(0))];
+        sort(&mut rows, &fields, &["size".into(), "id".into()]).unwrap();
+        assert_eq!(rows.map(|row| row.0), ["9_1", "9", "10", "1", "2"]);
+        sort(&mut rows, &fields, &["-id".into()]).unwrap();
+        assert_eq!(rows.map(|row| row.0), ["10", "9_1", "9", "2", "1"]);
+    }
 }

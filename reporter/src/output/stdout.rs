@@ -16,6 +16,11 @@ pub fn stdout() -> Box<dyn Write> {
     Box::new(BufWriter::new(UntilClosed(anstream::AutoStream::auto(io::stdout().lock()))))
 }
 
+/// The same for text that has no colours, and so need not be searched for any.
+pub fn plain_stdout() -> Box<dyn Write> {
+    Box::new(BufWriter::with_capacity(1 << 16, UntilClosed(io::stdout().lock())))
+}
+
 /// Writes all of `text` at once.
 pub fn print(text: &str) -> io::Result<()> {
     let mut out = UntilClosed(io::stdout().lock());

@@ -12,7 +12,7 @@ use gpuacct_view::field::{Field, NamedCell};
 use serde_json::Value;
 
 use super::privacy::Privacy;
-use super::stdout::stdout;
+use super::stdout::{plain_stdout, stdout};
 use super::table::{BOLD, TextTable};
 use crate::messages::note;
 
@@ -36,7 +36,7 @@ pub struct WriterSettings {
     /// The byte between CSV fields.
     pub separator: u8,
     pub has_decimal_comma: bool,
-    /// Whether CSV has a byte order mark, and cells as [`Cell::for_excel`] writes them.
+    /// Whether CSV has a byte order mark, and cells as [`Cell::write_for_excel`] writes them.
     pub is_for_excel: bool,
     /// Whether [`Format::Pipes`] also ends each line with a pipe.
     pub has_final_pipe: bool,
@@ -83,13 +83,29 @@ pub struct RowWriter<'a, T> {
     /// Why some printed cells are unknown.
     why_unknown: BTreeSet<&'static str>,
     out: Box<dyn Write>,
+    /// It takes `out` over, once its rows begin.
+    csv: Option<csv::Writer<Box<dyn Write>>>,
+    /// The text of one cell. It only saves allocations.
+    text: Vec<u8>,
 }
 
 impl<'a, T> RowWriter<'a, T> {
     pub fn new(fields: Vec<&'a Field<T>>, settings: WriterSettings, zone: &'a Zone) -> Self {
         let table = TextTable::new(fields.len(), settings.max_text_columns);
         let (gaps, why_unknown) = Default::default();
-        Self { fields, settings, zone, table, rows: 0, gaps, why_unknown, out: stdout() }
+        let out = if settings.format == Format::Table { stdout() } else { plain_stdout() };
+        Self {
+            fields,
+            settings,
+            zone,
+            table,
+            rows: 0,
+            gaps,
+            why_unknown,
+            out,
+            csv: None,
+            text: Vec::new(),
+        }
     }
 
     /// The same writer, with a table that cuts no text short.
@@ -110,25 +126,40 @@ impl<'a, T> RowWriter<'a, T> {
             _ if !self.settings.has_header => {}
             Format::Table => self.table.header(self.fields.iter().map(|field| field.title)),
             Format::Csv | Format::Pipes => {
-                self.delimited(self.fields.iter().map(|field| field.name.to_owned()).collect())?;
+                self.write_delimited(&Vec::from_iter(self.fields.iter().map(|it| it.name.into())))?;
             }
         }
         Ok(())
     }
 
-    fn delimited(&mut self, values: Vec<String>) -> io::Result<()> {
-        if self.settings.format == Format::Pipes {
-            // Readers of this format split at every pipe and know no quoting.
-            let values: Vec<_> = values.iter().map(|value| value.replace('|', "¦")).collect();
-            let end = if self.settings.has_final_pipe { "|" } else { "" };
-            return writeln!(self.out, "{}{end}", values.join("|"));
+    fn write_delimited(&mut self, cells: &[Cell]) -> io::Result<()> {
+        let Self { settings, text, out, csv, zone, .. } = self;
+        let write = if settings.is_for_excel { Cell::write_for_excel } else { Cell::write_for_csv };
+        if settings.format == Format::Csv && csv.is_none() {
+            let out = std::mem::replace(out, Box::new(io::sink()));
+            *csv = Some(csv::WriterBuilder::new().delimiter(settings.separator).from_writer(out));
         }
-        let mut line = csv::WriterBuilder::new()
-            .delimiter(self.settings.separator)
-            .buffer_capacity(512)
-            .from_writer(Vec::new());
-        line.write_record(values)?;
-        self.out.write_all(&line.into_inner().map_err(|error| error.into_error())?)
+        for (position, cell) in cells.iter().enumerate() {
+            text.clear();
+            write(cell, zone, text);
+            if settings.has_decimal_comma && cell.is_quantity() {
+                text.iter_mut().filter(|byte| **byte == b'.').for_each(|byte| *byte = b',');
+            }
+            if let Some(csv) = csv {
+                csv.write_field(&text)?;
+                continue;
+            }
+            // Readers of the other format split at every pipe, and know no quoting.
+            if text.contains(&b'|') {
+                *text = String::from_utf8_lossy(text).replace('|', "¦").into();
+            }
+            text.extend((position + 1 < cells.len() || settings.has_final_pipe).then_some(b'|'));
+            out.write_all(text)?;
+        }
+        match csv {
+            Some(csv) => Ok(csv.write_record(None::<&[u8]>)?),
+            None => out.write_all(b"\n"),
+        }
     }
 
     pub fn row(&mut self, row: &T) -> io::Result<()> {
@@ -150,15 +181,7 @@ impl<'a, T> RowWriter<'a, T> {
                     self.table.flush(&mut self.out)?;
                 }
             }
-            Format::Csv | Format::Pipes => {
-                let has_comma = self.settings.has_decimal_comma;
-                let text = if self.settings.is_for_excel { Cell::for_excel } else { Cell::for_csv };
-                let value = |cell: &Cell| match text(cell, self.zone) {
-                    number if has_comma && cell.is_quantity() => number.replace('.', ","),
-                    value => value,
-                };
-                self.delimited(cells.iter().map(value).collect())?;
-            }
+            Format::Csv | Format::Pipes => self.write_delimited(&cells)?,
             Format::Json => {
                 let names = self.fields.iter().map(|field| field.name);
                 let members = names.zip(cells).map(|(name, cell)| NamedCell { name, cell });
@@ -198,6 +221,7 @@ impl<'a, T> RowWriter<'a, T> {
             Format::Table if self.rows > 0 => self.finish_table(footer)?,
             _ => {}
         }
+        self.csv.as_mut().map_or(Ok(()), csv::Writer::flush)?;
         self.out.flush()
     }
 

@@ -35,10 +35,11 @@ pub fn run(node_list: &str, change: impl FnOnce(&mut Segment)) -> RunDetail {
 }
 
 fn found(run: &RunDetail) -> Vec<(&'static str, u64)> {
-    judge(run, &Rules::default(), &Site::default())
-        .iter()
-        .map(|finding| (finding.id.name(), finding.gpu_ms))
-        .collect()
+    let findings = judge(run, &Rules::default(), &Site::default());
+    let ids: Ids = findings.iter().map(|finding| finding.id).collect();
+    let stored: Ids = StoredFindings::of(run, &Rules::default()).ids.iter().collect();
+    assert!(ids.settled() == stored.settled() && ids.iter().all(|id| stored.has(id)));
+    findings.iter().map(|finding| (finding.id.name(), finding.gpu_ms)).collect()
 }
 
 #[test]

@@ -11,6 +11,7 @@ use gpuacct_units::period::Window;
 use time::Date;
 
 use super::reply_size::{MIN_GROUP_BYTES, ReplySize};
+use crate::db::Numbering;
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::{CellSums, Counting, contribute};
 use crate::derived::context::{Context, within_limit};
@@ -152,7 +153,8 @@ pub fn sum(
     let empty = Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() };
     let mut groups = Vec::new();
     let mut total = empty.clone();
-    let mut positions = HashMap::<Box<[_]>, usize>::default();
+    let mut keys = Numbering::<Vec<Option<i64>>>::default();
+    let mut ids = Vec::new();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
         // Each piece lies in one period and has one set of rates and payers.
@@ -162,25 +164,29 @@ pub fn sum(
         let (_, piece) = scheme.cut_at(piece, &payer_changes)[0];
         let (day, day_before) = (mapping_day(start_ms), mapping_day(start_ms - 1));
         for (key, sums) in totals.of(piece)? {
-            let mut ids_on = |day| {
-                let id = |dimension: &Dimension| match dimension.origin() {
-                    Origin::Stored(attribute) => Ok(key.label(attribute)),
-                    Origin::Mapped(by) => payers.number(context, &key, by, day),
-                    Origin::Calendar(_) => Ok(Some(period.start_ms)),
-                };
-                by.iter().map(id).collect::<Result<Box<[_]>>>()
-            };
-            let ids = ids_on(day)?;
-            let has_new_payer = day != day_before && ids_on(day_before)? != ids;
+            let mut has_new_payer = false;
+            ids.clear();
+            for dimension in by {
+                ids.push(match dimension.origin() {
+                    Origin::Stored(attribute) => key.label(attribute),
+                    Origin::Mapped(by) => {
+                        let id = payers.number(context, &key, by, day)?;
+                        has_new_payer |= day != day_before
+                            && payers.number(context, &key, by, day_before)? != id;
+                        id
+                    }
+                    Origin::Calendar(_) => Some(period.start_ms),
+                });
+            }
             let mut part = priced(&mut pricer, &key, &sums, piece)?;
             part.runs = sums.runs(Counting::ONCE, start_ms == window.start_ms);
             total.absorb(&part);
             part.runs = sums
                 .runs(counting, has_new_payer || start_ms == period.start_ms.max(window.start_ms));
-            let at = *positions.entry(ids).or_insert_with(|| {
+            let at = keys.number(&ids[..]) as usize - 1;
+            if at == groups.len() {
                 groups.push(empty.clone());
-                groups.len() - 1
-            });
+            }
             groups[at].absorb(&part);
         }
         within_limit(groups.len())?;
@@ -188,7 +194,7 @@ pub fn sum(
         start_ms = piece.end_ms;
     }
 
-    let name = |(dimension, id): (&Dimension, Option<i64>)| match dimension.origin() {
+    let name = |dimension: Dimension, id: Option<i64>| match dimension.origin() {
         Origin::Stored(Attribute::Program | Attribute::JobName) => {
             Ok(id.and_then(|number| db.own_names.borrow().get(number as u32).cloned()))
         }
@@ -198,10 +204,34 @@ pub fn sum(
             Ok(id.map(|start_ms| period.name(site.zone.local(start_ms).date())))
         }
     };
-    for (ids, at) in positions {
-        groups[at].keys = by.iter().zip(ids).map(name).collect::<rusqlite::Result<_>>()?;
-    }
-    groups.retain(|group| group.runs > 0);
-    groups.sort_unstable_by(|a, b| a.keys.cmp(&b.keys));
+    let groups = in_order(groups, keys.values(), by, name)?;
     Ok(Groups { total: if groups.is_empty() { Group::default() } else { total }, groups })
+}
+
+/// Gives the groups that have runs their keys, and sorts them by those. `ids` are each group's.
+/// A name is looked up and compared only once, however many groups have it.
+fn in_order(
+    mut groups: Vec<Group>,
+    ids: &[Vec<Option<i64>>],
+    by: &[Dimension],
+    name: impl Fn(Dimension, Option<i64>) -> rusqlite::Result<Option<String>>,
+) -> Result<Vec<Group>> {
+    let mut order = Vec::from_iter((0..groups.len()).filter(|&at| groups[at].runs > 0));
+    groups.iter_mut().for_each(|group| group.keys = vec![None; by.len()]);
+    for (position, &dimension) in by.iter().enumerate().rev() {
+        let mut known = Numbering::default();
+        let places =
+            Vec::from_iter(ids.iter().map(|ids| known.number(&ids[position]) as usize - 1));
+        let names = known.values().iter().map(|&id| name(dimension, id));
+        let names = names.collect::<rusqlite::Result<Vec<_>>>()?;
+        let mut sorted = Vec::from_iter(&names);
+        sorted.sort_unstable();
+        let ranks =
+            Vec::from_iter(names.iter().map(|name| sorted.partition_point(|it| *it < name)));
+        order.sort_by_key(|&at| ranks[places[at]]);
+        for (group, &place) in groups.iter_mut().zip(&places) {
+            group.keys[position].clone_from(&names[place]);
+        }
+    }
+    Ok(order.into_iter().map(|at| std::mem::take(&mut groups[at])).collect())
 }

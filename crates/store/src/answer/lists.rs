@@ -60,7 +60,9 @@ pub fn listed(
     }
     let cost = pricer.run_cost(run, filter.window)?;
     let mut summary = runs::by_id(db, run.at.run)?.into_summary(run.usage_in(filter.window), cost);
-    summary.program = steps::program_of(db, run.at.run)?;
+    if run.rows.iter().any(|row| row.is_reported) {
+        summary.program = steps::program_of(db, run.at.run)?;
+    }
     fill_held_gpus(db, run, &mut summary)?;
     Ok(Some(ListedRun { run: summary, findings, figures }))
 }
