@@ -1,21 +1,24 @@
 """Timing whole processes, and the site that the benchmarks share."""
 
+import os
 import statistics
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-RELEASE = Path(__file__).resolve().parent.parent / "target/release"
-CLUSTER = RELEASE.parent.parent / "scripts/cluster"
+REPO = Path(__file__).resolve().parent.parent
+RELEASE = Path(os.environ.get("GPUACCT_BIN", REPO / "target/release"))
+CLUSTER = REPO / "scripts/cluster"
 HISTORY = RELEASE / "examples/history"
 MONTH = "-a -S 2025-03-01 -E 2025-04-01"
 YEAR = "-a -S 2025-01-01 -E 2026-01-01"
 # Making up measurements takes ten times as long as importing.
 MAX_MEASURED_JOBS = 1_000_000
-CONFIG = """\
-database = "{name}.db"
-timezone = "Europe/Berlin"
+ZONE = "Europe/Berlin"
+CONFIG = f"""\
+database = "{{name}}.db"
+timezone = "{ZONE}"
 [billing]
 currency = "EUR"
 [[billing.rate]]
@@ -74,10 +77,11 @@ def show(what: str, figure: object) -> None:
     print(f"{what:58} {figure}", flush=True)
 
 
-def assert_equal(ours: dict[str, float], theirs: dict[str, float], tolerance: float) -> None:
+def assert_equal(ours: dict[str, float], theirs: dict[str, float], tolerance: float, question: str = "") -> None:
     for key in ours.keys() | theirs.keys():
         if abs(ours.get(key, 0) - theirs.get(key, 0)) > tolerance:
-            raise SystemExit(f"the answers differ for {key}: {ours.get(key)} and {theirs.get(key)}")
+            both = f"{ours.get(key)} and {theirs.get(key)}"
+            raise SystemExit(f"the answers differ for {key}: {both}\n{question}")
 
 
 class Site:
