@@ -117,7 +117,7 @@ fn a_run_counts_under_its_main_program() {
         assert_eq!(report, "train.py|1|20\ngmx|1|4\n|1|1\n");
         let report = lines("report --by user,name -o user,name,gpu_hours").ok();
         assert_eq!(report, "alice|job1|20\nbob|job2|4\nbob|job3|1\n");
-        assert_eq!(lines("underused --by program -o program,jobs").ok(), "gmx|1\n");
+        assert_eq!(lines("underused --by program -o program,jobs").ok(), "train.py|1\ngmx|1\n");
         assert_eq!(lines("jobs --program 'GMX,tr*' -o job_id,program").ok(), "1|train.py\n2|gmx\n");
         site.sh("gpuacct db rebuild && gpuacct db check").ok();
     }
