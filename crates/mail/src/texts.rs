@@ -50,8 +50,13 @@ pub fn faults(run: &RunDetail) -> Vec<Mail> {
             to: Recipient::Admins,
             subject: format!("Hardware fault on {node} GPU {}", gpu.whole.number),
             paragraphs: vec![
-                format!("{} ({uuid}) failed during job {}.", gpu.place(), named(&run.summary))
-                    .into(),
+                format!(
+                    "{} ({uuid}) on {} failed during job {}.",
+                    gpu.place(),
+                    run.summary.job.cluster,
+                    named(&run.summary)
+                )
+                .into(),
                 advice("", finding),
                 Paragraph::with_command(
                     "For details, run:",

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use gpuacct_analysis::fleet::{FailingCard, Fleet, FleetCard};
+use gpuacct_analysis::fleet::{FailingCard, Fleet, FleetCard, Remark};
 use gpuacct_protocol::change::Repair;
 use gpuacct_protocol::query::{Attention, Cards, Filter};
 use gpuacct_protocol::query::{NodeStatus, Nodes, RequireAdmin};
@@ -83,14 +83,16 @@ pub fn run(options: &Options, app: &App, config_path: Option<&Path>) -> Result<(
         failing_cards: 0,
     }));
     field::sort(&mut rows, &fields, &options.sort)?;
+    let place = if present.has_clusters { format!(" on {cluster}") } else { String::new() };
     let never =
-        (!silent.is_empty()).then(|| format!("Never reported: {}.", text::some_of(&silent)));
+        (!silent.is_empty()).then(|| format!("Never reported{place}: {}.", text::some_of(&silent)));
     let remarks =
         super::fleet::remarks(&Fleet { present, ..Fleet::default() }, &Filter::default(), app);
     let mut others = remarks.clone();
-    others.retain(|it| {
-        it.id != "never-reported"
-            || !it.subject.node.as_ref().is_some_and(|node| silent.contains(node))
+    others.retain(|Remark { id, subject, .. }| {
+        let is_named = subject.cluster.as_ref() == Some(&cluster)
+            && subject.node.as_ref().is_some_and(|node| silent.contains(node));
+        *id != "never-reported" || !is_named
     });
     let caption = super::fleet::lines(&others).into_iter().chain(never).collect();
     let footer =

@@ -1,12 +1,12 @@
 //! The remarks on single cards.
 
-use gpuacct_record::OutsideProcess;
+use gpuacct_record::{FaultCause, OutsideProcess};
 use gpuacct_units::clock::to_the_minute;
 use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 
 use super::peers::{self, Outlier};
-use super::present::FailingCard;
+use super::present::{FailingCard, causes_text};
 use super::remarks::{Remark, Subject};
 use super::totals::{Fleet, FleetCard, place};
 use crate::findings::{Actor, Rules};
@@ -88,7 +88,11 @@ impl Fleet {
             job_id: card.last_job.map(|(_, id)| id.to_string()),
             ..self.subject(&card.cluster, Some(&card.node), card.place())
         };
-        failing(subject, format!("it failed {when}, {}", card.causes_text()))
+        let is_xid = |cause: &FaultCause| matches!(cause, FaultCause::Xid(_));
+        let (xids, others): (Vec<_>, Vec<_>) = card.causes.iter().copied().partition(is_xid);
+        let what = if others.is_empty() { "a hardware Xid".into() } else { causes_text(others) };
+        let codes = String::from_iter(xids.iter().map(|xid| format!(", {xid}")));
+        failing(subject, format!("{what} {when}{codes}"))
     }
 
     pub(super) fn hot_cards(&self, rules: &Rules) -> Vec<Remark> {

@@ -127,16 +127,21 @@ impl FailingCard {
     }
 
     pub fn causes_text(&self) -> String {
-        let words = |cause: &FaultCause| match cause {
-            FaultCause::Lost | FaultCause::Missing => format!("has {cause}"),
-            _ => cause.to_string(),
-        };
-        Vec::from_iter(self.causes.iter().map(words)).join(", ")
+        causes_text(self.causes.iter().copied())
     }
 
     pub fn place(&self) -> String {
         super::totals::place(&self.node, self.number, Some(&self.uuid))
     }
+}
+
+pub(super) fn causes_text(causes: impl IntoIterator<Item = FaultCause>) -> String {
+    let words = |cause| match cause {
+        FaultCause::Lost => "fell off the bus".into(),
+        FaultCause::Missing => "went missing".into(),
+        _ => cause.to_string(),
+    };
+    Vec::from_iter(causes.into_iter().map(words)).join(", ")
 }
 
 #[cfg(test)]

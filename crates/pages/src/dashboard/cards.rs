@@ -239,7 +239,10 @@ fn table(
     context: &Context,
 ) -> HtmlTable {
     let of_cluster = |row: &PoolRow| context.links.jobs_with(Key::Cluster, &*row.card.cluster);
-    HtmlTable::new(fields, named, rows, MAX_ROWS, context)
+    // The map shows these two, and the table would be too wide with them.
+    let is_kept = |name: &&str| !["most_allocated_percent", "peak_memory_percent"].contains(name);
+    let named = Vec::from_iter(named.iter().copied().filter(is_kept));
+    HtmlTable::new(fields, &named, rows, MAX_ROWS, context)
         .with_links("cluster", rows.iter().map(of_cluster))
 }
 

@@ -150,10 +150,12 @@ impl Remarks<'_> {
         };
         let kinds = Vec::from_iter(self.kinds().filter(|kind| of_nodes(&kind[0])));
         let is_urgent = Kind::of(kinds.first()?[0].id).is_severe;
-        Some(Answer {
-            text: self.by_kind(kinds.into_iter()),
-            grounds: Phrase::default(),
-            is_urgent,
-        })
+        let is_over_time = |kind: &&[Remark]| ["node-outage", "idle-node"].contains(&kind[0].id);
+        let (over_time, now): (Vec<_>, Vec<_>) = kinds.into_iter().partition(is_over_time);
+        let text = match now.is_empty() {
+            true => Phrase::new("No node is known to be out now."),
+            false => self.by_kind(now.into_iter()),
+        };
+        Some(Answer { text, grounds: self.by_kind(over_time.into_iter()), is_urgent })
     }
 }

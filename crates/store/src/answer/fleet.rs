@@ -208,7 +208,9 @@ fn allows(attribute: Attribute, wanted: &[String], name: Option<&String>) -> boo
 
 /// How the nodes and cards stand now.
 pub fn present(context: &Context, now: WallMs) -> Result<Present> {
-    present_from(context, &inventory::listings(context.db, now)?, &NodeNews::read(context)?, now)
+    let gets_cards = *context.viewer == Viewer::Everything;
+    let listings = if gets_cards { inventory::listings(context.db, now)? } else { vec![] };
+    present_from(context, &listings, &NodeNews::read(context)?, now)
 }
 
 fn present_from(

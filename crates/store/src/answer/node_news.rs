@@ -162,8 +162,9 @@ impl Histories {
 
 /// The processes that were still there when the database last heard from any node or from Slurm.
 pub fn outside_processes(context: &Context) -> Result<Vec<OutsideProcess>> {
-    let heard_ms = NodeNews::read(context)?.heard_ms.max(outside_jobs::last_seen_ms(context.db)?);
-    let since_ms = heard_ms.unwrap_or(0) - 2 * OutsideProcess::REPEAT_MS;
+    let Some(last_ms) = outside_jobs::last_seen_ms(context.db)? else { return Ok(vec![]) };
+    let heard_ms = NodeNews::read(context)?.heard_ms.unwrap_or(0).max(last_ms);
+    let since_ms = heard_ms - 2 * OutsideProcess::REPEAT_MS;
     let mut found = outside_jobs::processes_since(context.db, since_ms)?;
     found.sort_by_cached_key(|it| (it.cluster.clone(), it.node.clone(), it.number, it.pid));
     Ok(found)
