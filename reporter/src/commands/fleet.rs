@@ -20,6 +20,7 @@ use crate::output::{Footer, Format, field, scope};
 /// How many remarks of one kind are given in full.
 const MAX_FAILURES: usize = 50;
 const MAX_OTHERS: usize = 5;
+const MOSTLY_RECORDED_PERCENT: f64 = 90.0;
 
 #[derive(clap::Args)]
 #[command(
@@ -157,7 +158,14 @@ fn footer(fleet: &Fleet, filter: &Filter, app: &App) -> Result<Footer> {
     if !fleet.is_whole && !privacy.is_partial() {
         caption.push("Only the jobs that you chose are counted.".into());
     }
-    caption.extend(fleet::outside_energy(&Pool::of(&fleet.cards)));
+    let all = Pool::of(&fleet.cards);
+    let has_gaps = all.recorded_percent(|it| it.recorded_ms) < Some(MOSTLY_RECORDED_PERCENT);
+    if has_gaps && all.unknown_percent() > Some(0.0) {
+        caption.push(
+            "Time is unknown where the nodes' states were not recorded. `gpuacct reconcile` for this period fetches them from slurmdbd.".into(),
+        );
+    }
+    caption.extend(fleet::outside_energy(&all));
     caption.extend(lines(&remarks));
     let mut none = format!("no GPUs are known {scope}");
     if fleet.cards.iter().all(|card| card.by_partition.is_empty())
