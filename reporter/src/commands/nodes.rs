@@ -68,8 +68,10 @@ pub fn run(options: &Options, app: &App, config_path: Option<&Path>) -> Result<(
         let is_own = Name::same(&status.cluster, &cluster);
         let place = (&status.cluster, &status.node);
         let surveyed = || present.nodes.iter().find(|it| (&it.cluster, &it.node) == place)?.state();
-        let slurm_state = (is_own.then(|| states.remove(&status.node)))
-            .unwrap_or_else(|| surveyed().map(|state| state.name().into()));
+        let slurm_state = match is_own {
+            true => states.remove(&status.node),
+            false => surveyed().map(|state| state.name().into()),
+        };
         let failing = present.failing.iter().filter(|it| (&it.cluster, &it.node) == place);
         rows.push(Row { failing_cards: failing.count() as u64, status, slurm_state });
     }
