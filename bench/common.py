@@ -77,7 +77,9 @@ def show(what: str, figure: object) -> None:
     print(f"{what:58} {figure}", flush=True)
 
 
-def assert_equal(ours: dict[str, float], theirs: dict[str, float], tolerance: float, question: str = "") -> None:
+def assert_equal(
+    ours: dict[str, float], theirs: dict[str, float], tolerance: float, question: str = ""
+) -> None:
     for key in ours.keys() | theirs.keys():
         if abs(ours.get(key, 0) - theirs.get(key, 0)) > tolerance:
             both = f"{ours.get(key)} and {theirs.get(key)}"

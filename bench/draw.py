@@ -90,7 +90,9 @@ class Dealer:
         edges = [start + timedelta(hours=hours), start + timedelta(days, hours=hours)]
         words = [f"-a -M bench -S {edges[0]:%Y-%m-%dT%H:%M} -E {edges[1]:%Y-%m-%dT%H:%M}"]
         tests = ["true"]
-        for name in draw.sample([it for it in FILTERS if self.values[it]], draw.choice([0, 1, 1, 2])):
+        for name in draw.sample(
+            [it for it in FILTERS if self.values[it]], draw.choice([0, 1, 1, 2])
+        ):
             value = draw.choice(self.values[name])
             words.append(f"{FILTERS[name]} {value}")
             tests.append(

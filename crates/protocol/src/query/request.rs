@@ -73,6 +73,7 @@ macro_rules! questions {
         /// Any answer.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
+        #[allow(clippy::large_enum_variant, reason = "there is only one at a time")]
         pub enum Reply { $($question($answer),)* }
 
         impl Request {

@@ -76,7 +76,7 @@ fn mix(mut value: u64) -> u64 {
 
 /// The bytes and the bits in them that a key sets, in a filter of this length.
 fn bits(hash: u64, bytes: usize) -> impl Iterator<Item = (usize, u8)> {
-    let bit = move |probe| (hash >> (16 * probe) & 0xffff) as usize * bytes * 8 >> 16;
+    let bit = move |probe| ((hash >> (16 * probe) & 0xffff) as usize * bytes * 8) >> 16;
     (0..PROBES).map(bit).map(|bit| (bit / 8, 1 << (bit % 8)))
 }
 

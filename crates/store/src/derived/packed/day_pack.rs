@@ -349,17 +349,15 @@ impl Times<'_> {
     }
 
     pub fn of_run(&self, row: u32) -> Window {
-        let start_ms = self.0[TimeColumn::StartMs as usize].get(row) as i64;
-        let end_ms = start_ms.wrapping_add(self.difference_ms(TimeColumn::LengthMs, row));
+        let start_ms = self.0[TimeColumn::Start as usize].get(row) as i64;
+        let end_ms = start_ms.wrapping_add(self.difference_ms(TimeColumn::Length, row));
         Window { start_ms, end_ms }
     }
 
     fn of_row(&self, row: u32, run: Window) -> Window {
         Window {
-            start_ms: run
-                .start_ms
-                .wrapping_add(self.difference_ms(TimeColumn::RowStartsAfterMs, row)),
-            end_ms: run.end_ms.wrapping_add(self.difference_ms(TimeColumn::RowEndsAfterMs, row)),
+            start_ms: run.start_ms.wrapping_add(self.difference_ms(TimeColumn::RowStart, row)),
+            end_ms: run.end_ms.wrapping_add(self.difference_ms(TimeColumn::RowEnd, row)),
         }
     }
 

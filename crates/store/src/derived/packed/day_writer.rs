@@ -30,16 +30,17 @@ pub enum KeyExtra {
 
 pub const KEY_COLUMNS: usize = KeyExtra::LastMs as usize + 1;
 
-/// The columns of [`RollupKind::RunTimes`]. The last two are differences, as [`zigzag`] gives them.
+/// The columns of [`RollupKind::RunTimes`]. They are in milliseconds. The length is a difference, as
+/// [`zigzag`] gives it, and so are a row's start and end, from its run's.
 #[derive(Clone, Copy)]
 pub enum TimeColumn {
-    StartMs,
-    LengthMs,
-    RowStartsAfterMs,
-    RowEndsAfterMs,
+    Start,
+    Length,
+    RowStart,
+    RowEnd,
 }
 
-pub const TIME_COLUMNS: usize = TimeColumn::RowEndsAfterMs as usize + 1;
+pub const TIME_COLUMNS: usize = TimeColumn::RowEnd as usize + 1;
 
 /// The columns of [`RollupKind::RunFacts`]. From `Cpus` on they are as [`plus_one`] gives them.
 #[derive(Clone, Copy)]
