@@ -205,7 +205,7 @@ fn one_screen_tells_a_jobs_story_and_gives_its_values_to_mouse_finger_and_keys()
     let bottom = browser.eval("document.querySelector('.findings').getBoundingClientRect().bottom");
     assert!(number(&bottom) < 800.0, "{bottom}");
     assert_eq!(texts(&mut browser, ".lane"), json!(["Idle before the work"]));
-    assert_eq!(texts(&mut browser, ".steps span")[1], "step 1, train · 78.8%");
+    assert_eq!(texts(&mut browser, ".steps span")[1], "1 train · 78.8%");
     assert_eq!(texts(&mut browser, ".gpu[open] summary"), json!(["n1 GPU 7 stands out 0.0% busy"]));
     let targets = "[...document.querySelectorAll('.where a')].map(it => document.querySelector(it.hash).className)";
     assert_eq!(browser.eval(&format!("{targets}.filter(it => it == 'gpu').length")), 7);

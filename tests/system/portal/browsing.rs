@@ -218,3 +218,27 @@ fn a_mistake_in_one_file_takes_away_only_the_part_that_needs_it() {
     assert_says(&page("/jobs", ""), "70 COMPLETED");
     assert_says(&page("/job/9", ""), LONG_NAME);
 }
+
+#[test]
+fn a_job_leads_to_its_array_its_other_attempts_and_its_names_and_keeps_the_period() {
+    let site = busy_site();
+    site.add(&[Job::new(212, "bob", "bio", 210, 1).with(|job| {
+        job.facts.array = Some(Member { leader_id: 269, index: 12 });
+        job.facts.restart_count = Some(1);
+    })]);
+    let mut browser = need!(Browser::at(&format!("{}/job/269?month=2026-03", serve(&site))));
+    assert_says(&follow(&mut browser, "269_12"), "No GPU was used");
+    assert_says(&follow(&mut browser, "2 (COMPLETED)"), "Job 269_12, attempt 2");
+    let names = "[...document.querySelectorAll('.about a')].map(it => it.pathname + it.search)";
+    let expected = ["user=bob", "account=bio", "cluster=lab", "partition=main", "node=n1"];
+    let mut expected = Vec::from_iter(expected.map(|it| format!("/jobs?{it}&month=2026-03")));
+    expected.push("/job/269?month=2026-03".into());
+    let found: Vec<String> = serde_json::from_value(browser.eval(names)).unwrap();
+    assert!(
+        found.len() == 6 && found.iter().zip(&expected).all(|(it, end)| it.ends_with(end)),
+        "{found:?}"
+    );
+    follow(&mut browser, "269");
+    follow(&mut browser, "1 run");
+    assert_eq!(ids(&mut browser), ["269_12"]);
+}

@@ -105,6 +105,13 @@ pub fn efficiency_caveat(findings: &[Finding]) -> Option<&'static str> {
 }
 
 impl Finding {
+    pub(super) const IDLE_STEPS: &str = "idle_steps";
+
+    /// Whether it is about single steps of a job that was otherwise busy enough.
+    pub fn is_about_idle_steps(&self) -> bool {
+        self.evidence.contains_key(Self::IDLE_STEPS)
+    }
+
     /// A warning for the user.
     pub(super) fn new(id: Id, gpu_ms: u64, message: String, advice: impl Into<String>) -> Self {
         Self {

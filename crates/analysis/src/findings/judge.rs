@@ -30,9 +30,9 @@ fn verdicts<'a>(case: &'a Case<'a>, site: &Site) -> Vec<Finding> {
     if case.is_judged() {
         findings.extend(hardware::throttling(case));
         let is_fair = |it: &Finding| it.actor != Actor::User || case.is_users_doing();
-        // A GPU that one step did not use is behind the others for that reason.
+        // A GPU that is stuck, or was left idle, differs from the others for that reason.
         let is_told = |odd: &Finding| {
-            let has_it = |it: &Finding| !it.steps.is_empty() && it.places == odd.places;
+            let has_it = |it: &Finding| it.id.is_waste() && it.places == odd.places;
             odd.actor == Actor::User && findings.iter().any(has_it)
         };
         let straggler = straggler::find(case).filter(|it| is_fair(it) && !is_told(it));

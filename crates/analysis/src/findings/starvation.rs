@@ -18,6 +18,8 @@ const FOR_STORAGE: &str = "Copy the data to the node's own disk first, pack smal
                            ones, or read ahead with more loader workers.";
 const FOR_NEITHER: &str = "Use more of the CPUs for loading data, with more workers and \
                            prefetching. If that does not help, look for waits on the network.";
+const FOR_NO_READING: &str =
+    "Profile the program. It may wait for the network, or for one slow thread.";
 const FOR_CPUS: &str =
     "Ask for more CPUs and use them for loading data, or move preprocessing to the GPU.";
 const FOR_ALL_CPUS: &str =
@@ -51,6 +53,11 @@ impl Starvation {
         self.storage_wait_percent >= Some(STORAGE_WAIT_PERCENT)
     }
 
+    fn reads_nothing(&self) -> bool {
+        let rates = [self.input.storage_bytes_per_s, self.input.read_bytes_per_s];
+        rates.iter().all(|rate| rate.is_some_and(|bytes| bytes < MIN_BYTES_PER_S))
+    }
+
     /// Adds the cause, its remedy and its evidence to an `input-bound` finding.
     ///
     /// CUDA, MPI and OpenMP all wait by spinning, so full CPUs are blamed only if the GPUs `ran_dry`.
@@ -65,6 +72,7 @@ impl Starvation {
                 if more.is_some() { FOR_CPUS } else { FOR_ALL_CPUS }
             }
             _ if self.waits_for_storage() => FOR_STORAGE,
+            (_, Some(false)) if self.reads_nothing() => FOR_NO_READING,
             (_, Some(false)) if self.storage_wait_percent.is_some() => FOR_NEITHER,
             _ => IN_GENERAL,
         };

@@ -1,13 +1,14 @@
 //! The steps in which a job's GPUs were idle, and the words that name a finding's steps.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use gpuacct_record::portion;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
 use gpuacct_units::usage::Usage;
 
-use super::case::{Case, is_no_work};
+use super::case::{Case, clock, is_no_work};
 use super::finding::{Finding, NamedStep, covers};
 use super::id::Id;
 use crate::steps::{RunStep, StepUse};
@@ -60,7 +61,7 @@ impl<'a> Part<'a> {
             "{} held {} for {}",
             subject(self.step),
             text::count(self.step.gpus.len(), "GPU"),
-            text::length(self.step.elapsed_ms / 1000)
+            length(self.step.elapsed_ms)
         );
         let (used, unused) = measured.split();
         if used.gpus.is_empty() {
@@ -116,12 +117,14 @@ fn has_own_figures(step: &RunStep, all: &[RunStep]) -> bool {
 /// Makes `finding` one about these parts, with its places and stretches.
 pub fn tell_of(mut parts: Vec<&Part>, mut finding: Finding, case: &Case) -> Finding {
     parts.sort_by_key(|part| Reverse(part.idle_ms()));
+    let count = BTreeSet::from_iter(parts.iter().map(|it| (it.step.id, &it.step.program))).len();
     let largest = &parts[..parts.len().min(MAX_NAMED)];
     let clauses = Vec::from_iter(largest.iter().map(|part| part.describe(case)));
     finding.add_sentence(&format!("Part of the job left GPUs idle: {}.", clauses.join("; ")));
     largest.iter().for_each(|part| name(part.step, &mut finding));
     let stretches = timeline::joined(parts.iter().filter_map(|part| part.step.stretch()));
     Finding { places: places_of(&parts, case), stretches, ..finding }
+        .with([(Finding::IDLE_STEPS, Some(count as f64))])
 }
 
 fn places_of(parts: &[&Part], case: &Case) -> Vec<String> {
@@ -144,6 +147,11 @@ fn subject(step: &RunStep) -> String {
     let has_name =
         !step.id.is_by_program() && step.name.as_ref().or(step.program.as_ref()).is_some();
     step.title() + if has_name { "," } else { "" }
+}
+
+/// Whole minutes would round a short step down by too much.
+fn length(ms: u64) -> String {
+    if ms < 600_000 { clock(ms) } else { text::length(ms / 1000) }
 }
 
 fn busy(usage: &Usage) -> String {
@@ -207,7 +215,7 @@ fn name_largest(finding: &mut Finding, case: &Case, edges: &[Window]) {
         name(part.step, finding);
         match part.step.gpus.iter().all(|it| it.usage.util_ms > 0 && is_no_work(&it.usage)) {
             true => clauses.push(part.describe(case)),
-            false => titles.push(part.step.title()),
+            false => titles.push(subject(part.step)),
         }
     }
     if !clauses.is_empty() {
@@ -216,7 +224,7 @@ fn name_largest(finding: &mut Finding, case: &Case, edges: &[Window]) {
     if !titles.is_empty() {
         let how_much =
             if is_all && titles.len() == largest.len() { "That" } else { "Part of that" };
-        finding.add_sentence(&format!("{how_much} was in {}.", titles.join(" and in ")));
+        finding.add_sentence(&format!("{how_much} was while {} ran.", titles.join(" and ")));
     }
 }
 

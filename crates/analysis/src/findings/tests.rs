@@ -300,6 +300,11 @@ fn starved_gpus_are_told_whether_the_cpus_or_the_storage_held_them_back() {
         (
             starved(Some(1200), Some(0), Some([0, 0])),
             "The job's 4 CPUs were only 30.0% busy, and it hardly waited for storage. It read next to nothing.",
+            "Profile the program",
+        ),
+        (
+            starved(Some(1200), Some(0), Some([2, 9])),
+            "The job's 4 CPUs were only 30.0% busy, and it hardly waited for storage. It read 2 MiB/s from storage, and 9 MiB/s with caches and pipes.",
             "Use more of the CPUs",
         ),
         (
@@ -483,5 +488,5 @@ fn a_stall_has_the_stretch_that_its_timeline_shows_and_the_step_of_that_time() {
     gpu.timeline = Some(Timeline { step_s: 1800, points: vec![point(180), point(40)] });
     let stuck = &told(&run)[0];
     assert!(stuck.starts_with("possibly-stuck 30 [30..60] For 00:30:00, n1 GPU 1 read"), "{stuck}");
-    assert!(stuck.ends_with("That was in step 1, train."), "{stuck}");
+    assert!(stuck.ends_with("That was while step 1, train, ran."), "{stuck}");
 }

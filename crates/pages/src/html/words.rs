@@ -1,6 +1,6 @@
 //! Plain words for pages, whose readers may know neither Slurm nor gpuacct.
 
-use gpuacct_analysis::findings::Id;
+use gpuacct_analysis::findings::{Finding, Id};
 use gpuacct_units::clock::{self, Clock};
 use gpuacct_units::period::{Window, Zone};
 pub use gpuacct_units::text::length;
@@ -31,6 +31,11 @@ pub fn column_title(field_name: &str, short_title: &str, pricing: &Pricing) -> S
         _ => short_title,
     };
     title.into()
+}
+
+/// What one run's finding is called.
+pub fn title(finding: &Finding) -> &'static str {
+    if finding.is_about_idle_steps() { "A step left GPUs idle" } else { meaning(finding.id) }
 }
 
 /// What a finding means, in a few words.

@@ -46,7 +46,7 @@ impl Targets<'_> {
         Callout {
             anchor: self.anchors.of(finding.id.name()),
             id: finding.id.name(),
-            meaning: words::meaning(finding.id),
+            meaning: words::title(finding),
             severity: finding.severity.name(),
             actor: finding.actor.name(),
             extent: findings::extent(finding, pricing).unwrap_or_default(),

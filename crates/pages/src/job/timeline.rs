@@ -1,6 +1,7 @@
 //! A run's one large timeline: its GPUs together, under its steps and its findings' stretches.
 
 use askama::Template;
+use gpuacct_analysis::findings::Finding;
 use gpuacct_analysis::run::RunDetail;
 use gpuacct_analysis::steps::RunStep;
 use gpuacct_analysis::timeline::joined;
@@ -105,13 +106,13 @@ fn chart(run: &RunDetail, moments: &[Moment], axis: &Axis) -> Option<Chart> {
 }
 
 fn finding_lanes(run: &RunDetail, axis: &Axis, anchors: &Anchors) -> Vec<FindingLane> {
-    let lane = |finding: &gpuacct_analysis::findings::Finding| {
+    let lane = |finding: &Finding| {
         let left = axis.percent(finding.stretches.first()?.start_ms);
         let right = axis.percent(finding.stretches.last()?.end_ms);
         Some(FindingLane {
             anchor: anchors.of(finding.id.name()),
             severity: finding.severity.name(),
-            label: words::meaning(finding.id),
+            label: words::title(finding),
             label_position: match left + LABEL_WIDTH > 100.0 && right > LABEL_WIDTH {
                 true => format!("right: {:.2}%", 100.0 - right),
                 false => format!("left: {left:.2}%"),
@@ -134,10 +135,15 @@ fn step_rows(steps: &[RunStep], axis: &Axis, anchors: &Anchors) -> Vec<Vec<StepB
     for (position, step) in steps.iter().enumerate().filter(|(_, step)| is_drawn(step)) {
         let efficiency = text::or_unknown(step.usage.efficiency_percent(), text::percent);
         let title = text::printable(&step.title()).into_owned();
-        let short = if step.id.is_by_program() { step.program.as_ref() } else { None };
+        let name = text::printable(step.name.as_deref().or(step.program.as_deref()).unwrap_or(""));
+        let label = match (step.id.is_by_program(), step.stretch()) {
+            (false, _) => format!("{} {name}", step.id),
+            (true, Some(_)) => name.into(),
+            (true, None) => format!("{name}, now and then"),
+        };
         let bar = StepBar {
             anchor: anchors.step(position),
-            label: format!("{} · {efficiency}", text::printable(short.unwrap_or(&title))),
+            label: format!("{label} · {efficiency}"),
             title: format!("{title}: {efficiency} busy"),
             band: Band::over(step.span, axis),
             is_on_and_off: step.stretch().is_none(),
@@ -184,6 +190,6 @@ fn reading(moment: &Moment, run: &RunDetail, steps: &[RunStep]) -> String {
         .into_iter()
         .chain(in_steps.take(MAX_STEP_ROWS).map(RunStep::title))
         .chain(figures.into_iter().flatten())
-        .chain(findings.map(|it| words::meaning(it.id).into()));
+        .chain(findings.map(|it| words::title(it).into()));
     text::printable(&Vec::from_iter(parts).join(" · ")).into()
 }
