@@ -24,6 +24,8 @@ pub struct Work<'a> {
     pub places: Vec<String>,
     /// Whether they are one GPU.
     is_one: bool,
+    /// An imported summary can tell that they are not all, and still give no places.
+    are_all: bool,
     /// The time of their `unused` parts is not in `usage`.
     pub idle_steps: IdleSteps<'a>,
     pub unused_steps_ms: u64,
@@ -52,6 +54,7 @@ impl Work<'_> {
     /// Names the GPUs at the start of a sentence.
     pub fn subject(&self) -> String {
         match self.places[..] {
+            [] if !self.are_all => "The working GPUs".into(),
             [] => self.verb("The GPU", "The GPUs").into(),
             _ => text::some_of(&self.places),
         }
@@ -82,6 +85,7 @@ pub fn find<'a>(case: &'a Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<
         usage: usage_of(&working),
         places: case.places_unless_all(details(&working)),
         is_one: details(&working).count() == 1,
+        are_all: working.len() == case.rated.len(),
         gpus: working,
         idle_steps: IdleSteps::default(),
         unused_steps_ms: 0,
