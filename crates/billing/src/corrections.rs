@@ -6,8 +6,10 @@ use gpuacct_units::period::Month;
 
 use crate::bill::{Billed, Item, ItemKey, Kind};
 use crate::charge::Charges;
+use crate::closing::Level;
 use crate::currency::Decimals;
 use crate::mapping::Payer;
+use crate::price::Cost;
 use crate::rounding::RunningSum;
 use crate::scheme::Scheme;
 
@@ -49,15 +51,12 @@ impl Comparison {
         {
             self.unpriced.insert((today.key.cluster.clone(), today.key.job_id_raw));
         }
-        let Some(mut before) = before else {
+        let Some(before) = before else {
             let billed = today.billed.beyond(&Billed::default())?;
             let payer = self.payers.get(&today.key.of_run()).cloned().unwrap_or(today.payer);
             return Some(Item { billed, payer, ..today });
         };
-        before.billed.cost = today.billed.cost.and(before.billed.cost);
-        let billed = today.billed.beyond(&before.billed)?;
-        let charges = today.charges.beyond(&before.charges);
-        Some(Item { billed, charges, job: today.job, ..before })
+        difference(before, today)
     }
 
     /// A refund for each billed item that has no item today. If its usage has moved to a GPU type or
@@ -74,49 +73,142 @@ impl Comparison {
     }
 }
 
-/// What money is rounded by.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct RoundingKey {
-    account: Option<String>,
-    gpu_type: Option<String>,
+/// The difference between today's item or subtotal and what was billed for it, if there is one.
+pub(crate) fn difference(mut before: Item, today: Item) -> Option<Item> {
+    before.billed.cost = today.billed.cost.and(before.billed.cost);
+    let billed = today.billed.beyond(&before.billed)?;
+    let charges = today.charges.beyond(&before.charges);
+    Some(Item { billed, charges, job: today.job, ..before })
 }
 
-/// Turns differences into corrections. It goes on from the sums that were billed, so that a month
+/// What a subtotal is known by. Corrections are rounded in this order. It keeps a payer's subtotals
+/// together, so that the payer gets the same amount at every level.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SubtotalKey {
+    pub account: Option<String>,
+    gpu_type: Option<String>,
+    payer: Option<Box<(Payer, Kind)>>,
+    owner: Option<Box<Owner>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Owner {
+    user: Option<String>,
+    uid: Option<u32>,
+    cluster: String,
+    partition: Option<String>,
+    qos: Option<String>,
+}
+
+impl SubtotalKey {
+    /// The key of what is rounded together.
+    fn of_rounding(item: &Item) -> Self {
+        let ItemKey { account, gpu_type, .. } = &item.key;
+        Self { account: account.clone(), gpu_type: gpu_type.clone(), ..Self::default() }
+    }
+
+    /// The key of an item's usage at `level`, whoever pays.
+    pub fn of_usage(item: &Item, level: Level) -> Self {
+        let owner = || Owner {
+            user: item.user.clone(),
+            uid: item.uid,
+            cluster: item.key.cluster.clone(),
+            partition: item.partition.clone(),
+            qos: item.qos.clone(),
+        };
+        Self { owner: (level != Level::Payers).then(|| owner().into()), ..Self::of_rounding(item) }
+    }
+
+    fn of(item: &Item, level: Level) -> Self {
+        Self { payer: Some((item.payer.clone(), item.kind).into()), ..Self::of_usage(item, level) }
+    }
+
+    /// The same key at a level that is no finer.
+    pub fn at(&self, level: Level) -> Self {
+        let mut key = self.clone();
+        key.owner.take_if(|_| level == Level::Payers);
+        key
+    }
+}
+
+/// A difference or a refund as a correction of `month`, before it is rounded.
+fn unrounded(difference: Item, month: Month) -> Item {
+    let item = Item { corrects: Some(month), kind: Kind::Usage, ..difference };
+    match item.billed.cost {
+        Some(_) => item,
+        None => Item { kind: Kind::Unpriced, charges: Charges::default(), ..item },
+    }
+}
+
+/// Adds differences up into corrections. It goes on from the sums that were billed, so that a month
 /// and its corrections together are rounded only once.
 pub struct Corrector {
     month: Month,
+    level: Level,
     decimals: Decimals,
-    sums: BTreeMap<RoundingKey, RunningSum>,
+    billed: BTreeMap<SubtotalKey, Cost>,
+    subtotals: BTreeMap<SubtotalKey, Box<Item>>,
 }
 
 impl Corrector {
-    /// `month` is the closed month.
-    pub fn new(month: Month, decimals: Decimals) -> Self {
-        Self { month, decimals, sums: BTreeMap::new() }
+    /// `month` is the closed month, and `level` that of the subtotals.
+    pub fn new(month: Month, level: Level, decimals: Decimals) -> Self {
+        Self { month, level, decimals, billed: BTreeMap::new(), subtotals: BTreeMap::new() }
     }
 
-    /// Takes an item or subtotal that was billed. All of them must come before any correction.
+    /// Takes an item or subtotal that was billed.
     pub fn add_billed(&mut self, item: &Item) {
-        if let Some(cost) = item.billed.cost {
-            self.sum_of(item).add(cost);
-        }
+        let sum = self.billed.entry(SubtotalKey::of_rounding(item)).or_default();
+        *sum = sum.plus(item.billed.cost.unwrap_or_default());
     }
 
+    /// Takes a difference or a refund, of a run or of a subtotal.
+    pub fn add_difference(&mut self, difference: Item) {
+        let (item, level) = (unrounded(difference, self.month), self.level);
+        let empty = || level.subtotal_for(&item).into();
+        self.subtotals.entry(SubtotalKey::of(&item, level)).or_insert_with(empty).absorb(&item);
+    }
+
+    /// The rounded subtotals, and what shares their amounts among their runs.
+    pub fn finish(self) -> (Vec<Item>, RunCorrector) {
+        let Self { month, level, decimals, billed, subtotals } = self;
+        let (keys, mut items): (Vec<_>, Vec<_>) =
+            subtotals.into_iter().map(|(key, item)| (key, *item)).unzip();
+        let mut sums_before = Vec::with_capacity(items.len());
+        let is_together = |a: &Item, b: &Item| {
+            (&a.key.account, &a.key.gpu_type) == (&b.key.account, &b.key.gpu_type)
+        };
+        for together in items.chunk_by_mut(is_together) {
+            let mut sum = RunningSum::new(decimals);
+            sum.add(
+                billed.get(&SubtotalKey::of_rounding(&together[0])).copied().unwrap_or_default(),
+            );
+            for subtotal in together {
+                sums_before.push(sum);
+                sum.round(&mut subtotal.billed);
+            }
+        }
+        let sums = keys.into_iter().zip(sums_before).collect();
+        (items, RunCorrector { month, level, decimals, sums })
+    }
+}
+
+/// Turns the differences of runs into corrections that add up to their subtotals.
+pub struct RunCorrector {
+    month: Month,
+    level: Level,
+    decimals: Decimals,
+    /// For each subtotal, the running sum before its next run.
+    sums: BTreeMap<SubtotalKey, RunningSum>,
+}
+
+impl RunCorrector {
     /// The correction for a difference or a refund from a [`Comparison`].
     pub fn correction(&mut self, difference: Item) -> Item {
-        let kind = if difference.billed.cost.is_some() { Kind::Usage } else { Kind::Unpriced };
-        let mut item = Item { corrects: Some(self.month), kind, ..difference };
-        if kind == Kind::Unpriced {
-            item.charges = Charges::default();
-        }
-        self.sum_of(&item).round(&mut item.billed);
+        let mut item = unrounded(difference, self.month);
+        let sum = self.sums.entry(SubtotalKey::of(&item, self.level));
+        sum.or_insert(RunningSum::new(self.decimals)).round(&mut item.billed);
         item
-    }
-
-    fn sum_of(&mut self, item: &Item) -> &mut RunningSum {
-        let ItemKey { account, gpu_type, .. } = &item.key;
-        let key = RoundingKey { account: account.clone(), gpu_type: gpu_type.clone() };
-        self.sums.entry(key).or_insert(RunningSum::new(self.decimals))
     }
 }
 
@@ -143,7 +235,7 @@ mod tests {
     fn corrections(billed: &[Item], today: &[Item]) -> Vec<Item> {
         let march = "2026-03".parse().unwrap();
         let mut comparison = Comparison::default();
-        let mut corrector = Corrector::new(march, Decimals::CENTS);
+        let mut corrector = Corrector::new(march, Level::Owners, Decimals::CENTS);
         for item in billed {
             corrector.add_billed(item);
             comparison.add_billed(item.clone());
@@ -151,8 +243,13 @@ mod tests {
         let mut differences: Vec<_> =
             today.iter().filter_map(|item| comparison.difference(item.clone())).collect();
         differences.extend(comparison.into_refunds());
-        let found: Vec<_> =
-            differences.into_iter().map(|item| corrector.correction(item)).collect();
+        differences.iter().for_each(|item| corrector.add_difference(item.clone()));
+        let (subtotals, mut of_runs) = corrector.finish();
+        let found = Vec::from_iter(differences.into_iter().map(|item| of_runs.correction(item)));
+        let total = |items: &[Item]| -> rust_decimal::Decimal {
+            items.iter().filter_map(|item| item.billed.amount).sum()
+        };
+        assert_eq!(total(&found), total(&subtotals));
         assert!(found.iter().all(|item| item.corrects == Some(march)));
         found
     }

@@ -26,6 +26,7 @@ pub mod other_cells;
 pub mod price;
 pub mod price_list;
 pub mod quote;
+pub mod repricing;
 pub mod review;
 pub mod rounding;
 pub mod scheme;

@@ -114,8 +114,16 @@ impl Scheme<'_> {
 
     /// Whether a closed month's runs could cost something else today, even if they have not changed.
     pub fn is_repriced(&self, month: Month, terms: &Terms) -> bool {
+        self.billed_at(month, terms).is_none_or(|it| self.tariff_today(month).may_reprice(&it))
+    }
+
+    /// Whether the states that are exempt today are those that a closed month was billed with.
+    pub fn exempts_the_same(&self, month: Month, terms: &Terms) -> bool {
+        self.billed_at(month, terms).is_some_and(|it| self.tariff(month).exempts_the_same(&it))
+    }
+
+    fn billed_at(&self, month: Month, terms: &Terms) -> Option<Tariff> {
         Tariff::from_stored(&terms.tariff, terms.window, self.closed.zone(month, self.zone))
-            .is_none_or(|billed| self.tariff_today(month).may_reprice(&billed))
     }
 
     /// What an open month would be closed with today.

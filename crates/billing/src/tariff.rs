@@ -132,8 +132,11 @@ impl Tariff {
     /// Whether runs that were billed at `billed` could now be billed differently. Where no rate
     /// covers them any more, they keep what was billed.
     pub fn may_reprice(&self, billed: &Self) -> bool {
-        self.exempt_states != billed.exempt_states
-            || self.prices.is_some() && self.prices != billed.prices
+        !self.exempts_the_same(billed) || self.prices.is_some() && self.prices != billed.prices
+    }
+
+    pub fn exempts_the_same(&self, other: &Self) -> bool {
+        self.exempt_states == other.exempt_states
     }
 }
 

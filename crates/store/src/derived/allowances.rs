@@ -1,5 +1,6 @@
 //! Gathers what each account owes month by month, for billing to set the free allowances against.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use gpuacct_billing::allowance::{Charged, MonthAllowance, Owed, months_on_statement};
@@ -7,7 +8,7 @@ use gpuacct_billing::bill::Item;
 use gpuacct_billing::closing::Level;
 use gpuacct_billing::credit::Credit;
 use gpuacct_billing::mapping::Mapping;
-use gpuacct_protocol::query::{Filter, Viewer};
+use gpuacct_protocol::query::{Filter, Predicate, Viewer};
 use gpuacct_units::period::Month;
 
 use super::context::Context;
@@ -15,6 +16,9 @@ use super::corrections::corrections;
 use super::month_sums::add_up;
 use crate::error::Result;
 use crate::tables::{credits, statement_lines, statements};
+
+/// The corrections of some closed months, which have been worked out already.
+type Corrected = BTreeMap<Month, Owed>;
 
 /// The allowances of some accounts for the usage of `months`. An empty list allows any account.
 pub fn allowances(
@@ -26,22 +30,48 @@ pub fn allowances(
     if !has_any(context)? {
         return Ok(vec![]);
     }
-    Ok(charged(context, accounts, months, mapping)?.allowances(&refunds(context, accounts)?))
+    let charged = charged(context, accounts, months, Corrected::new(), mapping)?;
+    Ok(charged.allowances(&refunds(context, accounts)?))
 }
 
 /// The allowances of some accounts on the statement of an open month.
-pub fn on_statement(
-    context: &Context,
-    accounts: &[String],
-    month: Month,
-    mapping: &Mapping,
-) -> Result<Vec<Item>> {
-    if !has_any(context)? {
-        return Ok(vec![]);
+pub struct OnStatement {
+    accounts: Vec<String>,
+    wanted: Predicate,
+    corrected: Corrected,
+}
+
+impl OnStatement {
+    /// None if the site has no allowances.
+    pub fn new(context: &Context, accounts: Vec<String>) -> Result<Option<Self>> {
+        let filter = Filter { accounts, ..Filter::default() };
+        let wanted = filter.predicate(&Viewer::Everything);
+        let empty = Self { accounts: filter.accounts, wanted, corrected: Corrected::new() };
+        Ok(has_any(context)?.then_some(empty))
     }
-    let refunds = refunds(context, accounts)?;
-    let months = months_on_statement(&context.scheme()?, month, &refunds);
-    Ok(charged(context, accounts, months, mapping)?.items_on(month, &refunds))
+
+    /// Takes a correction of `month`. All those on the statement must come before [`Self::items`].
+    pub fn add_correction(&mut self, month: Month, item: &Item) {
+        if self.wanted.holds_for(item) {
+            self.corrected.entry(month).or_default().add_correction(item);
+        }
+    }
+
+    pub fn items(
+        mut self,
+        context: &Context,
+        month: Month,
+        mapping: &Mapping,
+    ) -> Result<Vec<Item>> {
+        let scheme = context.scheme()?;
+        for (earlier, _) in scheme.closed.corrected_in(month) {
+            self.corrected.entry(earlier).or_default();
+        }
+        let refunds = refunds(context, &self.accounts)?;
+        let months = months_on_statement(&scheme, month, &refunds);
+        let charged = charged(context, &self.accounts, months, self.corrected, mapping)?;
+        Ok(charged.items_on(month, &refunds))
+    }
 }
 
 fn has_any(Context { db, site, .. }: &Context) -> Result<bool> {
@@ -66,6 +96,7 @@ fn charged<'a>(
     context: &'a Context,
     accounts: &[String],
     months: RangeInclusive<Month>,
+    mut corrected: Corrected,
     mapping: &Mapping,
 ) -> Result<Charged<'a>> {
     let Context { db, site, .. } = context;
@@ -75,7 +106,8 @@ fn charged<'a>(
         let filter =
             Filter { window: scheme.window(month), accounts: accounts.into(), ..Filter::default() };
         let wanted = filter.predicate(&Viewer::Everything);
-        let mut owed = Owed::default();
+        let is_corrected = corrected.contains_key(&month);
+        let mut owed = corrected.remove(&month).unwrap_or_default();
         // A closed statement with a refund can have an allowance of a month that is still open.
         statements::billed_for(db, month, Level::Payers, None, &mut |item| {
             if wanted.holds_for(&item) {
@@ -83,8 +115,11 @@ fn charged<'a>(
             }
             Ok(())
         })?;
+        if is_corrected {
+            return Ok(owed);
+        }
         if scheme.closed.terms(month).is_some() {
-            corrections(&everything, &filter, month, mapping, &mut |item| {
+            corrections(&everything, &filter, month, Level::Payers, mapping, &mut |item| {
                 owed.add_correction(&item);
                 Ok(())
             })?;

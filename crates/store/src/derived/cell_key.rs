@@ -118,6 +118,10 @@ impl CellKey {
         Some(LabelId::from(*self.field(attribute))).filter(|&id| id != 0)
     }
 
+    pub fn uid(&self) -> Option<u32> {
+        self.uid_plus_one.checked_sub(1)
+    }
+
     pub fn cluster(&self) -> LabelId {
         self.cluster.into()
     }

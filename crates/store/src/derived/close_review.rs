@@ -29,7 +29,9 @@ pub fn review(context: &Context, month: Month) -> Result<Option<Review>> {
     let mapping = context.site.mapping()?;
     let mut reviewer = Reviewer::new(month, scheme, &mapping);
     let (mut total, mut accounts) = (Billed::default(), BTreeSet::new());
-    open_month::items(context, &Filter::default(), month, Level::Owners, &mapping, &mut |item| {
+    // Whether a correction has a payer can depend on the day of its run.
+    let level = if mapping.has_dates() { Level::Runs } else { Level::Owners };
+    open_month::items(context, &Filter::default(), month, level, &mapping, &mut |item| {
         reviewer.add(&item);
         total.add(&item.billed);
         accounts.insert(item.key.account);

@@ -7,7 +7,7 @@ use gpuacct_protocol::query::{Attribute, Filter, Viewer};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::Month;
 
-use super::allowances;
+use super::allowances::OnStatement;
 use super::context::Context;
 use super::corrections::corrections;
 use super::month_sums::{MonthSums, add_up};
@@ -41,12 +41,18 @@ pub fn items(
         subtotals.into_iter().try_for_each(|subtotal| sink(*subtotal.item))?;
     }
 
+    let accounts = whole_accounts(filter, viewer);
+    let mut allowances = accounts.map(|it| OnStatement::new(context, it)).transpose()?.flatten();
     for (earlier, _) in closed.corrected_in(month) {
-        corrections(context, filter, earlier, mapping, sink)?;
+        corrections(context, filter, earlier, level, mapping, &mut |item| {
+            if let Some(allowances) = &mut allowances {
+                allowances.add_correction(earlier, &item);
+            }
+            sink(item)
+        })?;
     }
-    if let Some(accounts) = whole_accounts(filter, viewer) {
-        let found = allowances::on_statement(context, &accounts, month, mapping)?;
-        found.into_iter().try_for_each(&mut *sink)?;
+    if let Some(allowances) = allowances {
+        allowances.items(context, month, mapping)?.into_iter().try_for_each(&mut *sink)?;
     }
     let wanted = filter.predicate(viewer);
     for credit in credits::in_month(db, month)? {

@@ -226,7 +226,7 @@ impl Payers {
             by_owner.entry([line.account, line.user]).or_default().insert(line.payer);
         }
         let classes = statements::classes(db, month)?;
-        let may_have_late_jobs = corrections::may_be_pending(context, month)?;
+        let may_have_late_jobs = corrections::may_have_late_jobs(context, month)?;
         let by_kind = OnceCell::new();
         let paid = Rc::new(PaidMonth { month, by_owner, classes, may_have_late_jobs, by_kind });
         self.months.borrow_mut().insert(month, paid.clone());

@@ -56,12 +56,12 @@ impl<'a> RunItems<'a> {
 
     /// Gives `sink` the items in the filter's window, which must be one month's or a part of it.
     pub fn each(&mut self, filter: &Filter, among: Among, sink: Sink) -> Result<()> {
-        scan(
-            self.context,
-            filter,
-            Scope { among, with_identity: true, ..Scope::default() },
-            |run| self.of_run(run, filter.window, sink).map(ControlFlow::Continue),
-        )
+        // The runs of one second are not worth opening a day's pack for.
+        let is_from_tables = matches!(among, Among::Started(span) if span.length_ms() <= 1000);
+        let scope = Scope { among, is_from_tables, with_identity: true, ..Scope::default() };
+        scan(self.context, filter, scope, |run| {
+            self.of_run(run, filter.window, sink).map(ControlFlow::Continue)
+        })
     }
 
     /// Gives `sink` the items of one run, which must have been scanned with its identity.

@@ -1,6 +1,6 @@
 //! Removes old timelines and jobs.
 
-use gpuacct_billing::closing::ClosedMonths;
+use gpuacct_billing::closing::{ClosedMonths, Level};
 use gpuacct_protocol::change::{Prunable, Prune, Pruned};
 use gpuacct_protocol::query::{Filter, Viewer};
 use gpuacct_record::CLOCK_SLACK_S;
@@ -103,7 +103,7 @@ fn refuse_pending_corrections(
         return Ok(());
     }
     let mapping = site.mapping()?;
-    corrections(&context, &Filter::default(), month, &mapping, &mut |_| refusal())?;
+    corrections(&context, &Filter::default(), month, Level::Runs, &mapping, &mut |_| refusal())?;
     let found = allowances(&context, &[], month..=month, &mapping)?;
     if found.iter().any(|it| !it.unbilled().is_zero()) { refusal() } else { Ok(()) }
 }

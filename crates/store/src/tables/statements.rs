@@ -209,6 +209,13 @@ pub fn billed_for(
     Ok(())
 }
 
+/// The first start time of each stored batch of a month's runs, in order.
+pub fn batch_starts_s(db: &Db, month: Month) -> Result<Vec<i64>> {
+    let sql = "SELECT first_start_s FROM statement_item WHERE usage_period = ? AND grain = ?
+        ORDER BY first_start_s";
+    Ok(db.all(sql, (month.to_string(), Level::Runs as i64), |row| row.get(0))?)
+}
+
 /// Notes that the run with this span has changed, in each closed month that it touches. A pruned
 /// month leaves out a run that began before the prune's time: runs that were removed may have begun
 /// in the same second, and would be refunded.

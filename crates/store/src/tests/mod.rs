@@ -15,4 +15,5 @@ mod nodes;
 mod payers;
 mod prices;
 mod privacy;
+mod repricing;
 mod rollups;
