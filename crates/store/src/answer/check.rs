@@ -5,12 +5,12 @@ use gpuacct_units::period::Window;
 
 use crate::db::Db;
 use crate::derived::context::Context;
-use crate::derived::verify::{self, Soundness, if_readable};
-use crate::derived::{findings, roll_up};
+use crate::derived::roll_up;
+use crate::derived::verify::{self, Soundness, Verdict, if_readable};
 use crate::error::Result;
 use crate::rollup_kind::{Basis, RollupKind};
 use crate::tables::rollups::{self, Part};
-use crate::tables::{runs, statements};
+use crate::tables::statements;
 
 /// The most lines about damage, and the most about derived data.
 const MAX_PROBLEMS: usize = 100;
@@ -66,36 +66,31 @@ fn check_months(db: &Db, health: &mut Health) -> Result<()> {
 
 fn check_runs(context @ Context { db, .. }: &Context, health: &mut Health) -> Result<()> {
     let has_findings = context.has_current_findings()?;
-    let mut all = db.prepare("SELECT id, job_id, cluster FROM run")?;
-    for row in all.query_map([], |row| <(i64, i64, i64)>::try_from(row))? {
-        let (id, job_id, cluster) = row?;
-        health.runs += 1;
-        let soundness = match verify::run(db, id)? {
-            Soundness::Sound if has_findings => check_findings(db, id)?,
-            other => other,
-        };
-        let job = || format!("job {job_id} on {}", db.text(cluster).unwrap_or("a cluster".into()));
-        match soundness {
-            Soundness::Sound => {}
-            Soundness::Stale => add_line(
-                &mut health.stale,
-                format!("the totals of {} differ from its records", job()),
-            ),
-            Soundness::Damaged => add_line(
-                &mut health.problems,
-                format!("the records of {} are missing or unreadable", job()),
-            ),
+    let mut last = i64::MAX;
+    while let verdicts @ [.., oldest] = &verify::runs_down_from(db, last)?[..] {
+        last = oldest.run - 1;
+        health.runs += verdicts.len() as u64;
+        for Verdict { run, ledger, better_findings } in verdicts {
+            if *ledger == Soundness::Damaged {
+                let job = job_of(db, *run)?;
+                add_line(
+                    &mut health.problems,
+                    format!("the records of {job} are missing or unreadable"),
+                );
+            } else if *ledger == Soundness::Stale || has_findings && better_findings.is_some() {
+                let job = job_of(db, *run)?;
+                add_line(&mut health.stale, format!("the totals of {job} differ from its records"));
+            }
         }
     }
     Ok(())
 }
 
-fn check_findings(db: &Db, id: i64) -> Result<Soundness> {
-    let Some(expected) = if_readable(findings::of_stored_run(db, runs::by_id(db, id)?))? else {
-        return Ok(Soundness::Damaged);
-    };
-    let is_right = if_readable(runs::findings(db, Some(id)))? == Some(expected);
-    Ok(if is_right { Soundness::Sound } else { Soundness::Stale })
+/// Names a run's job, whatever the state of its row.
+fn job_of(db: &Db, run: i64) -> Result<String> {
+    let sql = "SELECT format('job %s on %s', job_id, coalesce(text, 'a cluster'))
+        FROM run LEFT JOIN label ON label.id = cluster WHERE run.id = ?";
+    Ok(db.one(sql, [run], |row| row.get(0))?)
 }
 
 /// Works each rollup out again without the help of others.

@@ -2,6 +2,8 @@
 //!
 //! Writers judge by the rules that the database holds. A reader whose rules differ judges afresh.
 
+use std::ops::RangeInclusive;
+
 use gpuacct_analysis::findings::{self, Ids, Rules, StoredFindings};
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::RunDetail;
@@ -100,8 +102,13 @@ pub fn catch_up(db: &Db) -> Result<bool> {
     Ok(true)
 }
 
+/// Notes that the runs with these ids have been judged by the database's rules.
+pub fn note_judged(db: &Db, ids: RangeInclusive<i64>) -> Result<()> {
+    if ids.contains(&unjudged(db)?) { settings::set(db, UNJUDGED, ids.start() - 1) } else { Ok(()) }
+}
+
 /// What should be stored for a run whose rows are all in the database.
-pub fn of_stored_run(db: &Db, run: RunRow) -> Result<PackedFindings> {
+fn of_stored_run(db: &Db, run: RunRow) -> Result<PackedFindings> {
     if run.is_open {
         return Ok(PackedFindings::default());
     }

@@ -6,12 +6,14 @@ use gpuacct_analysis::ledger::settle_node;
 use gpuacct_billing::closing::{Level, Terms};
 use gpuacct_units::period::Month;
 
+use super::findings;
 use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::tables::ledger::{self, LedgerRow};
+use crate::tables::runs::{self, PackedFindings, RunRow, UncheckedRun};
 use crate::tables::statement_lines::StatementLines;
 use crate::tables::statements::{self, Checksum};
-use crate::tables::{detail, runs, segments};
+use crate::tables::{detail, segments};
 
 /// The state of some records, and of what is derived from them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,18 +35,35 @@ pub fn if_readable<T>(read: Result<T, impl Into<Error>>) -> Result<Option<T>> {
     }
 }
 
-/// Compares a run's ledger with its segments and Slurm's facts.
-pub fn run(db: &Db, id: i64) -> Result<Soundness> {
-    let Some(expected) = if_readable(expected_ledger(db, id))? else {
-        return Ok(Soundness::Damaged);
+/// How many runs are read at a time.
+const BATCH_RUNS: usize = 200;
+
+/// What comparing a run's ledger and findings with its records has found.
+pub struct Verdict {
+    pub run: i64,
+    pub ledger: Soundness,
+    /// The findings that it should have, if others are stored.
+    pub better_findings: Option<PackedFindings>,
+}
+
+/// Compares some runs, from the id `last` downwards. There are none once all have been compared.
+pub fn runs_down_from(db: &Db, last: i64) -> Result<Vec<Verdict>> {
+    runs::down_from(db, last, BATCH_RUNS)?.into_iter().map(|stored| run(db, stored)).collect()
+}
+
+fn run(db: &Db, UncheckedRun { id, run, findings }: UncheckedRun) -> Result<Verdict> {
+    let Some(expected) = if_readable(run.and_then(|run| expected(db, &run)))? else {
+        return Ok(Verdict { run: id, ledger: Soundness::Damaged, better_findings: None });
     };
-    Ok(if if_readable(ledger::of_run(db, Some(id)))? == Some(expected) {
+    let ledger = if if_readable(ledger::of_run(db, Some(id)))? == Some(expected.ledger) {
         Soundness::Sound
     } else if has_lost_measurements(db, id)? {
         Soundness::Damaged
     } else {
         Soundness::Stale
-    })
+    };
+    let better_findings = Some(expected.findings).filter(|it| findings.as_ref().ok() != Some(it));
+    Ok(Verdict { run: id, ledger, better_findings })
 }
 
 /// Whether the ledger has rows from a node whose latest measurements are gone. It is then the better
@@ -57,18 +76,25 @@ fn has_lost_measurements(db: &Db, id: i64) -> rusqlite::Result<bool> {
     db.one(sql, [id], |row| row.get(0))
 }
 
-fn expected_ledger(db: &Db, id: i64) -> rusqlite::Result<Vec<LedgerRow>> {
-    let run = runs::by_id(db, id)?;
+/// What follows from a run's segments and Slurm's facts.
+struct Expected {
+    ledger: Vec<LedgerRow>,
+    findings: PackedFindings,
+}
+
+fn expected(db: &Db, run: &RunRow) -> rusqlite::Result<Expected> {
     let facts = run.facts();
-    let stays = detail::stays_of(db, &run)?;
+    let stays = detail::stays_of(db, run)?;
     let stays: Vec<_> = stays.iter().collect();
-    let mut expected = ledger::condense(db, &detail::unreported(db, facts.as_ref(), &stays)?)?;
+    let unreported = detail::unreported(db, facts.as_ref(), &stays)?;
     let mut nodes = detail::by_node(db, &stays, |_| true, segments::of_stay)?;
+    let findings = findings::of_parts(db, run, &nodes, &unreported)?;
+    let mut ledger = ledger::condense(db, &unreported)?;
     nodes.sort_by_key(|measured| measured.node);
     for measured in nodes {
-        expected.extend(ledger::condense(db, &settle_node(&measured.segments, facts.as_ref()))?);
+        ledger.extend(ledger::condense(db, &settle_node(&measured.segments, facts.as_ref()))?);
     }
-    Ok(expected)
+    Ok(Expected { ledger, findings })
 }
 
 /// Compares a closed month's items with its checksum, and the view `billed` with the items.

@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use super::settle;
 use crate::db::Db;
+use crate::derived::findings;
 use crate::derived::refresh::STEP_TIME;
-use crate::derived::verify::{self, Soundness};
+use crate::derived::verify::{self, Soundness, Verdict};
 use crate::error::Result;
 use crate::tables::statement_lines::StatementLines;
 use crate::tables::{runs, settings, statements};
@@ -29,22 +30,25 @@ pub fn begin(db: &Db) -> Result<()> {
     Ok(settings::set(db, UNVERIFIED, last.unwrap_or(0))?)
 }
 
-/// Goes on through the runs for one short step. False if none was waiting.
+/// Goes on through the runs for one short step, and judges them on the way. False if none was waiting.
 pub fn repair_ledgers(db: &Db) -> Result<bool> {
-    let Some(mut last @ 1..) = settings::get::<i64>(db, UNVERIFIED)? else { return Ok(false) };
+    let Some(first @ 1..) = settings::get::<i64>(db, UNVERIFIED)? else { return Ok(false) };
     let started = Instant::now();
+    let mut last = first;
     while last > 0 && started.elapsed() < STEP_TIME {
-        let next: Option<i64> =
-            db.one("SELECT max(id) FROM run WHERE id <= ?", [last], |row| row.get(0))?;
-        if let Some(id) = next
-            && verify::run(db, id)? == Soundness::Stale
-        {
-            let run = runs::by_id(db, id)?;
-            settle::note_change(db, &run)?;
-            settle::rederive(db, &run)?;
+        let verdicts = verify::runs_down_from(db, last)?;
+        last = verdicts.last().map_or(0, |oldest| oldest.run - 1);
+        for Verdict { run: id, ledger, better_findings } in verdicts {
+            if ledger == Soundness::Stale {
+                let run = runs::by_id(db, id)?;
+                settle::note_change(db, &run)?;
+                settle::rederive(db, &run)?;
+            } else if let Some(findings) = better_findings {
+                runs::save_findings(db, id, &findings)?;
+            }
         }
-        last = next.map_or(0, |id| id - 1);
     }
     settings::set(db, UNVERIFIED, last)?;
+    findings::note_judged(db, last + 1..=first)?;
     Ok(true)
 }

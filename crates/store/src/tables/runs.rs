@@ -81,6 +81,11 @@ pub struct PackedFindings {
 }
 
 impl PackedFindings {
+    fn read(columns: &mut Columns) -> Result<Self> {
+        let FindingColumns { findings, wasted, rank_ms } = FindingColumns::read(columns)?;
+        Ok(Self { ids: findings, wasted, rank_ms })
+    }
+
     fn columns(self) -> FindingColumns {
         FindingColumns { findings: self.ids, wasted: self.wasted, rank_ms: self.rank_ms }
     }
@@ -424,8 +429,28 @@ pub fn last_id(db: &Db) -> Result<i64> {
 
 pub fn findings(db: &Db, id: Option<i64>) -> Result<PackedFindings> {
     let sql = format!("SELECT {} FROM run WHERE id = ?", FindingColumns::NAMES.join(", "));
-    let row = db.one(&sql, [id], |row| FindingColumns::read(&mut Columns::new(row)))?;
-    Ok(PackedFindings { ids: row.findings, wasted: row.wasted, rank_ms: row.rank_ms })
+    db.one(&sql, [id], |row| PackedFindings::read(&mut Columns::new(row)))
+}
+
+/// A row of `run`, any part of which may be damaged.
+pub struct UncheckedRun {
+    pub id: i64,
+    pub run: Result<RunRow>,
+    pub findings: Result<PackedFindings>,
+}
+
+/// Up to `limit` runs, from the id `last` downwards.
+pub fn down_from(db: &Db, last: i64, limit: usize) -> Result<Vec<UncheckedRun>> {
+    static SELECT: LazyLock<String> = LazyLock::new(|| {
+        let names = [RunColumns::NAMES, FindingColumns::NAMES].concat().join(", ");
+        format!("SELECT {names} FROM run WHERE id <= ? ORDER BY id DESC LIMIT ?")
+    });
+    db.all(&SELECT, (last, limit), |row| {
+        let mut columns = Columns::new(row);
+        columns.skip(RunColumns::NAMES.len());
+        let findings = PackedFindings::read(&mut columns);
+        Ok(UncheckedRun { id: row.get(0)?, run: RunRow::read(db, row), findings })
+    })
 }
 
 /// Replaces a run's findings. It writes nothing if they are the same.
