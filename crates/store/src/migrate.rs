@@ -131,7 +131,7 @@ fn migrate(db: Db, old: u32) -> Result<()> {
         statement_lines::derive_all(&db)?;
     }
     if old < 18 {
-        known_names::rebuild(&db)?;
+        known_names::fill(&db)?;
     }
     db.run_script(&format!("PRAGMA user_version = {CURRENT}"))?;
     Ok(db.commit()?)

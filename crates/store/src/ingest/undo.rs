@@ -14,11 +14,20 @@ use crate::tables::{known_names, runs, stays};
 
 const BATCH_RUNS: usize = 2_000;
 
-/// Undoes one batch of an import, and counts its runs. None if no run was left.
+/// Undoes one batch of an import, and counts its runs. None once nothing is left to do.
 pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<Option<Undone>> {
     imports::require_undoable(db, import)?;
-    let runs = imports::take_for_undo(db, import, BATCH_RUNS, now)?;
+    let runs = imports::take_for_undo(db, import, BATCH_RUNS)?;
     let mut undone = Undone::default();
+    if runs.is_empty() {
+        // A name that only this import had must not go on passing for a right one.
+        if known_names::forget_unused(db)? {
+            return Ok(Some(undone));
+        }
+        imports::mark_undone(db, import, now)?;
+        return Ok(None);
+    }
+    known_names::restart_forgetting(db)?;
     let final_months = FinalMonths::read(db)?;
     for &run in &runs {
         let mut entries =
@@ -40,11 +49,7 @@ pub fn undo(db: &Db, import: i64, now: WallMs) -> Result<Option<Undone>> {
             }
         }
     }
-    if runs.is_empty() {
-        // A name that only this import had must not go on passing for a right one.
-        known_names::rebuild(db)?;
-    }
-    Ok((!runs.is_empty()).then_some(undone))
+    Ok(Some(undone))
 }
 
 fn draft_near(db: &Db, facts: &JobFacts) -> Result<Draft> {

@@ -26,10 +26,12 @@ impl Entry {
 
     pub fn save(&self, db: &Db) -> Result<()> {
         let replaced = self.replaced.as_ref().map(to_json).transpose()?;
-        let sql = "INSERT OR REPLACE INTO import_run VALUES (:run, :import, :replaced)";
-        let values =
-            named_params! { ":run": self.run, ":import": self.import, ":replaced": replaced };
-        db.run(sql, values).map(drop)
+        let values = params![self.run, self.import, replaced];
+        // A statement that can do both makes SQLite copy each page that it changes.
+        if db.run("INSERT OR IGNORE INTO import_run VALUES (?, ?, ?)", values)? == 0 {
+            db.run("UPDATE import_run SET replaced = ?3 WHERE run = ?1 AND import = ?2", values)?;
+        }
+        Ok(())
     }
 
     pub fn delete(&self, db: &Db) -> Result<()> {
@@ -108,6 +110,7 @@ pub fn runs(db: &Db, import: i64) -> Result<Vec<i64>> {
 
 /// What each import did to a run, oldest first.
 pub fn of_run(db: &Db, run: Option<i64>) -> Result<Vec<Entry>> {
+    let Some(run) = run else { return Ok(vec![]) };
     db.all(
         "SELECT run, import, replaced FROM import_run WHERE run = ? ORDER BY import",
         [run],
@@ -120,15 +123,18 @@ pub fn forget_run(db: &Db, run: i64) -> Result<()> {
     db.run("DELETE FROM import_run WHERE run = ?", [run]).map(drop)
 }
 
-/// The next runs to undo. It notes that the undo has come that far, or that it is over.
-pub fn take_for_undo(db: &Db, import: i64, limit: usize, now: WallMs) -> Result<Vec<i64>> {
+/// The next runs to undo. It notes that the undo has come that far.
+pub fn take_for_undo(db: &Db, import: i64, limit: usize) -> Result<Vec<i64>> {
     let sql = "SELECT run FROM import_run WHERE import = :id
                AND run > (SELECT undone_to_run FROM import WHERE id = :id) ORDER BY run LIMIT :limit";
     let runs: Vec<i64> =
         db.all(sql, named_params! { ":id": import, ":limit": limit }, |row| row.get(0))?;
-    match runs.last() {
-        Some(run) => db.run("UPDATE import SET undone_to_run = ? WHERE id = ?", [*run, import])?,
-        None => db.run("UPDATE import SET undone_ms = ? WHERE id = ?", params![now.0, import])?,
-    };
+    if let Some(&run) = runs.last() {
+        db.run("UPDATE import SET undone_to_run = ? WHERE id = ?", [run, import])?;
+    }
     Ok(runs)
+}
+
+pub fn mark_undone(db: &Db, import: i64, now: WallMs) -> Result<()> {
+    db.run("UPDATE import SET undone_ms = ? WHERE id = ?", [now.0, import]).map(drop)
 }

@@ -77,10 +77,14 @@ impl Books {
         self.apply(Reconcile { rows: rows.to_vec(), dry_run: false })
     }
 
+    fn undo_step(&mut self, import: i64) -> Option<Undone> {
+        self.apply(UndoImport { import, now: WallMs(1) })
+    }
+
     pub fn undo(&mut self, import: i64) -> Undone {
-        let outcome = self.apply(UndoImport { import, now: WallMs(1) });
-        if outcome.is_some() {
-            assert_eq!(self.apply(UndoImport { import, now: WallMs(1) }), None);
+        let outcome = self.undo_step(import);
+        while let Some(more) = outcome.as_ref().and_then(|_| self.undo_step(import)) {
+            assert_eq!(more, Undone::default());
         }
         outcome.unwrap_or_default()
     }
@@ -274,6 +278,23 @@ fn an_undo_keeps_measurements_reports_and_what_later_imports_have_too() {
     for import in [2, 3] {
         assert!(books.0.apply(&books.1, UndoImport { import, now: WallMs(1) }).is_err());
     }
+}
+
+#[test]
+fn an_undo_forgets_only_the_names_that_no_run_has_though_runs_arrive_between_its_steps() {
+    let of =
+        |job_id, name: &str| with(row(job_id, [0, 1, 3], 1), |it| it.account = Some(name.into()));
+    let mut books = Books::new(&[]);
+    books.import(&[of(1, "a"), of(2, "b"), of(3, "c"), of(4, "d"), of(5, "e")]);
+    books.import(&[of(6, "typo"), of(7, "late"), of(8, "e")]);
+    assert_eq!(books.undo_step(2).unwrap().removed, 3);
+    assert_eq!(books.undo_step(2), Some(Undone::default()));
+    books.0.ingest(&[report(of(9, "late"))]).unwrap();
+    books.undo(2);
+    let sql = "SELECT group_concat(name, ' ') FROM known_name WHERE kind = ?";
+    let kind = gpuacct_units::known::Kind::Account as i64;
+    let names: String = books.0.connection.query_row(sql, [kind], |row| row.get(0)).unwrap();
+    assert_eq!(names, "a b c d e late");
 }
 
 #[test]
