@@ -79,6 +79,7 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         shares_per_card: Default::default(),
         dry_run: options.dry_run,
         warn: &note,
+        on_stored: &|| {},
     };
     let input = Input::from_sacct(rows);
     let Loaded { mut counts, outcome } = loader.load(vec![input], &format);

@@ -4,8 +4,7 @@
 //! and works out what their facts become. `Batch::take` adds remarks on what looks wrong.
 //! `Batch::store` writes the facts, keeps what an undo needs, and counts the row by its [`Effect`].
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::revise::{
     Relation, Shape, combine, fit_to_stays, relate, running_shift, with_own_allocation,
@@ -44,11 +43,13 @@ pub enum Origin {
 pub fn import(db: &Db, site: &Site, rows: &[JobFacts], origin: Origin) -> Result<Imported> {
     findings::adopt(db, &site.rules)?;
     let shown = ShownTimes::by_job(rows);
+    let job_ids = Vec::from_iter(rows.iter().map(|row| row.job_id));
     let mut batch = Batch {
         db,
         site,
         origin,
         repeating: repeating_jobs(rows),
+        unused_ids: run_search::unused_ids(db, &job_ids)?.into_iter().collect(),
         final_months: FinalMonths::read(db)?,
         outcome: Imported::default(),
     };
@@ -69,7 +70,7 @@ pub fn import(db: &Db, site: &Site, rows: &[JobFacts], origin: Origin) -> Result
 /// The job ids that have several runs of one shape, as a job of scrontab has. One more such run is
 /// then no sign of a wrong time zone.
 fn repeating_jobs<'a>(rows: impl IntoIterator<Item = &'a JobFacts>) -> HashSet<u32> {
-    let mut starts_s = HashMap::new();
+    let mut starts_s = HashMap::default();
     let mut repeats = |row: &&JobFacts| {
         let first_s = |shape| *starts_s.entry((row.job_id, shape)).or_insert(row.start_s);
         Shape::of(row).map(first_s).is_some_and(|first_s| first_s != row.start_s)
@@ -82,6 +83,8 @@ struct Batch<'a> {
     site: &'a Site,
     origin: Origin,
     repeating: HashSet<u32>,
+    /// The job ids that no run has yet, so that there is nothing to search for under them.
+    unused_ids: HashSet<u32>,
     final_months: FinalMonths,
     outcome: Imported,
 }
@@ -129,9 +132,17 @@ impl Batch<'_> {
         row.provenance.has_exact_times |= row.provenance.is_reconciled;
         let mut row = alias::with_raw_id(db, with_own_allocation(row))?;
         let times_ms = [row.start_s * 1000, row.last_s() * 1000];
-        let mut draft = Draft::new(run_search::near(db, JobKey::of(db, &row)?, times_ms)?);
+        let is_id_used = !self.unused_ids.remove(&row.job_id);
+        let near = match is_id_used {
+            true => run_search::near(db, JobKey::of(db, &row)?, times_ms)?,
+            false => vec![],
+        };
+        let mut draft = Draft::new(near);
         alias::bring_stand_ins(db, &mut draft, &row)?;
-        let lookalike = alias::bring_from_other_clusters(db, &mut draft, &row)?;
+        let lookalike = match is_id_used {
+            true => alias::bring_from_other_clusters(db, &mut draft, &row)?,
+            false => None,
+        };
         shares::size(db, &draft.old_runs, &mut row)?;
 
         let (mut facts, replaced) = match self.plan(position, &draft, &row, shown)? {
@@ -177,14 +188,14 @@ impl Batch<'_> {
         }
         let stored = old.first().and_then(RunRow::facts);
         if stored.as_ref().is_none_or(|stored| !says_the_same(stored, &facts))
-            && let Some(remark) = self.final_months.remark(&job, stored.as_ref(), &facts)
+            && let Some(remark) = self.final_months.remark(job, stored.as_ref(), &facts)
         {
             self.outcome.remarks.push((position, remark));
         }
         let run = self.store(draft, facts, &replaced, &old, &row, doubt.is_some())?;
         if let Some(doubt) = doubt {
             let imports = Vec::from_iter(imports::of_run(db, run)?.iter().map(|it| it.import));
-            self.outcome.remarks.push((position, doubt.remark(&job, &imports)));
+            self.outcome.remarks.push((position, doubt.remark(job, &imports)));
         }
         Ok(())
     }
@@ -439,8 +450,8 @@ fn write(
     Ok(draft.described.iter().find(|it| it.facts.start_s == start_s).and_then(|it| it.run))
 }
 
-fn job_name(facts: &JobFacts) -> String {
-    JobId::new(facts.job_id, facts.array, facts.het).to_string()
+fn job_name(facts: &JobFacts) -> JobId {
+    JobId::new(facts.job_id, facts.array, facts.het)
 }
 
 /// The run that nodes have measured at the time of `facts`, and that Slurm has not described.

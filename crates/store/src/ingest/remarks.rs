@@ -1,11 +1,11 @@
 //! What an admin is told about imported rows: those that disagree with a stored run where either of
 //! the two may be right, and those that no statement will ever have.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::revise::has_doubtful_resize;
 use gpuacct_record::JobFacts;
+use gpuacct_slurm::job_id::JobId;
 
 use crate::tables::prunable::FinalMonths;
 
@@ -19,7 +19,7 @@ pub struct ShownTimes {
 
 impl ShownTimes {
     pub fn by_job(rows: &[JobFacts]) -> HashMap<u32, Self> {
-        let mut jobs: HashMap<u32, Self> = HashMap::new();
+        let mut jobs: HashMap<u32, Self> = HashMap::default();
         for row in rows {
             let times = jobs.entry(row.job_id).or_default();
             times.starts_s.push(row.start_s);
@@ -69,7 +69,7 @@ impl Doubt {
     }
 
     /// The remark for a job. `imports` are the numbers of those that have its run.
-    pub fn remark(self, job: &str, imports: &[i64]) -> String {
+    pub fn remark(self, job: JobId, imports: &[i64]) -> String {
         let what = match self {
             Self::NoGpus => {
                 "has no GPUs here, but keeps the stored ones, because sacct does not always show GPUs"
@@ -100,7 +100,12 @@ impl Doubt {
 
 impl FinalMonths {
     /// The remark for a job whose facts change from `stored` to `facts`, if such a month has it.
-    pub fn remark(&self, job: &str, stored: Option<&JobFacts>, facts: &JobFacts) -> Option<String> {
+    pub fn remark(
+        &self,
+        job: JobId,
+        stored: Option<&JobFacts>,
+        facts: &JobFacts,
+    ) -> Option<String> {
         let mut span = slurm_span(facts);
         match stored {
             // A running job only adds the time since it was last seen.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use gpuacct_record::{JobFacts, Member};
 use rusqlite::{Result, named_params};
 
+use super::columns::to_json;
 use super::labels::LabelId;
 use super::runs::{Query, RunRow};
 use crate::db::Db;
@@ -113,4 +114,11 @@ pub fn on_other_clusters(db: &Db, facts: &JobFacts) -> Result<Vec<RunRow>> {
         ":cluster": db.label(&facts.cluster)?,
     };
     QUERY.all(db, values)
+}
+
+/// Those of `job_ids` that no run has, on any cluster.
+pub fn unused_ids(db: &Db, job_ids: &[u32]) -> Result<Vec<u32>> {
+    let sql =
+        "SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM run WHERE job_id = value)";
+    db.all(sql, [to_json(&job_ids)?], |row| row.get(0))
 }

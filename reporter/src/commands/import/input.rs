@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use niffler::send::compression::Format;
@@ -73,5 +74,15 @@ pub fn progress_bar(paths: &[PathBuf]) -> ProgressBar {
         Some(total_bytes) => (ProgressBar::new(total_bytes), "{wide_bar} {percent}%, {eta} left"),
         None => (ProgressBar::no_length(), "{spinner} {bytes} read"),
     };
-    bar.with_style(ProgressStyle::with_template(template).expect("the template is valid"))
+    bar.with_style(style(template))
+}
+
+/// Turns the bar into a spinner, for the work that follows the last row.
+pub fn show_adding_up(progress: &ProgressBar) {
+    progress.set_style(style("{spinner} all rows are stored; adding up their days"));
+    progress.enable_steady_tick(Duration::from_millis(200));
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid")
 }

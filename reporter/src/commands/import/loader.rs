@@ -86,6 +86,8 @@ pub struct Loader<'a> {
     pub dry_run: bool,
     /// Reports what is left out, and what looks wrong with the dumps as a whole.
     pub warn: &'a dyn Fn(String),
+    /// Is called once all rows are stored, before their days are added up.
+    pub on_stored: &'a dyn Fn(),
 }
 
 /// The end of an import. Rows that were read before an error stay stored, and are counted.
@@ -154,6 +156,7 @@ impl Loader<'_> {
         let flushed = batcher.flush().and_then(|()| {
             let Some(mut session) = batcher.session.take() else { return Ok(()) };
             if !self.dry_run {
+                (self.on_stored)();
                 session.refresh_derived(self.now)?;
             }
             session.close()

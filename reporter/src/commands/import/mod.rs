@@ -118,6 +118,7 @@ fn import(options: &Options, app: &App) -> Result<()> {
         shares_per_card: SharesPerCard { shards: options.shards_per_gpu, mps: options.mps_per_gpu },
         dry_run: options.dry_run,
         warn: &|line| progress.suspend(|| note(line)),
+        on_stored: &|| input::show_adding_up(&progress),
     };
     let Loaded { counts, outcome } = loader.load(inputs, &format);
     progress.finish_and_clear();
