@@ -186,6 +186,35 @@ fn focus_has_the_required_columns_and_a_row_for_each_quantity() {
 }
 
 #[test]
+fn a_new_carbon_figure_holds_from_its_day_in_every_report() {
+    // Each job uses 1 kWh. The second uses half of it before the new figure's first day.
+    let task = |job: &mut Job| {
+        job.facts.array = Some(gpuacct_record::Member { leader_id: 1, index: job.facts.job_id })
+    };
+    let site = priced(
+        &[1, 2].map(|id| Job::new(id, "alice", "physics", i64::from(id) * 24 - 5, 10).with(task)),
+    );
+    let dated = "[[billing.carbon]]\nfrom = 2026-03-03\ngrid_gco2e_per_kwh = 100\n";
+    site.configure(
+        &(TARIFF.replace("mapping", "pue = 2\ngrid_gco2e_per_kwh = 300\nmapping") + dated),
+    );
+    let json = |command: &str| site.sh(&format!("gpuacct {command} --json")).json();
+    for command in ["report -a --month 2026-03", "jobs -a --month 2026-03", "job 1"] {
+        assert_eq!(json(command)["total"]["co2e_kg"], 0.6 + 0.4, "{command}");
+    }
+    assert_eq!(json("job 1_2")["rows"][0]["co2e_kg"], 0.4);
+    assert_eq!(json("jobs -a -S 2026-03-03")["rows"][0]["co2e_kg"], 0.1);
+
+    let page = site.sh("gpuacct chargeback -a --year 2026 --project Tokamak --html -").ok();
+    assert_says(&page, ">2026-03<td>20.00<td>2.00<td>100.0%<td>1.00");
+    assert_says(&page, "a PUE of 2 and 300 g/kWh; from 2026-03-03, a PUE of 2 and 100 g/kWh");
+
+    site.configure(&format!("{TARIFF}{dated}pue = 1"));
+    assert!(json("report -a --month 2026-03")["total"]["co2e_kg"].is_null());
+    assert_eq!(json("report -a -S 2026-03-03")["total"]["co2e_kg"], 0.05);
+}
+
+#[test]
 fn co2e_needs_both_figures() {
     let site = priced(&[Job::new(1, "alice", "physics", 0, 10)]);
     assert!(site.sh("gpuacct job 1 --json").json()["rows"][0]["co2e_kg"].is_null());

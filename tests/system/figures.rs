@@ -457,9 +457,17 @@ fn the_page_of_projects_has_every_budget_that_the_command_has() {
     let run = |command| site.sh(&format!("chmod +x sshare; PATH=$PWD:$PATH {command}")).ok();
     assert_eq!(run("gpuacct budget --csv -n -o account,left"), "a,-150.00\nother,1999\n");
     let projects = words(&run("REQUEST_METHOD=GET PATH_INFO=/projects gpuacct web"));
-    for part in ["150.00 EUR too much", "other to 2,000 GPU-hours", "1,999 GPU-hours left"] {
+    for part in
+        ["116.7% Ended overdrawn −150.00", "other GPU-hours, Slurm", "1,999.00 1.00 2,000.00"]
+    {
         assert_says(&projects, part);
     }
+    let others =
+        "\nnext,2190-01-01,2190-12-31,5\nnow,2020-01-01,2189-12-31,5\nold,2020-01-01,2020-12-31,5";
+    std::fs::write(site.path("awards.csv"), format!("{AWARDS}{others}")).unwrap();
+    let projects = words(&run("REQUEST_METHOD=GET PATH_INFO=/projects gpuacct web"));
+    let rows = [" a EUR", "other GPU-hours", "now EUR", "next EUR", "old EUR"];
+    assert!(rows.map(|row| projects.find(row).expect(row)).is_sorted(), "{projects}");
 }
 
 #[test]

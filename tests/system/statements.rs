@@ -138,6 +138,41 @@ fn a_projects_page_has_its_prices_users_trend_and_budget_and_nothing_of_others()
 }
 
 #[test]
+fn a_statement_names_its_factors_and_cost_centres_and_adds_its_parts_up() {
+    let mut jobs = spring();
+    jobs.extend([
+        Job::new(7, "alice", "physics", 0, 10).with(|job| job.facts.qos = Some("low".into())),
+        Job::new(8, "bob", "physics", 0, 3),
+        Job::new(9, "carol", "bio", 0, 2),
+    ]);
+    let site = site(&jobs);
+    site.configure(&format!("{CONFIG}\nfactor = [{{ qos = 'low', factor = '0.5' }}]"));
+    let mapping = "account,user,project,cost centre\nphysics,,Tokamak,0042\nphysics,bob,,0077\nbio,,Cells,7\n";
+    std::fs::write(site.path("map.csv"), mapping).unwrap();
+    site.sh("gpuacct credit -A physics --amount -25 --reason Storage --month 2026-03").ok();
+    site.sh("gpuacct chargeback --month 2026-03 --close").ok();
+    let page = || site.sh("gpuacct chargeback -a --month 2026-03 --html -").ok();
+    let total = "Grand total<td><td>16.00<td>28.67 EUR";
+    for part in [
+        "10 GPU-h × 0.333 × 0.5 = 1.665 (factor 0.5 for qos low)",
+        "+ 1 GPU-h × 0.333 = 0.333",
+        "Cost centre: <b>0042, 0077</b>",
+        "Charge: Storage (entry 1)",
+        "Subtotal for the cost centre 0042<td>11.00<td>27.00",
+        total,
+    ] {
+        assert_says(&page(), part);
+    }
+    for (file, warning) in
+        [("awards.csv", "Budgets are left out"), ("map.csv", "energy are left out")]
+    {
+        std::fs::write(site.path(file), "nonsense").unwrap();
+        assert_says(&page(), warning);
+        assert_says(&page(), total);
+    }
+}
+
+#[test]
 fn a_statement_is_mailed_once_when_its_month_is_closed_and_a_budget_warns_once_at_each_level() {
     let now_h = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 - MARCH_S) / HOUR_S;
     let gpus = |id, count| {

@@ -23,6 +23,9 @@ pub struct Price {
     pub factor: Decimal,
     /// The lines of the config file that set them, in order.
     pub lines: Vec<usize>,
+    /// Each factor in words, as in `0.5 for qos low`, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub factor_names: Vec<String>,
 }
 
 impl Price {
@@ -208,6 +211,11 @@ impl Charges {
             known.price.lines.extend(&price.lines);
             known.price.lines.sort_unstable();
             known.price.lines.dedup();
+        }
+        if sign > 0 && known.price.factor_names != price.factor_names {
+            known.price.factor_names.extend_from_slice(&price.factor_names);
+            known.price.factor_names.sort_unstable();
+            known.price.factor_names.dedup();
         }
     }
 

@@ -12,6 +12,7 @@ pub mod allowance;
 pub mod awards;
 pub mod bill;
 pub mod budget;
+pub mod carbon;
 pub mod charge;
 pub mod classes;
 pub mod closing;

@@ -73,12 +73,19 @@ impl<'a> PriceList<'a> {
             per_tres_hour: rate.per_tres_hour.clone(),
             factor: Decimal::ONE,
             lines: vec![rate.line],
+            factor_names: vec![],
         };
         for factor in self.factors.applying(purchase, day) {
             price.factor = price.factor.saturating_mul(factor.factor).normalize();
             price.lines.push(factor.line);
+            price.factor_names.push(format!(
+                "{} for {}",
+                factor.factor.normalize(),
+                factor.selectors
+            ));
         }
         price.lines.sort_unstable();
+        price.factor_names.sort_unstable();
         Some(price)
     }
 }

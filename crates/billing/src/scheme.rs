@@ -8,6 +8,7 @@ use gpuacct_units::usage::Usage;
 use rust_decimal::Decimal;
 use time::Date;
 
+use crate::carbon::Carbon;
 use crate::closing::{ClosedMonths, Terms};
 use crate::currency::Decimals;
 use crate::price::{Allowance, Cost, Factor, Per, Rate};
@@ -164,12 +165,17 @@ impl Scheme<'_> {
     }
 
     /// When prices can change. At a site whose prices depend on classes, `class_days` has the days on
-    /// which one changes, and each closed month has its own.
-    pub fn price_changes(&self, class_days: Option<BTreeSet<Date>>) -> PriceChanges {
+    /// which one changes, and each closed month has its own. Emissions are worked out along with
+    /// costs, so the changes of `carbon` count too.
+    pub fn price_changes(
+        &self,
+        class_days: Option<BTreeSet<Date>>,
+        carbon: &Carbon,
+    ) -> PriceChanges {
         let has_classes = class_days.is_some();
         let of_rates = self.rates.iter().filter_map(|rate| rate.from);
         let days = of_rates.chain(self.factors.iter().filter_map(|factor| factor.from));
-        let days = days.chain(class_days.into_iter().flatten());
+        let days = days.chain(class_days.into_iter().flatten()).chain(carbon.changes());
         let mut times = Vec::from_iter(days.map(|day| self.closed.day_start(day, self.zone)));
         if has_classes {
             let windows = self.closed.0.values().map(|terms| terms.window);

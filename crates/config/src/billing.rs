@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gpuacct_billing::awards::Awards;
+use gpuacct_billing::carbon::{Carbon, Figures};
 use gpuacct_billing::currency::Decimals;
 use gpuacct_billing::mapping::{self, Mapping};
 use gpuacct_billing::price::{Allowance, Factor, Rate};
@@ -14,7 +15,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 
-use crate::prices::{allowances, decimal, factors, rates};
+use crate::prices::{allowances, carbon, decimal, factors, rates};
 
 /// The site's rates, and what its statements say.
 #[derive(Clone, Debug, Deserialize)]
@@ -43,6 +44,8 @@ pub struct Billing {
     pub(crate) pue: Option<Decimal>,
     #[serde(deserialize_with = "decimal")]
     pub(crate) grid_gco2e_per_kwh: Option<Decimal>,
+    #[serde(rename = "carbon", deserialize_with = "carbon")]
+    pub(crate) dated_carbon: Vec<Figures>,
     #[serde(skip)]
     pub(crate) collectors_prices: Option<PriceOutline>,
 }
@@ -69,6 +72,7 @@ impl Default for Billing {
             last_mapping: Arc::default(),
             pue: None,
             grid_gco2e_per_kwh: None,
+            dated_carbon: Vec::new(),
             collectors_prices: None,
         }
     }
@@ -131,9 +135,9 @@ impl Billing {
         }
     }
 
-    /// Grams of CO2e for each joule that a GPU uses, if the site gives both figures.
-    pub fn gco2e_per_joule(&self) -> Option<f64> {
-        f64::try_from(self.pue? * self.grid_gco2e_per_kwh?).ok().map(|per_kwh| per_kwh / 3.6e6)
+    pub fn carbon(&self) -> Carbon {
+        let Self { pue, grid_gco2e_per_kwh, .. } = *self;
+        Carbon::new(Figures { from: None, pue, grid_gco2e_per_kwh }, &self.dated_carbon)
     }
 }
 

@@ -1,9 +1,10 @@
-//! The tables of a price list: `[[billing.rate]]`, `[[billing.factor]]` and `[[billing.allowance]]`.
+//! The dated tables under `[billing]`: `rate`, `factor`, `allowance` and `carbon`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use gpuacct_billing::carbon::Figures;
 use gpuacct_billing::price::{Allowance, Factor, Holder, Per, Rate};
 use gpuacct_billing::selectors::Selectors;
 use gpuacct_slurm::tres;
@@ -69,6 +70,17 @@ struct AllowanceTable {
     #[serde(deserialize_with = "decimal")]
     amount: Option<Decimal>,
     per: Option<Per>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CarbonTable {
+    #[serde(deserialize_with = "day")]
+    from: Option<Date>,
+    #[serde(deserialize_with = "decimal")]
+    grid_gco2e_per_kwh: Option<Decimal>,
+    #[serde(deserialize_with = "decimal")]
+    pue: Option<Decimal>,
 }
 
 /// Reads an array of tables. `convert` gets each with its byte offset, and makes an entry for each
@@ -166,6 +178,20 @@ pub fn allowances<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Allowance>,
         Ok(selected.into_iter().map(allowance).collect())
     };
     tables(input, "allowance", convert, |allowance| (allowance.holder.clone(), allowance.from))
+}
+
+pub fn carbon<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Figures>, D::Error> {
+    let convert = |CarbonTable { from, grid_gco2e_per_kwh, pue }, _| {
+        from.ok_or("needs `from`; figures without a date go straight under [billing]")?;
+        pue.or(grid_gco2e_per_kwh).ok_or("needs `grid_gco2e_per_kwh`, `pue` or both")?;
+        if pue.is_some_and(|pue| pue < Decimal::ONE) {
+            return Err(
+                "has a `pue` below 1; write the building's energy over that of its computers",
+            );
+        }
+        Ok(vec![Figures { from, pue, grid_gco2e_per_kwh }])
+    };
+    tables(input, "carbon entry", convert, |figures| figures.from)
 }
 
 fn tres_prices<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<Name, Decimal>, D::Error> {

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use gpuacct_analysis::findings::{Exempt, Id, Rules};
+use gpuacct_billing::carbon::Figures;
 use gpuacct_units::zone_files::ZoneFile;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,8 @@ pub struct SiteSettings {
     exempt_states: Vec<String>,
     pue: Option<Decimal>,
     grid_gco2e_per_kwh: Option<Decimal>,
+    #[serde(default)]
+    dated_carbon: Vec<Figures>,
     prices: PriceOutline,
     findings: Rules,
     /// `url` under `[findings]`, which [`Rules`] does not write.
@@ -43,6 +46,7 @@ impl SiteSettings {
             exempt_states: billing.exempt_states.clone(),
             pue: billing.pue,
             grid_gco2e_per_kwh: billing.grid_gco2e_per_kwh,
+            dated_carbon: billing.dated_carbon.clone(),
             prices: billing.price_outline(),
             findings: config.findings.clone(),
             finding_urls: config.findings.url.clone(),
@@ -67,6 +71,7 @@ impl Config {
         billing.exempt_states = site.exempt_states;
         billing.pue = site.pue;
         billing.grid_gco2e_per_kwh = site.grid_gco2e_per_kwh;
+        billing.dated_carbon = site.dated_carbon;
         billing.collectors_prices = Some(site.prices);
         let exempt = joined(&self.findings.exempt, &site.findings.exempt);
         self.findings = Rules { exempt, url: site.finding_urls, ..site.findings };
@@ -100,6 +105,9 @@ year_starts = 4
 pue = 1.5
 grid_gco2e_per_kwh = 400
 mapping = "secret.csv"
+[[billing.carbon]]
+from = 2027-01-01
+pue = 1.1
 [[billing.rate]]
 account = "secret"
 per_kwh = 30
@@ -123,7 +131,7 @@ command = ["secret"]
         own.adopt(serde_json::from_slice(&sent).unwrap()).unwrap();
         assert_eq!((own.zone().name(), own.zone().local(0).hour()), ("Asia/Tokyo", 9));
         assert_eq!((own.billing.currency.as_deref(), own.billing.year_starts), (Some("JPY"), 4));
-        assert_eq!(own.billing.gco2e_per_joule(), collectors.billing.gco2e_per_joule());
+        assert_eq!(own.billing.carbon(), collectors.billing.carbon());
         assert_eq!(own.billing.price_outline(), collectors.billing.price_outline());
         assert_eq!(own.findings.exempt.users, ["ada", "secret"]);
         own.findings.exempt.users.remove(0);

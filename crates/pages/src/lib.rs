@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+mod budgets;
 pub mod cards_now;
 mod context;
 pub mod dashboard;

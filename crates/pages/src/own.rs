@@ -1,13 +1,13 @@
 //! The web view's page of the reader's projects.
 
 use askama::{Result, Template};
-use gpuacct_billing::budget::Balance;
 use gpuacct_protocol::query::Group;
 use gpuacct_units::period::Window;
-use gpuacct_view::budget::SlurmLimit;
-use gpuacct_view::{Field, budget, common_fields};
+use gpuacct_view::budget_row::Row;
+use gpuacct_view::{Field, common_fields};
 
 use crate::address::Key;
+use crate::budgets::BudgetTable;
 use crate::context::{Context, Frame};
 use crate::html::table::HtmlTable;
 use crate::html::words;
@@ -23,6 +23,7 @@ struct Page<'a> {
     about: String,
     frame: Frame,
     links: &'a Links,
+    budgets: Option<BudgetTable>,
     sections: Vec<Section>,
 }
 
@@ -34,7 +35,7 @@ struct Section {
 
 impl<'a> Page<'a> {
     fn new(title: &'a str, about: String, frame: Frame, links: &'a Links) -> Self {
-        Self { title, about, frame, links, sections: vec![] }
+        Self { title, about, frame, links, budgets: None, sections: vec![] }
     }
 }
 
@@ -46,7 +47,7 @@ pub fn projects(
     period: Window,
     own: &[Group],
     whole: &[Group],
-    budgets: Option<&(Vec<Balance>, Vec<SlurmLimit>)>,
+    budgets: Option<Vec<Row>>,
     context: &Context,
 ) -> Result<String> {
     let about = format!(
@@ -54,26 +55,7 @@ pub fn projects(
         words::so_far(period, context.clock)
     );
     let mut page = Page::new("My projects", about, Frame::new(context), &context.links);
-    if let Some((balances, limits)) = budgets {
-        let today = context.clock.today();
-        let (current, ended): (Vec<_>, Vec<_>) =
-            balances.iter().partition(|it| it.award.until >= today);
-        let describe = |balance| budget::sentence(balance, today, context.pricing);
-        let mut sentences = Vec::from_iter(current.into_iter().map(describe));
-        sentences.extend(limits.iter().map(SlurmLimit::sentence));
-        sentences.extend(
-            sentences.is_empty().then(|| "No account that you may see has a current award.".into()),
-        );
-        page.sections.push(Section { heading: "Budgets", sentences, table: None });
-        if !ended.is_empty() {
-            let sentences = ended.into_iter().map(describe).collect();
-            page.sections.push(Section {
-                heading: "Awards that have ended",
-                sentences,
-                table: None,
-            });
-        }
-    }
+    page.budgets = budgets.map(|rows| BudgetTable::new(rows, context));
     if own.is_empty() && whole.is_empty() {
         let sentences = vec!["No GPU job that you may see ran in this period.".into()];
         page.sections.push(Section { heading: "Use", sentences, table: None });

@@ -206,7 +206,7 @@ impl Period {
 }
 
 /// Whole months under one name: a month, a quarter or a fiscal year.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Clone)]
 pub struct Span {
     pub name: String,
     pub first: Month,

@@ -1,7 +1,7 @@
 //! The quantities that every report adds up, and the figures derived from them.
 
 use gpuacct_record::{Fraction, Metrics, portion};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::coverage::Coverage;
 pub use crate::coverage::percent;
@@ -35,6 +35,21 @@ pub struct Usage {
     /// The time for which runs held their allocations, however many GPUs those had.
     #[serde(default)]
     pub held_ms: u64,
+    /// Micrograms of CO2e. Like a cost, they are worked out for each answer, and never stored.
+    #[serde(default, skip_serializing_if = "is_zero", deserialize_with = "only_from_json")]
+    pub co2e_ug: u64,
+    /// The energy that those are of.
+    #[serde(default, skip_serializing_if = "is_zero", deserialize_with = "only_from_json")]
+    pub co2e_energy_mj: u64,
+}
+
+fn is_zero(value: &u64) -> bool {
+    *value == 0
+}
+
+/// Reads a field that a rollup's packed bytes never have, because it is zero there.
+fn only_from_json<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    if input.is_human_readable() { u64::deserialize(input) } else { Ok(0) }
 }
 
 impl Usage {
@@ -107,6 +122,8 @@ impl Usage {
             billing_ms: f(self.billing_ms, other.billing_ms),
             without_billing_ms: f(self.without_billing_ms, other.without_billing_ms),
             held_ms: f(self.held_ms, other.held_ms),
+            co2e_ug: f(self.co2e_ug, other.co2e_ug),
+            co2e_energy_mj: f(self.co2e_energy_mj, other.co2e_energy_mj),
         }
     }
 
@@ -120,6 +137,11 @@ impl Usage {
 
     pub fn energy_joules(&self) -> Option<f64> {
         self.energy_mj.map(|mj| mj as f64 / 1e3)
+    }
+
+    /// The emissions from the energy that was measured. None unless those of all of it are known.
+    pub fn co2e_kg(&self) -> Option<f64> {
+        (self.co2e_energy_mj >= self.energy_mj?).then(|| self.co2e_ug as f64 / 1e9)
     }
 
     pub fn efficiency_percent(&self) -> Option<f64> {

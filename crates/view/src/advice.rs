@@ -3,7 +3,6 @@
 use gpuacct_analysis::advice::{Advice, Needs};
 use gpuacct_protocol::query::Group;
 use gpuacct_units::text;
-use gpuacct_units::usage::percent;
 
 /// The lines to paste into a script.
 pub fn lines(advice: &Advice) -> Vec<String> {
@@ -44,7 +43,7 @@ pub fn peaks(needs: &Needs) -> String {
     Vec::from_iter(figures.into_iter().flatten()).join(", ")
 }
 
-/// How much of their GPU time the findings of some runs call waste.
+/// How much of their measured GPU time the findings of some runs call waste.
 pub fn wasted_percent(runs: &Group) -> Option<f64> {
-    percent(runs.wasted_ms(), runs.usage.allocated_ms)
+    runs.usage.wasted_percent(runs.wasted_ms())
 }

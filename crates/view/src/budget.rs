@@ -19,23 +19,6 @@ pub struct SlurmLimit {
     pub used_hours: Option<Decimal>,
 }
 
-impl SlurmLimit {
-    pub fn sentence(&self) -> String {
-        let unit = if self.is_of_billing { "billing-hours" } else { "GPU-hours" };
-        let amount = |value: Decimal| format!("{} {unit}", hours(value));
-        let limit =
-            format!("Slurm limits the account {} to {}.", self.account, amount(self.limit_hours));
-        match self.used_hours {
-            Some(used) => format!(
-                "{limit} By Slurm's counter, which may decay, it has used {}, and has {} left.",
-                amount(used),
-                amount((self.limit_hours - used).max(Decimal::ZERO))
-            ),
-            None => format!("{limit} Its use is unknown."),
-        }
-    }
-}
-
 pub(crate) fn hours(value: Decimal) -> String {
     grouped(&value.round_dp(1).normalize().to_string())
 }

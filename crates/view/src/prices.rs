@@ -44,16 +44,18 @@ fn as_sum(charge: &Charge) -> String {
     }
 }
 
+/// What a charge comes to, as a reader would work it out.
+fn result(charge: &Charge) -> Decimal {
+    let costs =
+        charge.terms().into_iter().map(|it| printed(it.quantity).saturating_mul(it.unit_price));
+    costs.fold(Decimal::ZERO, Decimal::saturating_add).saturating_mul(charge.price.factor)
+}
+
 /// What a line's amount has beyond its charges, as a reader would work them out and round them.
 ///
 /// Money is rounded once for each account and GPU type, so a line that is only a part of that can be
 /// some cents away from its own result.
 pub fn rounding(line: &StatementLine) -> Option<Decimal> {
-    let result = |charge: &Charge| {
-        let costs =
-            charge.terms().into_iter().map(|it| printed(it.quantity).saturating_mul(it.unit_price));
-        costs.fold(Decimal::ZERO, Decimal::saturating_add).saturating_mul(charge.price.factor)
-    };
     let sum = charges(line)?.iter().map(result).fold(Decimal::ZERO, Decimal::saturating_add);
     let amount = line.billed.amount?;
     let mut difference =
@@ -74,6 +76,26 @@ pub fn calculation(line: &StatementLine) -> Option<Vec<String>> {
             rounding.abs()
         )
     }));
+    Some(parts)
+}
+
+/// The same for a page. Where there are several parts, each charge has its result. Each names its factors.
+pub fn explanation(line: &StatementLine) -> Option<Vec<String>> {
+    let mut parts = calculation(line)?;
+    let has_several = parts.len() > 1;
+    for (part, charge) in parts.iter_mut().zip(charges(line)?) {
+        *part = part.replace(" x ", " × ");
+        if has_several {
+            let mut result = printed(result(charge));
+            result.rescale(result.scale().max(line.billed.amount.map_or(0, |it| it.scale())));
+            *part += &format!(" = {result}");
+        }
+        match &charge.price.factor_names[..] {
+            [] => {}
+            [only] => *part += &format!(" (factor {only})"),
+            all => *part += &format!(" (factors: {})", all.join("; ")),
+        }
+    }
     Some(parts)
 }
 

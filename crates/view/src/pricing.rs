@@ -1,5 +1,6 @@
 //! Money and CO2e, as reports show them.
 
+use gpuacct_billing::carbon::Carbon;
 use gpuacct_billing::currency::Decimals;
 use gpuacct_billing::price::Cost;
 use gpuacct_config::Billing;
@@ -24,7 +25,7 @@ pub struct Pricing {
     /// Whether any rate has a price for energy.
     pub bills_energy: bool,
     pub decimals: Decimals,
-    gco2e_per_joule: Option<f64>,
+    pub carbon: Carbon,
 }
 
 impl Pricing {
@@ -34,7 +35,7 @@ impl Pricing {
             has_rates: billing.price_outline().has_rates,
             bills_energy: billing.price_outline().bills_energy,
             decimals: billing.decimals(),
-            gco2e_per_joule: billing.gco2e_per_joule(),
+            carbon: billing.carbon(),
         }
     }
 
@@ -77,12 +78,12 @@ impl Pricing {
 
     /// Whether the config has the figures from which CO2e is computed.
     pub fn has_co2e(&self) -> bool {
-        self.gco2e_per_joule.is_some()
+        self.carbon.is_given()
     }
 
     /// The emissions from the energy that was measured.
-    pub(crate) fn co2e_kg(&self, usage: &Usage) -> Option<f64> {
-        Some(usage.energy_joules()? * self.gco2e_per_joule? / 1e3)
+    pub fn co2e_kg(&self, usage: &Usage) -> Option<f64> {
+        usage.co2e_kg().filter(|_| self.has_co2e())
     }
 
     /// The emissions, as in `at least 2.50 kg`.

@@ -82,7 +82,9 @@ fn each_user_sees_their_own_pages_and_a_coordinator_goes_from_project_to_user_to
     assert_says(&follow(&mut browser, &idle), "never-used");
     let projects = follow(&mut browser, "My projects");
     assert!(
-        projects.contains("physics has 500 GPU-hours") && !projects.contains("bio"),
+        projects.contains("GPU-hours, 2020-01-01 to 2199-01-01")
+            && projects.contains("500.00")
+            && !projects.contains("bio"),
         "{projects}"
     );
     for address in

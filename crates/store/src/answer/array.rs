@@ -100,7 +100,7 @@ fn attempts(context: &Context, filter: &Filter) -> Result<Option<Attempts>> {
             array.first = (run.clone(), index);
         }
         array.runs_without_usage += usize::from(run.rows.is_empty());
-        let usage = run.usage_in(Window::ALL_TIME).unwrap_or_default();
+        let usage = pricer.run_usage(run, Window::ALL_TIME)?.unwrap_or_default();
         array.total.add(usage, pricer.run_cost(run, Window::ALL_TIME)?);
         let Usage { busy_ms, util_ms, energy_mj, peak_memory_bytes, .. } = usage;
         array.all.push(Task {

@@ -17,9 +17,12 @@ use crate::tables::{detail, inventory, reclaims, runs, segments};
 pub fn in_full(context: &Context, pricer: &mut Pricer, run: &ScannedRun) -> Result<RunDetail> {
     let Context { db, site, .. } = context;
     let mut full = detail::load(db, runs::by_id(db, run.at.run)?, segments::with_timelines)?;
-    if let Some((usage, scanned)) = full.summary.usage.as_mut().zip(run.usage_in(Window::ALL_TIME))
+    if let Some((usage, scanned)) =
+        full.summary.usage.as_mut().zip(pricer.run_usage(run, Window::ALL_TIME)?)
     {
         usage.held_ms = scanned.held_ms;
+        usage.co2e_ug = scanned.co2e_ug;
+        usage.co2e_energy_mj = scanned.co2e_energy_mj;
         usage.billing_ms = scanned.billing_ms;
         usage.without_billing_ms = scanned.without_billing_ms;
     }

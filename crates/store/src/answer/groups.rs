@@ -90,7 +90,7 @@ fn priced(pricer: &mut Pricer, key: &CellKey, sums: &CellSums, piece: Window) ->
         losses.push(Loss { id, gpu_ms: share.time.0, cost });
     }
     let cost = pricer.usage_cost(key, &sums.usage, piece)?;
-    Ok(Group { usage: sums.usage, cost, losses, ..Group::default() })
+    Ok(Group { usage: pricer.with_co2e(sums.usage, piece)?, cost, losses, ..Group::default() })
 }
 
 /// What one run adds to a group during `window`: its usage, and the waste of its stored findings.

@@ -59,7 +59,8 @@ pub fn listed(
         return Ok(None);
     }
     let cost = pricer.run_cost(run, filter.window)?;
-    let mut summary = runs::by_id(db, run.at.run)?.into_summary(run.usage_in(filter.window), cost);
+    let mut summary =
+        runs::by_id(db, run.at.run)?.into_summary(pricer.run_usage(run, filter.window)?, cost);
     if run.rows.iter().any(|row| row.is_reported) {
         summary.program = steps::program_of(db, run.at.run)?;
     }

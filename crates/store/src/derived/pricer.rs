@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use gpuacct_billing::carbon::{self, Carbon};
 use gpuacct_billing::charge::{self, Charges, CostOrGap, Gap, Price};
 use gpuacct_billing::classes::{Classes, JobNames};
 use gpuacct_billing::price::Cost;
@@ -41,6 +42,10 @@ pub struct Pricer<'a> {
     /// The price for a cell, after so many changes.
     prices: HashMap<(CellKey, usize), Option<Rc<Price>>>,
     is_exempt: HashMap<Option<i64>, bool>,
+    /// None at a site that gives no figures for emissions.
+    carbon: Option<Carbon>,
+    /// The factor after so many changes.
+    carbon_factors: HashMap<usize, Option<carbon::Factor>>,
 }
 
 impl<'a> Pricer<'a> {
@@ -69,10 +74,13 @@ impl<'a> Pricer<'a> {
 
         let mut classifier = Classifier::new(context);
         let class_days = has_classes.then(|| classifier.changes()).transpose()?;
+        let carbon = billing.carbon();
         Ok(Self {
             context,
             list,
-            changes: context.scheme()?.price_changes(class_days),
+            changes: context.scheme()?.price_changes(class_days, &carbon),
+            carbon: carbon.is_given().then_some(carbon),
+            carbon_factors: HashMap::default(),
             attributes,
             mask,
             has_classes,
@@ -167,6 +175,34 @@ impl<'a> Pricer<'a> {
         piece: Window,
     ) -> Result<Option<Cost>> {
         Ok(self.charge(key, usage, piece, None)?.ok())
+    }
+
+    /// The same usage with its emissions. No figure may change during `piece`.
+    pub fn with_co2e(&mut self, usage: Usage, piece: Window) -> Result<Usage> {
+        let Some(carbon) = &self.carbon else { return Ok(usage) };
+        let scheme = self.context.scheme()?;
+        let known = self.carbon_factors.entry(self.changes.count_by(WallMs(piece.start_ms)));
+        let factor = known.or_insert_with(|| carbon.factor(scheme.day_at(piece.start_ms)));
+        Ok(factor.map_or(usage, |factor| factor.applied_to(usage)))
+    }
+
+    /// The usage of a run during `window`, with its emissions. None if no GPU of it is known.
+    pub fn run_usage(&mut self, run: &ScannedRun, window: Window) -> Result<Option<Usage>> {
+        let Some(mut total) = run.usage_in(window) else { return Ok(None) };
+        if self.carbon.is_none() {
+            return Ok(Some(total));
+        }
+        for row in run.ledger().filter(|row| row.span.touches(window)) {
+            let from_its_start =
+                Window { start_ms: row.span.start_ms.max(window.start_ms), ..window };
+            for piece in self.changes.pieces(from_its_start) {
+                let Some(part) = row.usage.clip(row.span, piece) else { break };
+                let part = self.with_co2e(part, piece)?;
+                total.co2e_ug += part.co2e_ug;
+                total.co2e_energy_mj += part.co2e_energy_mj;
+            }
+        }
+        Ok(Some(total))
     }
 
     /// The cost of a ledger row during `window`.

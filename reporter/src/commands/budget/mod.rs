@@ -12,7 +12,7 @@ use gpuacct_slurm::sshare::AccountShare;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
-use gpuacct_view::budget::{self, SlurmLimit};
+use gpuacct_view::budget;
 use gpuacct_view::budget_row::{self, Row};
 use rust_decimal::Decimal;
 use time::Date;
@@ -92,10 +92,11 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
             b.percent(b.unspent).unwrap_or(0.0).total_cmp(&a.percent(a.unspent).unwrap_or(0.0))
         });
     } else {
-        let awarded = BTreeSet::from_iter(rows.iter().map(|row| &*row.account));
-        let limits =
-            slurms_limits(|account| is_asked(account, own.get(account).copied()), &awarded, app)?;
-        rows.extend(limits.into_iter().map(Row::of_slurm));
+        rows.extend(slurms_rows(
+            |account| is_asked(account, own.get(account).copied()),
+            &rows,
+            app,
+        )?);
     }
     if rows.iter().any(|row| row.used.is_none()) {
         note(
@@ -158,12 +159,18 @@ fn note_doubts(balances: &[Balance], today: Date) {
     }
 }
 
-/// Slurm's limits on the accounts that are not among the `awarded`.
-pub fn slurms_limits(
-    is_asked: impl Fn(&Name) -> bool,
-    awarded: &BTreeSet<&str>,
-    app: &App,
-) -> Result<Vec<SlurmLimit>> {
+/// The rows that the command has without any flag.
+pub fn all_rows(app: &App) -> Result<Vec<Row>> {
+    let balances = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?;
+    let of_award = |balance| Row::of_award(balance, app.clock.today(), &app.pricing);
+    let mut rows = Vec::from_iter(balances.into_iter().map(of_award));
+    rows.extend(slurms_rows(|_| true, &rows, app)?);
+    Ok(rows)
+}
+
+/// Slurm's limits on the accounts that have none of the `awards`.
+fn slurms_rows(is_asked: impl Fn(&Name) -> bool, awards: &[Row], app: &App) -> Result<Vec<Row>> {
+    let awarded = BTreeSet::from_iter(awards.iter().map(|row| &*row.account));
     // Many hosts have no sshare, and many sites no fair share. That matters only if it leaves no answer.
     let shares = slurm::shares().inspect_err(|error| {
         if awarded.is_empty() {
@@ -176,5 +183,11 @@ pub fn slurms_limits(
             && (*is_callers || viewer.sees_budget_of(account))
             && !awarded.contains(&**account)
     };
-    Ok(shares.unwrap_or_default().iter().filter(is_wanted).flat_map(slurm::limits).collect())
+    Ok(shares
+        .unwrap_or_default()
+        .iter()
+        .filter(is_wanted)
+        .flat_map(slurm::limits)
+        .map(Row::of_slurm)
+        .collect())
 }

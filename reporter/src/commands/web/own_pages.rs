@@ -3,17 +3,15 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use gpuacct_billing::budget::Balance;
 use gpuacct_pages::{Links, own};
-use gpuacct_protocol::query::{Budgets, Dimension, Filter, Report, Viewer};
+use gpuacct_protocol::query::{Dimension, Filter, Report, Viewer};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
-use gpuacct_view::budget::SlurmLimit;
 
 use super::lists::context;
 use crate::app::App;
 use crate::args::filters::caller;
-use crate::commands::budget::slurms_limits;
+use crate::commands::budget;
 use crate::messages::note;
 
 const NO_PROJECTS: &str =
@@ -50,15 +48,8 @@ pub fn projects(window: Window, viewer: &Viewer, links: Links, app: &App) -> Res
             report(&Filter { accounts: accounts.clone(), ..of_period }, by)?
         }
     };
-    let budgets = budgets(app).map_err(|error| lose(NO_BUDGETS, error)).ok();
+    let budgets = budget::all_rows(app).map_err(|error| lose(NO_BUDGETS, error)).ok();
     let mut context = context(window, links, app)?;
     context.warnings.extend(losses);
-    Ok(own::projects(&caller().to_string(), window, &mine, &whole, budgets.as_ref(), &context)?)
-}
-
-fn budgets(app: &App) -> Result<(Vec<Balance>, Vec<SlurmLimit>)> {
-    let balances = app.backend.ask(Budgets { accounts: vec![], now: app.clock.now() })?;
-    let awarded = balances.iter().map(|balance| &*balance.award.account).collect();
-    let limits = slurms_limits(|_| true, &awarded, app)?;
-    Ok((balances, limits))
+    Ok(own::projects(&caller().to_string(), window, &mine, &whole, budgets, &context)?)
 }

@@ -3,22 +3,28 @@
 //! [`Pages::new`] sorts the [`Contents`] by project, and puts each one's figures into words. The
 //! pages are then rendered all in one file, or one at a time for mail.
 
+mod charges;
+mod energy;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use askama::{Result, Template};
-use gpuacct_billing::bill::{Billed, Kind, StatementLine};
+use gpuacct_billing::bill::{Billed, StatementLine};
 use gpuacct_billing::budget::Balance;
 use gpuacct_billing::mapping::Project;
 use gpuacct_protocol::query::Filter;
 use gpuacct_protocol::query::{Statement, UnknownShare};
 use gpuacct_units::millis::HOUR_MS;
 use gpuacct_units::name::Name;
-use gpuacct_units::period::Month;
+use gpuacct_units::period::{Month, Span};
 use gpuacct_units::text;
 use gpuacct_view::pricing::Pricing;
 use gpuacct_view::{budget, numbers, prices, scope};
 use rust_decimal::Decimal;
 
+use self::charges::ChargeRow;
+use self::energy::EnergyTable;
+pub use self::energy::UseByMonth;
 use crate::context::{Context, Frame};
 use crate::html::parts::Figure;
 use crate::links::Links;
@@ -28,9 +34,7 @@ const UNKNOWN: &str = "(unknown)";
 
 /// The answers that the statements show. A line's first key is its project.
 pub struct Contents {
-    /// Such as `2026-03` or `2026-Q1`.
-    pub period: String,
-    pub first_month: Month,
+    pub span: Span,
     pub filter: Filter,
     /// A warning that the page's maker may see only part of what was asked for.
     pub partial: Option<String>,
@@ -45,7 +49,7 @@ pub struct Contents {
     /// The GPU time that is left out for its jobs' state, by project.
     pub exempt_ms: BTreeMap<Option<String>, u64>,
     pub unknown_shares: Vec<UnknownShare>,
-    /// By project and account, with their charges.
+    /// By project, account and cost centre, with their charges.
     pub by_account: Vec<StatementLine>,
     /// By project and user.
     pub by_user: Vec<StatementLine>,
@@ -53,7 +57,10 @@ pub struct Contents {
     pub trend: Vec<TrendMonth>,
     /// The projects of the mapping.
     pub mapped: Vec<Project>,
-    pub balances: Vec<Balance>,
+    /// None if the awards cannot be read.
+    pub balances: Option<Vec<Balance>>,
+    /// None if the mapping cannot be read.
+    pub used: Option<UseByMonth>,
 }
 
 /// One or more projects' statements, as one file.
@@ -65,12 +72,15 @@ struct StatementPage<'a> {
     links: Links,
     pages: &'a Pages,
     projects: &'a [ProjectPage],
+    /// The GPU-hours and the amount of several projects together.
+    grand_total: Option<(String, String)>,
 }
 
 /// The statements of all the projects that a question covers.
 pub struct Pages {
     period: String,
     provider: String,
+    currency: Option<String>,
     /// What the reader must know before trusting the total.
     warnings: Vec<String>,
     has_open_months: bool,
@@ -82,6 +92,8 @@ pub struct ProjectPage {
     pub name: String,
     pub emails: Vec<String>,
     leaders: String,
+    cost_centres: String,
+    billed: Billed,
     pub total: String,
     pub gpu_hours: String,
     figures: Vec<Figure>,
@@ -91,16 +103,9 @@ pub struct ProjectPage {
     pub notes: Vec<String>,
     users: Vec<Bar>,
     trend: Vec<Bar>,
+    energy: Option<EnergyTable>,
     /// A sentence for each award.
     pub budgets: Vec<String>,
-}
-
-struct ChargeRow {
-    account: String,
-    what: String,
-    calculations: Vec<String>,
-    gpu_hours: String,
-    amount: String,
 }
 
 /// A row of a table, with a bar for its size.
@@ -163,27 +168,6 @@ fn sum<'a>(lines: impl IntoIterator<Item = &'a StatementLine>) -> Billed {
     let mut total = Billed::default();
     lines.into_iter().for_each(|line| total.add(&line.billed));
     total
-}
-
-impl ChargeRow {
-    fn of(line: &StatementLine) -> Self {
-        let StatementLine { key, billed, .. } = line;
-        let gpu_type = key.gpu_type.as_deref().unwrap_or("GPUs of unknown type");
-        let what = match (&key.reason, key.kind) {
-            // The config's lines mean nothing to a leader.
-            (_, Kind::Allowance) => "Free allowance",
-            (reason, _) => reason.as_deref().unwrap_or(gpu_type),
-        };
-        let corrects = key.corrects.map(|month| format!(", correction of {month}"));
-        let parts = prices::calculation(line).unwrap_or_default();
-        Self {
-            account: name_at(line, 1),
-            what: format!("{what}{}", corrects.unwrap_or_default()),
-            calculations: parts.iter().map(|part| part.replace(" x ", " × ")).collect(),
-            gpu_hours: if key.kind.is_usage() { hours(billed.gpu_ms) } else { String::new() },
-            amount: money(billed.amount),
-        }
-    }
 }
 
 /// Bars whose length is the GPU time. A row without sums is unknown.
@@ -300,7 +284,7 @@ impl Pages {
         let mut by_payer = BTreeMap::<&str, Vec<_>>::new();
         let mut unmapped = BTreeMap::<&Name, Vec<_>>::new();
         for balance in
-            balances.iter().filter(|it| it.award.until >= contents.first_month.first_day())
+            balances.iter().flatten().filter(|it| it.award.until >= contents.span.first.first_day())
         {
             match &balance.project {
                 Some(project) => by_payer.entry(project).or_default().push(balance),
@@ -321,7 +305,13 @@ impl Pages {
                 leaders: mapped.leaders.join(", "),
                 total: with_currency(total.amount, currency),
                 gpu_hours: hours(total.gpu_ms),
-                charges: lines.iter().map(ChargeRow::of).collect(),
+                cost_centres: charges::cost_centres(&lines).join(", "),
+                billed: total,
+                energy: contents
+                    .used
+                    .as_ref()
+                    .and_then(|it| it.table(&name, &contents.span, context)),
+                charges: charges::rows(&lines),
                 has_rounding: lines.iter().filter_map(prices::rounding).any(|it| !it.is_zero()),
                 notes: notes(
                     &name,
@@ -364,8 +354,17 @@ impl Pages {
             );
         }
         warnings.extend(contents.pruned.clone());
-        let Contents { period, provider, has_open_months, .. } = contents;
-        Self { period, provider, warnings, has_open_months, projects }
+        if balances.is_none() {
+            warnings.push("Budgets are left out, because the awards could not be read.".into());
+        }
+        if contents.used.is_none() {
+            warnings.push(
+                "Leaders and energy are left out, because the list of payers could not be read."
+                    .into(),
+            );
+        }
+        let Contents { span, provider, currency, has_open_months, .. } = contents;
+        Self { period: span.name, provider, currency, warnings, has_open_months, projects }
     }
 
     /// The page of some of the projects.
@@ -376,6 +375,10 @@ impl Pages {
             true => Frame::new(context),
             false => Frame::with_warnings(context.warnings.clone(), context.clock),
         };
-        StatementPage { title, frame, links, pages: self, projects }.render()
+        let mut all = Billed::default();
+        projects.iter().for_each(|project| all.add(&project.billed));
+        let grand_total = (projects.len() > 1)
+            .then(|| (hours(all.gpu_ms), with_currency(all.amount, &self.currency)));
+        StatementPage { title, frame, links, pages: self, projects, grand_total }.render()
     }
 }
