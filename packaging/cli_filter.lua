@@ -16,7 +16,8 @@ slurm_cli_setup_defaults = slurm_cli_setup_defaults or succeed
 function slurm_cli_pre_submit(options, offset)
     local result = pre_submit(options, offset)
     -- With --clusters, the id is that of another cluster's job.
-    is_wanted = options["type"] == "sbatch" and not os.getenv("SLURM_JOB_ID") and not options["clusters"]
+    is_wanted = options["type"] == "sbatch" and not os.getenv("SLURM_JOB_ID")
+        and not options["clusters"] and (tonumber(options["quiet"] or 0) or 1) == 0
     return result
 end
 

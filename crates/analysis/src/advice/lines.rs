@@ -50,7 +50,7 @@ pub struct Asked {
 }
 
 impl Asked {
-    /// A request, with the ceiling that it has in its first place.
+    /// A request, with a ceiling that it has on its fewest nodes.
     pub fn of_request(request: &Request, ceiling: &Ceiling) -> Self {
         let (gpus, others): (Vec<_>, Vec<_>) = request.gres.iter().partition(|it| it.is_gpu());
         let only = if let [only] = gpus[..] { Some(only) } else { None };
@@ -71,37 +71,23 @@ impl Asked {
                 && matches!(it.per, Per::Job | Per::Node)
                 && request.tasks_per_gpu.is_none()
         };
-        // Slurm may give it fewer nodes than the ceiling has.
-        let nodes = request.nodes.map_or(1, |(least, _)| least);
+        let nodes = ceiling.nodes.max(1);
         let written_memory = match request.memory {
             Some(Memory::PerNode(bytes)) => Some(bytes).filter(|&bytes| bytes > 0),
             _ => None,
         };
-        let all_gpus = ceiling.gpus.iter().map(|it| it.amount.as_f64().ceil() as u64).sum::<u64>();
-        let is_spread = nodes != ceiling.nodes;
         let written_cpus = request.cpus_per_task.map(|each| each.saturating_mul(ceiling.tasks));
-        let cpus = ceiling.tres.cpus.map(u64::from).or(written_cpus);
         Self {
             time_limit_s: ceiling.time_limit_s,
             allowed_s: ceiling.allowed_s,
             nodes,
-            tasks: request.tasks.unwrap_or(ceiling.tasks * nodes / ceiling.nodes.max(1)).max(1),
-            gpus: match only {
-                Some(it) if is_spread && it.per == Per::Node => it.count * nodes,
-                _ => all_gpus,
-            },
+            tasks: ceiling.tasks,
+            gpus: ceiling.gpus.iter().map(|it| it.amount.as_f64().ceil() as u64).sum(),
             gpu_type: only.and_then(|it| it.kind.clone()),
             gpu_option: only.filter(is_free).map(gpu_option),
             is_exclusive: ceiling.is_exclusive,
-            cpus: cpus.map(|all| {
-                all / if request.tasks.is_some() || ceiling.cpus_follow_gpus {
-                    nodes
-                } else {
-                    ceiling.nodes.max(1)
-                }
-            }),
-            memory_bytes: written_memory
-                .or(ceiling.tres.host_memory_bytes.map(|all| all / ceiling.nodes.max(1))),
+            cpus: ceiling.tres.cpus.map(u64::from).or(written_cpus).map(|all| all / nodes),
+            memory_bytes: written_memory.or(ceiling.tres.host_memory_bytes.map(|all| all / nodes)),
             has_cpus_per_task: request.cpus_per_task.is_some(),
             cpus_follow_gpus: ceiling.cpus_follow_gpus,
             memory_follows: ceiling.memory_follows,
@@ -113,8 +99,9 @@ impl Asked {
         let job = &run.job;
         let nodes = node_count(run).unwrap_or(1);
         let only = if let [only] = &job.gpus[..] { Some(only) } else { None };
-        let gpu_type = only.and_then(|it| it.gpu_type.clone());
-        let typed = gpu_type.as_ref().map_or(String::new(), |kind| format!("{kind}:"));
+        let typed = only
+            .and_then(|it| it.gpu_type.as_ref())
+            .map_or(String::new(), |kind| format!("{kind}:"));
         let gpu_option = GpuOption { start: format!("--gres=gpu:{typed}"), is_per_node: true };
         Self {
             time_limit_s: job.time_limit_s,

@@ -28,6 +28,7 @@ const LIGHT: Used =
 fn place(options: &str) -> (Request, Ceiling) {
     let words = Vec::from_iter(options.split_whitespace().map(String::from));
     let request = Request::of(&script::read(b"#!/bin/sh", |_| None, &words).unwrap()[0]).unwrap();
+    let request = ceiling::on_fewest_nodes(&request);
     let cluster = Cluster::parse(
         "DefMemPerCPU = 4096",
         "PartitionName=p Default=YES MaxTime=7-00:00:00 JobDefaults=DefCpuPerGPU=8",
@@ -151,7 +152,7 @@ fn the_advice_was_enough_for_every_completed_run() {
         let nodes = rng.u64(1..=2);
         let gpus = rng.u64(1..=8);
         let written = [
-            format!("--nodes={nodes}"),
+            if nodes > 1 { format!("--nodes={nodes}") } else { String::new() },
             rng.choice([format!("--gres=gpu:{gpus}"), format!("--gpus={}", gpus * nodes)]).unwrap(),
             format!("--time={}", rng.u32(10..10_000)),
             rng.choice(["", "--cpus-per-task=48", "--cpus-per-gpu=12"]).unwrap().into(),

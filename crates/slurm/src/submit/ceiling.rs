@@ -110,6 +110,12 @@ pub fn in_cluster(job: &Job, cluster: &Cluster) -> Result<Vec<Ceiling>, String> 
     Ok(all)
 }
 
+/// The same request, held to the fewest nodes that it needs. Slurm prefers those.
+pub fn on_fewest_nodes(request: &Request) -> Request {
+    let nodes = least_nodes(request);
+    Request { nodes: Some((nodes, nodes)), ..request.clone() }
+}
+
 fn each_or_none(names: &[String]) -> Vec<Option<String>> {
     if names.is_empty() { vec![None] } else { names.iter().cloned().map(Some).collect() }
 }

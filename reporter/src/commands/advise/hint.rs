@@ -29,9 +29,12 @@ pub fn run(job_id: u32, app: &App) -> Result<ExitCode> {
     let format = format!("--Format=Name:{delimiter},{}", lookup::SQUEUE_FORMAT);
     let words = ["--noheader", "--states=all", &format!("--jobs={job_id}"), &format];
     let output = Command::new("squeue").args(words).output()?;
-    let Some((name, rest)) = output.split_once(&delimiter) else { return Ok(ExitCode::SUCCESS) };
-    let jobs = lookup::from_squeue(rest.lines().next().unwrap_or(""));
-    let Some(job) = jobs.first().filter(|job| job.has_gpus == Some(true)) else {
+    // A heterogeneous job has a line for each component.
+    let with_gpus = |line| {
+        let (name, rest) = str::split_once(line, &delimiter)?;
+        Some((name, lookup::from_squeue(rest).pop().filter(|job| job.has_gpus == Some(true))?))
+    };
+    let Some((name, job)) = output.lines().find_map(with_gpus) else {
         return Ok(ExitCode::SUCCESS);
     };
 

@@ -71,11 +71,9 @@ impl Outlook {
                 app.backend.ask(PastRuns { owner, name, since: WallMs(0), max_runs: u32::MAX })?;
         }
         let advice = match components {
-            [Component { request, ceilings, .. }]
-                if ceilings.iter().any(|it| !it.gpus.is_empty()) =>
-            {
+            [Component { request, ceilings, compact, .. }] if !compact.gpus.is_empty() => {
                 let allowed_s = ceilings.iter().filter_map(|it| it.allowed_s).min();
-                let asked = Asked { allowed_s, ..Asked::of_request(request, &ceilings[0]) };
+                let asked = Asked { allowed_s, ..Asked::of_request(request, compact) };
                 advice::advise(&asked, &history.needs, &app.config.findings)
             }
             _ => Advice::default(),

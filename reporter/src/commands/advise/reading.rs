@@ -27,6 +27,8 @@ pub struct Component {
     pub wckey: Option<String>,
     /// It has at least one.
     pub ceilings: Vec<Ceiling>,
+    /// What it gets on its fewest nodes. Advice is worked out for that.
+    pub compact: Ceiling,
     /// The names that are left to a default which Slurm has not told.
     pub untold: Vec<Kind>,
 }
@@ -124,15 +126,16 @@ fn component(request: Request, slurm: Option<(&Cluster, &Trial)>) -> Result<Comp
     let defaults = slurm.and_then(|(cluster, _)| cluster.user.as_ref());
     let account = request.account.clone().or(defaults.and_then(|it| it.account.clone()));
     let wckey = request.wckey.clone().or(defaults.and_then(|it| it.wckey.clone()));
-    let ceilings = match slurm {
+    let ceilings_of = |request: &Request| match slurm {
         Some((cluster, trial)) => {
             let (tried_partition, tried_cpus) = (trial.partition.as_deref(), trial.cpus);
-            let job =
-                Job { request: &request, account: account.as_deref(), tried_partition, tried_cpus };
-            ceiling::in_cluster(&job, cluster)?
+            let job = Job { request, account: account.as_deref(), tried_partition, tried_cpus };
+            ceiling::in_cluster(&job, cluster)
         }
-        None => ceiling::as_written(&request)?,
+        None => ceiling::as_written(request),
     };
+    let ceilings = ceilings_of(&request)?;
+    let compact = ceilings_of(&ceiling::on_fewest_nodes(&request))?.swap_remove(0);
     // Without slurmdbd, a job has no account or QOS unless it names one.
     let has_defaults = slurm.is_none_or(|(cluster, _)| cluster.config.has_slurmdbd());
     let untold = [
@@ -146,5 +149,5 @@ fn component(request: Request, slurm: Option<(&Cluster, &Trial)>) -> Result<Comp
     ];
     let untold =
         untold.into_iter().filter_map(|(kind, is_untold)| is_untold.then_some(kind)).collect();
-    Ok(Component { request, account, wckey, ceilings, untold })
+    Ok(Component { request, account, wckey, ceilings, compact, untold })
 }
