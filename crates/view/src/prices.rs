@@ -86,8 +86,10 @@ pub fn explanation(line: &StatementLine) -> Option<Vec<String>> {
     for (part, charge) in parts.iter_mut().zip(charges(line)?) {
         *part = part.replace(" x ", " × ");
         if has_several {
-            let mut result = printed(result(charge));
-            result.rescale(result.scale().max(line.billed.amount.map_or(0, |it| it.scale())));
+            // One more decimal than money has shows where a cent of rounding comes from.
+            let decimals = line.billed.amount.map_or(2, |amount| amount.scale());
+            let mut result = result(charge).round_dp(decimals + 1).normalize();
+            result.rescale(result.scale().max(decimals));
             *part += &format!(" = {result}");
         }
         match &charge.price.factor_names[..] {

@@ -91,6 +91,8 @@ impl UseByMonth {
             let usage = own.get(&month.to_string()).copied().unwrap_or_default();
             EnergyRow::new(month.to_string(), &usage, is_whole(month), pricing)
         };
+        // The site may have had no records before the project's first job.
+        let is_blank = |month: &Month| is_whole(*month) && !own.contains_key(&month.to_string());
         let total: Usage = own.values().copied().sum();
         let mut method = method(&total, span, pricing);
         method.extend(
@@ -100,6 +102,7 @@ impl UseByMonth {
         Some(EnergyTable {
             months: span
                 .months()
+                .skip_while(is_blank)
                 .filter(|month| month.first_day() <= clock.today())
                 .map(row)
                 .collect(),
