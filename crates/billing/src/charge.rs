@@ -24,7 +24,7 @@ pub struct Price {
     /// The lines of the config file that set them, in order.
     pub lines: Vec<usize>,
     /// Each factor in words, as in `0.5 for qos low`, in order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub factor_names: Vec<String>,
 }
 

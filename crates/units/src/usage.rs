@@ -47,7 +47,7 @@ fn is_zero(value: &u64) -> bool {
     *value == 0
 }
 
-/// Reads a field that a rollup's packed bytes never have, because it is zero there.
+/// Reads a field that the store's packed bytes never have, because it is zero in all that it packs.
 fn only_from_json<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
     if input.is_human_readable() { u64::deserialize(input) } else { Ok(0) }
 }

@@ -34,7 +34,7 @@ pub type Quoted = Result<Cost, String>;
 pub struct PastRuns {
     pub owner: Person,
     pub name: String,
-    /// Runs that started earlier are left out.
+    /// Runs that ended earlier are left out.
     pub since: WallMs,
     /// A job can be an array, so the runs have a limit of their own.
     pub max_runs: u32,

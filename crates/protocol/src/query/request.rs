@@ -125,7 +125,7 @@ questions! {
     Anyone: Budgets -> Vec<Balance>;
     Anyone: JobBudgets -> Vec<Balance>;
     Anyone: Quote -> Quoted;
-    Anyone: PastRuns -> History;
+    Anyone: PastRuns -> Box<History>;
     Anyone: OtherColumns -> Vec<String>;
     Anyone: Projects -> Vec<Project>;
     Anyone: Coordinates -> bool;

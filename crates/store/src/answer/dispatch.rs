@@ -116,7 +116,9 @@ fn dispatch(
         Request::Budgets(question) => Reply::Budgets(budgets::balances(context, question)?),
         Request::JobBudgets(question) => Reply::JobBudgets(budgets::of_job(context, question)?),
         Request::Quote(question) => Reply::Quote(quote::quote(context, question)?),
-        Request::PastRuns(question) => Reply::PastRuns(history::past_runs(context, question)?),
+        Request::PastRuns(question) => {
+            Reply::PastRuns(history::past_runs(context, question)?.into())
+        }
         Request::OtherColumns(table) => {
             Reply::OtherColumns(budgets::other_columns(context, *table)?)
         }

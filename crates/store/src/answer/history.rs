@@ -6,16 +6,15 @@ use std::ops::ControlFlow;
 use gpuacct_analysis::advice::{self, Advice, Asked, Needs};
 use gpuacct_analysis::findings::StoredFindings;
 use gpuacct_analysis::run::RunSummary;
-use gpuacct_protocol::query::{Filter, History, PastRuns};
+use gpuacct_protocol::query::{Filter, History, PastRuns, Position};
 use gpuacct_units::period::Window;
-use rusqlite::params_from_iter;
 
 use super::groups;
+use crate::derived::blocks::Search;
 use crate::derived::context::Context;
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::{Among, Scope, scan};
 use crate::error::Result;
-use crate::tables::condition::Bindings;
 use crate::tables::{detail, runs, segments};
 
 /// A history has at most so many jobs, and so many runs of them.
@@ -27,7 +26,7 @@ pub fn past_runs(context: &Context, question: &PastRuns) -> Result<History> {
     let filter = Filter { owner: Some(question.owner.clone()), ..Filter::default() };
     let mut pricer = Pricer::new(context)?;
     let mut history = History::default();
-    for id in last_runs(context, &filter, question)?.into_iter().rev() {
+    for id in last_runs(context, question)?.into_iter().rev() {
         let full = detail::load(db, runs::by_id(db, id)?, segments::of_stay)?;
         history.needs.add(&full, &site.rules);
         if !full.summary.status.is_over() {
@@ -51,28 +50,30 @@ pub fn past_runs(context: &Context, question: &PastRuns) -> Result<History> {
 }
 
 /// The row ids of the runs, the latest first.
-fn last_runs(context: &Context, filter: &Filter, question: &PastRuns) -> Result<Vec<i64>> {
-    let mut bindings = Bindings::default();
-    let condition = bindings.condition(&context.predicate(filter)?);
-    let [name, since] = [bindings.bind(question.name.clone()), bindings.bind(question.since.0)];
-    let sql = format!(
-        "SELECT id, cluster, coalesce(array_job_id, job_id) FROM run INDEXED BY run_by_start
-         WHERE start_ms >= {since} AND name = {name} AND het_job_id IS NULL AND {condition}
-         ORDER BY start_ms DESC"
-    );
-    let mut select = context.db.prepare(&sql)?;
-    let mut rows = select.query(params_from_iter(&bindings.values))?;
+fn last_runs(context: &Context, question: &PastRuns) -> Result<Vec<i64>> {
+    let PastRuns { owner, name, since, max_runs } = question;
+    let filter = &Filter {
+        window: Window { start_ms: since.0, ..Window::ALL_TIME },
+        owner: Some(owner.clone()),
+        names: vec![name.clone()],
+        ..Filter::default()
+    };
+    // A filter ignores case, and has wildcards.
+    let mut is_alike =
+        context.db.prepare("SELECT 1 FROM run WHERE id = ? AND name = ? AND het_job_id IS NULL")?;
     let mut ids = Vec::new();
     let mut jobs = BTreeSet::new();
-    while ids.len() < question.max_runs.min(MAX_RUNS) as usize
-        && let Some(row) = rows.next()?
-    {
-        let (id, cluster, job_id): (i64, i64, i64) = row.try_into()?;
-        jobs.insert((cluster, job_id));
-        if jobs.len() > MAX_JOBS {
-            break;
-        }
-        ids.push(id);
+    let mut is_full = false;
+    let mut next = Some(Position { start_ms: i64::MAX, job_id: 0 });
+    while let Some(before) = next.filter(|_| !is_full) {
+        next = Search { context, filter, stored_finding: None, before }.latest_first(|found| {
+            if is_alike.exists((found.run, name))? {
+                jobs.insert((found.cluster, found.array_id.unwrap_or(found.at.job_id)));
+                is_full = jobs.len() > MAX_JOBS || ids.len() >= MAX_RUNS.min(*max_runs) as usize;
+                ids.extend((!is_full).then_some(found.run));
+            }
+            Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
     }
     Ok(ids)
 }

@@ -196,6 +196,7 @@ impl CellSums {
             billing_ms: value(19),
             without_billing_ms: value(20),
             held_ms: value(21),
+            ..Usage::default()
         }
     }
 

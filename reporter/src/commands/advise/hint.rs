@@ -45,7 +45,7 @@ pub fn run(job_id: u32, app: &App) -> Result<ExitCode> {
         since: WallMs(now.0 - RECENT_MS),
         max_runs: RECENT_RUNS,
     };
-    let waste = waste(name, &app.backend.ask(question)?);
+    let waste = waste(name, app.backend.ask(question)?.as_ref());
     let question =
         JobBudgets { account: job.account.clone(), cluster: conf::cluster_name(None), now };
     let balances = app.backend.ask(question).unwrap_or_default().into_iter();

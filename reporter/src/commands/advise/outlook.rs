@@ -68,7 +68,7 @@ impl Outlook {
         if components.len() <= 1 {
             let (owner, name) = (caller(), reading.name.clone());
             history =
-                app.backend.ask(PastRuns { owner, name, since: WallMs(0), max_runs: u32::MAX })?;
+                *app.backend.ask(PastRuns { owner, name, since: WallMs(0), max_runs: u32::MAX })?;
         }
         let advice = match components {
             [Component { request, ceilings, compact, .. }] if !compact.gpus.is_empty() => {
