@@ -174,7 +174,8 @@ impl Filling<'_> {
         let mut state_of_task = BTreeMap::new();
         let mut runs_without_usage = 0;
         self.scan_array(leader_id, latest, self.scope(), |run, index| {
-            total.add(run.usage_in(window).unwrap_or_default(), pricer.run_cost(run, window)?);
+            let usage = pricer.run_usage(run, window)?.unwrap_or_default();
+            total.add(usage, pricer.run_cost(run, window)?);
             span = span.hull(Window { start_ms: run.at.start_ms, end_ms: run.end_ms });
             runs_without_usage += usize::from(run.rows.is_empty());
             state_of_task.insert(index, run.state);
