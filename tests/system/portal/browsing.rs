@@ -215,6 +215,7 @@ fn a_mistake_in_one_file_takes_away_only_the_part_that_needs_it() {
     for words in ["physics", "table of projects", "4,321"] {
         assert_says(&page("/projects", ""), words);
     }
+    assert_says(&page("/dashboard", ""), "Projects and departments are left out");
     assert_says(&page("/jobs", ""), "70 COMPLETED");
     assert_says(&page("/job/9", ""), LONG_NAME);
 }

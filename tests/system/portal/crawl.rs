@@ -173,6 +173,10 @@ fn no_link_is_broken_and_none_leaks_and_a_queued_job_is_shown_as_queued() {
     cluster.sh("alice", &format!("scontrol release {queued}"));
     cluster.measured(&queued);
     assert_says(&page(&cluster, "alice", &format!("/job/{queued}")), "Efficiency");
+    cluster.sh("root", &format!("scontrol requeuehold {queued}"));
+    wait_until("the job to be queued again", || {
+        page(&cluster, "alice", &format!("/job/{queued}")).contains("is queued again")
+    });
     cluster.stop_collector("KILL");
     let down = page(&cluster, "alice", "/");
     assert!(

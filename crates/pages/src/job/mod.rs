@@ -40,6 +40,8 @@ struct JobPage {
     all_runs: Option<HtmlTable>,
     /// Whether those are all attempts of one job.
     is_one_job: bool,
+    /// Whether that job waits for its next attempt.
+    is_queued_again: bool,
     runs: Vec<RunSection>,
 }
 
@@ -47,6 +49,7 @@ struct JobPage {
 pub fn render(
     arrays: &[Array],
     kept: MostIdle<RunDetail>,
+    is_queued_again: bool,
     logged: Option<&Lookup>,
     context: &Context,
 ) -> Result<String> {
@@ -54,7 +57,9 @@ pub fn render(
     let listed = arrays.iter().flat_map(|array| &array.tasks.runs);
     let all = listed.chain(kept.runs.iter().map(|run| &run.summary));
     let newest_data_ms = all.filter(|run| run.end_ms().is_none()).map(|run| run.span.end_ms).max();
-    let goes_on = newest_data_ms.is_some() || arrays.iter().any(|it| it.queued_tasks > Some(0));
+    let goes_on = newest_data_ms.is_some()
+        || is_queued_again
+        || arrays.iter().any(|it| it.queued_tasks > Some(0));
     let frame = Frame::new(context);
     let frame = if goes_on { frame.live(newest_data_ms) } else { frame };
 
@@ -73,5 +78,15 @@ pub fn render(
         ([], _) => text::count(kept.count, "run"),
         _ => text::count(arrays.len() + kept.count, "job"),
     };
-    JobPage { title, frame, links: links.clone(), arrays, all_runs, is_one_job, runs }.render()
+    JobPage {
+        title,
+        frame,
+        links: links.clone(),
+        arrays,
+        all_runs,
+        is_one_job,
+        is_queued_again,
+        runs,
+    }
+    .render()
 }

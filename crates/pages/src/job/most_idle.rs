@@ -55,6 +55,14 @@ impl<T: 'static> MostIdle<T> {
         self.runs.first().filter(is_idle)
     }
 
+    /// Whether the latest run has ended in a way after which Slurm can queue a job again.
+    pub fn may_start_again(&self) -> bool {
+        let latest = self.runs.iter().map(self.summary_of).max_by_key(|run| run.span.start_ms);
+        latest.is_some_and(|run| {
+            matches!(run.state(), None | Some("REQUEUED" | "PREEMPTED" | "NODE_FAIL"))
+        })
+    }
+
     fn trim(&mut self) {
         self.runs.sort_by_key(|run| Reverse((self.summary_of)(run).usage.map(|it| it.idle_ms)));
         self.runs.truncate(MAX_TABLE_ROWS);

@@ -13,7 +13,7 @@ use crate::app::App;
 use crate::backend::Backend;
 
 /// The page of one job or array, in any cluster. None if the caller may see no such job.
-/// `count_queued` is called only for an array.
+/// `count_queued` is called only for an array, or a job that may have been requeued.
 pub fn html(
     id: JobId,
     count_queued: impl FnOnce() -> Option<usize>,
@@ -22,10 +22,14 @@ pub fn html(
 ) -> Result<Option<String>> {
     let named = Named::look_up(&[id], &[], &app.backend)?.pop().flatten();
     let Some(named) = named else { return Ok(None) };
-    let Some(summary) = named.array else { return render(vec![named], None, links, app).map(Some) };
+    let Some(summary) = named.array else {
+        let runs = MostIdle::of(distinct_runs(vec![named]), |run: &RunDetail| &run.summary)?;
+        let is_queued_again = runs.may_start_again() && count_queued() > Some(0);
+        return Ok(Some(job::render(&[], runs, is_queued_again, None, &app.page_context(links))?));
+    };
     let array = Array { queued_tasks: count_queued(), ..array(summary, &app.backend)? };
     let no_runs = MostIdle::of(distinct_runs(vec![]), |run: &RunDetail| &run.summary)?;
-    Ok(Some(job::render(&[array], no_runs, None, &app.page_context(links))?))
+    Ok(Some(job::render(&[array], no_runs, false, None, &app.page_context(links))?))
 }
 
 /// The page of all that was found.
@@ -44,7 +48,7 @@ pub fn render(
         }
     }
     let runs = MostIdle::of(distinct_runs(others), |run: &RunDetail| &run.summary)?;
-    Ok(job::render(&arrays, runs, logged, &app.page_context(links))?)
+    Ok(job::render(&arrays, runs, false, logged, &app.page_context(links))?)
 }
 
 fn array(summary: Box<ArraySummary>, backend: &Backend) -> Result<Array> {
