@@ -113,9 +113,13 @@ impl Links {
         self.to(Route::Dashboard, values.filter_map(|(key, it)| Some((key, it?.into()))).collect())
     }
 
-    /// The dashboard of a department, project, account or user. None if that is unknown.
+    /// The dashboard of a department, project, account or user, among those that this page is about.
+    /// So it has the figures of the row that leads to it. None if the name is unknown.
     pub fn dashboard_with<'a>(&self, key: Key, name: impl Into<Option<&'a str>>) -> Option<String> {
-        self.to(Route::Dashboard, [(key, name.into()?.into())].into())
+        let mut choice = self.here.choice.clone();
+        choice.retain(|key, _| key.is_consumer());
+        choice.insert(key, name.into()?.into());
+        self.to(Route::Dashboard, choice)
     }
 }
 

@@ -205,7 +205,7 @@ fn a_mistake_in_one_file_takes_away_only_the_part_that_needs_it() {
     );
     for path in ["/jobs", "/dashboard"] {
         let matter = page(path, "department=matter");
-        assert!(matter.contains("physics") && !matter.contains("bio"), "{matter}");
+        assert!(matter.contains("alice") && !matter.contains("bob"), "{matter}");
     }
     let early = page("/jobs", "department=Early");
     assert!(early.contains(LONG_NAME) && !early.contains("job100"), "{early}");

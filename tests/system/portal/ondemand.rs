@@ -100,7 +100,7 @@ fn each_user_sees_their_own_pages_and_a_coordinator_goes_from_project_to_user_to
     for words in ["Dashboard", "7 days", "physics", "alice"] {
         follow(&mut browser, words);
     }
-    assert_eq!(browser.eval("location.search"), "?account=physics&user=alice&days=7");
+    assert_eq!(browser.eval("location.search"), "?project=physics&user=alice&days=7");
     assert_says(&follow(&mut browser, &running), "training");
     browser.go(&format!("http://127.0.0.1:8080/bob/gpuacct/jobs?q={running}"));
     assert_eq!(browser.eval("location.pathname"), format!("/bob/gpuacct/job/{running}"));

@@ -75,11 +75,7 @@ pub fn tables(filter: &Filter, contents: &Contents, context: &Context) -> Vec<Ti
     let links = &context.links;
     let only_account = only(&filter.accounts);
     let only_user = only(&filter.users);
-    let href = |dimension, name: &str| match dimension {
-        Dimension::Account => links.dashboard(Some(name), only_user),
-        Dimension::User => links.dashboard(only_account, Some(name)),
-        _ => links.dashboard_with(link_key(dimension), name),
-    };
+    let href = |dimension, name: &str| links.dashboard_with(link_key(dimension), name);
 
     let mut wanted = vec![
         ("Departments", Dimension::Department, !contents.is_about_people),
