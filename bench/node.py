@@ -21,8 +21,8 @@ JOBS = 7
 WARM_UP_S = 130
 WATCH_S = 300
 IDLE_WARM_UP_S = 30
-# Ten looks, of which two are thorough.
-IDLE_WATCH_S = 1100
+# Seven looks, of which one is thorough.
+IDLE_WATCH_S = 770
 # Of most calls only an upper limit was measured, so both ends of that range are tried.
 QUICK_CALL_US = [200, 0]
 

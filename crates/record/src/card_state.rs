@@ -23,7 +23,7 @@ pub struct CardState {
 }
 
 impl CardState {
-    /// A node looks at an idle card every 100 s, and its heartbeat may take another minute.
+    /// A node looks at an idle card every 110 s, and its heartbeat may take another minute.
     pub const FRESH_MS: i64 = 300_000;
 
     /// Its figures, unless they are too old to be called the present ones.

@@ -20,8 +20,8 @@ use crate::watch::Look;
 /// That makes it every 22nd tick, so a fault is known and confirmed within two minutes. Most of an
 /// idle node's CPU time goes into these looks.
 const LOOK_EVERY_MS: i64 = 108_000;
-/// Every fifth look.
-const THOROUGH_EVERY_MS: i64 = 530_000;
+/// Every seventh look. Its record is how a site without a collector hears from an idle node.
+const THOROUGH_EVERY_MS: i64 = 750_000;
 /// The least time between two looks, which is nearly a tick.
 const LOOK_AGAIN_MS: i64 = 4_000;
 const ASK_FOR_REPAIRS_EVERY_MS: i64 = 60_000;

@@ -58,7 +58,7 @@ impl Outsiders {
     }
 
     pub(super) fn take_records(&mut self, place: Place) -> Vec<Record> {
-        // Well before the hour is over, since the next look may be ten minutes away.
+        // Well before the hour is over, since the next look may be 13 minutes away.
         let is_due = |it: &&mut Outsider| match it.reported_ms {
             None => it.holder.age_ms >= MIN_AGE_MS,
             Some(ms) => it.has_ended || it.last_ms - ms >= OutsideProcess::REPEAT_MS * 3 / 4,

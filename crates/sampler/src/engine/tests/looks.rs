@@ -60,10 +60,10 @@ fn the_energy_in_and_outside_jobs_adds_up_to_the_cards_own() {
     world.pass(13 * MINUTE_MS);
     world.end(job, "COMPLETED");
     // Until just after the sixth thorough look.
-    world.pass(5 * 550_000 + 1000 - 21 * MINUTE_MS);
+    world.pass(5 * 770_000 + 1000 - 21 * MINUTE_MS);
     assert!(world.stored_runs().iter().all(|run| run.last().status == Status::Ended));
     for (card, job_ms) in (0..CARDS).zip([MINUTE_MS, 13 * MINUTE_MS, 0, 0]) {
-        let outside_ms = (5 * 550_000 - job_ms) as u64;
+        let outside_ms = (5 * 770_000 - job_ms) as u64;
         assert_eq!(world.outside_energy(card), (outside_ms, watts(card) * outside_ms), "{card}");
     }
 }
