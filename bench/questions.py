@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from common import CLUSTER, CONFIG, ZONE, Site, assert_equal, output, show
+from common import CLUSTER, CONFIG, ZONE, Command, Site, assert_equal, output, show
 from draw import Dealer, Question
 from duck import Duck
 
@@ -31,7 +31,8 @@ def check(site: Site, duck: Duck, question: Question) -> None:
     """Each number is added to the others that have the same names."""
     words = f"{question.words} --csv -n -o {','.join(question.fields)}"
     answers = []
-    for rows in [csv.reader(output(site.command(words)).splitlines()), duck.rows(question.check)]:
+    ours = [tuple(row) for row in csv.reader(output(site.command(words)).splitlines())]
+    for rows in [ours, duck.rows(question.check)]:
         sums: Counter[str] = Counter()
         for *names, number in rows:
             sums["|".join(str(name or "") for name in names)] += round(float(number or 0) * 1e3)
@@ -47,8 +48,9 @@ def through_file(site: Site) -> Callable[[str], float]:
 def through_collector(site: Site, directory: Path) -> Callable[[str], float]:
     """Starts a cluster whose collector has a copy of the site's database."""
     rates = CONFIG[CONFIG.index("[billing]") :].splitlines()
-    options = ["--nodes", "1", "--collector", "--timezone", ZONE, "--bin", site.program.parent]
-    output([CLUSTER, "up", directory, *options, *(it for line in rates for it in ["--toml", line])])
+    options = ["--nodes", "1", "--collector", "--timezone", ZONE]
+    options += [word for line in rates for word in ["--toml", line]]
+    output([CLUSTER, "up", directory, "--bin", site.program.parent, *options])
     stop = "pid=$(<../run/collector.pid); kill $pid; while [ -e /proc/$pid ]; do sleep 0.05; done"
     output([CLUSTER, "exec", directory, "bash", "-c", stop])
     database = directory / "data/gpuacct.db"
@@ -56,11 +58,11 @@ def through_collector(site: Site, directory: Path) -> Callable[[str], float]:
         Path(f"{database}{suffix}").unlink(missing_ok=True)
     shutil.copyfile(site.database, database)
     output([CLUSTER, "start-collector", directory])
-    start = [CLUSTER, "exec", directory, "bash", "-c", TURNS, "-", "gpuacct"]
+    start: Command = [CLUSTER, "exec", directory, "bash", "-c", TURNS, "-", "gpuacct"]
     return lambda words: median_s([*start, *words.split()])
 
 
-def median_s(command: list[str | Path]) -> float:
+def median_s(command: Command) -> float:
     return statistics.median(int(line) for line in output(command).split()) / 1e6
 
 

@@ -220,10 +220,10 @@ fn a_question_from_another_release_is_refused_with_the_host_to_upgrade() {
     }
 
     let mut question = json!(Running { filter: Filter::default() }.into_request());
-    question["running"]["filter"]["programs"] = json!(["python"]);
+    question["running"]["filter"]["added_later"] = json!(["python"]);
     let body = question.to_string().into_bytes();
     let reply = server.post(&cluster, &Route::Query.path(), &body);
-    assert_says(&reply, "the field `programs`");
+    assert_says(&reply, "the field `added_later`");
     assert_says(&reply, "upgrade gpuacct on the collector's host");
 
     // A collector of an earlier release has no route for this one's questions.
