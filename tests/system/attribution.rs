@@ -66,6 +66,7 @@ fn assert_attributed(cluster: &Cluster) {
     assert_eq!(column(&steps, "estimated"), json!([true, true]), "{steps:#}");
     let big = usize::from(steps[1]["name"] == "big");
     assert_near(&steps[big]["busy_gpu_seconds"], 12.0 * 0.7, 2.0);
+    assert_near(&steps[1 - big]["gpu_util_percent"], 10.0, 15.0);
     assert_adds_up(&run);
 
     let stored = cluster.run("root", "grep -rl key=secret ../data ../nodes", &[]);

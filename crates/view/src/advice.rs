@@ -19,7 +19,7 @@ pub fn in_words(advice: &Advice) -> Option<String> {
         text::count(advice.completed as usize, "completed run")
     ));
     if !lines(advice).is_empty() {
-        sentences.push("Each line replaces the script's own options for the same thing.".into());
+        sentences.push("Each line replaces the script's own options for the same thing, those of its srun lines too.".into());
     }
     Some(sentences.join(" "))
 }

@@ -65,7 +65,9 @@ impl<'a> Part<'a> {
         );
         let (used, unused) = measured.split();
         if used.gpus.is_empty() {
-            format!("{held} and used none")
+            let places = places_of(&[&unused], case);
+            let which = (!places.is_empty()).then(|| format!(" ({})", text::some_of(&places)));
+            format!("{held} and used none{}", which.unwrap_or_default())
         } else if self.gpus.iter().all(|it| is_no_work(&it.usage)) {
             format!("{held} and did not use {}", text::some_of(&places_of(&[&unused], case)))
         } else {

@@ -44,11 +44,13 @@ pub struct RunStep {
     pub span: Window,
     /// For how long it ran. In a script, that leaves out the time between a program's runs.
     pub elapsed_ms: u64,
+    /// That time, less the shares of the steps that had its GPUs together with it.
+    pub held_ms: u64,
     pub is_running: bool,
     /// It had a card together with another step, or its figures were scaled to fit the run's.
     pub is_estimate: bool,
     pub usage: Usage,
-    /// By node and number.
+    /// By node and number, without those that it had only for a moment, as before another program took them.
     pub gpus: Vec<StepUse>,
 }
 
@@ -139,6 +141,16 @@ impl RunStep {
         (self.elapsed_ms >= self.span.length_ms() / 10 * 9).then_some(self.span)
     }
 
+    /// How busy it kept its GPUs while it ran, also where it shared them with other steps.
+    pub fn efficiency_percent(&self) -> Option<f64> {
+        let own = if self.held_ms < self.elapsed_ms {
+            self.held_ms as f64 / self.elapsed_ms as f64
+        } else {
+            1.0
+        };
+        Some(self.usage.efficiency_percent()? * own)
+    }
+
     /// All the programs of a script as one step, without its GPUs. None if there are no `parts`.
     pub fn together(parts: &[Self]) -> Option<Self> {
         let [first, rest @ ..] = parts else { return None };
@@ -148,6 +160,7 @@ impl RunStep {
             program: first.program.clone().filter(|_| rest.is_empty()),
             span: rest.iter().fold(first.span, |span, part| span.hull(part.span)),
             elapsed_ms: parts.iter().map(|part| part.elapsed_ms).sum(),
+            held_ms: parts.iter().map(|part| part.held_ms).sum(),
             is_running: parts.iter().any(|part| part.is_running),
             is_estimate: parts.iter().any(|part| part.is_estimate),
             usage: parts.iter().map(|part| part.usage).sum(),
@@ -202,10 +215,11 @@ impl<'a> Gathered<'a> {
             span,
             // Steps that overlap split the time for which they hold a GPU.
             elapsed_ms: if overlaps && !id.is_by_program() { span.length_ms() } else { held_ms },
+            held_ms,
             is_running: reports.iter().any(|step| step.is_running),
             is_estimate: overlaps || parts.values().any(|part| part.is_scaled),
             usage: parts.values().map(|part| part.usage).sum(),
-            gpus: parts.iter().map(into_use).collect(),
+            gpus: parts.iter().filter(|(_, it)| it.held_ms * 20 >= held_ms).map(into_use).collect(),
         })
     }
 }

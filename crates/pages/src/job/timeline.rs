@@ -133,7 +133,7 @@ fn step_rows(steps: &[RunStep], axis: &Axis, anchors: &Anchors) -> Vec<Vec<StepB
     let slack_ms = axis.window.length_ms() as i64 / 100;
     let mut rows: Vec<(i64, Vec<StepBar>)> = Vec::new();
     for (position, step) in steps.iter().enumerate().filter(|(_, step)| is_drawn(step)) {
-        let efficiency = text::or_unknown(step.usage.efficiency_percent(), text::percent);
+        let efficiency = text::or_unknown(step.efficiency_percent(), text::percent);
         let title = text::printable(&step.title()).into_owned();
         let name = text::printable(step.name.as_deref().or(step.program.as_deref()).unwrap_or(""));
         let label = match (step.id.is_by_program(), step.stretch()) {

@@ -239,7 +239,7 @@ impl Job {
     pub fn check_steps(&mut self, host: &dyn Host, now_ms: BootMs) {
         let gone: Vec<WatchedStep> =
             self.steps.extract_if(.., |step| !host.is_alive(step.process)).collect();
-        gone.iter().for_each(|step| self.meter.steps.end(step.process, self.meter.alive_ms));
+        gone.iter().for_each(|step| self.meter.steps.end_unseen(step.process, self.meter.alive_ms));
         if gone.iter().any(|step| step.is_anchor) {
             let ended = gone.iter().any(|step| step.is_anchor && step.tasks_ended);
             self.await_epilog(if ended { Status::Ended } else { Status::Lost }, now_ms);

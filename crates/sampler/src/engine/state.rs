@@ -69,6 +69,7 @@ impl Engine {
         let has_rebooted = saved.boot_id != boot_id;
         for job in &mut saved.jobs {
             job.causes.note_gap(SAMPLER_WAS_AWAY);
+            job.meter.steps.wake(now_ms.0);
             if has_rebooted {
                 job.after_reboot(now_ms);
             }

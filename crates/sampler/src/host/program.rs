@@ -51,7 +51,7 @@ impl Role {
         let mut words = line.split_terminator('\0');
         let called_as = base_name(words.next().unwrap_or_default());
         let script = match suffix {
-            Some((_, suffix)) => words.find(|word| word.ends_with(suffix)).map(file_of_option),
+            Some((_, suffix)) => other_script(words).filter(|word| word.ends_with(suffix)),
             None if is_python(file) => python_script(words).filter(|_| is_python(called_as)),
             None => Some(called_as),
         };
@@ -89,9 +89,23 @@ pub fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// R passes its script on as `--file=fit.R`.
-fn file_of_option(word: &str) -> &str {
-    word.strip_prefix("--file=").unwrap_or(word)
+/// The first word that is no option. None if an option before it could take it as its value, as
+/// `-e` takes code. R passes its script on as `--file=fit.R`.
+fn other_script<'a>(words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut may_be_value = false;
+    for word in words.take_while(|&word| word != "--args") {
+        let is_count = word == "auto" || word.parse::<u32>().is_ok();
+        match word.strip_prefix("--file=") {
+            Some(script) => return Some(script),
+            None if word == "-" || word.starts_with("-e") || word.starts_with("--eval") => {
+                return None;
+            }
+            None if word.starts_with('-') => may_be_value = word != "-jar" && !word.contains('='),
+            None if may_be_value && is_count => may_be_value = false,
+            None => return Some(word).filter(|_| !may_be_value),
+        }
+    }
+    None
 }
 
 fn without_version(file: &str) -> &str {
@@ -146,6 +160,7 @@ mod tests {
             ("/usr/bin/python3", "python3|--check-hash-based-pycs|never|--|a.py", "a.py"),
             ("/usr/lib/R/bin/exec/R", "R|--no-echo|--file=fit.R|--args|secret", "fit.R"),
             ("/opt/julia/bin/julia", "julia|-t|4|--project=secret|src/run.jl", "run.jl"),
+            ("/usr/bin/java", "java|-Xmx4g|-jar|sim.jar|secret.jar", "sim.jar"),
             ("/bin/busybox", "sleep|5", "sleep"),
             ("/tmp/a\x1b[2Jb", "", "a?[2Jb"),
         ] {
@@ -164,6 +179,16 @@ mod tests {
             "",
         ] {
             assert_eq!(role("/usr/bin/python3.9", line), Role::Interpreter("python".into()));
+        }
+        for (language, line) in [
+            ("perl", "perl|tool|--token=secret.pl"),
+            ("node", "node|app.mjs|--dataset|/data/secret.js"),
+            ("node", "node|--eval=run()|https://host/x?token=secret.js"),
+            ("ruby", "ruby|-e|sleep 4 # key=secret.rb"),
+            ("java", "java|-cp|secret.jar|Main"),
+            ("R", "R|--no-echo|--args|--file=secret.R"),
+        ] {
+            assert_eq!(role(language, line), Role::Interpreter(language.into()), "{line}");
         }
         assert_eq!(Role::of("/bin/julia", || None), Role::Interpreter("julia".into()));
     }

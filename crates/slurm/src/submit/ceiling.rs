@@ -162,7 +162,9 @@ fn most_nodes(request: &Request, usable: u64) -> u64 {
         || gpus.is_some() && gpus_per(request, Per::Node).is_some();
     let most = match request.nodes {
         Some((_, most)) => most,
-        None if is_settled || !request.node_list.is_empty() && request.tasks.is_none() => {
+        None if is_settled && !request.is_spread
+            || !request.node_list.is_empty() && request.tasks.is_none() =>
+        {
             least_nodes(request)
         }
         None => request.tasks.or(gpus).unwrap_or(1),
@@ -273,7 +275,7 @@ impl Place<'_> {
         let request = self.job.request;
         let mut nodes =
             most_nodes(request, usable_nodes.min(self.number("MaxNodes").unwrap_or(u64::MAX)));
-        if self.is_exclusive() && request.nodes.is_none() {
+        if self.is_exclusive() && request.nodes.is_none() && !request.is_spread {
             nodes = nodes.min(self.nodes_to_fill(kind));
         }
         nodes = nodes.max(self.number("MinNodes").unwrap_or(1)).max(1);

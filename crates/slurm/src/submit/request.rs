@@ -103,6 +103,8 @@ pub struct Request {
     pub excluded_nodes: Vec<String>,
     pub constraint: Option<String>,
     pub is_exclusive: bool,
+    /// It asks for as many nodes as it can get.
+    pub is_spread: bool,
     pub tasks: Option<u64>,
     pub tasks_per_node: Option<u64>,
     pub tasks_per_gpu: Option<u64>,
@@ -152,6 +154,7 @@ impl Request {
             excluded_nodes: nodes("exclude")?.unwrap_or_default(),
             constraint: word("constraint"),
             // `user` and `mcs` only keep others' jobs off the node.
+            is_spread: has("spread-job"),
             is_exclusive: has("core-spec")
                 || options
                     .get("exclusive")

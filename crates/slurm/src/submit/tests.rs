@@ -136,6 +136,7 @@ fn every_way_to_ask_for_gpus_is_counted() {
         ("-p whole", "4 a100"),
         ("-p whole -G 2", "4 a100"),
         ("-p whole -G 5", "8 a100"),
+        ("-p whole --gres=gpu:1 -n 2 --spread-job", "8 a100"),
         ("-p whole -n 8", "4 a100"),
         ("-n 4", ""),
     ] {

@@ -87,7 +87,10 @@ pub fn fields() -> Vec<Field<Row>> {
             sum(busy, Basis::Activity, &row.usage)
         }),
         F::new("gpu_util_percent", "Efficiency", |row| {
-            Unit::Score.of(row.usage.efficiency_percent())
+            Unit::Score.of(row
+                .step
+                .as_ref()
+                .map_or(row.usage.efficiency_percent(), RunStep::efficiency_percent))
         })
         .covering(|row| Some(Basis::Activity.gap_in(&row.usage))),
         F::new("peak_memory_bytes", "Memory", |row| {

@@ -40,6 +40,9 @@ pub struct StepMeter {
     has_script: bool,
     #[serde(skip)]
     pub hides_names: bool,
+    /// Until then no sampler ran, so steps may have come and gone unseen.
+    #[serde(default)]
+    blind_until_ms: i64,
     #[serde(skip)]
     stranger_pids: Vec<u32>,
     /// By the GPUs' numbers.
@@ -77,6 +80,20 @@ impl StepMeter {
         }
     }
 
+    /// The same for a step whose end no hook told of. `at_ms` is when it was last known to run.
+    pub fn end_unseen(&mut self, process: Process, at_ms: i64) {
+        let is_own = |step: &&mut OpenStep| step.process == process && step.life.end_ms.is_none();
+        for step in self.open.iter_mut().filter(is_own) {
+            step.tallies().for_each(|tally| tally.may_lack_some = true);
+            step.end(at_ms);
+        }
+    }
+
+    /// Notes that the sampler has been away until now.
+    pub fn wake(&mut self, now_ms: i64) {
+        self.blind_until_ms = now_ms;
+    }
+
     /// The slurmstepd and the id of each step that has not ended.
     pub fn running(&self) -> impl Iterator<Item = (Process, StepId)> {
         let running = self.open.iter().filter(|step| step.life.end_ms.is_none());
@@ -100,7 +117,13 @@ impl StepMeter {
 
     pub(super) fn credit(&mut self, stretch: &Stretch) {
         let before = self.credited.entry(stretch.number).or_default();
-        let split = split::split(stretch, &before.processes, &self.open, &self.stranger_pids);
+        let split = split::split(
+            stretch,
+            &before.processes,
+            &self.open,
+            &self.stranger_pids,
+            self.blind_until_ms,
+        );
         let mut lists = stretch.glances.iter().filter_map(|glance| glance.processes.clone());
         *before = Credited {
             until_ms: stretch.span.end,

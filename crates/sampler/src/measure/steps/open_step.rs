@@ -172,7 +172,10 @@ impl OpenStep {
             launch: self.launch.clone(),
             program: part.program.clone(),
             is_running: self.life.end_ms.or(part.life.end_ms).is_none(),
-            tally: Tally { may_lack_some, ..part.tally.clone() },
+            tally: Tally {
+                may_lack_some: may_lack_some || part.tally.may_lack_some,
+                ..part.tally.clone()
+            },
         }
     }
 

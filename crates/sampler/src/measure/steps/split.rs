@@ -4,7 +4,7 @@
 //!
 //! 1. the programs that have a process on its card, which are its *users*;
 //! 2. the numbered steps that hold it;
-//! 3. the job's script;
+//! 3. the job's script, unless the sampler was away and so may have missed a step;
 //! 4. nobody, which leaves it to the remainder.
 
 use std::ops::Range;
@@ -78,6 +78,7 @@ struct Scene<'a> {
     /// Those that ran during the stretch, each with its position.
     steps: Vec<(usize, &'a OpenStep)>,
     stranger_pids: &'a [u32],
+    blind_until_ms: i64,
 }
 
 /// `before` are the processes that were on the card when the stretch began.
@@ -86,11 +87,12 @@ pub fn split(
     before: &[GpuProcess],
     steps: &[OpenStep],
     stranger_pids: &[u32],
+    blind_until_ms: i64,
 ) -> Split {
     let Range { start, end } = stretch.span;
     let ran = |step: &OpenStep| step.life.start_ms < end && !step.life.is_over_by(start);
     let steps = steps.iter().enumerate().filter(|(_, step)| ran(step)).collect();
-    let scene = Scene { stretch, steps, stranger_pids };
+    let scene = Scene { stretch, steps, stranger_pids, blind_until_ms };
 
     let mut shares = Vec::new();
     let mut has_several_users = false;
@@ -157,6 +159,7 @@ impl Scene<'_> {
         let lives = (self.steps.iter())
             .flat_map(|(_, step)| step.parts.iter().map(|part| part.life).chain([step.life]));
         let edges_ms = lives.flat_map(|life| life.end_ms.into_iter().chain([life.start_ms]));
+        let edges_ms = edges_ms.chain([self.blind_until_ms]);
         let mut edges_ms: Vec<i64> =
             edges_ms.filter(|ms| span.contains(ms)).chain([span.start, span.end]).collect();
         edges_ms.sort_unstable();
@@ -215,7 +218,8 @@ impl Scene<'_> {
             !launch.id.is_by_program() && launch.gpus.as_ref().is_none_or(|it| it.contains(number))
         });
         let script = || holders(&|it| matches!(it.launch.id, StepId::Batch | StepId::Interactive));
-        let places = if numbered.is_empty() { script() } else { numbered };
+        let places =
+            if numbered.is_empty() && at_ms >= self.blind_until_ms { script() } else { numbered };
         let places = if places.is_empty() { vec![None] } else { places };
         places.into_iter().map(|place| Haver { place, weight: 1, memory_bytes: Some(0) }).collect()
     }

@@ -205,6 +205,18 @@ fn the_work_of_a_process_outside_every_step_is_nobodys() {
 }
 
 #[test]
+fn the_script_gets_none_of_the_work_that_was_done_while_the_sampler_was_away() {
+    let mut job = Job::with_script();
+    job.start(StepId::Number(0), "first", 0);
+    job.run(StepId::Number(0), "work", 0..7_000, Some(90));
+    job.pass_until(5_000);
+    job.loads.push(Load { pid: 9, span_ms: 7_000..15_000, percent: 90 });
+    job.meter.wake(15_000);
+    job.meter.end_unseen(stepd(StepId::Number(0)), 5_000);
+    assert_eq!(outline(&job.pass_until(15_000)), ["0 first work 5.0 4.5~"]);
+}
+
+#[test]
 fn ten_thousand_steps_take_little_room_and_the_largest_are_kept() {
     let mut job = Job::with_script();
     let mut rng = fastrand::Rng::with_seed(1);
