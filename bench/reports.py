@@ -1,86 +1,26 @@
 """Import, size and reports over a made-up year, beside DuckDB: reports.py DIRECTORY JOBS."""
 
-import csv
-import sqlite3
-import statistics
+import random
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import duckdb
 from common import (
     HISTORY,
     MAX_MEASURED_JOBS,
     MONTH,
     YEAR,
     Site,
-    assert_equal,
     once,
     output,
     show,
     timed,
     write_dump,
 )
+from questions import race
 
-WINDOWS_MS = {MONTH: (1740783600000, 1743458400000), YEAR: (1735686000000, 1767222000000)}
-SUMS = ["allocated_ms", "util_ms", "busy_ms", "idle_ms", "measured_ms", "energy_mj"]
-
-
-def copy_to_duckdb(site: Site, path: Path) -> None:
-    """The ledger's rows, with their names joined in."""
-    rows = sqlite3.connect(f"file:{site.database}?mode=ro", uri=True).execute(
-        f"""SELECT l.start_ms, l.start_ms + length_ms, u.text, a.text, t.text, peak_memory_bytes, {", ".join(SUMS)}
-        FROM ledger AS l JOIN run ON run.id = l.run JOIN label AS u ON u.id = user
-        JOIN label AS a ON a.id = account JOIN label AS t ON t.id = gpu_type"""
-    )
-    text = path.with_suffix(".csv")
-    with text.open("w") as file:
-        csv.writer(file).writerows(rows)
-    with duckdb.connect(path) as db:
-        numbers = ", ".join(f"{name} BIGINT" for name in ["peak_memory_bytes", *SUMS])
-        db.execute(
-            f"CREATE TABLE ledger (a BIGINT, b BIGINT, user TEXT, account TEXT, gpu_type TEXT, {numbers})"
-        )
-        db.execute(f"COPY ledger FROM '{text}' (HEADER false)")
-    text.unlink()
-
-
-def ask_duckdb(path: Path, keys: str, window: str) -> tuple[dict[str, float], float]:
-    """GPU-seconds by the first key, and the time to open the file and answer. It neither counts
-    jobs nor prices them, as gpuacct does."""
-    start, end = WINDOWS_MS[window]
-    sums = ", ".join(f"sum({name} * part)" for name in SUMS)
-    query = f"""SELECT {keys}, {sums}, max(peak_memory_bytes) FROM (
-        SELECT *, (least(b, {end}) - greatest(a, {start})) / (b - a) AS part
-        FROM ledger WHERE b > {start} AND a < {end}) GROUP BY {keys}"""
-    seconds = []
-    for _ in range(5):
-        started = time.perf_counter()
-        with duckdb.connect(path, read_only=True, config={"threads": 1}) as db:
-            rows = db.execute(query).fetchall()
-        seconds.append(time.perf_counter() - started)
-    answer: dict[str, float] = {}
-    for row in rows:
-        answer[row[0]] = answer.get(row[0], 0) + row[keys.count(",") + 1] / 1e3
-    return answer, statistics.median(seconds)
-
-
-def race(site: Site) -> None:
-    path = site.database.with_suffix(".duckdb")
-    copy_to_duckdb(site, path)
-    for words, keys, window in [
-        (f"report {MONTH} --by account", "account", MONTH),
-        (f"report {MONTH} --by user", "user", MONTH),
-        ("chargeback -a --month 2025-03", "account, gpu_type", MONTH),
-        (f"report {YEAR} --by account", "account", YEAR),
-        (f"report {YEAR} --by user", "user", YEAR),
-    ]:
-        theirs, seconds = ask_duckdb(path, keys, window)
-        assert_equal(site.column(words, keys.split(",")[0], "gpu_seconds"), theirs, 0.5)
-        ours = timed(site.command(words))
-        show(words, f"{ours}   DuckDB {seconds * 1e3:.0f} ms, {seconds / ours.seconds:.1f}x")
-    path.unlink()
+MID_MARCH_MS = 1_742_121_000_000
+QUESTIONS = 100
 
 
 def price_lists(site: Site) -> None:
@@ -120,7 +60,6 @@ def price_lists(site: Site) -> None:
 
 def web_pages(site: Site, jobs: int) -> None:
     """Root has no jobs. user1 has the most, user30 some in most blocks of runs, and user900 a few."""
-    middle_ms = sum(WINDOWS_MS[MONTH]) // 2
     of_march = [
         "/",
         f"/job/{jobs // 2}",
@@ -129,9 +68,9 @@ def web_pages(site: Site, jobs: int) -> None:
         "/dashboard?account=account1",
         *(f"/dashboard?user=user{number}" for number in [1, 30, 900]),
         "/jobs",
-        f"/jobs?before={middle_ms}.0",
+        f"/jobs?before={MID_MARCH_MS}.0",
         "/jobs?user=user900",
-        f"/jobs?user=user900&before={middle_ms}.0",
+        f"/jobs?user=user900&before={MID_MARCH_MS}.0",
         "/jobs?project=account250&state=TIMEOUT",
         "/jobs?node=t4-003",
         "/jobs?card=t4-003:1",
@@ -145,7 +84,7 @@ def web_pages(site: Site, jobs: int) -> None:
         "/jobs?q=n-123",
         "/jobs?q=no-such-name",
         "/jobs?q=zz",
-        f"/jobs?q=train&before={middle_ms}.0",
+        f"/jobs?q=train&before={MID_MARCH_MS}.0",
     ]
     pages = [(it, "month=2025-03") for it in of_march] + [(it, "") for it in of_any_time]
     for address, period in pages:
@@ -160,8 +99,11 @@ def web_pages(site: Site, jobs: int) -> None:
 def others(site: Site, jobs: int) -> None:
     for words in [
         f"job {jobs // 2}",
-        f"report {MONTH} --by project",
-        f"report {YEAR} --by project",
+        *(
+            f"report {window} --by {by}"
+            for by in ["account", "user", "project"]
+            for window in [MONTH, YEAR]
+        ),
         "report -a -S 2025-01-10T12:00 -E 2025-12-20T12:00 --by user",
         *(
             f"report {window} --by {by}"
@@ -171,6 +113,7 @@ def others(site: Site, jobs: int) -> None:
         f"underused {YEAR}",
         f"underused {YEAR} --rank money",
         f"underused {YEAR} --by user",
+        "chargeback -a --month 2025-03",
         "chargeback -a --month 2025-03 --by user",
         f"jobs {MONTH} --csv",
         f"fleet {MONTH}",
@@ -217,7 +160,7 @@ def main(directory: Path, jobs: int) -> None:
             "measured jobs",
             f"{(size - timelines) // jobs} bytes a job, {size // jobs} with timelines",
         )
-    race(site)
+    race(site, random.randrange(10**6), QUESTIONS)
     price_lists(site)
     web_pages(site, jobs)
     others(site, jobs)
