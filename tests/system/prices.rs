@@ -179,3 +179,31 @@ fn slurms_billing_tres_is_billed_as_the_node_reports_it_and_as_sacct_has_it() {
         assert_eq!(column(&jobs.json()["rows"], "cost"), json!([expected]), "{name}");
     }
 }
+
+#[test]
+fn a_limited_list_is_sorted_by_the_costs_that_it_shows() {
+    let site = Site::new(&[1, 2, 3].map(|id| Job::new(id, "alice", "a", 0, id.into())));
+    site.configure("[billing]\ncurrency = 'EUR'\n[[billing.rate]]\nper_gpu_hour = '0.0001'");
+    let list = "gpuacct jobs -a -S 2026-02 --sort cost -nPo job_id,cost";
+    assert_eq!(site.sh(list).ok(), "1|0.00\n2|0.00\n3|0.00\n");
+    assert_eq!(site.sh(&format!("{list} --limit 2")).ok(), "1|0.00\n2|0.00\n");
+}
+
+#[test]
+fn a_correction_does_not_explain_jobs_that_stay_free() {
+    let site = Site::new(&[ten_hours(1, "a"), in_partition(ten_hours(2, "a"), "free")]);
+    let set_rate = |rate| {
+        site.configure(&format!(
+            "timezone = 'UTC'\n[billing]\ncurrency = 'EUR'\n[[billing.rate]]\nper_gpu_hour = '{rate}'\n\
+             [[billing.factor]]\npartition = 'free'\nfactor = '0'"
+        ))
+    };
+    set_rate(1);
+    site.sh("gpuacct chargeback -a --month 2026-03 --close --force").ok();
+    set_rate(2);
+    let april = "gpuacct chargeback -a --month 2026-04 -n -o amount,factor,calculation";
+    let before_close = site.sh(april).ok();
+    site.sh("gpuacct chargeback -a --month 2026-04 --close --force").ok();
+    assert_says(&before_close, "x 2");
+    assert_eq!(before_close, site.sh(april).ok());
+}

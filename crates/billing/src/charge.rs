@@ -197,6 +197,15 @@ impl Charges {
         self
     }
 
+    /// Takes out the charges that cost nothing, if all that they take back is free again.
+    pub(crate) fn drop_what_stays_free(&mut self) {
+        let is_free = |it: &Charge| it.price.cost_of(&it.quantities) == Cost::default();
+        let free_ms = self.0.iter().filter(|it| is_free(it)).map(|it| it.quantities.gpu_ms);
+        if free_ms.sum::<i64>() == 0 {
+            self.0.retain(|charge| !is_free(charge));
+        }
+    }
+
     fn put(&mut self, price: &Price, quantities: &Quantities, sign: i64) {
         let found = self.0.binary_search_by(|known| known.price.numbers().cmp(&price.numbers()));
         let at = found.unwrap_or_else(|at| {

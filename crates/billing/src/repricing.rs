@@ -89,6 +89,8 @@ impl Repricing {
                 found.differences.extend(difference(before, sides.today));
             }
         }
+        // Compared one by one, runs that stay free have no difference to explain.
+        found.differences.iter_mut().for_each(|item| item.charges.drop_what_stays_free());
         found.differences.retain(|item| !found.unsettled.contains(&item.key.account));
         found
     }

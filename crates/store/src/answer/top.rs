@@ -5,6 +5,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
+use gpuacct_billing::currency::Decimals;
+use gpuacct_billing::price::Cost;
 use gpuacct_billing::scheme::CostBound;
 use gpuacct_protocol::query::{Cursor, Figure, Group, Ranked, Selection, Shortlist, TopRuns};
 use gpuacct_units::period::Window;
@@ -31,6 +33,8 @@ struct Ranking<'a> {
     best: BTreeMap<(Rank, Cursor), ScannedRun>,
     /// If the dearest runs are wanted.
     cost_bound: Option<CostBound>,
+    /// Costs are ranked as they are shown, which is rounded.
+    decimals: Decimals,
     runs: u64,
     runs_without_usage: u64,
 }
@@ -81,8 +85,9 @@ impl Ranking<'_> {
         };
         if let Some(bound) = self.cost_bound {
             let example = Usage { allocated_ms: 1, energy_mj: Some(1), ..Usage::default() };
+            let most_rounding = 0.5 / 10f64.powi(self.decimals.0 as i32);
             pack.visit_usages(&inside, example, |run, usage| {
-                consider(run, usage.map(|it| bound.of(&it)))
+                consider(run, usage.map(|it| bound.of(&it) + most_rounding))
             })?;
         } else if let Some(example) = by.usage_needed() {
             pack.visit_usages(&inside, example, |run, usage| {
@@ -125,8 +130,9 @@ pub fn shortlist(context: &Context, question: &TopRuns, size: &mut ReplySize) ->
 
     let is_dearest = *by == Figure::Cost && !question.is_ascending;
     let cost_bound = context.scheme()?.cost_bound().filter(|_| is_dearest);
-    let ranking =
-        Ranking { question, cost_bound, best: BTreeMap::new(), runs: 0, runs_without_usage: 0 };
+    let decimals = context.scheme()?.decimals();
+    let best = BTreeMap::new();
+    let ranking = Ranking { question, cost_bound, decimals, best, runs: 0, runs_without_usage: 0 };
     let ranking = RefCell::new(ranking);
     let mut drop_losers = |pack: &DayPack, rows: &mut Vec<u32>| {
         ranking.borrow_mut().drop_losers(pack, rows, only.as_ref())
@@ -138,9 +144,10 @@ pub fn shortlist(context: &Context, question: &TopRuns, size: &mut ReplySize) ->
     let mut clipped = Vec::new();
     Scanner::new(context, filter, scope)?.scan(Window::ALL_TIME, window, shortcut, |run| {
         if only.as_ref().is_none_or(|selection| run.is_in(selection, window)) {
+            let cost = if *by == Figure::Cost { pricer.run_cost(run, window)? } else { None };
             let ranked = Ranked {
                 usage: run.usage_in(window),
-                cost: if *by == Figure::Cost { pricer.run_cost(run, window)? } else { None },
+                cost: cost.map(|exact| Cost::of_amount(exact.rounded_to(decimals))),
                 wait_s: run.wait_s,
                 span: Some(run.span()),
                 suspended_s: run.suspended_s,
