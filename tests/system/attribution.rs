@@ -45,7 +45,8 @@ fn assert_attributed(cluster: &Cluster) {
     assert_eq!([&steps[0]["name"], &steps[1]["name"]], ["preprocess", "gpusim"]);
     assert_ne!(steps[2]["name"], run["name"]);
     assert_eq!(column(&steps, "program"), json!(["prep.py", "gpusim", "gpusim"]));
-    assert_near(&steps[0]["busy_gpu_seconds"], 0.0, 0.1);
+    // The readings at a step's start can come a little after its first work, on each of four GPUs.
+    assert_near(&steps[0]["busy_gpu_seconds"], 0.0, 0.4);
     assert_near(&steps[1]["busy_gpu_seconds"], 4.0 * 6.0 * 0.9, 1.5);
     assert_near(&steps[2]["busy_gpu_seconds"], 4.0 * 0.4, 0.5);
     assert_eq!(column(&steps, "peak_memory_bytes"), json!([0, 4u64 << 30, 1 << 30]));

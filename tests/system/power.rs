@@ -212,3 +212,17 @@ fn doctor_says_where_the_collectors_table_is_not_in_force() {
     cluster.write("etc/other.toml", &cluster.read("etc/gpuacct.toml").replace("300", "250"));
     assert_says(&doctor("--config ../etc/other.toml"), "another [power] than this host's");
 }
+
+#[test]
+fn a_job_is_told_of_a_cap_that_a_frozen_sampler_has_left() {
+    let cluster = cluster!["--toml", OPEN];
+    start_capped(&cluster, "first");
+    let pid = cluster.sampler_pid("n1").unwrap();
+    cluster.sh("root", &format!("kill -STOP {pid}"));
+    cluster.open_gate("first");
+    let job = cluster.sbatch("bob", "-w n1 --gres=gpu:4", "true");
+    cluster.await_state(&job, "COMPLETED");
+    assert_says(&cluster.output_of(&job), "may still have an earlier job's power limit");
+    cluster.sh("root", &format!("kill -CONT {pid}"));
+    wait_until("the old limit", || are_all_back(&cluster));
+}

@@ -31,7 +31,7 @@ pub struct Options {
     /// This node's name in Slurm [default: Slurm's name for this host]
     #[arg(long)]
     node: Option<String>,
-    /// Leave the caller's session, and log to sampler.log in the state_dir
+    /// Leave the caller's session, and log to sampler.log in the state_dir. It does not fork
     #[arg(long)]
     detach: bool,
 }

@@ -48,11 +48,12 @@ impl Engine {
         }
     }
 
-    /// Looks for slurmd again, unless those that are known still run.
+    /// Looks for slurmd again, unless as many still run as ever did. A host can have several.
     pub(super) fn find_slurmds(&mut self) {
-        if self.slurmds.is_empty() || !self.slurmds.iter().all(|&slurmd| self.host.is_alive(slurmd))
-        {
+        let running = self.slurmds.iter().filter(|&&slurmd| self.host.is_alive(slurmd)).count();
+        if running < self.most_slurmds.max(1) {
             self.slurmds = self.host.slurmds();
+            self.most_slurmds = self.most_slurmds.max(self.slurmds.len());
         }
     }
 

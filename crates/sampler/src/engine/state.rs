@@ -46,6 +46,8 @@ pub struct Engine {
     pub(super) is_asking: bool,
     /// The parents of Prolog and Epilog scripts.
     pub(super) slurmds: Vec<Process>,
+    /// The most that have been seen at once.
+    pub(super) most_slurmds: usize,
     /// Some hook has said that the site has such a script.
     pub(super) site_has_scripts: bool,
     /// Until when the driver is kept after the last job, on a node where starting it is slow.
@@ -102,6 +104,7 @@ impl Engine {
             cluster: None,
             is_asking: false,
             slurmds: Vec::new(),
+            most_slurmds: 0,
             site_has_scripts: false,
             linger_until_ms: BootMs(0),
             has_closed_a_job: false,

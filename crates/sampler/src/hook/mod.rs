@@ -116,6 +116,7 @@ pub fn run(options: &Options, config_path: Option<&Path>) -> Result<()> {
         Ok(reply) => reply,
         Err(_) if !is_vital => return Ok(()),
         Err(error) => {
+            power::tell_of_silence(&event, &state);
             inbox_draft(&event, &state).and_then(Draft::commit).with_context(context)?;
             let log = state.shown(LOG);
             bail!(

@@ -8,6 +8,7 @@ use gpuacct_slurm::plugin_arguments::MORE_TIME;
 use super::{ASK_AGAIN_MS, Hook, Options, ask_for_time, exchange, variable};
 use crate::clock::Moment;
 use crate::event::{Event, Kind, PowerAsk, Reply};
+use crate::power::notes;
 use crate::state_dir::StateDir;
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);
@@ -42,4 +43,16 @@ pub fn follow(event: &Event, state: &StateDir, reply: &Reply) {
     for line in lines {
         println!("{FOR_OWNER}{line}");
     }
+}
+
+/// Tells the owner what it means for limits that the sampler has not answered a step's start.
+pub fn tell_of_silence(event: &Event, state: &StateDir) {
+    let (Some(ask), Kind::StepStart { .. }) = (&event.power, &event.kind) else { return };
+    let has_caps = notes::load(state).is_ok_and(|notes| !notes.is_empty());
+    let doubt = match (&ask.typed, has_caps) {
+        (Some(_), _) => "--gpu-power may not be in force",
+        (None, true) => "a GPU may still have an earlier job's power limit",
+        (None, false) => return,
+    };
+    println!("{FOR_OWNER}the node's sampler does not answer, so {doubt}");
 }
