@@ -185,3 +185,13 @@ fn no_link_is_broken_and_none_leaks_and_a_queued_job_is_shown_as_queued() {
     );
     assert!(!visible(&down).contains("gpuacct serve"), "{down}");
 }
+
+#[test]
+fn pages_say_that_more_jobs_may_be_queued() {
+    let cluster = cluster![];
+    let array = cluster.sbatch("alice", "--gres=gpu:1 -J sweep --hold --array=0-4", "sleep 1");
+    cluster.sh("alice", &format!("scontrol release {array}_0"));
+    cluster.ended(&format!("{array}_0"));
+    assert_says(&page(&cluster, "root", &format!("/job/{array}")), "others of its array");
+    assert_says(&page(&cluster, "root", "/jobs?q=sweep&cluster=x"), "Queued jobs are left out");
+}

@@ -101,6 +101,7 @@ fn each_user_sees_their_own_pages_and_a_coordinator_goes_from_project_to_user_to
         follow(&mut browser, words);
     }
     assert_eq!(browser.eval("location.search"), "?project=physics&user=alice&days=7");
+    follow(&mut browser, "List all these jobs");
     assert_says(&follow(&mut browser, &running), "training");
     browser.go(&format!("http://127.0.0.1:8080/bob/gpuacct/jobs?q={running}"));
     assert_eq!(browser.eval("location.pathname"), format!("/bob/gpuacct/job/{running}"));

@@ -40,8 +40,9 @@ struct JobPage {
     all_runs: Option<HtmlTable>,
     /// Whether those are all attempts of one job.
     is_one_job: bool,
-    /// Whether that job waits for its next attempt.
+    /// Whether that job, or another task of its array, waits in the queue.
     is_queued_again: bool,
+    is_array_task: bool,
     runs: Vec<RunSection>,
 }
 
@@ -86,6 +87,7 @@ pub fn render(
         all_runs,
         is_one_job,
         is_queued_again,
+        is_array_task: kept.is_of_array(),
         runs,
     }
     .render()

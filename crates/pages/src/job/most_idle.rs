@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use gpuacct_analysis::run::RunSummary;
+use gpuacct_slurm::job_id::JobId;
 use gpuacct_view::common_fields;
 
 use crate::context::Context;
@@ -61,6 +62,11 @@ impl<T: 'static> MostIdle<T> {
         latest.is_some_and(|run| {
             matches!(run.state(), None | Some("REQUEUED" | "PREEMPTED" | "NODE_FAIL"))
         })
+    }
+
+    /// Whether they are runs of an array's tasks. Its id names a single run until a second task starts.
+    pub fn is_of_array(&self) -> bool {
+        self.runs.iter().any(|run| matches!((self.summary_of)(run).id(), JobId::ArrayTask(_)))
     }
 
     fn trim(&mut self) {

@@ -19,18 +19,22 @@ const COLUMNS: [&str; 9] =
 pub enum Queue {
     /// The list is not about the queue, or this host has no Slurm.
     NotAsked,
+    /// The list is chosen by something that Slurm does not know of a queued job.
+    CannotChoose,
     NoAnswer,
     /// The one that was submitted last comes first.
     Jobs(Vec<QueuedJob>),
 }
 
 const NO_ANSWER: &str = "Slurm does not answer, so queued jobs cannot be shown.";
+const CANNOT_CHOOSE: &str = "Queued jobs are left out. They can be chosen only by name, array, user, account and partition.";
 
 /// The first few, above a list of other jobs. `choice` is that of the list of them all.
 pub(super) fn preview(queue: &Queue, choice: &Choice, context: &Context) -> Option<Section> {
     let section = Section { id: "queue", heading: "Queued", ..Section::default() };
     match queue {
         Queue::NoAnswer => Some(Section { sentence: Some(NO_ANSWER.into()), ..section }),
+        Queue::CannotChoose => Some(Section { sentence: Some(CANNOT_CHOOSE.into()), ..section }),
         Queue::Jobs(jobs) if !jobs.is_empty() => {
             let all = context.links.to(Route::List { before: None }, choice.clone());
             let table = Some(table(&jobs[..jobs.len().min(LEADING_ROWS)], context));
@@ -52,12 +56,8 @@ pub(super) fn page(
     let jobs = match queue {
         Queue::Jobs(jobs) => jobs,
         Queue::NoAnswer => return only(NO_ANSWER),
-        Queue::NotAsked => {
-            return only(
-                "Queued jobs can be shown only on a host with Slurm, and chosen only by name, \
-                 array, user, account and partition.",
-            );
-        }
+        Queue::CannotChoose => return only(CANNOT_CHOOSE),
+        Queue::NotAsked => return only("Queued jobs can be shown only on a host with Slurm."),
     };
     let position = |job: &QueuedJob| Position { start_ms: job.submit_s * 1000, job_id: job.number };
     let rest = &jobs[jobs.partition_point(|job| before.is_some_and(|it| position(job) >= it))..];

@@ -24,7 +24,8 @@ pub fn html(
     let Some(named) = named else { return Ok(None) };
     let Some(summary) = named.array else {
         let runs = MostIdle::of(distinct_runs(vec![named]), |run: &RunDetail| &run.summary)?;
-        let is_queued_again = runs.may_start_again() && count_queued() > Some(0);
+        let names_array = matches!(id, JobId::Plain(_)) && runs.is_of_array();
+        let is_queued_again = (names_array || runs.may_start_again()) && count_queued() > Some(0);
         return Ok(Some(job::render(&[], runs, is_queued_again, None, &app.page_context(links))?));
     };
     let array = Array { queued_tasks: count_queued(), ..array(summary, &app.backend)? };

@@ -24,8 +24,8 @@ pub fn waiting(choice: &Choice, viewer: &Viewer) -> Queue {
         use Key::*;
         matches!(key, Search | Name | Array | User | Account | Partition | State)
     };
-    if !choice.keys().all(can_choose) {
-        return Queue::NotAsked;
+    if !choice.keys().all(can_choose) && conf::cluster_name(None).is_some() {
+        return Queue::CannotChoose;
     }
     let me = caller();
     let sees_only_own = matches!(viewer, Viewer::User { accounts, .. } if accounts.is_empty());
