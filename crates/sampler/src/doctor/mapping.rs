@@ -87,6 +87,10 @@ pub fn compare_orders(diagnosis: &mut Diagnosis, table: &Table, cards: &[Card]) 
     if cards.is_empty() || cards.iter().any(|card| !card.instances.is_empty()) {
         return;
     }
+    // A card that is lost shifts the others, and is reported as that.
+    if cards.len() < table.gpus.len() {
+        return;
+    }
     if bind::cuda_order(cards).is_none() {
         let message = "the cards are of several models, and CUDA counts the fastest first, so a job may run on another card than it was given";
         diagnosis.warn("gpus", message, FIX);

@@ -27,7 +27,7 @@ pub fn check_notes(diagnosis: &mut Diagnosis, state: &StateDir, status: Option<&
             Some(Some(None)) => diagnosis.warn(
                 "power",
                 format!("{card}, and is left capped until the sampler can use NVML"),
-                "run this again when no Prolog or Epilog runs",
+                "run this again when no Prolog or Epilog runs, and the card answers",
             ),
             Some(Some(Some(why))) => diagnosis.fail(
                 "power",

@@ -241,13 +241,16 @@ impl Hardware {
 
     /// The likely reason why a GPU has no card.
     pub fn trouble(&mut self) -> String {
-        let not_loaded =
-            (self.gpus.trouble("NVML has not answered in time; check that persistence mode is on"))
-                .or_else(|| self.table.trouble("slurmd -G has not answered in time"));
+        let starting =
+            "NVML was still starting; if that is slow, check that persistence mode is on";
+        let not_loaded = (self.gpus.trouble(starting))
+            .or_else(|| self.table.trouble("slurmd -G has not answered in time"));
         if let Some(cause) = not_loaded {
             cause
         } else if self.table().is_some_and(|table| table.gpus.is_empty()) {
             "slurmd -G lists no GPUs, though Slurm hands some out here; `gpuacct doctor` may say why".into()
+        } else if matches!(self.gpus, Slot::Empty) {
+            "NVML was let go of for a Prolog or Epilog".into()
         } else if self.condition().silent_cards > 0 {
             "a card has not answered in time; check that persistence mode is on, and look for Xids in dmesg".into()
         } else {
@@ -290,5 +293,15 @@ impl Hardware {
             };
             node.devices().map(item).collect()
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_that_was_never_asked_is_not_blamed_on_the_config() {
+        assert_eq!(Hardware::default().trouble(), "NVML was let go of for a Prolog or Epilog");
     }
 }
