@@ -79,7 +79,7 @@ class Duck:
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         with duckdb.connect(self.path, read_only=True, config={"threads": 1}) as db:
-            return db.execute(query).fetchall()
+            return list(db.execute(query).fetchall())
 
     def seconds(self, query: str, form: str) -> float:
         """The median time to open the file and write the answer, on one thread."""
