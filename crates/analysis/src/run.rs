@@ -48,6 +48,13 @@ impl RunSummary {
         self.job.restart_count.map(|restarts| restarts.saturating_add(1))
     }
 
+    /// Whether two runs with one id are no attempts of one job, since Slurm has given the id out again.
+    pub fn is_of_other_job_than(&self, other: &Self) -> bool {
+        let later = if self.span.start_ms > other.span.start_ms { self } else { other };
+        let users = self.job.user.as_ref().zip(other.job.user.as_ref());
+        later.attempt() == Some(1) || users.is_some_and(|(a, b)| a != b)
+    }
+
     /// Unknown for a run that is over, until Slurm has said how it ended.
     pub fn state(&self) -> Option<&str> {
         self.job.state.as_deref().or(match self.status {

@@ -85,7 +85,8 @@ pub fn span(Window { start_ms, end_ms }: Window, zone: &Zone) -> String {
 
 /// The part of a period that has passed, as a [`span`].
 pub fn so_far(period: Window, clock: &Clock) -> String {
-    let end_ms = period.end_ms.min(clock.now_ms).max(period.start_ms + 1);
+    let has_begun = period.start_ms < clock.now_ms;
+    let end_ms = if has_begun { period.end_ms.min(clock.now_ms) } else { period.end_ms };
     span(Window { end_ms, ..period }, &clock.zone)
 }
 
@@ -97,6 +98,12 @@ mod tests {
     fn a_length_has_its_largest_units() {
         let lengths = [0, 119, 7200, 1_087_560].map(length);
         assert_eq!(lengths, ["0 seconds", "1 minute", "2 hours", "12 days 14 hours"]);
+    }
+
+    #[test]
+    fn a_month_that_has_not_begun_is_named_whole() {
+        let month = Zone::UTC.month_window("2190-01".parse().unwrap());
+        assert_eq!(so_far(month, &Clock::start(Zone::UTC)), "from 2190-01-01 to 2190-01-31");
     }
 
     #[test]

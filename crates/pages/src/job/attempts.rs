@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 
 use super::anchors::{Anchors, Link};
+use crate::context::Context;
 use crate::links::Links;
 
 /// The most runs that are shown in full.
@@ -49,7 +50,7 @@ pub fn others(
     run: &RunDetail,
     all: &[RunDetail],
     shown: &[&RunDetail],
-    links: &Links,
+    Context { links, clock, .. }: &Context,
 ) -> Vec<Link> {
     let is_other =
         |it: &&RunDetail| !std::ptr::eq(*it, run) && have_one_id(&it.summary, &run.summary);
@@ -57,7 +58,13 @@ pub fn others(
     others.sort_by_key(|it| Reverse(it.summary.span.start_ms));
     let link = |other: &&RunDetail| {
         let summary = &other.summary;
-        let number = summary.attempt().map_or("another".into(), |it| it.to_string());
+        let number = match summary.attempt() {
+            _ if summary.is_of_other_job_than(&run.summary) => {
+                format!("a different job with this id, of {}", clock.zone.local(summary.span.start_ms).date())
+            }
+            Some(number) => number.to_string(),
+            None => "another".into(),
+        };
         let text = format!("{number} ({})", summary.state().unwrap_or("state unknown"));
         match shown.iter().any(|it| std::ptr::eq(*it, *other)) {
             true => Link::within_page(&text, &Anchors::new(summary).of("top")),

@@ -68,7 +68,7 @@ pub fn render(
     let is_one_job = attempts::are_of_one_job(&kept.runs);
     let shown = attempts::in_full(&kept.runs, links);
     let section = |run: &&RunDetail| RunSection {
-        other_attempts: attempts::others(run, &kept.runs, &shown, links),
+        other_attempts: attempts::others(run, &kept.runs, &shown, context),
         ..run::section(run, logged, context)
     };
     let runs = Vec::from_iter(shown.iter().map(section));

@@ -56,12 +56,8 @@ impl<T: 'static> MostIdle<T> {
         self.runs.first().filter(is_idle)
     }
 
-    /// Whether the latest run has ended in a way after which Slurm can queue a job again.
-    pub fn may_start_again(&self) -> bool {
-        let latest = self.runs.iter().map(self.summary_of).max_by_key(|run| run.span.start_ms);
-        latest.is_some_and(|run| {
-            matches!(run.state(), None | Some("REQUEUED" | "PREEMPTED" | "NODE_FAIL"))
-        })
+    pub fn are_all_over(&self) -> bool {
+        self.runs.iter().all(|run| (self.summary_of)(run).end_ms().is_some())
     }
 
     /// Whether they are runs of an array's tasks. Its id names a single run until a second task starts.

@@ -52,13 +52,14 @@ pub fn table(rows: &[FoundJob], window: Window, context: &Context) -> HtmlTable 
     let columns = Vec::from_iter(COLUMNS.into_iter().filter(|&it| it != "user" || shows_user));
     let page = |row: &FoundJob| match (&row.tasks, &row.listed.run) {
         (Some(tasks), _) => links.array(tasks.leader_id),
-        // The job's own address opens its latest attempt, which this one is not.
-        (_, run) if run.state() == Some("REQUEUED") => links.attempt(run.id(), row.start_ms),
+        // The id alone opens the latest run that has it, which can be another attempt or another job.
+        (_, run) if run.end_ms().is_some() => links.attempt(run.id(), row.start_ms),
         (_, run) => links.job(run.id()),
     };
     let with = |key, value: fn(&FoundJob) -> Option<&str>| {
         rows.iter().map(move |row| links.jobs_with(key, value(row)))
     };
+    let tasks = |row: &FoundJob| links.jobs(&[(Key::Array, &row.tasks.as_ref()?.leader_id.to_string())]);
     fn node(row: &FoundJob) -> Option<&str> {
         single(row)?.job.node_list.as_deref().filter(|nodes| !nodes.contains(['[', ',']))
     }
@@ -68,10 +69,7 @@ pub fn table(rows: &[FoundJob], window: Window, context: &Context) -> HtmlTable 
         .with_links("job_id", rows.iter().map(page))
         .with_links("name", rows.iter().map(page))
         .with_links("findings", rows.iter().map(|row| page(row).filter(|_| has_findings(row))))
-        .with_links(
-            "state",
-            rows.iter().map(|row| links.tasks(row.tasks.as_ref()?.leader_id, None)),
-        )
+        .with_links("state", rows.iter().map(tasks))
         .with_links("user", with(Key::User, |row| row.listed.run.job.user.as_deref()))
         .with_links("account", with(Key::Account, |row| row.listed.run.job.account.as_deref()))
         .with_links("nodes", with(Key::Node, node))

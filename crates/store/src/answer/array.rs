@@ -19,7 +19,7 @@ use crate::derived::scan::{ScannedRun, Scope, scan};
 use crate::error::Result;
 use crate::tables::credits;
 use crate::tables::labels::LabelId;
-use crate::tables::runs;
+use crate::tables::{run_search, runs};
 
 const WORST_TASKS: usize = 5;
 /// So many of the runs that have a finding are named.
@@ -133,10 +133,10 @@ pub fn summary(context: &Context, filter: &Filter) -> Result<Option<ArraySummary
         }
         is_same
     });
-    if tasks.len() < 2 {
+    let db = context.db;
+    if tasks.len() < 2 || run_search::is_array_id_reused(db, first.cluster, first.user, leader_id)? {
         return Ok(None);
     }
-    let db = context.db;
     let spread = |value: fn(&Task) -> Option<f64>| Spread::of(tasks.iter().filter_map(value));
     let has_every_finding = total.runs <= MAX_JUDGED_RUNS;
     let (cluster, prefix) = (db.text(first.cluster)?, format!("{leader_id}_"));

@@ -1,6 +1,6 @@
 //! Answers [`FindJobs`]: makes rows of the runs that a search of the blocks brings.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use gpuacct_analysis::findings::{Id, Ids};
@@ -17,6 +17,7 @@ use crate::derived::pricer::Pricer;
 use crate::derived::scan::{Among, ScannedRun, Scope, scan};
 use crate::error::Result;
 use crate::tables::labels::LabelId;
+use crate::tables::run_search;
 
 const PAGE_ROWS: usize = 50;
 /// A page pauses after this much work. Adding up one task of an array is 1.
@@ -29,6 +30,9 @@ const JUDGING_WORK_IN_ARRAY: usize = MAX_WORK / 2_000;
 
 const END: Position = Position { start_ms: i64::MAX, job_id: 0 };
 
+/// An array's cluster, user and id.
+type ArrayKey = (LabelId, Option<LabelId>, u32);
+
 /// A page that is being filled.
 struct Filling<'a> {
     context: &'a Context<'a>,
@@ -39,7 +43,9 @@ struct Filling<'a> {
     list: JobList,
     pricer: Pricer<'a>,
     /// The arrays that have their row, on this page or an earlier one.
-    arrays: HashSet<(LabelId, Option<LabelId>, u32)>,
+    arrays: HashSet<ArrayKey>,
+    /// For each array that has been met, whether its tasks make one row.
+    folds: HashMap<ArrayKey, bool>,
     work: usize,
     /// The last candidate that has been dealt with.
     last: Option<Position>,
@@ -57,6 +63,7 @@ pub fn find(context: &Context, question: &FindJobs) -> Result<FoundJobs> {
         list: JobList { only, ..JobList::new(filter.clone(), Depth::Findings) },
         pricer: Pricer::new(context)?,
         arrays: HashSet::new(),
+        folds: HashMap::new(),
         work: 0,
         last: None,
         page: FoundJobs::default(),
@@ -73,9 +80,8 @@ impl Filling<'_> {
     fn offer(&mut self, candidate: Candidate) -> Result<ControlFlow<()>> {
         // Two clusters can have a run at the same position, and a page cannot end between those.
         let end = self.last.replace(candidate.at).filter(|&last| last != candidate.at);
-        let is_folded = self.question.filter.job_ids.is_empty() && self.list.only.is_none();
-        let array = candidate.array_id.filter(|_| is_folded);
-        let key = array.map(|id| (candidate.cluster, candidate.user, id));
+        let key = self.folded_array_of(candidate)?;
+        let array = key.map(|(.., id)| id);
         if key.is_some_and(|key| self.arrays.contains(&key)) {
             return Ok(ControlFlow::Continue(()));
         }
@@ -104,6 +110,18 @@ impl Filling<'_> {
         }
         self.page.rows.push(row);
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// The array whose row a run goes into. Two arrays with one id have their tasks listed singly.
+    fn folded_array_of(&mut self, run: Candidate) -> Result<Option<ArrayKey>> {
+        let may_fold = self.question.filter.job_ids.is_empty() && self.list.only.is_none();
+        let Some(id) = run.array_id.filter(|_| may_fold) else { return Ok(None) };
+        let key = (run.cluster, run.user, id);
+        if !self.folds.contains_key(&key) {
+            let is_reused = run_search::is_array_id_reused(self.context.db, run.cluster, run.user, id)?;
+            self.folds.insert(key, !is_reused);
+        }
+        Ok(self.folds[&key].then_some(key))
     }
 
     fn scope(&self) -> Scope {

@@ -122,3 +122,14 @@ pub fn unused_ids(db: &Db, job_ids: &[u32]) -> Result<Vec<u32>> {
         "SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM run WHERE job_id = value)";
     db.all(sql, [to_json(&job_ids)?], |row| row.get(0))
 }
+
+/// Whether one user has had two arrays with this id, as after Slurm's ids began anew. Some task then
+/// has two first attempts.
+pub fn is_array_id_reused(db: &Db, cluster: LabelId, user: Option<LabelId>, id: u32) -> Result<bool> {
+    let sql = "SELECT 1 FROM run WHERE array_job_id = :id AND array_task_id IN (
+            SELECT array_task_id FROM run WHERE array_job_id = :id GROUP BY 1 HAVING count(*) > 1)
+        AND cluster = :cluster AND user IS :user AND restart_count = 0
+        GROUP BY array_task_id HAVING count(*) > 1";
+    let values = named_params! { ":id": id, ":cluster": cluster, ":user": user };
+    Ok(db.first(sql, values, |_| Ok(()))?.is_some())
+}

@@ -159,3 +159,22 @@ fn a_reply_is_given_up_once_it_is_too_large_or_must_stop() {
     assert_eq!(answer(true, bytes).unwrap(), None);
     assert!(answer(false, bytes).unwrap().is_some());
 }
+
+#[test]
+fn two_arrays_that_slurm_gave_the_same_id_are_not_added_up() {
+    let attempt = |index, days: i64, restarts| {
+        let first = task(index);
+        JobFacts {
+            start_s: first.start_s + days * 86_400,
+            end_s: first.end_s.map(|end_s| end_s + days * 86_400),
+            restart_count: Some(restarts),
+            ..first
+        }
+    };
+    let find = FindJobs { filter: Filter::default(), finding: None, before: None };
+    for (restarts, rows) in [(1, 1), (0, 3)] {
+        let store = store_of([attempt(1, 0, 0), attempt(2, 0, 0), attempt(1, 30, restarts)]);
+        assert_eq!(look_up(&store).array.is_some(), rows == 1);
+        assert_eq!(ask(&store, &user(), find.clone()).rows.len(), rows);
+    }
+}

@@ -13,7 +13,7 @@ use crate::app::App;
 use crate::backend::Backend;
 
 /// The page of one job or array, in any cluster. None if the caller may see no such job.
-/// `count_queued` is called only for an array, or a job that may have been requeued.
+/// `count_queued` is called only for an array, or a job that is not running.
 pub fn html(
     id: JobId,
     count_queued: impl FnOnce() -> Option<usize>,
@@ -25,7 +25,7 @@ pub fn html(
     let Some(summary) = named.array else {
         let runs = MostIdle::of(distinct_runs(vec![named]), |run: &RunDetail| &run.summary)?;
         let names_array = matches!(id, JobId::Plain(_)) && runs.is_of_array();
-        let is_queued_again = (names_array || runs.may_start_again()) && count_queued() > Some(0);
+        let is_queued_again = (names_array || runs.are_all_over()) && count_queued() > Some(0);
         return Ok(Some(job::render(&[], runs, is_queued_again, None, &app.page_context(links))?));
     };
     let array = Array { queued_tasks: count_queued(), ..array(summary, &app.backend)? };
