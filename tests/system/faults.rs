@@ -233,7 +233,7 @@ fn a_driver_that_never_starts_leaves_the_job_unmeasured_but_counted() {
     let run = cluster.ended(&cluster.sbatch("alice", "-w n1 --gres=gpu:2", "sleep 2"));
     assert_eq!((&run["state"], &run["coverage_percent"]), (&json!("COMPLETED"), &json!(0.0)));
     assert_near(&run["gpu_seconds"], 2.0 * number(&run["elapsed_seconds"]), 0.0);
-    assert_says(&run["notes"].to_string(), "NVML has not answered");
+    assert_says(&run["notes"].to_string(), "NVML was still starting");
     cluster.assert_no_node_drained();
 
     cluster.fault("n1", "0 heal");

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use foldhash::{HashMap, HashSet};
 use gpuacct_analysis::findings::Rules;
-use gpuacct_record::{Device, Tres};
+use gpuacct_record::{Device, GpuCount, Tres};
 use gpuacct_units::known::Kind;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
@@ -26,6 +26,7 @@ const SHORTER_THAN_ANY_ROLLUP_MS: i64 = 3_600_000;
 pub struct NameCache {
     pub label_ids: RefCell<HashMap<String, i64>>,
     pub labels: RefCell<HashMap<i64, String>>,
+    pub gpus: RefCell<HashMap<i64, Vec<GpuCount>>>,
     pub device_ids: RefCell<HashMap<Device, i64>>,
     pub devices: RefCell<HashMap<i64, Device>>,
 }

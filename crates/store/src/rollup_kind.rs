@@ -24,6 +24,7 @@ pub enum RollupKind {
     RunNames = 13,
     RunWaste = 14,
     RunCards = 15,
+    RunFurther = 16,
 }
 
 impl RollupKind {
@@ -31,7 +32,7 @@ impl RollupKind {
     pub const OF_FINDINGS: [Self; 2] = [Self::Waste, Self::RunWaste];
 
     pub fn is_of_a_pack(self) -> bool {
-        (Self::RunKeys as u8..=Self::RunCards as u8).contains(&(self as u8))
+        (Self::RunKeys as u8..=Self::RunFurther as u8).contains(&(self as u8))
     }
 }
 
@@ -66,6 +67,7 @@ impl Basis {
                 RunNames,
                 RunWaste,
                 RunCards,
+                RunFurther,
             ],
             Self::Segments => &[Cards],
         }

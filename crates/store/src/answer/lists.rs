@@ -14,7 +14,7 @@ use crate::derived::packed::DayPack;
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::{ScannedRun, Scanner, Scope, first_to_last};
 use crate::error::Result;
-use crate::tables::{runs, steps};
+use crate::tables::steps;
 
 /// How many runs a page looks at.
 const PAGE_RUNS: usize = 5_000;
@@ -26,8 +26,15 @@ pub fn list(context: &Context, question: &JobList) -> Result<Page<ListedRun>> {
     let mut seen = 0;
     // Judging afresh is slow, so then a page counts the runs without findings too.
     let is_judged = question.only.is_some() && context.has_current_findings()?;
-    let scope =
-        Scope { is_judged, wanted: question.only, after: Some(question.after), ..Scope::default() };
+    let scope = Scope {
+        is_judged,
+        wanted: question.only,
+        after: Some(question.after),
+        with_identity: true,
+        with_row: true,
+        with_program: true,
+        ..Scope::default()
+    };
     let next = fill_page(context, &question.filter, scope, |run| {
         seen += 1;
         if seen <= PAGE_RUNS {
@@ -59,9 +66,10 @@ pub fn listed(
         return Ok(None);
     }
     let cost = pricer.run_cost(run, filter.window)?;
-    let mut summary =
-        runs::by_id(db, run.at.run)?.into_summary(pricer.run_usage(run, filter.window)?, cost);
-    if run.rows.iter().any(|row| row.is_reported) {
+    let mut summary = run.row(db)?.into_summary(pricer.run_usage(run, filter.window)?, cost);
+    if run.further.is_some() {
+        summary.program = db.own_names.borrow().get(run.program).cloned();
+    } else if run.rows.iter().any(|row| row.is_reported) {
         summary.program = steps::program_of(db, run.at.run)?;
     }
     fill_held_gpus(db, run, &mut summary)?;

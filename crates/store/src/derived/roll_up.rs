@@ -98,6 +98,7 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
         among: Among::Finished,
         is_from_tables: true,
         with_identity: is_day,
+        with_row: is_day,
         with_job_name: is_day,
         with_program: is_day,
         ..Scope::default()

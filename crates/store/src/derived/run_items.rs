@@ -155,7 +155,7 @@ impl<'a> RunItems<'a> {
     /// An item of the run without a GPU type or any usage.
     fn item(&mut self, run: &ScannedRun, window: Window) -> Result<Item> {
         let db = self.context.db;
-        let names = run.names_for_mapping(db)?;
+        let names = run.payer_names(db)?;
         let job = JobNames::of(&names);
         let first_ms = run.at.start_ms.min(window.end_ms - 1).max(window.start_ms);
         let day = self.context.scheme()?.day_at(first_ms);

@@ -108,6 +108,22 @@ impl Coded for ExitCode {
     }
 }
 
+/// Wraps a value that is stored as JSON.
+#[derive(Clone, Copy, Debug)]
+pub struct Json<T>(pub T);
+
+impl<T: serde::Serialize> ToSql for Json<T> {
+    fn to_sql(&self, column: Assign<'_>) -> Result<()> {
+        to_json(&self.0)?.to_sql(column)
+    }
+}
+
+impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Json).map_err(FromSqlError::other)
+    }
+}
+
 pub fn to_json(value: &impl serde::Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| Error::ToSqlConversionFailure(error.into()))
 }
@@ -129,14 +145,14 @@ pub fn insert_sql(table: &str, names: &[&str]) -> String {
 /// name would take longer than the query does. The SQL is made from `NAMES`, so its order cannot
 /// differ from that of `read` and `values`. Other statements use named parameters.
 macro_rules! columns {
-    ($(#[$doc:meta])* struct $name:ident { $($column:ident: $type:ty,)* }) => {
+    ($(#[$doc:meta])* $vis:vis struct $name:ident { $($column:ident: $type:ty,)* }) => {
         $(#[$doc])*
-        struct $name { $($column: $type,)* }
+        $vis struct $name { $($vis $column: $type,)* }
 
         impl $name {
-            const NAMES: &[&str] = &[$(stringify!($column)),*];
+            $vis const NAMES: &[&str] = &[$(stringify!($column)),*];
 
-            fn read(row: &mut $crate::tables::columns::Columns) -> rusqlite::Result<Self> {
+            $vis fn read(row: &mut $crate::tables::columns::Columns) -> rusqlite::Result<Self> {
                 Ok(Self { $($column: row.take()?,)* })
             }
 

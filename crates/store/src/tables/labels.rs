@@ -1,7 +1,9 @@
 //! The ids that stand for repeated names and devices.
 
+use std::collections::hash_map::Entry;
+
 use gpuacct_protocol::query::Attribute;
-use gpuacct_record::Device;
+use gpuacct_record::{Device, GpuCount};
 use gpuacct_units::name::Name;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, Result, named_params};
@@ -105,6 +107,14 @@ impl Db<'_> {
 
     pub fn maybe_text(&self, id: Option<LabelId>) -> Result<Option<String>> {
         id.map(|id| self.text(id)).transpose()
+    }
+
+    /// The GPUs that a label lists as JSON.
+    pub fn gpus(&self, id: LabelId) -> Result<Vec<GpuCount>> {
+        Ok(match self.names.gpus.borrow_mut().entry(id) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => slot.insert(from_json(&self.text(id)?)?).clone(),
+        })
     }
 
     /// The id of a device, which is added if it is new.

@@ -5,35 +5,27 @@ use std::sync::{LazyLock, OnceLock};
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
-use gpuacct_record::{ExitCode, FactsSource, JobFacts, Member, Provenance, Status};
+use gpuacct_record::{ExitCode, FactsSource, JobFacts, Member, Provenance, Shares, Status, Summary};
 use gpuacct_units::known::Kind;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 use rusqlite::{Params, Result, Row, named_params, params_from_iter};
 
-use super::columns::{Code, Columns, columns, from_json, insert_sql, to_json};
+use super::columns::{Code, Columns, Json, columns, from_json, insert_sql, to_json};
 use super::known_names;
 use super::labels::LabelId;
 use super::stays::{Extent, StayRow};
 use crate::db::Db;
 
 columns! {
-    struct RunColumns {
+    /// The columns that every scan reads, in some form.
+    pub struct RunColumns {
         id: Option<i64>,
         start_ms: i64,
         end_ms: i64,
-        status: Code<Status>,
-        source: Option<Code<FactsSource>>,
-        borrowed: u8,
         job_id: u32,
         cluster: LabelId,
-        observed_ms: i64,
-        slurm_end_s: Option<i64>,
         suspended_s: Option<u64>,
-        submit_s: Option<i64>,
-        eligible_s: Option<i64>,
-        time_limit_s: Option<u64>,
-        restart_count: Option<u32>,
         array_job_id: Option<u32>,
         array_task_id: Option<u32>,
         het_job_id: Option<u32>,
@@ -45,20 +37,41 @@ columns! {
         qos: Option<LabelId>,
         wckey: Option<LabelId>,
         state: Option<LabelId>,
-        node_list: Option<LabelId>,
-        gpus: Option<LabelId>,
-        exit_code: Option<Code<ExitCode>>,
         cpus: Option<u32>,
         host_memory_bytes: Option<u64>,
         name: Option<String>,
-        summary: Option<String>,
         is_open: bool,
         earlier: Option<String>,
+        other_tres: Option<LabelId>,
+    }
+}
+
+columns! {
+    /// The others, which only a list of runs needs.
+    #[derive(Clone)]
+    pub struct FurtherColumns {
+        status: Code<Status>,
+        source: Option<Code<FactsSource>>,
+        borrowed: u8,
+        observed_ms: i64,
+        slurm_end_s: Option<i64>,
+        submit_s: Option<i64>,
+        eligible_s: Option<i64>,
+        time_limit_s: Option<u64>,
+        restart_count: Option<u32>,
+        node_list: Option<LabelId>,
+        gpus: Option<LabelId>,
+        exit_code: Option<Code<ExitCode>>,
+        summary: Option<Json<Summary>>,
         provenance: Code<Provenance>,
         billing: Option<u32>,
-        other_tres: Option<LabelId>,
-        shares: Option<String>,
+        shares: Option<Json<Shares>>,
     }
+}
+
+/// What to select for [`RunRow::read`].
+fn names() -> Vec<&'static str> {
+    [RunColumns::NAMES, FurtherColumns::NAMES].concat()
 }
 
 columns! {
@@ -230,14 +243,14 @@ impl RunRow {
     /// Inserts or updates the row, and returns its id.
     pub fn save(&self, db: &Db, findings: PackedFindings) -> Result<i64> {
         static INSERT: LazyLock<String> = LazyLock::new(|| {
-            insert_sql("run", &[RunColumns::NAMES, FindingColumns::NAMES].concat())
+            insert_sql("run", &[&names(), FindingColumns::NAMES].concat())
         });
         static UPDATE: LazyLock<String> = LazyLock::new(|| {
-            let numbered = RunColumns::NAMES.iter().chain(FindingColumns::NAMES).zip(1..);
+            let numbered = [&names(), FindingColumns::NAMES].concat().into_iter().zip(1..);
             let after_id = numbered.skip(1).map(|(name, number)| format!("{name} = ?{number}"));
             format!("UPDATE run SET {} WHERE id = ?1", after_id.collect::<Vec<_>>().join(", "))
         });
-        let run = self.columns(db)?;
+        let (run, further) = self.columns(db)?;
         for (kind, label) in [
             (Kind::User, run.user),
             (Kind::Account, run.account),
@@ -251,30 +264,20 @@ impl RunRow {
         }
         known_names::note_uid(db, run.uid)?;
         let findings = findings.columns();
-        let values = params_from_iter(run.values().into_iter().chain(findings.values()));
-        db.run(if self.id.is_some() { &UPDATE } else { &INSERT }, values)?;
+        let values = run.values().into_iter().chain(further.values()).chain(findings.values());
+        db.run(if self.id.is_some() { &UPDATE } else { &INSERT }, params_from_iter(values))?;
         Ok(self.id.unwrap_or_else(|| db.last_row_id()))
     }
 
-    fn columns(&self, db: &Db) -> Result<RunColumns> {
+    fn columns(&self, db: &Db) -> Result<(RunColumns, FurtherColumns)> {
         let job = &self.job;
-        let gpus = (!job.gpus.is_empty()).then(|| to_json(&job.gpus)).transpose()?;
-        Ok(RunColumns {
+        let run = RunColumns {
             id: self.id,
             start_ms: self.span.start_ms,
             end_ms: self.span.end_ms,
-            status: Code(self.status),
             is_open: self.is_open,
-            source: self.described_by_slurm.then_some(Code(job.source)),
-            borrowed: self.borrowed,
             cluster: db.label(&job.cluster)?,
-            slurm_end_s: job.end_s,
-            observed_ms: job.observed_ms,
             suspended_s: job.suspended_s,
-            submit_s: job.submit_s,
-            eligible_s: job.eligible_s,
-            time_limit_s: job.time_limit_s,
-            restart_count: job.restart_count,
             uid: job.uid,
             cpus: job.cpus,
             host_memory_bytes: job.host_memory_bytes,
@@ -289,35 +292,53 @@ impl RunRow {
             qos: db.maybe_label(&job.qos)?,
             wckey: db.maybe_label(&job.wckey)?,
             state: db.maybe_label(&job.state)?,
+            name: job.name.clone(),
+            earlier: (!job.earlier.is_empty()).then(|| to_json(&job.earlier)).transpose()?,
+            other_tres: db.maybe_label(&job.other_tres)?,
+        };
+        let gpus = (!job.gpus.is_empty()).then(|| to_json(&job.gpus)).transpose()?;
+        let further = FurtherColumns {
+            status: Code(self.status),
+            source: self.described_by_slurm.then_some(Code(job.source)),
+            borrowed: self.borrowed,
+            observed_ms: job.observed_ms,
+            slurm_end_s: job.end_s,
+            submit_s: job.submit_s,
+            eligible_s: job.eligible_s,
+            time_limit_s: job.time_limit_s,
+            restart_count: job.restart_count,
             node_list: db.maybe_label(&job.node_list)?,
             gpus: db.maybe_label(&gpus)?,
             exit_code: job.exit_code.map(Code),
-            name: job.name.clone(),
-            summary: job.summary.as_ref().map(to_json).transpose()?,
-            earlier: (!job.earlier.is_empty()).then(|| to_json(&job.earlier)).transpose()?,
+            summary: job.summary.map(Json),
             provenance: Code(job.provenance),
             billing: job.billing,
-            other_tres: db.maybe_label(&job.other_tres)?,
-            shares: job.shares.as_ref().map(to_json).transpose()?,
-        })
+            shares: job.shares.clone().map(Json),
+        };
+        Ok((run, further))
     }
 
     fn read(db: &Db, row: &Row) -> Result<Self> {
-        let row = RunColumns::read(&mut Columns::new(row))?;
+        let mut columns = Columns::new(row);
+        Self::of(db, RunColumns::read(&mut columns)?, FurtherColumns::read(&mut columns)?)
+    }
+
+    /// The run that has these values in its row.
+    pub fn of(db: &Db, row: RunColumns, further: FurtherColumns) -> Result<Self> {
         let member = |leader_id: Option<u32>, index: Option<u32>| {
             Some(Member { leader_id: leader_id?, index: index? })
         };
         let job = JobFacts {
             start_s: row.start_ms / 1000,
-            source: row.source.map(|Code(source)| source).unwrap_or_default(),
+            source: further.source.map(|Code(source)| source).unwrap_or_default(),
             cluster: db.text(row.cluster)?,
-            end_s: row.slurm_end_s,
-            observed_ms: row.observed_ms,
+            end_s: further.slurm_end_s,
+            observed_ms: further.observed_ms,
             suspended_s: row.suspended_s,
-            submit_s: row.submit_s,
-            eligible_s: row.eligible_s,
-            time_limit_s: row.time_limit_s,
-            restart_count: row.restart_count,
+            submit_s: further.submit_s,
+            eligible_s: further.eligible_s,
+            time_limit_s: further.time_limit_s,
+            restart_count: further.restart_count,
             uid: row.uid,
             cpus: row.cpus,
             host_memory_bytes: row.host_memory_bytes,
@@ -330,24 +351,24 @@ impl RunRow {
             qos: db.maybe_text(row.qos)?,
             wckey: db.maybe_text(row.wckey)?,
             state: db.maybe_text(row.state)?,
-            node_list: db.maybe_text(row.node_list)?,
-            gpus: db.maybe_text(row.gpus)?.map_or(Ok(vec![]), |json| from_json(&json))?,
-            exit_code: row.exit_code.map(|Code(code)| code),
+            node_list: db.maybe_text(further.node_list)?,
+            gpus: further.gpus.map_or(Ok(vec![]), |id| db.gpus(id))?,
+            exit_code: further.exit_code.map(|Code(code)| code),
             name: row.name,
-            summary: row.summary.map(|json| from_json(&json)).transpose()?,
+            summary: further.summary.map(|Json(summary)| summary),
             earlier: row.earlier.map_or(Ok(vec![]), |json| from_json(&json))?,
-            provenance: row.provenance.0,
-            billing: row.billing,
+            provenance: further.provenance.0,
+            billing: further.billing,
             other_tres: db.maybe_text(row.other_tres)?,
-            shares: row.shares.map(|json| from_json(&json)).transpose()?,
+            shares: further.shares.map(|Json(shares)| shares),
         };
         Ok(Self {
             id: row.id,
             span: Window { start_ms: row.start_ms, end_ms: row.end_ms },
-            status: row.status.0,
+            status: further.status.0,
             is_open: row.is_open,
-            described_by_slurm: row.source.is_some(),
-            borrowed: row.borrowed,
+            described_by_slurm: further.source.is_some(),
+            borrowed: further.borrowed,
             job,
         })
     }
@@ -388,7 +409,7 @@ fn is_open(job: &JobFacts, of_stays: &[Status]) -> bool {
 }
 
 fn select(condition: &str) -> String {
-    format!("SELECT {} FROM run WHERE {condition}", RunColumns::NAMES.join(", "))
+    format!("SELECT {} FROM run WHERE {condition}", names().join(", "))
 }
 
 /// A query for whole runs. Its SQL is put together once.
@@ -428,8 +449,10 @@ pub fn last_id(db: &Db) -> Result<i64> {
 }
 
 pub fn findings(db: &Db, id: Option<i64>) -> Result<PackedFindings> {
-    let sql = format!("SELECT {} FROM run WHERE id = ?", FindingColumns::NAMES.join(", "));
-    db.one(&sql, [id], |row| PackedFindings::read(&mut Columns::new(row)))
+    static SELECT: LazyLock<String> = LazyLock::new(|| {
+        format!("SELECT {} FROM run WHERE id = ?", FindingColumns::NAMES.join(", "))
+    });
+    db.one(&SELECT, [id], |row| PackedFindings::read(&mut Columns::new(row)))
 }
 
 /// A row of `run`, any part of which may be damaged.
@@ -442,12 +465,12 @@ pub struct UncheckedRun {
 /// Up to `limit` runs, from the id `last` downwards.
 pub fn down_from(db: &Db, last: i64, limit: usize) -> Result<Vec<UncheckedRun>> {
     static SELECT: LazyLock<String> = LazyLock::new(|| {
-        let names = [RunColumns::NAMES, FindingColumns::NAMES].concat().join(", ");
+        let names = [&names(), FindingColumns::NAMES].concat().join(", ");
         format!("SELECT {names} FROM run WHERE id <= ? ORDER BY id DESC LIMIT ?")
     });
     db.all(&SELECT, (last, limit), |row| {
         let mut columns = Columns::new(row);
-        columns.skip(RunColumns::NAMES.len());
+        columns.skip(RunColumns::NAMES.len() + FurtherColumns::NAMES.len());
         let findings = PackedFindings::read(&mut columns);
         Ok(UncheckedRun { id: row.get(0)?, run: RunRow::read(db, row), findings })
     })

@@ -16,6 +16,7 @@ use super::cell_sheets::{CellSource, KeyColumn, SHARE_COLUMNS, ShareColumn, read
 use super::day_writer::{
     FACT_COLUMNS, FactColumn, KEY_COLUMNS, KeyExtra, TIME_COLUMNS, TimeColumn, unzigzag,
 };
+use super::further::{self, FURTHER_COLUMNS};
 use crate::db::Db;
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::{CellSums, Merge};
@@ -41,6 +42,7 @@ pub struct DayPack<'a> {
     sums: OnceCell<Sheet>,
     times: OnceCell<Sheet>,
     facts: OnceCell<Sheet>,
+    further: OnceCell<Sheet>,
     /// Each row's findings, and the shares.
     waste: OnceCell<(Sheet, Sheet)>,
     programs: OnceCell<Names>,
@@ -58,8 +60,8 @@ impl<'a> DayPack<'a> {
     pub fn open(db: &'a Db<'a>, day: Window) -> Result<Self> {
         let bytes = rollups::packed(db, RollupKind::RunKeys, day)?.ok_or_else(damaged)?;
         let keys = Sheet::read(&bytes, &mut 0, KEY_COLUMNS).ok_or_else(damaged)?;
-        let (sums, times, facts, waste, programs, job_names) = Default::default();
-        Ok(Self { db, day, keys, sums, times, facts, waste, programs, job_names })
+        let (sums, times, facts, further, waste, programs, job_names) = Default::default();
+        Ok(Self { db, day, keys, sums, times, facts, further, waste, programs, job_names })
     }
 
     fn bytes(&self, kind: RollupKind) -> Result<Rc<[u8]>> {
@@ -289,12 +291,14 @@ impl<'a> DayPack<'a> {
             true => Some((self.findings()?, self.wasted_times()?)),
             false => None,
         };
+        let further = || self.sheet(&self.further, RollupKind::RunFurther, FURTHER_COLUMNS);
         let mut reader = RunReader {
             db: self.db,
             keys: self.keys.columns(),
             usages: self.usages()?,
             times: self.times()?,
             facts: self.facts()?.columns(),
+            further: scope.with_row.then(further).transpose()?.map(Sheet::columns),
             waste,
             programs: names(Attribute::Program, scope.with_program)?,
             job_names: names(Attribute::JobName, scope.with_identity)?,
@@ -412,12 +416,13 @@ struct RunReader<'a> {
     usages: Usages<'a>,
     times: Times<'a>,
     facts: [Column<'a>; FACT_COLUMNS],
+    further: Option<[Column<'a>; FURTHER_COLUMNS]>,
     waste: Option<(Column<'a>, WastedTimes<'a>)>,
     programs: Option<(Column<'a>, Vec<&'a str>)>,
     job_names: Option<(Column<'a>, Vec<&'a str>)>,
 }
 
-impl RunReader<'_> {
+impl<'a> RunReader<'a> {
     /// `run`'s memory is used again.
     fn read(&mut self, rows: Range<u32>, run: &mut ScannedRun) -> Result<()> {
         use Attribute::*;
@@ -429,9 +434,9 @@ impl RunReader<'_> {
         let member = |leader_id, index| {
             Some(Member { leader_id: optional(leader_id)? as u32, index: optional(index)? as u32 })
         };
-        let name = |names: &Option<(Column, Vec<&str>)>| {
+        let name = |names: &Option<(Column, Vec<&'a str>)>| {
             let (places, list) = names.as_ref()?;
-            list.get(places.get(first).checked_sub(1)? as usize).map(|&name| name.to_owned())
+            list.get(places.get(first).checked_sub(1)? as usize).copied()
         };
         let span = self.times.of_run(first);
         *run = ScannedRun {
@@ -454,10 +459,12 @@ impl RunReader<'_> {
                 job_id_raw: fact(FactColumn::JobId) as u32,
                 array: member(FactColumn::ArrayId, FactColumn::ArrayIndex),
                 het: member(FactColumn::HetId, FactColumn::HetIndex),
-                name: name(&self.job_names),
+                name: name(&self.job_names).map(Into::into),
             },
+            further: (self.further.as_ref())
+                .and_then(|columns| further::from_numbers(|at| columns[at].get(first), span)),
             program: name(&self.programs)
-                .map_or(0, |it| self.db.own_names.borrow_mut().number(&it)),
+                .map_or(0, |it| self.db.own_names.borrow_mut().number(it)),
             findings: std::mem::take(&mut run.findings),
             rows: std::mem::take(&mut run.rows),
             ..ScannedRun::default()

@@ -9,6 +9,7 @@ use gpuacct_units::period::Window;
 
 use super::cards::{CARD_COLUMNS, push_cards};
 use super::cell_sheets::{SHARE_COLUMNS, push_share, write_all};
+use super::further::{self, FURTHER_COLUMNS};
 use crate::db::{Db, Numbering};
 use crate::derived::cell_key::{CellKey, Mask};
 use crate::derived::cells::{CellSums, contribute};
@@ -61,12 +62,12 @@ pub enum FactColumn {
 pub const FACT_COLUMNS: usize = FactColumn::HetIndex as usize + 1;
 
 /// Zero stands for none.
-fn plus_one(value: Option<impl Into<u64>>) -> u64 {
+pub fn plus_one(value: Option<impl Into<u64>>) -> u64 {
     value.map_or(0, |value| value.into() + 1)
 }
 
 /// Numbers near zero stay small, whatever their sign.
-fn zigzag(value: i64) -> u64 {
+pub fn zigzag(value: i64) -> u64 {
     (value << 1 ^ value >> 63) as u64
 }
 
@@ -108,6 +109,7 @@ pub struct DayWriter {
     sums: SheetWriter,
     times: SheetWriter,
     facts: SheetWriter,
+    further: SheetWriter,
     findings: SheetWriter,
     shares: SheetWriter,
     cards: SheetWriter,
@@ -126,6 +128,7 @@ impl DayWriter {
             sums: SheetWriter::new(CellSums::COUNT),
             times: SheetWriter::new(TIME_COLUMNS),
             facts: SheetWriter::new(FACT_COLUMNS),
+            further: SheetWriter::new(FURTHER_COLUMNS),
             findings: SheetWriter::new(1),
             shares: SheetWriter::new(SHARE_COLUMNS),
             cards: SheetWriter::new(CARD_COLUMNS),
@@ -134,7 +137,7 @@ impl DayWriter {
         }
     }
 
-    /// Takes the runs in their order, each with its identity, names and stored findings.
+    /// Takes the runs in their order, each with its row, names and stored findings.
     pub fn add(&mut self, db: &Db, run: &ScannedRun) -> Result<()> {
         let life = run.life();
         self.extent = Some(self.extent.map_or(life, |extent| extent.hull(life)));
@@ -190,6 +193,7 @@ impl DayWriter {
         ];
         let members = [run.identity.array, run.identity.het].into_iter().flat_map(member);
         self.facts.push(facts.into_iter().chain(members));
+        self.further.push(further::to_numbers(run.further.as_ref(), whole));
 
         self.findings.push([run.findings.ids.0.into()]);
         for (position, &runs_time_ms) in run.findings.wasted_ms.iter().enumerate() {
@@ -210,6 +214,7 @@ impl DayWriter {
             (RollupKind::RunSums, bytes(self.sums)?),
             (RollupKind::RunTimes, bytes(self.times)?),
             (RollupKind::RunFacts, bytes(self.facts)?),
+            (RollupKind::RunFurther, bytes(self.further)?),
             (RollupKind::RunCards, bytes(self.cards)?),
             (RollupKind::RunPrograms, self.programs.finish(db)?),
             (RollupKind::RunNames, self.job_names.finish(db)?),

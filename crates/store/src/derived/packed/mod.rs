@@ -10,6 +10,7 @@ mod cards;
 mod cell_sheets;
 mod day_pack;
 mod day_writer;
+mod further;
 mod sieve;
 
 pub use adder::Adder;

@@ -34,6 +34,8 @@ pub struct Scope {
     pub is_judged: bool,
     /// Fills in each run's [`Identity`].
     pub with_identity: bool,
+    /// With `with_identity` and `with_program`, it brings all that [`ScannedRun::row`] needs.
+    pub with_row: bool,
     /// With `is_judged`, it skips the runs that can have none of these findings.
     pub wanted: Option<Ids>,
     /// With `is_judged`, it finds out about [`Ids::UNSETTLED`] too, which is slow. Otherwise it leaves them out.

@@ -23,6 +23,7 @@ use crate::tables::columns::{Columns, from_json};
 use crate::tables::condition::Bindings;
 use crate::tables::labels::{LabelId, RUNNING, SUSPENDED};
 use crate::tables::ledger::{self, LedgerRow, NO_NODE};
+use crate::tables::runs::FurtherColumns;
 use crate::tables::steps::PROGRAM_OF_RUN;
 
 /// Runs longer than this are in the index `long_run_by_end`.
@@ -106,7 +107,9 @@ impl Query {
         let after = scope.after.unwrap_or(Cursor::START);
         let [after_start, after_run] = [after.start_ms, after.run].map(|it| bindings.bind(it));
         let identity = if scope.with_identity { Identity::COLUMNS } else { &[] };
-        let mut more: String = identity.iter().map(|name| format!("run.{name}, ")).collect();
+        let further = if scope.with_row { FurtherColumns::NAMES } else { &[] };
+        let mut more: String =
+            identity.iter().chain(further).map(|name| format!("run.{name}, ")).collect();
         more.extend(scope.with_program.then(|| format!("({PROGRAM_OF_RUN}), ")));
         let head = format!(
             "SELECT run.start_ms, run.id, {}, {more} reporter, {}
@@ -181,13 +184,14 @@ fn stream(
         run.share_allocations();
         visit(run)
     };
-    let further = usize::from(scope.with_identity) * Identity::COLUMNS.len();
-    let further = further + usize::from(scope.with_program);
+    let more = usize::from(scope.with_identity) * Identity::COLUMNS.len()
+        + usize::from(scope.with_row) * FurtherColumns::NAMES.len()
+        + usize::from(scope.with_program);
     while let Some(row) = rows.next()? {
         let mut row = Columns::new(row);
         let at = Cursor { start_ms: row.take()?, run: row.take()? };
         if at == run.at {
-            row.skip(RUN_COLUMN_COUNT + further);
+            row.skip(RUN_COLUMN_COUNT + more);
         } else {
             if visit(&mut run)?.is_break() {
                 return Ok(ControlFlow::Break(()));
@@ -220,6 +224,7 @@ fn stream(
                 other_tres: row.take()?,
                 findings: run.findings,
                 identity: Identity::default(),
+                further: None,
                 program: 0,
                 job_name: 0,
                 rows: run.rows,
@@ -228,6 +233,9 @@ fn stream(
             findings::unpack(row.take()?, row.take_blob()?, &mut run.findings);
             if scope.with_identity {
                 run.identity = Identity::read(&mut row)?;
+            }
+            if scope.with_row {
+                run.further = Some(FurtherColumns::read(&mut row)?);
             }
             if scope.with_program {
                 let name: Option<String> = row.take()?;

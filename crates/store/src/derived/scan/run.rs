@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::tables::columns::Columns;
 use crate::tables::labels::LabelId;
 use crate::tables::ledger::LedgerRow;
+use crate::tables::runs::{self, FurtherColumns, RunColumns, RunRow};
 
 /// A ledger row of a scanned run.
 #[derive(Clone)]
@@ -91,6 +92,8 @@ pub struct ScannedRun {
     pub other_tres: Option<LabelId>,
     pub findings: StoredFindings,
     pub identity: Identity,
+    /// Only a scope `with_row` fills it in, and need not.
+    pub further: Option<FurtherColumns>,
     /// Numbers of [`Db::own_names`]. Each is zero if it is unknown, or not in the scope.
     pub program: u32,
     pub job_name: u32,
@@ -103,6 +106,41 @@ pub struct ScannedRun {
 impl ScannedRun {
     pub fn span(&self) -> Window {
         Window { start_ms: self.at.start_ms, end_ms: self.end_ms }
+    }
+
+    /// Its row in the table of runs. That is read only if the scan has not brought all of it.
+    pub fn row(&self, db: &Db) -> Result<RunRow> {
+        let is_plain = !self.is_open && self.billing.earlier.is_empty();
+        let Some(further) = self.further.clone().filter(|_| is_plain) else {
+            return Ok(runs::by_id(db, self.at.run)?);
+        };
+        let Identity { job_id_raw, array, het, name } = self.identity.clone();
+        let columns = RunColumns {
+            id: Some(self.at.run),
+            start_ms: self.at.start_ms,
+            end_ms: self.end_ms,
+            job_id: job_id_raw,
+            cluster: self.cluster,
+            suspended_s: self.suspended_s,
+            array_job_id: array.map(|task| task.leader_id),
+            array_task_id: array.map(|task| task.index),
+            het_job_id: het.map(|component| component.leader_id),
+            het_offset: het.map(|component| component.index),
+            uid: self.uid,
+            user: self.user,
+            account: self.account,
+            partition: self.partition,
+            qos: self.qos,
+            wckey: self.wckey,
+            state: self.state,
+            cpus: self.cpus,
+            host_memory_bytes: self.host_memory_bytes,
+            name,
+            is_open: false,
+            earlier: None,
+            other_tres: self.other_tres,
+        };
+        Ok(RunRow::of(db, columns, further)?)
     }
 
     /// Its span, and those of its rows.
@@ -155,7 +193,7 @@ impl ScannedRun {
     }
 
     /// What [`JobNames::of`] takes.
-    pub fn names_for_mapping(&self, db: &Db) -> Result<[Option<String>; 4]> {
+    pub fn payer_names(&self, db: &Db) -> Result<[Option<String>; 4]> {
         let [account, user, wckey, cluster] =
             [self.account, self.user, self.wckey, Some(self.cluster)].map(|id| db.maybe_text(id));
         Ok([account?, user?, wckey?, cluster?])
@@ -182,13 +220,6 @@ impl ScannedRun {
         self.cut_rows(parts_of);
         let mut spans = parts_of(life).into_iter().chain(self.ledger().map(|row| row.span));
         Ok(spans.any(|span| span.touches(window)))
-    }
-
-    /// The names for [`JobNames::of`].
-    pub fn payer_names(&self, db: &Db) -> Result<[Option<String>; 4]> {
-        let labels = [self.account, self.user, self.wckey, Some(self.cluster)];
-        let [account, user, wckey, cluster] = labels.map(|id| db.maybe_text(id));
-        Ok([account?, user?, wckey?, cluster?])
     }
 
     pub(super) fn number_allocations(&mut self, db: &Db) -> Result<()> {
