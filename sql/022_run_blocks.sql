@@ -14,9 +14,10 @@ CREATE TABLE run_block (
 CREATE INDEX block_by_start ON run_block (last_start_ms, first_start_ms, last_end_ms);
 
 -- A run's row is written whenever its ledger or its stays change.
-CREATE TRIGGER new_run_outdates_block AFTER INSERT ON run WHEN NOT new.is_open
-BEGIN DELETE FROM run_block WHERE block = new.id >> 8; END;
 CREATE TRIGGER changed_run_outdates_block AFTER UPDATE ON run WHEN NOT new.is_open
 BEGIN DELETE FROM run_block WHERE block = new.id >> 8; END;
-CREATE TRIGGER deleted_run_outdates_block AFTER DELETE ON run
-BEGIN DELETE FROM run_block WHERE block = old.id >> 8; END;
+-- New runs go into the last block, which never has a summary. So they need no trigger, which would slow them down.
+CREATE TRIGGER deleted_run_outdates_block AFTER DELETE ON run BEGIN
+    DELETE FROM run_block WHERE block = old.id >> 8;
+    DELETE FROM run_block WHERE block = (SELECT max(id) FROM run) >> 8;
+END;

@@ -51,8 +51,7 @@ impl App {
 
     /// Says that the site's database is a file which some of Slurm's GPU nodes never wrote to, if so.
     pub fn missing_nodes(&self) -> Option<Fixable> {
-        let is_sites_file = !self.is_file_from_flag && !self.backend.has_collector();
-        is_sites_file.then(|| direct_file::missing_nodes(self.backend.file()))?
+        direct_file::missing_nodes(self.backend.open_file().filter(|_| !self.is_file_from_flag)?)
     }
 
     /// What a page needs to know of the site. Call it once the page's questions have been asked.

@@ -4,6 +4,8 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -13,8 +15,8 @@ use gpuacct_link::wire::{ADMIN_TIME, Route};
 use gpuacct_link::{Client, Greeting};
 use gpuacct_protocol::change::{Change, Done, RefreshDerived};
 use gpuacct_protocol::query::{
-    Coordinates, Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Request,
-    Topic, Viewer, WhoAsks,
+    Coordinates, Cursor, Depth, Filter, JobList, LastRuns, ListedRun, Page, Question, Reply,
+    Request, Topic, Viewer, WhoAsks,
 };
 use gpuacct_record::doctor::Fixable;
 use gpuacct_slurm::account_tree::{self, AccountTree};
@@ -24,6 +26,7 @@ use gpuacct_units::millis::WallMs;
 
 use crate::direct_file;
 use crate::messages::note;
+use crate::output;
 
 const SLURMDBD_TIME: Duration = Duration::from_secs(10);
 
@@ -51,6 +54,27 @@ pub struct Backend {
 enum Connection {
     Collector(Client),
     File(Box<ReadOnlyFile>),
+}
+
+impl Connection {
+    /// Only a file needs the `site`.
+    fn reply(&self, site: &Site, request: &Request) -> Result<Reply> {
+        match self {
+            Self::Collector(client) => client.post(
+                Route::Query,
+                &serde_json::to_vec(request)?,
+                request.audience().time_limit(),
+            ),
+            // Whoever can read the file can see everything in it anyway.
+            Self::File(file) => {
+                Ok(file.read(|store| store.answer(site, &Viewer::Everything, request))?)
+            }
+        }
+    }
+}
+
+fn answer_in<Q: Question>(reply: Reply) -> Result<Q::Answer> {
+    Q::answer_in(reply).context("the reply does not match the question")
 }
 
 impl Backend {
@@ -149,20 +173,57 @@ impl Backend {
     /// Asks one question, and waits for its answer.
     pub fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
         let request = question.into_request();
-        let reply = match self.connection()? {
-            Connection::Collector(client) => client.post(
-                Route::Query,
-                &serde_json::to_vec(&request)?,
-                request.audience().time_limit(),
-            )?,
-            // Whoever can read the file can see everything in it anyway.
-            Connection::File(file) => {
-                let site = self.site_for(&request);
-                file.read(|store| store.answer(site, &Viewer::Everything, &request))?
+        let connection = self.connection()?;
+        let site = if self.has_collector() { &self.site } else { self.site_for(&request) };
+        let reply = connection.reply(site, &request)?;
+        self.topics.borrow_mut().extend(request.topics(&reply));
+        answer_in::<Q>(reply)
+    }
+
+    /// Gives `visit` the `first` page, and then the answer to each question that `next` makes of the page
+    /// before. Each is fetched while that one is visited. It stops once nobody reads the output.
+    pub fn each_page<Q: Question<Answer: Send> + Send>(
+        &self,
+        first: Q::Answer,
+        next: impl Fn(&Q::Answer) -> Option<Q> + Send,
+        mut visit: impl FnMut(Q::Answer) -> Result<()>,
+    ) -> Result<()> {
+        let mut question = next(&first);
+        if question.is_none() {
+            return visit(first);
+        }
+        let (connection, site) = (self.connection()?, &self.site);
+        let (sender, pages) = mpsc::sync_channel(0);
+        let fetch = move || {
+            while let Some(asked) = question {
+                let page = connection.reply(site, &asked.into_request()).and_then(answer_in::<Q>);
+                question = page.as_ref().ok().and_then(&next);
+                if sender.send(page).is_err() {
+                    break;
+                }
             }
         };
-        self.topics.borrow_mut().extend(request.topics(&reply));
-        Q::answer_in(reply).context("the reply does not match the question")
+        thread::scope(|threads| {
+            thread::Builder::new().spawn_scoped(threads, fetch).context("cannot start a thread")?;
+            visit(first)?;
+            let mut wanted = pages.into_iter().take_while(|_| !output::reader_has_left());
+            wanted.try_for_each(|page| visit(page?))
+        })
+    }
+
+    /// Keeps a database file open until the next change. It is for commands that soon end.
+    pub fn keep_open(&self) {
+        if let Some(file) = self.open_file() {
+            file.keep_open(true);
+        }
+    }
+
+    /// The database, if it is a file.
+    pub fn open_file(&self) -> Option<&ReadOnlyFile> {
+        match (!self.has_collector()).then(|| self.connection())? {
+            Ok(Connection::File(file)) => Some(file),
+            _ => None,
+        }
     }
 
     /// Asks a question for admins. None for anyone else, and after any failure. A file's admins are
@@ -256,6 +317,7 @@ impl Backend {
             Connection::Collector(client) => return Ok(WriteSession::Collector(client)),
             Connection::File(file) => file,
         };
+        file.keep_open(false);
         let copy = match file.private_copy() {
             Err(gpuacct_store::Error::Missing(_)) => Store::in_memory()?,
             copy => copy?,
@@ -267,13 +329,11 @@ impl Backend {
     pub fn open_for_changes(&self) -> Result<WriteSession<'_>> {
         Ok(match self.connection()? {
             Connection::Collector(client) => WriteSession::Collector(client),
-            Connection::File(_) => WriteSession::File {
-                store: Box::new(Store::open_for_writing(
-                    self.file(),
-                    direct_file::access(self.file()),
-                )?),
-                site: &self.site,
-            },
+            Connection::File(file) => {
+                file.keep_open(false);
+                let store = Store::open_for_writing(self.file(), direct_file::access(self.file()))?;
+                WriteSession::File { store: Box::new(store), site: &self.site }
+            }
         })
     }
 }

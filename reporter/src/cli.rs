@@ -129,6 +129,24 @@ enum Command {
     SessionSummary(session_summary::Options),
 }
 
+impl Command {
+    /// Whether it is a report that waits for nothing.
+    fn soon_ends(&self) -> bool {
+        use Command::*;
+        matches!(
+            self,
+            Jobs(_)
+                | Report(_)
+                | Underused(_)
+                | Chargeback(_)
+                | Budget(_)
+                | Fleet(_)
+                | Dashboard(_)
+                | Web
+        )
+    }
+}
+
 impl Cli {
     /// Reads the command line. It exits if that is wrong, or asks for help.
     pub fn read(words: Vec<OsString>) -> Self {
@@ -140,7 +158,14 @@ impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         let config_path = gpuacct_config::locate(self.config.as_deref());
         let config_path = config_path.as_deref();
-        let load = || Config::load(config_path).map(|config| App::new(config, self.db.clone()));
+        let load = || {
+            let app = Config::load(config_path).map(|config| App::new(config, self.db.clone()));
+            app.inspect(|app| {
+                if self.command.soon_ends() {
+                    app.backend.keep_open();
+                }
+            })
+        };
         let loaded = OnceCell::new();
         let app = || load().map(|app| loaded.get_or_init(|| app));
         let mut status = ExitCode::SUCCESS;

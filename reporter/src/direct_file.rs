@@ -32,7 +32,7 @@ pub fn others_can_read(file: &Path) -> bool {
 
 /// Says which of Slurm's GPU nodes have never written to the file. None if all have, or if that
 /// cannot be told.
-pub fn missing_nodes(file: &Path) -> Option<Fixable> {
+pub fn missing_nodes(file: &ReadOnlyFile) -> Option<Fixable> {
     let conf = Conf::read(&conf::conf_file(None)?).ok()?;
     let mut nodes = node_lines::gpu_nodes(&conf);
     // Nodes that register by themselves are not in the file.
@@ -42,12 +42,12 @@ pub fn missing_nodes(file: &Path) -> Option<Fixable> {
     if nodes.is_empty() {
         return None;
     }
-    let missing = ReadOnlyFile::new(file).read(|store| store.never_heard_from(&nodes)).ok()?;
+    let missing = file.read(|store| store.never_heard_from(&nodes)).ok()?;
     (!missing.is_empty()).then(|| {
         Fixable::new(
             format!(
                 "{} has no records from {} of Slurm's {} ({}), so jobs there are missing or unmeasured",
-                file.display(),
+                file.path().display(),
                 missing.len(),
                 text::count(nodes.len(), "GPU node"),
                 text::some_of(&missing)

@@ -268,6 +268,8 @@ pub struct Lines<'a> {
     in_detail: bool,
     /// The lines, without their keys. They are boxed, because the map moves its values.
     sums: BTreeMap<LineKey, Box<StatementLine>>,
+    /// In detail nearly every item has a line of its own, so they are sorted and added up only at the end.
+    singles: Vec<StatementLine>,
     explains: bool,
     unmapped: BTreeSet<Option<String>>,
     after: Option<LineKey>,
@@ -281,6 +283,7 @@ impl<'a> Lines<'a> {
             columns: &[],
             in_detail,
             sums: BTreeMap::new(),
+            singles: Vec::new(),
             explains: false,
             unmapped: BTreeSet::new(),
             after,
@@ -309,21 +312,31 @@ impl<'a> Lines<'a> {
         let run = self.in_detail.then_some(RunName { start_s, cluster, job_id, user, account });
         let line_key = LineKey { corrects, keys, cells, kind, gpu_type, run, reason };
         if self.after.as_ref().is_none_or(|after| line_key > *after) {
-            let line = self.sums.entry(line_key).or_default();
-            line.billed.add(&billed);
-            if self.explains {
-                line.charges.add(&item.charges);
-            }
-            if self.explains && self.in_detail {
+            let charges = if self.explains { item.charges } else { Charges::default() };
+            let job = (self.explains && self.in_detail).then(|| {
                 let info = item.job.unwrap_or_default();
-                line.job = Some(LineJob { info, partition: item.partition, qos: item.qos }.into());
+                LineJob { info, partition: item.partition, qos: item.qos }.into()
+            });
+            let line = StatementLine { key: LineKey::default(), billed, charges, job };
+            match self.in_detail {
+                true => self.singles.push(StatementLine { key: line_key, ..line }),
+                false => self.sums.entry(line_key).or_default().absorb(&line),
             }
         }
-        self.sums.len()
+        self.sums.len() + self.singles.len()
     }
 
-    pub fn into_page(self) -> LinePage {
-        let lines = self.sums.into_iter().map(|(key, line)| StatementLine { key, ..*line });
+    /// Takes the lines in detail so far, as they came.
+    pub fn drain(&mut self) -> impl Iterator<Item = StatementLine> {
+        self.singles.drain(..)
+    }
+
+    pub fn into_page(mut self) -> LinePage {
+        self.singles.sort_by(|a, b| a.key.cmp(&b.key));
+        self.singles
+            .dedup_by(|later, line| (later.key == line.key).then(|| line.absorb(later)).is_some());
+        let sums = self.sums.into_iter().map(|(key, line)| StatementLine { key, ..*line });
+        let lines = sums.chain(self.singles);
         let unmapped_accounts = self.unmapped.into_iter().collect();
         LinePage { lines: lines.collect(), unmapped_accounts }
     }

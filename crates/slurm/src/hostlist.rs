@@ -30,6 +30,9 @@ pub fn split_outside(list: &str, open: char, close: char) -> impl Iterator<Item 
 }
 
 fn expand_item(mut item: &str, room: usize) -> Result<Vec<String>, Error> {
+    if room > 0 && item.len() <= MAX_NAME_BYTES && !item.contains(['[', ']']) {
+        return Ok(vec![item.into()]);
+    }
     let mut names = vec![String::new()];
     while !item.is_empty() {
         let (literal, endings);

@@ -47,6 +47,15 @@ pub fn switch_to_wal(connection: &Connection) -> Result<()> {
     }
 }
 
+/// Whether it reads the file together with its log, and so can share it with writers.
+pub fn uses_log(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.pragma_query_value(
+        None,
+        "journal_mode",
+        |row| Ok(row.get_ref(0)?.as_str()? == "wal"),
+    )
+}
+
 pub fn flags(write: bool) -> OpenFlags {
     let mode =
         if write { OpenFlags::SQLITE_OPEN_READ_WRITE } else { OpenFlags::SQLITE_OPEN_READ_ONLY };

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::hash::Hash;
+use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 use gpuacct_analysis::findings::Rules;
@@ -14,6 +15,7 @@ use rusqlite::{
     TransactionBehavior, named_params,
 };
 
+use crate::connect::uses_log;
 use crate::rollup_kind::Basis;
 
 /// A cache with more names than this is emptied between transactions.
@@ -29,6 +31,16 @@ pub struct NameCache {
     pub gpus: RefCell<HashMap<i64, Vec<GpuCount>>>,
     pub device_ids: RefCell<HashMap<Device, i64>>,
     pub devices: RefCell<HashMap<i64, Device>>,
+}
+
+impl NameCache {
+    /// The same, or an empty one if it is too large to keep between transactions.
+    pub fn unless_large(mut self) -> Self {
+        let count = self.label_ids.get_mut().len()
+            + self.labels.get_mut().len()
+            + self.device_ids.get_mut().len();
+        if count <= MAX_CACHED_NAMES { self } else { Self::default() }
+    }
 }
 
 /// Numbers the values that scans meet, from 1, so that cells can keep them apart.
@@ -48,6 +60,11 @@ impl<T: Clone + Eq + Hash> Numbering<T> {
             self.numbers.insert(key.to_owned(), self.all.len() as u32);
             self.all.len() as u32
         })
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        self.numbers.reserve(more);
+        self.all.reserve(more);
     }
 
     /// In the order of their numbers.
@@ -70,6 +87,8 @@ struct StaleSpan {
 /// rollups that it has made stale.
 pub struct Db<'a> {
     transaction: Transaction<'a>,
+    /// How many rows its connection had changed when it began.
+    changes_before: u64,
     stale: RefCell<Vec<StaleSpan>>,
     pub names: NameCache,
     pub allocations: RefCell<Numbering<Tres>>,
@@ -102,6 +121,7 @@ impl<'a> Db<'a> {
 
     fn new(transaction: Transaction<'a>, mut lasting_names: Option<&'a mut NameCache>) -> Self {
         Self {
+            changes_before: transaction.total_changes(),
             transaction,
             stale: RefCell::default(),
             allocations: RefCell::default(),
@@ -115,6 +135,13 @@ impl<'a> Db<'a> {
         }
     }
 
+    /// The file, if another connection to it would see all that this one has written.
+    pub fn file_for_others(&self) -> Option<&Path> {
+        let has_written = self.transaction.total_changes() != self.changes_before;
+        let is_shared = !has_written && uses_log(&self.transaction).unwrap_or(false);
+        self.transaction.path().filter(|_| is_shared).map(Path::new)
+    }
+
     /// Notes that the rollups of `basis` which touch `span` must go before the commit.
     pub fn mark_stale(&self, basis: Basis, span: Window) {
         self.stale.borrow_mut().push(StaleSpan { basis, span });
@@ -123,11 +150,8 @@ impl<'a> Db<'a> {
     pub fn commit(self) -> Result<()> {
         self.delete_stale_rollups()?;
         self.transaction.commit()?;
-        let count = self.names.label_ids.borrow().len()
-            + self.names.labels.borrow().len()
-            + self.names.device_ids.borrow().len();
-        if let Some(lasting) = self.lasting_names.filter(|_| count <= MAX_CACHED_NAMES) {
-            *lasting = self.names;
+        if let Some(lasting) = self.lasting_names {
+            *lasting = self.names.unless_large();
         }
         Ok(())
     }

@@ -12,6 +12,7 @@
 mod answer;
 mod backup;
 mod connect;
+mod cores;
 mod db;
 mod derived;
 mod error;

@@ -4,16 +4,16 @@
 //! lock that a writer waits for. What needs a newer format, or tries a change out, gets a private
 //! copy: a temporary file of SQLite's, which has no name and so cannot be left behind.
 
-use std::cell::RefCell;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode};
 
 use crate::backup::{self, Backup};
-use crate::connect::{beside, connect_for_reading};
+use crate::connect::{beside, connect_for_reading, uses_log};
 use crate::error::{Error, Result};
 use crate::exports::Exports;
 use crate::file::check_header;
@@ -28,26 +28,37 @@ type Stamp = [Option<(u64, SystemTime)>; 2];
 /// Takes no locks. In exclusive mode, SQLite then keeps the index of the log in its own memory.
 const WITHOUT_SHM: &str = "?vfs=unix-none";
 
-/// A database file that is only read. It is opened anew for each question.
+/// A database file that is only read. It is opened anew for each question, unless [`Self::keep_open`] is called.
 pub struct ReadOnlyFile {
     path: PathBuf,
     exports: Exports,
     /// Whether even the -shm file, where readers leave their marks, must stay as it is.
     is_untouched: bool,
-    /// The upgraded copy of an older file. It serves every question until the file changes.
-    upgraded: RefCell<Option<(Stamp, Store)>>,
+    /// It is locked during each question, since opening the file would drop another thread's locks on it.
+    kept: Mutex<Kept>,
+}
+
+#[derive(Default)]
+struct Kept {
+    /// The open file, or the upgraded copy of an older one. It serves every question until the file changes.
+    store: Option<(Stamp, Store)>,
+    may_be_the_file: bool,
 }
 
 impl ReadOnlyFile {
     pub fn new(path: &Path) -> Self {
-        let (exports, upgraded) = Default::default();
-        Self { path: path.to_owned(), exports, is_untouched: false, upgraded }
+        let (exports, kept) = Default::default();
+        Self { path: path.to_owned(), exports, is_untouched: false, kept }
     }
 
     /// The same, for a file whose -shm file is neither changed nor created. Its log is then read
     /// whole for each question.
     pub fn untouched(path: &Path) -> Self {
         Self { is_untouched: true, ..Self::new(path) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Fails unless the file has the header of a database that this release can read.
@@ -57,19 +68,34 @@ impl ReadOnlyFile {
         if is_empty { Err(Error::Foreign(self.path.clone())) } else { Ok(()) }
     }
 
+    /// Whether the file stays open between questions, which saves a millisecond on each. While it does,
+    /// it cannot be restored, and this process must open it in no other way.
+    pub fn keep_open(&self, is_wanted: bool) {
+        *self.kept() = Kept { store: None, may_be_the_file: is_wanted };
+    }
+
+    fn kept(&self) -> MutexGuard<'_, Kept> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Runs `question` on the database.
     pub fn read<T>(&self, question: impl Fn(&Store) -> Result<T>) -> Result<T> {
+        let mut kept = self.kept();
+        kept.store.take_if(|(then, _)| *then != self.stamp());
+        if let Some((_, store)) = &kept.store {
+            return question(store);
+        }
         self.with_connection(|connection, format| {
-            if format == Format::Current {
-                return question(&Store::new(connection)?.sharing(&self.exports));
-            }
-            let stamp = self.stamp();
-            let copy = match self.upgraded.take().filter(|(then, _)| *then == stamp) {
-                Some((_, copy)) => copy,
-                None => self.upgraded_copy(&connection)?,
+            let stamp @ [_, log] = self.stamp();
+            // A connection without locks is good only for as long as `with_connection` watches the file.
+            let has_locks = log.is_some() && !self.is_untouched && uses_log(&connection)?;
+            let store = match format {
+                Format::Current => Store::new(connection)?.sharing(&self.exports),
+                Format::Older => self.upgraded_copy(&connection)?,
             };
-            let answer = question(&copy);
-            self.upgraded.replace(Some((stamp, copy)));
+            let answer = question(&store);
+            let is_kept = format == Format::Older || kept.may_be_the_file && has_locks;
+            kept.store = is_kept.then_some((stamp, store));
             answer
         })
     }
@@ -136,9 +162,12 @@ impl ReadOnlyFile {
     }
 
     /// Runs `work` on a connection, and again if a writer may have spoilt what it read.
-    fn with_connection<T>(&self, work: impl Fn(Connection, Format) -> Result<T>) -> Result<T> {
+    fn with_connection<T>(
+        &self,
+        mut work: impl FnMut(Connection, Format) -> Result<T>,
+    ) -> Result<T> {
         check_header(&self.path)?;
-        let open_and_work = |options| {
+        let mut open_and_work = |options| {
             let connection = connect_for_reading(&self.path, options)?;
             if options == WITHOUT_SHM {
                 connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;

@@ -16,10 +16,10 @@ impl UnsortedLines {
         Ok(Self(connection))
     }
 
-    pub fn add(&mut self, lines: Vec<StatementLine>) -> Result<()> {
+    pub fn add(&mut self, lines: impl IntoIterator<Item = StatementLine>) -> Result<()> {
         let mut insert = self.0.prepare("INSERT INTO line VALUES (?, ?)")?;
         for line in lines {
-            let packed = postcard::to_stdvec(&line)
+            let packed = postcard::to_extend(&line, Vec::with_capacity(256))
                 .map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
             insert.execute(params![sort_key(&line.key), packed])?;
         }

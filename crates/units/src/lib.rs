@@ -9,6 +9,7 @@ pub mod duration;
 pub mod known;
 pub mod millis;
 pub mod name;
+pub mod order;
 pub mod period;
 pub mod text;
 pub mod usage;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::fmt::temporal::DateTimePrinter;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use serde::{Deserialize, Serialize};
@@ -79,6 +80,19 @@ impl Zone {
         let offset = self.0.to_offset(Timestamp::constant(time_s, 0));
         let offset = UtcOffset::from_whole_seconds(offset.seconds()).unwrap_or(UtcOffset::UTC);
         (OffsetDateTime::UNIX_EPOCH + time::Duration::seconds(time_s)).to_offset(offset)
+    }
+
+    /// Appends an instant as in `2026-03-01T09:30:00+01:00`. It is in UTC if the offset has seconds.
+    pub fn write_rfc3339(&self, time_ms: i64, out: &mut Vec<u8>) {
+        const PRINTER: DateTimePrinter = DateTimePrinter::new();
+        let time = Timestamp::constant(time_ms.clamp(0, Window::ALL_TIME.end_ms) / 1000, 0);
+        // Writing to memory cannot fail.
+        drop(match self.0.to_offset(time) {
+            offset if offset.is_zero() || offset.seconds() % 60 != 0 => {
+                PRINTER.print_timestamp(&time, out)
+            }
+            offset => PRINTER.print_timestamp_with_offset(&time, offset, out),
+        });
     }
 
     /// The instant of a local time. One that happens twice means the first; one that is skipped moves forward.

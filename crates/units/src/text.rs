@@ -14,7 +14,16 @@ pub const FULL_COVERAGE_PERCENT: f64 = 99.95;
 
 /// Replaces whatever could move the cursor, start an escape sequence or reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if text.contains(is_harmful) { text.replace(is_harmful, "?").into() } else { text.into() }
+    if has_harmful(text) { text.replace(is_harmful, "?").into() } else { text.into() }
+}
+
+/// Whether it has only ASCII's letters, digits, signs and spaces, which is quick to tell.
+fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte))
+}
+
+pub fn has_harmful(text: &str) -> bool {
+    !is_plain(text) && text.contains(is_harmful)
 }
 
 pub fn is_harmful(c: char) -> bool {
@@ -24,7 +33,7 @@ pub fn is_harmful(c: char) -> bool {
 }
 
 pub fn width(text: &str) -> usize {
-    text.chars().filter_map(UnicodeWidthChar::width).sum()
+    if is_plain(text) { text.len() } else { text.chars().filter_map(UnicodeWidthChar::width).sum() }
 }
 
 /// Printable text of at most `columns`, ending in `+` if cut, as in sacct.
@@ -81,9 +90,9 @@ pub fn duration(seconds: f64) -> String {
 
 pub fn bytes(bytes: f64) -> String {
     match bytes / f64::from(1 << 20) {
-        mib if mib < 1023.5 => format!("{mib:.0} MiB"),
-        mib if mib < 1024.0 * 1024.0 => format!("{:.1} GiB", mib / 1024.0),
-        mib => format!("{:.1} TiB", mib / 1024.0 / 1024.0),
+        mib if mib < 1023.5 => fixed(mib, 0) + " MiB",
+        mib if mib < 1024.0 * 1024.0 => fixed(mib / 1024.0, 1) + " GiB",
+        mib => fixed(mib / 1024.0 / 1024.0, 1) + " TiB",
     }
 }
 
@@ -110,15 +119,29 @@ pub fn energy(joules: f64) -> String {
     }
 }
 
+/// What `{:.decimals$}` gives. That is slow, and is needed only where the rounding is close.
+pub fn fixed(value: f64, decimals: u32) -> String {
+    let (width, one) = (decimals as usize, 10u64.pow(decimals));
+    let scaled = value * one as f64;
+    let rounded = (scaled + 0.5) as u64;
+    let is_clear =
+        value.is_sign_positive() && scaled < 1e12 && (scaled - rounded as f64).abs() < 0.499;
+    match decimals {
+        _ if !is_clear => format!("{value:.width$}"),
+        0 => rounded.to_string(),
+        _ => format!("{}.{:0width$}", rounded / one, rounded % one),
+    }
+}
+
 /// Two decimals, and more for a small value, so that it does not read as zero.
 pub fn amount(value: f64) -> String {
     let decimals =
         if value > 0.0 && value < 0.1 { (1.0 - libm::log10(value).floor()).min(6.0) } else { 2.0 };
-    format!("{value:.*}", decimals as usize)
+    fixed(value, decimals as u32)
 }
 
 pub fn percent(percent: f64) -> String {
-    format!("{percent:.1}%")
+    fixed(percent, 1) + "%"
 }
 
 pub fn count(count: usize, noun: &str) -> String {
@@ -174,6 +197,16 @@ mod tests {
     #[test]
     fn escapes_and_bidi_overrides_are_defused() {
         assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), "a?[2J???é");
+    }
+
+    #[test]
+    fn decimals_are_rounded_as_the_standard_library_does() {
+        let steps = (0..40_000).flat_map(|step| [f64::from(step) / 8000.0, 1.001f64.powi(step)]);
+        for value in steps.chain([-0.0, -1.25, f64::NAN, f64::INFINITY]) {
+            for decimals in [0, 1, 2, 6] {
+                assert_eq!(fixed(value, decimals), format!("{value:.*}", decimals as usize));
+            }
+        }
     }
 
     #[test]

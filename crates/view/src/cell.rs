@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::io::Write;
 
+use compact_str::CompactString;
 use gpuacct_billing::currency::Decimals;
 use gpuacct_billing::price::Cost;
 use gpuacct_units::clock::{self, HOUR_MS};
@@ -11,7 +12,6 @@ use gpuacct_units::period::Zone;
 use gpuacct_units::text;
 use rust_decimal::Decimal;
 use serde_json::Value;
-use time::format_description::well_known::Rfc3339;
 
 use crate::coverage::{AT_LEAST, Basis, Gap};
 
@@ -22,7 +22,8 @@ const COMPARABLE_PERCENT: f64 = 99.0;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
     Unknown,
-    Text(String),
+    /// Most are short, and then need no memory of their own.
+    Text(CompactString),
     Number(f64, Unit),
     /// An instant, in milliseconds since the epoch.
     Time(i64),
@@ -77,13 +78,19 @@ impl<T: Into<Cell>> From<Option<T>> for Cell {
 
 impl From<String> for Cell {
     fn from(text: String) -> Self {
-        Self::Text(text)
+        Self::Text(text.into())
     }
 }
 
 impl From<&str> for Cell {
     fn from(text: &str) -> Self {
-        Self::Text(text.to_owned())
+        Self::Text(text.into())
+    }
+}
+
+impl From<&Option<String>> for Cell {
+    fn from(text: &Option<String>) -> Self {
+        text.as_deref().into()
     }
 }
 
@@ -102,19 +109,33 @@ fn rounded(value: f64) -> f64 {
 fn write_rounded(value: f64, out: &mut Vec<u8>) {
     let mut digits = itoa::Buffer::new();
     if (0.0..1e9).contains(&value) {
-        let millionths = (value * 1e6).round() as u64;
+        let millionths = (value * 1e6).round() as i64 as u64;
         out.extend(digits.format(millionths / 1_000_000).as_bytes());
         if !millionths.is_multiple_of(1_000_000) {
             out.push(b'.');
             let with_a_one_before = digits.format(1_000_000 + millionths % 1_000_000);
             out.extend(with_a_one_before[1..].trim_end_matches('0').as_bytes());
         }
+    } else if value.abs() < 1e15 && value as i64 as f64 == value {
+        out.extend(digits.format(value as i64).as_bytes());
     } else {
         drop(write!(out, "{}", rounded(value)));
     }
 }
 
+fn write_as_text(words: &str, out: &mut Vec<u8>) {
+    if words.trim_start().starts_with(['=', '+', '-', '@']) {
+        out.push(b'\'');
+    }
+    out.extend(text::printable(words).as_bytes());
+}
+
 impl Cell {
+    /// Text that is made by formatting a value.
+    pub fn shown(value: impl std::fmt::Display) -> Self {
+        Self::Text(compact_str::format_compact!("{value}"))
+    }
+
     /// A duration that is given in milliseconds, and printed in seconds.
     pub fn seconds(ms: Option<u64>) -> Self {
         Unit::Seconds.of(ms.map(|ms| ms as f64 / 1e3))
@@ -170,7 +191,7 @@ impl Cell {
             Self::Time(time_ms) => clock::to_the_second(time_ms, zone),
             Self::Flag(flag) => if flag { "yes" } else { "no" }.into(),
             Self::Money(amount) => amount.to_string(),
-            Self::Number(value, Unit::Integer | Unit::Rounded) => format!("{value:.0}"),
+            Self::Number(value, Unit::Integer | Unit::Rounded) => text::fixed(value, 0),
             Self::Number(value, Unit::Amount) => text::amount(value),
             Self::Number(value, Unit::Percent | Unit::Score) => text::percent(value),
             Self::Work(value, ref unit) => {
@@ -191,19 +212,13 @@ impl Cell {
             Self::Unknown | Self::Nested(_) => {}
             Self::Partial(figure, _) => figure.write_for_csv(zone, out),
             // In much of Europe, a spreadsheet starts a new cell at each semicolon.
-            Self::Text(words) => words.split_inclusive(';').for_each(|part| {
-                out.extend(part.trim_start().starts_with(['=', '+', '-', '@']).then_some(b'\''));
-                out.extend(text::printable(part).as_bytes());
-            }),
+            Self::Text(words) if words.bytes().any(|byte| byte == b';') => {
+                words.split_inclusive(';').for_each(|part| write_as_text(part, out))
+            }
+            Self::Text(words) => write_as_text(words, out),
             Self::Number(value, _) => write_rounded(*value, out),
             Self::Work(value, _) => out.extend(value.to_string().as_bytes()),
-            Self::Time(time_ms) => {
-                let start = out.len();
-                if zone.local(*time_ms).format_into(out, &Rfc3339).is_err() {
-                    out.truncate(start);
-                    drop(Zone::UTC.local(*time_ms).format_into(out, &Rfc3339));
-                }
-            }
+            Self::Time(time_ms) => zone.write_rfc3339(*time_ms, out),
             Self::Flag(flag) => out.extend(if *flag { "true" } else { "false" }.as_bytes()),
             Self::Money(amount) => drop(write!(out, "{amount}")),
         }
@@ -224,10 +239,19 @@ impl Cell {
         }
     }
 
+    /// Appends what [`Self::into_json`] gives.
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        // Writing to memory cannot fail.
+        drop(match self {
+            Self::Text(words) => serde_json::to_writer(out, words.as_str()),
+            other => serde_json::to_writer(out, &other.into_json()),
+        });
+    }
+
     pub fn into_json(self) -> Value {
         match self {
             Self::Unknown => Value::Null,
-            Self::Text(words) => words.into(),
+            Self::Text(words) => words.into_string().into(),
             Self::Number(value, Unit::Integer | Unit::Bytes) => (value.round() as i64).into(),
             Self::Number(value, _) => rounded(value).into(),
             Self::Work(value, _) => value.into(),

@@ -81,7 +81,7 @@ fn cost_and_co2e<T: 'static>(
             .with_caption(pricing.cost_note())
             .explaining_unknown(has_rates.then_some(UNPRICED_NOTE))
             .needs(has_rates, NO_RATES),
-        Field::new("currency", "Currency", move |_| currency.clone())
+        Field::new("currency", "Currency", move |_| Cell::from(&currency))
             .needs(has_currency, "the config has no `currency` under [billing]"),
         Field::new("co2e_kg", "CO2e, kg", move |row| {
             Some(Unit::Amount.of(of_co2e.co2e_kg(usage(row)?)))
@@ -112,11 +112,11 @@ pub fn group(pricing: &Pricing) -> Vec<Field<Group>> {
 pub fn run(pricing: &Pricing) -> Vec<Field<RunSummary>> {
     type F = Field<RunSummary>;
     let mut fields = vec![
-        F::new("job_id", "JobID", |run| run.id().to_string()),
+        F::new("job_id", "JobID", |run| Cell::shown(run.id())),
         F::new("attempt", "Attempt", |run| Unit::Integer.of_integer(run.attempt())),
-        F::new("name", "JobName", |run| run.job.name.clone()),
-        F::new("user", "User", |run| run.job.user.clone()),
-        F::new("account", "Account", |run| run.job.account.clone()),
+        F::new("name", "JobName", |run| Cell::from(&run.job.name)),
+        F::new("user", "User", |run| Cell::from(&run.job.user)),
+        F::new("account", "Account", |run| Cell::from(&run.job.account)),
         F::new("state", "State", |run| Cell::from(run.state())),
         F::new("start", "Start", |run| Cell::Time(run.span.start_ms)),
         F::new("end", "End", |run| run.end_ms().map(Cell::Time)),
@@ -124,14 +124,14 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunSummary>> {
     ];
     fields.extend(usage_of(|run: &RunSummary| run.usage.as_ref()));
     fields.extend([
-        F::new("cluster", "Cluster", |run| run.job.cluster.clone()),
-        F::new("partition", "Partition", |run| run.job.partition.clone()),
-        F::new("qos", "QOS", |run| run.job.qos.clone()),
-        F::new("nodes", "NodeList", |run| run.job.node_list.clone()),
+        F::new("cluster", "Cluster", |run| Cell::from(&*run.job.cluster)),
+        F::new("partition", "Partition", |run| Cell::from(&run.job.partition)),
+        F::new("qos", "QOS", |run| Cell::from(&run.job.qos)),
+        F::new("nodes", "NodeList", |run| Cell::from(&run.job.node_list)),
         F::new("job_id_raw", "JobIDRaw", |run| {
             Unit::Integer.of_integer((!run.job.has_stand_in_id()).then_some(run.job.job_id))
         }),
-        F::new("exit_code", "ExitCode", |run| run.job.exit_code.map(|code| code.to_string())),
+        F::new("exit_code", "ExitCode", |run| run.job.exit_code.map(Cell::shown)),
         F::new("time_limit_seconds", "Timelimit", |run| {
             Unit::Seconds.of_integer(run.job.time_limit_s)
         }),
@@ -146,7 +146,7 @@ pub fn run(pricing: &Pricing) -> Vec<Field<RunSummary>> {
     fields.extend([
         F::new("gpu_count", "GPU count", |run| gpu_count(&run.job.gpus)).not_in_csv(),
         F::new("gpu_type", "GPU type", |run| gpu_types(&run.job.gpus)).not_in_csv(),
-        F::new("program", "Program", |run| run.program.clone()).not_in_csv(),
+        F::new("program", "Program", |run| Cell::from(&run.program)).not_in_csv(),
     ]);
     fields
 }
@@ -165,9 +165,12 @@ fn gpu_count(gpus: &[GpuCount]) -> Cell {
     if is_whole { Unit::Integer.of(count) } else { Unit::Amount.of(count) }
 }
 
-fn gpu_types(gpus: &[GpuCount]) -> Option<String> {
+fn gpu_types(gpus: &[GpuCount]) -> Cell {
+    if let [only] = gpus {
+        return Cell::from(&only.gpu_type);
+    }
     let types = BTreeSet::from_iter(gpus.iter().filter_map(|it| it.gpu_type.as_deref()));
-    (!types.is_empty()).then(|| Vec::from_iter(types).join(","))
+    (!types.is_empty()).then(|| Vec::from_iter(types).join(",")).into()
 }
 
 /// The fields that only a run in full has.

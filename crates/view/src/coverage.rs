@@ -103,11 +103,11 @@ pub struct Gaps(BTreeMap<Basis, Seen>);
 
 impl Gaps {
     pub fn add_row<'a>(&mut self, cells: impl IntoIterator<Item = &'a Cell>) {
-        let mut gaps = cells.into_iter().filter_map(Cell::gap).peekable();
-        if gaps.peek().is_none() {
-            return;
+        let mut of_each_basis = [None; Basis::OutsideEnergy as usize + 1];
+        for gap in cells.into_iter().filter_map(Cell::gap) {
+            of_each_basis[gap.basis as usize] = Some(gap);
         }
-        for (basis, coverage) in BTreeMap::from_iter(gaps.map(|it| (it.basis, it.coverage))) {
+        for Gap { basis, coverage } in of_each_basis.into_iter().flatten() {
             let seen = self.0.entry(basis).or_default();
             seen.rows += 1;
             seen.least_percent =

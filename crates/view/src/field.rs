@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
+use gpuacct_units::order::arrange;
 use serde_json::Value;
 
 use crate::cell::Cell;
@@ -212,16 +213,7 @@ pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], names: &[String]) -> Result<
             (a, b) => a.compare(b),
         });
     }
-    // Rows are large, so each is moved only once: along the cycles of the order.
-    for start in 0..order.len() {
-        let mut place = start;
-        while order[place] != start {
-            let from = std::mem::replace(&mut order[place], place);
-            rows.swap(place, from);
-            place = from;
-        }
-        order[place] = place;
-    }
+    arrange(rows, order);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use gpuacct_protocol::query::{Dimension, Group};
 
-use crate::output::Field;
+use crate::output::{Cell, Field};
 
 /// Parses the name of any dimension.
 pub fn parser() -> impl TypedValueParser<Value = Dimension> {
@@ -34,7 +34,7 @@ pub fn without_repeats(by: &[Dimension]) -> Vec<Dimension> {
 pub fn fields(by: &[Dimension]) -> Vec<Field<Group>> {
     let field = |(at, dimension): (usize, &Dimension)| {
         Field::new(dimension.field(), dimension.title(), move |group: &Group| {
-            group.keys.get(at)?.clone()
+            group.keys.get(at).map(Cell::from)
         })
     };
     by.iter().enumerate().map(field).collect()

@@ -162,7 +162,7 @@ fn write(lines: &[Line], runs: &[RunDetail], has_header: bool, app: &App) -> Res
             None => cell.for_people(zone),
         };
         let texts = [title.clone()].into_iter().chain(cells.iter().map(describe));
-        table.row(&Vec::from_iter(texts.map(Cell::Text)), Style::new(), zone);
+        table.row(&Vec::from_iter(texts.map(Cell::from)), Style::new(), zone);
     }
     let mut out = output::stdout();
     table.write(&mut out, "")?;

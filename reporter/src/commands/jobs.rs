@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_protocol::query::{
-    Depth, Figure, Group, JobList, ListedRun, Report, RunFigures, Shortlist, TopRuns,
+    Depth, Figure, Group, JobList, ListedRun, Page, Report, RunFigures, Shortlist, TopRuns,
 };
 use gpuacct_view::coverage::Basis;
 use gpuacct_view::scope::Clipped;
@@ -13,7 +13,7 @@ use crate::args::filters::FilterArgs;
 use crate::args::job_ids::{self, IdList};
 use crate::args::output::{OutputArgs, TableSpec};
 use crate::args::period::PeriodArgs;
-use crate::output::{self, Field, common_fields, field, findings, scope};
+use crate::output::{Field, common_fields, field, findings, scope};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -78,28 +78,31 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     let depth = depth(options, &fields)?;
     let list = JobList { only, ..JobList::new(filter.clone(), depth) };
     let shortlist = shortlist(&list, options, &fields, app)?;
-    let rows: Box<dyn Iterator<Item = Result<ListedRun>>> = match options.last {
-        _ if shortlist.is_some() => Box::new(std::iter::empty()),
-        Some(count) => Box::new(app.backend.last_of(list, count)?.into_iter().map(Ok)),
-        None => Box::new(app.backend.list(list)),
-    };
 
     let limit = options.limit.map_or(usize::MAX, |limit| limit as usize);
     let mut total = Group::default();
     let mut clipped = Clipped::by(filter.window);
     let mut held = Vec::new();
-    if let Some(it) = shortlist {
-        clipped = Clipped::counted(filter.window, it.clipped_count, &it.clipped_ids);
-        (total, held) = (it.total, it.runs);
-    }
-    for row in rows.take_while(|_| !output::reader_has_left()) {
-        let row = row?;
-        total.add(row.run.usage.unwrap_or_default(), row.run.cost);
-        clipped.add(&row.run);
-        if !options.sort.is_empty() {
-            hold(&mut held, row, options, &fields)?;
-        } else if total.runs as usize <= limit {
-            writer.row(&row)?;
+    let mut take = |rows: Vec<ListedRun>| {
+        for row in &rows {
+            total.add(row.run.usage.unwrap_or_default(), row.run.cost);
+            clipped.add(&row.run);
+            if options.sort.is_empty() && total.runs as usize <= limit {
+                writer.row(row)?;
+            }
+        }
+        let mut to_sort = (!options.sort.is_empty()).then_some(rows).into_iter().flatten();
+        to_sort.try_for_each(|row| hold(&mut held, row, options, &fields))
+    };
+    match (shortlist, options.last) {
+        (Some(it), _) => {
+            clipped = Clipped::counted(filter.window, it.clipped_count, &it.clipped_ids);
+            (total, held) = (it.total, it.runs);
+        }
+        (None, Some(count)) => take(app.backend.last_of(list, count)?)?,
+        (None, None) => {
+            let next = |page: &Page<_>| Some(JobList { after: page.next?, ..list.clone() });
+            app.backend.each_page(app.backend.ask(list.clone())?, next, |page| take(page.runs))?;
         }
     }
     field::sort(&mut held, &fields, &options.sort)?;

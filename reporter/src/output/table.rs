@@ -57,7 +57,7 @@ impl TextTable {
     }
 
     pub fn row(&mut self, cells: &[Cell], style: Style, zone: &Zone) {
-        let mut row = Vec::new();
+        let mut row = Vec::with_capacity(cells.len());
         for (cell, column) in cells.iter().zip(&mut self.columns) {
             column.is_right_aligned |= cell.is_quantity();
             row.push(match (cell.figure(), self.max_text_columns) {

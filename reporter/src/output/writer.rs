@@ -1,5 +1,6 @@
 //! Writes rows as a table, CSV, pipe-separated text or JSON. Every format streams.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
@@ -85,8 +86,10 @@ pub struct RowWriter<'a, T> {
     out: Box<dyn Write>,
     /// It takes `out` over, once its rows begin.
     csv: Option<csv::Writer<Box<dyn Write>>>,
-    /// The text of one cell. It only saves allocations.
+    /// These three only save allocations.
+    cells: Vec<Cell>,
     text: Vec<u8>,
+    record: csv::ByteRecord,
 }
 
 impl<'a, T> RowWriter<'a, T> {
@@ -104,7 +107,9 @@ impl<'a, T> RowWriter<'a, T> {
             why_unknown,
             out,
             csv: None,
+            cells: Vec::new(),
             text: Vec::new(),
+            record: csv::ByteRecord::new(),
         }
     }
 
@@ -133,20 +138,24 @@ impl<'a, T> RowWriter<'a, T> {
     }
 
     fn write_delimited(&mut self, cells: &[Cell]) -> io::Result<()> {
-        let Self { settings, text, out, csv, zone, .. } = self;
+        let Self { settings, text, record, out, csv, zone, .. } = self;
         let write = if settings.is_for_excel { Cell::write_for_excel } else { Cell::write_for_csv };
         if settings.format == Format::Csv && csv.is_none() {
             let out = std::mem::replace(out, Box::new(io::sink()));
-            *csv = Some(csv::WriterBuilder::new().delimiter(settings.separator).from_writer(out));
+            let mut builder = csv::WriterBuilder::new();
+            *csv = Some(
+                builder.delimiter(settings.separator).buffer_capacity(1 << 16).from_writer(out),
+            );
         }
+        record.clear();
         for (position, cell) in cells.iter().enumerate() {
             text.clear();
             write(cell, zone, text);
             if settings.has_decimal_comma && cell.is_quantity() {
                 text.iter_mut().filter(|byte| **byte == b'.').for_each(|byte| *byte = b',');
             }
-            if let Some(csv) = csv {
-                csv.write_field(&text)?;
+            if csv.is_some() {
+                record.push_field(text);
                 continue;
             }
             // Readers of the other format split at every pipe, and know no quoting.
@@ -157,7 +166,7 @@ impl<'a, T> RowWriter<'a, T> {
             out.write_all(text)?;
         }
         match csv {
-            Some(csv) => Ok(csv.write_record(None::<&[u8]>)?),
+            Some(csv) => Ok(csv.write_byte_record(record)?),
             None => out.write_all(b"\n"),
         }
     }
@@ -168,12 +177,16 @@ impl<'a, T> RowWriter<'a, T> {
         }
         self.rows += 1;
         let is_json = self.settings.format == Format::Json;
-        let cell =
-            |field: &&Field<T>| if is_json { field.of(row) } else { field.flatten(field.of(row)) };
-        let cells: Vec<Cell> = self.fields.iter().map(cell).collect();
+        let mut cells = std::mem::take(&mut self.cells);
+        cells.extend(self.fields.iter().map(|field| field.of(row)));
+        for (field, cell) in self.fields.iter().zip(&mut cells) {
+            match cell {
+                Cell::Nested(_) if !is_json => *cell = field.flatten(cell.clone()),
+                Cell::Unknown => self.why_unknown.extend(field.if_unknown),
+                _ => {}
+            }
+        }
         self.gaps.add_row(&cells);
-        let unknown = self.fields.iter().zip(&cells).filter(|(_, cell)| **cell == Cell::Unknown);
-        self.why_unknown.extend(unknown.filter_map(|(field, _)| field.if_unknown));
         match self.settings.format {
             Format::Table => {
                 self.table.row(&cells, Style::new(), self.zone);
@@ -184,11 +197,14 @@ impl<'a, T> RowWriter<'a, T> {
             Format::Csv | Format::Pipes => self.write_delimited(&cells)?,
             Format::Json => {
                 let names = self.fields.iter().map(|field| field.name);
-                let members = names.zip(cells).map(|(name, cell)| NamedCell { name, cell });
-                let comma = if self.rows > 1 { "," } else { "" };
-                write!(self.out, "{comma}\n{}", json_object(members))?;
+                let members =
+                    names.zip(cells.drain(..)).map(|(name, cell)| NamedCell { name, cell });
+                self.out.write_all(if self.rows > 1 { b",\n" } else { b"\n" })?;
+                write_json_object(members, &mut self.text, &mut self.out)?;
             }
         }
+        cells.clear();
+        self.cells = cells;
         Ok(())
     }
 
@@ -212,9 +228,10 @@ impl<'a, T> RowWriter<'a, T> {
         }
         match self.settings.format {
             Format::Json => {
-                write!(self.out, "\n],\"total\":{}", json_object(footer.total))?;
+                write!(self.out, "\n],\"total\":")?;
+                write_json_object(footer.total, &mut self.text, &mut self.out)?;
                 for (name, value) in footer.json_members {
-                    write!(self.out, ",\n\"{name}\":{}", json_text(&value))?;
+                    write!(self.out, ",\n\"{name}\":{}", harmless(&value.to_string()))?;
                 }
                 writeln!(self.out, "}}")?;
             }
@@ -290,18 +307,29 @@ impl<'a, T> RowWriter<'a, T> {
     }
 }
 
-/// Formats a JSON object, with its members in the order given.
-fn json_object(members: impl IntoIterator<Item = NamedCell>) -> String {
-    let member = |NamedCell { name, cell }| format!("\"{name}\":{}", json_text(&cell.into_json()));
-    format!("{{{}}}", members.into_iter().map(member).collect::<Vec<_>>().join(","))
+/// Writes a JSON object, with its members in the order given. `json` is memory to work in.
+fn write_json_object(
+    members: impl IntoIterator<Item = NamedCell>,
+    json: &mut Vec<u8>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    json.clear();
+    json.push(b'{');
+    for NamedCell { name, cell } in members {
+        json.extend((json.len() > 1).then_some(b','));
+        json.push(b'"');
+        json.extend(name.as_bytes());
+        json.extend(b"\":");
+        cell.write_json(json);
+    }
+    json.push(b'}');
+    out.write_all(harmless(str::from_utf8(json).map_err(io::Error::other)?).as_bytes())
 }
 
-/// Formats a JSON value. It escapes characters that JSON allows raw, but on which a terminal would
-/// act.
-fn json_text(value: &Value) -> String {
-    let json = value.to_string();
-    if !json.contains(text::is_harmful) {
-        return json;
+/// Escapes the characters that JSON allows raw, but on which a terminal would act.
+fn harmless(json: &str) -> Cow<'_, str> {
+    if !text::has_harmful(json) {
+        return json.into();
     }
     let escape =
         |c| if text::is_harmful(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };

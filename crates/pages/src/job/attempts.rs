@@ -60,7 +60,10 @@ pub fn others(
         let summary = &other.summary;
         let number = match summary.attempt() {
             _ if summary.is_of_other_job_than(&run.summary) => {
-                format!("a different job with this id, of {}", clock.zone.local(summary.span.start_ms).date())
+                format!(
+                    "a different job with this id, of {}",
+                    clock.zone.local(summary.span.start_ms).date()
+                )
             }
             Some(number) => number.to_string(),
             None => "another".into(),

@@ -59,7 +59,8 @@ pub fn table(rows: &[FoundJob], window: Window, context: &Context) -> HtmlTable 
     let with = |key, value: fn(&FoundJob) -> Option<&str>| {
         rows.iter().map(move |row| links.jobs_with(key, value(row)))
     };
-    let tasks = |row: &FoundJob| links.jobs(&[(Key::Array, &row.tasks.as_ref()?.leader_id.to_string())]);
+    let tasks =
+        |row: &FoundJob| links.jobs(&[(Key::Array, &row.tasks.as_ref()?.leader_id.to_string())]);
     fn node(row: &FoundJob) -> Option<&str> {
         single(row)?.job.node_list.as_deref().filter(|nodes| !nodes.contains(['[', ',']))
     }

@@ -38,7 +38,8 @@ pub fn continues_last_column(layout: &Layout, line: &str) -> bool {
 pub fn split<'a>(layout: &Layout, text: &'a str, row_steps: &mut usize) -> Split<'a> {
     let mut starts = Vec::with_capacity(layout.columns.len() + 1);
     starts.push(0);
-    starts.extend(text.match_indices(&layout.delimiter).map(|(at, found)| at + found.len()));
+    let delimiters = memchr::memmem::find_iter(text.as_bytes(), &layout.delimiter);
+    starts.extend(delimiters.map(|at| at + layout.delimiter.len()));
     starts.push(text.len() + layout.delimiter.len());
     let mut search = Search {
         layout,

@@ -134,7 +134,8 @@ pub fn summary(context: &Context, filter: &Filter) -> Result<Option<ArraySummary
         is_same
     });
     let db = context.db;
-    if tasks.len() < 2 || run_search::is_array_id_reused(db, first.cluster, first.user, leader_id)? {
+    if tasks.len() < 2 || run_search::is_array_id_reused(db, first.cluster, first.user, leader_id)?
+    {
         return Ok(None);
     }
     let spread = |value: fn(&Task) -> Option<f64>| Spread::of(tasks.iter().filter_map(value));

@@ -1,16 +1,20 @@
 //! `gpuacct db check`: tells damage to the records from derived data that is merely wrong.
 
+use std::ops::RangeInclusive;
+
 use gpuacct_protocol::query::Health;
 use gpuacct_units::period::Window;
 
+use crate::cores;
 use crate::db::Db;
 use crate::derived::context::Context;
-use crate::derived::roll_up;
+use crate::derived::findings;
+use crate::derived::roll_up::{self, PackedRollup};
 use crate::derived::verify::{self, Soundness, Verdict, if_readable};
 use crate::error::Result;
 use crate::rollup_kind::{Basis, RollupKind};
-use crate::tables::rollups::{self, Part};
-use crate::tables::statements;
+use crate::site::Site;
+use crate::tables::{rollups, runs, statements};
 
 /// The most lines about damage, and the most about derived data.
 const MAX_PROBLEMS: usize = 100;
@@ -64,26 +68,34 @@ fn check_months(db: &Db, health: &mut Health) -> Result<()> {
     Ok(())
 }
 
-fn check_runs(context @ Context { db, .. }: &Context, health: &mut Health) -> Result<()> {
-    let has_findings = context.has_current_findings()?;
+fn check_runs(Context { db, site, .. }: &Context, health: &mut Health) -> Result<()> {
     let mut last = i64::MAX;
-    while let verdicts @ [.., oldest] = &verify::runs_down_from(db, last)?[..] {
-        last = oldest.run - 1;
-        health.runs += verdicts.len() as u64;
-        for Verdict { run, ledger, better_findings } in verdicts {
-            if *ledger == Soundness::Damaged {
-                let job = job_of(db, *run)?;
-                add_line(
-                    &mut health.problems,
-                    format!("the records of {job} are missing or unreadable"),
-                );
-            } else if *ledger == Soundness::Stale || has_findings && better_findings.is_some() {
-                let job = job_of(db, *run)?;
-                add_line(&mut health.stale, format!("the totals of {job} differ from its records"));
-            }
+    while let batches @ [.., oldest] = &runs::batches_down_from(db, last)?[..] {
+        last = oldest.start() - 1;
+        for found in cores::map(db, batches, |db, ids| check_batch(db, site, ids))? {
+            health.runs += found.runs;
+            found.problems.into_iter().for_each(|line| add_line(&mut health.problems, line));
+            found.stale.into_iter().for_each(|line| add_line(&mut health.stale, line));
         }
     }
     Ok(())
+}
+
+fn check_batch(db: &Db, site: &Site, ids: &RangeInclusive<i64>) -> Result<Health> {
+    let mut health = Health { runs: 0, problems: vec![], stale: vec![] };
+    for Verdict { run, ledger, better_findings } in verify::runs_among(db, ids)? {
+        health.runs += 1;
+        if ledger == Soundness::Damaged {
+            let job = job_of(db, run)?;
+            health.problems.push(format!("the records of {job} are missing or unreadable"));
+        } else if ledger == Soundness::Stale
+            || better_findings.is_some() && findings::are_current(db, &site.rules)?
+        {
+            let job = job_of(db, run)?;
+            health.stale.push(format!("the totals of {job} differ from its records"));
+        }
+    }
+    Ok(health)
 }
 
 /// Names a run's job, whatever the state of its row.
@@ -93,26 +105,40 @@ fn job_of(db: &Db, run: i64) -> Result<String> {
     Ok(db.one(sql, [run], |row| row.get(0))?)
 }
 
-/// Works each rollup out again without the help of others.
 fn check_rollups(Context { db, site, .. }: &Context, health: &mut Health) -> Result<()> {
+    let mut stored = Vec::new();
     for basis in Basis::ALL {
-        for Part { window, .. } in rollups::starting_in(db, basis.kinds()[0], Window::ALL_TIME)? {
-            for expected in roll_up::from_tables(db, site, basis, window)? {
-                let stored = if_readable(rollups::packed(db, expected.kind, window))?;
-                // An edit of the rules takes some kinds away, until the runs have been judged again.
-                if stored == Some(None) && RollupKind::OF_FINDINGS.contains(&expected.kind) {
-                    continue;
-                }
-                let stored = stored.flatten();
-                if stored.as_deref() != Some(&expected.cells) {
-                    let day = site.zone.local(window.start_ms).date();
-                    add_line(
-                        &mut health.stale,
-                        format!("a rollup from {day} differs from the ledger"),
-                    );
-                }
-            }
-        }
+        let parts = rollups::starting_in(db, basis.kinds()[0], Window::ALL_TIME)?;
+        stored.extend(parts.into_iter().map(|part| (basis, part.window)));
+    }
+    let verdicts =
+        cores::map(db, &stored, |db, &(basis, window)| is_right(db, site, basis, window))?;
+    for ((_, window), _) in stored.iter().zip(verdicts).filter(|(_, is_right)| !is_right) {
+        let day = site.zone.local(window.start_ms).date();
+        add_line(&mut health.stale, format!("a rollup from {day} differs from the ledger"));
     }
     Ok(())
+}
+
+/// Works a day's rollups out again from the tables, and a month's from those of its days.
+fn is_right(db: &Db, site: &Site, basis: Basis, window: Window) -> Result<bool> {
+    // A writer may have deleted them since they were listed.
+    if if_readable(rollups::packed(db, basis.kinds()[0], window))? == Some(None) {
+        return Ok(true);
+    }
+    let of_days = roll_up::has_days(db, basis, window)?
+        .then(|| if_readable(roll_up::from_days(db, basis, window)));
+    let expected = match of_days.transpose()?.flatten() {
+        Some(expected) => expected,
+        None => roll_up::from_tables(db, site, basis, window)?,
+    };
+    for PackedRollup { kind, cells } in expected {
+        let stored = if_readable(rollups::packed(db, kind, window))?;
+        // An edit of the rules takes some kinds away, until the runs have been judged again.
+        let is_awaited = stored == Some(None) && RollupKind::OF_FINDINGS.contains(&kind);
+        if !is_awaited && stored.flatten().as_deref() != Some(&cells) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

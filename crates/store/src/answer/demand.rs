@@ -138,7 +138,7 @@ fn asked(
 
     let mut by_hour = HourCells::default();
     let mut rolled_up = Vec::new();
-    let cells = all.of_watched(window, |source, part| match source {
+    let cells = all.of_watched(window, &mut |source, part| match source {
         Source::Rollup => rolled_up.push(part),
         Source::Run(run) => hours::add_run(&mut by_hour, run, part),
     })?;

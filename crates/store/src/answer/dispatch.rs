@@ -65,9 +65,8 @@ impl Store {
         viewer: &Viewer,
         request: &Request,
     ) -> Result<Reply> {
-        let db = Db::for_reading(&self.connection)?;
         let size = &mut ReplySize::up_to(max_bytes);
-        dispatch(&Context::new(&db, site, viewer), request, &self.exports, size)
+        self.read(|db| dispatch(&Context::new(db, site, viewer), request, &self.exports, size))
     }
 }
 

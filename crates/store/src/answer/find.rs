@@ -118,7 +118,8 @@ impl Filling<'_> {
         let Some(id) = run.array_id.filter(|_| may_fold) else { return Ok(None) };
         let key = (run.cluster, run.user, id);
         if !self.folds.contains_key(&key) {
-            let is_reused = run_search::is_array_id_reused(self.context.db, run.cluster, run.user, id)?;
+            let is_reused =
+                run_search::is_array_id_reused(self.context.db, run.cluster, run.user, id)?;
             self.folds.insert(key, !is_reused);
         }
         Ok(self.folds[&key].then_some(key))

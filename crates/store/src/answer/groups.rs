@@ -7,7 +7,9 @@ use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{
     Attribute, Dimension, Filter, Group, Groups, Loss, Origin, Report, Selection,
 };
+use gpuacct_units::order::arrange;
 use gpuacct_units::period::Window;
+use smallvec::SmallVec;
 use time::Date;
 
 use super::reply_size::{MIN_GROUP_BYTES, ReplySize};
@@ -29,6 +31,9 @@ const PAYER_ATTRIBUTES: [Attribute; 4] =
 /// A cell's values of those.
 type PayerLabels = [Option<LabelId>; 4];
 
+/// A group's number for each dimension. Zero is unknown.
+type KeyIds = SmallVec<[u32; 4]>;
+
 /// The attributes that a dimension's values depend on.
 fn attributes(dimension: &Dimension) -> Vec<Attribute> {
     match dimension.origin() {
@@ -41,20 +46,13 @@ fn attributes(dimension: &Dimension) -> Vec<Attribute> {
 /// Numbers the names that the site's mapping gives, so that they group like labels.
 #[derive(Default)]
 struct PayerNames {
-    by_labels: HashMap<(PayerLabels, By, Date), Option<i64>>,
-    numbers: HashMap<String, i64>,
-    names: Vec<String>,
+    by_labels: HashMap<(PayerLabels, By, Date), u32>,
+    names: Numbering<String>,
 }
 
 impl PayerNames {
-    /// The number of a cell's project, department or cost centre on `day`.
-    fn number(
-        &mut self,
-        context: &Context,
-        key: &CellKey,
-        by: By,
-        day: Date,
-    ) -> Result<Option<i64>> {
+    /// The number of a cell's project, department or cost centre on `day`, or zero.
+    fn number(&mut self, context: &Context, key: &CellKey, by: By, day: Date) -> Result<u32> {
         let labels = PAYER_ATTRIBUTES.map(|attribute| key.label(attribute));
         if let Some(&number) = self.by_labels.get(&(labels, by, day)) {
             return Ok(number);
@@ -65,12 +63,7 @@ impl PayerNames {
             JobNames::of(&[account?, user?, wckey?, cluster?]),
             day,
         )?;
-        let number = by.in_payer(&payer).map(|name| {
-            *self.numbers.entry(name.clone()).or_insert_with(|| {
-                self.names.push(name.clone());
-                self.names.len() as i64 - 1
-            })
-        });
+        let number = by.in_payer(&payer).map_or(0, |name| self.names.number(name));
         self.by_labels.insert((labels, by, day), number);
         Ok(number)
     }
@@ -150,11 +143,10 @@ pub fn sum(
             .unwrap_or(window)
     };
 
-    let empty = Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() };
     let mut groups = Vec::new();
-    let mut total = empty.clone();
-    let mut keys = Numbering::<Vec<Option<i64>>>::default();
-    let mut ids = Vec::new();
+    let mut total = Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() };
+    let mut keys = Numbering::<KeyIds>::default();
+    let mut period_starts_ms = Numbering::default();
     let mut start_ms = window.start_ms;
     while start_ms < window.end_ms {
         // Each piece lies in one period and has one set of rates and payers.
@@ -163,19 +155,23 @@ pub fn sum(
         let piece = pricer.changes.first_piece(Window { start_ms, end_ms });
         let (_, piece) = scheme.cut_at(piece, &payer_changes)[0];
         let (day, day_before) = (mapping_day(start_ms), mapping_day(start_ms - 1));
-        for (key, sums) in totals.of(piece)? {
+        let period_id = period_starts_ms.number(&period.start_ms);
+        let cells = totals.of(piece)?;
+        groups.reserve(totals.cell_count());
+        keys.reserve(totals.cell_count().saturating_sub(groups.len()));
+        for (key, sums) in cells {
             let mut has_new_payer = false;
-            ids.clear();
+            let mut ids = KeyIds::new();
             for dimension in by {
                 ids.push(match dimension.origin() {
-                    Origin::Stored(attribute) => key.label(attribute),
+                    Origin::Stored(attribute) => key.label(attribute).unwrap_or(0) as u32,
                     Origin::Mapped(by) => {
                         let id = payers.number(context, &key, by, day)?;
                         has_new_payer |= day != day_before
                             && payers.number(context, &key, by, day_before)? != id;
                         id
                     }
-                    Origin::Calendar(_) => Some(period.start_ms),
+                    Origin::Calendar(_) => period_id,
                 });
             }
             let mut part = priced(&mut pricer, &key, &sums, piece)?;
@@ -183,25 +179,25 @@ pub fn sum(
             total.absorb(&part);
             part.runs = sums
                 .runs(counting, has_new_payer || start_ms == period.start_ms.max(window.start_ms));
-            let at = keys.number(&ids[..]) as usize - 1;
-            if at == groups.len() {
-                groups.push(empty.clone());
+            let at = keys.number(&ids) as usize - 1;
+            match groups.get_mut(at) {
+                Some(group) => Group::absorb(group, &part),
+                None => groups.push(part),
             }
-            groups[at].absorb(&part);
         }
         within_limit(groups.len())?;
         size.require_room(groups.len() * MIN_GROUP_BYTES)?;
         start_ms = piece.end_ms;
     }
 
-    let name = |dimension: Dimension, id: Option<i64>| match dimension.origin() {
+    let name = |dimension: Dimension, id: u32| match dimension.origin() {
         Origin::Stored(Attribute::Program | Attribute::JobName) => {
-            Ok(id.and_then(|number| db.own_names.borrow().get(number as u32).cloned()))
+            Ok(db.own_names.borrow().get(id).cloned())
         }
-        Origin::Stored(_) => db.maybe_text(id),
-        Origin::Mapped(_) => Ok(id.map(|at| payers.names[at as usize].clone())),
+        Origin::Stored(_) => db.maybe_text(Some(id.into()).filter(|_| id != 0)),
+        Origin::Mapped(_) => Ok(payers.names.get(id).cloned()),
         Origin::Calendar(period) => {
-            Ok(id.map(|start_ms| period.name(site.zone.local(start_ms).date())))
+            Ok(period_starts_ms.get(id).map(|&ms| period.name(site.zone.local(ms).date())))
         }
     };
     let groups = in_order(groups, keys.values(), by, name)?;
@@ -212,26 +208,30 @@ pub fn sum(
 /// A name is looked up and compared only once, however many groups have it.
 fn in_order(
     mut groups: Vec<Group>,
-    ids: &[Vec<Option<i64>>],
+    ids: &[KeyIds],
     by: &[Dimension],
-    name: impl Fn(Dimension, Option<i64>) -> rusqlite::Result<Option<String>>,
+    name: impl Fn(Dimension, u32) -> rusqlite::Result<Option<String>>,
 ) -> Result<Vec<Group>> {
-    let mut order = Vec::from_iter((0..groups.len()).filter(|&at| groups[at].runs > 0));
-    groups.iter_mut().for_each(|group| group.keys = vec![None; by.len()]);
+    // For each dimension: its names in order, and each group's place among them.
+    let mut columns = Vec::new();
+    let mut order = Vec::from_iter(0..groups.len());
     for (position, &dimension) in by.iter().enumerate().rev() {
         let mut known = Numbering::default();
-        let places =
-            Vec::from_iter(ids.iter().map(|ids| known.number(&ids[position]) as usize - 1));
+        let numbers = Vec::from_iter(ids.iter().map(|ids| known.number(&ids[position]) - 1));
         let names = known.values().iter().map(|&id| name(dimension, id));
         let names = names.collect::<rusqlite::Result<Vec<_>>>()?;
-        let mut sorted = Vec::from_iter(&names);
+        let mut sorted = names.clone();
         sorted.sort_unstable();
         let ranks =
-            Vec::from_iter(names.iter().map(|name| sorted.partition_point(|it| *it < name)));
-        order.sort_by_key(|&at| ranks[places[at]]);
-        for (group, &place) in groups.iter_mut().zip(&places) {
-            group.keys[position].clone_from(&names[place]);
-        }
+            Vec::from_iter(names.iter().map(|it| sorted.partition_point(|other| other < it)));
+        let places = Vec::from_iter(numbers.into_iter().map(|number| ranks[number as usize]));
+        order.sort_by_key(|&at| places[at]);
+        columns.insert(0, (sorted, places));
     }
-    Ok(order.into_iter().map(|at| std::mem::take(&mut groups[at])).collect())
+    for (at, group) in groups.iter_mut().enumerate() {
+        group.keys = columns.iter().map(|(names, places)| names[places[at]].clone()).collect();
+    }
+    arrange(&mut groups, order);
+    groups.retain(|group| group.runs > 0);
+    Ok(groups)
 }

@@ -22,7 +22,7 @@ const FIRST_STRETCH_MS: i64 = 3_600_000;
 
 pub fn list(context: &Context, question: &JobList) -> Result<Page<ListedRun>> {
     let mut pricer = Pricer::new(context)?;
-    let mut runs = Vec::new();
+    let mut runs = Vec::with_capacity(PAGE_RUNS);
     let mut seen = 0;
     // Judging afresh is slow, so then a page counts the runs without findings too.
     let is_judged = question.only.is_some() && context.has_current_findings()?;

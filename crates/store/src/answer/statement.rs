@@ -44,14 +44,10 @@ pub fn chargeback(
             "ask for at most {MAX_COLUMNS} columns of the mapping"
         )));
     }
-    let no_lines = || {
-        Lines::new(keys, question.in_detail, question.after.clone())
-            .with_columns(columns)
-            .explaining(question.is_explained)
-    };
-    let mut lines = no_lines();
+    let mut lines = Lines::new(keys, question.in_detail, question.after.clone())
+        .with_columns(columns)
+        .explaining(question.is_explained);
     let mut on_disk: Option<UnsortedLines> = None;
-    let mut unmapped = BTreeSet::new();
     let mut corrected = BTreeSet::new();
     let mut has_reasons = false;
     let mut other_columns = BTreeSet::new();
@@ -71,13 +67,11 @@ pub fn chargeback(
         }
         let count = lines.add(item);
         if question.in_detail && count == PAGE_LINES {
-            let page = std::mem::replace(&mut lines, no_lines()).into_page();
-            unmapped.extend(page.unmapped_accounts);
             let on_disk = match &mut on_disk {
                 Some(on_disk) => on_disk,
                 none => none.insert(UnsortedLines::new().map_err(cannot_sort)?),
             };
-            on_disk.add(page.lines).map_err(cannot_sort)?;
+            on_disk.add(lines.drain()).map_err(cannot_sort)?;
         }
         within_limit(count)
     })?;
@@ -86,8 +80,7 @@ pub fn chargeback(
     let scheme = context.scheme()?;
     statement.windows.extend(corrected.into_iter().map(|month| (month, scheme.window(month))));
     let last = lines.into_page();
-    unmapped.extend(last.unmapped_accounts);
-    statement.unmapped_accounts = unmapped.into_iter().collect();
+    statement.unmapped_accounts = last.unmapped_accounts;
     let Some(mut on_disk) = on_disk else {
         return Ok(Statement { lines: last.lines, ..statement });
     };

@@ -41,9 +41,7 @@ pub fn loads(context: &Context, filter: &Filter) -> Result<Loads> {
     let mut loads = Loads::default();
     for part in rollups::cover(context.db, kind, filter.window)? {
         match part.row {
-            Some(row) => rollups::read(context.db, row, |(key, load): (CardKey, CardLoad)| {
-                loads.entry(key).or_default().absorb(&load)
-            })?,
+            Some(row) => add_rollup(context.db, row, &mut loads)?,
             None => add_segments(
                 context,
                 &Filter { window: part.window, ..filter.clone() },
@@ -52,6 +50,12 @@ pub fn loads(context: &Context, filter: &Filter) -> Result<Loads> {
         }
     }
     Ok(loads)
+}
+
+pub fn add_rollup(db: &Db, row: i64, loads: &mut Loads) -> Result<()> {
+    Ok(rollups::read(db, row, |(key, load): (CardKey, CardLoad)| {
+        loads.entry(key).or_default().absorb(&load)
+    })?)
 }
 
 /// The load on each card, without the help of rollups.

@@ -3,27 +3,28 @@
 //! Writers judge by the rules that the database holds. A reader whose rules differ judges afresh.
 
 use std::ops::RangeInclusive;
+use std::time::Instant;
 
 use gpuacct_analysis::findings::{self, Ids, Rules, StoredFindings};
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::RunDetail;
-use rusqlite::{Result, params};
+use rusqlite::Result;
 
 use super::context::Context;
 use super::scan::ScannedRun;
+use crate::cores;
 use crate::db::Db;
 use crate::rollup_kind::RollupKind;
 use crate::tables::columns::{from_json, to_json};
 use crate::tables::detail::{self, NodeSegments};
 use crate::tables::labels::LabelId;
-use crate::tables::runs::{self, PackedFindings, RunRow};
+use crate::tables::runs::{self, PackedFindings, RunRow, UncheckedRun};
 use crate::tables::{inventory, rollups, segments, settings};
 
 /// The setting that holds the rules.
 const RULES: &str = "rules";
 /// The setting that holds a run id. The runs up to it have yet to be judged by those rules.
 const UNJUDGED: &str = "unjudged";
-const BATCH_RUNS: usize = 500;
 
 fn judge(run: &RunDetail, rules: &Rules) -> PackedFindings {
     let StoredFindings { ids, wasted_ms } = StoredFindings::of(run, rules);
@@ -87,18 +88,26 @@ pub fn start_over(db: &Db, rules: &Rules) -> Result<()> {
     rollups::clear(db, &RollupKind::OF_FINDINGS)
 }
 
-/// Judges some of the runs that wait for it, the newest first. False if none did.
-pub fn catch_up(db: &Db) -> Result<bool> {
+/// Judges some of the runs that wait for it, the newest first, until `deadline`. False if none did.
+pub fn catch_up(db: &Db, deadline: Instant) -> crate::Result<bool> {
     let last = unjudged(db)?;
     if last == 0 {
         return Ok(false);
     }
-    let sql = "SELECT id FROM run WHERE id <= ? ORDER BY id DESC LIMIT ?";
-    let ids: Vec<i64> = db.all(sql, params![last, BATCH_RUNS], |row| row.get(0))?;
-    for &id in &ids {
-        runs::save_findings(db, id, &of_stored_run(db, runs::by_id(db, id)?)?)?;
+    let batches = runs::batches_down_from(db, last)?;
+    let changes = cores::map_until(db, &batches, deadline, |db, ids| {
+        let mut changes = Vec::new();
+        for UncheckedRun { id, run, findings } in runs::among(db, ids)? {
+            let judged = of_stored_run(db, run?)?;
+            changes.extend((findings.ok().as_ref() != Some(&judged)).then_some((id, judged)));
+        }
+        Ok(changes)
+    })?;
+    for (id, findings) in changes.iter().flatten() {
+        runs::save_findings(db, *id, findings)?;
     }
-    settings::set(db, UNJUDGED, ids.last().map_or(0, |id| id - 1))?;
+    let oldest = batches[..changes.len()].last();
+    settings::set(db, UNJUDGED, oldest.map_or(0, |ids| ids.start() - 1))?;
     Ok(true)
 }
 

@@ -44,9 +44,13 @@ pub fn add_run(cells: &mut HourCells, run: &ScannedRun, window: Window) {
 /// Adds the finished runs of a window that rollups cover.
 pub fn add_rollups(cells: &mut HourCells, db: &Db, window: Window) -> Result<()> {
     for row in rollups::cover(db, Some(RollupKind::Hours), window)?.iter().filter_map(|it| it.row) {
-        rollups::read(db, row, |(key, hours): (CellKey, Hours)| {
-            cells.entry(key).or_default().absorb(&hours, Fraction::ONE);
-        })?;
+        add_rollup(cells, db, row)?;
     }
     Ok(())
+}
+
+pub fn add_rollup(cells: &mut HourCells, db: &Db, row: i64) -> Result<()> {
+    Ok(rollups::read(db, row, |(key, hours): (CellKey, Hours)| {
+        cells.entry(key).or_default().absorb(&hours, Fraction::ONE);
+    })?)
 }

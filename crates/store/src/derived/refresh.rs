@@ -6,6 +6,7 @@ use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Window, Zone};
 
 use super::{blocks, findings, roll_up, scan};
+use crate::cores;
 use crate::db::Db;
 use crate::error::Result;
 use crate::rollup_kind::Basis;
@@ -14,6 +15,8 @@ use crate::tables::rollups;
 
 /// How long one step may hold the write lock.
 pub const STEP_TIME: Duration = Duration::from_millis(100);
+
+const ENOUGH_FOR_A_STEP: usize = 100;
 
 /// Throws all stored findings, rollups and summaries of blocks away.
 pub fn discard_derived(db: &Db, site: &Site) -> Result<()> {
@@ -25,34 +28,54 @@ pub fn discard_derived(db: &Db, site: &Site) -> Result<()> {
 /// Works for about a tenth of a second. False if there was nothing to do.
 pub fn refresh_derived(db: &Db, site: &Site, now: WallMs) -> Result<bool> {
     findings::adopt(db, &site.rules)?;
-    let started = Instant::now();
+    let deadline = Instant::now() + STEP_TIME;
     let mut has_worked = false;
-    while findings::catch_up(db)? {
+    while findings::catch_up(db, deadline)?
+        || blocks::summarise_some(db, deadline)?
+        || roll_up_some(db, site, now, deadline)?
+    {
         has_worked = true;
-        if started.elapsed() >= STEP_TIME {
-            return Ok(true);
-        }
-    }
-    has_worked |= blocks::summarise_some(db, started + STEP_TIME)?;
-    let Some(extent) = scan::months_with_runs(db, &site.zone)? else { return Ok(has_worked) };
-    let past = Window { end_ms: extent.end_ms.min(now.0), ..extent };
-    let months: Vec<_> = periods(past, |ms| site.zone.month_around(ms)).collect();
-    // The latest months are asked for most.
-    for month in months.into_iter().rev() {
-        for basis in Basis::ALL {
-            for window in missing(db, &site.zone, basis, month, now)? {
-                if has_worked && started.elapsed() >= STEP_TIME {
-                    return Ok(true);
-                }
-                let make = if window == month { roll_up::from_days } else { roll_up::from_tables };
-                for rollup in make(db, site, basis, window)? {
-                    rollups::save(db, rollup.kind, window, &rollup.cells)?;
-                }
-                has_worked = true;
-            }
+        if Instant::now() >= deadline {
+            break;
         }
     }
     Ok(has_worked)
+}
+
+/// The rollups of one basis, for a day or a month.
+struct Wanted {
+    basis: Basis,
+    window: Window,
+    is_month: bool,
+}
+
+/// Makes some of the rollups that are missing, until `deadline`. False if none is.
+fn roll_up_some(db: &Db, site: &Site, now: WallMs, deadline: Instant) -> Result<bool> {
+    let Some(extent) = scan::months_with_runs(db, &site.zone)? else { return Ok(false) };
+    let past = Window { end_ms: extent.end_ms.min(now.0), ..extent };
+    let months: Vec<_> = periods(past, |ms| site.zone.month_around(ms)).collect();
+    let mut wanted = Vec::new();
+    // The latest months are asked for most.
+    for month in months.into_iter().rev() {
+        for basis in Basis::ALL {
+            let windows = missing(db, &site.zone, basis, month, now)?;
+            let is_month = windows == [month];
+            // A month is added up from its days, and so waits for them.
+            let ready = windows.into_iter().filter(|&window| is_month || window != month);
+            wanted.extend(ready.map(|window| Wanted { basis, window, is_month }));
+        }
+        if wanted.len() >= ENOUGH_FOR_A_STEP {
+            break;
+        }
+    }
+    let made = cores::map_until(db, &wanted, deadline, |db, it| match it.is_month {
+        true => roll_up::from_days(db, it.basis, it.window),
+        false => roll_up::from_tables(db, site, it.basis, it.window),
+    })?;
+    for (Wanted { window, .. }, packed) in wanted.iter().zip(made) {
+        packed.iter().try_for_each(|it| rollups::save(db, it.kind, *window, &it.cells))?;
+    }
+    Ok(!wanted.is_empty())
 }
 
 fn periods(window: Window, around: impl Fn(i64) -> Window) -> impl Iterator<Item = Window> {

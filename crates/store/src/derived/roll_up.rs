@@ -43,14 +43,35 @@ pub fn from_tables(
 }
 
 /// The rollups of `basis` for a month, added up from those of its days.
-pub fn from_days(db: &Db, site: &Site, basis: Basis, month: Window) -> Result<Vec<PackedRollup>> {
+pub fn from_days(db: &Db, basis: Basis, month: Window) -> Result<Vec<PackedRollup>> {
     match basis {
         Basis::Runs => basis.kinds_of_months().map(|kind| merge_days(db, kind, month)).collect(),
         Basis::Segments => {
-            let context = Context::new(db, site, &Viewer::Everything);
-            pack_cards(card_loads::loads(&context, &Filter { window: month, ..Filter::default() })?)
+            let mut loads = card_loads::Loads::default();
+            for (row, _) in days_of(db, RollupKind::Cards, month)? {
+                card_loads::add_rollup(db, row, &mut loads)?;
+            }
+            pack_cards(loads)
         }
     }
+}
+
+/// Whether [`from_days`] has all that it needs.
+pub fn has_days(db: &Db, basis: Basis, window: Window) -> Result<bool> {
+    for kind in basis.kinds_of_months() {
+        if rollups::cover_by_parts(db, kind, window)?.iter().any(|part| part.row.is_none()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The row of each day's rollup, and whether that day is the month's first.
+fn days_of(db: &Db, kind: RollupKind, month: Window) -> Result<Vec<(i64, bool)>> {
+    let parts = rollups::cover_by_parts(db, kind, month)?.into_iter();
+    let days = parts.map(|part| Some((part.row?, part.window.start_ms == month.start_ms)));
+    days.collect::<Option<_>>()
+        .ok_or_else(|| Error::Request("a month was rolled up before its days".into()))
 }
 
 fn pack_cards(loads: card_loads::Loads) -> Result<Vec<PackedRollup>> {
@@ -133,20 +154,17 @@ fn pack_hours(cells: HourCells) -> Result<PackedRollup> {
 fn merge_days(db: &Db, kind: RollupKind, month: Window) -> Result<PackedRollup> {
     if kind == RollupKind::Hours {
         let mut cells = HourCells::default();
-        hours::add_rollups(&mut cells, db, month)?;
+        for (row, _) in days_of(db, kind, month)? {
+            hours::add_rollup(&mut cells, db, row)?;
+        }
         return pack_hours(cells);
     }
-    let mut draft = Draft::new(kind);
-    let mut adder = Adder::of_everything(draft.mask);
-    for part in rollups::cover(db, Some(kind), month)? {
-        let row = part
-            .row
-            .ok_or_else(|| Error::Request("a month was rolled up before its days".into()))?;
+    let mut adder = Adder::of_everything(mask_of(kind));
+    for (row, is_first) in days_of(db, kind, month)? {
         let day = Rollup::read(db, row)?;
-        adder.add(&day, &Vec::from_iter(0..day.rows()), part.window.start_ms == month.start_ms)?;
+        adder.add(&day, &Vec::from_iter(0..day.rows()), is_first)?;
     }
-    adder.drain_into(&mut draft.cells);
     // A cell that only marked a run as under way on a later day has added nothing to the month.
-    draft.cells.retain(|_, sums| *sums != CellSums::default());
-    draft.pack()
+    let cells = adder.drain().filter(|(_, sums)| *sums != CellSums::default());
+    Ok(PackedRollup { kind, cells: pack_cells(cells)? })
 }

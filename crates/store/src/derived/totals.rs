@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 use gpuacct_analysis::findings::Ids;
 use gpuacct_protocol::query::{Attribute, Filter, Selection};
 use gpuacct_units::millis::DAY_MS;
@@ -21,6 +21,24 @@ use crate::tables::rollups;
 const FEW_CELLS: usize = 25_000;
 
 pub type Cells = HashMap<CellKey, CellSums>;
+
+/// Cells, each once and in no order.
+pub trait EachCell: Iterator<Item = (CellKey, CellSums)> {}
+impl<I: Iterator<Item = (CellKey, CellSums)>> EachCell for I {}
+
+/// The cells of both. Only the few need a map.
+fn joined(mut many: impl EachCell, mut few: Cells) -> impl EachCell {
+    let mut rest = None;
+    std::iter::from_fn(move || {
+        let Some((key, mut sums)) = many.next() else {
+            return rest.get_or_insert_with(|| std::mem::take(&mut few).into_iter()).next();
+        };
+        if let Some(more) = (!few.is_empty()).then(|| few.remove(&key)).flatten() {
+            sums.absorb(more, true);
+        }
+        Some((key, sums))
+    })
+}
 
 /// The attributes that a kind of rollup keeps apart.
 pub fn mask_of(kind: RollupKind) -> Mask {
@@ -149,6 +167,11 @@ impl<'a> Totals<'a> {
             .map(|months| self.filter.window.clamp(months)))
     }
 
+    /// About how many cells the last window had.
+    pub fn cell_count(&self) -> usize {
+        self.cell_count
+    }
+
     /// The longest window to ask [`Self::of`] for next. Without rollups the cells can be many, and are
     /// then taken a month at a time.
     pub fn piece_ms(&self) -> i64 {
@@ -160,21 +183,21 @@ impl<'a> Totals<'a> {
     }
 
     /// The cells of a part of the filter's window. It is quickest if each part follows the one before.
-    pub fn of(&mut self, window: Window) -> Result<Cells> {
+    pub fn of(&mut self, window: Window) -> Result<impl EachCell + use<>> {
         self.add_up(window, None)
     }
 
     /// The same, and shows `watch` each source with its stretch, so that other sums need no scan.
-    pub fn of_watched(
-        &mut self,
-        window: Window,
-        mut watch: impl FnMut(Source, Window),
-    ) -> Result<Cells> {
-        self.add_up(window, Some(&mut watch))
+    pub fn of_watched(&mut self, window: Window, watch: Watch) -> Result<impl EachCell + use<>> {
+        self.add_up(window, Some(watch))
     }
 
-    fn add_up(&mut self, window: Window, mut watch: Option<Watch>) -> Result<Cells> {
-        let mut cells = Cells::with_capacity(self.cell_count);
+    fn add_up(
+        &mut self,
+        window: Window,
+        mut watch: Option<Watch>,
+    ) -> Result<impl EachCell + use<>> {
+        let mut cells = Cells::default();
         let kind = self.rollups.as_ref().map(|rollups| rollups.kind);
         for part in rollups::cover(self.context.db, kind, window)? {
             let is_first = part.window.start_ms == window.start_ms;
@@ -196,9 +219,8 @@ impl<'a> Totals<'a> {
             self.open_runs()?.iter().for_each(|run| sink.add(run));
             within_limit(cells.len().max(self.adder.len()))?;
         }
-        self.adder.drain_into(&mut cells);
-        self.cell_count = cells.len();
-        Ok(cells)
+        self.cell_count = cells.len().max(self.adder.len());
+        Ok(joined(self.adder.drain(), cells))
     }
 
     fn add_rollup(&mut self, row: i64, is_first: bool) -> Result<()> {

@@ -2,6 +2,8 @@
 //!
 //! `db check` reports what this finds, and `db rebuild` replaces what is stale.
 
+use std::ops::RangeInclusive;
+
 use gpuacct_analysis::ledger::settle_node;
 use gpuacct_billing::closing::{Level, Terms};
 use gpuacct_units::period::Month;
@@ -35,9 +37,6 @@ pub fn if_readable<T>(read: Result<T, impl Into<Error>>) -> Result<Option<T>> {
     }
 }
 
-/// How many runs are read at a time.
-const BATCH_RUNS: usize = 200;
-
 /// What comparing a run's ledger and findings with its records has found.
 pub struct Verdict {
     pub run: i64,
@@ -46,9 +45,9 @@ pub struct Verdict {
     pub better_findings: Option<PackedFindings>,
 }
 
-/// Compares some runs, from the id `last` downwards. There are none once all have been compared.
-pub fn runs_down_from(db: &Db, last: i64) -> Result<Vec<Verdict>> {
-    runs::down_from(db, last, BATCH_RUNS)?.into_iter().map(|stored| run(db, stored)).collect()
+/// Compares the runs with these ids, the last first.
+pub fn runs_among(db: &Db, ids: &RangeInclusive<i64>) -> Result<Vec<Verdict>> {
+    runs::among(db, ids)?.into_iter().map(|stored| run(db, stored)).collect()
 }
 
 fn run(db: &Db, UncheckedRun { id, run, findings }: UncheckedRun) -> Result<Verdict> {

@@ -4,6 +4,7 @@
 use std::time::Instant;
 
 use super::settle;
+use crate::cores;
 use crate::db::Db;
 use crate::derived::findings;
 use crate::derived::refresh::STEP_TIME;
@@ -33,19 +34,16 @@ pub fn begin(db: &Db) -> Result<()> {
 /// Goes on through the runs for one short step, and judges them on the way. False if none was waiting.
 pub fn repair_ledgers(db: &Db) -> Result<bool> {
     let Some(first @ 1..) = settings::get::<i64>(db, UNVERIFIED)? else { return Ok(false) };
-    let started = Instant::now();
-    let mut last = first;
-    while last > 0 && started.elapsed() < STEP_TIME {
-        let verdicts = verify::runs_down_from(db, last)?;
-        last = verdicts.last().map_or(0, |oldest| oldest.run - 1);
-        for Verdict { run: id, ledger, better_findings } in verdicts {
-            if ledger == Soundness::Stale {
-                let run = runs::by_id(db, id)?;
-                settle::note_change(db, &run)?;
-                settle::rederive(db, &run)?;
-            } else if let Some(findings) = better_findings {
-                runs::save_findings(db, id, &findings)?;
-            }
+    let batches = runs::batches_down_from(db, first)?;
+    let verdicts = cores::map_until(db, &batches, Instant::now() + STEP_TIME, verify::runs_among)?;
+    let last = batches[..verdicts.len()].last().map_or(0, |oldest| oldest.start() - 1);
+    for Verdict { run: id, ledger, better_findings } in verdicts.into_iter().flatten() {
+        if ledger == Soundness::Stale {
+            let run = runs::by_id(db, id)?;
+            settle::note_change(db, &run)?;
+            settle::rederive(db, &run)?;
+        } else if let Some(findings) = better_findings {
+            runs::save_findings(db, id, &findings)?;
         }
     }
     settings::set(db, UNVERIFIED, last)?;

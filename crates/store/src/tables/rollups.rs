@@ -55,19 +55,29 @@ pub fn starting_in(db: &Db, kind: RollupKind, window: Window) -> Result<Vec<Part
 
 /// Covers `window` exactly and in order, with rollups where there are some of `kind`.
 pub fn cover(db: &Db, kind: Option<RollupKind>, window: Window) -> Result<Vec<Part>> {
+    Ok(cover_with(kind.map_or(Ok(vec![]), |kind| starting_in(db, kind, window))?, window))
+}
+
+/// The same without the window's own rollup.
+pub fn cover_by_parts(db: &Db, kind: RollupKind, window: Window) -> Result<Vec<Part>> {
+    let stored = starting_in(db, kind, window)?.into_iter();
+    Ok(cover_with(stored.filter(|part| part.window != window), window))
+}
+
+fn cover_with(stored: impl IntoIterator<Item = Part>, window: Window) -> Vec<Part> {
     let mut parts = Vec::new();
     let mut start_ms = window.start_ms;
     let gap = |start_ms, end_ms| {
         (start_ms < end_ms).then_some(Part { window: Window { start_ms, end_ms }, row: None })
     };
-    for part in kind.map_or(Ok(vec![]), |kind| starting_in(db, kind, window))? {
+    for part in stored {
         if part.window.start_ms >= start_ms && part.window.end_ms <= window.end_ms {
             parts.extend(gap(start_ms, part.window.start_ms).into_iter().chain([part]));
             start_ms = part.window.end_ms;
         }
     }
     parts.extend(gap(start_ms, window.end_ms));
-    Ok(parts)
+    parts
 }
 
 /// Cuts `window` into stretches, in order, each with the day of the pack that has all of it, if one does.

@@ -125,7 +125,12 @@ pub fn unused_ids(db: &Db, job_ids: &[u32]) -> Result<Vec<u32>> {
 
 /// Whether one user has had two arrays with this id, as after Slurm's ids began anew. Some task then
 /// has two first attempts.
-pub fn is_array_id_reused(db: &Db, cluster: LabelId, user: Option<LabelId>, id: u32) -> Result<bool> {
+pub fn is_array_id_reused(
+    db: &Db,
+    cluster: LabelId,
+    user: Option<LabelId>,
+    id: u32,
+) -> Result<bool> {
     let sql = "SELECT 1 FROM run WHERE array_job_id = :id AND array_task_id IN (
             SELECT array_task_id FROM run WHERE array_job_id = :id GROUP BY 1 HAVING count(*) > 1)
         AND cluster = :cluster AND user IS :user AND restart_count = 0

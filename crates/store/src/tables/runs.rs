@@ -1,11 +1,14 @@
 //! The rows of runs: what Slurm said, with its blanks filled from the stays.
 
+use std::ops::RangeInclusive;
 use std::sync::{LazyLock, OnceLock};
 
 use gpuacct_analysis::gather::slurm_span;
 use gpuacct_analysis::run::RunSummary;
 use gpuacct_billing::price::Cost;
-use gpuacct_record::{ExitCode, FactsSource, JobFacts, Member, Provenance, Shares, Status, Summary};
+use gpuacct_record::{
+    ExitCode, FactsSource, JobFacts, Member, Provenance, Shares, Status, Summary,
+};
 use gpuacct_units::known::Kind;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
@@ -242,9 +245,8 @@ impl RunRow {
 
     /// Inserts or updates the row, and returns its id.
     pub fn save(&self, db: &Db, findings: PackedFindings) -> Result<i64> {
-        static INSERT: LazyLock<String> = LazyLock::new(|| {
-            insert_sql("run", &[&names(), FindingColumns::NAMES].concat())
-        });
+        static INSERT: LazyLock<String> =
+            LazyLock::new(|| insert_sql("run", &[&names(), FindingColumns::NAMES].concat()));
         static UPDATE: LazyLock<String> = LazyLock::new(|| {
             let numbered = [&names(), FindingColumns::NAMES].concat().into_iter().zip(1..);
             let after_id = numbered.skip(1).map(|(name, number)| format!("{name} = ?{number}"));
@@ -462,13 +464,24 @@ pub struct UncheckedRun {
     pub findings: Result<PackedFindings>,
 }
 
-/// Up to `limit` runs, from the id `last` downwards.
-pub fn down_from(db: &Db, last: i64, limit: usize) -> Result<Vec<UncheckedRun>> {
+/// Cuts the ids from `last` downwards into short ranges, as many as a step of work could get through.
+/// There are none once no run is left.
+pub fn batches_down_from(db: &Db, last: i64) -> Result<Vec<RangeInclusive<i64>>> {
+    const IDS: i64 = 100;
+    const BATCHES: usize = 1_000;
+    let sql = "SELECT coalesce(max(id), 0) FROM run WHERE id <= ?";
+    let last: i64 = db.one(sql, [last], |row| row.get(0))?;
+    let ends = (1..=last).rev().step_by(IDS as usize).take(BATCHES);
+    Ok(ends.map(|end| (end - IDS + 1).max(1)..=end).collect())
+}
+
+/// The runs with these ids, the last first.
+pub fn among(db: &Db, ids: &RangeInclusive<i64>) -> Result<Vec<UncheckedRun>> {
     static SELECT: LazyLock<String> = LazyLock::new(|| {
         let names = [&names(), FindingColumns::NAMES].concat().join(", ");
-        format!("SELECT {names} FROM run WHERE id <= ? ORDER BY id DESC LIMIT ?")
+        format!("SELECT {names} FROM run WHERE id BETWEEN ? AND ? ORDER BY id DESC")
     });
-    db.all(&SELECT, (last, limit), |row| {
+    db.all(&SELECT, [ids.start(), ids.end()], |row| {
         let mut columns = Columns::new(row);
         columns.skip(RunColumns::NAMES.len() + FurtherColumns::NAMES.len());
         let findings = PackedFindings::read(&mut columns);

@@ -9,7 +9,6 @@ use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Span};
 
 use crate::backend::Backend;
-use crate::output;
 
 /// What the months of a statement have besides their lines.
 #[derive(Default)]
@@ -93,22 +92,21 @@ impl Fetched {
     ) -> Result<Summary> {
         let mut summary = Summary::default();
         let is_one_month = self.months.len() == 1;
-        for (mut question, mut page) in self.months {
+        for (question, mut page) in self.months {
             if question.in_detail && !is_one_month {
                 page = backend.ask(question.clone())?;
             }
             summary.add_month(question.month, &page)?;
-            loop {
-                question.after = page.lines.last().map(|line| line.key.clone());
-                for line in page.lines {
+            let next = |page: &Statement| {
+                let after = page.lines.last().map(|line| line.key.clone());
+                page.has_more.then(|| Chargeback { after, ..question.clone() })
+            };
+            backend.each_page(page, next, |page| {
+                page.lines.into_iter().try_for_each(|line| {
                     summary.add_line(&line);
-                    visit(question.month, line)?;
-                }
-                if !page.has_more || output::reader_has_left() {
-                    break;
-                }
-                page = backend.ask(question.clone())?;
-            }
+                    visit(question.month, line)
+                })
+            })?;
         }
         Ok(summary)
     }

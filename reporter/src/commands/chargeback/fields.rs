@@ -18,16 +18,16 @@ pub fn keys(payers: &[Dimension], in_detail: bool, by_type: bool) -> Vec<Field<S
     let mut fields = Vec::new();
     for (at, payer) in payers.iter().enumerate() {
         fields.push(Field::new(payer.field(), payer.title(), move |line: &StatementLine| {
-            line.key.keys.get(at)?.clone()
+            line.key.keys.get(at).map(Cell::from)
         }));
     }
     type F = Field<StatementLine>;
     let of_run = [
-        F::new("job_id", "JobID", |line| Some(run_of(line)?.job_id.clone())),
-        F::new("cluster", "Cluster", |line| Some(run_of(line)?.cluster.clone())),
+        F::new("job_id", "JobID", |line| Some(Cell::from(&*run_of(line)?.job_id))),
+        F::new("cluster", "Cluster", |line| Some(Cell::from(&*run_of(line)?.cluster))),
         F::new("start", "Start (UTC)", |line| Some(Cell::Time(run_of(line)?.start_s * 1000))),
-        F::new("account", "Account", |line| line.key.run.as_ref()?.account.clone()),
-        F::new("user", "User", |line| run_of(line)?.user.clone()),
+        F::new("account", "Account", |line| Some(Cell::from(&line.key.run.as_ref()?.account))),
+        F::new("user", "User", |line| Some(Cell::from(&run_of(line)?.user))),
     ];
     for field in of_run.into_iter().filter(|_| in_detail) {
         if fields.iter().all(|known| known.name != field.name) {
@@ -35,7 +35,7 @@ pub fn keys(payers: &[Dimension], in_detail: bool, by_type: bool) -> Vec<Field<S
         }
     }
     if by_type {
-        fields.push(F::new("gpu_type", "GPU type", |line| line.key.gpu_type.clone()));
+        fields.push(F::new("gpu_type", "GPU type", |line| Cell::from(&line.key.gpu_type)));
     }
     fields
 }
@@ -82,7 +82,7 @@ pub fn quantities(currency: Option<String>, is_json: bool) -> Vec<Field<Statemen
         F::new("gpu_hours", "GPU-hours", gpu_hours),
         F::new("energy_kwh", "kWh", energy_kwh),
         F::new("amount", "Amount", |line| line.billed.amount.map(Cell::Money)),
-        F::new("currency", "Currency", move |_| currency.clone()),
+        F::new("currency", "Currency", move |_| Cell::from(&currency)),
         F::new("unmeasured_gpu_hours", "GPU-h, kWh unknown", |line| {
             Unit::Amount.of(line.billed.unmeasured_ms as f64 / MS_PER_HOUR)
         }),

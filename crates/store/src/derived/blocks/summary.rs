@@ -1,12 +1,14 @@
 //! Makes the summaries of blocks. Triggers delete one when any of its finished runs changes.
 
-use std::collections::HashSet;
 use std::time::Instant;
 
-use rusqlite::{Result, params};
+use foldhash::HashSet;
+use rusqlite::types::Value;
+use rusqlite::{Result, params_from_iter};
 
 use super::BLOCK_RUNS;
 use super::bloom::{Key, Keys, Tag};
+use crate::cores;
 use crate::db::Db;
 use crate::tables::runs;
 
@@ -20,19 +22,17 @@ pub fn without_summary(db: &Db) -> Result<Vec<i64>> {
 }
 
 /// Summarises full blocks, at least one, and more until `deadline`. False if none was waiting.
-pub fn summarise_some(db: &Db, deadline: Instant) -> Result<bool> {
-    let waiting = &without_summary(db)?[1..];
+pub fn summarise_some(db: &Db, deadline: Instant) -> crate::Result<bool> {
     // Rows that are added in order fill their pages, and so take half the room.
-    for &block in waiting.iter().rev() {
-        summarise(db, block)?;
-        if Instant::now() >= deadline {
-            break;
-        }
+    let waiting = Vec::from_iter(without_summary(db)?.into_iter().skip(1).rev());
+    for row in cores::map_until(db, &waiting, deadline, |db, &block| Ok(summary_of(db, block)?))? {
+        db.run("INSERT INTO run_block VALUES (?, ?, ?, ?, ?, ?, ?, ?)", params_from_iter(row))?;
     }
     Ok(!waiting.is_empty())
 }
 
-fn summarise(db: &Db, block: i64) -> Result<()> {
+/// A block's row of `run_block`.
+fn summary_of(db: &Db, block: i64) -> Result<Vec<Value>> {
     const FINISHED: &str = "run.id BETWEEN ?1 AND ?2 AND NOT run.is_open";
     let ids = [block * BLOCK_RUNS, (block + 1) * BLOCK_RUNS - 1];
     let mut keys = Keys::default();
@@ -48,7 +48,7 @@ fn summarise(db: &Db, block: i64) -> Result<()> {
     // A block without runs starts after every window and ends before it.
     let (mut first_start_ms, mut last_start_ms, mut last_end_ms) = (i64::MAX, -1, -1);
     let mut findings = 0;
-    let mut names = HashSet::<Option<String>>::new();
+    let mut names = HashSet::<Option<String>>::default();
     let sql = format!(
         "SELECT uid, user, account, partition, cluster, state, start_ms, end_ms, findings, name
          FROM run WHERE {FINISHED}"
@@ -74,19 +74,6 @@ fn summarise(db: &Db, block: i64) -> Result<()> {
         letters.for_each(|key| keys.add(key));
     }
 
-    let [owners, places, letters] = keys.filters();
-    db.run(
-        "INSERT INTO run_block VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        params![
-            block,
-            first_start_ms,
-            last_start_ms,
-            last_end_ms,
-            findings,
-            owners,
-            places,
-            letters
-        ],
-    )
-    .map(drop)
+    let numbers = [block, first_start_ms, last_start_ms, last_end_ms, findings.into()];
+    Ok(numbers.map(Value::from).into_iter().chain(keys.filters().map(Value::from)).collect())
 }

@@ -1,5 +1,7 @@
 //! Adds stored cells up by some of their attributes, a column at a time.
 
+use std::mem::take;
+
 use foldhash::HashMap;
 use gpuacct_protocol::query::Attribute;
 
@@ -7,7 +9,6 @@ use super::cell_sheets::{CellSource, KeyColumn, ShareColumn, share_at};
 use crate::derived::cell_key::{CellKey, Mask};
 use crate::derived::cells::{CellSums, Merge};
 use crate::derived::spread::WasteShare;
-use crate::derived::totals::Cells;
 use crate::error::Result;
 
 const NO_GROUP: u32 = u32::MAX;
@@ -165,18 +166,16 @@ impl Adder {
         Ok(())
     }
 
-    /// Adds its sums to `cells`, and starts afresh.
-    pub fn drain_into(&mut self, cells: &mut Cells) {
-        cells.reserve(self.len().saturating_sub(cells.len()));
-        let mut waste = self.waste.drain(..);
-        for (group, key) in self.groups.keys.drain(..).enumerate() {
-            let values = self.sums.each_ref().map(|sums| sums.get(group).copied().unwrap_or(0));
+    /// Gives its cells, and starts afresh.
+    pub fn drain(&mut self) -> impl ExactSizeIterator<Item = (CellKey, CellSums)> + use<> {
+        self.groups.stages.iter_mut().for_each(HashMap::clear);
+        let (columns, mut waste) = (take(&mut self.sums), take(&mut self.waste).into_iter());
+        take(&mut self.groups.keys).into_iter().enumerate().map(move |(group, key)| {
+            let values = columns.each_ref().map(|sums| sums.get(group).copied().unwrap_or(0));
             let mut sums = CellSums::from(values);
             sums.waste = waste.next().unwrap_or_default();
-            cells.entry(key).or_default().absorb(sums, true);
-        }
-        self.groups.stages.iter_mut().for_each(HashMap::clear);
-        self.sums.iter_mut().for_each(Vec::clear);
+            (key, sums)
+        })
     }
 }
 

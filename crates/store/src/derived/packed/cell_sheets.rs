@@ -9,7 +9,6 @@ use crate::db::Db;
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::CellSums;
 use crate::derived::spread::WasteShare;
-use crate::derived::totals::Cells;
 use crate::error::Result;
 use crate::sheet::{Column, Sheet, SheetWriter};
 use crate::tables::rollups::{self, damaged};
@@ -74,9 +73,11 @@ pub trait CellSource {
 }
 
 /// Packs cells in the order of their keys, so that equal sums give equal bytes.
-pub fn pack_cells(cells: Cells) -> Result<Vec<u8>> {
-    let mut cells = Vec::from_iter(cells);
-    cells.sort_unstable_by_key(|(key, _)| *key);
+pub fn pack_cells(cells: impl IntoIterator<Item = (CellKey, CellSums)>) -> Result<Vec<u8>> {
+    let cells = Vec::from_iter(cells);
+    // They are too large to be moved about.
+    let mut cells = Vec::from_iter(&cells);
+    cells.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let mut sheets = [CellKey::COUNT, CellSums::COUNT, SHARE_COLUMNS].map(SheetWriter::new);
     let [keys, sums, shares] = &mut sheets;
     for (row, (key, cell)) in cells.iter().enumerate() {

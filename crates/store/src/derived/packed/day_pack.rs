@@ -463,8 +463,7 @@ impl<'a> RunReader<'a> {
             },
             further: (self.further.as_ref())
                 .and_then(|columns| further::from_numbers(|at| columns[at].get(first), span)),
-            program: name(&self.programs)
-                .map_or(0, |it| self.db.own_names.borrow_mut().number(it)),
+            program: name(&self.programs).map_or(0, |it| self.db.own_names.borrow_mut().number(it)),
             findings: std::mem::take(&mut run.findings),
             rows: std::mem::take(&mut run.rows),
             ..ScannedRun::default()
