@@ -49,14 +49,14 @@ impl SheetWriter {
         self.columns.first().map_or(0, Vec::len)
     }
 
-    /// `values` has one for each column.
+    /// `values` has one for each column, but for the last ones if those are to be [filled](Self::fill).
     pub fn push(&mut self, values: impl IntoIterator<Item = u64>) {
         self.columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
     }
 
     /// Gives a column one value in every row.
     pub fn fill(&mut self, column: usize, value: u64) {
-        self.columns[column].fill(value);
+        self.columns[column] = vec![value; self.rows().min(1)];
     }
 
     /// Appends the sheet to `bytes`. Equal rows give equal bytes.

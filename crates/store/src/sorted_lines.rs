@@ -1,89 +1,152 @@
-//! Has SQLite sort a long statement's lines, in a temporary database, so that memory stays bounded.
+//! Sorts a long statement's lines in bounded memory: each batch is sorted and written to a temporary
+//! file, and the batches are merged as they are read.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Error, Read, Result, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use gpuacct_billing::bill::{LineKey, RunName, StatementLine};
-use rusqlite::types::Type;
-use rusqlite::{Connection, Error, Result, params};
 
-/// Lines in any order. Their database has no name, and so cannot be left behind.
-pub struct UnsortedLines(Connection);
+/// Lines in any order. Their file has no name, and so cannot be left behind.
+pub struct UnsortedLines {
+    file: Arc<File>,
+    batches: Vec<Batch>,
+    /// The keys and the lines of one batch. It only saves allocations.
+    bytes: Vec<u8>,
+}
+
+/// The unread part of one batch in the file. It has each line's key and then the line, each after its length.
+struct Batch {
+    file: Arc<File>,
+    unread: Range<u64>,
+}
+
+impl Read for Batch {
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        let room = buffer.len().min((self.unread.end - self.unread.start) as usize);
+        let count = self.file.read_at(&mut buffer[..room], self.unread.start)?;
+        self.unread.start += count as u64;
+        Ok(count)
+    }
+}
+
+fn write_part(part: &[u8], out: &mut impl Write) -> Result<()> {
+    out.write_all(&(part.len() as u32).to_le_bytes())?;
+    out.write_all(part)
+}
+
+fn read_part(input: &mut impl Read, part: &mut Vec<u8>) -> Result<()> {
+    let mut length = [0; 4];
+    input.read_exact(&mut length)?;
+    part.resize(u32::from_le_bytes(length) as usize, 0);
+    input.read_exact(part)
+}
 
 impl UnsortedLines {
     pub fn new() -> Result<Self> {
-        let connection = Connection::open("")?;
-        connection.execute_batch(
-            "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE line (key BLOB, line BLOB)",
-        )?;
-        Ok(Self(connection))
+        // /tmp is often in memory.
+        let file = tempfile::tempfile_in(std::env::var_os("TMPDIR").unwrap_or("/var/tmp".into()))?;
+        Ok(Self { file: file.into(), batches: Vec::new(), bytes: Vec::new() })
     }
 
     pub fn add(&mut self, lines: impl IntoIterator<Item = StatementLine>) -> Result<()> {
-        let mut insert = self.0.prepare("INSERT INTO line VALUES (?, ?)")?;
+        let mut bytes = std::mem::take(&mut self.bytes);
+        bytes.clear();
+        let mut places = Vec::new();
         for line in lines {
-            let packed = postcard::to_extend(&line, Vec::with_capacity(256))
-                .map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
-            insert.execute(params![sort_key(&line.key), packed])?;
+            let start = bytes.len();
+            push_sort_key(&mut bytes, &line.key);
+            let middle = bytes.len();
+            bytes = postcard::to_extend(&line, bytes).map_err(Error::other)?;
+            places.push((start..middle, middle..bytes.len()));
         }
+        places.sort_by_key(|(key, _)| &bytes[key.clone()]);
+        let mut out = BufWriter::with_capacity(1 << 16, &*self.file);
+        for part in places.into_iter().flat_map(<[_; 2]>::from) {
+            write_part(&bytes[part], &mut out)?;
+        }
+        out.flush()?;
+        let start = self.batches.last().map_or(0, |last| last.unread.end);
+        self.batches
+            .push(Batch { file: self.file.clone(), unread: start..self.file.metadata()?.len() });
+        self.bytes = bytes;
         Ok(())
     }
 
     pub fn sort(self) -> Result<SortedLines> {
-        self.0.execute_batch("CREATE INDEX in_order ON line (key); COMMIT")?;
-        Ok(SortedLines { connection: self.0, next_key: Some(vec![]) })
+        let batches = Vec::from_iter(self.batches.into_iter().map(BufReader::new));
+        let mut sorted = SortedLines { batches, heads: BinaryHeap::new() };
+        (0..sorted.batches.len()).try_for_each(|batch| sorted.advance(batch, Vec::new()))?;
+        Ok(sorted)
     }
 }
 
 /// The lines in the order of their keys, with those of the same key added up.
 pub struct SortedLines {
-    connection: Connection,
-    /// Where the next page starts. None after the last page.
-    next_key: Option<Vec<u8>>,
+    batches: Vec<BufReader<Batch>>,
+    /// The next key of each batch that has one, with the batch's position.
+    heads: BinaryHeap<Reverse<(Vec<u8>, usize)>>,
 }
 
 impl SortedLines {
     pub fn has_more(&self) -> bool {
-        self.next_key.is_some()
+        !self.heads.is_empty()
+    }
+
+    /// Reads a batch's next key into `memory`.
+    fn advance(&mut self, batch: usize, mut memory: Vec<u8>) -> Result<()> {
+        if !self.batches[batch].fill_buf()?.is_empty() {
+            read_part(&mut self.batches[batch], &mut memory)?;
+            self.heads.push(Reverse((memory, batch)));
+        }
+        Ok(())
     }
 
     /// Takes at most `count` lines.
     pub fn take(&mut self, count: usize) -> Result<Vec<StatementLine>> {
-        let sql = "SELECT line FROM line WHERE key >= ? ORDER BY key, rowid";
-        let mut select = self.connection.prepare(sql)?;
-        let mut rows = select.query([self.next_key.take()])?;
         let mut lines: Vec<StatementLine> = Vec::with_capacity(count);
-        while let Some(row) = rows.next()? {
-            let line: StatementLine = postcard::from_bytes(row.get_ref(0)?.as_blob()?)
-                .map_err(|error| Error::FromSqlConversionFailure(0, Type::Blob, error.into()))?;
-            if let Some(last) = lines.last_mut().filter(|last| last.key == line.key) {
-                last.absorb(&line);
-            } else if lines.len() < count {
-                lines.push(line);
-            } else {
-                self.next_key = Some(sort_key(&line.key));
+        let (mut last_key, mut packed) = (Vec::new(), Vec::new());
+        while let Some(Reverse((key, batch))) = self.heads.pop() {
+            let is_new = key != last_key;
+            if is_new && lines.len() == count {
+                self.heads.push(Reverse((key, batch)));
                 break;
             }
+            read_part(&mut self.batches[batch], &mut packed)?;
+            let line = postcard::from_bytes(&packed).map_err(Error::other)?;
+            match lines.last_mut().filter(|_| !is_new) {
+                Some(last) => last.absorb(&line),
+                None => lines.push(line),
+            }
+            self.advance(batch, std::mem::replace(&mut last_key, key))?;
         }
         Ok(lines)
     }
 }
 
-/// Bytes that sort as the keys of one statement do.
-fn sort_key(LineKey { corrects, keys, cells, kind, gpu_type, run, reason }: &LineKey) -> Vec<u8> {
-    let mut key = Vec::with_capacity(96);
-    push_text(&mut key, corrects.map(|month| month.to_string()).as_deref());
+/// Appends bytes that sort as the keys of one statement do.
+fn push_sort_key(
+    key: &mut Vec<u8>,
+    LineKey { corrects, keys, cells, kind, gpu_type, run, reason }: &LineKey,
+) {
+    push_text(key, corrects.map(|month| month.to_string()).as_deref());
     for value in keys.iter().chain(cells) {
-        push_text(&mut key, value.as_deref());
+        push_text(key, value.as_deref());
     }
     key.push(*kind as u8);
-    push_text(&mut key, gpu_type.as_deref());
+    push_text(key, gpu_type.as_deref());
     key.push(run.is_some().into());
     if let Some(RunName { start_s, cluster, job_id, user, account }) = run {
         key.extend(start_s.abs_diff(i64::MIN).to_be_bytes());
         for text in [Some(cluster), Some(job_id), user.as_ref(), account.as_ref()] {
-            push_text(&mut key, text.map(String::as_str));
+            push_text(key, text.map(String::as_str));
         }
     }
-    push_text(&mut key, reason.as_deref());
-    key
+    push_text(key, reason.as_deref());
 }
 
 /// A zero ends the text, so each of its bytes is raised by one. UTF-8 has no byte 255.
@@ -134,11 +197,17 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut expected = BTreeMap::<LineKey, i64>::new();
         let mut unsorted = UnsortedLines::new().unwrap();
-        for _ in 0..2000 {
-            let key = key(&mut rng);
-            *expected.entry(key.clone()).or_default() += 1;
-            let billed = Billed { gpu_ms: 1, ..Billed::default() };
-            unsorted.add(vec![StatementLine { key, billed, ..Default::default() }]).unwrap();
+        for batch_lines in 0..60 {
+            let line = |_| {
+                let key = key(&mut rng);
+                *expected.entry(key.clone()).or_default() += 1;
+                StatementLine {
+                    key,
+                    billed: Billed { gpu_ms: 1, ..Billed::default() },
+                    ..Default::default()
+                }
+            };
+            unsorted.add((0..batch_lines).map(line)).unwrap();
         }
         let mut sorted = unsorted.sort().unwrap();
         let mut found = Vec::new();

@@ -17,7 +17,7 @@ use crate::app::App;
 /// if there is nothing to advise.
 pub fn advice(filter: &Filter, app: &App) -> Result<Option<String>> {
     let backend = &app.backend;
-    if backend.runs(filter).next().transpose()?.is_some() {
+    if backend.ask(LastRuns { filter: filter.clone(), count: 1 })? != Cursor::START {
         return Ok(None);
     }
     let mut sentences = Vec::new();

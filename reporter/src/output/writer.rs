@@ -84,12 +84,11 @@ pub struct RowWriter<'a, T> {
     /// Why some printed cells are unknown.
     why_unknown: BTreeSet<&'static str>,
     out: Box<dyn Write>,
-    /// It takes `out` over, once its rows begin.
-    csv: Option<csv::Writer<Box<dyn Write>>>,
-    /// These three only save allocations.
+    /// It knows which fields of CSV need quotes.
+    csv: csv_core::Writer,
+    /// These two only save allocations.
     cells: Vec<Cell>,
-    text: Vec<u8>,
-    record: csv::ByteRecord,
+    line: Vec<u8>,
 }
 
 impl<'a, T> RowWriter<'a, T> {
@@ -99,6 +98,7 @@ impl<'a, T> RowWriter<'a, T> {
         let out = if settings.format == Format::Table { stdout() } else { plain_stdout() };
         Self {
             fields,
+            csv: csv_core::WriterBuilder::new().delimiter(settings.separator).build(),
             settings,
             zone,
             table,
@@ -106,10 +106,8 @@ impl<'a, T> RowWriter<'a, T> {
             gaps,
             why_unknown,
             out,
-            csv: None,
             cells: Vec::new(),
-            text: Vec::new(),
-            record: csv::ByteRecord::new(),
+            line: Vec::new(),
         }
     }
 
@@ -138,37 +136,43 @@ impl<'a, T> RowWriter<'a, T> {
     }
 
     fn write_delimited(&mut self, cells: &[Cell]) -> io::Result<()> {
-        let Self { settings, text, record, out, csv, zone, .. } = self;
-        let write = if settings.is_for_excel { Cell::write_for_excel } else { Cell::write_for_csv };
-        if settings.format == Format::Csv && csv.is_none() {
-            let out = std::mem::replace(out, Box::new(io::sink()));
-            let mut builder = csv::WriterBuilder::new();
-            *csv = Some(
-                builder.delimiter(settings.separator).buffer_capacity(1 << 16).from_writer(out),
-            );
-        }
-        record.clear();
-        for (position, cell) in cells.iter().enumerate() {
-            text.clear();
-            write(cell, zone, text);
-            if settings.has_decimal_comma && cell.is_quantity() {
-                text.iter_mut().filter(|byte| **byte == b'.').for_each(|byte| *byte = b',');
+        let Self { settings, line, out, csv, zone, .. } = self;
+        let is_csv = settings.format == Format::Csv;
+        line.clear();
+        for cell in cells {
+            let start = line.len();
+            match settings.is_for_excel {
+                true => cell.write_for_excel(zone, line),
+                false => cell.write_for_csv(zone, line),
             }
-            if csv.is_some() {
-                record.push_field(text);
-                continue;
+            let has_comma = settings.has_decimal_comma && cell.is_quantity();
+            if has_comma {
+                line[start..]
+                    .iter_mut()
+                    .filter(|byte| **byte == b'.')
+                    .for_each(|byte| *byte = b',');
             }
-            // Readers of the other format split at every pipe, and know no quoting.
-            if text.contains(&b'|') {
-                *text = String::from_utf8_lossy(text).replace('|', "¦").into();
+            // No other cell can hold a separator.
+            if has_comma || matches!(cell, Cell::Text(_)) {
+                if is_csv && csv.should_quote(&line[start..]) {
+                    quote_from(start, line);
+                } else if !is_csv && line[start..].contains(&b'|') {
+                    // Readers of that format split at every pipe, and know no quoting.
+                    let text = String::from_utf8_lossy(&line.split_off(start)).replace('|', "¦");
+                    line.extend(text.as_bytes());
+                }
             }
-            text.extend((position + 1 < cells.len() || settings.has_final_pipe).then_some(b'|'));
-            out.write_all(text)?;
+            line.push(if is_csv { settings.separator } else { b'|' });
         }
-        match csv {
-            Some(csv) => Ok(csv.write_byte_record(record)?),
-            None => out.write_all(b"\n"),
+        if is_csv || !settings.has_final_pipe {
+            line.pop();
         }
+        // Readers of CSV skip an empty line.
+        if is_csv && line.is_empty() {
+            quote_from(0, line);
+        }
+        line.push(b'\n');
+        out.write_all(line)
     }
 
     pub fn row(&mut self, row: &T) -> io::Result<()> {
@@ -200,7 +204,7 @@ impl<'a, T> RowWriter<'a, T> {
                 let members =
                     names.zip(cells.drain(..)).map(|(name, cell)| NamedCell { name, cell });
                 self.out.write_all(if self.rows > 1 { b",\n" } else { b"\n" })?;
-                write_json_object(members, &mut self.text, &mut self.out)?;
+                write_json_object(members, &mut self.line, &mut self.out)?;
             }
         }
         cells.clear();
@@ -229,7 +233,7 @@ impl<'a, T> RowWriter<'a, T> {
         match self.settings.format {
             Format::Json => {
                 write!(self.out, "\n],\"total\":")?;
-                write_json_object(footer.total, &mut self.text, &mut self.out)?;
+                write_json_object(footer.total, &mut self.line, &mut self.out)?;
                 for (name, value) in footer.json_members {
                     write!(self.out, ",\n\"{name}\":{}", harmless(&value.to_string()))?;
                 }
@@ -238,7 +242,6 @@ impl<'a, T> RowWriter<'a, T> {
             Format::Table if self.rows > 0 => self.finish_table(footer)?,
             _ => {}
         }
-        self.csv.as_mut().map_or(Ok(()), csv::Writer::flush)?;
         self.out.flush()
     }
 
@@ -305,6 +308,14 @@ impl<'a, T> RowWriter<'a, T> {
         }
         self.finish(footer)
     }
+}
+
+/// Puts the last field of a line of CSV in quotes.
+fn quote_from(start: usize, line: &mut Vec<u8>) {
+    let field = line.split_off(start);
+    let mut escaped = vec![0; 2 * field.len()];
+    let (_, _, length) = csv_core::quote(&field, &mut escaped, b'"', b'"', true);
+    line.extend([b"\"", &escaped[..length], b"\""].concat());
 }
 
 /// Writes a JSON object, with its members in the order given. `json` is memory to work in.

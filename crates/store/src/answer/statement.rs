@@ -18,12 +18,12 @@ use crate::sorted_lines::UnsortedLines;
 use crate::tables::statements::{self, ItemSink};
 
 /// A statement in detail is held in memory, and sent, this many lines at a time.
-const PAGE_LINES: usize = if cfg!(test) { 16 } else { 10_000 };
+const PAGE_LINES: usize = if cfg!(test) { 16 } else { 4_000 };
 
 /// The most columns of the mapping that a statement can show at once.
 const MAX_COLUMNS: usize = 100;
 
-fn cannot_sort(cause: rusqlite::Error) -> Error {
+fn cannot_sort(cause: std::io::Error) -> Error {
     Error::Request(format!(
         "cannot sort the statement: {cause}; make room in /var/tmp on the database's host, or set TMPDIR"
     ))

@@ -63,6 +63,25 @@ impl Ranking<'_> {
         }
     }
 
+    /// A cost that a run with no more than this usage does not exceed, as it is shown.
+    fn highest_cost(&self, usage: Option<Usage>) -> Option<f64> {
+        let most_rounding = 0.5 / 10f64.powi(self.decimals.0 as i32);
+        Some(self.cost_bound?.of(&usage?) + most_rounding)
+    }
+
+    /// A rank that none of a pack's runs beats, if that can be told without reading them.
+    fn best_rank_in(&self, pack: &DayPack) -> Option<Rank> {
+        let figure = match (self.question.by, self.question.is_ascending) {
+            (Figure::Start | Figure::End, true) => Some(pack.extent().start_ms as f64),
+            (_, true) => return None,
+            (Figure::Cost, false) => {
+                self.highest_cost(pack.greatest().ceiling(Figure::Cost)?.usage)
+            }
+            (by, false) => by.of(&pack.greatest().ceiling(by)?),
+        };
+        Some(self.rank(figure))
+    }
+
     /// Counts the runs that lie wholly in the window and cannot make the list, and takes them out of `rows`.
     fn drop_losers(
         &mut self,
@@ -83,11 +102,12 @@ impl Ranking<'_> {
                 best.push((rank, run));
             }
         };
-        if let Some(bound) = self.cost_bound {
+        if bar.is_some_and(|bar| self.best_rank_in(pack) >= Some(bar)) {
+            // They are only counted.
+        } else if self.cost_bound.is_some() {
             let example = Usage { allocated_ms: 1, energy_mj: Some(1), ..Usage::default() };
-            let most_rounding = 0.5 / 10f64.powi(self.decimals.0 as i32);
             pack.visit_usages(&inside, example, |run, usage| {
-                consider(run, usage.map(|it| bound.of(&it) + most_rounding))
+                consider(run, self.highest_cost(usage))
             })?;
         } else if let Some(example) = by.usage_needed() {
             pack.visit_usages(&inside, example, |run, usage| {

@@ -445,6 +445,12 @@ pub fn add_those_of(db: &Db, stays: &[StayRow], runs: &mut Vec<RunRow>) -> Resul
     Ok(())
 }
 
+/// When the first of the open runs started, from `from_ms` on.
+pub fn first_open_start_ms(db: &Db, from_ms: i64) -> Result<Option<i64>> {
+    let sql = "SELECT min(start_ms) FROM run INDEXED BY open_run WHERE is_open AND start_ms >= ?";
+    db.one(sql, [from_ms], |row| row.get(0))
+}
+
 /// The highest id of any run, or 0.
 pub fn last_id(db: &Db) -> Result<i64> {
     db.one("SELECT coalesce(max(id), 0) FROM run", [], |row| row.get(0))

@@ -48,7 +48,7 @@ pub fn share_at(columns: &[Column; SHARE_COLUMNS], position: u32) -> WasteShare 
 pub struct KeyColumn<'a> {
     pub column: Column<'a>,
     /// Turns what is stored into what a key has, where those differ.
-    pub translation: Option<Vec<u32>>,
+    pub translation: Option<Box<dyn Fn(u64) -> u32 + 'a>>,
     pub ignored_bits: u32,
 }
 
@@ -57,7 +57,7 @@ impl KeyColumn<'_> {
     pub fn get(&self, row: u32) -> u32 {
         let value = self.column.get(row);
         match &self.translation {
-            Some(values) => values.get(value as usize).copied().unwrap_or(0),
+            Some(translate) => translate(value),
             None => value as u32 & !self.ignored_bits,
         }
     }

@@ -17,6 +17,7 @@ use super::day_writer::{
     FACT_COLUMNS, FactColumn, KEY_COLUMNS, KeyExtra, TIME_COLUMNS, TimeColumn, unzigzag,
 };
 use super::further::{self, FURTHER_COLUMNS};
+use super::greatest::Greatest;
 use crate::db::Db;
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::{CellSums, Merge};
@@ -128,12 +129,23 @@ impl<'a> DayPack<'a> {
 
     /// How many runs `rows` are of, and how many of those have no ledger.
     pub fn count_runs(&self, rows: &[u32]) -> (u64, u64) {
-        let count = |column, value| {
-            let mut rows = rows.to_vec();
-            self.extra(column).retain(&mut rows, |it| it == value);
-            rows.len() as u64
+        let count = |column| {
+            let (column, mut flags) = (self.extra(column), Vec::new());
+            column.constant().map_or_else(
+                || {
+                    column.read(rows, &mut flags);
+                    flags.iter().map(|flag| flag & 1).sum()
+                },
+                |flag| (flag & 1) * rows.len() as u64,
+            )
         };
-        (count(KeyExtra::IsRunsFirstRow, 1), count(KeyExtra::IsCell, 0))
+        (count(KeyExtra::IsRunsFirstRow), rows.len() as u64 - count(KeyExtra::IsCell))
+    }
+
+    pub fn greatest(&self) -> Greatest {
+        let value =
+            |at| self.keys.column(KeyExtra::Greatest as usize + at).constant().unwrap_or(u64::MAX);
+        Greatest(std::array::from_fn(value))
     }
 
     fn extra(&self, column: KeyExtra) -> Column<'_> {
@@ -325,9 +337,14 @@ impl CellSource for DayPack<'_> {
         Ok(match attribute {
             Attribute::Program | Attribute::JobName => {
                 let (column, names) = self.names(attribute)?;
-                let mut all = self.db.own_names.borrow_mut();
-                let numbers = [0].into_iter().chain(names.into_iter().map(|it| all.number(it)));
-                KeyColumn { translation: Some(numbers.collect()), ..plain(column) }
+                // A name is numbered only once it is met, since a filter may leave few rows.
+                let numbers = vec![OnceCell::new(); names.len()];
+                let translate = move |place: u64| {
+                    let at = (place as usize).wrapping_sub(1);
+                    let number = || self.db.own_names.borrow_mut().number(names[at]);
+                    numbers.get(at).map_or(0, |known| *known.get_or_init(number))
+                };
+                KeyColumn { translation: Some(Box::new(translate)), ..plain(column) }
             }
             Attribute::Causes => {
                 KeyColumn { ignored_bits: !Ids::waste().0, ..plain(self.findings()?) }

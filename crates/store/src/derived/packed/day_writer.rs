@@ -10,6 +10,7 @@ use gpuacct_units::period::Window;
 use super::cards::{CARD_COLUMNS, push_cards};
 use super::cell_sheets::{SHARE_COLUMNS, push_share, write_all};
 use super::further::{self, FURTHER_COLUMNS};
+use super::greatest::Greatest;
 use crate::db::{Db, Numbering};
 use crate::derived::cell_key::{CellKey, Mask};
 use crate::derived::cells::{CellSums, contribute};
@@ -27,9 +28,11 @@ pub enum KeyExtra {
     /// These two are the same in every row. All of the runs and their ledgers lie between them.
     FirstMs,
     LastMs,
+    /// The first of the columns of [`Greatest`], which are also the same in every row.
+    Greatest,
 }
 
-pub const KEY_COLUMNS: usize = KeyExtra::LastMs as usize + 1;
+pub const KEY_COLUMNS: usize = KeyExtra::Greatest as usize + Greatest::COUNT;
 
 /// The columns of [`RollupKind::RunTimes`]. They are in milliseconds. The length is a difference, as
 /// [`zigzag`] gives it, and so are a row's start and end, from its run's.
@@ -63,7 +66,7 @@ pub const FACT_COLUMNS: usize = FactColumn::HetIndex as usize + 1;
 
 /// Zero stands for none.
 pub fn plus_one(value: Option<impl Into<u64>>) -> u64 {
-    value.map_or(0, |value| value.into() + 1)
+    value.map_or(0, |value| value.into().saturating_add(1))
 }
 
 /// Numbers near zero stay small, whatever their sign.
@@ -105,6 +108,7 @@ pub struct DayWriter {
     /// The attributes that a row's key has. The others have sheets of their own, or are worked out.
     mask: Mask,
     extent: Option<Window>,
+    greatest: Greatest,
     keys: SheetWriter,
     sums: SheetWriter,
     times: SheetWriter,
@@ -124,6 +128,7 @@ impl DayWriter {
         Self {
             mask: Mask::of(own.into_iter().chain([GpuType, IsMig, Node, IsReported])),
             extent: None,
+            greatest: Greatest::default(),
             keys: SheetWriter::new(KEY_COLUMNS),
             sums: SheetWriter::new(CellSums::COUNT),
             times: SheetWriter::new(TIME_COLUMNS),
@@ -141,6 +146,7 @@ impl DayWriter {
     pub fn add(&mut self, db: &Db, run: &ScannedRun) -> Result<()> {
         let life = run.life();
         self.extent = Some(self.extent.map_or(life, |extent| extent.hull(life)));
+        self.greatest.add(run);
         let first_row = self.keys.rows();
         let mut spans = run.ledger().map(|row| row.span);
         // Every row touches this, so each gives one cell.
@@ -168,7 +174,7 @@ impl DayWriter {
         sums: &CellSums,
     ) {
         let row = self.keys.rows();
-        let extras = [(row == first_row).into(), span.is_some().into(), 0, 0];
+        let extras = [(row == first_row).into(), span.is_some().into()];
         self.keys.push(key.keep(self.mask).values().map(u64::from).into_iter().chain(extras));
         self.sums.push(sums.values());
 
@@ -206,8 +212,10 @@ impl DayWriter {
 
     pub fn finish(mut self, db: &Db) -> Result<Vec<(RollupKind, Vec<u8>)>> {
         let Window { start_ms, end_ms } = self.extent.unwrap_or(Window { start_ms: 0, end_ms: 0 });
-        self.keys.fill(KeyExtra::FirstMs as usize, start_ms as u64);
-        self.keys.fill(KeyExtra::LastMs as usize, end_ms as u64);
+        let constants = [start_ms as u64, end_ms as u64].into_iter().chain(self.greatest.0);
+        for (column, value) in (KeyExtra::FirstMs as usize..).zip(constants) {
+            self.keys.fill(column, value);
+        }
         let bytes = |sheet| write_all([sheet], Vec::new());
         Ok(vec![
             (RollupKind::RunKeys, bytes(self.keys)?),

@@ -11,6 +11,7 @@ mod cell_sheets;
 mod day_pack;
 mod day_writer;
 mod further;
+mod greatest;
 mod sieve;
 
 pub use adder::Adder;

@@ -193,6 +193,10 @@ impl<'a> Scanner<'a> {
         let db = self.context.db;
         // An edit of the rules takes only this sheet away.
         let kind = if self.trusts_stored { RollupKind::RunWaste } else { RollupKind::RunKeys };
+        let first_open_ms = match self.scope.among {
+            Among::Finished => None,
+            _ => runs::first_open_start_ms(db, starts.start_ms)?,
+        };
         for (starts, day) in rollups::overlay(db, self.sieve.as_ref().map(|_| kind), starts)? {
             let flow = match day.zip(self.sieve.as_ref()) {
                 None => self.query.run(db, Route::ByStart, starts, from_ms, visit)?,
@@ -207,7 +211,11 @@ impl<'a> Scanner<'a> {
                     if let Some(shortcut) = shortcut.as_mut().filter(|_| !rows.is_empty()) {
                         shortcut(&pack, &mut rows)?;
                     }
-                    self.with_open_runs(&pack, &rows, starts, from_ms, visit)?
+                    let open = match first_open_ms.is_some_and(|ms| ms < starts.end_ms) {
+                        true => self.open_runs(starts, from_ms)?,
+                        false => vec![],
+                    };
+                    self.with_open_runs(&pack, &rows, open, visit)?
                 }
             };
             if flow.is_break() {
@@ -217,23 +225,24 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Visits the runs of a pack's `rows`, and among them the open runs of that time, which no pack has.
+    fn open_runs(&self, starts: Window, from_ms: i64) -> Result<Vec<ScannedRun>> {
+        let mut open = Vec::new();
+        let keep = &mut |run: &mut ScannedRun| {
+            open.push(run.clone());
+            Ok(ControlFlow::Continue(()))
+        };
+        let _ = self.query.run(self.context.db, Route::OpenByStart, starts, from_ms, keep)?;
+        Ok(open)
+    }
+
+    /// Visits the runs of a pack's `rows`, and among them the `open` runs of that time, which no pack has.
     fn with_open_runs(
         &self,
         pack: &DayPack,
         rows: &[u32],
-        starts: Window,
-        from_ms: i64,
+        open: Vec<ScannedRun>,
         visit: &mut impl Visit,
     ) -> Result<ControlFlow<()>> {
-        let mut open = Vec::new();
-        if self.scope.among != Among::Finished {
-            let keep = &mut |run: &mut ScannedRun| {
-                open.push(run.clone());
-                Ok(ControlFlow::Continue(()))
-            };
-            let _ = self.query.run(self.context.db, Route::OpenByStart, starts, from_ms, keep)?;
-        }
         let mut open = open.into_iter().peekable();
         let after = self.scope.after.unwrap_or(Cursor::START);
         let scope = Scope { is_judged: self.trusts_stored, ..self.scope };
