@@ -64,7 +64,7 @@ class Choice:
         rows = f"FROM usage WHERE b > {start} AND a < {end} AND {self.condition}"
         if self.is_of_whole_days:
             return f"({rows})"
-        part = f"(least(b, {end}) - greatest(a, {start})) / (b - a)"
+        part = f"((least(b, {end}) - greatest(a, {start})) / (b - a))"
         return f"(SELECT * REPLACE ({', '.join(f'{it} * {part} AS {it}' for it in SUMS)}) {rows})"
 
     def runs(self) -> str:
@@ -79,7 +79,7 @@ class Dealer:
         for name in FILTERS:
             table = "cards" if name == "card" else "usage"
             rows = duck.rows(f'SELECT DISTINCT "{name}" FROM {table} ORDER BY 1')
-            self.values[name] = [value for (value,) in rows if value]
+            self.values[name] = [value for (value,) in rows if value and value != "RUNNING"]
         self.has_findings = bool(duck.rows("SELECT 1 FROM runs WHERE findings > 0 LIMIT 1"))
 
     def choice(self, lengths_days: list[int]) -> Choice:
@@ -112,6 +112,9 @@ class Dealer:
             finding, bit = self.random.choice(list(FINDINGS.items()))
             command = f"underused --cause {finding} --limit 100000"
             choice.condition += f" AND findings & {1 << bit} != 0"
+            # DuckDB has no findings of the jobs that still run.
+            if " -s " not in choice.words:
+                choice.words += f" -s {','.join(self.values['state'])}"
         columns = ", ".join(f'"{key}"' for key in keys)
         grouped = f"FROM {choice.usage()} GROUP BY ALL"
         if self.duck.rows(f"SELECT count(*) FROM (SELECT {columns} {grouped})")[0][0] > MAX_ROWS:

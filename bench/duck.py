@@ -15,11 +15,12 @@ import duckdb
 from common import ZONE, Site
 
 SUMS = ["allocated_ms", "util_ms", "busy_ms", "idle_ms", "measured_ms", "energy_mj"]
-LABELS = ["user", "account", "partition", "qos", "state", "cluster", "node_list"]
+LABELS = ["user", "account", "partition", "qos", "cluster", "node_list"]
 EXPORTS = {
     "run": f"""SELECT id, job_id, name, start_ms, end_ms, start_ms / 1000 - submit_s AS wait_s,
         time_limit_s, exit_code, findings,
         (SELECT program FROM stay WHERE stay.run = run.id ORDER BY program_ms DESC) AS program,
+        coalesce((SELECT text FROM label WHERE id = state), 'RUNNING') AS state,
         {", ".join(f"(SELECT text FROM label WHERE id = {it}) AS {it}" for it in LABELS)} FROM run""",
     "ledger": f"""SELECT run, start_ms AS a, start_ms + length_ms AS b, peak_memory_bytes,
         (SELECT text FROM label WHERE id = node) AS node,
@@ -27,7 +28,7 @@ EXPORTS = {
     "held": """SELECT DISTINCT run, (SELECT text FROM label WHERE id = node) || ':' || number AS card
         FROM stay JOIN gpu_segment ON gpu_segment.stay = stay.id""",
 }
-TEXT = {"name", "program", "node", "gpu_type", "card", *LABELS}
+TEXT = {"name", "program", "node", "gpu_type", "card", "state", *LABELS}
 LAYOUT = f"""
 SET TimeZone = '{ZONE}';
 CREATE TEMP TABLE day AS SELECT row_number() OVER (ORDER BY t) AS number,

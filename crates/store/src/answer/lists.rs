@@ -29,6 +29,7 @@ pub fn list(context: &Context, question: &JobList) -> Result<Page<ListedRun>> {
     let scope = Scope {
         is_judged,
         wanted: question.only,
+        with_all_findings: true,
         after: Some(question.after),
         with_identity: true,
         with_row: true,

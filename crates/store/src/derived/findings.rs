@@ -5,7 +5,7 @@
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
-use gpuacct_analysis::findings::{self, Ids, Rules, StoredFindings};
+use gpuacct_analysis::findings::{self, Ids, Offer, Rules, StoredFindings};
 use gpuacct_analysis::ledger::Entry;
 use gpuacct_analysis::run::RunDetail;
 use rusqlite::Result;
@@ -17,7 +17,6 @@ use crate::db::Db;
 use crate::rollup_kind::RollupKind;
 use crate::tables::columns::{from_json, to_json};
 use crate::tables::detail::{self, NodeSegments};
-use crate::tables::labels::LabelId;
 use crate::tables::runs::{self, PackedFindings, RunRow, UncheckedRun};
 use crate::tables::{inventory, rollups, segments, settings};
 
@@ -54,7 +53,7 @@ fn fingerprint(rules: &Rules) -> Result<String> {
 
 /// The rules that the database holds. If this release cannot read them, they are about to be
 /// replaced, and the defaults will do meanwhile.
-fn stored_rules<'a>(db: &'a Db) -> Result<&'a Rules> {
+pub fn stored_rules<'a>(db: &'a Db) -> Result<&'a Rules> {
     if db.rules.get().is_none() {
         let stored = settings::get::<String>(db, RULES)?.and_then(|json| from_json(&json).ok());
         let _ = db.rules.set(stored.map(|(_, rules): (u32, Rules)| rules).unwrap_or_default());
@@ -140,19 +139,22 @@ pub fn of_parts(
 /// Every finding of a run, as `gpuacct job` would show them.
 pub fn all_ids(context: &Context, run: &ScannedRun) -> crate::Result<Ids> {
     let Context { db, site, .. } = context;
+    if run.has_all_findings {
+        return Ok(run.findings.ids.iter().collect());
+    }
     if !run.is_open && context.has_current_findings()? {
         let stored = Ids(runs::findings(db, Some(run.at.run))?.ids);
         if !stored.meets(Ids::UNSETTLED) {
             return Ok(stored.iter().collect());
         }
     }
-    Ok(judge_in_full(db, run.at.run, run.cluster, &site.rules)?)
+    Ok(judge_in_full(db, run.at.run, inventory::offers(db, run.cluster)?, &site.rules)?)
 }
 
 /// The same, without the help of what is stored.
-pub fn judge_in_full(db: &Db, run: i64, cluster: LabelId, rules: &Rules) -> Result<Ids> {
+pub fn judge_in_full(db: &Db, run: i64, offers: Vec<Offer>, rules: &Rules) -> Result<Ids> {
     let full = detail::load(db, runs::by_id(db, run)?, segments::with_timelines)?;
-    let site = findings::Site { offers: inventory::offers(db, cluster)?, precedents: vec![] };
+    let site = findings::Site { offers, precedents: vec![] };
     let found = findings::judge(&full, rules, &site);
     Ok(found.iter().map(|finding| finding.id).collect())
 }

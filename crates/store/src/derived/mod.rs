@@ -21,6 +21,7 @@ pub mod findings;
 pub mod hours;
 mod month_sums;
 pub mod names;
+pub mod offers;
 pub mod open_month;
 pub mod packed;
 pub mod payers;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Window, Zone};
 
-use super::{blocks, findings, roll_up, scan};
+use super::{blocks, findings, offers, roll_up, scan};
 use crate::cores;
 use crate::db::Db;
 use crate::error::Result;
@@ -28,6 +28,7 @@ pub fn discard_derived(db: &Db, site: &Site) -> Result<()> {
 /// Works for about a tenth of a second. False if there was nothing to do.
 pub fn refresh_derived(db: &Db, site: &Site, now: WallMs) -> Result<bool> {
     findings::adopt(db, &site.rules)?;
+    offers::adopt(db, now)?;
     let deadline = Instant::now() + STEP_TIME;
     let mut has_worked = false;
     while findings::catch_up(db, deadline)?

@@ -10,6 +10,7 @@ use super::cell_key::{CellKey, Mask};
 use super::cells::{CellSums, contribute};
 use super::context::Context;
 use super::hours::{self, HourCells};
+use super::offers::Offers;
 use super::packed::{Adder, CellSource, DayWriter, Rollup, pack_cells};
 use super::scan::{Among, Scope, scan};
 use super::totals::{Cells, mask_of};
@@ -112,9 +113,9 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
     let [mut owners, mut nodes, mut waits, mut waste] =
         [RollupKind::Owners, RollupKind::Nodes, RollupKind::Waits, RollupKind::Waste]
             .map(Draft::new);
-    let mut pack = (window.length_ms() < LONGER_THAN_ANY_DAY_MS).then(DayWriter::new);
+    let is_day = window.length_ms() < LONGER_THAN_ANY_DAY_MS;
+    let mut pack = is_day.then(|| Offers::of_packs(context.db)).transpose()?.map(DayWriter::new);
     let mut by_hour = HourCells::default();
-    let is_day = pack.is_some();
     let scope = Scope {
         among: Among::Finished,
         is_from_tables: true,

@@ -18,7 +18,7 @@ use crate::derived::scan::first_to_last;
 use crate::error::{Error, Result};
 use crate::rollup_kind::Basis;
 use crate::site::Site;
-use crate::tables::{closing, node_states, outside_jobs, prunable, runs, statements};
+use crate::tables::{closing, node_states, outside_jobs, prunable, runs, segments, statements};
 
 const BATCH_ROWS: usize = 2_000;
 
@@ -29,9 +29,9 @@ pub fn prune(
 ) -> Result<Pruned> {
     match what {
         Prunable::Jobs => prune_jobs(db, site, before, is_forced),
-        Prunable::Timelines => remove_batch(db, what, before, |id| {
-            Ok(db.run("DELETE FROM timeline WHERE rowid = ?", [id]).map(drop)?)
-        }),
+        Prunable::Timelines => {
+            remove_batch(db, what, before, |row| Ok(segments::delete_timeline(db, row)?))
+        }
     }
 }
 

@@ -164,6 +164,16 @@ pub fn repairs(db: &Db) -> Result<BTreeMap<String, i64>> {
     Ok(db.all(sql, [], |row| row.try_into())?.into_iter().collect())
 }
 
+/// The clusters that have cards. It steps from one to the next through the table's key.
+pub fn clusters(db: &Db) -> Result<Vec<LabelId>> {
+    let sql = "WITH RECURSIVE found (id) AS (
+            SELECT min(cluster) FROM inventory UNION ALL
+            SELECT (SELECT min(cluster) FROM inventory WHERE cluster > id) FROM found WHERE id IS NOT NULL
+        )
+        SELECT id FROM found WHERE id IS NOT NULL";
+    db.all(sql, [], |row| row.get(0))
+}
+
 /// Each type that a node of the cluster still lists. It steps from type to type through the
 /// index, so the number of cards does not matter.
 pub fn offers(db: &Db, cluster: LabelId) -> Result<Vec<Offer>> {

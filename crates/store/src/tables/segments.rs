@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use gpuacct_analysis::findings::Ids;
 use gpuacct_analysis::ledger::{Reported, ppm};
 use gpuacct_record::{
     BusySources, EnergyMethod, Fraction, Gauges, GpuSegment, IdleStretches, Metrics, Progress,
@@ -121,11 +122,30 @@ pub fn restore_timelines(db: &Db, segment: &Segment) -> Result<()> {
     let Some(stay) = stays::find(db, &segment.stay)? else { return Ok(()) };
     for gpu in &segment.gpus {
         let Some(timeline) = &gpu.timeline else { continue };
-        db.run(
+        let added = db.run(
             "INSERT OR IGNORE INTO timeline (stay, number, points)
              SELECT id, ?, ? FROM stay WHERE id = ? AND revision = ?",
             params![gpu.number, timeline.to_bytes(), stay.id, segment.revision],
         )?;
+        if added > 0 {
+            note_timeline_change(db, stay.id)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn delete_timeline(db: &Db, row: i64) -> Result<()> {
+    let sql = "DELETE FROM timeline WHERE rowid = ? RETURNING stay";
+    db.all(sql, [row], |row| row.get(0))?
+        .into_iter()
+        .try_for_each(|stay| note_timeline_change(db, stay))
+}
+
+/// A pack has the findings that depend on a timeline.
+fn note_timeline_change(db: &Db, stay: i64) -> Result<()> {
+    let sql = "SELECT run.start_ms FROM stay JOIN run ON run.id = stay.run WHERE stay.id = ? AND findings & ?";
+    if let Some(start_ms) = db.first(sql, params![stay, Ids::UNSETTLED.0], |row| row.get(0))? {
+        db.mark_stale(Basis::Runs, Window { start_ms, end_ms: start_ms });
     }
     Ok(())
 }

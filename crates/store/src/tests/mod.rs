@@ -17,3 +17,4 @@ mod prices;
 mod privacy;
 mod repricing;
 mod rollups;
+mod unsettled_findings;

@@ -39,6 +39,8 @@ struct Names {
 pub struct DayPack<'a> {
     db: &'a Db<'a>,
     day: Window,
+    /// Whether its findings are to be those with [`Ids::UNSETTLED`] settled.
+    has_all_findings: bool,
     keys: Sheet,
     sums: OnceCell<Sheet>,
     times: OnceCell<Sheet>,
@@ -58,11 +60,23 @@ fn loaded<T>(cell: &OnceCell<T>, load: impl FnOnce() -> Result<T>) -> Result<&T>
 }
 
 impl<'a> DayPack<'a> {
-    pub fn open(db: &'a Db<'a>, day: Window) -> Result<Self> {
+    pub fn open(db: &'a Db<'a>, day: Window, has_all_findings: bool) -> Result<Self> {
         let bytes = rollups::packed(db, RollupKind::RunKeys, day)?.ok_or_else(damaged)?;
         let keys = Sheet::read(&bytes, &mut 0, KEY_COLUMNS).ok_or_else(damaged)?;
         let (sums, times, facts, further, waste, programs, job_names) = Default::default();
-        Ok(Self { db, day, keys, sums, times, facts, further, waste, programs, job_names })
+        Ok(Self {
+            db,
+            day,
+            has_all_findings,
+            keys,
+            sums,
+            times,
+            facts,
+            further,
+            waste,
+            programs,
+            job_names,
+        })
     }
 
     fn bytes(&self, kind: RollupKind) -> Result<Rc<[u8]>> {
@@ -81,14 +95,14 @@ impl<'a> DayPack<'a> {
     fn waste(&self) -> Result<&(Sheet, Sheet)> {
         loaded(&self.waste, || {
             let (bytes, position) = (&self.bytes(RollupKind::RunWaste)?, &mut 0);
-            let findings = read_cells_sheet(bytes, position, 1, self.rows())?;
+            let findings = read_cells_sheet(bytes, position, 2, self.rows())?;
             Ok((findings, Sheet::read(bytes, position, SHARE_COLUMNS).ok_or_else(damaged)?))
         })
     }
 
     /// Each row's stored findings.
     pub fn findings(&self) -> Result<Column<'_>> {
-        Ok(self.waste()?.0.column(0))
+        Ok(self.waste()?.0.column(self.has_all_findings.into()))
     }
 
     /// Each row's program or job name, as a place from 1 in the list. Zero is unknown.
@@ -223,7 +237,7 @@ impl<'a> DayPack<'a> {
         selection: &Selection,
     ) -> Result<()> {
         let findings = self.findings()?;
-        if selection.wants_any_of(Ids::UNSETTLED) {
+        if selection.wants_any_of(Ids::UNSETTLED) && !self.has_all_findings {
             let is_certain = |ids: Ids| selection.wants_any_of(ids.settled());
             in_doubt.extend(rows.extract_if(.., |row| !is_certain(Ids(findings.get(*row) as u32))));
             in_doubt.sort_unstable();
@@ -318,6 +332,7 @@ impl<'a> DayPack<'a> {
         let mut run = ScannedRun::default();
         for rows in self.runs_of(rows) {
             reader.read(rows, &mut run)?;
+            run.has_all_findings = self.has_all_findings;
             if visit(&mut run)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }

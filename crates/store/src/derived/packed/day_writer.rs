@@ -3,6 +3,7 @@
 //! A row is one ledger row of a run, with what it adds to a cell over all time. What holds for the
 //! whole run is repeated in each of its rows. A run without a ledger has one row, which is no cell.
 
+use gpuacct_analysis::findings::Ids;
 use gpuacct_protocol::query::Attribute;
 use gpuacct_record::Member;
 use gpuacct_units::period::Window;
@@ -14,6 +15,8 @@ use super::greatest::Greatest;
 use crate::db::{Db, Numbering};
 use crate::derived::cell_key::{CellKey, Mask};
 use crate::derived::cells::{CellSums, contribute};
+use crate::derived::findings;
+use crate::derived::offers::Offers;
 use crate::derived::scan::ScannedRun;
 use crate::error::Result;
 use crate::rollup_kind::RollupKind;
@@ -114,7 +117,9 @@ pub struct DayWriter {
     times: SheetWriter,
     facts: SheetWriter,
     further: SheetWriter,
+    /// Those that are stored, and the same with [`Ids::UNSETTLED`] settled by `offers`.
     findings: SheetWriter,
+    offers: Offers,
     shares: SheetWriter,
     cards: SheetWriter,
     programs: NamesWriter,
@@ -122,7 +127,7 @@ pub struct DayWriter {
 }
 
 impl DayWriter {
-    pub fn new() -> Self {
+    pub fn new(offers: Offers) -> Self {
         use Attribute::*;
         let own = [Cluster, Uid, User, Account, Partition, Qos, Wckey, State];
         Self {
@@ -134,7 +139,8 @@ impl DayWriter {
             times: SheetWriter::new(TIME_COLUMNS),
             facts: SheetWriter::new(FACT_COLUMNS),
             further: SheetWriter::new(FURTHER_COLUMNS),
-            findings: SheetWriter::new(1),
+            findings: SheetWriter::new(2),
+            offers,
             shares: SheetWriter::new(SHARE_COLUMNS),
             cards: SheetWriter::new(CARD_COLUMNS),
             programs: NamesWriter::new(),
@@ -158,6 +164,17 @@ impl DayWriter {
             let mut sums = CellSums::default();
             (sums.wait_s, sums.waits) = (run.wait_s.unwrap_or(0), run.wait_s.is_some().into());
             self.add_row(run, first_row, None, CellKey::of_run(run), &sums);
+        }
+        let stored = run.findings.ids;
+        let settled = match stored.meets(Ids::UNSETTLED) {
+            true => {
+                let offers = self.offers.in_cluster(run.cluster);
+                findings::judge_in_full(db, run.at.run, offers, findings::stored_rules(db)?)?
+            }
+            false => stored,
+        };
+        for _ in first_row..self.keys.rows() {
+            self.findings.push([stored.0.into(), settled.0.into()]);
         }
         if run.rows.iter().any(|row| row.is_reported) {
             push_cards(db, run.at.run, first_row, &mut self.cards)?;
@@ -201,7 +218,6 @@ impl DayWriter {
         self.facts.push(facts.into_iter().chain(members));
         self.further.push(further::to_numbers(run.further.as_ref(), whole));
 
-        self.findings.push([run.findings.ids.0.into()]);
         for (position, &runs_time_ms) in run.findings.wasted_ms.iter().enumerate() {
             let share = sums.waste.get(position).copied().unwrap_or_default();
             push_share(&mut self.shares, row, &share, runs_time_ms);

@@ -15,12 +15,12 @@ use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_units::period::Window;
 
 use super::context::Context;
-use super::findings;
 use super::packed::{DayPack, Sieve};
 use super::projects::ProjectTest;
+use super::{findings, offers};
 use crate::error::Result;
 use crate::rollup_kind::RollupKind;
-use crate::tables::{detail, rollups, runs, segments};
+use crate::tables::{detail, inventory, rollups, runs, segments};
 pub use extent::{first_to_last, months_with_runs};
 use query::{LONG_RUN_MS, Query, Route};
 pub use run::{Identity, ScannedRow, ScannedRun};
@@ -38,7 +38,7 @@ pub struct Scope {
     pub with_row: bool,
     /// With `is_judged`, it skips the runs that can have none of these findings.
     pub wanted: Option<Ids>,
-    /// With `is_judged`, it finds out about [`Ids::UNSETTLED`] too, which is slow. Otherwise it leaves them out.
+    /// With `is_judged`, it finds out about [`Ids::UNSETTLED`] too, which can be slow. Otherwise it leaves them out.
     pub with_all_findings: bool,
     /// Numbers each run's program.
     pub with_program: bool,
@@ -108,6 +108,8 @@ pub struct Scanner<'a> {
     sieve: Option<Sieve>,
     /// The scope is judged, and the findings that are stored will do.
     trusts_stored: bool,
+    /// It also wants all findings, and those that packs have settled will do.
+    trusts_packs_verdicts: bool,
     prices_tres: bool,
     /// The test of the filter's projects, if it depends on the day.
     dated_projects: Option<Rc<ProjectTest>>,
@@ -121,6 +123,10 @@ impl<'a> Scanner<'a> {
             true => Sieve::of(context.db, &context.predicate(filter)?)?,
             false => None,
         };
+        let trusts_packs_verdicts = trusts_stored
+            && scope.with_all_findings
+            && sieve.is_some()
+            && offers::are_current(context.db)?;
         Ok(Self {
             context,
             scope,
@@ -128,6 +134,7 @@ impl<'a> Scanner<'a> {
             has_job_ids: !filter.job_ids.is_empty(),
             sieve,
             trusts_stored,
+            trusts_packs_verdicts,
             prices_tres: context.site.billing.prices_other_tres(),
             dated_projects: context.project_test(filter)?.filter(|test| !test.is_exact()),
         })
@@ -201,7 +208,7 @@ impl<'a> Scanner<'a> {
             let flow = match day.zip(self.sieve.as_ref()) {
                 None => self.query.run(db, Route::ByStart, starts, from_ms, visit)?,
                 Some((day, sieve)) => {
-                    let pack = DayPack::open(db, day)?;
+                    let pack = DayPack::open(db, day, self.trusts_packs_verdicts)?;
                     let mut rows = sieve.rows_of(&pack)?;
                     if self.trusts_stored && !rows.is_empty() {
                         pack.findings()?
@@ -276,15 +283,19 @@ impl<'a> Scanner<'a> {
             let detail = detail::load(db, runs::by_id(db, run.at.run)?, segments::of_stay)?;
             run.findings = StoredFindings::of(&detail, &site.rules);
         }
-        if scope.is_judged {
+        if scope.is_judged && !run.has_all_findings {
             let ids = run.findings.ids;
             if !ids.meets(scope.wanted()) {
                 return Ok(false);
             }
             run.findings.ids = match scope.with_all_findings && ids.meets(Ids::UNSETTLED) {
-                true => findings::judge_in_full(db, run.at.run, run.cluster, &site.rules)?,
+                true => {
+                    let offers = inventory::offers(db, run.cluster)?;
+                    findings::judge_in_full(db, run.at.run, offers, &site.rules)?
+                }
                 false => ids.settled(),
             };
+            run.has_all_findings = scope.with_all_findings;
         }
         match &self.dated_projects {
             Some(test) => run.keep_what_is_paid(context, test, window),

@@ -223,6 +223,7 @@ fn stream(
                 host_memory_bytes: row.take()?,
                 other_tres: row.take()?,
                 findings: run.findings,
+                has_all_findings: false,
                 identity: Identity::default(),
                 further: None,
                 program: 0,

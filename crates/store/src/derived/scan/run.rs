@@ -91,6 +91,8 @@ pub struct ScannedRun {
     pub host_memory_bytes: Option<u64>,
     pub other_tres: Option<LabelId>,
     pub findings: StoredFindings,
+    /// Whether `findings` says for certain which of `Ids::UNSETTLED` it has.
+    pub has_all_findings: bool,
     pub identity: Identity,
     /// Only a scope `with_row` fills it in, and need not.
     pub further: Option<FurtherColumns>,
