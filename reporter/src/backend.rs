@@ -138,7 +138,7 @@ impl Backend {
     fn connect(&self) -> Result<(&Connection, Option<Greeting>)> {
         let (connection, greeting) = match self.destination()? {
             Destination::Collector { url } => {
-                let client = Client::new(url, &self.config.collector);
+                let client = Client::for_command(url, &self.config.collector);
                 let greeting = client.ping()?;
                 if greeting.has_stale_config {
                     note(stale_config());

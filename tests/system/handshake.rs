@@ -303,6 +303,30 @@ fn a_replayed_credential_and_an_ordinary_user_send_no_records() {
 }
 
 #[test]
+fn only_a_few_of_a_users_connections_stay_open_and_each_keeps_its_uid() {
+    let cluster = cluster!["--collector"];
+    let ping = |uid| {
+        let mut end = End::client(connect(&cluster));
+        end.credential(&cluster, uid, Role::Client).write(&mut end.stream).unwrap();
+        end.stream.write_all(b"GET /v1/ping HTTP/1.1\r\n\r\n").unwrap();
+        let lines = io::BufRead::lines(io::BufReader::new(&mut end.stream)).map(Result::unwrap);
+        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        assert_says(&head[0], "200 OK");
+        (!head.contains(&"connection: close".into())).then_some(end)
+    };
+    let mut open = Vec::new();
+    wait_until("a connection that is closed after its reply", || {
+        ping(ALICE).map(|end| open.push(end)).is_none()
+    });
+    assert!(open.len() >= 8);
+
+    let mut bobs = ping(BOB).unwrap();
+    let head = format!("POST {} HTTP/1.1\r\ncontent-length: 0\r\n\r\n", Route::Ingest.path());
+    bobs.stream.write_all(head.as_bytes()).unwrap();
+    assert_says(&rest_of(&mut bobs.stream), "uid 61002 may not send records");
+}
+
+#[test]
 fn a_release_without_tls_is_refused_with_the_host_to_upgrade() {
     let cluster = cluster!["--collector"];
     for path in ["/v1/ingest", "/v1/query", &Route::Query.path(), &Route::Change.path()] {

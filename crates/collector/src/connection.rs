@@ -15,8 +15,11 @@ pub struct Connection {
     /// Whether it has sent a request's header, and so is not just taking up room.
     pub has_spoken: AtomicBool,
     /// Its user's permit. It is held until the reply has been sent, which frees the reply's memory.
-    pub permit: OnceLock<Permit>,
-    /// Signals that the reply is ready to be sent.
+    permit: Mutex<Option<Permit>>,
+    /// Its right to stay open between requests.
+    pub lasting: OnceLock<Permit>,
+    /// These signal that a request has come, and that its reply is ready to be sent.
+    pub asked: Notify,
     pub replied: Notify,
 }
 
@@ -25,9 +28,16 @@ impl Connection {
         Self {
             peer,
             has_spoken: AtomicBool::new(false),
-            permit: OnceLock::new(),
+            permit: Mutex::default(),
+            lasting: OnceLock::new(),
+            asked: Notify::new(),
             replied: Notify::new(),
         }
+    }
+
+    /// Gives back the permit that it held, and holds this one.
+    pub fn hold(&self, permit: Option<Permit>) {
+        *self.permit.lock().unwrap_or_else(PoisonError::into_inner) = permit;
     }
 }
 
@@ -35,7 +45,7 @@ impl Connection {
 #[derive(Clone, Default)]
 pub struct Permits(Arc<Mutex<HashMap<u32, usize>>>);
 
-/// The right to have one request under way. Dropping it gives it back.
+/// The right to have one request under way, or one connection open between requests. Dropping it gives it back.
 pub struct Permit {
     uid: u32,
     permits: Permits,

@@ -1,4 +1,4 @@
-//! Bounds how many connections are open, and for how long. Each carries one request.
+//! Bounds how many connections are open, and for how long.
 
 use std::collections::VecDeque;
 use std::io;
@@ -107,13 +107,13 @@ async fn serve(
     let mut first = [0];
     let Ok(Ok(1)) = timeout(HEADER_TIME, stream.peek(&mut first)).await else { return };
     if first != [tls::FIRST_BYTE] {
-        serve_request(stream, &Caller::Plain, &connection, &service).await;
+        serve_requests(stream, &Caller::Plain, &connection, &service).await;
     } else if let Ok(Ok((stream, caller))) = timeout(HANDSHAKE_TIME, greeter.greet(stream)).await {
-        serve_request(stream, &caller, &connection, &service).await;
+        serve_requests(stream, &caller, &connection, &service).await;
     }
 }
 
-async fn serve_request(
+async fn serve_requests(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     caller: &Caller,
     connection: &Connection,
@@ -121,6 +121,7 @@ async fn serve_request(
 ) {
     let handle = |request| async {
         connection.has_spoken.store(true, Ordering::Relaxed);
+        connection.asked.notify_one();
         let response = service.respond(request, caller, connection).await;
         connection.replied.notify_one();
         Ok::<_, std::convert::Infallible>(response)
@@ -128,11 +129,13 @@ async fn serve_request(
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIME)
-        .max_header_size(MAX_HEADER_BYTES)
-        .keep_alive(false);
+        .max_header_size(MAX_HEADER_BYTES);
     let slow_reader = async {
+        connection.asked.notified().await;
         connection.replied.notified().await;
-        tokio::time::sleep(SEND_TIME).await;
+        while timeout(SEND_TIME, connection.asked.notified()).await.is_ok() {
+            connection.replied.notified().await;
+        }
     };
     tokio::select! {
         _ = http.serve_connection(TokioIo::new(stream), service_fn(handle)) => {}

@@ -10,6 +10,7 @@ use gpuacct_link::{RecordOutcome, trust};
 use gpuacct_protocol::change::ChangeRequest;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::sync::Semaphore;
 
@@ -26,6 +27,8 @@ use crate::writer::WriteQueue;
 const BODY_TIME: Duration = Duration::from_secs(15);
 /// How many bytes of records may be in memory at once. Further nodes wait.
 const INGEST_BYTES: usize = 16 << 20;
+/// After a larger reply a connection is closed, and only that gives its permit back.
+const MAX_LASTING_REPLY_BYTES: u64 = 256 << 10;
 /// Scrapers have no uid, and share the permits of this one.
 const SCRAPERS_UID: u32 = u32::MAX;
 /// How many hosts with an older release the log names.
@@ -42,6 +45,8 @@ pub struct Service {
     pub readers: Readers,
     ingest_bytes: Semaphore,
     permits: Permits,
+    /// For connections that stay open, so that they cannot crowd the nodes out.
+    lasting_permits: Permits,
     exporter: Option<Arc<tokio::sync::Mutex<Exporter>>>,
     record_counts: Arc<RecordCounts>,
 }
@@ -70,6 +75,7 @@ impl Service {
             readers,
             ingest_bytes: Semaphore::new(INGEST_BYTES),
             permits: Permits::default(),
+            lasting_permits: Permits::default(),
             exporter: exporter.map(|exporter| Arc::new(exporter.into())),
             record_counts: Arc::default(),
         }
@@ -81,16 +87,31 @@ impl Service {
         caller: &Caller,
         connection: &Connection,
     ) -> Response<Full<Bytes>> {
-        self.try_respond(request, caller, connection).await.unwrap_or_else(
-            |Refusal { status, why }| {
-                if status != StatusCode::UNPROCESSABLE_ENTITY {
-                    log::warn!("{}: refused: {why}", connection.peer);
-                }
-                let mut response = Response::new(Full::from(why + "\n"));
-                *response.status_mut() = status;
-                response
-            },
-        )
+        let is_of_a_command = [PING, &Route::Query.path()].contains(&request.uri().path());
+        let outcome = self.try_respond(request, caller, connection).await;
+        let may_last = is_of_a_command
+            && outcome.as_ref().is_ok_and(|it| it.size_hint().lower() <= MAX_LASTING_REPLY_BYTES);
+        let mut response = outcome.unwrap_or_else(|Refusal { status, why }| {
+            if status != StatusCode::UNPROCESSABLE_ENTITY {
+                log::warn!("{}: refused: {why}", connection.peer);
+            }
+            let mut response = Response::new(Full::from(why + "\n"));
+            *response.status_mut() = status;
+            response
+        });
+        if may_last && self.lets_last(caller, connection) {
+            connection.hold(None);
+        } else {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    /// Whether a connection may stay open. A command asks several questions, and a handshake takes longer than most.
+    fn lets_last(&self, caller: &Caller, connection: &Connection) -> bool {
+        let Caller::Uid(uid) = caller else { return false };
+        connection.lasting.get().is_some()
+            || self.lasting_permits.take(*uid).is_some_and(|it| connection.lasting.set(it).is_ok())
     }
 
     async fn try_respond(
@@ -216,7 +237,7 @@ impl Service {
             let why = "too many requests are under way; try again when some have finished";
             return refuse(StatusCode::TOO_MANY_REQUESTS, why);
         };
-        let _ = connection.permit.set(permit);
+        connection.hold(Some(permit));
         Ok(())
     }
 

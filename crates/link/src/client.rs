@@ -19,6 +19,8 @@ use crate::wire::{
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// Well before the collector closes an idle connection.
+const REUSE_TIME: Duration = Duration::from_secs(1);
 /// The time for sending and receiving, on top of the time that the collector allows itself.
 const TRANSFER_TIME: Duration = Duration::from_secs(45);
 const UPGRADE_FIX: &str = "upgrade gpuacct on the collector's host, and restart the collector";
@@ -34,27 +36,42 @@ pub struct Greeting {
     pub site_settings: Vec<u8>,
 }
 
-/// The way to the site's collector. Each request has a connection of its own, which is encrypted
-/// although the URL starts with `http://`.
+/// The way to the site's collector. Its connections are encrypted although the URL starts with `http://`.
 pub struct Client {
     url: String,
     agent: ureq::Agent,
 }
 
 impl Client {
-    /// A client for the collector at `url`, which a `Destination` gives.
+    /// A client for the collector at `url`, which a `Destination` gives. Each request has a connection of its own.
     pub fn new(url: &str, config: &Collector) -> Self {
         Self::with(url, config, Credentials::new(config))
     }
 
     /// The same, with credentials from a given place.
     pub fn with(url: &str, config: &Collector, credentials: Credentials) -> Self {
+        Self::keeping(0, url, config, credentials)
+    }
+
+    /// A client whose questions share a connection while they follow each other quickly.
+    pub fn for_command(url: &str, config: &Collector) -> Self {
+        Self::keeping(1, url, config, Credentials::new(config))
+    }
+
+    fn keeping(
+        connections: usize,
+        url: &str,
+        config: &Collector,
+        credentials: Credentials,
+    ) -> Self {
         let agent = (ureq::Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false))
         .timeout_resolve(Some(CONNECT_TIME))
         .timeout_connect(Some(CONNECT_TIME))
+        .max_idle_connections(connections)
+        .max_idle_age(REUSE_TIME)
         .input_buffer_size(16 << 10)
         .output_buffer_size(16 << 10);
         let authenticator = Authenticator { config: config.clone(), credentials };

@@ -78,9 +78,8 @@ impl<Tcp: Transport> Transport for Authenticated<Tcp> {
         Ok(amount > 0)
     }
 
-    /// A connection carries one request, so it is never open for another.
     fn is_open(&mut self) -> bool {
-        false
+        self.stream.sock.get_mut().is_open()
     }
 }
 
