@@ -159,8 +159,22 @@ impl Batch {
     }
 }
 
-fn unpack(db: &Db, row: i64, sink: ItemSink) -> Result<()> {
-    Batch::load(db, row)?.items()?.into_iter().try_for_each(sink)
+/// Gives `sink` the items of these rows of `statement_item`.
+fn unpack(db: &Db, rows: &[i64], sink: ItemSink) -> Result<()> {
+    for rows in rows.chunks(BATCHES_AT_ONCE) {
+        let batches: Vec<_> =
+            rows.iter().map(|&row| Batch::load(db, row)).collect::<Result<_>>()?;
+        let (first, rest) = batches.split_at(1);
+        // Unpacking takes about as long as all that follows it, so it gets a thread of its own.
+        let (sender, unpacked) = mpsc::sync_channel(4);
+        let unpack_rest = move || rest.iter().all(|batch| sender.send(batch.items()).is_ok());
+        thread::scope(|scope| {
+            (!rest.is_empty()).then(|| scope.spawn(unpack_rest));
+            let mut all = first.iter().map(Batch::items).chain(unpacked);
+            all.try_for_each(|items| items?.into_iter().try_for_each(&mut *sink))
+        })?;
+    }
+    Ok(())
 }
 
 /// Gives `sink` the items on a month's statement.
@@ -168,17 +182,7 @@ pub fn issued_in(db: &Db, month: Month, level: Level, sink: ItemSink) -> Result<
     let sql =
         "SELECT rowid FROM statement_item WHERE period = :month AND grain = :level ORDER BY rowid";
     let values = named_params! { ":month": month.to_string(), ":level": level as i64 };
-    for rows in db.all(sql, values, |row| row.get(0))?.chunks(BATCHES_AT_ONCE) {
-        let batches: Vec<_> =
-            rows.iter().map(|&row| Batch::load(db, row)).collect::<Result<_>>()?;
-        // Unpacking takes about as long as all that follows it, so it gets a thread of its own.
-        let (sender, unpacked) = mpsc::sync_channel(4);
-        thread::scope(|scope| {
-            scope.spawn(move || batches.iter().all(|batch| sender.send(batch.items()).is_ok()));
-            unpacked.into_iter().try_for_each(|items| items?.into_iter().try_for_each(&mut *sink))
-        })?;
-    }
-    Ok(())
+    unpack(db, &db.all(sql, values, |row| row.get(0))?, sink)
 }
 
 /// Gives `sink` the items for a month's usage, on its own statement and on later ones, oldest first.
@@ -199,14 +203,12 @@ pub fn billed_for(
     let sql = "SELECT rowid, first_start_s, last_start_s FROM statement_item
         WHERE usage_period = :month AND grain = :level ORDER BY rowid";
     let values = named_params! { ":month": month.to_string(), ":level": level as i64 };
-    for (row, first_s, last_s) in db.all(sql, values, |row| row.try_into())? {
-        if is_wanted(first_s, last_s) {
-            unpack(db, row, &mut |item| {
-                if is_wanted(item.key.start_s, item.key.start_s) { sink(item) } else { Ok(()) }
-            })?;
-        }
-    }
-    Ok(())
+    let batches = db.all(sql, values, |row| row.try_into())?.into_iter();
+    let rows =
+        batches.filter_map(|(row, first_s, last_s)| is_wanted(first_s, last_s).then_some(row));
+    unpack(db, &Vec::from_iter(rows), &mut |item| {
+        if is_wanted(item.key.start_s, item.key.start_s) { sink(item) } else { Ok(()) }
+    })
 }
 
 /// The first start time of each stored batch of a month's runs, in order.
