@@ -10,12 +10,13 @@ use crate::bill::{Billed, Item};
 use crate::charge::Charges;
 use crate::closing::Level;
 use crate::corrections::{SubtotalKey, difference};
+use crate::mapping::Payer;
 
 /// The usage of one subtotal, whoever pays.
 #[derive(Default)]
 struct Sides {
-    /// One for each payer. There is seldom a second.
-    billed: Vec<Item>,
+    /// Boxed, since the map makes room for many, and there is seldom a second.
+    billed: BTreeMap<Box<Payer>, Box<Item>>,
     today: Item,
     lacks_price: bool,
 }
@@ -24,7 +25,7 @@ impl Sides {
     /// Whether the difference of the sums is that of the runs.
     fn is_comparable(&self) -> bool {
         let quantities = |it: &Billed| (it.gpu_ms, it.energy_mj.unwrap_or(0), it.unmeasured_ms);
-        let billed = self.billed.first().map(|it| it.billed).unwrap_or_default();
+        let billed = self.billed.values().next().map(|it| it.billed).unwrap_or_default();
         self.billed.len() <= 1
             && !self.lacks_price
             && quantities(&billed) == quantities(&self.today.billed)
@@ -59,12 +60,8 @@ impl Repricing {
     pub fn add_billed(&mut self, item: &Item) {
         let level = self.level;
         let billed = &mut self.sides_of(item).billed;
-        let at = billed.iter().position(|known| known.payer == item.payer).unwrap_or_else(|| {
-            billed.reserve_exact(1);
-            billed.push(level.subtotal_for(item));
-            billed.len() - 1
-        });
-        billed[at].absorb(item);
+        let empty = || level.subtotal_for(item).into();
+        billed.entry(item.payer.clone().into()).or_insert_with(empty).absorb(item);
     }
 
     /// Takes some usage at today's price. Its payer does not matter.
@@ -77,7 +74,11 @@ impl Repricing {
     /// Takes out some runs that are compared one by one. `runs` must be of this level or a finer one.
     pub fn leave_out(&mut self, runs: &Self) {
         for (key, sides) in &runs.subtotals {
-            sides.billed.iter().filter_map(negated).for_each(|item| self.add_billed(&item));
+            sides
+                .billed
+                .values()
+                .filter_map(|item| negated(item))
+                .for_each(|item| self.add_billed(&item));
             if let Some(item) = negated(&sides.today) {
                 self.subtotals.entry(key.at(self.level)).or_default().today.absorb(&item);
             }
@@ -87,11 +88,11 @@ impl Repricing {
     pub fn finish(self) -> Repriced {
         let mut found = Repriced::default();
         for (key, mut sides) in self.subtotals {
-            sides.billed.retain(|item| item.billed.beyond(&Billed::default()).is_some());
+            sides.billed.retain(|_, item| item.billed.beyond(&Billed::default()).is_some());
             if !sides.is_comparable() {
                 found.unsettled.insert(key.account);
-            } else if let Some(before) = sides.billed.pop() {
-                found.differences.extend(difference(before, sides.today));
+            } else if let Some((_, before)) = sides.billed.pop_first() {
+                found.differences.extend(difference(*before, sides.today));
             }
         }
         // Compared one by one, runs that stay free have no difference to explain.
@@ -113,7 +114,6 @@ mod tests {
     use super::*;
     use crate::bill::ItemKey;
     use crate::currency::Decimals;
-    use crate::mapping::Payer;
     use crate::price::Cost;
 
     fn usage(user: &str, project: &str, gpu_ms: u64, amount: Option<i64>) -> Item {
