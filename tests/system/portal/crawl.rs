@@ -117,11 +117,9 @@ fn no_link_is_broken_and_none_leaks_and_a_queued_job_is_shown_as_queued() {
         ("root", &[], [format!("/job/{hidden}"), "/jobs?array=900".into()]),
     ] {
         let pages = crawl(&cluster, user);
-        assert!(
-            pages_of_interest.iter().all(|it| pages.contains_key(it)),
-            "{user}: {:#?}",
-            pages.keys()
-        );
+        let is_reached =
+            |page: &String| pages.keys().any(|it| it.split("?start=").next() == Some(page));
+        assert!(pages_of_interest.iter().all(is_reached), "{user}: {:#?}", pages.keys());
         eprintln!("{user} has followed {} links", pages.len());
         for (address, html) in &pages {
             let shown = visible(html);
