@@ -77,7 +77,7 @@ pub fn pack_cells(cells: impl IntoIterator<Item = (CellKey, CellSums)>) -> Resul
     let cells = Vec::from_iter(cells);
     // They are too large to be moved about.
     let mut cells = Vec::from_iter(&cells);
-    cells.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    cells.sort_unstable_by_key(|(key, _)| key);
     let mut sheets = [CellKey::COUNT, CellSums::COUNT, SHARE_COLUMNS].map(SheetWriter::new);
     let [keys, sums, shares] = &mut sheets;
     for (row, (key, cell)) in cells.iter().enumerate() {
