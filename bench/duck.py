@@ -59,6 +59,7 @@ class Duck:
             return
         text = self.path.with_suffix(".csv")
         with duckdb.connect(self.path) as db:
+            db.execute("SET enable_progress_bar = false")
             for table, query in EXPORTS.items():
                 self.export(site, query, text)
                 with text.open() as file:

@@ -17,11 +17,13 @@ use crate::app::App;
 /// if there is nothing to advise.
 pub fn advice(filter: &Filter, app: &App) -> Result<Option<String>> {
     let backend = &app.backend;
-    if backend.ask(LastRuns { filter: filter.clone(), count: 1 })? != Cursor::START {
+    let last = last_job(filter, app)?;
+    if last.is_some()
+        && backend.ask(LastRuns { filter: filter.clone(), count: 1 })? != Cursor::START
+    {
         return Ok(None);
     }
     let mut sentences = Vec::new();
-    let last = last_job(filter, app)?;
     if let Some((start, month)) = &last {
         sentences.push(format!("The last job started at {start}; to see it, use --month {month}"));
     }

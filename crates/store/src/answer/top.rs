@@ -195,6 +195,9 @@ pub fn shortlist(context: &Context, question: &TopRuns, size: &mut ReplySize) ->
     for id in clipped {
         shortlist.clipped_ids.push(runs::by_id(context.db, id)?.into_summary(None, None).id());
     }
+    if runs == 0 {
+        return Ok(shortlist);
+    }
     let sums = sum(context, filter, &[], only.as_ref(), size)?.total;
     let cost = sums.cost.filter(|_| runs_without_usage == 0);
     shortlist.total = Group { runs, usage: sums.usage, cost, ..Group::default() };
