@@ -4,6 +4,7 @@ CONFIG is that of a site which reports.py has made. Without a seed it draws one,
 """
 
 import csv
+import math
 import os
 import random
 import shutil
@@ -63,7 +64,9 @@ def through_collector(site: Site, directory: Path) -> Callable[[str], float]:
 
 
 def median_s(command: Command) -> float:
-    return statistics.median(int(line) for line in output(command).split()) / 1e6
+    """Infinite if it fails, as when an answer is past a limit."""
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    return math.inf if ran.returncode else statistics.median(map(int, ran.stdout.split())) / 1e6
 
 
 def race(site: Site, seed: int, count: int, with_collector: bool = True) -> None:
@@ -76,16 +79,18 @@ def race(site: Site, seed: int, count: int, with_collector: bool = True) -> None
         if with_collector:
             ways["collector"] = through_collector(site, cluster)
         for question in (dealer.question() for _ in range(count)):
-            check(site, duck, question)
             theirs_s = duck.seconds(question.sql, question.form)
-            words = f"{question.words} {question.form}"
-            results.append((question, theirs_s, {way: ask(words) for way, ask in ways.items()}))
+            ours_s = {way: ask(f"{question.words} {question.form}") for way, ask in ways.items()}
+            if ours_s["file"] < math.inf:
+                check(site, duck, question)
+            results.append((question, theirs_s, ours_s))
     finally:
         if with_collector:
             subprocess.run([CLUSTER, "down", cluster], check=False)
 
     print(f"{count} questions from seed {seed}, with equal answers. DuckDB's time ÷ ours:")
     for way in ways:
+        show(f"refused, {way}", sum(ours[way] == math.inf for _, _, ours in results))
         for kind, target in TARGETS.items():
             ratios = [theirs / ours[way] for it, theirs, ours in results if it.kind == kind]
             if ratios:

@@ -228,6 +228,10 @@ impl<'a, T> RowWriter<'a, T> {
             let captions = BTreeSet::from_iter(self.fields.iter().filter_map(|it| it.caption));
             footer.caption.extend(captions.into_iter().map(Into::into).chain(notes));
         } else {
+            // A note must not land among the rows, where both go to one place. JSON is not finished yet.
+            if matches!(self.settings.format, Format::Csv | Format::Pipes) {
+                self.out.flush()?;
+            }
             notes.into_iter().for_each(note);
         }
         match self.settings.format {

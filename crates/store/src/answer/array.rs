@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use gpuacct_analysis::advice::{self, Asked, Needs};
+use gpuacct_analysis::run::elapsed_ms;
 use gpuacct_billing::credit::Refunded;
 use gpuacct_protocol::query::{ArraySummary, Filter, Group, Spread, TaskFinding, WorstTask};
 use gpuacct_record::Member;
@@ -67,64 +69,66 @@ struct Attempts {
     all: Vec<Task>,
     total: Group,
     runs_without_usage: usize,
+    /// What is known of their needs without their measurements.
+    needs_of_time: Needs,
 }
 
 /// Reads the runs that `filter` selects. None unless all are of one array, of one user and cluster.
 fn attempts(context: &Context, filter: &Filter) -> Result<Option<Attempts>> {
     let mut pricer = Pricer::new(context)?;
-    let mut select = context.db.prepare(
-        "SELECT array_job_id, array_task_id, max(0, end_ms - start_ms - 1000 * coalesce(suspended_s, 0))
-         FROM run WHERE id = ?",
-    )?;
     let mut found: Option<Attempts> = None;
-    scan(context, filter, Scope::default(), |run| {
-        let (Some(leader_id), Some(index), elapsed_ms) =
-            select.query_row([run.at.run], |row| row.try_into())?
-        else {
-            found = None;
-            return Ok(ControlFlow::Break(()));
-        };
-        let array = found.get_or_insert_with(|| Attempts {
-            leader_id,
-            first: (run.clone(), index),
-            all: Vec::new(),
-            total: Group::default(),
-            runs_without_usage: 0,
-        });
-        let (first, first_index) = &array.first;
-        if (leader_id, run.cluster, run.user) != (array.leader_id, first.cluster, first.user) {
-            found = None;
-            return Ok(ControlFlow::Break(()));
-        }
-        if index <= *first_index {
-            array.first = (run.clone(), index);
-        }
-        array.runs_without_usage += usize::from(run.rows.is_empty());
-        let usage = pricer.run_usage(run, Window::ALL_TIME)?.unwrap_or_default();
-        array.total.add(usage, pricer.run_cost(run, Window::ALL_TIME)?);
-        let Usage { busy_ms, util_ms, energy_mj, peak_memory_bytes, .. } = usage;
-        array.all.push(Task {
-            index,
-            position: array.all.len() as u32,
-            state: run.state.map(|id| id as u32),
-            elapsed_ms,
-            busy_ms,
-            util_ms,
-            energy_mj,
-            peak_memory_bytes,
-        });
-        Ok(ControlFlow::Continue(()))
-    })?;
+    scan(
+        context,
+        filter,
+        Scope { with_identity: true, with_row: true, ..Scope::default() },
+        |run| {
+            let Some(Member { leader_id, index }) = run.identity.array else {
+                found = None;
+                return Ok(ControlFlow::Break(()));
+            };
+            let array = found.get_or_insert_with(|| Attempts {
+                leader_id,
+                first: (run.clone(), index),
+                all: Vec::new(),
+                total: Group::default(),
+                runs_without_usage: 0,
+                needs_of_time: Needs::default(),
+            });
+            let (first, first_index) = &array.first;
+            if (leader_id, run.cluster, run.user) != (array.leader_id, first.cluster, first.user) {
+                found = None;
+                return Ok(ControlFlow::Break(()));
+            }
+            if index <= *first_index {
+                array.first = (run.clone(), index);
+            }
+            array.needs_of_time.add_unmeasured(&run.row(context.db)?.into_summary(None, None));
+            array.runs_without_usage += usize::from(run.rows.is_empty());
+            let usage = pricer.run_usage(run, Window::ALL_TIME)?.unwrap_or_default();
+            array.total.add(usage, pricer.run_cost(run, Window::ALL_TIME)?);
+            let Usage { busy_ms, util_ms, energy_mj, peak_memory_bytes, .. } = usage;
+            array.all.push(Task {
+                index,
+                position: array.all.len() as u32,
+                state: run.state.map(|id| id as u32),
+                elapsed_ms: elapsed_ms(run.span(), run.suspended_s),
+                busy_ms,
+                util_ms,
+                energy_mj,
+                peak_memory_bytes,
+            });
+            Ok(ControlFlow::Continue(()))
+        },
+    )?;
     Ok(found)
 }
 
 /// Summarises the runs that `filter` selects. None unless they are several tasks of one array.
 pub fn summary(context: &Context, filter: &Filter) -> Result<Option<ArraySummary>> {
-    let Some(Attempts { leader_id, first: (first, _), all: mut tasks, total, runs_without_usage }) =
-        attempts(context, filter)?
-    else {
-        return Ok(None);
-    };
+    let Some(found) = attempts(context, filter)? else { return Ok(None) };
+    let Attempts {
+        leader_id, first: (first, _), all: mut tasks, total, runs_without_usage, ..
+    } = found;
     tasks.sort_unstable_by_key(|task| (task.index, task.position));
     tasks.dedup_by(|later, task| {
         let is_same = later.index == task.index;
@@ -146,10 +150,12 @@ pub fn summary(context: &Context, filter: &Filter) -> Result<Option<ArraySummary
         item.job_id.starts_with(&prefix) && item.key.cluster == cluster && wanted.holds_for(item)
     };
     let first_run = runs::by_id(db, first.at.run)?.into_summary(None, None);
+    let needs =
+        if has_every_finding { history::needs(context, filter)? } else { found.needs_of_time };
     Ok(Some(ArraySummary {
         credits: credits::of_jobs(db)?.iter().filter_map(|it| it.for_runs(is_own)).collect(),
         id: JobId::Plain(leader_id),
-        advice: history::array_advice(context, filter, &first_run, has_every_finding)?,
+        advice: advice::advise(&Asked::of_run(&first_run), &needs, &context.site.rules),
         first: first_run,
         tasks: tasks.len(),
         total,

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use gpuacct_analysis::advice::{self, Advice, Asked, Needs};
+use gpuacct_analysis::advice::Needs;
 use gpuacct_analysis::findings::StoredFindings;
-use gpuacct_analysis::run::RunSummary;
 use gpuacct_protocol::query::{Filter, History, PastRuns, Position};
 use gpuacct_units::period::Window;
 
@@ -78,24 +77,13 @@ fn last_runs(context: &Context, question: &PastRuns) -> Result<Vec<i64>> {
     Ok(ids)
 }
 
-/// The advice for the tasks that `filter` selects, which asked for what `first` did. Unless
-/// `loads_measurements`, it is only about their time.
-pub fn array_advice(
-    context: &Context,
-    filter: &Filter,
-    first: &RunSummary,
-    loads_measurements: bool,
-) -> Result<Advice> {
+/// What the runs that `filter` selects have needed, by their measurements.
+pub fn needs(context: &Context, filter: &Filter) -> Result<Needs> {
     let Context { db, site, .. } = context;
     let mut needs = Needs::default();
     scan(context, filter, Scope::default(), |run| {
-        let row = runs::by_id(db, run.at.run)?;
-        if loads_measurements {
-            needs.add(&detail::load(db, row, segments::of_stay)?, &site.rules);
-        } else {
-            needs.add_unmeasured(&row.into_summary(None, None));
-        }
+        needs.add(&detail::load(db, runs::by_id(db, run.at.run)?, segments::of_stay)?, &site.rules);
         Ok(ControlFlow::Continue(()))
     })?;
-    Ok(advice::advise(&Asked::of_run(first), &needs, &site.rules))
+    Ok(needs)
 }

@@ -34,7 +34,7 @@ pub struct Scope {
     pub is_judged: bool,
     /// Fills in each run's [`Identity`].
     pub with_identity: bool,
-    /// With `with_identity` and `with_program`, it brings all that [`ScannedRun::row`] needs.
+    /// With `with_identity`, it brings all that [`ScannedRun::row`] needs. A list also needs `with_program`.
     pub with_row: bool,
     /// With `is_judged`, it skips the runs that can have none of these findings.
     pub wanted: Option<Ids>,
