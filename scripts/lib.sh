@@ -91,7 +91,7 @@ slurm_root() {
         mirror=$(apt-get indextargets --format '$(REPO_URI)' "Release: $(this_suite)" 'Component: main' | head -1)
         [[ -n $mirror ]] || die "apt knows no mirror for $(this_suite); run apt-get update"
         if grep -qx ID=ubuntu /etc/os-release; then components=main,universe; fi
-        packages=$(IFS=,; echo "${SLURM_PACKAGES[*]},libslurm-dev,procps")
+        packages=$(IFS=,; echo "${SLURM_PACKAGES[*]},libslurm-dev,procps,python3-minimal")
         say "installing $suite's Slurm in $root (about 400 MB)"
         as_root rm -rf "$root"
         as_root mkdir -p "$root"

@@ -17,8 +17,9 @@ fn assert_adds_up(run: &Value) {
     assert_near(&run["energy_joules"], joules, 0.01);
 }
 
-/// Runs jobs that use steps in each of the usual ways, side by side.
-fn assert_attributed(cluster: &Cluster) {
+/// Runs jobs that use steps in each of the usual ways, side by side. Steps that overlap on a card share
+/// its work equally, unless the driver's process ids are those that the node knows.
+fn assert_attributed(cluster: &Cluster, knows_process_ids: bool) {
     cluster.write("work/prep.py", "import time\ntime.sleep(4)\n");
     let in_turn = cluster.sbatch(
         "alice",
@@ -66,8 +67,9 @@ fn assert_attributed(cluster: &Cluster) {
     let steps = steps_of(&run);
     assert_eq!(column(&steps, "estimated"), json!([true, true]), "{steps:#}");
     let big = usize::from(steps[1]["name"] == "big");
-    assert_near(&steps[big]["busy_gpu_seconds"], 12.0 * 0.7, 2.0);
-    assert_near(&steps[1 - big]["gpu_util_percent"], 10.0, 15.0);
+    let [big_percent, small_percent] = if knows_process_ids { [70.0, 10.0] } else { [40.0, 40.0] };
+    assert_near(&steps[big]["busy_gpu_seconds"], 12.0 * big_percent / 100.0, 2.0);
+    assert_near(&steps[1 - big]["gpu_util_percent"], small_percent, 15.0);
     assert_adds_up(&run);
 
     let stored = cluster.run("root", "grep -rl key=secret ../data ../nodes", &[]);
@@ -76,13 +78,13 @@ fn assert_attributed(cluster: &Cluster) {
 
 #[test]
 fn steps_and_programs_get_their_own_work_without_cgroups() {
-    assert_attributed(&cluster![]);
+    assert_attributed(&cluster![], true);
 }
 
 #[test]
 fn steps_and_programs_get_their_own_work_in_cgroups() {
     let cluster = cluster!["--prolog-flags", "Contain"];
-    assert_attributed(&cluster);
+    assert_attributed(&cluster, true);
 
     // A process that has left its parents is still in its step's cgroup.
     let detached = "setsid -f gpusim load 4 --busy 50; sleep 5";
@@ -93,7 +95,8 @@ fn steps_and_programs_get_their_own_work_in_cgroups() {
 
 #[test]
 fn steps_and_programs_get_their_own_work_in_a_pid_namespace() {
-    assert_attributed(&cluster!["--setup", "pid-namespace"]);
+    // The simulated driver gives the ids that processes have inside the namespace.
+    assert_attributed(&cluster!["--setup", "pid-namespace"], false);
 }
 
 #[test]
