@@ -4,6 +4,9 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// A card is read once a second, so this much of a load can count for the step or program beside it.
+const EDGE_SECONDS: f64 = 1.0;
+
 /// The rows of a run's steps that are for something, which leaves out the remainder.
 fn steps_of(run: &Value) -> Value {
     let is_named = |step: &&Value| step["name"].is_string() || step["program"].is_string();
@@ -46,10 +49,10 @@ fn assert_attributed(cluster: &Cluster, knows_process_ids: bool) {
     assert_eq!([&steps[0]["name"], &steps[1]["name"]], ["preprocess", "gpusim"]);
     assert_ne!(steps[2]["name"], run["name"]);
     assert_eq!(column(&steps, "program"), json!(["prep.py", "gpusim", "gpusim"]));
-    // The readings at a step's start can come a little after its first work, on each of four GPUs.
-    assert_near(&steps[0]["busy_gpu_seconds"], 0.0, 0.4);
-    assert_near(&steps[1]["busy_gpu_seconds"], 4.0 * 6.0 * 0.9, 1.5);
-    assert_near(&steps[2]["busy_gpu_seconds"], 4.0 * 0.4, 0.5);
+    let gpus_busy = 4.0 * 0.9;
+    assert_near(&steps[0]["busy_gpu_seconds"], 0.0, EDGE_SECONDS * gpus_busy);
+    assert_near(&steps[1]["busy_gpu_seconds"], 6.0 * gpus_busy, EDGE_SECONDS * gpus_busy);
+    assert_near(&steps[2]["busy_gpu_seconds"], 4.0 * 0.4, EDGE_SECONDS * 0.9);
     assert_eq!(column(&steps, "peak_memory_bytes"), json!([0, 4u64 << 30, 1 << 30]));
     assert_adds_up(&run);
 
@@ -59,8 +62,8 @@ fn assert_attributed(cluster: &Cluster, knows_process_ids: bool) {
         let step = steps.as_array().unwrap().iter().find(|step| step["program"] == program);
         step.unwrap_or_else(|| panic!("no {program} in {steps:#}"))["busy_gpu_seconds"].clone()
     };
-    assert_near(&busy_of("prep.py"), 0.0, 0.1);
-    assert_near(&busy_of("gmx"), 4.0, 0.5);
+    assert_near(&busy_of("prep.py"), 0.0, EDGE_SECONDS * 0.8);
+    assert_near(&busy_of("gmx"), 5.0 * 0.8, EDGE_SECONDS * 0.8);
     assert_adds_up(&run);
 
     let run = cluster.ended(&overlapping);
