@@ -90,7 +90,8 @@ def edits(site: Site) -> None:
     for what, new_config, new_rows in [
         ("a price", config.replace('"1.20"', '"1.30"'), rows),
         ("the mapping", config, rows.replace("of account1", "other")),
-        ("a rule", f'{config}[findings]\ndisabled = ["thermal"]\n', rows),
+        ("a rule's switch", f'{config}[findings]\ndisabled = ["thermal"]\n', rows),
+        ("a rule's threshold", f"{config}[findings]\nlow_utilization_percent = 30\n", rows),
     ]:
         site.config.write_text(new_config)
         mapping.write_text(new_rows)

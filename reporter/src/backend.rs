@@ -60,10 +60,11 @@ impl Connection {
     /// Only a file needs the `site`.
     fn reply(&self, site: &Site, request: &Request) -> Result<Reply> {
         match self {
-            Self::Collector(client) => client.post(
+            Self::Collector(client) => client.post_with(
                 Route::Query,
                 &serde_json::to_vec(request)?,
                 request.audience().time_limit(),
+                Reply::decode,
             ),
             // Whoever can read the file can see everything in it anyway.
             Self::File(file) => {

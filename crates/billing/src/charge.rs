@@ -49,12 +49,18 @@ impl Price {
     }
 
     fn cost_of(&self, quantities: &Quantities) -> Cost {
-        let of_tres = |(name, &ms)| Cost::of_time(ms, self.per_hour_of(name));
-        Cost::of_time(quantities.gpu_ms, self.per_gpu_hour)
-            .plus(Cost::of_energy(quantities.energy_mj, self.per_kwh))
-            .plus(Cost::of_time(quantities.billing_ms, self.per_billing_hour))
-            .plus(quantities.tres_ms.iter().map(of_tres).fold(Cost::default(), Cost::plus))
-            .times(self.factor)
+        let mut cost = Cost::of_time(quantities.gpu_ms, self.per_gpu_hour);
+        // Most rates have few of these, and arithmetic on decimals is slow.
+        if !self.per_kwh.is_zero() {
+            cost = cost.plus(Cost::of_energy(quantities.energy_mj, self.per_kwh));
+        }
+        if !self.per_billing_hour.is_zero() {
+            cost = cost.plus(Cost::of_time(quantities.billing_ms, self.per_billing_hour));
+        }
+        for (name, &ms) in &quantities.tres_ms {
+            cost = cost.plus(Cost::of_time(ms, self.per_hour_of(name)));
+        }
+        cost.times(self.factor)
     }
 
     fn per_hour_of(&self, tres: &Name) -> Decimal {

@@ -81,7 +81,11 @@ pub struct Cost(pub Decimal);
 impl Cost {
     /// The cost in whole cents or the like, with halves away from zero.
     pub fn rounded_to(self, decimals: Decimals) -> Decimal {
-        decimals.round(self.0 / Decimal::from(MJ_PER_KWH))
+        // In whole numbers, since dividing decimals takes longer than all else in a report's row.
+        let scaled = self.0.mantissa().unsigned_abs() * u128::from(10u32.pow(decimals.0));
+        let divisor = u128::from(MJ_PER_KWH) * 10u128.pow(self.0.scale());
+        let units = ((scaled + divisor / 2) / divisor) as i128;
+        Decimal::from_i128_with_scale(units * self.0.mantissa().signum(), decimals.0)
     }
 
     pub fn of_amount(amount: Decimal) -> Self {

@@ -1,4 +1,4 @@
-//! The bodies of requests and replies: JSON, or the reason why a request was not carried out.
+//! The bodies of requests and replies, or the reason why a request was not carried out.
 
 use std::io;
 
@@ -36,17 +36,25 @@ pub fn from_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Refus
     })
 }
 
-/// Encodes a reply. It stops as soon as the reply is too large to send.
 pub fn to_json(reply: &impl serde::Serialize) -> Result<Vec<u8>, Refusal> {
-    let mut json = BoundedReply(Vec::new());
-    match serde_json::to_writer(&mut json, reply) {
-        Ok(()) => Ok(json.0),
-        Err(error) if error.is_io() => refuse(StatusCode::UNPROCESSABLE_ENTITY, REPLY_TOO_LARGE),
+    encoded(|out| Ok(serde_json::to_writer(out, reply)?))
+}
+
+/// What `write` makes of a reply. It is stopped as soon as that is too large to send.
+pub fn encoded(
+    write: impl FnOnce(&mut BoundedReply) -> io::Result<()>,
+) -> Result<Vec<u8>, Refusal> {
+    let mut bytes = BoundedReply(Vec::new());
+    match write(&mut bytes) {
+        Ok(()) => Ok(bytes.0),
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            refuse(StatusCode::UNPROCESSABLE_ENTITY, REPLY_TOO_LARGE)
+        }
         Err(error) => refuse(StatusCode::INTERNAL_SERVER_ERROR, error),
     }
 }
 
-struct BoundedReply(Vec<u8>);
+pub struct BoundedReply(Vec<u8>);
 
 impl io::Write for BoundedReply {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

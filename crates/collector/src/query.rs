@@ -10,7 +10,7 @@ use hyper::StatusCode;
 use hyper::body::Bytes;
 
 use crate::access::{Access, not_an_admin};
-use crate::body::{Refusal, from_json, refuse, to_json};
+use crate::body::{Refusal, encoded, from_json, refuse};
 use crate::readers::Readers;
 use crate::turns::Turn;
 
@@ -37,7 +37,7 @@ impl Query {
     }
 }
 
-/// The reply to the query in `body`, as JSON.
+/// The reply to the query in `body`, encoded.
 pub async fn answer(
     readers: &Readers,
     access: Access,
@@ -86,7 +86,7 @@ async fn attempt(
             reader.use_accounts(accounts.clone());
         }
         let reply = reader.answer_unless(must_stop, &query.viewer, &query.request)?;
-        reply.map(|reply| to_json(&reply)).transpose()
+        reply.map(|reply| encoded(|out| reply.encode(out))).transpose()
     });
     work.await?
 }

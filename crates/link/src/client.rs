@@ -166,6 +166,17 @@ impl Client {
         body: &[u8],
         time: Duration,
     ) -> Result<T> {
+        self.post_with(route, body, time, |reply| Ok(serde_json::from_slice(reply)?))
+    }
+
+    /// The same for a reply that `decode` reads.
+    pub fn post_with<T>(
+        &self,
+        route: Route,
+        body: &[u8],
+        time: Duration,
+        decode: impl FnOnce(&[u8]) -> std::io::Result<T>,
+    ) -> Result<T> {
         ensure!(
             body.len() <= MAX_BODY_BYTES,
             "the request is larger than the collector's limit of 4 MiB"
@@ -176,7 +187,7 @@ impl Client {
             if body.len() > 16 << 10 { request.header("expect", "100-continue") } else { request };
         let request = request.config().timeout_global(Some(time + TRANSFER_TIME)).build();
         let mut response = request.send(body).map_err(|cause| self.explain(cause))?;
-        serde_json::from_slice(&self.read_reply(&mut response)?).context(
+        decode(&self.read_reply(&mut response)?).context(
             "the collector's reply cannot be read; install the same build of gpuacct on both hosts",
         )
     }

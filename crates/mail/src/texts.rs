@@ -187,7 +187,7 @@ pub fn summary(
     let mut wasters: Vec<&Group> = waste.sums.groups.iter().collect();
     wasters.sort_by_key(|group| std::cmp::Reverse(group.wasted_ms()));
     for group in wasters.into_iter().take(MAX_LISTED) {
-        let user = group.keys.first().cloned().flatten().unwrap_or("An unknown user".into());
+        let user = group.key(0).unwrap_or("An unknown user");
         let own = used.groups.iter().find(|own| own.keys == group.keys).unwrap_or(group);
         let amount = findings::wasted_time_and_money(group, &own.usage, pricing);
         let cause =

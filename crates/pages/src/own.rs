@@ -77,21 +77,23 @@ pub fn projects(
 /// The use of one `user`, or of everyone.
 fn account_table(groups: &[Group], user: Option<&str>, context: &Context) -> HtmlTable {
     fn project(group: &Group) -> Option<&str> {
-        group.keys.get(1)?.as_deref()
+        group.key(1)
     }
     let mut fields = common_fields::group(context.pricing);
-    fields.push(Field::new("account", "Account", |group: &Group| group.keys[0].clone()));
+    fields.push(Field::new("account", "Account", |group: &Group| {
+        gpuacct_view::Cell::from(group.key(0))
+    }));
     fields.push(Field::new("project", "Project", |group: &Group| project(group).map(String::from)));
     let links = &context.links;
     let jobs = |keys: &[(Key, Option<&str>)]| {
         let keys = keys.iter().copied().chain([(Key::User, user)]);
         links.jobs(&Vec::from_iter(keys.filter_map(|(key, name)| Some((key, name?)))))
     };
-    let of_accounts = groups.iter().map(|it| links.dashboard(Some(it.keys[0].as_ref()?), user));
+    let of_accounts = groups.iter().map(|it| links.dashboard(Some(it.key(0)?), user));
     let of_projects = groups.iter().map(|it| jobs(&[(Key::Project, Some(project(it)?))]));
     let of_counts = groups
         .iter()
-        .map(|it| jobs(&[(Key::Account, Some(it.keys[0].as_ref()?)), (Key::Project, project(it))]));
+        .map(|it| jobs(&[(Key::Account, Some(it.key(0)?)), (Key::Project, project(it))]));
     HtmlTable::new(&fields, &ACCOUNT_COLUMNS, groups, groups.len(), context)
         .with_note(context.pricing.cost_note().map(Into::into))
         .with_links("account", of_accounts)

@@ -7,13 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Instant;
 
+use gpuacct_units::parallel;
+
 use crate::connect::connect_for_reading;
 use crate::db::Db;
 use crate::error::Result;
 use crate::store::Store;
-
-/// The host may be Slurm's controller, which needs the rest.
-const MAX_THREADS: usize = 6;
 
 /// The outcomes of all `tasks`, in their order.
 pub fn map<T: Sync, R: Send>(
@@ -55,7 +54,7 @@ fn map_while<T: Sync, R: Send>(
         done
     };
     let file = db.file_for_others().filter(|_| tasks.len() > 1);
-    let cores = file.and_then(|_| thread::available_parallelism().ok()).map_or(1, usize::from);
+    let cores = file.map_or(1, |_| parallel::thread_count());
     let mut done = thread::scope(|threads| {
         // A thread that cannot start or connect leaves its tasks to the others.
         let help = || {
@@ -63,8 +62,7 @@ fn map_while<T: Sync, R: Send>(
             store.read(|db| Ok(take_tasks(db))).ok()
         };
         let start = |_| thread::Builder::new().spawn_scoped(threads, help).ok();
-        let helpers =
-            Vec::from_iter((1..cores.min(MAX_THREADS).min(tasks.len())).filter_map(start));
+        let helpers = Vec::from_iter((1..cores.min(tasks.len())).filter_map(start));
         let mut done = take_tasks(db);
         for helper in helpers {
             let own = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));

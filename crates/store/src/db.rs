@@ -62,11 +62,6 @@ impl<T: Clone + Eq + Hash> Numbering<T> {
         })
     }
 
-    pub fn reserve(&mut self, more: usize) {
-        self.numbers.reserve(more);
-        self.all.reserve(more);
-    }
-
     /// In the order of their numbers.
     pub fn values(&self) -> &[T] {
         &self.all

@@ -40,6 +40,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/023_nodes_and_faults.sql"),
     include_str!("../../../sql/024_packs.sql"),
     include_str!("../../../sql/025_power.sql"),
+    include_str!("../../../sql/026_margins.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

@@ -25,14 +25,15 @@ pub enum RollupKind {
     RunWaste = 14,
     RunCards = 15,
     RunFurther = 16,
+    RunMargins = 17,
 }
 
 impl RollupKind {
     /// The kinds that depend on the rules for findings.
-    pub const OF_FINDINGS: [Self; 2] = [Self::Waste, Self::RunWaste];
+    pub const OF_FINDINGS: [Self; 3] = [Self::Waste, Self::RunWaste, Self::RunMargins];
 
     pub fn is_of_a_pack(self) -> bool {
-        (Self::RunKeys as u8..=Self::RunFurther as u8).contains(&(self as u8))
+        (Self::RunKeys as u8..=Self::RunMargins as u8).contains(&(self as u8))
     }
 }
 
@@ -68,6 +69,7 @@ impl Basis {
                 RunWaste,
                 RunCards,
                 RunFurther,
+                RunMargins,
             ],
             Self::Segments => &[Cards],
         }

@@ -19,11 +19,10 @@ mod outline;
 mod problem;
 mod records;
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gpuacct_analysis::run::{RunDetail, RunSummary};
 use gpuacct_record::JobFacts;
@@ -44,7 +43,7 @@ pub struct Board {
     /// The path, if it has placeholders.
     pattern: Option<String>,
     counter: Counter,
-    state: RefCell<State>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
@@ -52,7 +51,7 @@ struct State {
     /// The tree that was searched last. Most often all runs share it.
     tree: Option<Tree>,
     /// The run that was asked about last, since each of a row's fields asks.
-    latest: Option<(RunSummary, Rc<Outcome>)>,
+    latest: Option<(RunSummary, Arc<Outcome>)>,
     /// For each file, the first run that it was counted for.
     claims: HashMap<PathBuf, Claim>,
     messages: Vec<String>,
@@ -85,6 +84,10 @@ impl State {
 }
 
 impl Board {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// `path` is a directory or an event file. It may have sbatch's `%j`, `%A` and `%a`.
     pub fn new(path: &Path, counter: Counter) -> Self {
         let has_placeholder = |text: &&str| PLACEHOLDERS.iter().any(|it| text.contains(it));
@@ -93,7 +96,7 @@ impl Board {
             path: path.into(),
             pattern: pattern.map(Into::into),
             counter,
-            state: RefCell::default(),
+            state: Mutex::default(),
         }
     }
 
@@ -107,8 +110,8 @@ impl Board {
     }
 
     /// The throughput of `run`, or why there is none.
-    pub fn outcome(&self, run: &RunDetail) -> Rc<Outcome> {
-        let state = &mut *self.state.borrow_mut();
+    pub fn outcome(&self, run: &RunDetail) -> Arc<Outcome> {
+        let state = &mut *self.state();
         if let Some((_, outcome)) = state.latest.as_ref().filter(|(known, _)| *known == run.summary)
         {
             return outcome.clone();
@@ -120,7 +123,7 @@ impl Board {
         if let Ok(throughput) = &outcome.throughput {
             outcome.warnings.extend(state.claim(&throughput.files, &run.summary));
         }
-        let outcome = Rc::new(outcome);
+        let outcome = Arc::new(outcome);
 
         state.has_figure |= outcome.throughput.is_ok();
         state.has_problem |= outcome.throughput.is_err();
@@ -136,12 +139,12 @@ impl Board {
     /// The warnings and problems of all the runs so far. It has one more than [`MAX_MESSAGES`] if
     /// some are left out.
     pub fn messages(&self) -> Vec<String> {
-        self.state.borrow().messages.clone()
+        self.state().messages.clone()
     }
 
     /// Whether there were problems, and no figure at all.
     pub fn has_failed(&self) -> bool {
-        let state = self.state.borrow();
+        let state = self.state();
         state.has_problem && !state.has_figure
     }
 }

@@ -10,6 +10,7 @@ pub mod known;
 pub mod millis;
 pub mod name;
 pub mod order;
+pub mod parallel;
 pub mod period;
 pub mod text;
 pub mod usage;

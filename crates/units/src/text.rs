@@ -126,10 +126,26 @@ pub fn fixed(value: f64, decimals: u32) -> String {
     let rounded = (scaled + 0.5) as u64;
     let is_clear =
         value.is_sign_positive() && scaled < 1e12 && (scaled - rounded as f64).abs() < 0.499;
-    match decimals {
-        _ if !is_clear => format!("{value:.width$}"),
-        0 => rounded.to_string(),
-        _ => format!("{}.{:0width$}", rounded / one, rounded % one),
+    if !is_clear {
+        return format!("{value:.width$}");
+    }
+    // With room for a unit.
+    let mut bytes = Vec::with_capacity(24);
+    write_decimal(rounded, decimals, &mut bytes);
+    String::from_utf8(bytes).unwrap_or_default()
+}
+
+/// Appends `units` of the last decimal place: 1205 with two decimals is `12.05`.
+#[inline]
+pub fn write_decimal(units: u64, decimals: u32, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(units).as_bytes();
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(decimals as usize));
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if decimals > 0 {
+        out.push(b'.');
+        out.resize(out.len() + decimals as usize - fraction.len(), b'0');
+        out.extend_from_slice(fraction);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The quantities that every report adds up, and the figures derived from them.
 
 use gpuacct_record::{Fraction, Metrics, portion};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::coverage::Coverage;
 pub use crate::coverage::percent;
@@ -36,20 +36,11 @@ pub struct Usage {
     #[serde(default)]
     pub held_ms: u64,
     /// Micrograms of CO2e. Like a cost, they are worked out for each answer, and never stored.
-    #[serde(default, skip_serializing_if = "is_zero", deserialize_with = "only_from_json")]
+    #[serde(default)]
     pub co2e_ug: u64,
     /// The energy that those are of.
-    #[serde(default, skip_serializing_if = "is_zero", deserialize_with = "only_from_json")]
+    #[serde(default)]
     pub co2e_energy_mj: u64,
-}
-
-fn is_zero(value: &u64) -> bool {
-    *value == 0
-}
-
-/// Reads a field that the store's packed bytes never have, because it is zero in all that it packs.
-fn only_from_json<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
-    if input.is_human_readable() { u64::deserialize(input) } else { Ok(0) }
 }
 
 impl Usage {
@@ -83,6 +74,7 @@ impl Usage {
 
     /// The part of this usage, spread evenly over `span`, that falls in `window`.
     /// A span without length belongs to the window that holds its instant.
+    #[inline]
     pub fn clip(self, span: Window, window: Window) -> Option<Self> {
         if !span.touches(window) {
             return None;
@@ -204,6 +196,7 @@ impl Usage {
 }
 
 impl std::ops::AddAssign for Usage {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         *self = self.combine(other, u64::saturating_add);
     }

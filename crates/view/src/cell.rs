@@ -83,12 +83,14 @@ impl From<String> for Cell {
 }
 
 impl From<&str> for Cell {
+    #[inline]
     fn from(text: &str) -> Self {
         Self::Text(text.into())
     }
 }
 
 impl From<&Option<String>> for Cell {
+    #[inline]
     fn from(text: &Option<String>) -> Self {
         text.as_deref().into()
     }
@@ -102,25 +104,42 @@ pub fn hours(time: GpuMs) -> f64 {
 /// Rounds to six decimals, which hides the noise of binary fractions and loses nothing that was
 /// measured. Adding zero turns a negative zero into a plain one.
 fn rounded(value: f64) -> f64 {
-    if value.abs() < 1e9 { (value * 1e6).round() / 1e6 + 0.0 } else { value }
+    if value.abs() < 1e9 { (millionths(value) as f64).copysign(value) / 1e6 + 0.0 } else { value }
+}
+
+/// Without the sign. A cast is much quicker than `f64::round`.
+fn millionths(value: f64) -> u64 {
+    (value.abs() * 1e6 + 0.5) as i64 as u64
 }
 
 /// Appends what [`rounded`] gives. Most figures have few decimals, and whole numbers are much quicker to print.
 fn write_rounded(value: f64, out: &mut Vec<u8>) {
-    let mut digits = itoa::Buffer::new();
     if (0.0..1e9).contains(&value) {
-        let millionths = (value * 1e6).round() as i64 as u64;
-        out.extend(digits.format(millionths / 1_000_000).as_bytes());
-        if !millionths.is_multiple_of(1_000_000) {
-            out.push(b'.');
-            let with_a_one_before = digits.format(1_000_000 + millionths % 1_000_000);
-            out.extend(with_a_one_before[1..].trim_end_matches('0').as_bytes());
+        match millionths(value) {
+            all if all.is_multiple_of(1_000_000) => text::write_decimal(all / 1_000_000, 0, out),
+            all => {
+                text::write_decimal(all, 6, out);
+                while out.pop_if(|digit| *digit == b'0').is_some() {}
+            }
         }
-    } else if value.abs() < 1e15 && value as i64 as f64 == value {
-        out.extend(digits.format(value as i64).as_bytes());
+    } else if (0.0..1e15).contains(&value) && value as i64 as f64 == value {
+        text::write_decimal(value as u64, 0, out);
     } else {
         drop(write!(out, "{}", rounded(value)));
     }
+}
+
+fn write_money(amount: Decimal, out: &mut Vec<u8>) {
+    match u64::try_from(amount.mantissa()) {
+        Ok(units) if amount.is_sign_positive() => text::write_decimal(units, amount.scale(), out),
+        _ => drop(write!(out, "{amount}")),
+    }
+}
+
+/// Whether it is a name that every format can take as it is, which is quick to tell.
+fn is_ordinary(words: &str) -> bool {
+    let is_plain = |byte: u8| matches!(byte, b'#'..=b':' | b'@'..=b'[' | b']'..=b'z');
+    words.as_bytes().first().is_some_and(u8::is_ascii_alphanumeric) && words.bytes().all(is_plain)
 }
 
 fn write_as_text(words: &str, out: &mut Vec<u8>) {
@@ -151,6 +170,7 @@ impl Cell {
 
     /// The same figure, with how much of its GPU time it covers. One that covers none is unknown,
     /// except for a cost, which is then that of the time alone.
+    #[inline]
     pub fn covering(self, gap: Gap) -> Self {
         if gap.coverage.is_nothing() && gap.basis != Basis::EnergyCost {
             Self::Unknown
@@ -161,11 +181,13 @@ impl Cell {
         }
     }
 
+    #[inline]
     pub fn gap(&self) -> Option<Gap> {
         if let Self::Partial(_, gap) = self { Some(*gap) } else { None }
     }
 
     /// The value without its coverage.
+    #[inline]
     pub fn figure(&self) -> &Self {
         if let Self::Partial(figure, _) = self { figure } else { self }
     }
@@ -211,16 +233,14 @@ impl Cell {
         match self {
             Self::Unknown | Self::Nested(_) => {}
             Self::Partial(figure, _) => figure.write_for_csv(zone, out),
+            Self::Text(words) if is_ordinary(words) => out.extend_from_slice(words.as_bytes()),
             // In much of Europe, a spreadsheet starts a new cell at each semicolon.
-            Self::Text(words) if words.bytes().any(|byte| byte == b';') => {
-                words.split_inclusive(';').for_each(|part| write_as_text(part, out))
-            }
-            Self::Text(words) => write_as_text(words, out),
+            Self::Text(words) => words.split_inclusive(';').for_each(|it| write_as_text(it, out)),
             Self::Number(value, _) => write_rounded(*value, out),
             Self::Work(value, _) => out.extend(value.to_string().as_bytes()),
             Self::Time(time_ms) => zone.write_rfc3339(*time_ms, out),
             Self::Flag(flag) => out.extend(if *flag { "true" } else { "false" }.as_bytes()),
-            Self::Money(amount) => drop(write!(out, "{amount}")),
+            Self::Money(amount) => write_money(*amount, out),
         }
     }
 
@@ -240,11 +260,12 @@ impl Cell {
     }
 
     /// Appends what [`Self::into_json`] gives.
-    pub fn write_json(self, out: &mut Vec<u8>) {
+    pub fn write_json(&self, out: &mut Vec<u8>) {
         // Writing to memory cannot fail.
-        drop(match self {
+        drop(match self.figure() {
             Self::Text(words) => serde_json::to_writer(out, words.as_str()),
-            other => serde_json::to_writer(out, &other.into_json()),
+            Self::Nested(value) => serde_json::to_writer(out, value),
+            other => serde_json::to_writer(out, &other.clone().into_json()),
         });
     }
 
@@ -280,6 +301,7 @@ impl Cell {
         Unit::Change.of(ratio.map(|ratio| 100.0 * (ratio - 1.0)))
     }
 
+    #[inline]
     pub fn is_quantity(&self) -> bool {
         matches!(self.figure(), Self::Number(..) | Self::Money(_) | Self::Work(..))
     }

@@ -1,7 +1,5 @@
 //! What a figure leaves out because it was not measured, and the notes that say so.
 
-use std::collections::BTreeMap;
-
 use gpuacct_units::coverage::Coverage;
 use gpuacct_units::text;
 use gpuacct_units::usage::Usage;
@@ -26,7 +24,11 @@ pub enum Basis {
 }
 
 impl Basis {
+    const ALL: [Self; 5] =
+        [Self::Activity, Self::Waste, Self::Energy, Self::EnergyCost, Self::OutsideEnergy];
+
     /// How much of `usage` such a figure covers.
+    #[inline]
     pub fn gap_in(self, usage: &Usage) -> Gap {
         let coverage = match self {
             Self::Activity | Self::Waste => usage.activity_coverage(),
@@ -97,27 +99,36 @@ struct Seen {
     least_percent: Option<f64>,
 }
 
+impl Seen {
+    fn add_rows(&mut self, rows: usize, least_percent: Option<f64>) {
+        self.rows += rows;
+        self.least_percent = self.least_percent.into_iter().chain(least_percent).reduce(f64::min);
+    }
+}
+
 /// Watches the cells of a table go by, and then gives the notes that must go with them.
 #[derive(Default)]
-pub struct Gaps(BTreeMap<Basis, Seen>);
+pub struct Gaps([Seen; Basis::ALL.len()]);
 
 impl Gaps {
     pub fn add_row<'a>(&mut self, cells: impl IntoIterator<Item = &'a Cell>) {
-        let mut of_each_basis = [None; Basis::OutsideEnergy as usize + 1];
-        for gap in cells.into_iter().filter_map(Cell::gap) {
-            of_each_basis[gap.basis as usize] = Some(gap);
-        }
-        for Gap { basis, coverage } in of_each_basis.into_iter().flatten() {
-            let seen = self.0.entry(basis).or_default();
-            seen.rows += 1;
-            seen.least_percent =
-                seen.least_percent.into_iter().chain(coverage.percent()).reduce(f64::min);
+        let mut counted = [false; Basis::ALL.len()];
+        for Gap { basis, coverage } in cells.into_iter().filter_map(Cell::gap) {
+            let is_new = !std::mem::replace(&mut counted[basis as usize], true);
+            self.0[basis as usize].add_rows(is_new.into(), coverage.percent());
         }
     }
 
     pub fn add_total(&mut self, cell: &Cell) {
         if let Some(gap) = cell.gap() {
-            self.0.entry(gap.basis).or_default().of_total = Some(gap);
+            self.0[gap.basis as usize].of_total = Some(gap);
+        }
+    }
+
+    /// Adds the rows that `other` has seen.
+    pub fn absorb(&mut self, other: Self) {
+        for (own, other) in self.0.iter_mut().zip(other.0) {
+            own.add_rows(other.rows, other.least_percent);
         }
     }
 
@@ -132,7 +143,8 @@ impl Gaps {
                 text::or_unknown(seen.least_percent, text::percent),
             )
         };
-        joined(self.0.iter().map(|(&basis, seen)| {
+        let all = Basis::ALL.into_iter().zip(&self.0);
+        joined(all.filter(|(_, it)| it.rows > 0 || it.of_total.is_some()).map(|(basis, seen)| {
             (seen.of_total.map_or_else(|| of_rows(basis, seen), Gap::extent), basis)
         }))
     }

@@ -1,13 +1,17 @@
 //! The named fields that a kind of row has, and choosing and sorting by them.
 
-use std::cmp::Ordering;
-use std::rc::Rc;
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use gpuacct_units::order::arrange;
 use serde_json::Value;
 
 use crate::cell::Cell;
 use crate::coverage::Gap;
+
+/// What a field's functions must be, so that several threads can print rows.
+pub trait Shared: Send + Sync + 'static {}
+impl<T: Send + Sync + 'static> Shared for T {}
 
 /// One column of a report whose rows are `T`: its names, and how to get its value.
 #[derive(Clone)]
@@ -30,14 +34,14 @@ pub struct Field<T> {
     pub caption: Option<&'static str>,
     /// What a report says if the field is unknown in any row.
     pub if_unknown: Option<&'static str>,
-    get: Rc<dyn Fn(&T) -> Cell>,
+    get: Arc<dyn Fn(&T) -> Cell + Send + Sync>,
 }
 
 impl<T: 'static> Field<T> {
     pub fn new<C: Into<Cell>>(
         name: &'static str,
         title: &'static str,
-        get: impl Fn(&T) -> C + 'static,
+        get: impl Fn(&T) -> C + Shared,
     ) -> Self {
         Self {
             name,
@@ -49,12 +53,12 @@ impl<T: 'static> Field<T> {
             why_empty: None,
             caption: None,
             if_unknown: None,
-            get: Rc::new(move |row| get(row).into()),
+            get: Arc::new(move |row| get(row).into()),
         }
     }
 
     /// A field whose value is a list or an object.
-    pub fn nested(name: &'static str, get: impl Fn(&T) -> Value + 'static) -> Self {
+    pub fn nested(name: &'static str, get: impl Fn(&T) -> Value + Shared) -> Self {
         let field = Self::new(name, name, move |row| Cell::Nested(get(row)));
         Self { is_nested: true, ..field.not_in_csv() }
     }
@@ -83,7 +87,7 @@ impl<T: 'static> Field<T> {
 
     /// Makes each cell carry how much of its row's GPU time it covers. Every figure that rests on a
     /// measurement needs this.
-    pub fn covering(self, gap: impl Fn(&T) -> Option<Gap> + 'static) -> Self {
+    pub fn covering(self, gap: impl Fn(&T) -> Option<Gap> + Shared) -> Self {
         self.through(move |row, get| gap(row).into_iter().fold(get(row), Cell::covering))
     }
 
@@ -96,18 +100,18 @@ impl<T: 'static> Field<T> {
     }
 
     /// Turns this into a field of a larger row, which may hold a `T`.
-    pub fn within<Outer>(self, part: impl Fn(&Outer) -> Option<&T> + 'static) -> Field<Outer> {
+    pub fn within<Outer>(self, part: impl Fn(&Outer) -> Option<&T> + Shared) -> Field<Outer> {
         self.through(move |row, get| part(row).map_or(Cell::Unknown, get))
     }
 
     /// Turns this into a field of another kind of row, from which a `T` can be made.
-    pub fn derived<Outer>(self, make: impl Fn(&Outer) -> T + 'static) -> Field<Outer> {
+    pub fn derived<Outer>(self, make: impl Fn(&Outer) -> T + Shared) -> Field<Outer> {
         self.through(move |row, get| get(&make(row)))
     }
 
     fn through<Outer>(
         self,
-        cell: impl Fn(&Outer, &dyn Fn(&T) -> Cell) -> Cell + 'static,
+        cell: impl Fn(&Outer, &dyn Fn(&T) -> Cell) -> Cell + Shared,
     ) -> Field<Outer> {
         let get = self.get;
         Field {
@@ -120,7 +124,7 @@ impl<T: 'static> Field<T> {
             why_empty: self.why_empty,
             caption: self.caption,
             if_unknown: self.if_unknown,
-            get: Rc::new(move |row| cell(row, &*get)),
+            get: Arc::new(move |row| cell(row, &*get)),
         }
     }
 }
@@ -200,21 +204,62 @@ pub fn is_descending(typed: &str, is_quantity: bool) -> bool {
 /// Sorts rows by the named fields. Quantities go largest first and other values smallest first,
 /// unless a name starts with `+` (ascending) or `-` (descending). Unknown values go last.
 pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], names: &[String]) -> Result<(), UnknownField> {
+    order(rows, fields, names).map(|order| arrange(rows, order))
+}
+
+/// The positions of the rows, in the order that [`sort`] would give them.
+pub fn order<T>(
+    rows: &[T],
+    fields: &[Field<T>],
+    names: &[String],
+) -> Result<Vec<usize>, UnknownField> {
     let mut order = Vec::from_iter(0..rows.len());
     for name in names.iter().rev() {
         let field = find(fields, name)?;
-        let cells = Vec::from_iter(rows.iter().map(|row| field.of(row)));
-        let is_descending = is_descending(name, cells.iter().any(Cell::is_quantity));
-        order.sort_by(|&a, &b| match (&cells[a], &cells[b]) {
-            (Cell::Unknown, Cell::Unknown) => Ordering::Equal,
-            (Cell::Unknown, _) => Ordering::Greater,
-            (_, Cell::Unknown) => Ordering::Less,
-            (a, b) if is_descending => b.compare(a),
-            (a, b) => a.compare(b),
+        let (ranks, is_quantity) = ranks(rows.iter().map(|row| field.of(row)));
+        let flip = if is_descending(name, is_quantity) { u64::MAX } else { 0 };
+        let key = |&row: &usize| ranks[row].map_or(u64::MAX, |rank| rank ^ flip);
+        let mut keyed = Vec::from_iter(order.iter().map(|row| (key(row), *row)));
+        keyed.sort_by_key(|(key, _)| *key);
+        order = keyed.into_iter().map(|(_, row)| row).collect();
+    }
+    Ok(order)
+}
+
+/// Numbers that are in the order of a column's cells, which are far slower to compare, and whether the
+/// cells are quantities. No rank is zero or the greatest number.
+fn ranks(cells: impl Iterator<Item = Cell>) -> (Vec<Option<u64>>, bool) {
+    let (mut ranks, mut is_quantity) = (Vec::with_capacity(cells.size_hint().0), false);
+    // Other cells than numbers are sorted among themselves, and each text only once.
+    let (mut others, mut places) = (Vec::new(), Vec::new());
+    let mut texts = HashMap::default();
+    for cell in cells {
+        is_quantity |= cell.is_quantity();
+        ranks.push(match cell.figure() {
+            Cell::Unknown => None,
+            Cell::Number(value, _) | Cell::Work(value, _) => {
+                let bits = value.to_bits();
+                Some(if value.is_sign_negative() { !bits } else { bits | 1 << 63 })
+            }
+            other => {
+                let place = match other {
+                    Cell::Text(words) => *texts.entry(words.clone()).or_insert(others.len()),
+                    _ => others.len(),
+                };
+                places.push((ranks.len(), place));
+                others.extend((place == others.len()).then_some(cell));
+                None
+            }
         });
     }
-    arrange(rows, order);
-    Ok(())
+    let mut sorted = Vec::from_iter(0..others.len());
+    sorted.sort_by(|&a, &b| others[a].compare(&others[b]));
+    let mut rank_of = vec![0; others.len()];
+    for (alike, rank) in sorted.chunk_by(|&a, &b| others[a].compare(&others[b]).is_eq()).zip(1..) {
+        alike.iter().for_each(|&place| rank_of[place] = rank);
+    }
+    places.into_iter().for_each(|(row, place)| ranks[row] = Some(rank_of[place]));
+    (ranks, is_quantity)
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::cell::{Cell, Unit};
 use crate::common_fields;
 use crate::coverage::Basis;
-use crate::field::{Field, members};
+use crate::field::{Field, Shared, members};
 use crate::pricing::Pricing;
 
 /// Reads the id of a finding from the command line.
@@ -99,7 +99,7 @@ fn loss_json(loss: Loss, decimals: Decimals) -> Value {
 pub fn waste_fields<T: 'static>(
     pricing: &Pricing,
     waste: fn(&T) -> Option<&Group>,
-    used: impl Fn(&T) -> Option<Usage> + Clone + 'static,
+    used: impl Fn(&T) -> Option<Usage> + Clone + Shared,
 ) -> Vec<Field<T>> {
     type F = Field<Group>;
     let decimals = pricing.decimals;

@@ -1,6 +1,6 @@
 //! The peak power of a site's cards, as further fields of the fleet's steps.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use gpuacct_analysis::fleet::FleetPeriod;
 use gpuacct_analysis::site_power::PowerStep;
@@ -19,7 +19,7 @@ pub const ONLY_LATEST: &str = "Only the latest days have a peak, since it takes 
 
 /// `steps` are those for which the power is known. A row over several, such as a total, has the highest.
 pub fn fields(steps: Vec<PowerStep>) -> Vec<Field<FleetPeriod>> {
-    let steps = Rc::new(steps);
+    let steps = Arc::new(steps);
     let field = |name, title, mw: fn(&[&PowerStep]) -> Option<u64>| {
         let steps = steps.clone();
         let watts = move |period: &FleetPeriod| {

@@ -1,7 +1,7 @@
 //! The throughput that a run's program logged, as lines of text and as fields.
 
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use gpuacct_analysis::logged::Joined;
 use gpuacct_analysis::progress::Output;
@@ -157,7 +157,7 @@ impl Outcome {
 }
 
 /// Gives the outcome for any run. Each of a row's fields calls it.
-pub type Lookup = Rc<dyn Fn(&RunDetail) -> Rc<Outcome>>;
+pub type Lookup = Arc<dyn Fn(&RunDetail) -> Arc<Outcome> + Send + Sync>;
 
 /// The fields that a run gains.
 pub fn fields(outcome_of: &Lookup) -> Vec<Field<RunDetail>> {

@@ -34,7 +34,7 @@ pub fn without_repeats(by: &[Dimension]) -> Vec<Dimension> {
 pub fn fields(by: &[Dimension]) -> Vec<Field<Group>> {
     let field = |(at, dimension): (usize, &Dimension)| {
         Field::new(dimension.field(), dimension.title(), move |group: &Group| {
-            group.keys.get(at).map(Cell::from)
+            Cell::from(group.key(at))
         })
     };
     by.iter().enumerate().map(field).collect()

@@ -103,7 +103,7 @@ fn fetch(filter: &Filter, is_saved: bool, app: &App) -> Result<Contents> {
     })?;
     for Groups { groups, .. } in [&mut used, &mut waste.sums] {
         for group in groups {
-            group.keys.splice(..0, vec![None; CONSUMERS.len() - by.len()]);
+            group.keys.insert_many(0, vec![None; CONSUMERS.len() - by.len()]);
         }
     }
     // The sums of cards are not kept by account or user, so those would take a slow scan.
@@ -152,8 +152,8 @@ fn days(filter: &Filter, period: Window, app: &App) -> Result<Vec<FleetPeriod>> 
     let mut start_ms = period.start_ms;
     while start_ms < period.end_ms {
         let window = zone.day_window(start_ms).clamp(period);
-        let keys = [Some(zone.local(start_ms).date().to_string())];
-        let group = groups.iter().find(|group| group.keys == keys);
+        let day = zone.local(start_ms).date().to_string();
+        let group = groups.iter().find(|group| group.key(0) == Some(&day));
         let usage = group.map(|group| group.usage).unwrap_or_default();
         steps.push(FleetPeriod {
             window,

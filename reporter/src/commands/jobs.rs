@@ -87,9 +87,10 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
         for row in &rows {
             total.add(row.run.usage.unwrap_or_default(), row.run.cost);
             clipped.add(&row.run);
-            if options.sort.is_empty() && total.runs as usize <= limit {
-                writer.row(row)?;
-            }
+        }
+        if options.sort.is_empty() {
+            let room = limit.saturating_sub(total.runs as usize - rows.len());
+            writer.rows(&rows[..rows.len().min(room)])?;
         }
         let mut to_sort = (!options.sort.is_empty()).then_some(rows).into_iter().flatten();
         to_sort.try_for_each(|row| hold(&mut held, row, options, &fields))

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use gpuacct_billing::other_cells::is_same_column;
 
+use gpuacct_view::field::Shared;
+
 use crate::output::{Field, field};
 
 /// Names the fields of one table's columns. A column that is called like one of the command's own
@@ -32,7 +34,7 @@ impl<T> ColumnNames<'_, T> {
     pub fn fields<R: 'static>(
         &self,
         columns: BTreeSet<String>,
-        cell: impl Fn(&R, &str) -> Option<String> + Clone + 'static,
+        cell: impl Fn(&R, &str) -> Option<String> + Clone + Shared,
     ) -> Vec<Field<R>> {
         let field = |column: String| {
             let prefix = if self.is_own(&column) { self.prefix } else { "" };

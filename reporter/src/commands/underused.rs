@@ -1,16 +1,12 @@
 //! `gpuacct underused`: the runs that wasted GPU time, and why.
 
-use std::collections::HashMap;
-use std::rc::Rc;
-
 use anyhow::Result;
 use gpuacct_analysis::findings::{Id, Ids};
 use gpuacct_protocol::query::{
-    Dimension, Filter, Group, Rank, Ranking, Report, Selection, Underused,
+    Dimension, Filter, Group, GroupStanding, Rank, Ranking, Selection, Underused,
 };
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::text;
-use gpuacct_units::usage::Usage;
 use gpuacct_view::coverage::Basis;
 use gpuacct_view::scope::Clipped;
 
@@ -90,6 +86,7 @@ fn question(options: &Options, app: &App) -> Result<Underused> {
     };
     Ok(Underused {
         with_leaders: false,
+        with_standings: true,
         filter,
         selection: Selection {
             causes,
@@ -119,111 +116,81 @@ fn list_runs(question: Underused, options: &Options, app: &App) -> Result<()> {
     let answer = app.backend.ask(question.clone())?;
     let all = answer.sums.total.runs as usize;
     let Underused { filter, .. } = question;
-    let used = app.backend.ask(Report { filter: filter.clone(), by: vec![] })?.total.usage;
-    let mut footer = footer(&answer, &used, answer.worst.len(), all, &filter, app)?;
+    let mut footer = footer(&answer, answer.worst.len(), all, &filter, app)?;
     footer.notes.extend(Clipped::note_for(answer.worst.iter().map(|it| &it.run), filter.window));
     Ok(writer.write_all(&answer.worst, footer)?)
 }
 
+/// A group's waste, and its whole use.
+struct Row {
+    waste: Group,
+    standing: GroupStanding,
+}
+
 fn list_groups(question: Underused, options: &Options, app: &App) -> Result<()> {
-    let mut fields = keys::fields(&question.by);
-    let in_table: Vec<_> = fields
+    let mut of_waste = keys::fields(&question.by);
+    let in_table: Vec<_> = of_waste
         .iter()
         .map(|field| field.name)
         .chain(STANDING_COLUMNS)
         .chain(waste_columns(app))
         .collect();
-    fields.extend(common_fields::group(&app.pricing));
+    of_waste.extend(common_fields::group(&app.pricing));
     // The columns beside it are about all the group's jobs.
-    if let Some(jobs) = fields.iter_mut().find(|field| field.name == "jobs") {
+    if let Some(jobs) = of_waste.iter_mut().find(|field| field.name == "jobs") {
         jobs.title = "Jobs with waste";
     }
-    let standings = Rc::new(standings(&question, app)?);
-    let used: Usage = standings.values().map(|standing| standing.usage).sum();
-    fields.extend(findings::waste_fields(&app.pricing, |group: &Group| Some(group), {
-        let standings = Rc::clone(&standings);
-        move |group: &Group| Some(standings.get(&group.keys)?.usage)
-    }));
-    fields.extend(standing_fields(&standings));
+    let waste: fn(&Row) -> Option<&Group> = |row| Some(&row.waste);
+    let mut fields = Vec::from_iter(of_waste.into_iter().map(|field| field.within(waste)));
+    fields.extend(findings::waste_fields(&app.pricing, waste, |row| Some(row.standing.usage)));
+    fields.extend(standing_fields());
     let writer = options.output.open(TableSpec::new(&fields, &in_table, &app.clock.zone))?;
 
     let mut answer = app.backend.ask(question.clone())?;
-    let groups = &mut answer.sums.groups;
+    let groups = std::mem::take(&mut answer.sums.groups).into_iter();
+    let rows = groups.zip(&answer.standings.of_groups);
+    let mut rows = Vec::from_iter(rows.map(|(waste, &standing)| Row { waste, standing }));
     let is_by_money = question.rank == Rank::Money;
     let score = |group: &Group| (group.wasted_cost().filter(|_| is_by_money), group.rank_ms());
-    groups.sort_by_key(|group| std::cmp::Reverse(score(group)));
-    let all = groups.len();
-    groups.truncate(options.limit as usize);
-    field::sort(groups, &fields, &keys::periods(&question.by).collect::<Vec<_>>())?;
-    let footer = footer(&answer, &used, answer.sums.groups.len(), all, &question.filter, app)?;
-    Ok(writer.write_all(&answer.sums.groups, footer)?)
+    rows.sort_by_cached_key(|row| std::cmp::Reverse(score(&row.waste)));
+    let all = rows.len();
+    rows.truncate(options.limit as usize);
+    field::sort(&mut rows, &fields, &keys::periods(&question.by).collect::<Vec<_>>())?;
+    let footer = footer(&answer, rows.len(), all, &question.filter, app)?;
+    Ok(writer.write_all(&rows, footer)?)
 }
 
 /// What tells a group's waste from its whole use.
 const STANDING_COLUMNS: [&str; 5] =
     ["jobs", "all_gpu_hours", "overall_efficiency_percent", "wasted_percent", "weeks"];
 
-/// A group's use in all its jobs, and the number of weeks in which it wasted any.
-#[derive(Default)]
-struct Standing {
-    usage: Usage,
-    weeks: u64,
-}
-
-/// The standing of each group, by its keys.
-type Standings = HashMap<Vec<Option<String>>, Standing>;
-
-fn standings(question: &Underused, app: &App) -> Result<Standings> {
-    let Underused { filter, by, .. } = question;
-    let mut found = Standings::new();
-    for group in app.backend.ask(Report { filter: filter.clone(), by: by.clone() })?.groups {
-        found.entry(group.keys).or_default().usage = group.usage;
-    }
-    let by_week = keys::without_repeats(&[&by[..], &[Dimension::Week]].concat());
-    for mut group in app.backend.ask(Underused { by: by_week, ..question.clone() })?.sums.groups {
-        let has_waste = group.wasted_ms() > 0;
-        group.keys.truncate(by.len());
-        found.entry(group.keys).or_default().weeks += u64::from(has_waste);
-    }
-    Ok(found)
-}
-
-fn standing_fields(standings: &Rc<Standings>) -> [Field<Group>; 4] {
-    let field = |name, title, cell: fn(&Group, &Standing) -> Cell| {
-        let standings = Rc::clone(standings);
-        Field::new(name, title, move |group: &Group| {
-            standings.get(&group.keys).map(|standing| cell(group, standing))
-        })
-    };
+fn standing_fields() -> [Field<Row>; 4] {
+    type F = Field<Row>;
     [
-        field("all_gpu_hours", "All GPU-h", |_, all| {
-            Cell::gpu_hours(GpuMs(all.usage.allocated_ms))
+        F::new("all_gpu_hours", "All GPU-h", |row| {
+            Cell::gpu_hours(GpuMs(row.standing.usage.allocated_ms))
         }),
-        field("overall_efficiency_percent", "Overall eff", |_, all| {
-            Unit::Score
-                .of(all.usage.efficiency_percent())
-                .covering(Basis::Activity.gap_in(&all.usage))
-        }),
-        field("wasted_percent", "Wasted", |group, all| {
-            Unit::Percent
-                .of(all.usage.wasted_percent(group.wasted_ms()))
-                .covering(Basis::Waste.gap_in(&all.usage))
-        }),
-        field("weeks", "Weeks", |_, all| Unit::Integer.of_integer(Some(all.weeks))),
+        F::new("overall_efficiency_percent", "Overall eff", |row| {
+            Unit::Score.of(row.standing.usage.efficiency_percent())
+        })
+        .covering(|row| Some(Basis::Activity.gap_in(&row.standing.usage))),
+        F::new("wasted_percent", "Wasted", |row| {
+            Unit::Percent.of(row.standing.usage.wasted_percent(row.waste.wasted_ms()))
+        })
+        .covering(|row| Some(Basis::Waste.gap_in(&row.standing.usage))),
+        F::new("weeks", "Weeks", |row| Unit::Integer.of_integer(Some(row.standing.weeks))),
     ]
 }
 
-/// The total and its causes, for a table that has `listed` rows out of `all`. `used` is the usage of
-/// all the filter's jobs.
+/// The total and its causes, for a table that has `listed` rows out of `all`.
 fn footer(
     answer: &Ranking,
-    used: &Usage,
     listed: usize,
     all: usize,
     filter: &Filter,
     app: &App,
 ) -> Result<Footer> {
-    let total = &answer.sums.total;
+    let (total, used) = (&answer.sums.total, &answer.standings.used);
     let shortest = text::duration(app.config.findings.min_runtime.ms as f64 / 1e3);
     let proviso = format!("; jobs shorter than {shortest} are not checked for waste");
     let mut footer = scope::footer(total, "jobs that wasted GPU time", &proviso, filter, app)?;

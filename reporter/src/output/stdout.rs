@@ -16,7 +16,11 @@ pub fn stdout() -> Box<dyn Write> {
     Box::new(BufWriter::new(UntilClosed(anstream::AutoStream::auto(io::stdout().lock()))))
 }
 
-/// The same for text that has no colours, and so need not be searched for any.
+pub fn shows_colours() -> bool {
+    anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+}
+
+/// The same as [`stdout`], for text that has colours only if it [`shows_colours`].
 pub fn plain_stdout() -> Box<dyn Write> {
     Box::new(BufWriter::with_capacity(1 << 16, UntilClosed(io::stdout().lock())))
 }

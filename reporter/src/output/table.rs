@@ -1,7 +1,7 @@
 //! Columns padded with spaces. Styles are stripped unless the output is a colour terminal.
 
 use std::io::{self, Write};
-use std::iter::{once, repeat_n};
+use std::iter::once;
 
 use anstyle::{AnsiColor, Style};
 use gpuacct_units::period::Zone;
@@ -21,16 +21,12 @@ pub fn score_style(percent: f64) -> Style {
     }
 }
 
-/// A piece of text in a table, with its style.
-struct Styled {
-    text: String,
+/// A piece of text in a table.
+#[derive(Clone, Copy)]
+struct Entry {
+    bytes: u32,
+    width: u32,
     style: Style,
-}
-
-impl Styled {
-    fn title(title: &str) -> Self {
-        Self { text: title.to_owned(), style: BOLD }
-    }
 }
 
 #[derive(Clone, Default)]
@@ -42,40 +38,58 @@ struct Column {
 /// A table for a terminal. It holds its rows until they are written, to find each column's width.
 pub struct TextTable {
     columns: Vec<Column>,
-    rows: Vec<Vec<Styled>>,
+    /// Row by row, with one for each column.
+    entries: Vec<Entry>,
+    /// That of all entries.
+    text: String,
     /// The width to which text is cut.
     max_text_columns: Option<usize>,
 }
 
 impl TextTable {
     pub fn new(columns: usize, max_text_columns: Option<usize>) -> Self {
-        Self { columns: vec![Column::default(); columns], rows: vec![], max_text_columns }
+        let (entries, text) = Default::default();
+        Self { columns: vec![Column::default(); columns], entries, text, max_text_columns }
     }
 
     pub fn header<'a>(&mut self, titles: impl IntoIterator<Item = &'a str>) {
-        self.push(titles.into_iter().map(Styled::title).collect());
+        let mut titles = titles.into_iter();
+        (0..self.columns.len()).for_each(|at| self.push(at, titles.next().unwrap_or(""), BOLD));
     }
 
     pub fn row(&mut self, cells: &[Cell], style: Style, zone: &Zone) {
-        let mut row = Vec::with_capacity(cells.len());
-        for (cell, column) in cells.iter().zip(&mut self.columns) {
-            column.is_right_aligned |= cell.is_quantity();
-            row.push(match (cell.figure(), self.max_text_columns) {
-                (Cell::Text(words), Some(most)) => Styled { text: text::fit(words, most), style },
+        for at in 0..self.columns.len() {
+            let Some(cell) = cells.get(at) else {
+                self.push(at, "", Style::new());
+                continue;
+            };
+            self.columns[at].is_right_aligned |= cell.is_quantity();
+            match (cell.figure(), self.max_text_columns) {
+                (Cell::Text(words), Some(most)) => self.push(at, &text::fit(words, most), style),
                 (Cell::Number(percent, Unit::Score), _) if style.is_plain() => {
-                    Styled { text: cell.for_people(zone), style: score_style(*percent) }
+                    self.push(at, &cell.for_people(zone), score_style(*percent))
                 }
-                _ => Styled { text: cell.for_people(zone), style },
-            });
+                _ => self.push(at, &cell.for_people(zone), style),
+            }
         }
-        self.push(row);
     }
 
-    fn push(&mut self, row: Vec<Styled>) {
-        for (entry, column) in row.iter().zip(&mut self.columns) {
-            column.width = column.width.max(text::width(&entry.text));
+    fn push(&mut self, column: usize, words: &str, style: Style) {
+        let (column, width) = (&mut self.columns[column], text::width(words));
+        column.width = column.width.max(width);
+        self.entries.push(Entry { bytes: words.len() as u32, width: width as u32, style });
+        self.text += words;
+    }
+
+    /// Moves the rows of a table with the same columns to the end of this one.
+    pub fn append(&mut self, other: &mut Self) {
+        for (own, other) in self.columns.iter_mut().zip(&other.columns) {
+            own.width = own.width.max(other.width);
+            own.is_right_aligned |= other.is_right_aligned;
         }
-        self.rows.push(row);
+        self.entries.append(&mut other.entries);
+        self.text += &other.text;
+        other.text.clear();
     }
 
     /// The width of all columns, each with the gap after it.
@@ -83,40 +97,64 @@ impl TextTable {
         self.columns.iter().map(|column| column.width + GAP).sum()
     }
 
+    /// Each entry's text, with its column's position.
+    fn each_entry(&self) -> impl Iterator<Item = (usize, &str, Entry)> {
+        let mut rest = self.text.as_str();
+        (0..self.columns.len()).cycle().zip(&self.entries).map(move |(column, &entry)| {
+            let words;
+            (words, rest) = rest.split_at(entry.bytes as usize);
+            (column, words, entry)
+        })
+    }
+
     /// Adds a last column, whose text is never cut. The table must have a header.
     pub fn add_column(&mut self, title: &str, entries: impl IntoIterator<Item = String>) {
-        let entries = entries.into_iter().map(|text| Styled { text, style: Style::new() });
-        let mut column = Column::default();
-        for (row, entry) in self.rows.iter_mut().zip(once(Styled::title(title)).chain(entries)) {
-            column.width = column.width.max(text::width(&entry.text));
-            row.push(entry);
+        let last = self.columns.len();
+        let mut wider = Self::new(0, self.max_text_columns);
+        wider.columns.extend(self.columns.iter().cloned().chain([Column::default()]));
+        let entries = entries.into_iter().map(|words| (words, Style::new()));
+        let mut added = once((title.into(), BOLD)).chain(entries);
+        for (column, words, entry) in self.each_entry() {
+            wider.push(column, words, entry.style);
+            if column + 1 == last {
+                let (words, style) = added.next().unwrap_or_default();
+                wider.push(last, &words, style);
+            }
         }
-        self.columns.push(column);
+        *self = wider;
     }
 
     /// Writes the rows so far and forgets them. The columns keep their widths.
-    pub fn flush(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.write(out, "")?;
-        self.rows.clear();
+    pub fn flush(&mut self, out: &mut dyn Write, is_styled: bool) -> io::Result<()> {
+        self.write_lines(out, "", is_styled)?;
+        self.entries.clear();
+        self.text.clear();
         Ok(())
     }
 
     pub fn write(&self, out: &mut dyn Write, indent: &str) -> io::Result<()> {
-        let mut line = String::new();
-        for row in &self.rows {
-            indent.clone_into(&mut line);
-            for (Styled { text: words, style }, column) in row.iter().zip(&self.columns) {
-                let padding = column.width - text::width(words);
-                let before = if column.is_right_aligned { padding } else { 0 };
-                line.extend(repeat_n(' ', before));
-                if style.is_plain() {
-                    line += words;
-                } else {
-                    line += &format!("{style}{words}{style:#}");
-                }
-                line.extend(repeat_n(' ', padding - before + GAP));
+        self.write_lines(out, indent, true)
+    }
+
+    fn write_lines(&self, out: &mut dyn Write, indent: &str, is_styled: bool) -> io::Result<()> {
+        let mut line = Vec::from(indent);
+        let pad = |line: &mut Vec<u8>, spaces| line.resize(line.len() + spaces, b' ');
+        for (position, words, Entry { width, style, .. }) in self.each_entry() {
+            let column = &self.columns[position];
+            let padding = column.width - width as usize;
+            let before = if column.is_right_aligned { padding } else { 0 };
+            pad(&mut line, before);
+            match is_styled && !style.is_plain() {
+                true => write!(line, "{style}{words}{style:#}")?,
+                false => line.extend_from_slice(words.as_bytes()),
             }
-            writeln!(out, "{}", line.trim_end())?;
+            pad(&mut line, padding - before + GAP);
+            if position + 1 == self.columns.len() {
+                line.truncate(line.trim_ascii_end().len());
+                line.push(b'\n');
+                out.write_all(&line)?;
+                line.splice(.., indent.bytes());
+            }
         }
         Ok(())
     }

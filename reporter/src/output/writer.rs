@@ -1,49 +1,26 @@
 //! Writes rows as a table, CSV, pipe-separated text or JSON. Every format streams.
 
-use std::borrow::Cow;
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use anstyle::Style;
 use gpuacct_units::period::Zone;
-use gpuacct_units::text;
-use gpuacct_view::Cell;
-use gpuacct_view::coverage::Gaps;
+use gpuacct_units::{parallel, text};
 use gpuacct_view::field::{Field, NamedCell};
 use serde_json::Value;
 
 use super::privacy::Privacy;
-use super::stdout::{plain_stdout, stdout};
-use super::table::{BOLD, TextTable};
+use super::rows::{Block, Format, RowFormat, WriterSettings, harmless, write_json_object};
+use super::stdout::{plain_stdout, shows_colours};
+use super::table::BOLD;
 use crate::messages::note;
 
 const JSON_SCHEMA: u32 = 1;
 /// A longer table is written a block at a time, so a later block's columns can be wider.
 const TABLE_BLOCK_ROWS: usize = 20_000;
+/// A thread turns this many rows into text at a time. Fewer would not pay for starting it.
+const PART_ROWS: usize = 1_250;
 const CAPTION_COLUMNS: usize = 80;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Table,
-    Csv,
-    Pipes,
-    Json,
-}
-
-/// How a [`RowWriter`] formats its rows.
-pub struct WriterSettings {
-    pub format: Format,
-    pub has_header: bool,
-    /// The byte between CSV fields.
-    pub separator: u8,
-    pub has_decimal_comma: bool,
-    /// Whether CSV has a byte order mark, and cells as [`Cell::write_for_excel`] writes them.
-    pub is_for_excel: bool,
-    /// Whether [`Format::Pipes`] also ends each line with a pipe.
-    pub has_final_pipe: bool,
-    /// The width to which a table cuts text.
-    pub max_text_columns: Option<usize>,
-}
 
 /// What follows the rows.
 #[derive(Default)]
@@ -75,104 +52,45 @@ impl Footer {
 /// Writes rows to stdout. It writes nothing before the first row, so that a failed question leaves
 /// stdout empty. It notes what the printed figures leave out, so no command has to.
 pub struct RowWriter<'a, T> {
-    fields: Vec<&'a Field<T>>,
-    settings: WriterSettings,
-    zone: &'a Zone,
-    table: TextTable,
+    format: RowFormat<'a, T>,
+    /// The rows that have not been written yet, and the gaps of all rows.
+    block: Block,
     rows: usize,
-    gaps: Gaps,
-    /// Why some printed cells are unknown.
-    why_unknown: BTreeSet<&'static str>,
+    /// Whether a row's bytes have been written.
+    has_written: bool,
     out: Box<dyn Write>,
-    /// It knows which fields of CSV need quotes.
-    csv: csv_core::Writer,
-    /// These two only save allocations.
-    cells: Vec<Cell>,
-    line: Vec<u8>,
+    /// One for each thread. They only save allocations.
+    parts: Vec<Block>,
 }
 
 impl<'a, T> RowWriter<'a, T> {
     pub fn new(fields: Vec<&'a Field<T>>, settings: WriterSettings, zone: &'a Zone) -> Self {
-        let table = TextTable::new(fields.len(), settings.max_text_columns);
-        let (gaps, why_unknown) = Default::default();
-        let out = if settings.format == Format::Table { stdout() } else { plain_stdout() };
-        Self {
-            fields,
-            csv: csv_core::WriterBuilder::new().delimiter(settings.separator).build(),
-            settings,
-            zone,
-            table,
-            rows: 0,
-            gaps,
-            why_unknown,
-            out,
-            cells: Vec::new(),
-            line: Vec::new(),
-        }
+        let format = RowFormat::new(fields, settings, zone);
+        let (block, out) = (format.empty_block(), plain_stdout());
+        Self { format, block, rows: 0, has_written: false, out, parts: Vec::new() }
     }
 
     /// The same writer, with a table that cuts no text short.
     pub fn uncut(self) -> Self {
-        Self { table: TextTable::new(self.fields.len(), None), ..self }
+        let RowFormat { fields, settings, zone, .. } = self.format;
+        Self::new(fields, WriterSettings { max_text_columns: None, ..settings }, zone)
     }
 
     pub fn is_table(&self) -> bool {
-        self.settings.format == Format::Table
+        self.format.settings.format == Format::Table
     }
 
     fn begin(&mut self) -> io::Result<()> {
-        if self.settings.is_for_excel {
+        let settings = &self.format.settings;
+        if settings.is_for_excel {
             write!(self.out, "\u{feff}")?;
         }
-        match self.settings.format {
-            Format::Json => write!(self.out, "{{\"schema\":{JSON_SCHEMA},\"rows\":[")?,
-            _ if !self.settings.has_header => {}
-            Format::Table => self.table.header(self.fields.iter().map(|field| field.title)),
-            Format::Csv | Format::Pipes => {
-                self.write_delimited(&Vec::from_iter(self.fields.iter().map(|it| it.name.into())))?;
-            }
+        if settings.format == Format::Json {
+            write!(self.out, "{{\"schema\":{JSON_SCHEMA},\"rows\":[")?;
+        } else if settings.has_header {
+            self.format.add_header(&mut self.block);
         }
-        Ok(())
-    }
-
-    fn write_delimited(&mut self, cells: &[Cell]) -> io::Result<()> {
-        let Self { settings, line, out, csv, zone, .. } = self;
-        let is_csv = settings.format == Format::Csv;
-        line.clear();
-        for cell in cells {
-            let start = line.len();
-            match settings.is_for_excel {
-                true => cell.write_for_excel(zone, line),
-                false => cell.write_for_csv(zone, line),
-            }
-            let has_comma = settings.has_decimal_comma && cell.is_quantity();
-            if has_comma {
-                line[start..]
-                    .iter_mut()
-                    .filter(|byte| **byte == b'.')
-                    .for_each(|byte| *byte = b',');
-            }
-            // No other cell can hold a separator.
-            if has_comma || matches!(cell, Cell::Text(_)) {
-                if is_csv && csv.should_quote(&line[start..]) {
-                    quote_from(start, line);
-                } else if !is_csv && line[start..].contains(&b'|') {
-                    // Readers of that format split at every pipe, and know no quoting.
-                    let text = String::from_utf8_lossy(&line.split_off(start)).replace('|', "¦");
-                    line.extend(text.as_bytes());
-                }
-            }
-            line.push(if is_csv { settings.separator } else { b'|' });
-        }
-        if is_csv || !settings.has_final_pipe {
-            line.pop();
-        }
-        // Readers of CSV skip an empty line.
-        if is_csv && line.is_empty() {
-            quote_from(0, line);
-        }
-        line.push(b'\n');
-        out.write_all(line)
+        self.write_block()
     }
 
     pub fn row(&mut self, row: &T) -> io::Result<()> {
@@ -180,35 +98,58 @@ impl<'a, T> RowWriter<'a, T> {
             self.begin()?;
         }
         self.rows += 1;
-        let is_json = self.settings.format == Format::Json;
-        let mut cells = std::mem::take(&mut self.cells);
-        cells.extend(self.fields.iter().map(|field| field.of(row)));
-        for (field, cell) in self.fields.iter().zip(&mut cells) {
-            match cell {
-                Cell::Nested(_) if !is_json => *cell = field.flatten(cell.clone()),
-                Cell::Unknown => self.why_unknown.extend(field.if_unknown),
-                _ => {}
-            }
+        self.format.add(row, &mut self.block);
+        self.write_block()
+    }
+
+    /// The same for many rows, on several cores.
+    pub fn rows(&mut self, mut rows: &[impl Borrow<T> + Sync]) -> io::Result<()> {
+        if rows.len() < 2 * PART_ROWS {
+            return rows.iter().try_for_each(|row| self.row(row.borrow()));
         }
-        self.gaps.add_row(&cells);
-        match self.settings.format {
-            Format::Table => {
-                self.table.row(&cells, Style::new(), self.zone);
-                if self.rows.is_multiple_of(TABLE_BLOCK_ROWS) {
-                    self.table.flush(&mut self.out)?;
-                }
-            }
-            Format::Csv | Format::Pipes => self.write_delimited(&cells)?,
-            Format::Json => {
-                let names = self.fields.iter().map(|field| field.name);
-                let members =
-                    names.zip(cells.drain(..)).map(|(name, cell)| NamedCell { name, cell });
-                self.out.write_all(if self.rows > 1 { b",\n" } else { b"\n" })?;
-                write_json_object(members, &mut self.line, &mut self.out)?;
-            }
+        if self.rows == 0 {
+            self.begin()?;
         }
-        cells.clear();
-        self.cells = cells;
+        self.parts.resize_with(parallel::thread_count(), || self.format.empty_block());
+        while !rows.is_empty() {
+            let room = TABLE_BLOCK_ROWS - self.rows % TABLE_BLOCK_ROWS;
+            let now;
+            (now, rows) = rows.split_at(rows.len().min(room).min(2 * PART_ROWS * self.parts.len()));
+            let shares = now.chunks(now.len().div_ceil(self.parts.len()).max(PART_ROWS));
+            let format = &self.format;
+            parallel::for_each(shares.zip(&mut self.parts), |(rows, block)| {
+                rows.iter().for_each(|row| format.add(row.borrow(), block));
+            });
+            for position in 0..self.parts.len() {
+                self.block.absorb(&mut self.parts[position]);
+                let mut bytes = std::mem::take(&mut self.parts[position].bytes);
+                self.write_bytes(&mut bytes)?;
+                self.parts[position].bytes = bytes;
+            }
+            self.rows += now.len();
+            self.write_block()?;
+        }
+        Ok(())
+    }
+
+    /// Writes the rows that wait. Those of a table wait until they fill a block.
+    fn write_block(&mut self) -> io::Result<()> {
+        if self.is_table() && self.rows > 0 && self.rows.is_multiple_of(TABLE_BLOCK_ROWS) {
+            self.block.table.flush(&mut self.out, shows_colours())?;
+        }
+        let mut bytes = std::mem::take(&mut self.block.bytes);
+        self.write_bytes(&mut bytes)?;
+        self.block.bytes = bytes;
+        Ok(())
+    }
+
+    fn write_bytes(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        if !bytes.is_empty() {
+            let has_spare_comma = self.format.settings.format == Format::Json && !self.has_written;
+            self.out.write_all(&bytes[usize::from(has_spare_comma)..])?;
+            self.has_written = true;
+            bytes.clear();
+        }
         Ok(())
     }
 
@@ -224,20 +165,23 @@ impl<'a, T> RowWriter<'a, T> {
             footer = footer.with_json("partial", true);
         }
         let notes = self.notes(&mut footer);
-        if self.is_table() && self.settings.has_header && self.rows > 0 {
-            let captions = BTreeSet::from_iter(self.fields.iter().filter_map(|it| it.caption));
+        if self.is_table() && self.format.settings.has_header && self.rows > 0 {
+            let captions =
+                BTreeSet::from_iter(self.format.fields.iter().filter_map(|it| it.caption));
             footer.caption.extend(captions.into_iter().map(Into::into).chain(notes));
         } else {
             // A note must not land among the rows, where both go to one place. JSON is not finished yet.
-            if matches!(self.settings.format, Format::Csv | Format::Pipes) {
+            if matches!(self.format.settings.format, Format::Csv | Format::Pipes) {
                 self.out.flush()?;
             }
             notes.into_iter().for_each(note);
         }
-        match self.settings.format {
+        match self.format.settings.format {
             Format::Json => {
                 write!(self.out, "\n],\"total\":")?;
-                write_json_object(footer.total, &mut self.line, &mut self.out)?;
+                let mut total = Vec::new();
+                write_json_object(footer.total.iter().map(|it| (it.name, &it.cell)), &mut total);
+                self.out.write_all(&total)?;
                 for (name, value) in footer.json_members {
                     write!(self.out, ",\n\"{name}\":{}", harmless(&value.to_string()))?;
                 }
@@ -251,33 +195,33 @@ impl<'a, T> RowWriter<'a, T> {
 
     /// All that a reader must know about the figures that are printed.
     fn notes(&mut self, footer: &mut Footer) -> Vec<String> {
-        let is_json = self.settings.format == Format::Json;
+        let is_json = self.format.settings.format == Format::Json;
         for NamedCell { name, cell } in &footer.total {
-            if is_json || self.fields.iter().any(|field| field.name == *name) {
-                self.gaps.add_total(cell);
+            if is_json || self.format.fields.iter().any(|field| field.name == *name) {
+                self.block.gaps.add_total(cell);
             }
         }
-        let mut notes = self.gaps.notes();
-        notes.extend(self.why_unknown.iter().map(|&why| why.into()));
+        let mut notes = self.block.gaps.notes();
+        notes.extend(self.block.why_unknown.iter().map(|&why| why.into()));
         notes.append(&mut footer.notes);
         notes.extend(std::mem::take(&mut footer.privacy).sentence());
         notes
     }
 
     fn finish_table(&mut self, footer: Footer) -> io::Result<()> {
-        if self.settings.has_header && !footer.total.is_empty() {
+        if self.format.settings.has_header && !footer.total.is_empty() {
             let mut cells = Vec::new();
-            for field in &self.fields {
+            for field in &self.format.fields {
                 cells.push(match footer.total.iter().find(|total| total.name == field.name) {
                     Some(total) => field.flatten(total.cell.clone()),
                     None if cells.is_empty() => "Total".into(),
                     None => "".into(),
                 });
             }
-            self.table.row(&cells, BOLD, self.zone);
+            self.block.table.row(&cells, BOLD, self.format.zone);
         }
-        self.table.write(&mut self.out, "")?;
-        if self.settings.has_header {
+        self.block.table.flush(&mut self.out, shows_colours())?;
+        if self.format.settings.has_header {
             for line in footer.caption.iter().flat_map(|words| text::wrap(words, CAPTION_COLUMNS)) {
                 writeln!(self.out, "{line}")?;
             }
@@ -290,63 +234,24 @@ impl<'a, T> RowWriter<'a, T> {
         for row in rows {
             self.row(row)?;
         }
-        let mut plain = anstream::StripStream::new(Vec::new());
-        self.table.write(&mut plain, "")?;
-        for note in self.gaps.notes() {
+        let mut plain = Vec::new();
+        self.block.table.flush(&mut plain, false)?;
+        for note in self.block.gaps.notes() {
             writeln!(plain, "{note}")?;
         }
-        Ok(String::from_utf8_lossy(&plain.into_inner()).into())
+        Ok(String::from_utf8_lossy(&plain).into())
     }
 
     /// Writes `rows`, and then the footer.
-    pub fn write_all(mut self, rows: &[T], footer: Footer) -> io::Result<()> {
-        if self.settings.format == Format::Table
-            && self.settings.has_header
+    pub fn write_all(mut self, rows: &[impl Borrow<T> + Sync], footer: Footer) -> io::Result<()> {
+        if self.format.settings.format == Format::Table
+            && self.format.settings.has_header
             && !footer.lead.is_empty()
         {
             let lines = footer.lead.iter().flat_map(|words| text::wrap(words, CAPTION_COLUMNS));
             writeln!(self.out, "{}\n", Vec::from_iter(lines).join("\n"))?;
         }
-        for row in rows {
-            self.row(row)?;
-        }
+        self.rows(rows)?;
         self.finish(footer)
     }
-}
-
-/// Puts the last field of a line of CSV in quotes.
-fn quote_from(start: usize, line: &mut Vec<u8>) {
-    let field = line.split_off(start);
-    let mut escaped = vec![0; 2 * field.len()];
-    let (_, _, length) = csv_core::quote(&field, &mut escaped, b'"', b'"', true);
-    line.extend([b"\"", &escaped[..length], b"\""].concat());
-}
-
-/// Writes a JSON object, with its members in the order given. `json` is memory to work in.
-fn write_json_object(
-    members: impl IntoIterator<Item = NamedCell>,
-    json: &mut Vec<u8>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    json.clear();
-    json.push(b'{');
-    for NamedCell { name, cell } in members {
-        json.extend((json.len() > 1).then_some(b','));
-        json.push(b'"');
-        json.extend(name.as_bytes());
-        json.extend(b"\":");
-        cell.write_json(json);
-    }
-    json.push(b'}');
-    out.write_all(harmless(str::from_utf8(json).map_err(io::Error::other)?).as_bytes())
-}
-
-/// Escapes the characters that JSON allows raw, but on which a terminal would act.
-fn harmless(json: &str) -> Cow<'_, str> {
-    if !text::has_harmful(json) {
-        return json.into();
-    }
-    let escape =
-        |c| if text::is_harmful(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    json.chars().map(escape).collect()
 }

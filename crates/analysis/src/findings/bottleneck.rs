@@ -6,6 +6,7 @@ use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Severity};
 use super::id::Id;
 use super::idle::Work;
+use super::margins::Threshold;
 use super::starvation::Starvation;
 use super::steps::{self, IdleSteps, Part as StepPart};
 use crate::run::GpuDetail;
@@ -131,9 +132,8 @@ fn memory_bound(work: &Work, signs: &Signs) -> Finding {
 }
 
 fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
-    let rules = case.rules;
     // A warp that waits for memory counts as active, so SM activity says nothing about this.
-    if signs.bandwidth_percent >= Some(rules.saturated_bandwidth_percent.0)
+    if case.reaches(signs.bandwidth_percent, Threshold::SaturatedBandwidth)
         && is_below(signs.tensor_percent, COMPUTING_TENSOR_PERCENT)
     {
         return Some(signs.about(work, memory_bound(work, signs)));
@@ -144,16 +144,15 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     let busy = text::percent(signs.busy_percent);
     let sm = text::percent(sm_percent);
     let bandwidth = or_unknown(signs.bandwidth_percent, text::percent);
-    let has_low_sm = sm_percent < rules.low_sm_percent.0;
     let links = [
-        ("NVLink", signs.nvlink_bytes_per_s, rules.heavy_nvlink_gb_per_second),
-        ("PCIe", signs.pcie_bytes_per_s, rules.heavy_pcie_gb_per_second),
+        ("NVLink", signs.nvlink_bytes_per_s, Threshold::HeavyNvlink),
+        ("PCIe", signs.pcie_bytes_per_s, Threshold::HeavyPcie),
     ];
-    let heavy = links.into_iter().find(|&(_, rate, limit)| rate >= Some(f64::from(limit) * 1e9));
+    let heavy = links.into_iter().find(|&(_, rate, limit)| case.reaches(rate, limit));
 
     let finding = if let Some((link, rate, _)) = heavy
-        && has_low_sm
-        && is_below(signs.bandwidth_percent, rules.low_bandwidth_percent.0)
+        && case.is_below(sm_percent, Threshold::LowSm)
+        && case.is_below(signs.bandwidth_percent, Threshold::LowBandwidth)
     {
         let rate = or_unknown(rate, text::bytes);
         Finding::new(
@@ -166,7 +165,7 @@ fn busy_cause(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
             ),
             "Give each GPU more work between exchanges, overlap them with computing, or use fewer GPUs.",
         )
-    } else if signs.busy_percent >= BUSY_PERCENT && sm_while_busy < rules.low_sm_percent.0 {
+    } else if signs.busy_percent >= BUSY_PERCENT && case.is_below(sm_while_busy, Threshold::LowSm) {
         Finding::new(
             Id::Shallow,
             unused_ms,
@@ -188,10 +187,9 @@ struct InputBound {
 }
 
 fn input_bound(case: &Case, work: &Work, signs: &Signs) -> Option<InputBound> {
-    let rules = case.rules;
-    if signs.busy_percent >= rules.input_bound_percent.0
+    if case.reaches(signs.busy_percent, Threshold::InputBound)
         || work.usage.busy_ms == 0
-        || rules.disabled.contains(&Id::InputBound)
+        || case.is_disabled(Id::InputBound)
     {
         return None;
     }
@@ -199,14 +197,14 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs) -> Option<InputBound> {
     let is_sawtooth = work.runs_dry(case);
     let host = Starvation::of(case);
     let holds_a_model =
-        case.fullest_gpu().is_some_and(|(_, full)| full >= rules.memory_watch_percent.0);
+        case.fullest_gpu().is_some_and(|(_, full)| case.reaches(full, Threshold::MemoryWatch));
     if holds_a_model && is_below(host.cpu_percent, WAITING_CPU_PERCENT) && !host.waits_for_storage()
     {
         return None;
     }
-    let is_all_low = signs.busy_percent < rules.low_utilization_percent.0
-        && is_below(signs.sm_percent, rules.low_sm_percent.0)
-        && is_below(signs.bandwidth_percent, rules.low_bandwidth_percent.0);
+    let is_all_low = case.is_below(signs.busy_percent, Threshold::LowUtilization)
+        && case.is_below(signs.sm_percent, Threshold::LowSm)
+        && case.is_below(signs.bandwidth_percent, Threshold::LowBandwidth);
 
     let busy = text::percent(signs.busy_percent);
     let (they, were) = (work.subject(), work.verb("was", "were"));
@@ -226,9 +224,8 @@ fn input_bound(case: &Case, work: &Work, signs: &Signs) -> Option<InputBound> {
 }
 
 fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
-    let rules = case.rules;
     let busy_percent = signs.busy_percent;
-    if busy_percent >= rules.low_utilization_percent.0 {
+    if case.reaches(busy_percent, Threshold::LowUtilization) {
         return None;
     }
     let has_stretch = work.usage.util_ms < usage_of(&work.gpus).util_ms;
@@ -241,7 +238,7 @@ fn low_utilization(case: &Case, work: &Work, signs: &Signs) -> Option<Finding> {
     );
     let advice =
         "Profile the program to see what the GPUs wait for, or run several such tasks on one GPU.";
-    let is_severe = busy_percent < rules.severe_utilization_percent.0;
+    let is_severe = busy_percent < case.rules.severe_utilization_percent.0;
     let severity = if is_severe { Severity::Severe } else { Severity::Warning };
     let finding = Finding::new(Id::LowUtilization, work.usage.idle_ms, message, advice);
     let places = work.places.clone();

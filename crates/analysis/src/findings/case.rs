@@ -1,10 +1,13 @@
 //! A run as the rules see it.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use gpuacct_record::{Fraction, Metrics, Summary};
 
+use super::id::Id;
+use super::margins::{Margins, Threshold};
 use super::rules::Rules;
 use crate::run::{GpuDetail, RunDetail};
 use crate::steps::RunStep;
@@ -16,7 +19,9 @@ const BLIP_MS: u64 = 2_000;
 
 pub struct Case<'a> {
     pub run: &'a RunDetail,
+    /// What decides a verdict must go through [`Self::reaches`] and its like, which keep `margins`.
     pub rules: &'a Rules,
+    pub margins: RefCell<Margins>,
     /// Those whose utilisation is known for nearly all of the time.
     pub rated: Vec<Rated<'a>>,
     /// Whether they are all that the job held.
@@ -52,13 +57,39 @@ impl<'a> Case<'a> {
             summary.into_iter().flat_map(|usage| split(usage, run.summary.job.summary));
         let mut rated: Vec<_> =
             measured.chain(summarised.map(|usage| Rated { usage, gpu: None })).collect();
+        let (margins, steps) = Default::default();
+        let case = Self { run, rules, margins, rated: vec![], is_whole: false, steps };
         let held = rated.len();
         rated.retain(|Rated { usage, .. }| {
             usage.util_ms > 0
-                && percent(usage.util_ms, usage.expected_ms) >= Some(rules.min_coverage_percent.0)
+                && case.reaches(percent(usage.util_ms, usage.expected_ms), Threshold::MinCoverage)
         });
         let is_whole = rated.len() == held && (run.nodes.is_empty() || run.is_complete());
-        Self { run, rules, rated, is_whole, steps: OnceCell::new() }
+        Self { rated, is_whole, ..case }
+    }
+
+    fn compare(&self, value: Option<f64>, threshold: Threshold) -> Option<Ordering> {
+        let order = value?.partial_cmp(&threshold.in_rules(self.rules))?;
+        self.margins.borrow_mut().note(threshold, value?, order.is_lt());
+        Some(order)
+    }
+
+    /// This and the next two are false for a value that is unknown.
+    pub fn reaches(&self, value: impl Into<Option<f64>>, threshold: Threshold) -> bool {
+        self.compare(value.into(), threshold).is_some_and(Ordering::is_ge)
+    }
+
+    pub fn exceeds(&self, value: impl Into<Option<f64>>, threshold: Threshold) -> bool {
+        self.compare(value.into(), threshold).is_some_and(Ordering::is_gt)
+    }
+
+    pub fn is_below(&self, value: impl Into<Option<f64>>, threshold: Threshold) -> bool {
+        self.compare(value.into(), threshold).is_some_and(Ordering::is_lt)
+    }
+
+    pub fn is_disabled(&self, id: Id) -> bool {
+        self.margins.borrow_mut().note_switch(id);
+        self.rules.disabled.contains(&id)
     }
 
     pub fn steps(&self) -> &[RunStep] {
@@ -74,7 +105,7 @@ impl<'a> Case<'a> {
     }
 
     pub fn is_judged(&self) -> bool {
-        self.elapsed_ms() >= self.rules.min_runtime.ms
+        self.reaches(self.elapsed_ms() as f64, Threshold::MinRuntimeMs)
             && !self.rules.exempt.covers(&self.run.summary.job)
     }
 
@@ -95,13 +126,13 @@ impl<'a> Case<'a> {
     }
 
     pub fn is_long(&self, stretch_ms: u64) -> bool {
-        self.is_much(stretch_ms) || stretch_ms >= self.rules.long_stretch.ms.max(1)
+        self.is_much(stretch_ms) || self.reaches(stretch_ms as f64, Threshold::LongStretchMs)
     }
 
     /// As a part of the run.
     pub fn is_much(&self, time_ms: u64) -> bool {
         time_ms > 0
-            && percent(time_ms, self.elapsed_ms()) >= Some(self.rules.long_stretch_percent.0)
+            && self.reaches(percent(time_ms, self.elapsed_ms()), Threshold::LongStretchShare)
     }
 
     /// Names a node in place of its GPUs if they are all among `gpus`.

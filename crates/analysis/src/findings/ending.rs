@@ -4,6 +4,7 @@ use super::case::{Case, clock, seconds, usage_of};
 use super::finding::Finding;
 use super::fit::UNLIMITED_S;
 use super::id::Id;
+use super::margins::Threshold;
 use super::site::Site;
 use gpuacct_units::text;
 
@@ -12,7 +13,7 @@ const BUSY_PERCENT: f64 = 50.0;
 
 pub fn out_of_memory(case: &Case) -> Option<Finding> {
     let (gpu, share) = case.fullest_gpu()?;
-    if case.run.summary.state() != Some("FAILED") || share < case.rules.memory_full_percent.0 {
+    if case.run.summary.state() != Some("FAILED") || case.is_below(share, Threshold::MemoryFull) {
         return None;
     }
     let places = case.places_as_full_as(case.rules.memory_full_percent.0);

@@ -5,7 +5,7 @@ use gpuacct_record::{Part, Timeline};
 use super::case::{Case, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Severity};
 use super::id::Id;
-use super::rules::Rules;
+use super::margins::Threshold;
 use super::site::{Offer, Site};
 use crate::run::GpuDetail;
 use gpuacct_units::text;
@@ -48,9 +48,9 @@ fn is_flat(timeline: &Timeline) -> bool {
 
 /// The fullest GPU and how full it is, if that is worth a look.
 fn nearly_full<'a>(case: &Case<'a>) -> Option<(&'a GpuDetail, f64)> {
-    let Rules { memory_risk_percent, memory_watch_percent, .. } = case.rules;
-    case.fullest_gpu()
-        .filter(|&(_, share)| share > memory_risk_percent.0 || share >= memory_watch_percent.0)
+    case.fullest_gpu().filter(|&(_, share)| {
+        case.reaches(share, Threshold::MemoryWatch) || case.exceeds(share, Threshold::MemoryRisk)
+    })
 }
 
 /// Only for memory that grew. JAX, TensorFlow and vLLM take most of it at once, and that is no risk.
@@ -120,10 +120,10 @@ fn light_load<'a>(case: &Case<'a>) -> Option<LightLoad<'a>> {
         .filter(|time| time.known_ms >= usage.util_ms / 10 * 9)
         .map_or(usage.busy_ms, |time| time.active_ms);
     let load_percent = percent(work_ms, usage.util_ms.saturating_sub(edges_ms))?;
-    let is_held_back = percent(metrics.dram_active_ms.unwrap_or(0), usage.util_ms)
-        > Some(case.rules.oversized_percent.0)
+    let is_held_back = case
+        .exceeds(percent(metrics.dram_active_ms.unwrap_or(0), usage.util_ms), Threshold::Oversized)
         || metrics.stalled_ms.is_some_and(|ms| case.is_long(ms));
-    let is_light = load_percent <= case.rules.oversized_percent.0 && !is_held_back;
+    let is_light = !case.exceeds(load_percent, Threshold::Oversized) && !is_held_back;
     is_light.then_some(LightLoad { gpus, usage, own_bytes, peak_bytes, load_percent })
 }
 
@@ -182,7 +182,8 @@ fn time_limit(case: &Case) -> Option<Finding> {
         .time_limit_s
         .filter(|&limit_s| limit_s < UNLIMITED_S && job.state.as_deref() == Some("COMPLETED"))?
         * 1000;
-    let share = percent(elapsed_ms, limit_ms).filter(|&p| p < case.rules.time_limit_percent.0)?;
+    let share =
+        percent(elapsed_ms, limit_ms).filter(|&p| case.is_below(p, Threshold::TimeLimit))?;
     let enough_ms = ((elapsed_ms as f64 * TIME_HEADROOM) as u64).max(1).next_multiple_of(60_000);
     let message = format!(
         "It ran {} of the {} that it asked for, {}.",

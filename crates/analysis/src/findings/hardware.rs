@@ -5,6 +5,7 @@ use gpuacct_record::GpuSegment;
 use super::case::{Case, metrics_of, seconds};
 use super::finding::{Actor, Finding, Severity};
 use super::id::Id;
+use super::margins::Threshold;
 use crate::run::GpuDetail;
 use gpuacct_units::text::{self, or_unknown};
 use gpuacct_units::usage::percent;
@@ -57,12 +58,12 @@ impl<'a> Slowed<'a> {
     fn find(
         case: &Case<'a>,
         time_ms: fn(&GpuSegment) -> Option<u64>,
-        limit_percent: f64,
+        limit: Threshold,
     ) -> Option<Self> {
         let slowed = |gpu: &'a GpuDetail| {
             let ms = time_ms(&gpu.whole).filter(|&ms| ms > 0)?;
             let share = percent(ms, gpu.whole.metrics.measured_ms?)?;
-            (share >= limit_percent).then_some((gpu, ms, share))
+            case.reaches(share, limit).then_some((gpu, ms, share))
         };
         let all: Vec<_> = case.run.gpus().filter_map(slowed).collect();
         let &(worst, worst_ms, worst_percent) = all.iter().max_by(|a, b| a.2.total_cmp(&b.2))?;
@@ -85,8 +86,7 @@ impl<'a> Slowed<'a> {
 }
 
 fn thermal(case: &Case) -> Option<Finding> {
-    let slowed =
-        Slowed::find(case, |gpu| gpu.metrics.throttled_thermal_ms(), case.rules.thermal_percent.0)?;
+    let slowed = Slowed::find(case, |gpu| gpu.metrics.throttled_thermal_ms(), Threshold::Thermal)?;
     let gpu = &slowed.worst.whole;
     let peak_c = gpu.metrics.peak_temperature_c.map(|celsius| celsius as f64);
     let limit_c =
@@ -126,7 +126,7 @@ fn power_limited_ms(gpu: &GpuSegment) -> Option<u64> {
 }
 
 fn power_capped(case: &Case) -> Option<Finding> {
-    let slowed = Slowed::find(case, power_limited_ms, case.rules.power_capped_percent.0)?;
+    let slowed = Slowed::find(case, power_limited_ms, Threshold::PowerCapped)?;
     let gpu = &slowed.worst.whole;
     let limit_w =
         gpu.device.as_ref().and_then(|device| device.power_limit_mw).map(|mw| f64::from(mw / 1000));

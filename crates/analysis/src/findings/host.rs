@@ -5,6 +5,7 @@ use gpuacct_record::NodeSize;
 use super::case::Case;
 use super::finding::{Finding, Severity};
 use super::id::Id;
+use super::margins::Threshold;
 use crate::run::{NodeDetail, RunDetail};
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;
@@ -115,7 +116,8 @@ pub fn excess(case: &Case) -> Vec<Finding> {
 
 fn too_many_cpus(case: &Case) -> Option<Finding> {
     let cpus = u64::from(case.run.summary.job.cpus?);
-    let used_percent = case.run.cpu_percent().filter(|&it| it < case.rules.low_host_percent.0)?;
+    let used_percent =
+        case.run.cpu_percent().filter(|&it| case.is_below(it, Threshold::LowHost))?;
     let used = used_percent / 100.0 * cpus as f64;
     let gpus = case.advised_gpus();
     let per_gpu = (HEADROOM * used.ceil().max(1.0) as u64).div_ceil(gpus).max(HEADROOM);
@@ -138,7 +140,7 @@ fn too_much_memory(case: &Case) -> Option<Finding> {
     }
     let used_bytes = run.host().needed_memory_bytes()?;
     let used_percent =
-        percent(used_bytes, asked_bytes).filter(|&it| it < case.rules.low_host_percent.0)?;
+        percent(used_bytes, asked_bytes).filter(|&it| case.is_below(it, Threshold::LowHost))?;
     let most_bytes = run.nodes.iter().filter_map(|node| node.host.needed_memory_bytes()).max()?;
     let node_gib = (HEADROOM * most_bytes).div_ceil(GIB).max(1);
     let [used, asked] = [used_bytes, asked_bytes].map(|bytes| text::bytes(bytes as f64));

@@ -7,6 +7,7 @@ use gpuacct_record::{Fraction, IdleStretches};
 use super::case::{Case, Rated, clock, details, metrics_of, seconds, usage_of};
 use super::finding::{Finding, Severity};
 use super::id::Id;
+use super::margins::Threshold;
 use super::steps::{IdleSteps, Part};
 use gpuacct_units::period::Window;
 use gpuacct_units::text;
@@ -95,7 +96,7 @@ pub fn find<'a>(case: &'a Case<'a>, findings: &mut Vec<Finding>) -> Option<Work<
         findings.extend(stretch(case, &mut work, Id::IdleStart, |idle| idle.leading_ms));
         findings.extend(stretch(case, &mut work, Id::IdleTail, |idle| idle.trailing_ms));
     }
-    if !work.gpus.is_empty() && !case.rules.disabled.contains(&Id::LowUtilization) {
+    if !work.gpus.is_empty() && !case.is_disabled(Id::LowUtilization) {
         work.idle_steps = IdleSteps::find(case, &work.places, &work.edges, work.runs_dry(case));
         work.unused_steps_ms =
             work.take_out(work.idle_steps.unused.iter().map(Part::idle_ms).sum());
@@ -107,8 +108,8 @@ fn is_loaded(case: &Case, Rated { usage, gpu }: &Rated) -> bool {
     let held = gpu.and_then(|gpu| {
         percent(gpu.whole.metrics.idle_with_memory_ms?, gpu.whole.metrics.util_ms?)
     });
-    usage.efficiency_percent() < Some(case.rules.near_zero_percent.0)
-        && usage.peak_memory_bytes >= Some(u64::from(case.rules.loaded_mib) << 20)
+    !case.reaches(usage.efficiency_percent(), Threshold::NearZero)
+        && case.reaches(usage.peak_memory_bytes.map(|bytes| bytes as f64), Threshold::LoadedBytes)
         && (gpu.is_none() || held >= Some(50.0))
 }
 
@@ -202,7 +203,7 @@ fn stretch(
     let each_ms = work.gpus.iter().map(|rated| rated.gpu?.idle().map(length_ms));
     // `None` sorts first, so one GPU whose stretch is unknown makes the job's unknown.
     let stretch_ms = each_ms.min()??.min(case.elapsed_ms());
-    if !case.is_long(stretch_ms) || case.rules.disabled.contains(&id) {
+    if !case.is_long(stretch_ms) || case.is_disabled(id) {
         return None;
     }
     let gpu_ms: u64 = details(&work.gpus).map(|gpu| gpu.whole.share.scale(stretch_ms)).sum();

@@ -3,13 +3,14 @@
 use super::case::Case;
 use super::finding::{Actor, Finding};
 use super::id::{Id, Ids};
+use super::margins::Margins;
 use super::rules::Rules;
 use super::site::Site;
 use super::{advice, bottleneck, ending, fit, hardware, host, idle, steps, straggler, stretches};
 use crate::run::RunDetail;
 
 /// Raise it with any change to what [`StoredFindings::of`] gives, so that stored runs are judged again.
-pub const EDITION: u32 = 7;
+pub const EDITION: u32 = 8;
 
 /// All findings of a run, the most serious first. They have no cost yet.
 pub fn judge(run: &RunDetail, rules: &Rules, site: &Site) -> Vec<Finding> {
@@ -47,7 +48,7 @@ fn verdicts<'a>(case: &'a Case<'a>, site: &Site) -> Vec<Finding> {
         findings.extend(fit::find(case, site));
         findings.extend(host::excess(case));
     }
-    findings.retain(|finding| !rules.disabled.contains(&finding.id));
+    findings.retain(|finding| !case.is_disabled(finding.id));
     findings.sort_by_key(|f| (f.severity, !f.id.is_waste(), std::cmp::Reverse(f.gpu_ms), f.id));
     advice::reconcile(&mut findings);
     findings
@@ -74,6 +75,7 @@ pub struct StoredFindings {
     pub ids: Ids,
     /// The wasted GPU time for each of [`Self::causes`].
     pub wasted_ms: Vec<u64>,
+    pub margins: Margins,
 }
 
 impl StoredFindings {
@@ -82,7 +84,7 @@ impl StoredFindings {
         let mut stored = Self::keeping(verdicts(&case, &Site::default()));
         let is_possible = |id: &Id| {
             case.is_users_doing()
-                && !rules.disabled.contains(id)
+                && !case.is_disabled(*id)
                 && !advice::is_silenced(*id, stored.ids.settled())
         };
         let possible: Ids = fit::possible(&case).filter(is_possible).collect();
@@ -90,6 +92,7 @@ impl StoredFindings {
         if !host::stranded_gpus(run).is_empty() {
             stored.ids.0 |= Ids::STRANDS.0;
         }
+        stored.margins = *case.margins.borrow();
         stored
     }
 
@@ -100,6 +103,7 @@ impl StoredFindings {
         Self {
             ids: findings.iter().map(|finding| finding.id).collect(),
             wasted_ms: waste.map(|finding| finding.gpu_ms).collect(),
+            margins: Margins::default(),
         }
     }
 

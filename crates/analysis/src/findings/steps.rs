@@ -11,6 +11,7 @@ use gpuacct_units::usage::Usage;
 use super::case::{Case, clock, is_no_work};
 use super::finding::{Finding, NamedStep, covers};
 use super::id::Id;
+use super::margins::Threshold;
 use crate::steps::{RunStep, StepUse};
 use crate::timeline;
 
@@ -90,14 +91,17 @@ impl<'a> IdleSteps<'a> {
     ///
     /// If the GPUs `run_dry`, a program that ran now and then is what they wait for, and no phase of the job.
     pub fn find(case: &'a Case, places: &[String], edges: &[Window], run_dry: bool) -> Self {
-        let limit = Some(case.rules.low_utilization_percent.0);
+        let is_low =
+            |it: &Part| !case.reaches(it.usage().efficiency_percent(), Threshold::LowUtilization);
         let steps = case.steps();
+        if steps.len() < 2 {
+            return Self::default();
+        }
         let parts = steps.iter().filter(|it| has_own_figures(it, steps));
         let (used, unused): (Vec<_>, Vec<_>) =
             parts.map(|step| Part::of(step, places, edges).split()).unzip();
-        let (low, busy): (Vec<_>, Vec<_>) =
-            used.into_iter().partition(|it| it.usage().efficiency_percent() < limit);
-        if steps.len() < 2 || busy.is_empty() {
+        let (low, busy): (Vec<_>, Vec<_>) = used.into_iter().partition(is_low);
+        if busy.is_empty() {
             return Self::default();
         }
         let long = |mut parts: Vec<Part<'a>>| {

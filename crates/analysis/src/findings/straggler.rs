@@ -8,6 +8,7 @@ use gpuacct_record::Metrics;
 use super::case::{Case, details, metrics_of};
 use super::finding::{Actor, Finding};
 use super::id::Id;
+use super::margins::Threshold;
 use crate::run::GpuDetail;
 use gpuacct_units::text;
 use gpuacct_units::usage::percent;
@@ -55,11 +56,12 @@ impl Sign {
             || own_busy.zip(usual_busy).is_none_or(|(own, usual)| own >= usual - 5.0)
     }
 
-    fn is_apart(self, own: f64, usual: f64, gap_percent: f64) -> bool {
+    fn is_apart(self, own: f64, usual: f64, case: &Case) -> bool {
+        let is_wide = |gap_percent: f64| case.reaches(gap_percent, Threshold::StragglerGap);
         match self {
-            Self::Heat | Self::PowerCap => own - usual >= gap_percent,
-            Self::Clock => own <= usual * (1.0 - gap_percent / 200.0),
-            Self::Busy | Self::Sm => (own - usual).abs() >= gap_percent,
+            Self::Heat | Self::PowerCap => is_wide(own - usual),
+            Self::Clock => is_wide(200.0 * (usual - own) / usual),
+            Self::Busy | Self::Sm => is_wide((own - usual).abs()),
             Self::Temperature => own - usual >= 10.0,
             Self::LinkErrors => own >= 10.0 * usual.max(1.0),
         }
@@ -92,10 +94,9 @@ pub fn find(case: &Case) -> Option<Finding> {
     let worked: Vec<_> = case.rated.iter().copied().filter(|gpu| !gpu.never_worked()).collect();
     let gpus: Vec<&GpuDetail> = details(&worked).collect();
     let kind = |gpu: &&GpuDetail| (gpu.whole.gpu_type.clone(), gpu.whole.share);
-    if gpus.windows(2).any(|pair| kind(&pair[0]) != kind(&pair[1])) {
+    if gpus.len() < 2 || gpus.windows(2).any(|pair| kind(&pair[0]) != kind(&pair[1])) {
         return None;
     }
-    let gap_percent = case.rules.straggler_gap_percent.0;
     let usual: Vec<_> = Sign::ALL[..5].iter().filter_map(|s| Some((s, s.median(&gpus)?))).collect();
     let usual_busy = Sign::Busy.median(&gpus);
     let (odd, peers): (Vec<&GpuDetail>, Vec<&GpuDetail>) = gpus.iter().partition(|gpu| {
@@ -103,7 +104,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         usual
             .iter()
             .filter(|(sign, _)| sign.tells(own(&Sign::Busy), usual_busy))
-            .any(|&(s, usual)| own(s).is_some_and(|own| s.is_apart(own, usual, gap_percent)))
+            .any(|&(s, usual)| own(s).is_some_and(|own| s.is_apart(own, usual, case)))
     });
     let places = case.places(odd.iter().copied());
     // Where many differ, the job is uneven by design.
@@ -116,7 +117,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         let own = sign.median(&odd)?;
         let usual = sign.median(&peers)?;
         let tells = sign.tells(Sign::Busy.median(&odd), Sign::Busy.median(&peers));
-        (tells && sign.is_apart(own, usual, gap_percent)).then_some((sign, own, usual))
+        (tells && sign.is_apart(own, usual, case)).then_some((sign, own, usual))
     };
     let differences: Vec<_> = Sign::ALL.into_iter().filter_map(differs).collect();
     let words = differences.iter().map(|(sign, own, usual)| {

@@ -128,7 +128,7 @@ fn a_low_clock_is_the_platforms_matter_only_on_a_gpu_with_as_much_work() {
 
 #[test]
 fn the_stored_bits_of_waste_change_only_with_the_edition() {
-    assert_eq!((super::EDITION, Ids::waste()), (7, Ids(0b1_0111_1111)));
+    assert_eq!((super::EDITION, Ids::waste()), (8, Ids(0b1_0111_1111)));
     assert_eq!(Ids::from_iter([Id::HardwareFault]), Ids(1 << 16));
 }
 
@@ -392,7 +392,10 @@ fn told(run: &RunDetail) -> Vec<String> {
     let findings = judge(run, &Rules::default(), &Site::default());
     assert_eq!(
         StoredFindings::keeping(findings.clone()),
-        StoredFindings::of(run, &Rules::default())
+        StoredFindings {
+            margins: Margins::default(),
+            ..StoredFindings::of(run, &Rules::default())
+        }
     );
     let tell = |it: Finding| {
         let minutes = it.stretches.iter().map(|it| it.start_ms / 60_000..it.end_ms / 60_000);

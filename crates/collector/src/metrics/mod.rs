@@ -177,7 +177,12 @@ impl Exporter {
             ..Filter::default()
         };
         for group in reader.ask(Report { filter, by: self.by.clone() })?.groups {
-            let labels = labels(self.by.iter().map(|dimension| dimension.field()).zip(group.keys));
+            let labels = labels(
+                self.by
+                    .iter()
+                    .map(|dimension| dimension.field())
+                    .zip(group.keys.iter().map(|key| key.as_deref().map(String::from))),
+            );
             for (at, quantity) in QUANTITIES.iter().enumerate() {
                 if let Some(total) = (quantity.value)(&group.usage) {
                     take(self.counters.entry((at, labels.clone())).or_default(), total);

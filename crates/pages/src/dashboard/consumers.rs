@@ -244,7 +244,7 @@ mod tests {
     #[test]
     fn accounts_get_a_table_unless_each_is_one_project() {
         let group = |(project, account): (&str, &str)| Group {
-            keys: vec![None, Some(project.into()), Some(account.into()), None],
+            keys: vec![None, Some(project.into()), Some(account.into()), None].into(),
             ..Group::default()
         };
         let pairs = [("one", "a"), ("two", "b"), ("two", "c"), ("half", "d"), ("rest", "d")];

@@ -150,8 +150,8 @@ fn name_at(line: &StatementLine, at: usize) -> String {
     name_or_unknown(line.key.keys.get(at).and_then(Option::as_ref))
 }
 
-fn name_or_unknown(name: Option<&String>) -> String {
-    name.map_or(UNKNOWN.into(), Clone::clone)
+fn name_or_unknown(name: Option<&impl ToString>) -> String {
+    name.map_or(UNKNOWN.into(), ToString::to_string)
 }
 
 /// Groups lines by their first key, which is the project.

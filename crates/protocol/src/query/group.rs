@@ -1,11 +1,16 @@
 //! Usage, cost and waste, added up over runs.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use gpuacct_analysis::findings::Id;
 use gpuacct_billing::price::Cost;
 use gpuacct_units::usage::Usage;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+/// A value for each dimension asked for. A report's rows share their names.
+pub type Keys = SmallVec<[Option<Arc<str>>; 3]>;
 
 /// The rows of a report, and their total.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,8 +22,7 @@ pub struct Groups {
 /// One row of a report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Group {
-    /// A value for each dimension asked for.
-    pub keys: Vec<Option<String>>,
+    pub keys: Keys,
     pub runs: u64,
     pub usage: Usage,
     /// None unless all of the usage has a rate.
@@ -36,6 +40,12 @@ pub struct Loss {
 }
 
 impl Group {
+    /// Its value for the dimension at this position.
+    pub fn key(&self, position: usize) -> Option<&str> {
+        self.keys.get(position)?.as_deref()
+    }
+
+    #[inline]
     pub fn absorb(&mut self, other: &Self) {
         self.runs += other.runs;
         self.usage += other.usage;

@@ -65,6 +65,7 @@ pub enum Depth {
 /// A run in a list. What lies beyond the list's [`Depth`] is none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ListedRun {
+    #[serde(with = "super::encoding::WholeSummary")]
     pub run: RunSummary,
     pub findings: Option<Ids>,
     pub figures: Option<Box<RunFigures>>,

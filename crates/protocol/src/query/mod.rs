@@ -7,6 +7,7 @@
 
 mod card_name;
 mod dimension;
+mod encoding;
 mod filter;
 mod find;
 mod group;
@@ -24,7 +25,7 @@ pub use card_name::CardName;
 pub use dimension::{Attribute, Dimension, Origin};
 pub use filter::{Filter, Person, Viewer};
 pub use find::*;
-pub use group::{Group, Groups, Loss};
+pub use group::{Group, Groups, Keys, Loss};
 pub use jobs::*;
 pub use name_patterns::NamePatterns;
 pub use names::*;

@@ -10,6 +10,7 @@ use gpuacct_billing::mapping::Payer;
 use gpuacct_units::millis::{GpuMs, WallMs};
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::text;
+use gpuacct_units::usage::Usage;
 use serde::{Deserialize, Serialize};
 
 use super::dimension::Dimension;
@@ -28,6 +29,8 @@ pub struct Underused {
     /// Also lists the worst runs of the users, accounts, projects and departments that wasted most, as
     /// far as `by` has those. They follow the others.
     pub with_leaders: bool,
+    /// Also sets the waste beside all use, in [`Ranking::standings`].
+    pub with_standings: bool,
 }
 
 /// Which of the runs with a finding of waste count.
@@ -89,8 +92,26 @@ pub struct Ranking {
     pub worst: Vec<Wasteful>,
     /// The sums over all the runs that qualified, listed or not.
     pub sums: Groups,
+    pub standings: Standings,
     /// The part of the window for which there is data.
     pub period: Window,
+}
+
+/// What tells waste from whole use.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Standings {
+    /// One for each of the groups of waste.
+    pub of_groups: Vec<GroupStanding>,
+    /// The usage of all the filter's runs.
+    pub used: Usage,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GroupStanding {
+    /// That of all the group's runs, wasteful or not.
+    pub usage: Usage,
+    /// In how many weeks it wasted any.
+    pub weeks: u32,
 }
 
 /// A run in a [`Ranking`].

@@ -134,8 +134,9 @@ fn is_right(db: &Db, site: &Site, basis: Basis, window: Window) -> Result<bool> 
     };
     for PackedRollup { kind, cells } in expected {
         let stored = if_readable(rollups::packed(db, kind, window))?;
-        // An edit of the rules takes some kinds away, until the runs have been judged again.
-        let is_awaited = stored == Some(None) && RollupKind::OF_FINDINGS.contains(&kind);
+        // After an edit of the rules, some kinds stay until the runs have been judged again, and then go.
+        let is_awaited = RollupKind::OF_FINDINGS.contains(&kind)
+            && (stored == Some(None) || findings::are_being_renewed(db)?);
         if !is_awaited && stored.flatten().as_deref() != Some(&cells) {
             return Ok(false);
         }

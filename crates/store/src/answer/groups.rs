@@ -1,79 +1,21 @@
 //! Answers that add usage up by dimensions.
 
-use foldhash::HashMap;
-use gpuacct_billing::bill::By;
-use gpuacct_billing::mapping::JobNames;
 use gpuacct_billing::price::Cost;
 use gpuacct_protocol::query::{
-    Attribute, Dimension, Filter, Group, Groups, Loss, Origin, Report, Selection,
+    Dimension, Filter, Group, GroupStanding, Groups, Loss, Report, Selection, Standings,
 };
 use gpuacct_units::order::arrange;
-use gpuacct_units::period::Window;
-use smallvec::SmallVec;
-use time::Date;
+use gpuacct_units::period::{Period, Window};
 
-use super::reply_size::{MIN_GROUP_BYTES, ReplySize};
-use crate::db::Numbering;
+use super::grouping::Grouping;
+use super::reply_size::{GROUP_BYTES, ReplySize};
 use crate::derived::cell_key::CellKey;
 use crate::derived::cells::{CellSums, Counting, contribute};
 use crate::derived::context::{Context, within_limit};
-use crate::derived::payers::Payers;
 use crate::derived::pricer::Pricer;
 use crate::derived::scan::ScannedRun;
 use crate::derived::totals::Totals;
-use crate::error::{Error, Result};
-use crate::tables::labels::LabelId;
-
-/// What the site's mapping finds a payer by.
-const PAYER_ATTRIBUTES: [Attribute; 4] =
-    [Attribute::Account, Attribute::User, Attribute::Wckey, Attribute::Cluster];
-
-/// A cell's values of those.
-type PayerLabels = [Option<LabelId>; 4];
-
-/// A group's number for each dimension. Zero is unknown.
-type KeyIds = SmallVec<[u32; 4]>;
-
-/// The attributes that a dimension's values depend on.
-fn attributes(dimension: &Dimension) -> Vec<Attribute> {
-    match dimension.origin() {
-        Origin::Stored(attribute) => vec![attribute],
-        Origin::Mapped(_) => PAYER_ATTRIBUTES.into(),
-        Origin::Calendar(_) => vec![],
-    }
-}
-
-/// Numbers the names that the site's mapping gives, so that they group like labels.
-#[derive(Default)]
-struct PayerNames {
-    by_labels: HashMap<(PayerLabels, By, Date), u32>,
-    names: Numbering<String>,
-}
-
-impl PayerNames {
-    /// The number of a cell's project, department or cost centre on `day`, or zero.
-    fn number(&mut self, context: &Context, key: &CellKey, by: By, day: Date) -> Result<u32> {
-        let labels = PAYER_ATTRIBUTES.map(|attribute| key.label(attribute));
-        if let Some(&number) = self.by_labels.get(&(labels, by, day)) {
-            return Ok(number);
-        }
-        let [account, user, wckey, cluster] = labels.map(|id| context.db.maybe_text(id));
-        let payer = context.payers()?.of(
-            context,
-            JobNames::of(&[account?, user?, wckey?, cluster?]),
-            day,
-        )?;
-        let number = by.in_payer(&payer).map_or(0, |name| self.names.number(name));
-        self.by_labels.insert((labels, by, day), number);
-        Ok(number)
-    }
-}
-
-/// The payers, if a dimension needs them. A broken mapping then fails only those reports.
-pub fn payers_for<'a>(context: &'a Context, by: &[Dimension]) -> Result<Option<&'a Payers>> {
-    let is_needed = by.iter().any(|dimension| matches!(dimension.origin(), Origin::Mapped(_)));
-    is_needed.then(|| context.payers()).transpose()
-}
+use crate::error::Result;
 
 /// What one cell adds to a group. The rates must not change during `piece`.
 fn priced(pricer: &mut Pricer, key: &CellKey, sums: &CellSums, piece: Window) -> Result<Group> {
@@ -115,123 +57,157 @@ pub fn sum(
     selection: Option<&Selection>,
     size: &ReplySize,
 ) -> Result<Groups> {
-    if (1..by.len()).any(|at| by[..at].contains(&by[at])) {
-        return Err(Error::Request("a report can have each key only once".into()));
-    }
-    let Context { db, site, .. } = context;
-    let payer_changes = payers_for(context, by)?.map(|it| it.changes(context, filter.window));
-    let payer_changes = payer_changes.transpose()?.unwrap_or_default();
-    let scheme = context.scheme()?;
-    // The day from which the payers at a time have held.
-    let mapping_day =
-        |time_ms| *payer_changes.range(..=scheme.day_at(time_ms)).next_back().unwrap_or(&Date::MIN);
-    let mut payers = PayerNames::default();
-    let mut pricer = Pricer::new(context)?;
-    let kept_apart = by.iter().flat_map(attributes).chain(pricer.attributes());
-    let mut totals = Totals::new(context, filter, selection, kept_apart)?;
-    let Some(window) = totals.window()? else { return Ok(Groups::default()) };
-    let counting = Counting {
-        per_type: by.contains(&Dimension::GpuType),
-        per_node: by.contains(&Dimension::Node),
-    };
-    // By week and month, a week in which a month ends makes two periods.
-    let period_around = |time_ms| {
-        let periods = by.iter().filter_map(|dimension| dimension.period());
-        periods
-            .map(|period| period.around(time_ms, &site.zone))
-            .reduce(Window::clamp)
-            .unwrap_or(window)
-    };
-
-    let mut groups = Vec::new();
-    let mut total = Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() };
-    let mut keys = Numbering::<KeyIds>::default();
-    let mut period_starts_ms = Numbering::default();
-    let mut start_ms = window.start_ms;
-    while start_ms < window.end_ms {
-        // Each piece lies in one period and has one set of rates and payers.
-        let period = period_around(start_ms);
-        let end_ms = period.end_ms.min(window.end_ms).min(start_ms + totals.piece_ms());
-        let piece = pricer.changes.first_piece(Window { start_ms, end_ms });
-        let (_, piece) = scheme.cut_at(piece, &payer_changes)[0];
-        let (day, day_before) = (mapping_day(start_ms), mapping_day(start_ms - 1));
-        let period_id = period_starts_ms.number(&period.start_ms);
-        let cells = totals.of(piece)?;
-        groups.reserve(totals.cell_count());
-        keys.reserve(totals.cell_count().saturating_sub(groups.len()));
-        for (key, sums) in cells {
-            let mut has_new_payer = false;
-            let mut ids = KeyIds::new();
-            for dimension in by {
-                ids.push(match dimension.origin() {
-                    Origin::Stored(attribute) => key.label(attribute).unwrap_or(0) as u32,
-                    Origin::Mapped(by) => {
-                        let id = payers.number(context, &key, by, day)?;
-                        has_new_payer |= day != day_before
-                            && payers.number(context, &key, by, day_before)? != id;
-                        id
-                    }
-                    Origin::Calendar(_) => period_id,
-                });
-            }
-            let mut part = priced(&mut pricer, &key, &sums, piece)?;
-            part.runs = sums.runs(Counting::ONCE, start_ms == window.start_ms);
-            total.absorb(&part);
-            part.runs = sums
-                .runs(counting, has_new_payer || start_ms == period.start_ms.max(window.start_ms));
-            let at = keys.number(&ids) as usize - 1;
-            match groups.get_mut(at) {
-                Some(group) => Group::absorb(group, &part),
-                None => groups.push(part),
-            }
-        }
-        within_limit(groups.len())?;
-        size.require_room(groups.len() * MIN_GROUP_BYTES)?;
-        start_ms = piece.end_ms;
-    }
-
-    let name = |dimension: Dimension, id: u32| match dimension.origin() {
-        Origin::Stored(Attribute::Program | Attribute::JobName) => {
-            Ok(db.own_names.borrow().get(id).cloned())
-        }
-        Origin::Stored(_) => db.maybe_text(Some(id.into()).filter(|_| id != 0)),
-        Origin::Mapped(_) => Ok(payers.names.get(id).cloned()),
-        Origin::Calendar(period) => {
-            Ok(period_starts_ms.get(id).map(|&ms| period.name(site.zone.local(ms).date())))
-        }
-    };
-    let groups = in_order(groups, keys.values(), by, name)?;
-    Ok(Groups { total: if groups.is_empty() { Group::default() } else { total }, groups })
+    Ok(Summing::new(context, filter, by, selection, size)?.finish(None)?.0)
 }
 
-/// Gives the groups that have runs their keys, and sorts them by those. `ids` are each group's.
-/// A name is looked up and compared only once, however many groups have it.
-fn in_order(
-    mut groups: Vec<Group>,
-    ids: &[KeyIds],
+/// The same for waste, with each group's standing.
+pub fn sum_with_standings(
+    context: &Context,
+    filter: &Filter,
     by: &[Dimension],
-    name: impl Fn(Dimension, u32) -> rusqlite::Result<Option<String>>,
-) -> Result<Vec<Group>> {
-    // For each dimension: its names in order, and each group's place among them.
-    let mut columns = Vec::new();
-    let mut order = Vec::from_iter(0..groups.len());
-    for (position, &dimension) in by.iter().enumerate().rev() {
-        let mut known = Numbering::default();
-        let numbers = Vec::from_iter(ids.iter().map(|ids| known.number(&ids[position]) - 1));
-        let names = known.values().iter().map(|&id| name(dimension, id));
-        let names = names.collect::<rusqlite::Result<Vec<_>>>()?;
-        let mut sorted = names.clone();
-        sorted.sort_unstable();
-        let ranks =
-            Vec::from_iter(names.iter().map(|it| sorted.partition_point(|other| other < it)));
-        let places = Vec::from_iter(numbers.into_iter().map(|number| ranks[number as usize]));
-        order.sort_by_key(|&at| places[at]);
-        columns.insert(0, (sorted, places));
+    selection: &Selection,
+    size: &ReplySize,
+) -> Result<(Groups, Standings)> {
+    let summing = Summing::new(context, filter, by, Some(selection), size)?;
+    let all_use = Totals::new(context, filter, None, summing.grouping.attributes())?;
+    summing.finish(Some(all_use))
+}
+
+/// A report that is being added up, a period at a time.
+struct Summing<'a> {
+    context: &'a Context<'a>,
+    size: &'a ReplySize,
+    grouping: Grouping<'a>,
+    pricer: Pricer<'a>,
+    totals: Totals<'a>,
+    counting: Counting,
+    /// By their numbers in `grouping`. They have no keys yet.
+    groups: Vec<Group>,
+    total: Group,
+    standings: Standings,
+    /// For each group, the start of the last week in which it wasted any.
+    last_weeks_ms: Vec<Option<i64>>,
+}
+
+impl<'a> Summing<'a> {
+    fn new(
+        context: &'a Context<'a>,
+        filter: &'a Filter,
+        by: &'a [Dimension],
+        selection: Option<&'a Selection>,
+        size: &'a ReplySize,
+    ) -> Result<Self> {
+        let (grouping, pricer) =
+            (Grouping::new(context, by, filter.window)?, Pricer::new(context)?);
+        let kept_apart = grouping.attributes().into_iter().chain(pricer.attributes());
+        Ok(Self {
+            context,
+            size,
+            totals: Totals::new(context, filter, selection, kept_apart)?,
+            counting: Counting {
+                per_type: by.contains(&Dimension::GpuType),
+                per_node: by.contains(&Dimension::Node),
+            },
+            groups: Vec::new(),
+            total: Group { cost: pricer.has_rates().then(Cost::default), ..Group::default() },
+            standings: Standings::default(),
+            last_weeks_ms: Vec::new(),
+            grouping,
+            pricer,
+        })
     }
-    for (at, group) in groups.iter_mut().enumerate() {
-        group.keys = columns.iter().map(|(names, places)| names[places[at]].clone()).collect();
+
+    fn finish(mut self, mut all_use: Option<Totals>) -> Result<(Groups, Standings)> {
+        let Some(window) = self.totals.window()? else { return Ok(Default::default()) };
+        let counts_weeks = all_use.is_some() && !self.grouping.by.is_empty();
+        let mut start_ms = window.start_ms;
+        while start_ms < window.end_ms {
+            let period = self.grouping.begin_period(start_ms, window);
+            self.add_period(period, window, counts_weeks)?;
+            if let Some(all_use) = &mut all_use {
+                self.add_all_use(all_use, period)?;
+            }
+            start_ms = period.end_ms;
+        }
+
+        let Self { grouping, mut groups, total, mut standings, .. } = self;
+        let mut order = grouping.name_and_order(&mut groups)?;
+        // Those without runs go last.
+        order.sort_by_key(|&at| groups[at].runs == 0);
+        let count = order.partition_point(|&at| groups[at].runs > 0);
+        if all_use.is_some() {
+            standings.of_groups =
+                order[..count].iter().map(|&at| standings.of_groups[at]).collect();
+        }
+        arrange(&mut groups, order);
+        groups.truncate(count);
+        Ok((Groups { total: if count == 0 { Group::default() } else { total }, groups }, standings))
     }
-    arrange(&mut groups, order);
-    groups.retain(|group| group.runs > 0);
-    Ok(groups)
+
+    fn add_period(&mut self, period: Window, window: Window, counts_weeks: bool) -> Result<()> {
+        let mut start_ms = period.start_ms;
+        while start_ms < period.end_ms {
+            // Each piece has one set of rates and payers.
+            let week = counts_weeks.then(|| Period::Week.around(start_ms, &self.context.site.zone));
+            let end_ms = week.unwrap_or(period).end_ms.min(period.end_ms);
+            let piece = Window { start_ms, end_ms: end_ms.min(start_ms + self.totals.piece_ms()) };
+            let piece = self.grouping.begin_piece(self.pricer.changes.first_piece(piece));
+            let cells = self.totals.of(piece)?;
+            self.grouping.expect(self.totals.cell_count());
+            for (key, sums) in cells {
+                let mut part = priced(&mut self.pricer, &key, &sums, piece)?;
+                part.runs = sums.runs(Counting::ONCE, start_ms == window.start_ms);
+                self.total.absorb(&part);
+                let is_first = start_ms == period.start_ms || self.grouping.has_new_payer(&key)?;
+                part.runs = sums.runs(self.counting, is_first);
+                let at = self.grouping.number(&key)?;
+                if let Some(week) = week.filter(|_| part.wasted_ms() > 0) {
+                    self.count_week(at, week);
+                }
+                match self.groups.get_mut(at) {
+                    Some(group) => group.absorb(&part),
+                    None => self.groups.push(part),
+                }
+            }
+            within_limit(self.groups.len())?;
+            self.size.require_room(self.groups.len() * GROUP_BYTES)?;
+            start_ms = piece.end_ms;
+        }
+        Ok(())
+    }
+
+    fn make_standings(&mut self, count: usize) {
+        let count = count.max(self.last_weeks_ms.len());
+        self.last_weeks_ms.resize(count, None);
+        self.standings.of_groups.resize(count, GroupStanding::default());
+    }
+
+    fn count_week(&mut self, group: usize, week: Window) {
+        self.make_standings(group + 1);
+        let is_new = self.last_weeks_ms[group].replace(week.start_ms) != Some(week.start_ms);
+        self.standings.of_groups[group].weeks += u32::from(is_new);
+    }
+
+    /// Adds all runs to the standings of the groups that the period has.
+    fn add_all_use(&mut self, totals: &mut Totals, period: Window) -> Result<()> {
+        self.make_standings(self.groups.len());
+        let mut start_ms = period.start_ms;
+        while start_ms < period.end_ms {
+            let end_ms = period.end_ms.min(start_ms + totals.piece_ms());
+            let piece = self.pricer.changes.first_piece(Window { start_ms, end_ms });
+            let piece = self.grouping.begin_piece(piece);
+            if let Some(keys) = self.grouping.cell_keys() {
+                totals.keep_apart_only(keys);
+            }
+            for (key, sums) in totals.of(piece)? {
+                let usage = self.pricer.with_co2e(sums.usage, piece)?;
+                self.standings.used += usage;
+                if let Some(at) = self.grouping.find(&key)? {
+                    self.standings.of_groups[at].usage += usage;
+                }
+            }
+            start_ms = piece.end_ms;
+        }
+        Ok(())
+    }
 }

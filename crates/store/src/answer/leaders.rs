@@ -58,7 +58,7 @@ impl<T: Clone> Leaders<T> {
     pub fn among(groups: &[Group], by: &[Dimension]) -> Self {
         use Dimension::*;
         let key = |group: &Group, dimension| {
-            group.keys[by.iter().position(|&other| other == dimension)?].clone()
+            group.key(by.iter().position(|&other| other == dimension)?).map(String::from)
         };
         let mut leaders = Vec::new();
         for dimension in [Department, Project, Account, User] {

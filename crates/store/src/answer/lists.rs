@@ -24,8 +24,8 @@ pub fn list(context: &Context, question: &JobList) -> Result<Page<ListedRun>> {
     let mut pricer = Pricer::new(context)?;
     let mut runs = Vec::with_capacity(PAGE_RUNS);
     let mut seen = 0;
-    // Judging afresh is slow, so then a page counts the runs without findings too.
-    let is_judged = question.only.is_some() && context.has_current_findings()?;
+    // Judging all runs afresh is slow, so then a page counts the runs without findings too.
+    let is_judged = question.only.is_some() && context.edit_of_rules()?.is_some();
     let scope = Scope {
         is_judged,
         wanted: question.only,

@@ -17,6 +17,7 @@ mod failing;
 mod find;
 mod fleet;
 mod full_run;
+mod grouping;
 mod groups;
 mod history;
 mod jobs;

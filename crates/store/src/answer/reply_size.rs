@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 
 /// No summary of a run that had GPUs is smaller than this as JSON.
 pub const MIN_RUN_BYTES: usize = 600;
-/// No row of a report is smaller than this as JSON.
-pub const MIN_GROUP_BYTES: usize = 200;
+/// What a row of a report counts as. It is about the memory that the row takes until it is sent.
+pub const GROUP_BYTES: usize = 200;
 
 /// The bytes of JSON in a reply so far.
 pub struct ReplySize {
@@ -57,7 +57,6 @@ impl io::Write for ReplySize {
 #[cfg(test)]
 mod tests {
     use gpuacct_analysis::run::RunSummary;
-    use gpuacct_protocol::query::Group;
     use gpuacct_record::{JobFacts, Status};
     use gpuacct_units::period::Window;
     use gpuacct_units::usage::Usage;
@@ -75,7 +74,6 @@ mod tests {
             program: None,
         };
         assert!(ReplySize::up_to(MIN_RUN_BYTES).add(&run).is_err());
-        assert!(ReplySize::up_to(MIN_GROUP_BYTES).add(&Group::default()).is_err());
-        assert!(ReplySize::up_to(2 * MIN_GROUP_BYTES).add(&Group::default()).is_ok());
+        assert!(ReplySize::up_to(3 * MIN_RUN_BYTES).add(&run).is_ok());
     }
 }

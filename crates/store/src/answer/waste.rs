@@ -12,7 +12,8 @@ use gpuacct_units::period::Window;
 use rusqlite::named_params;
 
 use super::full_run::in_full;
-use super::groups::{of_run, payers_for, sum};
+use super::grouping::payers_for;
+use super::groups::{of_run, sum, sum_with_standings};
 use super::leaders::{Leaders, Owner};
 use super::reply_size::{MIN_RUN_BYTES, ReplySize};
 use crate::derived::context::{Context, within_limit};
@@ -142,7 +143,10 @@ fn owner(context: &Context, question: &Underused, run: &ScannedRun) -> Result<Ow
 pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) -> Result<Ranking> {
     let Underused { filter, selection, by, limit, .. } = question;
     within_limit(*limit)?;
-    let sums = sum(context, filter, by, Some(selection), size)?;
+    let (sums, standings) = match question.with_standings {
+        true => sum_with_standings(context, filter, by, selection, size)?,
+        false => (sum(context, filter, by, Some(selection), size)?, Default::default()),
+    };
     size.require_room((sums.total.runs as usize).min(*limit) * MIN_RUN_BYTES)?;
     let billing = &context.site.billing;
     let mut top = TopRuns {
@@ -156,7 +160,7 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
     if *limit > 0 && sums.total.runs > 0 {
         top.consider(Among::Open)?;
         // Among few runs, or one user's, the index would mostly name others.
-        let is_broad = sums.total.runs > 100 * *limit as u64 && context.has_current_findings()?;
+        let is_broad = sums.total.runs > 100 * *limit as u64 && context.has_current_waste()?;
         // The stored ranks say nothing about what a run's TRES cost.
         let is_bounded =
             question.rank == Rank::Time || !billing.rates.iter().any(|rate| rate.prices_tres());
@@ -177,7 +181,7 @@ pub fn underused(context: &Context, question: &Underused, size: &mut ReplySize) 
         size.add(&listed)?;
         worst.push(listed);
     }
-    Ok(Ranking { worst, sums, period: period(context, filter.window)? })
+    Ok(Ranking { worst, sums, standings, period: period(context, filter.window)? })
 }
 
 /// The part of `window` for which there is data. A user gets all of the window, since they must

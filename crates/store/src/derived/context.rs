@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use gpuacct_analysis::findings::Precedent;
+use gpuacct_analysis::findings::{Edit, Precedent};
 use gpuacct_billing::closing::ClosedMonths;
 use gpuacct_billing::scheme::Scheme;
 use gpuacct_protocol::query::{Filter, Predicate, Viewer};
@@ -32,7 +32,7 @@ pub struct Context<'a> {
     pub db: &'a Db<'a>,
     pub site: &'a Site,
     pub viewer: &'a Viewer,
-    has_current_findings: OnceCell<bool>,
+    edit_of_rules: OnceCell<Option<Edit>>,
     closed: OnceCell<ClosedMonths>,
     payers: OnceCell<Payers>,
     /// An answer can need a test for every week that it covers.
@@ -46,7 +46,7 @@ impl<'a> Context<'a> {
             db,
             site,
             viewer,
-            has_current_findings: OnceCell::new(),
+            edit_of_rules: OnceCell::new(),
             closed: OnceCell::new(),
             payers: OnceCell::new(),
             project_tests: RefCell::default(),
@@ -119,13 +119,23 @@ impl<'a> Context<'a> {
         Ok(self.site.scheme(self.closed()?))
     }
 
+    /// How the site's rules differ from those of the stored findings. None if that is unknown.
+    pub fn edit_of_rules(&self) -> Result<Option<&Edit>> {
+        if let Some(known) = self.edit_of_rules.get() {
+            return Ok(known.as_ref());
+        }
+        let found = findings::edit(self.db, &self.site.rules)?;
+        Ok(self.edit_of_rules.get_or_init(|| found).as_ref())
+    }
+
     /// Whether the findings that are stored with runs are what the site's rules would give.
     pub fn has_current_findings(&self) -> Result<bool> {
-        if let Some(&known) = self.has_current_findings.get() {
-            return Ok(known);
-        }
-        let found = findings::are_current(self.db, &self.site.rules)?;
-        Ok(*self.has_current_findings.get_or_init(|| found))
+        Ok(self.edit_of_rules()?.is_some_and(Edit::is_nothing))
+    }
+
+    /// The same for those of waste.
+    pub fn has_current_waste(&self) -> Result<bool> {
+        Ok(self.edit_of_rules()?.is_some_and(|edit| edit.clone().of_waste().is_nothing()))
     }
 }
 

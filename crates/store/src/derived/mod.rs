@@ -17,6 +17,7 @@ pub mod cells;
 pub mod close_review;
 pub mod context;
 pub mod corrections;
+mod doubt;
 pub mod findings;
 pub mod hours;
 mod month_sums;

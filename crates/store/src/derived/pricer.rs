@@ -19,6 +19,7 @@ use gpuacct_units::millis::WallMs;
 use gpuacct_units::name::Name;
 use gpuacct_units::period::{Month, Window};
 use gpuacct_units::usage::Usage;
+use smallvec::SmallVec;
 use time::Date;
 
 use super::cell_key::{CellKey, Mask};
@@ -39,8 +40,10 @@ pub struct Pricer<'a> {
     mask: Mask,
     has_classes: bool,
     pub classifier: Classifier<'a>,
-    /// The price for a cell, after so many changes.
-    prices: HashMap<(CellKey, usize), Option<Rc<Price>>>,
+    /// Those of `mask`.
+    selected_by: Vec<Attribute>,
+    /// The price for a cell's values of those, after so many changes.
+    prices: HashMap<(SmallVec<[u32; 4]>, usize), Option<Rc<Price>>>,
     is_exempt: HashMap<Option<i64>, bool>,
     /// None at a site that gives no figures for emissions.
     carbon: Option<Carbon>,
@@ -83,6 +86,7 @@ impl<'a> Pricer<'a> {
             carbon_factors: HashMap::default(),
             attributes,
             mask,
+            selected_by: mask.attributes(),
             has_classes,
             classifier,
             prices: HashMap::default(),
@@ -100,11 +104,12 @@ impl<'a> Pricer<'a> {
     }
 
     fn price(&mut self, key: &CellKey, time: WallMs) -> Result<Option<Rc<Price>>> {
-        let place = (key.keep(self.mask), self.changes.count_by(time));
+        let values = self.selected_by.iter().map(|&it| key.label(it).unwrap_or(0) as u32);
+        let place = (values.collect(), self.changes.count_by(time));
         if let Some(price) = self.prices.get(&place) {
             return Ok(price.clone());
         }
-        let price = self.look_up(&place.0, time)?.map(Rc::new);
+        let price = self.look_up(&key.keep(self.mask), time)?.map(Rc::new);
         self.prices.insert(place, price.clone());
         Ok(price)
     }
@@ -138,6 +143,9 @@ impl<'a> Pricer<'a> {
     /// Whether the cell's jobs ended in a state that is not billed.
     pub fn is_exempt(&mut self, key: &CellKey) -> Result<bool> {
         let Context { db, site, .. } = self.context;
+        if site.billing.exempt_states.is_empty() {
+            return Ok(false);
+        }
         let final_state =
             key.label(Attribute::State).filter(|&id| id != RUNNING && id != SUSPENDED);
         if let Some(&known) = self.is_exempt.get(&final_state) {

@@ -123,6 +123,7 @@ fn scan_runs(context: &Context, filter: &Filter) -> Result<Vec<PackedRollup>> {
         with_row: is_day,
         with_job_name: is_day,
         with_program: is_day,
+        with_margins: is_day,
         ..Scope::default()
     };
     scan(context, filter, scope, |run| {

@@ -130,9 +130,7 @@ impl<'a> Totals<'a> {
                 RollupKind::Nodes,
                 RollupKind::Owners,
             ],
-            Some(selection)
-                if selection.is_by_cause_alone() && context.has_current_findings()? =>
-            {
+            Some(selection) if selection.is_by_cause_alone() && context.has_current_waste()? => {
                 &[RollupKind::Waste]
             }
             Some(_) => &[],
@@ -157,6 +155,11 @@ impl<'a> Totals<'a> {
     pub fn with_waits(mut self) -> Self {
         self.adder.adds_waits = true;
         self
+    }
+
+    /// Lets the next window's cells with other keys than these be added up as one.
+    pub fn keep_apart_only(&mut self, keys: impl Iterator<Item = CellKey>) {
+        self.adder.keep_apart_only(keys);
     }
 
     /// The filter's window, without the months before the first run and after the last.

@@ -143,6 +143,12 @@ pub fn of_cards(db: &Db, kind: Kind) -> Result<Known> {
     Ok(db.all(&sql, [], |row| row.get::<_, String>(0))?.into_iter().collect())
 }
 
+/// Whether a run has had this name, in this spelling.
+pub fn has(db: &Db, kind: Kind, name: &str) -> Result<bool> {
+    let sql = "SELECT EXISTS (SELECT 1 FROM known_name WHERE kind = ? AND name = ? AND name != '')";
+    db.one(sql, (kind as i64, name), |row| row.get(0))
+}
+
 /// Whether any run has ever been stored.
 pub fn has_any(db: &Db) -> Result<bool> {
     db.one("SELECT EXISTS (SELECT 1 FROM known_name)", [], |row| row.get(0))

@@ -82,6 +82,7 @@ columns! {
         findings: u32,
         wasted: Option<Vec<u8>>,
         rank_ms: Option<u64>,
+        margins: Option<Vec<u8>>,
     }
 }
 
@@ -94,16 +95,19 @@ pub struct PackedFindings {
     pub wasted: Option<Vec<u8>>,
     /// The GPU time by which it ranks among the wasteful runs.
     pub rank_ms: Option<u64>,
+    /// How near it came to each threshold, packed.
+    pub margins: Option<Vec<u8>>,
 }
 
 impl PackedFindings {
     fn read(columns: &mut Columns) -> Result<Self> {
-        let FindingColumns { findings, wasted, rank_ms } = FindingColumns::read(columns)?;
-        Ok(Self { ids: findings, wasted, rank_ms })
+        let FindingColumns { findings, wasted, rank_ms, margins } = FindingColumns::read(columns)?;
+        Ok(Self { ids: findings, wasted, rank_ms, margins })
     }
 
     fn columns(self) -> FindingColumns {
-        FindingColumns { findings: self.ids, wasted: self.wasted, rank_ms: self.rank_ms }
+        let Self { ids, wasted, rank_ms, margins } = self;
+        FindingColumns { findings: ids, wasted, rank_ms, margins }
     }
 }
 
@@ -217,10 +221,6 @@ impl RunRow {
         }
         borrowable!(forget);
         Some(facts)
-    }
-
-    pub fn has_summary(&self) -> bool {
-        self.job.summary.is_some()
     }
 
     pub fn cluster(&self) -> &str {
@@ -497,10 +497,11 @@ pub fn among(db: &Db, ids: &RangeInclusive<i64>) -> Result<Vec<UncheckedRun>> {
 
 /// Replaces a run's findings. It writes nothing if they are the same.
 pub fn save_findings(db: &Db, id: i64, findings: &PackedFindings) -> Result<()> {
+    let PackedFindings { ids, wasted, rank_ms, margins } = findings;
     db.run(
-        "UPDATE run SET (findings, wasted, rank_ms) = (:ids, :wasted, :rank_ms)
-         WHERE id = :id AND (findings, wasted, rank_ms) IS NOT (:ids, :wasted, :rank_ms)",
-        named_params! { ":id": id, ":ids": findings.ids, ":wasted": findings.wasted, ":rank_ms": findings.rank_ms },
+        "UPDATE run SET (findings, wasted, rank_ms, margins) = (:ids, :wasted, :rank_ms, :margins)
+         WHERE id = :id AND (findings, wasted, rank_ms, margins) IS NOT (:ids, :wasted, :rank_ms, :margins)",
+        named_params! { ":id": id, ":ids": ids, ":wasted": wasted, ":rank_ms": rank_ms, ":margins": margins },
     )?;
     Ok(())
 }

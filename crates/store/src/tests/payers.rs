@@ -169,14 +169,16 @@ fn hours_by_project(books: &Books, projects: &[&str]) -> [Vec<String>; 2] {
     let projects = projects.iter().map(|&name| name.into()).collect();
     let window = gpuacct_units::period::Zone::UTC.month_window(month(3));
     let filter = Filter { window, projects, ..Filter::default() };
-    let describe =
-        |keys: &[Option<String>], ms| format!("{} {}", keys[0].as_ref().unwrap(), ms / 3_600_000);
+    let describe = |key: Option<&str>, ms| format!("{} {}", key.unwrap(), ms / 3_600_000);
     let groups =
         books.ask(Report { filter: filter.clone(), by: vec![Dimension::Project] }).unwrap().groups;
     let lines = books.ask(Chargeback::new(filter, month(3), vec![By::Project])).unwrap().lines;
     [
-        groups.iter().map(|it| describe(&it.keys, it.usage.allocated_ms as i64)).collect(),
-        lines.iter().map(|it| describe(&it.key.keys, it.billed.gpu_ms)).collect(),
+        groups
+            .iter()
+            .map(|it| describe(it.keys[0].as_deref(), it.usage.allocated_ms as i64))
+            .collect(),
+        lines.iter().map(|it| describe(it.key.keys[0].as_deref(), it.billed.gpu_ms)).collect(),
     ]
 }
 

@@ -298,7 +298,12 @@ fn as_sent(store: &Store, site: &Site, request: &Request) -> String {
             line.billed.amount = None;
         }
     }
-    serde_json::to_string(&reply).unwrap()
+    let mut sent = Vec::new();
+    reply.clone().encode(&mut sent).unwrap();
+    let [received, reply] =
+        [Reply::decode(&sent).unwrap(), reply].map(|it| serde_json::to_string(&it).unwrap());
+    assert_eq!(received, reply);
+    received
 }
 
 /// The viewer's jobs alone, and the same jobs among other people's.

@@ -92,6 +92,12 @@ pub fn site(rng: &mut fastrand::Rng) -> Site {
     site.billing.rates = vec![rate(None, 2), rate(change, 3)];
     site.billing.exempt_states = vec!["NODE_FAIL".into()];
     site.rules.low_utilization_percent.0 = [5.0, 25.0][rng.usize(..2)];
+    site.rules.power_capped_percent.0 = [3.0, 20.0][rng.usize(..2)];
+    site.rules.disabled.extend((rng.u8(..4) == 0).then_some(Id::NeverUsed));
+    site.rules
+        .exempt
+        .users
+        .extend(rng.choice([None, None, Some("AL"), Some("2")]).flatten().map(Into::into));
     site
 }
 
@@ -156,6 +162,7 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
             by,
             selection,
             limit: 1,
+            with_standings: true,
             rank: [Rank::Time, Rank::Money][rng.usize(..2)],
             ..Underused::default()
         }
@@ -199,6 +206,13 @@ fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning
             if round % 2 == 0 {
                 refreshed = site(&mut rng);
                 rolled.refresh_derived(&refreshed, NOW).unwrap();
+                // Its runs are then of some rules, and it is about to judge them by others.
+                if round == 2 {
+                    refreshed = site(&mut rng);
+                    let db = rolled.begin().unwrap();
+                    crate::derived::findings::adopt(&db, &refreshed.rules).unwrap();
+                    db.commit().unwrap();
+                }
                 let rollups: u32 = rolled
                     .connection
                     .query_row("SELECT count(*) FROM rollup", [], |row| row.get(0))

@@ -56,6 +56,29 @@ fn counts(store: &Store, site: &Site) -> [u64; 2] {
 }
 
 #[test]
+fn a_job_that_nothing_measured_is_found_by_the_finding_that_it_shows() {
+    let (mut store, site) = (Store::in_memory().unwrap(), Site::new(&Default::default()));
+    let facts = JobFacts {
+        cluster: "lab".into(),
+        job_id: 1,
+        start_s: START_S,
+        end_s: Some(START_S + 600),
+        time_limit_s: Some(36_000),
+        state: Some("COMPLETED".into()),
+        source: FactsSource::Sacct,
+        gpus: vec![GpuCount { gpu_type: None, amount: Fraction::ONE }],
+        ..JobFacts::default()
+    };
+    store.refresh_derived(&site, NOW).unwrap();
+    store.ingest(&[Record::Job(facts)]).unwrap();
+    let only = Some(Ids::from_iter([Id::TimeLimit]));
+    for depth in [Depth::Findings, Depth::Figures] {
+        let list = JobList { only, ..JobList::new(Filter::default(), depth) };
+        assert_eq!(store.ask(&site, &Viewer::Everything, list).unwrap().runs.len(), 1);
+    }
+}
+
+#[test]
 fn a_new_kind_of_card_and_a_pruned_timeline_count_at_once() {
     let (mut store, site) = (Store::in_memory().unwrap(), Site::new(&Default::default()));
     store.ingest(&[listing(80), job(1, 20, 4), job(2, 90, 79)]).unwrap();

@@ -104,7 +104,7 @@ pub fn fields() -> Vec<Field<Row>> {
 }
 
 /// The field `steps` of a run, with the rows that `rows_of` gives.
-pub fn field<T: 'static>(rows_of: impl Fn(&T) -> Vec<Row> + 'static) -> Field<T> {
+pub fn field<T: 'static>(rows_of: impl Fn(&T) -> Vec<Row> + crate::field::Shared) -> Field<T> {
     let fields = fields();
     let ids = |rows: &[Value]| {
         let mut ids = Vec::new();

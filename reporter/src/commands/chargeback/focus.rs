@@ -13,6 +13,8 @@ use gpuacct_units::period::{Month, Window};
 use rust_decimal::Decimal;
 
 use super::fields::energy_kwh;
+use gpuacct_view::field::Shared;
+
 use crate::output::{Cell, Field};
 
 const NO_COST: &str = "FOCUS needs a cost on every line; set `currency` and rates under [billing]";
@@ -140,7 +142,7 @@ pub fn fields(statement: &Statement, month: Month) -> Result<Vec<Field<Row>>> {
     ])
 }
 
-fn column<C: Into<Cell>>(name: &'static str, get: impl Fn(&Row) -> C + 'static) -> Field<Row> {
+fn column<C: Into<Cell>>(name: &'static str, get: impl Fn(&Row) -> C + Shared) -> Field<Row> {
     Field::new(name, name, get)
 }
 

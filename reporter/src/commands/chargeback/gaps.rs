@@ -34,7 +34,8 @@ impl Gaps {
             let states = app.config.billing.exempt_states.clone();
             let filter = Filter { window, states, ..filter.clone() };
             for group in app.backend.ask(Report { filter, by: vec![Dimension::Project] })?.groups {
-                *exempt_ms.entry(group.keys[0].clone()).or_default() += group.usage.allocated_ms;
+                *exempt_ms.entry(group.key(0).map(String::from)).or_default() +=
+                    group.usage.allocated_ms;
             }
         }
         let unknown_shares = app.backend.ask(UnknownShares { filter: filter.clone() })?;

@@ -94,7 +94,7 @@ fn types_used_without_rate(app: &App) -> Result<Vec<Option<String>>> {
         .groups
         .into_iter()
         .filter(|group| group.cost.is_none())
-        .flat_map(|group| group.keys)
+        .map(|group| group.key(0).map(String::from))
         .collect())
 }
 

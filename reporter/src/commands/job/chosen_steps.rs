@@ -1,7 +1,7 @@
 //! The steps that ids such as `123.1` name, and why one of them was not found.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use gpuacct_analysis::run::RunDetail;
@@ -23,7 +23,7 @@ pub struct ChosenSteps {
 struct Wanted {
     job: JobId,
     step: StepId,
-    seen: RefCell<Option<Seen>>,
+    seen: Mutex<Option<Seen>>,
 }
 
 /// What the runs of a job had.
@@ -68,7 +68,7 @@ impl ChosenSteps {
         let own = Vec::from_iter(self.wanted.iter().filter(|it| it.job.names(job)));
         let kept = || run.nodes.iter().flat_map(|node| &node.steps.kept).map(|step| step.id);
         for Wanted { step, seen, .. } in &own {
-            let mut seen = seen.borrow_mut();
+            let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
             let seen = seen.get_or_insert_default();
             seen.has_it |= kept().any(|id| id == *step);
             seen.others.extend(kept());
@@ -84,7 +84,7 @@ impl ChosenSteps {
     pub fn explain_missing(&self) -> bool {
         let mut is_complete = true;
         for Wanted { job, step, seen } in &self.wanted {
-            match &*seen.borrow() {
+            match &*seen.lock().unwrap_or_else(PoisonError::into_inner) {
                 None | Some(Seen { has_it: true, .. }) => {}
                 Some(seen) if seen.others.is_empty() => {
                     note(format_args!(

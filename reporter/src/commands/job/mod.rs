@@ -20,7 +20,7 @@ pub mod terminal;
 pub mod wait;
 
 use std::process::ExitCode;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -58,7 +58,7 @@ pub fn run(options: &Options, app: &App) -> Result<ExitCode> {
     let board = options.board.board();
     let logged = board.clone().map(tensorboard::lookup);
     let mut ids = job_ids::distinct(&options.ids);
-    let steps = Rc::new(ChosenSteps::new(&options.ids)?);
+    let steps = Arc::new(ChosenSteps::new(&options.ids)?);
     let mut clusters = options.clusters.names(app)?;
     if ids.is_empty() {
         let implied = implied::find(clusters, &app.backend)?;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
 use gpuacct_analysis::run::RunDetail;
@@ -54,7 +54,7 @@ impl ShowArgs {
 
     /// Shows what each id names. The terminal view goes to `terminal`, and other formats go to stdout.
     pub fn show(&self, found: Vec<Named>, app: &App, terminal: &mut dyn Write) -> Result<()> {
-        self.show_with(found, None, &Rc::default(), app, terminal)
+        self.show_with(found, None, &Arc::default(), app, terminal)
     }
 
     /// The same, with each run's throughput if it is `logged`, and narrowed to the `chosen` steps.
@@ -62,7 +62,7 @@ impl ShowArgs {
         &self,
         found: Vec<Named>,
         logged: Option<&Lookup>,
-        chosen: &Rc<ChosenSteps>,
+        chosen: &Arc<ChosenSteps>,
         app: &App,
         terminal: &mut dyn Write,
     ) -> Result<()> {
@@ -160,8 +160,8 @@ impl Columns {
     }
 
     /// Leaves only the chosen steps in the field `steps`.
-    fn narrowed(mut self, chosen: &Rc<ChosenSteps>) -> Self {
-        let chosen = Rc::clone(chosen);
+    fn narrowed(mut self, chosen: &Arc<ChosenSteps>) -> Self {
+        let chosen = Arc::clone(chosen);
         let narrow = steps::field(move |run: &RunDetail| match chosen.of(run) {
             Some(ids) => ids.into_iter().flat_map(|id| run.step(id)).map(steps::Row::of).collect(),
             None => steps::rows(&run.steps()),

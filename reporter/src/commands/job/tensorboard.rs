@@ -1,7 +1,7 @@
 //! The flags that ask for a run's throughput from TensorBoard, and the notes about it.
 
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use gpuacct_tensorboard::{Board, Counter, MAX_MESSAGES};
@@ -24,15 +24,15 @@ pub struct BoardArgs {
 
 impl BoardArgs {
     /// None without `--tensorboard`.
-    pub fn board(&self) -> Option<Rc<Board>> {
+    pub fn board(&self) -> Option<Arc<Board>> {
         let steps = Counter::Steps(self.steps_of.clone());
         let counter = self.tag.clone().map_or(steps, Counter::Values);
-        Some(Rc::new(Board::new(self.tensorboard.as_ref()?, counter)))
+        Some(Arc::new(Board::new(self.tensorboard.as_ref()?, counter)))
     }
 }
 
-pub fn lookup(board: Rc<Board>) -> Lookup {
-    Rc::new(move |run| board.outcome(run))
+pub fn lookup(board: Arc<Board>) -> Lookup {
+    Arc::new(move |run| board.outcome(run))
 }
 
 pub fn check_path(board: &Board) -> Result<()> {

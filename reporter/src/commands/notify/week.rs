@@ -67,13 +67,16 @@ impl Week {
         let uid_of = |name| has_uids.then(|| Some(uzers::get_user_by_name(name)?.uid()))?;
         let mut mails = Vec::new();
         for group in &used.groups {
-            let Some(Some(user)) = group.keys.first() else { continue };
+            let Some(user) = group.key(0) else { continue };
             if rules.exempt.has_user(user, uid_of(user)) || opted_out.contains(user) {
                 continue;
             }
             let wasted = waste_by_user.get(&group.keys).copied();
-            let worst: Vec<_> =
-                waste.worst.iter().filter(|row| row.run.job.user.as_ref() == Some(user)).collect();
+            let worst: Vec<_> = waste
+                .worst
+                .iter()
+                .filter(|row| row.run.job.user.as_deref() == Some(user))
+                .collect();
             mails.push(texts::digest(
                 &self.monday,
                 user,

@@ -1,11 +1,11 @@
 //! The period before a report's, and the change from it.
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use gpuacct_billing::price::Cost;
-use gpuacct_protocol::query::{Dimension, Filter, Group, Groups, Report};
+use gpuacct_protocol::query::{Dimension, Filter, Group, Groups, Keys, Report};
 use gpuacct_units::clock::{self, DAY_MS, HOUR_MS};
 use gpuacct_units::millis::GpuMs;
 use gpuacct_units::period::{Window, Zone};
@@ -53,7 +53,7 @@ pub struct Earlier {
     window: Window,
     /// The groups by their keys. The total has no keys. It is empty if the period has no jobs at
     /// all, which may only mean that they were not recorded, or if it has lost some.
-    groups: Rc<HashMap<Vec<Option<String>>, Group>>,
+    groups: Arc<HashMap<Keys, Group>>,
     /// Says that it has lost jobs to a prune.
     pruned: Option<String>,
 }
@@ -67,7 +67,7 @@ pub fn in_table(pricing: &Pricing) -> impl Iterator<Item = &'static str> {
 }
 
 /// A group without jobs. It has cost nothing, if there are rates.
-fn idle_group(keys: Vec<Option<String>>, pricing: &Pricing) -> Group {
+fn idle_group(keys: Keys, pricing: &Pricing) -> Group {
     Group { keys, cost: pricing.has_rates.then(Cost::default), ..Group::default() }
 }
 
@@ -86,23 +86,23 @@ impl Earlier {
         ))?;
         let pruned = scope::pruned(window, app)?;
         if pruned.is_some() {
-            return Ok(Self { window, groups: Rc::default(), pruned });
+            return Ok(Self { window, groups: Arc::default(), pruned });
         }
         let Groups { groups, total } = app
             .backend
             .ask(Report { filter: Filter { window, ..filter.clone() }, by: by.to_vec() })?;
         let total = (total.runs > 0).then_some(total);
         let by_keys = groups.into_iter().chain(total).map(|group| (group.keys.clone(), group));
-        Ok(Self { window, groups: Rc::new(by_keys.collect()), pruned })
+        Ok(Self { window, groups: Arc::new(by_keys.collect()), pruned })
     }
 
     pub fn fields(&self, pricing: &Pricing) -> [Field<Group>; 6] {
         type Figure = fn(&Group, &Group, &Pricing) -> Cell;
         let field = |name, title, figure: Figure| {
-            let groups = Rc::clone(&self.groups);
+            let groups = Arc::clone(&self.groups);
             let pricing = pricing.clone();
             Field::new(name, title, move |now: &Group| {
-                let idle = idle_group(vec![], &pricing);
+                let idle = idle_group(Keys::new(), &pricing);
                 let before = groups.get(&now.keys).unwrap_or(&idle);
                 (!groups.is_empty()).then(|| figure(now, before, &pricing))
             })
@@ -152,7 +152,7 @@ impl Earlier {
             None if self.groups.is_empty() => " No such job is recorded in it.",
             None => "",
         };
-        let before = self.groups.get(&vec![]).map(|total| total.usage).unwrap_or_default();
+        let before = self.groups.get(&Keys::new()).map(|total| total.usage).unwrap_or_default();
         let gaps =
             [Basis::Activity.gap_in(&before)].into_iter().chain(app.pricing.cost_gap(&before));
         let notes = gaps.filter_map(|gap| gap.note()).chain(self.pruned.clone());

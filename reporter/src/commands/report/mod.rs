@@ -5,7 +5,7 @@ mod change;
 use std::collections::HashMap;
 
 use anyhow::Result;
-use gpuacct_protocol::query::{Dimension, Group, Report};
+use gpuacct_protocol::query::{Dimension, Group, Keys, Report};
 
 use self::change::Earlier;
 use crate::app::App;
@@ -71,8 +71,11 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
     if let Some(earlier) = &earlier {
         earlier.add_to(&mut answer, &mut footer, app);
     }
-    let mut groups = answer.groups;
-    field::sort(&mut groups, &fields, &[options.sort.clone(), default_order].concat())?;
+    let names = [options.sort.clone(), default_order].concat();
+    let order = field::order(&answer.groups, &fields, &names)?;
+    // The program is about to end, and freeing many rows takes time.
+    let unordered = answer.groups.leak();
+    let mut groups = Vec::from_iter(order.into_iter().map(|at| &unordered[at]));
     let all = groups.len();
     if let Some(limit) = options.limit {
         keep_first(&mut groups, limit, &by);
@@ -86,9 +89,9 @@ pub fn run(options: &Options, app: &App) -> Result<()> {
 }
 
 /// Keeps the first rows of each period, or of all rows if there is no other key than periods.
-fn keep_first(groups: &mut Vec<Group>, limit: u32, by: &[Dimension]) {
+fn keep_first(groups: &mut Vec<&Group>, limit: u32, by: &[Dimension]) {
     let has_other_key = by.iter().any(|dimension| dimension.period().is_none());
-    let mut counts = HashMap::<Vec<Option<String>>, u32>::new();
+    let mut counts = HashMap::<Keys, u32>::new();
     groups.retain(|group| {
         let keys = by.iter().zip(&group.keys);
         let periods = keys.filter(|(dimension, _)| has_other_key && dimension.period().is_some());

@@ -109,6 +109,10 @@ impl<'a> Checker<'a> {
     /// Checks a name of something that Slurm has.
     pub fn check(&mut self, mention: Mention, rule: Rule) -> Result<()> {
         let Mention { kind, name, .. } = mention;
+        // Most names are typed as they are stored, and then need no list of all the others.
+        if !self.stored.contains_key(&kind) && known_names::has(self.context.db, kind, name)? {
+            return Ok(());
+        }
         let stored = self.stored(kind)?;
         if rule.finds(name, &stored) || rule.mistaken == Mistaken::Never && !self.is_thorough {
             return Ok(());

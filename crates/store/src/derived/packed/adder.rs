@@ -1,5 +1,6 @@
 //! Adds stored cells up by some of their attributes, a column at a time.
 
+use std::collections::hash_map::Entry;
 use std::mem::take;
 
 use foldhash::HashMap;
@@ -12,30 +13,46 @@ use crate::derived::spread::WasteShare;
 use crate::error::Result;
 
 const NO_GROUP: u32 = u32::MAX;
+/// No label has this id, and no name this number.
+const NO_VALUE: u32 = i32::MAX as u32;
 
 /// Numbers the different keys from 0. A key is looked up a few values at a time, since short ones
 /// hash much faster: first four of them, and then the number that those got with three more.
 #[derive(Default)]
 struct Groups {
     stages: Vec<HashMap<u128, u32>>,
-    keys: Vec<CellKey>,
+    count: usize,
+    /// Those of each key in turn.
+    values: Vec<u32>,
+    /// If it is set, there are no new keys, and this is the number of all the others together.
+    rest: Option<u32>,
 }
 
 impl Groups {
-    fn number(&mut self, attributes: &[Attribute], columns: &[KeyColumn], row: u32) -> u32 {
-        let (mut rest, mut number) = (columns, 0);
+    /// `value` gives each of a key's `width` values by its position.
+    #[inline]
+    fn number(&mut self, width: usize, value: impl Fn(usize) -> u32) -> u32 {
+        let (mut start, mut number) = (0, 0);
         for (position, stage) in self.stages.iter_mut().enumerate() {
-            let taken;
-            (taken, rest) = rest.split_at(rest.len().min(if position == 0 { 4 } else { 3 }));
-            let add = |bits: u128, column: &KeyColumn| bits << 32 | u128::from(column.get(row));
+            let end = width.min(start + if position == 0 { 4 } else { 3 });
+            let bits = (start..end)
+                .fold(number.into(), |bits: u128, at| bits << 32 | u128::from(value(at)));
             let next = stage.len() as u32;
-            number = *stage.entry(taken.iter().fold(number.into(), add)).or_insert(next);
+            number = match (self.rest, stage.entry(bits)) {
+                (Some(rest), Entry::Vacant(_)) => return rest,
+                (_, entry) => *entry.or_insert(next),
+            };
+            start = end;
         }
-        if number as usize == self.keys.len() {
-            let values = columns.iter().map(|column| column.get(row));
-            self.keys.push(CellKey::with(attributes.iter().copied().zip(values)));
+        if number as usize == self.count {
+            self.count += 1;
+            self.values.extend((0..width).map(value));
         }
         number
+    }
+
+    fn of_row(&mut self, columns: &[KeyColumn], row: u32) -> u32 {
+        self.number(columns.len(), |at| columns[at].get(row))
     }
 }
 
@@ -63,7 +80,7 @@ impl Adder {
             wanted: (0..CellSums::COUNT).filter(|&it| CellSums::is_of_use(it, mask)).collect(),
             adds_waits: false,
             attributes,
-            groups: Groups { stages, keys: Vec::new() },
+            groups: Groups { stages, ..Groups::default() },
             sums: Default::default(),
             waste: Vec::new(),
             group_of_row: Vec::new(),
@@ -77,7 +94,17 @@ impl Adder {
     }
 
     pub fn len(&self) -> usize {
-        self.groups.keys.len()
+        self.groups.count
+    }
+
+    /// Until it is drained, adds all other keys than these up in one cell, whose key is none of them.
+    /// It must be empty.
+    pub fn keep_apart_only(&mut self, keys: impl Iterator<Item = CellKey>) {
+        let Self { attributes, groups, .. } = self;
+        for key in keys {
+            groups.number(attributes.len(), |at| key.label(attributes[at]).unwrap_or(0) as u32);
+        }
+        groups.rest = Some(groups.number(attributes.len(), |_| NO_VALUE));
     }
 
     /// Adds some rows, which are in order. `begins_together` is as in [`CellSums::absorb`].
@@ -120,7 +147,7 @@ impl Adder {
         let counts = columns.iter().map(|key| key.column.code_count());
         let combinations = counts.fold(1, u64::saturating_mul);
         if combinations > 2 * rows.len() as u64 {
-            group_of_row.extend(rows.iter().map(|&row| groups.number(attributes, &columns, row)));
+            group_of_row.extend(rows.iter().map(|&row| groups.of_row(&columns, row)));
             return Ok(());
         }
         // Where the rows' codes combine in few ways, each combination is looked up only once.
@@ -136,7 +163,7 @@ impl Adder {
         for (slot, &row) in group_of_row.iter_mut().zip(rows) {
             let group = &mut known[*slot as usize];
             if *group == NO_GROUP {
-                *group = groups.number(attributes, &columns, row);
+                *group = groups.of_row(&columns, row);
             }
             *slot = *group;
         }
@@ -144,7 +171,7 @@ impl Adder {
     }
 
     fn add_waste(&mut self, source: &dyn CellSource, rows: &[u32]) -> Result<()> {
-        self.waste.resize_with(self.groups.keys.len(), Vec::new);
+        self.waste.resize_with(self.groups.count, Vec::new);
         let sheet = source.shares()?;
         let columns = sheet.columns();
         let row_of = |position| columns[ShareColumn::Row as usize].get(position);
@@ -170,7 +197,11 @@ impl Adder {
     pub fn drain(&mut self) -> impl ExactSizeIterator<Item = (CellKey, CellSums)> + use<> {
         self.groups.stages.iter_mut().for_each(HashMap::clear);
         let (columns, mut waste) = (take(&mut self.sums), take(&mut self.waste).into_iter());
-        take(&mut self.groups.keys).into_iter().enumerate().map(move |(group, key)| {
+        let (attributes, keys) = (self.attributes.clone(), take(&mut self.groups.values));
+        self.groups.rest = None;
+        (0..take(&mut self.groups.count)).map(move |group| {
+            let own = keys[group * attributes.len()..].iter().copied();
+            let key = CellKey::with(attributes.iter().copied().zip(own));
             let values = columns.each_ref().map(|sums| sums.get(group).copied().unwrap_or(0));
             let mut sums = CellSums::from(values);
             sums.waste = waste.next().unwrap_or_default();

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 
-use gpuacct_analysis::findings::Ids;
+use gpuacct_analysis::findings::{Ids, Margins};
 use gpuacct_protocol::query::{Attribute, Cursor, Selection};
 use gpuacct_record::Member;
 use gpuacct_units::period::Window;
@@ -14,7 +14,8 @@ use gpuacct_units::usage::Usage;
 use super::cards::CARD_COLUMNS;
 use super::cell_sheets::{CellSource, KeyColumn, SHARE_COLUMNS, ShareColumn, read_cells_sheet};
 use super::day_writer::{
-    FACT_COLUMNS, FactColumn, KEY_COLUMNS, KeyExtra, TIME_COLUMNS, TimeColumn, unzigzag,
+    FACT_COLUMNS, FactColumn, KEY_COLUMNS, KeyExtra, MARGIN_COLUMNS, TIME_COLUMNS, TimeColumn,
+    unzigzag,
 };
 use super::further::{self, FURTHER_COLUMNS};
 use super::greatest::Greatest;
@@ -46,6 +47,7 @@ pub struct DayPack<'a> {
     times: OnceCell<Sheet>,
     facts: OnceCell<Sheet>,
     further: OnceCell<Sheet>,
+    margins: OnceCell<Sheet>,
     /// Each row's findings, and the shares.
     waste: OnceCell<(Sheet, Sheet)>,
     programs: OnceCell<Names>,
@@ -63,7 +65,7 @@ impl<'a> DayPack<'a> {
     pub fn open(db: &'a Db<'a>, day: Window, has_all_findings: bool) -> Result<Self> {
         let bytes = rollups::packed(db, RollupKind::RunKeys, day)?.ok_or_else(damaged)?;
         let keys = Sheet::read(&bytes, &mut 0, KEY_COLUMNS).ok_or_else(damaged)?;
-        let (sums, times, facts, further, waste, programs, job_names) = Default::default();
+        let (sums, times, facts, further, margins, waste, programs, job_names) = Default::default();
         Ok(Self {
             db,
             day,
@@ -73,6 +75,7 @@ impl<'a> DayPack<'a> {
             times,
             facts,
             further,
+            margins,
             waste,
             programs,
             job_names,
@@ -103,6 +106,12 @@ impl<'a> DayPack<'a> {
     /// Each row's stored findings.
     pub fn findings(&self) -> Result<Column<'_>> {
         Ok(self.waste()?.0.column(self.has_all_findings.into()))
+    }
+
+    /// Each row's [`Margins`]: the places, and the switches.
+    pub fn margins(&self) -> Result<([Column<'_>; Margins::PLACES], Column<'_>)> {
+        let sheet = self.sheet(&self.margins, RollupKind::RunMargins, MARGIN_COLUMNS)?;
+        Ok((sheet.columns(), sheet.column(Margins::PLACES)))
     }
 
     /// Each row's program or job name, as a place from 1 in the list. Zero is unknown.
@@ -325,6 +334,7 @@ impl<'a> DayPack<'a> {
             times: self.times()?,
             facts: self.facts()?.columns(),
             further: scope.with_row.then(further).transpose()?.map(Sheet::columns),
+            margins: (scope.with_margins && scope.is_judged).then(|| self.margins()).transpose()?,
             waste,
             programs: names(Attribute::Program, scope.with_program)?,
             job_names: names(Attribute::JobName, scope.with_identity)?,
@@ -449,6 +459,7 @@ struct RunReader<'a> {
     times: Times<'a>,
     facts: [Column<'a>; FACT_COLUMNS],
     further: Option<[Column<'a>; FURTHER_COLUMNS]>,
+    margins: Option<([Column<'a>; Margins::PLACES], Column<'a>)>,
     waste: Option<(Column<'a>, WastedTimes<'a>)>,
     programs: Option<(Column<'a>, Vec<&'a str>)>,
     job_names: Option<(Column<'a>, Vec<&'a str>)>,
@@ -514,6 +525,10 @@ impl<'a> RunReader<'a> {
             };
             Some(ScannedRow { ledger, is_reported: key(IsReported, row) == 1, tres: 0 })
         }));
+        if let Some((places, switches)) = &self.margins {
+            let places = places.each_ref().map(|column| column.get(first) as u8);
+            run.findings.margins = Margins { places, switches: Ids(switches.get(first) as u32) };
+        }
         run.findings.wasted_ms.clear();
         if let Some((ids, wasted_times)) = &mut self.waste {
             run.findings.ids = Ids(ids.get(first) as u32);

@@ -3,7 +3,7 @@
 //! A row is one ledger row of a run, with what it adds to a cell over all time. What holds for the
 //! whole run is repeated in each of its rows. A run without a ledger has one row, which is no cell.
 
-use gpuacct_analysis::findings::Ids;
+use gpuacct_analysis::findings::{Ids, Margins};
 use gpuacct_protocol::query::Attribute;
 use gpuacct_record::Member;
 use gpuacct_units::period::Window;
@@ -67,6 +67,9 @@ pub enum FactColumn {
 
 pub const FACT_COLUMNS: usize = FactColumn::HetIndex as usize + 1;
 
+/// The columns of [`RollupKind::RunMargins`] are the places, and then the switches.
+pub const MARGIN_COLUMNS: usize = Margins::PLACES + 1;
+
 /// Zero stands for none.
 pub fn plus_one(value: Option<impl Into<u64>>) -> u64 {
     value.map_or(0, |value| value.into().saturating_add(1))
@@ -120,6 +123,7 @@ pub struct DayWriter {
     /// Those that are stored, and the same with [`Ids::UNSETTLED`] settled by `offers`.
     findings: SheetWriter,
     offers: Offers,
+    margins: SheetWriter,
     shares: SheetWriter,
     cards: SheetWriter,
     programs: NamesWriter,
@@ -141,6 +145,7 @@ impl DayWriter {
             further: SheetWriter::new(FURTHER_COLUMNS),
             findings: SheetWriter::new(2),
             offers,
+            margins: SheetWriter::new(MARGIN_COLUMNS),
             shares: SheetWriter::new(SHARE_COLUMNS),
             cards: SheetWriter::new(CARD_COLUMNS),
             programs: NamesWriter::new(),
@@ -175,6 +180,8 @@ impl DayWriter {
         };
         for _ in first_row..self.keys.rows() {
             self.findings.push([stored.0.into(), settled.0.into()]);
+            let Margins { places, switches } = &run.findings.margins;
+            self.margins.push(places.iter().map(|&it| it.into()).chain([switches.0.into()]));
         }
         if run.rows.iter().any(|row| row.is_reported) {
             push_cards(db, run.at.run, first_row, &mut self.cards)?;
@@ -239,6 +246,7 @@ impl DayWriter {
             (RollupKind::RunTimes, bytes(self.times)?),
             (RollupKind::RunFacts, bytes(self.facts)?),
             (RollupKind::RunFurther, bytes(self.further)?),
+            (RollupKind::RunMargins, bytes(self.margins)?),
             (RollupKind::RunCards, bytes(self.cards)?),
             (RollupKind::RunPrograms, self.programs.finish(db)?),
             (RollupKind::RunNames, self.job_names.finish(db)?),

@@ -15,6 +15,7 @@ use gpuacct_protocol::query::{Cursor, Filter, Selection};
 use gpuacct_units::period::Window;
 
 use super::context::Context;
+use super::doubt::Doubt;
 use super::packed::{DayPack, Sieve};
 use super::projects::ProjectTest;
 use super::{findings, offers};
@@ -40,6 +41,8 @@ pub struct Scope {
     pub wanted: Option<Ids>,
     /// With `is_judged`, it finds out about [`Ids::UNSETTLED`] too, which can be slow. Otherwise it leaves them out.
     pub with_all_findings: bool,
+    /// Fills in the margins of each run's stored findings.
+    pub with_margins: bool,
     /// Numbers each run's program.
     pub with_program: bool,
     /// With `with_identity`, numbers each run's name.
@@ -106,8 +109,9 @@ pub struct Scanner<'a> {
     has_job_ids: bool,
     /// None if no pack is to be read.
     sieve: Option<Sieve>,
-    /// The scope is judged, and the findings that are stored will do.
+    /// The scope is judged, and the findings that are stored will do, but for the runs in doubt.
     trusts_stored: bool,
+    doubt: Option<Doubt>,
     /// It also wants all findings, and those that packs have settled will do.
     trusts_packs_verdicts: bool,
     prices_tres: bool,
@@ -117,7 +121,13 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(context: &'a Context<'a>, filter: &Filter, scope: Scope) -> Result<Self> {
-        let trusts_stored = scope.is_judged && context.has_current_findings()?;
+        let edit = if scope.is_judged { context.edit_of_rules()?.cloned() } else { None };
+        let trusts_stored = edit.is_some();
+        let is_of_waste = !scope.with_all_findings && !scope.wanted().meets(Ids(!Ids::waste().0));
+        let edit = edit.map(|it| if is_of_waste { it.of_waste() } else { it });
+        let doubt =
+            edit.filter(|it| !it.is_nothing()).map(|it| Doubt::new(context.db, it)).transpose()?;
+        let scope = Scope { with_margins: scope.with_margins || doubt.is_some(), ..scope };
         let is_broad = matches!(scope.among, Among::All | Among::Finished | Among::Started(_));
         let sieve = match is_broad && !scope.is_from_tables && filter.job_ids.is_empty() {
             true => Sieve::of(context.db, &context.predicate(filter)?)?,
@@ -130,10 +140,11 @@ impl<'a> Scanner<'a> {
         Ok(Self {
             context,
             scope,
-            query: Query::new(context, filter, scope, trusts_stored)?,
+            query: Query::new(context, filter, scope, trusts_stored && doubt.is_none())?,
             has_job_ids: !filter.job_ids.is_empty(),
             sieve,
             trusts_stored,
+            doubt,
             trusts_packs_verdicts,
             prices_tres: context.site.billing.prices_other_tres(),
             dated_projects: context.project_test(filter)?.filter(|test| !test.is_exact()),
@@ -210,13 +221,19 @@ impl<'a> Scanner<'a> {
                 Some((day, sieve)) => {
                     let pack = DayPack::open(db, day, self.trusts_packs_verdicts)?;
                     let mut rows = sieve.rows_of(&pack)?;
+                    pack.retain_by_time(&mut rows, starts, from_ms)?;
+                    let doubt = self.doubt.as_ref().filter(|_| !rows.is_empty());
+                    let in_doubt = doubt.map(|it| it.take_from(&pack, &mut rows)).transpose()?;
                     if self.trusts_stored && !rows.is_empty() {
                         pack.findings()?
                             .retain(&mut rows, |ids| Ids(ids as u32).meets(self.scope.wanted()));
                     }
-                    pack.retain_by_time(&mut rows, starts, from_ms)?;
                     if let Some(shortcut) = shortcut.as_mut().filter(|_| !rows.is_empty()) {
                         shortcut(&pack, &mut rows)?;
+                    }
+                    if let Some(in_doubt) = in_doubt {
+                        rows.extend(in_doubt);
+                        rows.sort();
                     }
                     let open = match first_open_ms.is_some_and(|ms| ms < starts.end_ms) {
                         true => self.open_runs(starts, from_ms)?,
@@ -279,7 +296,9 @@ impl<'a> Scanner<'a> {
         if let Some(name) = run.identity.name.as_ref().filter(|_| scope.with_job_name) {
             run.job_name = db.own_names.borrow_mut().number(name);
         }
-        if scope.is_judged && (run.is_open || !self.trusts_stored) {
+        let is_in_doubt = self.doubt.as_ref().is_some_and(|doubt| doubt.covers(run));
+        if scope.is_judged && (run.is_open || !self.trusts_stored || is_in_doubt) {
+            run.has_all_findings = false;
             let detail = detail::load(db, runs::by_id(db, run.at.run)?, segments::of_stay)?;
             run.findings = StoredFindings::of(&detail, &site.rules);
         }

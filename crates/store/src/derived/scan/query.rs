@@ -110,6 +110,7 @@ impl Query {
         let further = if scope.with_row { FurtherColumns::NAMES } else { &[] };
         let mut more: String =
             identity.iter().chain(further).map(|name| format!("run.{name}, ")).collect();
+        more.extend(scope.with_margins.then_some("margins, "));
         more.extend(scope.with_program.then(|| format!("({PROGRAM_OF_RUN}), ")));
         let head = format!(
             "SELECT run.start_ms, run.id, {}, {more} reporter, {}
@@ -181,11 +182,13 @@ fn stream(
         if run.at == Cursor::default() {
             return Ok(ControlFlow::Continue(()));
         }
+        run.order_rows(db)?;
         run.share_allocations();
         visit(run)
     };
     let more = usize::from(scope.with_identity) * Identity::COLUMNS.len()
         + usize::from(scope.with_row) * FurtherColumns::NAMES.len()
+        + usize::from(scope.with_margins)
         + usize::from(scope.with_program);
     while let Some(row) = rows.next()? {
         let mut row = Columns::new(row);
@@ -237,6 +240,9 @@ fn stream(
             }
             if scope.with_row {
                 run.further = Some(FurtherColumns::read(&mut row)?);
+            }
+            if scope.with_margins {
+                run.findings.margins = findings::unpack_margins(row.take_blob()?);
             }
             if scope.with_program {
                 let name: Option<String> = row.take()?;

@@ -6,6 +6,7 @@ use gpuacct_billing::tres::{self, BillingTres};
 use gpuacct_protocol::query::{Cursor, Selection};
 use gpuacct_record::{Member, Tres};
 use gpuacct_slurm::job_id::JobId;
+use gpuacct_units::order::arrange;
 use gpuacct_units::period::Window;
 use gpuacct_units::usage::Usage;
 
@@ -179,6 +180,20 @@ impl ScannedRun {
                 });
             }
         }
+    }
+
+    /// Puts the rows that nodes reported in the order of their names. The rounding of a share depends
+    /// on the order, and that of the labels' ids depends on which other jobs were stored first.
+    pub(super) fn order_rows(&mut self, db: &Db) -> Result<()> {
+        let reporter = |row: &ScannedRow| row.ledger.node.filter(|_| row.is_reported);
+        if self.rows.windows(2).any(|pair| reporter(&pair[0]) != reporter(&pair[1])) {
+            let names = self.rows.iter().map(|row| db.maybe_text(reporter(row)));
+            let names: Vec<_> = names.collect::<Result<_, _>>()?;
+            let mut order = Vec::from_iter(0..names.len());
+            order.sort_by_key(|&position| &names[position]);
+            arrange(&mut self.rows, order);
+        }
+        Ok(())
     }
 
     /// Cuts the rows so that each lies within one allocation, and shares the billing units among them.
