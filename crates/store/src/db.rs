@@ -1,6 +1,7 @@
 //! One transaction, which all reading and writing goes through.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::CStr;
 use std::hash::Hash;
 use std::path::Path;
 
@@ -10,8 +11,9 @@ use gpuacct_record::{Device, GpuCount, Tres};
 use gpuacct_units::known::Kind;
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::Window;
+use rusqlite::blob::Blob;
 use rusqlite::{
-    CachedStatement, Connection, OptionalExtension, Params, Result, Row, Transaction,
+    CachedStatement, Connection, MAIN_DB, OptionalExtension, Params, Result, Row, Transaction,
     TransactionBehavior, named_params,
 };
 
@@ -177,6 +179,11 @@ impl<'a> Db<'a> {
 
     pub fn prepare(&self, sql: &str) -> Result<CachedStatement<'_>> {
         self.transaction.prepare_cached(sql)
+    }
+
+    /// Opens one value for reading.
+    pub fn blob(&self, table: &CStr, column: &CStr, row: i64) -> Result<Blob<'_>> {
+        self.transaction.blob_open(MAIN_DB, table, column, row, true)
     }
 
     /// Runs a statement, and returns how many rows it changed.

@@ -41,6 +41,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../sql/024_packs.sql"),
     include_str!("../../../sql/025_power.sql"),
     include_str!("../../../sql/026_margins.sql"),
+    include_str!("../../../sql/027_long_runs.sql"),
 ];
 const CURRENT: u32 = MIGRATIONS.len() as u32;
 

@@ -30,6 +30,9 @@ use crate::tables::labels::{RUNNING, SUSPENDED};
 use crate::tables::ledger::LedgerRow;
 use crate::tables::statements;
 
+/// A cell's values of the attributes that select a price, and how many changes of price came before.
+type PriceKey = (SmallVec<[u32; 4]>, usize);
+
 /// Prices usage at the site's rates, and remembers the prices that it has found.
 pub struct Pricer<'a> {
     context: &'a Context<'a>,
@@ -42,8 +45,7 @@ pub struct Pricer<'a> {
     pub classifier: Classifier<'a>,
     /// Those of `mask`.
     selected_by: Vec<Attribute>,
-    /// The price for a cell's values of those, after so many changes.
-    prices: HashMap<(SmallVec<[u32; 4]>, usize), Option<Rc<Price>>>,
+    prices: HashMap<PriceKey, Option<Rc<Price>>>,
     is_exempt: HashMap<Option<i64>, bool>,
     /// None at a site that gives no figures for emissions.
     carbon: Option<Carbon>,

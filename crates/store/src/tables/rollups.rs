@@ -9,7 +9,7 @@ use std::rc::Rc;
 use gpuacct_units::millis::DAY_MS;
 use gpuacct_units::period::Window;
 use rusqlite::types::Type;
-use rusqlite::{Error, Result, Row, named_params};
+use rusqlite::{Error, ErrorCode, Result, named_params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -102,12 +102,15 @@ pub fn overlay(
     Ok(stretches)
 }
 
+/// Reads them straight into their own memory, where a query would copy them once more.
 pub fn bytes(db: &Db, row: i64) -> Result<Rc<[u8]>> {
-    db.one("SELECT cells FROM rollup WHERE rowid = ?", [row], read_bytes)
-}
-
-fn read_bytes(row: &Row) -> Result<Rc<[u8]>> {
-    Ok(row.get_ref(0)?.as_blob().map_err(|_| damaged())?.into())
+    let blob = db.blob(c"rollup", c"cells", row).map_err(|error| {
+        let is_no_blob = error.sqlite_error_code() == Some(ErrorCode::Unknown);
+        if is_no_blob { damaged() } else { error }
+    })?;
+    let mut bytes = Rc::from_iter(std::iter::repeat_n(0, blob.len()));
+    blob.read_at_exact(Rc::make_mut(&mut bytes), 0)?;
+    Ok(bytes)
 }
 
 /// Gives each cell of a rollup that [`pack`] has made to `visit`.
@@ -143,9 +146,10 @@ pub fn save(db: &Db, kind: RollupKind, window: Window, cells: &[u8]) -> Result<(
 
 /// The packed cells of the rollup that has exactly this window.
 pub fn packed(db: &Db, kind: RollupKind, window: Window) -> Result<Option<Rc<[u8]>>> {
-    db.first(
-        "SELECT cells FROM rollup WHERE sheet = :kind AND start_ms = :from AND end_ms = :to",
+    let row = db.first(
+        "SELECT rowid FROM rollup WHERE sheet = :kind AND start_ms = :from AND end_ms = :to",
         named_params! { ":kind": kind as i64, ":from": window.start_ms, ":to": window.end_ms },
-        read_bytes,
-    )
+        |row| row.get(0),
+    )?;
+    row.map(|row| bytes(db, row)).transpose()
 }

@@ -182,6 +182,34 @@ fn questions(rng: &mut fastrand::Rng, site: &Site) -> Vec<Request> {
 }
 
 #[test]
+fn a_long_run_is_found_on_each_of_its_days_whatever_its_length() {
+    let lengths_s =
+        [1, 2, 31, 32, 33, 400].map(|days| [-1, 0, 1].map(|s| days * DAY_S + s)).concat();
+    let run = |(job_id, length_s): (u32, &i64)| {
+        Record::Job(JobFacts {
+            cluster: "lab".into(),
+            job_id,
+            start_s: START_S,
+            end_s: Some(START_S + length_s),
+            state: Some("COMPLETED".into()),
+            source: FactsSource::Sacct,
+            gpus: vec![GpuCount { gpu_type: None, amount: Fraction::ONE }],
+            ..JobFacts::default()
+        })
+    };
+    let (mut store, site) = (Store::in_memory().unwrap(), Site::new(&Default::default()));
+    store.ingest(&Vec::from_iter((1..).zip(&lengths_s).map(run))).unwrap();
+    for after_s in lengths_s.iter().flat_map(|length_s| [length_s - 1, length_s + 5]) {
+        let start_ms = (START_S + after_s) * 1000;
+        let filter =
+            Filter { window: Window { start_ms, end_ms: start_ms + 1000 }, ..Filter::default() };
+        let found = store.ask(&site, &Viewer::Everything, JobList::new(filter, Depth::Summary));
+        let under_way = lengths_s.iter().filter(|&&length_s| length_s > after_s);
+        assert_eq!(found.unwrap().runs.len(), under_way.count(), "after {after_s} s");
+    }
+}
+
+#[test]
 fn rollups_equal_the_ledger_through_late_records_new_zones_new_rules_and_pruning() {
     let mut wasteful_runs = 0;
     for seed in 0..4 {

@@ -26,8 +26,10 @@ use crate::tables::ledger::{self, LedgerRow, NO_NODE};
 use crate::tables::runs::FurtherColumns;
 use crate::tables::steps::PROGRAM_OF_RUN;
 
-/// Runs longer than this are in the index `long_run_by_end`.
+/// Runs longer than this are in the indexes `long_run_by_end` and `long_run_by_days`.
 pub const LONG_RUN_MS: i64 = DAY_MS;
+/// `long_run_by_days` has the runs of this many days or more together.
+const MOST_DAYS: i64 = 32;
 /// What the index `run_by_leader` holds.
 const LEADER: &str = "coalesce(array_job_id, het_job_id)";
 /// The bits of the findings in the index `notable_run`.
@@ -134,7 +136,13 @@ impl Query {
                 among("SELECT id FROM run INDEXED BY open_run WHERE is_open AND start_ms >= ?2 AND start_ms < ?3")
             }
             Route::Long => among(&format!(
-                "SELECT id FROM run WHERE end_ms - start_ms > {LONG_RUN_MS} AND end_ms >= ?1 AND start_ms < ?3"
+                "WITH RECURSIVE length (days) AS (
+                    VALUES (1) UNION ALL SELECT days + 1 FROM length WHERE days < {MOST_DAYS})
+                 SELECT id FROM length CROSS JOIN run INDEXED BY long_run_by_days
+                 WHERE end_ms - start_ms > {LONG_RUN_MS} AND min((end_ms - start_ms) / {DAY_MS}, {MOST_DAYS}) = days
+                    AND start_ms < ?3 AND end_ms >= ?1
+                    AND end_ms < iif(days < {MOST_DAYS}, ?3 + (days + 1) * {DAY_MS}, {})",
+                i64::MAX
             )),
             Route::ByJobId if self.leader_id.is_some() => format!("{LEADER} = ?4 AND run.start_ms >= ?2"),
             // The filter's own test of the ids uses their indexes.
