@@ -58,7 +58,8 @@ class Duck:
         if self.path.exists():
             return
         text = self.path.with_suffix(".csv")
-        with duckdb.connect(self.path) as db:
+        # By default DuckDB would take four fifths of the machine's memory for ten million jobs.
+        with duckdb.connect(self.path, config={"memory_limit": "8GB"}) as db:
             db.execute("SET enable_progress_bar = false")
             for table, query in EXPORTS.items():
                 self.export(site, query, text)
