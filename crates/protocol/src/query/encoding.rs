@@ -134,6 +134,8 @@ fn read_allocations<'de, D: Deserializer<'de>>(
 
 #[cfg(test)]
 mod tests {
+    use gpuacct_analysis::fleet::{Demand, Fleet};
+
     use super::*;
 
     fn encoded_list() -> (Reply, Vec<u8>) {
@@ -158,6 +160,16 @@ mod tests {
     fn a_run_comes_back_whole_whichever_of_its_fields_are_empty() {
         let (reply, bytes) = encoded_list();
         assert_eq!((bytes[0], Reply::decode(&bytes).unwrap()), (PACKED, reply));
+    }
+
+    #[test]
+    fn a_figure_comes_back_from_json_to_its_last_digit() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let demand = |_| Demand { wasted_percent: Some(rng.f64() * 100.0), ..Demand::default() };
+        let fleet = Fleet { demand: (0..100).map(demand).collect(), ..Fleet::default() };
+        let (reply, mut bytes) = (Reply::Cards(fleet), Vec::new());
+        reply.clone().encode(&mut bytes).unwrap();
+        assert_eq!(Reply::decode(&bytes).unwrap(), reply);
     }
 
     #[test]
