@@ -63,7 +63,7 @@ columns of CSV too. The members of `evidence` differ from finding to finding, an
 ";
 
 /// It ends with the last job of the latest format, and so moves when one is added.
-const WINDOW: &str = "-S 2026-03-01 -E 2027-01-02T07:54:28";
+const WINDOW: &str = "-S 2026-03-01 -E 2027-01-04T11:28:48";
 
 /// Each report, and the further arguments with which the latest stored format gives it rows.
 const REPORTS: [(&str, &str); 20] = [
