@@ -257,25 +257,30 @@ impl Column<'_> {
 
     /// Keeps those of `rows` whose value passes `test`.
     pub fn retain(&self, rows: &mut Vec<u32>, test: impl Fn(u64) -> bool) {
+        let mut numbers = Vec::new();
         if self.code_count() > rows.len() as u64 {
-            return rows.retain(|&row| test(self.get(row)));
+            self.read(rows, &mut numbers);
+            return keep_passing(rows, numbers, test);
         }
         let passes: Vec<bool> =
             (0..self.code_count()).map(|code| test(self.value_of(code))).collect();
         if !passes.contains(&true) {
             rows.clear();
         } else if passes.contains(&false) {
-            let mut codes = Vec::new();
-            self.read_codes(rows, &mut codes);
-            // Without a branch, which the processor could not predict.
-            let mut kept = 0;
-            for (position, code) in codes.into_iter().enumerate() {
-                rows[kept] = rows[position];
-                kept += usize::from(passes.get(code as usize) == Some(&true));
-            }
-            rows.truncate(kept);
+            self.read_codes(rows, &mut numbers);
+            keep_passing(rows, numbers, |code| passes.get(code as usize) == Some(&true));
         }
     }
+}
+
+/// Keeps the rows whose numbers pass. It has no branch, which the processor could not predict.
+fn keep_passing(rows: &mut Vec<u32>, numbers: Vec<u64>, test: impl Fn(u64) -> bool) {
+    let mut kept = 0;
+    for (position, number) in numbers.into_iter().enumerate() {
+        rows[kept] = rows[position];
+        kept += usize::from(test(number));
+    }
+    rows.truncate(kept);
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use gpuacct_billing::classes::Classes;
 use gpuacct_billing::closing::{ClosedMonths, Level, Terms};
 use gpuacct_units::millis::WallMs;
 use gpuacct_units::period::{Month, Window};
-use gpuacct_units::zone_files;
+use gpuacct_units::{parallel, zone_files};
 use rusqlite::named_params;
 use sha2::{Digest, Sha256};
 
@@ -165,12 +165,18 @@ fn unpack(db: &Db, rows: &[i64], sink: ItemSink) -> Result<()> {
         let batches: Vec<_> =
             rows.iter().map(|&row| Batch::load(db, row)).collect::<Result<_>>()?;
         let (first, rest) = batches.split_at(1);
-        // Unpacking takes about as long as all that follows it, so it gets a thread of its own.
-        let (sender, unpacked) = mpsc::sync_channel(4);
-        let unpack_rest = move || rest.iter().all(|batch| sender.send(batch.items()).is_ok());
+        // Unpacking takes at least as long as all that follows it, so other threads take the rest in turns.
+        let count = parallel::thread_count().min(rest.len());
         thread::scope(|scope| {
-            (!rest.is_empty()).then(|| scope.spawn(unpack_rest));
-            let mut all = first.iter().map(Batch::items).chain(unpacked);
+            let start = |turn| {
+                let (sender, unpacked) = mpsc::sync_channel(2);
+                let mut own = rest.iter().skip(turn).step_by(count);
+                scope.spawn(move || own.all(|batch| sender.send(batch.items()).is_ok()));
+                unpacked
+            };
+            let threads = Vec::from_iter((0..count).map(start));
+            let later = threads.iter().cycle().map_while(|unpacked| unpacked.recv().ok());
+            let mut all = first.iter().map(Batch::items).chain(later);
             all.try_for_each(|items| items?.into_iter().try_for_each(&mut *sink))
         })?;
     }
