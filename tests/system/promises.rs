@@ -113,13 +113,21 @@ fn without_unknown_time(words: &str, mut then: Value) -> Value {
     then
 }
 
+/// Variables that set the clock to when the answers were kept, which is where their list of jobs ends.
+/// Later the nodes count as silent, and in the end as gone.
+fn clock_of(answers: &Value) -> String {
+    let jobs = answers.as_object().unwrap().keys().find(|words| words.starts_with("jobs "));
+    let end = jobs.unwrap().split(' ').skip_while(|word| *word != "-E").nth(1).unwrap();
+    format!("TZ=UTC {}", with_clock(&format!("@{}", end.replace('T', " "))))
+}
+
 /// Asserts that the site's database is sound, and gives the answers that were kept with `format`.
 pub fn assert_answers_as_then(format: &Path, site: &Site) {
     site.sh("gpuacct db check").ok();
     let answers: Value =
         serde_json::from_slice(&fs::read(format.join("answers.json")).unwrap()).unwrap();
     for (words, then) in answers.as_object().unwrap() {
-        let ran = site.sh(&format!("gpuacct {words}"));
+        let ran = site.sh(&format!("{} gpuacct {words}", clock_of(&answers)));
         let then = &match format.file_name().unwrap().to_str() {
             Some("1") => without_unknown_time(words, corrected(words, then.clone())),
             Some("2" | "3" | "4") => {

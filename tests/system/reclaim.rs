@@ -54,9 +54,7 @@ fn await_due(cluster: &Cluster, jobs: &[&str], action: &str) {
 
 /// One pass of `--enforce`, on a host whose clock is off by `skew`.
 fn enforce_with_skew(cluster: &Cluster, skew: &str) -> Vec<Value> {
-    let faked = format!(
-        "FAKETIME={skew} DONT_FAKE_MONOTONIC=1 LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1)"
-    );
+    let faked = with_clock(skew);
     let ran = cluster.run("root", &format!("{faked} gpuacct reclaim --enforce --json"), &[]);
     assert!(!ran.stderr.contains("LD_PRELOAD"), "it needs libfaketime: {}", ran.stderr);
     ran.json()["rows"].as_array().unwrap().clone()

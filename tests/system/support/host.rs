@@ -54,3 +54,10 @@ pub fn outside_file(name: &str) -> Result<PathBuf, String> {
     let path = std::env::var_os("GPUACCT_TEST_DATA").map(|dir| PathBuf::from(dir).join(name));
     path.filter(|path| path.exists()).ok_or(format!("it needs {name} in $GPUACCT_TEST_DATA"))
 }
+
+/// The variables that give a command another clock. `time` is as libfaketime takes it, such as `+100`.
+pub fn with_clock(time: &str) -> String {
+    format!(
+        "FAKETIME='{time}' DONT_FAKE_MONOTONIC=1 LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1)"
+    )
+}
