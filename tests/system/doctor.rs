@@ -74,8 +74,8 @@ fn each_usual_mistake_is_found() {
     wait_until("the missing rate", || finds("no rate covers GPU type a100"));
     assert!(finds("there is no user `alcie`"));
 
-    let skewed = "FAKETIME=+100 DONT_FAKE_MONOTONIC=1 LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketime.so.1) gpuacct doctor";
-    assert_says(&cluster.run("alice", skewed, &[]).stdout, " s from the collector's");
+    let skewed = format!("{} gpuacct doctor", with_clock("+100"));
+    assert_says(&cluster.run("alice", &skewed, &[]).stdout, " s from the collector's");
 
     cluster.sh("root", "mkdir -p ../nodes/n1/rejected; touch ../nodes/n1/rejected/x");
     cluster.edit("etc/gpuacct.toml", ":6840", ":6841");

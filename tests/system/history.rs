@@ -248,10 +248,10 @@ fn after_reconcile_gpu_seconds_equal_sacct_and_sreport() {
 
     // slurmdbd and sreport know only hours that are over, so both are told that this one is.
     let hours = "$(date -d '-1 hour' +%FT%H:00:00) $(date -d '+2 hours' +%FT%H:00:00)";
+    let later = with_clock("+3h");
     let sreport = cluster.sh("root", &format!(
         "set -- {hours}; sacctmgr -i rollup $1 $2 >/dev/null
-         FAKETIME=+3h LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketime.so.1) \
-         sreport -n -P -t seconds -T gres/gpu cluster AccountUtilizationByUser start=$1 end=$2 format=Used | head -1"
+         {later} sreport -n -P -t seconds -T gres/gpu cluster AccountUtilizationByUser start=$1 end=$2 format=Used | head -1"
     ));
     // Unlike sacct's Elapsed, it takes suspended time off for CPUs only.
     let suspended_s = number(&cluster.ended(&suspended)["suspended_seconds"]) as u64;

@@ -126,8 +126,9 @@ pub fn assert_answers_as_then(format: &Path, site: &Site) {
     site.sh("gpuacct db check").ok();
     let answers: Value =
         serde_json::from_slice(&fs::read(format.join("answers.json")).unwrap()).unwrap();
+    let clock = clock_of(&answers);
     for (words, then) in answers.as_object().unwrap() {
-        let ran = site.sh(&format!("{} gpuacct {words}", clock_of(&answers)));
+        let ran = site.sh(&format!("{clock} gpuacct {words}"));
         let then = &match format.file_name().unwrap().to_str() {
             Some("1") => without_unknown_time(words, corrected(words, then.clone())),
             Some("2" | "3" | "4") => {
